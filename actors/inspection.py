@@ -1,0 +1,73 @@
+"""The first look at a group: does the policy fit, how wide is a batch, and how will frames be had?"""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+
+from rollcast.actors.judge import Rules
+from rollcast.actors.messages import Assignment, Findings
+from rollcast.actors.player import Player, Terms
+from rollcast.actors.probe import REASONS, Probe
+from rollcast.actors.slots import Slots
+from rollcast.core.errors import InputError
+from rollcast.core.jobs import Capture, Group, Jobs
+from rollcast.core.settings import Settings
+from rollcast.policies.interface import Policy
+
+TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
+ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy will play one episode over and over."
+
+
+def measure(assignment: Assignment, settings: Settings) -> Group:
+    """The group, with what a built environment tells."""
+    with contextlib.closing(Slots(assignment.env, assignment.group)) as slots:
+        # The width comes from facts alone, never from a timing: episodes depend on it.
+        size = slots.observation_layout.row_bytes
+        width = settings.envs_per_worker or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
+        env = slots.env(0)
+        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+            env = env.env
+        limit = getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
+    capture: Capture = "reuse" if settings.capture == "auto" else settings.capture
+    return replace(assignment.group, width=width, step_limit=limit, capture=capture if slots.group.seeded else "live")
+
+
+def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], terms: Terms) -> None:
+    """Play a few steps, so that a misfit is bad input and not a run full of errors."""
+    group = replace(assignment.group, first_seed=None, case=f"trial of {assignment.group.case}")
+    with contextlib.closing(Slots(assignment.env, group)) as slots:
+        player = Player(slots, policy_for(slots), replace(terms, rules=Rules()), sending=True)
+        player.take(Jobs(group.number, np.zeros(1, int), np.zeros(1, int)))
+        deadline = time.perf_counter() + TRIAL_SECONDS
+        for _ in range(TRIAL_STEPS):
+            if player.step() > deadline:
+                break
+        for fault in player.report()[0].faults:
+            if fault.bad_input:
+                raise InputError(fault.text)
+
+
+def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
+    group, warnings = assignment.group, []
+    automatic = settings.capture == "auto" and group.seeded
+    reason = "as asked" if group.seeded else "episodes have no seeds of their own"
+    if not (automatic or settings.wants_videos):
+        return Findings(group, reason)
+    with contextlib.closing(Probe(assignment.env, group)) as probe:
+        if automatic:
+            capture, why = probe.choose()
+            group, reason = replace(group, capture=capture), REASONS[why]
+            warnings += [f"In {group.env}, {reason}."] * (capture == "live") + [ALIKE] * probe.starts_alike
+        if settings.wants_videos:
+            seconds, problem, disturbs = probe.try_rendering()
+            group = replace(group, frame_seconds=seconds, render_problem=problem)
+            if problem:
+                warnings.append(f"There will be no videos of {group.env} (--best 0 asks for none). {problem}")
+            elif disturbs and automatic and group.capture != "live":
+                group, reason = replace(group, capture="live"), REASONS["render"]
+                warnings.append(f"In {group.env}, {reason}: a run without videos will give other results.")
+    return Findings(group, reason, tuple(warnings))

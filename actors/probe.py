@@ -1,0 +1,134 @@
+"""A few short episodes at the start, to find the cheapest way of getting true videos.
+
+It runs even when no video is wanted: an environment whose state survives `reset` must be built
+anew for each episode, or results would depend on which episodes shared a slot.
+"""
+
+import contextlib
+import copy
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rollcast.actors.camera import shoot, start_video
+from rollcast.actors.slots import Slots
+from rollcast.core.errors import InputError, brief
+from rollcast.core.jobs import Capture, Group
+from rollcast.core.records import Array
+from rollcast.core.seeding import episode_seeds
+from rollcast.envs.source import EnvSource
+
+ROUNDS, STEPS = 10, 10  # two episodes a round: resets reveal more than length does
+SLOW_ROUND_SECONDS = 0.5
+Trail = list[tuple[float, Array]]  # the reward and the observation's fingerprint, from the reset on
+
+REASONS = {
+    "reuse": "episodes repeat from their seeds",
+    "fresh": "state survives reset(), so each episode gets a new environment",
+    "unseeded": "the same seed and actions do not give the same episode, so runs will not repeat",
+    "counter": "an episode's start depends on earlier resets, so results depend on the number of workers",
+    "render": "rendering changes the episode",
+}
+
+
+class Probe:
+    def __init__(self, source: EnvSource, group: Group) -> None:
+        self._source, self._group = source, replace(group, width=1, capture="reuse")
+        self._seeds: list[int] = episode_seeds(0, "probe", np.arange(2 * ROUNDS + 2)).tolist()
+        self.starts_alike = False
+        self._reused = self._slots(width=2)
+        self._layout = self._reused.observation_layout
+        space = copy.deepcopy(self._reused.action_layout.space)
+        space.seed(0)
+        self._actions = self._reused.action_layout.blank(STEPS)
+        for step in range(STEPS):
+            self._reused.action_layout.put(self._actions, step, space.sample())
+
+    def close(self) -> None:
+        self._reused.close()
+
+    def choose(self) -> tuple[Capture, str]:
+        """The way to capture, and its key in REASONS."""
+        began, trails = time.perf_counter(), []
+        self._play(self._reused, self._seeds[-2:])
+        for done in range(1, ROUNDS + 1):
+            seeds = self._seeds[2 * done - 2 : 2 * done]
+            alone = [self._in_new([seed])[0] for seed in seeds]
+            if not self._same(self._play(self._reused, seeds), alone):
+                return self._diagnose(seeds, alone)
+            trails += alone
+            if time.perf_counter() - began > max(1.0, done * SLOW_ROUND_SECONDS):
+                break
+        self.starts_alike = len(trails) > 4 and self._same(trails[1:], trails[:-1])
+        return "reuse", "reuse"
+
+    def _diagnose(self, seeds: list[int], alone: list[Trail]) -> tuple[Capture, str]:
+        if not self._same(self._in_new(seeds), alone) or not self._same(self._in_new(seeds[:1]), alone[:1]):
+            return "live", "unseeded"
+        with contextlib.closing(self._slots()) as slots:
+            starts = [self._play(slots, seeds[:1], steps=0)[0] for _ in range(4)]
+        moved = any(not np.allclose(start[0][1], starts[0][0][1], atol=1e-3) for start in starts if start and starts[0])
+        return ("live", "counter") if moved else ("fresh", "fresh")
+
+    def try_rendering(self) -> tuple[float, str, bool]:
+        """The seconds that a frame costs, what stops frames from being made, and whether they disturb the episode."""
+        try:
+            with contextlib.closing(self._slots(render=True)) as slots:
+                try:
+                    slots.reset(0, self._seeds[0], 0)
+                except Exception:
+                    return 0.0, "", False  # the run's own episodes will tell
+                writer = start_video(slots, 0)
+                try:
+                    writer.add(shoot(slots, 0))
+                    began = time.perf_counter()
+                    writer.add(shoot(slots, 0))
+                    seconds = time.perf_counter() - began
+                    writer.finish()
+                finally:
+                    writer.discard()
+            steps = int(np.clip(0.2 / seconds, 2, STEPS))
+            filmed, plain = (self._in_new(self._seeds[:1], steps, render) for render in (True, False))
+        except Exception as error:
+            return 0.0, brief(error), False
+        return seconds, "", not self._same(filmed, plain)
+
+    def _slots(self, width: int = 1, render: bool = False) -> Slots:
+        return Slots(self._source, replace(self._group, width=width), render)
+
+    def _in_new(self, seeds: Sequence[int], steps: int = STEPS, render: bool = False) -> list[Trail]:
+        with contextlib.closing(self._slots(len(seeds), render)) as slots:
+            return self._play(slots, seeds, steps)
+
+    def _play(self, slots: Slots, seeds: Sequence[int], steps: int = STEPS) -> list[Trail]:
+        """The episodes side by side, as in a run, which exposes state that environments share."""
+        trails: list[Trail] = [[] for _ in seeds]
+        rows, rewards, ended = [], [0.0] * len(seeds), set[int]()
+        for row, seed in enumerate(seeds):
+            try:
+                slots.reset(row, seed, 0)
+                rows.append(row)
+            except InputError:
+                raise
+            except Exception:
+                pass  # the run reports such errors, with the episode
+        for step in range(steps + 1):
+            for row in rows:
+                trails[row].append((rewards[row], self._layout.fingerprints(slots.observations)[row]))
+            rows = [row for row in rows if row not in ended]
+            for row in rows if slots.render else ():
+                shoot(slots, row)
+            if step < steps:
+                rewards, ends = slots.step(rows, self._actions[[step] * len(seeds)])
+                ended = {end.row for end in ends}
+                rows = [row for row in rows if row not in {end.row for end in ends if end.error}]
+        return trails
+
+    def _same(self, first: list[Trail], second: list[Trail]) -> bool:
+        return all(
+            len(one) == len(other)
+            and all(a == b and self._layout.alike(x, y) for (a, x), (b, y) in zip(one, other, strict=True))
+            for one, other in zip(first, second, strict=True)
+        )

@@ -1,0 +1,123 @@
+"""An actor's environments. Slots step any subset of them with given actions, and know no policy."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.errors import InputError, RunError
+from rollcast.core.jobs import Group
+from rollcast.core.layout import ActionLayout, Layout
+from rollcast.core.records import Array
+from rollcast.envs.headless import claim_gl_context
+from rollcast.envs.source import OLD_API, EnvSource
+
+
+class End(NamedTuple):
+    row: int
+    terminated: bool
+    truncated: bool
+    error: Exception | None = None
+
+
+class Slots:
+    """`observations` and `infos` hold each row's latest, until its next step or reset."""
+
+    def __init__(self, source: EnvSource, group: Group, render: bool = False) -> None:
+        self.source, self.group, self.render = source, group, render
+        self.envs: list[Any] = [None] * group.width  # each built when first needed
+        self._used = [False] * group.width
+        self._describe(self.env(0))
+        self.observations = self.observation_layout.blank(group.width)
+        self.infos: list[Any] = [{}] * group.width
+
+    def _describe(self, env: Any) -> None:
+        self.observation_layout = Layout(env.observation_space)
+        self.action_layout = ActionLayout(env.action_space)
+
+    def env(self, row: int) -> Any:
+        if self.envs[row] is None:
+            with watchdog.watching(False):  # a slow start is no hang
+                self.envs[row] = self.source.make(self.group.env_args, self.group.max_steps, self.render)
+        return self.envs[row]
+
+    def reset(self, row: int, seed: int, index: int) -> bool:
+        """Begin an episode. False if the slot must first be stepped again."""
+        watchdog.beats += 1
+        group, used = self.group, self._used[row]
+        if used and group.capture == "fresh":
+            self.discard(row)
+        self._used[row] = True
+        try:
+            keywords = {} if group.options is None else {"options": copy.deepcopy(group.options)}
+            result = self.env(row).reset(seed=seed if group.seeded or not used else None, **keywords)
+            if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
+                raise InputError(f"reset() must return (observation, info). {OLD_API}")
+            self.infos[row] = result[1]
+            self._observe(row, result[0])
+        except Exception:
+            self.discard(row)
+            raise
+        return True
+
+    def _observe(self, row: int, observation: Any) -> None:
+        layout = self.observation_layout
+        try:
+            if not layout.nested and layout.shape and np.shape(observation) != layout.shape:
+                raise ValueError(f"its shape is {np.shape(observation)}")
+            layout.put(self.observations, row, observation)
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"The observation does not fit {layout.space}: {error}. Mend one of them.") from None
+
+    def step(self, rows: Iterable[int], actions: Array) -> tuple[list[float], list[End]]:
+        """Every row's reward, and the rows whose episode ended. This is the hot loop."""
+        envs, observations, infos = self.envs, self.observations, self.infos
+        values = self.action_layout.split(actions)
+        parts = self.observation_layout.parts if self.observation_layout.nested else None
+        rewards, ends = [0.0] * len(envs), []
+        for row in rows:
+            watchdog.beats += 1
+            try:
+                observation, reward, terminated, truncated, infos[row] = envs[row].step(values[row])
+                observations[row] = parts(observation) if parts else observation
+                rewards[row] = reward if type(reward) is float else _number(reward)
+                if terminated or truncated:
+                    ends.append(End(row, bool(terminated), bool(truncated)))
+            except Exception as error:
+                old = isinstance(error, ValueError) and "(expected 5, got 4)" in str(error)
+                ends.append(End(row, False, False, InputError(OLD_API) if old else error))
+                self.discard(row)
+        return checked(rewards, ends)
+
+    def discard(self, row: int) -> None:
+        env, self.envs[row], self._used[row] = self.envs[row], None, False
+        if env is not None:
+            with contextlib.suppress(Exception):  # it may be broken already, and its episodes are over
+                claim_gl_context(env)
+                env.close()
+
+    def close(self) -> None:
+        for row in range(len(self.envs)):
+            self.discard(row)
+
+
+def _number(reward: Any) -> float:
+    if isinstance(reward, int | float | np.number):
+        return float(reward)
+    array = np.asarray(reward)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise InputError(f"step() gave the reward {reward!r}. It must be one number.")
+    return float(array.item())
+
+
+def checked(rewards: list[float], ends: list[End]) -> tuple[list[float], list[End]]:
+    """The same, with an error in place of any reward that is NaN or infinite."""
+    if math.isfinite(sum(rewards)):
+        return rewards, ends
+    bad = {row: reward for row, reward in enumerate(rewards) if not math.isfinite(reward)}
+    errors = [End(row, False, False, RunError(f"The reward is {bad[row]}. It must be finite.")) for row in bad]
+    return rewards, [end for end in ends if end.row not in bad] + errors

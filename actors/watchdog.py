@@ -1,0 +1,60 @@
+"""Ends an actor's process when one step, reset or policy call takes too long, and keeps its last words."""
+
+import contextlib
+import faulthandler
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+
+class Watchdog:
+    """The timer is faulthandler's, which fires even while a simulator holds the interpreter's lock."""
+
+    def __init__(self) -> None:
+        self.beats = 0  # raised by whoever makes progress
+        self._timeout = 0.0
+        self._file: IO[str] | None = None
+        self._watching = False
+        self._lock = threading.Lock()
+
+    def start(self, timeout: float, last_words: Path) -> None:
+        self._file = last_words.open("w")
+        faulthandler.enable(self._file, all_threads=False)
+        if timeout:
+            poll = min(1.0, timeout / 4)
+            self._timeout = timeout + poll
+            threading.Thread(target=self._follow_beats, args=(poll,), daemon=True).start()
+
+    @contextlib.contextmanager
+    def watching(self, on: bool = True) -> Iterator[None]:
+        before = self._watching
+        self._switch(on)
+        try:
+            yield
+        finally:
+            self._switch(before)
+
+    def _switch(self, on: bool) -> None:
+        if self._timeout:
+            with self._lock:
+                self._watching = on
+                self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._watching and self._file:
+            faulthandler.dump_traceback_later(self._timeout, file=self._file, exit=True)
+        else:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _follow_beats(self, poll: float) -> None:
+        while True:  # until the process ends
+            seen = self.beats
+            time.sleep(poll)
+            with self._lock:
+                if self.beats != seen:
+                    self._set_timer()
+
+
+watchdog = Watchdog()  # faulthandler has one timer for the whole process

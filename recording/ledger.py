@@ -1,0 +1,212 @@
+"""The SQLite ledger: one row per episode, and the actions that replay it. docs/run-folder.md has the format."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.jobs import Group, Span
+from rollcast.core.records import UNKNOWN, Array, ErrorRow, Rows, Ticket, Traces
+
+SCHEMA = """
+BEGIN;
+CREATE TABLE IF NOT EXISTS episodes (
+    episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
+    return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
+    worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
+    trace INTEGER, info TEXT);
+CREATE TABLE IF NOT EXISTS traces (
+    id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB);
+CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS spans (
+    "group" INTEGER NOT NULL, episode INTEGER PRIMARY KEY, "index" INTEGER NOT NULL, count INTEGER NOT NULL);
+COMMIT;
+"""
+PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
+TRACE_COLUMNS = [field.name for field in dataclasses.fields(Traces)]
+OUTCOME = np.dtype(
+    [("episode", "i8"), ("group", "i4"), ("return", "f8"), ("length", "i8"), ("success", "i1"), ("score", "f8")]
+)
+
+
+class Ledger:
+    """Reads a ledger, which its recorder may be writing at the same time."""
+
+    def __init__(self, path: Path) -> None:
+        self._db = self._connect(path)
+
+    def _connect(self, path: Path) -> sqlite3.Connection:
+        if path.exists():
+            db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30, check_same_thread=False)
+            db.execute("PRAGMA trusted_schema = OFF")
+            if db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                return db
+            db.close()
+        db = sqlite3.connect(":memory:", check_same_thread=False)  # a run that has only just begun
+        db.executescript(SCHEMA)
+        return db
+
+    def close(self) -> None:
+        self._db.close()
+
+    def groups(self) -> dict[int, Group]:
+        described = (json.loads(text) for (text,) in self._db.execute("SELECT description FROM groups"))
+        return {each["number"]: Group(**each | {"shelves": tuple(each["shelves"])}) for each in described}
+
+    def spans(self) -> list[Span]:
+        return [Span(*row) for row in self._db.execute("SELECT * FROM spans ORDER BY episode")]
+
+    def pages(self, columns: str, where: str = "1") -> Iterator[list[Any]]:
+        """Pages of (episode, *columns), in episode order."""
+        query = f"SELECT episode, {columns} FROM episodes WHERE episode > ? AND {where} ORDER BY episode LIMIT {PAGE}"
+        page: list[Any] = [(-1,)]
+        while page := self._db.execute(query, (page[-1][0],)).fetchall():
+            yield page
+
+    def rows(self, where: str = "1") -> Iterator[dict[str, Any]]:
+        """Rows as users see them."""
+        groups = self.groups()
+        names = [column[1] for column in self._db.execute("PRAGMA table_info(episodes)")]
+        for page in self.pages("*", where):
+            for values in page:
+                row = dict(zip(names, values[1:], strict=True))
+                for name in ("terminated", "truncated", "success"):
+                    row[name] = None if row[name] is None else bool(row[name])
+                if row["group"] not in groups:
+                    groups = self.groups()
+                row["group"] = groups[row["group"]].name
+                row["info"] = json.loads(row["info"]) if row["info"] else {}
+                del row["trace"]
+                yield row
+
+    def row(self, episode: int) -> dict[str, Any] | None:
+        return next(self.rows(f"episode = {int(episode)}"), None)
+
+    def group_and_length(self, episode: int) -> tuple[int, int]:
+        group, length = self._db.execute(
+            'SELECT "group", length FROM episodes WHERE episode = ?', (episode,)
+        ).fetchone()
+        return group, length
+
+    def outcomes(self) -> Iterator[Array]:
+        """Pages of OUTCOME, for every episode that is not an error."""
+        for page in self.pages(f'"group", return, length, ifnull(success, {UNKNOWN}), score', "error IS NULL"):
+            yield np.array(page, OUTCOME)
+
+    def totals(self) -> tuple[int, int, int, float, int]:
+        """Episodes, errors, steps, the sum of returns, and the number after the highest."""
+        query = "SELECT count(*), count(error), total(length), total(return), ifnull(max(episode), -1) FROM episodes"
+        count, errors, steps, returns, highest = self._db.execute(query).fetchone()
+        return count - errors, errors, int(steps), returns, highest + 1
+
+    def missing(self, spans: list[Span]) -> list[Span]:
+        """The parts of these spans that have no row."""
+        gaps = []
+        for span in spans:
+            bounds = {"start": span.episode, "stop": span.stop}
+            # A gap opens after each row whose successor is absent, and runs to the next row.
+            query = """
+                SELECT start, ifnull((SELECT min(episode) FROM episodes WHERE episode >= start), :stop) FROM (
+                    SELECT :start AS start UNION ALL
+                    SELECT episode + 1 FROM episodes WHERE episode >= :start AND episode < :stop - 1
+                ) WHERE NOT EXISTS (SELECT 1 FROM episodes WHERE episode = start) ORDER BY start"""
+            gaps += [span.part(start, min(stop, span.stop)) for start, stop in self._db.execute(query, bounds)]
+        return [gap for gap in gaps if gap.count > 0]
+
+    def ticket(self, episode: int) -> Ticket | None:
+        """None if the episode's actions were not kept."""
+        query = 'SELECT "group", "index", seed, traces.* FROM episodes JOIN traces ON trace = id WHERE episode = ?'
+        found = self._db.execute(query, (episode,)).fetchone()
+        if found is None:
+            return None
+        traces = Traces(*(np.load(io.BytesIO(blob), allow_pickle=False) for blob in found[4:]))
+        return Ticket(episode, found[0], found[1], found[2], traces.select(traces.episodes == episode))
+
+
+class LedgerWriter(Ledger):
+    """Each call is one transaction, on the disk when it returns. A row that is there already stays as it is."""
+
+    def _connect(self, path: Path) -> sqlite3.Connection:
+        db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.executescript(SCHEMA)
+        return db
+
+    def close(self) -> None:
+        # One plain file opens from anywhere. With a reader attached or a full disk the log stays, which is valid too.
+        with contextlib.suppress(sqlite3.Error):
+            self._db.execute("PRAGMA busy_timeout = 200")
+            self._db.execute("PRAGMA journal_mode = DELETE")
+        super().close()
+
+    def plan(self, groups: list[Group], spans: list[Span]) -> None:
+        described = [(group.number, json.dumps(dataclasses.asdict(group))) for group in groups]
+        with self._db:
+            self._db.executemany("INSERT OR REPLACE INTO groups VALUES (?, ?)", described)
+            self._db.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?)", map(dataclasses.astuple, spans))
+
+    def add(self, rows: Rows) -> Rows:
+        """Write the rows, and give those that are new."""
+        try:
+            self._insert(rows)
+        except sqlite3.IntegrityError:
+            episodes = rows.table["episode"]
+            query = "SELECT episode FROM episodes WHERE episode IN (SELECT value FROM json_each(?))"
+            known = [episode for (episode,) in self._db.execute(query, (json.dumps(episodes.tolist()),))]
+            rows = rows.select(~np.isin(episodes, known))
+            self._insert(rows)
+        return rows
+
+    def _insert(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        table = rows.table[np.argsort(rows.table["episode"])]
+        with self._db:
+            # Binding values is most of the cost, so a column that holds one whole number goes into the statement.
+            fixed = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
+            bound: dict[str, list[Any]] = {}
+            for name in table.dtype.names or ():
+                column, optional = table[name], name in ("seed", "success")
+                if column.dtype.kind == "i" and (column == column[0]).all() and name != "episode":
+                    fixed[name] = None if optional and column[0] == UNKNOWN else int(column[0])
+                else:
+                    bound[name] = column.tolist()
+            if rows.info:
+                bound["info"] = [json.dumps(rows.info.get(episode, {})) for episode in bound["episode"]]
+            names = ", ".join(f'"{name}"' for name in (*fixed, *bound))
+            values = ["NULL" if value is None else str(value) for value in fixed.values()]
+            values += [f"nullif(?, {UNKNOWN})" if name in ("seed", "success") else "?" for name in bound]
+            query = f"INSERT INTO episodes ({names}) VALUES ({', '.join(values)})"
+            self._db.executemany(query, zip(*bound.values(), strict=True))
+
+    def _insert_traces(self, traces: Traces | None) -> int | None:
+        if traces is None:
+            return None
+        blobs = [io.BytesIO() for _ in TRACE_COLUMNS]
+        for name, blob in zip(TRACE_COLUMNS, blobs, strict=True):
+            np.save(blob, getattr(traces, name), allow_pickle=False)
+        query = "INSERT INTO traces VALUES (NULL, ?, ?, ?, ?, ?)"
+        return self._db.execute(query, [blob.getbuffer() for blob in blobs]).lastrowid
+
+    def add_errors(self, errors: list[ErrorRow], time: float) -> None:
+        query = """INSERT OR IGNORE INTO episodes (episode, "group", "index", seed, worker, error, time)
+                   VALUES (?, ?, ?, ?, ?, ?, ?)"""
+        with self._db:
+            self._db.executemany(query, [(*dataclasses.astuple(error), time) for error in errors])
+
+    def keep_traces(self, traces: Traces, kept: set[int], dropped: set[int]) -> None:
+        """Store and remove the actions of single episodes, for a run that keeps only ranked ones."""
+        with self._db:
+            for episode in dropped | kept:
+                self._db.execute(
+                    "DELETE FROM traces WHERE id = (SELECT trace FROM episodes WHERE episode = ?)", (episode,)
+                )
+                trace = self._insert_traces(traces.select(traces.episodes == episode)) if episode in kept else None
+                self._db.execute("UPDATE episodes SET trace = ? WHERE episode = ?", (trace, episode))

@@ -1,0 +1,150 @@
+"""The recorder actor: the only writer of the ledger and of all that follows from it."""
+
+import contextlib
+import functools
+import itertools
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+
+from rollcast.core.errors import RunError
+from rollcast.core.jobs import Group, Span
+from rollcast.core.records import ErrorRow, Rows, Ticket, Video
+from rollcast.core.settings import Settings
+from rollcast.recording import folder as files
+from rollcast.recording.gallery import Gallery
+from rollcast.recording.ledger import LedgerWriter
+from rollcast.recording.monitor import MonitorFile
+from rollcast.recording.summary import Summary, summarise
+
+P = ParamSpec("P")
+T = TypeVar("T")
+NAMED_IN_RECEIPT = 8
+
+
+class Sink(Protocol):
+    """An output that is told of each episode once, after the ledger has it."""
+
+    def add(self, rows: Rows) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A ranked episode that a replay could show."""
+
+    episode: int
+    seconds: float  # an estimate of the cost
+
+
+def _writes(method: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(method)
+    def guarded(*args: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return method(*args, **keywords)
+        except (OSError, sqlite3.DatabaseError) as error:
+            raise RunError(
+                f"The run folder cannot be written: {error}. What was recorded is kept. "
+                "Make room or restore access, then continue with --resume."
+            ) from None
+
+    return guarded
+
+
+class Recorder:
+    """Holds no state that the folder lacks, so a new recorder carries on where a dead one stopped."""
+
+    def __init__(self) -> None:
+        self._closing = contextlib.ExitStack()
+
+    @_writes
+    def open(self, folder: Path, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        # A predecessor may still be on its way out.
+        self._closing.callback(files.lock(folder, ".recorder.lock", wait=30).release)
+        for partial in folder.rglob(".*.partial"):
+            partial.unlink(missing_ok=True)
+        description = self._description = files.read_description(folder)
+        self.ledger = LedgerWriter(folder / files.LEDGER)
+        self._closing.callback(self.ledger.close)
+        self._groups = self.ledger.groups()
+        self._sinks: list[Sink] = [
+            MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"])
+        ]
+        for sink in self._sinks:
+            self._closing.callback(sink.close)
+        self._gallery = Gallery(folder, self._settings)
+        for page in self.ledger.outcomes() if self._settings.wants_videos else ():
+            for group in np.unique(page["group"]):
+                self._gallery.offer(self._groups[group], page[page["group"] == group])
+        self._gallery.arrange()
+
+    def read(self, method: str, *args: Any) -> Any:
+        """Ask the ledger."""
+        return getattr(self.ledger, method)(*args)
+
+    @_writes
+    def plan(self, groups: list[Group], spans: list[Span]) -> None:
+        self.ledger.plan(groups, spans)
+        self._groups |= {group.number: group for group in groups}
+
+    @_writes
+    def record(self, rows: Rows) -> list[Wish]:
+        """The receipt names some videos that are wanted. A repeated delivery changes nothing."""
+        ranked_only = self._settings.keep_actions == "ranked"
+        new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
+        for sink in self._sinks:
+            sink.add(new)
+        before = self._gallery.ranked if ranked_only else set()
+        if self._gallery.offer(self._groups[rows.group], new.table):
+            self._gallery.arrange()
+        if ranked_only and rows.traces:
+            ranked = self._gallery.ranked
+            self.ledger.keep_traces(rows.traces, ranked.intersection(rows.traces.episodes.tolist()), before - ranked)
+        for video in rows.videos.values():
+            self._gallery.keep(video)
+        return self.wishes(NAMED_IN_RECEIPT)
+
+    @_writes
+    def record_errors(self, errors: list[ErrorRow]) -> None:
+        self.ledger.add_errors(errors, time.time())
+
+    def wishes(self, most: int | None = None) -> list[Wish]:
+        wishes = []
+        for episode in list(itertools.islice(self._gallery.wanted(), most)):
+            number, length = self.ledger.group_and_length(episode)
+            group = self._groups[number]
+            if group.render_problem or group.capture == "live":
+                self._gallery.keep(Video(episode, problem=group.render_problem or "It was not filmed as it played."))
+            else:
+                wishes.append(Wish(episode, (length + 1) * group.frame_seconds))
+        return wishes
+
+    def ticket(self, episode: int) -> Ticket | None:
+        ticket = self.ledger.ticket(episode)
+        if ticket is None:
+            self._gallery.keep(Video(episode, problem="Its actions were not kept."))
+        return ticket
+
+    @_writes
+    def keep(self, video: Video) -> None:
+        self._gallery.keep(video)
+
+    def finish(self, facts: dict[str, Any]) -> Summary:
+        """Write the summary, with the caller's facts about how the run went."""
+        summary = summarise(self._folder, self.ledger, self._description)
+        summary.update(facts, missing_videos=self._gallery.missing("The run ended first: --resume renders it."))
+        try:
+            _writes(files.write_json)(self._folder / files.SUMMARY, summary)
+        except RunError:
+            if facts["status"] == "finished":  # otherwise the first failure is the one to tell
+                raise
+        return summary
+
+    def close(self) -> None:
+        self._closing.close()

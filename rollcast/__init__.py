@@ -1,0 +1,39 @@
+"""Rollouts for reinforcement learning: play on many actors, record every episode, keep the best videos."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rollcast.core.errors import InputError, RollcastError, RunError
+    from rollcast.core.records import Episode
+    from rollcast.policies.interface import Context, Decision
+    from rollcast.rollout.rollout import Rollout
+    from rollcast.workflows.run import run
+    from rollcast.workflows.stored import open_run as open  # noqa: A004
+
+__all__ = ["Context", "Decision", "Episode", "InputError", "RollcastError", "Rollout", "RunError", "open", "run"]
+
+# Imported on first use, so that `rollcast --help` answers at once.
+_HOMES = {
+    "Context": "policies.interface",
+    "Decision": "policies.interface",
+    "Episode": "core.records",
+    "InputError": "core.errors",
+    "RollcastError": "core.errors",
+    "Rollout": "rollout.rollout",
+    "RunError": "core.errors",
+    "open": "workflows.stored",
+    "run": "workflows.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
+    value = getattr(importlib.import_module(f"rollcast.{_HOMES[name]}"), "open_run" if name == "open" else name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

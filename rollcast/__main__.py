@@ -1,0 +1,3 @@
+from rollcast.cli.main import main
+
+main(prog_name="rollcast")

@@ -1,0 +1,20 @@
+import sys
+from typing import Any
+
+import click
+
+from rollcast.cli.options import output_to_stderr, pairs_option
+
+
+@click.command()
+@click.argument("env", default="CartPole-v1")
+@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+def doctor(env: str, env_args: dict[str, Any]) -> None:
+    """Show versions and cores, and check that ENV (by default CartPole-v1) can render and encode here."""
+    from rollcast.workflows.doctor import examine
+
+    with output_to_stderr():
+        checks = examine(env, env_args)
+    for check in checks:
+        click.echo(f"{'ok' if check.passed else 'PROBLEM':<8}{check.topic:<11}{check.finding}")
+    sys.exit(0 if all(check.passed for check in checks) else 1)

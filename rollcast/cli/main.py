@@ -1,0 +1,36 @@
+"""The `rollcast` program: its commands, and how errors become exit statuses."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from rollcast.cli.doctor import doctor
+from rollcast.cli.episodes import episodes
+from rollcast.cli.replay import replay
+from rollcast.cli.run import run
+from rollcast.core.errors import InputError, RollcastError
+
+
+class Program(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except RollcastError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    cls=Program,
+    commands=[run, episodes, replay, doctor],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(package_name="rollcast")
+def main() -> None:
+    """Play a policy in Gymnasium environments, record every episode, and keep the best videos."""

@@ -1,0 +1,59 @@
+import json
+import sys
+from typing import Any
+
+import click
+
+from rollcast.cli.closing import closing_lines
+from rollcast.cli.options import given, literal_option, output_to_stderr, pairs_option
+
+
+@click.command()
+@click.argument("env")
+@click.option("--policy", metavar="SPEC", default="random", help="random (the default), file.py:name or module:name.")
+@click.option("--episodes", type=int, metavar="N", help="Play episodes 0 to N-1.  [default: 100]")
+@click.option("--steps", type=int, metavar="N", help="Instead, play the fewest episodes that reach N steps.")
+@click.option("--seed", type=int, metavar="S", help="Every episode's seed derives from it.  [default: 0]")
+@click.option("--out", metavar="DIR", help="The run folder.  [default: a new one under runs/]")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
+@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable.")
+@click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
+@click.option("--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once.")
+@click.option("--best", type=int, metavar="K", help="Keep videos of the best K episodes.  [default: 3]")
+@click.option("--worst", type=int, metavar="K", help="Keep videos of the worst K.")
+@literal_option("--failed", "K|all", "Keep videos of K episodes that did not succeed.")
+@click.option("--rank-by", metavar="WHAT", help="return (the default), length, an info key, or file.py:function.")
+@click.option("--capture", metavar="auto|reuse|fresh|live", help="How frames are had.  [default: auto]")
+@click.option("--keep-actions", metavar="all|ranked", help="Which episodes can be replayed later.  [default: all]")
+@click.option("--record", multiple=True, metavar="[start:][obs:]PATH", help="Record values of info. Repeatable.")
+@literal_option("--success", "WHAT", "An info key, a return to reach, or file.py:function.")
+@click.option("--success-when", metavar="end|any", help="Success at the end (the default), or at any step.")
+@click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.  [default: the cores]")
+@click.option("--envs-per-worker", type=int, metavar="N", help="The policy's batch size.  [default: 16]")
+@click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]")
+@click.option("--cpus-per-worker", type=float, metavar="N", help="CPUs for each actor.  [default: 1]")
+@click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each actor; fractions work.")
+@pairs_option("--resource", "resources", "A custom Ray resource for each actor. Repeatable.")
+@click.option("--hang-timeout", type=float, metavar="SECONDS", help="The longest one step may take.  [default: 600]")
+def run(env: str, policy: str, episodes: int | None, steps: int | None, as_json: bool, **options: Any) -> None:
+    """Play a policy in ENV, record every episode, and render the ranked ones.
+
+    ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name.
+    """
+    from rollcast.core.settings import Settings, check_amount
+    from rollcast.rollout.session import Session
+    from rollcast.workflows.run import play_out
+
+    check_amount(episodes, steps)
+    session = None
+    try:
+        with output_to_stderr():
+            session = Session(env, policy, Settings(**given(options), progress=True))
+            play_out(session, episodes, steps)
+    finally:
+        if session and session.summary:
+            click.echo(json.dumps(session.summary, indent=2) if as_json else "\n".join(closing_lines(session.summary)))
+    if session.summary and session.summary["errors"]:
+        sys.exit(1)

@@ -1,0 +1,74 @@
+"""Episodes as numbered jobs, and the groups that they belong to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from rollcast.core.records import Array
+from rollcast.core.seeding import SEED_COUNT, episode_seeds
+
+# How frames are had: replay in a reused environment, replay in a new one, or live capture.
+Capture = Literal["reuse", "fresh", "live"]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Episodes that share an environment and a policy. It is all in the ledger, for replay."""
+
+    number: int = 0
+    name: str = ""
+    case: str = ""  # groups with the same case play the same seeds
+    env: str = ""
+    env_args: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] | None = None  # for `reset`
+    max_steps: int | None = None
+    first_seed: int | None = None  # given by the user, in place of the run's permutation
+    fields: dict[str, Any] = field(default_factory=dict)
+    shelves: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
+    seeded: bool = True  # whether each episode starts from its own seed
+    # What the probe found:
+    width: int = 1  # rows in a batch
+    capture: Capture = "reuse"
+    step_limit: int | None = None
+    frame_seconds: float = 0.0
+    render_problem: str = ""
+
+    def seeds(self, run_seed: int, indices: Array) -> Array:
+        if self.first_seed is None:
+            return episode_seeds(run_seed, self.case, indices)
+        return (self.first_seed + indices.astype(np.int64)) % SEED_COUNT
+
+
+@dataclass(frozen=True)
+class Span:
+    """Episodes with consecutive numbers, and consecutive indices in one group."""
+
+    group: int
+    episode: int
+    index: int
+    count: int
+
+    @property
+    def stop(self) -> int:
+        return self.episode + self.count
+
+    def part(self, start: int, stop: int) -> "Span":
+        """The episodes numbered from `start` up to `stop`."""
+        return Span(self.group, start, self.index + start - self.episode, stop - start)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    group: int
+    episodes: Array
+    indices: Array
+
+
+def first_episodes(spans: list[Span], count: int) -> list[Span]:
+    taken = []
+    for span in spans:
+        if count > 0:
+            taken.append(span.part(span.episode, span.episode + min(count, span.count)))
+            count -= span.count
+    return taken

@@ -1,0 +1,208 @@
+"""Batches of any Gymnasium space as one NumPy array.
+
+A plain space is a plain array. A nested one is a structured array with a field for each leaf,
+so the code that steps, stores and sends batches never has to walk a tree.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rollcast.core.errors import InputError
+from rollcast.core.records import Array
+
+Keys = tuple[Any, ...]
+FINGERPRINT_SIZE = 32  # larger leaves are kept as this many block means
+PIXEL_NOISE = 1.0  # in levels of 255, over a block
+
+
+def leaves(space: Space[Any], keys: Keys = ()) -> Iterator[tuple[Keys, Space[Any]]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
+            yield from leaves(part, (*keys, key))
+    else:
+        yield keys, space
+
+
+def nest(space: Space[Any], values: Iterator[Any]) -> Any:
+    """Arrange one value for each leaf in the shape of the space."""
+    if isinstance(space, spaces.Dict):
+        return {key: nest(part, values) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nest(part, values) for part in space.spaces)
+    return next(values)
+
+
+def _is_numeric(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+
+
+class Layout:
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self.leaves = {"/" + "/".join(map(str, keys)): (keys, leaf) for keys, leaf in leaves(space)}
+        self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        fields = [(path, *self._storage(leaf)) for path, (_, leaf) in self.leaves.items()]
+        self.dtype: np.dtype[Any] = np.dtype(fields, align=True) if self.nested else fields[0][1]
+        self.shape: tuple[int, ...] = () if self.nested else fields[0][2]
+        self.row_bytes = self.dtype.itemsize * int(np.prod(self.shape))
+
+    def _storage(self, leaf: Space[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+        return (np.dtype(leaf.dtype), leaf.shape or ()) if _is_numeric(leaf) else (np.dtype(object), ())
+
+    def blank(self, rows: int) -> Array:
+        """Padding: a batch that a policy can read and an environment can take."""
+        batch = np.zeros((rows, *self.shape), self.dtype)
+        for (_, leaf), column in zip(self.leaves.values(), self.columns(batch), strict=True):
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                column[:] = leaf.start
+            elif not _is_numeric(leaf):
+                column.fill("")
+        return batch
+
+    def columns(self, batch: Array) -> list[Array]:
+        return [batch[path] for path in self.leaves] if self.nested else [batch]
+
+    def parts(self, value: Any) -> tuple[Any, ...]:
+        """The leaves of a nested value. A row of a nested batch can be set from them."""
+        found = []
+        for keys, _ in self.leaves.values():
+            part = value
+            for key in keys:
+                part = part[key]
+            found.append(part)
+        return tuple(found)
+
+    def put(self, batch: Array, row: int, value: Any) -> None:
+        batch[row] = self.parts(value) if self.nested else value
+
+    def tree(self, batch: Array) -> Any:
+        """A batch as users see it: an array, or dicts and tuples of arrays."""
+        return nest(self.space, map(np.ascontiguousarray, self.columns(batch))) if self.nested else batch
+
+    def split(self, batch: Array) -> list[Any]:
+        """One value for each row, sharing no memory with the batch."""
+        if not self.nested:
+            return self._values(self.space, batch)
+        pairs = zip(self.leaves.values(), self.columns(batch), strict=True)
+        columns = [self._values(leaf, column) for (_, leaf), column in pairs]
+        return [nest(self.space, iter(row)) for row in zip(*columns, strict=True)]
+
+    @staticmethod
+    def _values(leaf: Space[Any], column: Array) -> list[Any]:
+        if column.ndim > 1:
+            return list(column.copy())
+        return [np.array(value) for value in column] if type(leaf) is spaces.Box else list(column.tolist())
+
+    def fingerprints(self, batch: Array) -> Array:
+        """A few numbers for each row, enough to tell whether a replay ended in the same place."""
+        return np.concatenate([_fingerprints(column) for column in self.columns(batch)], axis=1)
+
+    def alike(self, first: Array, second: Array) -> bool:
+        """Whether two fingerprints agree. Cameras may differ by pixel noise; nothing else may."""
+        slack = np.concatenate(
+            [
+                np.full(_fingerprints(column).shape[1], PIXEL_NOISE if _is_camera(column) else 0.0)
+                for column in self.columns(self.blank(1))
+            ]
+        )
+        return first.shape == second.shape and bool(np.isclose(first, second, 1e-6, slack, equal_nan=True).all())
+
+
+def _is_camera(column: Array) -> bool:
+    return column.dtype == np.uint8 and column.ndim >= 3 and column[0].size >= 256
+
+
+def _fingerprints(column: Array) -> Array:
+    if column.dtype == object:
+        texts = [value if isinstance(value, str) else "" for value in column]
+        return np.array([[zlib.crc32(text.encode()) % 2**16] for text in texts], np.float32)
+    flat = column.reshape(len(column), -1)
+    if flat.shape[1] > FINGERPRINT_SIZE:
+        blocks = np.array_split(flat, FINGERPRINT_SIZE, axis=1)
+        flat = np.stack([block.mean(axis=1, dtype=np.float64) for block in blocks], axis=1)
+    return flat.astype(np.float32)
+
+
+class MisfitError(InputError):
+    """An action does not fit the space. `rows` names the culprits, where the rest are sound."""
+
+    def __init__(self, message: str, rows: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.rows = rows
+
+
+class NotFiniteError(MisfitError):
+    """An action holds NaN or infinity."""
+
+
+class ActionLayout(Layout):
+    """Checks actions where they enter, and holds them in a form that is stored without pickle."""
+
+    def _storage(self, leaf: Space[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+        if isinstance(leaf, spaces.Text):
+            return np.dtype(f"U{leaf.max_length}"), ()
+        if not _is_numeric(leaf):
+            raise InputError(
+                f"Actions of the space {leaf} cannot be recorded. Wrap the environment so that it takes Box, "
+                "Discrete, MultiDiscrete, MultiBinary or Text actions, or a Dict or Tuple of them."
+            )
+        return super()._storage(leaf)
+
+    def pack(self, actions: Any, active: Array) -> Array:
+        """Check a batch of actions and cast it to the space's type. Idle rows may hold anything."""
+        if not self.nested:
+            return self._checked(self.space, actions, active)
+        try:
+            by_row = isinstance(actions, list) and all(isinstance(row, Mapping | tuple) for row in actions)
+            parts = list(zip(*map(self.parts, actions), strict=True)) if by_row else self.parts(actions)
+        except (LookupError, TypeError) as error:
+            raise MisfitError(f"The policy's action lacks a part of {self.space} ({error!r}).") from None
+        batch = np.zeros(len(active), self.dtype)
+        for (path, (_, leaf)), part in zip(self.leaves.items(), parts, strict=True):
+            batch[path] = self._checked(leaf, part, active)
+        return batch
+
+    def _checked(self, leaf: Space[Any], actions: Any, active: Array) -> Array:
+        try:
+            batch = np.asarray(actions)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise MisfitError(f"The policy's actions are not an array that fits {leaf}: {error}") from None
+        kind, shape = batch.dtype.kind, (len(active), *(leaf.shape or ()))
+        if batch.shape != shape:
+            if batch.size != len(active) or batch.size != np.prod(shape):
+                raise MisfitError(
+                    f"The policy's actions have shape {batch.shape}, but {len(active)} row(s) of {leaf} need {shape}. "
+                    "Is it a policy for another environment?"
+                )
+            batch = batch.reshape(shape)
+        if type(leaf) is spaces.Discrete and kind == "i":  # the common case, without NumPy's overhead
+            values, start = batch.tolist(), int(leaf.start)
+            if min(values) >= start and max(values) < start + int(leaf.n):
+                return batch
+        if isinstance(leaf, spaces.Text):
+            _refuse(np.array([value not in leaf for value in batch.tolist()]), batch, active, leaf, MisfitError)
+            return batch.astype(f"U{leaf.max_length}")
+        if kind not in "biuf":
+            raise MisfitError(f"The policy's action {batch[0]!r} does not fit {leaf}: return numbers.")
+        if kind == "f" and not np.isfinite(batch).all():
+            _refuse(~np.isfinite(batch), batch, active, leaf, NotFiniteError)
+            batch = np.nan_to_num(batch, posinf=0, neginf=0)
+        cast = batch.astype(leaf.dtype, copy=False)
+        if not isinstance(leaf, spaces.Box):
+            size = leaf.nvec if isinstance(leaf, spaces.MultiDiscrete) else 2
+            size = leaf.n if isinstance(leaf, spaces.Discrete) else size
+            offset = cast - getattr(leaf, "start", 0)
+            _refuse((cast != batch) | (offset < 0) | (offset >= size), batch, active, leaf, MisfitError)
+        return cast
+
+
+def _refuse(bad: Array, batch: Array, active: Array, leaf: Space[Any], error: type[MisfitError]) -> None:
+    rows = np.flatnonzero(bad.reshape(len(active), -1).any(axis=1) & active).tolist()
+    if rows:
+        reason = "it holds NaN or infinity" if error is NotFiniteError else "return one of its members"
+        raise error(f"The policy's action {batch[rows[0]]} does not fit {leaf}: {reason}.", tuple(rows))

@@ -1,0 +1,142 @@
+"""What is known about played episodes, as it travels between processes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+UNKNOWN = -1  # in the `seed` and `success` columns
+ROW = np.dtype(
+    [
+        ("episode", "i8"),
+        ("index", "i8"),
+        ("seed", "i8"),
+        ("slot", "i4"),
+        ("first_version", "i8"),
+        ("last_version", "i8"),
+        ("length", "i8"),
+        ("terminated", "i1"),
+        ("truncated", "i1"),
+        ("batch_steps", "i8"),
+        ("time", "f8"),
+        ("return", "f8"),
+        ("success", "i1"),
+        ("score", "f8"),
+    ]
+)
+
+
+@dataclass(slots=True, eq=False)
+class Episode:
+    """One whole episode of T steps. Nested spaces give dicts or tuples of arrays."""
+
+    number: int
+    seed: int | None
+    observations: Any  # (T + 1, ...): the last is the true final one
+    actions: Any  # (T, ...)
+    rewards: Array  # (T,)
+    terminated: bool
+    truncated: bool
+    extras: dict[str, Array]  # (T, ...) each
+    versions: Array  # (T,): the weights that chose each action
+    return_: float
+    success: bool | None
+    info: dict[str, Any]  # the values asked for with `record`
+    group: str
+
+    @property
+    def length(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Episode(number={self.number}, seed={self.seed}, length={self.length}, return_={self.return_:g})"
+
+
+@dataclass(frozen=True)
+class Traces:
+    """What replays and checks n episodes, laid end to end."""
+
+    episodes: Array  # (n,)
+    lengths: Array  # (n,)
+    actions: Array  # (steps, ...), packed by the action space's Layout
+    rewards: Array  # (steps,)
+    fingerprints: Array  # (n, k), of the final observations
+
+    def select(self, keep: Array) -> "Traces":
+        steps = np.repeat(keep, self.lengths)
+        return Traces(
+            self.episodes[keep], self.lengths[keep], self.actions[steps], self.rewards[steps], self.fingerprints[keep]
+        )
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Finished episodes of one group, from one actor."""
+
+    group: int
+    worker: int
+    table: Array  # (n,) of ROW
+    traces: Traces | None = None
+    info: dict[int, dict[str, Any]] = field(default_factory=dict)  # by episode
+    videos: dict[int, "Video"] = field(default_factory=dict)  # by episode, from live capture
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def select(self, keep: Array) -> Self:
+        if keep.all():
+            return self
+        kept = set(self.table["episode"][keep].tolist())
+        return replace(
+            self,
+            table=self.table[keep],
+            traces=self.traces and self.traces.select(keep),
+            info={episode: values for episode, values in self.info.items() if episode in kept},
+            videos={episode: video for episode, video in self.videos.items() if episode in kept},
+        )
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An attempt at an episode that went wrong. The last attempt's fault becomes an error row."""
+
+    episode: int
+    text: str
+    step: int | None = None
+    certain: bool = True  # False when a neighbour in the batch may be to blame
+    bad_input: bool = False  # no episode could do better
+
+
+@dataclass(frozen=True)
+class ErrorRow:
+    episode: int
+    group: int
+    index: int
+    seed: int | None
+    worker: int
+    error: str
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """All that is needed to play one recorded episode again."""
+
+    episode: int
+    group: int
+    index: int
+    seed: int
+    trace: Traces
+
+
+@dataclass(frozen=True)
+class Video:
+    """A rendered episode, or the reason why there is none."""
+
+    episode: int
+    data: bytes = b""
+    problem: str = ""
+    frames: int = 0
+    seconds: float = 0.0

@@ -1,0 +1,31 @@
+"""Episode seeds, which depend on the run's seed, the case and the index alone."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from rollcast.core.records import Array
+
+SEED_COUNT = 2**32
+
+
+def episode_seeds(run_seed: int, case: str, indices: Array) -> Array:
+    """A keyed permutation of the 32-bit numbers (a Feistel network), so no seed repeats in a case.
+
+    Stored runs are resumed with this function: its values must never change.
+    """
+    digest = hashlib.blake2b(json.dumps([run_seed, case]).encode(), digest_size=24).digest()
+    values = indices.astype(np.uint32)
+    left, right = values >> 16, values & 0xFFFF
+    for key in np.frombuffer(digest, "<u4"):
+        mixed = (right ^ key) * np.uint32(0x9E3779B1)
+        mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA77)
+        left, right = right, left ^ (mixed >> 16)
+    seeds: Array = ((left << 16) | right).astype(np.int64)
+    return seeds
+
+
+def policy_generator(seed: int) -> np.random.Generator:
+    """The policy's randomness for an episode: unrelated to the environment's on the same seed."""
+    return np.random.default_rng(SEED_COUNT + seed)

@@ -1,0 +1,146 @@
+"""Every option of a run, checked once. Python keywords and command-line flags both end here."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+from rollcast.core.errors import InputError, suggest
+from rollcast.core.ranking import Kind, Ranking
+from rollcast.core.records import Episode
+
+MOST_EPISODES = 2**32  # as many as there are seeds
+WHOLE_NUMBERS = {
+    "seed": (0, 2**63 - 1),
+    "workers": (0, 10_000),
+    "envs_per_worker": (1, 65_536),
+    "max_steps": (1, 2**62),
+    "best": (0, 100_000),
+    "worst": (0, 100_000),
+}
+CHOICES = {
+    "seeding": ("episode", "worker"),
+    "capture": ("auto", "reuse", "fresh", "live"),
+    "keep_actions": ("all", "ranked"),
+    "success_when": ("end", "any"),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise InputError(f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}.")
+    return int(value)
+
+
+def real_number(name: str, value: Any, low: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value) or value < low:
+        bound = f" of at least {low:g}" if math.isfinite(low) else ""
+        raise InputError(f"{flag(name)} must be a finite number{bound}, not {value!r}.")
+    return float(value)
+
+
+def check_amount(episodes: int | None, steps: int | None) -> None:
+    if episodes is not None and steps is not None:
+        raise InputError("Give --episodes or --steps, not both.")
+    if episodes is not None:
+        whole_number("episodes", episodes, 1, MOST_EPISODES)
+    if steps is not None:
+        whole_number("steps", steps, 1, 10**15)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/reference.md explains each."""
+
+    seed: int = 0
+    seeding: Literal["episode", "worker"] = "episode"
+    out: str | os.PathLike[str] | None = None
+    resume: bool = False
+    env_args: Mapping[str, Any] = field(default_factory=dict)
+    policy_args: Mapping[str, Any] = field(default_factory=dict)
+    max_steps: int | None = None
+
+    workers: int | None = None
+    envs_per_worker: int | None = None
+    address: str | None = None
+    cpus_per_worker: float = 1
+    gpus_per_worker: float = 0
+    resources: Mapping[str, float] = field(default_factory=dict)
+    hang_timeout: float = 600
+
+    best: int = 3
+    worst: int = 0
+    failed: int | Literal["all"] = 0
+    rank_by: str | Callable[[Episode], float] = "return"
+    capture: Literal["auto", "reuse", "fresh", "live"] = "auto"
+    keep_actions: Literal["all", "ranked"] = "all"
+
+    record: Sequence[str] = ()
+    success: str | float | Callable[[Episode], bool] | None = None
+    success_when: Literal["end", "any"] = "end"
+    progress: bool = False
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        known = [option.name for option in fields(cls)]
+        for name in keywords.keys() - set(known):
+            raise InputError(f"There is no option {name!r}.{suggest(name, known)}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name, limits in WHOLE_NUMBERS.items():
+            if getattr(self, name) is not None or getattr(Settings, name) is not None:
+                self._set(name, whole_number(name, getattr(self, name), *limits))
+        if self.failed != "all":
+            self._set("failed", whole_number("failed", self.failed, *WHOLE_NUMBERS["best"]))
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise InputError(f"{flag(name)} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        for name in ("cpus_per_worker", "gpus_per_worker", "hang_timeout"):
+            real_number(name, getattr(self, name), low=0)
+        for name in ("env_args", "policy_args", "resources"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise InputError(f"{name} must be a dict, not {getattr(self, name)!r}.")
+        for amount in self.resources.values():
+            real_number("resource", amount, low=0)
+        if not (isinstance(self.rank_by, str) or callable(self.rank_by)):
+            raise InputError(f"--rank-by takes return, length, an info key or a function, not {self.rank_by!r}.")
+        if not (self.success is None or isinstance(self.success, str) or callable(self.success)):
+            self._set("success", real_number("success", self.success))
+        self._set("record", (self.record,) if isinstance(self.record, str) else tuple(self.record))
+        self._check_combinations()
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _check_combinations(self) -> None:
+        if self.resume and self.out is None:
+            raise InputError("--resume needs --out, to say which run to continue.")
+        if self.workers == 0 and self.address:
+            raise InputError("--workers 0 runs in this process, so it cannot use --address. Drop one of them.")
+        if self.seeding == "worker" and self.capture in ("reuse", "fresh"):
+            raise InputError("--seeding worker records no seeds, so nothing can be replayed. Drop --capture.")
+
+    def plain(self) -> "Settings":
+        """The settings with none of the user's objects, fit for any process and for JSON."""
+        named: dict[str, Any] = {
+            name: f"<{getattr(value, '__qualname__', type(value).__name__)}>"
+            for name in ("rank_by", "success")
+            if callable(value := getattr(self, name))
+        }
+        plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "out": self.out and os.fspath(self.out)}
+        return replace(self, **plain, **named)
+
+    def rankings(self) -> list[Ranking]:
+        kinds: tuple[Kind, ...] = ("best", "worst", "failed")
+        return [Ranking(kind, getattr(self, kind)) for kind in kinds if getattr(self, kind)]
+
+    @property
+    def wants_videos(self) -> bool:
+        return bool(self.rankings())

@@ -1,0 +1,51 @@
+"""Whole episodes as columns: what an actor sends when a consumer wants the arrays."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rollcast.core.layout import Layout
+from rollcast.core.records import UNKNOWN, Array, Episode
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Episodes laid end to end. One of T steps takes T + 1 places in every column."""
+
+    group: str
+    table: Array  # (n,) of ROW
+    info: dict[int, dict[str, Any]]
+    observation_layout: Layout
+    action_layout: Layout
+    observations: Array
+    actions: Array
+    rewards: Array
+    versions: Array
+    extras: dict[str, Array]
+
+    def episodes(self, only: Container[int] | None = None) -> Iterator[Episode]:
+        """Each episode owns its arrays, so keeping it pins neither its neighbours nor Ray's store."""
+        names = ("episode", "seed", "length", "terminated", "truncated", "return", "success")
+        observed, acted = self.observation_layout.tree, self.action_layout.tree
+        stop = -1
+        for number, seed, length, terminated, truncated, total, success in zip(
+            *(self.table[name].tolist() for name in names), strict=True
+        ):
+            start, stop = stop + 1, stop + 1 + length
+            if only is None or number in only:
+                steps = slice(start, stop)
+                yield Episode(
+                    number,
+                    None if seed == UNKNOWN else seed,
+                    observed(self.observations[start : stop + 1].copy()),
+                    acted(self.actions[steps].copy()),
+                    self.rewards[steps].copy(),
+                    terminated == 1,
+                    truncated == 1,
+                    {name: column[steps].copy() for name, column in self.extras.items()} if self.extras else {},
+                    self.versions[steps].copy(),
+                    total,
+                    None if success == UNKNOWN else success == 1,
+                    self.info.get(number) or {},
+                    self.group,
+                )

@@ -1,0 +1,47 @@
+"""Rendering on a machine with no screen."""
+
+import os
+import sys
+from pathlib import Path
+
+GL_ADVICE = (
+    "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
+    "(sudo apt-get install libosmesa6), or set MUJOCO_GL=egl on a machine with a GPU."
+)
+
+
+def _has_library(name: str) -> bool:
+    folders = ["/usr/lib64", "/usr/lib", *map(str, Path("/usr/lib").glob("*-linux-gnu")), f"{sys.prefix}/lib"]
+    folders += filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return any(any(Path(folder).glob(f"lib{name}.so*")) for folder in folders)
+
+
+def prepare_rendering() -> None:
+    """Choose back ends that need no display. Simulators read these when they are imported."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or pygame would swallow SIGTERM
+    if sys.platform != "linux" or has_display():
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if "MUJOCO_GL" not in os.environ:
+        if Path("/dev/nvidiactl").exists() and _has_library("EGL_nvidia") and _has_library("EGL"):
+            os.environ["MUJOCO_GL"] = "egl"
+        elif _has_library("OSMesa"):
+            os.environ["MUJOCO_GL"] = "osmesa"
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def lacks_gl(env: object) -> bool:
+    """Whether this is a MuJoCo environment that would abort the process if asked for a frame."""
+    return hasattr(env, "mujoco_renderer") and not has_display() and "MUJOCO_GL" not in os.environ
+
+
+def claim_gl_context(env: object) -> None:
+    """Make a MuJoCo environment's own context current, or it draws into, or frees, a neighbour's."""
+    viewer = getattr(getattr(getattr(env, "unwrapped", None), "mujoco_renderer", None), "viewer", None)
+    if hasattr(viewer, "make_context_current"):
+        viewer.make_context_current()  # type: ignore[union-attr]

@@ -1,0 +1,70 @@
+"""Keeps records true under training wrappers that clip rewards or end an episode at a lost life."""
+
+from collections.abc import Iterator
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+Env = gym.Env[Any, Any]
+Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+RAW_RETURN = "rollcast_raw_return"
+# By name, since Stable-Baselines3, CleanRL and others each have their own copy. A monitor marks
+# the place where its author wants the score measured.
+SCORE_MARKERS = ("ClipReward", "NormalizeReward", "Monitor", "RecordEpisodeStatistics")
+LIFE_WRAPPER = "EpisodicLife"
+
+
+class _Tap(gym.Wrapper[Any, Any, Any, Any]):
+    total = 0.0
+    over = False
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        self.total, self.over = 0.0, False
+        return self.env.reset(**keywords)
+
+    def step(self, action: Any) -> Step:
+        result = self.env.step(action)
+        self.total += np.asarray(result[1], np.float64).item()
+        self.over = result[2] or result[3]
+        return result
+
+
+class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, tap: _Tap, lives: list[Any]) -> None:
+        super().__init__(env)
+        self._tap, self._lives = tap, lives
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        for wrapper in self._lives:
+            wrapper.was_real_done = True  # or a game cut short would carry on into this episode
+        return self.env.reset(**keywords)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated and self._lives and not (truncated or self._tap.over):
+            observation, _ = self.env.reset()  # such wrappers go on to the next life
+            terminated = False
+        if terminated or truncated:
+            info = {**info, RAW_RETURN: self._tap.total}
+        return observation, reward, terminated, truncated, info
+
+
+def _wrappers(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def with_raw_score(env: Env) -> Env:
+    """The environment, playing whole games and reporting their raw score in its last `info`."""
+    chain = list(_wrappers(env))
+    for wrapper in chain:
+        if isinstance(wrapper, gym.wrappers.AtariPreprocessing):
+            wrapper.terminal_on_life_loss = False
+    marked = [wrapper for wrapper in chain if type(wrapper).__name__.startswith((*SCORE_MARKERS, LIFE_WRAPPER))]
+    if not marked:
+        return env
+    tap = marked[-1].env = _Tap(marked[-1].env)
+    return _WholeGame(env, tap, [wrapper for wrapper in marked if type(wrapper).__name__.startswith(LIFE_WRAPPER)])

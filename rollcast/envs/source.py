@@ -1,0 +1,156 @@
+"""From whatever the user names as the environment to as many copies of it as are needed."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rollcast import usercode
+from rollcast.core.errors import InputError, brief, explain, suggest
+from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.raw_score import with_raw_score
+from rollcast.usercode import Portable
+
+# Ids that exist only once a package has been imported.
+PLUGINS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
+OLD_API = (
+    "This environment follows the old Gym API (reset takes no seed, or step returns four values). "
+    "Wrap it in shimmy.GymV21CompatibilityV0(env=...) inside a factory function, and pass that."
+)
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    name: str  # as stored in the run folder
+    code: str | Portable  # gives an EnvSpec, a factory, or an instance to copy
+
+    @classmethod
+    def find(cls, env: Any) -> "EnvSource":
+        prepare_rendering()
+        if isinstance(env, EnvSpec):
+            return cls(env.id, Portable(_with_entry_point(env)))
+        if not isinstance(env, str):
+            return cls(usercode.name_of(env), Portable(_checked(env, repr(env))))
+        if env.endswith(".py"):
+            raise InputError(f"Say what to take from {env}: write {env}:name, with a factory or an Env class.")
+        where, _, name = env.rpartition(":")
+        if where:
+            module = usercode.load_module(where)
+            env = usercode.absolute(env)
+            if usercode.is_reference(env) and (hasattr(module, name) or name not in gym.registry):
+                _checked(usercode.load(env), env)
+                return cls(env, env)
+        return cls(env, Portable(_with_entry_point(_find_spec(name))))
+
+    def make(self, args: Mapping[str, Any], max_steps: int | None = None, render: bool = False) -> Any:
+        prepare_rendering()
+        try:
+            return self._make(dict(args), max_steps, render)
+        except InputError:
+            raise
+        except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
+            raise _not_installed(error, self.name) from None
+        except TypeError as error:
+            if "keyword argument" in str(error) or "required" in str(error):
+                raise InputError(f"{self.name} could not be built: {error}. Check --env-arg.") from None
+            raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
+        except Exception as error:
+            raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
+
+    def _make(self, args: dict[str, Any], max_steps: int | None, render: bool) -> Any:
+        maker = usercode.resolve(self.code)
+        if isinstance(maker, gym.Env):
+            if args:
+                raise InputError("env_args cannot change an environment that is already built. Pass a factory.")
+            env = copy.deepcopy(maker)
+            if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+                env.unwrapped.render_mode = "rgb_array"
+        elif isinstance(maker, EnvSpec):
+            if render and _accepts_render_mode(maker.entry_point):
+                args["render_mode"] = "rgb_array"
+            maker = dataclasses.replace(maker, max_episode_steps=max_steps or maker.max_episode_steps)
+            env, max_steps = gym.make(dataclasses.replace(maker, disable_env_checker=True), **args), None
+        else:
+            if render and _accepts_render_mode(maker):
+                args["render_mode"] = "rgb_array"
+            elif _requires_render_mode(maker):
+                args.setdefault("render_mode", None)
+            env = maker(**args)
+        _check_api(env, self.name)
+        return with_raw_score(gym.wrappers.TimeLimit(env, max_steps) if max_steps else env)
+
+
+def _checked(maker: Any, name: str) -> Any:
+    if not (callable(maker) or isinstance(maker, gym.Env)):
+        raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
+    return maker
+
+
+def _check_api(env: Any, name: str) -> None:
+    if hasattr(env, "step") and hasattr(env, "reset") and not _accepts(env.reset, "seed"):
+        raise InputError(OLD_API)
+    if not isinstance(env, gym.Env):
+        advice = OLD_API if hasattr(env, "step") else "Return one."
+        raise InputError(f"{name} gave a {type(env).__name__}, not a gymnasium.Env. {advice}")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), gym.Space):
+            raise InputError(f"{name} has no {space}. Set it to a gymnasium.Space in the constructor.")
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function.__init__ if inspect.isclass(function) else function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _accepts(function: Any, keyword: str) -> bool:
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in _parameters(function).values())
+
+
+def _accepts_render_mode(maker: Any) -> bool:
+    inherits_nothing = inspect.isclass(maker) and maker.__init__ is object.__init__
+    return not inherits_nothing and _accepts(maker, "render_mode")
+
+
+def _requires_render_mode(maker: Any) -> bool:
+    parameter = _parameters(maker).get("render_mode")
+    return parameter is not None and parameter.default is parameter.empty
+
+
+def _find_spec(name: str) -> EnvSpec:
+    for prefix, module in PLUGINS.items():
+        if name.startswith(prefix) or (module == "ale_py" and "NoFrameskip" in name):
+            usercode.require(module, name)
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
+    if versions:
+        return max(versions, key=lambda spec: spec.version or 0)
+    raise InputError(
+        f"There is no environment {name!r}.{suggest(name, gym.registry)} "
+        "For one that a package registers, write package:Id; for your own, file.py:name."
+    )
+
+
+def _with_entry_point(spec: EnvSpec) -> EnvSpec:
+    """The spec with its class loaded, so that it works where the id was never registered."""
+    if not isinstance(spec.entry_point, str):
+        return spec
+    try:
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
+    except (ImportError, gym.error.DependencyNotInstalled) as error:
+        raise _not_installed(error, spec.id) from None
+
+
+def _not_installed(error: Exception, name: str) -> InputError:
+    cause = error.__cause__ or error
+    if isinstance(cause, ModuleNotFoundError) and cause.name:
+        return usercode.missing_package(cause.name, name)
+    return InputError(f"{name} cannot be loaded: {brief(error)}")

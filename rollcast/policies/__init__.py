@@ -1,0 +1,1 @@
+"""The policy interface, and the ways to load a policy."""

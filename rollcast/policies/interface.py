@@ -1,0 +1,62 @@
+"""What a policy is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from rollcast.core.records import Array
+from rollcast.core.seeding import policy_generator
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Actions, with extra outputs such as log-probabilities. Each has one row per slot."""
+
+    actions: Any
+    extras: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Generators(Sequence[np.random.Generator]):
+    """One generator for each row's episode, made when first asked for."""
+
+    def __init__(self, rows: int) -> None:
+        self._seeds = [0] * rows
+        self._made: list[np.random.Generator | None] = [None] * rows
+
+    def reseed(self, row: int, seed: int) -> None:
+        self._seeds[row], self._made[row] = seed, None
+
+    def __len__(self) -> int:
+        return len(self._seeds)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[each] for each in range(len(self))[row]]
+        if self._made[row] is None:
+            self._made[row] = policy_generator(self._seeds[row])
+        return self._made[row]
+
+
+class Context:
+    """What a policy may know about each row of a batch. It changes in place from step to step."""
+
+    def __init__(self, rows: int) -> None:
+        self.first: Array = np.zeros(rows, bool)  # an episode begins: reset recurrent state
+        self.active: Array = np.zeros(rows, bool)  # false for padding, whose actions are ignored
+        self.episodes: Array = np.full(rows, -1, np.int64)
+        self.cases: list[Mapping[str, Any]] = [{}] * rows
+        self.rngs = Generators(rows)
+
+
+class Policy(Protocol):
+    def act(self, observations: Any, context: Context) -> Any:
+        """One action for each row, or a Decision."""
+
+
+class RowError(Exception):
+    """Raised from a policy's own error, to say that one row alone is to blame."""
+
+    def __init__(self, row: int) -> None:
+        self.row = row

@@ -1,0 +1,56 @@
+"""Has the actors replay the episodes whose videos the recorder wants."""
+
+import logging
+import time
+
+from rollcast.core.records import Ticket, Video
+from rollcast.recording.recorder import Wish
+from rollcast.rollout.pool import DiedError, Pool, Worker
+from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.tally import Tally
+
+log = logging.getLogger("rollcast")
+SHARE = 0.04  # of the workers' time, while episodes are still being played
+QUIET_SECONDS = 5  # a shorter run would only see its videos displaced
+
+
+class Filming:
+    def __init__(self, pool: Pool, recorder: RecorderLink, tally: Tally) -> None:
+        self._pool, self._recorder, self._tally = pool, recorder, tally
+        self.wishes: list[Wish] = []  # from the latest receipt
+        self._begun: set[int] = set()
+        self._spent = 0.0
+
+    def claim(self) -> Wish | None:
+        """A video that can be afforded now, in mid-run."""
+        if self._tally.elapsed > QUIET_SECONDS:
+            for wish in self.wishes:
+                affordable = self._spent + wish.seconds <= SHARE * self._tally.elapsed * self._pool.size
+                if affordable and wish.episode not in self._begun:
+                    self._begun.add(wish.episode)
+                    self._spent += wish.seconds
+                    return wish
+        return None
+
+    async def film_claimed(self, worker: Worker, wish: Wish) -> None:
+        began = time.monotonic()
+        await self._film(worker, wish)
+        self._spent += time.monotonic() - began - wish.seconds
+
+    async def film_all(self) -> None:
+        """The remaining videos in parallel, the longest first."""
+        wishes = sorted(await self._recorder.ask("wishes"), key=lambda wish: -wish.seconds)
+        self._tally.videos, self._tally.wanted_videos = 0, len(wishes)
+        for wish, result in zip(wishes, await self._pool.map(self._film, wishes), strict=True):
+            if isinstance(result, DiedError):
+                await self._recorder.ask("keep", Video(wish.episode, problem=str(result)))
+        self._tally.wanted_videos = 0
+
+    async def _film(self, worker: Worker, wish: Wish) -> None:
+        ticket: Ticket | None = await self._recorder.ask("ticket", wish.episode)
+        if ticket:
+            self._pool.brief(worker, ticket.group)
+            video: Video = await worker.ask("film", ticket)
+            await self._recorder.ask("keep", video)
+            self._tally.seconds["rendering"] += video.seconds
+        self._tally.videos += 1

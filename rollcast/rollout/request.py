@@ -1,0 +1,183 @@
+"""Carries out one request for episodes: orders go to the actors, and their reports to the recorder."""
+
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rollcast.actors.messages import Order, Report
+from rollcast.core.errors import RunError
+from rollcast.core.jobs import Group, Span
+from rollcast.core.records import ErrorRow, Fault, Rows
+from rollcast.core.settings import Settings
+from rollcast.recording.recorder import Wish
+from rollcast.rollout.feed import Feed, Parcel
+from rollcast.rollout.filming import Filming
+from rollcast.rollout.goals import Canaries, Goal, StepGoal
+from rollcast.rollout.pool import DiedError, Pool, Worker
+from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.scheduler import SUSPECT, Scheduler
+from rollcast.rollout.tally import Tally
+from rollcast.rollout.tasks import Signal
+from rollcast.runtime.backend import LostError, Ref
+
+log = logging.getLogger("rollcast")
+SHORTEST_INTERVAL = 0.3  # seconds of play for each call: two calls and a commit fit in a second
+REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
+TRACEBACKS_SHOWN = 3
+ENDLESS_STEPS = 2_000_000
+_numbers = itertools.count()
+
+
+def flush_interval(workers: int) -> float:
+    return max(SHORTEST_INTERVAL, workers / REPORTS_PER_SECOND)
+
+
+@dataclass(frozen=True)
+class Crew:
+    """The parts of a run that outlive a request."""
+
+    settings: Settings
+    groups: Mapping[int, Group]
+    pool: Pool
+    recorder: RecorderLink
+    filming: Filming
+    tally: Tally
+
+
+class Request:
+    def __init__(self, crew: Crew, spans: list[Span], goal: Goal, feed: Feed | None) -> None:
+        self._crew, self._goal, self._feed = crew, goal, feed
+        self._number = next(_numbers)
+        widths = {span.group: crew.groups[span.group].width for span in spans}
+        self._widest = max(widths.values(), default=1)
+        self._scheduler, self._canaries = Scheduler(spans, widths), Canaries(spans)
+        self._canaries.any_finished = crew.tally.episodes > 0
+        self._changed = feed.changed if feed else Signal()
+        # Finished, but not yet known to belong to a run by steps. The goal's horizon bounds both.
+        self._early: list[tuple[Rows, Any]] = []
+        self._early_errors: list[ErrorRow] = []
+        self._recording = 0
+        # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
+        self._in_flight = 1 if crew.settings.workers == 0 else 2
+        self._warned = False
+
+    @property
+    def _done(self) -> bool:
+        return (self._goal.met or not self._scheduler.unsettled) and not self._recording
+
+    async def carry_out(self) -> None:
+        if not self._done:
+            await self._crew.pool.employ(self._serve)
+
+    async def _serve(self, worker: Worker) -> bool:
+        """Keep one actor busy until the request is done (True) or the actor dies (False)."""
+        try:
+            await self._drive(worker)
+        except LostError:
+            await self._mourn(worker, await worker.replace())
+        except DiedError as death:  # while it replayed for a video, which no episode in play is to blame for
+            await self._mourn(worker, death, innocent=True)
+        return self._done
+
+    async def _drive(self, worker: Worker) -> None:
+        calls: deque[list[Ref]] = deque()
+        wish: Wish | None = None
+        while not self._done:
+            wish = wish or self._crew.filming.claim()
+            while not wish and len(calls) < self._in_flight and (order := self._next_order(worker, bool(calls))):
+                calls.append(worker.handle.call("play", order, returns=2))
+            if calls:
+                await self._collect(worker, *calls.popleft())
+            elif wish:
+                await self._crew.filming.film_claimed(worker, wish)
+                wish = None
+            else:
+                began, stalled = time.monotonic(), self._feed and self._feed.full
+                await self._changed.wait()
+                if stalled:
+                    self._crew.tally.seconds["consumer"] += time.monotonic() - began
+
+    def _next_order(self, worker: Worker, busy: bool) -> Order | None:
+        pool, scheduler = self._crew.pool, self._scheduler
+        if self._goal.met or (self._feed and self._feed.full) or (busy and scheduler.is_alone(worker.number)):
+            return None
+        jobs = scheduler.deal(worker.number, pool.size, self._goal.horizon(pool.size * self._widest))
+        if jobs:
+            pool.brief(worker, jobs.group)
+        elif not scheduler.holds(worker.number):
+            return None
+        return Order(self._number, jobs, flush_interval(pool.size), self._feed is not None)
+
+    async def _collect(self, worker: Worker, report_ref: Ref, arrays_ref: Ref) -> None:
+        report: Report = await worker.handle.get(report_ref)
+        arrays = await self._feed.secure(worker.handle, arrays_ref) if self._feed and report.rows else None
+        self._crew.tally.hear(report)
+        if report.rows:
+            rows = report.rows.select(self._scheduler.settle(worker.number, report.rows.table["episode"]))
+            if isinstance(self._goal, StepGoal):
+                self._goal.finish(rows.table["episode"].tolist(), rows.table["length"].tolist())
+            self._early.append((rows, arrays))
+            self._canaries.any_finished = True
+        failed = [fault for fault in report.faults if self._scheduler.fail(worker.number, fault)]
+        if report.faults or isinstance(self._goal, StepGoal):
+            self._changed.notify()
+        await self._record(worker, failed)
+        self._warn_if_endless()
+
+    async def _mourn(self, worker: Worker, death: DiedError, innocent: bool = False) -> None:
+        blame = 0 if innocent or death.last_words is None else SUSPECT if death.last_words else 1
+        if not self._scheduler.is_alone(worker.number):
+            log.warning(f"Worker {worker.number} died. It is replaced, and its episodes are handed out again.")
+        failed = self._scheduler.lose(worker.number, blame)
+        self._changed.notify()
+        await self._record(worker, [Fault(episode, str(death)) for episode in failed])
+
+    async def _record(self, worker: Worker, failed: list[Fault]) -> None:
+        """Record all that is known to belong to the run, and only then give it to the consumer."""
+        crew = self._crew
+        new_errors = [self._error_row(worker, fault) for fault in failed]
+        self._goal.finish([error.episode for error in new_errors], [0] * len(new_errors))
+        certain, errors = self._goal.certain, self._early_errors + new_errors
+        self._early_errors = [error for error in errors if error.episode >= certain]
+        errors = [error for error in errors if error.episode < certain]
+        ready, early, self._early = [], self._early, []
+        for rows, arrays in early:
+            belongs = rows.table["episode"] < certain
+            ready += [(rows.select(belongs), arrays)] if belongs.any() else []
+            self._early += [] if belongs.all() else [(rows.select(~belongs), arrays)]
+        self._recording += 1
+        for rows, arrays in ready:
+            crew.filming.wishes = await crew.recorder.ask("record", rows)
+            crew.tally.count(rows)
+            if self._feed:
+                self._feed.put(Parcel(arrays, set(rows.table["episode"].tolist())))
+        if errors:
+            await crew.recorder.ask("record_errors", errors)
+            self._tell_errors(errors)
+        self._recording -= 1
+
+    def _error_row(self, worker: Worker, fault: Fault) -> ErrorRow:
+        job = self._scheduler.job(fault.episode)
+        group = self._crew.groups[job.group]
+        seed = int(group.seeds(self._crew.settings.seed, job.indices)[0]) if group.seeded else None
+        where = "" if fault.step is None else f" at step {fault.step}"
+        text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
+        return ErrorRow(fault.episode, job.group, int(job.indices[0]), seed, worker.number, text)
+
+    def _tell_errors(self, errors: list[ErrorRow]) -> None:
+        tally = self._crew.tally
+        for error in errors:
+            tally.errors += 1
+            if self._canaries.all_fail_with(error.episode):
+                raise RunError(f"The run was stopped, because every episode fails. {error.error}")
+            if (self._canaries.any_finished and tally.errors <= TRACEBACKS_SHOWN) or tally.errors == 1:
+                log.warning(error.error)
+
+    def _warn_if_endless(self) -> None:
+        if not (self._warned or self._canaries.any_finished) and self._crew.tally.played_steps > ENDLESS_STEPS:
+            self._warned = True
+            log.warning(f"No episode has ended in {ENDLESS_STEPS:,} steps. If they never do, set --max-steps.")

@@ -1,0 +1,181 @@
+"""Who plays which episode, and what happens after a fault. No I/O: it can be tested with no actors."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rollcast.core.jobs import Jobs, Span
+from rollcast.core.records import Array, Fault
+
+# Blame for an episode: 2 for an error or a crash with a traceback, 1 for an unexplained death.
+SUSPECT, GUILTY = 2, 4
+MOST_HELD = 2**16  # jobs that one worker may hold
+UNLIMITED = 2**62
+
+
+@dataclass
+class _Hand:
+    """The jobs that one worker holds. They are of one group."""
+
+    group: int = -1
+    episodes: set[int] = field(default_factory=set)
+    per_row: Array = field(default_factory=lambda: np.zeros(0, int))
+    depth: int = 2  # jobs wanted in each row
+    alone: bool = False
+
+
+class Scheduler:
+    """Every episode is waiting, in exactly one hand, or settled. Only a hand's holder can settle it."""
+
+    def __init__(self, spans: list[Span], widths: Mapping[int, int]) -> None:
+        spans = sorted(spans, key=lambda span: span.episode)
+        self._spans, self._widths = spans, widths
+        self._starts = np.array([span.episode for span in spans], np.int64)
+        self._shifts = np.array([span.episode - span.index for span in spans], np.int64)
+        # For each group, and each row of its batch, the episodes that wait for that row.
+        self._lanes: dict[int, list[deque[range]]] = {}
+        self._waiting: dict[int, int] = {}
+        for span in spans:
+            width = widths[span.group]
+            lanes = self._lanes.setdefault(span.group, [deque() for _ in range(width)])
+            for offset in range(min(width, span.count)):
+                lanes[(span.index + offset) % width].append(range(span.episode + offset, span.stop, width))
+            self._waiting[span.group] = self._waiting.get(span.group, 0) + span.count
+        self.unsettled = sum(span.count for span in spans)
+        self.held = 0
+        self._hands: dict[int, _Hand] = defaultdict(_Hand)
+        self._blame: Counter[int] = Counter()
+        self._suspects: deque[int] = deque()  # to be played alone
+        self._examiner: int | None = None  # the worker that empties its hand for them
+
+    def holds(self, worker: int) -> bool:
+        return bool(self._hands[worker].episodes)
+
+    def is_alone(self, worker: int) -> bool:
+        return self._hands[worker].alone
+
+    def job(self, episode: int) -> Jobs:
+        episodes = np.array([episode])
+        group = self._spans[int(np.searchsorted(self._starts, episode, "right")) - 1].group
+        return Jobs(group, episodes, self._indices(episodes))
+
+    def _indices(self, episodes: Array) -> Array:
+        indices: Array = episodes - self._shifts[np.searchsorted(self._starts, episodes, "right") - 1]
+        return indices
+
+    def deal(self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED) -> Jobs | None:
+        """Top up a hand with at most `most` episodes, all numbered below `horizon`."""
+        hand = self._hands[worker]
+        if not hand.episodes:
+            hand.alone = bool(self._suspects) and most > 0
+            if hand.alone:
+                self._examiner = worker
+                return self._give(hand, self.job(self._suspects.popleft()))
+        if self._suspects and self._examiner is None:
+            self._examiner = worker
+        if hand.alone or (self._suspects and self._examiner == worker) or not self._waiting:
+            return None
+        group = hand.group if hand.episodes or hand.group in self._waiting else next(iter(self._waiting))
+        if group not in self._waiting:
+            return None
+        width = self._widths[group]
+        per_row = hand.per_row.tolist() if hand.episodes else [0] * width
+        # No more than a fair share, so that the last episodes are spread over all workers.
+        share = min(-(-self.unsettled // workers), MOST_HELD)
+        depth = min(hand.depth, -(-share // width))
+        taken = self._take(self._lanes[group], per_row, depth, min(most, share - len(hand.episodes)), horizon)
+        if not taken:
+            return None
+        if left := self._waiting.pop(group) - len(taken):
+            self._waiting[group] = left  # at the back: the next idle worker starts on another group
+        episodes = np.array(taken, np.int64)
+        return self._give(hand, Jobs(group, episodes, self._indices(episodes)))
+
+    @staticmethod
+    def _take(lanes: list[deque[range]], per_row: list[int], depth: int, room: int, horizon: int) -> list[int]:
+        taken: list[int] = []
+        rows = sorted((row for row, lane in enumerate(lanes) if lane), key=lambda row: lanes[row][0].start)
+        for level in (1, depth):  # first keep every row busy, then queue up behind
+            for row in rows:
+                lane = lanes[row]
+                while lane and (wanted := min(level - per_row[row], room - len(taken))) > 0:
+                    head = lane[0]
+                    part = range(head.start, min(head.stop, horizon), head.step)[:wanted]
+                    if not part:
+                        break
+                    taken += part
+                    per_row[row] += len(part)
+                    lane[0] = head[len(part) :]
+                    if not lane[0]:
+                        lane.popleft()
+        return taken
+
+    def _give(self, hand: _Hand, jobs: Jobs) -> Jobs:
+        counts = self._count_by_row(jobs.group, jobs.indices)
+        hand.per_row = hand.per_row + counts if hand.episodes else counts
+        hand.group = jobs.group
+        hand.episodes.update(jobs.episodes.tolist())
+        self.held += len(jobs.episodes)
+        return jobs
+
+    def _count_by_row(self, group: int, indices: Array) -> Array:
+        return np.bincount(indices % self._widths[group], minlength=self._widths[group])
+
+    def settle(self, worker: int, episodes: Array) -> Array:
+        """Accept finished episodes. The mask is false for repeats, and for work that was taken away."""
+        hand = self._hands[worker]
+        accepted, counts = self._release(hand, episodes)
+        self.unsettled -= int(accepted.sum())
+        # Enough for the call in flight, the next one, and a margin: slow episodes queue little, fast ones much.
+        hand.depth = max(2, hand.depth * 4 // 5, 3 * int(counts.max(initial=0)) + 1)
+        return accepted
+
+    def _release(self, hand: _Hand, episodes: Array) -> tuple[Array, Array]:
+        numbers = episodes.tolist()
+        if hand.episodes.issuperset(numbers):
+            accepted = np.ones(len(numbers), bool)
+        else:
+            accepted = np.array([number in hand.episodes for number in numbers], bool)
+        if not accepted.any():
+            return accepted, np.zeros(0, int)
+        hand.episodes.difference_update(numbers)
+        counts = self._count_by_row(hand.group, self._indices(episodes[accepted]))
+        hand.per_row = hand.per_row - counts
+        self.held -= int(accepted.sum())
+        return accepted, counts
+
+    def fail(self, worker: int, fault: Fault) -> bool:
+        """Hand the episode out again. True if instead it has failed for good."""
+        hand = self._hands[worker]
+        if not self._release(hand, np.array([fault.episode]))[0].any():
+            return False
+        return self._retry([fault.episode], SUSPECT, fault.certain or hand.alone, isolate=not fault.certain) != []
+
+    def lose(self, worker: int, blame: int) -> list[int]:
+        """Hand out a dead worker's episodes again. Gives the one that has now failed for good, if any."""
+        hand = self._hands.pop(worker, _Hand())
+        self.held -= len(hand.episodes)
+        if self._examiner == worker:
+            self._examiner = None
+        return self._retry(sorted(hand.episodes), blame, hand.alone, isolate=True)
+
+    def _retry(self, episodes: list[int], blame: int, certain: bool, isolate: bool) -> list[int]:
+        failed, again = [], []
+        for episode in episodes:
+            if blame:
+                self._blame[episode] += blame
+            if certain and blame and self._blame[episode] >= GUILTY:
+                failed.append(episode)
+            elif isolate and self._blame[episode] >= SUSPECT:
+                self._suspects.append(episode)
+            else:
+                again.append(episode)
+        for episode in reversed(again):
+            job = self.job(episode)
+            lane = self._lanes[job.group][int(job.indices[0]) % self._widths[job.group]]
+            lane.appendleft(range(episode, episode + 1))
+            self._waiting[job.group] = self._waiting.get(job.group, 0) + 1
+        self.unsettled -= len(failed)
+        return failed

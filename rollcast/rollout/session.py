@@ -1,0 +1,183 @@
+"""One process's hold on a run: it owns the folder, the pool and the recorder from start to summary."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rollcast.actors.judge import Rules
+from rollcast.actors.messages import Assignment
+from rollcast.core.errors import InputError
+from rollcast.core.jobs import Group, Span, first_episodes
+from rollcast.core.settings import MOST_EPISODES, Settings
+from rollcast.envs.source import EnvSource
+from rollcast.policies.source import PolicySource
+from rollcast.recording import folder as files
+from rollcast.recording.summary import Summary
+from rollcast.rollout import progress
+from rollcast.rollout.description import as_json, check_same_run, describe
+from rollcast.rollout.feed import Feed
+from rollcast.rollout.filming import Filming
+from rollcast.rollout.goals import Goal, StepGoal
+from rollcast.rollout.pool import Pool
+from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.request import Crew, Request
+from rollcast.rollout.survey import Survey
+from rollcast.rollout.tally import Tally
+from rollcast.rollout.tasks import cancel
+from rollcast.runtime.choice import open_backend
+
+log = logging.getLogger("rollcast")
+
+
+class Session:
+    """The constructor checks what needs no actor, in the caller's thread. The rest runs on one event loop."""
+
+    def __init__(self, env: Any, policy: Any, settings: Settings) -> None:
+        self.settings = settings
+        self.folder = Path(settings.out).expanduser().absolute() if settings.out is not None else None
+        self._resuming = bool(self.folder and settings.resume and files.holds_run(self.folder))
+        if self.folder and not self._resuming:
+            files.check_unused(self.folder)
+        self.env, self.policy = EnvSource.find(env), PolicySource.find(policy, settings.policy_args)
+        self._rules = Rules.from_settings(settings)
+        self._description = describe(self.env, self.policy, settings)
+        if self.folder and self._resuming:
+            check_same_run(files.read_description(self.folder), self._description)
+        self.tally = Tally()
+        self.summary: Summary | None = None
+        self.groups: dict[int, Group] = {}
+        self._crew: Crew | None = None
+        self._stack = contextlib.AsyncExitStack()
+        self._work: set[asyncio.Task[Any]] = set()
+
+    @property
+    def crew(self) -> Crew:
+        assert self._crew, "the session is not open"
+        return self._crew
+
+    async def open(self) -> None:
+        with self._owned():
+            settings, stack = self.settings, self._stack
+            lock = stack.enter_context(contextlib.ExitStack())  # released last
+            if self.folder and self._resuming:
+                lock.callback(files.lock(self.folder).release)
+            if settings.progress:
+                stack.enter_context(progress.speaking())
+                stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.tally))])
+            backend = await open_backend(settings)
+            pool = Pool(backend, settings, self._rules)
+            stack.push_async_callback(pool.close)
+            await pool.grow()
+            recorder = RecorderLink(backend)
+            stack.push_async_callback(recorder.close)
+            self._survey = Survey(pool, settings)
+            (assignment,) = await self._survey.examine([self._plain_assignment()])
+            if not self._resuming:
+                self._claim_folder(lock)
+            assert self.folder
+            recorder.open(self.folder, settings)
+            if stored := (await recorder.ask("read", "groups")).get(0):
+                assignment = self._as_before(assignment, stored)
+            self._crew = Crew(settings, self.groups, pool, recorder, Filming(pool, recorder, self.tally), self.tally)
+            await self._add([assignment], [Span(0, 0, 0, MOST_EPISODES)])
+            tally = self.tally
+            tally.episodes, tally.errors, tally.steps, tally.returns, _ = await recorder.ask("read", "totals")
+            (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
+
+    def _plain_assignment(self) -> Assignment:
+        settings = self.settings
+        seeded = settings.seeding == "episode"
+        group = Group(env=self.env.name, env_args=dict(settings.env_args), max_steps=settings.max_steps, seeded=seeded)
+        return Assignment(group, self.env, self.policy)
+
+    def _as_before(self, assignment: Assignment, stored: Group) -> Assignment:
+        """A resumed group keeps what its episodes depend on."""
+        if self.settings.envs_per_worker not in (None, stored.width):
+            raise InputError(
+                f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now "
+                f"{self.settings.envs_per_worker}. A network's actions depend on it, so leave it out."
+            )
+        return replace(assignment, group=replace(assignment.group, width=stored.width, capture=stored.capture))
+
+    def _claim_folder(self, lock: contextlib.ExitStack) -> None:
+        """Only now, so that bad input leaves nothing behind."""
+        try:
+            self.folder = self.folder or files.new_folder(self.env.name).absolute()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.callback(files.lock(self.folder).release)
+            files.check_unused(self.folder)
+            files.write_json(self.folder / files.DESCRIPTION, self._description)
+        except OSError as error:
+            raise InputError(f"The run folder cannot be made: {error}. Choose another --out.") from None
+
+    async def _add(self, assignments: list[Assignment], spans: list[Span]) -> None:
+        stored = []
+        for assignment in assignments:
+            group = self.groups[assignment.group.number] = assignment.group
+            self.crew.pool.assign(assignment)
+            stored.append(
+                replace(group, **{name: as_json(getattr(group, name)) for name in ("env_args", "options", "fields")})
+            )
+        await self.crew.recorder.ask("plan", stored, spans)
+
+    async def play(self, episodes: int | None, steps: int | None, feed: Feed | None = None, more: bool = False) -> None:
+        """Bring the run to so many episodes or steps, or, with `more`, play so many more. With neither, never stop."""
+        with self._owned():
+            recorder, tally = self.crew.recorder, self.tally
+            plan = await recorder.ask("read", "spans")
+            tally.episodes, tally.errors, tally.steps, tally.returns, floor = await recorder.ask("read", "totals")
+            spans = await recorder.ask(
+                "read", "missing", plan if more or not episodes else first_episodes(plan, episodes)
+            )
+            goal = Goal()
+            if episodes:
+                spans = first_episodes(spans, episodes)
+                tally.wanted_episodes = tally.episodes + tally.errors + sum(span.count for span in spans)
+            elif steps:
+                tally.wanted_steps = steps + more * tally.steps
+                goal = StepGoal(spans, tally.wanted_steps - tally.steps, self.groups[0].step_limit, floor)
+            await Request(self.crew, spans, goal, feed).carry_out()
+
+    @contextlib.contextmanager
+    def _owned(self) -> Iterator[None]:
+        """Marks the running task as one that `close` must end first."""
+        task = asyncio.current_task()
+        assert task
+        self._work.add(task)
+        try:
+            yield
+        finally:
+            self._work.discard(task)
+
+    async def stop(self) -> None:
+        await cancel(self._work)
+
+    async def render(self) -> None:
+        await self.stop()
+        with self._owned():
+            await self.crew.filming.film_all()
+
+    async def close(self, status: str) -> None:
+        """End the actors, write the summary, and let the folder go."""
+        async with self._stack:
+            await self.stop()
+            if crew := self._crew:
+                facts = {"status": status, "workers": len(crew.pool.workers) * (self.settings.workers != 0)}
+                facts |= {"folder": str(self.folder), **self.tally.facts()}
+                await crew.pool.close()
+                self.summary = await crew.recorder.ask("finish", facts)
+                self._warn_of_gaps(self.summary)
+
+    def _warn_of_gaps(self, summary: Summary) -> None:
+        settings = self.settings
+        if settings.failed and summary["episodes"] and summary["success_rate"] is None:
+            log.warning("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
+        ranked = summary["videos"] or summary["missing_videos"]
+        if (settings.best or settings.worst) and summary["episodes"] and not ranked:
+            log.warning(
+                f"No episode was ranked: --rank-by {settings.plain().rank_by} gave no number at an episode's end."
+            )

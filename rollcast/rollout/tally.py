@@ -1,0 +1,52 @@
+"""Running totals, for the progress display and the summary."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollcast.actors.messages import Report
+from rollcast.core.records import Rows
+
+
+@dataclass
+class Tally:
+    episodes: int = 0
+    errors: int = 0
+    steps: int = 0
+    returns: float = 0.0
+    wanted_episodes: int | None = None
+    wanted_steps: int | None = None
+    videos: int = 0
+    wanted_videos: int = 0
+    # Of this process alone, where the above include a resumed run's past:
+    new_episodes: int = 0
+    new_steps: int = 0
+    played_steps: int = 0  # recorded or not
+    began: float | None = None  # the first step
+    last: float | None = None  # the last recorded episode
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def hear(self, report: Report) -> None:
+        if self.began is None:
+            self.began = time.monotonic() - report.elapsed
+        self.played_steps += report.steps
+        for activity, seconds in report.seconds.items():
+            self.seconds[activity] += seconds
+
+    def count(self, rows: Rows) -> None:
+        steps = int(rows.table["length"].sum())
+        self.episodes += len(rows)
+        self.new_episodes += len(rows)
+        self.steps += steps
+        self.new_steps += steps
+        self.returns += float(rows.table["return"].sum())
+        self.last = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began if self.began else 0.0
+
+    def facts(self) -> dict[str, Any]:
+        seconds = self.last - self.began if self.last and self.began else 0.0
+        return {"steps_per_second": self.new_steps / seconds if seconds else 0.0, "seconds": seconds}

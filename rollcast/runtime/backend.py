@@ -1,0 +1,64 @@
+"""What the rest of Rollcast needs from the place where its actors live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Ref = Any  # a value that may not be ready, or not here. As an argument of a call, it arrives as the value.
+
+
+class LostError(Exception):
+    """An actor's process or node is gone, or a value was lost with it."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    cpus: float = 0
+    gpus: float = 0
+    resources: Mapping[str, float] = field(default_factory=dict)
+    beside_caller: bool = False
+    node: str | None = None
+
+
+class Handle(ABC):
+    """An object in its own thread or process. Calls run one at a time, in order."""
+
+    @abstractmethod
+    def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]: ...
+
+    @abstractmethod
+    async def get(self, ref: Ref) -> Any: ...
+
+    @abstractmethod
+    async def ready(self) -> None:
+        """Wait until the object is built. Raises what its constructor raised."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Give the object a moment to `close`, then end it."""
+
+    async def last_words(self) -> str | None:
+        """After a LostError: the traceback of the crash or hang, "" for none, None if the node itself went."""
+        return ""
+
+    async def ask(self, method: str, *args: Any) -> Any:
+        return await self.get(self.call(method, *args)[0])
+
+
+class Backend(ABC):
+    elastic = False  # whether nodes can come and go
+
+    @abstractmethod
+    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle: ...
+
+    @abstractmethod
+    def put(self, value: Any) -> Ref:
+        """Store a value once, for any number of calls."""
+
+    @abstractmethod
+    async def capacity(self, needs: Needs) -> int:
+        """How many such actors there is room for, in all."""
+
+    def nodes(self) -> list[str]:
+        return []

@@ -1,0 +1,17 @@
+"""Picks the back end that the settings ask for."""
+
+import asyncio
+
+from rollcast.core.settings import Settings
+from rollcast.runtime import ray_start
+from rollcast.runtime.backend import Backend
+from rollcast.runtime.local import LocalBackend
+
+
+async def open_backend(settings: Settings) -> Backend:
+    if settings.workers == 0:
+        return LocalBackend()
+    embedded = await asyncio.wrap_future(ray_start.connect(settings.address))
+    from rollcast.runtime.ray_backend import RayBackend  # imports Ray, which the start had to do first
+
+    return RayBackend(embedded)

@@ -1,0 +1,65 @@
+"""Actors as threads of this process: no Ray is started, and breakpoints work."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from rollcast.runtime.backend import Backend, Handle, Needs, Ref
+from rollcast.runtime.threads import Serial, ThreadLimit
+
+CLOSING_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class _Ref:
+    future: Future[Any]
+    part: int | None = None
+
+    def value(self) -> Any:
+        return self.future.result() if self.part is None else self.future.result()[self.part]
+
+
+class LocalHandle(Handle):
+    def __init__(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> None:
+        self._serial = Serial(f"rollcast-{factory.__name__}")
+        self._object = self._serial.submit(lambda: factory(*args))
+        # The same threads as on Ray, since their number can change a network's last bits.
+        self._limit = ThreadLimit(max(1, int(needs.cpus))) if needs.cpus else contextlib.nullcontext
+
+    def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
+        def run() -> Any:
+            values = [arg.value() if isinstance(arg, _Ref) else arg for arg in args]
+            with self._limit():
+                return getattr(self._object.result(), method)(*values)
+
+        future = self._serial.submit(run)
+        return [_Ref(future)] if returns == 1 else [_Ref(future, part) for part in range(returns)]
+
+    async def get(self, ref: Ref) -> Any:
+        if not ref.future.done():
+            await asyncio.wrap_future(ref.future)
+        return ref.value()
+
+    async def ready(self) -> None:
+        await self.get(_Ref(self._object))
+
+    async def close(self) -> None:
+        if self._object.done() and not self._object.exception() and hasattr(self._object.result(), "stopping"):
+            self._object.result().stopping.set()  # a thread cannot be killed, only asked
+        self.call("close")
+        self._serial.stop()
+        await asyncio.to_thread(self._serial.thread.join, CLOSING_SECONDS)
+
+
+class LocalBackend(Backend):
+    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
+        return LocalHandle(factory, args, needs)
+
+    def put(self, value: Any) -> Ref:
+        return value
+
+    async def capacity(self, needs: Needs) -> int:
+        return 1

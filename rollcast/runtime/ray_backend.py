@@ -1,0 +1,95 @@
+"""Actors as Ray processes, on the embedded Ray or on a cluster."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from rollcast.core.errors import InputError, RollcastError, RunError, explain
+from rollcast.runtime.backend import Backend, Handle, LostError, Needs, Ref
+from rollcast.runtime.ray_host import Host, Surroundings, take_last_words
+
+CLOSING_SECONDS = 3
+LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
+_HOST: Any = ray.remote(Host)
+
+
+class RayHandle(Handle):
+    def __init__(self, actor: Any, surroundings: Surroundings, threads: int, recipe: bytes) -> None:
+        self._actor, self._caller_node = actor, surroundings.node
+        self._name = secrets.token_hex(8)
+        self._node_ref, self._node = actor.node.remote(), None
+        self._built = actor.build.remote(self._name, surroundings, threads, recipe)
+        self._methods: dict[int, Any] = {}
+
+    def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
+        if returns not in self._methods:
+            self._methods[returns] = self._actor.call.options(num_returns=returns)
+        refs = self._methods[returns].remote(method, *args)
+        return [refs] if returns == 1 else list(refs)
+
+    async def get(self, ref: Ref) -> Any:
+        try:
+            return await ref
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, RollcastError):
+                raise error.cause from None
+            if isinstance(error.cause, LOSSES):
+                raise LostError(str(error.cause)) from None
+            raise RunError(f"An actor failed:\n{error.traceback_str}") from None
+        except LOSSES as error:
+            raise LostError(str(error)) from None
+        except ray.exceptions.RayError as error:
+            raise RunError(f"Ray failed: {explain(error)}") from None
+
+    async def ready(self) -> None:
+        self._node = await self.get(self._node_ref)
+        await self.get(self._built)
+
+    async def last_words(self) -> str | None:
+        ray.kill(self._actor)  # one that was only cut off must not come back
+        return None if self._node is None else take_last_words(self._name)
+
+    async def close(self) -> None:
+        if self._node is not None:
+            with contextlib.suppress(LostError, RollcastError, TimeoutError):
+                await asyncio.wait_for(self.ask("close"), CLOSING_SECONDS)
+        ray.kill(self._actor)
+        take_last_words(self._name)
+
+
+class RayBackend(Backend):
+    def __init__(self, embedded: bool) -> None:
+        self.elastic = not embedded
+        self._surroundings = Surroundings.here()
+
+    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
+        node = self._surroundings.node if needs.beside_caller else needs.node
+        actor = _HOST.options(
+            # The embedded Ray has only this machine, which the system shares out better than a queue would.
+            num_cpus=needs.cpus if self.elastic else 0,
+            num_gpus=needs.gpus,
+            resources=dict(needs.resources),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
+        ).remote()
+        return RayHandle(actor, self._surroundings, max(1, int(needs.cpus)), cloudpickle.dumps((factory, args)))
+
+    def put(self, value: Any) -> Ref:
+        try:
+            return ray.put(value)
+        except TypeError as error:  # Ray's wrapping of whatever pickling raised
+            raise error.__cause__ if isinstance(error.__cause__, InputError) else error from None
+
+    async def capacity(self, needs: Needs) -> int:
+        wanted = {"CPU": needs.cpus, "GPU": needs.gpus, **needs.resources}
+        wanted = {name: amount for name, amount in wanted.items() if amount} or {"CPU": 1}
+        nodes = [node["Resources"] for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
+        room = sum(min(int(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items()) for node in nodes)
+        if not room and not self.elastic:
+            raise InputError(f"This machine has no room for a worker that needs {wanted}. Ask for less.")
+        return room

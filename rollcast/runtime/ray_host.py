@@ -1,0 +1,71 @@
+"""The Ray actor that holds one of Rollcast's objects, in surroundings like the caller's."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import ray
+
+from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The caller's, at the time of the run: a warm Ray was started from older ones."""
+
+    node: str
+    folder: str
+    path: tuple[str, ...]
+    variables: dict[str, str]
+
+    @classmethod
+    def here(cls) -> "Surroundings":
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "CUDA_VISIBLE"))}
+        return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables)
+
+    def enter(self) -> None:
+        if node_id() == self.node:
+            os.environ.update(self.variables)
+            os.chdir(self.folder)
+            sys.path[:] = [*self.path, *(entry for entry in sys.path if entry not in self.path)]
+
+
+def node_id() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def last_words_file(name: str) -> Path:
+    return Path(tempfile.gettempdir(), f"rollcast-{name}.fault")
+
+
+def take_last_words(name: str) -> str:
+    with contextlib.suppress(OSError):
+        text = last_words_file(name).read_text(errors="replace")
+        last_words_file(name).unlink()
+        return text
+    return ""
+
+
+class Host:
+    def node(self) -> str:
+        return node_id()
+
+    def build(self, name: str, surroundings: Surroundings, threads: int, recipe: bytes) -> None:
+        surroundings.enter()
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
+        self._name, self._limit = name, ThreadLimit(threads)
+        factory, args = cloudpickle.loads(recipe)  # only now can the user's modules be found
+        self._object = factory(*args)
+        if hasattr(self._object, "guard"):
+            self._object.guard(last_words_file(name))
+
+    def call(self, method: str, *args: Any) -> Any:
+        if method == "close":
+            take_last_words(self._name)
+        with self._limit():
+            return getattr(self._object, method)(*args)

@@ -1,0 +1,68 @@
+"""Threads that never keep the program from ending, and limits on those of numerical libraries."""
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import threadpoolctl
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "LP_NUM_THREADS",
+)
+
+
+class Serial:
+    """Runs calls in order on one daemon thread. A pool's thread would be joined at exit, hung or not."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        self.thread.start()
+
+    def submit(self, function: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # as on Ray, a call that was made cannot be taken back
+        self._calls.put((future, function))
+        return future
+
+    def stop(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            try:
+                call[0].set_result(call[1]())
+            except BaseException as error:
+                call[0].set_exception(error)
+            del call
+
+
+class ThreadLimit:
+    """Holds BLAS and OpenMP to a number of threads while entered, including libraries loaded late."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._modules = threads, 0
+
+    def __call__(self) -> contextlib.AbstractContextManager[Any]:
+        if self._modules != len(sys.modules):  # finding the libraries is slow, so only after an import
+            self._modules, self._controller = len(sys.modules), threadpoolctl.ThreadpoolController()
+        limit: contextlib.AbstractContextManager[Any] = self._controller.limit(limits=self._threads)
+        return limit
+
+
+def available_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = map(int, file.read().split())
+        cores = min(cores, max(1, quota // period))
+    return cores

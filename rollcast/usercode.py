@@ -1,0 +1,183 @@
+"""The user's own code and files: loading them by name, naming them, and sending them to actors."""
+
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from rollcast.core.errors import InputError, explain, suggest
+
+EXTRAS = {  # the extra that brings each optional module
+    "Box2D": "box2d",
+    "mujoco": "mujoco",
+    "ale_py": "atari",
+    "minigrid": "minigrid",
+    "envpool": "envpool",
+}
+_mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
+
+
+def use_mirror(root: Path) -> None:
+    _mirror[:] = [root]
+
+
+def locate(path: str | Path) -> Path:
+    """Where a file that the caller named lies on this node."""
+    path = Path(path)
+    for root in _mirror:
+        if path.is_absolute() and (copy := root / path.relative_to(path.anchor)).exists():
+            return copy
+    return path
+
+
+def missing_package(module: str, purpose: str) -> InputError:
+    package = module.partition(".")[0]
+    command = f'pip install ".[{EXTRAS[package]}]" in Rollcast\'s checkout' if package in EXTRAS else "pip"
+    return InputError(f"{purpose} needs the module {package}, which is not installed. Install it with {command}.")
+
+
+def require(module: str, purpose: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_package(error.name or module, purpose) from None
+
+
+def is_reference(text: str) -> bool:
+    """Whether this reads as `file.py:name` or `module:name`."""
+    return re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d][\w.]*", text) is not None
+
+
+def absolute(reference: str) -> str:
+    """The reference in a form that holds in any working folder."""
+    where, _, name = reference.rpartition(":")
+    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else reference
+
+
+def load(reference: str) -> Any:
+    where, _, name = reference.rpartition(":")
+    found: Any = load_module(where)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [other for other in dir(found) if not other.startswith("_")]
+            raise InputError(f"{where} defines no {name!r}.{suggest(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+def load_module(where: str) -> ModuleType:
+    try:
+        if where.endswith(".py"):
+            return _load_file(locate(Path(where).expanduser().resolve()))
+        _add_to_path(Path.cwd())
+        return importlib.import_module(where)
+    except InputError:
+        raise
+    except ModuleNotFoundError as error:
+        if f"{where}.".startswith(f"{error.name}.") and error.name not in EXTRAS:
+            raise InputError(f"There is no module {where}. Install it, or name a file as file.py:name.") from None
+        raise missing_package(error.name or where, where) from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{where} could not be imported:\n{explain(error)}") from None
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _load_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.{suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
+    source = path.read_bytes()
+    # The name follows the content, so an edited file takes effect and no real module is shadowed.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        _add_to_path(path.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), module.__dict__)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _definition(value: Any) -> Any:
+    return value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
+
+
+def _is_importable(module: ModuleType | None) -> bool:
+    if module is None or module.__name__ == "__main__":
+        return False
+    top = module.__name__.partition(".")[0]
+    try:
+        return any(finder.find_spec(top, None) for finder in sys.meta_path if "pytest" not in type(finder).__module__)
+    except (ImportError, AttributeError):
+        return False
+
+
+def name_of(value: Any) -> str:
+    """`module:name` if another process can load the object by that; otherwise a label in angle brackets."""
+    definition = _definition(value)
+    module = sys.modules.get(definition.__module__)
+    if _is_importable(module) and getattr(module, definition.__qualname__, None) is value:
+        return f"{definition.__module__}:{definition.__qualname__}"
+    return f"<{definition.__qualname__}>"
+
+
+def checksum(value: Any) -> str:
+    """A digest of a file, or of the source text that defines an object, where that can be had."""
+    if isinstance(value, Path):
+        with value.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        text = inspect.getsource(_definition(value))
+    except (OSError, TypeError):
+        text = _definition(value).__qualname__
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Portable:
+    """An object of the user's on its way to an actor. Code that no import can find travels by value."""
+
+    value: Any
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[bytes]]:
+        inner = getattr(self.value, "entry_point", None) or getattr(self.value, "func", self.value)
+        module = sys.modules.get(_definition(inner).__module__)
+        by_value = module is not None and module.__name__ != "__main__" and not _is_importable(module)
+        if by_value:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return _unpack, (cloudpickle.dumps(self.value),)
+        except Exception as error:
+            raise InputError(
+                f"{name_of(self.value)} cannot be sent to the actors ({error}). Build whatever cannot be pickled "
+                "inside its constructor, or run in this process with workers=0."
+            ) from None
+        finally:
+            if by_value:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _unpack(data: bytes) -> Portable:
+    return Portable(cloudpickle.loads(data))
+
+
+def resolve(code: str | Portable) -> Any:
+    """The object behind a reference or inside a Portable."""
+    return code.value if isinstance(code, Portable) else load(code)

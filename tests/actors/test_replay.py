@@ -1,0 +1,199 @@
+"""Decoded videos show the episodes that they are named after, however the frames were had."""
+
+import logging
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import cli_json, collect, ledger, rows, run, video_frames
+from toys import Counter, Unseeded, colour_for, length_for
+
+
+def assert_shows(pictures, key):
+    expected = [colour_for(key, step) for step in range(length_for(key) + 1)]
+    assert len(pictures) == len(expected)
+    assert np.abs(pictures.mean(axis=(1, 2)) - expected).max() < 4.9
+
+
+def assert_true_rankings(summary, best, worst=0):
+    found = rows(summary)
+    top = sorted(found, key=lambda row: (-row["return"], row["episode"]))[:best]
+    bottom = sorted(found, key=lambda row: (row["return"], row["episode"]))[:worst]
+    assert [video["episode"] for video in summary["videos"]] == [row["episode"] for row in top + bottom]
+    on_disk = {path.relative_to(summary["folder"]).as_posix() for path in Path(summary["folder"]).rglob("*.mp4")}
+    assert on_disk == {video["path"] for video in summary["videos"]}
+
+
+@pytest.mark.parametrize(("capture", "workers"), [("reuse", 0), ("reuse", 2), ("fresh", 0), ("live", 0), ("live", 2)])
+def test_each_way_of_capturing_shows_the_true_top(capture, workers):
+    summary = run(Counter, episodes=150, best=3, worst=2, capture=capture, workers=workers)
+    assert_true_rankings(summary, 3, 2)
+    for video in summary.videos:
+        assert_shows(video_frames(summary, video), rows(summary)[video["episode"]]["seed"])
+
+
+def test_a_one_step_episode_has_two_frames():
+    summary = run(Counter, episodes=1, best=1, env_args={"length": 1})
+    assert len(video_frames(summary, summary.videos[0])) == 2
+
+
+class CountsResets(Unseeded):
+    resets = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.resets += 1
+        return Counter.reset(self, seed=self.resets * 1013)
+
+
+class SharesGlobalRandomness(Unseeded):
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return Counter.reset(self, seed=seed)
+
+    def reward(self, action):
+        return np.random.random()
+
+
+class RendersWithPrivateRandomness(Unseeded):
+    def reset(self, *, seed=None, options=None):
+        self.rng = np.random.default_rng(seed)
+        return Counter.reset(self, seed=seed)
+
+    def reward(self, action):
+        return self.rng.random()
+
+    def render(self):
+        self.rng.random()
+        return super().render()
+
+
+class RendersWithItsGenerator(RendersWithPrivateRandomness):
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.rng = self.np_random
+        return result
+
+
+class WearsOut(RendersWithItsGenerator):
+    wear = 0
+
+    def reward(self, action):
+        self.wear += 1
+        return self.wear / 7
+
+
+@pytest.mark.parametrize(
+    ("env", "said"),
+    [
+        (Unseeded, "live capture: the same seed"),
+        (SharesGlobalRandomness, "live capture: the same seed"),
+        (CountsResets, "live capture: an episode's start depends on earlier resets"),
+        (RendersWithPrivateRandomness, "live capture: rendering changes"),
+        (RendersWithItsGenerator, "by replay: episodes repeat"),
+        (WearsOut, "replay in new environments"),
+    ],
+)
+def test_awkward_environments_get_true_videos_with_no_flag(env, said, caplog):
+    caplog.set_level(logging.INFO, "rollcast")
+    summary = run(env, episodes=60, best=3, record="key")
+    assert caplog.text.count(said) == 1
+    assert_true_rankings(summary, 3)
+    for video in summary.videos:
+        assert_shows(video_frames(summary, video), rows(summary)[video["episode"]]["info"]["key"])
+    assert len({row["info"]["key"] for row in rows(summary)}) > 1
+
+
+def test_episodes_that_all_start_alike_are_warned_of(caplog):
+    class Rigid(Counter):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=20)
+
+    run(Counter, episodes=2)
+    assert "starts alike" not in caplog.text
+    run(Rigid, episodes=2)
+    assert "starts alike" in caplog.text
+
+
+def test_a_replay_that_differs_is_listed_and_not_shown():
+    class DriftsLate(Counter):
+        def reward(self, action):
+            return np.random.default_rng().random() if self.t > 15 else 0.0
+
+    summary = run(DriftsLate, episodes=5, best=2, env_args={"length": 20})
+    assert summary.videos == [] and not list(Path(summary.folder).rglob("*.mp4"))
+    assert ["step 15 gave the reward" in video["reason"] for video in summary.missing_videos] == [True, True]
+
+
+def plain_frames(name, episode):
+    env = gym.make(name, render_mode="rgb_array")
+    env.reset(seed=episode.seed)
+    pictures, rewards = [env.render()], []
+    for action in episode.actions:
+        rewards.append(float(env.step(action)[1]))
+        pictures.append(env.render())
+    env.close()
+    assert rewards == episode.rewards.tolist()
+    return np.array(pictures)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("LunarLander-v3", {"max_steps": 60}),
+        ("BipedalWalker-v3", {"max_steps": 40}),
+        ("BipedalWalkerHardcore-v3", {"max_steps": 40}),
+        ("HalfCheetah-v5", {"max_steps": 4}),
+        ("HalfCheetah-v5", {"max_steps": 3, "capture": "live", "envs_per_worker": 3}),
+    ],
+)
+def test_real_simulators_match_a_plain_render(name, options, needs):
+    needs(*["gl"] * name.startswith("Half"))
+    options = {"envs_per_worker": 2, "workers": 1, "best": 2} | options
+    episodes, rollout = collect(name, count=6, **options)
+    assert_true_rankings(rollout.summary, 2)
+    for video in rollout.summary.videos:
+        found, expected = video_frames(rollout.summary, video), plain_frames(name, episodes[video["episode"]])
+        assert found.shape == expected.shape
+        assert np.abs(found.astype(np.int16) - expected).mean(axis=(1, 2, 3)).max() < 3
+
+
+def test_state_that_survives_reset_does_not_reach_the_ledger():
+    first, second = (run("BipedalWalker-v3", episodes=12, max_steps=60, envs_per_worker=n) for n in (1, 5))
+    assert ledger(first) == ledger(second)
+
+
+def test_a_missing_gl_library_is_named():
+    script = "import rollcast.envs.headless as h; h._has_library = lambda name: False\n"
+    script += (
+        "import gymnasium\ndef make(render_mode=None): return gymnasium.make('Hopper-v5', render_mode=render_mode)"
+    )
+    Path("bare.py").write_text(script.replace("gymnasium\n", "gymnasium, os; os.environ.pop('MUJOCO_GL', 0)\n", 1))
+    variables = {name: value for name, value in os.environ.items() if "GL" not in name}
+    summary = cli_json("run", "bare.py:make", "--workers", 0, "--episodes", 2, env=variables)
+    assert summary["episodes"] == 2
+    assert "apt-get install libosmesa6" in summary["missing_videos"][0]["reason"]
+
+
+@pytest.mark.parametrize("capture", ["auto", "live"])
+@pytest.mark.parametrize("fails_from", [0, 15])
+def test_a_broken_renderer_leaves_whole_records_and_no_file(capture, fails_from):
+    class Blind(Counter):
+        def render(self):
+            return None if self.t >= fails_from else super().render()
+
+    summary = run(Blind, episodes=5, best=2, capture=capture, env_args={"length": 20})
+    assert (summary.episodes, summary.errors, summary.videos) == (5, 0, [])
+    assert ["render() returned nothing" in video["reason"] for video in summary.missing_videos] == [True, True]
+    assert not Path(summary.folder, "videos").exists()
+
+
+def test_an_encoder_that_fails_leaves_no_file():
+    class TooWide(Counter):
+        def render(self):
+            return np.zeros((2, 70_000, 3), np.uint8)
+
+    summary = run(TooWide, episodes=3, best=1)
+    assert (summary.episodes, summary.videos, len(summary.missing_videos)) == (3, [], 1)
+    assert not Path(summary.folder, "videos").exists()

@@ -1,0 +1,39 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+from rollcast.envs.headless import prepare_rendering
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+for name in ("DISPLAY", "WAYLAND_DISPLAY", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+prepare_rendering()
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def _has(need):
+    if need == "gl":
+        return "MUJOCO_GL" in os.environ
+    if need == "namespaces":
+        probe = ["unshare", "--net", "--mount", "--pid", "--fork", "ip", "link", "set", "lo", "up"]
+        return _has("unshare") and _has("ip") and subprocess.run(probe, capture_output=True).returncode == 0
+    return shutil.which(need) is not None
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips where a system package is lacking. CI installs them all, so there it fails instead."""
+
+    def check(*things):
+        if lacking := [thing for thing in things if not _has(thing)]:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(lacking)}")
+
+    return check

@@ -1,0 +1,82 @@
+import base64
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from helpers import frames
+from playwright.sync_api import sync_playwright
+
+from rollcast.media.frames import to_rgb
+from rollcast.media.video import VideoWriter
+
+RED = np.full((33, 47, 3), (255, 0, 0), np.uint8)
+
+
+def encode(pictures, fps=None):
+    writer = VideoWriter(fps)
+    for picture in pictures:
+        writer.add(to_rgb(picture))
+    return writer.finish()
+
+
+@pytest.mark.parametrize(
+    ("picture", "colour"),
+    [
+        (RED, (255, 0, 0)),
+        (RED / 255, (255, 0, 0)),
+        (RED.astype(np.float32), (255, 0, 0)),
+        (RED.transpose(2, 0, 1), (255, 0, 0)),
+        (np.dstack([RED, RED[..., 0]]), (255, 0, 0)),
+        (RED[..., 0] // 2, (127, 127, 127)),
+    ],
+    ids=["odd", "unit floats", "byte floats", "channels first", "RGBA", "grey"],
+)
+def test_any_kind_of_frame_keeps_its_colour(picture, colour):
+    Path("a.mp4").write_bytes(encode([picture] * 3))
+    found = frames("a.mp4")
+    assert found.shape == (3, 34, 48, 3)
+    assert np.abs(found.astype(int) - colour).max() <= 4
+
+
+def test_a_reused_frame_buffer_gives_distinct_frames():
+    buffer = np.zeros((16, 16, 3), np.uint8)
+    Path("a.mp4").write_bytes(encode(buffer.fill(level) or buffer for level in range(0, 250, 10)))
+    assert np.abs(frames("a.mp4").mean(axis=(1, 2, 3)) - range(0, 250, 10)).max() < 4
+
+
+@pytest.mark.parametrize(("videos", "length"), [(1, 20_000), (1000, 2)])
+def test_memory_does_not_grow_with_frames_or_videos(videos, length):
+    picture, process = np.zeros((64, 64, 3), np.uint8), psutil.Process()
+    encode([picture] * 100)
+    before, files, peak = process.memory_info().rss, process.num_fds(), 0
+
+    def pictures():
+        nonlocal peak
+        yield from [picture] * length
+        peak = max(peak, process.memory_info().rss)
+
+    for _ in range(videos):
+        encode(pictures())
+    assert peak - before < 30e6  # the raw frames of the long one are 245 MB
+    assert process.num_fds() <= files
+
+
+def test_a_browser_plays_it_in_the_right_colour(needs):
+    needs("chromium")
+    script = """async source => {
+        const video = Object.assign(document.createElement('video'), {src: source, muted: true});
+        await video.play();
+        await new Promise(done => video.onended = done);
+        const pen = document.createElement('canvas').getContext('2d');
+        pen.drawImage(video, 0, 0);
+        return [video.duration, ...pen.getImageData(5, 5, 1, 1).data];
+    }"""
+    source = "data:video/mp4;base64," + base64.b64encode(encode([RED] * 10, fps=20)).decode()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), env=os.environ)
+        duration, *colour = browser.new_page().evaluate(script, source)
+    assert duration == pytest.approx(0.5)
+    assert colour == pytest.approx([255, 0, 0, 255], abs=6)

@@ -1,0 +1,119 @@
+"""The embedded Ray keeps to this machine, and to the life of the program."""
+
+import ipaddress
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import psutil
+import pytest
+from helpers import command
+
+
+def guarded_home(folder):
+    """With this file Ray's dashboard skips its cloud metadata probe, so a test is safe even if one starts."""
+    folder.mkdir(exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return os.environ | {"HOME": str(folder), "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+@pytest.fixture(scope="module")
+def interrupted_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("embedded")
+    arguments = command("run", "CartPole-v1", "--episodes", 10**9, "--json")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = psutil.Popen(arguments, cwd=folder, env=guarded_home(folder / "home"), start_new_session=True, **pipes)
+    try:
+        said = [process.stderr.readline(), process.stderr.readline()]  # the second is the first line of progress
+        family = process.children(recursive=True)
+        commands = [" ".join(child.cmdline()) for child in family]
+        listening = [c.laddr.ip for p in (process, *family) for c in p.net_connections() if c.status == "LISTEN"]
+    finally:
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
+        out, err = process.communicate(timeout=60)
+    survivors = psutil.wait_procs(family, timeout=10)[1]
+    return {
+        "dashboards": [line for line in commands if "dashboard/dashboard.py" in line],
+        "commands": commands,
+        "listening": listening,
+        "home": [path.name for path in (folder / "home").rglob("*")],
+        "said": "".join(said) + err,
+        "ending": (process.returncode, json.loads(out)["status"]),
+        "survivors": [child for child in survivors if child.status() != psutil.STATUS_ZOMBIE],
+    }
+
+
+def test_no_dashboard_starts_and_the_home_folder_is_untouched(interrupted_run):
+    assert any("raylet" in line for line in interrupted_run["commands"])
+    assert interrupted_run["dashboards"] == []
+    assert interrupted_run["home"] == ["ray_bootstrap_config.yaml"]
+
+
+def is_loopback(address):
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+
+
+def test_it_listens_on_loopback_and_prints_nothing_of_its_own(interrupted_run):
+    assert interrupted_run["listening"] and all(map(is_loopback, interrupted_run["listening"]))
+    assert all(re.match(r"Videos by|[\d,/]+ episodes", line) for line in interrupted_run["said"].splitlines())
+
+
+def test_ctrl_c_gives_a_summary_and_leaves_no_process(interrupted_run):
+    assert interrupted_run["ending"] == (130, "interrupted")
+    assert interrupted_run["survivors"] == []
+
+
+def test_a_traced_run_attempts_no_connection_beyond_loopback(interrupted_run, needs, tmp_path):
+    needs("namespaces", "strace")
+    assert interrupted_run["dashboards"] == [], "an empty home is safe only when no dashboard starts"
+    (tmp_path / "home").mkdir()
+    trace = ["strace", "-f", "--seccomp-bpf", "-o", "trace", "-e", "trace=connect,sendto,sendmmsg"]
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    subprocess.run(
+        [*isolated, *trace, *command("run", "CartPole-v1")],
+        env=os.environ | {"HOME": str(tmp_path / "home")},
+        check=True,
+    )
+    addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', Path("trace").read_text())
+    assert addresses and all(map(is_loopback, addresses)), set(addresses)
+    assert list((tmp_path / "home").iterdir()) == []
+
+
+def test_it_uses_a_ray_that_the_program_started_and_leaves_it_running(tmp_path):
+    script = """
+import gymnasium as gym, ray, rollcast
+from gymnasium.envs.classic_control import CartPoleEnv
+ray.init(address="local", num_cpus=2, include_dashboard=False, resources={"TPU": 0})
+class Mine(CartPoleEnv): pass
+gym.register("Mine-v0", "__main__:Mine", max_episode_steps=5)
+assert rollcast.run("Mine-v0", lambda observation: 0, episodes=8).steps == 40
+assert ray.get(ray.remote(num_cpus=2)(lambda: "free again").remote(), timeout=60) == "free again"
+"""
+    variables = guarded_home(tmp_path / "home") | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+
+
+def test_in_a_notebook_ray_stays_warm_and_a_redefined_class_takes_effect():
+    define = """
+class Env(CartPoleEnv):
+    def step(self, action):
+        return super().step(action)[0], {}, True, False, {{}}
+assert rollcast.run(Env, episodes=4, best=0, workers=1)["return"]["mean"] == {}
+import ray
+nodes.add(ray.get_runtime_context().get_node_id())
+"""
+    cells = [
+        "import asyncio, rollcast\nfrom gymnasium.envs.classic_control import CartPoleEnv\nnodes = set()",
+        define.format(1, 1),
+        define.format(2, 2),
+        "assert len(nodes) == 1 and asyncio.get_running_loop()",
+        "async with rollcast.Rollout(Env, best=0) as r:\n    assert len([e async for e in r.episodes(3)]) == 3",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    nbclient.NotebookClient(notebook, timeout=120, kernel_name="python3").execute()

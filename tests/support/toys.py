@@ -1,0 +1,101 @@
+"""Small environments and policies that check themselves, or provoke one fault each."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rollcast import Decision
+
+
+def length_for(seed):
+    return 1 + seed % 23
+
+
+def colour_for(seed, step):
+    return 200, 10 * (seed % 23), 10 * (step % 24)
+
+
+class Counter(gym.Env):
+    """Observes (seed's high half, seed's low half, step), so any lost, doubled or shifted row shows."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
+    observation_space = spaces.Box(0, 2**24, (3,), np.float32)
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, render_mode=None, length=None):
+        self.render_mode, self.fixed_length = render_mode, length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.key = int(self.np_random.integers(2**32)) if seed is None else seed
+        self.t, self.length = 0, self.fixed_length or length_for(self.key)
+        return self.observe(), {}
+
+    def observe(self):
+        return np.array([self.key >> 16, self.key & 0xFFFF, self.t], np.float32)
+
+    def reward(self, action):
+        return (self.key % 1009) / 1009 + int(action) / 8
+
+    def info(self):
+        return {}
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), self.reward(action), self.t == self.length, False, self.info()
+
+    def render(self):
+        return np.full((32, 48, 3), colour_for(self.key, self.t), np.uint8)
+
+
+class Unseeded(Counter):
+    """Ignores its seed, and tells in `info` what it drew instead."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=int(np.random.default_rng().integers(2**32)))
+
+    def info(self):
+        return {"key": self.key}
+
+
+class Succeeding(Counter):
+    """Even seeds succeed at the end. Seeds that are 1 mod 4 succeed at step 1 and lose it again."""
+
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode, length=3)
+
+    def info(self):
+        return {"is_success": np.bool_(self.key % 2 == 0 if self.t > 1 else self.key % 4 == 1), "height": self.key % 97}
+
+
+def by_step(observation):
+    return int(observation[2]) % 3
+
+
+class Network:
+    """A float32 MLP, whose last bits depend on the batch's size and on the row."""
+
+    def __init__(self, observation_space, action_space):
+        rng = np.random.default_rng(0)
+        sizes = [observation_space.shape[0], 64, 64, action_space.shape[0]]
+        self.layers = [
+            rng.normal(0, a**-0.5, (a, b)).astype(np.float32) for a, b in zip(sizes, sizes[1:], strict=False)
+        ]
+
+    def act(self, observations, context):
+        values = observations.astype(np.float32)
+        for layer in self.layers:
+            values = np.tanh(values @ layer)
+        return values
+
+
+class Recurrent:
+    """Counts its own steps, and reports the count and a random draw as extras."""
+
+    def __init__(self, observation_space, action_space):
+        self.count = 0
+
+    def act(self, observations, context):
+        self.count = np.where(context.first, 0, self.count + 1)
+        draws = [rng.random() if active else 0.0 for rng, active in zip(context.rngs, context.active, strict=True)]
+        return Decision(self.count % 3, {"count": self.count, "episode": context.episodes, "draw": draws})
