@@ -8,6 +8,7 @@ from rollcast.actors.messages import Assignment, Findings, Order, Report
 from rollcast.actors.player import Player, Terms
 from rollcast.actors.replay import Replayer
 from rollcast.actors.slots import Slots
+from rollcast.actors.vector_slots import open_slots
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.jobs import Group
 from rollcast.core.records import Ticket, Video
@@ -69,7 +70,7 @@ class Actor:
                 slots, last.slots.group = last.slots, group
             else:
                 last.slots.close()
-        slots = slots or Slots(assignment.env, group, render)
+        slots = slots or open_slots(assignment.env, group, render)
         return Player(slots, self._policy_for(assignment.policy, slots), self._terms, sending)
 
     def _policy_for(self, source: PolicySource | None, slots: Slots) -> Policy:

@@ -20,7 +20,7 @@ def shoot(slots: Slots, row: int) -> Array:
     state: Any = getattr(getattr(generator, "bit_generator", None), "state", None)
     try:
         claim_gl_context(env)
-        return to_rgb(env.render())
+        return to_rgb(slots.draw(row))
     except NotImplementedError:
         raise RunError("The environment has no render(). Give it one that returns an RGB array.") from None
     except RunError:

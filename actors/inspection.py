@@ -11,24 +11,34 @@ import numpy as np
 from rollcast.actors.judge import Rules
 from rollcast.actors.messages import Assignment, Findings
 from rollcast.actors.player import Player, Terms
-from rollcast.actors.probe import REASONS, Probe
+from rollcast.actors.probe import REASONS, Probe, time_frame
 from rollcast.actors.slots import Slots
+from rollcast.actors.vector_slots import VectorSlots, open_slots
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Capture, Group, Jobs
 from rollcast.core.settings import Settings
 from rollcast.policies.interface import Policy
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
+NATIVE_WIDTH = 64
 ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy will play one episode over and over."
 
 
 def measure(assignment: Assignment, settings: Settings) -> Group:
     """The group, with what a built environment tells."""
-    with contextlib.closing(Slots(assignment.env, assignment.group)) as slots:
+    group = assignment.group
+    env = assignment.env.make(group.env_args, group.max_steps, width=settings.envs_per_worker or NATIVE_WIDTH)
+    if isinstance(env, gym.vector.VectorEnv):
+        with contextlib.closing(env):
+            if settings.capture in ("reuse", "fresh"):
+                raise InputError("A vector environment cannot seed one episode, so it cannot replay. Drop --capture.")
+            return replace(
+                group, width=env.num_envs, native=True, seeded=False, capture="live", step_limit=group.max_steps
+            )
+    with contextlib.closing(Slots(assignment.env, group, first=env)) as slots:
         # The width comes from facts alone, never from a timing: episodes depend on it.
         size = slots.observation_layout.row_bytes
         width = settings.envs_per_worker or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
-        env = slots.env(0)
         while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
             env = env.env
         limit = getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
@@ -39,7 +49,7 @@ def measure(assignment: Assignment, settings: Settings) -> Group:
 def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], terms: Terms) -> None:
     """Play a few steps, so that a misfit is bad input and not a run full of errors."""
     group = replace(assignment.group, first_seed=None, case=f"trial of {assignment.group.case}")
-    with contextlib.closing(Slots(assignment.env, group)) as slots:
+    with contextlib.closing(open_slots(assignment.env, group)) as slots:
         player = Player(slots, policy_for(slots), replace(terms, rules=Rules()), sending=True)
         player.take(Jobs(group.number, np.zeros(1, int), np.zeros(1, int)))
         deadline = time.perf_counter() + TRIAL_SECONDS
@@ -57,6 +67,10 @@ def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
     reason = "as asked" if group.seeded else "episodes have no seeds of their own"
     if not (automatic or settings.wants_videos):
         return Findings(group, reason)
+    if group.native:
+        with contextlib.closing(VectorSlots(assignment.env, group, render=True)) as slots:
+            group = replace(group, render_problem=time_frame(slots, 0)[1])
+        return Findings(group, reason, _no_videos(group))
     with contextlib.closing(Probe(assignment.env, group)) as probe:
         if automatic:
             capture, why = probe.choose()
@@ -65,9 +79,13 @@ def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
         if settings.wants_videos:
             seconds, problem, disturbs = probe.try_rendering()
             group = replace(group, frame_seconds=seconds, render_problem=problem)
-            if problem:
-                warnings.append(f"There will be no videos of {group.env} (--best 0 asks for none). {problem}")
-            elif disturbs and automatic and group.capture != "live":
+            warnings += _no_videos(group)
+            if disturbs and automatic and group.capture != "live":
                 group, reason = replace(group, capture="live"), REASONS["render"]
                 warnings.append(f"In {group.env}, {reason}: a run without videos will give other results.")
     return Findings(group, reason, tuple(warnings))
+
+
+def _no_videos(group: Group) -> tuple[str, ...]:
+    warning = f"There will be no videos of {group.env} (--best 0 asks for none). {group.render_problem}"
+    return (warning,) if group.render_problem else ()

@@ -217,8 +217,8 @@ class Player:
             cut.columns["observations"][cut.ends] = cut.finals
             columns = {name: column for name, column in cut.columns.items() if not name.startswith(EXTRA)}
             extras = {name.removeprefix(EXTRA): cut.columns[name] for name in cut.columns.keys() - columns.keys()}
-            layouts = observed, self.slots.action_layout
-            transitions = Transitions(self.group.name, table, info, *layouts, **columns, extras=extras)
+            acted = self.slots.action_layout
+            transitions = Transitions(self.group.name, table, info, observed, acted, **columns, extras=extras)
             if self._terms.rules.need_episodes:
                 faults = self._judge.apply_functions(transitions)
                 sound = ~np.isin(table["episode"], [fault.episode for fault in faults])

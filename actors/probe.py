@@ -33,6 +33,26 @@ REASONS = {
 }
 
 
+def time_frame(slots: Slots, seed: int) -> tuple[float, str]:
+    """The seconds that rendering and encoding a frame takes, or what prevents it."""
+    try:
+        slots.reset(0, seed, 0)
+    except Exception:
+        return 0.0, ""  # the run's own episodes will tell
+    writer = start_video(slots, 0)
+    try:
+        writer.add(shoot(slots, 0))
+        began = time.perf_counter()
+        writer.add(shoot(slots, 0))
+        seconds = time.perf_counter() - began
+        writer.finish()
+    except Exception as error:
+        return 0.0, brief(error)
+    finally:
+        writer.discard()
+    return seconds, ""
+
+
 class Probe:
     def __init__(self, source: EnvSource, group: Group) -> None:
         self._source, self._group = source, replace(group, width=1, capture="reuse")
@@ -76,19 +96,9 @@ class Probe:
         """The seconds that a frame costs, what stops frames from being made, and whether they disturb the episode."""
         try:
             with contextlib.closing(self._slots(render=True)) as slots:
-                try:
-                    slots.reset(0, self._seeds[0], 0)
-                except Exception:
-                    return 0.0, "", False  # the run's own episodes will tell
-                writer = start_video(slots, 0)
-                try:
-                    writer.add(shoot(slots, 0))
-                    began = time.perf_counter()
-                    writer.add(shoot(slots, 0))
-                    seconds = time.perf_counter() - began
-                    writer.finish()
-                finally:
-                    writer.discard()
+                seconds, problem = time_frame(slots, self._seeds[0])
+            if not seconds:
+                return seconds, problem, False
             steps = int(np.clip(0.2 / seconds, 2, STEPS))
             filmed, plain = (self._in_new(self._seeds[:1], steps, render) for render in (True, False))
         except Exception as error:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Group
 from rollcast.core.layout import ActionLayout, Layout
 from rollcast.core.records import Array
-from rollcast.envs.headless import claim_gl_context
+from rollcast.envs.headless import release_gl_context, reset_camera
 from rollcast.envs.source import OLD_API, EnvSource
 
 
@@ -27,23 +27,30 @@ class End(NamedTuple):
 class Slots:
     """`observations` and `infos` hold each row's latest, until its next step or reset."""
 
-    def __init__(self, source: EnvSource, group: Group, render: bool = False) -> None:
+    def __init__(self, source: EnvSource, group: Group, render: bool = False, first: Any = None) -> None:
         self.source, self.group, self.render = source, group, render
-        self.envs: list[Any] = [None] * group.width  # each built when first needed
+        self.envs: list[Any] = [first, *[None] * (group.width - 1)]  # each built when first needed
         self._used = [False] * group.width
-        self._describe(self.env(0))
+        observation_space, action_space = self._spaces(self.env(0))
+        self.observation_layout, self.action_layout = Layout(observation_space), ActionLayout(action_space)
         self.observations = self.observation_layout.blank(group.width)
-        self.infos: list[Any] = [{}] * group.width
+        self.infos: Any = [{}] * group.width
 
-    def _describe(self, env: Any) -> None:
-        self.observation_layout = Layout(env.observation_space)
-        self.action_layout = ActionLayout(env.action_space)
+    def _spaces(self, env: Any) -> tuple[Any, Any]:
+        return env.observation_space, env.action_space
 
     def env(self, row: int) -> Any:
         if self.envs[row] is None:
-            with watchdog.watching(False):  # a slow start is no hang
-                self.envs[row] = self.source.make(self.group.env_args, self.group.max_steps, self.render)
+            self.envs[row] = self._build()
         return self.envs[row]
+
+    def _build(self, seed: int = 0) -> Any:
+        group = self.group
+        with watchdog.watching(False):  # a slow start is no hang
+            return self.source.make(group.env_args, group.max_steps, self.render, group.width, seed)
+
+    def draw(self, row: int) -> Any:
+        return self.env(row).render()
 
     def reset(self, row: int, seed: int, index: int) -> bool:
         """Begin an episode. False if the slot must first be stepped again."""
@@ -59,6 +66,8 @@ class Slots:
                 raise InputError(f"reset() must return (observation, info). {OLD_API}")
             self.infos[row] = result[1]
             self._observe(row, result[0])
+            if self.render:
+                reset_camera(self.envs[row])
         except Exception:
             self.discard(row)
             raise
@@ -73,7 +82,7 @@ class Slots:
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"The observation does not fit {layout.space}: {error}. Mend one of them.") from None
 
-    def step(self, rows: Iterable[int], actions: Array) -> tuple[list[float], list[End]]:
+    def step(self, rows: Collection[int], actions: Array) -> tuple[list[float], list[End]]:
         """Every row's reward, and the rows whose episode ended. This is the hot loop."""
         envs, observations, infos = self.envs, self.observations, self.infos
         values = self.action_layout.split(actions)
@@ -97,7 +106,7 @@ class Slots:
         env, self.envs[row], self._used[row] = self.envs[row], None, False
         if env is not None:
             with contextlib.suppress(Exception):  # it may be broken already, and its episodes are over
-                claim_gl_context(env)
+                release_gl_context(env)
                 env.close()
 
     def close(self) -> None:

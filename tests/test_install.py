@@ -38,18 +38,7 @@ def test_the_main_job_runs_beside_the_users_own_learner_and_actors(way, tmp_path
     place = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(site)}}
     found = call(sys.executable, "-c", "import rollcast.actors.actor as a; print(a.__file__)", **place)
     assert Path(found).is_relative_to(site)
-    arguments = [
-        "run",
-        "LunarLander-v3",
-        "--policy",
-        "learner:act",
-        "--episodes",
-        "20",
-        "--max-steps",
-        "50",
-        "--worst",
-        "1",
-        "--json",
-    ]
+    options = {"policy": "learner:act", "episodes": 20, "max-steps": 50, "worst": 1}
+    arguments = ["run", "LunarLander-v3", "--json", *(f"--{name}={value}" for name, value in options.items())]
     summary = json.loads(call(sys.executable, "-m", "rollcast", *arguments, **place))
     assert (summary["episodes"], len(summary["videos"])) == (20, 4)

@@ -30,6 +30,10 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["errors"]:
         command = f"rollcast episodes {shlex.quote(folder)} --errors"
         yield f"Errors   {summary['errors']:,} episode(s) could not be played. See: {command}"
+    if shares := [f"{name} {share:.0%}" for name, share in summary["time_shares"].items() if share >= 0.005]:
+        yield f"Time     {', '.join(shares)}"
+    if summary["hint"]:
+        yield f"Hint     {summary['hint']}"
     yield from _video_lines(summary, folder)
     yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
 

@@ -29,6 +29,7 @@ class Group:
     seeded: bool = True  # whether each episode starts from its own seed
     # What the probe found:
     width: int = 1  # rows in a batch
+    native: bool = False  # the environment steps a whole batch itself
     capture: Capture = "reuse"
     step_limit: int | None = None
     frame_seconds: float = 0.0

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 GL_ADVICE = (
     "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
@@ -40,8 +41,26 @@ def lacks_gl(env: object) -> bool:
     return hasattr(env, "mujoco_renderer") and not has_display() and "MUJOCO_GL" not in os.environ
 
 
-def claim_gl_context(env: object) -> None:
-    """Make a MuJoCo environment's own context current, or it draws into, or frees, a neighbour's."""
+def _viewer(env: object) -> Any:
     viewer = getattr(getattr(getattr(env, "unwrapped", None), "mujoco_renderer", None), "viewer", None)
-    if hasattr(viewer, "make_context_current"):
-        viewer.make_context_current()  # type: ignore[union-attr]
+    return viewer if hasattr(viewer, "make_context_current") else None
+
+
+def claim_gl_context(env: object) -> None:
+    """Make a MuJoCo environment's own context current, or it draws into a neighbour's."""
+    if viewer := _viewer(env):
+        viewer.make_context_current()
+
+
+def release_gl_context(env: object) -> None:
+    """Free its GL objects now. The garbage collector would free those of whichever context is current then."""
+    if viewer := _viewer(env):
+        viewer.make_context_current()
+        viewer.con.free()
+
+
+def reset_camera(env: Any) -> None:
+    """MuJoCo's free camera is aimed at the first frame ever drawn. Aim it at this episode's, as in a new environment."""
+    if hasattr(viewer := _viewer(env), "_init_camera"):
+        viewer._init_camera()
+        env.unwrapped.mujoco_renderer._set_cam_config()

@@ -2,13 +2,16 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
@@ -39,6 +42,8 @@ class EnvSource:
         if env.endswith(".py"):
             raise InputError(f"Say what to take from {env}: write {env}:name, with a factory or an Env class.")
         where, _, name = env.rpartition(":")
+        if where in ENGINES:
+            return cls(env, Portable(ENGINES[where](name)))
         if where:
             module = usercode.load_module(where)
             env = usercode.absolute(env)
@@ -47,10 +52,13 @@ class EnvSource:
                 return cls(env, env)
         return cls(env, Portable(_with_entry_point(_find_spec(name))))
 
-    def make(self, args: Mapping[str, Any], max_steps: int | None = None, render: bool = False) -> Any:
+    def make(
+        self, args: Mapping[str, Any], max_steps: int | None = None, render: bool = False, width: int = 1, seed: int = 0
+    ) -> Any:
+        """An Env, or a VectorEnv. A factory that takes `num_envs` gets the width, and the seed if it takes that."""
         prepare_rendering()
         try:
-            return self._make(dict(args), max_steps, render)
+            return self._make(dict(args), max_steps, render, {"num_envs": width, "seed": seed})
         except InputError:
             raise
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
@@ -62,8 +70,10 @@ class EnvSource:
         except Exception as error:
             raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
 
-    def _make(self, args: dict[str, Any], max_steps: int | None, render: bool) -> Any:
+    def _make(self, args: dict[str, Any], max_steps: int | None, render: bool, batch: dict[str, int]) -> Any:
         maker = usercode.resolve(self.code)
+        if isinstance(maker, VectorEnv):
+            raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
         if isinstance(maker, gym.Env):
             if args:
                 raise InputError("env_args cannot change an environment that is already built. Pass a factory.")
@@ -80,13 +90,17 @@ class EnvSource:
                 args["render_mode"] = "rgb_array"
             elif _requires_render_mode(maker):
                 args.setdefault("render_mode", None)
+            if "num_envs" in _parameters(maker):
+                args = {name: value for name, value in batch.items() if name in _parameters(maker)} | args
             env = maker(**args)
+            if isinstance(env, VectorEnv):
+                return env
         _check_api(env, self.name)
         return with_raw_score(gym.wrappers.TimeLimit(env, max_steps) if max_steps else env)
 
 
 def _checked(maker: Any, name: str) -> Any:
-    if not (callable(maker) or isinstance(maker, gym.Env)):
+    if not (callable(maker) or isinstance(maker, gym.Env | VectorEnv)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
     return maker
 
@@ -154,3 +168,30 @@ def _not_installed(error: Exception, name: str) -> InputError:
     if isinstance(cause, ModuleNotFoundError) and cause.name:
         return usercode.missing_package(cause.name, name)
     return InputError(f"{name} cannot be loaded: {brief(error)}")
+
+
+def _envpool_factory(name: str) -> Callable[..., Any]:
+    known = usercode.require("envpool", f"envpool:{name}").list_all_envs()
+    if name not in known:
+        raise InputError(f"EnvPool has no environment {name!r}.{suggest(name, known)}")
+    return functools.partial(_make_envpool, name)
+
+
+def _make_envpool(name: str, num_envs: int, seed: int, **args: Any) -> Any:
+    # One thread, since each actor has one core. EnvPool adds the slot's number to a signed 32-bit seed.
+    args = {"num_threads": 1, "num_envs": num_envs, "seed": seed % 2**30} | args
+    with warnings.catch_warnings(action="ignore"):
+        env = usercode.require("envpool", name).make_gymnasium(name, **args)
+        env.single_observation_space, env.single_action_space  # noqa: B018 - made on first use, with a warning
+    return env
+
+
+def _vector_factory(name: str) -> Callable[..., Any]:
+    return functools.partial(_make_vector, _with_entry_point(_find_spec(name)))
+
+
+def _make_vector(spec: EnvSpec, num_envs: int, **args: Any) -> Any:
+    return gym.make_vec(spec, num_envs, **args)
+
+
+ENGINES = {"envpool": _envpool_factory, "gymnasium.vector": _vector_factory}

@@ -8,6 +8,15 @@ from typing import Any
 from rollcast.actors.messages import Report
 from rollcast.core.records import Rows
 
+DOMINANT, WORTH_A_HINT = 0.45, 5  # a share of the workers' time, and its seconds in all
+HINTS = {
+    "environment": None,
+    "reset": "Resets take most of the time. A seeded Atari reset reloads the game: --seeding worker avoids that.",
+    "policy": "The policy takes most of the time. Try a batched policy class, or a larger --envs-per-worker.",
+    "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
+    "consumer": "The actors mostly wait for the consumer. More workers will not help.",
+}
+
 
 @dataclass
 class Tally:
@@ -49,4 +58,12 @@ class Tally:
 
     def facts(self) -> dict[str, Any]:
         seconds = self.last - self.began if self.last and self.began else 0.0
-        return {"steps_per_second": self.new_steps / seconds if seconds else 0.0, "seconds": seconds}
+        total = sum(self.seconds.values()) or 1.0
+        shares = {activity: self.seconds.get(activity, 0.0) / total for activity in HINTS}
+        activity = max(shares, key=lambda name: shares[name] * (name != "environment"))
+        return {
+            "steps_per_second": self.new_steps / seconds if seconds else 0.0,
+            "seconds": seconds,
+            "time_shares": shares,
+            "hint": HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None,
+        }

@@ -139,7 +139,7 @@ def test_an_error_shows_the_users_traceback_and_keeps_the_rest(caplog):
     for row in rows(summary):
         assert (row["error"] is not None) == ((row["seed"] & 0xFFFF) % 5 == 0)
     error = summary.first_errors[0]["error"]
-    assert "at step 1" in error and "in moody" in error and "no such gear" in error and "player.py" not in error
+    assert "at step 1" in error and "in moody" in error and "no such gear" in error and "builtin.py" not in error
     assert "no such gear" in caplog.text
 
 

@@ -1,5 +1,6 @@
 """Decoded videos show the episodes that they are named after, however the frames were had."""
 
+import gc
 import logging
 import os
 from pathlib import Path
@@ -127,6 +128,7 @@ def test_a_replay_that_differs_is_listed_and_not_shown():
 
 
 def plain_frames(name, episode):
+    gc.collect()  # or the last environment's GL objects are freed in the middle of this one's frames
     env = gym.make(name, render_mode="rgb_array")
     env.reset(seed=episode.seed)
     pictures, rewards = [env.render()], []

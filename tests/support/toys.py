@@ -1,5 +1,7 @@
 """Small environments and policies that check themselves, or provoke one fault each."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -78,9 +80,7 @@ class Network:
     def __init__(self, observation_space, action_space):
         rng = np.random.default_rng(0)
         sizes = [observation_space.shape[0], 64, 64, action_space.shape[0]]
-        self.layers = [
-            rng.normal(0, a**-0.5, (a, b)).astype(np.float32) for a, b in zip(sizes, sizes[1:], strict=False)
-        ]
+        self.layers = [rng.normal(0, a**-0.5, (a, b)).astype(np.float32) for a, b in itertools.pairwise(sizes)]
 
     def act(self, observations, context):
         values = observations.astype(np.float32)

@@ -1,0 +1,150 @@
+"""Slots on a natively batched environment: a Gymnasium VectorEnv in any autoreset mode, or EnvPool.
+
+Such an environment steps all its rows, and starts their episodes, by itself. A row joins the run
+only at an episode's start, so neither a reset step nor half an episode is ever recorded.
+"""
+
+import copy
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rollcast.actors.slots import End, Slots, checked
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.jobs import Group
+from rollcast.core.records import Array
+from rollcast.envs.source import EnvSource
+
+
+def open_slots(source: EnvSource, group: Group, render: bool = False) -> Slots:
+    return (VectorSlots if group.native else Slots)(source, group, render)
+
+
+class _Infos:
+    """A batched `info`, read by row."""
+
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        self._info = info
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        values = _row_of(self._info, row) if self._info else {}
+        return dict(values["final_info"]) if "final_info" in values else values
+
+
+def _row_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
+    return {
+        key: _row_of(value, row) if isinstance(value, Mapping) else value[row] if np.ndim(value) else value
+        for key, value in info.items()
+        if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][row])
+    }
+
+
+class VectorSlots(Slots):
+    def __init__(self, source: EnvSource, group: Group, render: bool = False) -> None:
+        super().__init__(source, group, render)
+        self._mode = AutoresetMode(self.env(0).metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._rows = frozenset(range(group.width))
+        self._padding = self.action_layout.blank(1)[0]
+        self._latest = self.observations.copy()
+        self._at_start, self._ended = set[int](), set[int]()
+        self._in_play = self._batch_steps = 0
+        self._deadlines = np.zeros(group.width, int)
+        self._frames: Any = None
+        self._frames_are_stale = True
+
+    def _spaces(self, env: Any) -> tuple[Any, Any]:
+        return env.single_observation_space, env.single_action_space
+
+    def env(self, row: int) -> Any:
+        return super().env(0)
+
+    def _take(self, observations: Any, info: Mapping[str, Any]) -> None:
+        layout = self.observation_layout
+        if layout.nested:
+            for column, values in zip(layout.columns(self._latest), layout.parts(observations), strict=True):
+                column[:] = values
+        else:
+            self._latest = observations
+        self.infos, self._frames_are_stale = _Infos(info), True
+
+    def reset(self, row: int, seed: int, index: int) -> bool:
+        self._reset_ended()
+        if row not in self._at_start:
+            if self._in_play:
+                return False
+            self._restart(seed)
+        self.observations[row] = self._latest[row]
+        self._in_play += 1
+        if self.group.max_steps:
+            self._deadlines[row] = self._batch_steps + self.group.max_steps
+        return True
+
+    def _restart(self, seed: int) -> None:
+        watchdog.beats += 1
+        first = not self._used[0]
+        if first and hasattr(self.env(0), "all_env_ids"):  # EnvPool takes its seed only when built
+            self.discard(0)
+            self.envs[0] = self._build(seed)
+        with warnings.catch_warnings(action="ignore"):
+            self._take(*self.env(0).reset(seed=seed if first else None, options=copy.deepcopy(self.group.options)))
+        self._used[0], self._at_start, self._ended = True, set(self._rows), set()
+
+    def _reset_ended(self) -> None:
+        if self._ended and self._mode is AutoresetMode.DISABLED:
+            mask = np.isin(np.arange(len(self._rows)), list(self._ended))
+            self._take(*self.env(0).reset(options={**(self.group.options or {}), "reset_mask": mask}))
+            self._at_start, self._ended = self._ended, set()
+
+    def step(self, rows: Collection[int], actions: Array) -> tuple[list[float], list[End]]:
+        watchdog.beats += 1
+        self._in_play = len(rows)
+        if not rows:
+            return [], []
+        idle, actions = self._rows.difference(rows), actions.copy()
+        for row in idle:
+            actions[row] = self._padding
+        try:
+            self._reset_ended()
+            observations, rewards, terminated, truncated, info = self.env(0).step(self.action_layout.tree(actions))
+            self._take(observations, info)
+        except Exception as error:
+            self.discard(0)
+            self._in_play, self._at_start, self._ended = 0, set(), set()
+            return [0.0] * len(self._rows), [End(row, False, False, error) for row in rows]
+        self._batch_steps += 1
+        self.observations[:] = self._latest
+        ended = set(np.logical_or(terminated, truncated).nonzero()[0].tolist())
+        ends = [End(row, bool(terminated[row]), bool(truncated[row])) for row in ended - idle]
+        if self._mode is AutoresetMode.SAME_STEP:
+            for end in ends:
+                self.observation_layout.put(self.observations, end.row, info["final_obs"][end.row])
+            self._at_start = ended
+        else:
+            self._at_start = self._ended  # this step was their reset
+        self._ended = ended
+        if self.group.max_steps:
+            late = set((self._deadlines == self._batch_steps).nonzero()[0].tolist())
+            ends += [End(row, False, True) for row in late - ended - idle]
+        values = np.asarray(rewards, np.float64).tolist()
+        for row in idle:
+            values[row] = 0.0
+        values, ends = checked(values, ends)
+        self._in_play -= len(ends)
+        return values, ends
+
+    def draw(self, row: int) -> Any:
+        env = self.env(0)
+        if hasattr(env, "all_env_ids"):
+            return env.render(env_ids=[row])[0]
+        if self._frames_are_stale:
+            self._before, self._frames, self._frames_are_stale = self._frames, env.render(), False
+        if self._frames is None:
+            return None
+        if self._mode is AutoresetMode.SAME_STEP and row in self._ended and self._before is not None:
+            # The final state was reset away unseen. Hold its last picture, once, for the episode that ended.
+            self._ended = self._ended - {row}
+            return self._before[row]
+        return self._frames[row]
