@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/.demo
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
@@ -14,6 +14,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/throughput.py --chart docs/throughput.png
+	for name in recorder startup scale videos; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -80,6 +80,7 @@ class Judge:
         self._at_start = [selector for selector in selectors if selector.at_start]
         self._at_end = [selector for selector in selectors if not selector.at_start]
         self.attentive = bool(selectors) or rules.success_at_any_step  # or only a last `info` matters
+        slots.info_keys = None if selectors else {key.strip("/").split("/")[0] for key in rules.success_keys}
         self._starts: list[dict[str, Any]] = [{}] * slots.group.width
         self._reached = [UNKNOWN] * slots.group.width
         self._notes: dict[int, _Notes] = {}

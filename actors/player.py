@@ -100,9 +100,11 @@ class Player:
         try:
             if not self.slots.reset(row, seed, index):
                 self._due.append(row)
+                self._pad(row)
                 return
         except Exception as error:
             self._faults.append(_fault(self._queues[row].popleft()[0], error, 0))
+            self._pad(row)
             self._vacate(row)
             return
         self._queues[row].popleft()
@@ -133,7 +135,7 @@ class Player:
         context.first.fill(False)
         tape.write("actions", actions)
         if self._keeping:
-            tape.write("observations", slots.observations)
+            tape.write("observations", slots.observation_layout.boxed(slots.observations))
             tape.write("versions", self.version)
         return actions
 
@@ -172,7 +174,11 @@ class Player:
     def _vacate(self, row: int) -> None:
         self._playing.pop(row, None)
         if self._queues[row]:
-            self._due.append(row)
+            self._due.append(row)  # it begins before the policy's next call, or is padded then
+        else:
+            self._pad(row)
+
+    def _pad(self, row: int) -> None:
         self._context.active[row] = False
         self.slots.observations[row] = self._padding
 
@@ -214,7 +220,7 @@ class Player:
         info = self._judge.conclude(table, rewards)
         transitions, sound = None, np.ones(len(table), bool)
         if self._keeping:
-            cut.columns["observations"][cut.ends] = cut.finals
+            cut.columns["observations"][cut.ends] = observed.boxed(cut.finals)
             columns = {name: column for name, column in cut.columns.items() if not name.startswith(EXTRA)}
             extras = {name.removeprefix(EXTRA): cut.columns[name] for name in cut.columns.keys() - columns.keys()}
             acted = self.slots.action_layout

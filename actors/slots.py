@@ -35,6 +35,7 @@ class Slots:
         self.observation_layout, self.action_layout = Layout(observation_space), ActionLayout(action_space)
         self.observations = self.observation_layout.blank(group.width)
         self.infos: Any = [{}] * group.width
+        self.info_keys: set[str] | None = None  # if set, the only ones that will be read
 
     def _spaces(self, env: Any) -> tuple[Any, Any]:
         return env.observation_space, env.action_space
@@ -65,7 +66,10 @@ class Slots:
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise InputError(f"reset() must return (observation, info). {OLD_API}")
             self.infos[row] = result[1]
-            self._observe(row, result[0])
+            if used:
+                self.observation_layout.put(self.observations, row, result[0])
+            else:
+                self._observe(row, result[0])
             if self.render:
                 reset_camera(self.envs[row])
         except Exception:
@@ -74,6 +78,7 @@ class Slots:
         return True
 
     def _observe(self, row: int, observation: Any) -> None:
+        """Check an environment's first observation. NumPy would broadcast one that is too small."""
         layout = self.observation_layout
         try:
             if not layout.nested and layout.shape and np.shape(observation) != layout.shape:

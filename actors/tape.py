@@ -94,6 +94,8 @@ class Tape:
             for base, filled, cursor in stretches:
                 if filled:
                     column[base : cursor - filled] = column[base + filled : cursor]
+                    if column.dtype == object:
+                        column[cursor - filled : cursor] = None  # let boxed pictures go
         table = np.array(list(chain(*self._rows)), ROW)
         cut = Cut(table, np.concatenate(list(chain(*self._finals))), columns)
         self._cursors -= self._filled

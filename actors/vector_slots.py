@@ -30,7 +30,7 @@ class _Infos:
         self._info = info
 
     def __getitem__(self, row: int) -> dict[str, Any]:
-        values = _row_of(self._info, row) if self._info else {}
+        values = _row_of(self._info, row)
         return dict(values["final_info"]) if "final_info" in values else values
 
 
@@ -48,7 +48,7 @@ class VectorSlots(Slots):
         self._mode = AutoresetMode(self.env(0).metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._rows = frozenset(range(group.width))
         self._padding = self.action_layout.blank(1)[0]
-        self._latest = self.observations.copy()
+        self._latest, self._no_infos = self.observations.copy(), self.infos
         self._at_start, self._ended = set[int](), set[int]()
         self._in_play = self._batch_steps = 0
         self._deadlines = np.zeros(group.width, int)
@@ -68,7 +68,8 @@ class VectorSlots(Slots):
                 column[:] = values
         else:
             self._latest = observations
-        self.infos, self._frames_are_stale = _Infos(info), True
+        needed = self.info_keys is None or "final_info" in info or not self.info_keys.isdisjoint(info)
+        self.infos, self._frames_are_stale = _Infos(info) if needed else self._no_infos, True
 
     def reset(self, row: int, seed: int, index: int) -> bool:
         self._reset_ended()

@@ -16,6 +16,7 @@ from rollcast.core.records import Array
 
 Keys = tuple[Any, ...]
 FINGERPRINT_SIZE = 32  # larger leaves are kept as this many block means
+LARGE_ROW_BYTES = 4096
 PIXEL_NOISE = 1.0  # in levels of 255, over a block
 
 
@@ -84,6 +85,16 @@ class Layout:
         """A batch as users see it: an array, or dicts and tuples of arrays."""
         return nest(self.space, map(np.ascontiguousarray, self.columns(batch))) if self.nested else batch
 
+    def boxed(self, batch: Array) -> Array:
+        """Large rows as an array of references to their copies, so that rearranging them moves no pixels."""
+        if self.row_bytes < LARGE_ROW_BYTES:
+            return batch
+        return np.fromiter((row.copy() for row in batch), object, len(batch))
+
+    def unboxed(self, rows: Array) -> Array:
+        """A new batch from boxed rows."""
+        return rows.copy() if self.row_bytes < LARGE_ROW_BYTES else np.array(rows.tolist(), self.dtype)
+
     def split(self, batch: Array) -> list[Any]:
         """One value for each row, sharing no memory with the batch."""
         if not self.nested:
@@ -96,7 +107,8 @@ class Layout:
     def _values(leaf: Space[Any], column: Array) -> list[Any]:
         if column.ndim > 1:
             return list(column.copy())
-        return [np.array(value) for value in column] if type(leaf) is spaces.Box else list(column.tolist())
+        values: list[Any] = [np.array(value) for value in column] if type(leaf) is spaces.Box else column.tolist()
+        return values
 
     def fingerprints(self, batch: Array) -> Array:
         """A few numbers for each row, enough to tell whether a replay ended in the same place."""
@@ -143,6 +155,11 @@ class NotFiniteError(MisfitError):
 class ActionLayout(Layout):
     """Checks actions where they enter, and holds them in a form that is stored without pickle."""
 
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__(space)
+        few = isinstance(space, spaces.Discrete) and range(space.start, space.start + min(space.n, 1024))
+        self._choices = frozenset(few or ())
+
     def _storage(self, leaf: Space[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
         if isinstance(leaf, spaces.Text):
             return np.dtype(f"U{leaf.max_length}"), ()
@@ -155,6 +172,9 @@ class ActionLayout(Layout):
 
     def pack(self, actions: Any, active: Array) -> Array:
         """Check a batch of actions and cast it to the space's type. Idle rows may hold anything."""
+        plain = self._choices and type(actions) is np.ndarray and actions.dtype == self.dtype
+        if plain and actions.shape == active.shape and self._choices.issuperset(actions.tolist()):
+            return np.asarray(actions)  # the common case, at a fraction of the cost
         if not self.nested:
             return self._checked(self.space, actions, active)
         try:
@@ -180,10 +200,6 @@ class ActionLayout(Layout):
                     "Is it a policy for another environment?"
                 )
             batch = batch.reshape(shape)
-        if type(leaf) is spaces.Discrete and kind == "i":  # the common case, without NumPy's overhead
-            values, start = batch.tolist(), int(leaf.start)
-            if min(values) >= start and max(values) < start + int(leaf.n):
-                return batch
         if isinstance(leaf, spaces.Text):
             _refuse(np.array([value not in leaf for value in batch.tolist()]), batch, active, leaf, MisfitError)
             return batch.astype(f"U{leaf.max_length}")

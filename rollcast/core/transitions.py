@@ -17,7 +17,7 @@ class Transitions:
     info: dict[int, dict[str, Any]]
     observation_layout: Layout
     action_layout: Layout
-    observations: Array
+    observations: Array  # boxed by their layout
     actions: Array
     rewards: Array
     versions: Array
@@ -27,7 +27,7 @@ class Transitions:
         """Each episode owns its arrays, so keeping it pins neither its neighbours nor Ray's store."""
         names = ("episode", "seed", "length", "terminated", "truncated", "return", "success")
         observed, acted = self.observation_layout.tree, self.action_layout.tree
-        stop = -1
+        unboxed, stop = self.observation_layout.unboxed, -1
         for number, seed, length, terminated, truncated, total, success in zip(
             *(self.table[name].tolist() for name in names), strict=True
         ):
@@ -37,7 +37,7 @@ class Transitions:
                 yield Episode(
                     number,
                     None if seed == UNKNOWN else seed,
-                    observed(self.observations[start : stop + 1].copy()),
+                    observed(unboxed(self.observations[start : stop + 1])),
                     acted(self.actions[steps].copy()),
                     self.rewards[steps].copy(),
                     terminated == 1,

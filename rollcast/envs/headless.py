@@ -60,7 +60,7 @@ def release_gl_context(env: object) -> None:
 
 
 def reset_camera(env: Any) -> None:
-    """MuJoCo's free camera is aimed at the first frame ever drawn. Aim it at this episode's, as in a new environment."""
+    """MuJoCo's free camera is aimed at the first frame ever drawn. Aim it anew, as in a new environment."""
     if hasattr(viewer := _viewer(env), "_init_camera"):
         viewer._init_camera()
         env.unwrapped.mujoco_renderer._set_cam_config()

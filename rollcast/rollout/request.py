@@ -25,15 +25,17 @@ from rollcast.rollout.tasks import Signal
 from rollcast.runtime.backend import LostError, Ref
 
 log = logging.getLogger("rollcast")
-SHORTEST_INTERVAL = 0.3  # seconds of play for each call: two calls and a commit fit in a second
+# Seconds of play for each call. Records must reach the disk within a second; a consumer wants them sooner.
+INTERVAL, FEEDING_INTERVAL = 0.7, 0.25
 REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
 TRACEBACKS_SHOWN = 3
 ENDLESS_STEPS = 2_000_000
 _numbers = itertools.count()
 
 
-def flush_interval(workers: int) -> float:
-    return max(SHORTEST_INTERVAL, workers / REPORTS_PER_SECOND)
+def flush_interval(workers: int, feeding: bool) -> float:
+    """An actor reports sooner when it runs out of jobs, or holds many bytes."""
+    return max(FEEDING_INTERVAL if feeding else INTERVAL, workers / REPORTS_PER_SECOND)
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ class Request:
             pool.brief(worker, jobs.group)
         elif not scheduler.holds(worker.number):
             return None
-        return Order(self._number, jobs, flush_interval(pool.size), self._feed is not None)
+        feeding = self._feed is not None
+        return Order(self._number, jobs, flush_interval(pool.size, feeding), feeding)
 
     async def _collect(self, worker: Worker, report_ref: Ref, arrays_ref: Ref) -> None:
         report: Report = await worker.handle.get(report_ref)

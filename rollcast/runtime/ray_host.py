@@ -1,6 +1,7 @@
 """The Ray actor that holds one of Rollcast's objects, in surroundings like the caller's."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import tempfile
@@ -12,6 +13,8 @@ import cloudpickle
 import ray
 
 from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,21 @@ def take_last_words(name: str) -> str:
     return ""
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc gives large blocks back at once, and every batch of pictures then pays for new pages."""
+    with contextlib.suppress(OSError, AttributeError):
+        set_option = ctypes.CDLL("libc.so.6").mallopt
+        set_option(M_MMAP_THRESHOLD, 2**25)
+        set_option(M_TRIM_THRESHOLD, 2**28)
+
+
 class Host:
     def node(self) -> str:
         return node_id()
 
     def build(self, name: str, surroundings: Surroundings, threads: int, recipe: bytes) -> None:
         surroundings.enter()
+        _keep_freed_memory()
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         self._name, self._limit = name, ThreadLimit(threads)
         factory, args = cloudpickle.loads(recipe)  # only now can the user's modules be found

@@ -13,6 +13,15 @@ from typing import Any
 from rollcast.runtime.threads import THREAD_VARIABLES, Serial, available_cores
 
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+# One node with no dashboard has nobody to report to. Left on, these take 3% of two cores.
+CALM = {
+    "enable_metrics_collection": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "debug_dump_period_milliseconds": 0,
+    "raylet_report_resources_period_milliseconds": 1000,
+    "memory_monitor_refresh_ms": 1000,
+}
 
 
 class _Starter:
@@ -63,7 +72,14 @@ def _start_embedded() -> None:
                 patches.callback(setattr, ray_constants, name, getattr(ray_constants, name))
                 setattr(ray_constants, name, False)
             # A TPU count of zero skips another metadata look-up.
-            ray.init("local", num_cpus=available_cores(), resources={"TPU": 0}, include_dashboard=False, **QUIET)
+            ray.init(
+                "local",
+                num_cpus=available_cores(),
+                resources={"TPU": 0},
+                include_dashboard=False,
+                _system_config=CALM,
+                **QUIET,
+            )
 
 
 @contextlib.contextmanager

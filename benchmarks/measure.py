@@ -1,0 +1,46 @@
+"""Runs contestants in turn, each in a new process, and reports ratios within the run."""
+
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CORES = len(os.sched_getaffinity(0))
+
+
+def run_script(script, *arguments, python=sys.executable):
+    """The numbers after RESULT in the script's output."""
+    with tempfile.TemporaryDirectory() as home:
+        # With this file in its home, a peer's stock Ray does not ask cloud metadata addresses where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        variables |= {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        command, log = [python, HERE / script, *map(str, arguments)], Path(home, "log")
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                command, env=variables, cwd=home, stdout=file, stderr=file, start_new_session=True
+            )
+        try:
+            process.wait(600)
+        finally:
+            try:
+                os.killpg(process.pid, signal.SIGKILL)  # whatever it left would disturb the next
+            except ProcessLookupError:
+                process.wait()
+        output = log.read_text()
+    if "RESULT " not in output:
+        raise RuntimeError(f"{script} {arguments} failed:\n{output[-3000:]}")
+    numbers = [float(word) for word in output.rpartition("RESULT ")[2].splitlines()[0].split()]
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def spread(values, digits=2):
+    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def ratios(top, bottom):
+    return [a / b for a, b in zip(top, bottom, strict=True)]
