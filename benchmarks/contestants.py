@@ -83,7 +83,7 @@ def _rollcast(name, cores, consume):
 
     def evaluate(options):
         """What `rollcast run` does, stopped by the clock."""
-        session = Session(name, Mlp, Settings(**options))
+        session = Session(name, Mlp, options)
         with opened(session) as thread:
             playing = thread.submit(session.play(10**9, None))
             while not (playing.done() or session.tally.episodes):

@@ -76,7 +76,8 @@ async def megabytes_per_second(folder):
             began = began or time.perf_counter() + 2  # after a warm-up
             size += episode.observations.nbytes * (time.perf_counter() > began)
             if (seconds := time.perf_counter() - began) > SECONDS:
-                return size / seconds / 1e6
+                break
+    return size / seconds / 1e6
 
 
 if __name__ == "__main__":

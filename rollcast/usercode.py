@@ -5,9 +5,10 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -35,9 +36,29 @@ def locate(path: str | Path) -> Path:
     """Where a file that the caller named lies on this node."""
     path = Path(path)
     for root in _mirror:
-        if path.is_absolute() and (copy := root / path.relative_to(path.anchor)).exists():
+        if path.is_absolute() and os.path.exists(copy := root / path.relative_to(path.anchor)):
             return copy
     return path
+
+
+def _named_path(value: Any) -> Path | None:
+    is_path = isinstance(value, Path) or (isinstance(value, str) and value.strip("./") and len(value) < 1024)
+    return Path(value) if is_path else None
+
+
+def named_files(values: Iterable[Any]) -> list[Path]:
+    """The files and folders among some arguments and references."""
+    values = [value.rpartition(":")[0] if isinstance(value, str) and is_reference(value) else value for value in values]
+    return [Path(os.path.abspath(path)) for path in map(_named_path, values) if path and os.path.exists(path)]
+
+
+def located(args: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with the caller's absolute paths turned to this node's copies."""
+    moved = {name: locate(path) for name, value in args.items() if (path := _named_path(value))}
+    return {
+        name: type(value)(moved[name]) if name in moved and moved[name] != Path(value) else value
+        for name, value in args.items()
+    }
 
 
 def missing_package(module: str, purpose: str) -> InputError:

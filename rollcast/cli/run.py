@@ -46,11 +46,10 @@ def run(env: str, policy: str, episodes: int | None, steps: int | None, as_json:
     from rollcast.rollout.session import Session
     from rollcast.workflows.run import play_out
 
-    check_amount(episodes, steps)
     session = None
     try:
         with output_to_stderr():
-            session = Session(env, policy, Settings(**given(options), progress=True))
+            session = Session(env, policy, given(options) | {"progress": True})
             play_out(session, episodes, steps)
     finally:
         if session and session.summary:

@@ -58,7 +58,7 @@ class EnvSource:
         """An Env, or a VectorEnv. A factory that takes `num_envs` gets the width, and the seed if it takes that."""
         prepare_rendering()
         try:
-            return self._make(dict(args), max_steps, render, {"num_envs": width, "seed": seed})
+            return self._make(usercode.located(args), max_steps, render, {"num_envs": width, "seed": seed})
         except InputError:
             raise
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:

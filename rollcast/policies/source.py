@@ -43,7 +43,7 @@ class PolicySource:
         return cls(reference, usercode.checksum(Path(file)) if file else "", reference, sent)
 
     def build(self, observation_space: Space[Any], action_space: Space[Any]) -> Policy:
-        code, args = usercode.resolve(self.code), self.args.value
+        code, args = usercode.resolve(self.code), usercode.located(self.args.value)
         policy: Policy
         if isinstance(code, type):
             self._check_call(code, "Class(observation_space, action_space, **policy_args)", None, None)

@@ -19,6 +19,7 @@ from rollcast.recording.folder import FORMAT
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
 # These decide which episodes are played and how they are judged. Others may change on resuming.
 FIXED = ("seed", "seeding", "max_steps", "env_args", "policy_args", "rank_by", "success", "success_when", "record")
+INHERITED = ("best", "worst", "failed", "keep_actions")  # unless given again, so that no video is lost by omission
 OPAQUE = "<object "
 
 

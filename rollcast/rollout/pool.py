@@ -102,7 +102,8 @@ class Pool:
         for number in range(len(self.workers), max(1, room if asked is None else asked)):
             self.workers.append(Worker(number, self._spawn))
         count, up = len(self.workers), sum(worker.is_up for worker in self.workers)
-        self.size = max(1, up, min(room, count))
+        overdue = self.backend.elastic and time.monotonic() - self._began > PATIENCE_SECONDS
+        self.size = max(1, up, 0 if overdue else min(room, count))
         news = ""
         if count > room and self.backend.elastic:
             news = (
@@ -110,7 +111,7 @@ class Pool:
             )
         elif count > room:
             news = f"{count} workers share a machine with room for {room}. More workers than that rarely help."
-        elif up < count and self.backend.elastic and time.monotonic() - self._began > PATIENCE_SECONDS:
+        elif up < count and overdue and not any(worker.deaths for worker in self.workers):
             news = f"Waiting for resources that other work holds: {up} of {count} workers are up."
         if news and news != self._said:
             self._said = news

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from rollcast.core.errors import InputError
 from rollcast.core.records import Episode
-from rollcast.core.settings import Settings, check_amount
+from rollcast.core.settings import check_amount
 from rollcast.recording.summary import Summary
 from rollcast.rollout.feed import Feed, Parcel
 from rollcast.rollout.session import Session
@@ -49,7 +49,7 @@ class Rollout:
     """
 
     def __init__(self, env: Any, policy: Any = "random", **options: Any) -> None:
-        self._session = Session(env, policy, Settings.from_keywords(options))
+        self._session = Session(env, policy, options)
         self._thread: LoopThread | None = None
         self._used = False
 

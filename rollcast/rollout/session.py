@@ -3,22 +3,23 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollcast import usercode
 from rollcast.actors.judge import Rules
 from rollcast.actors.messages import Assignment
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span, first_episodes
-from rollcast.core.settings import MOST_EPISODES, Settings
+from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.envs.source import EnvSource
 from rollcast.policies.source import PolicySource
 from rollcast.recording import folder as files
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
-from rollcast.rollout.description import as_json, check_same_run, describe
+from rollcast.rollout.description import INHERITED, as_json, check_same_run, describe
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
 from rollcast.rollout.goals import Goal, StepGoal
@@ -31,22 +32,28 @@ from rollcast.rollout.tasks import cancel
 from rollcast.runtime.choice import open_backend
 
 log = logging.getLogger("rollcast")
+DEFAULT_EPISODES = 100
 
 
 class Session:
     """The constructor checks what needs no actor, in the caller's thread. The rest runs on one event loop."""
 
-    def __init__(self, env: Any, policy: Any, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, env: Any, policy: Any, options: Mapping[str, Any]) -> None:
+        settings = Settings.from_keywords(options)
         self.folder = Path(settings.out).expanduser().absolute() if settings.out is not None else None
         self._resuming = bool(self.folder and settings.resume and files.holds_run(self.folder))
-        if self.folder and not self._resuming:
+        stored = files.read_description(self.folder) if self.folder and self._resuming else None
+        if stored:
+            settings = Settings.from_keywords({name: stored["settings"][name] for name in INHERITED} | dict(options))
+        elif self.folder:
             files.check_unused(self.folder)
+        self.settings = settings
         self.env, self.policy = EnvSource.find(env), PolicySource.find(policy, settings.policy_args)
         self._rules = Rules.from_settings(settings)
         self._description = describe(self.env, self.policy, settings)
-        if self.folder and self._resuming:
-            check_same_run(files.read_description(self.folder), self._description)
+        if stored:
+            check_same_run(stored, self._description)
+            self._description = stored | {"settings": self._description["settings"]}
         self.tally = Tally()
         self.summary: Summary | None = None
         self.groups: dict[int, Group] = {}
@@ -68,7 +75,7 @@ class Session:
             if settings.progress:
                 stack.enter_context(progress.speaking())
                 stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.tally))])
-            backend = await open_backend(settings)
+            backend = await open_backend(settings, self._named_files())
             pool = Pool(backend, settings, self._rules)
             stack.push_async_callback(pool.close)
             await pool.grow()
@@ -76,8 +83,7 @@ class Session:
             stack.push_async_callback(recorder.close)
             self._survey = Survey(pool, settings)
             (assignment,) = await self._survey.examine([self._plain_assignment()])
-            if not self._resuming:
-                self._claim_folder(lock)
+            self._claim_folder(lock)
             assert self.folder
             recorder.open(self.folder, settings)
             if stored := (await recorder.ask("read", "groups")).get(0):
@@ -87,6 +93,10 @@ class Session:
             tally = self.tally
             tally.episodes, tally.errors, tally.steps, tally.returns, _ = await recorder.ask("read", "totals")
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
+
+    def _named_files(self) -> list[Path]:
+        code = self.env.name, self.policy.code, self.settings.rank_by, self.settings.success
+        return usercode.named_files([*code, *self.settings.env_args.values(), *self.settings.policy_args.values()])
 
     def _plain_assignment(self) -> Assignment:
         settings = self.settings
@@ -107,12 +117,15 @@ class Session:
         """Only now, so that bad input leaves nothing behind."""
         try:
             self.folder = self.folder or files.new_folder(self.env.name).absolute()
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock.callback(files.lock(self.folder).release)
-            files.check_unused(self.folder)
+            if not self._resuming:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                lock.callback(files.lock(self.folder).release)
+                files.check_unused(self.folder)
             files.write_json(self.folder / files.DESCRIPTION, self._description)
         except OSError as error:
-            raise InputError(f"The run folder cannot be made: {error}. Choose another --out.") from None
+            raise InputError(
+                f"The run folder cannot be written: {error}. Make room, or choose another --out."
+            ) from None
 
     async def _add(self, assignments: list[Assignment], spans: list[Span]) -> None:
         stored = []
@@ -123,6 +136,13 @@ class Session:
                 replace(group, **{name: as_json(getattr(group, name)) for name in ("env_args", "options", "fields")})
             )
         await self.crew.recorder.ask("plan", stored, spans)
+
+    def aim(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
+        """Note the run's goal, before it is opened. With none given, a resumed run keeps its own."""
+        check_amount(episodes, steps)
+        if episodes or steps or "goal" not in self._description:
+            self._description["goal"] = {"episodes": episodes or (None if steps else DEFAULT_EPISODES), "steps": steps}
+        return self._description["goal"]["episodes"], self._description["goal"]["steps"]
 
     async def play(self, episodes: int | None, steps: int | None, feed: Feed | None = None, more: bool = False) -> None:
         """Bring the run to so many episodes or steps, or, with `more`, play so many more. With neither, never stop."""

@@ -60,5 +60,6 @@ class Backend(ABC):
     async def capacity(self, needs: Needs) -> int:
         """How many such actors there is room for, in all."""
 
-    def nodes(self) -> list[str]:
-        return []
+    def nodes(self) -> dict[str, str]:
+        """The address of each node, by its id."""
+        return {}

@@ -1,6 +1,9 @@
 """Picks the back end that the settings ask for."""
 
 import asyncio
+import os
+from collections.abc import Iterable
+from pathlib import Path
 
 from rollcast.core.settings import Settings
 from rollcast.runtime import ray_start
@@ -8,10 +11,10 @@ from rollcast.runtime.backend import Backend
 from rollcast.runtime.local import LocalBackend
 
 
-async def open_backend(settings: Settings) -> Backend:
+async def open_backend(settings: Settings, named_files: Iterable[Path] = ()) -> Backend:
     if settings.workers == 0:
         return LocalBackend()
-    embedded = await asyncio.wrap_future(ray_start.connect(settings.address))
+    embedded = await asyncio.wrap_future(ray_start.connect(settings.address or os.environ.get("RAY_ADDRESS")))
     from rollcast.runtime.ray_backend import RayBackend  # imports Ray, which the start had to do first
 
-    return RayBackend(embedded)
+    return RayBackend(embedded, list(named_files))

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -11,6 +14,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
+from rollcast.runtime import shipping
 from rollcast.runtime.backend import Backend, Handle, LostError, Needs, Ref
 from rollcast.runtime.ray_host import Host, Surroundings, take_last_words
 
@@ -19,13 +23,27 @@ LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exce
 _HOST: Any = ray.remote(Host)
 
 
+_TAKE_LAST_WORDS: Any = ray.remote(num_cpus=0, max_retries=0)(take_last_words)
+
+
 class RayHandle(Handle):
-    def __init__(self, actor: Any, surroundings: Surroundings, threads: int, recipe: bytes) -> None:
-        self._actor, self._caller_node = actor, surroundings.node
+    def __init__(self, backend: "RayBackend", actor: Any, needs: Needs, recipe: bytes) -> None:
+        self._backend, self._actor, self._needs, self._recipe = backend, actor, needs, recipe
         self._name = secrets.token_hex(8)
         self._node_ref, self._node = actor.node.remote(), None
-        self._built = actor.build.remote(self._name, surroundings, threads, recipe)
+        # On a cluster, what it needs depends on where it lands.
+        self._built = self._build(None) if needs.beside_caller or not backend.elastic else None
         self._methods: dict[int, Any] = {}
+
+    @property
+    def _is_remote(self) -> bool:
+        return self._node != self._backend.surroundings.node
+
+    def _build(self, files: Ref | None) -> Ref:
+        surroundings, threads = self._backend.surroundings, max(1, int(self._needs.cpus))
+        if files is not None:
+            surroundings = replace(surroundings, variables={})  # they may hold secrets, and describe another machine
+        return self._actor.build.remote(self._name, surroundings, threads, self._recipe, files)
 
     def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
         if returns not in self._methods:
@@ -49,11 +67,20 @@ class RayHandle(Handle):
 
     async def ready(self) -> None:
         self._node = await self.get(self._node_ref)
+        self._built = self._built or self._build(self._backend.files if self._is_remote else None)
         await self.get(self._built)
 
     async def last_words(self) -> str | None:
         ray.kill(self._actor)  # one that was only cut off must not come back
-        return None if self._node is None else take_last_words(self._name)
+        if self._node is None or not self._is_remote:
+            return self._node and take_last_words(self._name)
+        there = NodeAffinitySchedulingStrategy(self._node, soft=False)
+        asking = _TAKE_LAST_WORDS.options(scheduling_strategy=there).remote(self._name)
+        try:
+            return str(await asyncio.wait_for(self.get(asking), CLOSING_SECONDS))
+        except (LostError, RunError, TimeoutError):
+            ray.cancel(asking)
+            return None
 
     async def close(self) -> None:
         if self._node is not None:
@@ -64,12 +91,20 @@ class RayHandle(Handle):
 
 
 class RayBackend(Backend):
-    def __init__(self, embedded: bool) -> None:
+    def __init__(self, embedded: bool, named_files: list[Path]) -> None:
         self.elastic = not embedded
-        self._surroundings = Surroundings.here()
+        self.surroundings = Surroundings.here()
+        self._named_files = named_files
+
+    @functools.cached_property
+    def files(self) -> Ref:
+        return ray.put(shipping.pack(self._named_files))
+
+    def nodes(self) -> dict[str, str]:
+        return {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
 
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
-        node = self._surroundings.node if needs.beside_caller else needs.node
+        node = self.surroundings.node if needs.beside_caller else needs.node
         actor = _HOST.options(
             # The embedded Ray has only this machine, which the system shares out better than a queue would.
             num_cpus=needs.cpus if self.elastic else 0,
@@ -77,7 +112,7 @@ class RayBackend(Backend):
             resources=dict(needs.resources),
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
         ).remote()
-        return RayHandle(actor, self._surroundings, max(1, int(needs.cpus)), cloudpickle.dumps((factory, args)))
+        return RayHandle(self, actor, needs, cloudpickle.dumps((factory, args)))
 
     def put(self, value: Any) -> Ref:
         try:

@@ -12,6 +12,8 @@ from typing import Any
 import cloudpickle
 import ray
 
+from rollcast import usercode
+from rollcast.runtime import shipping
 from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -31,11 +33,18 @@ class Surroundings:
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "CUDA_VISIBLE"))}
         return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables)
 
-    def enter(self) -> None:
-        if node_id() == self.node:
+    def enter(self, files: bytes | None) -> None:
+        if files is None:
             os.environ.update(self.variables)
-            os.chdir(self.folder)
-            sys.path[:] = [*self.path, *(entry for entry in sys.path if entry not in self.path)]
+            folder, path = Path(self.folder), list(self.path)
+        else:
+            mirror = shipping.unpack(files)
+            usercode.use_mirror(mirror)
+            folder, *entries = (mirror / entry.lstrip("/") for entry in (self.folder, *self.path))
+            folder.mkdir(parents=True, exist_ok=True)
+            path = [str(entry) for entry in entries if entry.exists()]
+        os.chdir(folder)
+        sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
 
 
 def node_id() -> str:
@@ -66,8 +75,8 @@ class Host:
     def node(self) -> str:
         return node_id()
 
-    def build(self, name: str, surroundings: Surroundings, threads: int, recipe: bytes) -> None:
-        surroundings.enter()
+    def build(self, name: str, surroundings: Surroundings, threads: int, recipe: bytes, files: bytes | None) -> None:
+        surroundings.enter(files)
         _keep_freed_memory()
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         self._name, self._limit = name, ThreadLimit(threads)

@@ -5,13 +5,16 @@ import contextlib
 import logging
 import os
 import secrets
+import socket
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from rollcast.core.errors import InputError
 from rollcast.runtime.threads import THREAD_VARIABLES, Serial, available_cores
 
+JOIN_SECONDS = 5
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 # One node with no dashboard has nobody to report to. Left on, these take 3% of two cores.
 CALM = {
@@ -28,7 +31,8 @@ class _Starter:
     """Ray's processes die with the thread that started them, so one thread lives as long as the program."""
 
     serial: Serial | None = None
-    embedded = False
+    embedded_node: str | None = None
+    connected = False  # by Rollcast, which must then disconnect
 
 
 def connect(address: str | None) -> Future[bool]:
@@ -40,10 +44,41 @@ def connect(address: str | None) -> Future[bool]:
 
 
 def _connect(address: str | None) -> bool:
-    if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-        _start_embedded()
-        _Starter.embedded = True
-    return _Starter.embedded
+    import ray
+
+    address = None if address == "local" else address
+    if not ray.is_initialized():
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
+        _Starter.connected = True
+        if address:
+            _join(address)
+        else:
+            _start_embedded()
+            _Starter.embedded_node = ray.get_runtime_context().get_node_id()
+    embedded = bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
+    if embedded and address:
+        raise InputError(f"This program already uses an embedded Ray. Call ray.shutdown() before joining {address}.")
+    return embedded
+
+
+def _join(address: str) -> None:
+    import ray
+
+    advice = "Run this on one of the cluster's nodes with --address HOST:PORT or auto, or through `ray job submit`."
+    if "://" in address:
+        raise InputError(f"{address} is Ray's client or dashboard, which cannot host a run. {advice}")
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), JOIN_SECONDS).close()
+        ray.init(address, **QUIET)
+    except ray.exceptions.AuthenticationError:
+        raise InputError(
+            f"The cluster at {address} did not accept this program's token. Put the cluster's own in "
+            "RAY_AUTH_TOKEN or ~/.ray/auth_token: `ray get-auth-token` prints it on the head node."
+        ) from None
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        raise InputError(f"No Ray cluster could be joined at {address} ({error}). {advice}") from None
 
 
 def _start_embedded() -> None:
@@ -57,9 +92,7 @@ def _start_embedded() -> None:
         import ray
         from ray._private import ray_constants
         from ray._private.node import Node
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-        AuthenticationTokenLoader.instance().reset_cache()
         with contextlib.ExitStack() as patches:
             # The dashboard process starts even when it is switched off, and asks cloud metadata addresses
             # which provider it runs on. The two monitors only cost time. All three are private to Ray:
@@ -67,7 +100,7 @@ def _start_embedded() -> None:
             for name in ("start_api_server", "start_monitor", "start_log_monitor"):
                 patches.callback(setattr, Node, name, getattr(Node, name))
                 setattr(Node, name, lambda *args, **keywords: None)
-            # In case the user imported Ray before the variables were set.
+            # This process read its variables when Ray was imported.
             for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
                 patches.callback(setattr, ray_constants, name, getattr(ray_constants, name))
                 setattr(ray_constants, name, False)
@@ -99,4 +132,4 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 def _shut_down(serial: Serial) -> None:
     # On the same thread, so it comes after a start that Ctrl-C caught halfway.
     with contextlib.suppress(KeyboardInterrupt, TimeoutError):
-        serial.submit(lambda: _Starter.embedded and sys.modules["ray"].shutdown()).result(30)
+        serial.submit(lambda: _Starter.connected and sys.modules["ray"].shutdown()).result(30)

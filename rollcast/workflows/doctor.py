@@ -1,9 +1,15 @@
 """Whether this machine can do what a run needs."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 from typing import Any, NamedTuple
 
+from rollcast import usercode
+from rollcast.core.errors import RollcastError
+from rollcast.core.settings import Settings
+from rollcast.runtime.backend import LostError, Needs
+from rollcast.runtime.choice import open_backend
 from rollcast.actors.probe import REASONS, Probe
 from rollcast.core.jobs import Group
 from rollcast.envs.source import EnvSource
@@ -19,13 +25,37 @@ class Check(NamedTuple):
     passed: bool = True
 
 
-def examine(env: Any, env_args: dict[str, Any]) -> list[Check]:
-    return Doctor().examine(EnvSource.find(env), env_args)
+def examine(env: Any, env_args: dict[str, Any], address: str | None = None) -> list[Check]:
+    source = EnvSource.find(env)
+    return asyncio.run(_examine_nodes(source, env_args, address)) if address else Doctor().examine(source, env_args)
+
+
+async def _examine_nodes(source: EnvSource, env_args: dict[str, Any], address: str) -> list[Check]:
+    backend = await open_backend(Settings(address=address), usercode.named_files([source.name, *env_args.values()]))
+
+    async def visit(node: str, name: str) -> list[Check]:
+        doctor = backend.spawn(Doctor, (), Needs(node=node))
+        try:
+            await doctor.ready()
+            return [Check("node", name), *await doctor.ask("examine", source, env_args, package_versions())]
+        except (LostError, RollcastError) as error:
+            return [Check("node", f"{name}: are Rollcast and the environment installed there? {error}", False)]
+        finally:
+            await doctor.close()
+
+    visits = await asyncio.gather(*(visit(*node) for node in sorted(backend.nodes().items(), key=lambda node: node[1])))
+    return [check for checks in visits for check in checks]
 
 
 class Doctor:
-    def examine(self, source: EnvSource, env_args: dict[str, Any]) -> list[Check]:
-        checks = [Check("versions", ", ".join(f"{name} {version}" for name, version in package_versions().items()))]
+    def examine(
+        self, source: EnvSource, env_args: dict[str, Any], expected: dict[str, str] | None = None
+    ) -> list[Check]:
+        versions = package_versions()
+        checks = [Check("versions", ", ".join(f"{name} {version}" for name, version in versions.items()))]
+        for name, version in (expected or {}).items():
+            if versions.get(name) != version:
+                checks.append(Check("versions", f"{name} is {versions.get(name, 'missing')}: install {version}", False))
         checks += [Check("cores", str(available_cores())), _opencv()]
         with contextlib.closing(Probe(source, Group(env=source.name, env_args=env_args))) as probe:
             checks.append(Check("replay", f"{source.name}: {REASONS[probe.choose()[1]]}"))

@@ -12,8 +12,6 @@ from rollcast.rollout.rollout import status_after
 from rollcast.rollout.session import Session
 from rollcast.rollout.tasks import LoopThread
 
-DEFAULT_EPISODES = 100
-
 
 def run(
     env: Any, policy: Any = "random", *, episodes: int | None = None, steps: int | None = None, **options: Any
@@ -23,16 +21,16 @@ def run(
     Keywords mirror the flags of `rollcast run`. Raises InputError before anything is recorded, and
     RunError if the run cannot go on. Episodes that could not be played are counted in `errors`.
     """
-    check_amount(episodes, steps)
-    session = Session(env, policy, Settings.from_keywords({"progress": True} | options))
+    session = Session(env, policy, {"progress": True} | options)
     play_out(session, episodes, steps)
     assert session.summary is not None
     return session.summary
 
 
 def play_out(session: Session, episodes: int | None, steps: int | None) -> None:
+    goal = session.aim(episodes, steps)
     with opened(session) as thread:
-        thread.block(session.play(episodes or (None if steps else DEFAULT_EPISODES), steps))
+        thread.block(session.play(*goal))
 
 
 @contextlib.contextmanager

@@ -1,0 +1,57 @@
+# A Ray cluster on AWS: one head, and spot workers that come and go. docs/cluster.md has the steps.
+# Run `ray up cluster.yaml` from the top of a checkout. It is checked with Ray's validation, but was never launched.
+cluster_name: rollcast
+max_workers: 16
+upscaling_speed: 2.0
+idle_timeout_minutes: 5
+
+# The launcher's own security group admits SSH from outside, and anything only between the nodes.
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: rayproject/ray:2.61.0-py311-cpu
+  container_name: rollcast
+  run_options: ["--ulimit nofile=65536:65536"]
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}  # its cores are for the caller and the recorder
+    node_config:
+      InstanceType: m7i.xlarge
+      BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}]
+  spot:
+    min_workers: 0
+    max_workers: 16
+    resources: {}
+    node_config:
+      InstanceType: c7i.4xlarge  # one kind of CPU, so that a network gives the same bits on every node
+      InstanceMarketOptions: {MarketType: spot}
+
+file_mounts:
+  ~/rollcast: .
+rsync_exclude: ["**/.git", "**/.git/**"]
+rsync_filter: [.gitignore]
+cluster_synced_files: [~/.ray/auth_token]  # made on the head, and copied to each worker
+
+setup_commands:
+  - sudo apt-get update -qq && sudo apt-get install -y -qq libosmesa6  # MuJoCo renders with no display
+  - pip install "$HOME/rollcast[box2d,mujoco]" ray==2.61.0 gymnasium==1.4.0 numpy==2.4.6 mujoco==4.2.0
+head_setup_commands:
+  - pip install boto3
+  - ray get-auth-token --generate > /dev/null
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

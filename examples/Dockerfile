@@ -1,0 +1,6 @@
+# The image for kuberay-job.yaml. From the top of a checkout: docker build -f examples/Dockerfile -t rollcast:0.1.0 .
+FROM rayproject/ray:2.61.0-py311-cpu
+RUN sudo apt-get update -qq && sudo apt-get install -y -qq libosmesa6
+COPY --chown=ray . /home/ray/rollcast
+RUN pip install "/home/ray/rollcast[box2d,mujoco]" ray==2.61.0 gymnasium==1.4.0 numpy==2.4.6 mujoco==4.2.0
+WORKDIR /home/ray/rollcast

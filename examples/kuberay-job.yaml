@@ -1,0 +1,41 @@
+# One run on Kubernetes, with the KubeRay operator. Build and push the image (examples/Dockerfile), make a
+# volume claim named rollcast-runs, then `kubectl apply -f examples/kuberay-job.yaml`. It was never launched.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: rollcast
+spec:
+  # With --resume, a retry continues the run.
+  entrypoint: >-
+    rollcast run LunarLander-v3 --policy examples/lander.py:Pilot
+    --episodes 100000 --workers 32 --out /runs/lander --resume
+  backoffLimit: 3
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
+    authOptions: {mode: token}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          containers:
+            - name: head
+              image: rollcast:0.1.0
+              resources: {limits: {cpu: "4", memory: 16Gi}}
+              volumeMounts: [{name: runs, mountPath: /runs}]
+          volumes:
+            - name: runs
+              persistentVolumeClaim: {claimName: rollcast-runs}
+    workerGroupSpecs:
+      - groupName: actors
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: worker
+                image: rollcast:0.1.0
+                resources: {limits: {cpu: "8", memory: 16Gi}}

@@ -1,0 +1,97 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rollcast.core.jobs import Span
+from rollcast.core.records import Fault
+from rollcast.rollout.goals import StepGoal
+from rollcast.rollout.scheduler import Scheduler
+
+EVENTS = ["deal", "finish", "repeat", "die", "node dies"]
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.integers(1, 30), min_size=1, max_size=3),
+    st.integers(1, 5),
+    st.lists(st.tuples(st.sampled_from(EVENTS), st.integers(0, 3)), max_size=80),
+    st.randoms(),
+)
+def test_any_order_of_deliveries_deaths_and_repeats_settles_each_episode_once(sizes, width, events, chance):
+    starts = list(itertools.accumulate(sizes, initial=0))
+    spans = [Span(group, starts[group], 7 * group, size) for group, size in enumerate(sizes)]
+    scheduler = Scheduler(spans, dict.fromkeys(range(len(sizes)), width))
+    held, sent, settled = {worker: [] for worker in range(4)}, [], []
+
+    def deliver(worker, episodes):
+        accepted = np.array(episodes, int)[scheduler.settle(worker, np.array(episodes, int))].tolist()
+        held[worker] = [episode for episode in held[worker] if episode not in accepted]
+        settled.extend(accepted)
+
+    calm = itertools.islice(itertools.cycle([("deal", 0), ("finish", 0), *(("finish", n) for n in (1, 2, 3))]), 5000)
+    for event, worker in itertools.chain(events, itertools.takewhile(lambda _: scheduler.unsettled, calm)):
+        if event == "deal" and (jobs := scheduler.deal(worker, 4)):
+            assert not set(jobs.episodes) & {*settled, *itertools.chain(*held.values())}
+            assert (jobs.indices == jobs.episodes - starts[jobs.group] + 7 * jobs.group).all()
+            held[worker] += jobs.episodes.tolist()
+        elif event == "finish" and held[worker]:
+            sent.append((worker, chance.sample(held[worker], chance.randint(1, len(held[worker])))))
+            deliver(*sent[-1])
+        elif event == "repeat" and sent:
+            deliver(*chance.choice(sent))
+        elif event in ("die", "node dies"):
+            sent.append((worker, held[worker]))  # its last report may still arrive
+            settled += scheduler.lose(worker, blame=int(event == "die"))
+            held[worker] = []
+    assert sorted(settled) == list(range(sum(sizes))) and scheduler.unsettled == 0
+
+
+@pytest.mark.parametrize("kind", ["crash", "unexplained death", "batched policy error"])
+@given(st.sets(st.integers(0, 59), max_size=5))
+def test_only_the_episodes_that_cause_faults_become_errors(kind, poisoned):
+    scheduler, finished, failed = Scheduler([Span(0, 0, 0, 60)], {0: 4}), [], []
+    for worker in itertools.takewhile(lambda _: scheduler.unsettled, [0, 1] * 500):
+        episodes = jobs.episodes.tolist() if (jobs := scheduler.deal(worker, 2)) else []
+        if poisoned.isdisjoint(episodes):
+            scheduler.settle(worker, np.array(episodes, int))
+            finished += episodes
+        elif kind == "batched policy error":
+            failed += [episode for episode in episodes if scheduler.fail(worker, Fault(episode, "", certain=False))]
+        else:
+            failed += scheduler.lose(worker, blame=2 if kind == "crash" else 1)
+    assert (sorted(failed), sorted(finished)) == (sorted(poisoned), sorted(set(range(60)) - poisoned))
+
+
+def test_a_short_run_is_spread_over_all_workers():
+    scheduler = Scheduler([Span(0, 0, 0, 16)], {0: 16})
+    assert [len(scheduler.deal(worker, 8).episodes) for worker in range(8)] == [2] * 8
+
+
+def test_ten_thousand_actors_with_deaths():
+    count, workers, chance = 400_000, 10_000, random.Random(0)
+    scheduler, times_settled, used = Scheduler([Span(0, 0, 0, count)], {0: 16}), np.zeros(count, int), set()
+    while scheduler.unsettled:
+        dealt = {worker: jobs for worker in range(workers) if (jobs := scheduler.deal(worker, workers))}
+        used |= dealt.keys()
+        for worker in chance.sample(list(dealt), len(dealt)):
+            if chance.random() < 0.02:
+                assert scheduler.lose(worker, blame=0) == []
+            episodes = dealt[worker].episodes
+            times_settled[episodes[scheduler.settle(worker, episodes)]] += 1
+    assert (times_settled == 1).all() and len(used) == workers
+
+
+@given(
+    st.lists(st.integers(1, 9), min_size=40, max_size=40), st.integers(1, 40), st.sampled_from([None, 9]), st.randoms()
+)
+def test_a_step_goal_is_the_shortest_prefix_in_any_order(lengths, steps, limit, chance):
+    expected = next(count for count, total in enumerate(itertools.accumulate(lengths), 1) if total >= steps)
+    goal = StepGoal([Span(0, 0, 0, 1000)], steps, limit, floor=0)
+    for episode in chance.sample(range(40), 40):
+        goal.finish([episode], [lengths[episode]])
+        assert goal.certain <= expected
+    assert goal.met and goal.certain == expected

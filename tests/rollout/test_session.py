@@ -1,0 +1,88 @@
+"""Resuming, and who may touch a run folder."""
+
+import asyncio
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import TOYS, cli, cli_json, command, ledger, rows, run
+from namespace_cluster import wait_until
+from toys import Counter, by_step
+
+import rollcast
+
+
+def recorded(folder):
+    path = Path(folder, "monitor.csv")
+    return len(path.read_text().splitlines()) - 2 if path.exists() else 0
+
+
+@pytest.mark.parametrize(
+    ("number", "workers"), [(signal.SIGKILL, 2), (signal.SIGKILL, 0), (signal.SIGTERM, 2), (signal.SIGINT, 0)]
+)
+def test_a_stopped_run_resumes_to_the_same_ledger_and_videos(number, workers):
+    arguments = ["run", f"{TOYS}:Counter", "--out", "a", "--json"]
+    process = psutil.Popen(
+        command(*arguments, "--episodes", 10**9, "--worst", 2, "--workers", workers), stdout=subprocess.PIPE
+    )
+    wait_until(lambda: recorded("a") > 500)
+    assert "Another run is writing" in cli(*arguments, "--resume", status=2).stderr
+    family, before = process.children(recursive=True), rows("a")
+    process.send_signal(number)
+    out = process.communicate(timeout=30)[0]
+    if number != signal.SIGKILL:
+        assert (process.returncode, json.loads(out)["episodes"]) == (130, len(rows("a")))
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(family, timeout=30)[1])
+    count = rows("a")[-1]["episode"] + 50
+    summary = cli_json(*arguments, "--resume", "--episodes", count, "--workers", 0)
+    calm = run(Counter, episodes=count, best=3, worst=2)
+    assert ledger("a") == ledger(calm) and summary["videos"] == calm.videos and recorded("a") == count
+    after = rows("a")
+    assert all(after[row["episode"]] == row for row in before)
+
+
+@pytest.mark.parametrize("capture", ["reuse", "live"])
+@pytest.mark.parametrize("unit", ["episodes", "steps"])
+def test_a_finished_run_extends_and_its_rankings_carry_on(unit, capture):
+    first = run(Counter, **{unit: 300}, best=3, out="a", capture=capture)
+    longer, whole = (run(Counter, **{unit: 500}, best=3, out=out, resume=True, capture=capture) for out in "ab")
+    assert ledger("a") == ledger("b") and longer.videos == whole.videos and len(longer.videos) == 3
+    assert {video["episode"] for video in first.videos} & {video["episode"] for video in longer.videos}
+    assert run(Counter, best=3, out="a", resume=True).episodes == whole.episodes  # the goal is remembered
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"env": "CartPole-v1"}, "the environment was 'toys:Counter', and is now 'CartPole-v1'"),
+        ({"policy": by_step}, "the policy was 'random'"),
+        ({"seed": 1}, "--seed was 0, and is now 1"),
+        ({"env_args": {"length": 2}}, "--env-arg was"),
+        ({"envs_per_worker": 3}, "--envs-per-worker was 16"),
+    ],
+)
+def test_another_run_is_refused_by_name(change, message):
+    run(Counter, episodes=3, out="a")
+    with pytest.raises(rollcast.InputError, match=message):
+        run(**{"env": Counter} | change, episodes=9, out="a", resume=True)
+    assert rollcast.open("a").summary.episodes == 3
+
+
+def test_an_edited_policy_is_refused():
+    Path("p.py").write_text("def act(observation): return 0")
+    run(Counter, "p.py:act", episodes=3, out="a")
+    Path("p.py").write_text("def act(observation): return 1")
+    with pytest.raises(rollcast.InputError, match="checksum"):
+        run(Counter, "p.py:act", episodes=9, out="a", resume=True)
+
+
+def test_two_writers_in_one_process_are_refused():
+    async def main():
+        async with rollcast.Rollout(Counter, workers=0, out="a"):
+            with pytest.raises(rollcast.InputError, match="Another run is writing"):
+                run(Counter, out="a", resume=True)
+
+    asyncio.run(main())

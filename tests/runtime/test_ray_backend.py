@@ -1,0 +1,144 @@
+"""A real three-node cluster, whose nodes share no files with the caller."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from chaos import OUTCOME, run_chaos
+from helpers import ROOT, cli
+from namespace_cluster import Cluster, wait_until
+
+PROJECT = {
+    "assets/gravity.txt": "9.0",
+    "physics.py": "from pathlib import Path\nGRAVITY = float((Path(__file__).parent / 'assets/gravity.txt').read_text())",
+    "env.py": """
+import os, time
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Pole(CartPoleEnv):
+    def __init__(self, render_mode=None, pause=0):
+        from physics import GRAVITY
+        super().__init__(render_mode=render_mode)
+        self.gravity, self.pause = GRAVITY, pause
+
+    def step(self, action):
+        time.sleep(self.pause)
+        return *super().step(action)[:4], {"node": os.environ["NODE_NUMBER"]}
+""",
+    "policy.py": """
+class Linear:
+    def __init__(self, observation_space, action_space, weights):
+        self.weights = [float(word) for word in open(weights).read().split()]
+
+    def act(self, observations, context):
+        return (observations @ self.weights > 0).astype(int)
+""",
+}
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+
+@pytest.fixture(scope="class")
+def cluster(needs):
+    needs("namespaces")
+    with Cluster(head_options=()) as started:
+        for name, text in (PROJECT | {"../weights.txt": "0 0 1 0"}).items():
+            path = started.head.outside(started.private / "work" / name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        yield started
+
+
+def finish(process, status=0):
+    out, err = process.communicate(timeout=200)
+    assert process.wait() == status, out + err
+    return out, err
+
+
+def job(cluster, out, *options):
+    policy = ["--policy=policy.py:Linear", f"--policy-arg=weights={cluster.private}/weights.txt"]
+    return ["run", "env.py:Pole", *policy, "--record=node", f"--out={out}", *options]
+
+
+def read(cluster, folder):
+    return [
+        json.loads(line) for line in finish(cluster.rollcast("episodes", folder, "--json", **PIPES))[0].splitlines()
+    ]
+
+
+def outcomes(rows):
+    return [[row[name] for name in OUTCOME] for row in rows]
+
+
+class TestOnACluster:
+    def test_the_ledger_is_that_of_one_process_with_episodes_from_every_node(self, cluster):
+        spread = job(cluster, "spread", "--episodes=400", "--env-arg=pause=0.001")
+        finish(cluster.rollcast(*spread, variables={"RAY_ADDRESS": cluster.address}, **PIPES))
+        finish(cluster.rollcast(*job(cluster, "alone", "--episodes=400", "--workers=0"), **PIPES))
+        rows = read(cluster, "spread")
+        assert outcomes(rows) == outcomes(read(cluster, "alone"))
+        assert {row["info"]["node"] for row in rows} == {"0", "1", "2"}
+        assert len(list(cluster.head.outside(cluster.private / "work/spread/videos/best").iterdir())) == 3
+        assert not cluster.nodes[1].outside(cluster.private / "work").exists()
+
+    def test_two_runs_share_it_and_one_comes_through_ray_job_submit(self, cluster):
+        direct = cluster.rollcast(*job(cluster, "direct", "--workers=2", "--address=auto"), **PIPES)
+        out = cluster.private / "work/submitted"
+        submit = [
+            Path(sys.executable).with_name("ray"),
+            "job",
+            "submit",
+            "--address=http://127.0.0.1:8265",
+            "--working-dir=.",
+        ]
+        entry = [sys.executable, "-m", "rollcast", *job(cluster, out, "--workers=1")]
+        finish(cluster.head.start(*submit, "--", *entry, folder=cluster.private / "work", **PIPES))
+        finish(direct)
+        assert outcomes(read(cluster, "direct")) == outcomes(read(cluster, "submitted")) != []
+
+    def test_doctor_visits_every_node(self, cluster):
+        out, _ = finish(cluster.rollcast("doctor", "env.py:Pole", f"--address={cluster.address}", **PIPES))
+        assert out.count("renders and encodes") == 3 and all(node.address in out for node in cluster.nodes.values())
+
+    def test_a_wrong_token_is_named(self, cluster):
+        process = cluster.rollcast(
+            "run", "CartPole-v1", f"--address={cluster.address}", variables={"RAY_AUTH_TOKEN": "0" * 64}, **PIPES
+        )
+        assert "RAY_AUTH_TOKEN" in finish(process, status=2)[1]
+
+    def test_a_run_waits_aloud_for_its_resources_and_uses_the_node_that_joins(self, cluster):
+        log = cluster.folder / "waiting.log"
+        with log.open("w") as file:
+            process = cluster.rollcast(*job(cluster, "late", "--resource=arm=1", "--address=auto"), stderr=file)
+        wait_until(lambda: "room for 0 of 1 workers" in log.read_text())
+        cluster.add(3, 2, '--resources={"arm": 2}').wait()
+        assert process.wait(200) == 0
+        assert {row["info"]["node"] for row in read(cluster, "late")} == {"3"}
+
+
+def test_every_kind_of_fault_loses_nothing(needs):
+    needs("namespaces", "nft")
+    faults, episodes = run_chaos(8, seed=1)
+    assert len(faults) == 6 and episodes > 100
+
+
+def test_a_dead_address_is_bad_input():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))  # ours, and not listening
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        assert "No Ray cluster" in cli("run", "CartPole-v1", "--address", address, status=2).stderr
+        assert "ray job submit" in cli("run", "CartPole-v1", "--address", f"ray://{address}", status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["cluster.yaml", "examples/cluster-on-premises.yaml"])
+def test_launcher_files_pass_rays_own_validation(name):
+    import ray
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(yaml.safe_load((ROOT / name).read_text()))
+    validate_config(config)
+    assert ray.__version__.rpartition(".")[0] in config["docker"]["image"]
+    assert "0.0.0.0" not in str(config) and "latest" not in str(config)
