@@ -17,7 +17,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/throughput.py --chart docs/throughput.png
-	for name in recorder startup scale videos; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in recorder startup scale videos evaluation; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -26,6 +26,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable ".[box2d]"
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/pip
+.venv/.dev: pyproject.toml tests/references.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-deps --requirement tests/references.txt
 	touch $@

@@ -66,7 +66,11 @@ class Actor:
         render = group.capture == "live" and self._terms.settings.wants_videos and not group.render_problem
         if last := self._player:
             last.abandon()
-            if _same_envs(last.group, group) and last.slots.render == render:
+            if (last.group.construction, last.group.width, last.slots.render) == (
+                group.construction,
+                group.width,
+                render,
+            ):
                 slots, last.slots.group = last.slots, group
             else:
                 last.slots.close()
@@ -76,8 +80,9 @@ class Actor:
     def _policy_for(self, source: PolicySource | None, slots: Slots) -> Policy:
         assert source, "only replay goes without a policy"
         spaces = slots.observation_layout.space, slots.action_layout.space
-        key = source.name, source.checksum, slots.group.width, repr(spaces)
+        key = source.name, source.checksum, slots.group.policy_label, slots.group.width, repr(spaces)
         if self._policy is None or self._policy[0] != key:
+            self._close_policy()
             with watchdog.watching(False):
                 self._policy = key, source.build(*spaces)
         return self._policy[1]
@@ -91,10 +96,9 @@ class Actor:
         if self._player:
             self._player.abandon()
             self._player.slots.close()
+        self._close_policy()
+
+    def _close_policy(self) -> None:
         if self._policy and hasattr(self._policy[1], "close"):
             self._policy[1].close()
-
-
-def _same_envs(first: Group, second: Group) -> bool:
-    keys = [(group.env, repr(group.env_args), group.max_steps, group.width) for group in (first, second)]
-    return keys[0] == keys[1]
+        self._policy = None

@@ -27,7 +27,7 @@ ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy w
 def measure(assignment: Assignment, settings: Settings) -> Group:
     """The group, with what a built environment tells."""
     group = assignment.group
-    env = assignment.env.make(group.env_args, group.max_steps, width=settings.envs_per_worker or NATIVE_WIDTH)
+    env = assignment.env.make(replace(group, width=settings.envs_per_worker or NATIVE_WIDTH))
     if isinstance(env, gym.vector.VectorEnv):
         with contextlib.closing(env):
             if settings.capture in ("reuse", "fresh"):
@@ -50,7 +50,10 @@ def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], te
     """Play a few steps, so that a misfit is bad input and not a run full of errors."""
     group = replace(assignment.group, first_seed=None, case=f"trial of {assignment.group.case}")
     with contextlib.closing(open_slots(assignment.env, group)) as slots:
-        player = Player(slots, policy_for(slots), replace(terms, rules=Rules()), sending=True)
+        policy = policy_for(slots)
+        if hasattr(policy, "check_ready"):
+            policy.check_ready()
+        player = Player(slots, policy, replace(terms, rules=Rules()), sending=True)
         player.take(Jobs(group.number, np.zeros(1, int), np.zeros(1, int)))
         deadline = time.perf_counter() + TRIAL_SECONDS
         for _ in range(TRIAL_STEPS):
@@ -75,7 +78,9 @@ def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
         if automatic:
             capture, why = probe.choose()
             group, reason = replace(group, capture=capture), REASONS[why]
-            warnings += [f"In {group.env}, {reason}."] * (capture == "live") + [ALIKE] * probe.starts_alike
+            warnings += [f"In {group.env}, {reason}."] * (capture == "live") + [ALIKE] * (
+                probe.starts_alike and not group.case
+            )
         if settings.wants_videos:
             seconds, problem, disturbs = probe.try_rendering()
             group = replace(group, frame_seconds=seconds, render_problem=problem)

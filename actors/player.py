@@ -16,8 +16,9 @@ from rollcast.core.jobs import Jobs
 from rollcast.core.layout import MisfitError, NotFiniteError
 from rollcast.core.records import UNKNOWN, Array, Fault, Rows, Traces
 from rollcast.core.settings import Settings
+from rollcast.core.templates import fill
 from rollcast.core.transitions import Transitions
-from rollcast.policies.interface import Context, Decision, Policy, RowError
+from rollcast.policies.interface import Context, Decision, Policy, PolicyGoneError, RowError, StateLostError
 
 REPORT_BYTES = 2**24  # a report leaves early once its finished episodes hold this much
 EXTRA = "extra:"  # keeps the policy's columns apart from the rest
@@ -48,7 +49,8 @@ class Player:
         self._tape, self._judge = Tape(group.width), Judge(terms.rules, slots)
         self._live = LiveCapture(slots, terms.settings.rankings()) if slots.render else None
         self._context = Context(group.width)
-        self._context.cases = [{"name": group.case, **group.fields}] * group.width
+        self._case = {"name": group.case, **group.fields}
+        self._context.cases, self._context.ask_envs = [self._case] * group.width, slots.ask
         self._padding = slots.observation_layout.blank(1)[0]
         self._no_actions = slots.action_layout.blank(group.width)
         self._queues: list[deque[tuple[int, int, int]]] = [deque() for _ in range(group.width)]
@@ -113,6 +115,8 @@ class Player:
         context.first[row] = context.active[row] = True
         context.episodes[row] = episode
         context.rngs.reseed(row, seed)
+        if self.group.case:
+            context.cases[row] = fill(self._case, index) | {"index": index}
         self._tape.open(row, episode, index, seed if self.group.seeded else UNKNOWN, self.version)
         if self._judge.attentive:
             self._judge.begin(row)
@@ -129,6 +133,8 @@ class Player:
                 self._write_extras(decision)
                 decision = decision.actions
             actions = slots.action_layout.pack(decision, context.active)
+        except PolicyGoneError:
+            raise
         except Exception as error:
             self._fail_policy(error)
             return None
@@ -239,7 +245,7 @@ class Player:
 
 def _fault(episode: int, error: BaseException, step: int, certain: bool = True) -> Fault:
     bad_input = isinstance(error, InputError) and not isinstance(error, NotFiniteError)
-    return Fault(episode, explain(error), step, certain, bad_input)
+    return Fault(episode, explain(error), step, certain, bad_input, passing=isinstance(error, StateLostError))
 
 
 def _narrowed(column: Array) -> Array:

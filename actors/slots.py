@@ -13,6 +13,7 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Group
 from rollcast.core.layout import ActionLayout, Layout
 from rollcast.core.records import Array
+from rollcast.core.templates import fill, uses_index
 from rollcast.envs.headless import release_gl_context, reset_camera
 from rollcast.envs.source import OLD_API, EnvSource
 
@@ -31,6 +32,7 @@ class Slots:
         self.source, self.group, self.render = source, group, render
         self.envs: list[Any] = [first, *[None] * (group.width - 1)]  # each built when first needed
         self._used = [False] * group.width
+        self._varies = uses_index(group.env_args)
         observation_space, action_space = self._spaces(self.env(0))
         self.observation_layout, self.action_layout = Layout(observation_space), ActionLayout(action_space)
         self.observations = self.observation_layout.blank(group.width)
@@ -40,15 +42,19 @@ class Slots:
     def _spaces(self, env: Any) -> tuple[Any, Any]:
         return env.observation_space, env.action_space
 
-    def env(self, row: int) -> Any:
+    def env(self, row: int, index: int = 0) -> Any:
         if self.envs[row] is None:
-            self.envs[row] = self._build()
+            self.envs[row] = self._build(index)
         return self.envs[row]
 
-    def _build(self, seed: int = 0) -> Any:
-        group = self.group
+    def _build(self, index: int, seed: int = 0) -> Any:
         with watchdog.watching(False):  # a slow start is no hang
-            return self.source.make(group.env_args, group.max_steps, self.render, group.width, seed)
+            return self.source.make(self.group, self.render, index, seed)
+
+    def ask(self, method: str) -> list[Any]:
+        """What a method of each environment gives, or None where it has none."""
+        found = (env and env.has_wrapper_attr(method) and env.get_wrapper_attr(method) for env in self.envs)
+        return [function() if function else None for function in found]
 
     def draw(self, row: int) -> Any:
         return self.env(row).render()
@@ -57,35 +63,23 @@ class Slots:
         """Begin an episode. False if the slot must first be stepped again."""
         watchdog.beats += 1
         group, used = self.group, self._used[row]
-        if used and group.capture == "fresh":
+        if (used and group.capture == "fresh") or self._varies:
             self.discard(row)
         self._used[row] = True
         try:
-            keywords = {} if group.options is None else {"options": copy.deepcopy(group.options)}
-            result = self.env(row).reset(seed=seed if group.seeded or not used else None, **keywords)
+            keywords = {} if group.options is None else {"options": copy.deepcopy(fill(group.options, index))}
+            result = self.env(row, index).reset(seed=seed if group.seeded or not used else None, **keywords)
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise InputError(f"reset() must return (observation, info). {OLD_API}")
             self.infos[row] = result[1]
-            if used:
-                self.observation_layout.put(self.observations, row, result[0])
-            else:
-                self._observe(row, result[0])
+            layout = self.observation_layout
+            (layout.put if used else layout.put_checked)(self.observations, row, result[0])
             if self.render:
                 reset_camera(self.envs[row])
         except Exception:
             self.discard(row)
             raise
         return True
-
-    def _observe(self, row: int, observation: Any) -> None:
-        """Check an environment's first observation. NumPy would broadcast one that is too small."""
-        layout = self.observation_layout
-        try:
-            if not layout.nested and layout.shape and np.shape(observation) != layout.shape:
-                raise ValueError(f"its shape is {np.shape(observation)}")
-            layout.put(self.observations, row, observation)
-        except (ValueError, TypeError, LookupError) as error:
-            raise InputError(f"The observation does not fit {layout.space}: {error}. Mend one of them.") from None
 
     def step(self, rows: Collection[int], actions: Array) -> tuple[list[float], list[End]]:
         """Every row's reward, and the rows whose episode ended. This is the hot loop."""

@@ -58,7 +58,7 @@ class VectorSlots(Slots):
     def _spaces(self, env: Any) -> tuple[Any, Any]:
         return env.single_observation_space, env.single_action_space
 
-    def env(self, row: int) -> Any:
+    def env(self, row: int, index: int = 0) -> Any:
         return super().env(0)
 
     def _take(self, observations: Any, info: Mapping[str, Any]) -> None:
@@ -88,7 +88,7 @@ class VectorSlots(Slots):
         first = not self._used[0]
         if first and hasattr(self.env(0), "all_env_ids"):  # EnvPool takes its seed only when built
             self.discard(0)
-            self.envs[0] = self._build(seed)
+            self.envs[0] = self._build(0, seed)
         with warnings.catch_warnings(action="ignore"):
             self._take(*self.env(0).reset(seed=seed if first else None, options=copy.deepcopy(self.group.options)))
         self._used[0], self._at_start, self._ended = True, set(self._rows), set()

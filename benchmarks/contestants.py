@@ -39,9 +39,10 @@ def _bare_loop(name, process):
 
 
 def _native_loop(name, process):
+    from rollcast.core.jobs import Group
     from rollcast.envs.source import EnvSource
 
-    envs = EnvSource.find(name).make({}, width=NATIVE_WIDTH, seed=process << 16)
+    envs = EnvSource.find(name).make(Group(width=NATIVE_WIDTH), seed=process << 16)
     return vector_rate(envs, Mlp(envs.single_observation_space, envs.single_action_space))
 
 

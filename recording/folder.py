@@ -17,6 +17,7 @@ from rollcast.core.errors import InputError
 
 FORMAT = 1
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
+PLOTS = "plots"
 
 
 @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """The summary of a run, worked out from its ledger and its videos."""
 
 import itertools
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.records import Array
+from rollcast.core.statistics import describe, wilson_interval
+from rollcast.recording.folder import PLOTS
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import OUTCOME, Ledger
 
@@ -36,30 +39,44 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
     return Summary(
         env=description["env"],
         policy=description["policy"],
+        policy_details=description["policy_details"],
         seed=description["seed"],
         status="unfinished",
         errors=errors,
         steps_per_second=None,
-        **_results(outcomes),
+        **_results(outcomes, bool((outcomes["success"] >= 0).any())),
         success_when=description["settings"]["success_when"],
+        groups=_group_results(ledger, outcomes),
+        plots=sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png")),
         videos=videos,
         missing_videos=[],
         first_errors=[{name: row[name] for name in ("episode", "seed", "error")} for row in first_errors],
     )
 
 
-def _results(outcomes: Array) -> dict[str, Any]:
-    known = (outcomes["success"] >= 0).any()
+def _results(outcomes: Array, has_success: bool) -> dict[str, Any]:
+    # Where the signal exists at all, an episode that ends without it did not succeed.
+    successes, count = int((outcomes["success"] == 1).sum()), len(outcomes)
     return {
-        "episodes": len(outcomes),
+        "episodes": count,
         "steps": int(outcomes["length"].sum()),
-        "return": _spread(outcomes["return"]),
-        "length": _spread(outcomes["length"]),
-        # Where the signal exists at all, an episode that ends without it did not succeed.
-        "success_rate": float((outcomes["success"] == 1).mean()) if known else None,
+        "return": describe(outcomes["return"]),
+        "length": describe(outcomes["length"]),
+        "success_rate": successes / count if has_success and count else None,
+        "success_interval": wilson_interval(successes, count) if has_success and count else None,
     }
 
 
-def _spread(values: Array) -> dict[str, float | None]:
-    measures: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
-    return {name: float(measure(values)) if len(values) else None for name, measure in measures.items()}
+def _group_results(ledger: Ledger, outcomes: Array) -> list[dict[str, Any]]:
+    """For each case, checkpoint or individual. A plain run has none."""
+    groups = [group for group in ledger.groups().values() if group.name]
+    if not groups:
+        return []
+    errors = Counter(group for page in ledger.pages('"group"', "error IS NOT NULL") for _, group in page)
+    outcomes = outcomes[np.argsort(outcomes["group"], kind="stable")]
+    results = []
+    for group in groups:
+        own = outcomes[slice(*np.searchsorted(outcomes["group"], [group.number, group.number + 1]))]
+        names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.shelves[-1]}
+        results.append(names | {"errors": errors[group.number]} | _results(own, bool((own["success"] >= 0).any())))
+    return results

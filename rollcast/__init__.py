@@ -8,10 +8,22 @@ if TYPE_CHECKING:
     from rollcast.core.records import Episode
     from rollcast.policies.interface import Context, Decision
     from rollcast.rollout.rollout import Rollout
+    from rollcast.workflows.compare import compare
     from rollcast.workflows.run import run
     from rollcast.workflows.stored import open_run as open  # noqa: A004
 
-__all__ = ["Context", "Decision", "Episode", "InputError", "RollcastError", "Rollout", "RunError", "open", "run"]
+__all__ = [
+    "Context",
+    "Decision",
+    "Episode",
+    "InputError",
+    "RollcastError",
+    "Rollout",
+    "RunError",
+    "compare",
+    "open",
+    "run",
+]
 
 # Imported on first use, so that `rollcast --help` answers at once.
 _HOMES = {
@@ -22,6 +34,7 @@ _HOMES = {
     "RollcastError": "core.errors",
     "Rollout": "rollout.rollout",
     "RunError": "core.errors",
+    "compare": "workflows.compare",
     "open": "workflows.stored",
     "run": "workflows.run",
 }

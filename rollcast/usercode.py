@@ -24,6 +24,10 @@ EXTRAS = {  # the extra that brings each optional module
     "ale_py": "atari",
     "minigrid": "minigrid",
     "envpool": "envpool",
+    "stable_baselines3": "sb3",
+    "sb3_contrib": "sb3",
+    "onnxruntime": "onnx",
+    "torch": "torch",
 }
 _mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
 

@@ -9,12 +9,31 @@ from typing import Any
 
 from rollcast.cli.options import printable
 
-LISTED = 12
+LISTED, MOST_GROUPS = 12, 60
 
 
 def short_path(path: str | Path) -> str:
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative
+
+
+def estimate(value: float | None, interval: list[float] | None, form: str = ",.2f") -> str:
+    if value is None:
+        return "-"
+    return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
+
+
+def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
+    table = [("", "episodes", "errors", "mean return", "success")] * bool(groups)
+    for group in groups[:MOST_GROUPS]:
+        mean = estimate(group["return"]["mean"], group["return"]["intervals"]["mean"])
+        success = estimate(group["success_rate"], group["success_interval"], ".0%")
+        table.append((printable(group["name"]), f"{group['episodes']:,}", f"{group['errors']:,}", mean, success))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *cells in table:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+    if len(groups) > MOST_GROUPS:
+        yield f"  and {len(groups) - MOST_GROUPS:,} more in summary.json"
 
 
 def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -23,10 +42,19 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     pace = f" in {summary['seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s)" if summary["seconds"] else ""
     yield f"{state}{summary['episodes']:,} episodes, {summary['steps']:,} steps{pace}"
     if summary["episodes"]:
-        yield "Return   {mean:,.2f} ± {std:,.2f}, from {min:,.2f} to {max:,.2f}".format(**summary["return"])
+        returns = summary["return"]
+        mean, median, iqm, std = (
+            estimate(returns[name], returns["intervals"][name]) for name in ("mean", "median", "iqm", "std")
+        )
+        yield f"Return   mean {mean}, median {median}, IQM {iqm}"
+        yield f"         std {std}, from {returns['min']:,.2f} to {returns['max']:,.2f}  [95% intervals]"
     if summary["success_rate"] is not None:
         when = "at any step" if summary["success_when"] == "any" else "at the end"
-        yield f"Success  {summary['success_rate']:.1%} {when}"
+        yield f"Success  {estimate(summary['success_rate'], summary['success_interval'], '.1%')} {when}"
+    if details := summary["policy_details"]:
+        way = "deterministic" if details["deterministic"] else "stochastic"
+        yield f"Policy   {', '.join(filter(None, [details.get('algorithm'), way, details.get('normalised') and 'normalised']))}"
+    yield from _group_lines(summary["groups"])
     if summary["errors"]:
         command = f"rollcast episodes {shlex.quote(folder)} --errors"
         yield f"Errors   {summary['errors']:,} episode(s) could not be played. See: {command}"
@@ -35,6 +63,8 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["hint"]:
         yield f"Hint     {summary['hint']}"
     yield from _video_lines(summary, folder)
+    for plot in summary["plots"]:
+        yield f"Plot     {Path(folder, plot)}"
     yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
 
 

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -34,6 +35,35 @@ def pairs_option(flag: str, name: str, help_text: str) -> Callable[[Command], Co
 
 def literal_option(flag: str, metavar: str, help_text: str) -> Callable[[Command], Command]:
     return click.option(flag, metavar=metavar, help=help_text, callback=lambda c, o, text: text and literal(text))
+
+
+def model_options(command: Command) -> Command:
+    for option in (
+        click.option("--trust-code", is_flag=True, help="Let an agent's file run the code that it needs."),
+        click.option(
+            "--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"
+        ),
+        pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
+    ):
+        command = option(command)
+    return command
+
+
+def threshold_option(
+    flag: str, help_text: str, low: float = -math.inf, high: float = math.inf
+) -> Callable[[Command], Command]:
+    def check(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+        if value is not None and not (math.isfinite(value) and low <= value <= high):
+            raise click.BadParameter(f"{value} is not a finite number from {low} to {high}.")
+        return value
+
+    return click.option(flag, type=float, metavar="X", callback=check, help=help_text)
+
+
+def check_threshold(what: str, value: float | None, least: float | None) -> None:
+    if least is not None and (value is None or value < least):
+        click.echo(f"{what} is {'unknown' if value is None else f'{value:g}'}, and had to reach {least:g}.", err=True)
+        sys.exit(3)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

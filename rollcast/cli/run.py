@@ -5,12 +5,23 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import closing_lines
-from rollcast.cli.options import given, literal_option, output_to_stderr, pairs_option
+from rollcast.cli.options import (
+    check_threshold,
+    model_options,
+    threshold_option,
+    given,
+    literal_option,
+    output_to_stderr,
+    pairs_option,
+)
+
+POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx or .pt2 file, or a ws:// address.
+Repeat it, or name a folder, for several checkpoints."""
 
 
 @click.command()
 @click.argument("env")
-@click.option("--policy", metavar="SPEC", default="random", help="random (the default), file.py:name or module:name.")
+@click.option("--policy", "policies", metavar="SPEC", multiple=True, help=POLICY_HELP)
 @click.option("--episodes", type=int, metavar="N", help="Play episodes 0 to N-1.  [default: 100]")
 @click.option("--steps", type=int, metavar="N", help="Instead, play the fewest episodes that reach N steps.")
 @click.option("--seed", type=int, metavar="S", help="Every episode's seed derives from it.  [default: 0]")
@@ -18,7 +29,9 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pairs_
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
 @pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
-@pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable.")
+@model_options
+@click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
+@click.option("--follow", type=float, metavar="SECONDS", help="Watch the folder until so long brings no checkpoint.")
 @click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
 @click.option("--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once.")
 @click.option("--best", type=int, metavar="K", help="Keep videos of the best K episodes.  [default: 3]")
@@ -30,6 +43,9 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pairs_
 @click.option("--record", multiple=True, metavar="[start:][obs:]PATH", help="Record values of info. Repeatable.")
 @literal_option("--success", "WHAT", "An info key, a return to reach, or file.py:function.")
 @click.option("--success-when", metavar="end|any", help="Success at the end (the default), or at any step.")
+@threshold_option("--min-return", "Exit with 3 if the mean return is below this.")
+@threshold_option("--min-success", "Exit with 3 if the success rate is below this, from 0 to 1.", 0, 1)
+@click.option("--plot-interval", type=float, metavar="SECONDS", help="Between failure plots.  [default: 30]")
 @click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.  [default: the cores]")
 @click.option("--envs-per-worker", type=int, metavar="N", help="The policy's batch size.  [default: 16]")
 @click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]")
@@ -37,7 +53,11 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pairs_
 @click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each actor; fractions work.")
 @pairs_option("--resource", "resources", "A custom Ray resource for each actor. Repeatable.")
 @click.option("--hang-timeout", type=float, metavar="SECONDS", help="The longest one step may take.  [default: 600]")
-def run(env: str, policy: str, episodes: int | None, steps: int | None, as_json: bool, **options: Any) -> None:
+@click.option("--shared-inference", is_flag=True, help="Keep one copy of the policy, in an actor that serves the rest.")
+@click.option("--inference-gpus", type=float, metavar="N", help="For that actor.  [default: 1 where there is one]")
+def run(
+    env: str, policies: tuple[str, ...], episodes: int | None, steps: int | None, as_json: bool, **options: Any
+) -> None:
     """Play a policy in ENV, record every episode, and render the ranked ones.
 
     ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name.
@@ -46,7 +66,8 @@ def run(env: str, policy: str, episodes: int | None, steps: int | None, as_json:
     from rollcast.rollout.session import Session
     from rollcast.workflows.run import play_out
 
-    session = None
+    session, policy = None, policies if len(policies) > 1 else (*policies, "random")[0]
+    min_return, min_success = options.pop("min_return"), options.pop("min_success")
     try:
         with output_to_stderr():
             session = Session(env, policy, given(options) | {"progress": True})
@@ -54,5 +75,8 @@ def run(env: str, policy: str, episodes: int | None, steps: int | None, as_json:
     finally:
         if session and session.summary:
             click.echo(json.dumps(session.summary, indent=2) if as_json else "\n".join(closing_lines(session.summary)))
-    if session.summary and session.summary["errors"]:
+    assert session.summary
+    if session.summary["errors"]:
         sys.exit(1)
+    check_threshold("The mean return", session.summary["return"]["mean"], min_return)
+    check_threshold("The success rate", session.summary["success_rate"], min_success)

@@ -1,5 +1,6 @@
 """Episodes as numbered jobs, and the groups that they belong to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -21,10 +22,13 @@ class Group:
     case: str = ""  # groups with the same case play the same seeds
     env: str = ""
     env_args: dict[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[Sequence[Any]] = ()  # each a name, and its keywords
     options: dict[str, Any] | None = None  # for `reset`
     max_steps: int | None = None
     first_seed: int | None = None  # given by the user, in place of the run's permutation
     fields: dict[str, Any] = field(default_factory=dict)
+    policy_label: str = ""  # where a run has several
+    policy_checksum: str = ""
     shelves: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
     seeded: bool = True  # whether each episode starts from its own seed
     # What the probe found:
@@ -34,6 +38,11 @@ class Group:
     step_limit: int | None = None
     frame_seconds: float = 0.0
     render_problem: str = ""
+
+    @property
+    def construction(self) -> str:
+        """Equal for groups whose environments are built alike."""
+        return repr((self.env, self.env_args, self.wrappers, self.max_steps))
 
     def seeds(self, run_seed: int, indices: Array) -> Array:
         if self.first_seed is None:

@@ -81,6 +81,19 @@ class Layout:
     def put(self, batch: Array, row: int, value: Any) -> None:
         batch[row] = self.parts(value) if self.nested else value
 
+    def put_checked(self, batch: Array, row: int, observation: Any) -> None:
+        """For where observations enter. NumPy alone would broadcast one that is too small."""
+        try:
+            for part, column in zip(self.parts(observation), self.columns(batch), strict=True):
+                if column.ndim > 1 and np.shape(part) != column.shape[1:]:
+                    raise ValueError(f"its shape is {np.shape(part)}")
+            self.put(batch, row, observation)
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"The observation does not fit {self.space}: {error}.") from None
+
+    def row(self, tree: Any, row: int) -> Any:
+        return nest(self.space, (part[row] for part in self.parts(tree))) if self.nested else tree[row]
+
     def tree(self, batch: Array) -> Any:
         """A batch as users see it: an array, or dicts and tuples of arrays."""
         return nest(self.space, map(np.ascontiguousarray, self.columns(batch))) if self.nested else batch

@@ -108,6 +108,7 @@ class Fault:
     step: int | None = None
     certain: bool = True  # False when a neighbour in the batch may be to blame
     bad_input: bool = False  # no episode could do better
+    passing: bool = False  # more likely the surroundings' fault than the episode's
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,10 @@ class Settings:
     env_args: Mapping[str, Any] = field(default_factory=dict)
     policy_args: Mapping[str, Any] = field(default_factory=dict)
     max_steps: int | None = None
+    cases: Any = None
+    follow: float | None = None
+    deterministic: bool | None = None
+    trust_code: bool = False
 
     workers: int | None = None
     envs_per_worker: int | None = None
@@ -73,6 +77,8 @@ class Settings:
     gpus_per_worker: float = 0
     resources: Mapping[str, float] = field(default_factory=dict)
     hang_timeout: float = 600
+    shared_inference: bool = False
+    inference_gpus: float | None = None
 
     best: int = 3
     worst: int = 0
@@ -84,6 +90,7 @@ class Settings:
     record: Sequence[str] = ()
     success: str | float | Callable[[Episode], bool] | None = None
     success_when: Literal["end", "any"] = "end"
+    plot_interval: float = 30
     progress: bool = False
 
     @classmethod
@@ -104,6 +111,9 @@ class Settings:
                 raise InputError(f"{flag(name)} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
         for name in ("cpus_per_worker", "gpus_per_worker", "hang_timeout"):
             real_number(name, getattr(self, name), low=0)
+        for name in ("follow", "inference_gpus"):
+            real_number(name, getattr(self, name) or 0, low=0)
+        real_number("plot_interval", self.plot_interval, low=0.1)
         for name in ("env_args", "policy_args", "resources"):
             if not isinstance(getattr(self, name), Mapping):
                 raise InputError(f"{name} must be a dict, not {getattr(self, name)!r}.")
@@ -135,6 +145,7 @@ class Settings:
             if callable(value := getattr(self, name))
         }
         plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "out": self.out and os.fspath(self.out)}
+        plain["cases"] = os.fspath(self.cases) if isinstance(self.cases, str | os.PathLike) else self.cases and "<list>"
         return replace(self, **plain, **named)
 
     def rankings(self) -> list[Ranking]:

@@ -17,6 +17,9 @@ from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.raw_score import with_raw_score
+from rollcast.envs.wrapping import wrap
+from rollcast.core.jobs import Group
+from rollcast.core.templates import fill
 from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
@@ -52,13 +55,12 @@ class EnvSource:
                 return cls(env, env)
         return cls(env, Portable(_with_entry_point(_find_spec(name))))
 
-    def make(
-        self, args: Mapping[str, Any], max_steps: int | None = None, render: bool = False, width: int = 1, seed: int = 0
-    ) -> Any:
+    def make(self, group: Group, render: bool = False, index: int = 0, seed: int = 0) -> Any:
         """An Env, or a VectorEnv. A factory that takes `num_envs` gets the width, and the seed if it takes that."""
         prepare_rendering()
         try:
-            return self._make(usercode.located(args), max_steps, render, {"num_envs": width, "seed": seed})
+            args = usercode.located(fill(group.env_args, index))
+            return self._make(args, group, render, {"num_envs": group.width, "seed": seed})
         except InputError:
             raise
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
@@ -70,8 +72,8 @@ class EnvSource:
         except Exception as error:
             raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
 
-    def _make(self, args: dict[str, Any], max_steps: int | None, render: bool, batch: dict[str, int]) -> Any:
-        maker = usercode.resolve(self.code)
+    def _make(self, args: dict[str, Any], group: Group, render: bool, batch: dict[str, int]) -> Any:
+        maker, max_steps = usercode.resolve(self.code), group.max_steps
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
         if isinstance(maker, gym.Env):
@@ -83,8 +85,9 @@ class EnvSource:
         elif isinstance(maker, EnvSpec):
             if render and _accepts_render_mode(maker.entry_point):
                 args["render_mode"] = "rgb_array"
-            maker = dataclasses.replace(maker, max_episode_steps=max_steps or maker.max_episode_steps)
-            env, max_steps = gym.make(dataclasses.replace(maker, disable_env_checker=True), **args), None
+            if max_steps and not group.wrappers:  # under a wrapper that skips frames, steps are counted outside it
+                maker, max_steps = dataclasses.replace(maker, max_episode_steps=max_steps), None
+            env = gym.make(dataclasses.replace(maker, disable_env_checker=True), **args)
         else:
             if render and _accepts_render_mode(maker):
                 args["render_mode"] = "rgb_array"
@@ -94,8 +97,11 @@ class EnvSource:
                 args = {name: value for name, value in batch.items() if name in _parameters(maker)} | args
             env = maker(**args)
             if isinstance(env, VectorEnv):
+                if group.wrappers:
+                    raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
                 return env
         _check_api(env, self.name)
+        env = wrap(env, group.wrappers)
         return with_raw_score(gym.wrappers.TimeLimit(env, max_steps) if max_steps else env)
 
 

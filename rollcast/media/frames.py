@@ -1,5 +1,7 @@
 """Whatever an environment renders, as an RGB picture."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,3 +29,29 @@ def to_rgb(frame: Any) -> Array:
         unit = picture.dtype.kind in "bf" and picture.max() <= 1.001
         picture = np.clip(np.rint(picture * (255.0 if unit else 1.0)), 0, 255).astype(np.uint8)
     return np.ascontiguousarray(picture)
+
+
+def tiled(pictures: Sequence[Array], columns: int | None = None) -> Array:
+    """One picture, by default a near-square grid. Smaller pictures and empty cells are padded with black."""
+    columns = columns or math.ceil(math.sqrt(len(pictures)))
+    height, width = (max(picture.shape[axis] for picture in pictures) for axis in (0, 1))
+    grid = np.zeros((math.ceil(len(pictures) / columns) * height, columns * width, 3), np.uint8)
+    for place, picture in enumerate(pictures):
+        top, left = place // columns * height, place % columns * width
+        grid[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return grid
+
+
+def captioned(picture: Array, *lines: str) -> Array:
+    """A copy with white text on black, in the top left corner."""
+    import cv2
+
+    picture, scale, top = picture.copy(), max(0.3, picture.shape[0] / 800), 0
+    for line in lines:
+        (width, height), below = cv2.getTextSize(line, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
+        picture[top : top + height + below + 4, : width + 6] = 0
+        cv2.putText(
+            picture, line, (3, top + height + 2), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA
+        )
+        top += height + below + 4
+    return picture

@@ -1,7 +1,10 @@
 """H.264 in MP4, encoded frame by frame so that memory stays flat."""
 
 import contextlib
+import io
+import itertools
 import tempfile
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.records import Array
+from rollcast.media.frames import captioned, tiled
 
 DEFAULT_FPS = 30
 BT601 = 6  # FFmpeg's name for the colour matrix that the conversion below uses
@@ -57,3 +61,29 @@ class VideoWriter:
     def discard(self) -> None:
         with self._folder, contextlib.suppress(Exception):  # it may be the encoder that failed
             self._container.close()
+
+
+def decode(data: bytes) -> tuple[float, Iterator[Array]]:
+    """The frame rate, and the pictures one at a time."""
+    import av
+
+    container = av.open(io.BytesIO(data), "r")
+
+    def pictures() -> Iterator[Array]:
+        with container:
+            yield from (frame.to_ndarray(format="rgb24") for frame in container.decode(video=0))
+
+    return float(container.streams.video[0].average_rate or DEFAULT_FPS), pictures()
+
+
+def side_by_side(videos: Sequence[bytes], labels: Sequence[str], columns: int | None = None) -> bytes:
+    """The videos in one row, or a grid. One that ends early holds its last frame."""
+    rates, streams = zip(*map(decode, videos), strict=True)
+    writer, shown = VideoWriter(rates[0]), dict[int, Array]()
+    try:
+        for pictures in itertools.zip_longest(*streams):
+            shown |= {n: captioned(picture, labels[n]) for n, picture in enumerate(pictures) if picture is not None}
+            writer.add(tiled(list(shown.values()), columns or len(videos)))
+        return writer.finish()
+    finally:
+        writer.discard()

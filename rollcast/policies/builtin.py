@@ -15,6 +15,8 @@ from rollcast.policies.interface import Context, RowError
 class RandomPolicy:
     """Uniform actions from each episode's own generator, drawn a block at a time."""
 
+    respects_active = True
+
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         self._space = copy.deepcopy(action_space)
         self._layout = ActionLayout(action_space)
@@ -27,7 +29,7 @@ class RandomPolicy:
         if len(self._rows) != (rows := len(context.active)):
             self._rows, self._used = np.arange(rows), np.zeros(rows, int)
             self._drawn = np.stack([self._layout.blank(self._block)] * rows)
-        self._used += 1
+        self._used += context.active
         self._used %= self._block
         self._used[context.first] = 0
         for row in ((self._used == 0) & context.active).nonzero()[0].tolist():
@@ -56,10 +58,9 @@ class FunctionPolicy:
         self._padding = self._actions.split(self._actions.blank(1))[0]
 
     def act(self, observations: Any, context: Context) -> Any:
-        layout, actions = self._observations, [self._padding] * len(context.active)
-        columns = layout.parts(observations)
+        actions = [self._padding] * len(context.active)
         for row in context.active.nonzero()[0].tolist():
-            observation = nest(layout.space, (c[row] for c in columns)) if layout.nested else observations[row]
+            observation = self._observations.row(observations, row)
             try:
                 actions[row] = self._snapshot(self._function(observation))
             except Exception as error:

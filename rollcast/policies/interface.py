@@ -1,11 +1,12 @@
 """What a policy is given, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
+from rollcast.core.errors import RunError
 from rollcast.core.records import Array
 from rollcast.core.seeding import policy_generator
 
@@ -22,20 +23,20 @@ class Generators(Sequence[np.random.Generator]):
     """One generator for each row's episode, made when first asked for."""
 
     def __init__(self, rows: int) -> None:
-        self._seeds = [0] * rows
+        self.seeds = [0] * rows
         self._made: list[np.random.Generator | None] = [None] * rows
 
     def reseed(self, row: int, seed: int) -> None:
-        self._seeds[row], self._made[row] = seed, None
+        self.seeds[row], self._made[row] = seed, None
 
     def __len__(self) -> int:
-        return len(self._seeds)
+        return len(self.seeds)
 
     def __getitem__(self, row: Any) -> Any:
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
         if self._made[row] is None:
-            self._made[row] = policy_generator(self._seeds[row])
+            self._made[row] = policy_generator(self.seeds[row])
         return self._made[row]
 
 
@@ -48,6 +49,8 @@ class Context:
         self.episodes: Array = np.full(rows, -1, np.int64)
         self.cases: list[Mapping[str, Any]] = [{}] * rows
         self.rngs = Generators(rows)
+        # For built-in policies: each row's answer to a method of its environment, or None.
+        self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows
 
 
 class Policy(Protocol):
@@ -60,3 +63,11 @@ class RowError(Exception):
 
     def __init__(self, row: int) -> None:
         self.row = row
+
+
+class StateLostError(RunError):
+    """The policy can go on, but not with the episodes in play: they start again."""
+
+
+class PolicyGoneError(RunError):
+    """The policy cannot go on at all, so the run stops."""

@@ -1,10 +1,10 @@
-"""From whatever the user names as the policy to an object with `act`, on each actor."""
+"""A policy in a form that travels, and becomes an object with `act` on each actor."""
 
 import functools
 import inspect
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from rollcast import usercode
 from rollcast.core.errors import InputError, explain
 from rollcast.policies.builtin import FunctionPolicy, RandomPolicy
 from rollcast.policies.interface import Policy
+from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.usercode import Portable
 
 
@@ -23,41 +24,36 @@ class PolicySource:
     checksum: str
     code: str | Portable  # gives a class, an object with `act`, or a function
     args: Portable
+    details: dict[str, Any] = field(default_factory=dict)  # worth recording, such as whether it is deterministic
+    # How the environment was set up when the policy was trained:
+    wrappers: tuple[tuple[str, dict[str, Any]], ...] = ()
+    env_args: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def find(cls, policy: Any, args: Mapping[str, Any]) -> "PolicySource":
-        sent = Portable(dict(args))
-        if isinstance(policy, os.PathLike):
-            policy = os.fspath(policy)
-        if policy is None or (isinstance(policy, str) and policy == "random"):
-            return cls("random", "", Portable(RandomPolicy), sent)
-        if not isinstance(policy, str):
-            return cls(usercode.name_of(policy), usercode.checksum(policy), Portable(_checked(policy, policy)), sent)
-        if not usercode.is_reference(policy):
-            raise InputError(
-                f"{policy!r} is not a policy that Rollcast can load. Give random, file.py:name or module:name."
-            )
-        reference = usercode.absolute(policy)
-        _checked(usercode.load(reference), policy)
-        file = usercode.load_module(reference.rpartition(":")[0]).__file__
-        return cls(reference, usercode.checksum(Path(file)) if file else "", reference, sent)
+    def function(self) -> Callable[[Any], Any] | None:
+        """The policy as a function of one observation, if that is what it is."""
+        code = usercode.resolve(self.code)
+        if hasattr(code, "act"):
+            return None
+        self._check_call(code, "function(observation, **policy_args)", None)
+        return functools.partial(code, **usercode.located(self.args.value))
 
     def build(self, observation_space: Space[Any], action_space: Space[Any]) -> Policy:
         code, args = usercode.resolve(self.code), usercode.located(self.args.value)
         policy: Policy
-        if isinstance(code, type):
-            self._check_call(code, "Class(observation_space, action_space, **policy_args)", None, None)
-            try:
-                policy = code(observation_space, action_space, **args)
-            except Exception as error:
-                raise InputError(f"The policy {self.name} could not be built:\n{explain(error)}") from None
-        elif hasattr(code, "act"):
+        if function := self.function():
+            return FunctionPolicy(function, observation_space, action_space)
+        if not isinstance(code, type):
             if args:
                 raise InputError("policy_args cannot change a policy that is already built. Pass its class.")
             policy = code
         else:
-            self._check_call(code, "function(observation, **policy_args)", None)
-            policy = FunctionPolicy(functools.partial(code, **args), observation_space, action_space)
+            self._check_call(code, "Class(observation_space, action_space, **policy_args)", None, None)
+            try:
+                policy = code(observation_space, action_space, **args)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(f"The policy {self.name} could not be built:\n{explain(error)}") from None
         return policy
 
     def _check_call(self, code: Any, form: str, *positional: None) -> None:
@@ -69,9 +65,6 @@ class PolicySource:
             pass  # a built-in that shows no signature
 
 
-def _checked(code: Any, name: Any) -> Any:
-    if not (hasattr(code, "act") or (callable(code) and not inspect.isclass(code))):
-        raise InputError(
-            f"{name} is not a policy. Give a function of one observation, or a class with act(observations, context)."
-        )
-    return code
+def remote_source(url: str, args: Mapping[str, Any]) -> PolicySource:
+    sent = {"url": url, "api_key": os.environ.get(KEY_VARIABLE), **args}
+    return PolicySource(url, "", "rollcast.policies.remote.client:RemotePolicy", Portable(sent))

@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -49,17 +50,19 @@ def as_json(value: Any) -> Any:
         return f"{OPAQUE}{value if isinstance(value, float) else type(value).__name__}>"
 
 
-def describe(env: EnvSource, policy: PolicySource, settings: Settings) -> dict[str, Any]:
-    arguments = {"env_args": settings.env_args, "policy_args": settings.policy_args}
+def describe(subject: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    secret = {name: value for name, value in settings.policy_args.items() if name == "api_key"}
+    arguments = {
+        "env_args": settings.env_args,
+        "policy_args": {k: v for k, v in settings.policy_args.items() if k not in secret},
+    }
     return {
         "format": FORMAT,
-        "env": env.name,
-        "policy": policy.name,
-        "policy_checksum": policy.checksum,
+        **subject,
         "seed": settings.seed,
         "settings": as_json(dataclasses.asdict(settings.plain()) | arguments),
         "started": time.time(),
-        "command": sys.argv,
+        "command": [re.sub(r"api_key=.*", "api_key=...", word) for word in sys.argv],
         "working_folder": os.getcwd(),
         "versions": package_versions(),
     }
@@ -69,6 +72,8 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
     pairs = {"the environment": (stored["env"], new["env"]), "the policy": (stored["policy"], new["policy"])}
     if stored["policy"] == new["policy"]:
         pairs["the policy's checksum"] = stored["policy_checksum"], new["policy_checksum"]
+        pairs["the way of playing the policy"] = stored["policy_details"], new["policy_details"]
+    pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
     pairs |= {
         flag(name.removesuffix("s") if name.endswith("_args") else name): (
             stored["settings"][name],

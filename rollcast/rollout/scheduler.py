@@ -151,7 +151,8 @@ class Scheduler:
         hand = self._hands[worker]
         if not self._release(hand, np.array([fault.episode]))[0].any():
             return False
-        return self._retry([fault.episode], SUSPECT, fault.certain or hand.alone, isolate=not fault.certain) != []
+        blame = 1 if fault.passing else SUSPECT
+        return self._retry([fault.episode], blame, fault.certain or hand.alone, isolate=not fault.certain) != []
 
     def lose(self, worker: int, blame: int) -> list[int]:
         """Hand out a dead worker's episodes again. Gives the one that has now failed for good, if any."""

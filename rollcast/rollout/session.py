@@ -23,6 +23,10 @@ from rollcast.rollout.description import INHERITED, as_json, check_same_run, des
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
 from rollcast.rollout.goals import Goal, StepGoal
+from rollcast.rollout.inference_link import InferenceLink
+from rollcast.rollout.lineup import Entry, Lineup
+from rollcast.rollout.reporting import Reporting
+from rollcast.rollout.roster import Roster
 from rollcast.rollout.pool import Pool
 from rollcast.rollout.recorder_link import RecorderLink
 from rollcast.rollout.request import Crew, Request
@@ -48,15 +52,14 @@ class Session:
         elif self.folder:
             files.check_unused(self.folder)
         self.settings = settings
-        self.env, self.policy = EnvSource.find(env), PolicySource.find(policy, settings.policy_args)
+        self.lineup = Lineup(env, policy, settings)
         self._rules = Rules.from_settings(settings)
-        self._description = describe(self.env, self.policy, settings)
+        self._description = describe(self.lineup.describe(), settings)
         if stored:
             check_same_run(stored, self._description)
             self._description = stored | {"settings": self._description["settings"]}
         self.tally = Tally()
         self.summary: Summary | None = None
-        self.groups: dict[int, Group] = {}
         self._crew: Crew | None = None
         self._stack = contextlib.AsyncExitStack()
         self._work: set[asyncio.Task[Any]] = set()
@@ -75,48 +78,54 @@ class Session:
             if settings.progress:
                 stack.enter_context(progress.speaking())
                 stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.tally))])
-            backend = await open_backend(settings, self._named_files())
+            backend = await open_backend(settings, self.lineup.named_files())
             pool = Pool(backend, settings, self._rules)
             stack.push_async_callback(pool.close)
             await pool.grow()
             recorder = RecorderLink(backend)
             stack.push_async_callback(recorder.close)
             self._survey = Survey(pool, settings)
-            (assignment,) = await self._survey.examine([self._plain_assignment()])
+            policies = self.lineup.policies
+            if settings.shared_inference:
+                inference = InferenceLink(backend, settings, policies[""])
+                stack.push_async_callback(inference.close)
+                policies = {"": await inference.open()}
+            entries = await self._examine(self.lineup.entries(policies, self._episodes_each))
             self._claim_folder(lock)
             assert self.folder
             recorder.open(self.folder, settings)
-            if stored := (await recorder.ask("read", "groups")).get(0):
-                assignment = self._as_before(assignment, stored)
-            self._crew = Crew(settings, self.groups, pool, recorder, Filming(pool, recorder, self.tally), self.tally)
-            await self._add([assignment], [Span(0, 0, 0, MOST_EPISODES)])
-            tally = self.tally
-            tally.episodes, tally.errors, tally.steps, tally.returns, _ = await recorder.ask("read", "totals")
+            self._roster = Roster(pool, recorder, settings)
+            await self._roster.enrol(entries)
+            self._reporting = Reporting(backend, self.folder, self.tally)
+            stack.push_async_callback(self._reporting.close)
+            stack.push_async_callback(
+                cancel, [asyncio.create_task(self._reporting.keep_current(settings.plot_interval))]
+            )
+            self._crew = Crew(
+                settings, self._roster.groups, pool, recorder, Filming(pool, recorder, self.tally), self.tally
+            )
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
 
-    def _named_files(self) -> list[Path]:
-        code = self.env.name, self.policy.code, self.settings.rank_by, self.settings.success
-        return usercode.named_files([*code, *self.settings.env_args.values(), *self.settings.policy_args.values()])
+    @property
+    def _episodes_each(self) -> int:
+        return int(self._description.get("goal", {}).get("episodes") or DEFAULT_EPISODES)
 
-    def _plain_assignment(self) -> Assignment:
-        settings = self.settings
-        seeded = settings.seeding == "episode"
-        group = Group(env=self.env.name, env_args=dict(settings.env_args), max_steps=settings.max_steps, seeded=seeded)
-        return Assignment(group, self.env, self.policy)
+    async def _examine(self, entries: list[Entry]) -> list[Entry]:
+        assignments = await self._survey.examine([entry.assignment for entry in entries])
+        return [Entry(assignment, entry.episodes) for assignment, entry in zip(assignments, entries, strict=True)]
 
-    def _as_before(self, assignment: Assignment, stored: Group) -> Assignment:
-        """A resumed group keeps what its episodes depend on."""
-        if self.settings.envs_per_worker not in (None, stored.width):
-            raise InputError(
-                f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now "
-                f"{self.settings.envs_per_worker}. A network's actions depend on it, so leave it out."
-            )
-        return replace(assignment, group=replace(assignment.group, width=stored.width, capture=stored.capture))
+    async def enrol(self, entries: list[Entry]) -> list[Span]:
+        """Add groups to an open run, and give their episodes."""
+        with self._owned():
+            return await self._roster.enrol(await self._examine(entries))
+
+    async def enrol_policies(self, policies: dict[str, PolicySource]) -> None:
+        await self.enrol(self.lineup.entries(policies, self._episodes_each))
 
     def _claim_folder(self, lock: contextlib.ExitStack) -> None:
         """Only now, so that bad input leaves nothing behind."""
         try:
-            self.folder = self.folder or files.new_folder(self.env.name).absolute()
+            self.folder = self.folder or files.new_folder(self.lineup.env.name).absolute()
             if not self._resuming:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 lock.callback(files.lock(self.folder).release)
@@ -127,39 +136,32 @@ class Session:
                 f"The run folder cannot be written: {error}. Make room, or choose another --out."
             ) from None
 
-    async def _add(self, assignments: list[Assignment], spans: list[Span]) -> None:
-        stored = []
-        for assignment in assignments:
-            group = self.groups[assignment.group.number] = assignment.group
-            self.crew.pool.assign(assignment)
-            stored.append(
-                replace(group, **{name: as_json(getattr(group, name)) for name in ("env_args", "options", "fields")})
-            )
-        await self.crew.recorder.ask("plan", stored, spans)
-
     def aim(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
         """Note the run's goal, before it is opened. With none given, a resumed run keeps its own."""
         check_amount(episodes, steps)
+        if steps and not self.lineup.is_plain:
+            raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
         if episodes or steps or "goal" not in self._description:
             self._description["goal"] = {"episodes": episodes or (None if steps else DEFAULT_EPISODES), "steps": steps}
-        return self._description["goal"]["episodes"], self._description["goal"]["steps"]
+        goal = self._description["goal"]
+        return (goal["episodes"], goal["steps"]) if self.lineup.is_plain else (None, None)
 
     async def play(self, episodes: int | None, steps: int | None, feed: Feed | None = None, more: bool = False) -> None:
-        """Bring the run to so many episodes or steps, or, with `more`, play so many more. With neither, never stop."""
+        """Bring the run to so many episodes or steps, or, with `more`, play so many more. With neither, play all."""
         with self._owned():
             recorder, tally = self.crew.recorder, self.tally
-            plan = await recorder.ask("read", "spans")
+            plan = self._roster.spans()
             tally.episodes, tally.errors, tally.steps, tally.returns, floor = await recorder.ask("read", "totals")
             spans = await recorder.ask(
                 "read", "missing", plan if more or not episodes else first_episodes(plan, episodes)
             )
             goal = Goal()
-            if episodes:
-                spans = first_episodes(spans, episodes)
+            if episodes or not self.lineup.is_plain:
+                spans = first_episodes(spans, episodes or MOST_EPISODES)
                 tally.wanted_episodes = tally.episodes + tally.errors + sum(span.count for span in spans)
             elif steps:
                 tally.wanted_steps = steps + more * tally.steps
-                goal = StepGoal(spans, tally.wanted_steps - tally.steps, self.groups[0].step_limit, floor)
+                goal = StepGoal(spans, tally.wanted_steps - tally.steps, self.crew.groups[0].step_limit, floor)
             await Request(self.crew, spans, goal, feed).carry_out()
 
     @contextlib.contextmanager
@@ -180,6 +182,7 @@ class Session:
         await self.stop()
         with self._owned():
             await self.crew.filming.film_all()
+            await self._reporting.draw()
 
     async def close(self, status: str) -> None:
         """End the actors, write the summary, and let the folder go."""

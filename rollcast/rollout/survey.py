@@ -1,6 +1,7 @@
 """Has the actors look at new groups before any episode is played."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,30 +12,50 @@ from rollcast.core.settings import Settings
 from rollcast.rollout.pool import DiedError, Pool
 
 log = logging.getLogger("rollcast")
+FINDINGS = ("width", "native", "seeded", "capture", "step_limit", "frame_seconds", "render_problem")
 WAYS = {"reuse": "replay", "fresh": "replay in new environments", "live": "live capture"}
 
 
 class Survey:
     def __init__(self, pool: Pool, settings: Settings) -> None:
         self._pool, self._settings = pool, settings
+        self._found: dict[str, Group] = {}  # by construction
         self._said: set[str] = set()
 
     async def examine(self, assignments: list[Assignment]) -> list[Assignment]:
         """The assignments with their groups' findings. Raises InputError for what cannot work."""
+        # Groups that are built alike are looked at once.
+        firsts = {
+            each.group.construction: each
+            for each in reversed(assignments)
+            if each.group.construction not in self._found
+        }
         measured = []
-        for each, group in zip(assignments, await self._ask(assignments, "measure"), strict=True):
+        for each, group in zip(firsts.values(), await self._ask(firsts.values(), "measure"), strict=True):
             if isinstance(group, DiedError):
                 raise InputError(f"{each.env.name} could not be built. {group}")
+            self._found[group.construction] = group
             measured.append(replace(each, group=group))
+        trials = {
+            (each.group.construction, each.group.policy_label): self._informed(each) for each in reversed(assignments)
+        }
         # A crash in these two is left for the run, which pins it on an episode.
-        results = await self._ask(measured, "try_policy", "choose_capture")
-        return [
-            replace(each, group=self._tell(found)) if isinstance(found, Findings) else each
-            for each, found in zip(measured, results[1::2], strict=True)
-        ]
+        results = await self._ask(measured, "choose_capture", also=[("try_policy", each) for each in trials.values()])
+        for found in results:
+            if isinstance(found, Findings):
+                self._found[found.group.construction] = self._tell(found)
+        return list(map(self._informed, assignments))
 
-    async def _ask(self, assignments: list[Assignment], *methods: str) -> list[Any]:
-        calls = [(method, ref) for ref in map(self._pool.backend.put, assignments) for method in methods]
+    def _informed(self, assignment: Assignment) -> Assignment:
+        found = self._found[assignment.group.construction]
+        return replace(assignment, group=replace(assignment.group, **{name: getattr(found, name) for name in FINDINGS}))
+
+    async def _ask(
+        self, assignments: Iterable[Assignment], method: str, also: Iterable[tuple[str, Assignment]] = ()
+    ) -> list[Any]:
+        calls = [
+            (name, self._pool.backend.put(each)) for name, each in (*also, *((method, each) for each in assignments))
+        ]
         return await self._pool.map(lambda worker, call: worker.ask(*call), calls)
 
     def _tell(self, findings: Findings) -> Group:

@@ -24,6 +24,7 @@ class Tally:
     errors: int = 0
     steps: int = 0
     returns: float = 0.0
+    has_success: bool = False
     wanted_episodes: int | None = None
     wanted_steps: int | None = None
     videos: int = 0
@@ -50,6 +51,7 @@ class Tally:
         self.steps += steps
         self.new_steps += steps
         self.returns += float(rows.table["return"].sum())
+        self.has_success |= bool((rows.table["success"] >= 0).any())
         self.last = time.monotonic()
 
     @property

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rollcast.runtime.threads import available_cores
+
 Ref = Any  # a value that may not be ready, or not here. As an argument of a call, it arrives as the value.
 
 
@@ -17,12 +19,15 @@ class Needs:
     cpus: float = 0
     gpus: float = 0
     resources: Mapping[str, float] = field(default_factory=dict)
+    threads: int = 0  # for numerical libraries, if not one for each CPU
     beside_caller: bool = False
     node: str | None = None
 
 
 class Handle(ABC):
     """An object in its own thread or process. Calls run one at a time, in order."""
+
+    node: str | None = None  # known once it is ready
 
     @abstractmethod
     def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]: ...
@@ -48,6 +53,7 @@ class Handle(ABC):
 
 class Backend(ABC):
     elastic = False  # whether nodes can come and go
+    cores = available_cores()  # of the caller's machine
 
     @abstractmethod
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle: ...
@@ -59,6 +65,9 @@ class Backend(ABC):
     @abstractmethod
     async def capacity(self, needs: Needs) -> int:
         """How many such actors there is room for, in all."""
+
+    def has_gpu(self) -> bool:
+        return False
 
     def nodes(self) -> dict[str, str]:
         """The address of each node, by its id."""

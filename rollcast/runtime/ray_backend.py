@@ -30,17 +30,17 @@ class RayHandle(Handle):
     def __init__(self, backend: "RayBackend", actor: Any, needs: Needs, recipe: bytes) -> None:
         self._backend, self._actor, self._needs, self._recipe = backend, actor, needs, recipe
         self._name = secrets.token_hex(8)
-        self._node_ref, self._node = actor.node.remote(), None
+        self._node_ref, self.node = actor.node.remote(), None
         # On a cluster, what it needs depends on where it lands.
         self._built = self._build(None) if needs.beside_caller or not backend.elastic else None
         self._methods: dict[int, Any] = {}
 
     @property
     def _is_remote(self) -> bool:
-        return self._node != self._backend.surroundings.node
+        return self.node != self._backend.surroundings.node
 
     def _build(self, files: Ref | None) -> Ref:
-        surroundings, threads = self._backend.surroundings, max(1, int(self._needs.cpus))
+        surroundings, threads = self._backend.surroundings, max(1, int(self._needs.cpus), self._needs.threads)
         if files is not None:
             surroundings = replace(surroundings, variables={})  # they may hold secrets, and describe another machine
         return self._actor.build.remote(self._name, surroundings, threads, self._recipe, files)
@@ -66,15 +66,15 @@ class RayHandle(Handle):
             raise RunError(f"Ray failed: {explain(error)}") from None
 
     async def ready(self) -> None:
-        self._node = await self.get(self._node_ref)
+        self.node = await self.get(self._node_ref)
         self._built = self._built or self._build(self._backend.files if self._is_remote else None)
         await self.get(self._built)
 
     async def last_words(self) -> str | None:
         ray.kill(self._actor)  # one that was only cut off must not come back
-        if self._node is None or not self._is_remote:
-            return self._node and take_last_words(self._name)
-        there = NodeAffinitySchedulingStrategy(self._node, soft=False)
+        if self.node is None or not self._is_remote:
+            return self.node and take_last_words(self._name)
+        there = NodeAffinitySchedulingStrategy(self.node, soft=False)
         asking = _TAKE_LAST_WORDS.options(scheduling_strategy=there).remote(self._name)
         try:
             return str(await asyncio.wait_for(self.get(asking), CLOSING_SECONDS))
@@ -83,7 +83,7 @@ class RayHandle(Handle):
             return None
 
     async def close(self) -> None:
-        if self._node is not None:
+        if self.node is not None:
             with contextlib.suppress(LostError, RollcastError, TimeoutError):
                 await asyncio.wait_for(self.ask("close"), CLOSING_SECONDS)
         ray.kill(self._actor)
@@ -95,6 +95,9 @@ class RayBackend(Backend):
         self.elastic = not embedded
         self.surroundings = Surroundings.here()
         self._named_files = named_files
+
+    def has_gpu(self) -> bool:
+        return bool(ray.cluster_resources().get("GPU"))
 
     @functools.cached_property
     def files(self) -> Ref:

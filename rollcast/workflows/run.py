@@ -1,8 +1,10 @@
 """`rollcast.run`: a whole run in one blocking call."""
 
 import contextlib
+import logging
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,9 @@ from rollcast.recording.summary import Summary
 from rollcast.rollout.rollout import status_after
 from rollcast.rollout.session import Session
 from rollcast.rollout.tasks import LoopThread
+from rollcast.rollout.lineup import CheckpointFolder
+
+log = logging.getLogger("rollcast")
 
 
 def run(
@@ -31,6 +36,21 @@ def play_out(session: Session, episodes: int | None, steps: int | None) -> None:
     goal = session.aim(episodes, steps)
     with opened(session) as thread:
         thread.block(session.play(*goal))
+        if session.lineup.folder:
+            _follow(session, session.lineup.folder, thread)
+
+
+def _follow(session: Session, folder: CheckpointFolder, thread: LoopThread) -> None:
+    """Evaluate checkpoints as they arrive, until none is being written and `follow` seconds have brought no new one."""
+    last = time.monotonic()
+    while folder.expecting or time.monotonic() - last < (session.settings.follow or 0):
+        time.sleep(0.5)
+        if arrivals := folder.arrivals():
+            log.info(f"New: {', '.join(arrivals)}")
+            thread.block(session.enrol_policies(arrivals))
+            thread.block(session.play(None, None))
+            thread.block(session.render())
+            last = time.monotonic()
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ class Run:
         return f"Run({str(self.folder)!r})"
 
     @contextlib.contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
+    def ledger(self) -> Iterator[Ledger]:
         try:
             with contextlib.closing(Ledger(self.folder / files.LEDGER)) as ledger:
                 yield ledger
@@ -57,7 +57,7 @@ class Run:
         """As in summary.json, or worked out from the ledger while there is none."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             return Summary(json.loads((self.folder / files.SUMMARY).read_text("utf-8")))
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             return summarise(self.folder, ledger, self.description)
 
     @property
@@ -66,11 +66,11 @@ class Run:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """The ledger, one dict for each episode, in episode order."""
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             yield from ledger.rows()
 
     def row(self, episode: int) -> dict[str, Any]:
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             if row := ledger.row(whole_number("episode", episode, 0, MOST_EPISODES)):
                 return row
             highest = ledger.totals()[4] - 1
@@ -101,8 +101,7 @@ class Run:
         path = Path(out).expanduser() if out is not None else self.folder / files.VIDEOS / f"episode-{episode}.mp4"
         if path.suffix.lower() != ".mp4":
             raise InputError(f"{path} must end in .mp4.")
-        ranked = [place for place in filled_places(self.folder) if place.episode == episode]
-        data = (self.folder / ranked[0].path).read_bytes() if ranked else self._film(episode)
+        data = self.video_bytes(episode)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with files.replacing(path) as file:
@@ -111,7 +110,11 @@ class Run:
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --out.") from None
         return path
 
-    def _film(self, episode: int) -> bytes:
+    def video_bytes(self, episode: int) -> bytes:
+        """From the ranked videos where it is among them, which is the only source for live capture."""
+        for place in filled_places(self.folder):
+            if place.episode == episode:
+                return (self.folder / place.path).read_bytes()
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             video = replayer.film(*self._ticket(episode))
         if video.problem:
@@ -122,7 +125,7 @@ class Run:
         row = self.row(episode)
         if row["error"]:
             raise InputError(f"There is nothing to replay. {row['error']}")
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             ticket, groups = ledger.ticket(episode), ledger.groups()
         if ticket is None:
             why = (

@@ -1,0 +1,93 @@
+"""Which recorded values go with failure. Names and ranges come from the ledger alone."""
+
+import itertools
+import json
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.records import Array
+from rollcast.recording.ledger import Ledger
+
+MOST_EPISODES, MOST_VALUES = 50_000, 200  # a larger run is sampled evenly
+BINS, CATEGORIES, PAIRED_VALUES = 10, 12, 24
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One value of every episode, sorted into bins."""
+
+    name: str
+    bins: Array  # (episodes,), or ABSENT
+    labels: list[str]
+    numbers: Array | None  # (episodes,), unless the bins are categories
+
+
+def _factor(name: str, values: list[Any]) -> Factor:
+    present = [value for value in values if value is not None]
+    numeric = name != "worker" and all(type(value) in (int, float) for value in present)
+    numbers = np.array(values, float) if numeric else None
+    counts = Counter(present)
+    if numbers is not None and len(counts) > CATEGORIES:
+        edges = np.histogram_bin_edges(present, BINS)
+        bins = np.where(np.isnan(numbers), ABSENT, np.digitize(numbers, edges[1:-1]))
+        return Factor(name, bins, [f"{low:.3g} to {high:.3g}" for low, high in itertools.pairwise(edges)], numbers)
+    kept = [value for value, _ in counts.most_common(64 if name == "worker" else CATEGORIES)]
+    kept.sort(key=lambda value: (isinstance(value, str), value))
+    position = {value: place for place, value in enumerate(kept)}
+    bins = np.array([ABSENT if value is None else position.get(value, len(kept)) for value in values])
+    labels = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in kept]
+    return Factor(name, bins, labels + ["other"] * (len(counts) > len(kept)), numbers)
+
+
+def tallies(bins: Array, failed: Array, size: int = 0) -> tuple[Array, Array]:
+    """Episodes and failures in each bin."""
+    known = bins != ABSENT
+    return np.bincount(bins[known], minlength=size), np.bincount(bins[known], failed[known], minlength=size)
+
+
+def evidence(bins: Array, failed: Array) -> float:
+    """By how many deviations the bins' failure rates differ more than chance would have them (chi-squared)."""
+    episodes, failures = (each[tallies(bins, failed)[0] > 0] for each in tallies(bins, failed))
+    rate, freedom = failures.sum() / max(1, episodes.sum()), len(episodes) - 1
+    if freedom < 1 or rate in (0, 1):
+        return 0.0
+    return float(
+        (((failures - rate * episodes) ** 2 / (episodes * rate * (1 - rate))).sum() - freedom) / math.sqrt(2 * freedom)
+    )
+
+
+class Failures:
+    def __init__(self, ledger: Ledger) -> None:
+        stride = ledger.totals()[0] // MOST_EPISODES + 1
+        groups, columns = ledger.groups(), defaultdict[str, dict[int, Any]](dict)
+        pages = ledger.pages('success, worker, "group", info', f"error IS NULL AND episode % {stride} = 0")
+        outcomes = []
+        for position, (_, success, worker, group, info) in enumerate(itertools.chain.from_iterable(pages)):
+            outcomes.append(success)
+            values = {"worker": worker, "group": groups[group].name if len(groups) > 1 and group in groups else None}
+            for name, value in (values | json.loads(info or "{}")).items():
+                if value is not None and (name in columns or len(columns) < MOST_VALUES):
+                    columns[name][position] = value
+        self.failed = np.array([success != 1 for success in outcomes], bool)
+        self.known = any(success is not None for success in outcomes)
+        factors = [_factor(name, [column.get(n) for n in range(len(outcomes))]) for name, column in columns.items()]
+        factors = [factor for factor in factors if len(factor.labels) > 1 or factor.name == "worker"]
+        self.factors = sorted(factors, key=lambda factor: -evidence(factor.bins, self.failed))
+
+    def pairs(self) -> list[tuple[Factor, Factor]]:
+        """Pairs of numbers, the most telling first. Two can explain together what neither does alone."""
+        quartiles = {
+            factor.name: np.digitize(factor.numbers, np.nanquantile(factor.numbers, [0.25, 0.5, 0.75]))
+            for factor in self.factors
+            if factor.numbers is not None
+        }
+        numeric = [factor for factor in self.factors if factor.name in quartiles][:PAIRED_VALUES]
+        pairs = itertools.combinations(numeric, 2)
+        return sorted(
+            pairs, key=lambda pair: -evidence(quartiles[pair[0].name] * 4 + quartiles[pair[1].name], self.failed)
+        )

@@ -1,0 +1,71 @@
+"""The failure plots, as image files in the run folder."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from rollcast.core.records import Array
+from rollcast.core.statistics import wilson_interval
+from rollcast.recording.failures import Factor, Failures, tallies
+from rollcast.recording.folder import PLOTS, replacing
+
+MOST_PANELS, MOST_PAIRS, MOST_POINTS = 24, 6, 4000
+RED, BLUE, GREY = "#d9480f", "#1971c2", "#ced4da"
+STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+
+@contextlib.contextmanager
+def _panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
+    columns = min(3, count)
+    rows = math.ceil(count / columns)
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(max(6, 4 * columns), 3 * rows + 0.4), layout="constrained")
+        figure.suptitle(title)
+        yield [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path) as file:
+            figure.savefig(file, format="png", dpi=100)
+
+
+def draw_failures(failures: Failures, folder: Path) -> None:
+    failed = failures.failed
+    factors = [each for place, each in enumerate(failures.factors) if place < MOST_PANELS or each.name == "worker"]
+    title = "Failure rate by value, most telling first (95% intervals; grey: share of episodes)"
+    with _panels(folder / PLOTS / "failures-by-value.png", len(factors), title) as panels:
+        for axes, factor in zip(panels, factors, strict=True):
+            _histogram(axes, factor, failed)
+    if pairs := failures.pairs()[:MOST_PAIRS]:
+        shown = np.arange(len(failed)) % (len(failed) // MOST_POINTS + 1) == 0
+        with _panels(folder / PLOTS / "failures-by-pair.png", len(pairs), "Failures by pair of values") as panels:
+            for axes, (x, y) in zip(panels, pairs, strict=True):
+                assert x.numbers is not None and y.numbers is not None
+                for rows, colour, marker, label in ((~failed, BLUE, ".", "succeeded"), (failed, RED, "x", "failed")):
+                    axes.plot(
+                        x.numbers[rows & shown],
+                        y.numbers[rows & shown],
+                        marker,
+                        color=colour,
+                        ms=3,
+                        alpha=0.6,
+                        label=label,
+                    )
+                axes.set(xlabel=x.name[-50:], ylabel=y.name[-40:])
+            panels[0].legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+
+
+def _histogram(axes: Any, factor: Factor, failed: Array) -> None:
+    episodes, failures = tallies(factor.bins, failed, len(factor.labels))
+    places = np.flatnonzero(episodes)
+    rates = failures[places] / episodes[places]
+    low, high = np.array([wilson_interval(int(failures[place]), int(episodes[place])) for place in places]).T
+    axes.bar(places, 100 * episodes[places] / episodes.sum(), 0.95, color=GREY)
+    axes.bar(places, 100 * rates, 0.5, color=RED, yerr=100 * np.abs([rates - low, high - rates]), ecolor="#495057")
+    axes.axhline(100 * failed.mean(), color="#495057", linestyle=":", linewidth=1)
+    axes.set_xticks(range(len(factor.labels)), [label[:20] for label in factor.labels], rotation=40, ha="right", size=7)
+    axes.set(title=factor.name[-50:], ylabel="failed, %", ylim=(0, 102))

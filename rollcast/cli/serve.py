@@ -1,0 +1,30 @@
+from typing import Any
+
+import click
+
+from rollcast.cli.options import given, model_options, pairs_option
+
+
+@click.command()
+@click.argument("spec")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs $ROLLCAST_API_KEY.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
+@click.option(
+    "--env", metavar="ENV", help="The environment whose spaces the policy gets. Rollcast's clients send theirs."
+)
+@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@model_options
+@click.option(
+    "--batch", type=click.IntRange(1, 4096), default=32, show_default=True, help="Clients in one policy call."
+)
+@click.option("--max-message-mb", type=click.FloatRange(0.001, 4096), default=64, show_default=True)
+def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_message_mb: float, **options: Any) -> None:
+    """Serve the policy SPEC over WebSocket, in the openpi protocol."""
+    import asyncio
+
+    from rollcast.core.settings import Settings
+    from rollcast.rollout.progress import speaking
+    from rollcast.workflows import serve
+
+    with speaking():
+        asyncio.run(serve.serve(spec, env, Settings(**given(options)), host, port, batch, int(max_message_mb * 2**20)))

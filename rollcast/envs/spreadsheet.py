@@ -1,0 +1,79 @@
+"""Tables as spreadsheets and people save them."""
+
+import ast
+import codecs
+import contextlib
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rollcast.core.errors import InputError
+
+DELIMITERS = ",;\t|"
+TRUTH = {"true": True, "false": False}
+
+
+def decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if b"\0" in data:
+        raise InputError("it is not a text file. Save it as CSV in UTF-8")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")  # Excel's plain "CSV" on Windows
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells) and not cells[0].startswith("#"):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}") from None
+
+
+def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tuple[int, dict[str, str]]]]:
+    """The delimiter, and each row's line and filled cells. The header is the row that names the most known columns."""
+    candidates = [
+        (sum(map(is_known, cells)), -position, len(cells), delimiter)
+        for delimiter in DELIMITERS
+        for position, (_, cells) in zip(range(20), _records(text, delimiter), strict=False)
+    ]
+    known, position, _, delimiter = max(candidates, key=lambda each: each[:3], default=(0, 0, 0, ","))
+    if not known:
+        raise InputError("line 1: no header was found. Begin with a row of column names, such as name,episodes")
+    (header_line, header), *body = list(_records(text, delimiter))[-position:]
+    names = [name.lower() for name in header if name]
+    if len(set(names)) < len(names):
+        raise InputError(f"line {header_line}: a column is named twice. Keep one")
+    rows = []
+    for line, cells in body:
+        if any(cell and not name for name, cell in zip([*header, *[""] * len(cells)], cells, strict=False)):
+            raise InputError(f"line {line}: a value has no column. Put quotes around values that hold {delimiter!r}")
+        if cells != header:
+            rows.append((line, {name: cell for name, cell in zip(header, cells, strict=False) if cell}))
+    return delimiter, rows
+
+
+def cell_value(text: str, delimiter: str) -> Any:
+    """A number, truth value, list or dict where the cell reads as one; otherwise its text."""
+    number = text.replace("\N{MINUS SIGN}", "-")
+    grouped = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?" if delimiter != ";" else r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+    if re.fullmatch(grouped, number) or re.fullmatch(r"[+-]?\d{1,3}([\s']\d{3})+([.,]\d+)?", number):
+        raise InputError(
+            f"{text} can be read in two ways. Write it with no thousands separator, or add a decimal place"
+        )
+    if re.fullmatch(r"[+-]?(0|[1-9]\d{0,17})", number):
+        return int(number)
+    if re.fullmatch(r"[+-]?(\d*[.,]\d+|\d+[.,]|\d+(?=[eE]))([eE][+-]?\d+)?", number):
+        return float(number.replace(",", "."))
+    for parse in (json.loads, ast.literal_eval) if text[0] in "[{(" else ():
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return parse(text)
+    return TRUTH.get(text.lower(), text)

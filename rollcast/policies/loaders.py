@@ -1,0 +1,82 @@
+"""Model files as policies. Their bytes are read once, here, so every actor plays the same snapshot."""
+
+import hashlib
+import importlib.util
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollcast import usercode
+from rollcast.core.errors import InputError, suggest
+from rollcast.core.settings import Settings
+from rollcast.policies.source import PolicySource
+from rollcast.usercode import Portable
+
+SUFFIXES = (".zip", ".onnx", ".pt2")
+
+
+def model_options(settings: Settings, *own: str) -> dict[str, Any]:
+    """`deterministic` and `device`, once the policy's arguments are known to make sense."""
+    for name in settings.policy_args.keys() - {"device", *own}:
+        raise InputError(f"This policy takes no argument {name!r}, only {', '.join(['device', *own])}.")
+    device = settings.policy_args.get("device", "cuda" if settings.gpus_per_worker else "cpu")
+    return {"deterministic": settings.deterministic is not False, "device": str(device)}
+
+
+def _need(module: str, path: Path) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise usercode.missing_package(module, path.name)
+
+
+def load_file(path: Path, settings: Settings) -> PolicySource:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        hint = suggest(path.name, (other.name for other in path.parent.glob(f"*{path.suffix}")))
+        raise InputError(f"The policy {path} cannot be read: {error.strerror}.{hint}") from None
+    if path.suffix == ".zip":
+        return _sb3(path, content, settings)
+    options = model_options(settings)
+    if path.suffix == ".onnx":
+        _need("onnxruntime", path)
+        data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]
+        files = [(path.name, content), *data]
+        return _source(path, [part for _, part in files], "networks:OnnxPolicy", {"files": files}, options)
+    _need("torch", path)
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is cut off, or is not from torch.export.save. Copy or export it again.")
+    return _source(path, [content], "networks:TorchPolicy", {"module": content}, options)
+
+
+def _source(
+    path: Path, contents: list[bytes], code: str, args: Mapping[str, Any], options: dict[str, Any], **more: Any
+) -> PolicySource:
+    checksum = hashlib.sha256(b"".join(contents)).hexdigest()
+    details = {"deterministic": options["deterministic"], **more.pop("details", {})}
+    return PolicySource(
+        str(path), checksum, f"rollcast.policies.{code}", Portable({**args, **options}), details, **more
+    )
+
+
+def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
+    from rollcast.policies.sb3.agent import Library, read_agent
+
+    options = model_options(settings, "statistics")
+    agent = read_agent(path, content, settings.policy_args.get("statistics"), settings.trust_code)
+    _need(agent.policy_class.module.partition(".")[0] if isinstance(agent.policy_class, Library) else "torch", path)
+    _need("stable_baselines3", path)
+    if settings.deterministic is None and agent.plays_atari:
+        options["deterministic"] = False  # as in the Zoo's published scores
+    statistics = [array.tobytes() for pair in agent.statistics.values() for array in pair]
+    details = {"algorithm": agent.algorithm, "normalised": bool(statistics)}
+    return _source(
+        path,
+        [content, *statistics],
+        "sb3.policy:Sb3Policy",
+        {"agent": agent},
+        options,
+        details=details,
+        wrappers=agent.wrappers,
+        env_args=agent.env_args,
+    )

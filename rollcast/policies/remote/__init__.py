@@ -1,0 +1,1 @@
+"""Policies behind a socket: the openpi protocol, its client and its server."""

@@ -1,0 +1,141 @@
+"""Serves any policy in the openpi protocol."""
+
+import asyncio
+import contextlib
+import copy
+import hmac
+import ipaddress
+import logging
+from collections.abc import AsyncIterator, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from typing import Any
+
+from gymnasium import Space, spaces
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+
+from rollcast.core.errors import InputError, explain
+from rollcast.policies.remote import protocol
+from rollcast.policies.remote.batcher import Batcher, Question
+from rollcast.policies.source import PolicySource
+
+Spaces = tuple[Space[Any], Space[Any]]
+GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
+_QUIET = logging.getLogger("rollcast.websockets")
+_QUIET.setLevel(logging.CRITICAL)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class PolicyServer:
+    """A connection has one request in hand at a time, which bounds the queue."""
+
+    def __init__(self, source: PolicySource, known: Spaces | None, rows: int, token: str | None) -> None:
+        self._source, self._rows, self._token = source, rows, token
+        self._function = source.function()  # it needs no spaces, and may return a chunk
+        self._spaces = known
+        self._batcher = Batcher(source.build, *known, rows) if known and not self._function else None
+        self._waiting: dict[Question, asyncio.Future[Any]] = {}
+        self._arrived = asyncio.Event()
+        self._clients = 0
+        self._thread = ThreadPoolExecutor(1)  # the policy runs off the loop, on one thread
+
+    @contextlib.asynccontextmanager
+    async def listening(self, host: str, port: int, most_bytes: int = protocol.MOST_BYTES) -> AsyncIterator[int]:
+        if not (self._token or is_loopback(host)):
+            raise InputError(
+                f"Listening on {host} lets others use the policy. Set {protocol.KEY_VARIABLE} to a secret first."
+            )
+        options: dict[str, Any] = {"compression": None, "max_size": most_bytes, "max_queue": 2, "ping_interval": None}
+        try:
+            # No Origin is allowed: a web page must not reach a server on loopback.
+            server = await serve(
+                self._talk, host, port, process_request=self._admit, origins=[None], logger=_QUIET, **options
+            )
+        except OSError as error:
+            raise InputError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from None
+        answering = asyncio.create_task(self._answer_all())
+        try:
+            yield next(iter(server.sockets)).getsockname()[1]
+        finally:
+            answering.cancel()
+            server.close()
+            self._thread.shutdown(wait=False)
+
+    def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
+        if request.path == "/healthz":
+            return connection.respond(HTTPStatus.OK, "OK\n")
+        offered = "".join(request.headers.get_all("Authorization")).partition(" ")[2]
+        if self._token and not hmac.compare_digest(offered.encode(errors="replace"), self._token.encode()):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, "Send the header Authorization: Api-Key KEY\n")
+        return None
+
+    async def _talk(self, connection: ServerConnection) -> None:
+        self._clients += 1
+        try:
+            await connection.send(protocol.pack({protocol.EXTENSION: 1}))
+            async for message in connection:
+                try:
+                    reply = protocol.pack(await self._ask(connection.id, message))
+                except Exception as error:  # as openpi does: a text frame, then the end
+                    await connection.send(explain(error))
+                    return
+                await connection.send(reply)
+        except ConnectionClosed:
+            pass
+        finally:
+            self._clients -= 1
+            if self._batcher:
+                with contextlib.suppress(RuntimeError):  # the server is closing
+                    self._thread.submit(self._batcher.leave, connection.id)
+
+    async def _ask(self, client: Hashable, message: str | bytes) -> Any:
+        request = protocol.unpack(message) if isinstance(message, bytes) else None
+        if not isinstance(request, dict):
+            raise InputError("Send a binary msgpack map, such as {'observation': array}.")
+        start = request.pop(protocol.EXTENSION, {} if request.pop("reset", False) is True else None)
+        if self._spaces is None and start and "spaces" in start:
+            self._spaces = protocol.build_space(start["spaces"][0]), protocol.build_space(start["spaces"][1])
+        keyed = isinstance(self._spaces[0], spaces.Dict) if self._spaces else request.keys() - {"observation", "prompt"}
+        question = Question(client, request if keyed else request.get("observation", request), start)
+        answer = self._waiting[question] = asyncio.get_running_loop().create_future()
+        self._arrived.set()
+        return await answer
+
+    async def _answer_all(self) -> None:
+        while await self._arrived.wait():
+            if len(self._waiting) < self._clients:
+                await asyncio.sleep(GATHER_SECONDS)
+            self._arrived.clear()
+            waiting, self._waiting = self._waiting, {}
+            answers = await asyncio.wrap_future(self._thread.submit(self._answer, list(waiting)))
+            for question, future in waiting.items():
+                answer = answers[question.client]
+                if not future.done():
+                    future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
+
+    def _answer(self, questions: list[Question]) -> dict[Hashable, Any]:
+        if self._function:
+            return {question.client: self._call(question) for question in questions}
+        try:
+            if self._spaces is None:
+                raise InputError("This policy needs its environment's spaces. Start the server with --env.")
+            self._batcher = self._batcher or Batcher(self._source.build, *self._spaces, self._rows)
+        except Exception as error:
+            self._spaces = None  # the next client may be the right one
+            return {question.client: error for question in questions}
+        return self._batcher.answer(questions)
+
+    def _call(self, question: Question) -> Any:
+        assert self._function
+        try:
+            return {"actions": copy.deepcopy(self._function(question.observation))}
+        except Exception as error:
+            return error

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 agents, loaded without running their pickled code."""

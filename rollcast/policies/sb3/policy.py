@@ -1,0 +1,151 @@
+"""Plays a Stable-Baselines3 agent as its `predict` would, behind its normalisation and frame stack."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from stable_baselines3.common.preprocessing import preprocess_obs
+
+from rollcast.core.errors import InputError
+from rollcast.core.records import Array
+from rollcast.policies.interface import Context
+from rollcast.policies.networks import torch_device
+from rollcast.policies.sampling import choose, normal, uniform
+from rollcast.policies.sb3.agent import Agent
+from rollcast.policies.sb3.network import build_network
+
+
+class _Input:
+    """One entry of the observation, on its way to the form that the network was trained on."""
+
+    def __init__(
+        self, given: Space[Any] | None, trained: Space[Any], scale: tuple[Array, Array] | None, clip: float
+    ) -> None:
+        self._scale, self._clip = scale, clip
+        self._transposed, self._axis, self._depth = False, -1, 1
+        self._stack = np.empty(0)
+        self._start = getattr(given, "start", 0) if isinstance(given, spaces.Discrete) else 0
+        if isinstance(given, spaces.Box) and isinstance(trained, spaces.Box) and len(given.shape) == len(trained.shape):
+            shape, wanted = given.shape, trained.shape
+            picture = len(shape) == 3 and given.dtype == np.uint8
+            self._transposed = picture and shape != wanted and shape[:2] == wanted[1:]
+            shape = (shape[2], *shape[:2]) if self._transposed else shape
+            self._axis = -3 if picture else -1
+            self._depth = max(1, wanted[self._axis] // shape[self._axis])
+            stacked = list(shape)
+            stacked[self._axis] *= self._depth
+            self.fits = tuple(stacked) == wanted
+            # Stacking repeats the bounds, which tells it from another environment of twice the size.
+            if self.fits and self._depth > 1 and not picture:
+                bounds = np.repeat(given.high, self._depth, axis=-1), np.tile(given.high, self._depth)
+                self.fits = any(np.allclose(each, trained.high) for each in bounds)
+        else:
+            self.fits = type(given) is type(trained) and spaces.flatdim(given or trained) == spaces.flatdim(trained)
+
+    def __call__(self, values: Array, context: Context) -> Array:
+        if self._scale:
+            values = np.clip((values - self._scale[0]) / self._scale[1], -self._clip, self._clip).astype(np.float32)
+        if self._transposed:
+            values = values.transpose(0, 3, 1, 2)
+        if self._depth == 1:
+            return values - self._start if self._start else values
+        if len(self._stack) != len(values):
+            self._stack = np.zeros_like(np.concatenate([values] * self._depth, self._axis))
+        self._stack[context.first] = 0
+        kept = np.split(self._stack, [values.shape[self._axis]], self._axis)[1]
+        self._stack[context.active] = np.concatenate([kept, values], self._axis)[context.active]
+        return self._stack
+
+
+def _entries(space: Space[Any]) -> dict[Any, Space[Any]]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
+
+
+class Sb3Policy:
+    respects_active = True
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], agent: Agent, deterministic: bool, device: str
+    ) -> None:
+        given, trained = _entries(observation_space), agent.action_space
+        self._inputs = {
+            key: _Input(given.get(key), space, agent.statistics.get(key), agent.clip)
+            for key, space in _entries(agent.observation_space).items()
+        }
+        same_actions = type(action_space) is type(trained) and spaces.flatdim(action_space) == spaces.flatdim(trained)
+        if not (same_actions and all(each.fits for each in self._inputs.values())):
+            raise InputError(
+                f"{agent.name} is a policy for another environment. It observes {agent.observation_space} and acts in "
+                f"{trained}, but this one has {observation_space} and {action_space}. Check the id and the wrappers."
+            )
+        self._agent, self._deterministic, self._device = agent, deterministic, device
+        self._network = build_network(agent, torch_device(device))
+        self._start = int(action_space.start) if isinstance(action_space, spaces.Discrete) else 0
+        self._memory: Any = None
+
+    def act(self, observations: Any, context: Context) -> Array:
+        network, space = self._network, self._agent.action_space
+        with torch.inference_mode():
+            tensors = {
+                key: torch.as_tensor(
+                    prepare(observations if key is None else observations[key], context), device=self._device
+                )
+                for key, prepare in self._inputs.items()
+            }
+            actions: Array = self._best(tensors.get(None, tensors), context).cpu().numpy()
+            actions = actions if self._deterministic else self._sampled(actions, context)
+        actions = actions.reshape(len(context.active), *(space.shape or ()))
+        if isinstance(space, spaces.Box):
+            return np.asarray(
+                network.unscale_action(actions) if network.squash_output else actions.clip(space.low, space.high)
+            )
+        return actions + self._start
+
+    def _best(self, inputs: Any, context: Context) -> Any:
+        network = self._network
+        if hasattr(network, "lstm_actor"):
+            layers, _, size = network.lstm_hidden_state_shape
+            if self._memory is None or self._memory[0].shape[1] != len(context.active):
+                self._memory = [torch.zeros(layers, len(context.active), size, device=self._device)] * 2
+            first, active = (torch.tensor(flags, device=self._device) for flags in (context.first, context.active))
+            actions, memory = network._predict(inputs, tuple(self._memory), first.float(), deterministic=True)
+            self._memory = [
+                torch.where(active[:, None], new, old) for new, old in zip(memory, self._memory, strict=True)
+            ]
+            return actions
+        if self._agent.algorithm == "MaskablePPO":
+            size = spaces.flatdim(self._agent.action_space) * (
+                1 + isinstance(self._agent.action_space, spaces.MultiBinary)
+            )
+            masks = [np.ones(size, bool) if mask is None else mask for mask in context.ask_envs("action_masks")]
+            return network._predict(inputs, deterministic=True, action_masks=np.array(masks))
+        if (
+            self._deterministic
+            and hasattr(network, "mlp_extractor")
+            and isinstance(network.action_space, spaces.Discrete)
+        ):
+            # Building a distribution only to take its mode would cost more than the network.
+            features = network.pi_features_extractor(
+                preprocess_obs(inputs, network.observation_space, network.normalize_images)
+            )
+            return network.action_net(network.mlp_extractor.forward_actor(features)).argmax(dim=1)
+        return network._predict(inputs, deterministic=True)
+
+    def _sampled(self, best: Array, context: Context) -> Array:
+        """Draws with each episode's own generator from the distribution that `_best` left behind."""
+        head = getattr(getattr(self._network, "actor", self._network), "action_dist", None)
+        if head is None:  # Q-learning explores at its last rate; a deterministic actor has nothing to draw
+            if not isinstance(space := self._agent.action_space, spaces.Discrete):
+                return best
+            draws = uniform(context, (2,))
+            return np.where(draws[:, 0] < self._agent.exploration_rate, (draws[:, 1] * space.n).astype(int), best)
+        found = getattr(head, "distributions", None) or head.distribution
+        if isinstance(found, torch.distributions.Normal):
+            values = found.loc.cpu().numpy() + found.scale.cpu().numpy() * normal(context, best.shape[1:])
+            return np.asarray(np.tanh(values) if self._network.squash_output else values)
+        if isinstance(found, torch.distributions.Bernoulli):
+            return np.asarray(uniform(context, best.shape[1:]) < found.probs.cpu().numpy())
+        return np.stack(
+            [choose(each.logits.cpu().numpy(), context) for each in (found if isinstance(found, list) else [found])], 1
+        )

@@ -1,0 +1,60 @@
+"""Gives groups their numbers and their episodes, in agreement with what the ledger already holds."""
+
+from dataclasses import replace
+
+from rollcast.core.errors import InputError
+from rollcast.core.jobs import Group, Span
+from rollcast.core.settings import Settings
+from rollcast.rollout.description import as_json
+from rollcast.rollout.lineup import Entry
+from rollcast.rollout.pool import Pool
+from rollcast.rollout.recorder_link import RecorderLink
+
+USER_VALUES = ("env_args", "wrappers", "options", "fields")
+
+
+class Roster:
+    def __init__(self, pool: Pool, recorder: RecorderLink, settings: Settings) -> None:
+        self._pool, self._recorder, self._settings = pool, recorder, settings
+        self.groups: dict[int, Group] = {}  # those that this process can play
+        self._spans: list[Span] = []
+
+    def spans(self) -> list[Span]:
+        return list(self._spans)
+
+    async def enrol(self, entries: list[Entry]) -> list[Span]:
+        """A group that the ledger knows by name keeps its number and episodes, and may gain more."""
+        known: dict[str, Group] = {group.name: group for group in (await self._recorder.ask("read", "groups")).values()}
+        stored: list[Span] = await self._recorder.ask("read", "spans")
+        by_group: dict[int, list[Span]] = {}
+        for span in stored:
+            by_group.setdefault(span.group, []).append(span)
+        free, groups, spans = stored[-1].stop if stored else 0, [], []
+        for assignment, count in entries:
+            group = assignment.group
+            group = (
+                self._as_before(group, known[group.name]) if group.name in known else replace(group, number=len(known))
+            )
+            known[group.name] = self.groups[group.number] = group
+            self._pool.assign(replace(assignment, group=group))
+            groups.append(replace(group, **{name: as_json(getattr(group, name)) for name in USER_VALUES}))
+            own = by_group.get(group.number, [])
+            if (allotted := sum(span.count for span in own)) < count:
+                own.append(Span(group.number, free, allotted, count - allotted))
+                free = own[-1].stop
+            spans += own
+        await self._recorder.ask("plan", groups, spans)
+        self._spans = sorted({*self._spans, *spans}, key=lambda span: span.episode)
+        return spans
+
+    def _as_before(self, group: Group, stored: Group) -> Group:
+        """A resumed group keeps what its episodes depend on."""
+        asked = self._settings.envs_per_worker
+        if asked not in (None, stored.width):
+            raise InputError(
+                f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now {asked}. "
+                "A network's actions depend on it, so leave it out."
+            )
+        if group.policy_checksum != stored.policy_checksum:
+            raise InputError(f"This is not the run to resume: {group.policy_label} has changed. Choose another --out.")
+        return replace(group, number=stored.number, width=stored.width, capture=stored.capture, shelves=stored.shelves)

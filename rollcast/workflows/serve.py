@@ -1,0 +1,40 @@
+"""`rollcast serve`: a policy behind a socket, until interrupted."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from typing import Any
+
+from rollcast.actors.vector_slots import open_slots
+from rollcast.core.jobs import Group
+from rollcast.core.settings import Settings
+from rollcast.envs.source import EnvSource
+from rollcast.policies.finding import find_policy
+from rollcast.policies.remote.protocol import KEY_VARIABLE
+from rollcast.policies.remote.server import PolicyServer, Spaces
+from rollcast.policies.source import PolicySource
+
+log = logging.getLogger("rollcast")
+
+
+def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None:
+    """None leaves them to the first Rollcast client, which describes its own."""
+    if env is None:
+        agent = source.args.value.get("agent")
+        return (
+            (agent.observation_space, agent.action_space)
+            if agent and len(agent.observation_space.shape or ()) == 1
+            else None
+        )
+    group = Group(env_args={**source.env_args, **settings.env_args}, wrappers=source.wrappers)
+    with contextlib.closing(open_slots(EnvSource.find(env), group)) as slots:
+        return slots.observation_layout.space, slots.action_layout.space
+
+
+async def serve(policy: str, env: Any, settings: Settings, host: str, port: int, batch: int, most_bytes: int) -> None:
+    source = find_policy(policy, settings)
+    server = PolicyServer(source, _spaces(source, env, settings), batch, os.environ.get(KEY_VARIABLE))
+    async with server.listening(host, port, most_bytes) as bound:
+        log.info(f"Serving {source.name} at ws://{f'[{host}]' if ':' in host else host}:{bound}")
+        await asyncio.Event().wait()

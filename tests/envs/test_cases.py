@@ -1,0 +1,134 @@
+from pathlib import Path
+
+import pytest
+from helpers import collect, frames, ledger, rows, run
+from toys import Counter
+
+import rollcast
+from rollcast.envs.cases import Case, read_cases
+
+EXPECTED = [
+    Case("café", None, {"gravity": 9.5}, {"low": -0.05, "start": "{index}"}, 7, 50, 3, {"prompt": "go, now"}),
+    Case("2", "CartPole-v0", {"gravity": 1e-3}),
+]
+CLEAN = """name,env,env_args.gravity,options.low,options.start,seed,max_steps,episodes,prompt
+café,,9.5,-0.05,{index},7,50,3,"go, now"
+2,CartPole-v0,1e-3,,,,,,
+"""
+SEMICOLONS = """Scenarios for review;;;
+
+Name;Environment;Env_Args.Gravity;OPTIONS.LOW;Options.Start;Seed;Step limit;Episodes;Prompt;
+café ; ;9,5;-0,05;{index};7,0;50;3;go, now;
+;;;;;;;;;
+2;CartPole-v0;1,00E-03
+"""
+FILES = {
+    "clean.csv": CLEAN.encode(),
+    "bom.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "excel.csv": ("sep=;\n" + SEMICOLONS).encode("cp1252"),
+    "unicode.txt": SEMICOLONS.replace(";", "\t").encode("utf-16"),
+    "a.jsonl": """{"name": "café", "env_args": {"gravity": 9.5}, "options": {"low": -0.05, "start": "{index}"}, \
+"seed": 7, "max_steps": 50, "episodes": 3, "prompt": "go, now"}
+
+{"name": 2, "env": "CartPole-v0", "env_args": {"gravity": 0.001}}""".encode(),
+    "a.yaml": """
+- name: café
+  env_args: {gravity: 9.5}
+  options:
+    low: -0.05
+    start: {index}
+  seed: 7
+  max_steps: 50
+  episodes: 3
+  prompt: go, now
+- {name: 2, env: CartPole-v0, env_args.gravity: 1e-3}
+""".encode(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_reads_the_same(name):
+    Path(name).write_bytes(FILES[name])
+    assert read_cases(name) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "name,episodes\na,2\n\nb,many", "line 4: episodes must be a whole number"),
+        ("a.csv", "name;episodes\na;1.000", "line 2: 1.000 can be read in two ways"),
+        ("a.csv", "name,options.x\na,0,5", "line 2: a value has no column"),
+        ("a.csv", "name\na\na", "line 3: the name 'a' is used twice"),
+        ("a.csv", "a,b\n1,2", "no header"),
+        ("a.jsonl", '{"name": "a"}\n{"name": }', "line 2: not valid JSON"),
+        ("a.yaml", "- name: a\n- name: [", "line 2: not valid YAML"),
+        ("a.yaml", "&a [*a]", "too many values"),
+    ],
+)
+def test_a_bad_file_gets_a_message_with_its_line(name, text, message):
+    Path(name).write_text(text)
+    with pytest.raises(rollcast.InputError, match=message):
+        read_cases(name)
+
+
+class Tasks(Counter):
+    def reset(self, *, seed=None, options=None):
+        self.start = (options or {}).get("start")
+        return super().reset(seed=seed)
+
+    def info(self):
+        return {"start": self.start, "success": self.start == 1}
+
+
+class Listens:
+    def __init__(self, *spaces):
+        pass
+
+    def act(self, observations, context):
+        return rollcast.Decision(
+            [0] * len(observations), {"prompt": [len(case.get("prompt", "")) for case in context.cases]}
+        )
+
+
+CASES = [
+    {
+        "name": "../short",
+        "env_args": {"length": "{index+1}"},
+        "options": {"start": "{index}"},
+        "episodes": 20,
+        "prompt": "n{index}",
+    },
+    {"name": "fixed", "seed": 40, "max_steps": 4, "episodes": 3},
+    {"name": "pole", "env": "CartPole-v1", "episodes": 5},
+]
+
+
+def test_each_case_is_played_summarised_and_filmed_on_its_own_terms():
+    episodes, rollout = collect(Tasks, Listens, count=None, cases=CASES, record="start", best=1, failed=1, workers=2)
+    short, fixed, pole = episodes[:20], episodes[20:23], episodes[23:]
+    assert [(e.length, e.info["start"], e.extras["prompt"][0]) for e in short] == [
+        (n + 1, n, len(f"n{n}")) for n in range(20)
+    ]
+    assert [(e.seed, e.length, e.truncated) for e in fixed] == [(40, 4, True), (41, 4, True), (42, 4, True)]
+    assert [(e.group, e.observations.shape[1]) for e in pole] == [("pole", 4)] * 5
+    summary = rollout.summary
+    assert [(g["name"], g["episodes"], g["success_rate"]) for g in summary.groups] == [
+        ("../short", 20, 0.05),
+        ("fixed", 3, 0),
+        ("pole", 5, None),
+    ]
+    best = {video["shelf"]: video["episode"] for video in summary.videos if video["kind"] == "best"}
+    for shelf, members in {"": episodes, "cases/short": short, "cases/fixed": fixed, "cases/pole": pole}.items():
+        assert best[shelf] == max(members, key=lambda episode: episode.return_).number
+    assert len(frames(rollcast.open(rollout.folder, env=Tasks).replay(11))) == 13
+
+
+def test_a_run_with_cases_extends_and_refuses_other_cases():
+    cases = [{"name": "a"}, {"name": "b", "env_args": {"length": 2}}]
+    run(Counter, cases=cases, episodes=3, out="a")
+    run(Counter, cases=cases, episodes=5, out="a", resume=True)
+    whole = run(Counter, cases=cases, episodes=5, workers=2)
+    assert sorted(row[1:] for row in ledger("a")) == sorted(row[1:] for row in ledger(whole))
+    assert [row["group"] for row in rows("a")] == list("aaabbbaabb")
+    with pytest.raises(rollcast.InputError, match="cases"):
+        run(Counter, cases=cases[:1], out="a", resume=True)

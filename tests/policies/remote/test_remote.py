@@ -1,0 +1,200 @@
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from helpers import TOYS, cli, collect, command, ledger, rows, run
+from namespace_cluster import wait_until
+from openpi_client import msgpack_numpy
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+from toys import Counter, Recurrent, by_step
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+from websockets.sync.server import serve
+
+import rollcast
+from rollcast.policies.remote.batcher import Batcher, Question
+
+
+@contextlib.contextmanager
+def served(spec, *options, port=0, key=""):
+    arguments = command("serve", spec, "--port", port, *options)
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, env=os.environ | {"ROLLCAST_API_KEY": key}
+    ) as server:
+        try:
+            yield server.stderr.readline().split()[-1]
+        finally:
+            server.kill()
+
+
+@contextlib.contextmanager
+def openpi_server(infer):
+    """As openpi's own server behaves, with its own serialiser."""
+
+    def talk(connection):
+        with contextlib.suppress(ConnectionClosed):
+            connection.send(msgpack_numpy.packb({}))
+            for message in connection:
+                reply = infer(msgpack_numpy.unpackb(message))
+                connection.send(reply if isinstance(reply, str) else msgpack_numpy.packb(reply))
+
+    with serve(talk, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    "spec", ["random", f"{TOYS}:by_step", f"{TOYS}:Recurrent"], ids=["random", "function", "recurrent"]
+)
+def test_a_served_policy_plays_the_same_episodes(spec):
+    with served(spec) as url:
+        assert ledger(run(Counter, url, episodes=60, workers=2)) == ledger(run(Counter, spec, episodes=60))
+
+
+def test_adapters_and_chunks_against_an_openpi_server():
+    def infer(request):
+        assert request["task"].startswith("lift")
+        return {"plan": np.full((8, 2), request["state"][2] // 3 % 3)}
+
+    arguments = {
+        "request": lambda observation, case: {"state": observation, "task": case["prompt"]},
+        "reply": lambda reply: reply["plan"][:, 0],
+        "chunk": 3,
+    }
+    with openpi_server(infer) as url:
+        cases = [{"prompt": "lift {index}", "episodes": 30}]
+        episodes, _ = collect(Counter, url, count=30, cases=cases, policy_args=arguments, envs_per_worker=2)
+    assert len(episodes) == 30
+    for episode in episodes:  # a chunk left over from the last episode would shift this
+        assert episode.actions.tolist() == [step // 3 % 3 for step in range(episode.length)]
+
+
+def test_waiting_overlaps_across_environments():
+    together = threading.Barrier(4, timeout=30)
+
+    def infer(request):
+        if request["observation"][1] < 4 and request["observation"][0] == 0:  # the run's episodes, not the trial's
+            together.wait()
+        return {"actions": 0}
+
+    with openpi_server(infer) as url:
+        summary = run(Counter, url, cases=[{"seed": 0, "episodes": 4}], env_args={"length": 3}, envs_per_worker=4)
+    assert (summary.episodes, together.broken) == (4, False)
+
+
+def test_the_real_openpi_client_is_served_and_needs_the_key(monkeypatch):
+    with served(f"{TOYS}:Recurrent", "--env", f"{TOYS}:Counter", key="secret") as url:
+        first, second = (WebsocketClientPolicy(url, api_key="secret") for _ in range(2))
+        request = {"observation": np.zeros(3, np.float32)}
+        assert [client.infer(request)["actions"] for client in (first, first, second, first, second)] == [0, 1, 0, 2, 1]
+        with pytest.raises(RuntimeError, match="does not fit"):
+            first.infer({"observation": np.zeros(2)})
+        with pytest.raises(rollcast.InputError, match="ROLLCAST_API_KEY"):
+            run(Counter, url)
+        summary = run(Counter, url, episodes=2, policy_args={"api_key": "secret"}, out="a")
+    assert summary.episodes == 2 and "secret" not in Path("a/run.json").read_text()
+
+
+def test_the_server_guards_itself():
+    assert "ROLLCAST_API_KEY" in cli("serve", "random", "--host", "0.0.0.0", status=2).stderr
+    with served(f"{TOYS}:by_step", "--max-message-mb", 0.01) as url:
+        objects = {b"__ndarray__": True, b"dtype": "O", b"shape": (1,), b"data": bytes(8)}
+        for message in (pickle.dumps(print), "text", msgpack_numpy.packb({"observation": objects})):
+            with connect(url) as link:
+                link.recv()
+                link.send(message)
+                assert isinstance(link.recv(), str)
+        with connect(url) as link, pytest.raises(ConnectionClosed, match="too big"):
+            link.recv()
+            link.send(bytes(20_000))
+            link.recv()
+        with pytest.raises(InvalidStatus):
+            connect(url, origin="http://localhost").__enter__()
+        assert run(Counter, url, episodes=2).episodes == 2
+
+
+@pytest.mark.parametrize(("stateful", "sizes"), [(False, [3]), (True, [1, 1, 1])])
+def test_clients_share_a_batch_unless_state_could_mix(stateful, sizes):
+    seen = []
+
+    class Policy:
+        def __init__(self, *spaces):
+            self.model, self.calls = np.ones(3), 0
+
+        def act(self, observations, context):
+            seen.append((int(context.active.sum()), id(self.model)))
+            self.calls += stateful
+            return observations[:, 2].astype(int)
+
+    batcher = Batcher(Policy, Counter.observation_space, Counter.action_space, rows=8)
+    seen.clear()
+    answers = batcher.answer([Question(n, np.array([0, 0, n]), None) for n in range(3)])
+    assert [answers[n]["actions"] for n in range(3)] == [0, 1, 2]
+    assert [size for size, _ in seen] == sizes and len({model for _, model in seen}) == 1
+
+
+def test_a_server_killed_in_mid_run_and_restarted_loses_no_episode():
+    async def main():
+        with contextlib.ExitStack() as server:
+            url, numbers = server.enter_context(served(f"{TOYS}:Recurrent")), []
+            async with rollcast.Rollout(Counter, url, workers=1, best=0, out="a") as rollout:
+                async for episode in rollout.episodes(600):
+                    numbers.append(episode.number)
+                    if len(numbers) == 40:
+                        server.close()
+                        assert len(rows("a")) < 600
+                        server.enter_context(served(f"{TOYS}:Recurrent", port=url.rpartition(":")[2]))
+
+    asyncio.run(main())
+    assert ledger("a") == ledger(run(Counter, Recurrent, episodes=600))
+
+
+def test_dead_silent_and_failing_servers_get_clear_messages():
+    with socket.socket() as reserved, pytest.raises(rollcast.InputError, match="No policy server answers"):
+        reserved.bind(("127.0.0.1", 0))
+        run(Counter, f"ws://127.0.0.1:{reserved.getsockname()[1]}")
+    with (
+        openpi_server(lambda request: "KeyError: 'image'") as url,
+        pytest.raises(rollcast.InputError, match="KeyError: 'image'"),
+    ):
+        run(Counter, url)
+    never = threading.Event()
+    with openpi_server(lambda request: {"actions": int(never.wait(60))}) as url:
+        with pytest.raises(rollcast.RunError, match=r"no answer in 0\.2 s"):
+            run(Counter, url, episodes=1, policy_args={"timeout": 0.2})
+        never.set()
+
+
+def test_a_shared_inference_actor_holds_the_one_copy_and_is_replaced():
+    class Large:
+        def __init__(self, *spaces):
+            with open("builds", "a") as file:
+                print(os.getpid(), file=file)
+
+        def act(self, observations, context):
+            return rollcast.Decision(
+                observations[:, 2].astype(int) % 3, {"rows": [context.active.sum()] * len(observations)}
+            )
+
+    async def main():
+        async with rollcast.Rollout(Counter, Large, workers=2, best=0, shared_inference=True, out="a") as rollout:
+            largest, count = 0, 0
+            async for episode in rollout.episodes(500):
+                largest, count = max(largest, episode.extras["rows"].max()), count + 1
+                if count == 100:
+                    (builder,) = Path("builds").read_text().split()
+                    psutil.Process(int(builder)).send_signal(signal.SIGKILL)
+        return largest
+
+    assert asyncio.run(main()) > 1
+    assert len(wait_until(Path("builds").read_text).split()) == 2
+    assert ledger("a") == ledger(run(Counter, by_step, episodes=500))

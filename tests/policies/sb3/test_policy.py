@@ -1,0 +1,206 @@
+import base64
+import io
+import json
+import math
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import ale_py  # noqa: F401
+import gymnasium as gym
+import numpy as np
+import pytest
+import sb3_contrib as contrib
+import stable_baselines3 as sb3
+import torch
+from helpers import ROOT, collect, ledger, run
+from sb3_contrib.common.wrappers import ActionMasker
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.envs import SimpleMultiObsEnv
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+import rollcast
+
+AGENTS = ROOT.parent / "shared/data/agents"
+PUBLISHED = {  # environment, mean, standard deviation, episodes, and allowance
+    "ppo/Acrobot-v1_1": ("Acrobot-v1", -73.5, 18.2, 2013, 0),
+    "ppo/LunarLander-v2_1": ("LunarLander-v3", 242.1, 31.8, 369, 15),
+    "ppo/MountainCarContinuous-v0_1": ("MountainCarContinuous-v0", 88.3, 2.6, 633, 0),
+    "dqn/Acrobot-v1_1": ("Acrobot-v1", -76.6, 11.8, 1932, 0),
+    "sac/MountainCarContinuous-v0_1": ("MountainCarContinuous-v0", 94.7, 1.1, 1443, 0),
+}
+
+
+def assert_agrees(model, episodes, prepare=lambda observation: observation, **keywords):
+    for episode in episodes:
+        state, seen = None, episode.observations
+        for step, action in enumerate(episode.actions):
+            observation = {key: part[step] for key, part in seen.items()} if isinstance(seen, dict) else seen[step]
+            expected, state = model.predict(prepare(observation), state, np.array([step == 0]), True, **keywords)
+            assert action == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.skipif(not AGENTS.exists(), reason="needs the published agents in ../shared/data/agents")
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_agents_score_as_published_and_act_as_predict(name):
+    env, mean, deviation, count, allowance = PUBLISHED[name]
+    episodes, rollout = collect(env, AGENTS / name, count=100)
+    found = rollout.summary["return"]
+    assert abs(found["mean"] - mean) < 3 * math.sqrt(found["std"] ** 2 / 100 + deviation**2 / count) + allowance
+    # The reference is built without Rollcast's reader. The files need `gym` to unpickle, so it is given the rest.
+    (path,), plain = (AGENTS / name).glob("*.zip"), gym.make(env)
+    algorithm, data = getattr(sb3, name[:3].upper()), json.loads(zipfile.ZipFile(path).read("data"))
+    options = {"use_sde": True} if data["use_sde"] else {}
+    model = algorithm("MlpPolicy", plain, policy_kwargs=data["policy_kwargs"], **options)
+    model.policy.load_state_dict(
+        torch.load(io.BytesIO(zipfile.ZipFile(path).read("policy.pth")), "cpu", weights_only=True)
+    )
+    assert rollout.summary.policy_details["algorithm"] == algorithm.__name__
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            real = module.startswith(("numpy.core", "stable_baselines3", "_codecs")) or module == "numpy"
+            inert = {"__init__": lambda *args: None, "__setstate__": lambda *args: None}
+            return super().find_class(module, name) if real else type(name, (), inert)
+
+    statistics = [Unpickler(io.BytesIO(each.read_bytes())).load() for each in path.parent.glob("*/vecnormalize.pkl")]
+    assert_agrees(model, episodes[:2], *(each.normalize_obs for each in statistics))
+
+
+def trained(algorithm, env, policy="MlpPolicy", **keywords):
+    on_policy = algorithm in (sb3.PPO, contrib.RecurrentPPO, contrib.MaskablePPO, contrib.TRPO)
+    keywords |= {"n_steps": 32, "batch_size": 32} if on_policy else {}
+    keywords |= {"buffer_size": 200, "learning_starts": 28} if hasattr(algorithm, "load_replay_buffer") else {}
+    model = algorithm(policy, env, seed=0, **keywords).learn(32)
+    model.save("agent.zip")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "policy"),
+    [
+        *((each, "CartPole-v1", "MlpPolicy") for each in (sb3.PPO, sb3.A2C, sb3.DQN, contrib.QRDQN, contrib.TRPO)),
+        *(
+            (each, "Pendulum-v1", "MlpPolicy")
+            for each in (sb3.PPO, sb3.SAC, sb3.TD3, sb3.DDPG, contrib.TQC, contrib.CrossQ)
+        ),
+        (contrib.ARS, "CartPole-v1", "LinearPolicy"),
+        (contrib.RecurrentPPO, "Pendulum-v1", "MlpLstmPolicy"),
+        (sb3.PPO, "FrozenLake-v1", "MlpPolicy"),
+    ],
+)
+def test_each_algorithm_is_detected_and_acts_as_predict(algorithm, env, policy):
+    model = trained(algorithm, env, policy)
+    episodes, rollout = collect(env, "agent.zip", count=5, envs_per_worker=2, max_steps=12)
+    assert rollout.summary.policy_details == {
+        "algorithm": algorithm.__name__,
+        "deterministic": True,
+        "normalised": False,
+    }
+    assert len(episodes) == 5
+    assert_agrees(model, episodes)
+    assert run(env, "agent.zip", episodes=2, max_steps=5, deterministic=False).errors == 0
+
+
+def test_dict_observations_and_action_masks():
+    env = SimpleMultiObsEnv(random_start=False)
+    assert_agrees(trained(sb3.PPO, env, "MultiInputPolicy"), collect(env, "agent.zip", count=2, max_steps=9)[0])
+
+    def masked():
+        return ActionMasker(gym.make("Acrobot-v1"), lambda env: np.array([False, False, True]))
+
+    trained(contrib.MaskablePPO, masked())
+    assert set(collect(masked, "agent.zip", count=1, max_steps=30, deterministic=False)[0][0].actions) == {2}
+
+
+def test_a_zoo_atari_folder_brings_its_wrappers_and_frame_stack():
+    model = trained(sb3.PPO, VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4), "CnnPolicy", n_epochs=1)
+    Path("zoo/Breakout").mkdir(parents=True)
+    os.rename("agent.zip", "zoo/Breakout.zip")
+    Path("zoo/Breakout/config.yml").write_text(
+        "!!python/object/apply:collections.OrderedDict\n- - - env_wrapper\n"
+        "    - - stable_baselines3.common.atari_wrappers.AtariWrapper\n  - - frame_stack\n    - 4\n"
+    )
+    options = {"count": 1, "max_steps": 40, "envs_per_worker": 1, "capture": "reuse"}
+    (episode,), rollout = collect("BreakoutNoFrameskip-v4", "zoo", deterministic=True, best=1, **options)
+    padded = np.concatenate([np.zeros((3, 84, 84, 1), np.uint8), episode.observations])
+    stacks = np.array([np.concatenate(padded[step : step + 4], axis=2) for step in range(40)])
+    assert episode.actions.tolist() == model.predict(stacks, deterministic=True)[0].tolist()
+    assert len(rollout.summary.videos) == 1
+    (episode,), rollout = collect("BreakoutNoFrameskip-v4", "zoo", **options)
+    assert rollout.summary.policy_details["deterministic"] is False and len(set(episode.actions)) == 4
+
+
+def test_statistics_and_a_vector_stack_are_applied_or_missed_aloud(caplog):
+    normaliser = VecNormalize(make_vec_env("Pendulum-v1"))
+    model = trained(sb3.PPO, VecFrameStack(normaliser, 2))
+    run("Pendulum-v1", "agent.zip", episodes=1, max_steps=2)
+    assert "statistics were not found" in caplog.text
+    normaliser.save("vecnormalize.pkl")
+    (episode,), _ = collect("Pendulum-v1", "agent.zip", count=1, max_steps=20)
+    seen = np.concatenate([np.zeros((1, 3)), normaliser.normalize_obs(episode.observations[:-1])])
+    assert episode.actions == pytest.approx(
+        model.predict(np.hstack([seen[:-1], seen[1:]]), deterministic=True)[0], abs=1e-6
+    )
+
+
+def test_stochastic_actions_follow_the_distribution_and_repeat():
+    model = trained(sb3.PPO, "Pendulum-v1", policy_kwargs={"log_std_init": -1})
+    episodes, rollout = collect("Pendulum-v1", "agent.zip", count=10, deterministic=False)
+    noise = np.concatenate([e.actions - model.predict(e.observations[:-1], deterministic=True)[0] for e in episodes])
+    assert (noise.mean(), noise.std()) == pytest.approx((0, math.exp(-1)), abs=0.03)
+    assert ledger(run("Pendulum-v1", "agent.zip", episodes=10, deterministic=False, workers=2)) == ledger(
+        rollout.folder
+    )
+
+
+def rewrite(**members):
+    with zipfile.ZipFile("agent.zip") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()} | members
+    with zipfile.ZipFile("agent.zip", "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def test_an_old_file_with_shared_layers_loads():
+    model = trained(sb3.PPO, "Pendulum-v1", policy_kwargs={"net_arch": [8, 6]})
+    weights, buffer = {}, io.BytesIO()
+    for key, value in model.policy.state_dict().items():
+        if "value_net.0" not in key:
+            weights[key.replace("policy_net.0", "shared_net.0").replace("_net.2", "_net.0")] = value
+    torch.save(weights, buffer)
+    data = json.loads(zipfile.ZipFile("agent.zip").read("data"))
+    data["policy_kwargs"] = {"net_arch": [8, {"pi": [6], "vf": [6]}], "sde_net_arch": None, "device": "cuda"}
+    rewrite(data=json.dumps(data), **{"policy.pth": buffer.getvalue()})
+    assert_agrees(model, collect("Pendulum-v1", "agent.zip", count=1, max_steps=9)[0])
+
+
+def test_pickled_code_runs_only_when_trusted():
+    class Custom(FlattenExtractor):
+        pass
+
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    trained(sb3.PPO, "CartPole-v1", policy_kwargs={"features_extractor_class": Custom})
+    with pytest.raises(rollcast.InputError, match="--trust-code"):
+        run("CartPole-v1", "agent.zip")
+    assert run("CartPole-v1", "agent.zip", episodes=2, trust_code=True).episodes == 2
+    data = json.loads(zipfile.ZipFile("agent.zip").read("data"))
+    data["policy_kwargs"][":serialized:"] = base64.b64encode(pickle.dumps({"net_arch": Trap()})).decode()
+    rewrite(data=json.dumps(data))
+    with pytest.raises(rollcast.InputError, match="--trust-code"):
+        run("CartPole-v1", "agent.zip")
+    assert not Path("ran").exists()
+
+
+def test_the_wrong_environment_and_a_cut_off_file_are_named():
+    trained(sb3.PPO, "CartPole-v1")
+    with pytest.raises(rollcast.InputError, match="a policy for another environment"):
+        run("Acrobot-v1", "agent.zip")
+    Path("agent.zip").write_bytes(Path("agent.zip").read_bytes()[:5000])
+    with pytest.raises(rollcast.InputError, match="is cut off"):
+        run("CartPole-v1", "agent.zip")
