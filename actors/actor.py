@@ -1,21 +1,27 @@
 """The rollout actor. It only moves messages: playing, probing and replay live beside it."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rollcast.actors import inspection
-from rollcast.actors.messages import Assignment, Findings, Order, Report
+from rollcast.actors.fragment_player import FragmentPlayer
+from rollcast.actors.messages import Assignment, Findings, Order, Report, Spaces, Stint
 from rollcast.actors.player import Player, Terms
 from rollcast.actors.replay import Replayer
 from rollcast.actors.slots import Slots
 from rollcast.actors.vector_slots import open_slots
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.fragments import Piece
 from rollcast.core.jobs import Group
+from rollcast.core.normaliser import Normaliser
 from rollcast.core.records import Ticket, Video
 from rollcast.core.transitions import Transitions
 from rollcast.envs.headless import prepare_rendering
 from rollcast.policies.interface import Policy
 from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights
 
 
 class Actor:
@@ -25,7 +31,10 @@ class Actor:
         prepare_rendering()
         self.stopping = threading.Event()
         self._terms = terms
-        self._assignments: dict[int, Assignment] = {}
+        self._weights = Weights()
+        self._own_weights: Weights | None = None  # of the group in play
+        self._teams: dict[tuple[int, int], FragmentPlayer] = {}  # by request and team
+        self._has_weights = False
         self._request = -1
         self._player: Player | None = None
         self._policy: tuple[object, Policy] | None = None
@@ -36,9 +45,13 @@ class Actor:
         watchdog.start(self._terms.settings.hang_timeout, last_words)
 
     def assign(self, assignment: Assignment) -> None:
-        self._assignments[assignment.group.number] = assignment
+        """The group that the next jobs or replay belong to."""
+        self._assignment = assignment
 
-    def measure(self, assignment: Assignment) -> Group:
+    def set_weights(self, version: int, values: Any, normaliser: Normaliser | None) -> None:
+        self._weights = Weights(version, values, normaliser)
+
+    def measure(self, assignment: Assignment) -> tuple[Group, Spaces]:
         return inspection.measure(assignment, self._terms.settings)
 
     def try_policy(self, assignment: Assignment) -> None:
@@ -52,18 +65,47 @@ class Actor:
     def play(self, order: Order) -> tuple[Report, Transitions | None]:
         player = self._player
         if order.jobs and (not player or (order.request, order.jobs.group) != (self._request, player.group.number)):
-            player = self._player = self._next_player(self._assignments[order.jobs.group], order.transitions)
+            player = self._player = self._next_player(self._assignment, order.transitions)
             self._request = order.request
         assert player, "the first order of a request brings jobs"
         if order.jobs:
             player.take(order.jobs)
+        player.use(self._own_weights or self._weights)
         with watchdog.watching():
             player.play(order.seconds)
             return player.report()
 
+    def play_stint(self, stint: Stint) -> tuple[Report, list[int], Piece]:
+        if (stint.request, stint.team) not in self._teams:
+            self._dismiss_teams(but=stint.request)
+            assignment = self._assignment
+            assert assignment.policy
+            group = replace(assignment.group, width=len(stint.indices))
+            slots = open_slots(assignment.env, group, self._films_live(group))
+            # A policy of its own, since its rows' state must last from one stint to the next.
+            policy = assignment.policy.build(slots.observation_layout.space, slots.action_layout.space)
+            self._teams[stint.request, stint.team] = FragmentPlayer(slots, policy, self._terms, stint)
+        player = self._teams[stint.request, stint.team]
+        player.use(self._weights)
+        with watchdog.watching():
+            piece, moments, indices = player.play_stint(stint)
+            return replace(player.report()[0], moments=moments), indices, piece
+
+    def _dismiss_teams(self, but: int | None = None) -> None:
+        for key in [key for key in self._teams if key[0] != but]:
+            self._teams[key].abandon()
+            self._teams.pop(key).slots.close()
+
+    def _films_live(self, group: Group) -> bool:
+        return group.capture == "live" and self._terms.settings.wants_videos and not group.render_problem
+
     def _next_player(self, assignment: Assignment, sending: bool) -> Player:
         group, slots = assignment.group, None
-        render = group.capture == "live" and self._terms.settings.wants_videos and not group.render_problem
+        render, self._own_weights = self._films_live(group), assignment.weights
+        self._dismiss_teams()
+        if self._has_weights and (assignment.weights or self._weights).values is None:
+            self._close_policy()  # or it would play on with the last individual's
+        self._has_weights = bool(assignment.weights and assignment.weights.values is not None)
         if last := self._player:
             last.abandon()
             if (last.group.construction, last.group.width, last.slots.render) == (
@@ -89,10 +131,11 @@ class Actor:
 
     def film(self, ticket: Ticket) -> Video:
         with watchdog.watching():
-            return self._replayer.film(self._assignments[ticket.group], ticket)
+            return self._replayer.film(self._assignment, ticket)
 
     def close(self) -> None:
         self._replayer.close()
+        self._dismiss_teams()
         if self._player:
             self._player.abandon()
             self._player.slots.close()

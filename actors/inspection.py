@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast.actors.judge import Rules
-from rollcast.actors.messages import Assignment, Findings
+from rollcast.actors.messages import Assignment, Findings, Spaces
 from rollcast.actors.player import Player, Terms
 from rollcast.actors.probe import REASONS, Probe, time_frame
 from rollcast.actors.slots import Slots
@@ -24,7 +24,7 @@ NATIVE_WIDTH = 64
 ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy will play one episode over and over."
 
 
-def measure(assignment: Assignment, settings: Settings) -> Group:
+def measure(assignment: Assignment, settings: Settings) -> tuple[Group, Spaces]:
     """The group, with what a built environment tells."""
     group = assignment.group
     env = assignment.env.make(replace(group, width=settings.envs_per_worker or NATIVE_WIDTH))
@@ -32,9 +32,8 @@ def measure(assignment: Assignment, settings: Settings) -> Group:
         with contextlib.closing(env):
             if settings.capture in ("reuse", "fresh"):
                 raise InputError("A vector environment cannot seed one episode, so it cannot replay. Drop --capture.")
-            return replace(
-                group, width=env.num_envs, native=True, seeded=False, capture="live", step_limit=group.max_steps
-            )
+            group = replace(group, width=env.num_envs, native=True, seeded=False, capture="live")
+            return replace(group, step_limit=group.max_steps), (env.single_observation_space, env.single_action_space)
     with contextlib.closing(Slots(assignment.env, group, first=env)) as slots:
         # The width comes from facts alone, never from a timing: episodes depend on it.
         size = slots.observation_layout.row_bytes
@@ -43,7 +42,8 @@ def measure(assignment: Assignment, settings: Settings) -> Group:
             env = env.env
         limit = getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
     capture: Capture = "reuse" if settings.capture == "auto" else settings.capture
-    return replace(assignment.group, width=width, step_limit=limit, capture=capture if slots.group.seeded else "live")
+    group = replace(group, width=width, step_limit=limit, capture=capture if group.seeded else "live")
+    return group, (slots.observation_layout.space, slots.action_layout.space)
 
 
 def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], terms: Terms) -> None:

@@ -1,11 +1,18 @@
 """What the caller tells an actor, and what it hears back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymnasium import Space
 
 from rollcast.core.jobs import Group, Jobs
+from rollcast.core.normaliser import Moments
 from rollcast.core.records import Fault, Rows
 from rollcast.envs.source import EnvSource
 from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights
+
+Spaces = tuple[Space[Any], Space[Any]]  # of observations, and of actions
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,7 @@ class Assignment:
     group: Group
     env: EnvSource
     policy: PolicySource | None = None  # replay needs none
+    weights: Weights | None = None  # an individual's own, in place of the run's
 
 
 @dataclass(frozen=True)
@@ -28,12 +36,25 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Stint:
+    """Play one team's slots for `length` batch steps."""
+
+    request: int
+    team: int
+    indices: list[int]  # each row's first episode, if the team is new to this actor
+    stride: int  # from one episode of a row to its next
+    shift: int  # from an index to an episode's number
+    length: int
+
+
+@dataclass(frozen=True)
 class Report:
     rows: Rows | None
     faults: list[Fault]
     steps: int
     seconds: dict[str, float]  # by activity
     elapsed: float
+    moments: dict[str, Moments] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from rollcast.core.settings import Settings
 from rollcast.core.templates import fill
 from rollcast.core.transitions import Transitions
 from rollcast.policies.interface import Context, Decision, Policy, PolicyGoneError, RowError, StateLostError
+from rollcast.policies.weights import Weights, equip
 
 REPORT_BYTES = 2**24  # a report leaves early once its finished episodes hold this much
 EXTRA = "extra:"  # keeps the policy's columns apart from the rest
@@ -44,7 +45,8 @@ class Player:
     def __init__(self, slots: Slots, policy: Policy, terms: Terms, sending: bool) -> None:
         group = self.group = slots.group
         self.slots, self.policy, self._terms, self._sending = slots, policy, terms, sending
-        self.version = 0
+        self._bare_policy, self._weights = policy, Weights()
+        self.version, self.normaliser = 0, self._weights.normaliser
         self._keeping = sending or terms.rules.need_episodes
         self._tape, self._judge = Tape(group.width), Judge(terms.rules, slots)
         self._live = LiveCapture(slots, terms.settings.rankings()) if slots.render else None
@@ -68,8 +70,16 @@ class Player:
             queues[job[1] % width].append(job)
         self._due = [row for row in range(width) if queues[row] and row not in self._playing]
 
-    def play(self, seconds: float) -> None:
+    def use(self, weights: Weights) -> None:
+        if weights is not self._weights:
+            self.policy = equip(self._bare_policy, self.slots.observation_layout, weights)
+            self._weights, self.version, self.normaliser = weights, weights.version, weights.normaliser
+
+    def begin_call(self) -> None:
         self._called = perf_counter()
+
+    def play(self, seconds: float) -> None:
+        self.begin_call()
         deadline = self._called + seconds
         most_steps = REPORT_BYTES // (8 + self._sending * self.slots.observation_layout.row_bytes) + 1
         while (self._playing or self._due) and self._tape.finished_steps < most_steps and self.step() < deadline:
@@ -150,10 +160,11 @@ class Player:
             self._extras = set(decision.extras)
         if changed := self._extras ^ decision.extras.keys():
             raise MisfitError(f"The policy must return the same extras at every step, but {changed} came or went.")
-        for name, values in decision.extras.items() if self._keeping else ():
+        for name, values in decision.extras.items():
             if (shape := np.shape(values))[:1] != (self.group.width,):
                 raise MisfitError(f"The policy's extra {name!r} has shape {shape}. Give it one row for each slot.")
-            self._tape.write(EXTRA + name, values)
+            if self._keeping:
+                self._tape.write(EXTRA + name, values)
 
     def _follow(self, rewards: list[float], ends: list[End]) -> None:
         self._tape.write("rewards", rewards)
@@ -214,7 +225,8 @@ class Player:
     def report(self) -> tuple[Report, Transitions | None]:
         """What finished since the last report."""
         rows, transitions = self._cut()
-        report = Report(rows, self._faults, self._steps, self._seconds, perf_counter() - self._called)
+        moments = transitions.measure(self.normaliser) if transitions and self.normaliser and self._sending else {}
+        report = Report(rows, self._faults, self._steps, self._seconds, perf_counter() - self._called, moments)
         self._faults, self._steps, self._seconds = [], 0, dict.fromkeys(ACTIVITIES, 0.0)
         return report, transitions if self._sending else None
 
@@ -230,7 +242,9 @@ class Player:
             columns = {name: column for name, column in cut.columns.items() if not name.startswith(EXTRA)}
             extras = {name.removeprefix(EXTRA): cut.columns[name] for name in cut.columns.keys() - columns.keys()}
             acted = self.slots.action_layout
-            transitions = Transitions(self.group.name, table, info, observed, acted, **columns, extras=extras)
+            transitions = Transitions(
+                self.group.name, self.group.individual, table, info, observed, acted, **columns, extras=extras
+            )
             if self._terms.rules.need_episodes:
                 faults = self._judge.apply_functions(transitions)
                 sound = ~np.isin(table["episode"], [fault.episode for fault in faults])

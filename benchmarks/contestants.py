@@ -68,9 +68,8 @@ def steady_rate(rows):
 
 def _rollcast(name, cores, consume):
     import rollcast
-    from rollcast.core.settings import Settings
+    from rollcast.rollout.blocking import opened
     from rollcast.rollout.session import Session
-    from rollcast.workflows.run import opened
 
     seconds = 2 * WARM_SECONDS + TIMED_SECONDS + 2 * name.startswith("ALE/")
 

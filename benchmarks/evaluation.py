@@ -35,6 +35,5 @@ if __name__ == "__main__":
         for env in EPISODES:
             rounds = [[run_script("evaluation.py", env, who) for who in ("rollcast", "1", "16")] for _ in range(3)]
             ours, one, sixteen = zip(*rounds, strict=True)
-            print(
-                f"{env}: {spread(ratios(ours, one), 1)} times one environment, {spread(ratios(ours, sixteen), 1)} times 16"
-            )
+            print(f"{env}: {spread(ratios(ours, one), 1)} times one environment,", end=" ")
+            print(f"{spread(ratios(ours, sixteen), 1)} times 16")

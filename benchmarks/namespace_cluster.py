@@ -90,7 +90,8 @@ class Node(Namespace):
         subprocess.run(["ip", "link", "add", "name", *map(str, ends)], check=True)
         cluster.switch.shell(f"ip link set {port} master br0 up")
         # With that file in its home, Ray does not ask cloud metadata addresses where it runs.
-        self.shell(f"""ip link set eth0 address 02:00:00:00:00:{number + 1:02x} up; ip addr add {self.address}/24 dev eth0
+        self.shell(f"""ip link set eth0 address 02:00:00:00:00:{number + 1:02x} up
+            ip addr add {self.address}/24 dev eth0
             mount -t tmpfs tmpfs {private}; echo {{}} > {private}/ray_bootstrap_config.yaml""")
         role = [f"--address={cluster.address}"] if number else ["--head", f"--port={PORT}", "--disable-usage-stats"]
         self._log = cluster.folder / f"{port}.log"

@@ -64,7 +64,8 @@ class Ledger:
 
     def pages(self, columns: str, where: str = "1") -> Iterator[list[Any]]:
         """Pages of (episode, *columns), in episode order."""
-        query = f"SELECT episode, {columns} FROM episodes WHERE episode > ? AND {where} ORDER BY episode LIMIT {PAGE}"
+        where = f"episode > ? AND episode < {self.next_number()} AND {where}"  # or it could chase the writer for ever
+        query = f"SELECT episode, {columns} FROM episodes WHERE {where} ORDER BY episode LIMIT {PAGE}"
         page: list[Any] = [(-1,)]
         while page := self._db.execute(query, (page[-1][0],)).fetchall():
             yield page
@@ -104,6 +105,12 @@ class Ledger:
         query = "SELECT count(*), count(error), total(length), total(return), ifnull(max(episode), -1) FROM episodes"
         count, errors, steps, returns, highest = self._db.execute(query).fetchone()
         return count - errors, errors, int(steps), returns, highest + 1
+
+    def next_number(self) -> int:
+        return int(self._db.execute("SELECT ifnull(max(episode), -1) + 1 FROM episodes").fetchone()[0])
+
+    def latest_version(self) -> int:
+        return int(self._db.execute("SELECT ifnull(max(last_version), 0) FROM episodes").fetchone()[0])
 
     def missing(self, spans: list[Span]) -> list[Span]:
         """The parts of these spans that have no row."""

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rollcast.core.errors import InputError, RollcastError, RunError
+    from rollcast.core.fragments import Fragment
     from rollcast.core.records import Episode
+    from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Context, Decision
-    from rollcast.rollout.rollout import Rollout
+    from rollcast.rollout.rollout import Individual, Rollout
     from rollcast.workflows.compare import compare
     from rollcast.workflows.run import run
     from rollcast.workflows.stored import open_run as open  # noqa: A004
@@ -16,7 +18,10 @@ __all__ = [
     "Context",
     "Decision",
     "Episode",
+    "Fragment",
+    "Individual",
     "InputError",
+    "ReplayBuffer",
     "RollcastError",
     "Rollout",
     "RunError",
@@ -30,6 +35,9 @@ _HOMES = {
     "Context": "policies.interface",
     "Decision": "policies.interface",
     "Episode": "core.records",
+    "Fragment": "core.fragments",
+    "Individual": "rollout.rollout",
+    "ReplayBuffer": "learner.replay_buffer",
     "InputError": "core.errors",
     "RollcastError": "core.errors",
     "Rollout": "rollout.rollout",

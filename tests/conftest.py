@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -12,6 +13,7 @@ settings.load_profile("seeded")
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 prepare_rendering()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on its ignoring of Ctrl-C
 
 
 @pytest.fixture(autouse=True)

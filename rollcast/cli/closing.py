@@ -53,7 +53,8 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Success  {estimate(summary['success_rate'], summary['success_interval'], '.1%')} {when}"
     if details := summary["policy_details"]:
         way = "deterministic" if details["deterministic"] else "stochastic"
-        yield f"Policy   {', '.join(filter(None, [details.get('algorithm'), way, details.get('normalised') and 'normalised']))}"
+        notes = [details.get("algorithm"), way, details.get("normalised") and "normalised"]
+        yield f"Policy   {', '.join(filter(None, notes))}"
     yield from _group_lines(summary["groups"])
     if summary["errors"]:
         command = f"rollcast episodes {shlex.quote(folder)} --errors"

@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from rollcast.cli.compare import compare
-from rollcast.cli.serve import serve
 from rollcast.cli.doctor import doctor
 from rollcast.cli.episodes import episodes
 from rollcast.cli.replay import replay
 from rollcast.cli.run import run
+from rollcast.cli.serve import serve
+from rollcast.cli.train import train
 from rollcast.core.errors import InputError, RollcastError
 
 
@@ -30,7 +31,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[run, episodes, replay, compare, serve, doctor],
+    commands=[run, episodes, replay, compare, train, serve, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="rollcast")

@@ -7,12 +7,12 @@ import click
 from rollcast.cli.closing import closing_lines
 from rollcast.cli.options import (
     check_threshold,
-    model_options,
-    threshold_option,
     given,
     literal_option,
+    model_options,
     output_to_stderr,
     pairs_option,
+    threshold_option,
 )
 
 POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx or .pt2 file, or a ws:// address.
@@ -62,7 +62,6 @@ def run(
 
     ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name.
     """
-    from rollcast.core.settings import Settings, check_amount
     from rollcast.rollout.session import Session
     from rollcast.workflows.run import play_out
 

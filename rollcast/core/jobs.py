@@ -27,6 +27,7 @@ class Group:
     max_steps: int | None = None
     first_seed: int | None = None  # given by the user, in place of the run's permutation
     fields: dict[str, Any] = field(default_factory=dict)
+    individual: int | None = None  # its place in a generation
     policy_label: str = ""  # where a run has several
     policy_checksum: str = ""
     shelves: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in

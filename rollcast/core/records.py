@@ -46,6 +46,7 @@ class Episode:
     success: bool | None
     info: dict[str, Any]  # the values asked for with `record`
     group: str
+    individual: int | None = None  # its place in a generation
 
     @property
     def length(self) -> int:

@@ -17,6 +17,7 @@ WHOLE_NUMBERS = {
     "workers": (0, 10_000),
     "envs_per_worker": (1, 65_536),
     "max_steps": (1, 2**62),
+    "max_lag": (0, 2**31),
     "best": (0, 100_000),
     "worst": (0, 100_000),
 }
@@ -91,6 +92,8 @@ class Settings:
     success: str | float | Callable[[Episode], bool] | None = None
     success_when: Literal["end", "any"] = "end"
     plot_interval: float = 30
+    max_lag: int | None = None
+    drop_oldest: bool = False
     progress: bool = False
 
     @classmethod

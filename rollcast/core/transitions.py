@@ -4,7 +4,10 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rollcast.core.layout import Layout
+from rollcast.core.normaliser import Moments, Normaliser
 from rollcast.core.records import UNKNOWN, Array, Episode
 
 
@@ -13,6 +16,7 @@ class Transitions:
     """Episodes laid end to end. One of T steps takes T + 1 places in every column."""
 
     group: str
+    individual: int | None
     table: Array  # (n,) of ROW
     info: dict[int, dict[str, Any]]
     observation_layout: Layout
@@ -22,6 +26,17 @@ class Transitions:
     rewards: Array
     versions: Array
     extras: dict[str, Array]
+
+    def measure(self, normaliser: Normaliser) -> dict[str, Moments]:
+        """Statistics of the observations that were acted on, and of the discounted return at each step."""
+        lengths = self.table["length"]
+        ends = np.cumsum(lengths + 1) - 1
+        returns = self.rewards.copy()
+        for step in range(1, lengths.max()):
+            places = (ends - lengths + step)[lengths > step]
+            returns[places] += normaliser.gamma * returns[places - 1]
+        observations = self.observation_layout.unboxed(np.delete(self.observations, ends, axis=0))
+        return normaliser.measure(self.observation_layout, observations, np.delete(returns, ends))
 
     def episodes(self, only: Container[int] | None = None) -> Iterator[Episode]:
         """Each episode owns its arrays, so keeping it pins neither its neighbours nor Ray's store."""
@@ -48,4 +63,5 @@ class Transitions:
                     None if success == UNKNOWN else success == 1,
                     self.info.get(number) or {},
                     self.group,
+                    self.individual,
                 )

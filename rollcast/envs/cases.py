@@ -159,7 +159,8 @@ def _case(entry: Any, default_name: str) -> Case:
             known["fields"][str(heading)] = value
         elif value is not None:
             known[column] = _whole(column, value) if column in LOWEST else value
-    return Case(**known | {"name": str(known.get("name", "")).strip() or default_name})
+    known["name"] = str(known.get("name", "")).strip() or default_name
+    return Case(**known)
 
 
 def _whole(column: str, value: Any) -> int:

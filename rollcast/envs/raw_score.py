@@ -46,9 +46,7 @@ class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
         if terminated and self._lives and not (truncated or self._tap.over):
             observation, _ = self.env.reset()  # such wrappers go on to the next life
             terminated = False
-        if terminated or truncated:
-            info = {**info, RAW_RETURN: self._tap.total}
-        return observation, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, {**info, RAW_RETURN: self._tap.total}
 
 
 def _wrappers(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
@@ -58,7 +56,7 @@ def _wrappers(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
 
 
 def with_raw_score(env: Env) -> Env:
-    """The environment, playing whole games and reporting their raw score in its last `info`."""
+    """The environment, playing whole games and reporting their raw score in `info`."""
     chain = list(_wrappers(env))
     for wrapper in chain:
         if isinstance(wrapper, gym.wrappers.AtariPreprocessing):

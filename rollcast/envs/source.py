@@ -15,11 +15,11 @@ from gymnasium.vector import VectorEnv
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
+from rollcast.core.jobs import Group
+from rollcast.core.templates import fill
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.raw_score import with_raw_score
 from rollcast.envs.wrapping import wrap
-from rollcast.core.jobs import Group
-from rollcast.core.templates import fill
 from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
@@ -101,8 +101,8 @@ class EnvSource:
                     raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
                 return env
         _check_api(env, self.name)
-        env = wrap(env, group.wrappers)
-        return with_raw_score(gym.wrappers.TimeLimit(env, max_steps) if max_steps else env)
+        env = with_raw_score(wrap(env, group.wrappers))
+        return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
 
 
 def _checked(maker: Any, name: str) -> Any:

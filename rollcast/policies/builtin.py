@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rollcast.core.layout import ActionLayout, Layout, MisfitError, nest
+from rollcast.core.layout import ActionLayout, Layout, MisfitError
 from rollcast.core.records import Array
 from rollcast.policies.interface import Context, RowError
 

@@ -11,6 +11,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings
 from rollcast.policies.builtin import RandomPolicy
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
+from rollcast.policies.ppo import CHECKPOINT
 from rollcast.policies.source import PolicySource, remote_source
 from rollcast.usercode import Portable
 
@@ -21,7 +22,7 @@ def agent_in(folder: Path) -> Path | None:
     """The one policy that a folder stands for, where it is not a folder of checkpoints."""
     from rollcast.policies.sb3.agent import zoo_agent
 
-    return zoo_agent(folder)
+    return folder / CHECKPOINT if (folder / CHECKPOINT).is_file() else zoo_agent(folder)
 
 
 def find_policy(policy: Any, settings: Settings) -> PolicySource:
@@ -37,6 +38,8 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
     if policy.startswith(("ws://", "wss://")):
         return remote_source(policy, settings.policy_args)
     if usercode.is_reference(policy):
+        if policy.startswith("rollcast."):  # its checksum would change with each release, and stop runs from resuming
+            return PolicySource(policy, "", policy, args)
         reference = usercode.absolute(policy)
         code, file = usercode.load(reference), usercode.load_module(reference.rpartition(":")[0]).__file__
         return _from_code(

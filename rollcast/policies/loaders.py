@@ -10,10 +10,11 @@ from typing import Any
 from rollcast import usercode
 from rollcast.core.errors import InputError, suggest
 from rollcast.core.settings import Settings
+from rollcast.policies.ppo import read_checkpoint
 from rollcast.policies.source import PolicySource
 from rollcast.usercode import Portable
 
-SUFFIXES = (".zip", ".onnx", ".pt2")
+SUFFIXES = (".zip", ".onnx", ".pt2", ".safetensors")
 
 
 def model_options(settings: Settings, *own: str) -> dict[str, Any]:
@@ -38,6 +39,9 @@ def load_file(path: Path, settings: Settings) -> PolicySource:
     if path.suffix == ".zip":
         return _sb3(path, content, settings)
     options = model_options(settings)
+    if path.suffix == ".safetensors":
+        read_checkpoint(content, path)
+        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options)
     if path.suffix == ".onnx":
         _need("onnxruntime", path)
         data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]

@@ -142,6 +142,9 @@ class TorchPolicy(NetworkPolicy):
         self.fixed_rows = rows if isinstance(rows, int) else None
         return program.module()
 
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        self.module.load_state_dict({name: self._torch.as_tensor(value) for name, value in weights.items()})
+
     def _tensor(self, array: Array) -> Any:
         return self._torch.as_tensor(array, dtype=self._float if array.dtype.kind == "f" else None, device=self._device)
 

@@ -5,14 +5,13 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gymnasium import Space
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, explain
-from rollcast.policies.builtin import FunctionPolicy, RandomPolicy
+from rollcast.policies.builtin import FunctionPolicy
 from rollcast.policies.interface import Policy
 from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.usercode import Portable
@@ -37,19 +36,24 @@ class PolicySource:
         self._check_call(code, "function(observation, **policy_args)", None)
         return functools.partial(code, **usercode.located(self.args.value))
 
+    def takes_weights(self) -> bool:
+        code = usercode.resolve(self.code)
+        return hasattr(code, "set_weights") or hasattr(code, "load_state_dict")
+
     def build(self, observation_space: Space[Any], action_space: Space[Any]) -> Policy:
-        code, args = usercode.resolve(self.code), usercode.located(self.args.value)
+        code: Any = usercode.resolve(self.code)
+        args = usercode.located(self.args.value)
         policy: Policy
         if function := self.function():
             return FunctionPolicy(function, observation_space, action_space)
         if not isinstance(code, type):
             if args:
                 raise InputError("policy_args cannot change a policy that is already built. Pass its class.")
-            policy = code
+            policy = cast(Policy, code)
         else:
             self._check_call(code, "Class(observation_space, action_space, **policy_args)", None, None)
             try:
-                policy = code(observation_space, action_space, **args)
+                policy = cast(Policy, code(observation_space, action_space, **args))
             except InputError:
                 raise
             except Exception as error:

@@ -13,8 +13,6 @@ from typing import Any
 
 from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings, flag
-from rollcast.envs.source import EnvSource
-from rollcast.policies.source import PolicySource
 from rollcast.recording.folder import FORMAT
 
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")

@@ -1,40 +1,49 @@
-"""Recorded episodes on their way to a consumer."""
+"""Recorded episodes, or fragments, on their way to a consumer."""
 
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
+from rollcast.core.settings import Settings
+from rollcast.learner.parcels import Parcel
+from rollcast.rollout.scheduler import UNLIMITED
+from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import Signal
 from rollcast.runtime.backend import Handle, Ref
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """One report's arrays, and those of its episodes that the consumer is to get."""
-
-    content: Any
-    episodes: set[int]
-
-
 class Feed:
-    """Holds `bound` parcels, plus those of calls in flight. When it is full, actors get no more calls."""
+    """Holds `bound` parcels, plus those of calls in flight.
 
-    def __init__(self, bound: int) -> None:
-        self._bound = bound
+    When it is full, actors get no more calls; or, with `drop_oldest`, the oldest parcel goes and is counted.
+    """
+
+    def __init__(self, bound: int, settings: Settings, tally: Tally, by_reference: bool) -> None:
+        self._bound, self._settings, self._tally, self._by_reference = bound, settings, tally, by_reference
         self._parcels: deque[Parcel] = deque()
+        self._in_use = 0  # items that the consumer has, until it asks for more
         self._over = False
+        self.consumed = 0  # items that it is done with, or that were dropped
         self.changed = Signal()
 
     @property
     def full(self) -> bool:
-        return len(self._parcels) >= self._bound
+        return len(self._parcels) >= self._bound and not self._settings.drop_oldest
+
+    @property
+    def allowance(self) -> int:
+        """How many items may have been begun, in all, within the limit on policy lag."""
+        return UNLIMITED if self._settings.max_lag is None else self.consumed + self._settings.max_lag + 1
 
     async def secure(self, sender: Handle, ref: Ref) -> Any:
         """Fetch the arrays before their episodes are recorded, or they could be lost with the sender's node."""
-        return await sender.get(ref)
+        return ref if self._by_reference else await sender.get(ref)
 
     def put(self, parcel: Parcel) -> None:
         self._parcels.append(parcel)
+        if self._settings.drop_oldest and len(self._parcels) > self._bound:
+            dropped = len(self._parcels.popleft())
+            self._tally.dropped += dropped
+            self.consumed += dropped
         self.changed.notify()
 
     def end(self) -> None:
@@ -42,7 +51,13 @@ class Feed:
         self.changed.notify()
 
     async def take(self) -> Parcel | None:
+        self.consumed += self._in_use
+        self._in_use = 0
+        self.changed.notify()
         while not self._parcels and not self._over:
             await self.changed.wait()
+        if not self._parcels:
+            return None
+        self._in_use = len(self._parcels[0])
         self.changed.notify()
-        return self._parcels.popleft() if self._parcels else None
+        return self._parcels.popleft()

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import time
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +14,13 @@ from rollcast import usercode
 from rollcast.actors.messages import Assignment
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
-from rollcast.core.settings import MOST_EPISODES, Settings
+from rollcast.core.settings import Settings
 from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.source import EnvSource
 from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.loaders import SUFFIXES
 from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights
 from rollcast.recording.folder import safe_name
 from rollcast.rollout.description import as_json
 
@@ -30,7 +31,7 @@ ABANDONED_SECONDS = 30  # one that is still unreadable after this long is broken
 
 class Entry(NamedTuple):
     assignment: Assignment
-    episodes: int
+    episodes: int  # 0 for the plain group, which has all the numbers that others have not taken
 
 
 class CheckpointFolder:
@@ -103,9 +104,7 @@ class Lineup:
     def describe(self) -> dict[str, Any]:
         lone = self.policies.get("")
         names = str(self.folder.path) if self.folder else ", ".join(each.name for each in self.policies.values())
-        cases = [
-            asdict(Case(**vars(case) | {"env": self._envs[case.name].name, "episodes": None})) for case in self.cases
-        ]
+        cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
         digest = hashlib.sha256(json.dumps(as_json(cases), sort_keys=True).encode()).hexdigest()
         return {
             "env": self.env.name,
@@ -118,9 +117,8 @@ class Lineup:
     def named_files(self) -> list[Path]:
         settings = self._settings
         values = [settings.rank_by, settings.success, *settings.env_args.values(), *settings.policy_args.values()]
-        values += [
-            each.name for each in (*self._envs.values(), *self.policies.values()) if usercode.is_reference(each.name)
-        ]
+        names = [env.name for env in self._envs.values()] + [policy.name for policy in self.policies.values()]
+        values += [name for name in names if usercode.is_reference(name)]
         return usercode.named_files([*values, *(value for case in self.cases for value in case.env_args.values())])
 
     def entries(self, policies: dict[str, PolicySource], episodes: int) -> list[Entry]:
@@ -146,8 +144,19 @@ class Lineup:
                     shelves=tuple(shelves),
                     seeded=settings.seeding == "episode",
                 )
-                count = MOST_EPISODES if self.is_plain else case.episodes or episodes
+                count = 0 if self.is_plain else case.episodes or episodes
                 entries.append(Entry(Assignment(group, self._envs[case.name], policy), count))
+        return entries
+
+    def generation(
+        self, number: int, members: list[tuple[dict[str, Any], Weights]], episodes: int, case: str
+    ) -> list[Entry]:
+        """Each member is an individual's environment arguments and weights."""
+        ((plain, _),), shelf, entries = self.entries(self.policies, 0), f"generation-{number:04}", []
+        for place, (env_args, weights) in enumerate(members):
+            group = replace(plain.group, name=f"{shelf}/{place}", case=case, individual=place, shelves=(shelf,))
+            group = replace(group, env_args=group.env_args | env_args)
+            entries.append(Entry(replace(plain, group=group, weights=weights), episodes))
         return entries
 
     def _shelf(self, kind: str, name: str) -> str:

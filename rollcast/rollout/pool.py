@@ -121,7 +121,7 @@ class Pool:
         self._assignments[assignment.group.number] = self.backend.put(assignment)
 
     def brief(self, worker: Worker, group: int) -> None:
-        worker.tell(("group", group), True, "assign", self._assignments[group])
+        worker.tell("group", group, "assign", self._assignments[group])
 
     async def employ(self, work: Callable[[Worker], Awaitable[bool]]) -> None:
         """Run `work` on each worker whenever it is up, until one call returns True. New workers join in."""

@@ -8,18 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rollcast.actors.messages import Order, Report
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.records import ErrorRow, Fault, Rows
 from rollcast.core.settings import Settings
+from rollcast.learner.parcels import Parcel
 from rollcast.recording.recorder import Wish
-from rollcast.rollout.feed import Feed, Parcel
+from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
 from rollcast.rollout.goals import Canaries, Goal, StepGoal
 from rollcast.rollout.pool import DiedError, Pool, Worker
+from rollcast.rollout.publisher import Publisher
 from rollcast.rollout.recorder_link import RecorderLink
-from rollcast.rollout.scheduler import SUSPECT, Scheduler
+from rollcast.rollout.scheduler import SUSPECT, UNLIMITED, Scheduler
 from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import Signal
 from rollcast.runtime.backend import LostError, Ref
@@ -30,7 +34,7 @@ INTERVAL, FEEDING_INTERVAL = 0.7, 0.25
 REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
 TRACEBACKS_SHOWN = 3
 ENDLESS_STEPS = 2_000_000
-_numbers = itertools.count()
+REQUEST_NUMBERS = itertools.count()
 
 
 def flush_interval(workers: int, feeding: bool) -> float:
@@ -48,12 +52,21 @@ class Crew:
     recorder: RecorderLink
     filming: Filming
     tally: Tally
+    publisher: Publisher
+
+
+def error_row(crew: Crew, worker: Worker, fault: Fault, number: int, index: int) -> ErrorRow:
+    group = crew.groups[number]
+    seed = int(group.seeds(crew.settings.seed, np.array([index]))[0]) if group.seeded else None
+    where = "" if fault.step is None else f" at step {fault.step}"
+    text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
+    return ErrorRow(fault.episode, number, index, seed, worker.number, text)
 
 
 class Request:
     def __init__(self, crew: Crew, spans: list[Span], goal: Goal, feed: Feed | None) -> None:
         self._crew, self._goal, self._feed = crew, goal, feed
-        self._number = next(_numbers)
+        self._number = next(REQUEST_NUMBERS)
         widths = {span.group: crew.groups[span.group].width for span in spans}
         self._widest = max(widths.values(), default=1)
         self._scheduler, self._canaries = Scheduler(spans, widths), Canaries(spans)
@@ -62,7 +75,7 @@ class Request:
         # Finished, but not yet known to belong to a run by steps. The goal's horizon bounds both.
         self._early: list[tuple[Rows, Any]] = []
         self._early_errors: list[ErrorRow] = []
-        self._recording = 0
+        self._recording = self._finished = 0
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
         self._in_flight = 1 if crew.settings.workers == 0 else 2
         self._warned = False
@@ -107,11 +120,13 @@ class Request:
         pool, scheduler = self._crew.pool, self._scheduler
         if self._goal.met or (self._feed and self._feed.full) or (busy and scheduler.is_alone(worker.number)):
             return None
-        jobs = scheduler.deal(worker.number, pool.size, self._goal.horizon(pool.size * self._widest))
+        room = self._feed.allowance - self._finished - scheduler.held if self._feed else UNLIMITED
+        jobs = scheduler.deal(worker.number, pool.size, self._goal.horizon(pool.size * self._widest), room)
         if jobs:
             pool.brief(worker, jobs.group)
         elif not scheduler.holds(worker.number):
             return None
+        self._crew.publisher.deliver(worker)
         feeding = self._feed is not None
         return Order(self._number, jobs, flush_interval(pool.size, feeding), feeding)
 
@@ -124,6 +139,8 @@ class Request:
             if isinstance(self._goal, StepGoal):
                 self._goal.finish(rows.table["episode"].tolist(), rows.table["length"].tolist())
             self._early.append((rows, arrays))
+            self._finished += len(rows)
+            self._crew.publisher.gather(report.moments)
             self._canaries.any_finished = True
         failed = [fault for fault in report.faults if self._scheduler.fail(worker.number, fault)]
         if report.faults or isinstance(self._goal, StepGoal):
@@ -157,7 +174,7 @@ class Request:
             crew.filming.wishes = await crew.recorder.ask("record", rows)
             crew.tally.count(rows)
             if self._feed:
-                self._feed.put(Parcel(arrays, set(rows.table["episode"].tolist())))
+                self._feed.put(Parcel([arrays], set(rows.table["episode"].tolist()), crew.publisher.for_consumer()))
         if errors:
             await crew.recorder.ask("record_errors", errors)
             self._tell_errors(errors)
@@ -165,11 +182,7 @@ class Request:
 
     def _error_row(self, worker: Worker, fault: Fault) -> ErrorRow:
         job = self._scheduler.job(fault.episode)
-        group = self._crew.groups[job.group]
-        seed = int(group.seeds(self._crew.settings.seed, job.indices)[0]) if group.seeded else None
-        where = "" if fault.step is None else f" at step {fault.step}"
-        text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
-        return ErrorRow(fault.episode, job.group, int(job.indices[0]), seed, worker.number, text)
+        return error_row(self._crew, worker, fault, job.group, int(job.indices[0]))
 
     def _tell_errors(self, errors: list[ErrorRow]) -> None:
         tally = self._crew.tally

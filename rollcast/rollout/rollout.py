@@ -1,44 +1,47 @@
 """`Rollout`: the asyncio interface."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from gymnasium import Space
+
 from rollcast.core.errors import InputError
-from rollcast.core.records import Episode
-from rollcast.core.settings import check_amount
+from rollcast.core.fragments import Fragment
+from rollcast.core.layout import Layout
+from rollcast.core.normaliser import Normaliser, vector_paths
+from rollcast.core.records import Array, Episode
+from rollcast.core.settings import check_amount, real_number, whole_number
+from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary
-from rollcast.rollout.feed import Feed, Parcel
+from rollcast.rollout.blocking import opened, status_after
+from rollcast.rollout.feed import Feed
 from rollcast.rollout.session import Session
-from rollcast.rollout.tasks import LoopThread, cancel
+from rollcast.rollout.stream import Stream
+from rollcast.rollout.tasks import LoopThread
+from rollcast.runtime.backend import Needs
+from rollcast.usercode import Portable
 
 
-def status_after(error: BaseException | None) -> str:
-    return "finished" if error is None else "failed" if isinstance(error, Exception) else "interrupted"
+@dataclass(frozen=True)
+class Individual:
+    """One member of a generation. With no weights of its own, it gets a copy of the rollout's."""
+
+    weights: Any = None
+    env_args: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Stream:
-    """One call's episodes. It owns the task that plays them."""
+class _Done(int):
+    """A version number that may be awaited, or not: so one method serves `async with` and plain `with`."""
 
-    def __init__(self, session: Session, episodes: int | None, steps: int | None) -> None:
-        self._session, self._amount = session, (episodes, steps)
-        self._task: asyncio.Task[None] | None = None
-
-    async def next(self) -> Parcel | None:
-        if self._task is None:
-            await self._session.stop()  # an earlier loop that was left with `break`
-            self._feed = Feed(bound=max(2, self._session.crew.pool.size))
-            self._task = asyncio.create_task(self._session.play(*self._amount, self._feed, more=True))
-            self._task.add_done_callback(lambda _: self._feed.end())
-        parcel = await self._feed.take()
-        if parcel is None and not self._task.cancelled():
-            self._task.result()
-        return parcel
-
-    async def stop(self) -> None:
-        await cancel([self._task] if self._task else [])
+    def __await__(self) -> Generator[None, None, int]:
+        yield from ()
+        return int(self)
 
 
 class Rollout:
@@ -52,6 +55,7 @@ class Rollout:
         self._session = Session(env, policy, options)
         self._thread: LoopThread | None = None
         self._used = False
+        self._weights: Any = None
 
     @property
     def folder(self) -> Path | None:
@@ -65,14 +69,27 @@ class Rollout:
 
     @property
     def _loop(self) -> LoopThread:
-        if self._thread is None:
-            raise InputError("Use a Rollout inside `async with rollcast.Rollout(...) as rollout:`.")
+        assert self._open_session and self._thread
         return self._thread
 
-    async def __aenter__(self) -> Self:
+    def _begin(self) -> None:
         if self._used:
             raise InputError("A Rollout can be entered once. Make a new one, with resume=True to continue its run.")
-        self._thread, self._used = LoopThread(), True
+        self._used = True
+
+    def __enter__(self) -> Self:
+        self._begin()
+        self._opened = opened(self._session)
+        self._thread = self._opened.__enter__()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._thread = None
+        self._opened.__exit__(kind, error, traceback)
+
+    async def __aenter__(self) -> Self:
+        self._begin()
+        self._thread = LoopThread()
         try:
             await self._loop.wait(self._session.open())
         except BaseException as error:
@@ -99,14 +116,109 @@ class Rollout:
             closing.exception()  # even if cancelled again: nothing may be left running
             thread.stop()
 
-    async def episodes(self, count: int | None = None, *, steps: int | None = None) -> AsyncIterator[Episode]:
+    @property
+    def observation_space(self) -> Space[Any]:
+        return self._open_session.spaces[0]
+
+    @property
+    def action_space(self) -> Space[Any]:
+        return self._open_session.spaces[1]
+
+    @property
+    def dropped(self) -> int:
+        """The episodes or fragments that `drop_oldest` let go, or that a learner died over."""
+        return self._session.tally.dropped
+
+    @property
+    def _open_session(self) -> Session:
+        if self._thread is None:
+            raise InputError("Use a Rollout inside `async with rollcast.Rollout(...) as rollout:`, or a plain `with`.")
+        return self._session
+
+    def _stream(self, play: Callable[[Feed], Coroutine[Any, Any, None]]) -> Stream[Any]:
+        return Stream(self._open_session, lambda: self._loop, play)
+
+    def episodes(self, count: int | None = None, *, steps: int | None = None) -> Stream[Episode]:
         """The next `count` episodes, or those that make up `steps` steps, or all for ever, as they finish."""
         check_amount(count, steps)
-        stream = Stream(self._session, count, steps)
-        try:
-            while parcel := await self._loop.wait(stream.next()):
-                for episode in parcel.content.episodes(parcel.episodes):
-                    yield episode
-        finally:
-            if self._thread:
-                self._thread.submit(stream.stop())
+        return self._stream(lambda feed: self._session.play(count, steps, feed, more=True))
+
+    def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
+        """`count` fragments, or ever more, each of `length` steps in `batch` slots."""
+        sizes = whole_number("length", length, 1, 2**20), whole_number("batch", batch, 1, 2**20)
+        if count is not None:
+            whole_number("count", count, 1, 2**62)
+        if not self._session.lineup.is_plain:
+            raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
+        return self._stream(lambda feed: self._session.play_fragments(*sizes, count, feed))
+
+    def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
+        """Each individual plays the same `episodes` seeds, which `case` changes. Videos get their own folder."""
+        session, edition = self._open_session, self._session.crew.publisher.edition
+        check_amount(episodes, None)
+        if not (session.lineup.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
+            raise InputError("A generation is a list of rollcast.Individual, in a rollout of one policy with no cases.")
+        own = [None if each.weights is None else self._snapshot(each.weights) for each in individuals]
+        weights = [
+            Weights(edition.version, self._weights if each is None else each, edition.normaliser) for each in own
+        ]
+        members = [(dict(individual.env_args), each) for individual, each in zip(individuals, weights, strict=True)]
+
+        async def play(feed: Feed) -> None:
+            stream.generation = await session.next_generation()
+            await session.play_groups(session.lineup.generation(stream.generation, members, episodes, case), feed)
+
+        stream = self._stream(play)
+        return stream
+
+    def _snapshot(self, weights: Any) -> Any:
+        if self._session.settings.shared_inference or not all(
+            map(PolicySource.takes_weights, self._session.lineup.policies.values())
+        ):
+            raise InputError(
+                "This policy cannot take weights. Give a class with set_weights(weights), or a PyTorch module."
+            )
+        return snapshot(weights)
+
+    def set_weights(self, weights: Any) -> Awaitable[int]:
+        """Send the actors a snapshot of the weights, with the statistics so far, and give its version."""
+        crew = self._open_session.crew
+        self._weights = self._snapshot(weights)
+        crew.publisher.publish(crew.pool.backend.put(self._weights), crew.publisher.edition.version + 1)
+        return _Done(crew.publisher.edition.version)
+
+    def normalize(
+        self,
+        observations: bool | str | Sequence[str] = True,
+        *,
+        rewards: bool = False,
+        gamma: float = 0.99,
+        statistics: Mapping[str, Any] | None = None,
+        frozen: bool = False,
+    ) -> None:
+        """Normalise observations (all vectors, or some paths) and scale rewards, for policy and consumer."""
+        layout, publisher = Layout(self.observation_space), self._session.crew.publisher
+        normaliser = Normaliser.blank(
+            layout, vector_paths(layout, observations), rewards, real_number("gamma", gamma, 0), frozen
+        )
+        publisher.normaliser = normaliser if statistics is None else normaliser.restored(statistics)
+        publisher.publish(publisher.edition.values, publisher.edition.version)
+
+    @property
+    def statistics(self) -> dict[str, Array]:
+        """The statistics that go with the current weights, as arrays to save with them."""
+        normaliser = self._session.crew.publisher.edition.normaliser
+        return normaliser.arrays() if normaliser else {}
+
+    async def feed_learner(
+        self, stream: Stream[Any], learner: Callable[..., Any], *args: Any, gpus: float = 0, **keywords: Any
+    ) -> Any:
+        """Build `learner(*args, **keywords)` in an actor of its own, and call its `learn(item)` for the whole stream.
+
+        Weights that `learn` returns go to the actors. Gives the learner's `result()`, if it has one.
+        """
+        self._snapshot(None)
+        needs = Needs(gpus=real_number("gpus", gpus, 0), threads=self._session.crew.pool.backend.cores)
+        if gpus and not self._session.crew.pool.backend.has_gpu():
+            raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
+        return await self._loop.wait(stream.feed_actor(Portable(functools.partial(learner, *args, **keywords)), needs))

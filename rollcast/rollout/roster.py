@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
-from rollcast.core.settings import Settings
+from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.rollout.description import as_json
 from rollcast.rollout.lineup import Entry
 from rollcast.rollout.pool import Pool
@@ -18,18 +18,31 @@ class Roster:
         self._pool, self._recorder, self._settings = pool, recorder, settings
         self.groups: dict[int, Group] = {}  # those that this process can play
         self._spans: list[Span] = []
+        self._tail: Span | None = None  # the plain group's episodes beyond all stored spans
 
     def spans(self) -> list[Span]:
-        return list(self._spans)
+        """The episodes that `episodes()` and a whole run play."""
+        return [span for span in self._spans if span.group == 0] + [self._tail] if self._tail else list(self._spans)
+
+    async def unplayed_tail(self) -> Span:
+        assert self._tail
+        return self._tail.part(
+            max(self._tail.episode, await self._recorder.ask("read", "next_number")), self._tail.stop
+        )
 
     async def enrol(self, entries: list[Entry]) -> list[Span]:
         """A group that the ledger knows by name keeps its number and episodes, and may gain more."""
         known: dict[str, Group] = {group.name: group for group in (await self._recorder.ask("read", "groups")).values()}
         stored: list[Span] = await self._recorder.ask("read", "spans")
+        # Episodes beyond the stored spans are the plain group's. They get a span before others are numbered after them.
+        free, floor = stored[-1].stop if stored else 0, await self._recorder.ask("read", "next_number")
+        plain = sum(span.count for span in stored if span.group == 0)
+        spans = [Span(0, free, plain, floor - free)] * (floor > free)
+        pinned, free, groups = len(spans), max(free, floor), []
+        stored, plain = stored + spans, plain + sum(span.count for span in spans)
         by_group: dict[int, list[Span]] = {}
         for span in stored:
             by_group.setdefault(span.group, []).append(span)
-        free, groups, spans = stored[-1].stop if stored else 0, [], []
         for assignment, count in entries:
             group = assignment.group
             group = (
@@ -45,7 +58,9 @@ class Roster:
             spans += own
         await self._recorder.ask("plan", groups, spans)
         self._spans = sorted({*self._spans, *spans}, key=lambda span: span.episode)
-        return spans
+        if self._tail or any(count == 0 for _, count in entries):
+            self._tail = Span(0, free, plain, MOST_EPISODES - plain)
+        return spans[pinned:]
 
     def _as_before(self, group: Group, stored: Group) -> Group:
         """A resumed group keeps what its episodes depend on."""

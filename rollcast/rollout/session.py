@@ -8,28 +8,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast import usercode
 from rollcast.actors.judge import Rules
-from rollcast.actors.messages import Assignment
+from rollcast.actors.messages import Spaces
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import Group, Span, first_episodes
+from rollcast.core.jobs import Group, first_episodes
 from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
-from rollcast.envs.source import EnvSource
 from rollcast.policies.source import PolicySource
 from rollcast.recording import folder as files
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
-from rollcast.rollout.description import INHERITED, as_json, check_same_run, describe
+from rollcast.rollout.description import INHERITED, check_same_run, describe
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
+from rollcast.rollout.fragment_request import FragmentRequest
 from rollcast.rollout.goals import Goal, StepGoal
 from rollcast.rollout.inference_link import InferenceLink
 from rollcast.rollout.lineup import Entry, Lineup
-from rollcast.rollout.reporting import Reporting
-from rollcast.rollout.roster import Roster
 from rollcast.rollout.pool import Pool
+from rollcast.rollout.publisher import Publisher
 from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.reporting import Reporting
 from rollcast.rollout.request import Crew, Request
+from rollcast.rollout.roster import Roster
 from rollcast.rollout.survey import Survey
 from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import cancel
@@ -101,9 +101,10 @@ class Session:
             stack.push_async_callback(
                 cancel, [asyncio.create_task(self._reporting.keep_current(settings.plot_interval))]
             )
-            self._crew = Crew(
-                settings, self._roster.groups, pool, recorder, Filming(pool, recorder, self.tally), self.tally
-            )
+            filming, publisher = Filming(pool, recorder, self.tally), Publisher()
+            publisher.edition = publisher.edition._replace(version=await recorder.ask("read", "latest_version"))
+            self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher)
+            await self._recount()
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
 
     @property
@@ -114,13 +115,9 @@ class Session:
         assignments = await self._survey.examine([entry.assignment for entry in entries])
         return [Entry(assignment, entry.episodes) for assignment, entry in zip(assignments, entries, strict=True)]
 
-    async def enrol(self, entries: list[Entry]) -> list[Span]:
-        """Add groups to an open run, and give their episodes."""
-        with self._owned():
-            return await self._roster.enrol(await self._examine(entries))
-
     async def enrol_policies(self, policies: dict[str, PolicySource]) -> None:
-        await self.enrol(self.lineup.entries(policies, self._episodes_each))
+        with self._owned():
+            await self._roster.enrol(await self._examine(self.lineup.entries(policies, self._episodes_each)))
 
     def _claim_folder(self, lock: contextlib.ExitStack) -> None:
         """Only now, so that bad input leaves nothing behind."""
@@ -151,7 +148,7 @@ class Session:
         with self._owned():
             recorder, tally = self.crew.recorder, self.tally
             plan = self._roster.spans()
-            tally.episodes, tally.errors, tally.steps, tally.returns, floor = await recorder.ask("read", "totals")
+            floor = await self._recount()
             spans = await recorder.ask(
                 "read", "missing", plan if more or not episodes else first_episodes(plan, episodes)
             )
@@ -163,6 +160,35 @@ class Session:
                 tally.wanted_steps = steps + more * tally.steps
                 goal = StepGoal(spans, tally.wanted_steps - tally.steps, self.crew.groups[0].step_limit, floor)
             await Request(self.crew, spans, goal, feed).carry_out()
+
+    async def _recount(self) -> int:
+        """Take the totals from the ledger, and give the number after its highest."""
+        tally, totals = self.tally, await self.crew.recorder.ask("read", "totals")
+        tally.episodes, tally.errors, tally.steps, tally.returns, floor = totals
+        return int(floor)
+
+    @property
+    def spaces(self) -> Spaces:
+        return self._survey.spaces[next(iter(self.crew.groups.values())).construction]
+
+    async def play_fragments(self, length: int, batch: int, count: int | None, feed: Feed) -> None:
+        with self._owned():
+            self.tally.wanted_steps = count and self.tally.steps + count * length * batch
+            await FragmentRequest(self.crew, await self._roster.unplayed_tail(), length, batch, count, feed).carry_out()
+
+    async def next_generation(self) -> int:
+        groups: dict[int, Group] = await self.crew.recorder.ask("read", "groups")
+        return sum(group.individual == 0 for group in groups.values())
+
+    async def play_groups(self, entries: list[Entry], feed: Feed) -> None:
+        """Add groups, play all their episodes, and render their videos."""
+        with self._owned():
+            assignments = await self._examine(entries)
+            spans = await self._roster.enrol(assignments)
+            await Request(self.crew, spans, Goal(), feed).carry_out()
+            for (assignment, _), span in zip(assignments, spans, strict=True):  # replays need no weights
+                self.crew.pool.assign(replace(assignment, group=self.crew.groups[span.group], weights=None))
+            await self.crew.filming.film_all()
 
     @contextlib.contextmanager
     def _owned(self) -> Iterator[None]:

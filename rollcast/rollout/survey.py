@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from rollcast.actors.messages import Assignment, Findings
+from rollcast.actors.messages import Assignment, Findings, Spaces
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
 from rollcast.core.settings import Settings
@@ -20,6 +20,7 @@ class Survey:
     def __init__(self, pool: Pool, settings: Settings) -> None:
         self._pool, self._settings = pool, settings
         self._found: dict[str, Group] = {}  # by construction
+        self.spaces: dict[str, Spaces] = {}
         self._said: set[str] = set()
 
     async def examine(self, assignments: list[Assignment]) -> list[Assignment]:
@@ -31,9 +32,10 @@ class Survey:
             if each.group.construction not in self._found
         }
         measured = []
-        for each, group in zip(firsts.values(), await self._ask(firsts.values(), "measure"), strict=True):
-            if isinstance(group, DiedError):
-                raise InputError(f"{each.env.name} could not be built. {group}")
+        for each, answer in zip(firsts.values(), await self._ask(firsts.values(), "measure"), strict=True):
+            if isinstance(answer, DiedError):
+                raise InputError(f"{each.env.name} could not be built. {answer}")
+            group, self.spaces[each.group.construction] = answer
             self._found[group.construction] = group
             measured.append(replace(each, group=group))
         trials = {

@@ -24,6 +24,7 @@ class Tally:
     errors: int = 0
     steps: int = 0
     returns: float = 0.0
+    dropped: int = 0
     has_success: bool = False
     wanted_episodes: int | None = None
     wanted_steps: int | None = None
@@ -66,6 +67,7 @@ class Tally:
         return {
             "steps_per_second": self.new_steps / seconds if seconds else 0.0,
             "seconds": seconds,
+            "dropped": self.dropped,
             "time_shares": shares,
             "hint": HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None,
         }

@@ -20,6 +20,7 @@ from rollcast.runtime.ray_host import Host, Surroundings, take_last_words
 
 CLOSING_SECONDS = 3
 LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
+_NODES: Any = ray.nodes
 _HOST: Any = ray.remote(Host)
 
 
@@ -59,7 +60,7 @@ class RayHandle(Handle):
                 raise error.cause from None
             if isinstance(error.cause, LOSSES):
                 raise LostError(str(error.cause)) from None
-            raise RunError(f"An actor failed:\n{error.traceback_str}") from None
+            raise RunError(f"An actor failed:\n{error}") from None
         except LOSSES as error:
             raise LostError(str(error)) from None
         except ray.exceptions.RayError as error:
@@ -104,7 +105,7 @@ class RayBackend(Backend):
         return ray.put(shipping.pack(self._named_files))
 
     def nodes(self) -> dict[str, str]:
-        return {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
+        return {node["NodeID"]: node["NodeManagerAddress"] for node in _NODES() if node["Alive"]}
 
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
         node = self.surroundings.node if needs.beside_caller else needs.node
@@ -126,7 +127,7 @@ class RayBackend(Backend):
     async def capacity(self, needs: Needs) -> int:
         wanted = {"CPU": needs.cpus, "GPU": needs.gpus, **needs.resources}
         wanted = {name: amount for name, amount in wanted.items() if amount} or {"CPU": 1}
-        nodes = [node["Resources"] for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
+        nodes = [node["Resources"] for node in await asyncio.to_thread(_NODES) if node["Alive"]]
         room = sum(min(int(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items()) for node in nodes)
         if not room and not self.elastic:
             raise InputError(f"This machine has no room for a worker that needs {wanted}. Ask for less.")

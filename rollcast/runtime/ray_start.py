@@ -50,11 +50,13 @@ def _connect(address: str | None) -> bool:
     if not ray.is_initialized():
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
         _Starter.connected = True
-        if address:
-            _join(address)
-        else:
-            _start_embedded()
-            _Starter.embedded_node = ray.get_runtime_context().get_node_id()
+        # Ray would print its own account of each dead actor, on standard output.
+        with _replaced(ray._private.worker, listen_error_messages=_nothing):
+            if address:
+                _join(address)
+            else:
+                _start_embedded()
+                _Starter.embedded_node = ray.get_runtime_context().get_node_id()
     embedded = bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
     if embedded and address:
         raise InputError(f"This program already uses an embedded Ray. Call ray.shutdown() before joining {address}.")
@@ -85,34 +87,37 @@ def _start_embedded() -> None:
     variables = dict.fromkeys(THREAD_VARIABLES, "1") | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # or its agents outlive a `kill -9` by a minute
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working folder
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one in the home folder
     }
-    with _environment(variables):
-        import ray
-        from ray._private import ray_constants
-        from ray._private.node import Node
+    import ray
+    from ray._private import ray_constants
+    from ray._private.node import Node
 
-        with contextlib.ExitStack() as patches:
-            # The dashboard process starts even when it is switched off, and asks cloud metadata addresses
-            # which provider it runs on. The two monitors only cost time. All three are private to Ray:
-            # if one is renamed, getattr fails here, before anything starts.
-            for name in ("start_api_server", "start_monitor", "start_log_monitor"):
-                patches.callback(setattr, Node, name, getattr(Node, name))
-                setattr(Node, name, lambda *args, **keywords: None)
-            # This process read its variables when Ray was imported.
-            for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
-                patches.callback(setattr, ray_constants, name, getattr(ray_constants, name))
-                setattr(ray_constants, name, False)
-            # A TPU count of zero skips another metadata look-up.
-            ray.init(
-                "local",
-                num_cpus=available_cores(),
-                resources={"TPU": 0},
-                include_dashboard=False,
-                _system_config=CALM,
-                **QUIET,
-            )
+    # The dashboard process starts even when it is switched off, and asks cloud metadata addresses which
+    # provider it runs on. The two monitors only cost time. A TPU count of zero skips another such look-up.
+    with (
+        _environment(variables),
+        _replaced(Node, start_api_server=_nothing, start_monitor=_nothing, start_log_monitor=_nothing),
+        _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),  # read at import
+    ):
+        size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
+        ray.init("local", include_dashboard=False, _system_config=CALM, **size, **QUIET)
+
+
+def _nothing(*args: Any, **keywords: Any) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def _replaced(owner: object, **values: Any) -> Iterator[None]:
+    """For names that are private to Ray. If one is renamed, this fails before anything starts."""
+    with contextlib.ExitStack() as stack:
+        for name, value in values.items():
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 @contextlib.contextmanager

@@ -6,14 +6,14 @@ import importlib.metadata
 from typing import Any, NamedTuple
 
 from rollcast import usercode
-from rollcast.core.errors import RollcastError
-from rollcast.core.settings import Settings
-from rollcast.runtime.backend import LostError, Needs
-from rollcast.runtime.choice import open_backend
 from rollcast.actors.probe import REASONS, Probe
+from rollcast.core.errors import RollcastError
 from rollcast.core.jobs import Group
+from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
 from rollcast.rollout.description import package_versions
+from rollcast.runtime.backend import LostError, Needs
+from rollcast.runtime.choice import open_backend
 from rollcast.runtime.threads import available_cores
 
 OPENCV_WHEELS = {"opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless"}
@@ -64,6 +64,9 @@ class Doctor:
             problem or f"{source.name} renders and encodes to H.264 at {1 / seconds if seconds else 0:,.0f} frames/s"
         )
         return [*checks, Check("video", finding, not problem)]
+
+    def close(self) -> None:
+        pass
 
 
 def _opencv() -> Check:

@@ -1,19 +1,14 @@
 """`rollcast.run`: a whole run in one blocking call."""
 
-import contextlib
 import logging
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
-from rollcast.core.settings import Settings, check_amount
 from rollcast.recording.summary import Summary
-from rollcast.rollout.rollout import status_after
+from rollcast.rollout.blocking import opened
+from rollcast.rollout.lineup import CheckpointFolder
 from rollcast.rollout.session import Session
 from rollcast.rollout.tasks import LoopThread
-from rollcast.rollout.lineup import CheckpointFolder
 
 log = logging.getLogger("rollcast")
 
@@ -51,34 +46,3 @@ def _follow(session: Session, folder: CheckpointFolder, thread: LoopThread) -> N
             thread.block(session.play(None, None))
             thread.block(session.render())
             last = time.monotonic()
-
-
-@contextlib.contextmanager
-def opened(session: Session) -> Iterator[LoopThread]:
-    """The session, open on a loop of its own: this works where a loop is running already, as in a notebook."""
-    thread, error = LoopThread(), None
-    with _sigterm_as_ctrl_c():
-        try:
-            thread.block(session.open())
-            yield thread
-            thread.block(session.render())
-        except BaseException as caught:
-            error = caught
-            raise
-        finally:
-            try:
-                thread.block(session.close(status_after(error)))
-            finally:
-                thread.stop()
-
-
-@contextlib.contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -45,6 +45,7 @@ def test_plots_appear_while_the_run_goes_on():
         async with rollcast.Rollout(Planted, workers=1, best=0, plot_interval=0.1, out="a") as rollout:
             async for _ in rollout.episodes():
                 if Path("a/plots/failures-by-value.png").exists():
-                    return rollcast.open("a").summary.status
+                    break
+            return rollcast.open("a").summary.status
 
     assert asyncio.run(main()) == "unfinished"

@@ -14,7 +14,7 @@ from namespace_cluster import Cluster, wait_until
 
 PROJECT = {
     "assets/gravity.txt": "9.0",
-    "physics.py": "from pathlib import Path\nGRAVITY = float((Path(__file__).parent / 'assets/gravity.txt').read_text())",
+    "physics.py": "GRAVITY = float(open(__file__.replace('physics.py', 'assets/gravity.txt')).read())",
     "env.py": """
 import os, time
 from gymnasium.envs.classic_control import CartPoleEnv

@@ -72,7 +72,9 @@ class RemotePolicy:
     def _open(self) -> ClientConnection:
         options: dict[str, Any] = {"compression": None, "max_size": protocol.MOST_BYTES, "ping_interval": None}
         try:
-            link = connect(self._url, additional_headers=self._headers, close_timeout=0.1, **options).__enter__()
+            link: ClientConnection = connect(
+                self._url, additional_headers=self._headers, close_timeout=0.1, **options
+            ).__enter__()
         except InvalidStatus as error:
             if error.response.status_code in (401, 403):
                 raise InputError(

@@ -75,6 +75,8 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
         if data.get("use_sde") and isinstance(code["policy_kwargs"], dict):
             code["policy_kwargs"]["use_sde"] = True
         config = _zoo_config(path)
+        # Off-policy agents keep an original observation even with no VecNormalize.
+        normalised = bool(config.get("normalize") or (data.get("_last_original_obs") and "buffer_size" not in data))
         return Agent(
             name=path.name,
             algorithm=_algorithm(data),
@@ -85,9 +87,7 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             wrappers=_wrappers(config, path, trusted),
             env_args=config["env_kwargs"] if isinstance(config.get("env_kwargs"), dict) else {},
             **code,
-            **_statistics(
-                path, statistics, bool(config.get("normalize") or data.get("_last_original_obs") and "n_steps" in data)
-            ),
+            **_statistics(path, statistics, normalised),
         )
     except InputError:
         raise
@@ -156,7 +156,7 @@ def _zoo_config(path: Path) -> dict[str, Any]:
             return dict(*loader.construct_sequence(node, deep=True))
         return loader.construct_sequence(node, deep=True) if tag == "tuple" else None
 
-    Loader.add_multi_constructor("tag:yaml.org,2002:python/", construct)  # type: ignore[no-untyped-call]
+    Loader.add_multi_constructor("tag:yaml.org,2002:python/", construct)
     for file in (_zoo_folder(path) / "config.yml", path.with_name("config.yml")):
         if file.is_file():
             return dict(yaml.load(file.read_text("utf-8"), Loader))

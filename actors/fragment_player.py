@@ -1,0 +1,111 @@
+"""Plays a fixed number of batch steps for each call, and keeps them in time order."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from rollcast.actors.messages import Stint
+from rollcast.actors.player import Player, Terms
+from rollcast.actors.slots import End, Slots
+from rollcast.core.errors import RunError
+from rollcast.core.fragments import Piece
+from rollcast.core.jobs import Jobs
+from rollcast.core.normaliser import Moments
+from rollcast.core.records import Array
+from rollcast.policies.interface import Decision, Policy
+
+FAULTS_IN_A_ROW = 10  # for each slot, with no step taken
+
+
+class FragmentPlayer(Player):
+    """Each row plays its own endless series of episodes: `index`, `index + stride`, and so on."""
+
+    def __init__(self, slots: Slots, policy: Policy, terms: Terms, stint: Stint) -> None:
+        super().__init__(slots, policy, terms, sending=False)
+        self._upcoming = np.array(stint.indices)
+        self._discounted = np.zeros(slots.group.width)
+        self._kept: dict[str, list[Any]] = defaultdict(list)
+        self._kept_extras: dict[str, list[Array]] = defaultdict(list)
+        self._finals: list[tuple[int, int, Array]] = []
+
+    def play_stint(self, stint: Stint) -> tuple[Piece, dict[str, Moments], list[int]]:
+        """The piece, its statistics, and each row's first index that has not begun."""
+        self.begin_call()
+        steps = faults = 0
+        while len(self._kept["rewards"]) < stint.length:
+            if not all(self._queues):
+                self._refill(stint)
+            self.step()
+            if self._steps > steps:
+                steps, faults = self._steps, len(self._faults)
+            elif len(self._faults) - faults > FAULTS_IN_A_ROW * self.group.width:
+                raise RunError(f"The run was stopped, because every episode fails:\n{self._faults[-1].text}")
+        piece = self._piece()
+        self._refill(stint)
+        return piece, self._measure(piece), [queue[0][1] for queue in self._queues]
+
+    def _refill(self, stint: Stint, ahead: int = 16) -> None:
+        rows = [row for row, queue in enumerate(self._queues) if len(queue) < ahead]
+        indices = (self._upcoming[rows] + stint.stride * np.arange(ahead)[:, None]).ravel()
+        self._upcoming[rows] += stint.stride * ahead
+        self.take(Jobs(self.group.number, indices + stint.shift, indices))
+
+    def _decide(self) -> Array | None:
+        context = self._context
+        self._step = {"observations": self.slots.observations.copy(), "first": context.first.copy()}
+        self._step |= {"active": context.active.copy(), "episodes": context.episodes.copy()}
+        actions = super()._decide()
+        if actions is not None:
+            self._step["actions"] = actions.astype(self.slots.action_layout.dtype)
+        return actions
+
+    def _write_extras(self, decision: Decision) -> None:
+        super()._write_extras(decision)
+        self._step_extras = {name: np.array(values) for name, values in decision.extras.items()}
+
+    def _follow(self, rewards: list[float], ends: list[End]) -> None:
+        step, time = self._step, len(self._kept["rewards"])
+        step["terminated"], step["truncated"] = np.zeros((2, self.group.width), bool)
+        for row, terminated, truncated, error in ends:
+            if error:
+                step["active"][row], rewards[row] = False, 0.0
+            else:
+                step["terminated"][row], step["truncated"][row] = terminated, truncated
+                self._finals.append((time, row, self.slots.observations[row : row + 1].copy()))
+        for name, values in (*step.items(), ("rewards", rewards)):
+            self._kept[name].append(values)
+        for name, values in self._step_extras.items() if self._extras else ():
+            self._kept_extras[name].append(values)
+        super()._follow(rewards, ends)
+
+    def _piece(self) -> Piece:
+        self._kept["observations"].append(self.slots.observations.copy())
+        columns = {name: np.array(values) for name, values in self._kept.items()}
+        extras = {name: np.array(values) for name, values in self._kept_extras.items()}
+        observations, active, finals = columns.pop("observations"), columns["active"], self._finals
+        self._kept, self._kept_extras, self._finals = defaultdict(list), defaultdict(list), []
+        # An episode that broke off is closed as truncated at its last sound step.
+        ended = columns["terminated"] | columns["truncated"]
+        for time, row in np.argwhere(active[:-1] & ~ended[:-1] & (columns["first"][1:] | ~active[1:])).tolist():
+            columns["truncated"][time, row] = True
+            source = time if columns["first"][time + 1, row] else time + 1
+            finals.append((time, row, observations[source, row : row + 1]))
+        columns["versions"] = np.full(active.shape, self.version)
+        ordered = [observations[0, :0], *(final for _, _, final in sorted(finals, key=lambda each: each[:2]))]
+        return Piece(
+            self.slots.observation_layout,
+            self.slots.action_layout,
+            observations,
+            np.concatenate(ordered),
+            columns,
+            extras,
+        )
+
+    def _measure(self, piece: Piece) -> dict[str, Moments]:
+        if not self.normaliser:
+            return {}
+        returns, active = piece.columns["rewards"].copy(), piece.columns["active"]
+        for rewards, first in zip(returns, piece.columns["first"], strict=True):
+            self._discounted = rewards[:] = self._discounted * self.normaliser.gamma * ~first + rewards
+        return self.normaliser.measure(piece.observation_layout, piece.observations[:-1][active], returns[active])

@@ -1,0 +1,60 @@
+import json
+from typing import Any
+
+import click
+
+from rollcast.cli.closing import short_path
+from rollcast.cli.options import given, output_to_stderr, pairs_option
+
+
+@click.command()
+@click.argument("env")
+@click.option("--steps", type=int, required=True, metavar="N", help="Train until so many steps have been played.")
+@click.option("--seed", type=int, metavar="S", help="For the episodes and the network.  [default: 0]")
+@click.option(
+    "--out", metavar="DIR", help="The run folder, which is a valid --policy.  [default: a new one under runs/]"
+)
+@click.option("--resume", is_flag=True, help="Continue from the checkpoint in --out.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@pairs_option("--set", "settings", "A setting of PPO, such as learning_rate=3e-4. Repeatable.")
+@click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")
+@click.option("--device", default="cpu", show_default=True, help="For the learner, such as cuda:1.")
+@click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
+@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
+@click.option("--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once.")
+@click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.")
+@click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.")
+def train(
+    env: str,
+    steps: int,
+    as_json: bool,
+    settings: dict[str, Any],
+    config: str | None,
+    device: str,
+    best: int,
+    **options: Any,
+) -> None:
+    """Train a policy for ENV with PPO."""
+    import asyncio
+
+    from rollcast.learner.hyperparameters import read_settings
+    from rollcast.rollout.blocking import sigterm_as_ctrl_c
+    from rollcast.workflows.train import Training
+
+    training = None
+    try:
+        with output_to_stderr(), sigterm_as_ctrl_c():
+            settings = (read_settings(config) if config else {}) | settings
+            training = Training(env, steps, settings, device, best, given(options) | {"progress": True})
+            asyncio.run(training.run())
+    finally:
+        if training and (summary := training.rollout.summary):
+            folder, result = (
+                short_path(summary["folder"]),
+                {"trained_steps": training.steps, "evaluations": training.evaluations},
+            )
+            lines = [f"{each['steps']:>12,} steps: mean return {each['mean']:,.2f}" for each in training.evaluations]
+            lines += [f"Videos   {folder}/evaluation/videos"] * bool(best and training.evaluations)
+            lines.append(f"Trained for {training.steps:,} steps. Evaluate with: rollcast run {env} --policy {folder}")
+            click.echo(json.dumps(summary | result, indent=2) if as_json else "\n".join(lines))

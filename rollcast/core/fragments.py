@@ -1,0 +1,55 @@
+"""Fixed-length stretches of play, for on-policy learners and tasks that never end."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.layout import Layout
+from rollcast.core.records import Array
+
+
+@dataclass(eq=False)
+class Fragment:
+    """Every array is (length, batch, ...). A column is one slot's play, and goes on in the next fragment."""
+
+    observations: Any
+    actions: Any
+    rewards: Array
+    next_observations: Any  # at an episode's end, its true final observation
+    terminated: Array
+    truncated: Array
+    first: Array  # an episode begins
+    active: Array  # false for a step that is only padding
+    episodes: Array
+    versions: Array
+    extras: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some of a fragment's columns, as one actor played them."""
+
+    observation_layout: Layout
+    action_layout: Layout
+    observations: Array  # (length + 1, width, ...)
+    finals: Array  # the final observations of the steps that end an episode, in order
+    columns: dict[str, Array]
+    extras: dict[str, Array]
+
+    def next_observations(self) -> Array:
+        following = self.observations[1:].copy()
+        following[self.columns["terminated"] | self.columns["truncated"]] = self.finals
+        return following
+
+
+def join(pieces: list[Piece]) -> Fragment:
+    first, observed = pieces[0], pieces[0].observation_layout.tree
+    columns = {name: np.concatenate([piece.columns[name] for piece in pieces], 1) for name in first.columns}
+    return Fragment(
+        observations=observed(np.concatenate([piece.observations[:-1] for piece in pieces], 1)),
+        next_observations=observed(np.concatenate([piece.next_observations() for piece in pieces], 1)),
+        actions=first.action_layout.tree(columns.pop("actions")),
+        extras={name: np.concatenate([piece.extras[name] for piece in pieces], 1) for name in first.extras},
+        **columns,
+    )

@@ -1,0 +1,67 @@
+"""Weights on their way from a learner into a policy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.errors import InputError, RunError, explain
+from rollcast.core.layout import Layout
+from rollcast.core.normaliser import Normaliser
+from rollcast.policies.interface import Context, Policy
+
+
+@dataclass(frozen=True)
+class Weights:
+    version: int = 0
+    values: Any = None  # nested NumPy arrays
+    normaliser: Normaliser | None = None
+
+
+def snapshot(weights: Any) -> Any:
+    """A copy as nested NumPy arrays, from NumPy, PyTorch or JAX on any device."""
+    if hasattr(weights, "state_dict"):
+        weights = weights.state_dict()
+    if isinstance(weights, Mapping):
+        return {key: snapshot(part) for key, part in weights.items()}
+    if isinstance(weights, list | tuple):
+        return (list if isinstance(weights, list) else tuple)(map(snapshot, weights))
+    if hasattr(weights, "detach"):
+        weights = weights.detach().cpu()
+        return (weights.float() if "bfloat" in str(weights.dtype) else weights).numpy().copy()
+    if hasattr(weights, "__array__"):
+        return np.array(weights)
+    if weights is None or isinstance(weights, int | float | str):
+        return weights
+    raise InputError(f"Weights must be arrays, or dicts, lists and tuples of them, not a {type(weights).__name__}.")
+
+
+def load_module(module: Any, values: Mapping[str, Any]) -> None:
+    import torch
+
+    module.load_state_dict({name: torch.as_tensor(value) for name, value in values.items()})
+    module.eval()
+
+
+class _Normalised:
+    def __init__(self, policy: Policy, layout: Layout, normaliser: Normaliser) -> None:
+        self._policy, self._layout, self._normaliser = policy, layout, normaliser
+
+    def act(self, observations: Any, context: Context) -> Any:
+        return self._policy.act(self._normaliser.observations(self._layout, observations), context)
+
+
+def equip(policy: Any, layout: Layout, weights: Weights) -> Policy:
+    """Load the weights, and give the policy behind their statistics."""
+    try:
+        if weights.values is not None:
+            values = snapshot(weights.values)  # those in Ray's store are read-only
+            policy.set_weights(values) if hasattr(policy, "set_weights") else load_module(policy, values)
+        if hasattr(policy, "load_state_dict"):
+            policy.eval()
+    except Exception as error:
+        raise RunError(
+            f"The policy could not take version {weights.version} of the weights:\n{explain(error)}"
+        ) from None
+    return _Normalised(policy, layout, weights.normaliser) if weights.normaliser else policy

@@ -1,0 +1,181 @@
+"""`rollcast train`: PPO, on nothing but the public feed."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from rollcast import usercode
+from rollcast.core.errors import InputError, RunError
+from rollcast.core.layout import Layout
+from rollcast.core.normaliser import vector_paths
+from rollcast.core.settings import whole_number
+from rollcast.learner.hyperparameters import Hyperparameters
+from rollcast.policies.networks import torch_device
+from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, read_checkpoint, space_shapes
+from rollcast.policies.weights import snapshot
+from rollcast.recording.folder import replacing
+from rollcast.rollout.rollout import Individual, Rollout
+from rollcast.runtime.threads import available_cores
+
+log = logging.getLogger("rollcast")
+POLICY = "rollcast.policies.ppo:PpoPolicy"
+CHECKPOINT_SECONDS = 5
+SHARED = ("env_args", "max_steps", "address", "resume")  # by training and its evaluations
+
+
+class Training:
+    def __init__(
+        self, env: Any, steps: int, given: Mapping[str, Any], device: str, best: int, options: dict[str, Any]
+    ) -> None:
+        self._env, self._goal = env, whole_number("steps", steps, 1, 10**15)
+        self._best, self._options = whole_number("best", best, 0, 1000), options
+        path = Path(options.get("out") or "", CHECKPOINT).expanduser()
+        self._stored = read_checkpoint(path.read_bytes(), path) if options.get("resume") and path.is_file() else None
+        self.settings = Hyperparameters.from_mapping({**(self._stored[0]["settings"] if self._stored else {}), **given})
+        for name in ("hidden", "normalize", "scale_rewards", "envs") if self._stored else ():
+            if self._stored and json.dumps(getattr(self.settings, name)) != json.dumps(
+                self._stored[0]["settings"][name]
+            ):
+                raise InputError(f"This is not the run to resume: {name} was {self._stored[0]['settings'][name]}.")
+        self.steps: int = self._stored[0]["steps"] if self._stored else 0
+        self.evaluations: list[dict[str, Any]] = self._stored[0]["evaluations"] if self._stored else []
+        # Two batches at least, so that two cores have work. The width does not depend on the machine: runs repeat.
+        width = max(
+            size for size in range(1, max(1, min(16, self.settings.envs // 2)) + 1) if self.settings.envs % size == 0
+        )
+        workers = self.settings.envs // width
+        defaults = {
+            "envs_per_worker": width,
+            "workers": workers if options.get("address") else min(workers, available_cores()),
+        }
+        self.rollout = Rollout(env, POLICY, **defaults | options, best=0, max_lag=self.settings.max_lag)
+        self._workers = (defaults | options)["workers"]
+        usercode.require("torch", "rollcast train")
+        self._device = torch_device(device)
+
+    async def run(self) -> None:
+        async with self.rollout as rollout, contextlib.AsyncExitStack() as stack:
+            self._prepare()
+            if self.settings.evaluations:
+                self._examiner = await stack.enter_async_context(self._evaluation_rollout())
+            exams = [asyncio.create_task(asyncio.sleep(0))]
+            try:
+                await self._learn(rollout, exams)
+                await exams[-1]
+            finally:
+                for exam in exams:
+                    exam.cancel()
+                await asyncio.gather(*exams, return_exceptions=True)
+                self._save()
+
+    def _prepare(self) -> None:
+        import torch
+
+        from rollcast.learner.ppo import Ppo
+
+        rollout, settings = self.rollout, self.settings
+        spaces, layout = (rollout.observation_space, rollout.action_space), Layout(rollout.observation_space)
+        self._ppo = Ppo(*spaces, settings, self._options.get("seed", 0), self._device)
+        if not hasattr(self._ppo.network, "eye"):
+            torch.set_num_threads(1)  # for a small MLP, more only get in each other's way
+        self._paths: list[str] = []
+        with contextlib.suppress(InputError):  # pictures alone have nothing to normalise
+            self._paths = vector_paths(layout, settings.normalize)
+        statistics = self._stored[1]["statistics"] if self._stored else None
+        rollout.normalize(self._paths, rewards=settings.scale_rewards, gamma=settings.gamma, statistics=statistics)
+        if self._stored:
+            self._ppo.restore(self._stored[1]["network"], self._stored[1]["optimiser"])
+        self._shapes = space_shapes(*spaces)
+        self._publish()
+        self._save()
+
+    def _evaluation_rollout(self) -> Rollout:
+        assert self.rollout.folder
+        options = {name: self._options[name] for name in SHARED if name in self._options}
+        options |= {
+            "seed": self._options.get("seed", 0) + 2**32,
+            "out": self.rollout.folder / "evaluation",
+        }  # unseen episodes
+        return Rollout(
+            self._env,
+            POLICY,
+            policy_args={"deterministic": True},
+            workers=min(1, self._workers),
+            best=self._best,
+            **options,
+        )
+
+    async def _learn(self, rollout: Rollout, exams: list[asyncio.Task[None]]) -> None:
+        settings, saved = self.settings, time.monotonic()
+        count = -(-(self._goal - self.steps) // (settings.length * settings.envs))
+        if count <= 0:
+            return
+        async for fragment in rollout.fragments(settings.length, settings.envs, count):
+            before, unscaled = self.steps, self._paths and not self.steps
+            # The first fragment was played before there were statistics, and only supplies them.
+            if not (unscaled or await asyncio.to_thread(self._ppo.update, fragment, before / self._goal)):
+                raise RunError(
+                    f"The learner diverged after {before:,} steps: its weights became NaN or infinite. The checkpoint "
+                    "holds the last good ones. Lower the learning_rate, and continue with --resume."
+                )
+            self.steps += fragment.rewards.size
+            self._publish()
+            if (
+                min(self.steps, self._goal) * settings.evaluations // self._goal
+                > before * settings.evaluations // self._goal
+            ):
+                exams.append(asyncio.create_task(self._evaluate(exams[-1], self.steps, self._good)))
+            if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self._save()
+                saved = time.monotonic()
+
+    def _publish(self) -> None:
+        """Send the weights to the actors, and remember them as the last good ones."""
+        self._good = snapshot({"network": self._ppo.network, "optimiser": self._ppo.optimiser})
+        self.rollout.set_weights(self._good["network"])
+        self._good["statistics"] = self.rollout.statistics
+
+    async def _evaluate(self, previous: asyncio.Task[None], steps: int, state: dict[str, Any]) -> None:
+        """Beside the training, one stage after another."""
+        await previous
+        self._examiner.normalize(
+            self._paths, rewards=self.settings.scale_rewards, statistics=state["statistics"], frozen=True
+        )
+        stage = self._examiner.generation([Individual(state["network"])], self.settings.evaluation_episodes)
+        if returns := [episode.return_ async for episode in stage]:
+            self.evaluations.append(
+                {"steps": steps, "mean": float(np.mean(sorted(returns))), "generation": stage.generation}
+            )
+            log.info(f"After {steps:,} steps: mean return {np.mean(returns):,.2f} on {len(returns)} fixed episodes")
+
+    def _save(self) -> None:
+        assert self.rollout.folder
+        notes = {
+            "format": CHECKPOINT_FORMAT,
+            "steps": self.steps,
+            "settings": asdict(self.settings),
+            "evaluations": self.evaluations,
+        }
+        notes |= {
+            "env": str(self._env),
+            "shapes": self._shapes,
+            "normalised": self._paths,
+            "scaled": self.settings.scale_rewards,
+        }
+        arrays = {f"{section}/{name}": array for section, each in self._good.items() for name, array in each.items()}
+        try:
+            with replacing(self.rollout.folder / CHECKPOINT) as file:
+                file.write(safetensors.numpy.save(arrays, {"rollcast": json.dumps(notes)}))
+        except OSError as error:
+            raise RunError(
+                f"The checkpoint cannot be written: {error}. The last one is kept: make room, then --resume."
+            ) from None

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from helpers import collect
+from toys import Counter, by_step, length_for
+
+import rollcast
+
+
+def keys(observations):
+    return observations[..., 0].astype(int) << 16 | observations[..., 1].astype(int)
+
+
+@pytest.mark.parametrize("kind", ["episodes", "fragments"])
+def test_transitions_and_sequences_are_true_and_marked(kind):
+    buffer = rollcast.ReplayBuffer(300)
+    with rollcast.Rollout(Counter, by_step, workers=0, best=0) as rollout:
+        for item in rollout.episodes(80) if kind == "episodes" else rollout.fragments(20, 4, count=9):
+            buffer.add(item)
+    batch = buffer.sample(500, length=9)
+    steps = batch.observations[..., 2]
+    assert len(buffer) == 300 and batch.rewards.shape == (500, 9) and buffer.sample(5).actions.shape == (5,)
+    assert (batch.next_observations == batch.observations + np.array([0, 0, 1])).all() and (
+        batch.actions == steps % 3
+    ).all()
+    assert (batch.terminated == (steps + 1 == length_for(keys(batch.observations)))).all()
+    continues = (batch.observations[:, 1:] == batch.next_observations[:, :-1]).all(axis=2)
+    assert (continues | batch.first[:, 1:]).all() and batch.first[steps == 0].all() and not batch.first.all()
+
+
+def test_the_oldest_steps_go_and_samples_per_insert_is_kept():
+    episodes, _ = collect(Counter, count=30, env_args={"length": 10})
+    buffer, sampled = rollcast.ReplayBuffer(50, samples_per_insert=4, min_size=41), []
+    for episode in episodes:
+        buffer.add(episode)
+        sampled.append(sum(len(batch.rewards) for batch in buffer.batches(16)))
+    assert sampled[:4] == [0] * 4 and sum(sampled) == 260 * 4
+    assert set(keys(buffer.sample(1000).observations)) == {episode.seed for episode in episodes[-5:]}

@@ -1,0 +1,220 @@
+"""The feed, as a learner meets it."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from helpers import frames, rows
+from namespace_cluster import holds_ledger, hosts_under, wait_until
+from toys import Counter, length_for
+
+import rollcast
+
+
+class Constant:
+    """Plays the action that its weights name, and reports what it saw."""
+
+    def __init__(self, *spaces):
+        self.action = 0
+
+    def set_weights(self, weights):
+        self.action = int(weights["action"][0])
+
+    def act(self, observations, context):
+        return rollcast.Decision(np.full(len(observations), self.action), {"seen": observations})
+
+
+def rollout_of(env=Counter, policy=Constant, **options):
+    return rollcast.Rollout(env, policy, **{"workers": 0, "best": 0, "envs_per_worker": 2} | options)
+
+
+def gather(workers, count=12, normalize=False):
+    with rollout_of(workers=workers, max_lag=0, max_steps=15) as rollout:
+        if normalize:
+            rollout.normalize(rewards=True)
+        fragments = []
+        for fragment in rollout.fragments(7, 6, count):
+            fragments.append(fragment)
+            rollout.set_weights({"action": np.array([len(fragments) % 3])})
+    return fragments, rollout
+
+
+def test_fragments_are_true_unbroken_and_carry_final_observations():
+    fragments, rollout = gather(workers=2)
+    whole = {
+        name: np.concatenate([getattr(each, name) for each in fragments])
+        for name in vars(fragments[0])
+        if name != "extras"
+    }
+    seen, ended = whole["observations"], whole["terminated"] | whole["truncated"]
+    assert {each.observations.shape for each in fragments} == {(7, 6, 3)} and whole["active"].all()
+    assert (whole["next_observations"] == seen + np.array([0, 0, 1])).all()
+    assert (seen[1:] == whole["next_observations"][:-1])[~ended[:-1]].all() and (
+        whole["first"] == (seen[..., 2] == 0)
+    ).all()
+    assert (
+        whole["terminated"]
+        == (seen[..., 2] + 1 == length_for(seen[..., 0].astype(int) << 16 | seen[..., 1].astype(int)))
+    ).all()
+    assert (whole["truncated"] == (seen[..., 2] == 14)).all() and whole["truncated"].any()
+    assert (whole["versions"] == np.arange(84)[:, None] // 7).all() and (
+        whole["actions"] == whole["versions"] % 3
+    ).all()
+    assert [row["episode"] for row in rows(rollout.folder)] == sorted(whole["episodes"][ended])
+    for row in rows(rollout.folder):
+        versions = whole["versions"][whole["episodes"] == row["episode"]]
+        assert (row["first_version"], row["last_version"], row["length"]) == (versions[0], versions[-1], len(versions))
+
+
+def test_with_no_lag_all_repeats_at_any_number_of_workers_and_statistics_are_exact():
+    (raw, plain), (alone, rollout), (spread, _) = gather(0), gather(0, normalize=True), gather(2, normalize=True)
+    for one, other in zip(alone, spread, strict=True):
+        assert (one.observations == other.observations).all() and (one.rewards == other.rewards).all()
+        assert (one.extras["seen"] == one.observations).all()  # the learner sees what the policy saw
+    everything = np.concatenate([each.observations for each in raw]).reshape(-1, 3).astype(float)
+    assert rollout.statistics["/:mean"] == pytest.approx(everything.mean(axis=0), rel=1e-12)
+    assert rollout.statistics["/:variance"] == pytest.approx(everything.var(axis=0), rel=1e-12)
+    earlier = everything[:-42]
+    assert alone[-1].observations == pytest.approx((raw[-1].observations - earlier.mean(0)) / earlier.std(0), abs=1e-5)
+    running, returns = 0, []
+    for fragment in raw:
+        for rewards, first in zip(fragment.rewards, fragment.first, strict=True):
+            returns.append(running := np.where(first, 0, 0.99 * running) + rewards)
+    assert alone[-1].rewards == pytest.approx(raw[-1].rewards / np.std(returns))
+    assert [row["return"] for row in rows(rollout.folder)] == [row["return"] for row in rows(plain.folder)]
+
+
+def test_statistics_of_whole_episodes_merge_across_actors_and_can_be_frozen():
+    with rollout_of(workers=2) as rollout:
+        rollout.normalize(rewards=True, gamma=1)
+        lengths = [episode.length for episode in rollout.episodes(200)]
+        rollout.set_weights(None)
+        saved = rollout.statistics
+        rollout.normalize(rewards=True, statistics=saved, frozen=True)
+        (episode,) = rollout.episodes(1)
+        rollout.set_weights(None)
+    steps = np.concatenate([np.arange(length) for length in lengths])
+    returns = np.concatenate(
+        [np.arange(1, row["length"] + 1) * row["return"] / row["length"] for row in rows(rollout.folder)[:200]]
+    )
+    assert (saved["/:mean"][2], saved["returns:variance"]) == pytest.approx((steps.mean(), returns.var()))
+    assert episode.observations[0, 2] == pytest.approx(-steps.mean() / steps.std())
+    assert rollout.statistics["/:count"] == len(steps)
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+def test_policy_lag_is_bounded_and_weights_are_a_snapshot(lag):
+    async def main():
+        weights, numbers = {"action": torch.zeros(1)}, []
+        async with rollout_of(workers=2, max_lag=lag, best=2) as rollout:
+            async for episode in rollout.episodes(30):
+                assert (episode.actions == episode.versions % 3).all() and episode.versions[0] >= len(numbers) - lag
+                numbers.append(episode.number)
+                weights["action"] += len(numbers) % 3
+                assert await rollout.set_weights(weights) == len(numbers)
+                weights["action"] *= 0
+            versions = [30]
+            async for fragment in rollout.fragments(4, 4, 10):
+                assert fragment.versions.min() >= versions[-1] - lag
+                versions.append(await rollout.set_weights(weights))
+        assert lag or numbers == list(range(30))
+        assert len(rollout.summary.videos) == 2  # earlier weights still replay
+
+    asyncio.run(main())
+
+
+def test_a_module_takes_weights_in_evaluation_mode_and_a_function_is_refused():
+    class Module(torch.nn.Linear):
+        def __init__(self, *spaces):
+            super().__init__(1, 1)
+
+        def act(self, observations, context):
+            return [0 if self.training else int(self.bias.item())] * len(observations)
+
+    with rollout_of(policy=Module) as rollout:
+        rollout.set_weights({"weight": torch.ones(1, 1), "bias": torch.tensor([2.0], dtype=torch.bfloat16)})
+        assert {action for episode in rollout.episodes(3) for action in episode.actions} == {2}
+    with rollout_of(policy=lambda observation: 0) as rollout, pytest.raises(rollcast.InputError, match="set_weights"):
+        rollout.set_weights({})
+
+
+def test_dropping_the_oldest_is_counted():
+    with rollout_of(drop_oldest=True) as rollout:
+        stream = iter(rollout.fragments(4, 2, 30))
+        next(stream)
+        wait_until(lambda: rollout.dropped > 20)
+        rest = list(stream)
+    assert 1 + len(rest) + rollout.summary.dropped == 30
+
+
+def test_a_replaced_actor_starts_with_the_current_weights():
+    with rollout_of(workers=1, max_lag=0, env_args={"length": -1}) as rollout:
+        rollout.set_weights({"action": [2]})
+        fragments = []
+        for fragment in rollout.fragments(5, 2, 3):
+            fragments.append(fragment)
+            for host in hosts_under(psutil.Process()) if len(fragments) == 2 else ():
+                if not holds_ledger(host):
+                    host.kill()
+    assert [each.observations[0, 0, 2] for each in fragments] == [0, 5, 0] and fragments[2].first[0].all()
+    assert all((each.actions == 2).all() for each in fragments)
+
+
+def test_an_episode_that_breaks_off_is_closed_as_truncated():
+    class Brittle(Counter):
+        def reward(self, action):
+            return 1 // (self.t != 3)
+
+    with rollout_of(Brittle, env_args={"length": 9}) as rollout:
+        (fragment,) = rollout.fragments(6, 2, 1)
+    assert fragment.active[:, 0].tolist() == [True, True, False] * 2
+    assert fragment.truncated[:, 0].tolist() == [False, True, False] * 2 and fragment.next_observations[1, 0, 2] == 2
+    assert rollout.summary.errors == 4
+
+
+def test_a_learner_actor_gets_the_arrays_returns_weights_and_is_replaced():
+    class Learner:
+        def __init__(self, fatal):
+            self.fatal, self.count, self.actions = fatal, 0, []
+
+        def set_weights(self, weights):
+            self.count = weights["count"]
+
+        def learn(self, fragment):
+            if self.count == self.fatal and not Path("died").exists():
+                Path("died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            self.count += 1
+            self.actions.append(int(fragment.actions.max()))
+            return {"action": [self.count % 3], "count": self.count}
+
+        def result(self):
+            return os.getpid(), self.count, self.actions
+
+    async def main():
+        async with rollout_of(workers=2, max_lag=0) as rollout:
+            return await rollout.feed_learner(rollout.fragments(4, 4, 8), Learner, fatal=4), rollout.dropped
+
+    (process, count, actions), dropped = asyncio.run(main())
+    assert process != os.getpid() and (count, actions, dropped) == (7, [1, 2, 0], 1)
+
+
+def test_generations_share_seeds_and_keep_their_own_videos():
+    with rollout_of(workers=2, best=1) as rollout:
+        before = list(rollout.episodes(3))
+        own = list(rollout.generation([rollcast.Individual({"action": [2]}), rollcast.Individual()], 4))
+        rollout.set_weights({"action": [1]})
+        bodies = list(rollout.generation([rollcast.Individual(env_args={"length": n}) for n in (2, 5)], 4))
+        after = list(rollout.episodes(2))
+    assert sorted(e.number for e in before + own + bodies + after) == list(range(21))
+    assert {(e.individual, *set(e.actions)) for e in own} == {(0, 2), (1, 0)}
+    assert {(e.individual, e.length, *set(e.actions)) for e in bodies} == {(0, 2, 1), (1, 5, 1)}
+    assert len({e.seed for e in own + bodies}) == 4 and len({e.seed for e in before + after}) == 5
+    best = {video["shelf"]: video for video in rollout.summary.videos}
+    assert best["generation-0000"]["episode"] == max(own, key=lambda episode: episode.return_).number
+    assert len(frames(rollout.folder / best["generation-0001"]["path"])) == 6
