@@ -126,16 +126,17 @@ def _puffer_env(name, buf=None, seed=0):
     return pufferlib.emulation.GymnasiumPufferEnv(env=make_env(name), buf=buf)
 
 
-def pufferlib(name, cores, width):
-    """Half the environments in a batch, so that the policy overlaps with the other half's steps."""
+def pufferlib(name, cores, setting):
+    """Its main process spins while it waits, so leaving that a core can beat using all."""
     import pufferlib.vector
 
+    workers, width, batches = [(cores, WIDTH, 2), (cores, 64, 2), (cores, 64, 1), (max(1, cores - 1), 64, 1)][setting]
     envs = pufferlib.vector.make(
         functools.partial(_puffer_env, name),
         backend=pufferlib.vector.Multiprocessing,
-        num_envs=width * cores,
-        num_workers=cores,
-        batch_size=width * max(1, cores // 2),
+        num_envs=width * workers,
+        num_workers=workers,
+        batch_size=width * max(1, workers // batches),
         overwork=True,
     )
     policy = policy_for(name)
@@ -173,7 +174,7 @@ PEERS = {
     "sb3_subproc": ("Stable-Baselines3 Subproc", (2, 8)),
     "rllib": ("RLlib env runners", (WIDTH, 64)),
     "torchrl": ("TorchRL collector", (WIDTH, 64)),
-    "pufferlib": ("PufferLib multiprocessing", (WIDTH, 64)),
+    "pufferlib": ("PufferLib multiprocessing", (0, 1, 2, 3)),
     "envpool": ("EnvPool (C++ environments)", (32, 128)),
 }
 

@@ -46,6 +46,7 @@ def _column(heading: str) -> tuple[str | None, str]:
     head, _, key = heading.strip().partition(".")
     column = COLUMNS.get(re.sub(r"[\s_-]", "", head.lower()))
     # A key keeps its capitals, unless the whole heading was put in another case.
+    key = re.sub(r"\s+", "_", key.strip())
     return column, key if head.islower() else key.lower()
 
 
@@ -132,6 +133,8 @@ def _yaml_entries(text: str) -> Iterator[tuple[str, Any]]:
 
 def _table_entries(text: str) -> Iterator[tuple[str, Any]]:
     delimiter, rows = read_table(text, lambda heading: _column(heading)[0] is not None)
+    if len(rows) > 1 and any(cell.lower() in ("total", "sum") for cell in list(rows[-1][1].values())[:1]):
+        raise InputError(f"line {rows[-1][0]}: this looks like a row of totals. Remove it, or rename the case")
     for line, cells in rows:
         try:
             entry = {

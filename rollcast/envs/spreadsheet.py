@@ -7,6 +7,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +33,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
-            if any(cells) and not cells[0].startswith("#"):
+            if any(cells) and not cells[0].startswith(("#", "```")):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None
@@ -63,7 +64,9 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
 
 def cell_value(text: str, delimiter: str) -> Any:
     """A number, truth value, list or dict where the cell reads as one; otherwise its text."""
-    number = text.replace("\N{MINUS SIGN}", "-")
+    number = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"\(\d+([.,]\d+)?\)|[\d.,]+-|#[A-Z/0]+[!?A]", number):
+        raise InputError(f"{text} is a spreadsheet's notation. Write a plain number such as -10, or a list as [1, 2]")
     grouped = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?" if delimiter != ";" else r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
     if re.fullmatch(grouped, number) or re.fullmatch(r"[+-]?\d{1,3}([\s']\d{3})+([.,]\d+)?", number):
         raise InputError(

@@ -6,10 +6,11 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, ClassVar
 
 from rollcast.core.errors import InputError
 from rollcast.runtime.threads import THREAD_VARIABLES, Serial, available_cores
@@ -32,6 +33,7 @@ class _Starter:
 
     serial: Serial | None = None
     embedded_node: str | None = None
+    reapers: ClassVar[list[subprocess.Popen[bytes]]] = []
     connected = False  # by Rollcast, which must then disconnect
 
 
@@ -56,6 +58,7 @@ def _connect(address: str | None) -> bool:
                 _join(address)
             else:
                 _start_embedded()
+                _reap_agents_on_death()
                 _Starter.embedded_node = ray.get_runtime_context().get_node_id()
     embedded = bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
     if embedded and address:
@@ -87,7 +90,6 @@ def _start_embedded() -> None:
     variables = dict.fromkeys(THREAD_VARIABLES, "1") | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # or its agents outlive a `kill -9` by a minute
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working folder
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one in the home folder
     }
@@ -104,6 +106,21 @@ def _start_embedded() -> None:
     ):
         size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
         ray.init("local", include_dashboard=False, _system_config=CALM, **size, **QUIET)
+
+
+def _reap_agents_on_death() -> None:
+    """After a `kill -9` of this program, Ray's two agents would linger for a minute, calling a server that is gone."""
+    import psutil
+
+    raylet = sys.modules["ray"]._private.worker._global_node.all_processes["raylet"][0].process.pid
+    agents = []
+    for child in psutil.Process(raylet).children():
+        with contextlib.suppress(psutil.Error):
+            agents += [str(child.pid)] * ("agent" in " ".join(child.cmdline()[:3]).lower())
+    # Its input closes when this process ends. It looks first, in case a number has passed to another process.
+    script = 'read -r _; for id; do grep -qai "ray.*agent" "/proc/$id/cmdline" && kill -9 "$id"; done'
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    _Starter.reapers.append(subprocess.Popen(["sh", "-c", script, "reaper", *agents], start_new_session=True, **pipes))
 
 
 def _nothing(*args: Any, **keywords: Any) -> None:
@@ -138,3 +155,5 @@ def _shut_down(serial: Serial) -> None:
     # On the same thread, so it comes after a start that Ctrl-C caught halfway.
     with contextlib.suppress(KeyboardInterrupt, TimeoutError):
         serial.submit(lambda: _Starter.connected and sys.modules["ray"].shutdown()).result(30)
+    for reaper in _Starter.reapers:
+        reaper.communicate(b"\n")
