@@ -72,7 +72,7 @@ class Actor:
             player.take(order.jobs)
         player.use(self._own_weights or self._weights)
         with watchdog.watching():
-            player.play(order.seconds)
+            player.play(order.seconds, order.most_bytes)
             return player.report()
 
     def play_stint(self, stint: Stint) -> tuple[Report, list[int], Piece]:

@@ -32,6 +32,7 @@ class Order:
     request: int  # when it changes, episodes left from the last request are dropped
     jobs: Jobs | None
     seconds: float
+    most_bytes: int  # report early once the finished episodes hold this much
     transitions: bool  # whether a consumer wants the arrays
 
 

@@ -21,7 +21,6 @@ from rollcast.core.transitions import Transitions
 from rollcast.policies.interface import Context, Decision, Policy, PolicyGoneError, RowError, StateLostError
 from rollcast.policies.weights import Weights, equip
 
-REPORT_BYTES = 2**24  # a report leaves early once its finished episodes hold this much
 EXTRA = "extra:"  # keeps the policy's columns apart from the rest
 ACTIVITIES = ("environment", "reset", "policy", "rendering")
 
@@ -78,10 +77,10 @@ class Player:
     def begin_call(self) -> None:
         self._called = perf_counter()
 
-    def play(self, seconds: float) -> None:
+    def play(self, seconds: float, most_bytes: int) -> None:
         self.begin_call()
         deadline = self._called + seconds
-        most_steps = REPORT_BYTES // (8 + self._sending * self.slots.observation_layout.row_bytes) + 1
+        most_steps = most_bytes // (8 + self._sending * self.slots.observation_layout.row_bytes) + 1
         while (self._playing or self._due) and self._tape.finished_steps < most_steps and self.step() < deadline:
             pass
 

@@ -25,10 +25,10 @@ def measure_peer(peer, name, settings):
     return max(rates, default=None)
 
 
-def measure_all(repeats, peers):
+def measure_all(repeats, peers, native):
     rates, chosen = defaultdict(list), {}
     for repeat in range(repeats):
-        for name in (*ENVS, *NATIVE):
+        for name in (*ENVS, *native):
             ours = list(OURS) if name in ENVS else ["limit", "evaluation"]
             for contestant in ours[:: -1 if repeat % 2 else 1]:
                 rates[contestant, name].append(run_script("contestants.py", contestant, name, CORES))
@@ -40,7 +40,7 @@ def measure_all(repeats, peers):
     return rates
 
 
-def print_tables(rates, labels):
+def print_tables(rates, labels, native):
     print(f"Thousands of steps per second on {CORES} cores: median (lowest to highest).\n")
     print("| |", " | ".join(ENVS), "|\n|---|---|---|---|")
     for key, label in labels.items():
@@ -54,7 +54,7 @@ def print_tables(rates, labels):
         cells = (spread(ratios(*pair)) if len(pair[0]) == len(pair[1]) else "" for pair in both)
         print(f"| {top.capitalize()} ÷ {labels[bottom]} |", " | ".join(cells), "|")
     print("\n| Hosted engine | Its bare loop | In Rollcast | Ratio |\n|---|---|---|---|")
-    for name in NATIVE:
+    for name in native:
         bare, hosted = rates["limit", name], rates["evaluation", name]
         medians = (f"{statistics.median(each) / 1000:,.1f}" for each in (bare, hosted))
         print(f"| `{name}` |", " | ".join(medians), f"| {spread(ratios(hosted, bare))} |")
@@ -77,10 +77,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--native", nargs="*", default=NATIVE, help="natively batched engines to host")
     parser.add_argument("--chart", metavar="FILE")
     options = parser.parse_args()
     all_labels = OURS | {peer: PEERS[peer][0] for peer in options.peers}
-    all_rates = measure_all(options.repeats, options.peers)
-    print_tables(all_rates, all_labels)
+    all_rates = measure_all(options.repeats, options.peers, options.native)
+    print_tables(all_rates, all_labels, options.native)
     if options.chart:
         draw(all_rates, all_labels, options.chart)

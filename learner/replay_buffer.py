@@ -54,6 +54,8 @@ class ReplayBuffer:
         return min(self._added, self.capacity)
 
     def add(self, item: Episode | Fragment) -> None:
+        if not isinstance(item, Episode | Fragment):
+            raise InputError(f"Add one episode or fragment at a time, not a {type(item).__name__}.")
         if isinstance(item, Episode):
             last = np.arange(item.length) == item.length - 1
             steps = {
@@ -85,7 +87,9 @@ class ReplayBuffer:
         span = whole_number("length", length or 1, 1, self.capacity)
         if len(self) < span:
             raise InputError(f"The buffer holds {len(self)} steps, too few to sample {span}. Add episodes first.")
-        starts = self._rng.integers(self._added - len(self), self._added - span + 1, size)
+        starts = self._rng.integers(
+            self._added - len(self), self._added - span + 1, whole_number("size", size, 1, 2**31)
+        )
         places = (starts if length is None else starts[:, None] + np.arange(length)) % self.capacity
         return Sample(**each_array(lambda column: column[places], self._store))
 

@@ -35,7 +35,8 @@ def _factor(name: str, values: list[Any]) -> Factor:
     if numbers is not None and len(counts) > CATEGORIES:
         edges = np.histogram_bin_edges(present, BINS)
         bins = np.where(np.isnan(numbers), ABSENT, np.digitize(numbers, edges[1:-1]))
-        return Factor(name, bins, [f"{low:.3g} to {high:.3g}" for low, high in itertools.pairwise(edges)], numbers)
+        shown = edges.round(1 - math.floor(math.log10(edges[1] - edges[0]))) + 0.0  # to a tenth of a bin or so
+        return Factor(name, bins, [f"{low:g} to {high:g}" for low, high in itertools.pairwise(shown)], numbers)
     kept = [value for value, _ in counts.most_common(64 if name == "worker" else CATEGORIES)]
     kept.sort(key=lambda value: (isinstance(value, str), value))
     position = {value: place for place, value in enumerate(kept)}

@@ -77,5 +77,16 @@ def run(
     assert session.summary
     if session.summary["errors"]:
         sys.exit(1)
-    check_threshold("The mean return", session.summary["return"]["mean"], min_return)
-    check_threshold("The success rate", session.summary["success_rate"], min_success)
+    groups = [group for group in session.summary["groups"] if group["episodes"]]
+    for label in {group["policy"]: None for group in groups} or [""]:  # a good checkpoint must not hide a bad one
+        own = [group for group in groups if group["policy"] == label] if label else [session.summary]
+        whose = f" of {label}" * bool(label)
+        check_threshold(f"The mean return{whose}", _pooled(own, [each["return"]["mean"] for each in own]), min_return)
+        check_threshold(f"The success rate{whose}", _pooled(own, [each["success_rate"] for each in own]), min_success)
+
+
+def _pooled(results: list[Any], values: list[float | None]) -> float | None:
+    if len(values) == 1 or all(value is None for value in values):
+        return values[0]
+    counts = [each["episodes"] for each in results]
+    return float(sum(count * (value or 0) for count, value in zip(counts, values, strict=True)) / sum(counts))

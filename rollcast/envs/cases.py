@@ -1,5 +1,6 @@
 """Scenarios, from a CSV, JSON Lines or YAML file, or from a list of dicts."""
 
+import difflib
 import json
 import os
 import re
@@ -26,6 +27,13 @@ SPELLINGS = {
     "episodes": ("episodes",),
 }
 COLUMNS = {spelling.replace("_", ""): name for name, spellings in SPELLINGS.items() for spelling in spellings}
+YAML_SCALARS = {
+    "null": "~|null|",
+    "bool": "(?i:true|false)",
+    "int": r"[-+]?(0|[1-9]\d*)",
+    "float": r"[-+]?(\d*\.\d+|\d+\.|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.inf",
+    "merge": "<<",
+}
 LOWEST = {"seed": 0, "max_steps": 1, "episodes": 1}
 
 
@@ -47,7 +55,7 @@ def _column(heading: str) -> tuple[str | None, str]:
     column = COLUMNS.get(re.sub(r"[\s_-]", "", head.lower()))
     # A key keeps its capitals, unless the whole heading was put in another case.
     key = re.sub(r"\s+", "_", key.strip())
-    return column, key if head.islower() else key.lower()
+    return column, key.lower() if not head.islower() and (key.isupper() or key.istitle()) else key
 
 
 def read_cases(source: Any) -> list[Case]:
@@ -110,10 +118,10 @@ def _yaml_entries(text: str) -> Iterator[tuple[str, Any]]:
     class Loader(yaml.SafeLoader):
         pass
 
-    # YAML 1.1 would leave 1e-3 as text.
-    Loader.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-    )
+    # As in YAML 1.2: 1e-3 is a number, while `no`, 010 and dates are text.
+    Loader.yaml_implicit_resolvers = {}
+    for kind, pattern in YAML_SCALARS.items():
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{kind}", re.compile(f"(?:{pattern})$"), None)
     try:
         # Unquoted, {index} would be a mapping.
         entries = yaml.load(
@@ -159,6 +167,10 @@ def _case(entry: Any, default_name: str) -> Case:
                 raise InputError(f'{heading} must be a mapping such as {{"key": 1}}, not {value!r:.60}')
             known[column] = known.get(column, {}) | ({key: value} if key else dict(value))
         elif column is None or key:
+            if near := difflib.get_close_matches(str(heading).lower(), SPELLINGS, n=1, cutoff=0.85):
+                raise InputError(
+                    f"{heading!r} is no column. Did you mean {near[0]}? A free field needs a name less like it"
+                )
             known["fields"][str(heading)] = value
         elif value is not None:
             known[column] = _whole(column, value) if column in LOWEST else value

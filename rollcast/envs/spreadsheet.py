@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollcast.core.errors import InputError
+from rollcast.core.templates import INDEX
 
 DELIMITERS = ",;\t|"
 TRUTH = {"true": True, "false": False}
@@ -28,15 +29,17 @@ def decode(data: bytes) -> str:
         return data.decode("cp1252", "replace")  # Excel's plain "CSV" on Windows
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+def _records(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    lines, line = io.StringIO(text, newline=None), 0
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=strict)
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells) and not cells[0].startswith(("#", "```")):
-                yield reader.line_num, cells
+            cells, line = [cell.strip() for cell in cells], reader.line_num
+            is_remark = bool(cells) and cells[0].startswith(("# ", "```")) and not any(cells[1:])
+            if any(cells) and not is_remark:
+                yield line, cells
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}") from None
+        raise InputError(f"line {line + 1}: a quote is not closed, or text follows one ({error})") from None
 
 
 def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tuple[int, dict[str, str]]]]:
@@ -49,7 +52,9 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
     known, position, _, delimiter = max(candidates, key=lambda each: each[:3], default=(0, 0, 0, ","))
     if not known:
         raise InputError("line 1: no header was found. Begin with a row of column names, such as name,episodes")
-    (header_line, header), *body = list(_records(text, delimiter))[-position:]
+    (header_line, header), *body = list(_records(re.sub(r'" +(?=[,;|\r\n])', '"', text), delimiter, strict=True))[
+        -position:
+    ]
     names = [name.lower() for name in header if name]
     if len(set(names)) < len(names):
         raise InputError(f"line {header_line}: a column is named twice. Keep one")
@@ -78,5 +83,5 @@ def cell_value(text: str, delimiter: str) -> Any:
         return float(number.replace(",", "."))
     for parse in (json.loads, ast.literal_eval) if text[0] in "[{(" else ():
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            return parse(text)
+            return parse(re.sub(rf"""(?<=[\[,:])\s*({INDEX.pattern})(?=\s*[,\]}}])""", r'"\1"', text))
     return TRUTH.get(text.lower(), text)

@@ -15,7 +15,7 @@ from rollcast.policies.ppo import CHECKPOINT
 from rollcast.policies.source import PolicySource, remote_source
 from rollcast.usercode import Portable
 
-FORMS = "random, file.py:name, module:name, a .zip, .onnx or .pt2 file, a folder of those, or a ws:// address"
+FORMS = "random, file.py:name, module:name, a .zip, .onnx or .pt2 file, one folder of those alone, or a ws:// address"
 
 
 def agent_in(folder: Path) -> Path | None:

@@ -1,6 +1,6 @@
 """What a policy is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -28,6 +28,18 @@ class Generators(Sequence[np.random.Generator]):
 
     def reseed(self, row: int, seed: int) -> None:
         self.seeds[row], self._made[row] = seed, None
+
+    def saved(self, rows: Iterable[int]) -> dict[int, Any]:
+        return {row: (made := self._made[row]) and made.bit_generator.state for row in rows}
+
+    def restore(self, saved: Mapping[int, Any]) -> None:
+        for row, state in saved.items():
+            self._made[row] = None
+            if state:
+                self[row].bit_generator.state = state
+
+    def __setitem__(self, row: int, generator: np.random.Generator) -> None:
+        self._made[row] = generator
 
     def __len__(self) -> int:
         return len(self.seeds)

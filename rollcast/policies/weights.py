@@ -26,7 +26,8 @@ def snapshot(weights: Any) -> Any:
     if isinstance(weights, Mapping):
         return {key: snapshot(part) for key, part in weights.items()}
     if isinstance(weights, list | tuple):
-        return (list if isinstance(weights, list) else tuple)(map(snapshot, weights))
+        rebuild: Any = getattr(weights, "_make", list if isinstance(weights, list) else tuple)  # keeps a NamedTuple
+        return rebuild(map(snapshot, weights))
     if hasattr(weights, "detach"):
         weights = weights.detach().cpu()
         return (weights.float() if "bfloat" in str(weights.dtype) else weights).numpy().copy()

@@ -48,7 +48,10 @@ class Filming:
 
     async def _film(self, worker: Worker, wish: Wish) -> None:
         ticket: Ticket | None = await self._recorder.ask("ticket", wish.episode)
-        if ticket:
+        if ticket and not self._pool.knows(ticket.group):
+            problem = "It is of an earlier generation or checkpoint. `rollcast replay` renders it."
+            await self._recorder.ask("keep", Video(wish.episode, problem=problem))
+        elif ticket:
             self._pool.brief(worker, ticket.group)
             video: Video = await worker.ask("film", ticket)
             await self._recorder.ask("keep", video)

@@ -17,7 +17,7 @@ from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
 from rollcast.learner.parcels import Parcel
 from rollcast.rollout.feed import Feed
-from rollcast.rollout.pool import LOOK_SECONDS, Worker
+from rollcast.rollout.pool import LOOK_SECONDS, DiedError, Worker
 from rollcast.rollout.request import REQUEST_NUMBERS, Crew, error_row
 from rollcast.rollout.scheduler import UNLIMITED
 from rollcast.runtime.backend import LostError
@@ -58,7 +58,13 @@ class FragmentRequest:
 
     async def _serve(self, worker: Worker) -> bool:
         while self._delivered < self._count:
-            if team := self._next_team(worker):
+            if wish := self._crew.filming.claim():
+                try:
+                    await self._crew.filming.film_claimed(worker, wish)
+                except DiedError:
+                    self._release(worker)
+                    return False
+            elif team := self._next_team(worker):
                 try:
                     await self._play(worker, team)
                 except LostError:
@@ -115,11 +121,13 @@ class FragmentRequest:
         playing.deaths += death.last_words is not None
         if playing.deaths >= DEATHS_IN_A_ROW:
             raise RunError(f"The run was stopped, because its actors keep dying. {death}")
+        if playing.deaths > 1:  # one of these episodes may be the cause
+            playing.indices = [index + self._batch for index in playing.indices]
+        self._release(worker)
+
+    def _release(self, worker: Worker) -> None:
         log.warning(f"Worker {worker.number} died. It is replaced, and its slots begin new episodes.")
         for team in self._teams:
             if team.worker == worker.number:
                 team.worker = None
-        playing.indices = [
-            index + self._batch * (playing.deaths > 1) for index in playing.indices
-        ]  # in case one is the cause
         self._feed.changed.notify()

@@ -77,7 +77,7 @@ class Lineup:
             self.folder = CheckpointFolder(path, settings)
             self.policies = self.folder.arrivals()
             if not (self.policies or self.folder.expecting or settings.follow):
-                raise InputError(f"{path} holds no {', '.join(SUFFIXES)} file. Use --follow to wait for one.")
+                raise InputError(f"{path} holds no readable {', '.join(SUFFIXES)} file. Use --follow to wait for one.")
         elif settings.follow:
             raise InputError(
                 "--follow watches a folder of checkpoints. Give that folder, which must exist, as --policy."

@@ -120,6 +120,9 @@ class Pool:
     def assign(self, assignment: Assignment) -> None:
         self._assignments[assignment.group.number] = self.backend.put(assignment)
 
+    def knows(self, group: int) -> bool:
+        return group in self._assignments
+
     def brief(self, worker: Worker, group: int) -> None:
         worker.tell("group", group, "assign", self._assignments[group])
 

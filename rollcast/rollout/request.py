@@ -42,6 +42,11 @@ def flush_interval(workers: int, feeding: bool) -> float:
     return max(FEEDING_INTERVAL if feeding else INTERVAL, workers / REPORTS_PER_SECOND)
 
 
+def report_bytes(workers: int) -> int:
+    """Large reports cost less for each picture, but all the actors' must fit in the caller's object store."""
+    return max(2**22, min(2**26, 2**27 // workers))
+
+
 @dataclass(frozen=True)
 class Crew:
     """The parts of a run that outlive a request."""
@@ -128,7 +133,7 @@ class Request:
             return None
         self._crew.publisher.deliver(worker)
         feeding = self._feed is not None
-        return Order(self._number, jobs, flush_interval(pool.size, feeding), feeding)
+        return Order(self._number, jobs, flush_interval(pool.size, feeding), report_bytes(pool.size), feeding)
 
     async def _collect(self, worker: Worker, report_ref: Ref, arrays_ref: Ref) -> None:
         report: Report = await worker.handle.get(report_ref)

@@ -197,10 +197,10 @@ class Rollout:
         frozen: bool = False,
     ) -> None:
         """Normalise observations (all vectors, or some paths) and scale rewards, for policy and consumer."""
+        if real_number("gamma", gamma, 0) > 1:
+            raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
         layout, publisher = Layout(self.observation_space), self._session.crew.publisher
-        normaliser = Normaliser.blank(
-            layout, vector_paths(layout, observations), rewards, real_number("gamma", gamma, 0), frozen
-        )
+        normaliser = Normaliser.blank(layout, vector_paths(layout, observations), rewards, gamma, frozen)
         publisher.normaliser = normaliser if statistics is None else normaliser.restored(statistics)
         publisher.publish(publisher.edition.values, publisher.edition.version)
 

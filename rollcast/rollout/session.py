@@ -12,6 +12,7 @@ from rollcast.actors.judge import Rules
 from rollcast.actors.messages import Spaces
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, first_episodes
+from rollcast.core.paths import Selector
 from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.policies.source import PolicySource
 from rollcast.recording import folder as files
@@ -225,6 +226,11 @@ class Session:
         settings = self.settings
         if settings.failed and summary["episodes"] and summary["success_rate"] is None:
             log.warning("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
+        if isinstance(settings.success, str) and summary["episodes"] and summary["success_rate"] is None:
+            log.warning(f"--success found no {settings.success!r} in any episode's info. Check its spelling.")
+        for path in settings.record if self.tally.new_episodes else ():
+            if not any(name.startswith(Selector.parse(path).name) for name in self.tally.recorded):
+                log.warning(f"--record found nothing at {path!r}. Check its spelling, or try start:{path}.")
         ranked = summary["videos"] or summary["missing_videos"]
         if (settings.best or settings.worst) and summary["episodes"] and not ranked:
             log.warning(

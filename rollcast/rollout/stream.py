@@ -57,7 +57,12 @@ class Stream(Generic[T]):
             self._task = asyncio.create_task(self._play(self._feed))
             self._task.add_done_callback(lambda _: self._feed.end())
         parcel = await self._feed.take()
-        if parcel is None and not self._task.cancelled():
+        if parcel is None:
+            if self._task.cancelled():
+                raise InputError(
+                    "This loop was ended by another one, or used before: a Rollout plays one stream at a time. "
+                    "To evaluate in the middle of a loop, use a second Rollout."
+                )
             self._task.result()
         return parcel
 

@@ -9,6 +9,7 @@ from rollcast.actors.messages import Report
 from rollcast.core.records import Rows
 
 DOMINANT, WORTH_A_HINT = 0.45, 5  # a share of the workers' time, and its seconds in all
+MOST_PATHS = 10_000
 HINTS = {
     "environment": None,
     "reset": "Resets take most of the time. A seeded Atari reset reloads the game: --seeding worker avoids that.",
@@ -25,6 +26,7 @@ class Tally:
     steps: int = 0
     returns: float = 0.0
     dropped: int = 0
+    recorded: set[str] = field(default_factory=set)  # the paths that have had a value
     has_success: bool = False
     wanted_episodes: int | None = None
     wanted_steps: int | None = None
@@ -52,6 +54,8 @@ class Tally:
         self.steps += steps
         self.new_steps += steps
         self.returns += float(rows.table["return"].sum())
+        if len(self.recorded) < MOST_PATHS:
+            self.recorded.update(*rows.info.values())
         self.has_success |= bool((rows.table["success"] >= 0).any())
         self.last = time.monotonic()
 

@@ -26,9 +26,7 @@ def compare(
     """B minus A, over the episodes that share a seed. The worst changes are filmed side by side, into `out`."""
     whole_number("videos", videos, 0, 1000)
     runs = open_run(a, env), open_run(b, env)
-    names = [run.description["env"] for run in runs]
-    if names[0].rpartition(":")[2] != names[1].rpartition(":")[2]:
-        raise InputError(f"These runs cannot be paired or compared: one plays {names[0]}, and the other {names[1]}.")
+    _check_same_envs(runs)
     for name in ("env_args", "max_steps", "cases_checksum"):
         values = [(run.description | run.description["settings"]).get(name) for run in runs]
         if values[0] != values[1]:
@@ -60,6 +58,17 @@ def compare(
     if out is not None or (videos and result["worst"]):
         _write(result, runs, videos, out)
     return result
+
+
+def _check_same_envs(runs: tuple[Run, Run]) -> None:
+    played = []
+    for run in runs:
+        with run.ledger() as ledger:
+            played.append({group.case: group.env for group in ledger.groups().values()})
+    pairs = [(played[0][case], played[1][case]) for case in played[0].keys() & played[1].keys()]
+    for a, b in pairs or [(runs[0].description["env"], runs[1].description["env"])]:
+        if a.rpartition(":")[2] != b.rpartition(":")[2]:  # a file may have moved
+            raise InputError(f"These runs cannot be paired or compared: one plays {a}, and the other {b}.")
 
 
 def _scores(run: Run) -> dict[Key, tuple[int, float]]:

@@ -62,6 +62,8 @@ def test_every_form_reads_the_same(name):
         ("a.csv", "name,options.x\na,(10)", "line 2: .10. is a spreadsheet's notation"),
         ("a.csv", "name,options.x\na,#DIV/0!", "line 2: #DIV/0! is a spreadsheet's notation"),
         ("a.csv", "name,episodes\na,1\nTotal,1", "line 3: this looks like a row of totals"),
+        ("a.csv", 'name,prompt\na,"open it\nb,close', "line 2: a quote is not closed"),
+        ("a.csv", "name,epsiodes\na,1", "Did you mean episodes"),
         ("a.csv", "a,b\n1,2", "no header"),
         ("a.jsonl", '{"name": "a"}\n{"name": }', "line 2: not valid JSON"),
         ("a.yaml", "- name: a\n- name: [", "line 2: not valid YAML"),
@@ -72,6 +74,13 @@ def test_a_bad_file_gets_a_message_with_its_line(name, text, message):
     Path(name).write_text(text)
     with pytest.raises(rollcast.InputError, match=message):
         read_cases(name)
+
+
+def test_values_are_kept_as_typed():
+    Path("a.csv").write_text('Name,Options.maxSpeed\n#1 easy,"[{index}, 2]"\n# a remark\n')
+    assert read_cases("a.csv") == [Case("#1 easy", options={"maxSpeed": ["{index}", 2]})]
+    Path("a.yaml").write_text("- {name: no, seed: 010}")
+    assert read_cases("a.yaml") == [Case("no", seed=10)]
 
 
 class Tasks(Counter):

@@ -134,7 +134,8 @@ def test_a_slow_consumer_holds_the_actors_back():
         return rollout.summary
 
     summary = asyncio.run(main())
-    assert summary.episodes < 150 + 150 and summary.time_shares["consumer"] > 0
+    # Two parcels wait, one is in use, and each actor has two or three on the way. Each holds some 30 episodes.
+    assert summary.episodes < 150 + 8 * 45 and summary.time_shares["consumer"] > 0
 
 
 def test_cancelling_stops_the_actors_and_leaves_a_valid_run():

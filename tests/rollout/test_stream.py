@@ -143,6 +143,12 @@ def test_a_module_takes_weights_in_evaluation_mode_and_a_function_is_refused():
         rollout.set_weights({})
 
 
+def test_a_loop_that_another_ended_says_so():
+    with rollout_of() as rollout, pytest.raises(rollcast.InputError, match="one stream at a time"):
+        for _ in rollout.fragments(4, 2, 50):
+            list(rollout.episodes(1))
+
+
 def test_dropping_the_oldest_is_counted():
     with rollout_of(drop_oldest=True) as rollout:
         stream = iter(rollout.fragments(4, 2, 30))

@@ -1,14 +1,13 @@
 """Answers many clients with one policy, in batches, and keeps their recurrent state apart.
 
 In a run, an idle row is between episodes. Here it may be in the middle of one, and a policy that
-advances the state of every row would corrupt it. So clients share a batch only if the policy has no
-state, or declares `respects_active`. Otherwise each gets a copy of the state, around one shared model.
+advances the state of every row would corrupt it. So unless a policy declares `respects_active`, clients
+share its batch only for as long as it shows no state. The call that first changes an attribute is
+thrown away, and from then on each client has a copy of the attributes, around one shared model.
 """
 
 import copy
-import hashlib
 import pickle
-from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +18,15 @@ from gymnasium import Space
 from rollcast.core.layout import ActionLayout, Layout
 from rollcast.policies.interface import Context, Decision, Policy
 
+MODEL_BYTES = 2**18  # a larger attribute is taken for the model: never copied, and not watched
+
 
 @dataclass(frozen=True, eq=False)
 class Question:
     client: Hashable
     observation: Any
     start: dict[str, Any] | None  # at an episode's first step: its seed, number and case
+    prompt: str | None = None
 
 
 class _Page:
@@ -35,14 +37,15 @@ class _Page:
         self.free = list(reversed(range(rows)))
 
 
-def _digests(policy: Policy) -> dict[str, bytes]:
-    digests = {}
-    for name, value in getattr(policy, "__dict__", {}).items():
-        try:
-            digests[name] = hashlib.sha256(pickle.dumps(value)).digest()
-        except Exception:  # a session or a handle: it cannot be copied either
-            digests[name] = b""
-    return digests
+def _pickled(value: Any) -> bytes | None:
+    try:
+        return pickle.dumps(value)
+    except Exception:  # a session or a handle: it cannot be copied either
+        return None
+
+
+def _attributes(policy: Policy) -> dict[str, Any]:
+    return dict(getattr(policy, "__dict__", {}))
 
 
 class Batcher:
@@ -50,33 +53,32 @@ class Batcher:
         self, build: Callable[..., Policy], observation_space: Space[Any], action_space: Space[Any], rows: int
     ) -> None:
         self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
-        self._policy = build(observation_space, action_space)
+        self._policy, self._rows = build(observation_space, action_space), rows
         self._pages: list[_Page] = []
         self._seats: dict[Hashable, tuple[_Page, int]] = {}
-        declared = getattr(self._policy, "respects_active", False)
-        self._shared = self._unchanging_parts(rows if declared else 1)
-        stateless = len(self._shared) == len(getattr(self._policy, "__dict__", ()))
-        self.rows = rows if stateless or declared else 1
+        sizes = {name: _pickled(value) for name, value in _attributes(self._policy).items()}
+        self._model = {name for name, data in sizes.items() if data is None or len(data) > MODEL_BYTES}
+        self._watching = not getattr(self._policy, "respects_active", False)
 
-    def _unchanging_parts(self, rows: int) -> list[Any]:
-        """Act twice, and see which attributes stay as they were."""
-        policy, before = self._policy, _digests(self._policy)
-        self._initial = dict(getattr(policy, "__dict__", {}))  # before any state is sized for one row
-        page, space = _Page(policy, self._observed, rows), copy.deepcopy(self._observed.space)
-        space.seed(0)
-        for step in range(2):
-            page.context.first[0], page.context.active[0] = step == 0, True
-            self._observed.put(page.observations, 0, space.sample())
-            policy.act(self._observed.tree(page.observations.copy()), page.context)
-        after = _digests(policy)
-        return [value for name, value in getattr(policy, "__dict__", {}).items() if before.get(name) == after[name]]
+    def _state(self, policy: Policy) -> bytes | None:
+        attributes = _attributes(policy).items()
+        return _pickled([(name, id(value) if name in self._model else value) for name, value in attributes])
 
     def _new_page(self) -> _Page:
-        policy = copy.copy(self._policy)
-        if hasattr(policy, "__dict__"):
-            policy.__dict__ = copy.deepcopy(self._initial, {id(part): part for part in self._shared})
-        self._pages.append(_Page(policy, self._observed, self.rows))
+        """With a copy of the policy as it was built."""
+        shared = {id(value): value for name, value in _attributes(self._policy).items() if name in self._model}
+        self._pages.append(_Page(copy.deepcopy(self._policy, shared), self._observed, self._rows))
         return self._pages[-1]
+
+    def _separate(self) -> None:
+        """Give each client a page of its own. No state is lost, as there was none until now."""
+        self._watching, self._rows, self._pages = False, 1, []
+        for client, (old, row) in self._seats.items():
+            new = self._new_page()
+            new.observations[0] = old.observations[row]
+            for name in ("first", "episodes", "cases", "rngs"):
+                getattr(new.context, name)[0] = getattr(old.context, name)[row]
+            self._seats[client] = new, new.free.pop()
 
     def leave(self, client: Hashable) -> None:
         if client in self._seats:
@@ -86,21 +88,31 @@ class Batcher:
     def answer(self, questions: list[Question]) -> dict[Hashable, dict[str, Any] | Exception]:
         """At most one question for each client. One that does not fit spoils only its own answer."""
         answers: dict[Hashable, dict[str, Any] | Exception] = {}
-        asked: dict[_Page, dict[int, Hashable]] = defaultdict(dict)
         for question in questions:
             try:
-                page, row = self._seat(question)
-                asked[page][row] = question.client
+                self._seat(question)
             except Exception as error:
                 answers[question.client] = error
-        for page, clients in asked.items():
+        while waiting := [question.client for question in questions if question.client not in answers]:
+            page = self._seats[waiting[0]][0]
+            clients = {self._seats[client][1]: client for client in waiting if self._seats[client][0] is page}
+            before, generators = (
+                self._watching and self._state(page.policy),
+                self._watching and page.context.rngs.saved(clients),
+            )
             try:
-                answers |= {clients[row]: answer for row, answer in self._act(page, list(clients)).items()}
+                found: dict[int, Any] = self._act(page, list(clients))
             except Exception as error:
-                answers |= dict.fromkeys(clients.values(), error)
+                found = dict.fromkeys(clients, error)
+            if self._watching and (before is None or before != self._state(page.policy)):
+                page.context.rngs.restore(generators or {})
+                self._separate()
+            else:
+                page.context.first[list(clients)] = False
+                answers |= {clients[row]: answer for row, answer in found.items()}
         return answers
 
-    def _seat(self, question: Question) -> tuple[_Page, int]:
+    def _seat(self, question: Question) -> None:
         start = question.start
         if question.client not in self._seats:
             page = next((page for page in self._pages if page.free), None) or self._new_page()
@@ -115,16 +127,14 @@ class Batcher:
                 start.get("case", {}),
             )
             context.rngs.reseed(row, int(start.get("seed", np.random.default_rng().integers(2**32))))
-        return page, row
+        if question.prompt is not None:
+            page.context.cases[row] = {**page.context.cases[row], "prompt": question.prompt}
 
     def _act(self, page: _Page, rows: list[int]) -> dict[int, dict[str, Any]]:
         context = page.context
         context.active[:] = False
         context.active[rows] = True
-        try:
-            decision = page.policy.act(self._observed.tree(page.observations.copy()), context)
-        finally:
-            context.first[:] = False
+        decision = page.policy.act(self._observed.tree(page.observations.copy()), context)
         decision = decision if isinstance(decision, Decision) else Decision(decision)
         actions = self._acted.split(self._acted.pack(decision.actions, context.active))
         extras = {name: np.asarray(values) for name, values in decision.extras.items()}

@@ -64,7 +64,9 @@ class RemotePolicy:
         """Called once before a run, when a dead address is bad input and no passing fault."""
         try:
             self._open().close()
-        except (OSError, WebSocketException) as error:
+        except InputError:
+            raise
+        except (OSError, ValueError, WebSocketException) as error:
             raise InputError(
                 f"No policy server answers at {self._url} ({brief(error)}). Start it, or check the address."
             ) from None

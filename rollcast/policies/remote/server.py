@@ -104,7 +104,9 @@ class PolicyServer:
         if self._spaces is None and start and "spaces" in start:
             self._spaces = protocol.build_space(start["spaces"][0]), protocol.build_space(start["spaces"][1])
         keyed = isinstance(self._spaces[0], spaces.Dict) if self._spaces else request.keys() - {"observation", "prompt"}
-        question = Question(client, request if keyed else request.get("observation", request), start)
+        question = Question(
+            client, request if keyed else request.get("observation", request), start, request.get("prompt")
+        )
         answer = self._waiting[question] = asyncio.get_running_loop().create_future()
         self._arrived.set()
         return await answer

@@ -87,7 +87,7 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             wrappers=_wrappers(config, path, trusted),
             env_args=config["env_kwargs"] if isinstance(config.get("env_kwargs"), dict) else {},
             **code,
-            **_statistics(path, statistics, normalised),
+            **_statistics(path, statistics, normalised, "buffer_size" in data),
         )
     except InputError:
         raise
@@ -177,7 +177,7 @@ def _wrappers(config: dict[str, Any], path: Path, trusted: bool) -> tuple[tuple[
     return tuple(wrappers)
 
 
-def _statistics(path: Path, given: str | None, expected: bool) -> dict[str, Any]:
+def _statistics(path: Path, given: str | None, expected: bool, off_policy: bool) -> dict[str, Any]:
     of_checkpoint = path.with_name(re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", path.name))
     usual = [
         of_checkpoint,
@@ -185,6 +185,13 @@ def _statistics(path: Path, given: str | None, expected: bool) -> dict[str, Any]
         *map(path.with_name, ("vecnormalize.pkl", "vec_normalize.pkl")),
     ]
     file = Path(given) if given else next((each for each in usual if each.suffix == ".pkl" and each.is_file()), None)
+    if file and not given and not (expected or off_policy):
+        log.warning(
+            f"{file} is not applied: {path.name} shows no sign of it. To apply it, use --policy-arg statistics=FILE."
+        )
+        return {}
+    if file and not (given or expected):
+        log.warning(f"{file} is applied to {path.name}. If the agent was trained without it, move it away.")
     if file is None:
         if expected:
             log.warning(

@@ -122,13 +122,13 @@ def test_the_server_guards_itself():
         assert run(Counter, url, episodes=2).episodes == 2
 
 
-@pytest.mark.parametrize(("stateful", "sizes"), [(False, [3]), (True, [1, 1, 1])])
+@pytest.mark.parametrize(("stateful", "sizes"), [(False, [3]), (True, [3, 1, 1, 1])])
 def test_clients_share_a_batch_unless_state_could_mix(stateful, sizes):
     seen = []
 
     class Policy:
         def __init__(self, *spaces):
-            self.model, self.calls = np.ones(3), 0
+            self.model, self.calls = np.ones(100_000), 0
 
         def act(self, observations, context):
             seen.append((int(context.active.sum()), id(self.model)))
@@ -136,10 +136,25 @@ def test_clients_share_a_batch_unless_state_could_mix(stateful, sizes):
             return observations[:, 2].astype(int)
 
     batcher = Batcher(Policy, Counter.observation_space, Counter.action_space, rows=8)
-    seen.clear()
     answers = batcher.answer([Question(n, np.array([0, 0, n]), None) for n in range(3)])
     assert [answers[n]["actions"] for n in range(3)] == [0, 1, 2]
     assert [size for size, _ in seen] == sizes and len({model for _, model in seen}) == 1
+
+
+def test_state_that_appears_only_late_is_kept_apart_and_prompts_arrive():
+    class Remembers:
+        def __init__(self, *spaces):
+            self.cued = set()
+
+        def act(self, observations, context):
+            if (observations[context.active, 2] == 7).any():
+                self.cued.add("yes")
+            return [len(self.cued) + (case.get("prompt") == "more") for case in context.cases]
+
+    batcher = Batcher(Remembers, Counter.observation_space, Counter.action_space, rows=8)
+    for cue, expected in ((0, [0, 1]), (7, [1, 1]), (0, [1, 1])):
+        answers = batcher.answer([Question("a", np.array([0, 0, cue]), None), Question("b", np.zeros(3), None, "more")])
+        assert [answers[client]["actions"] for client in "ab"] == expected
 
 
 def test_a_server_killed_in_mid_run_and_restarted_loses_no_episode():
