@@ -78,6 +78,8 @@ def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
         if automatic:
             capture, why = probe.choose()
             group, reason = replace(group, capture=capture), REASONS[why]
+            if why == "shared" and settings.envs_per_worker is None:
+                group = replace(group, width=1)
             warnings += [f"In {group.env}, {reason}."] * (capture == "live") + [ALIKE] * (
                 probe.starts_alike and not group.case
             )

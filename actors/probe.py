@@ -28,6 +28,7 @@ REASONS = {
     "reuse": "episodes repeat from their seeds",
     "fresh": "state survives reset(), so each episode gets a new environment",
     "unseeded": "the same seed and actions do not give the same episode, so runs will not repeat",
+    "shared": "copies share state, such as np.random, so episodes repeat only with one environment for each worker",
     "counter": "an episode's start depends on earlier resets, so results depend on the number of workers",
     "render": "rendering changes the episode",
 }
@@ -85,8 +86,10 @@ class Probe:
         return "reuse", "reuse"
 
     def _diagnose(self, seeds: list[int], alone: list[Trail]) -> tuple[Capture, str]:
-        if not self._same(self._in_new(seeds), alone) or not self._same(self._in_new(seeds[:1]), alone[:1]):
+        if not self._same(self._in_new(seeds[:1]), alone[:1]):
             return "live", "unseeded"
+        if not self._same(self._in_new(seeds), alone):
+            return "live", "shared"  # a replay would disturb the episode in play
         with contextlib.closing(self._slots()) as slots:
             starts = [self._play(slots, seeds[:1], steps=0)[0] for _ in range(4)]
         moved = any(not np.allclose(start[0][1], starts[0][0][1], atol=1e-3) for start in starts if start and starts[0])

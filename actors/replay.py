@@ -20,8 +20,9 @@ T = TypeVar("T")
 class DivergedError(RunError):
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"The replay differs from the episode that was played: {what}. The environment does not repeat "
-            "itself from a seed, or has changed since. For videos of such an environment, run with --capture live."
+            f"The replay differs from the episode that was played: {what}. If the environment is unchanged, it does "
+            "not repeat from a seed. Where state survives reset(), scores suffer too: run with --capture fresh. "
+            "Otherwise use --capture live."
         )
 
 

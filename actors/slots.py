@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -16,6 +15,8 @@ from rollcast.core.records import Array
 from rollcast.core.templates import fill, uses_index
 from rollcast.envs.headless import release_gl_context, reset_camera
 from rollcast.envs.source import OLD_API, EnvSource
+
+LARGEST_REWARD = 1e50  # so that the statistics of returns stay finite
 
 
 class End(NamedTuple):
@@ -32,6 +33,7 @@ class Slots:
         self.source, self.group, self.render = source, group, render
         self.envs: list[Any] = [first, *[None] * (group.width - 1)]  # each built when first needed
         self._used = [False] * group.width
+        self._steps_to_vet = 2  # the first show whether observations fit; checking all would be slow
         self._varies = uses_index(group.env_args)
         observation_space, action_space = self._spaces(self.env(0))
         self.observation_layout, self.action_layout = Layout(observation_space), ActionLayout(action_space)
@@ -85,7 +87,9 @@ class Slots:
         """Every row's reward, and the rows whose episode ended. This is the hot loop."""
         envs, observations, infos = self.envs, self.observations, self.infos
         values = self.action_layout.split(actions)
-        parts = self.observation_layout.parts if self.observation_layout.nested else None
+        parts: Any = self.observation_layout.parts if self.observation_layout.nested else None
+        if self._steps_to_vet:
+            parts, self._steps_to_vet = self._vetted, self._steps_to_vet - 1
         rewards, ends = [0.0] * len(envs), []
         for row in rows:
             watchdog.beats += 1
@@ -100,6 +104,10 @@ class Slots:
                 ends.append(End(row, False, False, InputError(OLD_API) if old else error))
                 self.discard(row)
         return checked(rewards, ends)
+
+    def _vetted(self, observation: Any) -> Any:
+        self.observation_layout.put_checked(batch := self.observation_layout.blank(1), 0, observation)
+        return batch[0]
 
     def discard(self, row: int) -> None:
         env, self.envs[row], self._used[row] = self.envs[row], None, False
@@ -123,9 +131,11 @@ def _number(reward: Any) -> float:
 
 
 def checked(rewards: list[float], ends: list[End]) -> tuple[list[float], list[End]]:
-    """The same, with an error in place of any reward that is NaN or infinite."""
-    if math.isfinite(sum(rewards)):
+    """The same, with an error in place of any reward that is NaN or all but infinite."""
+    if abs(sum(rewards)) < LARGEST_REWARD:
         return rewards, ends
-    bad = {row: reward for row, reward in enumerate(rewards) if not math.isfinite(reward)}
-    errors = [End(row, False, False, RunError(f"The reward is {bad[row]}. It must be finite.")) for row in bad]
+    bad = {row: reward for row, reward in enumerate(rewards) if not abs(reward) < LARGEST_REWARD}
+    errors = [
+        End(row, False, False, RunError(f"The reward is {bad[row]}. It must be finite, and below 1e50.")) for row in bad
+    ]
     return rewards, [end for end in ends if end.row not in bad] + errors

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.records import UNKNOWN, Array, ErrorRow, Rows, Ticket, Traces
+from rollcast.recording.folder import LEDGER, MONITOR
 
 SCHEMA = """
 BEGIN;
@@ -134,6 +136,19 @@ class Ledger:
             return None
         traces = Traces(*(np.load(io.BytesIO(blob), allow_pickle=False) for blob in found[4:]))
         return Ticket(episode, found[0], found[1], found[2], traces.select(traces.episodes == episode))
+
+
+@contextlib.contextmanager
+def reading(folder: Path) -> Iterator[Ledger]:
+    """A run folder's ledger, with a message for the user if it is damaged."""
+    path = folder / LEDGER
+    try:
+        if (folder / MONITOR).exists() and not path.exists():
+            raise sqlite3.DatabaseError("it is missing")
+        with contextlib.closing(Ledger(path)) as ledger:
+            yield ledger
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} cannot be read ({error}). Restore it from a copy.") from None
 
 
 class LedgerWriter(Ledger):

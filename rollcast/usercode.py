@@ -1,5 +1,6 @@
 """The user's own code and files: loading them by name, naming them, and sending them to actors."""
 
+import functools
 import hashlib
 import importlib
 import importlib.machinery
@@ -8,7 +9,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -160,7 +161,10 @@ def name_of(value: Any) -> str:
     module = sys.modules.get(definition.__module__)
     if _is_importable(module) and getattr(module, definition.__qualname__, None) is value:
         return f"{definition.__module__}:{definition.__qualname__}"
-    return f"<{definition.__qualname__}>"
+    if hasattr(value, "unwrapped") and not inspect.isclass(value):  # an environment, under its wrappers
+        return f"<{getattr(value.spec, 'id', type(value.unwrapped).__qualname__)}>"
+    anonymous = isinstance(value, functools.partial) or definition.__name__ == "<lambda>"
+    return f"<{definition.__name__.strip('<>')} {checksum(value)[:8]}>" if anonymous else f"<{definition.__qualname__}>"
 
 
 def checksum(value: Any) -> str:
@@ -168,11 +172,25 @@ def checksum(value: Any) -> str:
     if isinstance(value, Path):
         with value.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    try:
-        text = inspect.getsource(_definition(value))
-    except (OSError, TypeError):
-        text = _definition(value).__qualname__
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(b"".join(_identity(value))).hexdigest()
+
+
+def _identity(value: Any) -> Iterator[bytes]:
+    if isinstance(value, functools.partial):
+        yield from _identity(value.func)
+        yield re.sub(r" at 0x\w+", "", repr((value.args, sorted(value.keywords.items())))).encode()
+    elif inspect.isfunction(value) and value.__name__ == "<lambda>":  # its source is the whole line around it
+        code = value.__code__
+        yield code.co_code + re.sub(r" at 0x\w+|, line \d+", "", repr((code.co_consts, code.co_names))).encode()
+    else:
+        try:
+            yield inspect.getsource(_definition(value)).encode()
+        except (OSError, TypeError):
+            yield _definition(value).__qualname__.encode()
+        for tensor in (
+            value.state_dict().values() if hasattr(value, "state_dict") and not inspect.isclass(value) else ()
+        ):
+            yield tensor.detach().cpu().float().numpy().tobytes() if hasattr(tensor, "detach") else b""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     folder = short_path(summary["folder"])
     state = "" if summary["status"] == "finished" else f"{summary['status'].capitalize()} after "
     pace = f" in {summary['seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s)" if summary["seconds"] else ""
-    yield f"{state}{summary['episodes']:,} episodes, {summary['steps']:,} steps{pace}"
+    yield f"{state}{summary['episodes']:,} episode{'s' * (summary['episodes'] != 1)}, {summary['steps']:,} steps{pace}"
     if summary["episodes"]:
         returns = summary["return"]
         mean, median, iqm, std = (

@@ -126,7 +126,12 @@ class Settings:
             raise InputError(f"--rank-by takes return, length, an info key or a function, not {self.rank_by!r}.")
         if not (self.success is None or isinstance(self.success, str) or callable(self.success)):
             self._set("success", real_number("success", self.success))
-        self._set("record", (self.record,) if isinstance(self.record, str) else tuple(self.record))
+        paths = [self.record] if isinstance(self.record, str) else self.record or ()
+        if not isinstance(paths, Sequence) or not all(isinstance(path, str) for path in paths):
+            raise InputError(f"record must be a list of paths such as '/rand', not {self.record!r}.")
+        self._set("record", tuple(paths))
+        if not isinstance(self.out, str | os.PathLike | None):
+            raise InputError(f"out must be a path, not {self.out!r}.")
         self._check_combinations()
 
     def _set(self, name: str, value: Any) -> None:

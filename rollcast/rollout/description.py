@@ -9,11 +9,14 @@ import re
 import sys
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings, flag
 from rollcast.recording.folder import FORMAT
+from rollcast.recording.gallery import filled_places
+from rollcast.recording.ledger import reading
 
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
 # These decide which episodes are played and how they are judged. Others may change on resuming.
@@ -83,3 +86,14 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         raise InputError(
             f"This is not the run to resume: {'; '.join(differences)}. Change it back, or choose another --out."
         )
+
+
+def check_keeps_live_videos(folder: Path, stored: dict[str, Any], settings: Settings) -> None:
+    with reading(folder) as ledger:
+        live = any(group.capture == "live" for group in ledger.groups().values())
+    for place in filled_places(folder) if live else ():
+        if (count := getattr(settings, place.kind)) != "all" and place.rank > count:
+            raise InputError(
+                f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "
+                f"Keep it at {stored['settings'][place.kind]}, or move them out of {folder} first."
+            )

@@ -5,7 +5,7 @@ import logging
 import time
 from pathlib import Path
 
-from rollcast.core.errors import RunError, brief
+from rollcast.core.errors import RollcastError, brief
 from rollcast.recording.reporter import Reporter
 from rollcast.rollout.tally import Tally
 from rollcast.runtime.backend import Backend, Handle, LostError, Needs
@@ -35,7 +35,7 @@ class Reporting:
             try:
                 await self._handle.ask("draw_plots", self._folder)
                 self._drawn = episodes
-            except (LostError, RunError, OSError) as error:  # the records matter more
+            except (LostError, RollcastError, OSError) as error:  # the records matter more
                 log.warning(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
 

@@ -80,7 +80,8 @@ class Request:
         # Finished, but not yet known to belong to a run by steps. The goal's horizon bounds both.
         self._early: list[tuple[Rows, Any]] = []
         self._early_errors: list[ErrorRow] = []
-        self._recording = self._finished = 0
+        self._recording = self._finished = self._errors_in_a_row = 0
+        self._one_group = len(widths) == 1
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
         self._in_flight = 1 if crew.settings.workers == 0 else 2
         self._warned = False
@@ -146,7 +147,7 @@ class Request:
             self._early.append((rows, arrays))
             self._finished += len(rows)
             self._crew.publisher.gather(report.moments)
-            self._canaries.any_finished = True
+            self._canaries.any_finished, self._errors_in_a_row = True, 0
         failed = [fault for fault in report.faults if self._scheduler.fail(worker.number, fault)]
         if report.faults or isinstance(self._goal, StepGoal):
             self._changed.notify()
@@ -193,7 +194,10 @@ class Request:
         tally = self._crew.tally
         for error in errors:
             tally.errors += 1
-            if self._canaries.all_fail_with(error.episode):
+            self._errors_in_a_row += 1
+            # Errors can come sooner than episodes end, so the bound grows with the slots. A broken case stops none.
+            broken = self._one_group and self._errors_in_a_row > max(100, 4 * self._crew.pool.size * self._widest)
+            if self._canaries.all_fail_with(error.episode) or broken:
                 raise RunError(f"The run was stopped, because every episode fails. {error.error}")
             if (self._canaries.any_finished and tally.errors <= TRACEBACKS_SHOWN) or tally.errors == 1:
                 log.warning(error.error)

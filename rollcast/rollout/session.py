@@ -18,7 +18,7 @@ from rollcast.policies.source import PolicySource
 from rollcast.recording import folder as files
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
-from rollcast.rollout.description import INHERITED, check_same_run, describe
+from rollcast.rollout.description import INHERITED, check_keeps_live_videos, check_same_run, describe
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
 from rollcast.rollout.fragment_request import FragmentRequest
@@ -56,7 +56,8 @@ class Session:
         self.lineup = Lineup(env, policy, settings)
         self._rules = Rules.from_settings(settings)
         self._description = describe(self.lineup.describe(), settings)
-        if stored:
+        if stored and self.folder:
+            check_keeps_live_videos(self.folder, stored, settings)
             check_same_run(stored, self._description)
             self._description = stored | {"settings": self._description["settings"]}
         self.tally = Tally()

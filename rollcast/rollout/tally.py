@@ -12,7 +12,7 @@ DOMINANT, WORTH_A_HINT = 0.45, 5  # a share of the workers' time, and its second
 MOST_PATHS = 10_000
 HINTS = {
     "environment": None,
-    "reset": "Resets take most of the time. A seeded Atari reset reloads the game: --seeding worker avoids that.",
+    "reset": "Resets dominate. If seeding is their cost, as in Atari, --seeding worker saves it, but will not repeat.",
     "policy": "The policy takes most of the time. Try a batched policy class, or a larger --envs-per-worker.",
     "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
     "consumer": "The actors mostly wait for the consumer. More workers will not help.",

@@ -11,6 +11,8 @@ from typing import Any
 
 import threadpoolctl
 
+from rollcast.core.errors import RunError, explain
+
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -41,6 +43,10 @@ class Serial:
         while call := self._calls.get():
             try:
                 call[0].set_result(call[1]())
+            except (SystemExit, KeyboardInterrupt) as error:  # either would end the event loop that awaits it
+                call[0].set_exception(
+                    RunError(f"The environment or policy tried to end the program:\n{explain(error)}")
+                )
             except BaseException as error:
                 call[0].set_exception(error)
             del call

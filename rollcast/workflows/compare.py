@@ -12,6 +12,7 @@ from rollcast.core.settings import whole_number
 from rollcast.core.statistics import difference_interval, mean_interval
 from rollcast.media.video import side_by_side
 from rollcast.recording import folder as files
+from rollcast.recording.ledger import reading
 from rollcast.recording.summary import Summary
 from rollcast.workflows.stored import Run, open_run
 
@@ -63,7 +64,7 @@ def compare(
 def _check_same_envs(runs: tuple[Run, Run]) -> None:
     played = []
     for run in runs:
-        with run.ledger() as ledger:
+        with reading(run.folder) as ledger:
             played.append({group.case: group.env for group in ledger.groups().values()})
     pairs = [(played[0][case], played[1][case]) for case in played[0].keys() & played[1].keys()]
     for a, b in pairs or [(runs[0].description["env"], runs[1].description["env"])]:
@@ -73,7 +74,7 @@ def _check_same_envs(runs: tuple[Run, Run]) -> None:
 
 def _scores(run: Run) -> dict[Key, tuple[int, float]]:
     """Each episode's number and return. One with no seed gets a negative stand-in, which pairs with nothing."""
-    with run.ledger() as ledger:
+    with reading(run.folder) as ledger:
         groups = ledger.groups()
         if len({group.case for group in groups.values()}) < len(groups):
             raise InputError(f"{run.folder} holds several policies, so its episodes cannot be paired. Run each alone.")

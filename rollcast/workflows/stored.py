@@ -2,8 +2,8 @@
 
 import contextlib
 import json
+import numbers
 import os
-import sqlite3
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,11 +17,10 @@ from rollcast.actors.messages import Assignment
 from rollcast.actors.replay import Replayer
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.records import Episode, Ticket
-from rollcast.core.settings import MOST_EPISODES, whole_number
 from rollcast.envs.source import EnvSource
 from rollcast.recording import folder as files
 from rollcast.recording.gallery import filled_places
-from rollcast.recording.ledger import Ledger
+from rollcast.recording.ledger import reading
 from rollcast.recording.summary import Summary, summarise
 from rollcast.rollout.description import OPAQUE
 
@@ -42,22 +41,12 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
-    @contextlib.contextmanager
-    def ledger(self) -> Iterator[Ledger]:
-        try:
-            with contextlib.closing(Ledger(self.folder / files.LEDGER)) as ledger:
-                yield ledger
-        except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"{self.folder / files.LEDGER} cannot be read ({error}). Restore it from a copy."
-            ) from None
-
     @property
     def summary(self) -> Summary:
         """As in summary.json, or worked out from the ledger while there is none."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             return Summary(json.loads((self.folder / files.SUMMARY).read_text("utf-8")))
-        with self.ledger() as ledger:
+        with reading(self.folder) as ledger:
             return summarise(self.folder, ledger, self.description)
 
     @property
@@ -66,12 +55,12 @@ class Run:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """The ledger, one dict for each episode, in episode order."""
-        with self.ledger() as ledger:
+        with reading(self.folder) as ledger:
             yield from ledger.rows()
 
     def row(self, episode: int) -> dict[str, Any]:
-        with self.ledger() as ledger:
-            if row := ledger.row(whole_number("episode", episode, 0, MOST_EPISODES)):
+        with reading(self.folder) as ledger:
+            if isinstance(episode, numbers.Integral) and 0 <= episode < 2**63 and (row := ledger.row(episode)):
                 return row
             highest = ledger.totals()[4] - 1
         known = f"The highest is {highest}." if highest >= 0 else "It has none yet."
@@ -125,7 +114,7 @@ class Run:
         row = self.row(episode)
         if row["error"]:
             raise InputError(f"There is nothing to replay. {row['error']}")
-        with self.ledger() as ledger:
+        with reading(self.folder) as ledger:
             ticket, groups = ledger.ticket(episode), ledger.groups()
         if ticket is None:
             why = (

@@ -143,6 +143,15 @@ def test_an_error_shows_the_users_traceback_and_keeps_the_rest(caplog):
     assert "no such gear" in caplog.text
 
 
+def test_a_step_whose_observation_does_not_fit_is_bad_input():
+    class Sloppy(Counter):
+        def observe(self):
+            return 1.0 if self.t else super().observe()
+
+    with pytest.raises(rollcast.InputError, match="observation does not fit"):
+        run(Sloppy)
+
+
 def test_the_old_step_api_names_the_adapter():
     class Old(Counter):
         def step(self, action):

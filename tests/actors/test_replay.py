@@ -89,7 +89,7 @@ class WearsOut(RendersWithItsGenerator):
     ("env", "said"),
     [
         (Unseeded, "live capture: the same seed"),
-        (SharesGlobalRandomness, "live capture: the same seed"),
+        (SharesGlobalRandomness, "live capture: copies share state"),
         (CountsResets, "live capture: an episode's start depends on earlier resets"),
         (RendersWithPrivateRandomness, "live capture: rendering changes"),
         (RendersWithItsGenerator, "by replay: episodes repeat"),
@@ -104,6 +104,12 @@ def test_awkward_environments_get_true_videos_with_no_flag(env, said, caplog):
     for video in summary.videos:
         assert_shows(video_frames(summary, video), rows(summary)[video["episode"]]["info"]["key"])
     assert len({row["info"]["key"] for row in rows(summary)}) > 1
+
+
+def test_an_environment_that_seeds_numpy_globally_matches_a_plain_loop():
+    for row in rows(run(SharesGlobalRandomness, episodes=20)):
+        np.random.seed(row["seed"])
+        assert row["return"] == pytest.approx(np.random.random(row["length"]).sum())
 
 
 def test_episodes_that_all_start_alike_are_warned_of(caplog):

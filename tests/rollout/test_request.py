@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -86,6 +87,24 @@ def test_slow_steps_and_a_slow_start_are_no_hang(caplog):
 def test_a_run_where_everything_fails_stops_early_with_the_cause():
     with pytest.raises(rollcast.RunError, match=r"(?s)every episode fails.*ZeroDivisionError"):
         run(Counter, lambda observation: 1 // 0, episodes=10**9, workers=1)
+
+
+def test_a_simulator_that_goes_away_stops_a_run_by_steps():
+    class Fading(Counter):
+        resets = 0
+
+        def reset(self, *, seed=None, options=None):
+            Fading.resets += 1
+            assert Fading.resets < 300, "the licence server is gone"
+            return super().reset(seed=seed)
+
+    with pytest.raises(rollcast.RunError, match="licence server"):
+        run(Fading, steps=10**9)
+
+
+def test_an_exit_in_this_process_is_an_error_and_no_hang():
+    with pytest.raises(rollcast.RunError, match="tried to end the program"):
+        run(Counter, lambda observation: sys.exit(3))
 
 
 class Unhurried(Counter):

@@ -1,13 +1,16 @@
 """Resuming, and who may touch a run folder."""
 
 import asyncio
+import functools
 import json
 import signal
 import subprocess
 from pathlib import Path
 
+import gymnasium as gym
 import psutil
 import pytest
+import torch
 from helpers import TOYS, cli, cli_json, command, ledger, rows, run
 from namespace_cluster import wait_until
 from toys import Counter, by_step
@@ -86,3 +89,33 @@ def test_two_writers_in_one_process_are_refused():
                 run(Counter, out="a", resume=True)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: [{"env": gym.make("CartPole-v1")}, {"env": gym.make("MountainCar-v0")}],
+        lambda: [{"env": lambda: Counter(length=2)}, {"env": lambda: Counter(length=3)}],
+        lambda: [{"env": functools.partial(Counter, length=n)} for n in (2, 3)],
+        lambda: [{"env": Counter, "policy": torch.nn.Linear(3, 3)} for _ in range(2)],
+    ],
+    ids=["instances", "lambdas", "partials", "modules"],
+)
+def test_python_objects_are_told_apart(pair):
+    first, second = pair()
+    run(**first, episodes=2, out="a")
+    assert run(**first, episodes=3, out="a", resume=True).episodes == 3
+    with pytest.raises(rollcast.InputError, match="not the run to resume"):
+        run(**second, episodes=4, out="a", resume=True)
+
+
+def test_live_videos_and_a_damaged_ledger_are_not_written_over():
+    run(Counter, episodes=9, best=2, capture="live", out="a")
+    with pytest.raises(rollcast.InputError, match="captured live"):
+        run(Counter, best=1, out="a", resume=True)
+    Path("a/episodes.sqlite").write_text("garbage" * 100)
+    with pytest.raises(rollcast.InputError, match="cannot be read"):
+        run(Counter, best=2, out="a", resume=True)
+    Path("a/episodes.sqlite").unlink()
+    with pytest.raises(rollcast.InputError, match="missing"):
+        rows("a")
