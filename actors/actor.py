@@ -1,10 +1,12 @@
 """The rollout actor. It only moves messages: playing, probing and replay live beside it."""
 
+import copy
 import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollcast import usercode
 from rollcast.actors import inspection
 from rollcast.actors.fragment_player import FragmentPlayer
 from rollcast.actors.messages import Assignment, Findings, Order, Report, Spaces, Stint
@@ -84,6 +86,8 @@ class Actor:
             slots = open_slots(assignment.env, group, self._films_live(group))
             # A policy of its own, since its rows' state must last from one stint to the next.
             policy = assignment.policy.build(slots.observation_layout.space, slots.action_layout.space)
+            if policy is usercode.resolve(assignment.policy.code):  # given as an object, which all teams would share
+                policy = copy.deepcopy(policy)
             self._teams[stint.request, stint.team] = FragmentPlayer(slots, policy, self._terms, stint)
         player = self._teams[stint.request, stint.team]
         player.use(self._weights)
@@ -108,11 +112,8 @@ class Actor:
         self._has_weights = bool(assignment.weights and assignment.weights.values is not None)
         if last := self._player:
             last.abandon()
-            if (last.group.construction, last.group.width, last.slots.render) == (
-                group.construction,
-                group.width,
-                render,
-            ):
+            same_size = (last.group.width, last.slots.render) == (group.width, render)
+            if same_size and last.group.construction == group.construction:
                 slots, last.slots.group = last.slots, group
             else:
                 last.slots.close()

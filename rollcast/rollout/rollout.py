@@ -221,4 +221,7 @@ class Rollout:
         needs = Needs(gpus=real_number("gpus", gpus, 0), threads=self._session.crew.pool.backend.cores)
         if gpus and not self._session.crew.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
-        return await self._loop.wait(stream.feed_actor(Portable(functools.partial(learner, *args, **keywords)), needs))
+        recipe = Portable(functools.partial(learner, *args, **keywords))
+        result, weights = await self._loop.wait(stream.feed_actor(recipe, needs))
+        self._weights = self._weights if weights is None else weights  # for a generation's individuals
+        return result

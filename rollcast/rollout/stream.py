@@ -66,18 +66,18 @@ class Stream(Generic[T]):
             self._task.result()
         return parcel
 
-    async def feed_actor(self, recipe: Portable, needs: Needs) -> Any:
-        """Hand each parcel to a learner actor by reference, and its weights to the rollout actors likewise."""
+    async def feed_actor(self, recipe: Portable, needs: Needs) -> tuple[Any, Any]:
+        """Parcels go to a learner actor, and its weights back, by reference. Gives its result and last weights."""
         if self._task:
             raise InputError("This stream has been started already. Give the learner a new one.")
-        publisher, learner, deaths = self._session.crew.publisher, None, 0
+        publisher, learner, latest, deaths = self._session.crew.publisher, None, None, 0
         try:
             while parcel := await self._next(by_reference=True):
                 try:
                     learner = learner or await self._start_learner(recipe, needs)
                     changed, weights = learner.call("learn", replace(parcel, contents=()), *parcel.contents, returns=2)
                     if await learner.get(changed):
-                        publisher.publish(weights, publisher.edition.version + 1)
+                        publisher.publish(latest := weights, publisher.edition.version + 1)
                     deaths = 0
                 except LostError:
                     if (deaths := deaths + 1) == LEARNER_DEATHS:
@@ -89,7 +89,7 @@ class Stream(Generic[T]):
                     await learner.close() if learner else None
                     learner = None
             learner = learner or await self._start_learner(recipe, needs)
-            return await learner.ask("result")
+            return await learner.ask("result"), latest and await learner.get(latest)
         finally:
             await cancel([self._task] if self._task else [])
             await learner.close() if learner else None

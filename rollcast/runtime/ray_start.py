@@ -53,7 +53,11 @@ def _connect(address: str | None) -> bool:
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
         _Starter.connected = True
         # Ray would print its own account of each dead actor, on standard output.
-        with _replaced(ray._private.worker, listen_error_messages=_nothing):
+        # Its crash handler would take SIGTERM too, print a stack, and abort the program three seconds later.
+        with (
+            _replaced(ray._private.worker, listen_error_messages=_nothing),
+            _replaced(ray._private.ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True),
+        ):
             if address:
                 _join(address)
             else:

@@ -29,13 +29,16 @@ def recorded(folder):
 def test_a_stopped_run_resumes_to_the_same_ledger_and_videos(number, workers):
     arguments = ["run", f"{TOYS}:Counter", "--out", "a", "--json"]
     process = psutil.Popen(
-        command(*arguments, "--episodes", 10**9, "--worst", 2, "--workers", workers), stdout=subprocess.PIPE
+        command(*arguments, "--episodes", 10**9, "--worst", 2, "--workers", workers),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     )
     wait_until(lambda: recorded("a") > 500)
     assert "Another run is writing" in cli(*arguments, "--resume", status=2).stderr
     family, before = process.children(recursive=True), rows("a")
     process.send_signal(number)
-    out = process.communicate(timeout=30)[0]
+    out, err = process.communicate(timeout=30)
+    assert b"SIGTERM" not in err
     if number != signal.SIGKILL:
         assert (process.returncode, json.loads(out)["episodes"]) == (130, len(rows("a")))
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(family, timeout=30)[1])

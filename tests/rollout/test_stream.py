@@ -11,7 +11,7 @@ import pytest
 import torch
 from helpers import frames, rows
 from namespace_cluster import holds_ledger, hosts_under, wait_until
-from toys import Counter, length_for
+from toys import Counter, Recurrent, length_for
 
 import rollcast
 
@@ -143,6 +143,12 @@ def test_a_module_takes_weights_in_evaluation_mode_and_a_function_is_refused():
         rollout.set_weights({})
 
 
+def test_teams_do_not_share_the_state_of_a_policy_given_as_an_object():
+    with rollout_of(policy=Recurrent(None, None)) as rollout:
+        for fragment in rollout.fragments(5, 6, 4):
+            assert (fragment.extras["count"] == fragment.observations[..., 2]).all()
+
+
 def test_a_loop_that_another_ended_says_so():
     with rollout_of() as rollout, pytest.raises(rollcast.InputError, match="one stream at a time"):
         for _ in rollout.fragments(4, 2, 50):
@@ -204,7 +210,10 @@ def test_a_learner_actor_gets_the_arrays_returns_weights_and_is_replaced():
 
     async def main():
         async with rollout_of(workers=2, max_lag=0) as rollout:
-            return await rollout.feed_learner(rollout.fragments(4, 4, 8), Learner, fatal=4), rollout.dropped
+            result = await rollout.feed_learner(rollout.fragments(4, 4, 8), Learner, fatal=4)
+            heirs = [episode async for episode in rollout.generation([rollcast.Individual()], 1)]
+            assert set(heirs[0].actions) == {7 % 3}
+            return result, rollout.dropped
 
     (process, count, actions), dropped = asyncio.run(main())
     assert process != os.getpid() and (count, actions, dropped) == (7, [1, 2, 0], 1)
