@@ -6,7 +6,7 @@ import time
 from contestants import steady_rate
 from measure import ratios, run_script, spread
 
-EPISODES = {"CartPole-v1": 40_000, "LunarLander-v3": 3000}  # about five seconds of Rollcast
+STEPS = {"CartPole-v1": 600_000, "LunarLander-v3": 200_000}  # a few seconds of Rollcast
 
 
 def measure(name, contestant):
@@ -19,12 +19,12 @@ def measure(name, contestant):
     model = PPO("MlpPolicy", name, seed=0)
     if contestant == "rollcast":
         model.save("agent.zip")
-        rollcast.run(name, "agent.zip", episodes=EPISODES[name], best=0, out="run")
+        rollcast.run(name, "agent.zip", steps=STEPS[name], best=0, out="run")
         return steady_rate(rollcast.open("run").rows())
     envs = make_vec_env(name, int(contestant))
-    for episodes in (16, EPISODES[name] // (20 if contestant == "1" else 4)):
-        began = time.perf_counter()
-        lengths = evaluate_policy(model, envs, episodes, return_episode_rewards=True)[1]
+    typical = sum(evaluate_policy(model, envs, 16, return_episode_rewards=True)[1]) / 16
+    episodes, began = int(STEPS[name] / (40 if contestant == "1" else 4) / typical), time.perf_counter()
+    lengths = evaluate_policy(model, envs, episodes, return_episode_rewards=True)[1]
     return sum(lengths) / (time.perf_counter() - began)
 
 
@@ -32,7 +32,7 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         print("RESULT", measure(*sys.argv[1:]))
     else:
-        for env in EPISODES:
+        for env in STEPS:
             rounds = [[run_script("evaluation.py", env, who) for who in ("rollcast", "1", "16")] for _ in range(3)]
             ours, one, sixteen = zip(*rounds, strict=True)
             print(f"{env}: {spread(ratios(ours, one), 1)} times one environment,", end=" ")
