@@ -20,7 +20,7 @@ from rollcast.core.normaliser import vector_paths
 from rollcast.core.settings import whole_number
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.policies.networks import torch_device
-from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, read_checkpoint, space_shapes
+from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.weights import snapshot
 from rollcast.recording.folder import replacing
 from rollcast.rollout.rollout import Individual, Rollout
@@ -84,9 +84,9 @@ class Training:
 
         rollout, settings = self.rollout, self.settings
         spaces, layout = (rollout.observation_space, rollout.action_space), Layout(rollout.observation_space)
+        if Inputs(spaces[0]).picture is None:
+            torch.set_num_threads(1)  # more only slow a small MLP, and change the last bits of its first weights
         self._ppo = Ppo(*spaces, settings, self._options.get("seed", 0), self._device)
-        if not hasattr(self._ppo.network, "eye"):
-            torch.set_num_threads(1)  # for a small MLP, more only get in each other's way
         self._paths: list[str] = []
         with contextlib.suppress(InputError):  # pictures alone have nothing to normalise
             self._paths = vector_paths(layout, settings.normalize)
