@@ -25,7 +25,7 @@ def run_script(script, *arguments, python=sys.executable):
                 command, env=variables, cwd=home, stdout=file, stderr=file, start_new_session=True
             )
         try:
-            process.wait(600)
+            process.wait(3600)
         finally:
             try:
                 os.killpg(process.pid, signal.SIGKILL)  # whatever it left would disturb the next
