@@ -17,7 +17,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/throughput.py --chart docs/throughput.png
-	for name in recorder startup scale videos evaluation; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in recorder startup scale videos evaluation vector; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

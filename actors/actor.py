@@ -8,17 +8,20 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.actors import inspection
+from rollcast.actors.clips import Clips
 from rollcast.actors.fragment_player import FragmentPlayer
-from rollcast.actors.messages import Assignment, Findings, Order, Report, Spaces, Stint
-from rollcast.actors.player import Player, Terms
-from rollcast.actors.replay import Replayer
+from rollcast.actors.messages import Assignment, Findings, Order, Report, Stint, Terms
+from rollcast.actors.player import Player
+from rollcast.actors.replay import Replayed, Replayer
+from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import Slots
 from rollcast.actors.vector_slots import open_slots
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.fragments import Piece
 from rollcast.core.jobs import Group
+from rollcast.core.layout import Spaces
 from rollcast.core.normaliser import Normaliser
-from rollcast.core.records import Ticket, Video
+from rollcast.core.records import Clip, Ticket, Video
 from rollcast.core.transitions import Transitions
 from rollcast.envs.headless import prepare_rendering
 from rollcast.policies.interface import Policy
@@ -41,6 +44,7 @@ class Actor:
         self._player: Player | None = None
         self._policy: tuple[object, Policy] | None = None
         self._replayer = Replayer(self.stopping)
+        self._clips: Clips | None = None
 
     def guard(self, last_words: Path) -> None:
         """Called only on an actor that has a process of its own."""
@@ -62,7 +66,7 @@ class Actor:
 
     def choose_capture(self, assignment: Assignment) -> Findings:
         with watchdog.watching():
-            return inspection.choose_capture(assignment, self._terms.settings)
+            return inspection.choose_capture(assignment, self._terms)
 
     def play(self, order: Order) -> tuple[Report, Transitions | None]:
         player = self._player
@@ -83,12 +87,14 @@ class Actor:
             assignment = self._assignment
             assert assignment.policy
             group = replace(assignment.group, width=len(stint.indices))
-            slots = open_slots(assignment.env, group, self._films_live(group))
+            clips = self._clips_of(group, stint.team)
+            slots = open_slots(assignment.env, group, self._films_live(group) or bool(clips))
             # A policy of its own, since its rows' state must last from one stint to the next.
             policy = assignment.policy.build(slots.observation_layout.space, slots.action_layout.space)
             if policy is usercode.resolve(assignment.policy.code):  # given as an object, which all teams would share
                 policy = copy.deepcopy(policy)
-            self._teams[stint.request, stint.team] = FragmentPlayer(slots, policy, self._terms, stint)
+            scribe, seed = Scribe(slots, self._terms, False, clips, assignment.group.width), self._terms.settings.seed
+            self._teams[stint.request, stint.team] = FragmentPlayer(slots, policy, scribe, seed, stint)
         player = self._teams[stint.request, stint.team]
         player.use(self._weights)
         with watchdog.watching():
@@ -97,28 +103,42 @@ class Actor:
 
     def _dismiss_teams(self, but: int | None = None) -> None:
         for key in [key for key in self._teams if key[0] != but]:
-            self._teams[key].abandon()
+            self._teams[key].scribe.abandon()
             self._teams.pop(key).slots.close()
 
     def _films_live(self, group: Group) -> bool:
-        return group.capture == "live" and self._terms.settings.wants_videos and not group.render_problem
+        return group.capture == "live" and self._terms.settings.wants_episode_videos and not group.render_problem
+
+    def _clips_of(self, group: Group, batch: int) -> Clips | None:
+        """Clips show one batch: that of worker 0, or of the first team."""
+        if batch or group.render_problem or self._terms.settings.clip_when is None:
+            return None
+        self._clips = self._clips or Clips(self._terms)
+        return self._clips
+
+    def finish_clips(self) -> list[Clip]:
+        if self._clips:
+            self._clips.finish()
+        return self._clips.take() if self._clips else []
 
     def _next_player(self, assignment: Assignment, sending: bool) -> Player:
         group, slots = assignment.group, None
-        render, self._own_weights = self._films_live(group), assignment.weights
+        clips = self._clips_of(group, self._terms.worker)
+        render, self._own_weights = self._films_live(group) or bool(clips), assignment.weights
         self._dismiss_teams()
         if self._has_weights and (assignment.weights or self._weights).values is None:
             self._close_policy()  # or it would play on with the last individual's
         self._has_weights = bool(assignment.weights and assignment.weights.values is not None)
         if last := self._player:
-            last.abandon()
+            last.scribe.abandon()
             same_size = (last.group.width, last.slots.render) == (group.width, render)
             if same_size and last.group.construction == group.construction:
                 slots, last.slots.group = last.slots, group
             else:
                 last.slots.close()
         slots = slots or open_slots(assignment.env, group, render)
-        return Player(slots, self._policy_for(assignment.policy, slots), self._terms, sending)
+        scribe = Scribe(slots, self._terms, sending, clips)
+        return Player(slots, self._policy_for(assignment.policy, slots), scribe, self._terms.settings.seed)
 
     def _policy_for(self, source: PolicySource | None, slots: Slots) -> Policy:
         assert source, "only replay goes without a policy"
@@ -132,13 +152,18 @@ class Actor:
 
     def film(self, ticket: Ticket) -> Video:
         with watchdog.watching():
-            return self._replayer.film(self._assignment, ticket)
+            return self._replayer.film(self._assignment, ticket, self._terms.camera)
+
+    def observe(self, tickets: list[Ticket]) -> list[Replayed]:
+        with watchdog.watching():
+            return [self._replayer.observe(self._assignment, ticket) for ticket in tickets]
 
     def close(self) -> None:
+        self.finish_clips()  # for their scratch files
         self._replayer.close()
         self._dismiss_teams()
         if self._player:
-            self._player.abandon()
+            self._player.scribe.abandon()
             self._player.slots.close()
         self._close_policy()
 

@@ -1,37 +1,164 @@
-"""Takes pictures of environments without changing their episodes."""
+"""Takes pictures of environments, as the user wants them, without changing their episodes."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from rollcast import usercode
 from rollcast.actors.slots import Slots
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.errors import RunError, brief
+from rollcast.core.checks import label
+from rollcast.core.errors import InputError, RunError, brief
+from rollcast.core.look import LOOK_OPTIONS, Look
+from rollcast.core.paths import lookup
 from rollcast.core.records import Array
-from rollcast.envs.headless import GL_ADVICE, claim_gl_context, lacks_gl
-from rollcast.media.frames import to_rgb
-from rollcast.media.video import VideoWriter
+from rollcast.envs.headless import GL_ADVICE, claim_gl_context, draw_camera, lacks_gl, open_viewer
+from rollcast.envs.raw_score import RAW_RETURN
+from rollcast.media.frames import in_a_row, resized, to_rgb
+from rollcast.media.overlays import blended, captioned, heat
+from rollcast.media.video import DEFAULT_FPS
+from rollcast.usercode import Portable
+
+CAPTION_WIDTH = 240  # narrower pictures are enlarged to hold the text
 
 
-def shoot(slots: Slots, row: int) -> Array:
-    env = slots.env(row)
-    watchdog.beats += 1
-    if lacks_gl(env.unwrapped):
-        raise RunError(GL_ADVICE)
-    generator = getattr(env.unwrapped, "_np_random", None)
-    state: Any = getattr(getattr(generator, "bit_generator", None), "state", None)
-    try:
-        claim_gl_context(env)
-        return to_rgb(slots.draw(row))
-    except NotImplementedError:
-        raise RunError("The environment has no render(). Give it one that returns an RGB array.") from None
-    except RunError:
-        raise
-    except Exception as error:
-        advice = f" {GL_ADVICE}" if hasattr(env.unwrapped, "mujoco_renderer") else ""
-        raise RunError(f"render() failed with {brief(error)}.{advice}") from error
-    finally:
-        if generator and state:  # whatever render() drew must not alter the episode
-            generator.bit_generator.state = state
+class Source(NamedTuple):
+    kind: Literal["render", "obs", "camera", "function"]
+    value: Any  # arguments, a path, a name or code
 
 
-def start_video(slots: Slots, row: int) -> VideoWriter:
-    return VideoWriter(slots.env(row).metadata.get("render_fps"))
+@dataclass(slots=True)
+class Moment:
+    """Where an episode stands, for overlays."""
+
+    episode: int = 0
+    step: int = 0
+    reward: float = 0.0
+    total: float = 0.0
+    map: Array | None = None  # the policy's, for the action that it takes now
+
+    def advance(self, reward: float, info: Mapping[str, Any]) -> None:
+        self.step, self.reward, self.total = self.step + 1, reward, info.get(RAW_RETURN, self.total + reward)
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A Look in a form that can be sent to actors."""
+
+    look: Look
+    sources: tuple[Source, ...]
+    hook: str | Portable | None
+
+    @classmethod
+    def from_look(cls, look: Look) -> "Camera":
+        sources = tuple(_source(each, look.render_args) for each in look.picture)
+        hook = look.adjust_camera and usercode.function(look.adjust_camera, "--adjust-camera", "the environment")
+        plain = Look(**{name: getattr(look, name) for name in LOOK_OPTIONS})
+        names = {"picture": tuple(map(label, look.picture)), "adjust_camera": label(look.adjust_camera)}
+        return cls(replace(plain, render_args={}, **names), sources, hook or None)
+
+    @functools.cached_property
+    def _resolve(self) -> Callable[[str], Any]:
+        return functools.cache(usercode.load)  # loading reads the file
+
+    def _call(self, code: str | Portable, env: Any) -> Any:
+        return (code.value if isinstance(code, Portable) else self._resolve(code))(env)
+
+    def rate(self, env: Any) -> float:
+        """Frames a second. By default a video plays in real time, whatever frames are left out."""
+        if self.look.fps:
+            return self.look.fps
+        if hasattr(env.unwrapped, "control_timestep"):  # Shimmy gives dm_control's milliseconds as its rate
+            return float(1 / env.unwrapped.control_timestep() / self.look.frame_every)
+        return float(env.metadata.get("render_fps") or DEFAULT_FPS) / self.look.frame_every
+
+    def frame(self, slots: Slots, row: int, moment: Moment, final: bool = False, **args: Any) -> Array:
+        """The sources side by side, with the overlays. `args` are for `render`."""
+        look, pictures = self.look, self._shoot(slots, row, final, args)
+        if moment.map is not None and look.overlay_style == "blend":
+            pictures[0] = blended(pictures[0], heat(moment.map, pictures[0]))
+        elif moment.map is not None:
+            pictures.append(heat(moment.map, pictures[0]))
+        picture = in_a_row(pictures)
+        if look.size:
+            picture = resized(picture, *look.size)
+        elif look.caption:
+            picture = resized(picture, picture.shape[1] * -(-CAPTION_WIDTH // picture.shape[1]))
+        if not look.caption:
+            return picture
+        place, score = f"episode {moment.episode}  step {moment.step}", f"reward {moment.reward:.2f}"
+        return captioned(picture, place, f"{score}  return {moment.total:.2f}")
+
+    def _shoot(self, slots: Slots, row: int, final: bool, args: dict[str, Any]) -> list[Array]:
+        env, source = slots.env(row), self.sources[0]
+        watchdog.beats += 1
+        if lacks_gl(env.unwrapped) and any(each.kind in ("render", "camera") for each in self.sources):
+            raise RunError(GL_ADVICE)
+        generator = getattr(env.unwrapped, "_np_random", None)
+        state: Any = getattr(getattr(generator, "bit_generator", None), "state", None)
+        try:
+            claim_gl_context(env)
+            self._adjust(env)
+            pictures = []
+            for source in self.sources:
+                drawn = self._draw(source, slots, row, final, args)
+                several = isinstance(drawn, list | tuple) and all(isinstance(each, np.ndarray) for each in drawn)
+                for each in drawn if several and drawn else [drawn]:  # converted at once: buffers may be shared
+                    picture = to_rgb(each, self.look.bgr, self.look.pixel_range)
+                    pictures.append(picture.copy() if len(self.sources) > 1 else picture)
+            return pictures
+        except NotImplementedError:
+            raise RunError("The environment has no render(). Give it one that returns an RGB array.") from None
+        except RunError:
+            raise
+        except Exception as error:
+            raise RunError(_failure(source, env, error)) from error
+        finally:
+            if generator and state:  # whatever render() drew must not alter the episode
+                generator.bit_generator.state = state
+
+    def _adjust(self, env: Any) -> None:
+        if self.hook:
+            open_viewer(env)
+            try:
+                self._call(self.hook, env)
+            except Exception as error:
+                raise RunError(f"--adjust-camera failed with {brief(error)}.") from error
+
+    def _draw(self, source: Source, slots: Slots, row: int, final: bool, args: dict[str, Any]) -> Any:
+        if source.kind == "render":
+            return slots.draw(row, final, source.value.value | args)
+        if source.kind == "camera":
+            return draw_camera(slots.env(row), source.value)
+        if source.kind == "function":
+            return self._call(source.value, slots.env(row))
+        layout = slots.observation_layout
+        found = lookup(layout.split(slots.observations[row : row + 1])[0], source.value)
+        if not isinstance(found, np.ndarray):
+            raise RunError(f"The observation has no picture at {source.value!r}. It has: {', '.join(layout.leaves)}.")
+        return found
+
+
+def _source(choice: Any, render_args: Mapping[str, Any]) -> Source:
+    if isinstance(choice, Mapping) or choice == "render":
+        return Source("render", Portable({**render_args, **(choice if isinstance(choice, Mapping) else {})}))
+    if isinstance(choice, str) and choice.startswith(("obs:", "camera:")):
+        kind: Any = choice.partition(":")[0]
+        return Source(kind, choice.partition(":")[2])
+    if not (callable(choice) or (isinstance(choice, str) and usercode.is_reference(choice))):
+        raise InputError(
+            f"--picture takes render, obs:PATH, camera:NAME, a dict of render()'s arguments, or file.py:function; "
+            f"not {choice!r}."
+        )
+    return Source("function", usercode.function(choice, "--picture", "the environment"))
+
+
+def _failure(source: Source, env: Any, error: Exception) -> str:
+    if source.kind == "function":
+        return f"The function given as --picture failed with {brief(error)}."
+    if isinstance(error, TypeError) and "keyword argument" in str(error):
+        return f"render() failed with {brief(error)}. Gymnasium's own environments take such settings as --env-arg."
+    return f"render() failed with {brief(error)}." + f" {GL_ADVICE}" * hasattr(env.unwrapped, "mujoco_renderer")

@@ -1,19 +1,21 @@
 """Plays a fixed number of batch steps for each call, and keeps them in time order."""
 
 from collections import defaultdict
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from rollcast.actors.messages import Stint
-from rollcast.actors.player import Player, Terms
+from rollcast.actors.player import Player
+from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import End, Slots
 from rollcast.core.errors import RunError
 from rollcast.core.fragments import Piece
 from rollcast.core.jobs import Jobs
 from rollcast.core.normaliser import Moments
 from rollcast.core.records import Array
-from rollcast.policies.interface import Decision, Policy
+from rollcast.policies.interface import Policy
 
 FAULTS_IN_A_ROW = 10  # for each slot, with no step taken
 
@@ -21,8 +23,8 @@ FAULTS_IN_A_ROW = 10  # for each slot, with no step taken
 class FragmentPlayer(Player):
     """Each row plays its own endless series of episodes: `index`, `index + stride`, and so on."""
 
-    def __init__(self, slots: Slots, policy: Policy, terms: Terms, stint: Stint) -> None:
-        super().__init__(slots, policy, terms, sending=False)
+    def __init__(self, slots: Slots, policy: Policy, scribe: Scribe, run_seed: int, stint: Stint) -> None:
+        super().__init__(slots, policy, scribe, run_seed)
         self._upcoming = np.array(stint.indices)
         self._discounted = np.zeros(slots.group.width)
         self._kept: dict[str, list[Any]] = defaultdict(list)
@@ -31,16 +33,17 @@ class FragmentPlayer(Player):
 
     def play_stint(self, stint: Stint) -> tuple[Piece, dict[str, Moments], list[int]]:
         """The piece, its statistics, and each row's first index that has not begun."""
-        self.begin_call()
+        scribe = self.scribe
+        scribe.called = perf_counter()
         steps = faults = 0
         while len(self._kept["rewards"]) < stint.length:
             if not all(self._queues):
                 self._refill(stint)
             self.step()
-            if self._steps > steps:
-                steps, faults = self._steps, len(self._faults)
-            elif len(self._faults) - faults > FAULTS_IN_A_ROW * self.group.width:
-                raise RunError(f"The run was stopped, because every episode fails:\n{self._faults[-1].text}")
+            if scribe.steps > steps:
+                steps, faults = scribe.steps, len(scribe.faults)
+            elif len(scribe.faults) - faults > FAULTS_IN_A_ROW * self.group.width:
+                raise RunError(f"The run was stopped, because every episode fails:\n{scribe.faults[-1].text}")
         piece = self._piece()
         self._refill(stint)
         return piece, self._measure(piece), [queue[0][1] for queue in self._queues]
@@ -60,10 +63,6 @@ class FragmentPlayer(Player):
             self._step["actions"] = actions.astype(self.slots.action_layout.dtype)
         return actions
 
-    def _write_extras(self, decision: Decision) -> None:
-        super()._write_extras(decision)
-        self._step_extras = {name: np.array(values) for name, values in decision.extras.items()}
-
     def _follow(self, rewards: list[float], ends: list[End]) -> None:
         step, time = self._step, len(self._kept["rewards"])
         step["terminated"], step["truncated"] = np.zeros((2, self.group.width), bool)
@@ -75,7 +74,7 @@ class FragmentPlayer(Player):
                 self._finals.append((time, row, self.slots.observations[row : row + 1].copy()))
         for name, values in (*step.items(), ("rewards", rewards)):
             self._kept[name].append(values)
-        for name, values in self._step_extras.items() if self._extras else ():
+        for name, values in self._extras.items():
             self._kept_extras[name].append(values)
         super()._follow(rewards, ends)
 

@@ -9,13 +9,15 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast.actors.judge import Rules
-from rollcast.actors.messages import Assignment, Findings, Spaces
-from rollcast.actors.player import Player, Terms
+from rollcast.actors.messages import Assignment, Findings, Terms
+from rollcast.actors.player import Player
 from rollcast.actors.probe import REASONS, Probe, time_frame
+from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import Slots
 from rollcast.actors.vector_slots import VectorSlots, open_slots
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Capture, Group, Jobs
+from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
 from rollcast.policies.interface import Policy
 
@@ -30,6 +32,8 @@ def measure(assignment: Assignment, settings: Settings) -> tuple[Group, Spaces]:
     env = assignment.env.make(replace(group, width=settings.envs_per_worker or NATIVE_WIDTH))
     if isinstance(env, gym.vector.VectorEnv):
         with contextlib.closing(env):
+            if not assignment.policy:
+                raise InputError(f"{group.env} is a vector environment already. Give make_vec a single one.")
             if settings.capture in ("reuse", "fresh"):
                 raise InputError("A vector environment cannot seed one episode, so it cannot replay. Drop --capture.")
             group = replace(group, width=env.num_envs, native=True, seeded=False, capture="live")
@@ -42,7 +46,8 @@ def measure(assignment: Assignment, settings: Settings) -> tuple[Group, Spaces]:
             env = env.env
         limit = getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
     capture: Capture = "reuse" if settings.capture == "auto" else settings.capture
-    group = replace(group, width=width, step_limit=limit, capture=capture if group.seeded else "live")
+    replays = group.seeded or not assignment.policy
+    group = replace(group, width=width, step_limit=limit, capture=capture if replays else "live")
     return group, (slots.observation_layout.space, slots.action_layout.space)
 
 
@@ -53,7 +58,7 @@ def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], te
         policy = policy_for(slots)
         if hasattr(policy, "check_ready"):
             policy.check_ready()
-        player = Player(slots, policy, replace(terms, rules=Rules()), sending=True)
+        player = Player(slots, policy, Scribe(slots, replace(terms, rules=Rules()), sending=True), terms.settings.seed)
         player.take(Jobs(group.number, np.zeros(1, int), np.zeros(1, int)))
         deadline = time.perf_counter() + TRIAL_SECONDS
         for _ in range(TRIAL_STEPS):
@@ -64,19 +69,20 @@ def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], te
                 raise InputError(fault.text)
 
 
-def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
-    group, warnings = assignment.group, []
-    automatic = settings.capture == "auto" and group.seeded
-    reason = "as asked" if group.seeded else "episodes have no seeds of their own"
+def choose_capture(assignment: Assignment, terms: Terms) -> Findings:
+    group, settings, warnings = assignment.group, terms.settings, []
+    driven = not assignment.policy
+    automatic = settings.capture == "auto" and (settings.wants_episode_videos if driven else group.seeded)
+    reason = "as asked" if group.seeded or driven else "episodes have no seeds of their own"
     if not (automatic or settings.wants_videos):
         return Findings(group, reason)
     if group.native:
         with contextlib.closing(VectorSlots(assignment.env, group, render=True)) as slots:
-            group = replace(group, render_problem=time_frame(slots, 0)[1])
+            group = replace(group, render_problem=time_frame(slots, 0, terms.camera)[1])
         return Findings(group, reason, _no_videos(group))
-    with contextlib.closing(Probe(assignment.env, group)) as probe:
+    with contextlib.closing(Probe(assignment.env, group, terms.camera)) as probe:
         if automatic:
-            capture, why = probe.choose()
+            capture, why = probe.choose_unseeded() if driven else probe.choose()
             group, reason = replace(group, capture=capture), REASONS[why]
             if why == "shared" and settings.envs_per_worker is None:
                 group = replace(group, width=1)
@@ -85,7 +91,7 @@ def choose_capture(assignment: Assignment, settings: Settings) -> Findings:
             )
         if settings.wants_videos:
             seconds, problem, disturbs = probe.try_rendering()
-            group = replace(group, frame_seconds=seconds, render_problem=problem)
+            group = replace(group, frame_seconds=seconds / settings.frame_every, render_problem=problem)
             warnings += _no_videos(group)
             if disturbs and automatic and group.capture != "live":
                 group, reason = replace(group, capture="live"), REASONS["render"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.slots import Slots
-from rollcast.core.errors import InputError, explain
+from rollcast.core.errors import explain
 from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
 from rollcast.core.settings import Settings
@@ -32,11 +32,13 @@ class Rules:
     success_return: float | None = None
     success_function: str | Portable | None = None
     success_at_any_step: bool = False
+    clip_function: str | Portable | None = None
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Rules":
         rank, success = settings.rank_by, settings.success
-        rank_function, success_function = _function(rank), _function(success)
+        rank_function, success_function = _function(rank, "--rank-by"), _function(success, "--success")
+        trigger = None if isinstance(settings.clip_when, int) else settings.clip_when
         by_key = isinstance(rank, str) and rank not in ("return", "length") and not rank_function
         keys = (success,) if isinstance(success, str) and not success_function else ()
         return cls(
@@ -48,6 +50,7 @@ class Rules:
             success_return=success if isinstance(success, float) else None,
             success_function=success_function,
             success_at_any_step=settings.success_when == "any",
+            clip_function=None if trigger is None else usercode.function(trigger, "--clip-when", "the step count"),
         )
 
     @property
@@ -55,14 +58,9 @@ class Rules:
         return bool(self.rank_function or self.success_function)
 
 
-def _function(choice: Any) -> str | Portable | None:
-    if callable(choice):
-        return Portable(choice)
-    if not isinstance(choice, str) or choice.startswith(("start:", "obs:")) or not usercode.is_reference(choice):
-        return None
-    if not callable(usercode.load(choice)):
-        raise InputError(f"{choice} is not a function. Name one that takes an episode.")
-    return usercode.absolute(choice)
+def _function(choice: Any, flag: str) -> str | Portable | None:
+    named = isinstance(choice, str) and not choice.startswith(("start:", "obs:")) and usercode.is_reference(choice)
+    return usercode.function(choice, flag, "an episode") if named or callable(choice) else None
 
 
 class _Notes(NamedTuple):

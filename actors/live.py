@@ -1,49 +1,74 @@
-"""Live capture, for episodes that cannot be replayed: film them all, and send only the contenders."""
+"""Frames taken while episodes play: for those that cannot be replayed, for clips, and for a window."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
-from rollcast.actors.camera import shoot, start_video
+from rollcast.actors.camera import Camera, Moment
 from rollcast.actors.slots import Slots
-from rollcast.core.errors import brief
-from rollcast.core.ranking import Contenders, Ranking
-from rollcast.core.records import Array, Video
-from rollcast.media.video import VideoWriter
+from rollcast.actors.take import Take
+from rollcast.core.records import Array, Clip, Video
+
+
+class Audience(Protocol):
+    """Wants frames by the batch step, whichever episodes they are of."""
+
+    def tick(self) -> None:
+        """A batch step begins."""
+
+    def offer(self, row: int, env: Any, frame: Callable[[], Array]) -> None:
+        """Nothing is rendered unless `frame` is called."""
+
+    def take(self) -> list[Clip]: ...
 
 
 class LiveCapture:
-    def __init__(self, slots: Slots, rankings: list[Ranking]) -> None:
-        self._slots = slots
-        self._contenders = [Contenders(ranking) for ranking in rankings]
-        self._filming: dict[int, tuple[int, VideoWriter]] = {}  # by row
+    """A state is shot once the policy has seen it, so that its map can be drawn on it."""
+
+    def __init__(self, slots: Slots, camera: Camera, audience: Audience | None) -> None:
+        self._slots, self._camera, self._audience = slots, camera, audience
+        self._moments: dict[int, Moment] = {}  # by row
+        self._takes: dict[int, Take] = {}
         self._finished: dict[int, Video] = {}  # by episode
 
-    def begin(self, row: int, episode: int) -> None:
+    def begin(self, row: int, episode: int, filmed: bool) -> None:
         self._finished.pop(episode, None)
-        self._filming[row] = episode, start_video(self._slots, row)
-        self.shoot([row])
+        self._moments[row] = Moment(episode)
+        if filmed:
+            self._takes[row] = Take(self._camera, self._slots.env(row))
 
-    def shoot(self, rows: Iterable[int]) -> None:
-        for row in self._filming.keys() & rows:
-            episode, writer = self._filming[row]
-            try:
-                writer.add(shoot(self._slots, row))
-            except Exception as error:  # the episode itself goes on
-                self._finished[episode] = Video(episode, problem=brief(error))
-                self.drop(row)
+    def before_step(self, rows: Iterable[int], maps: Array | None) -> None:
+        if self._audience:
+            self._audience.tick()
+        for row in rows:
+            self._moments[row].map = None if maps is None else maps[row]
+            self._shoot(row, final=False)
+
+    def after_step(self, rows: Iterable[int], rewards: list[float]) -> None:
+        for row in rows:
+            self._moments[row].advance(rewards[row], self._slots.infos[row])
+
+    def _shoot(self, row: int, final: bool) -> None:
+        moment, made = self._moments[row], list[Array]()
+
+        def frame() -> Array:
+            made[:] = made or [self._camera.frame(self._slots, row, moment, final)]
+            return made[0]
+
+        if row in self._takes and (final or moment.step % self._camera.look.frame_every == 0):
+            self._takes[row].add(frame)
+        if self._audience:
+            self._audience.offer(row, self._slots.env(row), frame)
 
     def end(self, row: int) -> None:
-        if row in self._filming:
-            episode, writer = self._filming.pop(row)
-            try:
-                self._finished[episode] = Video(episode, writer.finish(), frames=writer.frames)
-            except Exception as error:
-                self._finished[episode] = Video(episode, problem=brief(error))
+        self._shoot(row, final=True)
+        if row in self._takes:
+            episode = self._moments[row].episode
+            self._finished[episode] = self._takes.pop(row).finish(episode)
 
     def drop(self, row: int) -> None:
-        if row in self._filming:
-            self._filming.pop(row)[1].discard()
+        if row in self._takes:
+            self._takes.pop(row).discard()
 
-    def take(self, table: Array) -> dict[int, Video]:
-        wanted = set().union(*(contenders.sift(table) for contenders in self._contenders))
+    def take(self, wanted: set[int]) -> dict[int, Video]:
         finished, self._finished = self._finished, {}
         return {episode: finished[episode] for episode in wanted & finished.keys()}

@@ -1,18 +1,30 @@
 """What the caller tells an actor, and what it hears back."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from gymnasium import Space
-
+from rollcast.actors.camera import Camera
+from rollcast.actors.judge import Rules
 from rollcast.core.jobs import Group, Jobs
 from rollcast.core.normaliser import Moments
-from rollcast.core.records import Fault, Rows
+from rollcast.core.records import Clip, Fault, Rows
+from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 
-Spaces = tuple[Space[Any], Space[Any]]  # of observations, and of actions
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for an actor's whole life."""
+
+    worker: int
+    settings: Settings
+    rules: Rules
+    camera: Camera
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "Terms":
+        return cls(0, settings.plain(), Rules.from_settings(settings), Camera.from_look(settings))
 
 
 @dataclass(frozen=True)
@@ -21,7 +33,7 @@ class Assignment:
 
     group: Group
     env: EnvSource
-    policy: PolicySource | None = None  # replay needs none
+    policy: PolicySource | None = None  # replay needs none, nor does a caller who chooses the actions
     weights: Weights | None = None  # an individual's own, in place of the run's
 
 
@@ -56,6 +68,7 @@ class Report:
     seconds: dict[str, float]  # by activity
     elapsed: float
     moments: dict[str, Moments] = field(default_factory=dict)
+    clips: list[Clip] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

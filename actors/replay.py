@@ -1,17 +1,18 @@
 """Plays a recorded episode again from its seed and actions, and checks that it is the same episode."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rollcast.actors.camera import shoot, start_video
+from rollcast.actors.camera import Camera, Moment
 from rollcast.actors.messages import Assignment
 from rollcast.actors.slots import Slots
+from rollcast.actors.take import Take
 from rollcast.core.errors import RunError, brief
+from rollcast.core.layout import Layout
 from rollcast.core.records import Array, Ticket, Video
 
 T = TypeVar("T")
@@ -26,6 +27,21 @@ class DivergedError(RunError):
         )
 
 
+class Replayed(NamedTuple):
+    observation_layout: Layout
+    action_layout: Layout
+    observations: Array  # (T + 1, ...)
+    actions: Array  # (T, ...)
+
+
+def _actions(slots: Slots, ticket: Ticket) -> Array:
+    """In the type that the environment got. A vector environment passes float64 on, whatever the space says."""
+    actions, layout = ticket.trace.actions, slots.action_layout
+    if actions.shape[1:] != layout.shape:
+        raise DivergedError("the action space is another")
+    return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
+
+
 class Replayer:
     """Keeps one environment from one replay to the next, where the group allows it."""
 
@@ -33,49 +49,55 @@ class Replayer:
         self._stopping = stopping
         self._slots: Slots | None = None
 
-    def film(self, assignment: Assignment, ticket: Ticket) -> Video:
-        began = time.perf_counter()
+    def film(self, assignment: Assignment, ticket: Ticket, camera: Camera) -> Video:
         try:
-            video = self._attempt(self._film, assignment, ticket, render=True)
+            return self._attempt(lambda slots: self._film(slots, ticket, camera), assignment, render=True)
         except Exception as error:
-            video = Video(ticket.episode, problem=brief(error))
-        return replace(video, seconds=time.perf_counter() - began)
+            return Video(ticket.episode, problem=brief(error))
 
-    def observe(self, assignment: Assignment, ticket: Ticket) -> tuple[Slots, Array]:
-        """The T + 1 observations, with the slots whose layouts explain them."""
+    def observe(self, assignment: Assignment, ticket: Ticket) -> Replayed:
+        def gather(slots: Slots) -> Replayed:
+            observations = np.concatenate([slots.observations.copy() for _ in self._steps(slots, ticket)])
+            return Replayed(slots.observation_layout, slots.action_layout, observations, _actions(slots, ticket))
 
-        def gather(slots: Slots, ticket: Ticket) -> tuple[Slots, Array]:
-            return slots, np.concatenate([slots.observations.copy() for _ in self._steps(slots, ticket)])
+        return self._attempt(gather, assignment, render=False)
 
-        return self._attempt(gather, assignment, ticket, render=False)
-
-    def _attempt(self, use: Callable[[Slots, Ticket], T], assignment: Assignment, ticket: Ticket, render: bool) -> T:
-        group = replace(assignment.group, width=1)
+    def _attempt(self, use: Callable[[Slots], T], assignment: Assignment, render: bool) -> T:
+        group = replace(assignment.group, width=1, seeded=True)
         if self._slots and (self._slots.group, self._slots.render) == (group, render):
             try:
-                return use(self._slots, ticket)
+                return use(self._slots)
             except DivergedError:
                 pass  # state may have survived a reset: a new environment has none
         self.close()
         self._slots = Slots(assignment.env, group, render)
-        return use(self._slots, ticket)
+        return use(self._slots)
 
-    def _film(self, slots: Slots, ticket: Ticket) -> Video:
-        writer = start_video(slots, 0)
+    def _film(self, slots: Slots, ticket: Ticket, camera: Camera) -> Video:
+        take, moment, rewards = Take(camera, slots.env(0)), Moment(ticket.episode), ticket.trace.rewards
         try:
-            for _ in self._steps(slots, ticket):
-                writer.add(shoot(slots, 0))
-            return Video(ticket.episode, writer.finish(), frames=writer.frames)
+            for step in self._steps(slots, ticket):
+                if step:
+                    moment.advance(float(rewards[step - 1]), slots.infos[0])
+                if ticket.maps is not None and camera.look.overlay:
+                    moment.map = ticket.maps[min(step, len(rewards) - 1)]
+                if step % camera.look.frame_every == 0 or step == len(rewards):
+                    take.add(lambda: camera.frame(slots, 0, moment))
+                if take.problem:
+                    break
+            return take.finish(ticket.episode)
         finally:
-            writer.discard()
+            take.discard()
 
     def _steps(self, slots: Slots, ticket: Ticket) -> Iterator[int]:
         """Pauses after the reset and after each step."""
-        trace, length = ticket.trace, len(ticket.trace.rewards)
-        if trace.actions.shape[1:] != slots.action_layout.shape:
-            raise DivergedError("the action space is another")
-        actions = trace.actions.astype(slots.action_layout.dtype)
-        slots.reset(0, ticket.seed, ticket.index)
+        trace, length, actions = ticket.trace, len(ticket.trace.rewards), _actions(slots, ticket)
+        if ticket.seed is not None:
+            slots.reset(0, ticket.seed, ticket.index)
+        elif trace.generators is not None and trace.generators.any():
+            slots.resume(0, trace.generators[0].tolist(), ticket.index)
+        else:
+            raise DivergedError("it had no seed, and its random state could not be kept")
         yield 0
         for step in range(length):
             if self._stopping.is_set():

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Group
 from rollcast.core.layout import ActionLayout, Layout
 from rollcast.core.records import Array
+from rollcast.core.seeding import restored_generator
 from rollcast.core.templates import fill, uses_index
 from rollcast.envs.headless import release_gl_context, reset_camera
 from rollcast.envs.source import OLD_API, EnvSource
@@ -34,7 +35,7 @@ class Slots:
         self.envs: list[Any] = [first, *[None] * (group.width - 1)]  # each built when first needed
         self._used = [False] * group.width
         self._steps_to_vet = 2  # the first show whether observations fit; checking all would be slow
-        self._varies = uses_index(group.env_args)
+        self._varies = uses_index(group.env_args) or bool(source.by_slot)
         observation_space, action_space = self._spaces(self.env(0))
         self.observation_layout, self.action_layout = Layout(observation_space), ActionLayout(action_space)
         self.observations = self.observation_layout.blank(group.width)
@@ -58,30 +59,45 @@ class Slots:
         found = (env and env.has_wrapper_attr(method) and env.get_wrapper_attr(method) for env in self.envs)
         return [function() if function else None for function in found]
 
-    def draw(self, row: int) -> Any:
-        return self.env(row).render()
+    def draw(self, row: int, final: bool, args: Mapping[str, Any]) -> Any:
+        env = self.env(row)
+        if args and hasattr(env.unwrapped, "render_kwargs"):  # Shimmy's dm_control
+            return env.unwrapped.physics.render(**env.unwrapped.render_kwargs | args)
+        return env.unwrapped.render(**args) if args else env.render()  # wrappers pass no arguments on
 
     def reset(self, row: int, seed: int, index: int) -> bool:
-        """Begin an episode. False if the slot must first be stepped again."""
-        watchdog.beats += 1
+        """Begin one of the group's episodes. False if the slot must first be stepped again."""
         group, used = self.group, self._used[row]
         if (used and group.capture == "fresh") or self._varies:
             self.discard(row)
-        self._used[row] = True
+        options = None if group.options is None else copy.deepcopy(fill(group.options, index))
+        self.start(row, seed if group.seeded or not used else None, options, index)
+        return True
+
+    def start(self, row: int, seed: int | None, options: dict[str, Any] | None, index: int) -> None:
+        """Reset the row's environment with exactly this seed and these options."""
+        watchdog.beats += 1
+        used, self._used[row] = self._used[row], True
         try:
-            keywords = {} if group.options is None else {"options": copy.deepcopy(fill(group.options, index))}
-            result = self.env(row, index).reset(seed=seed if group.seeded or not used else None, **keywords)
+            env = self.env(row, index)
+            result = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise InputError(f"reset() must return (observation, info). {OLD_API}")
             self.infos[row] = result[1]
             layout = self.observation_layout
             (layout.put if used else layout.put_checked)(self.observations, row, result[0])
             if self.render:
-                reset_camera(self.envs[row])
+                reset_camera(env)
         except Exception:
             self.discard(row)
             raise
-        return True
+
+    def resume(self, row: int, generator: Sequence[int], index: int) -> None:
+        """Begin an episode that had no seed, from the state that `np_random` had before it."""
+        if self._varies:
+            self.discard(row)
+        self.env(row, index).unwrapped.np_random = restored_generator(generator)
+        self.start(row, None, None, index)
 
     def step(self, rows: Collection[int], actions: Array) -> tuple[list[float], list[End]]:
         """Every row's reward, and the rows whose episode ended. This is the hot loop."""

@@ -136,16 +136,14 @@ class VectorSlots(Slots):
         self._in_play -= len(ends)
         return values, ends
 
-    def draw(self, row: int) -> Any:
+    def draw(self, row: int, final: bool, args: Mapping[str, Any]) -> Any:
         env = self.env(0)
         if hasattr(env, "all_env_ids"):
-            return env.render(env_ids=[row])[0]
+            return env.render(env_ids=[row], **args)[0]
         if self._frames_are_stale:
-            self._before, self._frames, self._frames_are_stale = self._frames, env.render(), False
+            self._before, self._frames, self._frames_are_stale = self._frames, env.render(**args), False
         if self._frames is None:
             return None
-        if self._mode is AutoresetMode.SAME_STEP and row in self._ended and self._before is not None:
-            # The final state was reset away unseen. Hold its last picture, once, for the episode that ended.
-            self._ended = self._ended - {row}
-            return self._before[row]
+        if final and self._mode is AutoresetMode.SAME_STEP and row in self._ended and self._before is not None:
+            return self._before[row]  # the final state was reset away unseen
         return self._frames[row]

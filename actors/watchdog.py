@@ -14,6 +14,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.beats = 0  # raised by whoever makes progress
+        self.resting = False  # as good as beating: cheaper than `watching` for calls that take microseconds
         self._timeout = 0.0
         self._file: IO[str] | None = None
         self._watching = False
@@ -30,13 +31,21 @@ class Watchdog:
     @contextlib.contextmanager
     def watching(self, on: bool = True) -> Iterator[None]:
         before = self._watching
-        self._switch(on)
+        self.switch(on)
         try:
             yield
         finally:
-            self._switch(before)
+            self.switch(before)
 
-    def _switch(self, on: bool) -> None:
+    @contextlib.contextmanager
+    def awake(self) -> Iterator[None]:
+        self.resting = False
+        try:
+            yield
+        finally:
+            self.resting = True
+
+    def switch(self, on: bool) -> None:
         if self._timeout:
             with self._lock:
                 self._watching = on
@@ -53,7 +62,7 @@ class Watchdog:
             seen = self.beats
             time.sleep(poll)
             with self._lock:
-                if self.beats != seen:
+                if self.beats != seen or self.resting:
                     self._set_timer()
 
 

@@ -34,6 +34,3 @@ class LearnerHost:
 
     def result(self) -> Any:
         return self._guarded(self._learner.result) if hasattr(self._learner, "result") else None
-
-    def close(self) -> None:
-        pass

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError, suggest
-from rollcast.core.settings import real_number, whole_number
 
 MAY_BE_ZERO, AT_MOST_ONE = ("max_lag", "evaluations"), ("gamma", "gae_lambda")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.fragments import Fragment
+from rollcast.core.layout import each_array
 from rollcast.core.records import Array, Episode
-from rollcast.core.settings import real_number, whole_number
-from rollcast.policies.networks import each_array
 
 
 @dataclass(eq=False)

@@ -64,7 +64,7 @@ def evidence(bins: Array, failed: Array) -> float:
 
 class Failures:
     def __init__(self, ledger: Ledger) -> None:
-        stride = ledger.totals()[0] // MOST_EPISODES + 1
+        stride = ledger.totals().episodes // MOST_EPISODES + 1
         groups, columns = ledger.groups(), defaultdict[str, dict[int, Any]](dict)
         pages = ledger.pages('success, worker, "group", info', f"error IS NULL AND episode % {stride} = 0")
         outcomes = []

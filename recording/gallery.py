@@ -1,6 +1,7 @@
 """Keeps the videos folder in step with the rankings."""
 
 import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,38 +12,53 @@ from rollcast.core.jobs import Group
 from rollcast.core.ranking import Ranking
 from rollcast.core.records import Array, Video
 from rollcast.core.settings import Settings
-from rollcast.recording.folder import VIDEOS, replacing
+from rollcast.recording.folder import VIDEOS
+from rollcast.recording.video_files import FORMATS, read_video, remove, write_video
 
-NAME = re.compile(r"(?:(.+)/)?(best|worst|failed)/(\d+)-episode-(\d+)\.mp4")
-KINDS = ("best", "worst", "failed")
+GRID = "grid"
+KINDS = ("best", "worst", "failed", "every")
+NAME = re.compile(rf"(?:(.+)/)?({'|'.join(KINDS)})/(?:(\d+)-)?episode-(\d+)\.\w+")
 
 
 class Place(NamedTuple):
     shelf: str
     kind: str
-    rank: int
+    rank: int  # 0 for the kind "every", which is no ranking
     episode: int
+    suffix: str
 
     @property
     def path(self) -> Path:
-        return Path(VIDEOS, self.shelf, self.kind, f"{self.rank}-episode-{self.episode}.mp4")
+        rank = f"{self.rank}-" if self.rank else ""
+        return Path(VIDEOS, self.shelf, self.kind, f"{rank}episode-{self.episode}{self.suffix}")
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "rank": self.rank, "episode": self.episode, "shelf": self.shelf}
+        return {"kind": self.kind, "rank": self.rank or None, "episode": self.episode, "shelf": self.shelf}
+
+
+def stored_videos(folder: Path) -> Iterator[Path]:
+    """All under the run's videos folder, relative to it."""
+    for parent, folders, files in os.walk(folder / VIDEOS):
+        found = [Path(parent, name) for name in (*folders, *files) if os.path.splitext(name)[1] in FORMATS]
+        found = [path for path in found if path.is_file() or (path / "000000.png").exists()]  # a case may be "a.gif"
+        folders[:] = [name for name in folders if not name.startswith(".") and Path(parent, name) not in found]
+        yield from (path.relative_to(folder / VIDEOS) for path in found)
 
 
 def filled_places(folder: Path) -> list[Place]:
-    """The ranked videos that a run folder holds."""
-    names = (NAME.fullmatch(path.relative_to(folder / VIDEOS).as_posix()) for path in (folder / VIDEOS).rglob("*.mp4"))
-    places = [Place(name[1] or "", name[2], int(name[3]), int(name[4])) for name in names if name]
-    return sorted(places, key=lambda place: (place.shelf, KINDS.index(place.kind), place.rank))
+    """The videos of single episodes that a run has made."""
+    names = ((NAME.fullmatch(path.as_posix()), path.suffix) for path in stored_videos(folder))
+    places = [Place(name[1] or "", name[2], int(name[3] or 0), int(name[4]), suffix) for name, suffix in names if name]
+    places = [place for place in places if (place.kind == "every") == (place.rank == 0)]
+    return sorted(places, key=lambda place: (place.shelf, KINDS.index(place.kind), place.rank, place.episode))
 
 
 class Gallery:
     def __init__(self, folder: Path, settings: Settings) -> None:
-        self._folder = folder
+        self._folder, self._settings = folder, settings
         self._rankings: dict[str, list[Ranking]] = defaultdict(settings.rankings)  # by shelf
-        self._filled = set(filled_places(folder))
+        self._filled = {place for place in filled_places(folder) if place.suffix == settings.suffix}
+        self._picked: list[Place] = []  # by `every`
         self._places: dict[int, list[Place]] = {}  # by episode
         self._wanted: dict[int, None] = {}  # ranked episodes with no video yet, in order
         self._problems: dict[int, str] = {}
@@ -56,7 +72,12 @@ class Gallery:
 
     def offer(self, group: Group, table: Array) -> bool:
         """True if a ranking changed, so that `arrange` is due."""
-        return any([ranking.offer(table) for shelf in group.shelves for ranking in self._rankings[shelf]])  # noqa: C419
+        changed = [ranking.offer(table) for shelf in group.shelves for ranking in self._rankings[shelf]]
+        if self._settings.every:
+            picked = table["episode"][self._settings.picks(table["episode"], table["index"], group.width)].tolist()
+            self._picked += [Place(group.shelves[-1], "every", 0, episode, self._settings.suffix) for episode in picked]
+            changed.append(bool(picked))
+        return any(changed)
 
     def arrange(self) -> None:
         """Rename the videos whose rank changed, and remove those that were displaced."""
@@ -64,12 +85,14 @@ class Gallery:
         for shelf, rankings in self._rankings.items():
             for ranking in rankings:
                 for rank, episode in enumerate(ranking.episodes, 1):
-                    places[episode].append(Place(shelf, ranking.kind, rank, episode))
+                    places[episode].append(Place(shelf, ranking.kind, rank, episode, self._settings.suffix))
+        for place in self._picked:
+            places[place.episode].append(place)
         held = defaultdict(list)
         for place in self._filled:
             held[place.episode].append(place)
         for episode, sources in held.items():
-            stale = [place for place in sources if place not in places.get(episode, ())]
+            stale = [place for place in sources if place.rank and place not in places.get(episode, ())]
             for place in set(places.get(episode, ())) - self._filled:
                 with contextlib.suppress(FileNotFoundError):  # the user took it: it is rendered again
                     if stale:
@@ -78,9 +101,10 @@ class Gallery:
                         self._filled.add(place)
                         sources[sources.index(source)] = place
                     else:
-                        self._write(place, (self._folder / sources[0].path).read_bytes())
+                        self._write(place, read_video(self._folder / sources[0].path))
             for place in stale:
-                (self._folder / place.path).unlink(missing_ok=True)
+                remove(self._folder / place.path)
+                remove((self._folder / place.path).with_stem(GRID))  # it would go on showing this episode
                 self._filled.remove(place)
         self._problems = {episode: text for episode, text in self._problems.items() if episode in places}
         self._wanted = {
@@ -109,6 +133,5 @@ class Gallery:
         return path
 
     def _write(self, place: Place, data: bytes) -> None:
-        with replacing(self._prepared(place)) as file:
-            file.write(data)
+        write_video(self._folder / place.path, data)
         self._filled.add(place)

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +26,9 @@ CREATE TABLE IF NOT EXISTS episodes (
     worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
     trace INTEGER, info TEXT);
 CREATE TABLE IF NOT EXISTS traces (
-    id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB);
+    id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
+    generators BLOB);
+CREATE TABLE IF NOT EXISTS maps (episode INTEGER PRIMARY KEY, levels BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS spans (
     "group" INTEGER NOT NULL, episode INTEGER PRIMARY KEY, "index" INTEGER NOT NULL, count INTEGER NOT NULL);
@@ -33,8 +37,34 @@ COMMIT;
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
 TRACE_COLUMNS = [field.name for field in dataclasses.fields(Traces)]
 OUTCOME = np.dtype(
-    [("episode", "i8"), ("group", "i4"), ("return", "f8"), ("length", "i8"), ("success", "i1"), ("score", "f8")]
+    [
+        ("episode", "i8"),
+        ("group", "i4"),
+        ("index", "i8"),
+        ("return", "f8"),
+        ("length", "i8"),
+        ("success", "i1"),
+        ("score", "f8"),
+    ]
 )
+
+
+class Totals(NamedTuple):
+    episodes: int  # without the errors
+    errors: int
+    steps: int
+    returns: float  # their sum
+
+
+def _blob(array: Array | None) -> bytes | None:
+    if array is None:
+        return None
+    np.save(blob := io.BytesIO(), array, allow_pickle=False)
+    return blob.getvalue()
+
+
+def _array(blob: bytes | None) -> Any:
+    return None if blob is None else np.load(io.BytesIO(blob), allow_pickle=False)
 
 
 class Ledger:
@@ -42,6 +72,7 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self._db = self._connect(path)
+        self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         if path.exists():
@@ -99,14 +130,13 @@ class Ledger:
 
     def outcomes(self) -> Iterator[Array]:
         """Pages of OUTCOME, for every episode that is not an error."""
-        for page in self.pages(f'"group", return, length, ifnull(success, {UNKNOWN}), score', "error IS NULL"):
+        for page in self.pages(f'"group", "index", return, length, ifnull(success, {UNKNOWN}), score', "error IS NULL"):
             yield np.array(page, OUTCOME)
 
-    def totals(self) -> tuple[int, int, int, float, int]:
-        """Episodes, errors, steps, the sum of returns, and the number after the highest."""
-        query = "SELECT count(*), count(error), total(length), total(return), ifnull(max(episode), -1) FROM episodes"
-        count, errors, steps, returns, highest = self._db.execute(query).fetchone()
-        return count - errors, errors, int(steps), returns, highest + 1
+    def totals(self) -> Totals:
+        query = "SELECT count(*), count(error), total(length), total(return) FROM episodes"
+        count, errors, steps, returns = self._db.execute(query).fetchone()
+        return Totals(count - errors, errors, int(steps), returns)
 
     def next_number(self) -> int:
         return int(self._db.execute("SELECT ifnull(max(episode), -1) + 1 FROM episodes").fetchone()[0])
@@ -130,12 +160,22 @@ class Ledger:
 
     def ticket(self, episode: int) -> Ticket | None:
         """None if the episode's actions were not kept."""
-        query = 'SELECT "group", "index", seed, traces.* FROM episodes JOIN traces ON trace = id WHERE episode = ?'
-        found = self._db.execute(query, (episode,)).fetchone()
-        if found is None:
+        query = 'SELECT "group", "index", seed, trace FROM episodes WHERE episode = ? AND trace IS NOT NULL'
+        if (found := self._db.execute(query, (episode,)).fetchone()) is None:
             return None
-        traces = Traces(*(np.load(io.BytesIO(blob), allow_pickle=False) for blob in found[4:]))
-        return Ticket(episode, found[0], found[1], found[2], traces.select(traces.episodes == episode))
+        if episode not in self._unpacked(found[3]):  # the row's id was given up, and used again
+            self._unpacked.cache_clear()
+        trace = self._unpacked(found[3]).get(episode)
+        return Ticket(episode, found[0], found[1], found[2], trace, self._maps(episode)) if trace else None
+
+    def _unpack(self, trace: int) -> dict[int, Traces]:
+        found = self._db.execute("SELECT * FROM traces WHERE id = ?", (trace,)).fetchone()
+        return {int(each.episodes[0]): each for each in Traces(*map(_array, found[1:])).each()} if found else {}
+
+    def _maps(self, episode: int) -> Array | None:
+        has_table = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'maps'").fetchone()
+        found = has_table and self._db.execute("SELECT levels FROM maps WHERE episode = ?", (episode,)).fetchone()
+        return _array(zlib.decompress(found[0])) if found else None
 
 
 @contextlib.contextmanager
@@ -159,6 +199,8 @@ class LedgerWriter(Ledger):
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.executescript(SCHEMA)
+        if "generators" not in (column[1] for column in db.execute("PRAGMA table_info(traces)")):  # it is optional
+            db.execute("ALTER TABLE traces ADD COLUMN generators BLOB")
         return db
 
     def close(self) -> None:
@@ -211,11 +253,8 @@ class LedgerWriter(Ledger):
     def _insert_traces(self, traces: Traces | None) -> int | None:
         if traces is None:
             return None
-        blobs = [io.BytesIO() for _ in TRACE_COLUMNS]
-        for name, blob in zip(TRACE_COLUMNS, blobs, strict=True):
-            np.save(blob, getattr(traces, name), allow_pickle=False)
-        query = "INSERT INTO traces VALUES (NULL, ?, ?, ?, ?, ?)"
-        return self._db.execute(query, [blob.getbuffer() for blob in blobs]).lastrowid
+        blobs = [_blob(getattr(traces, name)) for name in TRACE_COLUMNS]
+        return self._db.execute("INSERT INTO traces VALUES (NULL, ?, ?, ?, ?, ?, ?)", blobs).lastrowid
 
     def add_errors(self, errors: list[ErrorRow], time: float) -> None:
         query = """INSERT OR IGNORE INTO episodes (episode, "group", "index", seed, worker, error, time)
@@ -232,3 +271,9 @@ class LedgerWriter(Ledger):
                 )
                 trace = self._insert_traces(traces.select(traces.episodes == episode)) if episode in kept else None
                 self._db.execute("UPDATE episodes SET trace = ? WHERE episode = ?", (trace, episode))
+
+    def keep_maps(self, maps: dict[int, Array], dropped: set[int]) -> None:
+        packed = [(episode, zlib.compress(_blob(levels) or b"", 1)) for episode, levels in maps.items()]
+        with self._db:
+            self._db.executemany("DELETE FROM maps WHERE episode = ?", [(episode,) for episode in dropped])
+            self._db.executemany("INSERT OR IGNORE INTO maps VALUES (?, ?)", packed)

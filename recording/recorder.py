@@ -21,6 +21,7 @@ from rollcast.recording.gallery import Gallery
 from rollcast.recording.ledger import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.summary import Summary, summarise
+from rollcast.recording.video_files import remove
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,7 +43,7 @@ class Wish:
     seconds: float  # an estimate of the cost
 
 
-def _writes(method: Callable[P, T]) -> Callable[P, T]:
+def writes(method: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(method)
     def guarded(*args: P.args, **keywords: P.kwargs) -> T:
         try:
@@ -62,13 +63,13 @@ class Recorder:
     def __init__(self) -> None:
         self._closing = contextlib.ExitStack()
 
-    @_writes
+    @writes
     def open(self, folder: Path, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
         # A predecessor may still be on its way out.
         self._closing.callback(files.lock(folder, ".recorder.lock", wait=30).release)
-        for partial in folder.rglob(".*.partial"):
-            partial.unlink(missing_ok=True)
+        for partial in list(folder.rglob(".*.partial")):
+            remove(partial)
         description = self._description = files.read_description(folder)
         self.ledger = LedgerWriter(folder / files.LEDGER)
         self._closing.callback(self.ledger.close)
@@ -79,7 +80,7 @@ class Recorder:
         for sink in self._sinks:
             self._closing.callback(sink.close)
         self._gallery = Gallery(folder, self._settings)
-        for page in self.ledger.outcomes() if self._settings.wants_videos else ():
+        for page in self.ledger.outcomes() if self._settings.wants_episode_videos else ():
             for group in np.unique(page["group"]):
                 self._gallery.offer(self._groups[group], page[page["group"] == group])
         self._gallery.arrange()
@@ -88,29 +89,34 @@ class Recorder:
         """Ask the ledger."""
         return getattr(self.ledger, method)(*args)
 
-    @_writes
+    @writes
     def plan(self, groups: list[Group], spans: list[Span]) -> None:
         self.ledger.plan(groups, spans)
         self._groups |= {group.number: group for group in groups}
 
-    @_writes
+    @writes
     def record(self, rows: Rows) -> list[Wish]:
         """The receipt names some videos that are wanted. A repeated delivery changes nothing."""
         ranked_only = self._settings.keep_actions == "ranked"
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
             sink.add(new)
-        before = self._gallery.ranked if ranked_only else set()
+        before = self._gallery.ranked if ranked_only or rows.maps else set()
         if self._gallery.offer(self._groups[rows.group], new.table):
             self._gallery.arrange()
         if ranked_only and rows.traces:
             ranked = self._gallery.ranked
             self.ledger.keep_traces(rows.traces, ranked.intersection(rows.traces.episodes.tolist()), before - ranked)
+        if rows.maps:
+            ranked = self._gallery.ranked
+            self.ledger.keep_maps(
+                {episode: rows.maps[episode] for episode in ranked & rows.maps.keys()}, before - ranked
+            )
         for video in rows.videos.values():
             self._gallery.keep(video)
         return self.wishes(NAMED_IN_RECEIPT)
 
-    @_writes
+    @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
         self.ledger.add_errors(errors, time.time())
 
@@ -131,7 +137,7 @@ class Recorder:
             self._gallery.keep(Video(episode, problem="Its actions were not kept."))
         return ticket
 
-    @_writes
+    @writes
     def keep(self, video: Video) -> None:
         self._gallery.keep(video)
 
@@ -140,7 +146,7 @@ class Recorder:
         summary = summarise(self._folder, self.ledger, self._description)
         summary.update(facts, missing_videos=self._gallery.missing("The run ended first: --resume renders it."))
         try:
-            _writes(files.write_json)(self._folder / files.SUMMARY, summary)
+            writes(files.write_json)(self._folder / files.SUMMARY, summary)
         except RunError:
             if facts["status"] == "finished":  # otherwise the first failure is the one to tell
                 raise

@@ -14,6 +14,3 @@ class Reporter:
             from rollcast.recording.plots import draw_failures  # Matplotlib is slow to import
 
             draw_failures(failures, folder)
-
-    def close(self) -> None:
-        pass

@@ -12,6 +12,7 @@ from rollcast.core.statistics import describe, wilson_interval
 from rollcast.recording.folder import PLOTS
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import OUTCOME, Ledger
+from rollcast.recording.montage import montages
 
 ERRORS_SHOWN = 10
 
@@ -29,7 +30,7 @@ class Summary(dict[str, Any]):
 def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summary:
     """All that does not depend on how the run was carried out."""
     outcomes = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
-    errors = ledger.totals()[1]
+    errors = ledger.totals().errors
     videos = []
     for place in filled_places(folder):
         if row := ledger.row(place.episode):
@@ -49,6 +50,7 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         groups=_group_results(ledger, outcomes),
         plots=sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png")),
         videos=videos,
+        **montages(folder),
         missing_videos=[],
         first_errors=[{name: row[name] for name in ("episode", "seed", "error")} for row in first_errors],
     )

@@ -4,9 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rollcast.adapters.driver import Driver
+    from rollcast.adapters.vector import make_vec
     from rollcast.core.errors import InputError, RollcastError, RunError
     from rollcast.core.fragments import Fragment
     from rollcast.core.records import Episode
+    from rollcast.envs.wrappers import FlattenPaths, StackFrames
     from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Context, Decision
     from rollcast.rollout.rollout import Individual, Rollout
@@ -17,7 +20,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Context",
     "Decision",
+    "Driver",
     "Episode",
+    "FlattenPaths",
     "Fragment",
     "Individual",
     "InputError",
@@ -25,7 +30,9 @@ __all__ = [
     "RollcastError",
     "Rollout",
     "RunError",
+    "StackFrames",
     "compare",
+    "make_vec",
     "open",
     "run",
 ]
@@ -34,6 +41,10 @@ __all__ = [
 _HOMES = {
     "Context": "policies.interface",
     "Decision": "policies.interface",
+    "Driver": "adapters.driver",
+    "FlattenPaths": "envs.wrappers",
+    "StackFrames": "envs.wrappers",
+    "make_vec": "adapters.vector",
     "Episode": "core.records",
     "Fragment": "core.fragments",
     "Individual": "rollout.rollout",

@@ -29,6 +29,8 @@ EXTRAS = {  # the extra that brings each optional module
     "sb3_contrib": "sb3",
     "onnxruntime": "onnx",
     "torch": "torch",
+    "shimmy": "dm-control",
+    "dm_control": "dm-control",
 }
 _mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
 
@@ -106,7 +108,7 @@ def load_module(where: str) -> ModuleType:
     try:
         if where.endswith(".py"):
             return _load_file(locate(Path(where).expanduser().resolve()))
-        _add_to_path(Path.cwd())
+        add_to_path(Path.cwd())
         return importlib.import_module(where)
     except InputError:
         raise
@@ -118,7 +120,7 @@ def load_module(where: str) -> ModuleType:
         raise InputError(f"{where} could not be imported:\n{explain(error)}") from None
 
 
-def _add_to_path(folder: Path) -> None:
+def add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
@@ -130,7 +132,7 @@ def _load_file(path: Path) -> ModuleType:
     # The name follows the content, so an edited file takes effect and no real module is shadowed.
     name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
     if name not in sys.modules:
-        _add_to_path(path.parent)
+        add_to_path(path.parent)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
@@ -199,6 +201,9 @@ class Portable:
 
     value: Any
 
+    def __repr__(self) -> str:
+        return f"Portable({name_of(self.value)})"  # the same in every process
+
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[bytes]]:
         inner = getattr(self.value, "entry_point", None) or getattr(self.value, "func", self.value)
         module = sys.modules.get(_definition(inner).__module__)
@@ -224,3 +229,12 @@ def _unpack(data: bytes) -> Portable:
 def resolve(code: str | Portable) -> Any:
     """The object behind a reference or inside a Portable."""
     return code.value if isinstance(code, Portable) else load(code)
+
+
+def function(choice: Any, flag: str, argument: str) -> str | Portable:
+    """An option's function, given itself or by name, in a form that can be sent to actors."""
+    if callable(choice):
+        return Portable(choice)
+    if not (isinstance(choice, str) and is_reference(choice) and callable(load(choice))):
+        raise InputError(f"{choice!r} is not a function. For {flag}, write file.py:name of one that takes {argument}.")
+    return absolute(choice)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -39,3 +40,20 @@ def needs():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(lacking)}")
 
     return check
+
+
+@pytest.fixture(scope="session")
+def display(needs, tmp_path_factory):
+    """A virtual screen: the variables that lead to it, and a function that gives its pixels."""
+    needs("Xvfb", "xdotool")
+    folder = tmp_path_factory.mktemp("screen")
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "800x600x24", "-nolisten", "tcp", "-fbdir", folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        variables = {name: value for name, value in os.environ.items() if name != "SDL_VIDEODRIVER"}
+
+        def pixels():
+            dump = (folder / "Xvfb_screen0").read_bytes()[-800 * 600 * 4 :]
+            return np.frombuffer(dump, np.uint8).reshape(600, 800, 4)[..., 2::-1]
+
+        yield variables | {"DISPLAY": f":{server.stdout.readline().strip()}"}, pixels
+        server.terminate()

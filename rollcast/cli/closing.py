@@ -72,9 +72,13 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 def _video_lines(summary: Mapping[str, Any], folder: str) -> Iterator[str]:
     videos = summary["videos"]
     for video in videos[:LISTED]:
-        label = f"{video['kind'].capitalize()} {video['rank']}"
+        label = f"{video['kind'].capitalize()} {video['rank'] or ''}"
         yield f"{label:<8} {printable(Path(folder, video['path']))}  (return {video['return']:,.2f})"
     if len(videos) > LISTED:
         yield f"         and {len(videos) - LISTED:,} more under {Path(folder, 'videos')}"
+    for grid in summary["grids"][:LISTED]:
+        yield f"Grid     {printable(Path(folder, grid))}"
+    if summary["clips"]:
+        yield f"Clips    {len(summary['clips']):,} in {Path(folder, 'videos', 'clips')}"
     for reason, missing in groupby(summary["missing_videos"][:LISTED], key=lambda video: video["reason"]):
         yield f"No video of episode {', '.join(str(video['episode']) for video in missing)}: {reason}"

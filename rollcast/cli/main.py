@@ -13,6 +13,7 @@ from rollcast.cli.replay import replay
 from rollcast.cli.run import run
 from rollcast.cli.serve import serve
 from rollcast.cli.train import train
+from rollcast.cli.watch import watch
 from rollcast.core.errors import InputError, RollcastError
 
 
@@ -31,7 +32,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[run, episodes, replay, compare, train, serve, doctor],
+    commands=[run, episodes, replay, compare, watch, train, serve, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="rollcast")

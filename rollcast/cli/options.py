@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import json
 import math
 import os
@@ -37,16 +38,59 @@ def literal_option(flag: str, metavar: str, help_text: str) -> Callable[[Command
     return click.option(flag, metavar=metavar, help=help_text, callback=lambda c, o, text: text and literal(text))
 
 
-def model_options(command: Command) -> Command:
-    for option in (
-        click.option("--trust-code", is_flag=True, help="Let an agent's file run the code that it needs."),
-        click.option(
-            "--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"
-        ),
-        pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
-    ):
-        command = option(command)
-    return command
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def _switch(flag: str, help_text: str) -> Callable[[Command], Command]:
+    """Unset when absent, so that a stored run's choice holds."""
+    return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=help_text)
+
+
+env_options = _together(
+    pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable."),
+    click.option(
+        "--wrapper",
+        "wrappers",
+        multiple=True,
+        metavar="'NAME(ARGS)'",
+        help="Atari, StackFrames, FlattenPaths, one of Gymnasium's, or file.py:name. Repeatable, innermost first.",
+    ),
+)
+model_options = _together(
+    pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
+    click.option("--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"),
+    click.option("--trust-code", is_flag=True, help="Let an agent's file run the code that it needs."),
+)
+picture_options = _together(
+    click.option(
+        "--picture",
+        multiple=True,
+        metavar="SOURCE",
+        callback=lambda context, option, texts: tuple(map(literal, texts)),
+        help="render (the default), obs:PATH, camera:NAME, render()'s arguments as JSON, or file.py:function. "
+        "Repeat it for several side by side.",
+    ),
+    pairs_option("--render-arg", "render_args", "A keyword for render(). Repeatable."),
+    click.option("--adjust-camera", metavar="FILE.py:NAME", help="Called with the environment before each frame."),
+    _switch("--bgr", "Pictures come as blue, green, red."),
+    click.option("--pixel-range", type=(float, float), metavar="LOW HIGH", help="The values of black and white."),
+    _switch("--caption", "Write the episode, step, reward and return on each frame."),
+    click.option("--overlay", metavar="EXTRA", help="Draw this map of the policy's, such as its attention."),
+    click.option("--overlay-style", metavar="blend|beside", help="Where the map goes.  [default: blend]"),
+    click.option("--frame-every", type=int, metavar="N", help="Render only every N-th frame."),
+    click.option("--size", metavar="WIDTH[xHEIGHT]", help="Of each environment's picture."),
+    click.option("--fps", type=float, metavar="X", help="Frames a second.  [default: real time]"),
+)
+format_option = click.option("--video-format", metavar="mp4|gif|avi|png", help="png gives a folder.  [default: mp4]")
+trigger_options = _together(
+    click.option("--rank-every", type=int, metavar="N", help="Rank only every N-th episode."),
+    click.option("--every", type=int, metavar="N", help="Also keep a video of every N-th episode."),
+    literal_option("--clip-when", "N|FILE.py:NAME", "Start a clip every N batch steps, or when a function says so."),
+    click.option("--clip-length", type=int, metavar="FRAMES", help="Of each clip.  [default: 200]"),
+    click.option("--slot", type=int, metavar="S", help="Take --every and clips from this slot alone."),
+    _switch("--grid", "Tile each clip's slots, and also each ranking, as one video."),
+)
 
 
 def threshold_option(
@@ -68,7 +112,7 @@ def check_threshold(what: str, value: float | None, least: float | None) -> None
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Without those left unset, so that defaults are stated once, in Settings."""
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value not in (None, (), {})}
 
 
 @contextlib.contextmanager

@@ -7,12 +7,16 @@ import click
 from rollcast.cli.closing import closing_lines
 from rollcast.cli.options import (
     check_threshold,
+    env_options,
+    format_option,
     given,
     literal_option,
     model_options,
     output_to_stderr,
     pairs_option,
+    picture_options,
     threshold_option,
+    trigger_options,
 )
 
 POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx or .pt2 file, or a ws:// address.
@@ -28,7 +32,7 @@ Repeat it, or name a folder, for several checkpoints."""
 @click.option("--out", metavar="DIR", help="The run folder.  [default: a new one under runs/]")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
-@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@env_options
 @model_options
 @click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
 @click.option("--follow", type=float, metavar="SECONDS", help="Watch the folder until so long brings no checkpoint.")
@@ -38,6 +42,9 @@ Repeat it, or name a folder, for several checkpoints."""
 @click.option("--worst", type=int, metavar="K", help="Keep videos of the worst K.")
 @literal_option("--failed", "K|all", "Keep videos of K episodes that did not succeed.")
 @click.option("--rank-by", metavar="WHAT", help="return (the default), length, an info key, or file.py:function.")
+@trigger_options
+@picture_options
+@format_option
 @click.option("--capture", metavar="auto|reuse|fresh|live", help="How frames are had.  [default: auto]")
 @click.option("--keep-actions", metavar="all|ranked", help="Which episodes can be replayed later.  [default: all]")
 @click.option("--record", multiple=True, metavar="[start:][obs:]PATH", help="Record values of info. Repeatable.")

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, model_options, pairs_option
+from rollcast.cli.options import env_options, given, model_options
 
 
 @click.command()
@@ -12,7 +12,7 @@ from rollcast.cli.options import given, model_options, pairs_option
 @click.option(
     "--env", metavar="ENV", help="The environment whose spaces the policy gets. Rollcast's clients send theirs."
 )
-@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@env_options
 @model_options
 @click.option(
     "--batch", type=click.IntRange(1, 4096), default=32, show_default=True, help="Clients in one policy call."

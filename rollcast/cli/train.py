@@ -1,10 +1,11 @@
 import json
+import shlex
 from typing import Any
 
 import click
 
 from rollcast.cli.closing import short_path
-from rollcast.cli.options import given, output_to_stderr, pairs_option
+from rollcast.cli.options import env_options, given, output_to_stderr, pairs_option
 
 
 @click.command()
@@ -20,7 +21,7 @@ from rollcast.cli.options import given, output_to_stderr, pairs_option
 @click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")
 @click.option("--device", default="cpu", show_default=True, help="For the learner, such as cuda:1.")
 @click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
-@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@env_options
 @click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
 @click.option("--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once.")
 @click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.")
@@ -56,5 +57,7 @@ def train(
             )
             lines = [f"{each['steps']:>12,} steps: mean return {each['mean']:,.2f}" for each in training.evaluations]
             lines += [f"Videos   {folder}/evaluation/videos"] * bool(best and training.evaluations)
-            lines.append(f"Trained for {training.steps:,} steps. Evaluate with: rollcast run {env} --policy {folder}")
+            again = ["rollcast", "run", env, "--policy", folder]
+            again += [word for each in options["wrappers"] for word in ("--wrapper", each)]
+            lines.append(f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(again)}")
             click.echo(json.dumps(summary | result, indent=2) if as_json else "\n".join(lines))

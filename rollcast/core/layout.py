@@ -15,6 +15,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 
 Keys = tuple[Any, ...]
+Spaces = tuple[Space[Any], Space[Any]]  # of observations, and of actions
 FINGERPRINT_SIZE = 32  # larger leaves are kept as this many block means
 LARGE_ROW_BYTES = 4096
 PIXEL_NOISE = 1.0  # in levels of 255, over a block
@@ -36,6 +37,12 @@ def nest(space: Space[Any], values: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(nest(part, values) for part in space.spaces)
     return next(values)
+
+
+def each_array(function: Any, tree: Any) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: each_array(function, part) for key, part in tree.items()}
+    return tuple(each_array(function, part) for part in tree) if isinstance(tree, tuple) else function(tree)
 
 
 def _is_numeric(space: Space[Any]) -> bool:

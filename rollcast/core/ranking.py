@@ -14,8 +14,8 @@ Kind = Literal["best", "worst", "failed"]
 class Ranking:
     """The top episodes of one kind. Failures rank lowest score first; ties go to the lower episode number."""
 
-    def __init__(self, kind: Kind, size: int | Literal["all"]) -> None:
-        self.kind = kind
+    def __init__(self, kind: Kind, size: int | Literal["all"], every: int = 1) -> None:
+        self.kind, self._every = kind, every
         self.size = sys.maxsize if size == "all" else size
         self._entries: list[tuple[float, int]] = []
 
@@ -25,7 +25,7 @@ class Ranking:
 
     def candidates(self, table: Array) -> tuple[Array, Array]:
         """The sort keys and numbers of the rows that this kind ranks at all."""
-        eligible = np.isfinite(table["score"])
+        eligible = np.isfinite(table["score"]) & (table["episode"] % self._every == 0)
         if self.kind == "failed":
             eligible &= table["success"] == 0
         scores = table["score"][eligible]

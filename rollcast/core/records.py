@@ -1,5 +1,6 @@
 """What is known about played episodes, as it travels between processes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -65,11 +66,21 @@ class Traces:
     actions: Array  # (steps, ...), packed by the action space's Layout
     rewards: Array  # (steps,)
     fingerprints: Array  # (n, k), of the final observations
+    generators: Array | None = None  # (n, 6): the state of `np_random` before a reset that had no seed
 
     def select(self, keep: Array) -> "Traces":
-        steps = np.repeat(keep, self.lengths)
+        return self._part(keep, np.repeat(keep, self.lengths))
+
+    def each(self) -> Iterator["Traces"]:
+        stops = np.cumsum(self.lengths)
+        for place, (start, stop) in enumerate(zip(stops - self.lengths, stops, strict=True)):
+            yield self._part(slice(place, place + 1), slice(start, stop))
+
+    def _part(self, episodes: Array | slice, steps: Array | slice) -> "Traces":
+        generators = None if self.generators is None else self.generators[episodes]
+        by_step = self.actions[steps], self.rewards[steps]
         return Traces(
-            self.episodes[keep], self.lengths[keep], self.actions[steps], self.rewards[steps], self.fingerprints[keep]
+            self.episodes[episodes], self.lengths[episodes], *by_step, self.fingerprints[episodes], generators
         )
 
 
@@ -83,6 +94,7 @@ class Rows:
     traces: Traces | None = None
     info: dict[int, dict[str, Any]] = field(default_factory=dict)  # by episode
     videos: dict[int, "Video"] = field(default_factory=dict)  # by episode, from live capture
+    maps: dict[int, Array] = field(default_factory=dict)  # by episode, (T, height, width): the policy's, for overlays
 
     def __len__(self) -> int:
         return len(self.table)
@@ -97,6 +109,7 @@ class Rows:
             traces=self.traces and self.traces.select(keep),
             info={episode: values for episode, values in self.info.items() if episode in kept},
             videos={episode: video for episode, video in self.videos.items() if episode in kept},
+            maps={episode: maps for episode, maps in self.maps.items() if episode in kept},
         )
 
 
@@ -129,8 +142,9 @@ class Ticket:
     episode: int
     group: int
     index: int
-    seed: int
+    seed: int | None
     trace: Traces
+    maps: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -142,3 +156,15 @@ class Video:
     problem: str = ""
     frames: int = 0
     seconds: float = 0.0
+
+    @property
+    def pace(self) -> str:
+        return f"{self.frames:,} frames, rendered at {self.frames / max(self.seconds, 1e-6):,.0f} frames/s"
+
+
+@dataclass(frozen=True)
+class Clip:
+    """What one actor's slots showed from a step on."""
+
+    step: int
+    videos: dict[int, Video]  # by slot

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,3 +31,19 @@ def episode_seeds(run_seed: int, case: str, indices: Array) -> Array:
 def policy_generator(seed: int) -> np.random.Generator:
     """The policy's randomness for an episode: unrelated to the environment's on the same seed."""
     return np.random.default_rng(SEED_COUNT + seed)
+
+
+def generator_state(generator: Any) -> list[int]:
+    """Gymnasium's kind of generator as six 64-bit words; all zero for any other kind."""
+    if not (isinstance(generator, np.random.Generator) and isinstance(generator.bit_generator, np.random.PCG64)):
+        return [0] * 6
+    state = generator.bit_generator.state
+    words = [word for name in ("state", "inc") for word in divmod(state["state"][name], 2**64)]
+    return [*words, state["has_uint32"], state["uinteger"]]
+
+
+def restored_generator(words: Sequence[int]) -> np.random.Generator:
+    bits, (a, b, c, d, has_spare, spare) = np.random.PCG64(), map(int, words)
+    position: Any = {"state": a << 64 | b, "inc": c << 64 | d}
+    bits.state = {"bit_generator": "PCG64", "state": position, "has_uint32": has_spare, "uinteger": spare}
+    return np.random.Generator(bits)

@@ -1,13 +1,13 @@
 """Every option of a run, checked once. Python keywords and command-line flags both end here."""
 
-import math
-import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from rollcast.core.errors import InputError, suggest
+from rollcast.core.checks import label, one_of, real_number, whole_number
+from rollcast.core.errors import InputError
+from rollcast.core.look import Look
 from rollcast.core.ranking import Kind, Ranking
 from rollcast.core.records import Episode
 
@@ -20,6 +20,10 @@ WHOLE_NUMBERS = {
     "max_lag": (0, 2**31),
     "best": (0, 100_000),
     "worst": (0, 100_000),
+    "rank_every": (1, MOST_EPISODES),
+    "every": (0, MOST_EPISODES),
+    "slot": (0, 65_535),
+    "clip_length": (1, 10**7),
 }
 CHOICES = {
     "seeding": ("episode", "worker"),
@@ -27,23 +31,6 @@ CHOICES = {
     "keep_actions": ("all", "ranked"),
     "success_when": ("end", "any"),
 }
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def whole_number(name: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise InputError(f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}.")
-    return int(value)
-
-
-def real_number(name: str, value: Any, low: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value) or value < low:
-        bound = f" of at least {low:g}" if math.isfinite(low) else ""
-        raise InputError(f"{flag(name)} must be a finite number{bound}, not {value!r}.")
-    return float(value)
 
 
 def check_amount(episodes: int | None, steps: int | None) -> None:
@@ -56,7 +43,7 @@ def check_amount(episodes: int | None, steps: int | None) -> None:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Look):
     """docs/reference.md explains each."""
 
     seed: int = 0
@@ -65,6 +52,7 @@ class Settings:
     resume: bool = False
     env_args: Mapping[str, Any] = field(default_factory=dict)
     policy_args: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Any = ()
     max_steps: int | None = None
     cases: Any = None
     follow: float | None = None
@@ -85,6 +73,12 @@ class Settings:
     worst: int = 0
     failed: int | Literal["all"] = 0
     rank_by: str | Callable[[Episode], float] = "return"
+    rank_every: int = 1
+    every: int = 0
+    slot: int | None = None
+    clip_when: int | str | Callable[[int], bool] | None = None
+    clip_length: int = 200
+    grid: bool = False
     capture: Literal["auto", "reuse", "fresh", "live"] = "auto"
     keep_actions: Literal["all", "ranked"] = "all"
 
@@ -96,22 +90,17 @@ class Settings:
     drop_oldest: bool = False
     progress: bool = False
 
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
-        known = [option.name for option in fields(cls)]
-        for name in keywords.keys() - set(known):
-            raise InputError(f"There is no option {name!r}.{suggest(name, known)}")
-        return cls(**keywords)
-
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, limits in WHOLE_NUMBERS.items():
             if getattr(self, name) is not None or getattr(Settings, name) is not None:
                 self._set(name, whole_number(name, getattr(self, name), *limits))
         if self.failed != "all":
             self._set("failed", whole_number("failed", self.failed, *WHOLE_NUMBERS["best"]))
         for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"{flag(name)} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+            one_of(name, getattr(self, name), choices)
+        if not (self.clip_when is None or isinstance(self.clip_when, str) or callable(self.clip_when)):
+            self._set("clip_when", whole_number("clip_when", self.clip_when, 1, 2**62))
         for name in ("cpus_per_worker", "gpus_per_worker", "hang_timeout"):
             real_number(name, getattr(self, name), low=0)
         for name in ("follow", "inference_gpus"):
@@ -134,12 +123,11 @@ class Settings:
             raise InputError(f"out must be a path, not {self.out!r}.")
         self._check_combinations()
 
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
-
     def _check_combinations(self) -> None:
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, to say which run to continue.")
+        if self.slot is not None and not (self.every or self.clip_when):
+            raise InputError("--slot limits --every and --clip-when to one slot. Give one of them too.")
         if self.workers == 0 and self.address:
             raise InputError("--workers 0 runs in this process, so it cannot use --address. Drop one of them.")
         if self.seeding == "worker" and self.capture in ("reuse", "fresh"):
@@ -147,19 +135,26 @@ class Settings:
 
     def plain(self) -> "Settings":
         """The settings with none of the user's objects, fit for any process and for JSON."""
-        named: dict[str, Any] = {
-            name: f"<{getattr(value, '__qualname__', type(value).__name__)}>"
-            for name in ("rank_by", "success")
-            if callable(value := getattr(self, name))
-        }
-        plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "out": self.out and os.fspath(self.out)}
+        named = {name: label(getattr(self, name)) for name in ("rank_by", "success", "clip_when", "adjust_camera")}
+        plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "render_args": {}, "wrappers": ()}
+        plain |= {"out": self.out and os.fspath(self.out), "picture": tuple(map(label, self.picture))}
         plain["cases"] = os.fspath(self.cases) if isinstance(self.cases, str | os.PathLike) else self.cases and "<list>"
         return replace(self, **plain, **named)
 
     def rankings(self) -> list[Ranking]:
         kinds: tuple[Kind, ...] = ("best", "worst", "failed")
-        return [Ranking(kind, getattr(self, kind)) for kind in kinds if getattr(self, kind)]
+        return [Ranking(kind, getattr(self, kind), self.rank_every) for kind in kinds if getattr(self, kind)]
+
+    def picks(self, episode: Any, index: Any, width: int) -> Any:
+        """Whether `every` asks for an episode's video. It takes numbers or arrays, and needs `every` to be set."""
+        if self.slot is None:
+            return episode % self.every == 0
+        return (index % width == self.slot) & (index // width % self.every == 0)
+
+    @property
+    def wants_episode_videos(self) -> bool:
+        return bool(self.rankings() or self.every)
 
     @property
     def wants_videos(self) -> bool:
-        return bool(self.rankings())
+        return self.wants_episode_videos or self.clip_when is not None

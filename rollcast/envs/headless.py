@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from rollcast.core.errors import RunError
+
 GL_ADVICE = (
     "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
     "(sudo apt-get install libosmesa6), or set MUJOCO_GL=egl on a machine with a GPU."
@@ -64,3 +66,30 @@ def reset_camera(env: Any) -> None:
     if hasattr(viewer := _viewer(env), "_init_camera"):
         viewer._init_camera()
         env.unwrapped.mujoco_renderer._set_cam_config()
+
+
+def open_viewer(env: Any) -> None:
+    """MuJoCo makes its viewer at the first frame, which is too late for code that moves its camera."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer and renderer.viewer is None and env.render_mode:
+        renderer._get_viewer(env.render_mode)
+
+
+def draw_camera(env: Any, name: str) -> Any:
+    """A picture from a camera of a MuJoCo or dm_control model, by its name or number."""
+    env = env.unwrapped
+    renderer = getattr(env, "mujoco_renderer", None)
+    if not (renderer or hasattr(env, "physics")):
+        raise RunError("camera:NAME is for MuJoCo and dm_control. For others, give render()'s arguments or a function.")
+    model = renderer.model if renderer else env.physics.model.ptr
+    known = [model.camera(number).name for number in range(model.ncam)]
+    numbers = {"free": -1} | {key: n for n, each in enumerate(known) for key in (str(n), each)}
+    if name not in numbers:
+        raise RunError(f"The model has no camera {name!r}. It has: {', '.join(filter(None, numbers))}.")
+    if not renderer:
+        return env.physics.render(**getattr(env, "render_kwargs", {}) | {"camera_id": numbers[name]})
+    usual, renderer.camera_id = renderer.camera_id, numbers[name]
+    try:
+        return renderer.render("rgb_array")
+    finally:
+        renderer.camera_id = usual

@@ -1,11 +1,12 @@
 """From whatever the user names as the environment to as many copies of it as are needed."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
 from rollcast.core.jobs import Group
 from rollcast.core.templates import fill
+from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.raw_score import with_raw_score
 from rollcast.envs.wrapping import wrap
@@ -34,10 +36,23 @@ OLD_API = (
 class EnvSource:
     name: str  # as stored in the run folder
     code: str | Portable  # gives an EnvSpec, a factory, or an instance to copy
+    by_slot: tuple["EnvSource", ...] = ()  # where each slot has its own; `index` then chooses
+
+    @classmethod
+    def find_each(cls, envs: Sequence[Any]) -> "EnvSource":
+        if not envs:
+            raise InputError("The list of environments is empty. Give at least one.")
+        each = tuple(map(cls.find, envs))
+        alike = all(isinstance(env, str) for env in envs) and len(set(envs)) == 1
+        return each[0] if alike else cls(f"<{len(each)} of {each[0].name.strip('<>')}>", each[0].code, each)
 
     @classmethod
     def find(cls, env: Any) -> "EnvSource":
         prepare_rendering()
+        if isinstance(env, EnvSource):
+            return env
+        if isinstance(env, list | tuple):
+            return cls.find_each(env)
         if isinstance(env, EnvSpec):
             return cls(env.id, Portable(_with_entry_point(env)))
         if not isinstance(env, str):
@@ -57,6 +72,8 @@ class EnvSource:
 
     def make(self, group: Group, render: bool = False, index: int = 0, seed: int = 0) -> Any:
         """An Env, or a VectorEnv. A factory that takes `num_envs` gets the width, and the seed if it takes that."""
+        if self.by_slot:
+            return self.by_slot[index % len(self.by_slot)].make(group, render, index, seed)
         prepare_rendering()
         try:
             args = usercode.located(fill(group.env_args, index))
@@ -76,12 +93,10 @@ class EnvSource:
         maker, max_steps = usercode.resolve(self.code), group.max_steps
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
-        if isinstance(maker, gym.Env):
+        if _is_built(maker):
             if args:
                 raise InputError("env_args cannot change an environment that is already built. Pass a factory.")
             env = copy.deepcopy(maker)
-            if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-                env.unwrapped.render_mode = "rgb_array"
         elif isinstance(maker, EnvSpec):
             if render and _accepts_render_mode(maker.entry_point):
                 args["render_mode"] = "rgb_array"
@@ -100,13 +115,22 @@ class EnvSource:
                 if group.wrappers:
                     raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
                 return env
+        if is_dreamer_env(env):
+            env = FromDreamer(env)
         _check_api(env, self.name)
+        if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+            with contextlib.suppress(AttributeError):  # it may be a property
+                env.unwrapped.render_mode = "rgb_array"
         env = with_raw_score(wrap(env, group.wrappers))
         return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
 
 
+def _is_built(maker: Any) -> bool:
+    return isinstance(maker, gym.Env) or (is_dreamer_env(maker) and not inspect.isclass(maker))
+
+
 def _checked(maker: Any, name: str) -> Any:
-    if not (callable(maker) or isinstance(maker, gym.Env | VectorEnv)):
+    if not (callable(maker) or _is_built(maker) or isinstance(maker, VectorEnv)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
     return maker
 

@@ -1,4 +1,4 @@
-"""Whatever an environment renders, as an RGB picture."""
+"""Whatever an environment renders as an RGB picture, and pictures put together."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from rollcast.core.records import Array
 CHANNELS = (1, 3, 4)
 
 
-def to_rgb(frame: Any) -> Array:
+def to_rgb(frame: Any, bgr: bool = False, pixel_range: Sequence[float] | None = None) -> Array:
     """(height, width, 3) of uint8, from grey, RGB or RGBA, channels first or last, 0..1 or 0..255."""
     if frame is None:
         raise RunError("render() returned nothing. Make it return an RGB array when render_mode is 'rgb_array'.")
@@ -24,11 +24,30 @@ def to_rgb(frame: Any) -> Array:
     if picture.ndim != 3 or picture.shape[2] not in CHANNELS or picture.dtype.kind not in "biuf" or not picture.size:
         raise RunError(f"Expected a picture of shape (height, width, 3), but got {picture.dtype} {picture.shape}.")
     picture = picture.repeat(3, axis=2) if picture.shape[2] == 1 else picture[..., :3]
-    if picture.dtype != np.uint8:
-        picture = np.nan_to_num(picture)
-        unit = picture.dtype.kind in "bf" and picture.max() <= 1.001
-        picture = np.clip(np.rint(picture * (255.0 if unit else 1.0)), 0, 255).astype(np.uint8)
-    return np.ascontiguousarray(picture)
+    if pixel_range or picture.dtype != np.uint8:
+        unit = picture.dtype.kind in "bf" and not pixel_range and np.nan_to_num(picture).max() <= 1.001
+        low, high = pixel_range or (0.0, 1.0 if unit else 255.0)
+        picture = np.clip(np.rint((np.nan_to_num(picture) - low) * (255 / (high - low))), 0, 255).astype(np.uint8)
+    return np.ascontiguousarray(picture[..., ::-1] if bgr else picture)
+
+
+def resized(picture: Array, width: int | None = None, height: int | None = None) -> Array:
+    """A side that is not given keeps the proportions. Enlarging twice or more keeps pixels sharp."""
+    import cv2
+
+    old_height, old_width = picture.shape[:2]
+    height = height or max(1, round(old_height * (width or old_width) / old_width))
+    width = width or max(1, round(old_width * height / old_height))
+    if (height, width) == (old_height, old_width):
+        return picture
+    way = cv2.INTER_NEAREST if width >= 2 * old_width else cv2.INTER_LINEAR if width > old_width else cv2.INTER_AREA
+    return cv2.resize(picture, (width, height), interpolation=way)
+
+
+def in_a_row(pictures: Sequence[Array]) -> Array:
+    """Side by side, each at the height of the tallest."""
+    height = max(len(picture) for picture in pictures)
+    return np.hstack([resized(picture, height=height) for picture in pictures]) if len(pictures) > 1 else pictures[0]
 
 
 def tiled(pictures: Sequence[Array], columns: int | None = None) -> Array:
@@ -40,18 +59,3 @@ def tiled(pictures: Sequence[Array], columns: int | None = None) -> Array:
         top, left = place // columns * height, place % columns * width
         grid[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
     return grid
-
-
-def captioned(picture: Array, *lines: str) -> Array:
-    """A copy with white text on black, in the top left corner."""
-    import cv2
-
-    picture, scale, top = picture.copy(), max(0.3, picture.shape[0] / 800), 0
-    for line in lines:
-        (width, height), below = cv2.getTextSize(line, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
-        picture[top : top + height + below + 4, : width + 6] = 0
-        cv2.putText(
-            picture, line, (3, top + height + 2), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA
-        )
-        top += height + below + 4
-    return picture

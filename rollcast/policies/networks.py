@@ -12,18 +12,13 @@ from gymnasium import Space, spaces
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief
-from rollcast.core.layout import Layout
+from rollcast.core.layout import Layout, each_array
 from rollcast.core.records import Array
 from rollcast.policies.interface import Context
 from rollcast.policies.sampling import choose
+from rollcast.policies.weights import load_module
 
 ONNX_TYPES = {"float": "float32", "double": "float64"}
-
-
-def each_array(function: Any, tree: Any) -> Any:
-    if isinstance(tree, Mapping):
-        return {key: each_array(function, part) for key, part in tree.items()}
-    return tuple(each_array(function, part) for part in tree) if isinstance(tree, tuple) else function(tree)
 
 
 class NetworkPolicy(ABC):
@@ -143,7 +138,7 @@ class TorchPolicy(NetworkPolicy):
         return program.module()
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        self.module.load_state_dict({name: self._torch.as_tensor(value) for name, value in weights.items()})
+        load_module(self.module, weights)
 
     def _tensor(self, array: Array) -> Any:
         return self._torch.as_tensor(array, dtype=self._float if array.dtype.kind == "f" else None, device=self._device)

@@ -8,20 +8,48 @@ import platform
 import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rollcast import usercode
+from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings, flag
+from rollcast.core.look import LOOK_OPTIONS
+from rollcast.core.settings import Settings
+from rollcast.envs.wrapping import Choice
 from rollcast.recording.folder import FORMAT
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import reading
+from rollcast.usercode import Portable
 
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
 # These decide which episodes are played and how they are judged. Others may change on resuming.
-FIXED = ("seed", "seeding", "max_steps", "env_args", "policy_args", "rank_by", "success", "success_when", "record")
-INHERITED = ("best", "worst", "failed", "keep_actions")  # unless given again, so that no video is lost by omission
+FIXED: tuple[str, ...] = (
+    "seed",
+    "seeding",
+    "max_steps",
+    "env_args",
+    "policy_args",
+    "rank_by",
+    "success",
+    "success_when",
+    "record",
+)
+FIXED += ("wrappers", "rank_every", "video_format")
+# Unless given again, so that no video is lost, or looks different, by omission.
+INHERITED: tuple[str, ...] = (
+    "best",
+    "worst",
+    "failed",
+    "keep_actions",
+    "rank_every",
+    "every",
+    "slot",
+    "grid",
+    *LOOK_OPTIONS,
+)
+INHERITED += ("clip_when", "clip_length")
 OPAQUE = "<object "
 
 
@@ -51,11 +79,38 @@ def as_json(value: Any) -> Any:
         return f"{OPAQUE}{value if isinstance(value, float) else type(value).__name__}>"
 
 
-def describe(subject: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    secret = {name: value for name, value in settings.policy_args.items() if name == "api_key"}
+def _stored_name(choice: Any) -> Any:
+    """A function by a name that holds in any folder, where it has one."""
+    if isinstance(choice, Portable) or callable(choice):
+        return usercode.name_of(choice.value if isinstance(choice, Portable) else choice).replace("<", OPAQUE, 1)
+    return usercode.absolute(choice) if isinstance(choice, str) and usercode.is_reference(choice) else choice
+
+
+def is_nameless(value: Any) -> bool:
+    """Whether a stored value stands for Python objects that the folder cannot name."""
+    return OPAQUE in repr(value)
+
+
+def stored_settings(description: Mapping[str, Any]) -> dict[str, Any]:
+    """With the default for each option that the run's release did not have."""
+    return dict(as_json(dataclasses.asdict(Settings())) | description["settings"])
+
+
+def inherited(description: Mapping[str, Any]) -> dict[str, Any]:
+    stored = stored_settings(description)
+    options = {name: stored[name] for name in INHERITED if not is_nameless(stored[name])}
+    return options if options["every"] or options.get("clip_when") else options | {"slot": None}
+
+
+def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
     arguments = {
         "env_args": settings.env_args,
-        "policy_args": {k: v for k, v in settings.policy_args.items() if k not in secret},
+        "policy_args": {name: value for name, value in settings.policy_args.items() if name != "api_key"},
+        "render_args": settings.render_args,
+        "wrappers": [(_stored_name(name), args) for name, args in wrappers],
+        "picture": list(map(_stored_name, settings.picture)),
+        "adjust_camera": _stored_name(settings.adjust_camera),
+        "clip_when": _stored_name(settings.clip_when),
     }
     return {
         "format": FORMAT,
@@ -75,14 +130,14 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         pairs["the policy's checksum"] = stored["policy_checksum"], new["policy_checksum"]
         pairs["the way of playing the policy"] = stored["policy_details"], new["policy_details"]
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
+    before, now = stored_settings(stored), new["settings"]
     pairs |= {
-        flag(name.removesuffix("s") if name.endswith("_args") else name): (
-            stored["settings"][name],
-            new["settings"][name],
-        )
+        flag(name.removesuffix("s") if name.endswith(("_args", "wrappers")) else name): (before[name], now[name])
         for name in FIXED
     }
-    if differences := [f"{what} was {old!r}, and is now {now!r}" for what, (old, now) in pairs.items() if old != now]:
+    if differences := [
+        f"{what} was {old!r}, and is now {value!r}" for what, (old, value) in pairs.items() if old != value
+    ]:
         raise InputError(
             f"This is not the run to resume: {'; '.join(differences)}. Change it back, or choose another --out."
         )
@@ -92,7 +147,7 @@ def check_keeps_live_videos(folder: Path, stored: dict[str, Any], settings: Sett
     with reading(folder) as ledger:
         live = any(group.capture == "live" for group in ledger.groups().values())
     for place in filled_places(folder) if live else ():
-        if (count := getattr(settings, place.kind)) != "all" and place.rank > count:
+        if place.rank and (count := getattr(settings, place.kind)) != "all" and place.rank > count:
             raise InputError(
                 f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "
                 f"Keep it at {stored['settings'][place.kind]}, or move them out of {folder} first."

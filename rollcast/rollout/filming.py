@@ -1,21 +1,30 @@
-"""Has the actors replay the episodes whose videos the recorder wants."""
+"""Has the actors replay the episodes whose videos the recorder wants, and stores their clips."""
 
+import asyncio
+import contextlib
 import logging
 import time
+from pathlib import Path
 
-from rollcast.core.records import Ticket, Video
-from rollcast.recording.recorder import Wish
+from rollcast.core.errors import RollcastError
+from rollcast.core.records import Clip, Ticket, Video
+from rollcast.core.settings import Settings
+from rollcast.recording.montage import write_clip, write_grids
+from rollcast.recording.recorder import Wish, writes
 from rollcast.rollout.pool import DiedError, Pool, Worker
 from rollcast.rollout.recorder_link import RecorderLink
 from rollcast.rollout.tally import Tally
+from rollcast.runtime.backend import LostError
 
 log = logging.getLogger("rollcast")
 SHARE = 0.04  # of the workers' time, while episodes are still being played
 QUIET_SECONDS = 5  # a shorter run would only see its videos displaced
+FLUSH_SECONDS = 10  # that a busy actor is waited for, to finish its clip
 
 
 class Filming:
-    def __init__(self, pool: Pool, recorder: RecorderLink, tally: Tally) -> None:
+    def __init__(self, pool: Pool, recorder: RecorderLink, tally: Tally, folder: Path, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
         self._pool, self._recorder, self._tally = pool, recorder, tally
         self.wishes: list[Wish] = []  # from the latest receipt
         self._begun: set[int] = set()
@@ -44,6 +53,8 @@ class Filming:
         for wish, result in zip(wishes, await self._pool.map(self._film, wishes), strict=True):
             if isinstance(result, DiedError):
                 await self._recorder.ask("keep", Video(wish.episode, problem=str(result)))
+        if self._settings.grid:
+            await asyncio.to_thread(writes(write_grids), self._folder, self._settings)
         self._tally.wanted_videos = 0
 
     async def _film(self, worker: Worker, wish: Wish) -> None:
@@ -56,4 +67,26 @@ class Filming:
             video: Video = await worker.ask("film", ticket)
             await self._recorder.ask("keep", video)
             self._tally.seconds["rendering"] += video.seconds
+            self.announce(video)
         self._tally.videos += 1
+
+    def announce(self, video: Video) -> None:
+        if not video.problem:
+            log.info(f"Video of episode {video.episode}: {video.pace}")
+
+    async def keep_clip(self, clip: Clip) -> None:
+        """The actor that sent it gets no more work until it is stored."""
+        videos = clip.videos.values()
+        for problem in {video.problem for video in videos} - {""}:
+            log.warning(f"The clip from step {clip.step} lacks a slot. {problem}")
+        if await asyncio.to_thread(writes(write_clip), self._folder, clip, self._settings):
+            whole = Video(0, frames=sum(video.frames for video in videos), seconds=sum(each.seconds for each in videos))
+            log.info(f"Clip from step {clip.step}: {whole.pace}")
+
+    async def flush_clips(self) -> None:
+        for worker in self._pool.workers if self._settings.clip_when else ():
+            with contextlib.suppress(
+                LostError, RollcastError, TimeoutError
+            ):  # the run is over, perhaps for that reason
+                for clip in await asyncio.wait_for(worker.handle.ask("finish_clips"), FLUSH_SECONDS * worker.is_up):
+                    await self.keep_clip(clip)

@@ -16,9 +16,10 @@ from rollcast.actors.messages import Report, Stint
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
 from rollcast.learner.parcels import Parcel
+from rollcast.rollout.crew import Crew
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.pool import LOOK_SECONDS, DiedError, Worker
-from rollcast.rollout.request import REQUEST_NUMBERS, Crew, error_row
+from rollcast.rollout.request import REQUEST_NUMBERS
 from rollcast.rollout.scheduler import UNLIMITED
 from rollcast.runtime.backend import LostError
 
@@ -96,17 +97,8 @@ class FragmentRequest:
         report: Report = await worker.handle.get(report_ref)
         piece = await self._feed.secure(worker.handle, piece_ref)
         team.indices, team.deaths = await worker.handle.get(indices_ref), 0
-        crew.tally.hear(report)
-        if report.rows:
-            crew.filming.wishes = await crew.recorder.ask("record", report.rows)
-            crew.tally.count(report.rows)
-        if report.faults:  # not retried: the learner has had their steps already
-            errors = [
-                error_row(crew, worker, fault, span.group, fault.episode - stint.shift) for fault in report.faults
-            ]
-            await crew.recorder.ask("record_errors", errors)
-            log.log(logging.DEBUG if crew.tally.errors else logging.WARNING, errors[0].error)
-            crew.tally.errors += len(errors)
+        await crew.hear(report)
+        await crew.record_for_good(worker.number, report, span.group, stint.shift)
         self._pieces[team.played][team.number] = piece, report
         team.played += 1
         if len(self._pieces[self._delivered]) == len(self._teams):

@@ -17,16 +17,19 @@ from rollcast.core.jobs import Group
 from rollcast.core.settings import Settings
 from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.source import EnvSource
+from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.loaders import SUFFIXES
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 from rollcast.recording.folder import safe_name
 from rollcast.rollout.description import as_json
+from rollcast.usercode import Portable
 
 log = logging.getLogger("rollcast")
 SETTLED_SECONDS = 1  # a checkpoint that changed more recently may be half written
 ABANDONED_SECONDS = 30  # one that is still unreadable after this long is broken
+CALLER = PolicySource("<the caller>", "", "", Portable({}))  # stands for the policy where the caller gives the actions
 
 
 class Entry(NamedTuple):
@@ -68,6 +71,7 @@ class Lineup:
 
     def __init__(self, env: Any, policy: Any, settings: Settings) -> None:
         self._settings, self.env = settings, EnvSource.find(env)
+        self.wrappers = read_wrappers(settings.wrappers)
         self.cases = [Case()] if settings.cases is None else read_cases(settings.cases)
         self._envs = {case.name: self.env if case.env is None else self._env_of(case) for case in self.cases}
         self.folder: CheckpointFolder | None = None
@@ -85,7 +89,7 @@ class Lineup:
         elif isinstance(policy, list | tuple):
             self.policies = _labelled([find_policy(each, settings) for each in policy])
         else:
-            self.policies = {"": find_policy(policy, settings)}
+            self.policies = {"": policy if policy is CALLER else find_policy(policy, settings)}
         if settings.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
         self._shelves: dict[tuple[str, str], str] = {}
@@ -117,7 +121,10 @@ class Lineup:
     def named_files(self) -> list[Path]:
         settings = self._settings
         values = [settings.rank_by, settings.success, *settings.env_args.values(), *settings.policy_args.values()]
-        names = [env.name for env in self._envs.values()] + [policy.name for policy in self.policies.values()]
+        values += [*settings.picture, settings.adjust_camera, settings.clip_when, *(name for name, _ in self.wrappers)]
+        names = [each.name for env in self._envs.values() for each in (env, *env.by_slot)] + [
+            policy.name for policy in self.policies.values()
+        ]
         values += [name for name in names if usercode.is_reference(name)]
         return usercode.named_files([*values, *(value for case in self.cases for value in case.env_args.values())])
 
@@ -134,7 +141,7 @@ class Lineup:
                     case=case.name,
                     env=self._envs[case.name].name,
                     env_args={**policy.env_args, **settings.env_args, **case.env_args},
-                    wrappers=policy.wrappers,
+                    wrappers=(*self.wrappers, *policy.wrappers),
                     options=case.options,
                     max_steps=case.max_steps or settings.max_steps,
                     first_seed=case.seed,
@@ -142,10 +149,12 @@ class Lineup:
                     policy_label=label,
                     policy_checksum=policy.checksum,
                     shelves=tuple(shelves),
-                    seeded=settings.seeding == "episode",
+                    seeded=settings.seeding == "episode" and policy is not CALLER,
                 )
                 count = 0 if self.is_plain else case.episodes or episodes
-                entries.append(Entry(Assignment(group, self._envs[case.name], policy), count))
+                entries.append(
+                    Entry(Assignment(group, self._envs[case.name], None if policy is CALLER else policy), count)
+                )
         return entries
 
     def generation(

@@ -5,12 +5,11 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.judge import Rules
-from rollcast.actors.messages import Assignment
-from rollcast.actors.player import Terms
+from rollcast.actors.messages import Assignment, Terms
 from rollcast.core.errors import RunError
 from rollcast.core.settings import Settings
 from rollcast.rollout.tasks import Signal, cancel
@@ -84,17 +83,21 @@ class Worker:
             raise await self.replace() from None
 
 
+def needs_of(settings: Settings) -> Needs:
+    return Needs(settings.cpus_per_worker, settings.gpus_per_worker, settings.resources)
+
+
 class Pool:
-    def __init__(self, backend: Backend, settings: Settings, rules: Rules) -> None:
-        self.backend, self._settings, self._rules = backend, settings.plain(), rules
-        self._needs = Needs(settings.cpus_per_worker, settings.gpus_per_worker, settings.resources)
+    def __init__(self, backend: Backend, terms: Terms) -> None:
+        self.backend, self._terms, self._settings = backend, terms, terms.settings
+        self._needs = needs_of(terms.settings)
         self.workers: list[Worker] = []
         self.size = 1  # workers that are up, or soon will be
         self._assignments: dict[int, Ref] = {}
         self._began, self._said = time.monotonic(), ""
 
     def _spawn(self, number: int) -> Handle:
-        return self.backend.spawn(Actor, (Terms(number, self._settings, self._rules),), self._needs)
+        return self.backend.spawn(Actor, (replace(self._terms, worker=number),), self._needs)
 
     async def grow(self) -> None:
         """Start the workers that were asked for, or as many as there is now room for."""
@@ -119,6 +122,9 @@ class Pool:
 
     def assign(self, assignment: Assignment) -> None:
         self._assignments[assignment.group.number] = self.backend.put(assignment)
+
+    def assignment(self, group: int) -> Ref:
+        return self._assignments[group]
 
     def knows(self, group: int) -> bool:
         return group in self._assignments

@@ -4,27 +4,19 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from rollcast.actors.messages import Order, Report
 from rollcast.core.errors import RunError
-from rollcast.core.jobs import Group, Span
+from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, Fault, Rows
-from rollcast.core.settings import Settings
 from rollcast.learner.parcels import Parcel
 from rollcast.recording.recorder import Wish
+from rollcast.rollout.crew import Crew
 from rollcast.rollout.feed import Feed
-from rollcast.rollout.filming import Filming
 from rollcast.rollout.goals import Canaries, Goal, StepGoal
-from rollcast.rollout.pool import DiedError, Pool, Worker
-from rollcast.rollout.publisher import Publisher
-from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.pool import DiedError, Worker
 from rollcast.rollout.scheduler import SUSPECT, UNLIMITED, Scheduler
-from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import Signal
 from rollcast.runtime.backend import LostError, Ref
 
@@ -45,27 +37,6 @@ def flush_interval(workers: int, feeding: bool) -> float:
 def report_bytes(workers: int) -> int:
     """Large reports cost less for each picture, but all the actors' must fit in the caller's object store."""
     return max(2**22, min(2**26, 2**27 // workers))
-
-
-@dataclass(frozen=True)
-class Crew:
-    """The parts of a run that outlive a request."""
-
-    settings: Settings
-    groups: Mapping[int, Group]
-    pool: Pool
-    recorder: RecorderLink
-    filming: Filming
-    tally: Tally
-    publisher: Publisher
-
-
-def error_row(crew: Crew, worker: Worker, fault: Fault, number: int, index: int) -> ErrorRow:
-    group = crew.groups[number]
-    seed = int(group.seeds(crew.settings.seed, np.array([index]))[0]) if group.seeded else None
-    where = "" if fault.step is None else f" at step {fault.step}"
-    text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
-    return ErrorRow(fault.episode, number, index, seed, worker.number, text)
 
 
 class Request:
@@ -139,7 +110,7 @@ class Request:
     async def _collect(self, worker: Worker, report_ref: Ref, arrays_ref: Ref) -> None:
         report: Report = await worker.handle.get(report_ref)
         arrays = await self._feed.secure(worker.handle, arrays_ref) if self._feed and report.rows else None
-        self._crew.tally.hear(report)
+        await self._crew.hear(report)
         if report.rows:
             rows = report.rows.select(self._scheduler.settle(worker.number, report.rows.table["episode"]))
             if isinstance(self._goal, StepGoal):
@@ -177,8 +148,7 @@ class Request:
             self._early += [] if belongs.all() else [(rows.select(~belongs), arrays)]
         self._recording += 1
         for rows, arrays in ready:
-            crew.filming.wishes = await crew.recorder.ask("record", rows)
-            crew.tally.count(rows)
+            await crew.record(rows)
             if self._feed:
                 self._feed.put(Parcel([arrays], set(rows.table["episode"].tolist()), crew.publisher.for_consumer()))
         if errors:
@@ -188,7 +158,7 @@ class Request:
 
     def _error_row(self, worker: Worker, fault: Fault) -> ErrorRow:
         job = self._scheduler.job(fault.episode)
-        return error_row(self._crew, worker, fault, job.group, int(job.indices[0]))
+        return self._crew.error_row(worker.number, fault, job.group, int(job.indices[0]))
 
     def _tell_errors(self, errors: list[ErrorRow]) -> None:
         tally = self._crew.tally

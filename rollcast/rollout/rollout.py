@@ -10,12 +10,13 @@ from typing import Any, Self
 
 from gymnasium import Space
 
+from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.fragments import Fragment
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import Normaliser, vector_paths
 from rollcast.core.records import Array, Episode
-from rollcast.core.settings import check_amount, real_number, whole_number
+from rollcast.core.settings import check_amount
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary

@@ -8,28 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast.actors.judge import Rules
-from rollcast.actors.messages import Spaces
+from rollcast.actors.messages import Terms
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, first_episodes
+from rollcast.core.layout import Spaces
 from rollcast.core.paths import Selector
 from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.policies.source import PolicySource
 from rollcast.recording import folder as files
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
-from rollcast.rollout.description import INHERITED, check_keeps_live_videos, check_same_run, describe
+from rollcast.rollout.crew import Crew
+from rollcast.rollout.description import check_keeps_live_videos, check_same_run, describe, inherited
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
 from rollcast.rollout.fragment_request import FragmentRequest
 from rollcast.rollout.goals import Goal, StepGoal
 from rollcast.rollout.inference_link import InferenceLink
-from rollcast.rollout.lineup import Entry, Lineup
+from rollcast.rollout.lineup import CALLER, Entry, Lineup
 from rollcast.rollout.pool import Pool
 from rollcast.rollout.publisher import Publisher
 from rollcast.rollout.recorder_link import RecorderLink
 from rollcast.rollout.reporting import Reporting
-from rollcast.rollout.request import Crew, Request
+from rollcast.rollout.request import Request
 from rollcast.rollout.roster import Roster
 from rollcast.rollout.survey import Survey
 from rollcast.rollout.tally import Tally
@@ -49,13 +50,15 @@ class Session:
         self._resuming = bool(self.folder and settings.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self._resuming else None
         if stored:
-            settings = Settings.from_keywords({name: stored["settings"][name] for name in INHERITED} | dict(options))
+            settings = Settings.from_keywords(inherited(stored) | dict(options))
         elif self.folder:
             files.check_unused(self.folder)
         self.settings = settings
         self.lineup = Lineup(env, policy, settings)
-        self._rules = Rules.from_settings(settings)
-        self._description = describe(self.lineup.describe(), settings)
+        self.terms = self._pool_terms = Terms.from_settings(settings)
+        if policy is CALLER:  # other actors do the stepping: the pool only probes and replays
+            self._pool_terms = replace(self.terms, settings=replace(self.terms.settings, workers=1, cpus_per_worker=0))
+        self._description = describe(self.lineup.describe(), settings, self.lineup.wrappers)
         if stored and self.folder:
             check_keeps_live_videos(self.folder, stored, settings)
             check_same_run(stored, self._description)
@@ -81,7 +84,7 @@ class Session:
                 stack.enter_context(progress.speaking())
                 stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.tally))])
             backend = await open_backend(settings, self.lineup.named_files())
-            pool = Pool(backend, settings, self._rules)
+            pool = Pool(backend, self._pool_terms)
             stack.push_async_callback(pool.close)
             await pool.grow()
             recorder = RecorderLink(backend)
@@ -103,7 +106,7 @@ class Session:
             stack.push_async_callback(
                 cancel, [asyncio.create_task(self._reporting.keep_current(settings.plot_interval))]
             )
-            filming, publisher = Filming(pool, recorder, self.tally), Publisher()
+            filming, publisher = Filming(pool, recorder, self.tally, self.folder, settings), Publisher()
             publisher.edition = publisher.edition._replace(version=await recorder.ask("read", "latest_version"))
             self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher)
             await self._recount()
@@ -150,7 +153,7 @@ class Session:
         with self._owned():
             recorder, tally = self.crew.recorder, self.tally
             plan = self._roster.spans()
-            floor = await self._recount()
+            await self._recount()
             spans = await recorder.ask(
                 "read", "missing", plan if more or not episodes else first_episodes(plan, episodes)
             )
@@ -160,14 +163,13 @@ class Session:
                 tally.wanted_episodes = tally.episodes + tally.errors + sum(span.count for span in spans)
             elif steps:
                 tally.wanted_steps = steps + more * tally.steps
+                floor = await recorder.ask("read", "next_number")
                 goal = StepGoal(spans, tally.wanted_steps - tally.steps, self.crew.groups[0].step_limit, floor)
             await Request(self.crew, spans, goal, feed).carry_out()
 
-    async def _recount(self) -> int:
-        """Take the totals from the ledger, and give the number after its highest."""
-        tally, totals = self.tally, await self.crew.recorder.ask("read", "totals")
-        tally.episodes, tally.errors, tally.steps, tally.returns, floor = totals
-        return int(floor)
+    async def _recount(self) -> None:
+        tally = self.tally
+        tally.episodes, tally.errors, tally.steps, tally.returns = await self.crew.recorder.ask("read", "totals")
 
     @property
     def spaces(self) -> Spaces:
@@ -219,6 +221,7 @@ class Session:
             if crew := self._crew:
                 facts = {"status": status, "workers": len(crew.pool.workers) * (self.settings.workers != 0)}
                 facts |= {"folder": str(self.folder), **self.tally.facts()}
+                await crew.filming.flush_clips()
                 await crew.pool.close()
                 self.summary = await crew.recorder.ask("finish", facts)
                 self._warn_of_gaps(self.summary)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from rollcast.actors.messages import Assignment, Findings, Spaces
+from rollcast.actors.messages import Assignment, Findings
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
+from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
 from rollcast.rollout.pool import DiedError, Pool
 
@@ -36,16 +37,18 @@ class Survey:
             if isinstance(answer, DiedError):
                 raise InputError(f"{each.env.name} could not be built. {answer}")
             group, self.spaces[each.group.construction] = answer
-            self._found[group.construction] = group
+            self._found[each.group.construction] = group
             measured.append(replace(each, group=group))
         trials = {
-            (each.group.construction, each.group.policy_label): self._informed(each) for each in reversed(assignments)
+            (each.group.construction, each.group.policy_label): self._informed(each)
+            for each in reversed(assignments)
+            if each.policy
         }
         # A crash in these two is left for the run, which pins it on an episode.
         results = await self._ask(measured, "choose_capture", also=[("try_policy", each) for each in trials.values()])
-        for found in results:
+        for construction, found in zip(firsts, results[len(trials) :], strict=True):
             if isinstance(found, Findings):
-                self._found[found.group.construction] = self._tell(found)
+                self._found[construction] = self._tell(found)
         return list(map(self._informed, assignments))
 
     def _informed(self, assignment: Assignment) -> Assignment:
@@ -62,9 +65,11 @@ class Survey:
 
     def _tell(self, findings: Findings) -> Group:
         group = findings.group
+        if (slot := self._settings.slot) is not None and slot >= group.width:
+            raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
         notes = [(logging.WARNING, warning) for warning in findings.warnings]
-        if group.capture == "fresh" or (self._settings.wants_videos and not group.render_problem):
-            lead = f"Videos by {WAYS[group.capture]}" if self._settings.wants_videos else f"In {group.env}"
+        if group.capture == "fresh" or (self._settings.wants_episode_videos and not group.render_problem):
+            lead = f"Videos by {WAYS[group.capture]}" if self._settings.wants_episode_videos else f"In {group.env}"
             notes.append((logging.INFO, f"{lead}: {findings.reason}."))
         for level, note in notes:
             if note not in self._said:

@@ -1,9 +1,10 @@
 """What the rest of Rollcast needs from the place where its actors live."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from rollcast.runtime.threads import available_cores
 
@@ -24,6 +25,14 @@ class Needs:
     node: str | None = None
 
 
+class Line(Protocol):
+    """Blocking calls to one object, for a caller that cannot spare an event loop's delay. Answers come in order."""
+
+    def send(self, method: str, *args: Any) -> None: ...
+    def receive(self) -> Any: ...
+    def close(self) -> None: ...
+
+
 class Handle(ABC):
     """An object in its own thread or process. Calls run one at a time, in order."""
 
@@ -41,7 +50,11 @@ class Handle(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """Give the object a moment to `close`, then end it."""
+        """Give the object a moment to `close`, if it has that method, then end it."""
+
+    @abstractmethod
+    async def line(self) -> Line:
+        """Until it is closed, make no other call."""
 
     async def last_words(self) -> str | None:
         """After a LostError: the traceback of the crash or hang, "" for none, None if the node itself went."""
@@ -72,3 +85,20 @@ class Backend(ABC):
     def nodes(self) -> dict[str, str]:
         """The address of each node, by its id."""
         return {}
+
+
+class CallLine:
+    """A Line over a handle's ordinary calls."""
+
+    def __init__(self, call: Callable[..., Ref], wait: Callable[[Ref], Any]) -> None:
+        self._call, self._wait = call, wait
+        self._refs: deque[Ref] = deque()
+
+    def send(self, method: str, *args: Any) -> None:
+        self._refs.append(self._call(method, *args))
+
+    def receive(self) -> Any:
+        return self._wait(self._refs.popleft())
+
+    def close(self) -> None:
+        self._refs.clear()

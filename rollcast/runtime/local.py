@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from rollcast.runtime.backend import Backend, Handle, Needs, Ref
+from rollcast.runtime.backend import Backend, CallLine, Handle, Line, Needs, Ref
 from rollcast.runtime.threads import Serial, ThreadLimit
 
 CLOSING_SECONDS = 3
@@ -46,10 +46,16 @@ class LocalHandle(Handle):
     async def ready(self) -> None:
         await self.get(_Ref(self._object))
 
+    async def line(self) -> Line:
+        def call(method: str, *args: Any) -> Future[Any]:  # with no thread limit, which would hold for the caller too
+            return self._serial.submit(lambda: getattr(self._object.result(), method)(*args))
+
+        return CallLine(call, Future.result)
+
     async def close(self) -> None:
         if self._object.done() and not self._object.exception() and hasattr(self._object.result(), "stopping"):
             self._object.result().stopping.set()  # a thread cannot be killed, only asked
-        self.call("close")
+        self._serial.submit(lambda: getattr(self._object.result(), "close", object)())
         self._serial.stop()
         await asyncio.to_thread(self._serial.thread.join, CLOSING_SECONDS)
 

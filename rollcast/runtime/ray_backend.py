@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.runtime import shipping
-from rollcast.runtime.backend import Backend, Handle, LostError, Needs, Ref
+from rollcast.runtime.backend import Backend, CallLine, Handle, Line, LostError, Needs, Ref
 from rollcast.runtime.ray_host import Host, Surroundings, take_last_words
+from rollcast.runtime.socket_line import SocketLine
 
 CLOSING_SECONDS = 3
 LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
@@ -25,6 +26,22 @@ _HOST: Any = ray.remote(Host)
 
 
 _TAKE_LAST_WORDS: Any = ray.remote(num_cpus=0, max_retries=0)(take_last_words)
+
+
+@contextlib.contextmanager
+def _own_errors() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, RollcastError):
+            raise error.cause from None
+        if isinstance(error.cause, LOSSES):
+            raise LostError(str(error.cause)) from None
+        raise RunError(f"An actor failed:\n{error}") from None
+    except LOSSES as error:
+        raise LostError(str(error)) from None
+    except ray.exceptions.RayError as error:
+        raise RunError(f"Ray failed: {explain(error)}") from None
 
 
 class RayHandle(Handle):
@@ -53,18 +70,16 @@ class RayHandle(Handle):
         return [refs] if returns == 1 else list(refs)
 
     async def get(self, ref: Ref) -> Any:
-        try:
+        with _own_errors():
             return await ref
-        except ray.exceptions.RayTaskError as error:
-            if isinstance(error.cause, RollcastError):
-                raise error.cause from None
-            if isinstance(error.cause, LOSSES):
-                raise LostError(str(error.cause)) from None
-            raise RunError(f"An actor failed:\n{error}") from None
-        except LOSSES as error:
-            raise LostError(str(error)) from None
-        except ray.exceptions.RayError as error:
-            raise RunError(f"Ray failed: {explain(error)}") from None
+
+    async def line(self) -> Line:
+        if not self._is_remote:
+            with contextlib.suppress(OSError, RunError):  # such as where the actor has a container of its own
+                line = SocketLine(await self.get(self._actor.listen.remote()))
+                self._actor.serve.remote()
+                return line
+        return CallLine(lambda method, *args: self.call(method, *args)[0], _own_errors()(ray.get))
 
     async def ready(self) -> None:
         self.node = await self.get(self._node_ref)

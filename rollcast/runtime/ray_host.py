@@ -14,6 +14,7 @@ import ray
 
 from rollcast import usercode
 from rollcast.runtime import shipping
+from rollcast.runtime.socket_line import Switchboard
 from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -88,5 +89,15 @@ class Host:
     def call(self, method: str, *args: Any) -> Any:
         if method == "close":
             take_last_words(self._name)
+            if not hasattr(self._object, method):
+                return None
         with self._limit():
             return getattr(self._object, method)(*args)
+
+    def listen(self) -> str:
+        self._switchboard = Switchboard()
+        return self._switchboard.path
+
+    def serve(self) -> None:
+        with self._limit():
+            self._switchboard.serve(self._object)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import logging
 import os
 import secrets
@@ -105,11 +106,21 @@ def _start_embedded() -> None:
     # provider it runs on. The two monitors only cost time. A TPU count of zero skips another such look-up.
     with (
         _environment(variables),
+        _keeping_scalers(),
         _replaced(Node, start_api_server=_nothing, start_monitor=_nothing, start_log_monitor=_nothing),
         _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),  # read at import
     ):
         size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
         ray.init("local", include_dashboard=False, _system_config=CALM, **size, **QUIET)
+
+
+@contextlib.contextmanager
+def _keeping_scalers() -> Iterator[None]:
+    """Ray forks, and a fork frees other threads' locals. PyAV keeps a scaler there, whose freeing then hangs for ever."""
+    held = [getattr(sys.modules.get("av.video.frame"), "_thread_local", None)]
+    for _ in range(2):  # the table of threads, then each thread's own dict
+        held += gc.get_referents(*held)
+    yield
 
 
 def _reap_agents_on_death() -> None:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RollcastError
-from rollcast.core.settings import whole_number
 from rollcast.core.statistics import difference_interval, mean_interval
-from rollcast.media.video import side_by_side
+from rollcast.media.video import together
 from rollcast.recording import folder as files
 from rollcast.recording.ledger import reading
 from rollcast.recording.summary import Summary
+from rollcast.rollout.description import stored_settings
 from rollcast.workflows.stored import Run, open_run
 
 log = logging.getLogger("rollcast")
@@ -28,8 +29,8 @@ def compare(
     whole_number("videos", videos, 0, 1000)
     runs = open_run(a, env), open_run(b, env)
     _check_same_envs(runs)
-    for name in ("env_args", "max_steps", "cases_checksum"):
-        values = [(run.description | run.description["settings"]).get(name) for run in runs]
+    for name in ("env_args", "wrappers", "max_steps", "cases_checksum"):
+        values = [(run.description | stored_settings(run.description)).get(name) for run in runs]
         if values[0] != values[1]:
             log.warning(
                 f"The runs differ in {name.removesuffix('_checksum')} too: {values[0]!r:.40} and {values[1]!r:.40}."
@@ -118,6 +119,6 @@ def _write(result: Summary, runs: tuple[Run, Run], videos: int, out: Any) -> Non
             continue
         pair["video"] = f"{rank}-seed-{pair['seed']}.mp4"
         with files.replacing(folder / pair["video"]) as file:
-            file.write(side_by_side(clips, [f"{side.upper()}: {pair[f'return_{side}']:.1f}" for side in "ab"]))
+            file.write(together(clips, [f"{side.upper()}: {pair[f'return_{side}']:.1f}" for side in "ab"], row=True))
     result["folder"] = str(folder)
     files.write_json(folder / "comparison.json", result)

@@ -6,9 +6,11 @@ import importlib.metadata
 from typing import Any, NamedTuple
 
 from rollcast import usercode
+from rollcast.actors.camera import Camera
 from rollcast.actors.probe import REASONS, Probe
 from rollcast.core.errors import RollcastError
 from rollcast.core.jobs import Group
+from rollcast.core.look import Look
 from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
 from rollcast.rollout.description import package_versions
@@ -57,16 +59,15 @@ class Doctor:
             if versions.get(name) != version:
                 checks.append(Check("versions", f"{name} is {versions.get(name, 'missing')}: install {version}", False))
         checks += [Check("cores", str(available_cores())), _opencv()]
-        with contextlib.closing(Probe(source, Group(env=source.name, env_args=env_args))) as probe:
+        with contextlib.closing(
+            Probe(source, Group(env=source.name, env_args=env_args), Camera.from_look(Look()))
+        ) as probe:
             checks.append(Check("replay", f"{source.name}: {REASONS[probe.choose()[1]]}"))
             seconds, problem, _ = probe.try_rendering()
         finding = (
             problem or f"{source.name} renders and encodes to H.264 at {1 / seconds if seconds else 0:,.0f} frames/s"
         )
         return [*checks, Check("video", finding, not problem)]
-
-    def close(self) -> None:
-        pass
 
 
 def _opencv() -> Check:

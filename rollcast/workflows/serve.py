@@ -8,11 +8,13 @@ from typing import Any
 
 from rollcast.actors.vector_slots import open_slots
 from rollcast.core.jobs import Group
+from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
+from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import find_policy
 from rollcast.policies.remote.protocol import KEY_VARIABLE
-from rollcast.policies.remote.server import PolicyServer, Spaces
+from rollcast.policies.remote.server import PolicyServer
 from rollcast.policies.source import PolicySource
 
 log = logging.getLogger("rollcast")
@@ -27,7 +29,8 @@ def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None
             if agent and len(agent.observation_space.shape or ()) == 1
             else None
         )
-    group = Group(env_args={**source.env_args, **settings.env_args}, wrappers=source.wrappers)
+    wrappers = (*read_wrappers(settings.wrappers), *source.wrappers)
+    group = Group(env_args={**source.env_args, **settings.env_args}, wrappers=wrappers)
     with contextlib.closing(open_slots(EnvSource.find(env), group)) as slots:
         return slots.observation_layout.space, slots.action_layout.space
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import json
+import logging
 import numbers
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,16 +13,25 @@ from typing import Any
 
 import numpy as np
 
+from rollcast import usercode
+from rollcast.actors.camera import Camera
 from rollcast.actors.messages import Assignment
-from rollcast.actors.replay import Replayer
+from rollcast.actors.replay import Replayed, Replayer
+from rollcast.core.checks import flag
 from rollcast.core.errors import InputError, RunError
+from rollcast.core.jobs import Group
+from rollcast.core.look import LOOK_OPTIONS, Look
 from rollcast.core.records import Episode, Ticket
 from rollcast.envs.source import EnvSource
+from rollcast.media.video import converted
 from rollcast.recording import folder as files
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import reading
 from rollcast.recording.summary import Summary, summarise
-from rollcast.rollout.description import OPAQUE
+from rollcast.recording.video_files import FORMATS, read_video, write_video
+from rollcast.rollout.description import is_nameless, stored_settings
+
+log = logging.getLogger("rollcast")
 
 
 def open_run(folder: str | os.PathLike[str], env: Any = None) -> "Run":
@@ -62,7 +71,7 @@ class Run:
         with reading(self.folder) as ledger:
             if isinstance(episode, numbers.Integral) and 0 <= episode < 2**63 and (row := ledger.row(episode)):
                 return row
-            highest = ledger.totals()[4] - 1
+            highest = ledger.next_number() - 1
         known = f"The highest is {highest}." if highest >= 0 else "It has none yet."
         raise InputError(f"{self.folder} has no episode {episode}. {known}")
 
@@ -70,44 +79,52 @@ class Run:
         """An episode's arrays, rebuilt by checked replay. The policy's extras are not stored."""
         row, (assignment, ticket) = self.row(number), self._ticket(number)
         with contextlib.closing(Replayer(threading.Event())) as replayer:
-            slots, observations = replayer.observe(assignment, ticket)
-        trace, acted = ticket.trace, slots.action_layout
-        one_version = row["first_version"] == row["last_version"]
-        return Episode(
-            number=number,
-            observations=slots.observation_layout.tree(observations),
-            actions=acted.tree(trace.actions.astype(acted.dtype)),
-            rewards=trace.rewards.astype(np.float64),
-            extras={},
-            versions=np.full(row["length"], row["first_version"] if one_version else -1),
-            return_=row["return"],
-            **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
-        )
+            return rebuilt(row, ticket, replayer.observe(assignment, ticket))
 
-    def replay(self, episode: int, out: str | os.PathLike[str] | None = None) -> Path:
-        """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path."""
+    def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **look: Any) -> Path:
+        """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path.
+
+        The suffix of `out` chooses the format. Keywords, such as `caption=True`, replace the run's own.
+        """
         self.row(episode)
-        path = Path(out).expanduser() if out is not None else self.folder / files.VIDEOS / f"episode-{episode}.mp4"
-        if path.suffix.lower() != ".mp4":
-            raise InputError(f"{path} must end in .mp4.")
-        data = self.video_bytes(episode)
+        if out is None:
+            suffix = Look(video_format=look.get("video_format", self._settings["video_format"])).suffix
+            out = self.folder / files.VIDEOS / f"episode-{episode}{suffix}"
+        path = Path(out).expanduser()
+        if (video_format := FORMATS.get(path.suffix.lower())) is None:
+            raise InputError(f"{path} must end in .mp4, .gif or .avi, or in .frames for a folder of PNG files.")
+        if look.pop("video_format", video_format) != video_format:
+            raise InputError(f"The name {path} asks for {video_format}. Change it, or leave --video-format out.")
+        data = self.video_bytes(episode, video_format, **look)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with files.replacing(path) as file:
-                file.write(data)
+            write_video(path, data)
         except OSError as error:
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --out.") from None
         return path
 
-    def video_bytes(self, episode: int) -> bytes:
-        """From the ranked videos where it is among them, which is the only source for live capture."""
-        for place in filled_places(self.folder):
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return stored_settings(self.description)
+
+    def video_bytes(self, episode: int, video_format: str = "mp4", **look: Any) -> bytes:
+        """From the run's videos where it is among them, which is the only source for live capture."""
+        for place in filled_places(self.folder) if not look else ():
             if place.episode == episode:
-                return (self.folder / place.path).read_bytes()
+                data = read_video(self.folder / place.path)
+                return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
+        stored = {name: value for name, value in self._settings.items() if name in LOOK_OPTIONS and name not in look}
+        for name in (name for name, value in stored.items() if is_nameless(value)):
+            raise InputError(
+                f"The run's {name} was made from Python objects, which the folder cannot name. "
+                f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
+            )
+        assignment, ticket = self._ticket(episode)
+        camera = Camera.from_look(Look.from_keywords(stored | look | {"video_format": video_format}))
         with contextlib.closing(Replayer(threading.Event())) as replayer:
-            video = replayer.film(*self._ticket(episode))
+            video = replayer.film(assignment, ticket, camera)
         if video.problem:
             raise RunError(f"Episode {episode} cannot be shown. {video.problem}")
+        log.info(f"Video of episode {episode}: {video.pace}")
         return video.data
 
     def _ticket(self, episode: int) -> tuple[Assignment, Ticket]:
@@ -119,18 +136,37 @@ class Run:
         if ticket is None:
             why = (
                 "--seeding worker records no seeds"
-                if row["seed"] is None
+                if self._settings["keep_actions"] == "all"
                 else "--keep-actions ranked dropped its actions"
             )
             raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
-        group = groups[ticket.group]
-        if OPAQUE in repr(group.env_args) and self._env is not None:
-            group = replace(group, env_args={})  # the caller's factory supplies what could not be stored
-        elif self._env is None and (group.env.startswith("<") or OPAQUE in repr(group.env_args)):
+        return self.assignment(groups[ticket.group]), ticket
+
+    def assignment(self, group: Group) -> Assignment:
+        """The group with the code that replays it."""
+        if self._env is not None:  # the caller's factory supplies what could not be stored
+            group = replace(group, env_args={}) if is_nameless(group.env_args) else group
+            group = replace(group, wrappers=()) if is_nameless(group.wrappers) else group
+        elif group.env.startswith("<") or is_nameless([group.env_args, group.wrappers]):
             raise InputError(
                 f"The run's environment {group.env} was made from Python objects, which the folder cannot name. "
-                "Give it again: rollcast.open(folder, env=...), or --env file.py:name."
+                "Give it again, with its wrappers: rollcast.open(folder, env=...), or --env file.py:name."
             )
-        if self._env is None and self.description["working_folder"] not in sys.path:
-            sys.path.append(self.description["working_folder"])  # for `module:name`
-        return Assignment(group, EnvSource.find(group.env if self._env is None else self._env)), ticket
+        named = [group.env, *(name for name, _ in group.wrappers), *self._settings["picture"]]
+        if self._env is None and any(":" in str(name) for name in (*named, self._settings["adjust_camera"])):
+            usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
+        return Assignment(group, EnvSource.find(group.env if self._env is None else self._env))
+
+
+def rebuilt(row: dict[str, Any], ticket: Ticket, replayed: Replayed) -> Episode:
+    one_version = row["first_version"] == row["last_version"]
+    return Episode(
+        number=ticket.episode,
+        observations=replayed.observation_layout.tree(replayed.observations),
+        actions=replayed.action_layout.tree(replayed.actions),
+        rewards=ticket.trace.rewards.astype(np.float64),
+        extras={},
+        versions=np.full(row["length"], row["first_version"] if one_version else -1),
+        return_=row["return"],
+        **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
+    )

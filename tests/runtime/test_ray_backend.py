@@ -99,6 +99,15 @@ class TestOnACluster:
         finish(direct)
         assert outcomes(read(cluster, "direct")) == outcomes(read(cluster, "submitted")) != []
 
+    def test_a_vector_environment_steps_on_every_node(self, cluster):
+        code = f"""import rollcast
+with rollcast.make_vec("env.py:Pole", 6, address="{cluster.address}", out="vector", best=1, size=60) as envs:
+    envs.reset(seed=0)
+    print(*sorted({{node for _ in range(30) for node in envs.step([0] * 6)[4].get("node", ()) if node}}))
+print(len(envs.summary.videos))"""
+        process = cluster.head.start(sys.executable, "-c", code, folder=cluster.private / "work", **PIPES)
+        assert finish(process)[0].split() == ["0", "1", "2", "1"]
+
     def test_doctor_visits_every_node(self, cluster):
         out, _ = finish(cluster.rollcast("doctor", "env.py:Pole", f"--address={cluster.address}", **PIPES))
         assert out.count("renders and encodes") == 3 and all(node.address in out for node in cluster.nodes.values())

@@ -117,3 +117,10 @@ nodes.add(ray.get_runtime_context().get_node_id())
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     nbclient.NotebookClient(notebook, timeout=120, kernel_name="python3").execute()
+
+
+def test_it_starts_after_the_program_has_decoded_a_video():
+    code = """import av, numpy, rollcast
+av.VideoFrame.from_ndarray(numpy.zeros((64, 64, 3), "uint8")).to_ndarray(format="yuv420p")
+rollcast.run("CartPole-v1", episodes=1, best=0, workers=1)"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

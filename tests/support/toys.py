@@ -99,3 +99,25 @@ class Recurrent:
         self.count = np.where(context.first, 0, self.count + 1)
         draws = [rng.random() if active else 0.0 for rng, active in zip(context.rngs, context.active, strict=True)]
         return Decision(self.count % 3, {"count": self.count, "episode": context.episodes, "draw": draws})
+
+
+class Dreamlike:
+    """Follows Dreamer's convention, and observes the action that it was last given."""
+
+    act_space = {"action": spaces.Box(-9, 9, (2,), np.float32)}
+
+    def __init__(self, length=3, lazy=False):
+        self.length, self.lazy, self.echo = length, lazy, np.zeros(2)
+
+    def reset(self):
+        self.t, self.echo[:] = 0, 0
+        return self.observe()
+
+    def step(self, action):
+        self.t, self.echo[:] = self.t + 1, action["action"]  # one array for every observation
+        return self.observe()
+
+    def observe(self):
+        seen = {"t": self.t, "echo": self.echo, "image": np.full((16, 16, 3), 40 * self.t, np.uint8)}
+        seen |= {"reward": 0.5 if self.t else 0, "is_first": self.t == 0, "is_last": self.t == self.length}
+        return (lambda: seen) if self.lazy else seen

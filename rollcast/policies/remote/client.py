@@ -12,9 +12,9 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from rollcast import usercode
+from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError, brief
 from rollcast.core.layout import ActionLayout, Layout, MisfitError
-from rollcast.core.settings import real_number, whole_number
 from rollcast.policies.interface import Context, Decision, PolicyGoneError, StateLostError
 from rollcast.policies.remote import protocol
 

@@ -11,17 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any
 
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from rollcast.core.errors import InputError, explain
+from rollcast.core.layout import Spaces
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import Batcher, Question
 from rollcast.policies.source import PolicySource
 
-Spaces = tuple[Space[Any], Space[Any]]
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
 _QUIET = logging.getLogger("rollcast.websockets")
 _QUIET.setLevel(logging.CRITICAL)

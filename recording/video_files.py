@@ -1,0 +1,42 @@
+"""Videos on the disk. One of PNG frames is a folder there, and a zip in memory."""
+
+import io
+import secrets
+import shutil
+import zipfile
+from pathlib import Path
+
+from rollcast.core.look import SUFFIXES
+from rollcast.recording.folder import replacing
+
+FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
+
+
+def write_video(path: Path, data: bytes) -> None:
+    """It appears whole, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix != SUFFIXES["png"]:
+        with replacing(path) as file:
+            file.write(data)
+        return
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        zipfile.ZipFile(io.BytesIO(data)).extractall(partial)
+        for frame in path.glob("[0-9]" * 6 + "*.png"):
+            frame.unlink()
+        partial.replace(path)  # fails if the folder holds anything else
+    finally:
+        remove(partial)
+
+
+def read_video(path: Path) -> bytes:
+    if not path.is_dir():
+        return path.read_bytes()
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for frame in sorted(path.glob("*.png"), key=lambda frame: (len(frame.name), frame.name)):
+            archive.writestr(frame.name, frame.read_bytes())
+    return data.getvalue()
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Rollcast's actors behind interfaces that people already use."""

@@ -1,0 +1,116 @@
+"""`rollcast.Driver`: Dreamer's calling convention."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollcast.adapters.dreamer_batch import Batch, Record, as_batch
+from rollcast.core.errors import InputError
+from rollcast.core.records import Array
+
+Callback = Callable[..., Any]
+
+
+class Driver:
+    """Steps environments with a policy, and tells callbacks of each transition and episode.
+
+    `envs` is a list of Dreamer's or Gymnasium's environments, or a vector environment: one from
+    `make_vec` runs them on actors and records them. Other keywords go to the policy and the callbacks.
+    """
+
+    def __init__(self, envs: Any, modes: Sequence[Any] | None = None, **kwargs: Any) -> None:
+        self._batch: Batch = as_batch(envs)
+        self._size = len(self._batch.act_spaces)
+        if modes is not None and (isinstance(modes, str) or len(modes) != self._size):
+            raise InputError(f"modes must be a list with one for each of the {self._size} environments, not {modes!r}.")
+        self._modes, self._kwargs = modes and list(modes), kwargs
+        self._on_reset: list[Callback] = []
+        self._on_step: list[Callback] = []
+        self._on_episode: list[Callback] = []
+        self.reset()
+
+    def on_reset(self, callback: Callback) -> Callback:
+        """It gets `(transition, worker=i, **kwargs)`: the first observation, with zeros for the action."""
+        self._on_reset.append(callback)
+        return callback
+
+    def on_step(self, callback: Callback) -> Callback:
+        """It gets `(transition, worker=i, **kwargs)`: an observation, with the action that led to it."""
+        self._on_step.append(callback)
+        return callback
+
+    def on_episode(self, callback: Callback) -> Callback:
+        """It gets `(episode, **kwargs)`, or `(episode, mode, **kwargs)`: arrays of T + 1 transitions."""
+        self._on_episode.append(callback)
+        return callback
+
+    def reset(self) -> None:
+        """Drop the episodes in play and the policy's state."""
+        self._latest: list[Record] = [{"is_last": True}] * self._size
+        self._episodes: list[list[Record]] = [[] for _ in range(self._size)]
+        self._state: Any = None
+
+    def __call__(self, policy: Callable[..., tuple[Mapping[str, Any], Any]], steps: int = 0, episodes: int = 0) -> None:
+        """Go on until at least `steps` steps and `episodes` episodes have been added, over all the environments."""
+        while steps > 0 or episodes > 0:
+            self._begin_episodes()
+            actions = self._decide(policy)
+            self._latest = list(map(_observed, self._batch.step(actions)))
+            # All are noted first, so that a callback which raises leaves no episode with a hole.
+            transitions = [_converted(seen | action) for seen, action in zip(self._latest, actions, strict=True)]
+            for episode, transition in zip(self._episodes, transitions, strict=True):
+                episode.append(transition)
+            for row, transition in enumerate(transitions):
+                for callback in self._on_step:
+                    callback(transition, worker=row, **self._kwargs)
+                if self._latest[row]["is_last"]:
+                    episodes -= 1
+                    self._end_episode(row)
+            steps -= self._size
+
+    def _begin_episodes(self) -> None:
+        rows = [row for row, seen in enumerate(self._latest) if seen["is_last"]]
+        for row, seen in zip(rows, self._batch.reset(rows) if rows else (), strict=True):
+            self._latest[row] = _observed(seen)
+            act_space = self._batch.act_spaces[row].items()
+            zeros = {key: np.zeros(space.shape, getattr(space, "dtype", None)) for key, space in act_space}
+            self._episodes[row] = [_converted(self._latest[row] | zeros)]
+        for row in rows:
+            for callback in self._on_reset:
+                callback(self._episodes[row][0], worker=row, **self._kwargs)
+
+    def _decide(self, policy: Callable[..., Any]) -> list[Record]:
+        decision = policy(_stacked(self._latest), self._state, **self._kwargs)
+        if not (isinstance(decision, tuple | list) and len(decision) == 2 and isinstance(decision[0], Mapping)):
+            raise InputError("The policy must return (actions, state), with the actions as a dict of arrays.")
+        batches, self._state = {key: np.asarray(values) for key, values in decision[0].items()}, decision[1]
+        for key, values in batches.items():
+            if values.shape[:1] != (self._size,):
+                raise InputError(f"The action {key!r} has shape {values.shape}. It needs {self._size} rows.")
+        return [{key: np.array(values[row]) for key, values in batches.items()} for row in range(self._size)]
+
+    def _end_episode(self, row: int) -> None:
+        episode = _stacked(self._episodes[row]) if self._on_episode else {}
+        for callback in self._on_episode:
+            callback(episode, *([self._modes[row]] if self._modes else []), **self._kwargs)
+
+
+def _observed(observation: Any) -> Record:
+    if not (isinstance(observation, Mapping) and "is_last" in observation):
+        raise InputError(f"An environment with an act_space must observe dicts with is_last, not {observation!r:.200}.")
+    return _converted(observation)
+
+
+def _converted(record: Mapping[str, Any]) -> Record:
+    """Copies, as float32 and int32 where they are floats or signed integers."""
+    arrays = {key: np.asarray(value) for key, value in record.items()}
+    types = {"f": np.float32, "i": np.int32}
+    return {key: array.astype(types.get(array.dtype.kind, array.dtype)) for key, array in arrays.items()}
+
+
+def _stacked(records: list[Record]) -> dict[str, Array]:
+    """A key that some lack, such as a policy's extra output at a reset, is zero there."""
+    samples = {key: value for record in records for key, value in record.items()}
+    blanks = {key: np.zeros_like(value) for key, value in samples.items()}
+    return _converted({key: np.stack([record.get(key, blank) for record in records]) for key, blank in blanks.items()})

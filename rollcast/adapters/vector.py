@@ -1,0 +1,260 @@
+"""`rollcast.make_vec`: a Gymnasium VectorEnv whose environments live on the actors."""
+
+import asyncio
+import contextlib
+import copy
+import numbers
+import threading
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from rollcast import usercode
+from rollcast.core.checks import one_of, whole_number
+from rollcast.core.errors import InputError
+from rollcast.core.layout import ActionLayout, Layout, nest
+from rollcast.core.records import Array
+from rollcast.core.settings import WHOLE_NUMBERS
+from rollcast.envs.attributes import call_method, set_attribute
+from rollcast.envs.raw_score import RAW_RETURN
+from rollcast.media.frames import tiled
+from rollcast.media.window import Window
+from rollcast.recording.summary import Summary
+from rollcast.rollout.fleet import Fleet, Outcome
+
+Step = tuple[Any, Array, Array, Array, dict[str, Any]]
+Indices = int | Iterable[int] | None
+MODES = {key: mode for mode in AutoresetMode for key in (mode, mode.value, mode.name.lower())}
+# Options of a run that mean nothing where the caller chooses the actions.
+FOREIGN: tuple[str, ...] = (
+    "policy_args",
+    "deterministic",
+    "cases",
+    "follow",
+    "seeding",
+    "envs_per_worker",
+    "overlay",
+    "max_lag",
+)
+FOREIGN += ("shared_inference", "inference_gpus", "trust_code", "drop_oldest")
+
+
+def make_vec(
+    env: Any, num_envs: int | None = None, *, autoreset_mode: AutoresetMode | str = "next_step", **options: Any
+) -> "HostedVectorEnv":
+    """`num_envs` copies of an environment, or a list of them, as a vector environment that records its episodes.
+
+    Keywords are those of `rollcast.run`. Closing it renders the videos and writes the summary.
+    """
+    listed = len(env) if isinstance(env, list | tuple) else None
+    if listed and num_envs not in (None, listed):
+        raise InputError(f"num_envs is {num_envs}, and the list has {listed} environments. Leave num_envs out.")
+    size = whole_number("num_envs", (listed or 1) if num_envs is None else num_envs, *WHOLE_NUMBERS["envs_per_worker"])
+    if not isinstance(autoreset_mode, str | AutoresetMode) or autoreset_mode not in MODES:
+        raise InputError(f"autoreset_mode must be next_step, same_step or disabled, not {autoreset_mode!r}.")
+    for name in options.keys() & FOREIGN:
+        raise InputError(f"make_vec takes no {name}: your own code chooses the actions and the resets. Drop it.")
+    one_of("capture", options.get("capture", "auto"), ("auto", "reuse", "live"))
+    if options.pop("render_mode", None) not in (None, "rgb_array"):
+        raise InputError('Its render_mode is always "rgb_array". For a window, call render(mode="window").')
+    return HostedVectorEnv(Fleet(env, size, options), MODES[autoreset_mode], options.get("seed"))
+
+
+class HostedVectorEnv(VectorEnv[Any, Any, Any]):
+    """It gives the same arrays as Gymnasium's SyncVectorEnv."""
+
+    def __init__(self, fleet: Fleet, mode: AutoresetMode, seed: int | None) -> None:
+        self._fleet, self._first_seed, self.autoreset_mode, self.num_envs = fleet, seed, mode, fleet.size
+        self.metadata, self.render_mode = fleet.metadata | {"autoreset_mode": mode}, "rgb_array"
+        self.single_observation_space, self.single_action_space = copy.deepcopy(fleet.session.spaces)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._observed, self._acted = Layout(self.single_observation_space), ActionLayout(self.single_action_space)
+        self._ended = np.zeros(self.num_envs, bool)
+        self._window: Window | None = None
+        _close_at_exit(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def folder(self) -> Path:
+        assert self._fleet.session.folder
+        return self._fleet.session.folder
+
+    @property
+    def summary(self) -> Summary | None:
+        """Known once it is closed."""
+        return self._fleet.session.summary
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        rows, options = np.arange(self.num_envs), None if options is None else dict(options)
+        if options and "reset_mask" in options:
+            mask = np.asarray(options.pop("reset_mask"))
+            if mask.dtype != bool or mask.shape != rows.shape:
+                raise InputError(f"reset_mask must be {self.num_envs} booleans, not {mask.dtype} {mask.shape}.")
+            rows = rows[mask]
+        seeds = self._seeds(seed)
+        outcome = self._reset({row: (seeds[row], options) for row in rows.tolist()})
+        return self._tree(outcome.observations), self._batched(outcome)
+
+    def _seeds(self, seed: Any) -> list[int | None]:
+        seed, self._first_seed = self._first_seed if seed is None else seed, None
+        if seed is None or isinstance(seed, numbers.Integral):
+            seed = [None if seed is None else int(seed) + row for row in range(self.num_envs)]
+        if not isinstance(seed, Sequence | np.ndarray) or len(seed) != self.num_envs:
+            raise InputError(f"seed must be a whole number, or a list of {self.num_envs}; not {seed!r}.")
+        return [None if each is None else whole_number("seed", each, 0, 2**128) for each in seed]
+
+    def _reset(self, starts: dict[int, Any]) -> Outcome:
+        outcome = self._fleet.reset(starts)
+        self._ended[list(starts)] = False
+        return outcome
+
+    def step_async(self, actions: Any) -> None:
+        """Send the actions, and return at once."""
+        if self.autoreset_mode is AutoresetMode.DISABLED and self._ended.any():
+            raise InputError(
+                f"Environments {np.flatnonzero(self._ended).tolist()} have ended, and autoreset is disabled. "
+                'Call reset(options={"reset_mask": terminated | truncated}) first.'
+            )
+        resetting = self._ended & (self.autoreset_mode is AutoresetMode.NEXT_STEP)
+        packed = self._acted.pack(actions, ~resetting)
+        if packed.dtype.kind == "f" and getattr(actions, "dtype", None) == np.float64:
+            packed = actions.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
+        self._fleet.send_step(packed.copy(), self.autoreset_mode)
+
+    def step_wait(self) -> Step:
+        outcome = self._wait()
+        return self._tree(outcome.observations), *outcome[1:4], self._batched(outcome)
+
+    def _wait(self) -> Outcome:
+        outcome = self._fleet.wait_step()
+        self._ended = outcome.terminated | outcome.truncated
+        return outcome
+
+    def step(self, actions: Any) -> Step:
+        self.step_async(actions)
+        return self.step_wait()
+
+    async def astep(self, actions: Any) -> Step:
+        """`step`, for asyncio. If cancelled, the step is still taken."""
+        return await asyncio.to_thread(self.step, actions)
+
+    async def areset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        return await asyncio.to_thread(self.reset, **keywords)
+
+    def _tree(self, batch: Array) -> Any:
+        if not batch.dtype.hasobject:
+            return self._observed.tree(batch)
+        columns = (tuple(each) if each.dtype == object else each.copy() for each in self._observed.columns(batch))
+        return nest(self._observed.space, columns)
+
+    def _batched(self, outcome: Outcome) -> dict[str, Any]:
+        infos = outcome.infos
+        for info in (*infos, *(info for _, info in outcome.finals.values())):
+            info.pop(RAW_RETURN, None)
+        if not outcome.finals and (batched := _columns(infos)) is not None:
+            return batched
+        batched = {}
+        for row, info in enumerate(infos):
+            if row in outcome.finals:
+                final = dict(zip(("final_obs", "final_info"), outcome.finals[row], strict=True))
+                batched = self._add_info(batched, final, row)
+            batched = self._add_info(batched, info, row)
+        return batched
+
+    def _rows(self, indices: Indices) -> list[int]:
+        listed = range(self.num_envs) if indices is None else indices if isinstance(indices, Iterable) else [indices]
+        rows = list(listed)
+        if not all(isinstance(row, numbers.Integral) and -self.num_envs <= row < self.num_envs for row in rows):
+            raise InputError(f"indices must be whole numbers below {self.num_envs}, not {indices!r}.")
+        return [int(row) % self.num_envs for row in rows]
+
+    def _apply(self, function: Any, argument: Any, indices: Indices = None) -> list[Any]:
+        rows = self._rows(indices)
+        results = self._fleet.apply(function, dict.fromkeys(rows, argument))
+        return [results[row] for row in rows]
+
+    def call(self, name: str, *args: Any, **keywords: Any) -> tuple[Any, ...]:
+        """A method's result, or an attribute's value, from each environment."""
+        return tuple(self._apply(call_method, (name, args, keywords)))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """One value for all, or a list with one for each."""
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise InputError(f"set_attr got {len(values)} values for {self.num_envs} environments. Give one for each.")
+        self._fleet.apply(set_attribute, {row: (name, value) for row, value in enumerate(values)})
+
+    def render(self, indices: Indices = None, mode: Literal["list", "tiled", "window"] = "list", **args: Any) -> Any:
+        """Pictures of all or some environments, or None if they cannot. Other keywords go to their `render`."""
+        one_of("mode", mode, ("list", "tiled", "window"))
+        rows = self._rows(indices)
+        self._window = self._window or (Window(self._fleet.session.lineup.env.name) if mode == "window" else None)
+        found = self._fleet.render(rows, args)
+        pictures = [picture for row in rows if not isinstance(picture := found[row], str)]
+        if problems := [each for each in found.values() if isinstance(each, str)]:
+            warnings.warn(f"The environment cannot render: {problems[0]}", stacklevel=2)
+            return None
+        if mode == "list" or not pictures:
+            return pictures
+        return self._window.show(tiled(pictures)) if mode == "window" and self._window else tiled(pictures)
+
+    def as_sb3(self) -> Any:
+        """The same environments as a Stable-Baselines3 VecEnv. From then on, step through that alone."""
+        usercode.require("stable_baselines3", "as_sb3()")
+        from rollcast.adapters.sb3 import Sb3VecEnv
+
+        self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
+        return Sb3VecEnv(self)
+
+    def close_extras(self, **keywords: Any) -> None:
+        _OPEN.discard(self)
+        if self._window:
+            self._window.close()
+        self._fleet.close()
+
+
+def _columns(infos: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The usual case, of the same numbers in every info, at a fraction of Gymnasium's cost. Otherwise None."""
+    batched, first = {}, infos[0]
+    if any(info.keys() != first.keys() for info in infos):
+        return None
+    for key, value in first.items():
+        if type(value) not in (int, float, bool) and not isinstance(value, np.number):
+            return None
+        batched[key], batched[f"_{key}"] = (
+            np.array([info[key] for info in infos], type(value)),
+            np.ones(len(infos), bool),
+        )
+    return batched
+
+
+_OPEN: set[HostedVectorEnv] = set()
+
+
+def _close_at_exit(envs: HostedVectorEnv) -> None:
+    """Much training code never closes its environments. `atexit` would be too late: no thread can start by then."""
+    if not _OPEN:
+        threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+    _OPEN.add(envs)
+
+
+def _close_all() -> None:
+    for envs in list(_OPEN):
+        with contextlib.suppress(KeyboardInterrupt):
+            envs.close()

@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from rollcast.cli.options import env_options, given, model_options, picture_options
+
+
+@click.command()
+@click.argument("env")
+@click.option("--policy", default="random", show_default=True, metavar="SPEC", help="As for run.")
+@click.option("--envs", type=int, default=4, show_default=True, metavar="N", help="Environments in the window.")
+@click.option("--episodes", type=int, metavar="N", help="Stop after episodes 0 to N-1.  [default: never]")
+@click.option("--seed", type=int, metavar="S", help="Every episode's seed derives from it.  [default: 0]")
+@click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
+@env_options
+@model_options
+@picture_options
+def watch(env: str, policy: str, envs: int, episodes: int | None, **options: Any) -> None:
+    """Show a policy playing ENV, live in a window. Escape or Q closes it."""
+    from rollcast.rollout.progress import speaking
+    from rollcast.workflows import watch
+
+    with speaking():
+        watch.watch(env, policy, envs, episodes, given(options))

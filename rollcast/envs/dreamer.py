@@ -1,0 +1,74 @@
+"""An environment that follows Dreamer's convention, as a Gymnasium one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rollcast.envs.raw_score import Step
+
+INFO_KEYS = ("is_success", "success")
+
+
+def is_dreamer_env(env: Any) -> bool:
+    return isinstance(getattr(env, "act_space", None), Mapping) and hasattr(env, "step")
+
+
+def arrived(observation: Any) -> Any:
+    """Dreamer's environments may answer with a function that gives the observation."""
+    return observation() if callable(observation) else observation
+
+
+class FromDreamer(gym.Env[Any, Any]):
+    """Observations keep all their keys. Such an environment takes no seed."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, env: Any) -> None:
+        self.source, self.render_mode = env, "rgb_array"
+        self._latest, self._unused = arrived(env.reset()), True  # it shows the spaces, and begins the first episode
+        self.observation_space = spaces.Dict({key: _holding(key, value) for key, value in self._latest.items()})
+        self.action_space = spaces.Dict({key: _converted(space) for key, space in env.act_space.items()})
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if not self._unused:
+            self._latest = arrived(self.source.reset())
+        self._unused = False
+        return self._latest, {}
+
+    def step(self, action: Any) -> Step:
+        seen = self._latest = arrived(self.source.step({key: np.asarray(value) for key, value in action.items()}))
+        terminated = bool(seen["is_last"] and seen.get("is_terminal", True))
+        info = {key: seen[key] for key in INFO_KEYS if key in seen}
+        return seen, seen.get("reward", 0.0), terminated, bool(seen["is_last"]) and not terminated, info
+
+    def render(self) -> Any:
+        return self.source.render() if hasattr(self.source, "render") else self._latest.get("image")
+
+    def close(self) -> None:
+        if hasattr(self.source, "close"):
+            self.source.close()
+
+
+def _holding(key: str, value: Any) -> spaces.Space[Any]:
+    if isinstance(value, str):
+        return spaces.Text(2**16, min_length=0)
+    array: Any = np.asarray(value)
+    if key == "reward":  # it may begin as 0, and go on as 0.5
+        array = array.astype(np.float64)
+    if array.dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, array.shape, array.dtype)
+    low, high = (0, 1) if array.dtype == bool else (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+    return spaces.Box(low, high, array.shape, array.dtype)
+
+
+def _converted(space: Any) -> spaces.Space[Any]:
+    """From Gym's spaces, or anything with a shape."""
+    if isinstance(space, spaces.Space):
+        return space
+    if hasattr(space, "n") and not getattr(space, "shape", ()):
+        return spaces.Discrete(space.n)
+    low, high = getattr(space, "low", -np.inf), getattr(space, "high", np.inf)
+    return spaces.Box(np.full(space.shape, low), np.full(space.shape, high), dtype=getattr(space, "dtype", np.float32))

@@ -1,0 +1,57 @@
+"""The parts of a run that outlive a request, and the way from an actor's report to the records."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollcast.actors.messages import Report
+from rollcast.core.jobs import Group
+from rollcast.core.records import ErrorRow, Fault, Rows
+from rollcast.core.settings import Settings
+from rollcast.rollout.filming import Filming
+from rollcast.rollout.pool import Pool
+from rollcast.rollout.publisher import Publisher
+from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.tally import Tally
+
+log = logging.getLogger("rollcast")
+
+
+@dataclass(frozen=True)
+class Crew:
+    settings: Settings
+    groups: Mapping[int, Group]
+    pool: Pool
+    recorder: RecorderLink
+    filming: Filming
+    tally: Tally
+    publisher: Publisher
+
+    async def hear(self, report: Report) -> None:
+        self.tally.hear(report)
+        for clip in report.clips:
+            await self.filming.keep_clip(clip)
+
+    async def record(self, rows: Rows) -> None:
+        self.filming.wishes = await self.recorder.ask("record", rows)
+        self.tally.count(rows)
+        for video in rows.videos.values():
+            self.filming.announce(video)
+
+    async def record_for_good(self, worker: int, report: Report, group: int, shift: int = 0) -> None:
+        """Where nothing is played again, because the caller has had its steps. `shift` takes an index to a number."""
+        if report.rows:
+            await self.record(report.rows)
+        if errors := [self.error_row(worker, fault, group, fault.episode - shift) for fault in report.faults]:
+            await self.recorder.ask("record_errors", errors)
+            log.log(logging.DEBUG if self.tally.errors else logging.WARNING, errors[0].error)
+            self.tally.errors += len(errors)
+
+    def error_row(self, worker: int, fault: Fault, number: int, index: int) -> ErrorRow:
+        group = self.groups[number]
+        seed = int(group.seeds(self.settings.seed, np.array([index]))[0]) if group.seeded else None
+        where = "" if fault.step is None else f" at step {fault.step}"
+        text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
+        return ErrorRow(fault.episode, number, index, seed, worker, text)
