@@ -10,10 +10,13 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from rollcast.core.fragments import Fragment
+from rollcast.core.layout import each_array
 from rollcast.core.records import Array
 from rollcast.learner.hyperparameters import Hyperparameters
-from rollcast.policies.networks import each_array
+from rollcast.learner.mlp_gradient import MlpGradient
 from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, see
+
+SMALL = 100_000  # parameters
 
 
 def advantages(
@@ -86,6 +89,9 @@ class Ppo:
         views = torch.split(self._flat, sizes), torch.split(self._gradient, sizes)
         for parameter, values, gradient in zip(parameters, *views, strict=True):
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
+        self._by_hand: MlpGradient | None = None
+        if device == "cpu" and self._inputs.picture is None and len(self._flat) < SMALL:
+            self._by_hand = MlpGradient(self.network, self._discrete, settings)
         self.optimiser = {
             "step": torch.zeros(()),
             "mean": torch.zeros_like(self._flat),
@@ -123,11 +129,17 @@ class Ppo:
         for _ in range(settings.epochs):
             order = rng.permutation(np.flatnonzero(fragment.active))
             for rows in np.array_split(order, max(1, len(order) // settings.minibatch)):
-                chosen = torch.as_tensor(rows, device=self._device)
-                self._gradient.zero_()
-                self._loss(*(column.index_select(0, chosen) for column in (*columns, *inputs))).backward()  # type: ignore[no-untyped-call]
+                self._differentiate([*columns, *inputs], rows)
                 self._step(settings.learning_rate * (1 - progress * settings.anneal))
         return bool(self._flat.isfinite().all() and self.network.log_std.exp().isfinite().all())
+
+    def _differentiate(self, columns: list[Tensor], rows: Array) -> None:
+        if self._by_hand:
+            self._by_hand(*(column.numpy()[rows] for column in columns))
+        else:
+            chosen = torch.as_tensor(rows, device=self._device)
+            self._gradient.zero_()
+            self._loss(*(column.index_select(0, chosen) for column in columns)).backward()  # type: ignore[no-untyped-call]
 
     def _loss(self, choices: Tensor, old_log_probs: Tensor, gains: Tensor, targets: Tensor, *inputs: Tensor) -> Tensor:
         settings, (outputs, values) = self._settings, self.network(*inputs)

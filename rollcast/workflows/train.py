@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import threadpoolctl
 
 from rollcast import usercode
+from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import vector_paths
-from rollcast.core.settings import whole_number
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.policies.networks import torch_device
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, Inputs, read_checkpoint, space_shapes
@@ -29,7 +30,7 @@ from rollcast.runtime.threads import available_cores
 log = logging.getLogger("rollcast")
 POLICY = "rollcast.policies.ppo:PpoPolicy"
 CHECKPOINT_SECONDS = 5
-SHARED = ("env_args", "max_steps", "address", "resume")  # by training and its evaluations
+SHARED = ("env_args", "wrappers", "max_steps", "address", "resume")  # by training and its evaluations
 
 
 class Training:
@@ -64,7 +65,7 @@ class Training:
 
     async def run(self) -> None:
         async with self.rollout as rollout, contextlib.AsyncExitStack() as stack:
-            self._prepare()
+            self._prepare(stack)
             if self.settings.evaluations:
                 self._examiner = await stack.enter_async_context(self._evaluation_rollout())
             exams = [asyncio.create_task(asyncio.sleep(0))]
@@ -77,7 +78,7 @@ class Training:
                 await asyncio.gather(*exams, return_exceptions=True)
                 self._save()
 
-    def _prepare(self) -> None:
+    def _prepare(self, stack: contextlib.AsyncExitStack) -> None:
         import torch
 
         from rollcast.learner.ppo import Ppo
@@ -86,6 +87,7 @@ class Training:
         spaces, layout = (rollout.observation_space, rollout.action_space), Layout(rollout.observation_space)
         if Inputs(spaces[0]).picture is None:
             torch.set_num_threads(1)  # more only slow a small MLP, and change the last bits of its first weights
+            stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))
         self._ppo = Ppo(*spaces, settings, self._options.get("seed", 0), self._device)
         self._paths: list[str] = []
         with contextlib.suppress(InputError):  # pictures alone have nothing to normalise

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from toys import Counter
 
 from rollcast.learner.hyperparameters import Hyperparameters
@@ -29,3 +30,17 @@ def test_the_optimiser_is_clipped_adam():
     assert torch.nn.utils.parameters_to_vector(ppo.network.parameters()).tolist() == pytest.approx(
         reference.tolist(), abs=1e-6
     )
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))])
+def test_the_gradient_by_hand_is_autograds(space):
+    torch.manual_seed(0)
+    ppo = Ppo(Counter.observation_space, space, Hyperparameters(entropy=0.1), 0, "cpu")
+    ppo._flat += 0.1 * torch.randn(len(ppo._flat))
+    choices = torch.randn(99, 2) if space.shape else torch.randint(3, (99,))
+    columns = [choices, torch.randn(99) / 2 - 1.5, torch.randn(99), torch.randn(99), torch.randn(99, 3)]
+    assert ppo._by_hand
+    ppo._differentiate(columns, np.arange(99))
+    found, ppo._by_hand = ppo._gradient.tolist(), None
+    ppo._differentiate(columns, np.arange(99))
+    assert found == pytest.approx(ppo._gradient.tolist(), abs=1e-6)
