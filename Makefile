@@ -7,7 +7,7 @@ demo: .venv/.demo
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -17,7 +17,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/throughput.py --chart docs/throughput.png
-	for name in recorder startup scale videos evaluation vector; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in recorder startup scale videos evaluation vector page; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -17,6 +17,7 @@ from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import Slots
 from rollcast.actors.vector_slots import open_slots
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.errors import RunError, explain
 from rollcast.core.fragments import Piece
 from rollcast.core.jobs import Group
 from rollcast.core.layout import Spaces
@@ -155,8 +156,14 @@ class Actor:
             return self._replayer.film(self._assignment, ticket, self._terms.camera)
 
     def observe(self, tickets: list[Ticket]) -> list[Replayed]:
+        replayed = []
         with watchdog.watching():
-            return [self._replayer.observe(self._assignment, ticket) for ticket in tickets]
+            for ticket in tickets:
+                try:
+                    replayed.append(self._replayer.observe(self._assignment, ticket))
+                except Exception as error:
+                    raise RunError(f"Episode {ticket.episode} cannot be rebuilt. {explain(error)}") from None
+        return replayed
 
     def close(self) -> None:
         self.finish_clips()  # for their scratch files

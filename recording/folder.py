@@ -17,26 +17,36 @@ from rollcast.core.errors import InputError
 
 FORMAT = 1
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
-PLOTS = "plots"
+PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
+COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     """A file that takes the path's place only once it is whole."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as file:
+def write_json(path: Path, value: Any, durable: bool = True) -> None:
+    with replacing(path, durable) as file:
         file.write(json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if the file is absent or cut off."""
+    with contextlib.suppress(OSError, ValueError):
+        if isinstance(value := json.loads(path.read_text("utf-8")), dict):
+            return value
+    return {}
 
 
 def safe_name(text: str) -> str:
@@ -53,7 +63,7 @@ def check_unused(folder: Path) -> None:
         raise InputError(f"{folder} already holds a run. Choose another --out, or continue that run with --resume.")
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be a run folder, because a file is in the way. Choose another --out.")
-    for name in (LEDGER, MONITOR, SUMMARY, VIDEOS):
+    for name in (LEDGER, MONITOR, SUMMARY, VIDEOS, PAGE, STATUS):
         if (folder / name).exists():
             raise InputError(f"{folder} holds a {name} that the run would overwrite. Choose another --out.")
 

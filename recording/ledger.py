@@ -7,7 +7,7 @@ import io
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +47,7 @@ OUTCOME = np.dtype(
         ("score", "f8"),
     ]
 )
+OUTCOME_COLUMNS = f'"group", "index", return, length, ifnull(success, {UNKNOWN}), score'
 
 
 class Totals(NamedTuple):
@@ -72,6 +73,7 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self._db = self._connect(path)
+        self._names: dict[int, str] = {}  # of the groups
         self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
 
     def _connect(self, path: Path) -> sqlite3.Connection:
@@ -105,22 +107,53 @@ class Ledger:
 
     def rows(self, where: str = "1") -> Iterator[dict[str, Any]]:
         """Rows as users see them."""
-        groups = self.groups()
-        names = [column[1] for column in self._db.execute("PRAGMA table_info(episodes)")]
         for page in self.pages("*", where):
-            for values in page:
-                row = dict(zip(names, values[1:], strict=True))
-                for name in ("terminated", "truncated", "success"):
-                    row[name] = None if row[name] is None else bool(row[name])
-                if row["group"] not in groups:
-                    groups = self.groups()
-                row["group"] = groups[row["group"]].name
-                row["info"] = json.loads(row["info"]) if row["info"] else {}
-                del row["trace"]
-                yield row
+            yield from self._shown(values[1:] for values in page)
+
+    def _shown(self, found: Iterable[Sequence[Any]]) -> Iterator[dict[str, Any]]:
+        names = [column[1] for column in self._db.execute("PRAGMA table_info(episodes)")]
+        for values in found:
+            row = dict(zip(names, values, strict=True))
+            for name in ("terminated", "truncated", "success"):
+                row[name] = None if row[name] is None else bool(row[name])
+            if row["group"] not in self._names:
+                self._names = {number: group.name for number, group in self.groups().items()}
+            row["group"] = self._names[row["group"]]
+            row["info"] = json.loads(row["info"]) if row["info"] else {}
+            del row["trace"]
+            yield row
+
+    def search(
+        self, where: str, values: Sequence[Any], order: str, limit: int, offset: int = 0
+    ) -> list[dict[str, Any]]:
+        """`where` and `order` are Rollcast's own SQL. Whatever comes from a user goes in `values`."""
+        query = f"SELECT episode FROM episodes WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
+        return list(self.chosen([number for (number,) in self._db.execute(query, (*values, limit, offset))]))
+
+    def count(self, where: str = "1", values: Sequence[Any] = ()) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM episodes WHERE {where}", values).fetchone()[0])
+
+    def chosen(self, episodes: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """The rows of those that exist, in the order given."""
+        query = "SELECT episodes.* FROM json_each(?) CROSS JOIN episodes ON episode = value ORDER BY key"
+        for start in range(0, len(episodes), PAGE):
+            yield from self._shown(self._db.execute(query, (json.dumps(episodes[start : start + PAGE]),)).fetchall())
 
     def row(self, episode: int) -> dict[str, Any] | None:
-        return next(self.rows(f"episode = {int(episode)}"), None)
+        return next(self.chosen([int(episode)]), None)
+
+    def sample(self, most: int) -> Array:
+        """OUTCOME of all episodes, or of about `most` at random, by their weights' version and then their number."""
+        where, values, stop = "error IS NULL", [], self.next_number()
+        if (count := self.count()) > most and (draws := most * stop // count) < count:
+            where += " AND episode IN (SELECT value FROM json_each(?))"
+            values = [json.dumps(np.random.default_rng(0).choice(stop, draws, replace=False).tolist())]
+        query = f"SELECT episode, {OUTCOME_COLUMNS} FROM episodes WHERE {where} ORDER BY first_version, episode"
+        return np.array(self._db.execute(query, values).fetchall(), OUTCOME)
+
+    def groups_of(self, episodes: list[int]) -> list[int]:
+        query = 'SELECT DISTINCT "group" FROM episodes WHERE episode IN (SELECT value FROM json_each(?))'
+        return [group for (group,) in self._db.execute(query, (json.dumps(episodes),))]
 
     def group_and_length(self, episode: int) -> tuple[int, int]:
         group, length = self._db.execute(
@@ -130,7 +163,7 @@ class Ledger:
 
     def outcomes(self) -> Iterator[Array]:
         """Pages of OUTCOME, for every episode that is not an error."""
-        for page in self.pages(f'"group", "index", return, length, ifnull(success, {UNKNOWN}), score', "error IS NULL"):
+        for page in self.pages(OUTCOME_COLUMNS, "error IS NULL"):
             yield np.array(page, OUTCOME)
 
     def totals(self) -> Totals:

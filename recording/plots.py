@@ -60,6 +60,7 @@ def draw_failures(failures: Failures, folder: Path) -> None:
                         label=label,
                     )
                 axes.set(xlabel=x.name[-50:], ylabel=y.name[-40:])
+                axes.locator_params(nbins=5)
             panels[0].legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 
 

@@ -21,6 +21,7 @@ from rollcast.recording.gallery import Gallery
 from rollcast.recording.ledger import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.summary import Summary, summarise
+from rollcast.recording.tensorboard import Curves
 from rollcast.recording.video_files import remove
 
 P = ParamSpec("P")
@@ -75,7 +76,8 @@ class Recorder:
         self._closing.callback(self.ledger.close)
         self._groups = self.ledger.groups()
         self._sinks: list[Sink] = [
-            MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"])
+            MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"]),
+            Curves(folder, self.ledger),
         ]
         for sink in self._sinks:
             self._closing.callback(sink.close)

@@ -1,6 +1,5 @@
 """The summary of a run, worked out from its ledger and its videos."""
 
-import itertools
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -36,27 +35,38 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         if row := ledger.row(place.episode):
             facts = {name: row[name] for name in ("return", "length", "score")}
             videos.append(place.describe() | facts | {"path": place.path.as_posix()})
-    first_errors = itertools.islice(ledger.rows("error IS NOT NULL"), ERRORS_SHOWN) if errors else ()
     return Summary(
         env=description["env"],
         policy=description["policy"],
         policy_details=description["policy_details"],
         seed=description["seed"],
         status="unfinished",
-        errors=errors,
         steps_per_second=None,
-        **_results(outcomes, bool((outcomes["success"] >= 0).any())),
+        **estimates(ledger, outcomes, errors),
         success_when=description["settings"]["success_when"],
-        groups=_group_results(ledger, outcomes),
-        plots=sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png")),
+        plots=plots(folder),
         videos=videos,
         **montages(folder),
         missing_videos=[],
-        first_errors=[{name: row[name] for name in ("episode", "seed", "error")} for row in first_errors],
     )
 
 
-def _results(outcomes: Array, has_success: bool) -> dict[str, Any]:
+def plots(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png"))
+
+
+def estimates(ledger: Ledger, outcomes: Array, errors: int) -> dict[str, Any]:
+    first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
+    return {
+        "errors": errors,
+        **_results(outcomes),
+        "groups": _group_results(ledger, outcomes),
+        "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
+    }
+
+
+def _results(outcomes: Array) -> dict[str, Any]:
+    has_success = bool((outcomes["success"] >= 0).any())
     # Where the signal exists at all, an episode that ends without it did not succeed.
     successes, count = int((outcomes["success"] == 1).sum()), len(outcomes)
     return {
@@ -80,5 +90,5 @@ def _group_results(ledger: Ledger, outcomes: Array) -> list[dict[str, Any]]:
     for group in groups:
         own = outcomes[slice(*np.searchsorted(outcomes["group"], [group.number, group.number + 1]))]
         names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.shelves[-1]}
-        results.append(names | {"errors": errors[group.number]} | _results(own, bool((own["success"] >= 0).any())))
+        results.append(names | {"errors": errors[group.number]} | _results(own))
     return results

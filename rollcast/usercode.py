@@ -29,6 +29,10 @@ EXTRAS = {  # the extra that brings each optional module
     "sb3_contrib": "sb3",
     "onnxruntime": "onnx",
     "torch": "torch",
+    "minari": "minari",
+    "h5py": "minari",
+    "pandas": "tables",
+    "pyarrow": "tables",
     "shimmy": "dm-control",
     "dm_control": "dm-control",
 }

@@ -42,3 +42,4 @@ def test_the_main_job_runs_beside_the_users_own_learner_and_actors(way, tmp_path
     arguments = ["run", "LunarLander-v3", "--json", *(f"--{name}={value}" for name, value in options.items())]
     summary = json.loads(call(sys.executable, "-m", "rollcast", *arguments, **place))
     assert (summary["episodes"], len(summary["videos"])) == (20, 4)
+    assert "<video" in Path(summary["folder"], "index.html").read_text()

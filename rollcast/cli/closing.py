@@ -66,6 +66,7 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from _video_lines(summary, folder)
     for plot in summary["plots"]:
         yield f"Plot     {Path(folder, plot)}"
+    yield f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
     yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
 
 

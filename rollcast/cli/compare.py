@@ -12,7 +12,7 @@ from rollcast.cli.options import check_threshold, output_to_stderr, printable, t
 @click.argument("run_b")
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--videos", type=int, default=3, show_default=True, metavar="K", help="Film the K worst changes.")
-@click.option("--out", metavar="DIR", help="For the videos.  [default: a new folder under runs/]")
+@click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")
 @click.option("--env", metavar="ENV", help="The environment, if the run folders cannot name it.")
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
 def compare(run_a: str, run_b: str, as_json: bool, min_difference: float | None, **options: Any) -> None:
@@ -43,3 +43,5 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
         video = f"  {result['folder']}/{pair['video']}" if pair["video"] else ""
         what = "episode {episode_b} (seed {seed}): {return_a:,.2f} to {return_b:,.2f}".format(**pair)
         yield f"Got worse     {printable(pair['case']) + ' ' if pair['case'] else ''}{what}{video}"
+    if "folder" in result:
+        yield f"Page          {result['folder']}/index.html"

@@ -9,10 +9,12 @@ import click
 from rollcast.cli.compare import compare
 from rollcast.cli.doctor import doctor
 from rollcast.cli.episodes import episodes
+from rollcast.cli.export import export
 from rollcast.cli.replay import replay
 from rollcast.cli.run import run
 from rollcast.cli.serve import serve
 from rollcast.cli.train import train
+from rollcast.cli.view import view
 from rollcast.cli.watch import watch
 from rollcast.core.errors import InputError, RollcastError
 
@@ -32,7 +34,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[run, episodes, replay, compare, watch, train, serve, doctor],
+    commands=[run, episodes, replay, compare, view, export, watch, train, serve, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="rollcast")

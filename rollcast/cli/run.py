@@ -52,7 +52,9 @@ Repeat it, or name a folder, for several checkpoints."""
 @click.option("--success-when", metavar="end|any", help="Success at the end (the default), or at any step.")
 @threshold_option("--min-return", "Exit with 3 if the mean return is below this.")
 @threshold_option("--min-success", "Exit with 3 if the success rate is below this, from 0 to 1.", 0, 1)
-@click.option("--plot-interval", type=float, metavar="SECONDS", help="Between failure plots.  [default: 30]")
+@click.option(
+    "--plot-interval", type=float, metavar="SECONDS", help="Between updates of the plots and the page.  [default: 30]"
+)
 @click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.  [default: the cores]")
 @click.option("--envs-per-worker", type=int, metavar="N", help="The policy's batch size.  [default: 16]")
 @click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]")

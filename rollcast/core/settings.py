@@ -89,6 +89,7 @@ class Settings(Look):
     max_lag: int | None = None
     drop_oldest: bool = False
     progress: bool = False
+    sinks: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,6 +120,8 @@ class Settings(Look):
         if not isinstance(paths, Sequence) or not all(isinstance(path, str) for path in paths):
             raise InputError(f"record must be a list of paths such as '/rand', not {self.record!r}.")
         self._set("record", tuple(paths))
+        if not (isinstance(self.sinks, list | tuple) and all(callable(getattr(s, "add", s)) for s in self.sinks)):
+            raise InputError(f"sinks must be a list of functions, or of objects with add(row); not {self.sinks!r}.")
         if not isinstance(self.out, str | os.PathLike | None):
             raise InputError(f"out must be a path, not {self.out!r}.")
         self._check_combinations()
@@ -136,7 +139,7 @@ class Settings(Look):
     def plain(self) -> "Settings":
         """The settings with none of the user's objects, fit for any process and for JSON."""
         named = {name: label(getattr(self, name)) for name in ("rank_by", "success", "clip_when", "adjust_camera")}
-        plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "render_args": {}, "wrappers": ()}
+        plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "render_args": {}, "wrappers": (), "sinks": ()}
         plain |= {"out": self.out and os.fspath(self.out), "picture": tuple(map(label, self.picture))}
         plain["cases"] = os.fspath(self.cases) if isinstance(self.cases, str | os.PathLike) else self.cases and "<list>"
         return replace(self, **plain, **named)

@@ -14,6 +14,7 @@ from rollcast.rollout.filming import Filming
 from rollcast.rollout.pool import Pool
 from rollcast.rollout.publisher import Publisher
 from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.sinks import UserSinks
 from rollcast.rollout.tally import Tally
 
 log = logging.getLogger("rollcast")
@@ -28,15 +29,17 @@ class Crew:
     filming: Filming
     tally: Tally
     publisher: Publisher
+    sinks: UserSinks
 
-    async def hear(self, report: Report) -> None:
-        self.tally.hear(report)
+    async def hear(self, worker: int, report: Report) -> None:
+        self.tally.hear(worker, report)
         for clip in report.clips:
             await self.filming.keep_clip(clip)
 
     async def record(self, rows: Rows) -> None:
         self.filming.wishes = await self.recorder.ask("record", rows)
         self.tally.count(rows)
+        await self.sinks.add(rows, self.groups[rows.group].name)
         for video in rows.videos.values():
             self.filming.announce(video)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.metadata
-import json
 import os
 import platform
 import re
@@ -17,6 +16,7 @@ from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
 from rollcast.core.look import LOOK_OPTIONS
 from rollcast.core.settings import Settings
+from rollcast.core.storable import OPAQUE, as_json, is_nameless, stored_settings
 from rollcast.envs.wrapping import Choice
 from rollcast.recording.folder import FORMAT
 from rollcast.recording.gallery import filled_places
@@ -50,7 +50,6 @@ INHERITED: tuple[str, ...] = (
     *LOOK_OPTIONS,
 )
 INHERITED += ("clip_when", "clip_length")
-OPAQUE = "<object "
 
 
 def package_versions() -> dict[str, str]:
@@ -63,37 +62,11 @@ def package_versions() -> dict[str, str]:
     return versions
 
 
-def as_json(value: Any) -> Any:
-    """The value in JSON's terms. What has none is named, and marks the run as needing its objects again."""
-    if isinstance(value, Mapping):
-        return {str(key): as_json(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(part) for part in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return as_json(value.tolist()) if len(getattr(value, "flat", ())) <= 4096 else f"{OPAQUE}array>"
-    try:
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (TypeError, ValueError):
-        return f"{OPAQUE}{value if isinstance(value, float) else type(value).__name__}>"
-
-
 def _stored_name(choice: Any) -> Any:
     """A function by a name that holds in any folder, where it has one."""
     if isinstance(choice, Portable) or callable(choice):
         return usercode.name_of(choice.value if isinstance(choice, Portable) else choice).replace("<", OPAQUE, 1)
     return usercode.absolute(choice) if isinstance(choice, str) and usercode.is_reference(choice) else choice
-
-
-def is_nameless(value: Any) -> bool:
-    """Whether a stored value stands for Python objects that the folder cannot name."""
-    return OPAQUE in repr(value)
-
-
-def stored_settings(description: Mapping[str, Any]) -> dict[str, Any]:
-    """With the default for each option that the run's release did not have."""
-    return dict(as_json(dataclasses.asdict(Settings())) | description["settings"])
 
 
 def inherited(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -87,6 +87,7 @@ class Fleet:
         for number, (start, stop) in enumerate(itertools.pairwise(n * self.size // count for n in range(count + 1))):
             slots = range(start, stop)
             self._posts.append(_Post(Worker(number, spawn), slots, [first + slot for slot in slots]))
+        self.session.workers = [post.worker for post in self._posts]
         self.metadata: dict[str, Any] = (await asyncio.gather(*map(self._man, self._posts)))[0]
         self._tasks.append(asyncio.create_task(self._keep_filming()))
 
@@ -250,7 +251,7 @@ class Fleet:
     async def _record(self, reports: dict[int, Report]) -> None:
         crew, clips = self.session.crew, dict[int, dict[int, Video]]()
         for worker, report in reports.items():
-            crew.tally.hear(report)
+            crew.tally.hear(worker, report)
             await crew.record_for_good(worker, report, 0)
             for clip in report.clips:
                 clips.setdefault(clip.step, {}).update(clip.videos)

@@ -97,7 +97,7 @@ class FragmentRequest:
         report: Report = await worker.handle.get(report_ref)
         piece = await self._feed.secure(worker.handle, piece_ref)
         team.indices, team.deaths = await worker.handle.get(indices_ref), 0
-        await crew.hear(report)
+        await crew.hear(worker.number, report)
         await crew.record_for_good(worker.number, report, span.group, stint.shift)
         self._pieces[team.played][team.number] = piece, report
         team.played += 1

@@ -15,6 +15,7 @@ from rollcast.actors.messages import Assignment
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
 from rollcast.core.settings import Settings
+from rollcast.core.storable import as_json
 from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
@@ -23,7 +24,6 @@ from rollcast.policies.loaders import SUFFIXES
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 from rollcast.recording.folder import safe_name
-from rollcast.rollout.description import as_json
 from rollcast.usercode import Portable
 
 log = logging.getLogger("rollcast")

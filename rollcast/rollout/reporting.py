@@ -1,17 +1,21 @@
-"""Keeps a run's plots current, for a small share of its time."""
+"""Keeps a run's plots, page and TensorBoard videos current, for a small share of its time."""
 
 import asyncio
 import logging
+import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from rollcast.core.errors import RollcastError, brief
 from rollcast.recording.reporter import Reporter
+from rollcast.recording.tensorboard import BestVideos
 from rollcast.rollout.tally import Tally
 from rollcast.runtime.backend import Backend, Handle, LostError, Needs
 
 log = logging.getLogger("rollcast")
 REST = 20  # times as long as the drawing took
+FIRST_PAGE_SECONDS = 1  # so that even a run that is killed early has one
 
 
 class Reporting:
@@ -19,14 +23,19 @@ class Reporting:
         self._backend, self._folder, self._tally = backend, folder, tally
         self._handle: Handle | None = None  # started when first needed: most runs have nothing to plot
         self._drawn = 0
+        self._videos = BestVideos(folder)
+        self._writing = threading.Lock()  # a cancelled task's thread works on, and must not overwrite a later page
 
     async def keep_current(self, interval: float) -> None:
+        await asyncio.sleep(FIRST_PAGE_SECONDS)
+        await self.write_page()
         pause = interval
         while True:
             await asyncio.sleep(pause)
-            began, warm = time.monotonic(), self._handle is not None
+            began, cold = time.monotonic(), self._handle is None and self._tally.has_success
             await self.draw()
-            pause = max(interval, warm * REST * (time.monotonic() - began))
+            await self.write_page()
+            pause = max(interval, (not cold) * REST * (time.monotonic() - began))
 
     async def draw(self) -> None:
         episodes = self._tally.episodes
@@ -38,6 +47,25 @@ class Reporting:
             except (LostError, RollcastError, OSError) as error:  # the records matter more
                 log.warning(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
+        await self._write("TensorBoard's videos", lambda: self._videos.update(self._tally.steps))
+
+    async def write_page(self) -> None:
+        def write() -> None:
+            from rollcast.recording.report.pages import write_page  # slow to import
+
+            write_page(self._folder)
+
+        await self._write("The page", write)
+
+    async def _write(self, what: str, write: Callable[[], None]) -> None:
+        def alone() -> None:
+            with self._writing:
+                write()
+
+        try:
+            await asyncio.to_thread(alone)
+        except Exception as error:  # as above
+            log.warning(f"{what} could not be written: {brief(error)}")
 
     async def close(self) -> None:
         handle, self._handle = self._handle, None

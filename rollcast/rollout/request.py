@@ -110,7 +110,7 @@ class Request:
     async def _collect(self, worker: Worker, report_ref: Ref, arrays_ref: Ref) -> None:
         report: Report = await worker.handle.get(report_ref)
         arrays = await self._feed.secure(worker.handle, arrays_ref) if self._feed and report.rows else None
-        await self._crew.hear(report)
+        await self._crew.hear(worker.number, report)
         if report.rows:
             rows = report.rows.select(self._scheduler.settle(worker.number, report.rows.table["episode"]))
             if isinstance(self._goal, StepGoal):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.settings import MOST_EPISODES, Settings
-from rollcast.rollout.description import as_json
+from rollcast.core.storable import as_json
 from rollcast.rollout.lineup import Entry
 from rollcast.rollout.pool import Pool
 from rollcast.rollout.recorder_link import RecorderLink

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,6 @@ from rollcast.actors.messages import Terms
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, first_episodes
 from rollcast.core.layout import Spaces
-from rollcast.core.paths import Selector
 from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.policies.source import PolicySource
 from rollcast.recording import folder as files
@@ -23,21 +21,23 @@ from rollcast.rollout.description import check_keeps_live_videos, check_same_run
 from rollcast.rollout.feed import Feed
 from rollcast.rollout.filming import Filming
 from rollcast.rollout.fragment_request import FragmentRequest
+from rollcast.rollout.gaps import warn_of_gaps
 from rollcast.rollout.goals import Goal, StepGoal
 from rollcast.rollout.inference_link import InferenceLink
 from rollcast.rollout.lineup import CALLER, Entry, Lineup
-from rollcast.rollout.pool import Pool
+from rollcast.rollout.pool import Pool, Worker
 from rollcast.rollout.publisher import Publisher
 from rollcast.rollout.recorder_link import RecorderLink
 from rollcast.rollout.reporting import Reporting
 from rollcast.rollout.request import Request
 from rollcast.rollout.roster import Roster
+from rollcast.rollout.sinks import UserSinks
+from rollcast.rollout.status import Status
 from rollcast.rollout.survey import Survey
 from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import cancel
 from rollcast.runtime.choice import open_backend
 
-log = logging.getLogger("rollcast")
 DEFAULT_EPISODES = 100
 
 
@@ -67,6 +67,8 @@ class Session:
         self.summary: Summary | None = None
         self._crew: Crew | None = None
         self._stack = contextlib.AsyncExitStack()
+        self.workers: list[Worker] = []  # those that step the environments
+        self._upkeep: list[asyncio.Task[None]] = []
         self._work: set[asyncio.Task[Any]] = set()
 
     @property
@@ -103,14 +105,25 @@ class Session:
             await self._roster.enrol(entries)
             self._reporting = Reporting(backend, self.folder, self.tally)
             stack.push_async_callback(self._reporting.close)
-            stack.push_async_callback(
-                cancel, [asyncio.create_task(self._reporting.keep_current(settings.plot_interval))]
+            self.workers, self._status, sinks = (
+                pool.workers,
+                Status(backend, self.folder, self.tally),
+                UserSinks(settings.sinks),
             )
+            stack.callback(sinks.close)
             filming, publisher = Filming(pool, recorder, self.tally, self.folder, settings), Publisher()
             publisher.edition = publisher.edition._replace(version=await recorder.ask("read", "latest_version"))
-            self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher)
+            self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher, sinks)
             await self._recount()
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
+            self._upkeep += map(
+                asyncio.create_task, (self._keep_status(), self._reporting.keep_current(settings.plot_interval))
+            )
+
+    async def _keep_status(self) -> None:
+        while True:
+            await self._status.write(self.workers)
+            await asyncio.sleep(1)
 
     @property
     def _episodes_each(self) -> int:
@@ -218,25 +231,14 @@ class Session:
         """End the actors, write the summary, and let the folder go."""
         async with self._stack:
             await self.stop()
+            await cancel(self._upkeep)
             if crew := self._crew:
-                facts = {"status": status, "workers": len(crew.pool.workers) * (self.settings.workers != 0)}
+                facts = {"status": status, "workers": len(self.workers) * (self.settings.workers != 0)}
                 facts |= {"folder": str(self.folder), **self.tally.facts()}
                 await crew.filming.flush_clips()
+                await self._status.write(self.workers)
                 await crew.pool.close()
                 self.summary = await crew.recorder.ask("finish", facts)
-                self._warn_of_gaps(self.summary)
-
-    def _warn_of_gaps(self, summary: Summary) -> None:
-        settings = self.settings
-        if settings.failed and summary["episodes"] and summary["success_rate"] is None:
-            log.warning("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
-        if isinstance(settings.success, str) and summary["episodes"] and summary["success_rate"] is None:
-            log.warning(f"--success found no {settings.success!r} in any episode's info. Check its spelling.")
-        for path in settings.record if self.tally.new_episodes else ():
-            if not any(name.startswith(Selector.parse(path).name) for name in self.tally.recorded):
-                log.warning(f"--record found nothing at {path!r}. Check its spelling, or try start:{path}.")
-        ranked = summary["videos"] or summary["missing_videos"]
-        if (settings.best or settings.worst) and summary["episodes"] and not ranked:
-            log.warning(
-                f"No episode was ranked: --rank-by {settings.plain().rank_by} gave no number at an episode's end."
-            )
+                await self._reporting.write_page()
+                await crew.sinks.finish(self.summary)
+                warn_of_gaps(self.summary, self.settings, self.tally)

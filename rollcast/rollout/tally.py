@@ -1,5 +1,6 @@
 """Running totals, for the progress display and the summary."""
 
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -17,6 +18,13 @@ HINTS = {
     "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
     "consumer": "The actors mostly wait for the consumer. More workers will not help.",
 }
+
+
+@dataclass
+class ActorTally:
+    episodes: int = 0
+    steps: int = 0
+    heard: float = -math.inf
 
 
 @dataclass
@@ -39,8 +47,12 @@ class Tally:
     began: float | None = None  # the first step
     last: float | None = None  # the last recorded episode
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    actors: dict[int, ActorTally] = field(default_factory=lambda: defaultdict(ActorTally))
 
-    def hear(self, report: Report) -> None:
+    def hear(self, worker: int, report: Report) -> None:
+        actor = self.actors[worker]
+        actor.steps += report.steps
+        actor.heard = time.monotonic() if report.steps else actor.heard
         if self.began is None:
             self.began = time.monotonic() - report.elapsed
         self.played_steps += report.steps
@@ -51,6 +63,7 @@ class Tally:
         steps = int(rows.table["length"].sum())
         self.episodes += len(rows)
         self.new_episodes += len(rows)
+        self.actors[rows.worker].episodes += len(rows)
         self.steps += steps
         self.new_steps += steps
         self.returns += float(rows.table["return"].sum())
@@ -62,6 +75,11 @@ class Tally:
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.began if self.began else 0.0
+
+    @property
+    def playing_seconds(self) -> float:
+        """From the first step to the latest that was reported."""
+        return max(0.0, *(actor.heard - self.began for actor in self.actors.values())) if self.began else 0.0
 
     def facts(self) -> dict[str, Any]:
         seconds = self.last - self.began if self.last and self.began else 0.0

@@ -116,7 +116,7 @@ def _start_embedded() -> None:
 
 @contextlib.contextmanager
 def _keeping_scalers() -> Iterator[None]:
-    """Ray forks, and a fork frees other threads' locals. PyAV keeps a scaler there, whose freeing then hangs for ever."""
+    """Ray forks, and a fork frees other threads' locals. PyAV keeps a scaler there, whose freeing then hangs."""
     held = [getattr(sys.modules.get("av.video.frame"), "_thread_local", None)]
     for _ in range(2):  # the table of threads, then each thread's own dict
         held += gc.get_referents(*held)

@@ -10,11 +10,13 @@ import numpy as np
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RollcastError
 from rollcast.core.statistics import difference_interval, mean_interval
+from rollcast.core.storable import stored_settings
 from rollcast.media.video import together
 from rollcast.recording import folder as files
 from rollcast.recording.ledger import reading
+from rollcast.recording.report.charts import bins
+from rollcast.recording.report.pages import write_page
 from rollcast.recording.summary import Summary
-from rollcast.rollout.description import stored_settings
 from rollcast.workflows.stored import Run, open_run
 
 log = logging.getLogger("rollcast")
@@ -25,7 +27,7 @@ Key = tuple[str, int]  # the case, and the seed
 def compare(
     a: str | os.PathLike[str], b: str | os.PathLike[str], *, videos: int = 3, out: Any = None, env: Any = None
 ) -> Summary:
-    """B minus A, over the episodes that share a seed. The worst changes are filmed side by side, into `out`."""
+    """B minus A, over the episodes that share a seed. `out` gets a page, and the worst changes side by side."""
     whole_number("videos", videos, 0, 1000)
     runs = open_run(a, env), open_run(b, env)
     _check_same_envs(runs)
@@ -45,6 +47,7 @@ def compare(
         change = after - before
         interval = mean_interval(change)
         result.update(wins=int((change > 0).sum()), losses=int((change < 0).sum()), ties=int((change == 0).sum()))
+        result["changes"] = dict(zip(("counts", "edges"), bins(change), strict=True))
         order = [place for place in np.argsort(change, kind="stable")[: max(LISTED, videos)] if change[place] < 0]
         result["worst"] = [_pair(shared[place], first, second) for place in order]
     else:
@@ -57,7 +60,7 @@ def compare(
     low, high = interval or (None, None)
     result["difference"] = {"mean": float(after.mean() - before.mean()), "low": low, "high": high}
     result["means"] = {"a": float(before.mean()), "b": float(after.mean())}
-    if out is not None or (videos and result["worst"]):
+    if out is not None or videos:
         _write(result, runs, videos, out)
     return result
 
@@ -121,4 +124,5 @@ def _write(result: Summary, runs: tuple[Run, Run], videos: int, out: Any) -> Non
         with files.replacing(folder / pair["video"]) as file:
             file.write(together(clips, [f"{side.upper()}: {pair[f'return_{side}']:.1f}" for side in "ab"], row=True))
     result["folder"] = str(folder)
-    files.write_json(folder / "comparison.json", result)
+    files.write_json(folder / files.COMPARISON, result)
+    write_page(folder)

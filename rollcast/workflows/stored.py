@@ -1,7 +1,6 @@
 """`rollcast.open`: a run folder, finished or still being written."""
 
 import contextlib
-import json
 import logging
 import numbers
 import os
@@ -22,14 +21,15 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Group
 from rollcast.core.look import LOOK_OPTIONS, Look
 from rollcast.core.records import Episode, Ticket
+from rollcast.core.storable import is_nameless, stored_settings
 from rollcast.envs.source import EnvSource
+from rollcast.envs.wrapping import BUILT_IN
 from rollcast.media.video import converted
 from rollcast.recording import folder as files
 from rollcast.recording.gallery import filled_places
-from rollcast.recording.ledger import reading
+from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.video_files import FORMATS, read_video, write_video
-from rollcast.rollout.description import is_nameless, stored_settings
 
 log = logging.getLogger("rollcast")
 
@@ -53,8 +53,8 @@ class Run:
     @property
     def summary(self) -> Summary:
         """As in summary.json, or worked out from the ledger while there is none."""
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            return Summary(json.loads((self.folder / files.SUMMARY).read_text("utf-8")))
+        if stored := files.read_json(self.folder / files.SUMMARY):
+            return Summary(stored)
         with reading(self.folder) as ledger:
             return summarise(self.folder, ledger, self.description)
 
@@ -66,6 +66,26 @@ class Run:
         """The ledger, one dict for each episode, in episode order."""
         with reading(self.folder) as ledger:
             yield from ledger.rows()
+
+    def table(self) -> Any:
+        """The ledger as a pandas DataFrame, by episode, with a column `info/PATH` for each recorded value."""
+        from rollcast.workflows.export.tables import COLUMNS, flat
+
+        pandas, rows = usercode.require("pandas", "table()"), list(map(flat, self.rows()))
+        table = pandas.DataFrame(rows, columns=None if rows else list(COLUMNS))
+        table["seed"] = pandas.array([row["seed"] for row in rows], "Int64")  # floats would round them
+        return table.set_index("episode")
+
+    def export(self, to: str, out: str | os.PathLike[str] | None = None, **options: Any) -> Path:
+        """As `rollcast export`, whose flags are the keywords."""
+        from rollcast.workflows.export.export import export
+
+        return export(self, to, out, **options)
+
+    def _repr_html_(self) -> str:
+        from rollcast.recording.report.pages import notebook_card
+
+        return notebook_card(self.folder)
 
     def row(self, episode: int) -> dict[str, Any]:
         with reading(self.folder) as ledger:
@@ -128,19 +148,30 @@ class Run:
         return video.data
 
     def _ticket(self, episode: int) -> tuple[Assignment, Ticket]:
-        row = self.row(episode)
-        if row["error"]:
-            raise InputError(f"There is nothing to replay. {row['error']}")
+        if error := self.row(episode)["error"]:
+            raise InputError(f"There is nothing to replay. {error}")
         with reading(self.folder) as ledger:
-            ticket, groups = ledger.ticket(episode), ledger.groups()
-        if ticket is None:
-            why = (
-                "--seeding worker records no seeds"
-                if self._settings["keep_actions"] == "all"
-                else "--keep-actions ranked dropped its actions"
-            )
-            raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
-        return self.assignment(groups[ticket.group]), ticket
+            ticket = self.ticket(ledger, episode)
+            return self.assignment(ledger.groups()[ticket.group]), ticket
+
+    def ticket(self, ledger: Ledger, episode: int) -> Ticket:
+        if ticket := ledger.ticket(episode):
+            return ticket
+        dropped = self._settings["keep_actions"] == "ranked"
+        why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
+        raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
+
+    def names_code(self, group: Group) -> bool:
+        """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""
+        settings, wrappers = self._settings, [name for name, _ in group.wrappers]
+        pictures = [each for each in settings["picture"] if not str(each).startswith(("obs:", "camera:"))]
+        arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
+        texts = _texts([group.env_args, group.options, settings["render_args"], pictures, arguments])
+        return (
+            bool(settings["adjust_camera"])
+            or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))
+            or any(mark in text for text in texts for mark in "/\\.:")
+        )
 
     def assignment(self, group: Group) -> Assignment:
         """The group with the code that replays it."""
@@ -152,8 +183,7 @@ class Run:
                 f"The run's environment {group.env} was made from Python objects, which the folder cannot name. "
                 "Give it again, with its wrappers: rollcast.open(folder, env=...), or --env file.py:name."
             )
-        named = [group.env, *(name for name, _ in group.wrappers), *self._settings["picture"]]
-        if self._env is None and any(":" in str(name) for name in (*named, self._settings["adjust_camera"])):
+        if self._env is None and self.names_code(group):
             usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
         return Assignment(group, EnvSource.find(group.env if self._env is None else self._env))
 
@@ -170,3 +200,10 @@ def rebuilt(row: dict[str, Any], ticket: Ticket, replayed: Replayed) -> Episode:
         return_=row["return"],
         **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
     )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts(part)

@@ -1,13 +1,10 @@
 import base64
-import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from helpers import frames
-from playwright.sync_api import sync_playwright
 
 from rollcast.media.frames import to_rgb
 from rollcast.media.video import VideoWriter
@@ -64,8 +61,7 @@ def test_memory_does_not_grow_with_frames_or_videos(videos, length):
     assert process.num_fds() <= files
 
 
-def test_a_browser_plays_it_in_the_right_colour(needs):
-    needs("chromium")
+def test_a_browser_plays_it_in_the_right_colour(page):
     script = """async source => {
         const video = Object.assign(document.createElement('video'), {src: source, muted: true});
         await video.play();
@@ -75,8 +71,6 @@ def test_a_browser_plays_it_in_the_right_colour(needs):
         return [video.duration, ...pen.getImageData(5, 5, 1, 1).data];
     }"""
     source = "data:video/mp4;base64," + base64.b64encode(encode([RED] * 10, fps=20)).decode()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), env=os.environ)
-        duration, *colour = browser.new_page().evaluate(script, source)
+    duration, *colour = page.evaluate(script, source)
     assert duration == pytest.approx(0.5)
     assert colour == pytest.approx([255, 0, 0, 255], abs=6)

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
@@ -60,3 +61,16 @@ def cli(*arguments, status=0, **keywords):
 
 def cli_json(*arguments, **keywords):
     return json.loads(cli(*arguments, "--json", **keywords).stdout)
+
+
+@contextlib.contextmanager
+def viewing(*arguments, **keywords):
+    """The address of a `rollcast view`."""
+    with subprocess.Popen(
+        command("view", *arguments, "--port=0"), stdout=subprocess.PIPE, text=True, **keywords
+    ) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+    assert server.returncode == 130

@@ -22,7 +22,8 @@ def test_the_window_shows_each_environment_and_its_frame_rate_until_q(display):
     arguments = command("watch", f"{TOYS}:Counter", "--envs=4", "--env-arg=length=100000")
     with subprocess.Popen(arguments, env=variables) as process:
         try:
-            window = wait_until(lambda: xdotool(variables, "search", "--class", "rollcast"), 60)
+            wait_until(lambda: tiles_on(pixels), 60)
+            window = xdotool(variables, "mousemove", "400", "300", "getmouselocation").rpartition("window:")[2]
             title = wait_until(lambda: re.search(r"(\d+) frames/s", xdotool(variables, "getwindowname", window)), 60)
             assert int(title[1]) > 0
             seeds = [row["seed"] for row in rows(run(f"{TOYS}:Counter", episodes=4))]

@@ -1,0 +1,115 @@
+"""TensorBoard's event files: the usual curves, and the best videos."""
+
+import contextlib
+import itertools
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.records import Rows
+from rollcast.media.frames import resized
+from rollcast.media.video import decode, encode
+from rollcast.recording.folder import TENSORBOARD
+from rollcast.recording.gallery import Place, filled_places
+from rollcast.recording.ledger import Ledger
+from rollcast.recording.video_files import read_video
+
+WINDOW = 100  # episodes in a mean, as in Stable-Baselines3
+GIF_WIDTH, GIF_FRAMES, LONGEST = 240, 100, 3000  # the last in frames of the original
+RANKS, VIDEOS_AT_ONCE = 3, 12
+
+
+class EventFile:
+    """A new one for each writer, made at its first event. TensorBoard joins them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._records: Any = None
+
+    def write(self, step: int, values: list[dict[str, Any]]) -> None:
+        from tensorboardX import RecordWriter  # slow to import
+        from tensorboardX.proto.event_pb2 import Event
+
+        if self._records is None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            name = f"events.out.tfevents.{int(time.time())}.rollcast.{time.time_ns()}.{secrets.token_hex(2)}"
+            self._records = RecordWriter(str(self._folder / name))
+            self._records.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        self._records.write(Event(wall_time=time.time(), step=step, summary={"value": values}).SerializeToString())
+
+    def flush(self) -> None:
+        if self._records:
+            self._records._writer.flush()  # its own flush would wait for the disk
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # a full disk has been reported already
+            if self._records:
+                self._records.close()
+
+
+class Curves:
+    """A sink. A point is written whenever the episodes have grown by a hundredth, and at the end of each delivery."""
+
+    def __init__(self, folder: Path, ledger: Ledger) -> None:
+        self._file, totals = EventFile(folder / TENSORBOARD), ledger.totals()
+        self._episodes, self._steps = totals.episodes, totals.steps
+        self._recent = np.empty((0, 3))
+        self._first: tuple[float, int] | None = None  # the time and the steps, at this process's first episode
+
+    def add(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        table = rows.table[np.argsort(rows.table["time"], kind="stable")]
+        steps, kept = self._steps + np.cumsum(table["length"]), len(self._recent)
+        values = np.concatenate([self._recent, np.stack([table[name] for name in ("return", "length", "success")], 1)])
+        self._first = self._first or (table["time"][0], steps[0])
+        place = -1
+        while place < len(table) - 1:
+            place = min(len(table) - 1, place + 1 + (self._episodes + place + 1) // 100)
+            returns, lengths, successes = values[max(0, kept + place + 1 - WINDOW) : kept + place + 1].T
+            scalars = {"rollout/ep_rew_mean": returns.mean(), "rollout/ep_len_mean": lengths.mean()}
+            if successes.max() >= 0:
+                scalars["rollout/success_rate"] = (successes == 1).mean()
+            if place == len(table) - 1 and (seconds := table["time"][place] - self._first[0]) > 0:
+                scalars["time/fps"] = (steps[place] - self._first[1]) / seconds
+            self._file.write(int(steps[place]), [{"tag": tag, "simple_value": each} for tag, each in scalars.items()])
+        self._file.flush()
+        self._episodes, self._steps, self._recent = self._episodes + len(table), int(steps[-1]), values[-WINDOW:]
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class BestVideos:
+    """As small GIFs, which is the one kind of video that TensorBoard plays."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._written: set[Place] = set()
+
+    def update(self, steps: int) -> None:
+        best = [place for place in filled_places(self._folder) if place.kind == "best"]
+        new = [place for place in best if place.rank <= (1 if place.shelf else RANKS) and place not in self._written]
+        # TensorBoard follows only the newest file while it grows, so these must not lie beside the curves.
+        with contextlib.closing(EventFile(self._folder / TENSORBOARD / "videos")) as file:
+            for place in new[:VIDEOS_AT_ONCE]:
+                with contextlib.suppress(FileNotFoundError):  # it has just been displaced
+                    tag = "/".join(filter(None, ("videos", place.shelf, f"best-{place.rank}")))
+                    file.write(steps, [{"tag": tag, "image": _gif(read_video(self._folder / place.path))}])
+                    self._written.add(place)
+
+
+def _gif(video: bytes) -> dict[str, Any]:
+    rate, count, pictures = decode(video)
+    stride = -(-min(count, LONGEST) // GIF_FRAMES)
+    small = [resized(each, min(GIF_WIDTH, each.shape[1])) for each in itertools.islice(pictures, 0, LONGEST, stride)]
+    height, width, _ = small[0].shape
+    return {
+        "height": height,
+        "width": width,
+        "colorspace": 3,
+        "encoded_image_string": encode(small, rate / stride, "gif"),
+    }

@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+from rollcast.cli.options import given, literal_option, output_to_stderr
+
+
+@click.command()
+@click.argument("run")
+@click.option("--to", required=True, metavar="minari|parquet|csv|npz|npy", help="The format.")
+@click.option("--out", metavar="PATH", help="The file or folder.  [default: under RUN/exports/]")
+@literal_option("--best", "K|P%", "Only the best K episodes, or the best P percent.")
+@click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")
+@click.option("--group", metavar="NAME", help="Only this case or checkpoint.")
+@click.option("--name", metavar="ID", help="Of the Minari data set.  [default: the run folder's name, and -v0]")
+@click.option("--env", metavar="ENV", help="The environment, if the run folder cannot name it or it has moved.")
+@click.option(
+    "--workers", type=int, metavar="N", help="Actors that replay; 0 runs in this process.  [default: the cores]"
+)
+@click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.")
+def export(run: str, env: str | None, **options: Any) -> None:
+    """Write the episodes of the run folder RUN in another tool's format, and print the path."""
+    from rollcast.rollout.blocking import sigterm_as_ctrl_c
+    from rollcast.rollout.progress import speaking
+    from rollcast.workflows.stored import open_run
+
+    with output_to_stderr(), speaking(), sigterm_as_ctrl_c():
+        path = open_run(run, env).export(**given(options))
+    click.echo(path)

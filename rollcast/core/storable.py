@@ -1,0 +1,37 @@
+"""Options and arguments in the form that a run folder holds them."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from rollcast.core.settings import Settings
+
+OPAQUE = "<object "
+
+
+def as_json(value: Any) -> Any:
+    """The value in JSON's terms. What has none is named, and marks the run as needing its objects again."""
+    if isinstance(value, Mapping):
+        return {str(key): as_json(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(part) for part in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return as_json(value.tolist()) if len(getattr(value, "flat", ())) <= 4096 else f"{OPAQUE}array>"
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        return f"{OPAQUE}{value if isinstance(value, float) else type(value).__name__}>"
+
+
+def is_nameless(value: Any) -> bool:
+    """Whether a stored value stands for Python objects that the folder cannot name."""
+    return OPAQUE in repr(value)
+
+
+def stored_settings(description: Mapping[str, Any]) -> dict[str, Any]:
+    """With the default for each option that the run's release did not have."""
+    return dict(as_json(dataclasses.asdict(Settings())) | description["settings"])

@@ -1,0 +1,62 @@
+"""The user's own outputs, such as an experiment tracker. They live in the caller's process, with its connections."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rollcast.core.errors import explain
+from rollcast.core.records import UNKNOWN, Rows
+from rollcast.runtime.threads import Serial
+
+log = logging.getLogger("rollcast")
+
+
+class UserSinks:
+    """Called on one thread. The actor whose rows they are gets no more work meanwhile, so a slow sink slows the run."""
+
+    def __init__(self, sinks: Sequence[Any]) -> None:
+        self._sinks = list(sinks)
+        self._serial = Serial("rollcast-sinks") if sinks else None
+
+    async def add(self, rows: Rows, group: str) -> None:
+        def deliver(sink: Any) -> None:
+            add = getattr(sink, "add", sink)
+            for values in rows.table.tolist():
+                add(_row(dict(zip(rows.table.dtype.names or (), values, strict=True)), rows, group))
+
+        await self._each(deliver)
+
+    async def finish(self, summary: dict[str, Any]) -> None:
+        await self._each(lambda sink: sink.close(summary) if hasattr(sink, "close") else None)
+
+    async def _each(self, call: Callable[[Any], None]) -> None:
+        def run() -> None:
+            for sink in list(self._sinks):
+                try:
+                    call(sink)
+                except Exception as error:  # the records matter more
+                    log.warning(f"A sink failed, and hears no more. The run goes on.\n{explain(error)}")
+                    self._sinks.remove(sink)
+
+        if self._serial:
+            await asyncio.wrap_future(self._serial.submit(run))
+
+    def close(self) -> None:
+        if self._serial:
+            self._serial.stop()
+
+
+def _row(row: dict[str, Any], rows: Rows, group: str) -> dict[str, Any]:
+    """As the ledger shows it."""
+    return row | {
+        "group": group,
+        "worker": rows.worker,
+        "seed": None if row["seed"] == UNKNOWN else row["seed"],
+        "terminated": bool(row["terminated"]),
+        "truncated": bool(row["truncated"]),
+        "success": None if row["success"] == UNKNOWN else bool(row["success"]),
+        "score": row["score"] if row["score"] == row["score"] else None,
+        "error": None,
+        "info": dict(rows.info.get(row["episode"], {})),
+    }

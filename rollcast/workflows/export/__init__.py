@@ -1,0 +1,1 @@
+"""`rollcast export`: a run in the formats of other tools."""

@@ -1,0 +1,97 @@
+"""Chooses the episodes, and sees to it that an export appears whole and replaces nothing."""
+
+import contextlib
+import logging
+import math
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.checks import one_of, whole_number
+from rollcast.core.errors import InputError, suggest
+from rollcast.core.settings import MOST_EPISODES, Settings
+from rollcast.recording.ledger import OUTCOME, Ledger, reading
+from rollcast.workflows.export import datasets, tables
+from rollcast.workflows.export.replays import replays
+from rollcast.workflows.stored import Run
+
+log = logging.getLogger("rollcast")
+PLACES = {"minari": "minari", "parquet": "episodes.parquet", "csv": "episodes.csv", "npz": "npz", "npy": "npy"}
+
+
+def export(
+    run: Run,
+    to: str,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    best: int | str | None = None,
+    successes: bool = False,
+    group: str | None = None,
+    name: str | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Path:
+    """Gives the path of what was written. Of a run that is still going, it takes the episodes recorded so far."""
+    one_of("to", to, PLACES)
+    settings, name = Settings(workers=workers, address=address), datasets.dataset_id(name or run.folder.resolve().name)
+    root = (run.folder / "exports" / PLACES[to] if out is None else Path(out).expanduser()).absolute()
+    target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
+    if target.exists() and not (target.is_dir() and to not in ("csv", "parquet") and not any(target.iterdir())):
+        raise InputError(f"{target} exists. Remove it, or choose another --out{' or --name' * (to == 'minari')}.")
+    with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
+        episodes = _choose(ledger, best, successes, group, with_errors=to in ("csv", "parquet"))
+        batches = stack.enter_context(contextlib.closing(replays(run, ledger, episodes, settings)))
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent)))
+            made = scratch / (name if to == "minari" else "export")
+            writers: dict[str, Any] = {
+                "csv": lambda: tables.write_csv(ledger, episodes, made),
+                "parquet": lambda: tables.write_parquet(ledger, episodes, made),
+                "npy": lambda: tables.write_monitors(ledger, episodes, made, run.description["started"]),
+                "npz": lambda: datasets.write_npz(ledger, batches, made),
+                "minari": lambda: datasets.write_minari(ledger, batches, scratch, name, run.description),
+            }
+            writers[to]()
+            made.replace(target)
+        except OSError as error:
+            raise InputError(f"{target} cannot be written: {error}. Make room, or choose another --out.") from None
+    loading = f" With MINARI_DATASETS_PATH={root}, minari.load_dataset({name!r}) opens them."
+    log.info(f"Exported {len(episodes):,} episodes.{loading * (to == 'minari')}")
+    return target
+
+
+def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str | None, with_errors: bool) -> list[int]:
+    """In order of number. `best` is of those that the other choices leave."""
+    table = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
+    numbers = {each.name: number for number, each in ledger.groups().items()}
+    if group is not None:
+        if group not in numbers:
+            raise InputError(f"The run has no case or checkpoint {group!r}.{suggest(group, numbers)}")
+        table = table[table["group"] == numbers[group]]
+    if successes:
+        if not (table["success"] == 1).any():
+            raise InputError("No episode succeeded, or the run has no success signal. Leave out --successes.")
+        table = table[table["success"] == 1]
+    if best is not None:
+        table = table[np.isfinite(table["score"])]
+        table = table[np.lexsort((table["episode"], -table["score"]))[: _how_many(best, len(table))]]
+    episodes = table["episode"].tolist()
+    if with_errors and best is None and not successes:
+        pages = ledger.pages('"group"', "error IS NOT NULL")
+        episodes += [episode for page in pages for episode, own in page if group is None or own == numbers[group]]
+    if not episodes:
+        raise InputError("There is no finished episode to export. Wait for the run, or widen the choice.")
+    return sorted(episodes)
+
+
+def _how_many(best: int | str, total: int) -> int:
+    if not isinstance(best, str):
+        return whole_number("best", best, 1, MOST_EPISODES)
+    if not (re.fullmatch(r"\d+(\.\d+)?%", best) and 0 < float(best[:-1]) <= 100):
+        raise InputError(f"--best takes a number of episodes, or a share such as 10%; not {best!r}.")
+    return math.ceil(round(total * float(best[:-1]) / 100, 6))

@@ -1,0 +1,68 @@
+"""Recorded episodes with their observations, rebuilt by checked replay on the actors."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterator
+
+from rollcast import usercode
+from rollcast.actors.messages import Terms
+from rollcast.actors.replay import Replayed
+from rollcast.core.errors import RunError
+from rollcast.core.records import Ticket
+from rollcast.core.settings import Settings
+from rollcast.recording.ledger import Ledger
+from rollcast.rollout.pool import DiedError, Pool, Worker
+from rollcast.rollout.tasks import LoopThread
+from rollcast.runtime.choice import open_backend
+from rollcast.workflows.stored import Run
+
+BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
+
+
+def replays(
+    run: Run, ledger: Ledger, episodes: list[int], settings: Settings
+) -> Generator[list[tuple[Ticket, Replayed]], None, None]:
+    """In order, a batch at a time. No more than two batches for each actor are held."""
+    run.ticket(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
+    groups = ledger.groups()
+    assignments = {number: run.assignment(groups[number]) for number in ledger.groups_of(episodes)}
+    named = [
+        each for group in groups.values() for each in (*group.env_args.values(), *(name for name, _ in group.wrappers))
+    ]
+    files = usercode.named_files([*named, *(each.env.name for each in assignments.values())])
+    with contextlib.ExitStack() as stack:
+        thread = LoopThread()
+        stack.callback(thread.stop)
+        pool = Pool(thread.block(open_backend(settings, files)), Terms.from_settings(settings))
+        stack.callback(lambda: thread.block(pool.close()))
+        thread.block(pool.grow())
+        for assignment in assignments.values():
+            pool.assign(assignment)
+
+        async def observe(worker: Worker, tickets: list[Ticket]) -> list[Replayed]:
+            pool.brief(worker, tickets[0].group)
+            return await worker.ask("observe", tickets)  # type: ignore[no-any-return]
+
+        batches = _Batches(run.ticket(ledger, episode) for episode in episodes)
+        while wave := list(itertools.islice(batches, 2 * pool.size)):
+            for tickets, results in zip(wave, thread.block(pool.map(observe, wave)), strict=True):
+                if isinstance(results, DiedError):
+                    raise RunError(f"The episodes from {tickets[0].episode} on cannot be replayed. {results}")
+                batches.steps = min(BATCH_STEPS, BATCH_BYTES // results[0].observation_layout.row_bytes)
+                yield list(zip(tickets, results, strict=True))
+
+
+class _Batches(Iterator[list[Ticket]]):
+    """Tickets of one group that add up to about `steps`, which starts low: the observations' size is unknown."""
+
+    def __init__(self, tickets: Iterator[Ticket]) -> None:
+        self._tickets, self._next, self.steps = tickets, next(tickets, None), 1
+
+    def __next__(self) -> list[Ticket]:
+        batch, steps = list[Ticket](), 0
+        while self._next and not (batch and (steps >= self.steps or self._next.group != batch[0].group)):
+            batch.append(self._next)
+            steps, self._next = steps + len(self._next.trace.rewards), next(self._tickets, None)
+        if not batch:
+            raise StopIteration
+        return batch

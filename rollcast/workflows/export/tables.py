@@ -1,0 +1,77 @@
+"""The ledger as CSV, as Parquet, and as monitor records."""
+
+import csv
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollcast import usercode
+from rollcast.recording.ledger import PAGE, Ledger
+
+COLUMNS: dict[str, type] = {"episode": int, "group": str, "index": int, "seed": int, "return": float, "length": int}
+COLUMNS |= {"terminated": bool, "truncated": bool, "success": bool, "score": float, "error": str, "worker": int}
+COLUMNS |= {"slot": int, "batch_steps": int, "time": float, "first_version": int, "last_version": int}
+MONITOR = np.dtype(
+    [("env", "i4"), ("clocktime", "f8"), ("episode", "i8"), ("frame", "i8"), ("length", "i8"), ("score", "f8")]
+)
+
+
+def flat(row: dict[str, Any]) -> dict[str, Any]:
+    """With a column for each recorded value."""
+    return {name: row[name] for name in COLUMNS} | {f"info/{name}": value for name, value in row["info"].items()}
+
+
+def _columns(ledger: Ledger, episodes: list[int]) -> dict[str, type]:
+    """Each with one type that holds all its values."""
+    seen = defaultdict[str, set[type]](set)
+    for row in ledger.chosen(episodes) if ledger.count("info IS NOT NULL") else ():
+        for name, value in row["info"].items():
+            seen[f"info/{name}"].add(float if type(value) is int and abs(value) >= 2**63 else type(value))
+    return COLUMNS | {name: next(kind for kind in (str, float, int, bool) if kind in seen[name]) for name in seen}
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run a text that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+
+def write_csv(ledger: Ledger, episodes: list[int], path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        writer = csv.DictWriter(file, list(_columns(ledger, episodes)))
+        writer.writeheader()
+        writer.writerows({name: _inert(value) for name, value in flat(row).items()} for row in ledger.chosen(episodes))
+
+
+def write_parquet(ledger: Ledger, episodes: list[int], path: Path) -> None:
+    arrow, parquet = (usercode.require(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    types = {bool: arrow.bool_(), int: arrow.int64(), float: arrow.float64(), str: arrow.string()}
+    columns, rows = _columns(ledger, episodes), map(flat, ledger.chosen(episodes))
+    schema = arrow.schema({name: types[kind] for name, kind in columns.items()})
+
+    def column(page: list[dict[str, Any]], name: str) -> Iterator[Any]:
+        return (None if (value := row.get(name)) is None else columns[name](value) for row in page)
+
+    with parquet.ParquetWriter(path, schema) as writer:
+        while page := list(itertools.islice(rows, 5 * PAGE)):
+            writer.write_table(arrow.table({name: list(column(page, name)) for name in columns}, schema))
+
+
+def write_monitors(ledger: Ledger, episodes: list[int], folder: Path, started: float) -> None:
+    """In the order of finishing. A slot's episodes are counted before any are left out."""
+    pages = ledger.pages("worker, slot, time, batch_steps, length, return", "error IS NULL")
+    table = np.concatenate([np.empty((0, 7)), *map(np.array, pages)])
+    wanted, counts, records = set(episodes), Counter[tuple[float, float]](), defaultdict(list)
+    for episode, worker, slot, time, frame, length, score in map(
+        np.ndarray.tolist, table[np.argsort(table[:, 3], kind="stable")]
+    ):
+        if episode in wanted:
+            records[int(worker)].append((slot, time - started, counts[worker, slot], frame, length, score))
+        counts[worker, slot] += 1
+    folder.mkdir()
+    for worker, rows in records.items():
+        np.save(folder / f"monitor-worker-{worker}.npy", np.array(rows, MONITOR), allow_pickle=False)

@@ -1,0 +1,1 @@
+"""`rollcast view`: run folders in a browser."""

@@ -1,0 +1,180 @@
+"""The routes. Pages are always made here, from a folder's data: its own index.html could hold anyone's script."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import webbrowser
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from rollcast.core.errors import InputError, RollcastError, brief
+from rollcast.recording import folder as files
+from rollcast.recording.gallery import filled_places
+from rollcast.recording.ledger import reading
+from rollcast.recording.report import charts, table
+from rollcast.recording.report.pages import entries_in, page_of
+from rollcast.workflows.stored import Run
+from rollcast.workflows.view.access import guard, inside, token_for
+from rollcast.workflows.view.rendering import BusyError, Renderer
+
+log = logging.getLogger("rollcast")
+USUAL_PORT = 8765
+SHOWN = {".mp4": "video/mp4", ".gif": "image/gif", ".png": "image/png"}  # any other file is only downloaded
+READ = (files.DESCRIPTION, files.LEDGER, files.SUMMARY, files.STATUS, files.COMPARISON)
+UNTRUSTED = (
+    "Rendering this episode would run code or open files that the run folder names. "
+    "If you trust whoever made it, start `rollcast view` with --trust-code."
+)
+
+
+class Site:
+    def __init__(self, top: Path, renderer: Renderer, trusted: bool) -> None:
+        self._top, self._renderer, self._trusted = top, renderer, trusted
+        self._reading = asyncio.Semaphore(2)
+
+    def routes(self) -> list[web.RouteDef]:
+        folder = "/{folder:(?:.*/)?}"
+        return [
+            web.get(folder + "-/episodes", self._episodes),
+            web.post(folder + r"-/render/{episode:\d{1,18}}", self._render),
+            web.get(folder + r"-/rendered/{name:\d+\.mp4}", self._rendered),
+            web.get(folder + r"{page:(?:index\.html)?}", self._page),
+            web.get("/{path:.+}", self._file),
+        ]
+
+    def _folder(self, request: web.Request) -> Path:
+        folder = inside(self._top, request.match_info["folder"])
+        for path in (each / name for each in (folder, folder / "evaluation") for name in READ):
+            if path.exists():
+                inside(self._top, path)
+        return folder
+
+    async def _read(self, function: Any, *args: Any) -> Any:
+        async with self._reading:
+            return await asyncio.to_thread(function, *args)
+
+    async def _page(self, request: web.Request) -> web.Response:
+        folder = self._folder(request)
+        page = await self._read(page_of, folder, True, folder != self._top)
+        return web.Response(body=page, content_type="text/html", charset="utf-8")
+
+    async def _episodes(self, request: web.Request) -> web.Response:
+        def search(folder: Path) -> dict[str, Any]:
+            with reading(folder) as ledger:
+                return table.search(ledger, request.query)
+
+        return web.json_response(await self._read(search, self._folder(request)))
+
+    async def _render(self, request: web.Request) -> web.Response:
+        """Why an episode has no video is part of the answer: its rewards may still be shown."""
+        run, episode = Run(self._folder(request)), int(request.match_info["episode"])
+        row, shown = await self._read(self._look_up, run, episode)
+        if not (shown["video"] or shown["problem"]):
+            try:
+                shown["video"] = f"-/rendered/{(await self._renderer.render(run.folder, episode, row['time'])).name}"
+            except BusyError as error:
+                raise web.HTTPTooManyRequests(text=str(error)) from None
+            except RollcastError as error:
+                shown["problem"] = str(error)
+        return web.json_response(shown)
+
+    def _look_up(self, run: Run, episode: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        row = run.row(episode)
+        with reading(run.folder) as ledger:
+            ticket = ledger.ticket(episode)
+            group = ticket and ledger.groups()[ticket.group]
+        stored = [place.path for place in filled_places(run.folder) if place.episode == episode]
+        for path in stored:
+            for each in (run.folder / path, *(run.folder / path).glob("*.png")):
+                inside(self._top, each)
+        allowed = stored or self._trusted or not (group and run.names_code(group))
+        return row, {
+            "return": row["return"],
+            "length": row["length"],
+            "curves": "".join(charts.reward_curves(ticket.trace.rewards.astype(np.float64))) if ticket else "",
+            "video": next((path.as_posix() for path in stored if path.suffix == ".mp4"), None),
+            "problem": row["error"] or (None if allowed else UNTRUSTED),
+        }
+
+    async def _rendered(self, request: web.Request) -> web.FileResponse:
+        return _sent(inside(self._renderer.folder, request.match_info["name"]))
+
+    async def _file(self, request: web.Request) -> web.FileResponse:
+        path = inside(self._top, request.match_info["path"])
+        if path.is_dir():
+            raise web.HTTPFound(f"./{request.rel_url.raw_name}/")
+        owners = [parent for parent in path.parents if parent.is_relative_to(self._top)]
+        if not (path.is_file() and any(map(_has_page, owners))):  # a folder of runs may hold anything else too
+            raise web.HTTPNotFound(text="There is no such file.")
+        return _sent(path)
+
+
+def _has_page(folder: Path) -> bool:
+    return files.holds_run(folder) or (folder / files.COMPARISON).is_file()
+
+
+def _top(folder: Path) -> Path:
+    top = folder.expanduser().resolve()
+    if files.holds_run(top):
+        files.read_description(top)
+    elif not (top.is_dir() and (_has_page(top) or entries_in(top) or not any(top.iterdir()))):
+        raise InputError(f"{folder} is no run folder, and holds none. Give the folder that --out named, or its parent.")
+    return top
+
+
+def _sent(path: Path) -> web.FileResponse:
+    headers = {"Content-Type": SHOWN.get(path.suffix, "application/octet-stream")}
+    if path.suffix not in SHOWN:
+        headers |= {"Content-Disposition": "attachment", "Content-Security-Policy": "sandbox"}
+    return web.FileResponse(path, headers=headers)
+
+
+@web.middleware
+async def _plain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPException:
+        raise
+    except InputError as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
+    except Exception as error:  # a folder may hold anything
+        raise web.HTTPInternalServerError(text=f"This folder cannot be shown. Is it damaged? {brief(error)}") from None
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    folder: Path, host: str = "127.0.0.1", port: int | None = None, trusted: bool = False, env: str | None = None
+) -> AsyncIterator[str]:
+    """Gives the address. With no port, it is the usual one if that is free."""
+    top, token = _top(folder), token_for(host)
+    async with contextlib.AsyncExitStack() as stack:
+        renderer = Renderer(env)
+        stack.push_async_callback(renderer.close)
+        application = web.Application(middlewares=[guard(host, token), _plain_errors], client_max_size=1024)
+        application.add_routes(Site(top, renderer, trusted).routes())
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5, logger=logging.Logger("quiet", 100))
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        for choice in (USUAL_PORT, 0) if port is None else (port,):
+            try:
+                await web.TCPSite(runner, host, choice).start()
+                break
+            except OSError as error:
+                if port is not None or error.errno != errno.EADDRINUSE:
+                    raise InputError(f"Cannot listen on {host}: {error.strerror}. Change --host or --port.") from None
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+
+
+async def view(folder: Path, host: str, port: int | None, trusted: bool, env: str | None, show: bool) -> None:
+    async with serving(folder, host, port, trusted, env) as address:
+        print(address, flush=True)
+        log.info("Ctrl-C stops it." + " Add ?token=... to the address, with the token." * bool(token_for(host)))
+        if show:
+            await asyncio.to_thread(webbrowser.open, address)
+        await asyncio.Event().wait()

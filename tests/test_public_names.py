@@ -1,0 +1,37 @@
+"""Released names must keep working. Add to public_names.txt, and never take from it."""
+
+import dataclasses
+import inspect
+import re
+
+from helpers import ROOT
+
+import rollcast
+from rollcast.adapters.vector import HostedVectorEnv
+from rollcast.cli.main import main
+from rollcast.core.settings import Settings
+from rollcast.workflows.stored import Run
+
+PINNED = (ROOT / "tests/public_names.txt").read_text().splitlines()
+
+
+def own_members(kind):
+    """Those that the manual names."""
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    return [name for name in vars(kind) if not name.startswith("_") and re.search(rf"[`. ]{name}[`(]", manual)]
+
+
+def current():
+    for name in rollcast.__all__:
+        value = getattr(rollcast, name)
+        takes = inspect.isfunction(value) or not issubclass(value, Exception)
+        yield f"{name}({', '.join(inspect.signature(value).parameters) if takes else ''})"
+    for kind in (rollcast.Rollout, rollcast.Driver, rollcast.ReplayBuffer, Run, HostedVectorEnv):
+        yield from (f"{kind.__name__}.{name}" for name in own_members(kind))
+    yield from (f"{option.name}=" for option in dataclasses.fields(Settings))
+    for name, command in main.commands.items():
+        yield from (f"rollcast {name} {flag}" for each in command.params for flag in (*each.opts, *each.secondary_opts))
+
+
+def test_the_public_names_are_the_pinned_ones():
+    assert sorted(current()) == PINNED

@@ -1,0 +1,116 @@
+"""Each export, read back by the tool that it is for."""
+
+import csv
+from pathlib import Path
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import TOYS, cli, collect, rows, run
+from namespace_cluster import wait_until
+from toys import Counter, Succeeding, Unseeded
+
+import rollcast
+
+
+def test_minari_loads_the_best_tenth_as_a_plain_loop_plays_it(monkeypatch):
+    summary = run("CartPole-v1", episodes=60, max_steps=45, out="pole")
+    cli("export", "pole", "--to=minari", "--best=10%", "--out=sets")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "sets")
+    dataset = minari.load_dataset("pole-v0")
+    best = sorted(sorted(rows(summary), key=lambda row: -row["return"])[:6], key=lambda row: row["episode"])
+    assert (dataset.total_episodes, dataset.total_steps) == (6, sum(row["length"] for row in best))
+    env = dataset.recover_environment()
+    for episode, row in zip(dataset, best, strict=True):
+        first, steps = env.reset(seed=row["seed"])[0], [env.step(action) for action in episode.actions]
+        assert np.array_equal(episode.observations, [first, *(step[0] for step in steps)])
+        for place, name in enumerate(("rewards", "terminations", "truncations"), 1):
+            assert getattr(episode, name).tolist() == [step[place] for step in steps]
+    assert {row["truncated"] for row in best} == {True, False}
+
+
+class Pictured(Succeeding):
+    observation_space = gym.spaces.Dict(eye=gym.spaces.Box(0, 255, (40, 40, 3), np.uint8), at=Counter.observation_space)
+
+    def observe(self):
+        return {
+            "eye": np.random.default_rng(self.key + self.t).integers(256, size=(40, 40, 3)),
+            "at": super().observe(),
+        }
+
+
+def test_nested_observations_and_pictures_come_through_unchanged(monkeypatch):
+    episodes, rollout = collect(Pictured, count=12)
+    stored, wanted = rollcast.open(rollout.folder, Pictured), [episode for episode in episodes if episode.success]
+    folder = stored.export("npz", successes=True, workers=0)
+    dataset = minari.MinariDataset(stored.export("minari", successes=True, name="lab/arm", workers=0) / "data")
+    assert len(list(folder.iterdir())) == len(wanted) < 12
+    for episode, kept in zip(wanted, dataset, strict=True):
+        saved = np.load(folder / f"episode-{episode.number}.npz", allow_pickle=False)
+        assert np.array_equal(saved["observations/eye"], episode.observations["eye"])
+        assert np.array_equal(kept.observations["eye"], episode.observations["eye"])
+        assert np.array_equal(saved["actions"], episode.actions) and np.array_equal(saved["rewards"], episode.rewards)
+        assert (saved["seed"], saved["terminated"]) == (episode.seed, True)
+
+
+class Wordy(Counter):
+    def info(self):
+        if self.key == 4:
+            raise ValueError("broken")
+        return {"note": '=HYPERLINK("x"),\n' if self.key % 2 else 7, "level": -self.key}
+
+
+def test_parquet_and_csv_hold_the_ledger_and_text_stays_text():
+    summary = run(Wordy, episodes=6, cases=[{"name": "@a", "seed": 0}], record=["note", "level"])
+    stored = rollcast.open(summary.folder)
+    table = pd.read_parquet(stored.export("parquet")).set_index("episode")
+    assert table["return"].equals(stored.table()["return"]) and table["seed"].tolist() == list(range(6))
+    assert table["info/note"].tolist()[:2] == ["7", '=HYPERLINK("x"),\n'] and "broken" in table["error"][4]
+    with stored.export("csv", "a.csv").open(newline="") as file:
+        lines = list(csv.DictReader(file))
+    assert [lines[1][name] for name in ("group", "info/note", "info/level")] == ["'@a", '\'=HYPERLINK("x"),\n', "-1"]
+    assert [float(line["return"]) for line in lines if not line["error"]] == table["return"].dropna().tolist()
+
+
+def test_monitor_records_of_a_run_that_is_still_going():
+    with rollcast.make_vec(
+        [Counter(length=length) for length in (2, 3, 5)], workers=2, best=0, autoreset_mode="same_step"
+    ) as envs:
+        envs.reset()
+        for _ in range(6):
+            envs.step([0, 0, 0])
+        stored = rollcast.open(envs.folder)
+        wait_until(lambda: len(stored.table()) == 6)
+        first, second = (np.load(path, allow_pickle=False) for path in sorted(stored.export("npy").iterdir()))
+    assert first.dtype.names == ("env", "clocktime", "episode", "frame", "length", "score")
+    assert first[["env", "episode", "frame", "length"]].tolist() == [(0, 0, 2, 2), (0, 1, 4, 2), (0, 2, 6, 2)]
+    assert second[["env", "episode", "frame"]].tolist() == [(1, 0, 3), (2, 0, 5), (1, 1, 6)]
+    assert first["score"].tolist() == stored.table().query("slot == 0")["return"].tolist()
+    assert 0 < first["clocktime"][0] <= first["clocktime"][2] < 300
+
+
+def test_a_replay_that_differs_leaves_nothing():
+    stored = rollcast.open(run(Unseeded, episodes=3).folder, Unseeded)
+    with pytest.raises(rollcast.RunError, match="Episode 0 cannot be rebuilt"):
+        stored.export("npz", "arrays/a", workers=0)
+    assert list(Path("arrays").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"to": "xlsx"}, "minari, parquet"),
+        ({"out": "mine.csv"}, "exists"),
+        ({"out": "mine.csv/a.csv"}, "cannot be written"),
+        ({"best": "110%"}, "such as 10%"),
+        ({"successes": True}, "no success signal"),
+        ({"group": "x"}, "no case"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_replaced(options, message):
+    Path("mine.csv").write_text("mine")
+    with pytest.raises(rollcast.InputError, match=message):
+        rollcast.open(run(f"{TOYS}:Counter", episodes=2).folder).export(**{"to": "csv"} | options)
+    assert Path("mine.csv").read_text() == "mine"
