@@ -17,7 +17,7 @@ from rollcast.core.paths import lookup
 from rollcast.core.records import Array
 from rollcast.envs.headless import GL_ADVICE, claim_gl_context, draw_camera, lacks_gl, open_viewer
 from rollcast.envs.raw_score import RAW_RETURN
-from rollcast.media.frames import in_a_row, resized, to_rgb
+from rollcast.media.frames import CHANNELS, in_a_row, resized, to_rgb
 from rollcast.media.overlays import blended, captioned, heat
 from rollcast.media.video import DEFAULT_FPS
 from rollcast.usercode import Portable
@@ -139,7 +139,8 @@ class Camera:
         found = lookup(layout.split(slots.observations[row : row + 1])[0], source.value)
         if not isinstance(found, np.ndarray):
             raise RunError(f"The observation has no picture at {source.value!r}. It has: {', '.join(layout.leaves)}.")
-        return found
+        stacked = found.ndim == 4 or (found.ndim == 3 and len(found) != 3 and found.shape[2] not in CHANNELS)
+        return found[-1] if stacked else found
 
 
 def _source(choice: Any, render_args: Mapping[str, Any]) -> Source:

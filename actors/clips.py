@@ -13,12 +13,12 @@ from rollcast.core.records import Array, Clip
 class Clips:
     """Counts batch steps from 0. The trigger is not asked while a clip is being filmed."""
 
-    def __init__(self, terms: Terms, first_slot: int = 0) -> None:
+    def __init__(self, terms: Terms, first_slot: int = 0, first_step: int = 0) -> None:
         settings, self._camera, self._first_slot = terms.settings, terms.camera, first_slot
         self._length, self._every, self._slot = settings.clip_length, settings.frame_every, settings.slot
         period, code = settings.clip_when, terms.rules.clip_function
         self._trigger = usercode.resolve(code) if code else lambda step: step % period == 0
-        self._step = -1
+        self._step = first_step - 1
         self._began: int | None = None
         self._takes: dict[int, Take] = {}  # by slot
         self._finished: list[Clip] = []

@@ -16,12 +16,14 @@ from rollcast.core.layout import Layout
 from rollcast.core.records import Array, Ticket, Video
 
 T = TypeVar("T")
+DRIVEN = 'A replay knows nothing of set_attr, call or options for reset: give make_vec capture="live".'
 
 
 class DivergedError(RunError):
     def __init__(self, what: str) -> None:
+        self.finding = f"The replay differs from the episode that was played: {what}."
         super().__init__(
-            f"The replay differs from the episode that was played: {what}. If the environment is unchanged, it does "
+            f"{self.finding} If the environment is unchanged, it does "
             "not repeat from a seed. Where state survives reset(), scores suffer too: run with --capture fresh. "
             "Otherwise use --capture live."
         )
@@ -52,6 +54,8 @@ class Replayer:
     def film(self, assignment: Assignment, ticket: Ticket, camera: Camera) -> Video:
         try:
             return self._attempt(lambda slots: self._film(slots, ticket, camera), assignment, render=True)
+        except DivergedError as error:
+            return Video(ticket.episode, problem=str(error) if assignment.group.seeded else f"{error.finding} {DRIVEN}")
         except Exception as error:
             return Video(ticket.episode, problem=brief(error))
 

@@ -46,7 +46,7 @@ class Stepper:
     def guard(self, last_words: Path) -> None:
         watchdog.start(self._terms.settings.hang_timeout, last_words)
 
-    def open(self, assignment: Assignment, first: int, episodes: list[int]) -> dict[str, Any]:
+    def open(self, assignment: Assignment, first: int, episodes: list[int], steps: int) -> dict[str, Any]:
         """Build the slots from `first` on, whose next episodes are these. Gives the environment's metadata."""
         group, settings = replace(assignment.group, width=len(episodes)), self._terms.settings
         self._first, self._next, self._width = first, list(episodes), assignment.group.width
@@ -55,7 +55,7 @@ class Stepper:
             env = slots.env(row, first + row)
             if (env.observation_space, env.action_space) != (slots.env(0).observation_space, slots.env(0).action_space):
                 raise InputError(f"Environments {first} and {first + row} have different spaces. Make them alike.")
-        self._clips = Clips(self._terms, first) if settings.clip_when and not group.render_problem else None
+        self._clips = Clips(self._terms, first, steps) if settings.clip_when and not group.render_problem else None
         self._scribe = Scribe(slots, self._terms, audience=self._clips, width=self._width)
         self._ended: list[int] = []
         watchdog.resting = True

@@ -18,7 +18,7 @@ from rollcast.core.records import ErrorRow, Rows, Ticket, Video
 from rollcast.core.settings import Settings
 from rollcast.recording import folder as files
 from rollcast.recording.gallery import Gallery
-from rollcast.recording.ledger import LedgerWriter
+from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.tensorboard import Curves

@@ -56,6 +56,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "groups": summary["groups"][-MOST_GROUPS:],
         "shelves": shelves,
         "evaluated": evaluated,
+        "learning": "goal" not in description or any(group.policy_label for group in groups),
         "plots": [(path, (folder / path).stat().st_mtime_ns) for path in plots(folder)[::-1][:4]],
         "charts": _charts(sample, summary, status),
         "command": command_for(description, len({group.policy_label for group in groups})),

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import os
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ def _templates() -> jinja2.Environment:
         count=lambda value: _number(value, ",.0f"),
         percent=lambda value: _number(value, ".1%"),
         shortened=lambda text, *most: shortened(str(text), *most),
+        last_part=lambda name: shortened(re.sub(r"(^|(?<=, ))/[^,]*/", "", str(name)), 80),  # of absolute paths
         url=lambda path: "./" + quote(str(path), errors="replace"),  # never another site, whatever a folder says
         date=lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
     )

@@ -1,6 +1,8 @@
 """`rollcast.Driver`: Dreamer's calling convention."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ class Driver:
         self._size = len(self._batch.act_spaces)
         if modes is not None and (isinstance(modes, str) or len(modes) != self._size):
             raise InputError(f"modes must be a list with one for each of the {self._size} environments, not {modes!r}.")
-        self._modes, self._kwargs = modes and list(modes), kwargs
+        self._modes, self._kwargs = None if modes is None else list(modes), kwargs
         self._on_reset: list[Callback] = []
         self._on_step: list[Callback] = []
         self._on_episode: list[Callback] = []
@@ -50,24 +52,30 @@ class Driver:
         self._latest: list[Record] = [{"is_last": True}] * self._size
         self._episodes: list[list[Record]] = [[] for _ in range(self._size)]
         self._state: Any = None
+        self._owed: deque[Callable[[], Any]] = deque()  # callbacks; after one raises, the next call makes the rest
 
     def __call__(self, policy: Callable[..., tuple[Mapping[str, Any], Any]], steps: int = 0, episodes: int = 0) -> None:
         """Go on until at least `steps` steps and `episodes` episodes have been added, over all the environments."""
+        self._call_back()
         while steps > 0 or episodes > 0:
             self._begin_episodes()
             actions = self._decide(policy)
             self._latest = list(map(_observed, self._batch.step(actions)))
-            # All are noted first, so that a callback which raises leaves no episode with a hole.
-            transitions = [_converted(seen | action) for seen, action in zip(self._latest, actions, strict=True)]
-            for episode, transition in zip(self._episodes, transitions, strict=True):
-                episode.append(transition)
-            for row, transition in enumerate(transitions):
-                for callback in self._on_step:
-                    callback(transition, worker=row, **self._kwargs)
-                if self._latest[row]["is_last"]:
+            for row, (seen, action) in enumerate(zip(self._latest, actions, strict=True)):
+                self._note(row, _converted(seen | action), self._on_step)
+                if seen["is_last"]:
                     episodes -= 1
                     self._end_episode(row)
             steps -= self._size
+            self._call_back()
+
+    def _note(self, row: int, transition: Record, callbacks: list[Callback]) -> None:
+        self._episodes[row].append(transition)
+        self._owed += (partial(callback, transition, worker=row, **self._kwargs) for callback in callbacks)
+
+    def _call_back(self) -> None:
+        while self._owed:
+            self._owed.popleft()()
 
     def _begin_episodes(self) -> None:
         rows = [row for row, seen in enumerate(self._latest) if seen["is_last"]]
@@ -75,10 +83,9 @@ class Driver:
             self._latest[row] = _observed(seen)
             act_space = self._batch.act_spaces[row].items()
             zeros = {key: np.zeros(space.shape, getattr(space, "dtype", None)) for key, space in act_space}
-            self._episodes[row] = [_converted(self._latest[row] | zeros)]
-        for row in rows:
-            for callback in self._on_reset:
-                callback(self._episodes[row][0], worker=row, **self._kwargs)
+            self._episodes[row] = []
+            self._note(row, _converted(self._latest[row] | zeros), self._on_reset)
+        self._call_back()
 
     def _decide(self, policy: Callable[..., Any]) -> list[Record]:
         decision = policy(_stacked(self._latest), self._state, **self._kwargs)
@@ -92,8 +99,8 @@ class Driver:
 
     def _end_episode(self, row: int) -> None:
         episode = _stacked(self._episodes[row]) if self._on_episode else {}
-        for callback in self._on_episode:
-            callback(episode, *([self._modes[row]] if self._modes else []), **self._kwargs)
+        mode = [self._modes[row]] if self._modes else []
+        self._owed += (partial(callback, episode, *mode, **self._kwargs) for callback in self._on_episode)
 
 
 def _observed(observation: Any) -> Record:

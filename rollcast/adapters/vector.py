@@ -15,9 +15,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rollcast import usercode
-from rollcast.core.checks import one_of, whole_number
+from rollcast.core.checks import one_of
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, nest
+from rollcast.core.layout import ActionLayout, Layout, MisfitError, nest
 from rollcast.core.records import Array
 from rollcast.core.settings import WHOLE_NUMBERS
 from rollcast.envs.attributes import call_method, set_attribute
@@ -29,6 +29,7 @@ from rollcast.rollout.fleet import Fleet, Outcome
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 Indices = int | Iterable[int] | None
+MOST_ENVS = WHOLE_NUMBERS["envs_per_worker"][1]
 MODES = {key: mode for mode in AutoresetMode for key in (mode, mode.value, mode.name.lower())}
 # Options of a run that mean nothing where the caller chooses the actions.
 FOREIGN: tuple[str, ...] = (
@@ -54,7 +55,9 @@ def make_vec(
     listed = len(env) if isinstance(env, list | tuple) else None
     if listed and num_envs not in (None, listed):
         raise InputError(f"num_envs is {num_envs}, and the list has {listed} environments. Leave num_envs out.")
-    size = whole_number("num_envs", (listed or 1) if num_envs is None else num_envs, *WHOLE_NUMBERS["envs_per_worker"])
+    size = (listed or 1) if num_envs is None else num_envs
+    if not (isinstance(size, numbers.Integral) and 1 <= int(size) <= MOST_ENVS):
+        raise InputError(f"num_envs must be a whole number from 1 to {MOST_ENVS:,}, not {size!r}.")
     if not isinstance(autoreset_mode, str | AutoresetMode) or autoreset_mode not in MODES:
         raise InputError(f"autoreset_mode must be next_step, same_step or disabled, not {autoreset_mode!r}.")
     for name in options.keys() & FOREIGN:
@@ -62,7 +65,7 @@ def make_vec(
     one_of("capture", options.get("capture", "auto"), ("auto", "reuse", "live"))
     if options.pop("render_mode", None) not in (None, "rgb_array"):
         raise InputError('Its render_mode is always "rgb_array". For a window, call render(mode="window").')
-    return HostedVectorEnv(Fleet(env, size, options), MODES[autoreset_mode], options.get("seed"))
+    return HostedVectorEnv(Fleet(env, int(size), options), MODES[autoreset_mode], options.get("seed"))
 
 
 class HostedVectorEnv(VectorEnv[Any, Any, Any]):
@@ -112,9 +115,12 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         seed, self._first_seed = self._first_seed if seed is None else seed, None
         if seed is None or isinstance(seed, numbers.Integral):
             seed = [None if seed is None else int(seed) + row for row in range(self.num_envs)]
-        if not isinstance(seed, Sequence | np.ndarray) or len(seed) != self.num_envs:
-            raise InputError(f"seed must be a whole number, or a list of {self.num_envs}; not {seed!r}.")
-        return [None if each is None else whole_number("seed", each, 0, 2**128) for each in seed]
+        listed = isinstance(seed, Sequence | np.ndarray) and len(seed) == self.num_envs
+        if not (
+            listed and all(each is None or (isinstance(each, numbers.Integral) and int(each) >= 0) for each in seed)
+        ):
+            raise InputError(f"seed must be a whole number from 0 up, or a list of {self.num_envs} such.")
+        return [None if each is None else int(each) for each in seed]
 
     def _reset(self, starts: dict[int, Any]) -> Outcome:
         outcome = self._fleet.reset(starts)
@@ -129,7 +135,11 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
                 'Call reset(options={"reset_mask": terminated | truncated}) first.'
             )
         resetting = self._ended & (self.autoreset_mode is AutoresetMode.NEXT_STEP)
-        packed = self._acted.pack(actions, ~resetting)
+        try:
+            packed = self._acted.pack(actions, ~resetting)
+        except MisfitError as error:
+            found = str(error).replace("The policy's", "The").removesuffix(" Is it a policy for another environment?")
+            raise InputError(found.replace("return ", "give ")) from None
         if packed.dtype.kind == "f" and getattr(actions, "dtype", None) == np.float64:
             packed = actions.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
         self._fleet.send_step(packed.copy(), self.autoreset_mode)
@@ -202,7 +212,8 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
 
     def render(self, indices: Indices = None, mode: Literal["list", "tiled", "window"] = "list", **args: Any) -> Any:
         """Pictures of all or some environments, or None if they cannot. Other keywords go to their `render`."""
-        one_of("mode", mode, ("list", "tiled", "window"))
+        if mode not in ("list", "tiled", "window"):
+            raise InputError(f"render() takes the mode list, tiled or window, not {mode!r}.")
         rows = self._rows(indices)
         self._window = self._window or (Window(self._fleet.session.lineup.env.name) if mode == "window" else None)
         found = self._fleet.render(rows, args)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import check_threshold, output_to_stderr, printable, threshold_option
+from rollcast.cli.options import check_threshold, output_to_stderr, printable, stand_in_option, threshold_option
 
 
 @click.command()
@@ -13,7 +13,7 @@ from rollcast.cli.options import check_threshold, output_to_stderr, printable, t
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--videos", type=int, default=3, show_default=True, metavar="K", help="Film the K worst changes.")
 @click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")
-@click.option("--env", metavar="ENV", help="The environment, if the run folders cannot name it.")
+@stand_in_option
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
 def compare(run_a: str, run_b: str, as_json: bool, min_difference: float | None, **options: Any) -> None:
     """Compare RUN_B with RUN_A on the episodes that share a seed."""

@@ -3,19 +3,19 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import output_to_stderr, pairs_option
+from rollcast.cli.options import env_options, output_to_stderr
 
 
 @click.command()
 @click.argument("env", default="CartPole-v1")
-@pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable.")
+@env_options
 @click.option("--address", metavar="ADDRESS", help="Check every node of this Ray cluster.")
-def doctor(env: str, env_args: dict[str, Any], address: str | None) -> None:
+def doctor(env: str, env_args: dict[str, Any], wrappers: tuple[str, ...], address: str | None) -> None:
     """Show versions and cores, and check that ENV (by default CartPole-v1) can render and encode here."""
     from rollcast.workflows.doctor import examine
 
     with output_to_stderr():
-        checks = examine(env, env_args, address)
+        checks = examine(env, env_args, address, wrappers)
     for check in checks:
         click.echo(f"{'ok' if check.passed else 'PROBLEM':<8}{check.topic:<11}{check.finding}")
     sys.exit(0 if all(check.passed for check in checks) else 1)

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, literal_option, output_to_stderr
+from rollcast.cli.options import given, literal_option, output_to_stderr, pool_options, stand_in_option
 
 
 @click.command()
@@ -13,11 +13,8 @@ from rollcast.cli.options import given, literal_option, output_to_stderr
 @click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")
 @click.option("--group", metavar="NAME", help="Only this case or checkpoint.")
 @click.option("--name", metavar="ID", help="Of the Minari data set.  [default: the run folder's name, and -v0]")
-@click.option("--env", metavar="ENV", help="The environment, if the run folder cannot name it or it has moved.")
-@click.option(
-    "--workers", type=int, metavar="N", help="Actors that replay; 0 runs in this process.  [default: the cores]"
-)
-@click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.")
+@stand_in_option
+@pool_options
 def export(run: str, env: str | None, **options: Any) -> None:
     """Write the episodes of the run folder RUN in another tool's format, and print the path."""
     from rollcast.rollout.blocking import sigterm_as_ctrl_c

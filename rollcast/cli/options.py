@@ -47,6 +47,23 @@ def _switch(flag: str, help_text: str) -> Callable[[Command], Command]:
     return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=help_text)
 
 
+seed_option = click.option("--seed", type=int, metavar="S", help="All that is random derives from it.  [default: 0]")
+max_steps_option = click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
+seeding_option = click.option(
+    "--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once."
+)
+stand_in_option = click.option(
+    "--env", metavar="ENV", help="The environment, if a run folder cannot name it or it has moved."
+)
+host_option = click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs $ROLLCAST_API_KEY."
+)
+pool_options = _together(
+    click.option(
+        "--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.  [default: the cores]"
+    ),
+    click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]"),
+)
 env_options = _together(
     pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable."),
     click.option(

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import format_option, given, output_to_stderr, picture_options
+from rollcast.cli.options import format_option, given, output_to_stderr, picture_options, stand_in_option
 
 
 @click.command()
@@ -11,7 +11,7 @@ from rollcast.cli.options import format_option, given, output_to_stderr, picture
 @click.option(
     "--out", metavar="FILE", help="A .mp4, .gif or .avi file, or a .frames folder.  [default: RUN/videos/episode-N.mp4]"
 )
-@click.option("--env", metavar="ENV", help="The environment, if the run folder cannot name it or it has moved.")
+@stand_in_option
 @picture_options
 @format_option
 def replay(run: str, episode: int, out: str | None, env: str | None, **look: Any) -> None:

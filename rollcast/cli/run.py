@@ -11,10 +11,14 @@ from rollcast.cli.options import (
     format_option,
     given,
     literal_option,
+    max_steps_option,
     model_options,
     output_to_stderr,
     pairs_option,
     picture_options,
+    pool_options,
+    seed_option,
+    seeding_option,
     threshold_option,
     trigger_options,
 )
@@ -28,7 +32,7 @@ Repeat it, or name a folder, for several checkpoints."""
 @click.option("--policy", "policies", metavar="SPEC", multiple=True, help=POLICY_HELP)
 @click.option("--episodes", type=int, metavar="N", help="Play episodes 0 to N-1.  [default: 100]")
 @click.option("--steps", type=int, metavar="N", help="Instead, play the fewest episodes that reach N steps.")
-@click.option("--seed", type=int, metavar="S", help="Every episode's seed derives from it.  [default: 0]")
+@seed_option
 @click.option("--out", metavar="DIR", help="The run folder.  [default: a new one under runs/]")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
@@ -36,8 +40,8 @@ Repeat it, or name a folder, for several checkpoints."""
 @model_options
 @click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
 @click.option("--follow", type=float, metavar="SECONDS", help="Watch the folder until so long brings no checkpoint.")
-@click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
-@click.option("--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once.")
+@max_steps_option
+@seeding_option
 @click.option("--best", type=int, metavar="K", help="Keep videos of the best K episodes.  [default: 3]")
 @click.option("--worst", type=int, metavar="K", help="Keep videos of the worst K.")
 @literal_option("--failed", "K|all", "Keep videos of K episodes that did not succeed.")
@@ -55,9 +59,8 @@ Repeat it, or name a folder, for several checkpoints."""
 @click.option(
     "--plot-interval", type=float, metavar="SECONDS", help="Between updates of the plots and the page.  [default: 30]"
 )
-@click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.  [default: the cores]")
+@pool_options
 @click.option("--envs-per-worker", type=int, metavar="N", help="The policy's batch size.  [default: 16]")
-@click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]")
 @click.option("--cpus-per-worker", type=float, metavar="N", help="CPUs for each actor.  [default: 1]")
 @click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each actor; fractions work.")
 @pairs_option("--resource", "resources", "A custom Ray resource for each actor. Repeatable.")

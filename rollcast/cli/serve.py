@@ -2,12 +2,12 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import env_options, given, model_options
+from rollcast.cli.options import env_options, given, host_option, model_options
 
 
 @click.command()
 @click.argument("spec")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs $ROLLCAST_API_KEY.")
+@host_option
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
 @click.option(
     "--env", metavar="ENV", help="The environment whose spaces the policy gets. Rollcast's clients send theirs."

@@ -5,13 +5,22 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import short_path
-from rollcast.cli.options import env_options, given, output_to_stderr, pairs_option
+from rollcast.cli.options import (
+    env_options,
+    given,
+    max_steps_option,
+    output_to_stderr,
+    pairs_option,
+    pool_options,
+    seed_option,
+    seeding_option,
+)
 
 
 @click.command()
 @click.argument("env")
 @click.option("--steps", type=int, required=True, metavar="N", help="Train until so many steps have been played.")
-@click.option("--seed", type=int, metavar="S", help="For the episodes and the network.  [default: 0]")
+@seed_option
 @click.option(
     "--out", metavar="DIR", help="The run folder, which is a valid --policy.  [default: a new one under runs/]"
 )
@@ -22,10 +31,9 @@ from rollcast.cli.options import env_options, given, output_to_stderr, pairs_opt
 @click.option("--device", default="cpu", show_default=True, help="For the learner, such as cuda:1.")
 @click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
 @env_options
-@click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
-@click.option("--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once.")
-@click.option("--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.")
-@click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.")
+@max_steps_option
+@seeding_option
+@pool_options
 def train(
     env: str,
     steps: int,

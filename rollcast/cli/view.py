@@ -1,15 +1,17 @@
 import click
 
+from rollcast.cli.options import host_option, stand_in_option
+
 
 @click.command()
 @click.argument("run")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs $ROLLCAST_API_KEY.")
+@host_option
 @click.option("--port", type=click.IntRange(0, 65535), help="0 takes a free one.  [default: 8765, if it is free]")
 @click.option("--open", "show", is_flag=True, help="Open the page in a browser.")
 @click.option(
     "--trust-code", is_flag=True, help="Let a click run the code that the folder names, to render an episode."
 )
-@click.option("--env", metavar="ENV", help="The environment, if the run folder cannot name it or it has moved.")
+@stand_in_option
 def view(run: str, host: str, port: int | None, show: bool, trust_code: bool, env: str | None) -> None:
     """Serve the live page of the run folder RUN, or of a folder of runs, and print its address."""
     import asyncio

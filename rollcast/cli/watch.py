@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import env_options, given, model_options, picture_options
+from rollcast.cli.options import env_options, given, max_steps_option, model_options, picture_options, seed_option
 
 
 @click.command()
@@ -10,8 +10,8 @@ from rollcast.cli.options import env_options, given, model_options, picture_opti
 @click.option("--policy", default="random", show_default=True, metavar="SPEC", help="As for run.")
 @click.option("--envs", type=int, default=4, show_default=True, metavar="N", help="Environments in the window.")
 @click.option("--episodes", type=int, metavar="N", help="Stop after episodes 0 to N-1.  [default: never]")
-@click.option("--seed", type=int, metavar="S", help="Every episode's seed derives from it.  [default: 0]")
-@click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
+@seed_option
+@max_steps_option
 @env_options
 @model_options
 @picture_options

@@ -45,6 +45,11 @@ class Group:
         """Equal for groups whose environments are built alike."""
         return repr((self.env, self.env_args, self.wrappers, self.max_steps))
 
+    @property
+    def named_values(self) -> list[Any]:
+        """Those that may name a file which other nodes need."""
+        return [self.env, *self.env_args.values(), *(name for name, _ in self.wrappers)]
+
     def seeds(self, run_seed: int, indices: Array) -> Array:
         if self.first_seed is None:
             return episode_seeds(run_seed, self.case, indices)

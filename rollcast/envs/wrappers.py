@@ -125,6 +125,7 @@ def atari(env: Env, stack: int = 4, clip_rewards: bool = True, **preprocessing: 
         raise InputError("The Atari wrapper is for ALE games, such as ALE/Breakout-v5. Drop it.")
     game._frameskip = 1  # the preprocessing skips frames itself, as it must see the last two
     env = gym.wrappers.AtariPreprocessing(env, **preprocessing)
+    env.metadata = env.metadata | {"render_fps": 60 / env.frame_skip}
     if "FIRE" in game.get_action_meanings() and isinstance(env.action_space, spaces.Discrete):
         env = _PressFire(env)
     if clip_rewards:  # records keep the score from beneath it

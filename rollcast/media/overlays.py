@@ -10,6 +10,8 @@ def captioned(picture: Array, *lines: str, bottom: bool = False) -> Array:
     import cv2
 
     picture, scale, top = picture.copy(), max(0.35, min(picture.shape[:2]) / 800), 0
+    widest = max(cv2.getTextSize(line, cv2.FONT_HERSHEY_SIMPLEX, 1, 1)[0][0] for line in lines)
+    scale = min(scale, max(1, picture.shape[1] - 6) / max(1, widest))
     for line in lines:
         (width, height), below = cv2.getTextSize(line, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)
         top = max(0, len(picture) - height - below - 4) if bottom else top

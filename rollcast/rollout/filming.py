@@ -81,7 +81,7 @@ class Filming:
             log.warning(f"The clip from step {clip.step} lacks a slot. {problem}")
         if await asyncio.to_thread(writes(write_clip), self._folder, clip, self._settings):
             whole = Video(0, frames=sum(video.frames for video in videos), seconds=sum(each.seconds for each in videos))
-            log.info(f"Clip from step {clip.step}: {whole.pace}")
+            log.info(f"Clip from step {clip.step}, over {len(videos)} slot(s): {whole.pace}")
 
     async def flush_clips(self) -> None:
         for worker in self._pool.workers if self._settings.clip_when else ():

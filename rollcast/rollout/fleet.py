@@ -2,29 +2,25 @@
 
 import asyncio
 import contextlib
-import itertools
-import logging
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rollcast.actors.messages import Report
-from rollcast.actors.stepper import Answer, Start, Stepper
-from rollcast.core.errors import InputError, RollcastError, RunError
+from rollcast.actors.stepper import Answer, Start
+from rollcast.core.errors import InputError, RollcastError
 from rollcast.core.records import Array, Clip, Video
 from rollcast.rollout.lineup import CALLER
-from rollcast.rollout.pool import DiedError, Worker, needs_of
+from rollcast.rollout.pool import DiedError
+from rollcast.rollout.posts import Posts
 from rollcast.rollout.session import Session
 from rollcast.rollout.tasks import LoopThread, cancel
-from rollcast.runtime.backend import Handle, Line, LostError
 from rollcast.usercode import Portable
 
-log = logging.getLogger("rollcast")
 FLUSH_SECONDS = 0.5
 
 
@@ -39,16 +35,6 @@ class Outcome(NamedTuple):
     finals: dict[int, tuple[Any, dict[str, Any]]]  # the last observation and info of each that was reset in this step
 
 
-class _Post:
-    """One actor, and the slots that it holds."""
-
-    line: Line
-
-    def __init__(self, worker: Worker, slots: range, episodes: list[int]) -> None:
-        self.worker, self.slots, self.episodes = worker, slots, episodes
-        self.owes = False  # an answer
-
-
 class Fleet:
     """One exchange with the actors runs at a time. Between two, a thread of its own takes their reports.
 
@@ -57,11 +43,11 @@ class Fleet:
 
     def __init__(self, env: Any, size: int, options: Mapping[str, Any]) -> None:
         self.session = Session(env, CALLER, {**options, "envs_per_worker": size})
-        self.size, self._thread, self._posts = size, LoopThread(), list[_Post]()
+        self.size, self._thread = size, LoopThread()
+        self._posts = Posts(self.session, self._thread)
         self._turn, self._closing = threading.Lock(), threading.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: Exception | None = None  # of the recording
-        self._broken = True  # until all are reset
         self._stepping = False
         self._recording = threading.Thread(target=self._keep_recording, name="rollcast-fleet", daemon=True)
         try:
@@ -73,32 +59,8 @@ class Fleet:
 
     async def _open(self) -> None:
         await self.session.open()
-        crew, settings = self.session.crew, self.session.settings
-        backend, needs = crew.pool.backend, needs_of(settings)
-        room = await backend.capacity(needs) - bool(needs.gpus or needs.resources)  # one is kept for replays
-        count = min(self.size, max(1, room if settings.workers is None else settings.workers))
-        if count > room and backend.elastic:
-            log.warning(f"Waiting for resources: the cluster has room for {max(0, room)} of {count} workers.")
-
-        def spawn(number: int) -> Handle:
-            return backend.spawn(Stepper, (replace(self.session.terms, worker=number),), needs)
-
-        first = -(-await crew.recorder.ask("read", "next_number") // self.size) * self.size
-        for number, (start, stop) in enumerate(itertools.pairwise(n * self.size // count for n in range(count + 1))):
-            slots = range(start, stop)
-            self._posts.append(_Post(Worker(number, spawn), slots, [first + slot for slot in slots]))
-        self.session.workers = [post.worker for post in self._posts]
-        self.metadata: dict[str, Any] = (await asyncio.gather(*map(self._man, self._posts)))[0]
+        self.metadata = await self._posts.open(self.size)
         self._tasks.append(asyncio.create_task(self._keep_filming()))
-
-    async def _man(self, post: _Post) -> Any:
-        await post.worker.ready()
-        try:
-            metadata = await post.worker.ask("open", self.session.crew.pool.assignment(0), post.slots[0], post.episodes)
-        except DiedError as death:
-            raise RunError(f"The environments could not be built. {death}") from None
-        post.line, post.owes = await post.worker.handle.line(), False
-        return metadata
 
     async def _keep_filming(self) -> None:
         crew = self.session.crew
@@ -108,38 +70,6 @@ class Fleet:
                 while wish := crew.filming.claim():
                     await crew.pool.workers[0].ready()
                     await crew.filming.film_claimed(crew.pool.workers[0], wish)
-
-    def _send(self, method: str, arguments: Iterable[tuple[Any, ...]]) -> None:
-        for post, args in zip(self._posts, arguments, strict=True):
-            if post.owes:  # Ctrl-C caught an earlier exchange
-                self._broken = True
-                with contextlib.suppress(RollcastError, LostError):
-                    post.line.receive()
-            post.line.send(method, *args)
-            post.owes = True
-
-    def _receive(self) -> list[Any]:
-        """Every actor's answer is taken, even after an error, so that none is mistaken for a later one."""
-        answers, errors = [], list[RollcastError]()
-        for post in self._posts:
-            try:
-                answers.append(post.line.receive())
-            except LostError:
-                errors.append(self._replace(post))
-            except RollcastError as error:
-                errors.append(error)
-            post.owes = False
-        if errors:
-            raise errors[0]
-        return answers
-
-    def _replace(self, post: _Post) -> RunError:
-        self._broken = True
-        post.line.close()
-        death = self._thread.block(post.worker.replace())
-        self._thread.block(self._man(post))
-        lost = f"Environments {post.slots[0]} to {post.slots[-1]} were lost, and have been built anew"
-        return RunError(f"{lost}: call reset() to go on. {death}")
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -160,30 +90,20 @@ class Fleet:
             self._turn.release()
             raise failure
 
-    def _by_post(self, values: Mapping[int, Any]) -> Iterator[dict[int, Any]]:
-        for post in self._posts:
-            yield {slot - post.slots[0]: value for slot, value in values.items() if slot in post.slots}
-
-    def _in_order(self, slots: Iterable[int], answers: Iterable[list[Any]]) -> dict[int, Any]:
-        asked = [slot for post in self._posts for slot in slots if slot in post.slots]
-        return dict(zip(asked, itertools.chain.from_iterable(answers), strict=True))
-
     def reset(self, starts: Mapping[int, Start]) -> Outcome:
-        if self._broken and len(starts) < self.size:
+        if not self._posts.in_step and len(starts) < self.size:
             raise InputError("Call reset() for all the environments first.")
         with self._alone():
-            self._send("reset", zip(self._by_post(starts)))
-            self._broken = True
-            outcome, self._broken = self._joined(self._receive()), False
-        return outcome
+            self._posts.send("reset", zip(self._posts.share_out(starts)))
+            return self._outcome()
 
     def send_step(self, actions: Array, mode: AutoresetMode) -> None:
         self._begin_turn()
         try:
-            if self._broken or any(post.owes for post in self._posts):
+            if not self._posts.in_step or any(post.owes for post in self._posts):
                 raise InputError("Call reset() before step().")
-            self._send("step", ((actions[post.slots.start : post.slots.stop], mode) for post in self._posts))
-            self._stepping = True
+            self._posts.send("step", ((actions[post.slots.start : post.slots.stop], mode) for post in self._posts))
+            self._stepping, self._posts.steps = True, self._posts.steps + 1
         except BaseException:
             self._turn.release()
             raise
@@ -192,14 +112,15 @@ class Fleet:
         if not self._stepping:
             raise InputError("No step is under way. Call step_async() first.")
         try:
-            self._broken = True
-            outcome, self._broken = self._joined(self._receive()), False
-            return outcome
+            return self._outcome()
         finally:
             self._stepping = False
             self._turn.release()
 
-    def _joined(self, answers: list[Answer]) -> Outcome:
+    def _outcome(self) -> Outcome:
+        self._posts.in_step = False  # in case of an error
+        answers: list[Answer] = self._posts.receive()
+        self._posts.in_step = True
         observations = np.concatenate([answer.observations for answer in answers])
         rewards = np.array([reward for answer in answers for reward in answer.rewards])
         outcome = Outcome(observations, rewards, np.zeros(self.size, bool), np.zeros(self.size, bool), [], {})
@@ -214,18 +135,22 @@ class Fleet:
     def apply(self, function: Callable[[Any, Any], Any], arguments: Mapping[int, Any]) -> dict[int, Any]:
         """What `function(env, argument)` gives in some slots."""
         with self._alone():
-            self._send("apply", [(Portable(function), Portable(part)) for part in self._by_post(arguments)])
-            answers = list(map(pickle.loads, self._receive()))
+            self._posts.send(
+                "apply", [(Portable(function), Portable(part)) for part in self._posts.share_out(arguments)]
+            )
+            answers = list(map(pickle.loads, self._posts.receive()))
         for answer in answers:
             if isinstance(answer, AttributeError):
                 raise answer
-        return self._in_order(arguments, answers)
+        return self._posts.by_slot(arguments, answers)
 
     def render(self, slots: Iterable[int], args: dict[str, Any]) -> dict[int, Array | str]:
+        if not self._posts.in_step:
+            raise InputError("Call reset() before render().")
         wanted = dict.fromkeys(slots, args)
         with self._alone():
-            self._send("render", zip(self._by_post(wanted)))
-            return self._in_order(wanted, self._receive())
+            self._posts.send("render", zip(self._posts.share_out(wanted)))
+            return self._posts.by_slot(wanted, self._posts.receive())
 
     def _keep_recording(self) -> None:
         while not self._closing.wait(FLUSH_SECONDS):
@@ -236,17 +161,14 @@ class Fleet:
                     self._failure = self._failure or error
 
     def _flush(self, last: bool) -> None:
-        self._send("report", [(last,)] * len(self._posts))
+        self._posts.send("report", [(last,)] * len(self._posts))
         reports = {}
-        try:
-            for post in self._posts:
-                try:
-                    reports[post.worker.number], post.episodes = post.line.receive()
-                except LostError:
-                    self._failure = None if last else self._replace(post)
-                post.owes = False
-        finally:
-            self._thread.block(self._record(reports))
+        for post, answer in zip(self._posts, self._posts.outcomes(replacing=not last), strict=True):
+            if isinstance(answer, RollcastError):
+                self._failure = answer
+            else:
+                reports[post.worker.number], post.episodes = answer
+        self._thread.block(self._record(reports))
 
     async def _record(self, reports: dict[int, Report]) -> None:
         crew, clips = self.session.crew, dict[int, dict[int, Video]]()
@@ -281,11 +203,7 @@ class Fleet:
 
     async def _dismiss(self) -> None:
         await cancel(self._tasks)
-        posts, self._posts = self._posts, []
-        for post in posts:
-            if hasattr(post, "line"):
-                post.line.close()
-        await asyncio.gather(*(post.worker.handle.close() for post in posts))
+        await self._posts.close()
 
     def _end(self, status: str) -> None:
         try:

@@ -105,20 +105,16 @@ class Session:
             await self._roster.enrol(entries)
             self._reporting = Reporting(backend, self.folder, self.tally)
             stack.push_async_callback(self._reporting.close)
-            self.workers, self._status, sinks = (
-                pool.workers,
-                Status(backend, self.folder, self.tally),
-                UserSinks(settings.sinks),
-            )
+            self.workers, self._status = pool.workers, Status(backend, self.folder, self.tally)
+            sinks = UserSinks(settings.sinks)
             stack.callback(sinks.close)
             filming, publisher = Filming(pool, recorder, self.tally, self.folder, settings), Publisher()
             publisher.edition = publisher.edition._replace(version=await recorder.ask("read", "latest_version"))
             self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher, sinks)
             await self._recount()
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
-            self._upkeep += map(
-                asyncio.create_task, (self._keep_status(), self._reporting.keep_current(settings.plot_interval))
-            )
+            self._upkeep.append(asyncio.create_task(self._keep_status()))
+            self._upkeep.append(asyncio.create_task(self._reporting.keep_current(settings.plot_interval)))
 
     async def _keep_status(self) -> None:
         while True:

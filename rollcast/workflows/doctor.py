@@ -13,6 +13,7 @@ from rollcast.core.jobs import Group
 from rollcast.core.look import Look
 from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
+from rollcast.envs.wrapping import read_wrappers
 from rollcast.rollout.description import package_versions
 from rollcast.runtime.backend import LostError, Needs
 from rollcast.runtime.choice import open_backend
@@ -27,19 +28,20 @@ class Check(NamedTuple):
     passed: bool = True
 
 
-def examine(env: Any, env_args: dict[str, Any], address: str | None = None) -> list[Check]:
+def examine(env: Any, env_args: dict[str, Any], address: str | None = None, wrappers: Any = ()) -> list[Check]:
     source = EnvSource.find(env)
-    return asyncio.run(_examine_nodes(source, env_args, address)) if address else Doctor().examine(source, env_args)
+    group = Group(env=source.name, env_args=env_args, wrappers=read_wrappers(wrappers))
+    return asyncio.run(_examine_nodes(source, group, address)) if address else Doctor().examine(source, group)
 
 
-async def _examine_nodes(source: EnvSource, env_args: dict[str, Any], address: str) -> list[Check]:
-    backend = await open_backend(Settings(address=address), usercode.named_files([source.name, *env_args.values()]))
+async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[Check]:
+    backend = await open_backend(Settings(address=address), usercode.named_files(group.named_values))
 
     async def visit(node: str, name: str) -> list[Check]:
         doctor = backend.spawn(Doctor, (), Needs(node=node))
         try:
             await doctor.ready()
-            return [Check("node", name), *await doctor.ask("examine", source, env_args, package_versions())]
+            return [Check("node", name), *await doctor.ask("examine", source, group, package_versions())]
         except (LostError, RollcastError) as error:
             return [Check("node", f"{name}: are Rollcast and the environment installed there? {error}", False)]
         finally:
@@ -50,18 +52,14 @@ async def _examine_nodes(source: EnvSource, env_args: dict[str, Any], address: s
 
 
 class Doctor:
-    def examine(
-        self, source: EnvSource, env_args: dict[str, Any], expected: dict[str, str] | None = None
-    ) -> list[Check]:
+    def examine(self, source: EnvSource, group: Group, expected: dict[str, str] | None = None) -> list[Check]:
         versions = package_versions()
         checks = [Check("versions", ", ".join(f"{name} {version}" for name, version in versions.items()))]
         for name, version in (expected or {}).items():
             if versions.get(name) != version:
                 checks.append(Check("versions", f"{name} is {versions.get(name, 'missing')}: install {version}", False))
         checks += [Check("cores", str(available_cores())), _opencv()]
-        with contextlib.closing(
-            Probe(source, Group(env=source.name, env_args=env_args), Camera.from_look(Look()))
-        ) as probe:
+        with contextlib.closing(Probe(source, group, Camera.from_look(Look()))) as probe:
             checks.append(Check("replay", f"{source.name}: {REASONS[probe.choose()[1]]}"))
             seconds, problem, _ = probe.try_rendering()
         finding = (

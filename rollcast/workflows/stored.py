@@ -139,6 +139,8 @@ class Run:
                 f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
             )
         assignment, ticket = self._ticket(episode)
+        if ticket.maps is None and (stored | look)["overlay"]:
+            log.warning(f"Episode {episode} gets no overlay: maps are kept only for the episodes that the run filmed.")
         camera = Camera.from_look(Look.from_keywords(stored | look | {"video_format": video_format}))
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             video = replayer.film(assignment, ticket, camera)

@@ -60,6 +60,11 @@ def test_clips_span_episodes_are_flushed_and_nothing_else_is_rendered():
     assert ledger(summary) == ledger(run(Counter, **options))
 
 
+def test_a_clips_length_counts_the_frames_that_are_kept():
+    summary = run(Counter, episodes=1, env_args={"length": 23}, clip_when=99, clip_length=5, frame_every=4, slot=0)
+    assert np.abs(frames(Path(summary.folder, *summary.clips))[:, 9, 9, 2] - np.arange(5) * 40).max() <= 5
+
+
 def test_a_learners_fragments_have_clips_of_200_frames_in_a_grid():
     with rollcast.Rollout(Counter, workers=2, best=0, clip_when=250, grid=True, envs_per_worker=5) as rollout:
         list(rollout.fragments(130, 10, count=2))

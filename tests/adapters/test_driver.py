@@ -57,8 +57,23 @@ def test_both_counts_are_met_and_it_carries_on_until_reset():
     assert len(heard["reset"]) == 4 and heard["step"][-1][0]["action"].tolist() == [0, 1]
 
 
+def test_an_interrupted_callback_costs_the_others_nothing():
+    driver, failures = rollcast.Driver([Dreamlike(1), Dreamlike(1)]), [KeyboardInterrupt()]
+
+    @driver.on_episode
+    def interrupted(episode):
+        if failures:
+            raise failures.pop()
+
+    heard = listen(driver)
+    with pytest.raises(KeyboardInterrupt):
+        driver(counting, episodes=2)
+    driver(counting, episodes=2)
+    assert len(heard["episode"]) == len(heard["step"]) == 4
+
+
 def test_modes_reach_on_episode_and_extra_outputs_are_kept():
-    driver = rollcast.Driver([Dreamlike(1), Dreamlike(2)], modes=["train", "eval"])
+    driver = rollcast.Driver([Dreamlike(1), Dreamlike(2)], modes=np.array(["train", "eval"]))
     heard = listen(driver)
     driver(lambda seen, state: (counting(seen, state)[0] | {"logp": np.full(2, -1.0)}, None), episodes=3)
     assert [(mode, each["logp"].tolist()) for each, mode, _ in heard["episode"]][1:] == [

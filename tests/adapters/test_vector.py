@@ -173,7 +173,9 @@ class Fragile(Counter):
 
 
 def test_an_error_or_a_dead_actor_is_raised_and_reset_goes_on():
-    with make(Fragile, 2, workers=2, env_args={"length": 1}, autoreset_mode="same_step") as envs:
+    with make(
+        Fragile, 2, workers=2, env_args={"length": 1}, autoreset_mode="same_step", clip_when=4, clip_length=1
+    ) as envs:
         for action, message in ((1, "snapped"), (2, "were lost")):
             envs.reset()
             assert envs.step([0, 0])[4]["final_info"]["t"].tolist() == [1, 1]
@@ -185,6 +187,7 @@ def test_an_error_or_a_dead_actor_is_raised_and_reset_goes_on():
         envs.reset()
         assert envs.step([0, 0])[2].all()
     assert sum(row["slot"] == 0 for row in rows(envs.folder)) == 5
+    assert [Path(path).stem for path in envs.summary.clips[-2:]] == ["step-4-slot-0", "step-4-slot-1"]
 
 
 def test_a_program_that_never_closes_it_still_gets_its_videos():

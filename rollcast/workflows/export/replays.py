@@ -26,10 +26,9 @@ def replays(
     run.ticket(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
     groups = ledger.groups()
     assignments = {number: run.assignment(groups[number]) for number in ledger.groups_of(episodes)}
-    named = [
-        each for group in groups.values() for each in (*group.env_args.values(), *(name for name, _ in group.wrappers))
-    ]
-    files = usercode.named_files([*named, *(each.env.name for each in assignments.values())])
+    files = usercode.named_files(
+        value for each in assignments.values() for value in (each.env.name, *each.group.named_values)
+    )
     with contextlib.ExitStack() as stack:
         thread = LoopThread()
         stack.callback(thread.stop)
