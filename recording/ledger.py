@@ -15,6 +15,7 @@ import numpy as np
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.records import UNKNOWN, Array, Ticket, Traces
+from rollcast.core.storable import from_typed_json
 from rollcast.recording.folder import LEDGER, MONITOR
 
 SCHEMA = """
@@ -82,7 +83,9 @@ class Ledger:
         self._db.close()
 
     def groups(self) -> dict[int, Group]:
-        described = (json.loads(text) for (text,) in self._db.execute("SELECT description FROM groups"))
+        described = (
+            from_typed_json(json.loads(text)) for (text,) in self._db.execute("SELECT description FROM groups")
+        )
         return {each["number"]: Group(**each | {"shelves": tuple(each["shelves"])}) for each in described}
 
     def spans(self) -> list[Span]:

@@ -40,6 +40,7 @@ def _panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
 def draw_failures(failures: Failures, folder: Path) -> None:
     failed = failures.failed
     factors = [each for place, each in enumerate(failures.factors) if place < MOST_PANELS or each.name == "worker"]
+    factors = [each for each in factors if len(each.labels) > 1] or factors  # a lone worker tells nothing
     title = "Failure rate by value, most telling first (95% intervals; grey: share of episodes)"
     with _panels(folder / PLOTS / "failures-by-value.png", len(factors), title) as panels:
         for axes, factor in zip(panels, factors, strict=True):

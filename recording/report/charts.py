@@ -57,7 +57,8 @@ def bins(values: Array) -> tuple[list[int], list[float]]:
 
 def histogram(counts: Sequence[float], edges: Sequence[float], x: str, y: str = "episodes") -> Markup:
     bars = [(float(count), float(low), float(high)) for count, low, high in zip(counts, edges, edges[1:], strict=False)]
-    room = 2 * (edges[-1] - edges[0]) * (len(bars) < 3)
+    bars = [bar for bar in bars if bar[0]]
+    room = 2 * (edges[-1] - edges[0]) * (len(counts) < 3)
     return _drawn(pygal.Histogram, [bars], x, y, xrange=(edges[0] - room, edges[-1] + room))
 
 
@@ -75,7 +76,7 @@ def learning_curve(returns: Array, scale: float) -> Markup:
     parts = np.array_split(returns, min(MOST_POINTS, len(returns) if len(returns) < 40 else len(returns) // 10))
     places = np.cumsum([len(part) for part in parts]) * scale
     band = np.array([np.percentile(part, [10, 90]) for part in parts]).T if len(parts[-1]) > 1 else ()
-    return lines(places, [[part.mean() for part in parts], *band], "episodes", "return")
+    return lines(places, [[part.mean() for part in parts], *band], "episodes played", "return")
 
 
 def reward_curves(rewards: Array) -> list[Markup]:

@@ -1,44 +1,46 @@
 """The command that plays a run's episodes again."""
 
 import json
+import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
 from rollcast.core.checks import flag
-from rollcast.core.storable import stored_settings
+from rollcast.core.jobs import Group
+from rollcast.core.storable import from_typed_json, is_nameless, stored_settings
 
 # Options that say where and how a run was carried out, and not what it played.
 INCIDENTAL = ("out", "resume", "progress", "address", "workers", "sinks", "max_lag", "drop_oldest")
 REPEATED = {"env_args": "env_arg", "policy_args": "policy_arg", "render_args": "render_arg", "resources": "resource"}
 
 
-def command_for(description: Mapping[str, Any], policies: int) -> str:
-    """`rollcast run`, if that can name it all. Otherwise the program that made the run."""
+def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> str:
+    """`rollcast run`, if that can name it all. Otherwise the commands that made the run."""
     settings, defaults = stored_settings(description), stored_settings({"settings": {}})
     changed = {
         name: value for name, value in settings.items() if value != defaults.get(name) and name not in INCIDENTAL
     }
     named = [description["env"], description["policy"], *changed.values(), *settings["picture"]]
-    nameless = any(isinstance(each, str) and each.startswith("<") for each in named) or "<object " in repr(changed)
-    if "goal" not in description or nameless:
-        program, *words = description["command"] or ["python"]
-        own = PurePath(program).name == "rollcast" or PurePath(program).parts[-2:] == ("rollcast", "__main__.py")
-        words = ["rollcast", *_without_folder(words)] if own else ["python", program, *words]
-    else:
-        words = ["rollcast", "run", description["env"]]
-        for policy in description["policy"].split(", ") if policies > 1 else [description["policy"]]:
-            words += ["--policy", policy]
-        for name, value in (description["goal"] | {"seed": settings["seed"]} | changed).items():
-            words += _flags(name, value)
-    return f"cd {shlex.quote(description['working_folder'])}\n{shlex.join(words)}"
+    nameless = any(isinstance(each, str) and each.startswith("<") for each in named) or is_nameless(changed)
+    holds_numpy = any(re.search(r"\barray\(|\bnp\.", repr((each.env_args, each.wrappers))) for each in groups)
+    lines = [shlex.join(["cd", description["working_folder"]])]
+    if "goal" not in description or nameless or holds_numpy:
+        lines += [_as_typed(description[key]) for key in ("command", "resumed_by") if key in description]
+        return "\n".join([*lines, "# If that names the run's folder, change the name first."])
+    words, several = ["rollcast", "run", description["env"]], len({each.policy_label for each in groups}) > 1
+    for policy in description["policy"].split(", ") if several else [description["policy"]]:
+        words += ["--policy", policy]
+    for name, value in (description["goal"] | {"seed": settings["seed"]} | changed).items():
+        words += _flags(name, from_typed_json(value))
+    return "\n".join([*lines, shlex.join(words)])
 
 
-def _without_folder(words: list[str]) -> Iterator[str]:
-    for before, word in zip(["", *words], words, strict=False):
-        if before != "--out" and word.partition("=")[0] not in ("--out", "--resume"):
-            yield word
+def _as_typed(command: list[str]) -> str:
+    program, *words = command or [""]
+    own = PurePath(program).name == "rollcast" or PurePath(program).parts[-2:] == ("rollcast", "__main__.py")
+    return shlex.join(["rollcast", *words] if own else ["python", program, *words])
 
 
 def _text(value: Any) -> str:

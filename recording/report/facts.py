@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.records import Array
+from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import folder as files
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import Ledger, reading
@@ -24,7 +25,7 @@ SILENT_SECONDS = 15  # after which a run that wrote no summary is taken to have 
 def state_of(summary: dict[str, Any], status: dict[str, Any]) -> str:
     if summary:
         return str(summary["status"])
-    return "running" if time.time() - status.get("time", 0) < SILENT_SECONDS else "stopped"
+    return "running" if time.time() - status.get("time", 0) < SILENT_SECONDS else "unfinished"
 
 
 def gather(folder: Path, served: bool) -> dict[str, Any]:
@@ -40,9 +41,12 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         shelves = _shelves(folder, ledger)
         filmed = {each["episode"]: each["path"] for shelf in shelves for each in shelf["videos"] if "episode" in each}
         rows = None if served else table.embedded(ledger, list(filmed))
+    stages = _stages(folder)
     if evaluated := files.holds_run(folder / "evaluation"):  # of a training run
+        names = {f"generation-{each['generation']:04}": f"After {each['steps']:,} steps" for each in stages}
         with reading(folder / "evaluation") as ledger:
-            shelves += _shelves(folder / "evaluation", ledger, "evaluation/")
+            later = _shelves(folder / "evaluation", ledger, "evaluation/")
+        shelves += [shelf | {"name": names.get(shelf["name"], shelf["name"])} for shelf in later]
     total = summary["episodes"] + summary["errors"]
     return {
         "name": folder.resolve().name,
@@ -56,12 +60,28 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "groups": summary["groups"][-MOST_GROUPS:],
         "shelves": shelves,
         "evaluated": evaluated,
+        "stages": stages,
+        "now": time.time(),
         "learning": "goal" not in description or any(group.policy_label for group in groups),
         "plots": [(path, (folder / path).stat().st_mtime_ns) for path in plots(folder)[::-1][:4]],
-        "charts": _charts(sample, summary, status),
-        "command": command_for(description, len({group.policy_label for group in groups})),
-        "data": {"served": served, "state": state, "rows": rows, "total": total, "filmed": filmed},
+        "charts": _charts(sample, summary, status, stages),
+        "command": command_for(description, groups),
+        "data": {
+            "name": folder.resolve().name,
+            "served": served,
+            "state": state,
+            "rows": rows,
+            "total": total,
+            "filmed": filmed,
+        },
     }
+
+
+def _stages(folder: Path) -> list[dict[str, Any]]:
+    """The evaluations that `rollcast train` has made so far."""
+    if not (path := folder / CHECKPOINT).is_file() or path.is_symlink():
+        return []
+    return list(read_checkpoint(path.read_bytes(), path)[0]["evaluations"])
 
 
 def _progress(summary: dict[str, Any], status: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
@@ -88,19 +108,31 @@ def _shelves(folder: Path, ledger: Ledger, prefix: str = "") -> list[dict[str, A
         ]
     names = {group.shelves[-1]: group.name for group in ledger.groups().values() if group.individual is None}
     return [
-        {"name": prefix + (names.get(shelf) or shelf.removeprefix("checkpoints/")), "videos": videos, "own": not prefix}
+        {"name": names.get(shelf) or shelf.removeprefix("checkpoints/"), "videos": videos, "own": not prefix}
         for shelf, videos in found.items()
         if videos
     ]
 
 
-def _charts(sample: Array, summary: dict[str, Any], status: dict[str, Any]) -> dict[str, Any]:
+def _charts(
+    sample: Array, summary: dict[str, Any], status: dict[str, Any], stages: list[dict[str, Any]]
+) -> dict[str, Any]:
     drawn = {}
     if len(sample):
         scale = max(1.0, summary["episodes"] / len(sample))
         counts, edges = charts.bins(sample["return"])
         drawn["returns"] = charts.histogram([count * scale for count in counts], edges, "return")
         drawn["curve"] = charts.learning_curve(sample["return"], scale)
+    generations = defaultdict(list)
+    for group in summary["groups"]:
+        if group["shelf"].startswith("generation-") and group["episodes"]:
+            generations[int(group["shelf"].rpartition("-")[2])].append(group["return"]["mean"])
+    if generations:
+        series = [list(map(each, generations.values())) for each in (np.mean, max, min)]
+        drawn["generations"] = charts.lines(list(generations), series, "generation", "mean return")
+    if stages:
+        means = [each["mean"] for each in stages]
+        drawn["stages"] = charts.lines([each["steps"] for each in stages], [means], "steps", "mean return")
     if len(history := np.array(status.get("history", []), float)) > 2:
         seconds, steps = history.T
         rates = np.diff(steps) / np.maximum(np.diff(seconds), 1e-3)

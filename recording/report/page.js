@@ -133,7 +133,8 @@ async function showEpisode(episode) {
   byId("player").showModal();
   if (!data.served) {
     const playable = /\.(mp4|gif)$/.test(path);
-    tell(playable ? "" : `It has no video here. Render it with: rollcast replay RUN ${episode}, or open the run with rollcast view.`);
+    const other = path ? `Browsers do not play its video, ${path}.` : "It has no video here.";
+    tell(playable ? "" : `${other} To play it, run: rollcast view ${data.name}`);
     if (playable) screen(fileUrl(path));
     return;
   }

@@ -52,7 +52,7 @@ def search(ledger: Ledger, query: Mapping[str, str]) -> dict[str, Any]:
                 tests.append(test)
                 values.append(float(query[name]))
     except (KeyError, ValueError) as error:
-        raise InputError(f"The table cannot be searched by {error}.") from None
+        raise InputError(f"The table's query cannot be read: {error}.") from None
     if text := query.get("text", "").strip().lower():
         groups = [number for number, group in ledger.groups().items() if text in group.name.lower()]
         tests.append(

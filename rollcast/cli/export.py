@@ -11,7 +11,7 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pool_o
 @click.option("--out", metavar="PATH", help="The file or folder.  [default: under RUN/exports/]")
 @literal_option("--best", "K|P%", "Only the best K episodes, or the best P percent.")
 @click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")
-@click.option("--group", metavar="NAME", help="Only this case or checkpoint.")
+@click.option("--group", metavar="NAME", help="Only this case, checkpoint or generation.")
 @click.option("--name", metavar="ID", help="Of the Minari data set.  [default: the run folder's name, and -v0]")
 @stand_in_option
 @pool_options

@@ -39,6 +39,17 @@ def nest(space: Space[Any], values: Iterator[Any]) -> Any:
     return next(values)
 
 
+def space_like(space: Space[Any], parts: Iterator[Space[Any]]) -> Space[Any]:
+    """The space with other leaves."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, space_like(part, parts)) for key, part in space.spaces.items()])
+    return (
+        spaces.Tuple([space_like(part, parts) for part in space.spaces])
+        if isinstance(space, spaces.Tuple)
+        else next(parts)
+    )
+
+
 def each_array(function: Any, tree: Any) -> Any:
     if isinstance(tree, Mapping):
         return {key: each_array(function, part) for key, part in tree.items()}

@@ -6,9 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rollcast.core.settings import Settings
 
-OPAQUE = "<object "
+OPAQUE, TYPE = "<object ", "__type__"
+NUMBERS = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")
 
 
 def as_json(value: Any) -> Any:
@@ -25,6 +28,31 @@ def as_json(value: Any) -> Any:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError):
         return f"{OPAQUE}{value if isinstance(value, float) else type(value).__name__}>"
+
+
+def as_typed_json(value: Any) -> Any:
+    """The same, with tuples and NumPy's values marked: an environment that gets a list for either may differ."""
+    if isinstance(value, Mapping):
+        return {str(key): as_typed_json(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        parts = list(map(as_typed_json, value))
+        return {TYPE: "tuple", "value": parts} if isinstance(value, tuple) else parts
+    plain = as_json(value)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.name in NUMBERS and not is_nameless(plain):
+        return {TYPE: value.dtype.name, "value": plain}
+    return plain
+
+
+def from_typed_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(from_typed_json, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get(TYPE) in NUMBERS:
+        return np.array(value["value"], value[TYPE])[()]
+    if value.get(TYPE) == "tuple":
+        return tuple(from_typed_json(value["value"]))
+    return {key: from_typed_json(part) for key, part in value.items()}
 
 
 def is_nameless(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """Wrappers for jobs that Gymnasium's own do not do."""
 
-import copy
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout, nest
+from rollcast.core.layout import Layout, nest, space_like
 from rollcast.envs.raw_score import Env, Step
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
@@ -45,7 +44,7 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
         low, high = (np.minimum(leaf.low, 0), np.maximum(leaf.high, 0)) if self._zeros else (leaf.low, leaf.high)
         dtype: Any = leaf.dtype
         leaves[self._place] = spaces.Box(self._stacked([low] * size), self._stacked([high] * size), dtype=dtype)
-        self.observation_space = _space_like(env.observation_space, iter(leaves))
+        self.observation_space = space_like(env.observation_space, iter(leaves))
 
     def _stacked(self, frames: Any) -> Any:
         return np.concatenate(frames, self._axis) if self._join else np.stack(frames, self._axis)
@@ -67,14 +66,6 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._observe(observation), reward, terminated, truncated, info
-
-
-def _space_like(space: spaces.Space[Any], leaves: Any) -> spaces.Space[Any]:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _space_like(part, leaves)) for key, part in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([_space_like(part, leaves) for part in space.spaces])
-    return copy.deepcopy(next(leaves))  # type: ignore[no-any-return]
 
 
 class FlattenPaths(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):

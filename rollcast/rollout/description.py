@@ -16,7 +16,7 @@ from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
 from rollcast.core.look import LOOK_OPTIONS
 from rollcast.core.settings import Settings
-from rollcast.core.storable import OPAQUE, as_json, is_nameless, stored_settings
+from rollcast.core.storable import OPAQUE, as_json, as_typed_json, is_nameless, stored_settings
 from rollcast.envs.wrapping import Choice
 from rollcast.recording.folder import FORMAT
 from rollcast.recording.gallery import filled_places
@@ -80,7 +80,7 @@ def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Cho
         "env_args": settings.env_args,
         "policy_args": {name: value for name, value in settings.policy_args.items() if name != "api_key"},
         "render_args": settings.render_args,
-        "wrappers": [(_stored_name(name), args) for name, args in wrappers],
+        "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
         "picture": list(map(_stored_name, settings.picture)),
         "adjust_camera": _stored_name(settings.adjust_camera),
         "clip_when": _stored_name(settings.clip_when),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -48,7 +49,7 @@ class Fleet:
         self._turn, self._closing = threading.Lock(), threading.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: Exception | None = None  # of the recording
-        self._stepping = False
+        self._stepping, self._owner = False, os.getpid()
         self._recording = threading.Thread(target=self._keep_recording, name="rollcast-fleet", daemon=True)
         try:
             self._thread.block(self._open())
@@ -182,7 +183,7 @@ class Fleet:
 
     def close(self) -> None:
         """Record what has finished, render the videos, and end the actors."""
-        if self._closing.is_set():
+        if self._closing.is_set() or os.getpid() != self._owner:  # a forked child has none of the threads
             return
         self._closing.set()
         status = "interrupted"

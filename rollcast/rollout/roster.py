@@ -5,12 +5,15 @@ from dataclasses import replace
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.settings import MOST_EPISODES, Settings
-from rollcast.core.storable import as_json
+from rollcast.core.storable import as_typed_json
 from rollcast.rollout.lineup import Entry
 from rollcast.rollout.pool import Pool
 from rollcast.rollout.recorder_link import RecorderLink
 
-USER_VALUES = ("env_args", "wrappers", "options", "fields")
+
+def _storable(group: Group) -> Group:
+    values = {name: as_typed_json(getattr(group, name)) for name in ("env_args", "options", "fields")}
+    return replace(group, wrappers=as_typed_json(list(map(list, group.wrappers))), **values)
 
 
 class Roster:
@@ -50,7 +53,7 @@ class Roster:
             )
             known[group.name] = self.groups[group.number] = group
             self._pool.assign(replace(assignment, group=group))
-            groups.append(replace(group, **{name: as_json(getattr(group, name)) for name in USER_VALUES}))
+            groups.append(_storable(group))
             own = by_group.get(group.number, [])
             if (allotted := sum(span.count for span in own)) < count:
                 own.append(Span(group.number, free, allotted, count - allotted))

@@ -62,7 +62,10 @@ class Session:
         if stored and self.folder:
             check_keeps_live_videos(self.folder, stored, settings)
             check_same_run(stored, self._description)
-            self._description = stored | {"settings": self._description["settings"]}
+            self._description = stored | {
+                "settings": self._description["settings"],
+                "resumed_by": self._description["command"],
+            }
         self.tally = Tally()
         self.summary: Summary | None = None
         self._crew: Crew | None = None

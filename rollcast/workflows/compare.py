@@ -60,6 +60,8 @@ def compare(
     low, high = interval or (None, None)
     result["difference"] = {"mean": float(after.mean() - before.mean()), "low": low, "high": high}
     result["means"] = {"a": float(before.mean()), "b": float(after.mean())}
+    result["env"] = runs[0].description["env"]
+    result["policies"] = {side: run.description["policy"] for side, run in zip("ab", runs, strict=True)}
     if out is not None or videos:
         _write(result, runs, videos, out)
     return result

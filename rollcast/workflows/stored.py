@@ -36,6 +36,8 @@ log = logging.getLogger("rollcast")
 
 def open_run(folder: str | os.PathLike[str], env: Any = None) -> "Run":
     """Open a run folder. `env` stands in for an environment that the folder cannot name, such as a notebook's class."""
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"Give the path of a run folder, not {folder!r}.")
     return Run(Path(folder).expanduser(), env)
 
 
@@ -93,7 +95,8 @@ class Run:
                 return row
             highest = ledger.next_number() - 1
         known = f"The highest is {highest}." if highest >= 0 else "It has none yet."
-        raise InputError(f"{self.folder} has no episode {episode}. {known}")
+        shown = episode if isinstance(episode, numbers.Integral) else repr(episode)
+        raise InputError(f"{self.folder} has no episode {shown}. {known}")
 
     def episode(self, number: int) -> Episode:
         """An episode's arrays, rebuilt by checked replay. The policy's extras are not stored."""
@@ -207,5 +210,5 @@ def rebuilt(row: dict[str, Any], ticket: Ticket, replayed: Replayed) -> Episode:
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
         yield from _texts(part)

@@ -191,8 +191,11 @@ def test_an_error_or_a_dead_actor_is_raised_and_reset_goes_on():
 
 
 def test_a_program_that_never_closes_it_still_gets_its_videos():
-    code = """import rollcast
+    code = """import multiprocessing, rollcast
 envs = rollcast.make_vec("CartPole-v1", 2, workers=0, best=1, out="a")
+child = multiprocessing.get_context("fork").Process(target=int)  # its exit must not close them
+child.start()
+child.join()
 envs.reset()
 for _ in range(30):
     envs.step([0, 0])"""

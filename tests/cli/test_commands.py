@@ -100,5 +100,5 @@ def test_a_terminal_gets_a_live_display_and_a_log_plain_lines():
 
 def test_doctor_passes_and_fails():
     assert "renders and encodes" in cli("doctor").stdout
-    Path("dark.py").write_text("import gymnasium\ndef make(): return gymnasium.make('CartPole-v1')")
+    Path("dark.py").write_text("import gymnasium\ndef make(): return gymnasium.make('Taxi-v4', render_mode='ansi')")
     assert "PROBLEM video" in cli("doctor", "dark.py:make", status=1).stdout

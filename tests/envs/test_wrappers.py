@@ -63,6 +63,16 @@ def test_the_flag_applies_wrappers_in_order_and_replays_get_them():
         run(f"{TOYS}:Counter", out="a", resume=True)
 
 
+def test_tuples_and_numpy_values_reach_a_later_replay_as_they_were():
+    bounds = {"min_action": np.zeros(1, np.float32), "max_action": np.ones(1, np.float32)}
+    options = {
+        "env_args": {"g": np.float32(3.3)},
+        "wrappers": [("RescaleAction", bounds), "ReshapeObservation((3, 1))"],
+    }
+    (played,), rollout = collect("Pendulum-v1", count=1, **options)
+    assert np.array_equal(rollcast.open(rollout.folder).episode(0).observations, played.observations)
+
+
 def test_python_objects_are_wrappers_too():
     wrappers = [(rollcast.StackFrames, {"size": 2}), lambda env: gym.wrappers.TimeLimit(env, 2)]
     episodes, _ = collect(Counter, count=4, wrappers=wrappers, workers=1, env_args={"length": 9})

@@ -43,11 +43,11 @@ def test_nothing_is_overwritten():
     run(Counter, episodes=2, out="a")
     Path("b").mkdir()
     Path("b/monitor.csv").write_text("mine")
-    before = {path: path.read_bytes() for path in Path().glob("[ab]/*")}
+    before = {path: path.read_bytes() for path in Path().glob("[ab]/**/*") if path.is_file()}
     for out in "ab":
         with pytest.raises(rollcast.InputError, match="another --out"):
             run(Counter, episodes=3, out=out)
-    assert before == {path: path.read_bytes() for path in Path().glob("[ab]/*")}
+    assert before == {path: path.read_bytes() for path in Path().glob("[ab]/**/*") if path.is_file()}
 
 
 def test_keeping_only_ranked_actions():

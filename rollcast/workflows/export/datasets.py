@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import string
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,9 +17,10 @@ from rollcast import usercode
 from rollcast.actors.replay import Replayed
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
-from rollcast.core.layout import Layout, each_array
+from rollcast.core.layout import Layout, each_array, space_like
 from rollcast.core.records import Array, Ticket
-from rollcast.core.storable import is_nameless
+from rollcast.core.storable import as_json, is_nameless
+from rollcast.core.templates import uses_index
 from rollcast.recording.ledger import Ledger
 
 Batches = Iterable[list[tuple[Ticket, Replayed]]]
@@ -55,24 +57,38 @@ def write_minari(ledger: Ledger, batches: Batches, root: Path, name: str, descri
     usercode.require("h5py", "A Minari data set")
     buffer = usercode.require("minari.data_collector", "A Minari data set").EpisodeBuffer
     for batch in batches:
-        first, buffers = batch[0][1], []
-        spaces = {"observation_space": first.observation_layout.space, "action_space": first.action_layout.space}
+        first, buffers, rows = batch[0][1], [], list(ledger.chosen([each.episode for each, _ in batch]))
+        spaces = {"observation_space": _observation_space(first), "action_space": first.action_layout.space}
         if dataset is not None and any(getattr(dataset, kind) != space for kind, space in spaces.items()):
             raise InputError("A Minari data set has one pair of spaces, and this run's differ. Export one --group.")
-        for (ticket, replayed), row in zip(batch, ledger.chosen([each.episode for each, _ in batch]), strict=True):
+        for (ticket, replayed), row in zip(batch, rows, strict=True):
             observations = each_array(_texts_as_list, replayed.observation_layout.tree(replayed.observations))
             actions = each_array(_texts_as_list, replayed.action_layout.tree(replayed.actions))
             steps = {"terminations": _ends(row, "terminated"), "truncations": _ends(row, "truncated")}
             steps["rewards"] = ticket.trace.rewards.astype(np.float64)
             buffers.append(buffer(seed=row["seed"], observations=observations, actions=actions, infos={}, **steps))
-        if dataset is not None:
-            dataset.update_dataset_from_buffer(buffers)
-            continue
-        about = {"algorithm_name": description["policy"], "description": f"Episodes of {description['env']}"}
-        # Minari has no other way to be told where to write, and warns of each optional field.
-        with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=str(root)), warnings.catch_warnings(action="ignore"):
-            spec = _spec(list(ledger.groups().values()))
-            dataset = minari.create_dataset_from_buffers(name, buffers, spec, jpeg_encoding=False, **spaces, **about)
+        if dataset is None:
+            about = {"algorithm_name": description["policy"], "description": f"Episodes of {description['env']}"}
+            # Minari has no other way to be told where to write, and warns of each optional field.
+            with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=str(root)), warnings.catch_warnings(action="ignore"):
+                spec = _spec(list(ledger.groups().values()))
+                dataset = minari.create_dataset_from_buffers(name, [], spec, jpeg_encoding=False, **spaces, **about)
+        dataset.update_dataset_from_buffer(buffers)
+        origins = [{key: row[key] for key in ("episode", "group", "success") if row[key] is not None} for row in rows]
+        dataset.storage.update_episode_metadata(
+            origins, range(dataset.total_episodes - len(rows), dataset.total_episodes)
+        )
+
+
+def _observation_space(replayed: Replayed) -> Any:
+    """With Text in place of a space of the environment's own that holds text, such as MiniGrid's missions."""
+    layout, leaves = replayed.observation_layout, []
+    for (_, leaf), column in zip(layout.leaves.values(), layout.columns(replayed.observations), strict=True):
+        foreign = column.dtype == object and not isinstance(leaf, gym.spaces.Text)
+        if foreign and not isinstance(column[0], str):
+            raise InputError(f"Minari cannot hold observations of {leaf}. Export --to npz, or wrap the environment.")
+        leaves.append(gym.spaces.Text(4096, min_length=0, charset=string.printable) if foreign else leaf)
+    return space_like(layout.space, iter(leaves))
 
 
 def _texts_as_list(column: Array) -> Any:
@@ -89,7 +105,8 @@ def _spec(groups: list[Group]) -> Any:
     ):
         return None
     spec = gym.spec(group.env)
-    if not isinstance(spec.entry_point, str) or "{index" in repr(group.env_args) or is_nameless(group.env_args):
+    plain = repr(as_json(group.env_args)) == repr(group.env_args) and not is_nameless(group.env_args)
+    if not (isinstance(spec.entry_point, str) and plain) or uses_index(group.env_args):
         return None
     limit = group.max_steps or spec.max_episode_steps
     return dataclasses.replace(spec, kwargs=spec.kwargs | group.env_args, max_episode_steps=limit)

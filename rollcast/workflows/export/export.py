@@ -40,6 +40,8 @@ def export(
     settings, name = Settings(workers=workers, address=address), datasets.dataset_id(name or run.folder.resolve().name)
     root = (run.folder / "exports" / PLACES[to] if out is None else Path(out).expanduser()).absolute()
     target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
+    if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
+        raise InputError(f"{root} is no name for --to {to}. Change one of them.")
     if target.exists() and not (target.is_dir() and to not in ("csv", "parquet") and not any(target.iterdir())):
         raise InputError(f"{target} exists. Remove it, or choose another --out{' or --name' * (to == 'minari')}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
@@ -69,10 +71,10 @@ def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str 
     """In order of number. `best` is of those that the other choices leave."""
     table = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
     numbers = {each.name: number for number, each in ledger.groups().items()}
-    if group is not None:
-        if group not in numbers:
-            raise InputError(f"The run has no case or checkpoint {group!r}.{suggest(group, numbers)}")
-        table = table[table["group"] == numbers[group]]
+    chosen = {number for name, number in numbers.items() if group is None or f"{name}/".startswith(f"{group}/")}
+    if group is not None and not chosen:
+        raise InputError(f"The run has no case, checkpoint or generation {group!r}.{suggest(group, numbers)}")
+    table = table[np.isin(table["group"], list(chosen))]
     if successes:
         if not (table["success"] == 1).any():
             raise InputError("No episode succeeded, or the run has no success signal. Leave out --successes.")
@@ -83,7 +85,7 @@ def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str 
     episodes = table["episode"].tolist()
     if with_errors and best is None and not successes:
         pages = ledger.pages('"group"', "error IS NOT NULL")
-        episodes += [episode for page in pages for episode, own in page if group is None or own == numbers[group]]
+        episodes += [episode for page in pages for episode, own in page if own in chosen]
     if not episodes:
         raise InputError("There is no finished episode to export. Wait for the run, or widen the choice.")
     return sorted(episodes)

@@ -61,6 +61,8 @@ class Site:
 
     async def _page(self, request: web.Request) -> web.Response:
         folder = self._folder(request)
+        if not _has_page(folder) and any(_has_page(each) for each in folder.parents if each.is_relative_to(self._top)):
+            raise web.HTTPNotFound(text="This folder has no page.")
         page = await self._read(page_of, folder, True, folder != self._top)
         return web.Response(body=page, content_type="text/html", charset="utf-8")
 

@@ -91,6 +91,13 @@ def test_monitor_records_of_a_run_that_is_still_going():
     assert 0 < first["clocktime"][0] <= first["clocktime"][2] < 300
 
 
+def test_minari_takes_minigrids_missions_and_names_each_episode():
+    stored = rollcast.open(run("MiniGrid-Empty-5x5-v0", episodes=4, max_steps=5, capture="reuse").folder)
+    dataset = minari.MinariDataset(stored.export("minari", workers=0) / "data")
+    assert dataset[3].observations["mission"] == ["get to the green goal square"] * 6
+    assert [each["episode"] for each in dataset.storage.get_episode_metadata(range(4))] == [0, 1, 2, 3]
+
+
 def test_a_replay_that_differs_leaves_nothing():
     stored = rollcast.open(run(Unseeded, episodes=3).folder, Unseeded)
     with pytest.raises(rollcast.RunError, match="Episode 0 cannot be rebuilt"):
