@@ -2,10 +2,10 @@
 
 import contextlib
 import itertools
-import secrets
+import struct
 import time
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -23,31 +23,43 @@ RANKS, VIDEOS_AT_ONCE = 3, 12
 
 
 class EventFile:
-    """A new one for each writer, made at its first event. TensorBoard joins them."""
+    """A new one for each writer, made at its first event. TensorBoard joins them.
+
+    The events are TensorBoard's own. Its writer is slow to import, and tensorboardX imports PyTorch.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._records: Any = None
+        self._file: IO[bytes] | None = None
 
     def write(self, step: int, values: list[dict[str, Any]]) -> None:
-        from tensorboardX import RecordWriter  # slow to import
-        from tensorboardX.proto.event_pb2 import Event
-
-        if self._records is None:
+        if self._file is None:
             self._folder.mkdir(parents=True, exist_ok=True)
-            name = f"events.out.tfevents.{int(time.time())}.rollcast.{time.time_ns()}.{secrets.token_hex(2)}"
-            self._records = RecordWriter(str(self._folder / name))
-            self._records.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-        self._records.write(Event(wall_time=time.time(), step=step, summary={"value": values}).SerializeToString())
+            self._file = (self._folder / f"events.out.tfevents.{int(time.time())}.rollcast.{time.time_ns()}").open("xb")
+            self._file.write(_record(file_version="brain.Event:2"))
+        self._file.write(_record(step=step, summary={"value": values}))
 
     def flush(self) -> None:
-        if self._records:
-            self._records._writer.flush()  # its own flush would wait for the disk
+        if self._file:
+            self._file.flush()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # a full disk has been reported already
-            if self._records:
-                self._records.close()
+            if self._file:
+                self._file.close()
+
+
+def _record(**fields: Any) -> bytes:
+    """A TFRecord: the length and the event, each followed by its masked checksum."""
+    from crc32c import crc32c
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    def checked(part: bytes) -> bytes:
+        crc = crc32c(part)
+        return part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    event = Event(wall_time=time.time(), **fields).SerializeToString()
+    return checked(struct.pack("<Q", len(event))) + checked(event)
 
 
 class Curves:
