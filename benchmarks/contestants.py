@@ -71,7 +71,7 @@ def _rollcast(name, cores, consume):
     from rollcast.rollout.blocking import opened
     from rollcast.rollout.session import Session
 
-    seconds = 2 * WARM_SECONDS + TIMED_SECONDS + 2 * name.startswith("ALE/")
+    seconds = 2 * WARM_SECONDS + TIMED_SECONDS + 8 * name.startswith("ALE/")  # each slot must finish two games
 
     async def feed(options):
         async with rollcast.Rollout(name, Mlp, **options) as rollout:

@@ -31,10 +31,10 @@ def run_script(script, *arguments, python=sys.executable):
                 os.killpg(process.pid, signal.SIGKILL)  # whatever it left would disturb the next
             except ProcessLookupError:
                 process.wait()
-        output = log.read_text()
-    if "RESULT " not in output:
+        output = "\n" + log.read_text()
+    if "\nRESULT " not in output:
         raise RuntimeError(f"{script} {arguments} failed:\n{output[-3000:]}")
-    numbers = [float(word) for word in output.rpartition("RESULT ")[2].splitlines()[0].split()]
+    numbers = [float(word) for word in output.rpartition("\nRESULT ")[2].splitlines()[0].split()]
     return numbers[0] if len(numbers) == 1 else numbers
 
 
