@@ -21,10 +21,15 @@ PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensor
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
 
 
+def partial_for(path: Path) -> Path:
+    """Where it is written until it is whole. A new recorder clears such names away."""
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
 @contextlib.contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     """A file that takes the path's place only once it is whole."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = partial_for(path)
     try:
         with partial.open("wb") as file:
             yield file

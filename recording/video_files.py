@@ -1,13 +1,12 @@
 """Videos on the disk. One of PNG frames is a folder there, and a zip in memory."""
 
 import io
-import secrets
 import shutil
 import zipfile
 from pathlib import Path
 
 from rollcast.core.look import SUFFIXES
-from rollcast.recording.folder import replacing
+from rollcast.recording.folder import partial_for, replacing
 
 FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
 
@@ -19,7 +18,7 @@ def write_video(path: Path, data: bytes) -> None:
         with replacing(path) as file:
             file.write(data)
         return
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = partial_for(path)
     try:
         zipfile.ZipFile(io.BytesIO(data)).extractall(partial)
         for frame in path.glob("[0-9]" * 6 + "*.png"):

@@ -25,31 +25,15 @@ from rollcast.usercode import Portable
 
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
 # These decide which episodes are played and how they are judged. Others may change on resuming.
-FIXED: tuple[str, ...] = (
-    "seed",
-    "seeding",
-    "max_steps",
-    "env_args",
-    "policy_args",
-    "rank_by",
-    "success",
-    "success_when",
-    "record",
-)
-FIXED += ("wrappers", "rank_every", "video_format")
+FIXED = (
+    "seed", "seeding", "max_steps", "env_args", "policy_args", "rank_by", "success", "success_when", "record",
+    "wrappers", "rank_every", "video_format",
+)  # fmt: skip
 # Unless given again, so that no video is lost, or looks different, by omission.
-INHERITED: tuple[str, ...] = (
-    "best",
-    "worst",
-    "failed",
-    "keep_actions",
-    "rank_every",
-    "every",
-    "slot",
-    "grid",
+INHERITED = (
+    "best", "worst", "failed", "keep_actions", "rank_every", "every", "slot", "grid", "clip_when", "clip_length",
     *LOOK_OPTIONS,
-)
-INHERITED += ("clip_when", "clip_length")
+)  # fmt: skip
 
 
 def package_versions() -> dict[str, str]:

@@ -24,7 +24,7 @@ class Status:
     async def write(self, workers: list[Worker]) -> None:
         tally, nodes = self._tally, {worker.handle.node for worker in workers}
         if self._backend.elastic and nodes - self._addresses.keys():
-            self._addresses |= dict.fromkeys(nodes, "") | dict((await asyncio.to_thread(self._backend.nodes)).items())
+            self._addresses |= dict.fromkeys(nodes, "") | await asyncio.to_thread(self._backend.nodes)
         if (seconds := tally.playing_seconds) - self._history[-1][0] >= self._spacing:
             self._history.append((round(seconds, 3), tally.played_steps))
         if len(self._history) > MOST_POINTS:

@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from rollcast.core.errors import InputError
 from rollcast.policies.remote.protocol import KEY_VARIABLE
+from rollcast.policies.remote.server import is_loopback
 
 COOKIE = "rollcast-token"
 HEADERS = {
@@ -29,12 +30,8 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def _is_loopback(name: str) -> bool:
-    return name == "localhost" or bool((address := _address(name)) and address.is_loopback)
-
-
 def token_for(host: str) -> str | None:
-    if _is_loopback(host):
+    if is_loopback(host):
         return None
     if not (token := os.environ.get(KEY_VARIABLE)):
         raise InputError(
@@ -53,7 +50,7 @@ def guard(host: str, token: str | None) -> Middleware:
             name = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
         except ValueError:
             return False
-        return _is_loopback(name) or bool(token and (name in names or _address(name)))
+        return is_loopback(name) or bool(token and (name in names or _address(name)))
 
     def is_token(given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), (token or "").encode(errors="replace"))
