@@ -51,8 +51,11 @@ def address(request, sent):
 
 
 def plays(video):
-    video.scroll_into_view_if_needed()
-    wait_until(lambda: video.evaluate("video => video.currentTime > 0 && video.videoWidth > 0 && !video.paused"))
+    def playing():
+        video.evaluate("video => video.scrollIntoView({block: 'center'})")  # only one in sight plays
+        return video.evaluate("video => video.currentTime > 0 && video.videoWidth > 0 && !video.paused")
+
+    wait_until(playing)
 
 
 def column(page, place):
