@@ -18,19 +18,31 @@ def _around(centre: float, error: float, freedom: float) -> list[float]:
     return [float(centre - margin), float(centre + margin)]
 
 
+def _mean(values: Array) -> float:
+    """Rounding can put the mean of equal values outside their range."""
+    return float(np.clip(values.mean(), values.min(), values.max()))
+
+
+def _deviation(values: Array, ddof: int = 0) -> float:
+    """The standard deviation: exactly 0 for equal values, and with no underflow for tiny ones."""
+    spread = float(values.max() - values.min())
+    return spread * float(((values - values.min()) / spread).std(ddof=ddof)) if spread else 0.0
+
+
 def mean_interval(values: Array) -> Interval:
     """Student's t."""
     n = len(values)
-    return _around(values.mean(), values.std(ddof=1) / math.sqrt(n), n - 1) if n > 1 else None
+    return _around(_mean(values), _deviation(values, ddof=1) / math.sqrt(n), n - 1) if n > 1 else None
 
 
 def difference_interval(first: Array, second: Array) -> Interval:
     """Welch's, for the mean of `second` minus that of `first` in unrelated samples."""
     if min(len(first), len(second)) < 2:
         return None
-    a, b = first.var(ddof=1) / len(first), second.var(ddof=1) / len(second)
-    freedom = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1)) if a + b else 1
-    return _around(second.mean() - first.mean(), math.sqrt(a + b), freedom)
+    a, b = (_deviation(sample, ddof=1) / math.sqrt(len(sample)) for sample in (first, second))
+    error = math.hypot(a, b)
+    freedom = 1 / ((a / error) ** 4 / (len(first) - 1) + (b / error) ** 4 / (len(second) - 1)) if error else 1
+    return _around(_mean(second) - _mean(first), error, freedom)
 
 
 def _median_interval(ordered: Array) -> Interval:
@@ -48,28 +60,29 @@ def _iqm(ordered: Array) -> tuple[float, Interval]:
     n = len(ordered)
     middle = ordered[n // 4 : n - n // 4]
     if len(middle) < 3:
-        return float(middle.mean()), None
+        return _mean(middle), None
     winsorised = np.clip(ordered, middle[0], middle[-1])
-    error = math.sqrt(winsorised.var() * n / (len(middle) * (len(middle) - 1)))
-    return float(middle.mean()), _around(middle.mean(), error, len(middle) - 1)
+    error = _deviation(winsorised) * math.sqrt(n / (len(middle) * (len(middle) - 1)))
+    return _mean(middle), _around(_mean(middle), error, len(middle) - 1)
 
 
 def _std_interval(ordered: Array) -> Interval:
     """Bonett's, which allows for heavy tails."""
-    n, variance = len(ordered), ordered.var()
-    if n < 6 or not variance:
+    n, spread = len(ordered), ordered[-1] - ordered[0]
+    if n < 6 or not spread:
         return None if n < 6 else [0.0, 0.0]
     trim = int(n / (2 * math.sqrt(n - 4)))
-    kurtosis = (((ordered - ordered[trim : n - trim].mean()) / math.sqrt(variance)) ** 4).mean()
+    unit = (ordered - ordered[0]) / spread
+    kurtosis = (((unit - unit[trim : n - trim].mean()) / unit.std()) ** 4).mean()
     scale = n / (n - Z)
     margin = Z * scale * math.sqrt((kurtosis - (n - 3) / n) / (n - 1))
-    return [math.sqrt(scale * ordered.var(ddof=1) * math.exp(sign * margin)) for sign in (-1, 1)]
+    return [_deviation(ordered, ddof=1) * math.sqrt(scale * math.exp(sign * margin)) for sign in (-1, 1)]
 
 
 def wilson_interval(successes: int, n: int) -> list[float]:
     centre = (successes + Z**2 / 2) / (n + Z**2)
     margin = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
-    return [max(0.0, centre - margin), min(1.0, centre + margin)]
+    return [0.0 if successes == 0 else centre - margin, 1.0 if successes == n else centre + margin]
 
 
 def describe(values: Array) -> dict[str, Any]:
@@ -80,8 +93,8 @@ def describe(values: Array) -> dict[str, Any]:
     iqm, iqm_interval = _iqm(ordered)
     intervals = {"mean": mean_interval(ordered), "std": _std_interval(ordered), "median": _median_interval(ordered)}
     return {
-        "mean": float(values.mean()),
-        "std": float(values.std()),
+        "mean": _mean(values),
+        "std": _deviation(ordered),
         "median": float(np.median(ordered)),
         "iqm": iqm,
         "min": float(ordered[0]),

@@ -25,7 +25,7 @@ def prepare_rendering() -> None:
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or pygame would swallow SIGTERM
     if sys.platform != "linux" or has_display():
         return
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # with "dummy", some simulators draw nothing
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if "MUJOCO_GL" not in os.environ:
         if Path("/dev/nvidiactl").exists() and _has_library("EGL_nvidia") and _has_library("EGL"):

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rollcast.core.errors import RollcastError, brief
+from rollcast.core.errors import brief
 from rollcast.recording.reporter import Reporter
 from rollcast.recording.tensorboard import BestVideos
 from rollcast.rollout.tally import Tally
-from rollcast.runtime.backend import Backend, Handle, LostError, Needs
+from rollcast.runtime.backend import Backend, Handle, Needs
 
 log = logging.getLogger("rollcast")
 REST = 20  # times as long as the drawing took
@@ -44,7 +44,7 @@ class Reporting:
             try:
                 await self._handle.ask("draw_plots", self._folder)
                 self._drawn = episodes
-            except (LostError, RollcastError, OSError) as error:  # the records matter more
+            except Exception as error:  # the records matter more
                 log.warning(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
         await self._write("TensorBoard's videos", lambda: self._videos.update(self._tally.steps))

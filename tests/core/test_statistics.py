@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from rollcast.core.statistics import describe, difference_interval, wilson_interval
@@ -44,3 +46,44 @@ def test_wilson_intervals_cover(rate):
 def test_one_episode_has_estimates_and_no_intervals():
     found = describe(np.array([2.0]))
     assert (found["mean"], found["iqm"], set(found["intervals"].values())) == (2, 2, {None})
+
+
+NUMBERS = st.floats(-1e50, 1e50)
+
+
+@st.composite
+def degenerate_samples(draw):
+    """One value many times over, with perhaps a few that are a last bit away, or far away."""
+    value = draw(NUMBERS)
+    odd = draw(st.lists(st.just(np.nextafter(value, np.inf)) | NUMBERS, max_size=3))
+    return np.array([value] * draw(st.integers(1, 60)) + odd)
+
+
+@pytest.mark.parametrize("n", [1, 2, 6, 20, 1000])
+def test_equal_values_give_that_value_and_no_spread(n):
+    for value in np.linspace(-7, 3, 100).tolist():
+        found = describe(np.full(n, value))
+        assert [found[name] for name in ("mean", "median", "iqm", "min", "max", "std")] == [value] * 5 + [0]
+        assert n < 6 or found["intervals"] == dict.fromkeys(("mean", "median", "iqm"), [value] * 2) | {"std": [0, 0]}
+
+
+@given(degenerate_samples())
+def test_every_interval_is_finite_and_holds_its_estimate(values):
+    found = describe(values)
+    for name, interval in found["intervals"].items():
+        assert interval is None or (np.isfinite(interval).all() and interval[0] <= found[name] <= interval[1]), name
+        assert name == "std" or values.min() <= found[name] <= values.max()
+
+
+@given(degenerate_samples(), degenerate_samples())
+def test_the_interval_of_a_difference_is_finite_and_holds_it(first, second):
+    if interval := difference_interval(first, second):
+        assert np.isfinite(interval).all()
+        assert interval[0] <= describe(second)["mean"] - describe(first)["mean"] <= interval[1]
+
+
+@given(st.integers(1, 10**9), st.sampled_from([0, 1]), st.booleans())
+def test_wilson_intervals_hold_rates_at_the_edges(n, few, flipped):
+    successes = n - few if flipped else few
+    low, high = wilson_interval(successes, n)
+    assert 0 <= low <= successes / n <= high <= 1 and low < high
