@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Their pinned versions conflict, so each has a virtual environment of its own.
+SIMULATORS := metaworld pusht fetch highway
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-simulators lint bench
 
 demo: .venv/.demo
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-simulators: $(SIMULATORS:%=.venv-%/.ready)
+	for name in $(SIMULATORS); do \
+	  .venv-$$name/bin/pytest --confcutdir tests/simulators tests/simulators/test_$$name.py || exit; \
+	done
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -29,4 +36,9 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml tests/references.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps --requirement tests/references.txt
+	touch $@
+
+.venv-%/.ready: pyproject.toml tests/simulators/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --no-compile --editable . pytest pytest-timeout --requirement tests/simulators/$*.txt
 	touch $@

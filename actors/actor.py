@@ -1,17 +1,16 @@
 """The rollout actor. It only moves messages: playing, probing and replay live beside it."""
 
-import copy
 import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast import usercode
-from rollcast.actors import inspection
+from rollcast.actors.assignment import Assignment
 from rollcast.actors.clips import Clips
 from rollcast.actors.fragment_player import FragmentPlayer
-from rollcast.actors.messages import Assignment, Findings, Order, Report, Stint, Terms
-from rollcast.actors.player import Player
+from rollcast.actors.inspection import Inspector
+from rollcast.actors.messages import Findings, Order, PolicyFindings, Report, Stint, Terms
+from rollcast.actors.player import Player, build_policy
 from rollcast.actors.replay import Replayed, Replayer
 from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import Slots
@@ -20,13 +19,11 @@ from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import RunError, explain
 from rollcast.core.fragments import Piece
 from rollcast.core.jobs import Group
-from rollcast.core.layout import Spaces
 from rollcast.core.normaliser import Normaliser
 from rollcast.core.records import Clip, Ticket, Video
 from rollcast.core.transitions import Transitions
 from rollcast.envs.headless import prepare_rendering
 from rollcast.policies.interface import Policy
-from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 
 
@@ -45,6 +42,7 @@ class Actor:
         self._player: Player | None = None
         self._policy: tuple[object, Policy] | None = None
         self._replayer = Replayer(self.stopping)
+        self._inspector = Inspector(terms)
         self._clips: Clips | None = None
 
     def guard(self, last_words: Path) -> None:
@@ -58,19 +56,33 @@ class Actor:
     def set_weights(self, version: int, values: Any, normaliser: Normaliser | None) -> None:
         self._weights = Weights(version, values, normaliser)
 
-    def measure(self, assignment: Assignment) -> tuple[Group, Spaces]:
-        return inspection.measure(assignment, self._terms.settings)
+    def measure(self, assignment: Assignment, like: Findings | None) -> Findings:
+        self._replayer.close()
+        if self._player and self._player.group.width == 1:
+            self._close_player_slots()
+        return self._inspector.measure(assignment, like)
 
-    def try_policy(self, assignment: Assignment) -> None:
+    def probe(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
         with watchdog.watching():
-            inspection.try_policy(assignment, lambda slots: self._policy_for(assignment.policy, slots), self._terms)
+            return self._inspector.probe(assignment, measured, like)
 
-    def choose_capture(self, assignment: Assignment) -> Findings:
+    def try_policy(self, assignment: Assignment) -> PolicyFindings:
         with watchdog.watching():
-            return inspection.choose_capture(assignment, self._terms)
+            return self._inspector.try_policy(assignment, lambda slots: self._policy_for(assignment, slots))
+
+    def end_inspection(self) -> None:
+        self._inspector.close()
+
+    def capture_live(self, kind: str) -> None:
+        """Replays of this kind of environment diverge, so its episodes are filmed as they play from now on."""
+        for player in filter(None, (self._player, *self._teams.values())):
+            if player.group.kind == kind:
+                player.scribe.capture_live()
 
     def play(self, order: Order) -> tuple[Report, Transitions | None]:
         player = self._player
+        if self._assignment.group.width == 1 or (player and player.group.width == 1):
+            self._replayer.close()
         if order.jobs and (not player or (order.request, order.jobs.group) != (self._request, player.group.number)):
             player = self._player = self._next_player(self._assignment, order.transitions)
             self._request = order.request
@@ -89,11 +101,9 @@ class Actor:
             assert assignment.policy
             group = replace(assignment.group, width=len(stint.indices))
             clips = self._clips_of(group, stint.team)
-            slots = open_slots(assignment.env, group, self._films_live(group) or bool(clips))
+            slots = open_slots(replace(assignment, group=group), self._films_live(group) or bool(clips))
             # A policy of its own, since its rows' state must last from one stint to the next.
-            policy = assignment.policy.build(slots.observation_layout.space, slots.action_layout.space)
-            if policy is usercode.resolve(assignment.policy.code):  # given as an object, which all teams would share
-                policy = copy.deepcopy(policy)
+            policy = build_policy(assignment.policy, slots)
             scribe, seed = Scribe(slots, self._terms, False, clips, assignment.group.width), self._terms.settings.seed
             self._teams[stint.request, stint.team] = FragmentPlayer(slots, policy, scribe, seed, stint)
         player = self._teams[stint.request, stint.team]
@@ -137,23 +147,44 @@ class Actor:
                 slots, last.slots.group = last.slots, group
             else:
                 last.slots.close()
-        slots = slots or open_slots(assignment.env, group, render)
+        slots = slots or open_slots(assignment, render)
         scribe = Scribe(slots, self._terms, sending, clips)
-        return Player(slots, self._policy_for(assignment.policy, slots), scribe, self._terms.settings.seed)
+        return Player(slots, self._policy_for(assignment, slots), scribe, self._terms.settings.seed)
 
-    def _policy_for(self, source: PolicySource | None, slots: Slots) -> Policy:
+    def _policy_for(self, assignment: Assignment, slots: Slots) -> Policy:
+        source = assignment.policy
         assert source, "only replay goes without a policy"
         spaces = slots.observation_layout.space, slots.action_layout.space
         key = source.name, source.checksum, slots.group.policy_label, slots.group.width, repr(spaces)
         if self._policy is None or self._policy[0] != key:
             self._close_policy()
-            with watchdog.watching(False):
-                self._policy = key, source.build(*spaces)
+            self._policy = key, build_policy(source, slots)
         return self._policy[1]
 
-    def film(self, ticket: Ticket) -> Video:
+    def film(self, ticket: Ticket, request: int | None) -> Video:
+        """`request` is the one that is being played meanwhile, if any."""
         with watchdog.watching():
+            self._make_room_for_replay(request)
             return self._replayer.film(self._assignment, ticket, self._terms.camera)
+
+    def check_replay(self, ticket: Ticket, request: int | None) -> Video | None:
+        with watchdog.watching():
+            self._make_room_for_replay(request)
+            return self._replayer.check(self._assignment, ticket)
+
+    def _make_room_for_replay(self, request: int | None) -> None:
+        """An actor with one slot never holds two environments."""
+        if self._player and 1 in (self._player.group.width, self._assignment.group.width):
+            if request == self._request:
+                self._player.finish_episodes(self.stopping)
+            self._close_player_slots()
+        if request is None and self._assignment.group.width == 1:
+            self._dismiss_teams()
+
+    def _close_player_slots(self) -> None:
+        assert self._player
+        self._player.scribe.abandon()
+        self._player.slots.close()
 
     def observe(self, tickets: list[Ticket]) -> list[Replayed]:
         replayed = []
@@ -167,11 +198,11 @@ class Actor:
 
     def close(self) -> None:
         self.finish_clips()  # for their scratch files
+        self._inspector.close()
         self._replayer.close()
         self._dismiss_teams()
         if self._player:
-            self._player.scribe.abandon()
-            self._player.slots.close()
+            self._close_player_slots()
         self._close_policy()
 
     def _close_policy(self) -> None:

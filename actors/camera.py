@@ -1,7 +1,7 @@
 """Takes pictures of environments, as the user wants them, without changing their episodes."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from rollcast.core.paths import lookup
 from rollcast.core.records import Array
 from rollcast.envs.headless import GL_ADVICE, claim_gl_context, draw_camera, lacks_gl, open_viewer
 from rollcast.envs.raw_score import RAW_RETURN
-from rollcast.media.frames import CHANNELS, in_a_row, resized, to_rgb
+from rollcast.media.frames import CHANNELS, in_a_row, is_blank, resized, to_rgb
 from rollcast.media.overlays import blended, captioned, heat
 from rollcast.media.video import DEFAULT_FPS
 from rollcast.usercode import Portable
@@ -39,6 +39,7 @@ class Moment:
     reward: float = 0.0
     total: float = 0.0
     map: Array | None = None  # the policy's, for the action that it takes now
+    blank: bool = True  # whether every frame so far was all black or all white
 
     def advance(self, reward: float, info: Mapping[str, Any]) -> None:
         self.step, self.reward, self.total = self.step + 1, reward, info.get(RAW_RETURN, self.total + reward)
@@ -78,6 +79,7 @@ class Camera:
     def frame(self, slots: Slots, row: int, moment: Moment, final: bool = False, **args: Any) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
         look, pictures = self.look, self._shoot(slots, row, final, args)
+        moment.blank = moment.blank and all(map(is_blank, pictures))
         if moment.map is not None and look.overlay_style == "blend":
             pictures[0] = blended(pictures[0], heat(moment.map, pictures[0]))
         elif moment.map is not None:
@@ -97,18 +99,15 @@ class Camera:
         watchdog.beats += 1
         if lacks_gl(env.unwrapped) and any(each.kind in ("render", "camera") for each in self.sources):
             raise RunError(GL_ADVICE)
-        generator = getattr(env.unwrapped, "_np_random", None)
-        state: Any = getattr(getattr(generator, "bit_generator", None), "state", None)
         try:
             claim_gl_context(env)
-            self._adjust(env)
-            pictures = []
-            for source in self.sources:
-                drawn = self._draw(source, slots, row, final, args)
-                several = isinstance(drawn, list | tuple) and all(isinstance(each, np.ndarray) for each in drawn)
-                for each in drawn if several and drawn else [drawn]:  # converted at once: buffers may be shared
-                    picture = to_rgb(each, self.look.bgr, self.look.pixel_range)
-                    pictures.append(picture.copy() if len(self.sources) > 1 else picture)
+            with slots.undisturbed(row):
+                self._adjust(env)
+                pictures = []
+                for source in self.sources:
+                    for each in _listed(self._draw(source, slots, row, final, args)):
+                        picture = to_rgb(each, self.look.bgr, self.look.pixel_range)
+                        pictures.append(picture.copy() if len(self.sources) > 1 else picture)  # buffers may be shared
             return pictures
         except NotImplementedError:
             raise RunError("The environment has no render(). Give it one that returns an RGB array.") from None
@@ -116,9 +115,6 @@ class Camera:
             raise
         except Exception as error:
             raise RunError(_failure(source, env, error)) from error
-        finally:
-            if generator and state:  # whatever render() drew must not alter the episode
-                generator.bit_generator.state = state
 
     def _adjust(self, env: Any) -> None:
         if self.hook:
@@ -141,6 +137,13 @@ class Camera:
             raise RunError(f"The observation has no picture at {source.value!r}. It has: {', '.join(layout.leaves)}.")
         stacked = found.ndim == 4 or (found.ndim == 3 and len(found) != 3 and found.shape[2] not in CHANNELS)
         return found[-1] if stacked else found
+
+
+def _listed(drawn: Any) -> Sequence[Any]:
+    """The pictures in what a source gave: a list of several, or one, which may itself be nested lists of numbers."""
+    several = isinstance(drawn, list | tuple) and drawn and not isinstance(drawn[0], list | tuple)
+    is_row = several and np.ndim(drawn[0]) == 1
+    return drawn if several and not is_row else [drawn]
 
 
 def _source(choice: Any, render_args: Mapping[str, Any]) -> Source:

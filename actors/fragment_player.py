@@ -36,17 +36,25 @@ class FragmentPlayer(Player):
         scribe = self.scribe
         scribe.called = perf_counter()
         steps = faults = 0
-        while len(self._kept["rewards"]) < stint.length:
-            if not all(self._queues):
-                self._refill(stint)
-            self.step()
-            if scribe.steps > steps:
-                steps, faults = scribe.steps, len(scribe.faults)
-            elif len(scribe.faults) - faults > FAULTS_IN_A_ROW * self.group.width:
-                raise RunError(f"The run was stopped, because every episode fails:\n{scribe.faults[-1].text}")
+        with self.watching_generators():
+            while len(self._kept["rewards"]) < stint.length:
+                if not all(self._queues):
+                    self._refill(stint)
+                self.step()
+                if scribe.steps > steps:
+                    steps, faults = scribe.steps, len(scribe.faults)
+                elif len(scribe.faults) - faults > FAULTS_IN_A_ROW * self.group.width:
+                    raise RunError(f"The run was stopped, because every episode fails:\n{scribe.faults[-1].text}")
         piece = self._piece()
         self._refill(stint)
         return piece, self._measure(piece), [queue[0][1] for queue in self._queues]
+
+    def _after_unseeded_draws(self, names: str) -> None:
+        """The episodes cannot start again, since the caller has had some of their steps."""
+        self.scribe.warnings.append(
+            f"The environment or the policy draws on {names} later in an episode than the probe looked. "
+            "The episodes that are in play now will not repeat; later ones will."
+        )
 
     def _refill(self, stint: Stint, ahead: int = 16) -> None:
         rows = [row for row, queue in enumerate(self._queues) if len(queue) < ahead]

@@ -1,102 +1,184 @@
-"""The first look at a group: does the policy fit, how wide is a batch, and how will frames be had?"""
+"""An actor's first look at a group, before any episode is recorded: its environment, and then its policies."""
 
 import contextlib
-import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from rollcast.actors.judge import Rules
-from rollcast.actors.messages import Assignment, Findings, Terms
-from rollcast.actors.player import Player
-from rollcast.actors.probe import REASONS, Probe, time_frame
-from rollcast.actors.scribe import Scribe
+from rollcast.actors.assignment import Assignment
+from rollcast.actors.messages import Findings, PolicyFindings, Terms
+from rollcast.actors.policy_probe import probe_policy
+from rollcast.actors.probe import Probe, inherit
+from rollcast.actors.render_probe import time_frame, try_rendering
+from rollcast.actors.replay import MOST_REPEATED_STEPS
+from rollcast.actors.short_episodes import Sample, ShortEpisodes
 from rollcast.actors.slots import Slots
+from rollcast.actors.vector_probe import probe_vector_env
 from rollcast.actors.vector_slots import VectorSlots, open_slots
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import Capture, Group, Jobs
-from rollcast.core.layout import Spaces
-from rollcast.core.settings import Settings
+from rollcast.core.jobs import Group
 from rollcast.policies.interface import Policy
 
-TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 NATIVE_WIDTH = 64
 ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy will play one episode over and over."
+NOT_REPLAYABLE = ("unrepeatable", "copies", "one copy")
+NO_SEEDS = "episodes have no seeds of their own"
+RENDERING_CHANGES = "rendering changes the episode"
+NOT_RESEEDED = (
+    "{who} draws on {names}, which your own code shares when workers=0. Rollcast leaves it unseeded, so episodes will "
+    "not repeat from their seeds. Use workers=1 or more, or rollcast.run."
+)
 
 
-def measure(assignment: Assignment, settings: Settings) -> tuple[Group, Spaces]:
-    """The group, with what a built environment tells."""
-    group = assignment.group
-    env = assignment.env.make(replace(group, width=settings.envs_per_worker or NATIVE_WIDTH))
-    if isinstance(env, gym.vector.VectorEnv):
-        with contextlib.closing(env):
+class Inspector:
+    """The steps are separate calls, so that a crash in one spoils only that one. They pass one environment on."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms, self._settings = terms, terms.settings
+        self._slots: Slots | None = None  # its row 0 holds that environment
+        self._samples: list[Sample] = []
+
+    def close(self) -> None:
+        if self._slots:
+            self._slots.close()
+        self._slots, self._samples = None, []
+
+    def _take_env(self) -> Any:
+        return self._slots.release(0) if self._slots else None
+
+    def measure(self, assignment: Assignment, like: Findings | None) -> Findings:
+        """Builds one copy, and reads its spaces and its step limit. `like` is for another group of its kind."""
+        self.close()
+        settings, group = self._settings, inherit(assignment.group, like.group) if like else assignment.group
+        width = settings.envs_per_worker or NATIVE_WIDTH
+        slots = self._slots = Slots(replace(assignment, group=replace(group, width=width)))
+        env, spaces = slots.env(0), (slots.observation_layout.space, slots.action_layout.space)
+        if isinstance(env, gym.vector.VectorEnv):
             if not assignment.policy:
                 raise InputError(f"{group.env} is a vector environment already. Give make_vec a single one.")
             if settings.capture in ("reuse", "fresh"):
                 raise InputError("A vector environment cannot seed one episode, so it cannot replay. Drop --capture.")
-            group = replace(group, width=env.num_envs, native=True, seeded=False, capture="live")
-            return replace(group, step_limit=group.max_steps), (env.single_observation_space, env.single_action_space)
-    with contextlib.closing(Slots(assignment.env, group, first=env)) as slots:
-        # The width comes from facts alone, never from a timing: episodes depend on it.
-        size = slots.observation_layout.row_bytes
-        width = settings.envs_per_worker or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
-        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
-            env = env.env
-        limit = getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
-    capture: Capture = "reuse" if settings.capture == "auto" else settings.capture
-    replays = group.seeded or not assignment.policy
-    group = replace(group, width=width, step_limit=limit, capture=capture if replays else "live")
-    return group, (slots.observation_layout.space, slots.action_layout.space)
+            group = replace(group, width=env.num_envs, native=True, seeded=False, step_limit=group.max_steps)
+        else:
+            # The width comes from facts alone, never from a timing: episodes depend on it.
+            size = slots.observation_layout.row_bytes
+            width = settings.envs_per_worker or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
+            group = replace(group, width=width, step_limit=_step_limit(env))
+        replays = (group.seeded or not assignment.policy) and settings.capture != "live"
+        group = replace(group, capture="reuse" if replays else "live", fresh=group.fresh or settings.capture == "fresh")
+        return Findings(group, spaces, build_seconds=slots.build_seconds)
+
+    def probe(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
+        """The checks that need more copies, or frames, are made only for the first group of a kind."""
+        assignment = replace(assignment, group=measured.group, spaces=measured.spaces)
+        if measured.group.native:
+            found = self._probe_vector_env(assignment, measured, like)
+        elif like and (like.group.fresh or like.group.caveat in NOT_REPLAYABLE):
+            found = replace(measured, group=replace(measured.group, caveat=like.group.caveat))
+        else:
+            found = self._probe_single_env(assignment, measured, like)
+        group = found.group
+        if like:
+            capture = "live" if like.group.capture == "live" else group.capture
+            group = replace(group, capture=capture, width=1 if like.one_slot else group.width)
+        if self._settings.capture in ("reuse", "fresh"):
+            group = replace(group, capture="reuse")
+        if group.fresh and group.capture == "reuse":
+            group = replace(group, capture="fresh")
+        return replace(found, group=group, reason=found.reason if self._settings.capture == "auto" else "as asked")
+
+    def _probe_vector_env(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
+        if like:
+            return replace(measured, group=replace(measured.group, caveat=like.group.caveat))
+        slots = self._slots = VectorSlots(assignment, first=self._take_env())
+        group = probe_vector_env(slots)
+        slots.close()
+        if self._settings.wants_videos:
+            slots = self._slots = VectorSlots(replace(assignment, group=group), render=True)
+            with slots.global_generators.watching():
+                group = replace(group, render_problem=time_frame(slots, 0, self._terms.camera).problem)
+        return replace(measured, group=group, reason=NO_SEEDS, warnings=_no_videos(group))
+
+    def _probe_single_env(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
+        settings, driven = self._settings, not assignment.policy
+        probe = Probe(assignment, self._take_env(), thorough=not like)
+        self._slots, one_slot = probe.episodes.slots, False
+        may_rebuild = not driven and settings.capture != "reuse"
+        probe.check_seeding(may_reseed=not driven, may_rebuild=may_rebuild)
+        self._samples = list(probe.episodes.samples)
+        if probe.group.caveat == "copies" and probe.group.width == 1 and settings.workers in (0, 1):
+            probe.play_as_a_plain_loop()
+        if not (like or driven) and probe.group.width > 1:
+            if problem := probe.try_second_copy(may_rebuild):
+                probe.warnings.append(f"In {probe.group.env}, {problem}.")
+            # Such an environment has always had one slot by default, and a network's last bits depend on that.
+            one_slot = bool(problem) or (not settings.envs_per_worker and probe.disturbs_neighbours_unless_isolated())
+        warnings = [*probe.warnings, *_seeding_warnings(probe, assignment)]
+        if driven and settings.capture == "auto" and settings.wants_episode_videos:
+            probe.check_replay_without_seeds()
+            if probe.group.capture == "live":
+                warnings.append(f"In {probe.group.env}, {probe.reason}.")
+        group = replace(probe.group, width=1 if one_slot else probe.group.width)
+        if driven and group.caveat != "copies":  # the caller decides whether episodes have seeds
+            group = replace(group, caveat="")
+        reason = probe.reason if group.seeded or driven else NO_SEEDS
+        found = replace(measured, group=group, reason=reason, warnings=tuple(warnings), one_slot=one_slot)
+        return self._probe_rendering(assignment, found, probe) if settings.wants_videos and not like else found
+
+    def _probe_rendering(self, assignment: Assignment, found: Findings, probe: Probe) -> Findings:
+        probe.close()
+        settings, group, reason = self._settings, found.group, found.reason
+        episodes = ShortEpisodes(replace(assignment, group=group), render=True)
+        self._slots, episodes.steps = episodes.slots, probe.episodes.steps
+        rendering = try_rendering(episodes, self._terms.camera, probe.seeds[0], probe.traces[0])
+        frame_seconds = rendering.frame_seconds / settings.frame_every
+        group = replace(group, frame_seconds=frame_seconds, render_problem=rendering.problem)
+        warnings, repeats = [*found.warnings, *_no_videos(group)], probe.group.caveat not in NOT_REPLAYABLE
+        if repeats and (rendering.disturbs or not rendering.replays):
+            # A replay can undo each frame's effect by starting again, if the episodes are short enough for that.
+            is_short = (group.step_limit or 0) ** 2 / settings.frame_every / 2 <= MOST_REPEATED_STEPS
+            if group.capture != "live" and rendering.replays and is_short:
+                reason = f"{RENDERING_CHANGES}, so each frame gets a replay of its own"
+            elif settings.capture == "auto":
+                group, reason = replace(group, capture="live"), RENDERING_CHANGES
+            if group.capture == "live" or settings.clip_when:
+                cause = RENDERING_CHANGES if rendering.disturbs else "a copy that was built to render plays differently"
+                warnings.append(f"In {group.env}, {cause}: a run without videos may give other results.")
+        return replace(found, group=group, reason=reason, warnings=tuple(warnings))
+
+    def try_policy(self, assignment: Assignment, policy_for: Callable[[Slots], Policy]) -> PolicyFindings:
+        trial = assignment.with_group(first_seed=None, case=f"trial of {assignment.group.case}")
+        slots = self._slots = open_slots(trial, first=self._take_env())
+        found = probe_policy(policy_for(slots), slots, self._samples, self._terms)
+        if found.global_generators and not assignment.may_reseed:
+            warning = NOT_RESEEDED.format(who="The policy", names=", ".join(found.global_generators))
+            return replace(found, warnings=(*found.warnings, warning))
+        return found
 
 
-def try_policy(assignment: Assignment, policy_for: Callable[[Slots], Policy], terms: Terms) -> None:
-    """Play a few steps, so that a misfit is bad input and not a run full of errors."""
-    group = replace(assignment.group, first_seed=None, case=f"trial of {assignment.group.case}")
-    with contextlib.closing(open_slots(assignment.env, group)) as slots:
-        policy = policy_for(slots)
-        if hasattr(policy, "check_ready"):
-            policy.check_ready()
-        player = Player(slots, policy, Scribe(slots, replace(terms, rules=Rules()), sending=True), terms.settings.seed)
-        player.take(Jobs(group.number, np.zeros(1, int), np.zeros(1, int)))
-        deadline = time.perf_counter() + TRIAL_SECONDS
-        for _ in range(TRIAL_STEPS):
-            if player.step() > deadline:
-                break
-        for fault in player.report()[0].faults:
-            if fault.bad_input:
-                raise InputError(fault.text)
+def inspect_here(assignment: Assignment, terms: Terms) -> Findings:
+    """Probes an environment in this process, for a command that has no actors."""
+    with contextlib.closing(Inspector(terms)) as inspector:
+        return inspector.probe(assignment, inspector.measure(assignment, None), None)
 
 
-def choose_capture(assignment: Assignment, terms: Terms) -> Findings:
-    group, settings, warnings = assignment.group, terms.settings, []
-    driven = not assignment.policy
-    automatic = settings.capture == "auto" and (settings.wants_episode_videos if driven else group.seeded)
-    reason = "as asked" if group.seeded or driven else "episodes have no seeds of their own"
-    if not (automatic or settings.wants_videos):
-        return Findings(group, reason)
-    if group.native:
-        with contextlib.closing(VectorSlots(assignment.env, group, render=True)) as slots:
-            group = replace(group, render_problem=time_frame(slots, 0, terms.camera)[1])
-        return Findings(group, reason, _no_videos(group))
-    with contextlib.closing(Probe(assignment.env, group, terms.camera)) as probe:
-        if automatic:
-            capture, why = probe.choose_unseeded() if driven else probe.choose()
-            group, reason = replace(group, capture=capture), REASONS[why]
-            if why == "shared" and settings.envs_per_worker is None:
-                group = replace(group, width=1)
-            warnings += [f"In {group.env}, {reason}."] * (capture == "live") + [ALIKE] * (
-                probe.starts_alike and not group.case
-            )
-        if settings.wants_videos:
-            seconds, problem, disturbs = probe.try_rendering()
-            group = replace(group, frame_seconds=seconds / settings.frame_every, render_problem=problem)
-            warnings += _no_videos(group)
-            if disturbs and automatic and group.capture != "live":
-                group, reason = replace(group, capture="live"), REASONS["render"]
-                warnings.append(f"In {group.env}, {reason}: a run without videos will give other results.")
-    return Findings(group, reason, tuple(warnings))
+def _step_limit(env: Any) -> int | None:
+    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+        env = env.env
+    return getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
+
+
+def _seeding_warnings(probe: Probe, assignment: Assignment) -> list[str]:
+    group, warnings = probe.group, []
+    if group.global_generators and group.caveat and not assignment.may_reseed:
+        warnings.append(NOT_RESEEDED.format(who=group.env, names=", ".join(group.global_generators)))
+    if group.caveat == "copies" or (group.caveat == "unrepeatable" and group.seeded):
+        warnings.append(f"In {group.env}, {probe.reason}.")
+    if group.caveat in ("alike", "one draw") and assignment.policy and not group.case:
+        warnings.append(ALIKE)
+    return warnings
 
 
 def _no_videos(group: Group) -> tuple[str, ...]:

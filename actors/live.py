@@ -62,8 +62,8 @@ class LiveCapture:
     def end(self, row: int) -> None:
         self._shoot(row, final=True)
         if row in self._takes:
-            episode = self._moments[row].episode
-            self._finished[episode] = self._takes.pop(row).finish(episode)
+            moment = self._moments[row]
+            self._finished[moment.episode] = self._takes.pop(row).finish(moment.episode, moment.blank)
 
     def drop(self, row: int) -> None:
         if row in self._takes:

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from rollcast.actors.camera import Camera
 from rollcast.actors.judge import Rules
 from rollcast.core.jobs import Group, Jobs
+from rollcast.core.layout import Spaces
 from rollcast.core.normaliser import Moments
 from rollcast.core.records import Clip, Fault, Rows
 from rollcast.core.settings import Settings
-from rollcast.envs.source import EnvSource
-from rollcast.policies.source import PolicySource
-from rollcast.policies.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -25,16 +23,6 @@ class Terms:
     @classmethod
     def from_settings(cls, settings: Settings) -> "Terms":
         return cls(0, settings.plain(), Rules.from_settings(settings), Camera.from_look(settings))
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A group with the code that plays it."""
-
-    group: Group
-    env: EnvSource
-    policy: PolicySource | None = None  # replay needs none, nor does a caller who chooses the actions
-    weights: Weights | None = None  # an individual's own, in place of the run's
 
 
 @dataclass(frozen=True)
@@ -69,12 +57,29 @@ class Report:
     elapsed: float
     moments: dict[str, Moments] = field(default_factory=dict)
     clips: list[Clip] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    builds: int = 0  # of environments
+    build_seconds: float = 0.0
+    longest: int = 0  # the steps of the longest episode that is still in play
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What a first look at a group showed."""
+    """What the probe learnt about a group's environment."""
 
     group: Group
+    spaces: Spaces
     reason: str = ""  # for the way of capturing frames
+    warnings: tuple[str, ...] = ()
+    one_slot: bool = False  # two copies cannot play side by side in one process
+    build_seconds: float = 0.0  # for one copy
+
+
+@dataclass(frozen=True)
+class PolicyFindings:
+    """What a few steps of a policy showed."""
+
+    one_slot: bool = False  # its slots affect each other
+    global_generators: tuple[str, ...] = ()
+    repeats: bool = True
     warnings: tuple[str, ...] = ()

@@ -1,22 +1,41 @@
 """Plays one group's jobs with a policy, in a batch of slots."""
 
+import contextlib
+import math
+import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
+from rollcast import usercode
 from rollcast.actors.messages import Report
 from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import End, Slots
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.arrays import as_array
+from rollcast.core.global_generators import seeded
 from rollcast.core.jobs import Jobs
 from rollcast.core.layout import MisfitError
 from rollcast.core.records import UNKNOWN, Array
 from rollcast.core.templates import fill
 from rollcast.core.transitions import Transitions
 from rollcast.policies.interface import Context, Decision, Policy, PolicyGoneError, RowError
+from rollcast.policies.kinds import is_users_batched_code, users_part
+from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, equip
+
+
+def build_policy(source: PolicySource, slots: Slots) -> Policy:
+    """What its constructor draws from global generators, such as random weights, is the same on every actor."""
+    generators = slots.global_generators
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(watchdog.watching(False))  # a slow start is no hang
+        if generators.may_reseed:
+            generators.search(usercode.resolve(source.code))
+            stack.enter_context(generators.unchanged())
+            stack.enter_context(seeded(slots.group.build_seed or 0, usercode.generator_states(source.code)))
+        return source.build(slots.observation_layout.space, slots.action_layout.space)
 
 
 class Player:
@@ -34,11 +53,16 @@ class Player:
         self._context = Context(group.width)
         self._case = {"name": group.case, **group.fields}
         self._context.cases, self._context.ask_envs = [self._case] * group.width, slots.ask
+        self._context.global_generators = self._global_generators = slots.global_generators
+        self._global_generators.search(users_part(policy))
+        self._global_generators.isolate(group.global_generators)
+        self.policy_failed = False
         self._padding = slots.observation_layout.blank(1)[0]
         self._no_actions = slots.action_layout.blank(group.width)
         self._queues: list[deque[tuple[int, int, int]]] = [deque() for _ in range(group.width)]
         self._playing = scribe.playing
         self._due: list[int] = []  # idle rows that have a job
+        self._deadline = math.inf  # after which no more environments are built in this call
         self._extras: Mapping[str, Any] = {}  # of the latest decision
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
 
@@ -61,10 +85,43 @@ class Player:
     def play(self, seconds: float, most_bytes: int) -> None:
         scribe = self.scribe
         scribe.called = perf_counter()
-        deadline = scribe.called + seconds
+        deadline = self._deadline = scribe.called + seconds
         most_steps = most_bytes // (8 + scribe.sending * self.slots.observation_layout.row_bytes) + 1
-        while (self._playing or self._due) and scribe.tape.finished_steps < most_steps and self.step() < deadline:
-            pass
+        with self.watching_generators():
+            while (self._playing or self._due) and scribe.tape.finished_steps < most_steps and self.step() < deadline:
+                pass
+
+    def finish_episodes(self, stopping: threading.Event) -> None:
+        """Play the episodes in play to their ends, and begin no other."""
+        with self.watching_generators():
+            while self._playing and not stopping.is_set():
+                due, self._due = self._due, []
+                self.step()
+                self._due += due
+
+    @contextlib.contextmanager
+    def watching_generators(self) -> Iterator[None]:
+        """Isolates any global generator that is drawn on inside. The probe cannot see draws late in an episode."""
+        if not self._global_generators.may_reseed:
+            yield
+            return
+        with self._global_generators.watching() as drawn:
+            yield
+        if drawn:
+            self._global_generators.isolate(drawn)
+            self._after_unseeded_draws(", ".join(drawn))
+
+    def _after_unseeded_draws(self, names: str) -> None:
+        """The episodes that may have had such numbers start again, so the results are as if it had been known."""
+        if self.group.seeded:
+            for row in self._playing:
+                self._pad(row)
+            self.take(self.scribe.take_back())
+        if self.group.width > 1 and is_users_batched_code(self._bare_policy):
+            self.scribe.warnings.append(
+                f"The environment or the policy draws on {names} late in some episodes. If it is the policy, the run "
+                "will not repeat: draw from context.rngs instead."
+            )
 
     def step(self) -> float:
         """Begin what is due, take one batch step, and give the time."""
@@ -73,7 +130,16 @@ class Player:
         if self._due:
             due, self._due = self._due, []
             for row in due:
-                self._begin(row)
+                if (
+                    slots.envs[row] is None
+                    and self._playing
+                    and not self.group.native
+                    and perf_counter() > self._deadline
+                ):
+                    self._due.append(row)  # a slow build waits for the next call, so that progress can be shown
+                    self._pad(row)
+                else:
+                    self._begin(row)
         reset, rendering = perf_counter(), seconds["rendering"]
         actions = self._decide() if self._playing else self._no_actions
         decided = perf_counter()
@@ -105,6 +171,8 @@ class Player:
         context.first[row] = context.active[row] = True
         context.episodes[row] = episode
         context.rngs.reseed(row, seed)
+        if self._global_generators.isolated:
+            context.start_stream(row)
         if self.group.case:
             context.cases[row] = fill(self._case, index) | {"index": index}
         self.scribe.begin(row, episode, index, seed if self.group.seeded else UNKNOWN, self.version)
@@ -112,6 +180,9 @@ class Player:
     def _decide(self) -> Array | None:
         """The actions, or None if the policy failed."""
         slots, context = self.slots, self._context
+        context.infos = slots.current_infos
+        if self._global_generators.isolated:
+            context.switch_stream(min(self._playing))
         try:
             # The policy gets a copy that it may keep or change.
             decision = self.policy.act(slots.observation_layout.tree(slots.observations.copy()), context)
@@ -128,7 +199,7 @@ class Player:
         return actions
 
     def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
-        arrays = {name: np.array(values) for name, values in extras.items()}
+        arrays = {name: as_array(values).copy() for name, values in extras.items()}
         shapes = {name: values.shape for name, values in arrays.items()}
         self._extra_shapes = shapes if self._extra_shapes is None else self._extra_shapes
         if shapes != self._extra_shapes and (self.scribe.keeping or shapes.keys() != self._extra_shapes.keys()):
@@ -160,6 +231,7 @@ class Player:
 
     def _fail_policy(self, error: Exception) -> None:
         """The policy failed. Its state is in doubt for every row, unless it is a plain function."""
+        self.policy_failed = True
         if isinstance(error, RowError):
             rows, culprits, cause = [error.row], [error.row], error.__cause__ or error
         else:

@@ -1,165 +1,296 @@
-"""A few short episodes at the start, to find the cheapest way of getting true videos.
+"""Finds out, from a few short episodes, what an environment needs for its episodes to be distinct and to repeat.
 
-It runs even when no video is wanted: an environment whose state survives `reset` must be built
-anew for each episode, or results would depend on which episodes shared a slot.
+The probe keeps one copy alive at a time, except in `try_second_copy`.
 """
 
 import contextlib
-import copy
-import time
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rollcast.actors.camera import Camera, Moment
-from rollcast.actors.slots import Slots
-from rollcast.actors.take import Take
+from rollcast.actors.assignment import Assignment
+from rollcast.actors.short_episodes import STEPS, ShortEpisodes, Trace, raise_bad_input
 from rollcast.core.errors import InputError, brief
-from rollcast.core.jobs import Capture, Group
-from rollcast.core.records import Array
+from rollcast.core.generators import get_state
+from rollcast.core.jobs import Group
 from rollcast.core.seeding import episode_seeds, generator_state
-from rollcast.envs.source import EnvSource
+from rollcast.core.templates import uses_index
+from rollcast.envs.reseeding import NP_RANDOM, own_generators, seed_method
 
-ROUNDS, STEPS = 10, 10  # two episodes a round: resets reveal more than length does
-SLOW_ROUND_SECONDS = 0.5
-Trail = list[tuple[float, Array]]  # the reward and the observation's fingerprint, from the reset on
+EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
+LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
+SIGNED_LIMIT = 2**31
 
-REASONS = {
-    "reuse": "episodes repeat from their seeds",
-    "fresh": "state survives reset(), so each episode gets a new environment",
-    "unseeded": "the same seed and actions do not give the same episode, so runs will not repeat",
-    "shared": "copies share state, such as np.random, so episodes repeat only with one environment for each worker",
-    "counter": "an episode's start depends on earlier resets, so results depend on the number of workers",
-    "generator": "episodes repeat from the state of np_random",
-    "hidden": "episodes do not repeat from np_random alone. That slows each step: see best=0 and rank_every",
-    "render": "rendering changes the episode",
-}
-
-
-def time_frame(slots: Slots, seed: int, camera: Camera) -> tuple[float, str]:
-    """The seconds that rendering and encoding a frame takes, or what prevents it."""
-    try:
-        slots.reset(0, seed, 0)
-    except Exception:
-        return 0.0, ""  # the run's own episodes will tell
-    take = Take(camera, slots.env(0))
-    take.add(lambda: camera.frame(slots, 0, Moment()))
-    first = take.seconds
-    take.add(lambda: camera.frame(slots, 0, Moment()))
-    problem = take.finish().problem
-    return 0.0 if problem else take.seconds - first, problem
+REPEATED = "episodes repeated from their seeds, as far as a probe of their first {steps} steps could see"
+LEAKS = "state survives reset(), so each episode gets a new environment"
+REBUILT = "only the constructor makes episodes differ, so each episode gets a new environment"
+UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"
+COUNTER = "an episode's start depends on earlier resets, so results depend on the number of workers"
+COPIES = "reset(seed=) is ignored and every copy plays the same series of episodes, so results get no intervals"
+ONE_COPY = "reset(seed=) is ignored, so the one copy plays its own series of episodes, as in a plain loop"
+SHARED = "copies of the environment share state, so each worker has one"
+FROM_NP_RANDOM = "episodes repeated from the state of np_random, in a short probe"
+NOT_FROM_NP_RANDOM = "episodes do not repeat from np_random alone. That slows each step: see best=0 and rank_every"
 
 
 class Probe:
-    def __init__(self, source: EnvSource, group: Group, camera: Camera) -> None:
-        self._camera = camera
-        self._source, self._group = source, replace(group, width=1, capture="reuse")
-        self._seeds: list[int] = episode_seeds(0, "probe", np.arange(2 * ROUNDS + 2)).tolist()
-        self.starts_alike = False
-        self._reused = self._slots(width=2)
-        self._layout = self._reused.observation_layout
-        space = copy.deepcopy(self._reused.action_layout.space)
-        space.seed(0)
-        self._actions = self._reused.action_layout.blank(STEPS)
-        for step in range(STEPS):
-            self._reused.action_layout.put(self._actions, step, space.sample())
+    """Each check adds what it finds to `group`, and explains it in `reason` or `warnings`."""
+
+    def __init__(self, assignment: Assignment, first: Any = None, thorough: bool = True) -> None:
+        self.group, self._assignment = assignment.group, assignment
+        self.episodes = ShortEpisodes(assignment, first=first)
+        self.reason, self.warnings = "", list[str]()
+        self.traces: list[Trace] = []  # of the latest series, for later checks to compare with
+        self._count = EPISODES if thorough and not self.episodes.slots.varies else FEW_EPISODES
+        self._repeats = self._alike = self._seeds_globals_itself = False
+        self._global_generators = self.episodes.slots.global_generators
 
     def close(self) -> None:
-        self._reused.close()
+        self.episodes.close()
 
-    def choose(self) -> tuple[Capture, str]:
-        """The way to capture, and its key in REASONS."""
-        began, trails = time.perf_counter(), []
-        self._play(self._reused, self._seeds[-2:])
-        for done in range(1, ROUNDS + 1):
-            seeds = self._seeds[2 * done - 2 : 2 * done]
-            alone = [self._in_new([seed])[0] for seed in seeds]
-            if not self._same(self._play(self._reused, seeds), alone):
-                return self._diagnose(seeds, alone)
-            trails += alone
-            if time.perf_counter() - began > max(1.0, done * SLOW_ROUND_SECONDS):
-                break
-        self.starts_alike = len(trails) > 4 and self._same(trails[1:], trails[:-1])
-        return "reuse", "reuse"
+    @property
+    def seeds(self) -> list[int]:
+        """The first is one that a signed 32-bit number cannot hold, unless the simulator has refused such."""
+        seeds = episode_seeds(0, "probe", np.arange(2 * LONG_EPISODES), self.group.seed_bits).tolist()
+        return [max(seeds), *sorted(set(seeds) - {max(seeds)}, key=seeds.index)]
 
-    def _diagnose(self, seeds: list[int], alone: list[Trail]) -> tuple[Capture, str]:
-        if not self._same(self._in_new(seeds[:1]), alone[:1]):
-            return "live", "unseeded"
-        if not self._same(self._in_new(seeds), alone):
-            return "live", "shared"  # a replay would disturb the episode in play
-        with contextlib.closing(self._slots()) as slots:
-            starts = [self._play(slots, seeds[:1], steps=0)[0] for _ in range(4)]
-        moved = any(not np.allclose(start[0][1], starts[0][0][1], atol=1e-3) for start in starts if start and starts[0])
-        return ("live", "counter") if moved else ("fresh", "fresh")
+    def _note(self, **traits: Any) -> None:
+        self.group = replace(self.group, **traits)
+        self.episodes.change(**{name: value for name, value in traits.items() if name not in ("capture", "width")})
 
-    def choose_unseeded(self) -> tuple[Capture, str]:
-        """The same for episodes that get no seed, and can only be replayed from the state of `np_random`."""
-        self._play(self._reused, self._seeds[-2:])
-        began = time.perf_counter()
-        for _ in range(2 * ROUNDS):
-            state = generator_state(self._reused.env(0).unwrapped.np_random)
-            played = self._play(self._reused, [None])
-            with contextlib.closing(self._slots()) as slots:
-                if not (any(state) and self._same(self._play(slots, [state]), played)):
-                    return "live", "hidden"
-            if time.perf_counter() - began > 1:
-                break
-        return "reuse", "generator"
+    def check_seeding(self, may_reseed: bool = True, may_rebuild: bool = True) -> None:
+        """`may_reseed` allows seeding the instance other than by `reset`, and `may_rebuild` a new one each time."""
+        with self._global_generators.watching() as drawn:
+            self._look(first_time=True)
+        if drawn:
+            self._isolate(drawn)
+        with self._global_generators.watching():
+            if may_reseed:
+                self._try_reseeding()
+            self.reason = REPEATED.format(steps=self.episodes.steps)
+            if not self._repeats:
+                self._diagnose(may_rebuild)
+            elif self._alike:
+                self._explain_alike(may_rebuild)
+        self._warn_of_blank_observations()
 
-    def try_rendering(self) -> tuple[float, str, bool]:
-        """The seconds that a frame costs, what stops frames from being made, and whether they disturb the episode."""
+    def _look(self, first_time: bool = False) -> None:
+        """Plays a series of seeds forwards and then backwards, in one copy."""
+        episodes, seeds = self.episodes, self.seeds
+        episodes.samples.clear()
+        traces = [episodes.play(seeds[0])]
+        if traces[0].errors and first_time:
+            self._find_interface()
+            return self._look()
+        traces += episodes.play_series(seeds[1 : self._count], SECONDS, least=FEW_EPISODES - 1)
+        raise_bad_input(traces)
+        self.traces = traces
+        self._repeats = episodes.same(episodes.play_series(seeds[: len(traces)][::-1])[::-1], traces)
+        by_index = uses_index([self.group.env_args, self.group.options])
+        self._alike = self._repeats and episodes.all_alike(traces) and not by_index
+        if self._alike and self._count != LONG_EPISODES:  # chance may come in later, or seldom
+            affordable = SECONDS / FEW_EPISODES / max(episodes.step_seconds, 1e-9)
+            self._count, episodes.steps = LONG_EPISODES, int(np.clip(affordable, STEPS, LONG_STEPS))
+            self._look()
+        return None
+
+    def _find_interface(self) -> None:
+        """After an error: whether the environment returns what the old API did, or refuses large seeds."""
+        episodes, small = self.episodes, [seed % SIGNED_LIMIT for seed in self.seeds[:FEW_EPISODES]]
+
+        def first_step_works() -> bool:
+            return any(episodes.play(seed).rewards for seed in small)
+
+        if not self.group.old_api and not first_step_works():
+            episodes.close()
+            self._note(old_api=True)
+        if self.group.seed_bits == 32 and not any(episodes.play(seed + SIGNED_LIMIT).fingerprints for seed in small):
+            self._note(seed_bits=31 if all(episodes.play(seed).fingerprints for seed in small) else 32)
+        episodes.close()
+
+    def _isolate(self, names: list[str]) -> None:
+        self._note(global_generators=(*self.group.global_generators, *names))
+        if not self._global_generators.may_reseed:
+            return
+        self._seeds_globals_itself = self._repeats
+        self._global_generators.isolate(names)
+        with self._global_generators.watching() as drawn:
+            self._look()
+        if drawn:
+            self._isolate(drawn)
+
+    def _try_reseeding(self) -> None:
+        """Seeds the generators that `reset(seed=)` leaves alone, and calls `seed()` if the seed seems to be ignored."""
+        seems_ignored = self._alike or not self._repeats
+        self._note(reseeded_generators=self._generators_not_following_the_seed())
+        if seems_ignored and (env := self.episodes.slots.envs[0]) is not None and (method := seed_method(env)):
+            with contextlib.suppress(Exception):  # it may be a stub
+                method(self.seeds[0] % SIGNED_LIMIT)
+                self._note(calls_seed=True)
+                with contextlib.suppress(Exception):
+                    self._note(seed_bits=31)
+                    method(SIGNED_LIMIT + 1)
+                    self._note(seed_bits=self._assignment.group.seed_bits)
+        if seems_ignored and (self.group.reseeded_generators or self.group.calls_seed):
+            self._look()
+
+    def _states_after_reset(self, seed: int, index: int) -> dict[str, Any]:
+        slots = self.episodes.slots
+        slots.reset(0, seed, index)
+        generators = own_generators(slots.env(0), self._global_generators, with_unused=False)
+        states = {name: get_state(each) for name, each in (*generators.items(), *self._global_generators.isolated)}
+        return {NP_RANDOM: None} | states
+
+    def _generators_not_following_the_seed(self) -> tuple[str, ...]:
+        (seed, other), other_index = self.seeds[:2], int(self.episodes.slots.varies)
         try:
-            with contextlib.closing(self._slots(render=True)) as slots:
-                seconds, problem = time_frame(slots, self._seeds[0], self._camera)
-            if not seconds:
-                return seconds, problem, False
-            steps = int(np.clip(0.2 / seconds, 2, STEPS))
-            filmed, plain = (self._in_new(self._seeds[:1], steps, render) for render in (True, False))
-        except Exception as error:
-            return 0.0, brief(error), False
-        return seconds, "", not self._same(filmed, plain)
-
-    def _slots(self, width: int = 1, render: bool = False) -> Slots:
-        return Slots(self._source, replace(self._group, width=width), render)
-
-    def _in_new(self, seeds: Sequence[int], steps: int = STEPS, render: bool = False) -> list[Trail]:
-        with contextlib.closing(self._slots(len(seeds), render)) as slots:
-            return self._play(slots, seeds, steps)
-
-    def _play(self, slots: Slots, seeds: Sequence[int | list[int] | None], steps: int = STEPS) -> list[Trail]:
-        """The episodes side by side, as in a run, which exposes state that environments share.
-
-        Each starts from a seed, from a generator's state, or from wherever its environment is.
-        """
-        trails: list[Trail] = [[] for _ in seeds]
-        rows, rewards, ended = [], [0.0] * len(seeds), set[int]()
-        for row, seed in enumerate(seeds):
-            try:
-                if isinstance(seed, int):
-                    slots.reset(row, seed, 0)
-                else:
-                    slots.resume(row, seed, 0) if seed else slots.start(row, None, None, 0)
-                rows.append(row)
-            except InputError:
-                raise
-            except Exception:
-                pass  # the run reports such errors, with the episode
-        for step in range(steps + 1):
-            for row in rows:
-                trails[row].append((rewards[row], self._layout.fingerprints(slots.observations)[row]))
-            rows = [row for row in rows if row not in ended]
-            for row in rows if slots.render else ():
-                self._camera.frame(slots, row, Moment())
-            if step < steps:
-                rewards, ends = slots.step(rows, self._actions[[step] * len(seeds)])
-                ended = {end.row for end in ends}
-                rows = [row for row in rows if row not in {end.row for end in ends if end.error}]
-        return trails
-
-    def _same(self, first: list[Trail], second: list[Trail]) -> bool:
-        return all(
-            len(one) == len(other)
-            and all(a == b and self._layout.alike(x, y) for (a, x), (b, y) in zip(one, other, strict=True))
-            for one, other in zip(first, second, strict=True)
+            starts = (seed, 0), (other, other_index), (seed, 0)
+            first, between, again = (self._states_after_reset(*start) for start in starts)
+        except Exception:
+            return ()
+        shared = {name for name, _ in self._global_generators.isolated}
+        return tuple(
+            name for name in first if name not in shared and not first[name] == again.get(name) != between.get(name)
         )
+
+    def _series_in_a_new_copy(self, seeds: list[int]) -> list[Trace]:
+        self.episodes.close()
+        return self.episodes.play_series(seeds)
+
+    def _diagnose(self, may_rebuild: bool) -> None:
+        """Why a seed gave two different episodes."""
+        episodes, count = self.episodes, len(self.traces)
+        seeds, other_seeds = self.seeds[:count], self.seeds[count : 2 * count]
+        series = self._series_in_a_new_copy(seeds)
+        if not episodes.same(self._series_in_a_new_copy(seeds), series):
+            self._give_up(UNSEEDED, "unrepeatable")
+        elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not episodes.slots.varies:
+            if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
+                self._note(fresh=may_rebuild and not self._start_moves())  # at least no state leaks then
+                self._give_up(COPIES, "copies")
+        elif self._start_moves() or not may_rebuild:
+            self._give_up(COUNTER, "unrepeatable")
+        else:
+            self._note(fresh=True)
+            self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])
+
+    def play_as_a_plain_loop(self) -> None:
+        """For a run with a single copy of an environment that ignores seeds: nothing else plays the same series."""
+        self._note(fresh=False)
+        self._give_up(ONE_COPY, "one copy")
+
+    def _give_up(self, reason: str, caveat: str) -> None:
+        self.reason = reason
+        self._note(capture="live", caveat=caveat)
+
+    def _start_moves(self) -> bool:
+        """Whether resets with one seed start in clearly different places."""
+        self.episodes.close()
+        steps, self.episodes.steps = self.episodes.steps, 0
+        starts = [each for trace in self.episodes.play_series(self.seeds[:1] * 4) for each in trace.fingerprints]
+        self.episodes.steps = steps
+        return any(not np.allclose(start, starts[0], atol=1e-3) for start in starts)
+
+    def _try_rebuilding(self, with_seed_argument: bool) -> bool:
+        """Whether episodes differ once each gets a new copy, built with its seed. If so, that is kept."""
+        episodes, seeds = self.episodes, self.seeds[:EPISODES]
+        self._note(fresh=True, seed_argument=with_seed_argument and self._assignment.env.takes_seed())
+        traces = [episodes.play(seeds[0])]
+        for seed in seeds[1 : len(self.traces)]:
+            traces.append(episodes.play(seed))
+            if not episodes.all_alike(traces):
+                break
+        if episodes.all_alike(traces) or not all(trace.rewards for trace in traces):
+            self._note(fresh=False, seed_argument=False)
+            episodes.close()
+            return False
+        self.reason, self.traces = REBUILT, traces
+        if not episodes.same(episodes.play_series(seeds[: len(traces)]), traces):
+            self._give_up(UNSEEDED, "unrepeatable")
+        return True
+
+    def _explain_alike(self, may_rebuild: bool) -> None:
+        """Every seed gave the same episode. That is in order only for a task that has no randomness."""
+        if may_rebuild and self._try_rebuilding(with_seed_argument=False):
+            return
+        reseeded = {*self.group.reseeded_generators, *self.group.global_generators}
+        first, second = (self._states_after_reset(seed, 0) for seed in self.seeds[:2])
+        overwritten = any(first.get(name) and first[name] == second.get(name) for name in reseeded)
+        self._note(caveat="one draw" if overwritten or self._assignment.env.takes_seed() else "alike")
+
+    def _warn_of_blank_observations(self) -> None:
+        cameras = self.episodes.slots.observation_layout.camera_places
+        fingerprints = [each for trace in self.traces for each in trace.fingerprints]
+        if cameras.any() and fingerprints and not np.array(fingerprints)[:, cameras].any():
+            self.warnings.append(
+                f"In {self.group.env}, every image observation in a short probe was blank (all black)."
+            )
+
+    def try_second_copy(self, may_rebuild: bool) -> str:
+        """Plays two copies side by side. Gives the reason why a process must hold only one, if there is any."""
+        episodes, seeds = self.episodes, self.seeds
+        pairs = [{0: seeds[n], 1: seeds[n + 1]} for n in range(len(self.traces) - 1)][:FEW_EPISODES]
+        try:
+            with self._global_generators.watching():
+                for place, pair in enumerate(pairs or [{0: seeds[0], 1: seeds[0]}]):
+                    together, alone = episodes.play_together({**pair}), self.traces[place : place + 2]
+                    if together[1].errors and not together[1].fingerprints and alone[-1].fingerprints:
+                        raise together[1].errors[0]
+                    if self.group.capture != "live" and not episodes.same(together, (alone * 2)[:2]):
+                        return self._explain_difference(pair, alone, may_rebuild)
+                    if episodes.step_seconds * episodes.steps > SECONDS:
+                        break
+        except Exception as error:
+            cause = brief(error).splitlines()[-1]
+            episodes.close()
+            return (
+                f"a second copy cannot be built or reset beside the first ({cause}), so each worker has one. "
+                "If the whole machine allows only one, run with --workers 1"
+            )
+        finally:
+            episodes.slots.discard(1)
+        return ""
+
+    def _explain_difference(self, pair: dict[int, int], alone: list[Trace], may_rebuild: bool) -> str:
+        episodes = self.episodes
+        episodes.close()
+        if episodes.same([episodes.play(pair[1])], alone[-1:]):
+            return SHARED
+        self._diagnose(may_rebuild)
+        return ""
+
+    def disturbs_neighbours_unless_isolated(self) -> bool:
+        """Whether the environment seeds a global generator itself, and goes on drawing from it as it steps."""
+        generators, episodes = self._global_generators, self.episodes
+        if not self._seeds_globals_itself or len(self.traces) < 2:
+            return False
+        generators.isolate_none()
+        with generators.watching(), contextlib.suppress(InputError):
+            together = episodes.play_together(dict(enumerate(self.seeds[:2])))
+        episodes.slots.discard(1)
+        generators.isolate(self.group.global_generators)
+        return not episodes.same(together, self.traces[:2])
+
+    def check_replay_without_seeds(self) -> None:
+        """For a vector environment's episodes, which can be replayed only from the state of `np_random`."""
+        episodes, slots = self.episodes, self.episodes.slots
+        self.reason = FROM_NP_RANDOM
+        self._note(capture="reuse")
+        with self._global_generators.watching():
+            episodes.play(self.seeds[0])
+            for _ in range(len(self.traces)):
+                state = generator_state(slots.env(0).unwrapped.np_random)
+                played = episodes.play(None)
+                slots.discard(1)
+                if not (any(state) and episodes.same(episodes.play_together({1: state}), [played])):
+                    self.reason = NOT_FROM_NP_RANDOM
+                    self._note(capture="live")
+                    break
+        slots.discard(1)
+
+
+def inherit(group: Group, like: Group) -> Group:
+    """The group with what was found for another of its kind."""
+    names = ("old_api", "seed_bits", "calls_seed", "reseeded_generators", "global_generators", "fresh", "seed_argument")
+    return replace(group, **{name: getattr(like, name) for name in (*names, "frame_seconds", "render_problem")})

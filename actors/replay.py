@@ -2,20 +2,20 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from rollcast.actors.assignment import Assignment
 from rollcast.actors.camera import Camera, Moment
-from rollcast.actors.messages import Assignment
 from rollcast.actors.slots import Slots
 from rollcast.actors.take import Take
 from rollcast.core.errors import RunError, brief
-from rollcast.core.layout import Layout
+from rollcast.core.layout import Layout, same_reward
 from rollcast.core.records import Array, Ticket, Video
 
 T = TypeVar("T")
+MOST_REPEATED_STEPS = 2_000_000
 DRIVEN = 'A replay knows nothing of set_attr, call or options for reset: give make_vec capture="live".'
 
 
@@ -44,43 +44,91 @@ def _actions(slots: Slots, ticket: Ticket) -> Array:
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 
+def _isolated(use: Callable[[Slots], T], slots: Slots) -> T:
+    """With every global generator seeded for the episode, and put back afterwards."""
+    generators = slots.global_generators
+    generators.isolate(name for name, _ in generators.all())
+    with generators.watching():
+        return use(slots)
+
+
+def _no_video(assignment: Assignment, ticket: Ticket, error: Exception) -> Video:
+    if not isinstance(error, DivergedError):
+        return Video(ticket.episode, problem=brief(error))
+    problem = str(error) if assignment.group.seeded else f"{error.finding} {DRIVEN}"
+    return Video(ticket.episode, problem=problem, diverged=True)
+
+
 class Replayer:
     """Keeps one environment from one replay to the next, where the group allows it."""
 
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
         self._slots: Slots | None = None
+        self._slots_key: object = None
+        self._disturbed: set[str] = set()  # the constructions whose episodes are changed by rendering
 
     def film(self, assignment: Assignment, ticket: Ticket, camera: Camera) -> Video:
         try:
             return self._attempt(lambda slots: self._film(slots, ticket, camera), assignment, render=True)
-        except DivergedError as error:
-            return Video(ticket.episode, problem=str(error) if assignment.group.seeded else f"{error.finding} {DRIVEN}")
         except Exception as error:
-            return Video(ticket.episode, problem=brief(error))
+            return _no_video(assignment, ticket, error)
+
+    def check(self, assignment: Assignment, ticket: Ticket) -> Video | None:
+        """Replays the episode without drawing. If it diverges, gives the reason why it will have no video."""
+        try:
+            self._attempt(lambda slots: list(self._steps(slots, ticket)), assignment, render=True)
+        except Exception as error:
+            return _no_video(assignment, ticket, error)
+        return None
 
     def observe(self, assignment: Assignment, ticket: Ticket) -> Replayed:
         def gather(slots: Slots) -> Replayed:
-            observations = np.concatenate([slots.observations.copy() for _ in self._steps(slots, ticket)])
-            return Replayed(slots.observation_layout, slots.action_layout, observations, _actions(slots, ticket))
+            observations = []
+            for _ in self._steps(slots, ticket):
+                observations.append(slots.observations.copy())
+                if slots.render:
+                    slots.draw(0, False, {})
+            layouts = slots.observation_layout, slots.action_layout
+            return Replayed(*layouts, np.concatenate(observations), _actions(slots, ticket))
 
-        return self._attempt(gather, assignment, render=False)
+        try:
+            return self._attempt(gather, assignment, render=False)
+        except DivergedError as error:
+            if assignment.group.capture != "live":
+                raise
+            try:  # it was rendered as it played, which may have changed it
+                return self._attempt(gather, assignment, render=True)
+            except Exception:
+                raise error from None
 
     def _attempt(self, use: Callable[[Slots], T], assignment: Assignment, render: bool) -> T:
-        group = replace(assignment.group, width=1, seeded=True)
-        if self._slots and (self._slots.group, self._slots.render) == (group, render):
+        assignment = assignment.with_group(width=1, seeded=True)
+        key = assignment.group.number, assignment.group.construction, render
+        if self._slots and self._slots_key == key:
             try:
-                return use(self._slots)
+                return _isolated(use, self._slots)
             except DivergedError:
                 pass  # state may have survived a reset: a new environment has none
         self.close()
-        self._slots = Slots(assignment.env, group, render)
-        return use(self._slots)
+        self._slots, self._slots_key = Slots(assignment, render), key
+        return _isolated(use, self._slots)
 
     def _film(self, slots: Slots, ticket: Ticket, camera: Camera) -> Video:
-        take, moment, rewards = Take(camera, slots.env(0)), Moment(ticket.episode), ticket.trace.rewards
+        if slots.group.construction not in self._disturbed:
+            try:
+                return self._encode(slots, ticket, camera, self._steps(slots, ticket))
+            except DivergedError:
+                list(self._steps(slots, ticket))  # raises, unless it was the rendering that changed the episode
+                self._disturbed.add(slots.group.construction)
+        return self._encode(slots, ticket, camera, self._steps_from_the_start(slots, ticket, camera.look.frame_every))
+
+    def _encode(self, slots: Slots, ticket: Ticket, camera: Camera, steps: Iterator[int]) -> Video:
+        moment, rewards = Moment(ticket.episode), ticket.trace.rewards
+        take: Take | None = None
         try:
-            for step in self._steps(slots, ticket):
+            for step in steps:
+                take = take or Take(camera, slots.env(0))
                 if step:
                     moment.advance(float(rewards[step - 1]), slots.infos[0])
                 if ticket.maps is not None and camera.look.overlay:
@@ -89,9 +137,29 @@ class Replayer:
                     take.add(lambda: camera.frame(slots, 0, moment))
                 if take.problem:
                     break
-            return take.finish(ticket.episode)
+            assert take
+            return take.finish(ticket.episode, moment.blank)
         finally:
-            take.discard()
+            if take:
+                take.discard()
+
+    def _steps_from_the_start(self, slots: Slots, ticket: Ticket, frame_every: int) -> Iterator[int]:
+        """Like `_steps`, for where rendering changes the episode: after each frame, it is replayed up to there."""
+        length = len(ticket.trace.rewards)
+        if length * length / frame_every / 2 > MOST_REPEATED_STEPS:
+            raise RunError(
+                f"Rendering changes the episode, so each frame needs a replay of its own, and {length:,} steps are too "
+                "many for that. Render fewer with --frame-every, or run with --capture live."
+            )
+        steps = self._steps(slots, ticket)
+        for step in range(length + 1):
+            next(steps)
+            yield step
+            if step % frame_every == 0 or step == length:
+                steps = self._steps(slots, ticket)
+                for _ in range(step + 1):
+                    next(steps)
+        next(steps, None)  # the check of the last observation
 
     def _steps(self, slots: Slots, ticket: Ticket) -> Iterator[int]:
         """Pauses after the reset and after each step."""
@@ -109,7 +177,7 @@ class Replayer:
             (reward,), ends = slots.step((0,), actions[step : step + 1])
             if ends and ends[0].error:
                 raise DivergedError(f"step {step} raised {brief(ends[0].error)}")
-            if reward != float(trace.rewards[step]):
+            if not same_reward(reward, float(trace.rewards[step])):
                 raise DivergedError(f"step {step} gave the reward {reward}, not {trace.rewards[step]}")
             if bool(ends) != (step == length - 1):
                 raise DivergedError(f"it does not end after {length} steps")

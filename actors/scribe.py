@@ -12,7 +12,8 @@ from rollcast.actors.messages import Report, Terms
 from rollcast.actors.slots import End, Slots
 from rollcast.actors.tape import Cut, Tape
 from rollcast.core.errors import InputError, explain
-from rollcast.core.layout import MisfitError, NotFiniteError
+from rollcast.core.jobs import Jobs
+from rollcast.core.layout import ContinuousActionError, MisfitError, NotFiniteError
 from rollcast.core.normaliser import Normaliser
 from rollcast.core.ranking import Contenders
 from rollcast.core.records import Array, Fault, Rows, Traces
@@ -42,6 +43,7 @@ class Scribe:
         self.playing: dict[int, int] = {}  # the episode, by row
         self._generators: dict[int, list[int]] = {}  # by episode
         self.faults: list[Fault] = []
+        self.warnings: list[str] = []
         self.steps, self.called = 0, perf_counter()
         self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
 
@@ -120,7 +122,8 @@ class Scribe:
 
     def blame(self, episode: int, error: BaseException, step: int = 0, certain: bool = True) -> None:
         bad_input = isinstance(error, InputError) and not isinstance(error, NotFiniteError)
-        self.faults.append(Fault(episode, explain(error), step, certain, bad_input, isinstance(error, StateLostError)))
+        passing, fatal = isinstance(error, StateLostError), isinstance(error, ContinuousActionError)
+        self.faults.append(Fault(episode, explain(error), step, certain, bad_input, passing, fatal))
 
     def drop(self, row: int) -> None:
         """Forget the row's episode in play."""
@@ -133,13 +136,40 @@ class Scribe:
         for row in list(self.playing):
             self.drop(row)
 
+    def take_back(self) -> Jobs:
+        """Forget every episode that has not been reported, finished or not, and give them as jobs again."""
+        jobs = [(episode, self.tape.index(row)) for row, episode in self.playing.items()]
+        self.abandon()
+        if cut := self.tape.cut():
+            jobs += cut.table[["episode", "index"]].tolist()
+        episodes, indices = np.array(sorted(jobs), np.int64).reshape(-1, 2).T
+        return Jobs(self._group.number, episodes, indices)
+
+    def capture_live(self) -> None:
+        """Record the frames of the episodes that begin from now on."""
+        self._slots.start_rendering()
+        self._filming = True
+        if not self._live:
+            self._live = LiveCapture(self._slots, self._terms.camera, None)
+            for row, episode in self.playing.items():
+                self._live.begin(row, episode, filmed=False)
+
     def report(self, normaliser: Normaliser | None = None) -> tuple[Report, Transitions | None]:
         """What finished since the last report."""
         cut = self.tape.cut()
         rows, transitions = self._conclude(cut) if cut else (None, None)
         moments = transitions.measure(normaliser) if transitions and normaliser and self.sending else {}
         clips = self._audience.take() if self._audience else []
-        report = Report(rows, self.faults, self.steps, self.seconds, perf_counter() - self.called, moments, clips)
+        slots, elapsed, longest = (
+            self._slots,
+            perf_counter() - self.called,
+            max(map(self.tape.length, self.playing), default=0),
+        )
+        builds = slots.builds, slots.build_seconds
+        report = Report(
+            rows, self.faults, self.steps, self.seconds, elapsed, moments, clips, self.warnings, *builds, longest
+        )
+        self.warnings, slots.builds, slots.build_seconds = [], 0, 0.0
         self.faults, self.steps, self.seconds = [], 0, dict.fromkeys(ACTIVITIES, 0.0)
         return report, transitions if self.sending else None
 

@@ -11,9 +11,10 @@ import cloudpickle
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rollcast.actors.assignment import Assignment
 from rollcast.actors.camera import Moment
 from rollcast.actors.clips import Clips
-from rollcast.actors.messages import Assignment, Report, Terms
+from rollcast.actors.messages import Report, Terms
 from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import End, Slots
 from rollcast.actors.watchdog import watchdog
@@ -50,11 +51,12 @@ class Stepper:
         """Build the slots from `first` on, whose next episodes are these. Gives the environment's metadata."""
         group, settings = replace(assignment.group, width=len(episodes)), self._terms.settings
         self._first, self._next, self._width = first, list(episodes), assignment.group.width
-        slots = self._slots = Slots(assignment.env, group, True, assignment.env.make(group, True, first))
+        slots = self._slots = Slots(replace(assignment, group=group), render=True)
         for row in range(group.width):
             env = slots.env(row, first + row)
             if (env.observation_space, env.action_space) != (slots.env(0).observation_space, slots.env(0).action_space):
                 raise InputError(f"Environments {first} and {first + row} have different spaces. Make them alike.")
+        slots.global_generators.seed_anew()  # all actors have imported the same file, which may have seeded them
         self._clips = Clips(self._terms, first, steps) if settings.clip_when and not group.render_problem else None
         self._scribe = Scribe(slots, self._terms, audience=self._clips, width=self._width)
         self._ended: list[int] = []

@@ -30,10 +30,10 @@ class Take:
                 self.problem = brief(error)
             self.seconds += time.perf_counter() - began
 
-    def finish(self, episode: int = 0) -> Video:
+    def finish(self, episode: int = 0, blank: bool = False) -> Video:
         try:
             if not self.problem:
-                return Video(episode, self._writer.finish(), frames=self.frames, seconds=self.seconds)
+                return Video(episode, self._writer.finish(), frames=self.frames, seconds=self.seconds, blank=blank)
         except Exception as error:
             self.problem = brief(error)
         finally:

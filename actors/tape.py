@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.arrays import widened
 from rollcast.core.records import ROW, UNKNOWN, Array
 
 
@@ -51,6 +52,10 @@ class Tape:
         self._began[row] = self.batch_steps
         self._advance[row] = 1
 
+    def index(self, row: int) -> int:
+        """Of the row's episode in play."""
+        return self._heads[row][1]
+
     def length(self, row: int) -> int:
         return self.batch_steps - self._began[row]
 
@@ -60,6 +65,8 @@ class Tape:
         if column is None:
             sample = np.asarray(values)
             column = self._columns[name] = np.zeros((self._width * self._capacity, *sample.shape[1:]), sample.dtype)
+        elif type(values) is np.ndarray and values.dtype != column.dtype:
+            column = self._columns[name] = widened(column, values)
         column[self._cursors] = values
 
     def advance(self) -> None:

@@ -12,26 +12,32 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rollcast.actors.assignment import Assignment
 from rollcast.actors.slots import End, Slots, checked
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.jobs import Group
+from rollcast.core.generators import derived_seed, find_generators, set_seed
 from rollcast.core.records import Array
-from rollcast.envs.source import EnvSource
+from rollcast.envs.raw_score import RAW_RETURN
 
 
-def open_slots(source: EnvSource, group: Group, render: bool = False) -> Slots:
-    return (VectorSlots if group.native else Slots)(source, group, render)
+def open_slots(assignment: Assignment, render: bool = False, first: Any = None) -> Slots:
+    return (VectorSlots if assignment.group.native else Slots)(assignment, render, first)
 
 
 class _Infos:
-    """A batched `info`, read by row."""
+    """A batched `info`, read by row. With `final`, a row that was reset within the step gives its last episode's."""
 
-    def __init__(self, info: Mapping[str, Any]) -> None:
-        self._info = info
+    def __init__(self, info: Mapping[str, Any], rows: int, final: bool) -> None:
+        self._info, self._rows, self._final = info, rows, final
+
+    def __len__(self) -> int:
+        return self._rows
 
     def __getitem__(self, row: int) -> dict[str, Any]:
-        values = _row_of(self._info, row)
-        return dict(values["final_info"]) if "final_info" in values else values
+        values = _row_of(self._info, range(self._rows)[row])
+        if not (self._final and "final_info" in values):
+            return values
+        return ({RAW_RETURN: values[RAW_RETURN]} if RAW_RETURN in values else {}) | dict(values["final_info"])
 
 
 def _row_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
@@ -43,8 +49,9 @@ def _row_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
 
 
 class VectorSlots(Slots):
-    def __init__(self, source: EnvSource, group: Group, render: bool = False) -> None:
-        super().__init__(source, group, render)
+    def __init__(self, assignment: Assignment, render: bool = False, first: Any = None) -> None:
+        super().__init__(assignment, render, first)
+        group = self.group
         self._mode = AutoresetMode(self.env(0).metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._rows = frozenset(range(group.width))
         self._padding = self.action_layout.blank(1)[0]
@@ -54,9 +61,6 @@ class VectorSlots(Slots):
         self._deadlines = np.zeros(group.width, int)
         self._frames: Any = None
         self._frames_are_stale = True
-
-    def _spaces(self, env: Any) -> tuple[Any, Any]:
-        return env.single_observation_space, env.single_action_space
 
     def env(self, row: int, index: int = 0) -> Any:
         return super().env(0)
@@ -68,33 +72,44 @@ class VectorSlots(Slots):
                 column[:] = values
         else:
             self._latest = observations
-        needed = self.info_keys is None or "final_info" in info or not self.info_keys.isdisjoint(info)
-        self.infos, self._frames_are_stale = _Infos(info) if needed else self._no_infos, True
+        keys, width = self.info_keys, len(self._rows)
+        needed = keys is None or "final_info" in info or RAW_RETURN in info or not keys.isdisjoint(info)
+        self.infos = _Infos(info, width, final=True) if needed else self._no_infos
+        self.current_infos, self._frames_are_stale = _Infos(info, width, final=False), True
 
     def reset(self, row: int, seed: int, index: int) -> bool:
         self._reset_ended()
         if row not in self._at_start:
             if self._in_play:
                 return False
-            self._restart(seed)
+            self.restart(seed)
         self.observations[row] = self._latest[row]
         self._in_play += 1
         if self.group.max_steps:
             self._deadlines[row] = self._batch_steps + self.group.max_steps
         return True
 
-    def _restart(self, seed: int) -> None:
+    def restart(self, seed: int) -> Array:
+        """Resets every row, and gives their observations. Only the first time after a build is it seeded."""
         watchdog.beats += 1
         first = not self._used[0]
         if first and hasattr(self.env(0), "all_env_ids"):  # EnvPool takes its seed only when built
             self.discard(0)
             self.envs[0] = self._build(0, seed)
+        if first:
+            seed %= 2**31 - len(self._rows) if self.group.seed_bits == 31 else 2**32  # rows add their number to it
+            for path, generator in find_generators(self.env(0), with_unused=False):  # in case it ignores the seed
+                if generator not in self.global_generators:
+                    set_seed(generator, derived_seed(seed, path))
+        self._start_stream(0, seed if first else None)
         with warnings.catch_warnings(action="ignore"):
             self._take(*self.env(0).reset(seed=seed if first else None, options=copy.deepcopy(self.group.options)))
         self._used[0], self._at_start, self._ended = True, set(self._rows), set()
+        return np.asarray(self._latest)
 
     def _reset_ended(self) -> None:
         if self._ended and self._mode is AutoresetMode.DISABLED:
+            self.global_generators.switch(0)
             mask = np.isin(np.arange(len(self._rows)), list(self._ended))
             self._take(*self.env(0).reset(options={**(self.group.options or {}), "reset_mask": mask}))
             self._at_start, self._ended = self._ended, set()
@@ -108,6 +123,8 @@ class VectorSlots(Slots):
         for row in idle:
             actions[row] = self._padding
         try:
+            if self.global_generators.isolated:
+                self.global_generators.switch(0)
             self._reset_ended()
             observations, rewards, terminated, truncated, info = self.env(0).step(self.action_layout.tree(actions))
             self._take(observations, info)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.arrays import widened
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.fragments import Fragment
@@ -76,6 +77,9 @@ class ReplayBuffer:
         self._store = self._store or each_array(
             lambda array: np.zeros((self.capacity, *array.shape[1:]), array.dtype), steps
         )
+        for name, values in steps["extras"].items():
+            if name in (stored := self._store["extras"]):
+                stored[name] = widened(stored[name], values)
         before, self._added = self._added, self._added + len(steps["rewards"])
         places = np.arange(max(before, self._added - self.capacity), self._added) % self.capacity
         for column, values in _pairs(self._store, steps):

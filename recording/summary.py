@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.errors import brief
 from rollcast.core.records import Array
-from rollcast.core.statistics import describe, wilson_interval
+from rollcast.core.statistics import ESTIMATES, describe, wilson_interval
+from rollcast.recording.caveats import find_caveats
 from rollcast.recording.folder import PLOTS
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import OUTCOME, Ledger
@@ -57,29 +59,41 @@ def plots(folder: Path) -> list[str]:
 
 def estimates(ledger: Ledger, outcomes: Array, errors: int) -> dict[str, Any]:
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
+    warnings, dependent = find_caveats(ledger.groups().values(), outcomes)
     return {
         "errors": errors,
-        **_results(outcomes),
-        "groups": _group_results(ledger, outcomes),
+        **_results(outcomes, not dependent, warnings),
+        "groups": _group_results(ledger, outcomes, dependent, warnings),
+        "warnings": list(dict.fromkeys(warnings)),
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }
 
 
-def _results(outcomes: Array) -> dict[str, Any]:
+def _described(values: Array, independent: bool, warnings: list[str]) -> dict[str, Any]:
+    try:
+        found = describe(values)
+    except Exception as error:  # the rest of the summary matters more
+        warnings.append(f"Some statistics could not be computed ({brief(error)}).")
+        found, independent = dict.fromkeys(ESTIMATES), False
+        found |= {name: float(getattr(values, name)()) if len(values) else None for name in ("mean", "min", "max")}
+    return found if independent else found | {"intervals": dict.fromkeys(ESTIMATES)}
+
+
+def _results(outcomes: Array, independent: bool, warnings: list[str]) -> dict[str, Any]:
     has_success = bool((outcomes["success"] >= 0).any())
     # Where the signal exists at all, an episode that ends without it did not succeed.
     successes, count = int((outcomes["success"] == 1).sum()), len(outcomes)
     return {
         "episodes": count,
         "steps": int(outcomes["length"].sum()),
-        "return": describe(outcomes["return"]),
-        "length": describe(outcomes["length"]),
+        "return": _described(outcomes["return"], independent, warnings),
+        "length": _described(outcomes["length"], independent, warnings),
         "success_rate": successes / count if has_success and count else None,
-        "success_interval": wilson_interval(successes, count) if has_success and count else None,
+        "success_interval": wilson_interval(successes, count) if has_success and count and independent else None,
     }
 
 
-def _group_results(ledger: Ledger, outcomes: Array) -> list[dict[str, Any]]:
+def _group_results(ledger: Ledger, outcomes: Array, dependent: set[int], warnings: list[str]) -> list[dict[str, Any]]:
     """For each case, checkpoint or individual. A plain run has none."""
     groups = [group for group in ledger.groups().values() if group.name]
     if not groups:
@@ -90,5 +104,7 @@ def _group_results(ledger: Ledger, outcomes: Array) -> list[dict[str, Any]]:
     for group in groups:
         own = outcomes[slice(*np.searchsorted(outcomes["group"], [group.number, group.number + 1]))]
         names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.shelves[-1]}
-        results.append(names | {"errors": errors[group.number]} | _results(own))
+        results.append(
+            names | {"errors": errors[group.number]} | _results(own, group.number not in dependent, warnings)
+        )
     return results

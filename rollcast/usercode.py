@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from rollcast.core.errors import InputError, explain, suggest
+from rollcast.core.global_generators import States, seeded
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -36,6 +37,8 @@ EXTRAS = {  # the extra that brings each optional module
     "shimmy": "dm-control",
     "dm_control": "dm-control",
 }
+IMPORT_SEED = 0  # so that what a module draws as it is imported, such as a network's weights, is alike on all actors
+_generator_states: dict[str, States] = {}  # by module: what its import left in the generators that it seeded or used
 _mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
 
 
@@ -74,6 +77,11 @@ def located(args: Mapping[str, Any]) -> dict[str, Any]:
 
 def missing_package(module: str, purpose: str) -> InputError:
     package = module.partition(".")[0]
+    if package == "gym":
+        return InputError(
+            f"{purpose} imports the old package gym, which is not installed. Write `import gymnasium as gym` in its "
+            "place. The environment's old reset() and step() can stay as they are."
+        )
     command = f'pip install ".[{EXTRAS[package]}]" in Rollcast\'s checkout' if package in EXTRAS else "pip"
     return InputError(f"{purpose} needs the module {package}, which is not installed. Install it with {command}.")
 
@@ -113,6 +121,9 @@ def load_module(where: str) -> ModuleType:
         if where.endswith(".py"):
             return _load_file(locate(Path(where).expanduser().resolve()))
         add_to_path(Path.cwd())
+        if where not in sys.modules:
+            with seeded(IMPORT_SEED) as _generator_states[where]:
+                importlib.import_module(where)
         return importlib.import_module(where)
     except InputError:
         raise
@@ -122,6 +133,11 @@ def load_module(where: str) -> ModuleType:
         raise missing_package(error.name or where, where) from None
     except (Exception, SystemExit) as error:
         raise InputError(f"{where} could not be imported:\n{explain(error)}") from None
+
+
+def generator_states(code: "str | Portable") -> States:
+    """The state in which a plain script would find the process's generators, after importing this code."""
+    return _generator_states.get(load_module(code.rpartition(":")[0]).__name__, {}) if isinstance(code, str) else {}
 
 
 def add_to_path(folder: Path) -> None:
@@ -140,7 +156,8 @@ def _load_file(path: Path) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            exec(compile(source, path, "exec"), module.__dict__)
+            with seeded(IMPORT_SEED) as _generator_states[name]:
+                exec(compile(source, path, "exec"), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise
@@ -168,7 +185,7 @@ def name_of(value: Any) -> str:
     if _is_importable(module) and getattr(module, definition.__qualname__, None) is value:
         return f"{definition.__module__}:{definition.__qualname__}"
     if hasattr(value, "unwrapped") and not inspect.isclass(value):  # an environment, under its wrappers
-        return f"<{getattr(value.spec, 'id', type(value.unwrapped).__qualname__)}>"
+        return f"<{getattr(getattr(value, 'spec', None), 'id', type(value.unwrapped).__qualname__)}>"
     anonymous = isinstance(value, functools.partial) or definition.__name__ == "<lambda>"
     return f"<{definition.__name__.strip('<>')} {checksum(value)[:8]}>" if anonymous else f"<{definition.__qualname__}>"
 
@@ -227,7 +244,8 @@ class Portable:
 
 
 def _unpack(data: bytes) -> Portable:
-    return Portable(cloudpickle.loads(data))
+    with seeded(IMPORT_SEED):  # unpickling imports the user's modules
+        return Portable(cloudpickle.loads(data))
 
 
 def resolve(code: str | Portable) -> Any:

@@ -46,15 +46,15 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         mean, median, iqm, std = (
             estimate(returns[name], returns["intervals"][name]) for name in ("mean", "median", "iqm", "std")
         )
+        legend = "  [95% intervals]" if returns["intervals"]["mean"] else ""
         yield f"Return   mean {mean}, median {median}, IQM {iqm}"
-        yield f"         std {std}, from {returns['min']:,.2f} to {returns['max']:,.2f}  [95% intervals]"
+        yield f"         std {std}, from {returns['min']:,.2f} to {returns['max']:,.2f}{legend}"
     if summary["success_rate"] is not None:
         when = "at any step" if summary["success_when"] == "any" else "at the end"
         yield f"Success  {estimate(summary['success_rate'], summary['success_interval'], '.1%')} {when}"
-    if details := summary["policy_details"]:
-        way = "deterministic" if details["deterministic"] else "stochastic"
-        notes = [details.get("algorithm"), way, details.get("normalised") and "normalised"]
-        yield f"Policy   {', '.join(filter(None, notes))}"
+    yield f"Policy   {_policy(summary)}"
+    for warning in summary["warnings"]:
+        yield f"Warning  {printable(warning)}"
     yield from _group_lines(summary["groups"])
     if summary["errors"]:
         command = f"rollcast episodes {shlex.quote(folder)} --errors"
@@ -68,6 +68,16 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Plot     {Path(folder, plot)}"
     yield f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
     yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
+
+
+def _policy(summary: Mapping[str, Any]) -> str:
+    names = ", ".join(short_path(name) if os.path.isabs(name) else name for name in summary["policy"].split(", "))
+    if not (details := summary["policy_details"]):
+        return printable(names)
+    way = "deterministic" if details["deterministic"] else "stochastic"
+    files = details.get("files") and f"with {', '.join(details['files'])}"
+    notes = [details.get("algorithm"), way, details.get("normalised") and "normalised", files]
+    return printable(f"{names} ({', '.join(filter(None, notes))})")
 
 
 def _video_lines(summary: Mapping[str, Any], folder: str) -> Iterator[str]:

@@ -30,7 +30,7 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
     difference = result["difference"]
     yield "Mean return   A {a:,.2f}, B {b:,.2f}".format(**result["means"])
     if difference["low"] is None:
-        yield f"B minus A     {difference['mean']:+,.2f} (too few episodes for an interval)"
+        yield f"B minus A     {difference['mean']:+,.2f} (too few independent episodes for an interval)"
     else:
         verdict = (
             "B is better" if difference["low"] > 0 else "B is worse" if difference["high"] < 0 else "no clear change"

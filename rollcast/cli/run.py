@@ -23,7 +23,7 @@ from rollcast.cli.options import (
     trigger_options,
 )
 
-POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx or .pt2 file, or a ws:// address.
+POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, or a ws:// address.
 Repeat it, or name a folder, for several checkpoints."""
 
 
@@ -77,11 +77,11 @@ def run(
     from rollcast.rollout.session import Session
     from rollcast.workflows.run import play_out
 
-    session, policy = None, policies if len(policies) > 1 else (*policies, "random")[0]
+    session, policy = None, policies if len(policies) > 1 else (*policies, None)[0]
     min_return, min_success = options.pop("min_return"), options.pop("min_success")
     try:
         with output_to_stderr():
-            session = Session(env, policy, given(options) | {"progress": True})
+            session = Session(env, policy, given(options) | {"progress": True}, alone=True)
             play_out(session, episodes, steps)
     finally:
         if session and session.summary:

@@ -1,5 +1,6 @@
 """Episodes as numbered jobs, and the groups that they belong to."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,10 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from rollcast.core.records import Array
-from rollcast.core.seeding import SEED_COUNT, episode_seeds
+from rollcast.core.seeding import episode_seeds
 
 # How frames are had: replay in a reused environment, replay in a new one, or live capture.
 Capture = Literal["reuse", "fresh", "live"]
+# What a reader of the results must know. `recording/caveats.py` words each.
+Caveat = Literal["", "unrepeatable", "copies", "one copy", "one draw", "alike"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Group:
     policy_checksum: str = ""
     shelves: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
     seeded: bool = True  # whether each episode starts from its own seed
+    build_seed: int | None = 0  # for what a constructor draws from global generators; None for new numbers each time
     # What the probe found:
     width: int = 1  # rows in a batch
     native: bool = False  # the environment steps a whole batch itself
@@ -39,11 +43,28 @@ class Group:
     step_limit: int | None = None
     frame_seconds: float = 0.0
     render_problem: str = ""
+    old_api: bool = False  # `reset` or `step` returns what the old Gym API did
+    seed_bits: int = 32  # 31 for a simulator that takes only signed 32-bit seeds
+    calls_seed: bool = False  # its `seed()` is called before each reset
+    reseeded_generators: Sequence[str] = ()  # the paths of its own generators that are seeded before each reset
+    global_generators: Sequence[str] = ()  # the shared generators that it or the policy was seen to draw on
+    fresh: bool = False  # each episode gets a new environment, whatever the way of capturing
+    seed_argument: bool = False  # and that one's constructor gets the episode's seed
+    caveat: Caveat = ""
 
     @property
     def construction(self) -> str:
         """Equal for groups whose environments are built alike."""
         return repr((self.env, self.env_args, self.wrappers, self.max_steps))
+
+    @property
+    def kind(self) -> str:
+        """Equal for groups whose environments differ at most in the values of their arguments."""
+        return repr((self.env, sorted(self.env_args), [name for name, _ in self.wrappers]))
+
+    @property
+    def builds_each_episode(self) -> bool:
+        return self.fresh or self.capture == "fresh"
 
     @property
     def named_values(self) -> list[Any]:
@@ -52,8 +73,12 @@ class Group:
 
     def seeds(self, run_seed: int, indices: Array) -> Array:
         if self.first_seed is None:
-            return episode_seeds(run_seed, self.case, indices)
-        return (self.first_seed + indices.astype(np.int64)) % SEED_COUNT
+            return episode_seeds(run_seed, self.case, indices, self.seed_bits)
+        return (self.first_seed + indices.astype(np.int64)) % (1 << self.seed_bits)
+
+
+_FIELDS = [each.name for each in dataclasses.fields(Group)]
+PROBED_FIELDS = ("seeded", *_FIELDS[_FIELDS.index("width") :])
 
 
 @dataclass(frozen=True)

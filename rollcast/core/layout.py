@@ -4,6 +4,8 @@ A plain space is a plain array. A nested one is a structured array with a field 
 so the code that steps, stores and sends batches never has to walk a tree.
 """
 
+import functools
+import math
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 
@@ -19,6 +22,12 @@ Spaces = tuple[Space[Any], Space[Any]]  # of observations, and of actions
 FINGERPRINT_SIZE = 32  # larger leaves are kept as this many block means
 LARGE_ROW_BYTES = 4096
 PIXEL_NOISE = 1.0  # in levels of 255, over a block
+RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-6, 1e-9  # a few last bits of a float32
+
+
+def same_reward(first: float, second: float) -> bool:
+    """Whether a replay's reward counts as the original's. Some simulators vary in the last bit."""
+    return math.isclose(first, second, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE)
 
 
 def leaves(space: Space[Any], keys: Keys = ()) -> Iterator[tuple[Keys, Space[Any]]]:
@@ -146,14 +155,15 @@ class Layout:
         return np.concatenate([_fingerprints(column) for column in self.columns(batch)], axis=1)
 
     def alike(self, first: Array, second: Array) -> bool:
-        """Whether two fingerprints agree. Cameras may differ by pixel noise; nothing else may."""
-        slack = np.concatenate(
-            [
-                np.full(_fingerprints(column).shape[1], PIXEL_NOISE if _is_camera(column) else 0.0)
-                for column in self.columns(self.blank(1))
-            ]
-        )
-        return first.shape == second.shape and bool(np.isclose(first, second, 1e-6, slack, equal_nan=True).all())
+        """Whether two fingerprints agree. Cameras may differ by pixel noise, and other values in their last bits."""
+        slack = np.where(self.camera_places, PIXEL_NOISE, ABSOLUTE_TOLERANCE)
+        return first.shape == second.shape and bool(np.isclose(first, second, RELATIVE_TOLERANCE, slack, True).all())
+
+    @functools.cached_property
+    def camera_places(self) -> Array:
+        """Which numbers of a fingerprint come from camera images."""
+        columns = self.columns(self.blank(1))
+        return np.concatenate([np.full(_fingerprints(column).shape[1], _is_camera(column)) for column in columns])
 
 
 def _is_camera(column: Array) -> bool:
@@ -181,6 +191,10 @@ class MisfitError(InputError):
 
 class NotFiniteError(MisfitError):
     """An action holds NaN or infinity."""
+
+
+class ContinuousActionError(MisfitError):
+    """An action for a discrete space is no whole number."""
 
 
 class ActionLayout(Layout):
@@ -219,8 +233,10 @@ class ActionLayout(Layout):
         return batch
 
     def _checked(self, leaf: Space[Any], actions: Any, active: Array) -> Array:
+        if hasattr(actions, "log_prob"):
+            raise MisfitError("A batched act() returned a distribution. Return its .mode or its .sample().")
         try:
-            batch = np.asarray(actions)
+            batch = as_array(actions)
         except (ValueError, TypeError, RuntimeError) as error:
             raise MisfitError(f"The policy's actions are not an array that fits {leaf}: {error}") from None
         kind, shape = batch.dtype.kind, (len(active), *(leaf.shape or ()))
@@ -241,6 +257,8 @@ class ActionLayout(Layout):
             batch = np.nan_to_num(batch, posinf=0, neginf=0)
         cast = batch.astype(leaf.dtype, copy=False)
         if not isinstance(leaf, spaces.Box):
+            if kind == "f":
+                _refuse(batch != np.rint(batch), batch, active, leaf, ContinuousActionError)
             size = leaf.nvec if isinstance(leaf, spaces.MultiDiscrete) else 2
             size = leaf.n if isinstance(leaf, spaces.Discrete) else size
             offset = cast - getattr(leaf, "start", 0)
@@ -248,8 +266,14 @@ class ActionLayout(Layout):
         return cast
 
 
+_REFUSALS: dict[type[MisfitError], str] = {
+    NotFiniteError: "it holds NaN or infinity",
+    ContinuousActionError: "it is no whole number. Is this a policy for continuous actions? If not, return an int",
+}
+
+
 def _refuse(bad: Array, batch: Array, active: Array, leaf: Space[Any], error: type[MisfitError]) -> None:
     rows = np.flatnonzero(bad.reshape(len(active), -1).any(axis=1) & active).tolist()
     if rows:
-        reason = "it holds NaN or infinity" if error is NotFiniteError else "return one of its members"
+        reason = _REFUSALS.get(error, "return one of its members")
         raise error(f"The policy's action {batch[rows[0]]} does not fit {leaf}: {reason}.", tuple(rows))

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.arrays import as_array, is_tensor
+
 LONGEST_VECTOR = 64  # longer arrays are pictures or scans, not values to tabulate
 DEEPEST = 8  # `info` may refer to itself
 
@@ -16,6 +18,8 @@ def lookup(tree: Any, path: str) -> Any:
     if isinstance(tree, Mapping) and path in tree:  # a flat key may hold slashes itself
         return tree[path]
     for key in filter(None, path.split("/")):
+        if is_tensor(tree):
+            tree = as_array(tree)
         if isinstance(tree, Mapping):
             tree = tree.get(key)
         elif key.isdigit() and _is_sequence(tree) and int(key) < len(tree):
@@ -31,6 +35,8 @@ def _is_sequence(value: Any) -> bool:
 
 def plain_values(tree: Any, name: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Every number, truth value and text under `tree`, with its path. The rest is left out."""
+    if is_tensor(tree):
+        tree = as_array(tree)
     if isinstance(tree, np.ndarray) and tree.size > LONGEST_VECTOR:
         return
     if isinstance(tree, np.ndarray | np.generic):

@@ -123,6 +123,7 @@ class Fault:
     certain: bool = True  # False when a neighbour in the batch may be to blame
     bad_input: bool = False  # no episode could do better
     passing: bool = False  # more likely the surroundings' fault than the episode's
+    fatal: bool = False  # the policy does not fit the environment, so the other episodes' scores mean nothing
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ class Video:
     problem: str = ""
     frames: int = 0
     seconds: float = 0.0
+    blank: bool = False  # every frame is all black or all white
+    diverged: bool = False  # the problem is that the replay was another episode
 
     @property
     def pace(self) -> str:

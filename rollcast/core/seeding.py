@@ -12,13 +12,21 @@ from rollcast.core.records import Array
 SEED_COUNT = 2**32
 
 
-def episode_seeds(run_seed: int, case: str, indices: Array) -> Array:
+def episode_seeds(run_seed: int, case: str, indices: Array, bits: int = 32) -> Array:
     """A keyed permutation of the 32-bit numbers (a Feistel network), so no seed repeats in a case.
 
+    With fewer `bits`, a seed that is too large is permuted again until it fits, so the others stay as they are.
     Stored runs are resumed with this function: its values must never change.
     """
     digest = hashlib.blake2b(json.dumps([run_seed, case]).encode(), digest_size=24).digest()
-    values = indices.astype(np.uint32)
+    seeds = _permuted(indices.astype(np.int64) % (1 << bits), digest)
+    while (large := seeds >= 1 << bits).any():
+        seeds[large] = _permuted(seeds[large], digest)
+    return seeds
+
+
+def _permuted(numbers: Array, digest: bytes) -> Array:
+    values = numbers.astype(np.uint32)
     left, right = values >> 16, values & 0xFFFF
     for key in np.frombuffer(digest, "<u4"):
         mixed = (right ^ key) * np.uint32(0x9E3779B1)

@@ -8,6 +8,7 @@ import numpy as np
 from rollcast.core.records import Array
 
 Interval = list[float] | None  # None where the sample is too small
+ESTIMATES = ("mean", "std", "median", "iqm")
 Z = 1.959963984540054
 
 
@@ -87,7 +88,7 @@ def wilson_interval(successes: int, n: int) -> list[float]:
 
 def describe(values: Array) -> dict[str, Any]:
     if not len(values):
-        estimates = dict.fromkeys(("mean", "std", "median", "iqm"))
+        estimates = dict.fromkeys(ESTIMATES)
         return estimates | {"min": None, "max": None, "intervals": estimates}
     ordered = np.sort(values).astype(np.float64)
     iqm, iqm_interval = _iqm(ordered)

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rollcast.envs.old_api import converted_space
 from rollcast.envs.raw_score import Step
 
 INFO_KEYS = ("is_success", "success")
@@ -30,7 +31,7 @@ class FromDreamer(gym.Env[Any, Any]):
         self.source, self.render_mode = env, "rgb_array"
         self._latest, self._unused = arrived(env.reset()), True  # it shows the spaces, and begins the first episode
         self.observation_space = spaces.Dict({key: _holding(key, value) for key, value in self._latest.items()})
-        self.action_space = spaces.Dict({key: _converted(space) for key, space in env.act_space.items()})
+        self.action_space = spaces.Dict({key: converted_space(space) for key, space in env.act_space.items()})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if not self._unused:
@@ -62,13 +63,3 @@ def _holding(key: str, value: Any) -> spaces.Space[Any]:
         return spaces.Box(-np.inf, np.inf, array.shape, array.dtype)
     low, high = (0, 1) if array.dtype == bool else (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
     return spaces.Box(low, high, array.shape, array.dtype)
-
-
-def _converted(space: Any) -> spaces.Space[Any]:
-    """From Gym's spaces, or anything with a shape."""
-    if isinstance(space, spaces.Space):
-        return space
-    if hasattr(space, "n") and not getattr(space, "shape", ()):
-        return spaces.Discrete(space.n)
-    low, high = getattr(space, "low", -np.inf), getattr(space, "high", np.inf)
-    return spaces.Box(np.full(space.shape, low), np.full(space.shape, high), dtype=getattr(space, "dtype", np.float32))

@@ -34,6 +34,12 @@ def prepare_rendering() -> None:
             os.environ["MUJOCO_GL"] = "osmesa"
 
 
+def blank_frames_advice() -> str:
+    if os.environ.get("SDL_VIDEODRIVER") == "dummy":
+        return "Some simulators draw nothing under SDL_VIDEODRIVER=dummy: unset it, or set it to offscreen."
+    return "Check what render() gives in a plain loop, or choose another source with --picture."
+
+
 def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 

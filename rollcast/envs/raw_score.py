@@ -6,6 +6,8 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from rollcast.core.arrays import as_array
+
 Env = gym.Env[Any, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -26,7 +28,7 @@ class _Tap(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Step:
         result = self.env.step(action)
-        self.total += np.asarray(result[1], np.float64).item()
+        self.total += float(as_array(result[1]).sum(dtype=np.float64))  # a vector is refused further out
         self.over = result[2] or result[3]
         return result
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +18,19 @@ from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
 from rollcast.core.jobs import Group
 from rollcast.core.templates import fill
+from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
 from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.old_api import adapt, needs_adapter
 from rollcast.envs.raw_score import with_raw_score
-from rollcast.envs.wrapping import wrap
+from rollcast.envs.signatures import accepts, parameters, requires
+from rollcast.envs.vector_raw_score import with_raw_scores
+from rollcast.envs.wrapping import find_wrapper, wrap
 from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
 PLUGINS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
-OLD_API = (
-    "This environment follows the old Gym API (reset takes no seed, or step returns four values). "
-    "Wrap it in shimmy.GymV21CompatibilityV0(env=...) inside a factory function, and pass that."
-)
+MAIN_THREAD = "Beside your own code or event loop, workers=0 builds environments on another thread. Use workers=1."
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ class EnvSource:
         if isinstance(env, EnvSpec):
             return cls(env.id, Portable(_with_entry_point(env)))
         if not isinstance(env, str):
-            return cls(usercode.name_of(env), Portable(_checked(env, repr(env))))
+            return cls(
+                usercode.name_of(env),
+                Portable(_checked(env, "The environment given" if hasattr(env, "step") else repr(env))),
+            )
         if env.endswith(".py"):
             raise InputError(f"Say what to take from {env}: write {env}:name, with a factory or an Env class.")
         where, _, name = env.rpartition(":")
@@ -65,10 +69,22 @@ class EnvSource:
         if where:
             module = usercode.load_module(where)
             env = usercode.absolute(env)
-            if usercode.is_reference(env) and (hasattr(module, name) or name not in gym.registry):
+            if usercode.is_reference(env) and hasattr(module, name.partition(".")[0]):
                 _checked(usercode.load(env), env)
                 return cls(env, env)
+            if not any(name in (each, each.rpartition("-v")[0]) for each in gym.registry):
+                raise not_registered(module, where, name)
         return cls(env, Portable(_with_entry_point(_find_spec(name))))
+
+    def takes_seed(self) -> bool:
+        """Whether the constructor or factory has a parameter named `seed`."""
+        maker = usercode.resolve(self.code)
+        return "seed" in parameters(maker.entry_point if isinstance(maker, EnvSpec) else maker)
+
+    def code_of(self, group: Group) -> list[Any]:
+        """Everything from the user that all copies are built from."""
+        makers = [usercode.resolve(each.code) for each in self.by_slot or [self]]
+        return [makers, group.env_args, [(find_wrapper(name), args) for name, args in group.wrappers]]
 
     def make(self, group: Group, render: bool = False, index: int = 0, seed: int = 0) -> Any:
         """An Env, or a VectorEnv. A factory that takes `num_envs` gets the width, and the seed if it takes that."""
@@ -76,7 +92,7 @@ class EnvSource:
             return self.by_slot[index % len(self.by_slot)].make(group, render, index, seed)
         prepare_rendering()
         try:
-            args = usercode.located(fill(group.env_args, index))
+            args = usercode.located(fill(group.env_args, index)) | ({"seed": seed} if group.seed_argument else {})
             return self._make(args, group, render, {"num_envs": group.width, "seed": seed})
         except InputError:
             raise
@@ -87,7 +103,8 @@ class EnvSource:
                 raise InputError(f"{self.name} could not be built: {error}. Check --env-arg.") from None
             raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
         except Exception as error:
-            raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
+            advice = f"\n{MAIN_THREAD}" if "main thread" in str(error) else ""
+            raise InputError(f"{self.name} could not be built:\n{explain(error)}{advice}") from None
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, batch: dict[str, int]) -> Any:
         maker, max_steps = usercode.resolve(self.code), group.max_steps
@@ -98,26 +115,27 @@ class EnvSource:
                 raise InputError("env_args cannot change an environment that is already built. Pass a factory.")
             env = copy.deepcopy(maker)
         elif isinstance(maker, EnvSpec):
-            if render and _accepts_render_mode(maker.entry_point):
+            if render and accepts(maker.entry_point, "render_mode"):
                 args["render_mode"] = "rgb_array"
             if max_steps and not group.wrappers:  # under a wrapper that skips frames, steps are counted outside it
                 maker, max_steps = dataclasses.replace(maker, max_episode_steps=max_steps), None
+            if inspect.isclass(maker.entry_point) and not issubclass(maker.entry_point, gym.Env):
+                creator = functools.partial(_make_foreign, maker.entry_point, self.name)
+                maker = dataclasses.replace(maker, entry_point=creator)
             env = gym.make(dataclasses.replace(maker, disable_env_checker=True), **args)
         else:
-            if render and _accepts_render_mode(maker):
+            if render and accepts(maker, "render_mode"):
                 args["render_mode"] = "rgb_array"
-            elif _requires_render_mode(maker):
+            elif requires(maker, "render_mode"):
                 args.setdefault("render_mode", None)
-            if "num_envs" in _parameters(maker):
-                args = {name: value for name, value in batch.items() if name in _parameters(maker)} | args
+            if "num_envs" in parameters(maker):
+                args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
             env = maker(**args)
             if isinstance(env, VectorEnv):
                 if group.wrappers:
                     raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
-                return env
-        if is_dreamer_env(env):
-            env = FromDreamer(env)
-        _check_api(env, self.name)
+                return with_raw_scores(env)
+        env = _as_gymnasium_env(env, self.name, group.old_api)
         if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             with contextlib.suppress(AttributeError):  # it may be a property
                 env.unwrapped.render_mode = "rgb_array"
@@ -126,45 +144,29 @@ class EnvSource:
 
 
 def _is_built(maker: Any) -> bool:
-    return isinstance(maker, gym.Env) or (is_dreamer_env(maker) and not inspect.isclass(maker))
+    return isinstance(maker, gym.Env) or (hasattr(maker, "step") and hasattr(maker, "reset") and not callable(maker))
 
 
 def _checked(maker: Any, name: str) -> Any:
-    if not (callable(maker) or _is_built(maker) or isinstance(maker, VectorEnv)):
+    if isinstance(maker, VectorEnv):
+        return maker
+    if not (callable(maker) or _is_built(maker)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
+    if _is_built(maker) and not is_dreamer_env(maker):
+        check_is_single_env(maker, name)
     return maker
 
 
-def _check_api(env: Any, name: str) -> None:
-    if hasattr(env, "step") and hasattr(env, "reset") and not _accepts(env.reset, "seed"):
-        raise InputError(OLD_API)
-    if not isinstance(env, gym.Env):
-        advice = OLD_API if hasattr(env, "step") else "Return one."
-        raise InputError(f"{name} gave a {type(env).__name__}, not a gymnasium.Env. {advice}")
-    for space in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, space, None), gym.Space):
-            raise InputError(f"{name} has no {space}. Set it to a gymnasium.Space in the constructor.")
+def _as_gymnasium_env(env: Any, name: str, old_api: bool = False) -> Any:
+    if is_dreamer_env(env):
+        return FromDreamer(env)
+    check_is_single_env(env, name)
+    return adapt(env) if old_api or needs_adapter(env) else env
 
 
-def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function.__init__ if inspect.isclass(function) else function).parameters
-    except (TypeError, ValueError):
-        return {}
-
-
-def _accepts(function: Any, keyword: str) -> bool:
-    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in _parameters(function).values())
-
-
-def _accepts_render_mode(maker: Any) -> bool:
-    inherits_nothing = inspect.isclass(maker) and maker.__init__ is object.__init__
-    return not inherits_nothing and _accepts(maker, "render_mode")
-
-
-def _requires_render_mode(maker: Any) -> bool:
-    parameter = _parameters(maker).get("render_mode")
-    return parameter is not None and parameter.default is parameter.empty
+def _make_foreign(creator: Any, name: str, **args: Any) -> Any:
+    """The entry point for an id whose class is no gymnasium.Env, which `gymnasium.make` would refuse."""
+    return _as_gymnasium_env(creator(**args), name)
 
 
 def _find_spec(name: str) -> EnvSpec:
@@ -221,6 +223,14 @@ def _vector_factory(name: str) -> Callable[..., Any]:
 
 
 def _make_vector(spec: EnvSpec, num_envs: int, **args: Any) -> Any:
+    creator = spec.vector_entry_point
+    options = parameters(load_env_creator(creator) if isinstance(creator, str) else creator)
+    if args.get("episodic_life"):
+        raise InputError("With episodic_life, every life would be recorded as a whole game. Drop that argument.")
+    # ALE's engine clips rewards where no wrapper can see the score, so a wrapper clips them in its place.
+    if "reward_clipping" in options and (spec.kwargs | args).get("reward_clipping", options["reward_clipping"].default):
+        args["reward_clipping"] = False
+        return gym.wrappers.vector.ClipReward(gym.make_vec(spec, num_envs, **args), -1, 1)
     return gym.make_vec(spec, num_envs, **args)
 
 

@@ -1,15 +1,14 @@
-"""The random policy, and the adapter for a plain function."""
+"""The random policy."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rollcast.core.layout import ActionLayout, Layout, MisfitError
+from rollcast.core.layout import ActionLayout
 from rollcast.core.records import Array
-from rollcast.policies.interface import Context, RowError
+from rollcast.policies.interface import Context
 
 
 class RandomPolicy:
@@ -46,38 +45,3 @@ class RandomPolicy:
         block = self._layout.blank(1)
         self._layout.put(block, 0, space.sample())
         return block
-
-
-class FunctionPolicy:
-    """Calls `function(observation)` for each active row."""
-
-    def __init__(self, function: Callable[[Any], Any], observation_space: Space[Any], action_space: Space[Any]) -> None:
-        self._function = function
-        self._observations = Layout(observation_space)
-        self._actions = ActionLayout(action_space)
-        self._padding = self._actions.split(self._actions.blank(1))[0]
-
-    def act(self, observations: Any, context: Context) -> Any:
-        actions = [self._padding] * len(context.active)
-        for row in context.active.nonzero()[0].tolist():
-            observation = self._observations.row(observations, row)
-            try:
-                actions[row] = self._snapshot(self._function(observation))
-            except Exception as error:
-                raise RowError(row) from error
-        return actions
-
-    def _snapshot(self, action: Any) -> Any:
-        """A copy in the space's shape: the function may fill the same array for the next row."""
-        layout = self._actions
-        if type(action) is int and type(self._padding) is int:
-            return action
-        if layout.nested:
-            return layout.split(layout.pack([copy.deepcopy(action)], np.ones(1, bool)))[0]
-        array = np.array(action)
-        if array.shape != layout.shape and not array.size == np.size(self._padding) == 1:
-            raise MisfitError(
-                f"The policy's action has shape {array.shape}, but {layout.space} needs {layout.shape}. "
-                "Is it a policy for another environment?"
-            )
-        return array.reshape(layout.shape)

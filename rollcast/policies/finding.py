@@ -1,8 +1,8 @@
 """From whatever the user names as the policy to a PolicySource."""
 
-import inspect
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,31 @@ from rollcast import usercode
 from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings
 from rollcast.policies.builtin import RandomPolicy
+from rollcast.policies.function import FLAGS_REFUSED
+from rollcast.policies.kinds import has_action_method, is_batched, lacks_forward
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT
+from rollcast.policies.sb3.in_memory import Held, agent_of, held_model
+from rollcast.policies.sb3.zoo import agent_in_folder
 from rollcast.policies.source import PolicySource, remote_source
+from rollcast.policies.torch_files import torch_file_kind
 from rollcast.usercode import Portable
 
-FORMS = "random, file.py:name, module:name, a .zip, .onnx or .pt2 file, one folder of those alone, or a ws:// address"
+FORMS = (
+    "random, file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, one folder of those alone, or a ws:// address"
+)
+
+
+class _Default(str):
+    """Equal to the text, yet told apart from it by `is`."""
+
+
+NO_POLICY = _Default("random")  # the default, where the user named none
 
 
 def agent_in(folder: Path) -> Path | None:
     """The one policy that a folder stands for, where it is not a folder of checkpoints."""
-    from rollcast.policies.sb3.agent import zoo_agent
-
-    return folder / CHECKPOINT if (folder / CHECKPOINT).is_file() else zoo_agent(folder)
+    return folder / CHECKPOINT if (folder / CHECKPOINT).is_file() else agent_in_folder(folder)
 
 
 def find_policy(policy: Any, settings: Settings) -> PolicySource:
@@ -47,23 +59,51 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
         )
     path = Path(os.path.abspath(os.path.expanduser(policy)))
     path = (path.is_dir() and agent_in(path)) or path
-    if path.suffix not in SUFFIXES:
+    if not path.exists() and path.with_name(f"{path.name}.zip").is_file():  # as Stable-Baselines3 names its files
+        path = path.with_name(f"{path.name}.zip")
+    if path.suffix not in (*SUFFIXES, ".pt", ".pth") and not (path.is_file() and torch_file_kind(path)):
         raise InputError(f"{policy!r} is not a policy that Rollcast can load. Give {FORMS}.")
     return load_file(path, settings)
 
 
 def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySource:
-    if "torch" in sys.modules and isinstance(code, sys.modules["torch"].nn.Module) and not hasattr(code, "act"):
-        options = model_options(settings)
+    if held := held_model(code):
+        return _from_model(held, source, settings)
+    is_module = "torch" in sys.modules and isinstance(code, sys.modules["torch"].nn.Module)
+    if is_module and not hasattr(code, "act") and not lacks_forward(code):
+        options = model_options(settings, "rescale")
         args = Portable({"module": source.code, **options})
         details = {"deterministic": options["deterministic"]}
-        return PolicySource(source.name, source.checksum, "rollcast.policies.networks:TorchPolicy", args, details)
-    if not (hasattr(code, "act") or (callable(code) and not inspect.isclass(code))):
-        saved = " Save a Stable-Baselines3 model, and give its .zip." * hasattr(code, "predict")
+        return PolicySource(source.name, source.checksum, "rollcast.policies.torch_policy:TorchPolicy", args, details)
+    if isinstance(code, type) and hasattr(code, "load_state_dict") and not hasattr(code, "act"):
+        raise InputError(f"{source.name} is a network's class. Build it, load its weights, and give that instance.")
+    if not has_action_method(code):
+        methods = [
+            name for name in vars(type(code)) if not name.startswith("_") and callable(getattr(code, name, None))
+        ]
+        calling = f", such as one that calls its {methods[0]}()" if methods and is_module else ""
         raise InputError(
-            f"{source.name} is not a policy. Give a function of one observation, or a class with "
-            f"act(observations, context).{saved}"
+            f"{source.name} is not a policy{': it has no forward() or act()' * is_module}. Give a function of one "
+            f"observation{calling}, or a class with act(observations, context)."
         )
-    if settings.deterministic is not None:
-        raise InputError("--deterministic and --stochastic are for model files. Your own code takes --policy-arg.")
-    return source
+    if settings.deterministic is None:
+        return source
+    if is_batched(code) and not isinstance(code, type):
+        raise InputError(FLAGS_REFUSED)
+    return replace(source, details={"deterministic": settings.deterministic})
+
+
+def _from_model(held: Held, source: PolicySource, settings: Settings) -> PolicySource:
+    agent, options = agent_of(held.model), model_options(settings, "deterministic")
+    if settings.deterministic is None:
+        options["deterministic"] = bool(settings.policy_args.get("deterministic", held.deterministic))
+    details = {"deterministic": options["deterministic"], "algorithm": agent.algorithm}
+    return PolicySource(
+        source.name,
+        source.checksum
+        if isinstance(source.code, str)
+        else usercode.checksum(getattr(held.model, "policy", held.model)),
+        "rollcast.policies.sb3.policy:HeldSb3Policy",
+        Portable({"agent": agent, **options}),
+        details | {"normalised": bool(agent.statistics)},
+    )

@@ -7,6 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from rollcast.core.errors import RunError
+from rollcast.core.generators import derived_seed
+from rollcast.core.global_generators import GlobalGenerators
+from rollcast.core.objects import Opaque
 from rollcast.core.records import Array
 from rollcast.core.seeding import policy_generator
 
@@ -19,7 +22,7 @@ class Decision:
     extras: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Generators(Sequence[np.random.Generator]):
+class Generators(Sequence[np.random.Generator], Opaque):
     """One generator for each row's episode, made when first asked for."""
 
     def __init__(self, rows: int) -> None:
@@ -52,7 +55,7 @@ class Generators(Sequence[np.random.Generator]):
         return self._made[row]
 
 
-class Context:
+class Context(Opaque):
     """What a policy may know about each row of a batch. It changes in place from step to step."""
 
     def __init__(self, rows: int) -> None:
@@ -60,9 +63,18 @@ class Context:
         self.active: Array = np.zeros(rows, bool)  # false for padding, whose actions are ignored
         self.episodes: Array = np.full(rows, -1, np.int64)
         self.cases: list[Mapping[str, Any]] = [{}] * rows
+        self.infos: Sequence[Mapping[str, Any]] = [{}] * rows  # from each row's latest step or reset
         self.rngs = Generators(rows)
         # For built-in policies: each row's answer to a method of its environment, or None.
         self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows
+        self.global_generators = GlobalGenerators()
+
+    def start_stream(self, row: int) -> None:
+        """Seeds the global generators for the row's policy, apart from its environment."""
+        self.global_generators.start_stream(("policy", row), derived_seed(self.rngs.seeds[row], "policy"))
+
+    def switch_stream(self, row: int) -> None:
+        self.global_generators.switch(("policy", row))
 
 
 class Policy(Protocol):

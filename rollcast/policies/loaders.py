@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib.util
+import logging
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +14,10 @@ from rollcast.core.errors import InputError, suggest
 from rollcast.core.settings import Settings
 from rollcast.policies.ppo import read_checkpoint
 from rollcast.policies.source import PolicySource
+from rollcast.policies.torch_files import check_is_playable, torch_file_kind
 from rollcast.usercode import Portable
 
+log = logging.getLogger("rollcast")
 SUFFIXES = (".zip", ".onnx", ".pt2", ".safetensors")
 
 
@@ -22,7 +26,12 @@ def model_options(settings: Settings, *own: str) -> dict[str, Any]:
     for name in settings.policy_args.keys() - {"device", *own}:
         raise InputError(f"This policy takes no argument {name!r}, only {', '.join(['device', *own])}.")
     device = settings.policy_args.get("device", "cuda" if settings.gpus_per_worker else "cpu")
-    return {"deterministic": settings.deterministic is not False, "device": str(device)}
+    options = {"deterministic": settings.deterministic is not False, "device": str(device)}
+    if "rescale" in settings.policy_args:
+        if not isinstance(rescale := settings.policy_args["rescale"], bool):
+            raise InputError(f"--policy-arg rescale must be true or false, not {rescale!r}.")
+        options["rescale"] = rescale
+    return options
 
 
 def _need(module: str, path: Path) -> None:
@@ -38,19 +47,23 @@ def load_file(path: Path, settings: Settings) -> PolicySource:
         raise InputError(f"The policy {path} cannot be read: {error.strerror}.{hint}") from None
     if path.suffix == ".zip":
         return _sb3(path, content, settings)
-    options = model_options(settings)
     if path.suffix == ".safetensors":
         read_checkpoint(content, path)
-        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options)
+        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, model_options(settings))
+    options = model_options(settings, "rescale")
     if path.suffix == ".onnx":
         _need("onnxruntime", path)
         data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]
         files = [(path.name, content), *data]
         return _source(path, [part for _, part in files], "networks:OnnxPolicy", {"files": files}, options)
     _need("torch", path)
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is cut off, or is not from torch.export.save. Copy or export it again.")
-    return _source(path, [content], "networks:TorchPolicy", {"module": content}, options)
+    kind = "export" if path.suffix == ".pt2" and zipfile.is_zipfile(path) else torch_file_kind(path)
+    if kind is None:
+        writer = "torch.export.save" if path.suffix == ".pt2" else "torch.jit.save"
+        raise InputError(f"{path} is cut off, or is not from {writer}. Copy or export it again.")
+    if kind != "export":
+        check_is_playable(path, content, kind, settings.trust_code)
+    return _source(path, [content], "torch_policy:TorchPolicy", {"module": content, "kind": kind}, options)
 
 
 def _source(
@@ -73,7 +86,10 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
     if settings.deterministic is None and agent.plays_atari:
         options["deterministic"] = False  # as in the Zoo's published scores
     statistics = [array.tobytes() for pair in agent.statistics.values() for array in pair]
-    details = {"algorithm": agent.algorithm, "normalised": bool(statistics)}
+    details: dict[str, Any] = {"algorithm": agent.algorithm, "normalised": bool(statistics)}
+    if agent.files:
+        details["files"] = [os.path.relpath(file, path.parent) for file in agent.files]
+        log.info(f"With {path.name}, these files are used: {', '.join(details['files'])}.")
     return _source(
         path,
         [content, *statistics],

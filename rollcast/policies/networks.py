@@ -1,37 +1,40 @@
-"""ONNX files, PyTorch exports and PyTorch modules: networks from observations to actions, or to their scores."""
+"""Networks from observations to actions, or to their scores, and ONNX files as such."""
 
-import copy
-import io
-import logging
+import contextlib
+import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rollcast import usercode
+from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError, brief
 from rollcast.core.layout import Layout, each_array
 from rollcast.core.records import Array
 from rollcast.policies.interface import Context
 from rollcast.policies.sampling import choose
-from rollcast.policies.weights import load_module
 
 ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
 class NetworkPolicy(ABC):
-    """The first output is the action. For Discrete(n) it may be n logits or Q-values instead."""
+    """The first output is the action. For Discrete(n) it may be n logits, probabilities or Q-values instead."""
 
     respects_active = True
     fixed_rows: int | None = None  # where the network was exported for one batch size
+    can_sample = False  # whether it gives something to sample from, other than scores
 
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any], deterministic: bool) -> None:
-        self._space, self._deterministic = action_space, deterministic
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], deterministic: bool, rescale: bool | None
+    ) -> None:
+        self._space, self.deterministic, self._rescale = action_space, deterministic, rescale
+        self.warnings: list[str] = []
         layout = Layout(observation_space)
         try:
-            outputs = self._outputs(layout.tree(layout.blank(2)), 2)
+            outputs = self._in_fixed_batches(self.try_forward, layout.tree(layout.blank(2)), 2)
         except Exception as error:
             raise InputError(
                 f"The network does not take observations of {observation_space}. Is it a policy for another "
@@ -39,24 +42,81 @@ class NetworkPolicy(ABC):
             ) from None
         size = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
         self._scores = outputs.dtype.kind == "f" and outputs.shape[1:] == (size,)
-        if not (deterministic or self._scores):
+        if not (deterministic or self._scores or self.can_sample):
             raise InputError("This network gives actions, not logits, so there is nothing to draw. Drop --stochastic.")
+        self._gives_probabilities = not deterministic and self._scores and self._sums_to_one(layout, outputs)
+        is_bounded = isinstance(action_space, spaces.Box) and action_space.is_bounded()
+        if rescale and not is_bounded:
+            raise InputError(f"rescale needs a Box of actions with finite bounds, not {action_space}. Drop it.")
+        if rescale is None and is_bounded:
+            self._warn_if_squashed(layout)
 
     @abstractmethod
-    def forward(self, observations: Any) -> Array: ...
+    def forward(self, observations: Any) -> Any: ...
 
-    def _outputs(self, observations: Any, rows: int) -> Array:
+    def try_forward(self, observations: Any) -> Array:
+        """`forward`, for the checks that are made before any episode."""
+        return as_array(self.forward(observations))
+
+    @abstractmethod
+    def ends_in_tanh(self, observations: Any) -> bool:
+        """Whether the network's structure shows it."""
+
+    def _in_fixed_batches(self, forward: Callable[[Any], Any], observations: Any, rows: int) -> Array:
         if not (size := self.fixed_rows) or size == rows:
-            return self.forward(observations)
+            return as_array(forward(observations))
         batches = np.arange(-(-rows // size) * size).reshape(-1, size) % rows
-        return np.concatenate([self.forward(each_array(lambda a, b=b: a[b], observations)) for b in batches])[:rows]
+        return np.concatenate([as_array(forward(each_array(lambda a, b=b: a[b], observations))) for b in batches])[
+            :rows
+        ]
+
+    def _outputs_for_noise(self, layout: Layout, scales: Array) -> Array:
+        """The finite outputs for made-up observations, one row for each scale. Empty if the network refuses them."""
+        batch, rng = layout.blank(len(scales)), np.random.default_rng(0)
+        for column in layout.columns(batch):
+            if column.dtype.kind == "f":
+                column[:] = (rng.standard_normal(column.shape).T * scales).T
+            elif column.dtype == np.uint8 and column.ndim > 2:
+                column[:] = rng.integers(0, 256, column.shape)
+        try:
+            outputs = self._in_fixed_batches(self.try_forward, layout.tree(batch), len(scales))
+        except Exception:
+            return np.empty((0, 0))
+        return np.asarray(outputs[np.isfinite(outputs.reshape(len(outputs), -1)).all(axis=1)])
+
+    def _sums_to_one(self, layout: Layout, blank_outputs: Array) -> bool:
+        rows = [*blank_outputs, *self._outputs_for_noise(layout, np.array([0.1, 0.3, 1, 3]))]
+        return all(row.min() >= 0 and abs(row.sum() - 1) < 0.01 for row in rows)
+
+    def _warn_if_squashed(self, layout: Layout) -> None:
+        space: Any = self._space
+        if np.allclose(space.low, -1) and np.allclose(space.high, 1):
+            return
+        reach = np.abs(self._outputs_for_noise(layout, np.array([1, 10, 1e2, 1e2, 1e3, 1e3, 1e4, 1e4]))).max(initial=0)
+        squashed = 0.999 < reach <= 1
+        with contextlib.suppress(Exception):  # not every network can be looked into
+            squashed = squashed or (reach <= 1 and self.ends_in_tanh(layout.tree(layout.blank(self.fixed_rows or 2))))
+        if squashed:
+            self.warnings.append(
+                f"The network's output is squashed to [-1, 1], as by tanh, but the actions' bounds are "
+                f"{space.low.min():g} to {space.high.max():g}. If it was trained with rescaled actions, as SAC and TD3 "
+                "are, give --policy-arg rescale=true. With rescale=false it plays as it is, with no warning."
+            )
+
+    def outputs(self, observations: Any, context: Context) -> Array:
+        return self._in_fixed_batches(self.forward, observations, len(context.active))
 
     def act(self, observations: Any, context: Context) -> Array:
-        outputs, space = self._outputs(observations, len(context.active)), self._space
+        outputs, space = self.outputs(observations, context), self._space
         if self._scores and isinstance(space, spaces.Discrete):
-            return np.asarray(
-                (outputs.argmax(axis=1) if self._deterministic else choose(outputs, context)) + space.start
-            )
+            if self.deterministic:
+                return np.asarray(outputs.argmax(axis=1) + space.start)
+            with np.errstate(divide="ignore"):
+                return np.asarray(
+                    choose(np.log(outputs) if self._gives_probabilities else outputs, context) + space.start
+                )
+        if isinstance(space, spaces.Box) and self._rescale and outputs.size == len(outputs) * space.low.size:
+            outputs = space.low + 0.5 * (outputs.reshape(-1, *space.shape) + 1) * (space.high - space.low)
         if isinstance(space, spaces.Box) and outputs.shape[1:] == space.shape:
             return outputs.clip(space.low, space.high)
         return outputs
@@ -70,6 +130,7 @@ class OnnxPolicy(NetworkPolicy):
         files: list[tuple[str, bytes]],
         deterministic: bool,
         device: str,
+        rescale: bool | None = None,
     ) -> None:
         runtime = usercode.require("onnxruntime", "An .onnx policy")
         options, providers = runtime.SessionOptions(), ["CPUExecutionProvider"]
@@ -78,18 +139,18 @@ class OnnxPolicy(NetworkPolicy):
             if "CUDAExecutionProvider" not in runtime.get_available_providers():
                 raise InputError("This ONNX Runtime cannot use a GPU. Install onnxruntime-gpu in its place.")
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(device.partition(":")[2] or 0)}))  # type: ignore[arg-type]
-        (name, model), *self._data = files
+        (name, self._model), *self._data = files
         for file, content in self._data:
             options.add_external_initializers_from_files_in_memory([file], [content], [len(content)])
         try:
-            self._session = runtime.InferenceSession(model, options, providers=providers)
+            self._session = runtime.InferenceSession(self._model, options, providers=providers)
         except Exception as error:
             raise InputError(f"{name} is cut off, or is not an ONNX model. Export it again. {brief(error)}") from None
         types = {each.name: each.type.removeprefix("tensor(").rstrip(")") for each in self._session.get_inputs()}
         self._types = {name: ONNX_TYPES.get(kind, kind) for name, kind in types.items()}
         rows = self._session.get_inputs()[0].shape[0]
         self.fixed_rows = rows if isinstance(rows, int) else None
-        super().__init__(observation_space, action_space, deterministic)
+        super().__init__(observation_space, action_space, deterministic, rescale)
 
     def forward(self, observations: Any) -> Array:
         if not isinstance(observations, Mapping):
@@ -99,52 +160,11 @@ class OnnxPolicy(NetworkPolicy):
         inputs = {name: observations[name].astype(kind, copy=False) for name, kind in self._types.items()}
         return np.asarray(self._session.run(None, inputs)[0])
 
-
-def torch_device(device: str) -> str:
-    torch = usercode.require("torch", "A PyTorch policy")
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(
-            f"PyTorch cannot use the device {device!r} here ({error}). Use cpu, or a build with CUDA."
-        ) from None
-    return device
-
-
-class TorchPolicy(NetworkPolicy):
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], module: Any, deterministic: bool, device: str
-    ) -> None:
-        self._torch, self._device = usercode.require("torch", "A PyTorch policy"), torch_device(device)
-        self.module = (
-            self._load(module)
-            if isinstance(module, bytes)
-            else copy.deepcopy(usercode.resolve(module)).to(device).eval()
-        )
-        self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
-        super().__init__(observation_space, action_space, deterministic)
-
-    def _load(self, content: bytes) -> Any:
-        from torch.export.passes import move_to_device_pass
-
-        logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs a traceback before it raises
-        try:
-            program = move_to_device_pass(self._torch.export.load(io.BytesIO(content)), self._device)
-        except Exception as error:
-            raise InputError(f"The .pt2 file is cut off, or is not from torch.export.save. {brief(error)}") from None
-        first = next(node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
-        rows = first.meta["val"].shape[0]
-        self.fixed_rows = rows if isinstance(rows, int) else None
-        return program.module()
-
-    def set_weights(self, weights: Mapping[str, Array]) -> None:
-        load_module(self.module, weights)
-
-    def _tensor(self, array: Array) -> Any:
-        return self._torch.as_tensor(array, dtype=self._float if array.dtype.kind == "f" else None, device=self._device)
-
-    def forward(self, observations: Any) -> Array:
-        with self._torch.inference_mode():
-            outputs = self.module(each_array(self._tensor, observations))
-        first = outputs[0] if isinstance(outputs, tuple | list) else outputs
-        return np.asarray((first.float() if first.is_floating_point() else first).cpu().numpy())
+    def ends_in_tanh(self, observations: Any) -> bool:
+        if importlib.util.find_spec("onnx") is None:
+            return False
+        graph = importlib.import_module("onnx").load_model_from_string(self._model).graph
+        makers, name = {output: node for node in graph.node for output in node.output}, graph.output[0].name
+        while name in makers and makers[name].op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Cast"):
+            name = makers[name].input[0]
+        return name in makers and bool(makers[name].op_type == "Tanh")

@@ -6,15 +6,15 @@ from rollcast.core.records import Array
 from rollcast.policies.interface import Context
 
 
-def _draw(method: str, context: Context, shape: tuple[int, ...]) -> Array:
+def _draw(method: str, context: Context, shape: tuple[int, ...], rows: slice = slice(None)) -> Array:
     values, rngs = np.zeros((len(context.active), *shape)), context.rngs
-    for row in context.active.nonzero()[0].tolist():
+    for row in (context.active[rows].nonzero()[0] + (rows.start or 0)).tolist():
         values[row] = getattr(rngs[row], method)(shape or None)
-    return values
+    return values[rows]
 
 
-def uniform(context: Context, shape: tuple[int, ...] = ()) -> Array:
-    return _draw("random", context, shape)
+def uniform(context: Context, shape: tuple[int, ...] = (), rows: slice = slice(None)) -> Array:
+    return _draw("random", context, shape, rows)
 
 
 def normal(context: Context, shape: tuple[int, ...]) -> Array:

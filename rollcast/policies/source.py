@@ -1,7 +1,6 @@
 """A policy in a form that travels, and becomes an object with `act` on each actor."""
 
 import functools
-import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,9 +10,12 @@ from gymnasium import Space
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, explain
-from rollcast.policies.builtin import FunctionPolicy
+from rollcast.policies.copying import Copier
+from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
+from rollcast.policies.kinds import action_method, is_batched, users_part
 from rollcast.policies.remote.protocol import KEY_VARIABLE
+from rollcast.policies.signatures import problem_calling, wants_info
 from rollcast.usercode import Portable
 
 
@@ -28,45 +30,55 @@ class PolicySource:
     wrappers: tuple[tuple[str, dict[str, Any]], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
 
-    def function(self) -> Callable[[Any], Any] | None:
-        """The policy as a function of one observation, if that is what it is."""
+    def function(self) -> Callable[..., Any] | None:
+        """The policy as a function of one observation, if it is one that needs no spaces to be built."""
         code = usercode.resolve(self.code)
-        if hasattr(code, "act"):
-            return None
-        self._check_call(code, "function(observation, **policy_args)", None)
-        return functools.partial(code, **usercode.located(self.args.value))
+        return None if isinstance(code, type) or is_batched(code) else self._bound(code, self.args.value)
 
     def takes_weights(self) -> bool:
         code = usercode.resolve(self.code)
         return hasattr(code, "set_weights") or hasattr(code, "load_state_dict")
 
     def build(self, observation_space: Space[Any], action_space: Space[Any]) -> Policy:
+        """A policy for one batch of slots. An object that the user gave is copied, and never changed."""
         code: Any = usercode.resolve(self.code)
-        args = usercode.located(self.args.value)
-        policy: Policy
-        if function := self.function():
-            return FunctionPolicy(function, observation_space, action_space)
-        if not isinstance(code, type):
-            if args:
+        function = self.function()
+        if isinstance(code, type):
+            policy = self._construct(code, observation_space, action_space)
+            function = None if is_batched(policy) else self._bound(policy, {})
+        elif not function:
+            if self.args.value:
                 raise InputError("policy_args cannot change a policy that is already built. Pass its class.")
-            policy = cast(Policy, code)
-        else:
-            self._check_call(code, "Class(observation_space, action_space, **policy_args)", None, None)
-            try:
-                policy = cast(Policy, code(observation_space, action_space, **args))
-            except InputError:
-                raise
-            except Exception as error:
-                raise InputError(f"The policy {self.name} could not be built:\n{explain(error)}") from None
-        return policy
+            policy = Copier(code, share_arrays=False, share_tensors=not self.takes_weights()).copy()
+        if function:
+            return FunctionPolicy(function, observation_space, action_space, self.details.get("deterministic"))
+        if self.details.get("deterministic") is not None and users_part(policy) is policy:
+            raise InputError(FLAGS_REFUSED)
+        return cast(Policy, policy)
 
-    def _check_call(self, code: Any, form: str, *positional: None) -> None:
+    def _construct(self, kind: type, *spaces: Space[Any]) -> Any:
+        args = usercode.located(self.args.value)
+        if not problem_calling(kind, **args) and problem_calling(kind, *spaces, **args):
+            spaces = ()
+        self._check_call(kind, "Class(observation_space, action_space, **policy_args)", *spaces, **args)
         try:
-            inspect.signature(code).bind(*positional, **self.args.value)
-        except TypeError as error:
-            raise InputError(f"The policy {self.name} cannot be called as {form}: {error}.") from None
-        except ValueError:
-            pass  # a built-in that shows no signature
+            return kind(*spaces, **args)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"The policy {self.name} could not be built:\n{explain(error)}") from None
+
+    def _bound(self, policy: Any, args: Mapping[str, Any]) -> Callable[..., Any]:
+        """The method that gives an action, with the policy's arguments filled in."""
+        method = action_method(policy)
+        function = functools.partial(method, **usercode.located(args)) if args else method
+        info = {"info": None} if wants_info(function) else {}
+        self._check_call(method, "function(observation, **policy_args)", None, **args, **info)
+        return function
+
+    def _check_call(self, code: Any, form: str, /, *positional: Any, **keywords: Any) -> None:
+        if problem := problem_calling(code, *positional, **keywords):
+            raise InputError(f"The policy {self.name} cannot be called as {form}: {problem}.")
 
 
 def remote_source(url: str, args: Mapping[str, Any]) -> PolicySource:

@@ -16,7 +16,7 @@ def status_after(error: BaseException | None) -> str:
 @contextlib.contextmanager
 def opened(session: Session) -> Iterator[LoopThread]:
     """The session, open on a loop of its own: this works where a loop is running already, as in a notebook."""
-    thread, error = LoopThread(), None
+    thread, error = LoopThread(session.caller_thread), None
     with sigterm_as_ctrl_c():
         try:
             thread.block(session.open())

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,9 +30,13 @@ class Crew:
     tally: Tally
     publisher: Publisher
     sinks: UserSinks
+    _warned: set[str] = field(default_factory=set)
 
     async def hear(self, worker: int, report: Report) -> None:
         self.tally.hear(worker, report)
+        for warning in set(report.warnings) - self._warned:
+            self._warned.add(warning)
+            log.warning(warning)
         for clip in report.clips:
             await self.filming.keep_clip(clip)
 

@@ -85,7 +85,12 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
     pairs = {"the environment": (stored["env"], new["env"]), "the policy": (stored["policy"], new["policy"])}
     if stored["policy"] == new["policy"]:
         pairs["the policy's checksum"] = stored["policy_checksum"], new["policy_checksum"]
-        pairs["the way of playing the policy"] = stored["policy_details"], new["policy_details"]
+        before, now = stored["policy_details"], new["policy_details"]
+        names = ({"deterministic"} | before.keys()) - {"files"}  # a later release may record more
+        pairs["the way of playing the policy"] = (
+            {name: before[name] for name in sorted(names & before.keys())},
+            {name: now[name] for name in sorted(names & now.keys())},
+        )
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
     before, now = stored_settings(stored), new["settings"]
     pairs |= {

@@ -9,10 +9,12 @@ from pathlib import Path
 from rollcast.core.errors import RollcastError
 from rollcast.core.records import Clip, Ticket, Video
 from rollcast.core.settings import Settings
+from rollcast.envs.headless import blank_frames_advice
 from rollcast.recording.montage import write_clip, write_grids
 from rollcast.recording.recorder import Wish, writes
 from rollcast.rollout.pool import DiedError, Pool, Worker
 from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.roster import Roster
 from rollcast.rollout.tally import Tally
 from rollcast.runtime.backend import LostError
 
@@ -23,15 +25,23 @@ FLUSH_SECONDS = 10  # that a busy actor is waited for, to finish its clip
 
 
 class Filming:
-    def __init__(self, pool: Pool, recorder: RecorderLink, tally: Tally, folder: Path, settings: Settings) -> None:
+    def __init__(
+        self, pool: Pool, recorder: RecorderLink, roster: Roster, tally: Tally, folder: Path, settings: Settings
+    ) -> None:
         self._folder, self._settings = folder, settings
         self._pool, self._recorder, self._tally = pool, recorder, tally
         self.wishes: list[Wish] = []  # from the latest receipt
         self._begun: set[int] = set()
         self._spent = 0.0
+        self._roster = roster
+        self._to_check: Wish | None = None  # replayed at once, without drawing, to see whether replays work at all
+        self._has_checked = self._warned_of_blank = False
 
     def claim(self) -> Wish | None:
         """A video that can be afforded now, in mid-run."""
+        if self.wishes and not self._has_checked and self._may_switch:
+            self._has_checked, self._to_check = True, max(self.wishes, key=lambda wish: wish.seconds)
+            return self._to_check
         if self._tally.elapsed > QUIET_SECONDS:
             for wish in self.wishes:
                 affordable = self._spent + wish.seconds <= SHARE * self._tally.elapsed * self._pool.size
@@ -41,10 +51,42 @@ class Filming:
                     return wish
         return None
 
-    async def film_claimed(self, worker: Worker, wish: Wish) -> None:
+    @property
+    def _may_switch(self) -> bool:
+        """Whether a run whose replays diverge can go over to live capture."""
+        return self._settings.capture == "auto" and all(group.seeded for group in self._roster.groups.values())
+
+    async def film_claimed(self, worker: Worker, wish: Wish, request: int | None = None) -> None:
+        """`request` is the one that the worker is playing."""
+        if wish is self._to_check:
+            self._to_check = None
+            await self._check(worker, wish, request)
+            return
         began = time.monotonic()
-        await self._film(worker, wish)
+        await self._film(worker, wish, request)
         self._spent += time.monotonic() - began - wish.seconds
+
+    async def _check(self, worker: Worker, wish: Wish, request: int | None) -> None:
+        ticket: Ticket | None = await self._recorder.ask("ticket", wish.episode)
+        if ticket and self._pool.knows(ticket.group):
+            self._pool.brief(worker, ticket.group)
+            video: Video | None = await worker.ask("check_replay", ticket, request)
+            if video and video.diverged:
+                await self._keep(video, ticket)
+
+    async def _keep(self, video: Video, ticket: Ticket) -> None:
+        await self._recorder.ask("keep", video)
+        group = self._roster.groups[ticket.group]
+        if video.diverged and group.seeded and group.caveat != "unrepeatable":
+            going_on = " Videos are captured live from now on." if self._may_switch else ""
+            log.warning(
+                f"This run does not repeat: a replay of episode {video.episode} of {group.env} went differently, "
+                f"later than the probe looked.{going_on}"
+            )
+            await self._roster.mark_unrepeatable(group.kind, capture_live=self._may_switch)
+            for each in self._pool.workers if self._may_switch else ():
+                if each.is_up:
+                    each.handle.call("capture_live", group.kind)
 
     async def film_all(self) -> None:
         """The remaining videos in parallel, the longest first."""
@@ -57,15 +99,15 @@ class Filming:
             await asyncio.to_thread(writes(write_grids), self._folder, self._settings)
         self._tally.wanted_videos = 0
 
-    async def _film(self, worker: Worker, wish: Wish) -> None:
+    async def _film(self, worker: Worker, wish: Wish, request: int | None = None) -> None:
         ticket: Ticket | None = await self._recorder.ask("ticket", wish.episode)
         if ticket and not self._pool.knows(ticket.group):
             problem = "It is of an earlier generation or checkpoint. `rollcast replay` renders it."
             await self._recorder.ask("keep", Video(wish.episode, problem=problem))
         elif ticket:
             self._pool.brief(worker, ticket.group)
-            video: Video = await worker.ask("film", ticket)
-            await self._recorder.ask("keep", video)
+            video: Video = await worker.ask("film", ticket, request)
+            await self._keep(video, ticket)
             self._tally.seconds["rendering"] += video.seconds
             self.announce(video)
         self._tally.videos += 1
@@ -73,6 +115,9 @@ class Filming:
     def announce(self, video: Video) -> None:
         if not video.problem:
             log.info(f"Video of episode {video.episode}: {video.pace}")
+        if video.blank and not self._warned_of_blank:
+            self._warned_of_blank = True
+            log.warning(f"Every frame of episode {video.episode}'s video is blank. {blank_frames_advice()}")
 
     async def keep_clip(self, clip: Clip) -> None:
         """The actor that sent it gets no more work until it is stored."""

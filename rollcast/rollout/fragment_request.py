@@ -49,6 +49,7 @@ class FragmentRequest:
         self._teams = [_Team(n, list(range(first + n * width, first + (n + 1) * width))) for n in range(batch // width)]
         self._pieces: dict[int, dict[int, tuple[Any, Report]]] = defaultdict(dict)  # by fragment, then team
         self._delivered = 0
+        self._films_meanwhile = group.width > 1  # with one slot, no second environment may be built beside it
         if len(self._teams) < crew.pool.size:
             log.warning(
                 f"A batch of {batch} keeps only {len(self._teams)} worker(s) busy. Raise it, or lower envs_per_worker."
@@ -59,9 +60,9 @@ class FragmentRequest:
 
     async def _serve(self, worker: Worker) -> bool:
         while self._delivered < self._count:
-            if wish := self._crew.filming.claim():
+            if self._films_meanwhile and (wish := self._crew.filming.claim()):
                 try:
-                    await self._crew.filming.film_claimed(worker, wish)
+                    await self._crew.filming.film_claimed(worker, wish, self._number)
                 except DiedError:
                     self._release(worker)
                     return False

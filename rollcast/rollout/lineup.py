@@ -11,17 +11,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollcast import usercode
-from rollcast.actors.messages import Assignment
+from rollcast.actors.assignment import Assignment
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
+from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.settings import Settings
 from rollcast.core.storable import as_json
 from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
-from rollcast.policies.finding import agent_in, find_policy
+from rollcast.policies.finding import NO_POLICY, agent_in, find_policy
 from rollcast.policies.loaders import SUFFIXES
 from rollcast.policies.source import PolicySource
+from rollcast.policies.torch_files import torch_file_kind
 from rollcast.policies.weights import Weights
 from rollcast.recording.folder import safe_name
 from rollcast.usercode import Portable
@@ -45,8 +47,13 @@ class CheckpointFolder:
         self._seen: set[Path] = set()
         self.expecting = False  # whether one is being written
 
+    def _is_checkpoint(self, path: Path) -> bool:
+        # Other .pt files, such as an optimiser's state, often lie beside the checkpoints.
+        is_script = self._settings.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
+        return path.suffix in SUFFIXES or is_script
+
     def arrivals(self) -> dict[str, PolicySource]:
-        files = [path for path in self.path.iterdir() if path.suffix in SUFFIXES and not path.name.startswith(".")]
+        files = [path for path in self.path.iterdir() if self._is_checkpoint(path) and not path.name.startswith(".")]
         found, self.expecting = {}, False
         for path in sorted(set(files) - self._seen, key=_natural):
             age = abs(time.time() - path.stat().st_mtime) if path.exists() else 0
@@ -69,7 +76,8 @@ def _natural(path: Path) -> list[Any]:
 class Lineup:
     """Built in the caller's thread: it checks all that needs no actor."""
 
-    def __init__(self, env: Any, policy: Any, settings: Settings) -> None:
+    def __init__(self, env: Any, policy: Any, settings: Settings, may_reseed: bool = True) -> None:
+        self._may_reseed = may_reseed
         self._settings, self.env = settings, EnvSource.find(env)
         self.wrappers = read_wrappers(settings.wrappers)
         self.cases = [Case()] if settings.cases is None else read_cases(settings.cases)
@@ -92,6 +100,13 @@ class Lineup:
             self.policies = {"": policy if policy is CALLER else find_policy(policy, settings)}
         if settings.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
+        if (policy is None or policy is NO_POLICY) and any(
+            "policy" in map(str.lower, each.fields) for each in self.cases
+        ):
+            log.warning(
+                "The cases have a column named policy, but that is only a free field: every case is played by the "
+                "random policy. Give --policy, and repeat it to play several."
+            )
         self._shelves: dict[tuple[str, str], str] = {}
 
     def _env_of(self, case: Case) -> EnvSource:
@@ -150,10 +165,12 @@ class Lineup:
                     policy_checksum=policy.checksum,
                     shelves=tuple(shelves),
                     seeded=settings.seeding == "episode" and policy is not CALLER,
+                    build_seed=None if policy is CALLER else settings.seed % SEED_COUNT,
                 )
                 count = 0 if self.is_plain else case.episodes or episodes
+                source = None if policy is CALLER else policy
                 entries.append(
-                    Entry(Assignment(group, self._envs[case.name], None if policy is CALLER else policy), count)
+                    Entry(Assignment(group, self._envs[case.name], source, may_reseed=self._may_reseed), count)
                 )
         return entries
 

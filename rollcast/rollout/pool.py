@@ -1,6 +1,7 @@
 """The rollout actors: started, kept busy, replaced when they die, and ended. It needs no recorder."""
 
 import asyncio
+import itertools
 import logging
 import time
 from collections import Counter, deque
@@ -9,7 +10,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.messages import Assignment, Terms
+from rollcast.actors.assignment import Assignment
+from rollcast.actors.messages import Terms
 from rollcast.core.errors import RunError
 from rollcast.core.settings import Settings
 from rollcast.rollout.tasks import Signal, cancel
@@ -84,7 +86,7 @@ class Worker:
 
 
 def needs_of(settings: Settings) -> Needs:
-    return Needs(settings.cpus_per_worker, settings.gpus_per_worker, settings.resources)
+    return Needs(settings.cpus_per_worker, settings.gpus_per_worker, settings.resources, hosts_environments=True)
 
 
 class Pool:
@@ -94,6 +96,8 @@ class Pool:
         self.workers: list[Worker] = []
         self.size = 1  # workers that are up, or soon will be
         self._assignments: dict[int, Ref] = {}
+        self._serials: dict[int, int] = {}  # a group's changes whenever its assignment does
+        self._counter = itertools.count()
         self._began, self._said = time.monotonic(), ""
 
     def _spawn(self, number: int) -> Handle:
@@ -122,6 +126,7 @@ class Pool:
 
     def assign(self, assignment: Assignment) -> None:
         self._assignments[assignment.group.number] = self.backend.put(assignment)
+        self._serials[assignment.group.number] = next(self._counter)
 
     def assignment(self, group: int) -> Ref:
         return self._assignments[group]
@@ -130,7 +135,7 @@ class Pool:
         return group in self._assignments
 
     def brief(self, worker: Worker, group: int) -> None:
-        worker.tell("group", group, "assign", self._assignments[group])
+        worker.tell("group", self._serials[group], "assign", self._assignments[group])
 
     async def employ(self, work: Callable[[Worker], Awaitable[bool]]) -> None:
         """Run `work` on each worker whenever it is up, until one call returns True. New workers join in."""

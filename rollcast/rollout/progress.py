@@ -12,6 +12,7 @@ from rollcast.rollout.tally import Tally
 
 log = logging.getLogger("rollcast")
 REFRESH_SECONDS, LOG_SECONDS = 0.25, 10
+SLOW_START_SECONDS, BUILDING_SECONDS = 3, 30
 
 
 class _Stderr(logging.Handler):
@@ -41,8 +42,10 @@ def describe(tally: Tally) -> tuple[str, float | None]:
     """A line of text, and the share that is done."""
     if tally.wanted_videos:
         return f"Rendering videos: {tally.videos} of {tally.wanted_videos}", tally.videos / tally.wanted_videos
+    if tally.wanted_checks:
+        return f"Building and checking environments: {tally.checked} of {tally.wanted_checks} done", None
     if tally.began is None:
-        return "Starting", None
+        return "Building environments" if tally.checked else "Starting", None
     done, new, wanted = tally.episodes + tally.errors, tally.new_episodes, tally.wanted_episodes
     parts = [
         f"{done:,}{f'/{wanted:,}' if wanted else ''} episodes",
@@ -53,6 +56,8 @@ def describe(tally: Tally) -> tuple[str, float | None]:
         parts.insert(0, f"{done:,}/{wanted:,} steps")
     if tally.episodes:
         parts.append(f"mean return {tally.returns / tally.episodes:,.2f}")
+    if time.monotonic() - tally.built < BUILDING_SECONDS:
+        parts.append(f"{tally.builds:,} environments built")
     if tally.errors:
         parts.append(f"{tally.errors:,} errors")
     if wanted and new:
@@ -66,12 +71,13 @@ async def show(tally: Tally) -> None:
 
 
 async def _show_lines(tally: Tally) -> None:
-    shown, stage = 0.0, None
+    due, stage = time.monotonic() + SLOW_START_SECONDS, "starting"
     while True:
         await asyncio.sleep(REFRESH_SECONDS)
-        if tally.began and (time.monotonic() - shown >= LOG_SECONDS or stage != bool(tally.wanted_videos)):
+        now = "rendering" if tally.wanted_videos else "playing" if tally.began else "starting"
+        if (time.monotonic() >= due or now != stage) and (tally.began or tally.wanted_checks or tally.checked):
             log.info(describe(tally)[0])
-            shown, stage = time.monotonic(), bool(tally.wanted_videos)
+            due, stage = time.monotonic() + LOG_SECONDS, now
 
 
 async def _show_bar(tally: Tally) -> None:

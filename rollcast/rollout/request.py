@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from rollcast.actors.messages import Order, Report
-from rollcast.core.errors import RunError
+from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, Fault, Rows
 from rollcast.learner.parcels import Parcel
@@ -25,7 +25,7 @@ log = logging.getLogger("rollcast")
 INTERVAL, FEEDING_INTERVAL = 0.7, 0.25
 REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
 TRACEBACKS_SHOWN = 3
-ENDLESS_STEPS = 2_000_000
+ENDLESS_STEPS, ENDLESS_SECONDS = 1000, 3
 REQUEST_NUMBERS = itertools.count()
 
 
@@ -55,6 +55,7 @@ class Request:
         self._one_group = len(widths) == 1
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
         self._in_flight = 1 if crew.settings.workers == 0 else 2
+        self._has_no_step_limit = not all(crew.groups[group].step_limit for group in widths)
         self._warned = False
 
     @property
@@ -64,6 +65,7 @@ class Request:
     async def carry_out(self) -> None:
         if not self._done:
             await self._crew.pool.employ(self._serve)
+        self._crew.tally.seems_endless = False
 
     async def _serve(self, worker: Worker) -> bool:
         """Keep one actor busy until the request is done (True) or the actor dies (False)."""
@@ -85,7 +87,7 @@ class Request:
             if calls:
                 await self._collect(worker, *calls.popleft())
             elif wish:
-                await self._crew.filming.film_claimed(worker, wish)
+                await self._crew.filming.film_claimed(worker, wish, self._number)
                 wish = None
             else:
                 began, stalled = time.monotonic(), self._feed and self._feed.full
@@ -111,6 +113,7 @@ class Request:
         report: Report = await worker.handle.get(report_ref)
         arrays = await self._feed.secure(worker.handle, arrays_ref) if self._feed and report.rows else None
         await self._crew.hear(worker.number, report)
+        self._stop_if_policy_misfits(report.faults)
         if report.rows:
             rows = report.rows.select(self._scheduler.settle(worker.number, report.rows.table["episode"]))
             if isinstance(self._goal, StepGoal):
@@ -123,7 +126,7 @@ class Request:
         if report.faults or isinstance(self._goal, StepGoal):
             self._changed.notify()
         await self._record(worker, failed)
-        self._warn_if_endless()
+        self._warn_if_endless(report)
 
     async def _mourn(self, worker: Worker, death: DiedError, innocent: bool = False) -> None:
         blame = 0 if innocent or death.last_words is None else SUSPECT if death.last_words else 1
@@ -172,7 +175,19 @@ class Request:
             if (self._canaries.any_finished and tally.errors <= TRACEBACKS_SHOWN) or tally.errors == 1:
                 log.warning(error.error)
 
-    def _warn_if_endless(self) -> None:
-        if not (self._warned or self._canaries.any_finished) and self._crew.tally.played_steps > ENDLESS_STEPS:
-            self._warned = True
-            log.warning(f"No episode has ended in {ENDLESS_STEPS:,} steps. If they never do, set --max-steps.")
+    def _warn_if_endless(self, report: Report) -> None:
+        tally = self._crew.tally
+        is_long = report.longest > max(ENDLESS_STEPS, 10 * tally.longest) and tally.elapsed > ENDLESS_SECONDS
+        if self._has_no_step_limit and is_long and not self._warned:
+            self._warned = tally.seems_endless = True
+            log.warning(
+                f"An episode has run for {report.longest:,} steps, and the environment has no step limit that "
+                "Rollcast can see. If it may never end, stop the run, and set --max-steps."
+            )
+
+    def _stop_if_policy_misfits(self, faults: list[Fault]) -> None:
+        for fault in faults:
+            if fault.fatal and not self._crew.tally.new_episodes:
+                raise InputError(fault.text)
+            if fault.fatal:
+                raise RunError(f"The run was stopped in episode {fault.episode}. {fault.text}")

@@ -17,6 +17,7 @@ from rollcast.core.layout import Layout
 from rollcast.core.normaliser import Normaliser, vector_paths
 from rollcast.core.records import Array, Episode
 from rollcast.core.settings import check_amount
+from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary
@@ -52,7 +53,7 @@ class Rollout:
     writes the summary; leaving it without an error also renders the ranked videos.
     """
 
-    def __init__(self, env: Any, policy: Any = "random", **options: Any) -> None:
+    def __init__(self, env: Any, policy: Any = NO_POLICY, **options: Any) -> None:
         self._session = Session(env, policy, options)
         self._thread: LoopThread | None = None
         self._used = False

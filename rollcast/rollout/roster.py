@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rollcast.actors.assignment import Assignment
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.settings import MOST_EPISODES, Settings
@@ -20,12 +21,28 @@ class Roster:
     def __init__(self, pool: Pool, recorder: RecorderLink, settings: Settings) -> None:
         self._pool, self._recorder, self._settings = pool, recorder, settings
         self.groups: dict[int, Group] = {}  # those that this process can play
+        self._assignments: dict[int, Assignment] = {}
+        self._captured_live: set[str] = set()  # the kinds of environment whose replays have diverged
         self._spans: list[Span] = []
         self._tail: Span | None = None  # the plain group's episodes beyond all stored spans
 
     def spans(self) -> list[Span]:
         """The episodes that `episodes()` and a whole run play."""
         return [span for span in self._spans if span.group == 0] + [self._tail] if self._tail else list(self._spans)
+
+    def assign(self, assignment: Assignment) -> None:
+        self.groups[assignment.group.number], self._assignments[assignment.group.number] = assignment.group, assignment
+        self._pool.assign(assignment)
+
+    async def mark_unrepeatable(self, kind: str, capture_live: bool) -> None:
+        """For all groups of a kind of environment, once a replay has diverged."""
+        affected = [each for each in self._assignments.values() if each.group.kind == kind]
+        for each in affected:
+            capture = "live" if capture_live else each.group.capture
+            self.assign(each.with_group(capture=capture, caveat="unrepeatable"))
+        if capture_live:
+            self._captured_live.add(kind)
+        await self._recorder.ask("plan", [_storable(self.groups[each.group.number]) for each in affected], [])
 
     async def unplayed_tail(self) -> Span:
         assert self._tail
@@ -51,8 +68,10 @@ class Roster:
             group = (
                 self._as_before(group, known[group.name]) if group.name in known else replace(group, number=len(known))
             )
-            known[group.name] = self.groups[group.number] = group
-            self._pool.assign(replace(assignment, group=group))
+            if group.kind in self._captured_live and group.name not in known:
+                group = replace(group, capture="live", caveat="unrepeatable")
+            known[group.name] = group
+            self.assign(replace(assignment, group=group))
             groups.append(_storable(group))
             own = by_group.get(group.number, [])
             if (allotted := sum(span.count for span in own)) < count:
@@ -68,11 +87,21 @@ class Roster:
     def _as_before(self, group: Group, stored: Group) -> Group:
         """A resumed group keeps what its episodes depend on."""
         asked = self._settings.envs_per_worker
-        if asked not in (None, stored.width):
+        if asked is not None and stored.width not in (asked, group.width):
             raise InputError(
                 f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now {asked}. "
                 "A network's actions depend on it, so leave it out."
             )
         if group.policy_checksum != stored.policy_checksum:
             raise InputError(f"This is not the run to resume: {group.policy_label} has changed. Choose another --out.")
-        return replace(group, number=stored.number, width=stored.width, capture=stored.capture, shelves=stored.shelves)
+        # One slot is forced only where more give wrong results.
+        width = 1 if group.width == 1 and asked != 1 else stored.width
+        group = replace(group, number=stored.number, width=width, capture=stored.capture, shelves=stored.shelves)
+        # An earlier release did not reseed it, so the episodes that it recorded may be copies of each other.
+        had_copies = stored.capture != "reuse" and not _is_reseeded(stored) and _is_reseeded(group)
+        caveat = "copies" if had_copies or stored.caveat == "one copy" else stored.caveat or group.caveat
+        return replace(group, caveat=caveat, fresh=group.fresh or stored.fresh)
+
+
+def _is_reseeded(group: Group) -> bool:
+    return bool(group.calls_seed or group.reseeded_generators or group.seed_argument)

@@ -37,6 +37,7 @@ from rollcast.rollout.survey import Survey
 from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import cancel
 from rollcast.runtime.choice import open_backend
+from rollcast.runtime.threads import CallerThread
 
 DEFAULT_EPISODES = 100
 
@@ -44,7 +45,8 @@ DEFAULT_EPISODES = 100
 class Session:
     """The constructor checks what needs no actor, in the caller's thread. The rest runs on one event loop."""
 
-    def __init__(self, env: Any, policy: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, env: Any, policy: Any, options: Mapping[str, Any], alone: bool = False) -> None:
+        """`alone` says that the caller runs none of its own code until the session is closed."""
         settings = Settings.from_keywords(options)
         self.folder = Path(settings.out).expanduser().absolute() if settings.out is not None else None
         self._resuming = bool(self.folder and settings.resume and files.holds_run(self.folder))
@@ -54,7 +56,7 @@ class Session:
         elif self.folder:
             files.check_unused(self.folder)
         self.settings = settings
-        self.lineup = Lineup(env, policy, settings)
+        self.lineup = Lineup(env, policy, settings, may_reseed=alone or settings.workers != 0)
         self.terms = self._pool_terms = Terms.from_settings(settings)
         if policy is CALLER:  # other actors do the stepping: the pool only probes and replays
             self._pool_terms = replace(self.terms, settings=replace(self.terms.settings, workers=1, cpus_per_worker=0))
@@ -67,6 +69,7 @@ class Session:
                 "resumed_by": self._description["command"],
             }
         self.tally = Tally()
+        self.caller_thread = CallerThread.if_free() if alone and settings.workers == 0 else None
         self.summary: Summary | None = None
         self._crew: Crew | None = None
         self._stack = contextlib.AsyncExitStack()
@@ -88,13 +91,13 @@ class Session:
             if settings.progress:
                 stack.enter_context(progress.speaking())
                 stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.tally))])
-            backend = await open_backend(settings, self.lineup.named_files())
+            backend = await open_backend(settings, self.lineup.named_files(), self.caller_thread)
             pool = Pool(backend, self._pool_terms)
             stack.push_async_callback(pool.close)
             await pool.grow()
             recorder = RecorderLink(backend)
             stack.push_async_callback(recorder.close)
-            self._survey = Survey(pool, settings)
+            self._survey = Survey(pool, settings, self.tally)
             policies = self.lineup.policies
             if settings.shared_inference:
                 inference = InferenceLink(backend, settings, policies[""])
@@ -111,7 +114,7 @@ class Session:
             self.workers, self._status = pool.workers, Status(backend, self.folder, self.tally)
             sinks = UserSinks(settings.sinks)
             stack.callback(sinks.close)
-            filming, publisher = Filming(pool, recorder, self.tally, self.folder, settings), Publisher()
+            filming, publisher = Filming(pool, recorder, self._roster, self.tally, self.folder, settings), Publisher()
             publisher.edition = publisher.edition._replace(version=await recorder.ask("read", "latest_version"))
             self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher, sinks)
             await self._recount()
@@ -185,7 +188,7 @@ class Session:
 
     @property
     def spaces(self) -> Spaces:
-        return self._survey.spaces[next(iter(self.crew.groups.values())).construction]
+        return self._survey.spaces(next(iter(self.crew.groups.values())).construction)
 
     async def play_fragments(self, length: int, batch: int, count: int | None, feed: Feed) -> None:
         with self._owned():
@@ -203,7 +206,7 @@ class Session:
             spans = await self._roster.enrol(assignments)
             await Request(self.crew, spans, Goal(), feed).carry_out()
             for (assignment, _), span in zip(assignments, spans, strict=True):  # replays need no weights
-                self.crew.pool.assign(replace(assignment, group=self.crew.groups[span.group], weights=None))
+                self._roster.assign(replace(assignment, group=self.crew.groups[span.group], weights=None))
             await self.crew.filming.film_all()
 
     @contextlib.contextmanager

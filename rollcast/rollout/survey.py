@@ -1,78 +1,114 @@
 """Has the actors look at new groups before any episode is played."""
 
+import contextlib
 import logging
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
-from rollcast.actors.messages import Assignment, Findings
+from rollcast.actors.assignment import Assignment
+from rollcast.actors.messages import Findings, PolicyFindings
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import Group
+from rollcast.core.jobs import PROBED_FIELDS
 from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
-from rollcast.rollout.pool import DiedError, Pool
+from rollcast.rollout.pool import DiedError, Pool, Worker
+from rollcast.rollout.tally import Tally
 
 log = logging.getLogger("rollcast")
-FINDINGS = ("width", "native", "seeded", "capture", "step_limit", "frame_seconds", "render_problem")
 WAYS = {"reuse": "replay", "fresh": "replay in new environments", "live": "live capture"}
+SLOW_START_SECONDS = 10  # for a worker to build all its slots
 
 
 class Survey:
-    def __init__(self, pool: Pool, settings: Settings) -> None:
-        self._pool, self._settings = pool, settings
-        self._found: dict[str, Group] = {}  # by construction
-        self.spaces: dict[str, Spaces] = {}
+    """Each way of building an environment is looked at once, and only the first of each kind thoroughly."""
+
+    def __init__(self, pool: Pool, settings: Settings, tally: Tally) -> None:
+        self._pool, self._settings, self._tally = pool, settings, tally
+        self._by_construction: dict[str, Findings] = {}
+        self._by_kind: dict[str, Findings] = {}
+        self._by_policy: dict[tuple[str, str], PolicyFindings] = {}  # by construction and policy
         self._said: set[str] = set()
+
+    def spaces(self, construction: str) -> Spaces:
+        return self._by_construction[construction].spaces
 
     async def examine(self, assignments: list[Assignment]) -> list[Assignment]:
         """The assignments with their groups' findings. Raises InputError for what cannot work."""
-        # Groups that are built alike are looked at once.
-        firsts = {
-            each.group.construction: each
-            for each in reversed(assignments)
-            if each.group.construction not in self._found
-        }
-        measured = []
-        for each, answer in zip(firsts.values(), await self._ask(firsts.values(), "measure"), strict=True):
-            if isinstance(answer, DiedError):
-                raise InputError(f"{each.env.name} could not be built. {answer}")
-            group, self.spaces[each.group.construction] = answer
-            self._found[each.group.construction] = group
-            measured.append(replace(each, group=group))
-        trials = {
-            (each.group.construction, each.group.policy_label): self._informed(each)
-            for each in reversed(assignments)
-            if each.policy
-        }
-        # A crash in these two is left for the run, which pins it on an episode.
-        results = await self._ask(measured, "choose_capture", also=[("try_policy", each) for each in trials.values()])
-        for construction, found in zip(firsts, results[len(trials) :], strict=True):
-            if isinstance(found, Findings):
-                self._found[construction] = self._tell(found)
+        new: dict[str, dict[str, Assignment]] = defaultdict(dict)  # by construction, then by policy
+        for each in assignments:
+            if (each.group.construction, each.group.policy_label) not in self._by_policy:
+                new[each.group.construction].setdefault(each.group.policy_label, each)
+        firsts, others, kinds = list[list[Assignment]](), list[list[Assignment]](), set(self._by_kind)
+        for same_env in (list(by_policy.values()) for by_policy in new.values()):
+            (others if same_env[0].group.kind in kinds else firsts).append(same_env)
+            kinds.add(same_env[0].group.kind)
+        self._tally.checked, self._tally.wanted_checks = 0, len(new)
+        for batch in (firsts, others):
+            for same_env, result in zip(batch, await self._pool.map(self._inspect, batch), strict=True):
+                if isinstance(result, DiedError):
+                    raise InputError(f"{same_env[0].env.name} could not be built. {result}")
+        self._tally.wanted_checks = 0
         return list(map(self._informed, assignments))
 
+    async def _inspect(self, worker: Worker, same_env: list[Assignment]) -> None:
+        """A crash after the first build is left for the run, which pins it on an episode."""
+        group, put = same_env[0].group, self._pool.backend.put
+        if group.construction not in self._by_construction:
+            like, without_weights = self._by_kind.get(group.kind), put(replace(same_env[0], weights=None))
+            found: Findings = await worker.ask("measure", without_weights, like)
+            self._warn_of_slow_builds(found)
+            with contextlib.suppress(DiedError):
+                found = await worker.ask("probe", without_weights, found, like)
+            self._by_construction[group.construction] = found
+            self._by_kind.setdefault(group.kind, found)
+            self._tell(found, is_first=not like)
+        for each in same_env:
+            key = group.construction, each.group.policy_label
+            self._by_policy[key] = PolicyFindings()
+            with contextlib.suppress(DiedError):
+                if each.policy:
+                    await worker.ready()
+                    self._by_policy[key] = await worker.ask("try_policy", put(self._informed(each)))
+            for warning in self._by_policy[key].warnings:
+                self._say(logging.WARNING, warning)
+        with contextlib.suppress(DiedError):
+            await worker.ready()
+            await worker.ask("end_inspection")
+        self._tally.checked += 1
+
     def _informed(self, assignment: Assignment) -> Assignment:
-        found = self._found[assignment.group.construction]
-        return replace(assignment, group=replace(assignment.group, **{name: getattr(found, name) for name in FINDINGS}))
+        group = assignment.group
+        found = self._by_construction[group.construction]
+        group = replace(group, **{name: getattr(found.group, name) for name in PROBED_FIELDS})
+        policy = self._by_policy[group.construction, group.policy_label]
+        group = replace(group, global_generators=(*group.global_generators, *policy.global_generators))
+        if policy.one_slot:
+            if group.native:
+                raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
+            group = replace(group, width=1)
+        return replace(assignment, group=group, spaces=found.spaces)
 
-    async def _ask(
-        self, assignments: Iterable[Assignment], method: str, also: Iterable[tuple[str, Assignment]] = ()
-    ) -> list[Any]:
-        calls = [
-            (name, self._pool.backend.put(each)) for name, each in (*also, *((method, each) for each in assignments))
-        ]
-        return await self._pool.map(lambda worker, call: worker.ask(*call), calls)
+    def _warn_of_slow_builds(self, found: Findings) -> None:
+        seconds, width = found.build_seconds, found.group.width
+        if width > 1 and not found.group.native and seconds * width > SLOW_START_SECONDS:
+            self._say(
+                logging.INFO,
+                f"Building {found.group.env} is slow, and each worker builds up to {width} copies. "
+                "Fewer slots would start sooner: try --envs-per-worker 1.",
+            )
 
-    def _tell(self, findings: Findings) -> Group:
+    def _tell(self, findings: Findings, is_first: bool) -> None:
         group = findings.group
         if (slot := self._settings.slot) is not None and slot >= group.width:
             raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
-        notes = [(logging.WARNING, warning) for warning in findings.warnings]
-        if group.capture == "fresh" or (self._settings.wants_episode_videos and not group.render_problem):
-            lead = f"Videos by {WAYS[group.capture]}" if self._settings.wants_episode_videos else f"In {group.env}"
-            notes.append((logging.INFO, f"{lead}: {findings.reason}."))
-        for level, note in notes:
-            if note not in self._said:
-                self._said.add(note)
-                log.log(level, note)
-        return group
+        for warning in findings.warnings:
+            self._say(logging.WARNING, warning)
+        wants_videos = self._settings.wants_episode_videos
+        if is_first and (group.fresh or (wants_videos and not group.render_problem)):
+            lead = f"Videos by {WAYS[group.capture]}" if wants_videos else f"In {group.env}"
+            self._say(logging.INFO, f"{lead}: {findings.reason}.")
+
+    def _say(self, level: int, note: str) -> None:
+        if note not in self._said:
+            self._said.add(note)
+            log.log(level, note)

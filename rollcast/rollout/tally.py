@@ -18,6 +18,8 @@ HINTS = {
     "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
     "consumer": "The actors mostly wait for the consumer. More workers will not help.",
 }
+BUILDS_HINT = "Building environments takes most of the time. Where they are reused, a smaller --envs-per-worker helps."
+ENDLESS_HINT = "The environment has no step limit, and an episode may never end. Set one with --max-steps."
 
 
 @dataclass
@@ -40,6 +42,13 @@ class Tally:
     wanted_steps: int | None = None
     videos: int = 0
     wanted_videos: int = 0
+    checked: int = 0  # environments that the probe is done with
+    wanted_checks: int = 0
+    builds: int = 0  # of environments that play
+    build_seconds: float = 0.0
+    built: float = -math.inf  # when slow builds were last reported
+    longest: int = 0  # the steps of the longest recorded episode
+    seems_endless: bool = False
     # Of this process alone, where the above include a resumed run's past:
     new_episodes: int = 0
     new_steps: int = 0
@@ -56,6 +65,10 @@ class Tally:
         if self.began is None:
             self.began = time.monotonic() - report.elapsed
         self.played_steps += report.steps
+        self.builds += report.builds
+        self.build_seconds += report.build_seconds
+        if report.build_seconds > report.elapsed / 2:
+            self.built = time.monotonic()
         for activity, seconds in report.seconds.items():
             self.seconds[activity] += seconds
 
@@ -66,6 +79,7 @@ class Tally:
         self.actors[rows.worker].episodes += len(rows)
         self.steps += steps
         self.new_steps += steps
+        self.longest = max(self.longest, int(rows.table["length"].max(initial=0)))
         self.returns += float(rows.table["return"].sum())
         if len(self.recorded) < MOST_PATHS:
             self.recorded.update(*rows.info.values())
@@ -86,10 +100,13 @@ class Tally:
         total = sum(self.seconds.values()) or 1.0
         shares = {activity: self.seconds.get(activity, 0.0) / total for activity in HINTS}
         activity = max(shares, key=lambda name: shares[name] * (name != "environment"))
+        hint = HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None
+        if activity == "reset" and hint and self.build_seconds > self.seconds["reset"] / 2:
+            hint = BUILDS_HINT
         return {
             "steps_per_second": self.new_steps / seconds if seconds else 0.0,
             "seconds": seconds,
             "dropped": self.dropped,
             "time_shares": shares,
-            "hint": HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None,
+            "hint": ENDLESS_HINT if self.seems_endless else hint,
         }

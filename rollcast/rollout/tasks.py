@@ -7,6 +7,8 @@ from collections.abc import Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from rollcast.runtime.threads import CallerThread
+
 T = TypeVar("T")
 
 
@@ -34,7 +36,8 @@ class Signal:
 class LoopThread:
     """An event loop in its own thread, so that actors are served while the user's code computes."""
 
-    def __init__(self) -> None:
+    def __init__(self, caller_thread: CallerThread | None = None) -> None:
+        self._caller_thread = caller_thread  # which `block` serves meanwhile
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="rollcast", daemon=True)
         self._thread.start()
@@ -55,6 +58,8 @@ class LoopThread:
     def block(self, work: Coroutine[Any, Any, T]) -> T:
         future = self.submit(work)
         try:
+            if self._caller_thread:
+                self._caller_thread.serve_until(future)
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C

@@ -23,6 +23,7 @@ class Needs:
     threads: int = 0  # for numerical libraries, if not one for each CPU
     beside_caller: bool = False
     node: str | None = None
+    hosts_environments: bool = False
 
 
 class Line(Protocol):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollcast.runtime.backend import Backend, CallLine, Handle, Line, Needs, Ref
-from rollcast.runtime.threads import Serial, ThreadLimit
+from rollcast.runtime.threads import CallerThread, Serial, ThreadLimit
 
 CLOSING_SECONDS = 3
 
@@ -23,8 +23,10 @@ class _Ref:
 
 
 class LocalHandle(Handle):
-    def __init__(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> None:
-        self._serial = Serial(f"rollcast-{factory.__name__}")
+    def __init__(
+        self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, thread: CallerThread | None
+    ) -> None:
+        self._serial = thread or Serial(f"rollcast-{factory.__name__}")
         self._object = self._serial.submit(lambda: factory(*args))
         # The same threads as on Ray, since their number can change a network's last bits.
         self._limit = ThreadLimit(max(1, int(needs.cpus))) if needs.cpus else contextlib.nullcontext
@@ -33,7 +35,7 @@ class LocalHandle(Handle):
         def run() -> Any:
             values = [arg.value() if isinstance(arg, _Ref) else arg for arg in args]
             with self._limit():
-                return getattr(self._object.result(), method)(*values)
+                return getattr(self._object.result(timeout=0), method)(*values)
 
         future = self._serial.submit(run)
         return [_Ref(future)] if returns == 1 else [_Ref(future, part) for part in range(returns)]
@@ -55,14 +57,20 @@ class LocalHandle(Handle):
     async def close(self) -> None:
         if self._object.done() and not self._object.exception() and hasattr(self._object.result(), "stopping"):
             self._object.result().stopping.set()  # a thread cannot be killed, only asked
-        self._serial.submit(lambda: getattr(self._object.result(), "close", object)())
-        self._serial.stop()
-        await asyncio.to_thread(self._serial.thread.join, CLOSING_SECONDS)
+        closing = self._serial.submit(lambda: getattr(self._object.result(timeout=0), "close", object)())
+        if isinstance(self._serial, Serial):
+            self._serial.stop()
+            await asyncio.to_thread(self._serial.thread.join, CLOSING_SECONDS)
+        else:
+            await asyncio.gather(asyncio.wrap_future(closing), return_exceptions=True)
 
 
 class LocalBackend(Backend):
+    def __init__(self, caller_thread: CallerThread | None = None) -> None:
+        self._caller_thread = caller_thread
+
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
-        return LocalHandle(factory, args, needs)
+        return LocalHandle(factory, args, needs, self._caller_thread if needs.hosts_environments else None)
 
     def put(self, value: Any) -> Ref:
         return value

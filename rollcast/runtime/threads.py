@@ -1,5 +1,6 @@
 """Threads that never keep the program from ending, and limits on those of numerical libraries."""
 
+import asyncio
 import contextlib
 import os
 import queue
@@ -22,13 +23,12 @@ THREAD_VARIABLES = (
 )
 
 
-class Serial:
-    """Runs calls in order on one daemon thread. A pool's thread would be joined at exit, hung or not."""
+Call = tuple[Future[Any], Callable[[], Any]]
 
-    def __init__(self, name: str) -> None:
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self.thread = threading.Thread(target=self._serve, name=name, daemon=True)
-        self.thread.start()
+
+class _CallQueue:
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
 
     def submit(self, function: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
@@ -36,20 +36,56 @@ class Serial:
         self._calls.put((future, function))
         return future
 
+
+def _make_call(call: Call) -> None:
+    future, function = call
+    try:
+        future.set_result(function())
+    except (SystemExit, KeyboardInterrupt) as error:  # either would end the event loop that awaits it
+        if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+            raise  # Ctrl-C, which is for whoever runs the calls
+        future.set_exception(RunError(f"The environment or policy tried to end the program:\n{explain(error)}"))
+    except BaseException as error:
+        future.set_exception(error)
+
+
+class Serial(_CallQueue):
+    """Runs calls in order on one daemon thread. A pool's thread would be joined at exit, hung or not."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        self.thread.start()
+
     def stop(self) -> None:
         self._calls.put(None)
 
     def _serve(self) -> None:
         while call := self._calls.get():
-            try:
-                call[0].set_result(call[1]())
-            except (SystemExit, KeyboardInterrupt) as error:  # either would end the event loop that awaits it
-                call[0].set_exception(
-                    RunError(f"The environment or policy tried to end the program:\n{explain(error)}")
-                )
-            except BaseException as error:
-                call[0].set_exception(error)
+            _make_call(call)
             del call
+
+
+class CallerThread(_CallQueue):
+    """Runs calls in order on the caller's own thread, while that waits for a result.
+
+    Only the main thread may install a signal handler, which some simulators do.
+    """
+
+    @classmethod
+    def if_free(cls) -> "CallerThread | None":
+        """None where an event loop is running, as in a notebook: a simulator could not start its own there."""
+        with contextlib.suppress(RuntimeError):
+            asyncio.get_running_loop()
+            return None
+        return cls()
+
+    def serve_until(self, result: Future[Any]) -> None:
+        result.add_done_callback(lambda _: self._calls.put(None))
+        while not result.done():
+            if call := self._calls.get():
+                _make_call(call)
+                del call
 
 
 class ThreadLimit:

@@ -13,6 +13,7 @@ from rollcast.core.statistics import difference_interval, mean_interval
 from rollcast.core.storable import stored_settings
 from rollcast.media.video import together
 from rollcast.recording import folder as files
+from rollcast.recording.caveats import find_caveats
 from rollcast.recording.ledger import reading
 from rollcast.recording.report.charts import bins
 from rollcast.recording.report.pages import write_page
@@ -57,6 +58,11 @@ def compare(
         )
         interval = difference_interval(before, after)
         result.update(wins=None, losses=None, ties=None, worst=[])
+    if any(map(_has_copies, runs)):
+        log.warning(
+            "A run's episodes are copies of each other, as its summary says, so the difference has no interval."
+        )
+        interval = None
     low, high = interval or (None, None)
     result["difference"] = {"mean": float(after.mean() - before.mean()), "low": low, "high": high}
     result["means"] = {"a": float(before.mean()), "b": float(after.mean())}
@@ -76,6 +82,11 @@ def _check_same_envs(runs: tuple[Run, Run]) -> None:
     for a, b in pairs or [(runs[0].description["env"], runs[1].description["env"])]:
         if a.rpartition(":")[2] != b.rpartition(":")[2]:  # a file may have moved
             raise InputError(f"These runs cannot be paired or compared: one plays {a}, and the other {b}.")
+
+
+def _has_copies(run: Run) -> bool:
+    with reading(run.folder) as ledger:
+        return bool(find_caveats(ledger.groups().values(), np.concatenate(list(ledger.outcomes()))).dependent)
 
 
 def _scores(run: Run) -> dict[Key, tuple[int, float]]:

@@ -1,19 +1,19 @@
 """Whether this machine can do what a run needs."""
 
 import asyncio
-import contextlib
 import importlib.metadata
 from typing import Any, NamedTuple
 
 from rollcast import usercode
-from rollcast.actors.camera import Camera
-from rollcast.actors.probe import REASONS, Probe
+from rollcast.actors.assignment import Assignment
+from rollcast.actors.inspection import inspect_here
+from rollcast.actors.messages import Terms
 from rollcast.core.errors import RollcastError
 from rollcast.core.jobs import Group
-from rollcast.core.look import Look
 from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
+from rollcast.policies.finding import find_policy
 from rollcast.rollout.description import package_versions
 from rollcast.runtime.backend import LostError, Needs
 from rollcast.runtime.choice import open_backend
@@ -59,9 +59,9 @@ class Doctor:
             if versions.get(name) != version:
                 checks.append(Check("versions", f"{name} is {versions.get(name, 'missing')}: install {version}", False))
         checks += [Check("cores", str(available_cores())), _opencv()]
-        with contextlib.closing(Probe(source, group, Camera.from_look(Look()))) as probe:
-            checks.append(Check("replay", f"{source.name}: {REASONS[probe.choose()[1]]}"))
-            seconds, problem, _ = probe.try_rendering()
+        found = inspect_here(Assignment(group, source, find_policy(None, Settings())), Terms.from_settings(Settings()))
+        checks.append(Check("replay", f"{source.name}: {found.reason}"))
+        seconds, problem = found.group.frame_seconds, found.group.render_problem
         finding = (
             problem or f"{source.name} renders and encodes to H.264 at {1 / seconds if seconds else 0:,.0f} frames/s"
         )

@@ -4,6 +4,9 @@ import logging
 import time
 from typing import Any
 
+from rollcast.core.generators import process_generators
+from rollcast.core.global_generators import preserved
+from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.summary import Summary
 from rollcast.rollout.blocking import opened
 from rollcast.rollout.lineup import CheckpointFolder
@@ -14,15 +17,16 @@ log = logging.getLogger("rollcast")
 
 
 def run(
-    env: Any, policy: Any = "random", *, episodes: int | None = None, steps: int | None = None, **options: Any
+    env: Any, policy: Any = NO_POLICY, *, episodes: int | None = None, steps: int | None = None, **options: Any
 ) -> Summary:
     """Play episodes, record them in a run folder, render the ranked ones, and return the summary.
 
     Keywords mirror the flags of `rollcast run`. Raises InputError before anything is recorded, and
     RunError if the run cannot go on. Episodes that could not be played are counted in `errors`.
     """
-    session = Session(env, policy, {"progress": True} | options)
-    play_out(session, episodes, steps)
+    with preserved(process_generators().values()):
+        session = Session(env, policy, {"progress": True} | options, alone=True)
+        play_out(session, episodes, steps)
     assert session.summary is not None
     return session.summary
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from rollcast import usercode
+from rollcast.actors.assignment import Assignment
 from rollcast.actors.camera import Camera
-from rollcast.actors.messages import Assignment
 from rollcast.actors.replay import Replayed, Replayer
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError, RunError

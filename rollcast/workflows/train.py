@@ -20,8 +20,8 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import vector_paths
 from rollcast.learner.hyperparameters import Hyperparameters
-from rollcast.policies.networks import torch_device
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, Inputs, read_checkpoint, space_shapes
+from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import snapshot
 from rollcast.recording.folder import replacing
 from rollcast.rollout.rollout import Individual, Rollout

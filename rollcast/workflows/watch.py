@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.actors.assignment import Assignment
+from rollcast.actors.inspection import Inspector
 from rollcast.actors.messages import Terms
-from rollcast.actors.player import Player
+from rollcast.actors.player import Player, build_policy
 from rollcast.actors.scribe import Scribe
 from rollcast.actors.slots import Slots
 from rollcast.core.checks import whole_number
@@ -61,16 +63,30 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
     assignment, terms = lineup.entries(lineup.policies, 0)[0].assignment, Terms.from_settings(settings)
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(Window(lineup.env.name)))
-        group = replace(assignment.group, width=width)
-        first = assignment.env.make(group, True)
-        if hasattr(first, "num_envs"):
-            raise InputError("watch plays single environments. Name the one that this engine batches.")
-        slots = stack.enter_context(contextlib.closing(Slots(assignment.env, group, True, first)))
-        built = lineup.policies[""].build(slots.observation_layout.space, slots.action_layout.space)
+        slots = stack.enter_context(contextlib.closing(Slots(_probed(assignment, terms, width), render=True)))
+        built = build_policy(lineup.policies[""], slots)
         stack.callback(getattr(built, "close", object))
         screen = _Screen(settings.frame_every)
         player = Player(slots, built, Scribe(slots, terms, audience=screen), settings.seed)
-        _play(player, screen, window, episodes or MOST_EPISODES, 1 / terms.camera.rate(first))
+        slots.global_generators.isolate(name for name, _ in slots.global_generators.all())
+        _play(player, screen, window, episodes or MOST_EPISODES, 1 / terms.camera.rate(slots.env(0)))
+
+
+def _probed(assignment: Assignment, terms: Terms, width: int) -> Assignment:
+    """With what a run would find: how to seed it, and whether its environment or its policy needs one slot."""
+    with contextlib.closing(
+        Inspector(replace(terms, settings=replace(terms.settings, envs_per_worker=width)))
+    ) as inspector:
+        found = inspector.measure(assignment, None)
+        if found.group.native:
+            raise InputError("watch plays single environments. Name the one that this engine batches.")
+        found = inspector.probe(assignment, found, None)
+        assignment, source = replace(assignment, group=found.group, spaces=found.spaces), assignment.policy
+        assert source
+        tried = inspector.try_policy(assignment, lambda slots: build_policy(source, slots))
+    for warning in (*found.warnings, *tried.warnings):
+        log.warning(warning)
+    return assignment.with_group(capture="reuse", width=1 if tried.one_slot else found.group.width)
 
 
 def _play(player: Player, screen: _Screen, window: Window, episodes: int, pause: float) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rollcast.core.arrays import as_array
 from rollcast.core.layout import ActionLayout, Layout
 from rollcast.policies.interface import Context, Decision, Policy
 
@@ -137,5 +138,5 @@ class Batcher:
         decision = page.policy.act(self._observed.tree(page.observations.copy()), context)
         decision = decision if isinstance(decision, Decision) else Decision(decision)
         actions = self._acted.split(self._acted.pack(decision.actions, context.active))
-        extras = {name: np.asarray(values) for name, values in decision.extras.items()}
+        extras = {name: as_array(values) for name, values in decision.extras.items()}
         return {row: {"actions": actions[row], "extras": {name: extras[name][row] for name in extras}} for row in rows}

@@ -12,6 +12,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from rollcast import usercode
+from rollcast.core.arrays import widened
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError, brief
 from rollcast.core.layout import ActionLayout, Layout, MisfitError
@@ -142,6 +143,7 @@ class RemotePolicy:
             for name, value in reply.get("extras", {}).items() if self._extended else ():
                 if name not in self._extras:
                     self._extras[name] = np.zeros((len(context.active), *np.shape(value)), np.asarray(value).dtype)
+                self._extras[name] = widened(self._extras[name], np.asarray(value))
                 self._extras[name][row] = value
 
     def _as_chunk(self, actions: Any) -> list[Any]:

@@ -6,6 +6,7 @@ import copy
 import hmac
 import ipaddress
 import logging
+import secrets
 from collections.abc import AsyncIterator, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
@@ -16,10 +17,13 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
+from rollcast.core.arrays import as_array, is_tensor
 from rollcast.core.errors import InputError, explain
 from rollcast.core.layout import Spaces
+from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import Batcher, Question
+from rollcast.policies.signatures import problem_calling
 from rollcast.policies.source import PolicySource
 
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
@@ -39,7 +43,15 @@ class PolicyServer:
 
     def __init__(self, source: PolicySource, known: Spaces | None, rows: int, token: str | None) -> None:
         self._source, self._rows, self._token = source, rows, token
-        self._function = source.function()  # it needs no spaces, and may return a chunk
+        function = source.function()  # it needs no spaces, and may return a chunk
+        if function and (problem := problem_calling(function, None)):
+            raise InputError(
+                f"A server gets only observations, and no info, so it cannot call {source.name}: {problem}."
+            )
+        if function and source.details:
+            raise InputError("On a server, --deterministic and --stochastic are for model files. Use --policy-arg.")
+        self._function = EpisodeFunctions(function) if function else None
+        self._playing: set[Hashable] = set()  # the clients that have a copy of that function
         self._spaces = known
         self._batcher = Batcher(source.build, *known, rows) if known and not self._function else None
         self._waiting: dict[Question, asyncio.Future[Any]] = {}
@@ -92,9 +104,15 @@ class PolicyServer:
             pass
         finally:
             self._clients -= 1
-            if self._batcher:
-                with contextlib.suppress(RuntimeError):  # the server is closing
-                    self._thread.submit(self._batcher.leave, connection.id)
+            with contextlib.suppress(RuntimeError):  # the server is closing
+                self._thread.submit(self._forget, connection.id)
+
+    def _forget(self, client: Hashable) -> None:
+        self._playing.discard(client)
+        if self._function:
+            self._function.forget(client)
+        if self._batcher:
+            self._batcher.leave(client)
 
     async def _ask(self, client: Hashable, message: str | bytes) -> Any:
         request = protocol.unpack(message) if isinstance(message, bytes) else None
@@ -138,6 +156,13 @@ class PolicyServer:
     def _call(self, question: Question) -> Any:
         assert self._function
         try:
-            return {"actions": copy.deepcopy(self._function(question.observation))}
+            seed = None
+            if question.start is not None or question.client not in self._playing:
+                seed = int((question.start or {}).get("seed", secrets.randbits(32)))
+                self._playing.add(question.client)
+            output = self._function.call(question.client, seed, question.observation)
+            if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
+                output = output[0]
+            return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output)}
         except Exception as error:
             return error

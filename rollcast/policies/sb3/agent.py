@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from gymnasium import Space, spaces
 
 from rollcast.core.errors import InputError, brief
 from rollcast.policies.sb3.unpickling import Inert, load_inert
+from rollcast.policies.sb3.zoo import read_companions
 
 log = logging.getLogger("rollcast")
 LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "torch.nn.")
@@ -54,16 +54,12 @@ class Agent:
     clip: float = 10.0
     wrappers: tuple[tuple[str, dict[str, Any]], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()  # beside the .zip, that were used
+    network: bytes = b""  # a pickle of a network that the caller held, in place of a class and weights
 
     @property
     def plays_atari(self) -> bool:
         return any(name.endswith(":AtariWrapper") for name, _ in self.wrappers)
-
-
-def zoo_agent(folder: Path) -> Path | None:
-    """The agent of a Zoo folder, which keeps `<env>.zip` beside `<env>/config.yml`."""
-    named = (config.parent.with_name(f"{config.parent.name}.zip") for config in sorted(folder.glob("*/config.yml")))
-    return next(filter(Path.is_file, named), None)
 
 
 def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool) -> Agent:
@@ -74,9 +70,11 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
         observed, acted = (_space(load_inert(_pickled(data[name]))) for name in ("observation_space", "action_space"))
         if data.get("use_sde") and isinstance(code["policy_kwargs"], dict):
             code["policy_kwargs"]["use_sde"] = True
-        config = _zoo_config(path)
+        companions = read_companions(path)
+        config = companions.config
         # Off-policy agents keep an original observation even with no VecNormalize.
         normalised = bool(config.get("normalize") or (data.get("_last_original_obs") and "buffer_size" not in data))
+        file = _statistics_file(path, companions.folder, statistics, normalised, "buffer_size" in data)
         return Agent(
             name=path.name,
             algorithm=_algorithm(data),
@@ -85,9 +83,10 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             action_space=acted,
             exploration_rate=data.get("exploration_rate", 0.0),
             wrappers=_wrappers(config, path, trusted),
-            env_args=config["env_kwargs"] if isinstance(config.get("env_kwargs"), dict) else {},
+            env_args=companions.env_args,
+            files=(*companions.files, *filter(None, [file])),
             **code,
-            **_statistics(path, statistics, normalised, "buffer_size" in data),
+            **(_read_statistics(file) if file else {}),
         )
     except InputError:
         raise
@@ -109,6 +108,8 @@ def _code(entry: dict[str, Any], path: Path, trusted: bool) -> Any:
             return [convert(part) for part in value]
         if isinstance(value, type) and issubclass(value, Inert) and value.origin[0].startswith(LIBRARIES):
             return Library(*value.origin)
+        if isinstance(value, Inert) and value.origin == ("torch", "device"):  # the run's own device is used
+            return "cpu"
         if isinstance(value, Inert | type):
             raise LookupError
         return value
@@ -128,39 +129,21 @@ def _space(stored: Inert) -> Space[Any]:
     if kind == "Box":
         return spaces.Box(state["low"], state["high"], dtype=state["dtype"])
     if kind == "Dict":
-        return spaces.Dict({key: _space(part) for key, part in state["spaces"].items()})
+        return spaces.Dict([(key, _space(part)) for key, part in state["spaces"].items()])  # a dict would be sorted
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(state["nvec"])
     return spaces.MultiBinary(state["n"]) if kind == "MultiBinary" else spaces.Discrete(int(state["n"]))
 
 
+def algorithm_by_module(module: str) -> str | None:
+    return next((BY_MODULE[part] for part in module.split(".") if part in BY_MODULE), None)
+
+
 def _algorithm(data: dict[str, Any]) -> str:
-    parts = str(data["policy_class"].get("__module__")).split(".")
-    name = next((BY_MODULE[part] for part in parts if part in BY_MODULE), None)
+    name = algorithm_by_module(str(data["policy_class"].get("__module__")))
     if name == "TD3" and data.get("policy_delay") == 1:
         return "DDPG"
     return name or ("TRPO" if "cg_max_steps" in data else "PPO" if "clip_range" in data else "A2C")
-
-
-def _zoo_folder(path: Path) -> Path:
-    configs = [config.parent for config in sorted(path.parent.glob("*/config.yml"))]
-    return configs[0] if len(configs) == 1 and not path.with_suffix("").is_dir() else path.with_suffix("")
-
-
-def _zoo_config(path: Path) -> dict[str, Any]:
-    class Loader(yaml.SafeLoader):
-        pass
-
-    def construct(loader: Any, tag: str, node: Any) -> Any:
-        if tag == "object/apply:collections.OrderedDict":
-            return dict(*loader.construct_sequence(node, deep=True))
-        return loader.construct_sequence(node, deep=True) if tag == "tuple" else None
-
-    Loader.add_multi_constructor("tag:yaml.org,2002:python/", construct)
-    for file in (_zoo_folder(path) / "config.yml", path.with_name("config.yml")):
-        if file.is_file():
-            return dict(yaml.load(file.read_text("utf-8"), Loader))
-    return {}
 
 
 def _wrappers(config: dict[str, Any], path: Path, trusted: bool) -> tuple[tuple[str, dict[str, Any]], ...]:
@@ -177,11 +160,11 @@ def _wrappers(config: dict[str, Any], path: Path, trusted: bool) -> tuple[tuple[
     return tuple(wrappers)
 
 
-def _statistics(path: Path, given: str | None, expected: bool, off_policy: bool) -> dict[str, Any]:
+def _statistics_file(path: Path, folder: Path, given: str | None, expected: bool, off_policy: bool) -> Path | None:
     of_checkpoint = path.with_name(re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", path.name))
     usual = [
         of_checkpoint,
-        _zoo_folder(path) / "vecnormalize.pkl",
+        folder / "vecnormalize.pkl",
         *map(path.with_name, ("vecnormalize.pkl", "vec_normalize.pkl")),
     ]
     file = Path(given) if given else next((each for each in usual if each.suffix == ".pkl" and each.is_file()), None)
@@ -189,16 +172,18 @@ def _statistics(path: Path, given: str | None, expected: bool, off_policy: bool)
         log.warning(
             f"{file} is not applied: {path.name} shows no sign of it. To apply it, use --policy-arg statistics=FILE."
         )
-        return {}
+        return None
     if file and not (given or expected):
         log.warning(f"{file} is applied to {path.name}. If the agent was trained without it, move it away.")
-    if file is None:
-        if expected:
-            log.warning(
-                f"{path.name} was trained under VecNormalize, but its statistics were not found, so it may score far "
-                "too low. Give them with --policy-arg statistics=vecnormalize.pkl."
-            )
-        return {}
+    if file is None and expected:
+        log.warning(
+            f"{path.name} was trained under VecNormalize, but its statistics were not found, so it may score far "
+            "too low. Give them with --policy-arg statistics=vecnormalize.pkl."
+        )
+    return file
+
+
+def _read_statistics(file: Path) -> dict[str, Any]:
     try:
         state = load_inert(file.read_bytes()).state
         moments = state["obs_rms"] if state["norm_obs"] else {}

@@ -30,6 +30,9 @@ def _modernise(kwargs: dict[str, Any], weights: dict[str, Any]) -> None:
     layers = kwargs.get("net_arch")
     if isinstance(layers, list) and layers and isinstance(layers[-1], dict):  # shared layers, then two heads
         kwargs["net_arch"] = {head: [*layers[:-1], *layers[-1].get(head, [])] for head in ("pi", "vf")}
+    if "action_net.weight" in weights and not any(key.startswith("value_net.") for key in weights):  # old linear ARS
+        for part in [part for part in ("weight", "bias") if f"action_net.{part}" in weights]:
+            weights[f"action_net.0.{part}"] = weights.pop(f"action_net.{part}")
     shared = sum(bool(re.fullmatch(r"mlp_extractor\.shared_net\.\d+\.weight", key)) for key in weights)
     old = {key: weights.pop(key) for key in list(weights) if shared and key.startswith("mlp_extractor.")}
     for key, value in old.items():  # each head gets the shared layers before its own
@@ -40,6 +43,12 @@ def _modernise(kwargs: dict[str, Any], weights: dict[str, Any]) -> None:
 
 
 def build_network(agent: Agent, device: str) -> Any:
+    network = pickle.loads(agent.network) if agent.network else _from_weights(agent)
+    network.to(device).set_training_mode(False)
+    return network
+
+
+def _from_weights(agent: Agent) -> Any:
     kind, kwargs = _real(agent.policy_class), dict(_real(agent.policy_kwargs))
     weights = torch.load(io.BytesIO(agent.weights), map_location="cpu", weights_only=True)
     _modernise(kwargs, weights)
@@ -55,5 +64,4 @@ def build_network(agent: Agent, device: str) -> Any:
     # Old files lack the two aliases of a shared extractor, and acting needs no critic.
     if lacking := [key for key in missing if not re.match(r"(pi|vf)_features_extractor|critic|\w+_target", key)]:
         raise InputError(f"{agent.name} lacks the weights {', '.join(lacking[:3])}. Save it again.")
-    network.to(device).set_training_mode(False)
     return network

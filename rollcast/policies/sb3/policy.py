@@ -10,10 +10,11 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 from rollcast.policies.interface import Context
-from rollcast.policies.networks import torch_device
 from rollcast.policies.sampling import choose, normal, uniform
 from rollcast.policies.sb3.agent import Agent
 from rollcast.policies.sb3.network import build_network
+from rollcast.policies.torch_policy import torch_device
+from rollcast.policies.weights import load_module
 
 
 class _Input:
@@ -26,6 +27,8 @@ class _Input:
         self._transposed, self._axis, self._depth = False, -1, 1
         self._stack = np.empty(0)
         self._start = getattr(given, "start", 0) if isinstance(given, spaces.Discrete) else 0
+        # VecNormalize lay outside VecFrameStack, so its statistics are for the whole stack.
+        self._scales_stack = bool(scale and given and np.size(scale[0]) > np.prod(given.shape or ()))
         if isinstance(given, spaces.Box) and isinstance(trained, spaces.Box) and len(given.shape) == len(trained.shape):
             shape, wanted = given.shape, trained.shape
             picture = len(shape) == 3 and given.dtype == np.uint8
@@ -44,8 +47,8 @@ class _Input:
             self.fits = type(given) is type(trained) and spaces.flatdim(given or trained) == spaces.flatdim(trained)
 
     def __call__(self, values: Array, context: Context) -> Array:
-        if self._scale:
-            values = np.clip((values - self._scale[0]) / self._scale[1], -self._clip, self._clip).astype(np.float32)
+        if self._scale and not self._scales_stack:
+            values = self._normalised(values)
         if self._transposed:
             values = values.transpose(0, 3, 1, 2)
         if self._depth == 1:
@@ -55,11 +58,33 @@ class _Input:
         self._stack[context.first] = 0
         kept = np.split(self._stack, [values.shape[self._axis]], self._axis)[1]
         self._stack[context.active] = np.concatenate([kept, values], self._axis)[context.active]
-        return self._stack
+        return self._normalised(self._stack) if self._scales_stack else self._stack
+
+    def _normalised(self, values: Array) -> Array:
+        assert self._scale
+        mean, deviation = self._scale
+        if self._scales_stack and mean.shape != values.shape[1:]:  # images were normalised with their channels last
+            mean, deviation = mean.transpose(2, 0, 1), deviation.transpose(2, 0, 1)
+        return np.asarray(np.clip((values - mean) / deviation, -self._clip, self._clip), np.float32)
 
 
 def _entries(space: Space[Any]) -> dict[Any, Space[Any]]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
+
+
+def _masks(context: Context, size: int) -> Array:
+    masks = np.ones((len(context.active), size), bool)
+    from_method = context.ask_envs("action_masks")
+    for row in context.active.nonzero()[0].tolist():
+        mask = context.infos[row].get("action_mask") if from_method[row] is None else from_method[row]
+        if mask is None:
+            raise InputError(
+                "MaskablePPO needs action masks, and would make illegal moves without them. The environment has no "
+                "action_masks() and no info['action_mask'], or the policy is on a server, which gets neither. Wrap the "
+                "environment in sb3_contrib's ActionMasker, as in training, and play the policy on the actors."
+            )
+        masks[row] = np.concatenate([np.ravel(part) for part in mask])
+    return masks
 
 
 class Sb3Policy:
@@ -118,8 +143,7 @@ class Sb3Policy:
             size = spaces.flatdim(self._agent.action_space) * (
                 1 + isinstance(self._agent.action_space, spaces.MultiBinary)
             )
-            masks = [np.ones(size, bool) if mask is None else mask for mask in context.ask_envs("action_masks")]
-            return network._predict(inputs, deterministic=True, action_masks=np.array(masks))
+            return network._predict(inputs, deterministic=True, action_masks=_masks(context, size))
         if (
             self._deterministic
             and hasattr(network, "mlp_extractor")
@@ -149,3 +173,10 @@ class Sb3Policy:
         return np.stack(
             [choose(each.logits.cpu().numpy(), context) for each in (found if isinstance(found, list) else [found])], 1
         )
+
+
+class HeldSb3Policy(Sb3Policy):
+    """A model that the caller holds, and may go on training."""
+
+    def set_weights(self, weights: dict[str, Array]) -> None:
+        load_module(self._network, weights)

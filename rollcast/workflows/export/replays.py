@@ -14,6 +14,7 @@ from rollcast.recording.ledger import Ledger
 from rollcast.rollout.pool import DiedError, Pool, Worker
 from rollcast.rollout.tasks import LoopThread
 from rollcast.runtime.choice import open_backend
+from rollcast.runtime.threads import CallerThread
 from rollcast.workflows.stored import Run
 
 BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
@@ -30,9 +31,10 @@ def replays(
         value for each in assignments.values() for value in (each.env.name, *each.group.named_values)
     )
     with contextlib.ExitStack() as stack:
-        thread = LoopThread()
+        caller_thread = CallerThread.if_free()
+        thread = LoopThread(caller_thread)
         stack.callback(thread.stop)
-        pool = Pool(thread.block(open_backend(settings, files)), Terms.from_settings(settings))
+        pool = Pool(thread.block(open_backend(settings, files, caller_thread)), Terms.from_settings(settings))
         stack.callback(lambda: thread.block(pool.close()))
         thread.block(pool.grow())
         for assignment in assignments.values():

@@ -1,0 +1,41 @@
+"""What a reader of a run's results must know about its episodes, and whether they can have intervals."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rollcast.core.jobs import Group
+from rollcast.core.records import Array
+
+COPIES = (
+    "{env} ignores reset(seed=), and Rollcast found no way to seed it, so its copies play the same episodes. They are "
+    "not independent, so there are no intervals. Make reset(seed=) or a seed() method seed all its randomness, or "
+    "play a single copy with --workers 1 --envs-per-worker 1."
+)
+ONE_DRAW = (
+    "{env} played the same episode every time, from one fixed seed of its own, so there are no intervals. Make "
+    "reset(seed=) choose the episode. If the constructor takes a seed, --env-arg seed={{index}} varies it."
+)
+ALIKE = "{env} played the same episode every time: neither it nor the policy seems to have any randomness."
+UNREPEATABLE = "This run does not repeat: in {env}, the same seed and actions can give another episode."
+
+
+class Caveats(NamedTuple):
+    warnings: list[str]
+    dependent: set[int]  # the groups whose episodes are no independent samples
+
+
+def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
+    warnings, dependent = dict[str, None](), set[int]()
+    for group in (group for group in groups if group.caveat):
+        own = outcomes[outcomes["group"] == group.number]
+        all_equal = len(own) > 1 and len(np.unique(own[["return", "length", "success"]])) == 1
+        if group.caveat == "copies" or (group.caveat == "one draw" and all_equal):
+            dependent.add(group.number)
+            warnings[(COPIES if group.caveat == "copies" else ONE_DRAW).format(env=group.env)] = None
+        elif group.caveat == "alike" and all_equal and not group.case:
+            warnings[ALIKE.format(env=group.env)] = None
+        elif group.caveat == "unrepeatable" and group.seeded:
+            warnings[UNREPEATABLE.format(env=group.env)] = None
+    return Caveats(list(warnings), dependent)

@@ -1,0 +1,85 @@
+"""Finds, saves and seeds random generators of every kind: NumPy's, Python's and PyTorch's."""
+
+import random
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rollcast.core.objects import walk
+
+Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
+
+
+def is_generator(value: Any) -> bool:
+    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+        return not isinstance(value, random.SystemRandom)  # that one has no state
+    return type(value).__name__ == "Generator" and type(value).__module__.startswith("torch")
+
+
+def process_generators() -> dict[str, Generator]:
+    """Those that belong to the whole process, by the name that messages give them."""
+    found: dict[str, Generator] = {"np.random": np.random, "random": random}
+    torch = sys.modules.get("torch")
+    if torch and hasattr(torch, "default_generator") and hasattr(torch, "cuda"):
+        found["torch"] = torch.default_generator
+        found |= {f"torch.cuda:{device}": each for device, each in enumerate(torch.cuda.default_generators)}
+    return found
+
+
+def find_generators(root: Any, through_code: bool = False, with_unused: bool = True) -> Iterator[tuple[str, Generator]]:
+    """The generators that an object holds, by path. `with_unused` has Gymnasium's spaces make theirs now."""
+    # The objects behind the two modules' functions.
+    of_the_process = (getattr(np.random.random, "__self__", None), getattr(random.random, "__self__", None))
+    excluded = {id(each) for each in (*of_the_process, *process_generators().values())}
+    for path, value in walk(root, through_code):
+        if with_unused and isinstance(value, Space) and hasattr(value, "_np_random"):
+            value.np_random  # noqa: B018 - made on first use, and met further on in the walk
+        elif is_generator(value) and id(value) not in excluded:
+            yield path, value
+
+
+def _listed(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _listed(part) for key, part in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def get_state(generator: Generator) -> Any:
+    """A value that `==` can compare."""
+    if isinstance(generator, np.random.Generator):
+        return _listed(generator.bit_generator.state)
+    if hasattr(generator, "getstate"):
+        return generator.getstate()
+    if hasattr(generator, "manual_seed"):
+        return generator.get_state().numpy().tobytes()
+    return _listed(generator.get_state(legacy=False))
+
+
+def set_state(generator: Generator, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif hasattr(generator, "setstate"):
+        generator.setstate(state)
+    elif hasattr(generator, "manual_seed"):
+        generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(state, np.uint8).copy()))
+    else:
+        generator.set_state(state)
+
+
+def set_seed(generator: Generator, seed: int) -> None:
+    """Seeds it in place, so that whoever holds it draws the new numbers."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif hasattr(generator, "manual_seed"):
+        generator.manual_seed(seed)
+    else:
+        generator.seed(seed % 2**32)
+
+
+def derived_seed(seed: int, name: str) -> int:
+    """A 32-bit seed for one of several generators, unrelated to the others'."""
+    return int(np.random.SeedSequence([seed, zlib.crc32(name.encode(errors="replace"))]).generate_state(1)[0])

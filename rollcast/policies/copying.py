@@ -1,0 +1,129 @@
+"""Copies of a user's policy that have their own state, and share its weights."""
+
+import contextlib
+import copy
+import enum
+import sys
+import time
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.arrays import is_tensor
+from rollcast.core.generators import is_generator, process_generators
+from rollcast.core.objects import CONTAINERS, LONGEST_CONTAINER, is_users_code, parts, variables_of, walk
+
+LARGE_BYTES = 2**18  # a larger array is taken for weights
+SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
+
+
+class Copier:
+    """Makes deep copies of one object. They all share its weights, and whatever cannot be copied.
+
+    Large NumPy arrays are shared read-only, so a policy that keeps state in one fails, and does not mix episodes.
+    """
+
+    def __init__(self, original: Any, share_arrays: bool = True, share_tensors: bool = True) -> None:
+        self.original = original
+        self._share_arrays, self._share_tensors = share_arrays, share_tensors
+        self._shared: dict[int, Any] = {id(each): each for each in process_generators().values()}
+        self._shared |= {id(value): stand_in for _, value in walk(original) for stand_in in self._stand_in(value)}
+        self._share_what_cannot_be_copied(original, set(), is_root=True)
+
+    def share(self, value: Any) -> None:
+        self._shared[id(value)] = value
+
+    def copy(self) -> Any:
+        try:
+            return copy.deepcopy(self.original, dict(self._shared))
+        except Exception:  # its slots then share it, which the probe will notice if it matters
+            return self.original
+
+    def _stand_in(self, value: Any) -> Iterator[Any]:
+        """What the copies hold in the value's place, if that is not a copy of it."""
+        if isinstance(value, np.ndarray):
+            if value.nbytes > LARGE_BYTES and self._share_arrays:
+                view = value.view()
+                view.flags.writeable = False
+                yield view
+        elif is_tensor(value):
+            is_weight = type(value).__name__ == "Parameter" or getattr(value, "nbytes", 0) > LARGE_BYTES
+            if is_weight and self._share_tensors:
+                yield value
+            elif getattr(value, "grad_fn", None):  # left from training, and refused by deepcopy
+                yield value.detach().clone()
+        elif isinstance(value, CONTAINERS):
+            if len(value) > LONGEST_CONTAINER and self._share_arrays:
+                yield copy.copy(value)
+        elif isinstance(value, ModuleType) or _is_resource(value, self._share_tensors):
+            yield value
+
+    def _share_what_cannot_be_copied(self, value: Any, seen: set[int], is_root: bool = False) -> None:
+        if id(value) in seen or id(value) in self._shared or isinstance(value, int | float | str | np.ndarray):
+            return
+        seen.add(id(value))
+        if isinstance(value, (*CONTAINERS, MethodType)) or is_users_code(type(value)) or _is_module(value) or is_root:
+            for _, part in parts(value):
+                self._share_what_cannot_be_copied(part, seen, is_root and not isinstance(value, dict) and _wraps(value))
+            return
+        began = time.perf_counter()
+        try:
+            copy.deepcopy(value, dict(self._shared))
+        except Exception:
+            self.share(value)  # whole: half a copy of a connection would be worse than none
+        if time.perf_counter() - began > SLOW_COPY_SECONDS:
+            self.share(value)
+
+
+def _wraps(value: Any) -> bool:
+    """Whether this only stands in front of the object that matters, as a bound method does."""
+    return isinstance(value, MethodType) or hasattr(type(value), "func")
+
+
+def _is_module(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def _is_resource(value: Any, share_tensors: bool) -> bool:
+    """Whether a copy would close the original's handle when it goes, or would have to be compiled again."""
+    if isinstance(value, type | FunctionType | MethodType):
+        return False
+    is_script = _is_module(value) and isinstance(value, sys.modules["torch"].jit.ScriptModule)
+    is_compiled = callable(value) and not is_users_code(type(value)) and hasattr(value, "__wrapped__")
+    return hasattr(type(value), "__del__") or is_compiled or (is_script and share_tensors)
+
+
+def looks_like_a_model(value: Any) -> bool:
+    """For what a policy loads at its first call. Such a thing is kept, and not loaded again for each episode."""
+    return callable(value) or any(hasattr(type(value), method) for method in ("predict", "run", "infer"))
+
+
+@contextlib.contextmanager
+def variables_set_aside(policy: Any) -> Iterator[None]:
+    """Inside, the policy's closures, globals and class attributes hold copies, so that a probe leaves no trace."""
+    reached = [value for _, value in walk(policy, through_code=True) if not isinstance(value, enum.EnumMeta)]
+    variables = {(id(each.holder), each.key): each for code in reached for each in variables_of(code)}
+    originals = [(each, each.get()) for each in variables.values()]
+    originals = [(each, value) for each, value in originals if not _is_code(value)]
+    copier = Copier([value for _, value in originals], share_arrays=False)
+    for value in filter(is_generator, reached):  # the run seeds these, so they must stay the same objects
+        copier.share(value)
+    for (variable, value), duplicate in zip(originals, copier.copy(), strict=True):
+        if duplicate is not value:
+            variable.set(duplicate)
+    try:
+        yield
+    finally:
+        for variable, value in originals:
+            now = variable.get()
+            if now is not value and not (value is None and looks_like_a_model(now)):
+                variable.set(value)
+
+
+def _is_code(value: Any) -> bool:
+    """Functions, classes, modules and descriptors such as properties."""
+    return isinstance(value, type | ModuleType) or (
+        hasattr(type(value), "__get__") and not isinstance(value, MethodType)
+    )

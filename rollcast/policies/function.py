@@ -1,0 +1,181 @@
+"""Plays a function of one observation, or an object that keeps state between its calls, as a batched policy."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from types import MethodType
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rollcast.core.arrays import as_array
+from rollcast.core.errors import InputError
+from rollcast.core.generators import derived_seed, find_generators, set_seed
+from rollcast.core.layout import ActionLayout, Layout, MisfitError, each_array
+from rollcast.core.objects import attributes
+from rollcast.policies.copying import Copier, looks_like_a_model
+from rollcast.policies.distributions import is_distribution, pick
+from rollcast.policies.interface import Context, RowError, StateLostError
+from rollcast.policies.signatures import problem_calling, wants_info
+
+FLAGS_REFUSED = (
+    "--deterministic and --stochastic are for model files, and for functions that return a distribution. "
+    "Other code of your own takes --policy-arg."
+)
+MODE_TAKEN = "The policy returns a distribution, and its most likely action is played. --stochastic samples from it."
+
+
+def owner_of(function: Any) -> Any:
+    """The object whose state a call can change."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function.__self__ if isinstance(function, MethodType) else function
+
+
+class EpisodeFunctions:
+    """Gives each episode its own copy of a callable, reset and with its generators seeded."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._copier = Copier(function)
+        self._shared_generators = {id(each): each for _, each in find_generators(function)}
+        self._has_reset = callable(reset := getattr(owner_of(function), "reset", None)) and not problem_calling(reset)
+        self._is_plain = inspect.isroutine(owner_of(function))
+        self._copies: dict[Hashable, Callable[..., Any]] = {}  # by slot
+        self._with_shared_arrays: set[Hashable] = set()
+        self._shares_arrays, self._was_called = not self._is_plain, False
+
+    def call(self, slot: Hashable, seed: int | None, /, *args: Any, **keywords: Any) -> Any:
+        """Calls the slot's copy. A `seed` begins an episode, with a new copy."""
+        try:
+            if seed is not None:
+                self._begin(slot, seed)
+            output = self._copies[slot](*args, **keywords)
+        except (ValueError, TypeError) as error:
+            if slot not in self._with_shared_arrays or "read-only" not in str(error):
+                raise
+            self._shares_arrays, self._copier = False, Copier(self._copier.original, share_arrays=False)
+            if seed is None:
+                raise StateLostError("The policy keeps state in a large array. Each slot now gets its own.") from None
+            return self.call(slot, seed, *args, **keywords)
+        if not self._was_called:
+            self._was_called = True
+            self._keep_loaded_models(self._copies[slot])
+        return output
+
+    def forget(self, slot: Hashable) -> None:
+        self._copies.pop(slot, None)
+        self._with_shared_arrays.discard(slot)
+
+    def _begin(self, slot: Hashable, seed: int) -> None:
+        self.forget(slot)
+        if self._shares_arrays:
+            self._with_shared_arrays.add(slot)
+        function = self._copies[slot] = self._copier.original if self._is_plain else self._copier.copy()
+        owner = owner_of(function)
+        if hasattr(owner, "load_state_dict") and hasattr(owner, "eval"):
+            owner.eval()
+        for path, generator in find_generators(function) if self._shared_generators else ():
+            if id(generator) not in self._shared_generators:
+                set_seed(generator, derived_seed(seed, f"policy{path}"))
+        if self._has_reset:
+            owner.reset()
+
+    def _keep_loaded_models(self, used: Callable[..., Any]) -> None:
+        """If that copy loaded a model at its first call, later copies start with it."""
+        had, has = (attributes(owner_of(each)) for each in (self._copier.original, used))
+        if loaded := {
+            name: value for name, value in has.items() if had.get(name) is None and looks_like_a_model(value)
+        }:
+            template = self._copier.copy()
+            for name, value in loaded.items():
+                object.__setattr__(owner_of(template), name, value)
+            self._copier = Copier(template, self._shares_arrays)
+
+
+class FunctionPolicy:
+    """Calls `function(observation)` for each active row, with `info` if it has such a parameter."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        deterministic: bool | None = None,
+    ) -> None:
+        self.users_code, self.warnings = function, list[str]()
+        self._functions, self._wants_info = EpisodeFunctions(function), wants_info(function)
+        self._deterministic = deterministic
+        self._observations = Layout(observation_space)
+        self._actions = ActionLayout(action_space)
+        self._padding = self._actions.split(self._actions.blank(1))[0]
+
+    def act(self, observations: Any, context: Context) -> Any:
+        actions, first = [self._padding] * len(context.active), context.first.tolist()
+        call, isolated = self._functions.call, context.global_generators.isolated
+        takes_ints = type(self._padding) is int and self._deterministic is None
+        for row in context.active.nonzero()[0].tolist():
+            observation, seed = (
+                self._observations.row(observations, row),
+                context.rngs.seeds[row] if first[row] else None,
+            )
+            if isolated:
+                context.switch_stream(row)
+            try:
+                output = (
+                    call(row, seed, observation, info=context.infos[row])
+                    if self._wants_info
+                    else call(row, seed, observation)
+                )
+                actions[row] = output if takes_ints and type(output) is int else self._as_action(output, context, row)
+            except Exception as error:
+                raise RowError(row) from error
+        return actions
+
+    def _as_action(self, output: Any, context: Context, row: int) -> Any:
+        """A copy in the space's shape: the function may fill the same array for the next row."""
+        layout = self._actions
+        if isinstance(output, tuple) and self._begins_with_the_action(output):
+            output = output[0]
+        if is_distribution(output):
+            if self._deterministic is None and not self.warnings:
+                self.warnings.append(MODE_TAKEN)
+            rng = context.rngs[row]
+            output = pick(output, rng.random if self._deterministic is False else None)
+        elif self._deterministic is not None:
+            raise InputError(FLAGS_REFUSED)
+        if layout.nested:
+            action = each_array(lambda part: as_array(part) if hasattr(part, "detach") else part, output)
+            return layout.split(layout.pack([copy.deepcopy(action)], np.ones(1, bool)))[0]
+        array = as_array(output)
+        if array.shape not in (layout.shape, (1, *layout.shape)) and not array.size == np.size(self._padding) == 1:
+            raise MisfitError(
+                f"The policy's action has shape {array.shape}, but {layout.space} needs {layout.shape}. "
+                "Is it a policy for another environment?"
+            )
+        return array.reshape(layout.shape).copy()
+
+    def _begins_with_the_action(self, output: tuple[Any, ...]) -> bool:
+        """Whether this is (action, other outputs), as from `predict`, and not an action of several numbers."""
+        layout = self._actions
+        if len(output) < 2 or (isinstance(self._padding, tuple) and output[1] is not None):
+            return False
+        if is_distribution(output[0]) or isinstance(output[0], Mapping) or output[1] is None:
+            return True
+        if layout.nested or (np.ndim(self._padding) and all(_is_number(part) for part in output)):
+            return False
+        if isinstance(output[1], tuple):
+            raise MisfitError(
+                "The policy returns an action and a recurrent state, and never gets that state back. Give the model "
+                "itself, or an object that keeps the state in an attribute and clears it in reset()."
+            )
+        return not all(_is_number(part) for part in output) or (_is_whole(output[0]) and not _is_whole(output[1]))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "shape", None) == ()
+
+
+def _is_whole(value: Any) -> bool:
+    return as_array(value).dtype.kind in "biu"

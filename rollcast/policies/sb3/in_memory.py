@@ -1,0 +1,78 @@
+"""A Stable-Baselines3 model that the caller holds, played as its `.zip` would be."""
+
+import functools
+import logging
+import sys
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from rollcast.core.errors import InputError, brief
+from rollcast.policies.sb3.agent import Agent, algorithm_by_module
+
+log = logging.getLogger("rollcast")
+
+
+class Held(NamedTuple):
+    model: Any  # the algorithm, or only its policy
+    deterministic: bool  # unless the run says otherwise
+
+
+def held_model(policy: Any) -> Held | None:
+    """For a model, its `policy`, or the `predict` of either, which samples unless it is told not to."""
+    if "stable_baselines3" not in sys.modules:
+        return None
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.policies import BasePolicy
+
+    if isinstance(policy, BaseAlgorithm | BasePolicy):
+        return None if hasattr(policy, "act") else Held(policy, True)
+    is_partial = (
+        isinstance(policy, functools.partial) and not policy.args and policy.keywords.keys() <= {"deterministic"}
+    )
+    method, keywords = (policy.func, policy.keywords) if is_partial else (policy, {})
+    owner = getattr(method, "__self__", None)
+    is_libraries = getattr(method, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib."))
+    if isinstance(owner, BaseAlgorithm | BasePolicy) and method.__name__ == "predict" and is_libraries:
+        return Held(owner, bool(keywords.get("deterministic", False)))
+    return None
+
+
+def agent_of(model: Any) -> Agent:
+    network = getattr(model, "policy", model)
+    try:
+        pickled = cloudpickle.dumps(network)  # unlike deepcopy, this takes the tensors that training left behind
+    except Exception as error:
+        raise InputError(f"The model cannot be copied ({brief(error)}). Save it, and give its .zip.") from None
+    return Agent(
+        name=type(model).__name__,
+        algorithm=algorithm_by_module(type(network).__module__) or type(model).__name__,
+        policy_class=b"",
+        policy_kwargs={},
+        weights=b"",
+        network=pickled,
+        observation_space=network.observation_space,
+        action_space=network.action_space,
+        exploration_rate=getattr(model, "exploration_rate", 0.0),
+        **_statistics(model),
+    )
+
+
+def _statistics(model: Any) -> dict[str, Any]:
+    """Those of the VecNormalize that it trains in, if any."""
+    normaliser = model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
+    if normaliser is None or not normaliser.norm_obs:
+        if (
+            getattr(model, "_last_original_obs", None) is not None
+            and not hasattr(model, "buffer_size")
+            and not normaliser
+        ):
+            log.warning(
+                "The model was trained under VecNormalize, but holds no statistics, so it may score far too low. "
+                "Give its .zip, with --policy-arg statistics=vecnormalize.pkl."
+            )
+        return {}
+    by_key = normaliser.obs_rms if isinstance(normaliser.obs_rms, dict) else {None: normaliser.obs_rms}
+    scales = {key: (each.mean.copy(), np.sqrt(each.var + normaliser.epsilon)) for key, each in by_key.items()}
+    return {"statistics": scales, "clip": normaliser.clip_obs}

@@ -1,0 +1,25 @@
+"""What a policy's functions accept."""
+
+import inspect
+from typing import Any
+
+
+def problem_calling(function: Any, /, *positional: Any, **keywords: Any) -> str:
+    """Why these arguments do not fit, or nothing if they do."""
+    try:
+        inspect.signature(function).bind(*positional, **keywords)
+    except TypeError as error:
+        return str(error)
+    except ValueError:  # a built-in that shows no signature
+        pass
+    return ""
+
+
+def wants_info(function: Any) -> bool:
+    """Whether it has a parameter named `info`, other than the observation's, that nothing has filled yet."""
+    if "info" in getattr(function, "keywords", {}):
+        return False
+    try:
+        return "info" in list(inspect.signature(function).parameters)[1:]
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,161 @@
+"""PyTorch modules, exports and TorchScript files as policies."""
+
+import io
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rollcast import usercode
+from rollcast.core.arrays import as_array
+from rollcast.core.errors import InputError, brief
+from rollcast.core.generators import process_generators
+from rollcast.core.global_generators import preserved
+from rollcast.core.layout import each_array
+from rollcast.core.objects import walk
+from rollcast.core.records import Array
+from rollcast.policies.copying import Copier
+from rollcast.policies.distributions import is_distribution, pick
+from rollcast.policies.function import EpisodeFunctions
+from rollcast.policies.interface import Context
+from rollcast.policies.networks import NetworkPolicy
+from rollcast.policies.sampling import uniform
+from rollcast.policies.torch_files import TorchFile
+from rollcast.policies.weights import load_module
+
+RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "Clone", "ToCopy", "Alias")
+
+
+def torch_device(device: str) -> str:
+    torch = usercode.require("torch", "A PyTorch policy")
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"PyTorch cannot use the device {device!r} here ({error}). Use cpu, or a build with CUDA."
+        ) from None
+    return device
+
+
+class TorchPolicy(NetworkPolicy):
+    """A module whose `forward` changes its own attributes is recurrent: each episode then gets a copy of those."""
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        module: Any,
+        deterministic: bool,
+        device: str,
+        rescale: bool | None = None,
+        kind: TorchFile = "export",
+    ) -> None:
+        self._torch, self._device = usercode.require("torch", "A PyTorch policy"), torch_device(device)
+        if isinstance(module, bytes):
+            self.module = self._load_export(module) if kind == "export" else self._load_saved(module, kind)
+        else:
+            original = usercode.resolve(module)
+            self.module = Copier(original, share_arrays=False, share_tensors=False).copy().to(device).eval()
+        self.users_code = None if isinstance(module, bytes) and kind == "export" else self.module
+        self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
+        self._copier = Copier(self.module) if self.users_code is not None else None
+        self._keeps_state = self._gives_distribution = False
+        super().__init__(observation_space, action_space, deterministic, rescale)
+        self._copies = EpisodeFunctions(self.module) if self._keeps_state else None
+
+    def _load_export(self, content: bytes) -> Any:
+        from torch.export.passes import move_to_device_pass
+
+        logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs a traceback before it raises
+        try:
+            program = move_to_device_pass(self._torch.export.load(io.BytesIO(content)), self._device)
+        except Exception as error:
+            raise InputError(f"The .pt2 file is cut off, or is not from torch.export.save. {brief(error)}") from None
+        first = next(node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
+        rows = first.meta["val"].shape[0]
+        self.fixed_rows = rows if isinstance(rows, int) else None
+        return program.module()
+
+    def _load_saved(self, content: bytes, kind: TorchFile) -> Any:
+        try:
+            if kind == "script":
+                return self._torch.jit.load(io.BytesIO(content), self._device).eval()
+            return self._torch.load(io.BytesIO(content), self._device, weights_only=False).eval()
+        except Exception as error:
+            raise InputError(
+                f"The file holds no PyTorch module that can be loaded here ({brief(error)}). "
+                "Load it in a Python file, beside its class, and give --policy file.py:name."
+            ) from None
+
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        load_module(self.module, weights)  # in place, so the episodes' copies get them too
+
+    def _tensors(self, observations: Any) -> Any:
+        def tensor(array: Array) -> Any:
+            return self._torch.as_tensor(array, dtype=self._float if array.dtype.kind == "f" else None).to(self._device)
+
+        return each_array(tensor, observations)
+
+    def forward(self, observations: Any) -> Any:
+        with self._torch.inference_mode():
+            return _first(self.module(self._tensors(observations)))
+
+    def try_forward(self, observations: Any) -> Array:
+        """On a copy, so that neither its state nor its draws reach the run."""
+        if not self._copier:
+            return as_array(self.forward(observations))
+        module = self._copier.copy()
+        before = _state_of(module)
+        with self._torch.no_grad(), preserved(process_generators().values()):
+            outputs = _first(module(self._tensors(observations)))
+        self._keeps_state |= _state_of(module) != before and callable(getattr(module, "forward", None))
+        self._gives_distribution = self.can_sample = is_distribution(outputs)
+        return as_array(pick(outputs, None) if self._gives_distribution else outputs)
+
+    def ends_in_tanh(self, observations: Any) -> bool:
+        module = self._copier.copy() if self._copier else self.module
+        inputs = each_array(lambda each: each.requires_grad_(each.is_floating_point()), self._tensors(observations))
+        with self._torch.enable_grad(), preserved(process_generators().values()):
+            node = getattr(_first(module(inputs)), "grad_fn", None)
+        while node and node.name().startswith(RESHAPING):
+            node = node.next_functions[0][0]
+        return bool(node and node.name().startswith("Tanh"))
+
+    def outputs(self, observations: Any, context: Context) -> Array:
+        if not self._copies:
+            if not self._gives_distribution:
+                return super().outputs(observations, context)
+            return self._as_array(self.forward(observations), context, slice(None))
+        by_row = {}
+        for row in context.active.nonzero()[0].tolist():
+            inputs = self._tensors(each_array(lambda array, row=row: array[row : row + 1], observations))
+            with self._torch.no_grad():
+                outputs = self._copies.call(row, context.rngs.seeds[row] if context.first[row] else None, inputs)
+            by_row[row] = self._as_array(_first(outputs), context, slice(row, row + 1))
+        padding = next(iter(by_row.values()))
+        return np.concatenate([by_row.get(row, padding) for row in range(len(context.active))])
+
+    def _as_array(self, outputs: Any, context: Context, rows: slice) -> Array:
+        if not is_distribution(outputs):
+            return as_array(outputs)
+        return as_array(pick(outputs, None if self.deterministic else lambda shape: uniform(context, shape[1:], rows)))
+
+
+def _first(outputs: Any) -> Any:
+    first = outputs[0] if isinstance(outputs, tuple | list) else outputs
+    return first.float() if getattr(first, "is_floating_point", bool)() else first
+
+
+def _state_of(module: Any) -> list[Any]:
+    """What `forward` would change if it kept state: the tensors and numbers in the modules' attributes."""
+    state: list[Any] = []
+    for path, value in walk(module):
+        if hasattr(value, "_version"):  # PyTorch counts each write to a tensor
+            state.append((path, id(value), value._version))
+        elif isinstance(value, np.ndarray):
+            state.append((path, value.tobytes() if value.flags.writeable else b""))
+        elif hasattr(value, "training"):
+            state += [(path, name, part) for name, part in vars(value).items() if isinstance(part, int | float)]
+    return state

@@ -1,0 +1,73 @@
+"""These tests run in the simulators' own virtual environments, with nothing of the other tests' set-up."""
+
+import os
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+import rollcast
+from rollcast.envs.headless import prepare_rendering
+
+for name in ("DISPLAY", "WAYLAND_DISPLAY", "RAY_ADDRESS", "SDL_VIDEODRIVER"):
+    os.environ.pop(name, None)
+prepare_rendering()
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def gl():
+    if "MUJOCO_GL" not in os.environ:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs libosmesa6")
+
+
+def plain_episode(env, policy, seed, start, render):
+    """An episode from a plain Gymnasium loop: its observations, rewards, last info, and frames if wanted."""
+    observations, rewards, ended = [start(env, seed)], [], False
+    frames = [np.array(env.render())] if render else []
+    while not ended:
+        observation, reward, terminated, truncated, info = env.step(policy(observations[-1]))
+        observations.append(observation)
+        rewards.append(float(reward))
+        if render:
+            frames.append(np.array(env.render()))
+        ended = terminated or truncated
+    return observations, rewards, info, frames
+
+
+@pytest.fixture
+def assert_matches_plain_loop():
+    """Checks a run's ledger, its decoded videos and its export against an environment that Rollcast never touched."""
+
+    def check(summary, env, policy, success_key=None, start=lambda env, seed: env.reset(seed=seed)[0]):
+        run = rollcast.open(summary.folder)
+        rows, exported = list(run.rows()), run.export("npz", workers=0)
+        assert (summary.errors, summary.missing_videos, summary.warnings) == (0, [], [])
+        assert summary["return"]["intervals"]["mean"] and summary.videos
+        for row in rows:
+            observations, rewards, info, _ = plain_episode(env, policy, row["seed"], start, render=False)
+            assert (row["return"], row["length"]) == (pytest.approx(sum(rewards), rel=1e-9), len(rewards))
+            assert success_key is None or row["success"] == bool(info[success_key])
+            arrays = np.load(exported / f"episode-{row['episode']}.npz")
+            for key in observations[0] if isinstance(observations[0], dict) else [None]:
+                expected = [each if key is None else each[key] for each in observations]
+                found = arrays["observations" if key is None else f"observations/{key}"]
+                np.testing.assert_allclose(found, expected, rtol=1e-6)
+        for video in summary.videos:
+            expected = np.array(plain_episode(env, policy, rows[video["episode"]]["seed"], start, render=True)[3])
+            with av.open(str(Path(summary.folder, video["path"]))) as container:
+                found = np.array([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+            assert found.shape == expected.shape and expected.std() > 10
+            errors = np.abs(found.astype(np.int16) - expected).mean(axis=(1, 2, 3))
+            assert errors.max() < 4
+            # Where the scene changes, it changes as in the plain loop: a frame of another episode would not.
+            moved = np.abs(expected[-1].astype(np.int16) - expected[0]).max(axis=2) > 60
+            assert moved.any() and np.abs(found[-1].astype(np.int16) - expected[-1])[moved].mean() < 25
+        return rows
+
+    return check

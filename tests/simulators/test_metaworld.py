@@ -1,0 +1,38 @@
+import gymnasium as gym
+import metaworld.policies
+import numpy as np
+import pytest
+
+import rollcast
+
+ENV, EXPERT = "metaworld:Meta-World/MT1", "metaworld.policies:SawyerPushV3Policy"
+ARGS = {"env_name": "push-v3", "camera_name": "corner", "width": 160, "height": 160}
+OPTIONS = {"episodes": 8, "max_steps": 70, "envs_per_worker": 2, "progress": False}
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def start(env, seed):
+    env.unwrapped.seed(seed)  # it ignores reset(seed=)
+    return env.reset()[0]
+
+
+def expert(observation):
+    return metaworld.policies.SawyerPushV3Policy().get_action(observation).astype(np.float32)
+
+
+def plain(**args):
+    return gym.make("Meta-World/MT1", render_mode="rgb_array", max_episode_steps=70, disable_env_checker=True, **args)
+
+
+def test_an_environment_that_was_seeded_when_built_plays_distinct_episodes(gl, assert_matches_plain_loop):
+    summary = rollcast.run(ENV, EXPERT, env_args=ARGS | {"seed": 42}, best=1, workers=2, **OPTIONS)
+    rows = assert_matches_plain_loop(summary, plain(seed=42, **ARGS), expert, "success", start)
+    assert len({row["return"] for row in rows}) >= 7  # it has 50 goals, so two episodes may share one
+    alone = rollcast.run(ENV, EXPERT, env_args=ARGS | {"seed": 42}, best=0, workers=0, **OPTIONS)
+    assert [row["return"] for row in rollcast.open(alone.folder).rows()] == [row["return"] for row in rows]
+
+
+def test_with_no_seed_of_its_own_it_draws_its_goals_from_the_runs(gl, assert_matches_plain_loop):
+    summary = rollcast.run(ENV, EXPERT, env_args=ARGS, seed=7, best=1, workers=2, **OPTIONS)
+    np.random.seed(7)
+    assert_matches_plain_loop(summary, plain(**ARGS), expert, "success", start)
