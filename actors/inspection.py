@@ -82,7 +82,8 @@ class Inspector:
         group = found.group
         if like:
             capture = "live" if like.group.capture == "live" else group.capture
-            group = replace(group, capture=capture, width=1 if like.one_slot else group.width)
+            group = replace(group, capture=capture, one_slot=like.group.one_slot)
+            group = replace(group, width=1) if like.group.width == 1 and not group.native else group
         if self._settings.capture in ("reuse", "fresh"):
             group = replace(group, capture="reuse")
         if group.fresh and group.capture == "reuse":
@@ -104,7 +105,7 @@ class Inspector:
     def _probe_single_env(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
         settings, driven = self._settings, not assignment.policy
         probe = Probe(assignment, self._take_env(), thorough=not like)
-        self._slots, one_slot = probe.episodes.slots, False
+        self._slots, problem, one_slot = probe.episodes.slots, "", False
         may_rebuild = not driven and settings.capture != "reuse"
         probe.check_seeding(may_reseed=not driven, may_rebuild=may_rebuild)
         self._samples = list(probe.episodes.samples)
@@ -120,11 +121,11 @@ class Inspector:
             probe.check_replay_without_seeds()
             if probe.group.capture == "live":
                 warnings.append(f"In {probe.group.env}, {probe.reason}.")
-        group = replace(probe.group, width=1 if one_slot else probe.group.width)
+        group = replace(probe.group, width=1 if one_slot else probe.group.width, one_slot=bool(problem))
         if driven and group.caveat != "copies":  # the caller decides whether episodes have seeds
             group = replace(group, caveat="")
         reason = probe.reason if group.seeded or driven else NO_SEEDS
-        found = replace(measured, group=group, reason=reason, warnings=tuple(warnings), one_slot=one_slot)
+        found = replace(measured, group=group, reason=reason, warnings=tuple(warnings))
         return self._probe_rendering(assignment, found, probe) if settings.wants_videos and not like else found
 
     def _probe_rendering(self, assignment: Assignment, found: Findings, probe: Probe) -> Findings:

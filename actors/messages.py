@@ -71,7 +71,6 @@ class Findings:
     spaces: Spaces
     reason: str = ""  # for the way of capturing frames
     warnings: tuple[str, ...] = ()
-    one_slot: bool = False  # two copies cannot play side by side in one process
     build_seconds: float = 0.0  # for one copy
 
 

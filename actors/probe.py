@@ -27,7 +27,7 @@ LEAKS = "state survives reset(), so each episode gets a new environment"
 REBUILT = "only the constructor makes episodes differ, so each episode gets a new environment"
 UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"
 COUNTER = "an episode's start depends on earlier resets, so results depend on the number of workers"
-COPIES = "reset(seed=) is ignored and every copy plays the same series of episodes, so results get no intervals"
+COPIES = "{what} depends on earlier resets and not on its seed, so all copies play the same series of episodes"
 ONE_COPY = "reset(seed=) is ignored, so the one copy plays its own series of episodes, as in a plain loop"
 SHARED = "copies of the environment share state, so each worker has one"
 FROM_NP_RANDOM = "episodes repeated from the state of np_random, in a short probe"
@@ -167,8 +167,9 @@ class Probe:
             self._give_up(UNSEEDED, "unrepeatable")
         elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not episodes.slots.varies:
             if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
-                self._note(fresh=may_rebuild and not self._start_moves())  # at least no state leaks then
-                self._give_up(COPIES, "copies")
+                start_moves = self._start_moves()
+                self._note(fresh=may_rebuild and not start_moves)  # at least no state leaks then
+                self._give_up(COPIES.format(what="an episode's start" if start_moves else "an episode"), "copies")
         elif self._start_moves() or not may_rebuild:
             self._give_up(COUNTER, "unrepeatable")
         else:

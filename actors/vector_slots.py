@@ -111,7 +111,9 @@ class VectorSlots(Slots):
         if self._ended and self._mode is AutoresetMode.DISABLED:
             self.global_generators.switch(0)
             mask = np.isin(np.arange(len(self._rows)), list(self._ended))
+            before = self.current_infos
             self._take(*self.env(0).reset(options={**(self.group.options or {}), "reset_mask": mask}))
+            self.current_infos = [(self.current_infos if reset else before)[row] for row, reset in enumerate(mask)]
             self._at_start, self._ended = self._ended, set()
 
     def step(self, rows: Collection[int], actions: Array) -> tuple[list[float], list[End]]:

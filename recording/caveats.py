@@ -13,6 +13,10 @@ COPIES = (
     "not independent, so there are no intervals. Make reset(seed=) or a seed() method seed all its randomness, or "
     "play a single copy with --workers 1 --envs-per-worker 1."
 )
+EARLIER_COPIES = (
+    "This run was begun by a release that could not seed {env}, and some of its episodes seem to be copies of each "
+    "other, so there are no intervals. Start a new run."
+)
 ONE_DRAW = (
     "{env} played the same episode every time, from one fixed seed of its own, so there are no intervals. Make "
     "reset(seed=) choose the episode. If the constructor takes a seed, --env-arg seed={{index}} varies it."
@@ -30,12 +34,17 @@ def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
     warnings, dependent = dict[str, None](), set[int]()
     for group in (group for group in groups if group.caveat):
         own = outcomes[outcomes["group"] == group.number]
-        all_equal = len(own) > 1 and len(np.unique(own[["return", "length", "success"]])) == 1
-        if group.caveat == "copies" or (group.caveat == "one draw" and all_equal):
+        distinct = len(np.unique(own[["return", "length", "success"]]))
+        all_equal = distinct == 1 < len(own)
+        applies, text, spoils_intervals = {
+            "copies": (True, COPIES, True),
+            "earlier copies": (distinct < len(own), EARLIER_COPIES, True),
+            "one draw": (all_equal, ONE_DRAW, True),
+            "alike": (all_equal and not group.case, ALIKE, False),
+            "unrepeatable": (group.seeded, UNREPEATABLE, False),
+        }.get(group.caveat, (False, "", False))
+        if applies:
+            warnings[text.format(env=group.env)] = None
+        if applies and spoils_intervals:
             dependent.add(group.number)
-            warnings[(COPIES if group.caveat == "copies" else ONE_DRAW).format(env=group.env)] = None
-        elif group.caveat == "alike" and all_equal and not group.case:
-            warnings[ALIKE.format(env=group.env)] = None
-        elif group.caveat == "unrepeatable" and group.seeded:
-            warnings[UNREPEATABLE.format(env=group.env)] = None
     return Caveats(list(warnings), dependent)

@@ -42,6 +42,7 @@ class Wish:
 
     episode: int
     seconds: float  # an estimate of the cost
+    length: int
 
 
 def writes(method: Callable[P, T]) -> Callable[P, T]:
@@ -130,7 +131,7 @@ class Recorder:
             if group.render_problem or group.capture == "live":
                 self._gallery.keep(Video(episode, problem=group.render_problem or "It was not filmed as it played."))
             else:
-                wishes.append(Wish(episode, (length + 1) * group.frame_seconds))
+                wishes.append(Wish(episode, (length + 1) * group.frame_seconds, length))
         return wishes
 
     def ticket(self, episode: int) -> Ticket | None:

@@ -180,7 +180,6 @@ class _AfterImport(importlib.abc.MetaPathFinder):
             execute = loader.exec_module
 
             def execute_and_tell(module: ModuleType) -> None:
-                del loader.exec_module
                 execute(module)
                 if self._armed:
                     self._function()

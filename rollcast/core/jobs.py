@@ -13,7 +13,7 @@ from rollcast.core.seeding import episode_seeds
 # How frames are had: replay in a reused environment, replay in a new one, or live capture.
 Capture = Literal["reuse", "fresh", "live"]
 # What a reader of the results must know. `recording/caveats.py` words each.
-Caveat = Literal["", "unrepeatable", "copies", "one copy", "one draw", "alike"]
+Caveat = Literal["", "unrepeatable", "copies", "one copy", "earlier copies", "one draw", "alike"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Group:
     global_generators: Sequence[str] = ()  # the shared generators that it or the policy was seen to draw on
     fresh: bool = False  # each episode gets a new environment, whatever the way of capturing
     seed_argument: bool = False  # and that one's constructor gets the episode's seed
+    one_slot: bool = False  # more than one slot in a process would give wrong results, or none
     caveat: Caveat = ""
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 LONGEST_CONTAINER = 1000  # a longer one is data, such as a Q-table, and is not looked into
+LARGE_BYTES = 2**18  # a larger array is taken for weights
 MOST_OBJECTS = 20_000
 _ATOMS = (int, float, complex, str, bytes, type(None), np.ndarray, np.generic, logging.Logger)
 
@@ -124,3 +125,15 @@ def walk(root: Any, through_code: bool = False) -> Iterator[tuple[str, Any]]:
                 seen[id(part)] = part  # held, so that its id is not used again
                 waiting.append((name, part))
     yield from waiting
+
+
+def state_digest(root: Any) -> list[Any]:
+    """A list that changes when a number, a small array or a tensor inside the object does. Nothing is copied whole."""
+    digest: list[Any] = []
+    for path, value in walk(root):
+        if hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
+            digest.append((path, id(value), None if value.is_inference() else value._version))
+        elif isinstance(value, np.ndarray | np.generic):
+            digest.append((path, value.tobytes() if value.nbytes <= LARGE_BYTES else id(value)))
+        digest += [(path, name, repr(part)) for name, part in parts(value) if isinstance(part, int | float | str)]
+    return digest

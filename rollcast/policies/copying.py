@@ -12,10 +12,18 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.arrays import is_tensor
-from rollcast.core.generators import is_generator, process_generators
-from rollcast.core.objects import CONTAINERS, LONGEST_CONTAINER, is_users_code, parts, variables_of, walk
+from rollcast.core.generators import find_generators, process_generators
+from rollcast.core.objects import (
+    CONTAINERS,
+    LARGE_BYTES,
+    LONGEST_CONTAINER,
+    Variable,
+    is_users_code,
+    parts,
+    variables_of,
+    walk,
+)
 
-LARGE_BYTES = 2**18  # a larger array is taken for weights
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
 
 
@@ -100,16 +108,20 @@ def looks_like_a_model(value: Any) -> bool:
     return callable(value) or any(hasattr(type(value), method) for method in ("predict", "run", "infer"))
 
 
+def data_variables(policy: Any) -> list[Variable]:
+    """The closures' cells, globals and class attributes in which a policy could keep state."""
+    reached = [value for _, value in walk(policy, through_code=True) if not isinstance(value, enum.EnumMeta)]
+    variables = {(id(each.holder), each.key): each for code in reached for each in variables_of(code)}
+    return [variable for variable in variables.values() if not _is_code(variable.get())]
+
+
 @contextlib.contextmanager
 def variables_set_aside(policy: Any) -> Iterator[None]:
     """Inside, the policy's closures, globals and class attributes hold copies, so that a probe leaves no trace."""
-    reached = [value for _, value in walk(policy, through_code=True) if not isinstance(value, enum.EnumMeta)]
-    variables = {(id(each.holder), each.key): each for code in reached for each in variables_of(code)}
-    originals = [(each, each.get()) for each in variables.values()]
-    originals = [(each, value) for each, value in originals if not _is_code(value)]
+    originals = [(variable, variable.get()) for variable in data_variables(policy)]
     copier = Copier([value for _, value in originals], share_arrays=False)
-    for value in filter(is_generator, reached):  # the run seeds these, so they must stay the same objects
-        copier.share(value)
+    for _, generator in find_generators(policy, through_code=True):
+        copier.share(generator)  # the run seeds these, so they must stay the same objects
     for (variable, value), duplicate in zip(originals, copier.copy(), strict=True):
         if duplicate is not value:
             variable.set(duplicate)

@@ -41,7 +41,7 @@ class EpisodeFunctions:
         self._copier = Copier(function)
         self._shared_generators = {id(each): each for _, each in find_generators(function)}
         self._has_reset = callable(reset := getattr(owner_of(function), "reset", None)) and not problem_calling(reset)
-        self._is_plain = inspect.isroutine(owner_of(function))
+        self._is_plain = inspect.isroutine(function) and not isinstance(function, MethodType)
         self._copies: dict[Hashable, Callable[..., Any]] = {}  # by slot
         self._with_shared_arrays: set[Hashable] = set()
         self._shares_arrays, self._was_called = not self._is_plain, False

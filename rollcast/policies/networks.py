@@ -20,6 +20,17 @@ from rollcast.policies.sampling import choose
 ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
+def noise(layout: Layout, scales: Array) -> Array:
+    """Made-up observations: one row for each scale."""
+    batch, rng = layout.blank(len(scales)), np.random.default_rng(0)
+    for column in layout.columns(batch):
+        if column.dtype.kind == "f":
+            column[:] = (rng.standard_normal(column.shape).T * scales).T
+        elif column.dtype == np.uint8 and column.ndim > 2:
+            column[:] = rng.integers(0, 256, column.shape)
+    return batch
+
+
 class NetworkPolicy(ABC):
     """The first output is the action. For Discrete(n) it may be n logits, probabilities or Q-values instead."""
 
@@ -72,12 +83,7 @@ class NetworkPolicy(ABC):
 
     def _outputs_for_noise(self, layout: Layout, scales: Array) -> Array:
         """The finite outputs for made-up observations, one row for each scale. Empty if the network refuses them."""
-        batch, rng = layout.blank(len(scales)), np.random.default_rng(0)
-        for column in layout.columns(batch):
-            if column.dtype.kind == "f":
-                column[:] = (rng.standard_normal(column.shape).T * scales).T
-            elif column.dtype == np.uint8 and column.ndim > 2:
-                column[:] = rng.integers(0, 256, column.shape)
+        batch = noise(layout, scales)
         try:
             outputs = self._in_fixed_batches(self.try_forward, layout.tree(batch), len(scales))
         except Exception:

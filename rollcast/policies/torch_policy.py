@@ -13,18 +13,19 @@ from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError, brief
 from rollcast.core.generators import process_generators
 from rollcast.core.global_generators import preserved
-from rollcast.core.layout import each_array
-from rollcast.core.objects import walk
+from rollcast.core.layout import Layout, each_array
+from rollcast.core.objects import state_digest
 from rollcast.core.records import Array
 from rollcast.policies.copying import Copier
 from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Context
-from rollcast.policies.networks import NetworkPolicy
+from rollcast.policies.networks import NetworkPolicy, noise
 from rollcast.policies.sampling import uniform
 from rollcast.policies.torch_files import TorchFile
 from rollcast.policies.weights import load_module
 
+MEMORY_CALLS = 16
 RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "Clone", "ToCopy", "Alias")
 
 
@@ -40,7 +41,7 @@ def torch_device(device: str) -> str:
 
 
 class TorchPolicy(NetworkPolicy):
-    """A module whose `forward` changes its own attributes is recurrent: each episode then gets a copy of those."""
+    """A module that remembers earlier calls in its attributes is called row by row, with a copy for each episode."""
 
     def __init__(
         self,
@@ -61,9 +62,10 @@ class TorchPolicy(NetworkPolicy):
         self.users_code = None if isinstance(module, bytes) and kind == "export" else self.module
         self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
         self._copier = Copier(self.module) if self.users_code is not None else None
-        self._keeps_state = self._gives_distribution = False
+        self._changes_itself = self._gives_distribution = False
         super().__init__(observation_space, action_space, deterministic, rescale)
-        self._copies = EpisodeFunctions(self.module) if self._keeps_state else None
+        is_recurrent = self._changes_itself and self._remembers(Layout(observation_space))
+        self._copies = EpisodeFunctions(self.module) if is_recurrent else None
 
     def _load_export(self, content: bytes) -> Any:
         from torch.export.passes import move_to_device_pass
@@ -107,12 +109,26 @@ class TorchPolicy(NetworkPolicy):
         if not self._copier:
             return as_array(self.forward(observations))
         module = self._copier.copy()
-        before = _state_of(module)
+        before = state_digest(module)
         with self._torch.no_grad(), preserved(process_generators().values()):
             outputs = _first(module(self._tensors(observations)))
-        self._keeps_state |= _state_of(module) != before and callable(getattr(module, "forward", None))
+        self._changes_itself |= state_digest(module) != before
         self._gives_distribution = self.can_sample = is_distribution(outputs)
         return as_array(pick(outputs, None) if self._gives_distribution else outputs)
+
+    def _remembers(self, layout: Layout) -> bool:
+        """Whether its outputs depend on earlier calls. A module may also keep a value only for others to read."""
+        assert self._copier
+        module, batch = self._copier.copy(), noise(layout, np.ones(MEMORY_CALLS))
+        for row in range(MEMORY_CALLS):
+            outputs = []
+            for each in (module, self._copier.copy()):
+                with self._torch.no_grad(), preserved(process_generators().values()):
+                    output = _first(each(self._tensors(layout.tree(batch[row : row + 1].copy()))))
+                outputs.append(as_array(pick(output, None) if is_distribution(output) else output))
+            if not np.allclose(outputs[0], outputs[1], equal_nan=True):
+                return True
+        return False
 
     def ends_in_tanh(self, observations: Any) -> bool:
         module = self._copier.copy() if self._copier else self.module
@@ -146,16 +162,3 @@ class TorchPolicy(NetworkPolicy):
 def _first(outputs: Any) -> Any:
     first = outputs[0] if isinstance(outputs, tuple | list) else outputs
     return first.float() if getattr(first, "is_floating_point", bool)() else first
-
-
-def _state_of(module: Any) -> list[Any]:
-    """What `forward` would change if it kept state: the tensors and numbers in the modules' attributes."""
-    state: list[Any] = []
-    for path, value in walk(module):
-        if hasattr(value, "_version"):  # PyTorch counts each write to a tensor
-            state.append((path, id(value), value._version))
-        elif isinstance(value, np.ndarray):
-            state.append((path, value.tobytes() if value.flags.writeable else b""))
-        elif hasattr(value, "training"):
-            state += [(path, name, part) for name, part in vars(value).items() if isinstance(part, int | float)]
-    return state

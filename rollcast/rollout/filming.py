@@ -21,6 +21,7 @@ from rollcast.runtime.backend import LostError
 log = logging.getLogger("rollcast")
 SHARE = 0.04  # of the workers' time, while episodes are still being played
 QUIET_SECONDS = 5  # a shorter run would only see its videos displaced
+CHECK_GROWTH = 1.5  # a ranked episode is checked at once if it is this much longer than any that has been
 FLUSH_SECONDS = 10  # that a busy actor is waited for, to finish its clip
 
 
@@ -34,14 +35,17 @@ class Filming:
         self._begun: set[int] = set()
         self._spent = 0.0
         self._roster = roster
-        self._to_check: Wish | None = None  # replayed at once, without drawing, to see whether replays work at all
-        self._has_checked = self._warned_of_blank = False
+        self._to_check: set[Wish] = set()  # replayed at once, without drawing, to see whether replays work at all
+        self._longest_checked = 0
+        self._warned_of_blank = False
 
     def claim(self) -> Wish | None:
         """A video that can be afforded now, in mid-run."""
-        if self.wishes and not self._has_checked and self._may_switch:
-            self._has_checked, self._to_check = True, max(self.wishes, key=lambda wish: wish.seconds)
-            return self._to_check
+        longest = max(self.wishes, key=lambda wish: wish.length, default=None)
+        if longest and longest.length > CHECK_GROWTH * self._longest_checked and self._may_switch:
+            self._longest_checked = longest.length
+            self._to_check.add(longest)
+            return longest
         if self._tally.elapsed > QUIET_SECONDS:
             for wish in self.wishes:
                 affordable = self._spent + wish.seconds <= SHARE * self._tally.elapsed * self._pool.size
@@ -58,8 +62,8 @@ class Filming:
 
     async def film_claimed(self, worker: Worker, wish: Wish, request: int | None = None) -> None:
         """`request` is the one that the worker is playing."""
-        if wish is self._to_check:
-            self._to_check = None
+        if wish in self._to_check:
+            self._to_check.remove(wish)
             await self._check(worker, wish, request)
             return
         began = time.monotonic()

@@ -12,7 +12,7 @@ from rollcast.rollout.tally import Tally
 
 log = logging.getLogger("rollcast")
 REFRESH_SECONDS, LOG_SECONDS = 0.25, 10
-SLOW_START_SECONDS, BUILDING_SECONDS = 3, 30
+SLOW_START_SECONDS, BUILDING_SECONDS = 4, 30
 
 
 class _Stderr(logging.Handler):
@@ -57,7 +57,7 @@ def describe(tally: Tally) -> tuple[str, float | None]:
     if tally.episodes:
         parts.append(f"mean return {tally.returns / tally.episodes:,.2f}")
     if time.monotonic() - tally.built < BUILDING_SECONDS:
-        parts.append(f"{tally.builds:,} environments built")
+        parts.append(f"{tally.builds:,} environment{'s' * (tally.builds != 1)} built")
     if tally.errors:
         parts.append(f"{tally.errors:,} errors")
     if wanted and new:
@@ -75,7 +75,9 @@ async def _show_lines(tally: Tally) -> None:
     while True:
         await asyncio.sleep(REFRESH_SECONDS)
         now = "rendering" if tally.wanted_videos else "playing" if tally.began else "starting"
-        if (time.monotonic() >= due or now != stage) and (tally.began or tally.wanted_checks or tally.checked):
+        if not (tally.began or tally.wanted_checks or tally.checked):
+            due = time.monotonic() + SLOW_START_SECONDS
+        elif time.monotonic() >= due or now != stage:
             log.info(describe(tally)[0])
             due, stage = time.monotonic() + LOG_SECONDS, now
 

@@ -94,12 +94,13 @@ class Roster:
             )
         if group.policy_checksum != stored.policy_checksum:
             raise InputError(f"This is not the run to resume: {group.policy_label} has changed. Choose another --out.")
-        # One slot is forced only where more give wrong results.
-        width = 1 if group.width == 1 and asked != 1 else stored.width
+        width = 1 if group.one_slot else stored.width
         group = replace(group, number=stored.number, width=width, capture=stored.capture, shelves=stored.shelves)
-        # An earlier release did not reseed it, so the episodes that it recorded may be copies of each other.
-        had_copies = stored.capture != "reuse" and not _is_reseeded(stored) and _is_reseeded(group)
-        caveat = "copies" if had_copies or stored.caveat == "one copy" else stored.caveat or group.caveat
+        caveat = stored.caveat or group.caveat
+        if stored.capture != "reuse" and not stored.caveat and not _is_reseeded(stored) and _is_reseeded(group):
+            caveat = "earlier copies"  # the release that began the run did not reseed the environment
+        if stored.caveat == "one copy":  # a new copy starts the same series again
+            caveat = "copies"
         return replace(group, caveat=caveat, fresh=group.fresh or stored.fresh)
 
 

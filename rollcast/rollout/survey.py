@@ -27,6 +27,7 @@ class Survey:
         self._by_construction: dict[str, Findings] = {}
         self._by_kind: dict[str, Findings] = {}
         self._by_policy: dict[tuple[str, str], PolicyFindings] = {}  # by construction and policy
+        self._wanted_checks = 0
         self._said: set[str] = set()
 
     def spaces(self, construction: str) -> Spaces:
@@ -42,7 +43,7 @@ class Survey:
         for same_env in (list(by_policy.values()) for by_policy in new.values()):
             (others if same_env[0].group.kind in kinds else firsts).append(same_env)
             kinds.add(same_env[0].group.kind)
-        self._tally.checked, self._tally.wanted_checks = 0, len(new)
+        self._tally.checked, self._wanted_checks = 0, len(new)
         for batch in (firsts, others):
             for same_env, result in zip(batch, await self._pool.map(self._inspect, batch), strict=True):
                 if isinstance(result, DiedError):
@@ -53,6 +54,7 @@ class Survey:
     async def _inspect(self, worker: Worker, same_env: list[Assignment]) -> None:
         """A crash after the first build is left for the run, which pins it on an episode."""
         group, put = same_env[0].group, self._pool.backend.put
+        self._tally.wanted_checks = self._wanted_checks  # only now, so that an actor's start is not shown as a build
         if group.construction not in self._by_construction:
             like, without_weights = self._by_kind.get(group.kind), put(replace(same_env[0], weights=None))
             found: Findings = await worker.ask("measure", without_weights, like)
@@ -85,7 +87,7 @@ class Survey:
         if policy.one_slot:
             if group.native:
                 raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
-            group = replace(group, width=1)
+            group = replace(group, width=1, one_slot=True)
         return replace(assignment, group=group, spaces=found.spaces)
 
     def _warn_of_slow_builds(self, found: Findings) -> None:

@@ -22,6 +22,7 @@ from rollcast.core.jobs import Group
 from rollcast.core.look import LOOK_OPTIONS, Look
 from rollcast.core.records import Episode, Ticket
 from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.envs.headless import blank_frames_advice
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import BUILT_IN
 from rollcast.media.video import converted
@@ -150,6 +151,8 @@ class Run:
         if video.problem:
             raise RunError(f"Episode {episode} cannot be shown. {video.problem}")
         log.info(f"Video of episode {episode}: {video.pace}")
+        if video.blank:
+            log.warning(f"Every frame of that video is blank. {blank_frames_advice()}")
         return video.data
 
     def _ticket(self, episode: int) -> tuple[Assignment, Ticket]:

@@ -7,7 +7,10 @@ import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from helpers import cli_json, rows, run, video_frames
+from matplotlib.figure import Figure
+from PIL import Image
 from toys import Counter, colour_for
 
 import rollcast
@@ -148,3 +151,50 @@ def test_bad_input_is_named(options, message):
 def test_a_source_that_fails_costs_only_the_videos():
     summary = run(Studio, episodes=2, best=1, picture="obs:/eye/right")
     assert summary.episodes == 2 and "It has: /eye/left" in summary.missing_videos[0]["reason"]
+
+
+RED_FRAME = np.full((48, 64, 3), (255, 0, 0), np.uint8)
+
+
+@pytest.mark.parametrize(
+    "render",
+    [
+        lambda self, mode="human": RED_FRAME if mode == "rgb_array" else None,
+        lambda self: Figure((0.64, 0.48), facecolor="red"),
+        lambda self: Image.fromarray(RED_FRAME).convert("P"),
+        lambda self: RED_FRAME[None],
+        lambda self: RED_FRAME.tolist(),
+        lambda self: [Image.fromarray(RED_FRAME)],
+        lambda self: torch.tensor(RED_FRAME / 255, requires_grad=True).permute(2, 0, 1),
+    ],
+    ids=["mode", "figure", "palette", "batch of one", "nested lists", "list of images", "tensor"],
+)
+def test_every_kind_of_frame_gives_its_picture(render):
+    summary = run(type("Drawing", (Counter,), {"render": render}), episodes=1, best=1)
+    found = video_frames(summary, summary.videos[0])
+    assert found.shape[1:] == RED_FRAME.shape and np.abs(found.astype(int) - RED_FRAME).max() < 5
+
+
+def test_a_render_mode_that_collects_frames_gives_one_for_each_step():
+    summary = run(lambda: gym.wrappers.RenderCollection(Counter("rgb_array")), episodes=1, best=1)
+    row = rows(summary)[0]
+    expected = [colour_for(row["seed"], step) for step in range(row["length"] + 1)]
+    assert np.abs(video_frames(summary, summary.videos[0]).mean(axis=(1, 2)) - expected).max() < 5
+
+
+@pytest.mark.parametrize("capture", ["auto", "live"])
+def test_blank_frames_and_observations_are_warned_of(capture, caplog):
+    class Dark(Counter):
+        observation_space = gym.spaces.Box(0, 255, RED_FRAME.shape, np.uint8)
+
+        def observe(self):
+            return RED_FRAME * 0
+
+        render = observe
+
+    run(Counter, episodes=4, best=2, capture=capture)
+    assert "blank" not in caplog.text
+    run(Dark, episodes=4, best=2, capture=capture, caption=True)
+    assert (
+        caplog.text.count("video is blank") == 1 and "every image observation in a short probe was blank" in caplog.text
+    )

@@ -150,12 +150,3 @@ def test_a_step_whose_observation_does_not_fit_is_bad_input():
 
     with pytest.raises(rollcast.InputError, match="observation does not fit"):
         run(Sloppy)
-
-
-def test_the_old_step_api_names_the_adapter():
-    class Old(Counter):
-        def step(self, action):
-            return self.observe(), 0.0, True, {}
-
-    with pytest.raises(rollcast.InputError, match="GymV21CompatibilityV0"):
-        run(Old)

@@ -11,6 +11,8 @@ import pytest
 from helpers import cli_json, collect, ledger, rows, run, video_frames
 from toys import Counter, Unseeded, colour_for, length_for
 
+import rollcast
+
 
 def assert_shows(pictures, key):
     expected = [colour_for(key, step) for step in range(length_for(key) + 1)]
@@ -77,6 +79,24 @@ class RendersWithItsGenerator(RendersWithPrivateRandomness):
         return result
 
 
+class NudgedByRendering(RendersWithItsGenerator):
+    def reset(self, *, seed=None, options=None):
+        self.nudge = 0.0
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        return self.rng.random() + self.nudge
+
+    def render(self):
+        self.nudge += 0.01
+        return super().render()
+
+
+class DamagedByRendering(NudgedByRendering):
+    nudge = 0.0
+    reset = RendersWithItsGenerator.reset
+
+
 class WearsOut(RendersWithItsGenerator):
     wear = 0
 
@@ -89,9 +109,11 @@ class WearsOut(RendersWithItsGenerator):
     ("env", "said"),
     [
         (Unseeded, "live capture: the same seed"),
-        (SharesGlobalRandomness, "live capture: copies share state"),
+        (SharesGlobalRandomness, "by replay: episodes repeat"),
         (CountsResets, "live capture: an episode's start depends on earlier resets"),
-        (RendersWithPrivateRandomness, "live capture: rendering changes"),
+        (RendersWithPrivateRandomness, "by replay: episodes repeat"),
+        (NudgedByRendering, "by replay: rendering changes the episode, so each frame gets a replay"),
+        (DamagedByRendering, "live capture: rendering changes"),
         (RendersWithItsGenerator, "by replay: episodes repeat"),
         (WearsOut, "replay in new environments"),
     ],
@@ -131,6 +153,54 @@ def test_a_replay_that_differs_is_listed_and_not_shown():
     summary = run(DriftsLate, episodes=5, best=2, env_args={"length": 20})
     assert summary.videos == [] and not list(Path(summary.folder).rglob("*.mp4"))
     assert ["step 15 gave the reward" in video["reason"] for video in summary.missing_videos] == [True, True]
+
+
+@pytest.mark.parametrize("capture", ["auto", "live"])
+def test_where_rendering_changes_the_episode_a_run_has_videos_and_exports(capture):
+    summary = run(NudgedByRendering, episodes=20, best=2, capture=capture)
+    assert (ledger(summary) == ledger(run(NudgedByRendering, episodes=20))) == (capture == "auto")
+    assert len(summary.videos) == 2
+    if capture == "auto":
+        assert len(list(rollcast.open(summary.folder, NudgedByRendering).export("npz", workers=0).iterdir())) == 20
+
+
+def test_an_export_renders_too_where_the_live_episodes_were_changed_by_it():
+    class Nudged(Counter):
+        def render(self):
+            self.key += 1
+            return super().render()
+
+    summary = run(Nudged, episodes=5, best=1, capture="live", record="obs:1")
+    replayed = rollcast.open(summary.folder, Nudged).episode(2)
+    assert replayed.observations[-1, 1] == rows(summary)[2]["info"]["obs:1"]
+
+
+@pytest.mark.parametrize(("noise", "videos"), [(1e-16, 2), (1e-7, 2), (1e-4, 0)])
+def test_a_reward_may_differ_in_its_last_bits(noise, videos):
+    class Wobbly(Counter):
+        def reward(self, action):
+            return (1 + super().reward(action)) * (1 + noise * np.random.default_rng().uniform(-2, 2))
+
+    summary = run(Wobbly, episodes=5, best=2, capture="reuse", env_args={"length": 20})
+    assert (len(summary.videos), len(summary.warnings)) == (videos, videos == 0)
+
+
+@pytest.mark.parametrize(("workers", "width"), [(0, 1), (0, 4), (2, 4)])
+def test_a_run_that_diverges_after_the_probe_says_so_and_goes_on_live(workers, width, caplog):
+    class DivergesLate(Counter):
+        def reset(self, *, seed=None, options=None):
+            self.bonus = (options or {}).get("bonus", 0)  # later episodes score more
+            return super().reset(seed=seed)
+
+        def reward(self, action):
+            return self.bonus + np.random.default_rng().random() if self.t > 15 else 0.0
+
+    cases = [{"options": {"bonus": "{index}"}, "episodes": 400}]
+    summary = run(DivergesLate, cases=cases, best=2, workers=workers, envs_per_worker=width, env_args={"length": 20})
+    assert caplog.text.count("This run does not repeat") == 1 and "does not repeat" in summary.warnings[0]
+    assert {video["episode"] for video in summary.videos} == {398, 399}
+    seed = rows(summary)[399]["seed"]
+    assert np.abs(video_frames(summary, summary.videos[0])[-1, 0, 0] - np.array(colour_for(seed, 20))).max() < 5
 
 
 def plain_frames(name, episode):

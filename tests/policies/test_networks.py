@@ -2,10 +2,12 @@ import os
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import collect, ledger, rows, run
 from namespace_cluster import wait_until
+from toys import Counter
 
 import rollcast
 
@@ -70,3 +72,73 @@ def test_checkpoints_play_the_same_episodes_and_a_half_written_one_is_waited_for
     assert [row[1:] for row in ledger("a")] == alone
     assert {video["shelf"] for video in summary.videos} == {"", "checkpoints/2.pt2", "checkpoints/10.pt2"}
     assert ledger(run("CartPole-v1", ["steps/2.pt2", "late.pt2"], episodes=12, workers=1)) == ledger("a")
+
+
+class Fixed(torch.nn.Module):
+    """Gives the same three scores for every observation, in some form."""
+
+    def __init__(self, form):
+        super().__init__()
+        self.form = form
+
+    def forward(self, observations):
+        return self.form(torch.tensor([0.7, 0.0, 0.3]).repeat(len(observations), 1))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [lambda p: p, lambda p: (p + 1e-20).log() + 5, lambda p: torch.distributions.Categorical(p)],
+    ids=["probabilities", "logits", "distribution"],
+)
+def test_scores_are_sampled_by_what_they_mean(form):
+    actions = np.concatenate([each.actions for each in collect(Counter, Fixed(form), 200, deterministic=False)[0]])
+    assert np.bincount(actions) / len(actions) == pytest.approx([0.7, 0, 0.3], abs=0.03) and 1 not in actions
+    assert set(np.concatenate([each.actions for each in collect(Counter, Fixed(form))[0]])) == {0}
+
+
+KINDS = torch.distributions
+CONTINUOUS = {
+    "normal": lambda p: KINDS.Independent(KINDS.Normal(p[:, :1], 0.2), 1),
+    "squashed": lambda p: KINDS.TransformedDistribution(KINDS.Normal(p[:, :1], 0.2), KINDS.TanhTransform()),
+    "multivariate": lambda p: KINDS.MultivariateNormal(p[:, :1], torch.eye(1) * 0.04),
+    "beta": lambda p: KINDS.Beta(10 * p[:, :1], 10 * p[:, 2:]),
+}
+
+
+@pytest.mark.parametrize("kind", CONTINUOUS)
+def test_continuous_distributions_give_the_samples_that_pytorch_would(kind):
+    episodes, _ = collect("Pendulum-v1", Fixed(CONTINUOUS[kind]), 16, deterministic=False)
+    found = np.concatenate([episode.actions for episode in episodes])
+    torch.manual_seed(0)
+    expected = Fixed(CONTINUOUS[kind])(torch.zeros(20_000)).sample().numpy()
+    assert np.quantile(found, [0.1, 0.5, 0.9]) == pytest.approx(np.quantile(expected, [0.1, 0.5, 0.9]), abs=0.02)
+
+
+@pytest.mark.parametrize("path", [None, "a.onnx", "a.pt2"])
+def test_a_tanh_that_cannot_reach_the_bounds_is_warned_of_and_can_be_rescaled(path, caplog):
+    def played(module, **options):
+        (episode,), _ = collect("Pendulum-v1", save(module, path) if path else module, 1, max_steps=5, **options)
+        return episode.actions, module.eval()(torch.tensor(episode.observations[:-1])).detach().numpy()
+
+    played(network(3, 1))
+    squashed = network(3, 1).append(torch.nn.Tanh())
+    actions, outputs = played(squashed, policy_args={"rescale": True})
+    assert actions == pytest.approx(2 * outputs, abs=1e-5) and "squashed" not in caplog.text
+    actions, outputs = played(squashed)
+    assert actions == pytest.approx(outputs, abs=1e-5) and caplog.text.count("--policy-arg rescale=true") == 1
+
+
+def test_torchscript_needs_trust_and_a_state_dict_is_told_what_it_lacks():
+    module = network(4, 2).eval()
+    torch.jit.script(module).save("script.pt")
+    torch.save(module, "whole.pt")
+    for name in ("script.pt", "whole.pt"):
+        with pytest.raises(rollcast.InputError, match="--trust-code"):
+            run("CartPole-v1", name)
+        assert ledger(run("CartPole-v1", name, episodes=9, trust_code=True)) == ledger(
+            run("CartPole-v1", module, episodes=9)
+        )
+    for name in ("weights.pth", "ppo.cleanrl_model"):
+        torch.save(module.state_dict(), name)
+        with pytest.raises(rollcast.InputError, match=r"state dict \(0.weight, 0.bias, .*lacks the network's class"):
+            run("CartPole-v1", name)

@@ -60,6 +60,7 @@ class RemotePolicy:
         self._extended = False  # whether the server is Rollcast's
         self._introduced = False
         self._extras: dict[str, Any] = {}
+        self.warnings: list[str] = []  # from the server
 
     def check_ready(self) -> None:
         """Called once before a run, when a dead address is bad input and no passing fault."""
@@ -140,6 +141,8 @@ class RemotePolicy:
         for row in rows:
             reply = self._receive(self._links[row], time.monotonic() + self._timeout)
             self._plans[row] = deque(self._as_chunk(self._reply(reply))[: self._chunk])
+            if self._extended and "warning" in reply:
+                self.warnings.append(str(reply["warning"]))
             for name, value in reply.get("extras", {}).items() if self._extended else ():
                 if name not in self._extras:
                     self._extras[name] = np.zeros((len(context.active), *np.shape(value)), np.asarray(value).dtype)

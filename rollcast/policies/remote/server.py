@@ -20,12 +20,15 @@ from websockets.http11 import Request, Response
 from rollcast.core.arrays import as_array, is_tensor
 from rollcast.core.errors import InputError, explain
 from rollcast.core.layout import Spaces
+from rollcast.core.objects import state_digest
+from rollcast.policies.copying import data_variables, looks_like_a_model
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import Batcher, Question
 from rollcast.policies.signatures import problem_calling
 from rollcast.policies.source import PolicySource
 
+WATCHED_CALLS = 20
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
 _QUIET = logging.getLogger("rollcast.websockets")
 _QUIET.setLevel(logging.CRITICAL)
@@ -51,6 +54,8 @@ class PolicyServer:
         if function and source.details:
             raise InputError("On a server, --deterministic and --stochastic are for model files. Use --policy-arg.")
         self._function = EpisodeFunctions(function) if function else None
+        self._variables = data_variables(function) if function else []
+        self._calls_to_watch = WATCHED_CALLS
         self._playing: set[Hashable] = set()  # the clients that have a copy of that function
         self._spaces = known
         self._batcher = Batcher(source.build, *known, rows) if known and not self._function else None
@@ -160,9 +165,30 @@ class PolicyServer:
             if question.start is not None or question.client not in self._playing:
                 seed = int((question.start or {}).get("seed", secrets.randbits(32)))
                 self._playing.add(question.client)
+            before = self._variable_states()
             output = self._function.call(question.client, seed, question.observation)
+            warning = self._warning_of_shared_state(before)
             if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
                 output = output[0]
-            return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output)}
+            return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output), **warning}
         except Exception as error:
             return error
+
+    def _variable_states(self) -> list[Any]:
+        return [state_digest([each.get()]) for each in self._variables] if self._calls_to_watch else []
+
+    def _warning_of_shared_state(self, before: list[Any]) -> dict[str, str]:
+        """A field for the reply, if one of the first calls changed a closure, a global or a class attribute."""
+        if not self._calls_to_watch:
+            return {}
+        states = zip(self._variables, before, self._variable_states(), strict=True)
+        changed = [each.name for each, old, new in states if old != new and not looks_like_a_model(each.get())]
+        self._calls_to_watch = 0 if changed else self._calls_to_watch - 1
+        if not changed:
+            return {}
+        warning = (
+            f"The served policy changes {', '.join(changed)}, which all its clients share. If its actions depend on "
+            "that, episodes disturb each other. Keep such state in the attributes of an object."
+        )
+        logging.getLogger("rollcast").warning(warning)
+        return {"warning": warning}

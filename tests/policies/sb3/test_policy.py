@@ -1,4 +1,5 @@
 import base64
+import functools
 import io
 import json
 import math
@@ -204,3 +205,102 @@ def test_the_wrong_environment_and_a_cut_off_file_are_named():
     Path("agent.zip").write_bytes(Path("agent.zip").read_bytes()[:5000])
     with pytest.raises(rollcast.InputError, match="is cut off"):
         run("CartPole-v1", "agent.zip")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "policy"),
+    [
+        (sb3.PPO, "CartPole-v1", "MlpPolicy"),
+        (sb3.SAC, "Pendulum-v1", "MlpPolicy"),
+        (contrib.RecurrentPPO, "Pendulum-v1", "MlpLstmPolicy"),
+    ],
+)
+def test_a_model_in_memory_plays_as_its_zip_straight_after_training(algorithm, env, policy):
+    model, options = trained(algorithm, env, policy), {"episodes": 5, "max_steps": 20}
+    greedy, sampled = (ledger(run(env, "agent", deterministic=each, **options)) for each in (True, False))
+    for form in (model, model.policy, functools.partial(model.predict, deterministic=True)):
+        assert ledger(run(env, form, **options)) == greedy
+    assert ledger(run(env, model.predict, workers=1, **options)) == sampled != greedy  # predict() samples by default
+    if algorithm is not contrib.RecurrentPPO:
+        assert_agrees(model, collect(env, lambda seen: model.predict(seen, deterministic=True), 2, max_steps=9)[0])
+
+
+class Unsorted(gym.ObservationWrapper):
+    def __init__(self):
+        super().__init__(gym.make("Pendulum-v1"))
+        parts = [("velocity", gym.spaces.Box(-8, 8, (1,))), ("angle", gym.spaces.Box(-1, 1, (2,)))]
+        self.observation_space = gym.spaces.Dict(parts)
+
+    def observation(self, observation):
+        return {"velocity": observation[2:], "angle": observation[:2]}
+
+
+def test_dict_keys_keep_their_order():
+    model = trained(sb3.SAC, Unsorted(), "MultiInputPolicy")
+    assert_agrees(model, collect(Unsorted, "agent.zip", count=1, max_steps=9)[0])
+
+
+def test_statistics_of_a_whole_frame_stack():
+    normaliser = VecNormalize(VecFrameStack(make_vec_env("Pendulum-v1"), 2))
+    model = trained(sb3.PPO, normaliser)
+    normaliser.save("vecnormalize.pkl")
+    for policy in ("agent.zip", model):
+        (episode,), _ = collect("Pendulum-v1", policy, count=1, max_steps=20)
+        seen = np.concatenate([np.zeros((1, 3)), episode.observations[:-1]])
+        stacks = normaliser.normalize_obs(np.hstack([seen[:-1], seen[1:]]))
+        assert episode.actions == pytest.approx(model.predict(stacks, deterministic=True)[0], abs=1e-6)
+
+
+ORDERED = "!!python/object/apply:collections.OrderedDict\n"
+CONFIG, ARGS = ORDERED + "- - - policy\n    - MlpPolicy\n", ORDERED + "- - - env_kwargs\n    - g: 1.5\n"
+UNRELATED = "env_kwargs: {g: 1.5}\nenv_wrapper: gymnasium.wrappers.FlattenObservation\n"
+LAYOUTS = {
+    "zoo": ({"agent/config.yml": CONFIG, "agent/args.yml": ARGS}, ["agent/config.yml", "agent/args.yml"]),
+    "hub": (
+        {"config.yml": CONFIG, "env_kwargs.yml": "g: 1.5", "train_eval_metrics.zip": ""},
+        ["config.yml", "env_kwargs.yml"],
+    ),
+    "unrelated beside": ({"config.yml": UNRELATED}, None),
+    "unrelated below": ({"dashboard/config.yml": UNRELATED}, None),
+    "not even YAML": ({"config.yml": "{{ template }}: ["}, None),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_files_beside_an_agent_are_used_only_if_they_are_its_own(layout):
+    trained(sb3.PPO, "Pendulum-v1")
+    options, (files, used) = {"episodes": 2, "max_steps": 9}, LAYOUTS[layout]
+    expected = ledger(run("Pendulum-v1", "agent.zip", env_args={"g": 1.5} if used else {}, **options))
+    for name, text in files.items():
+        Path("folder", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("folder", name).write_text(text)
+    os.rename("agent.zip", "folder/agent.zip")
+    summary = run("Pendulum-v1", "folder" if used else "folder/agent.zip", **options)
+    assert ledger(summary) == expected and summary.policy_details.get("files") == used
+
+
+@pytest.mark.skipif(not AGENTS.exists(), reason="needs the published agents in ../shared/data/agents")
+def test_an_old_ars_file_acts_as_predict():
+    path, model = AGENTS / "ars/CartPole-v1_1/CartPole-v1.zip", contrib.ARS("LinearPolicy", "CartPole-v1")
+    weights = torch.load(io.BytesIO(zipfile.ZipFile(path).read("policy.pth")), "cpu", weights_only=True)
+    model.set_parameters({"policy": weights}, exact_match=False)
+    episodes, rollout = collect("CartPole-v1", path.parent, count=3)
+    assert_agrees(model, episodes)
+    assert rollout.summary["return"]["mean"] == 500
+
+
+def test_a_device_in_the_policys_arguments_is_no_code():
+    model = trained(sb3.PPO, "Pendulum-v1")
+    data = json.loads(zipfile.ZipFile("agent.zip").read("data"))
+    data["policy_kwargs"] = {":serialized:": base64.b64encode(pickle.dumps({"device": torch.device("cuda")})).decode()}
+    rewrite(data=json.dumps(data))
+    assert_agrees(model, collect("Pendulum-v1", "agent.zip", count=1, max_steps=9)[0])
+
+
+def test_maskable_ppo_takes_masks_from_info_and_is_refused_without_any():
+    taxi = max(name for name in gym.registry if name.startswith("Taxi-"))
+    trained(contrib.MaskablePPO, ActionMasker(gym.make(taxi), lambda env: env.unwrapped.action_mask(env.unwrapped.s)))
+    assert min(collect(taxi, "agent.zip", count=1, deterministic=False)[0][0].rewards) == -1  # an illegal move costs 10
+    trained(contrib.MaskablePPO, ActionMasker(gym.make("Acrobot-v1"), lambda env: np.ones(3, bool)))
+    with pytest.raises(rollcast.InputError, match=r"needs action masks.*ActionMasker"):
+        run("Acrobot-v1", "agent.zip")

@@ -1,0 +1,341 @@
+"""Functions and objects that take one observation: their state, and the forms of their actions."""
+
+import collections
+import functools
+import random
+import threading
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import cli, collect, ledger, rows, run
+from toys import Counter, by_step
+
+import rollcast
+
+
+class Controller:
+    previous = 0.0
+
+    def __init__(self):
+        self.resets, self.lock = 0, threading.Lock()
+
+    def reset(self):
+        self.previous, self.resets = 0.0, self.resets + 1
+
+    def __call__(self, observation):
+        rate, self.previous = observation[2] - self.previous, observation[2]
+        return int(observation[2] + 20 * rate > 0)
+
+
+def test_a_controller_with_state_scores_as_in_a_plain_loop_and_stays_unchanged():
+    controller, env = Controller(), gym.make("CartPole-v1")
+    summary = run("CartPole-v1", controller, episodes=20)
+    assert vars(controller).keys() == {"resets", "lock"} and controller.resets == 0
+    assert summary["return"]["mean"] == 500 and {row["slot"] for row in rows(summary)} == set(range(16))
+    for episode in collect("CartPole-v1", controller, count=3)[0]:
+        controller.reset()
+        assert episode.actions.tolist() == list(map(controller, episode.observations[:-1]))
+        assert (env.reset(seed=episode.seed)[0] == episode.observations[0]).all()
+
+
+class Queue:
+    """Plans three actions at a time, and has no reset(). It plays as `by_step` only if each episode starts afresh."""
+
+    def __init__(self):
+        self.plan = collections.deque()
+
+    def act(self, state):
+        self.plan.extend([] if self.plan else [0, 1, 2])
+        return self.plan.popleft()
+
+
+class NeedsReset:
+    def reset(self):
+        self.step = -1
+
+    def get_action(self, observation):
+        self.step += 1
+        return self.step % 3
+
+
+class LargeState:
+    def __init__(self):
+        self.history = np.zeros(100_000)
+
+    def __call__(self, observation):
+        if observation[2] >= 1:  # not yet at the first step
+            self.history[0] += 1
+        return int(self.history[0]) % 3
+
+
+class RecurrentModule(torch.nn.Module):
+    steps = None
+
+    def forward(self, observations):
+        self.steps = torch.zeros(len(observations)) if self.steps is None else self.steps + 1
+        return (self.steps % 3).long()
+
+
+STATEFUL = {
+    "act": Queue(),
+    "class": Queue,
+    "method": Queue().act,
+    "partial": functools.partial(Queue.act, Queue()),
+    "get_action": NeedsReset(),
+    "large state": LargeState(),
+    "module": RecurrentModule(),
+}
+
+
+@pytest.mark.parametrize("form", STATEFUL)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_each_episode_has_its_own_state(form, workers, caplog):
+    summary = run(Counter, STATEFUL[form], episodes=60, workers=workers)
+    assert ledger(summary) == ledger(run(Counter, by_step, episodes=60)) and caplog.text == ""
+
+
+def test_a_served_function_keeps_each_clients_state_apart():
+    summary = run(Counter, Queue(), episodes=40, shared_inference=True)
+    assert ledger(summary) == ledger(run(Counter, by_step, episodes=40))
+
+
+def test_weights_are_shared_and_a_model_is_loaded_once():
+    addresses, loads = set(), []
+
+    class Heavy:
+        def __init__(self):
+            self.table, self.network, self.model = np.zeros(100_000), torch.nn.Linear(2, 2), None
+
+        def __call__(self, observation):
+            if self.model is None:
+                self.model = loads.append(1) or torch.nn.Linear(2, 2)
+            addresses.add((self.table.ctypes.data, self.network.weight.data_ptr(), self.model.weight.data_ptr()))
+            return 0
+
+    run(Counter, policy := Heavy(), episodes=40)
+    assert len(addresses) == 1 and len(loads) <= 1 and policy.model is None and policy.table.flags.writeable
+
+
+def in_a_closure():
+    previous = [0.0]
+
+    def policy(observation):
+        rate, previous[0] = observation[2] - previous[0], observation[2]
+        return int(observation[2] + 20 * rate > 0)
+
+    return policy
+
+
+PREVIOUS = 0.0
+
+
+def in_a_global(observation):
+    global PREVIOUS
+    rate, PREVIOUS = observation[2] - PREVIOUS, observation[2]
+    return int(observation[2] + 20 * rate > 0)
+
+
+class InTheClass:
+    previous = [0.0]
+
+    def __call__(self, observation):
+        rate, self.previous[0] = observation[2] - self.previous[0], observation[2]
+        return int(observation[2] + 20 * rate > 0)
+
+
+@pytest.mark.parametrize("policy", [in_a_closure(), in_a_global, InTheClass()], ids=["closure", "global", "class"])
+def test_state_that_cannot_be_copied_gets_one_slot(policy, caplog):
+    summary = run("CartPole-v1", policy, episodes=8, envs_per_worker=4, out="a")
+    assert summary["return"]["mean"] > 450 and {row["slot"] for row in rows(summary)} == {0}
+    assert caplog.text.count("each worker plays one episode at a time") == 1
+    assert run("CartPole-v1", policy, episodes=9, envs_per_worker=4, out="a", resume=True).episodes == 9
+
+
+def test_a_counter_that_changes_no_action_keeps_all_slots_and_counts_only_the_run(caplog):
+    calls = []
+    summary = run(Counter, lambda observation: calls.append(1) or 0, episodes=32)
+    assert (len(calls), len({row["slot"] for row in rows(summary)}), caplog.text) == (summary.steps, 16, "")
+
+
+def test_a_batched_policy_whose_rows_mix_gets_one_slot(caplog):
+    class OneClock:
+        def act(self, observations, context):
+            self.step = 0 if context.first.any() else self.step + 1
+            return np.full(len(observations), self.step % 3)
+
+    assert ledger(run(Counter, OneClock(), episodes=40)) == ledger(run(Counter, by_step, episodes=40))
+    assert "depends on the other rows" in caplog.text
+
+
+RNG, SPACE = np.random.default_rng(0), gym.spaces.Discrete(2)
+
+
+class Dithering:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __call__(self, observation):
+        return self.rng.integers(2)
+
+
+SAMPLING = {
+    "np.random": lambda observation: np.random.randint(2),
+    "random": lambda observation: random.randint(0, 1),
+    "torch": lambda observation: torch.distributions.Categorical(torch.ones(2)).sample(),
+    "a global": lambda observation: RNG.integers(2),
+    "a space": lambda observation: SPACE.sample(),
+    "its own": Dithering(),
+    "seldom": lambda observation: np.random.randint(2) if abs(observation[0]) > 0.3 else int(observation[2] > -0.01),
+}
+
+
+@pytest.mark.parametrize("source", SAMPLING)
+def test_a_function_that_samples_repeats_at_any_number_of_workers(source, caplog):
+    summary = run("CartPole-v1", SAMPLING[source], episodes=48)
+    assert ledger(run("CartPole-v1", SAMPLING[source], episodes=48, workers=2, envs_per_worker=5)) == ledger(summary)
+    stored = rollcast.open(summary.folder)
+    assert len({stored.episode(number).actions[-9:].tobytes() for number in range(16)}) > 4
+    assert caplog.text == ""
+
+
+def test_a_batched_policy_that_samples_globally_says_so_once_and_its_advice_works(caplog):
+    class Noisy:
+        def act(self, observations, context):
+            return np.random.randint(2, size=len(observations))
+
+    run("CartPole-v1", Noisy(), workers=2, cases=[{"max_steps": 50}, {"max_steps": 60}], episodes=20)
+    assert caplog.text.count("draws on np.random for a whole batch at once") == 1
+    first, second = (ledger(run("CartPole-v1", Noisy(), episodes=20, envs_per_worker=1, workers=n)) for n in (0, 2))
+    assert first == second
+
+
+LAYER = torch.nn.Linear(1, 1)
+FORMS = {
+    "needs grad": lambda action: LAYER.bias - LAYER.bias.item() + torch.tensor(action),
+    "batch of one": lambda action: np.array([action]),
+    "with no state": lambda action: (np.array(action), None),
+    "with a value": lambda action: (torch.tensor(action), torch.tensor(-0.3), torch.tensor(2.0)),
+    "a tuple of numbers": tuple,
+    "a distribution": lambda action: torch.distributions.Normal(torch.tensor(action), 1.0),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_natural_forms_of_an_action(form):
+    (episode,), _ = collect("LunarLanderContinuous-v3", lambda _: FORMS[form]([0.25, -0.5]), count=1, max_steps=3)
+    assert episode.actions.tolist() == [[0.25, -0.5]] * 3
+
+
+def test_a_returned_distribution_is_sampled_when_asked():
+    def policy(observation):
+        return torch.distributions.Categorical(torch.tensor([0.2, 0.1, 0.7]))
+
+    assert set(np.concatenate([episode.actions for episode in collect(Counter, policy)[0]])) == {2}
+    episodes, rollout = collect(Counter, policy, count=200, deterministic=False)
+    actions = np.concatenate([episode.actions for episode in episodes])
+    assert np.bincount(actions) / len(actions) == pytest.approx([0.2, 0.1, 0.7], abs=0.03)
+    assert ledger(run(Counter, policy, episodes=200, deterministic=False, workers=2)) == ledger(rollout.folder)
+    with pytest.raises(rollcast.InputError, match="are for model files"):
+        run(Counter, by_step, deterministic=False)
+
+
+class Masked:
+    def act(self, observations, context):
+        return [
+            info["action_mask"].argmax() if active else 0
+            for info, active in zip(context.infos, context.active, strict=True)
+        ]
+
+
+@pytest.mark.parametrize("policy", [lambda observation, info: info["action_mask"].argmax(), Masked()])
+@pytest.mark.parametrize("mode", [None, *gym.vector.AutoresetMode])
+def test_a_mask_is_read_from_the_latest_info(policy, mode):
+    class Rules(Counter):
+        def info(self):
+            return {"action_mask": np.arange(3) == (self.key + self.t) % 3}
+
+        def reset(self, **keywords):
+            return super().reset(**keywords)[0], self.info()
+
+    env = (lambda num_envs: gym.vector.SyncVectorEnv([Rules] * num_envs, autoreset_mode=mode)) if mode else Rules
+    episodes, _ = collect(env, policy, envs_per_worker=4)
+    assert len(episodes) == 20
+    for episode in episodes:
+        key = int(episode.observations[0, 0]) << 16 | int(episode.observations[0, 1])
+        assert episode.actions.tolist() == [(key + step) % 3 for step in range(episode.length)]
+
+
+def test_an_act_with_two_arguments_stays_batched_and_its_failure_names_the_fix():
+    class Epsilon:
+        def act(self, state, eps=0.0):
+            return int(eps > 0.5)
+
+    with pytest.raises(rollcast.InputError, match=r"`eps` got the context.*give the method itself"):
+        run("CartPole-v1", Epsilon())
+    assert set(collect("CartPole-v1", Epsilon().act, count=1, policy_args={"eps": 1})[0][0].actions) == {1}
+
+
+def test_a_dropped_recurrent_state_is_refused():
+    with pytest.raises(rollcast.InputError, match="never gets that state back"):
+        run("CartPole-v1", lambda observation: (np.array(0), (np.zeros(3), np.zeros(3))))
+
+
+@pytest.mark.parametrize("from_step", [0, 5, 18])
+def test_a_continuous_policy_on_a_discrete_space_is_bad_input(from_step):
+    with pytest.raises(rollcast.InputError, match="is no whole number"):
+        run(Counter, lambda observation: 0.5 if observation[2] >= from_step else 1.0, episodes=30, out="a")
+    assert not Path("a").exists() or rows("a") == []
+    assert run(Counter, lambda observation: 1.0, episodes=3).errors == 0
+
+
+def test_extras_keep_their_values_when_a_later_one_needs_a_wider_type():
+    class Widening:
+        def act(self, observations, context):
+            later, rows = observations[:, 2].max() > 0, len(observations)
+            return rollcast.Decision(
+                [0] * rows, {"value": [0.75 if later else 0] * rows, "mode": ["retreat" if later else "go"] * rows}
+            )
+
+    options = {"workers": 0, "best": 0, "envs_per_worker": 1, "env_args": {"length": 3}}
+    for shared in (False, True):
+        (episode,), _ = collect(Counter, Widening(), count=1, shared_inference=shared, **options)
+        assert episode.extras["value"].tolist() == [0, 0.75, 0.75]
+        assert episode.extras["mode"].tolist() == ["go", "retreat", "retreat"]
+    buffer = rollcast.ReplayBuffer(3)
+    with rollcast.Rollout(Counter, Widening(), **options) as rollout:
+        for fragment in rollout.fragments(1, 1, count=3):
+            buffer.add(fragment)
+    assert buffer.sample(1, 3).extras["value"].tolist() == [[0, 0.75, 0.75]]
+
+
+def test_weights_reach_neither_the_next_individual_nor_the_callers_object():
+    class Constant:
+        def __init__(self):
+            self.action = np.zeros(1, int)
+
+        def set_weights(self, weights):
+            self.action[:] = weights
+
+        def act(self, observations, context):
+            return self.action.repeat(len(observations))
+
+    individuals = [rollcast.Individual(), rollcast.Individual(np.array([2])), rollcast.Individual()]
+    with rollcast.Rollout(Counter, policy := Constant(), workers=0, best=0) as rollout:
+        played = {episode.individual: episode.actions[0] for episode in rollout.generation(individuals, 1)}
+    assert (played, policy.action[0]) == ({0: 0, 1: 2, 2: 0}, 0)
+
+
+def test_the_summary_names_the_policy_and_a_policy_column_is_warned_of(tmp_path):
+    (tmp_path / "cases.csv").write_text("name,policy\neasy,agent.zip\n")
+    arguments = ["run", "CartPole-v1", "--cases=cases.csv", "--episodes=2", "--best=0", "--workers=0"]
+    done = cli(*arguments)
+    assert "Policy   random\n" in done.stdout and "a column named policy" in done.stderr
+    assert "a column named policy" not in cli(*arguments, "--policy=random").stderr
+
+
+def test_a_served_function_that_changes_a_closure_is_warned_of(caplog):
+    run("CartPole-v1", in_a_closure(), episodes=2, max_steps=5, shared_inference=True, workers=1)
+    assert "The served policy changes previous, which all its clients share" in caplog.text
