@@ -105,17 +105,17 @@ class Inspector:
     def _probe_single_env(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
         settings, driven = self._settings, not assignment.policy
         probe = Probe(assignment, self._take_env(), thorough=not like)
-        self._slots, problem, one_slot = probe.episodes.slots, "", False
+        self._slots, problem = probe.episodes.slots, ""
         may_rebuild = not driven and settings.capture != "reuse"
         probe.check_seeding(may_reseed=not driven, may_rebuild=may_rebuild)
         self._samples = list(probe.episodes.samples)
         if probe.group.caveat == "copies" and probe.group.width == 1 and settings.workers in (0, 1):
             probe.play_as_a_plain_loop()
-        if not (like or driven) and probe.group.width > 1:
-            if problem := probe.try_second_copy(may_rebuild):
-                probe.warnings.append(f"In {probe.group.env}, {problem}.")
-            # Such an environment has always had one slot by default, and a network's last bits depend on that.
-            one_slot = bool(problem) or (not settings.envs_per_worker and probe.disturbs_neighbours_unless_isolated())
+        if not (like or driven) and probe.group.width > 1 and (problem := probe.try_second_copy(may_rebuild)):
+            probe.warnings.append(f"In {probe.group.env}, {problem}.")
+        # Such an environment has always had one slot by default, and a network's last bits depend on that.
+        draws_from_own_seed = probe.group.seeds_global_generators and probe.steps_draw_globally
+        one_slot = bool(problem) or (draws_from_own_seed and not settings.envs_per_worker)
         warnings = [*probe.warnings, *_seeding_warnings(probe, assignment)]
         if driven and settings.capture == "auto" and settings.wants_episode_videos:
             probe.check_replay_without_seeds()
@@ -126,6 +126,7 @@ class Inspector:
             group = replace(group, caveat="")
         reason = probe.reason if group.seeded or driven else NO_SEEDS
         found = replace(measured, group=group, reason=reason, warnings=tuple(warnings))
+        found = replace(found, steps_draw_globally=probe.steps_draw_globally)
         return self._probe_rendering(assignment, found, probe) if settings.wants_videos and not like else found
 
     def _probe_rendering(self, assignment: Assignment, found: Findings, probe: Probe) -> Findings:

@@ -72,6 +72,7 @@ class Findings:
     reason: str = ""  # for the way of capturing frames
     warnings: tuple[str, ...] = ()
     build_seconds: float = 0.0  # for one copy
+    steps_draw_globally: bool = False  # its `step` draws on a global generator
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def build_policy(source: PolicySource, slots: Slots) -> Policy:
     with contextlib.ExitStack() as stack:
         stack.enter_context(watchdog.watching(False))  # a slow start is no hang
         if generators.may_reseed:
-            generators.search(usercode.resolve(source.code))
+            generators.search("policy", usercode.resolve(source.code))
             stack.enter_context(generators.unchanged())
             stack.enter_context(seeded(slots.group.build_seed or 0, usercode.generator_states(source.code)))
         return source.build(slots.observation_layout.space, slots.action_layout.space)
@@ -54,8 +54,10 @@ class Player:
         self._case = {"name": group.case, **group.fields}
         self._context.cases, self._context.ask_envs = [self._case] * group.width, slots.ask
         self._context.global_generators = self._global_generators = slots.global_generators
-        self._global_generators.search(users_part(policy))
-        self._global_generators.isolate(group.global_generators)
+        self._global_generators.search("policy", users_part(policy))
+        self._global_generators.isolate("env", group.global_generators)
+        self._global_generators.isolate("policy", group.policy_generators)
+        self._context.shares_stream = group.policy_shares_stream
         self.policy_failed = False
         self._padding = slots.observation_layout.blank(1)[0]
         self._no_actions = slots.action_layout.blank(group.width)
@@ -108,7 +110,8 @@ class Player:
         with self._global_generators.watching() as drawn:
             yield
         if drawn:
-            self._global_generators.isolate(drawn)
+            self._global_generators.isolate("env", drawn)
+            self._global_generators.isolate("policy", drawn)
             self._after_unseeded_draws(", ".join(drawn))
 
     def _after_unseeded_draws(self, names: str) -> None:
@@ -171,7 +174,7 @@ class Player:
         context.first[row] = context.active[row] = True
         context.episodes[row] = episode
         context.rngs.reseed(row, seed)
-        if self._global_generators.isolated:
+        if self._global_generators.any_isolated:
             context.start_stream(row)
         if self.group.case:
             context.cases[row] = fill(self._case, index) | {"index": index}
@@ -181,7 +184,7 @@ class Player:
         """The actions, or None if the policy failed."""
         slots, context = self.slots, self._context
         context.infos = slots.current_infos
-        if self._global_generators.isolated:
+        if self._global_generators.any_isolated:
             context.switch_stream(min(self._playing))
         try:
             # The policy gets a copy that it may keep or change.

@@ -1,6 +1,5 @@
 """Tries a policy before the run: does it fit, does it repeat, and do its slots leave each other alone?"""
 
-import itertools
 import time
 from dataclasses import replace
 from typing import Any
@@ -125,12 +124,11 @@ class _Passes:
 
 def _compare_passes(passes: _Passes) -> PolicyFindings:
     generators, names = passes.slots.global_generators, list[str]()
-    generators.isolate_none()
-    for _ in itertools.repeat(None, len(generators.all()) + 1):
+    for _ in range(len(generators.all()) + 1):  # each pass may bring one more to light
         with generators.watching() as drawn:
             alone = passes.actions()
         names += drawn
-        generators.isolate(drawn)
+        generators.isolate("policy", drawn)
         if not (drawn and generators.may_reseed):
             break
     found = PolicyFindings(global_generators=tuple(names))

@@ -11,7 +11,7 @@ import numpy as np
 
 from rollcast.actors.assignment import Assignment
 from rollcast.actors.short_episodes import STEPS, ShortEpisodes, Trace, raise_bad_input
-from rollcast.core.errors import InputError, brief
+from rollcast.core.errors import brief
 from rollcast.core.generators import get_state
 from rollcast.core.jobs import Group
 from rollcast.core.seeding import episode_seeds, generator_state
@@ -43,7 +43,7 @@ class Probe:
         self.reason, self.warnings = "", list[str]()
         self.traces: list[Trace] = []  # of the latest series, for later checks to compare with
         self._count = EPISODES if thorough and not self.episodes.slots.varies else FEW_EPISODES
-        self._repeats = self._alike = self._seeds_globals_itself = False
+        self.steps_draw_globally = self._repeats = self._alike = False
         self._global_generators = self.episodes.slots.global_generators
 
     def close(self) -> None:
@@ -113,12 +113,24 @@ class Probe:
         self._note(global_generators=(*self.group.global_generators, *names))
         if not self._global_generators.may_reseed:
             return
-        self._seeds_globals_itself = self._repeats
-        self._global_generators.isolate(names)
+        # If its episodes repeated before anything was seeded for it, it seeds the generators itself.
+        self._note(seeds_global_generators=self._repeats and not self._alike)
+        self._global_generators.isolate("env", names)
         with self._global_generators.watching() as drawn:
             self._look()
+            self.steps_draw_globally = self._steps_draw_globally()
         if drawn:
             self._isolate(drawn)
+
+    def _steps_draw_globally(self) -> bool:
+        states: list[list[Any]] = []
+
+        def keep_states() -> None:
+            states.append([get_state(generator) for _, generator in self._global_generators.isolated("env")])
+
+        self.episodes.play(self.seeds[0], keep_states)
+        keep_states()
+        return states[0] != states[-1]
 
     def _try_reseeding(self) -> None:
         """Seeds the generators that `reset(seed=)` leaves alone, and calls `seed()` if the seed seems to be ignored."""
@@ -139,7 +151,9 @@ class Probe:
         slots = self.episodes.slots
         slots.reset(0, seed, index)
         generators = own_generators(slots.env(0), self._global_generators, with_unused=False)
-        states = {name: get_state(each) for name, each in (*generators.items(), *self._global_generators.isolated)}
+        states = {
+            name: get_state(each) for name, each in (*generators.items(), *self._global_generators.isolated("env"))
+        }
         return {NP_RANDOM: None} | states
 
     def _generators_not_following_the_seed(self) -> tuple[str, ...]:
@@ -149,7 +163,7 @@ class Probe:
             first, between, again = (self._states_after_reset(*start) for start in starts)
         except Exception:
             return ()
-        shared = {name for name, _ in self._global_generators.isolated}
+        shared = {name for name, _ in self._global_generators.isolated("env")}
         return tuple(
             name for name in first if name not in shared and not first[name] == again.get(name) != between.get(name)
         )
@@ -260,18 +274,6 @@ class Probe:
             return SHARED
         self._diagnose(may_rebuild)
         return ""
-
-    def disturbs_neighbours_unless_isolated(self) -> bool:
-        """Whether the environment seeds a global generator itself, and goes on drawing from it as it steps."""
-        generators, episodes = self._global_generators, self.episodes
-        if not self._seeds_globals_itself or len(self.traces) < 2:
-            return False
-        generators.isolate_none()
-        with generators.watching(), contextlib.suppress(InputError):
-            together = episodes.play_together(dict(enumerate(self.seeds[:2])))
-        episodes.slots.discard(1)
-        generators.isolate(self.group.global_generators)
-        return not episodes.same(together, self.traces[:2])
 
     def check_replay_without_seeds(self) -> None:
         """For a vector environment's episodes, which can be replayed only from the state of `np_random`."""

@@ -47,7 +47,7 @@ def _actions(slots: Slots, ticket: Ticket) -> Array:
 def _isolated(use: Callable[[Slots], T], slots: Slots) -> T:
     """With every global generator seeded for the episode, and put back afterwards."""
     generators = slots.global_generators
-    generators.isolate(name for name, _ in generators.all())
+    generators.isolate("env", [name for name, _ in generators.all()])
     with generators.watching():
         return use(slots)
 

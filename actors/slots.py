@@ -51,8 +51,8 @@ class Slots:
         self.constructor_draws = False  # whether a build was seen to draw on global generators
         self.varies = uses_index(self.group.env_args) or bool(self.source.by_slot)
         self.global_generators = GlobalGenerators(assignment.may_reseed)
-        self.global_generators.search(self.source.code_of(self.group))
-        self.global_generators.isolate(self.group.global_generators)
+        self.global_generators.search("env", self.source.code_of(self.group))
+        self.global_generators.isolate("env", self.group.global_generators)
         self._used = [False] * width
         self._outdated: set[int] = set()  # rows whose environment is replaced at their next reset
         self._reseeders: dict[int, Reseeder] = {}
@@ -86,7 +86,7 @@ class Slots:
                     raise
                 return self._make(index, None)  # it may have drawn a port or a name that another copy holds
             finally:
-                self.global_generators.isolate(())  # the constructor may have imported PyTorch
+                self.global_generators.refresh()
                 self.builds, self.build_seconds = self.builds + 1, self.build_seconds + perf_counter() - began
 
     def _make(self, index: int, seed: int | None) -> Any:
@@ -150,7 +150,7 @@ class Slots:
         used, self._used[row] = self._used[row], True
         try:
             env, group = self.env(row, index), self.group
-            if self.global_generators.isolated:
+            if self.global_generators.any_isolated:
                 self._start_stream(row, seed)
             if seed is not None and (group.calls_seed or group.reseeded_generators):
                 self._reseeders.setdefault(row, Reseeder(env, self.global_generators)).seed(group, seed)
@@ -169,9 +169,9 @@ class Slots:
 
     def _start_stream(self, row: int, seed: int | None) -> None:
         if seed is None:
-            self.global_generators.switch(row)
+            self.global_generators.switch("env", row)
         else:
-            self.global_generators.start_stream(row, seed)
+            self.global_generators.start_stream("env", row, seed)
 
     def resume(self, row: int, generator: Sequence[int], index: int) -> None:
         """Begin an episode that had no seed, from the state that `np_random` had before it."""
@@ -188,11 +188,13 @@ class Slots:
         if self._steps_to_vet:
             parts, self._steps_to_vet = self._vetted, self._steps_to_vet - 1
         rewards, ends = [0.0] * len(envs), []
-        switch_stream = self.global_generators.switch if self.global_generators.isolated else None
+        generators, has_streams = self.global_generators, self.global_generators.any_isolated_for_envs
+        if generators.any_isolated and not has_streams:
+            generators.switch("env", 0)  # away from the policy's stream
         for row in rows:
             watchdog.beats += 1
-            if switch_stream:
-                switch_stream(row)
+            if has_streams:
+                generators.switch("env", row)
             try:
                 observation, reward, terminated, truncated, infos[row] = envs[row].step(values[row])
                 observations[row] = parts(observation) if parts else observation

@@ -109,7 +109,7 @@ class VectorSlots(Slots):
 
     def _reset_ended(self) -> None:
         if self._ended and self._mode is AutoresetMode.DISABLED:
-            self.global_generators.switch(0)
+            self.global_generators.switch("env", 0)
             mask = np.isin(np.arange(len(self._rows)), list(self._ended))
             before = self.current_infos
             self._take(*self.env(0).reset(options={**(self.group.options or {}), "reset_mask": mask}))
@@ -125,8 +125,8 @@ class VectorSlots(Slots):
         for row in idle:
             actions[row] = self._padding
         try:
-            if self.global_generators.isolated:
-                self.global_generators.switch(0)
+            if self.global_generators.any_isolated:
+                self.global_generators.switch("env", 0)
             self._reset_ended()
             observations, rewards, terminated, truncated, info = self.env(0).step(self.action_layout.tree(actions))
             self._take(observations, info)

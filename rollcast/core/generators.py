@@ -1,10 +1,11 @@
 """Finds, saves and seeds random generators of every kind: NumPy's, Python's and PyTorch's."""
 
+import ctypes
 import random
 import sys
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -12,6 +13,8 @@ from gymnasium import Space
 from rollcast.core.objects import walk
 
 Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
+_ANY_KEY = [1] * 624
+_TWISTER_BYTES = 4 * (len(_ANY_KEY) + 1)  # the key, and the position in it
 
 
 def is_generator(value: Any) -> bool:
@@ -59,8 +62,32 @@ def get_state(generator: Generator) -> Any:
     return _listed(generator.get_state(legacy=False))
 
 
+class _RawState(NamedTuple):
+    """The state of `np.random`: its Mersenne Twister's memory, and the second of a pair of normal numbers."""
+
+    memory: bytes
+    has_normal: bool
+    normal: float
+
+
+def take_state(generator: Generator) -> Any:
+    """Like `get_state`, for a generator that is about to get another state: its own may be changed.
+
+    `np.random.get_state` takes several times as long as a simple environment's step. This takes a tenth of that.
+    """
+    if generator is not np.random or type(bits := np.random.get_bit_generator()) is not np.random.MT19937:
+        return get_state(generator)
+    memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    normal = np.random.standard_normal()  # one that was kept from the last pair takes no new numbers
+    was_kept = memory == ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    return _RawState(memory, was_kept, normal if was_kept else 0.0)
+
+
 def set_state(generator: Generator, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
+    if type(state) is _RawState:
+        generator.set_state(("MT19937", _ANY_KEY, 0, state.has_normal, state.normal))
+        ctypes.memmove(generator.get_bit_generator().ctypes.state_address, state.memory, _TWISTER_BYTES)
+    elif isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif hasattr(generator, "setstate"):
         generator.setstate(state)

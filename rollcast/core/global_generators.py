@@ -5,10 +5,10 @@ import importlib.abc
 import importlib.util
 import secrets
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from rollcast.core.generators import (
     Generator,
@@ -18,26 +18,33 @@ from rollcast.core.generators import (
     process_generators,
     set_seed,
     set_state,
+    take_state,
 )
 from rollcast.core.objects import Opaque
 
+Side = Literal["env", "policy"]
+Stream = tuple[Side, int] | None  # of one slot, or None for the outer state
 States = dict[str, Any]  # of the process's generators, by name
 
 
 class GlobalGenerators(Opaque):
     """The generators that a batch's slots share: the process's, and those in the variables of the user's code.
 
-    A *stream* is one state of all the *isolated* generators. Each slot's environment has a stream, and its policy
-    another. Changing streams is slow, so a generator is isolated only once something has been seen to draw on it.
+    A generator is *isolated* for the environments, or for the policy, once they have been seen to draw on it. Each
+    slot then has a state of its own for it, called a *stream*. Whoever else draws on it moves its *outer* state, which
+    is how a first draw is noticed. Changing states takes time, so no generator is isolated without need.
     """
 
     def __init__(self, may_reseed: bool = False) -> None:
         self.may_reseed = may_reseed  # false where the caller's own code runs in this process meanwhile
-        self.isolated: list[tuple[str, Generator]] = []
-        self._isolated_names: set[str] = set()
+        self.any_isolated = self.any_isolated_for_envs = False
         self._found: dict[int, tuple[str, Generator]] = {}  # in the user's code, by id
-        self._streams: dict[Hashable, dict[int, Any]] = {}  # each a state for each generator's id
-        self._current: Hashable | None = None
+        self._only_in_policy: set[int] = set()  # those that no environment can reach
+        self._names: dict[Side, set[str]] = {"env": set(), "policy": set()}
+        # For each side: the generators that it can reach and that either side has isolated, and whether this one has.
+        self._switched: dict[Side, list[tuple[str, Generator, bool]]] = {"env": [], "policy": []}
+        self._loaded: dict[int, Stream] = {}  # by generator's id; absent or None for the outer state
+        self._saved: dict[tuple[Stream, int], Any] = {}
 
     def __contains__(self, generator: Generator) -> bool:
         return id(generator) in self._found
@@ -45,65 +52,82 @@ class GlobalGenerators(Opaque):
     def all(self) -> list[tuple[str, Generator]]:
         return [*process_generators().items(), *self._found.values()]
 
-    def search(self, code: Any) -> None:
-        """Adds the generators that this environment factory or policy can reach."""
+    def isolated(self, side: Side) -> list[tuple[str, Generator]]:
+        return [(name, generator) for name, generator, is_own in self._switched[side] if is_own]
+
+    def search(self, side: Side, code: Any) -> None:
+        """Adds the generators that an environment's factory, or after that a policy, can reach."""
         for path, generator in find_generators(code, through_code=True):
-            self._found.setdefault(id(generator), (path.lstrip("/"), generator))
-        self.isolate(())
+            if generator not in self:
+                self._found[id(generator)] = path.lstrip("/"), generator
+                if side == "policy":
+                    self._only_in_policy.add(id(generator))
+        self.refresh()
 
-    def isolate(self, names: Iterable[str]) -> None:
+    def isolate(self, side: Side, names: Iterable[str]) -> None:
         if self.may_reseed:
-            self._save()
-            self._isolated_names.update(names)
-            self.isolated = [(name, each) for name, each in self.all() if name in self._isolated_names]
+            self._names[side].update(names)
+            self.refresh()
 
-    def isolate_none(self) -> None:
-        self._save()
-        self._isolated_names, self.isolated = set(), []
+    def refresh(self) -> None:
+        """Call it after anything that may have imported PyTorch."""
+        for_envs, for_policy = self._names["env"], self._names["policy"]
+        isolated = [(name, each) for name, each in self.all() if name in for_envs or name in for_policy]
+        reachable = [(name, each) for name, each in isolated if id(each) not in self._only_in_policy]
+        self._switched["env"] = [(name, each, name in for_envs) for name, each in reachable]
+        self._switched["policy"] = [(name, each, name in for_policy) for name, each in isolated]
+        self.any_isolated, self.any_isolated_for_envs = bool(isolated), bool(self.isolated("env"))
 
-    def start_stream(self, stream: Hashable, seed: int) -> None:
+    def start_stream(self, side: Side, row: int, seed: int) -> None:
         """Seeds a stream and switches to it. The process's generators get the seed itself, as in a plain loop."""
-        self._save()
-        for name, generator in self.isolated:
-            set_seed(generator, derived_seed(seed, name) if generator in self else seed)
-        self._current = stream
+        for name, generator, is_own in self._switched[side]:
+            if is_own:
+                self._save(generator)
+                set_seed(generator, derived_seed(seed, name) if generator in self else seed)
+                self._loaded[id(generator)] = side, row
+            else:
+                self._load(generator, None)
 
-    def switch(self, stream: Hashable) -> None:
-        if stream != self._current:
-            self._save()
-            states = self._streams.get(stream, {})
-            for _, generator in self.isolated:
-                if id(generator) in states:
-                    set_state(generator, states[id(generator)])
-                else:
-                    set_seed(generator, secrets.randbits(32))
-            self._current = stream
+    def switch(self, side: Side, row: int) -> None:
+        for _, generator, is_own in self._switched[side]:
+            self._load(generator, (side, row) if is_own else None)
+
+    def _save(self, generator: Generator) -> None:
+        self._saved[self._loaded.get(id(generator)), id(generator)] = take_state(generator)
+
+    def _load(self, generator: Generator, stream: Stream) -> None:
+        if self._loaded.get(id(generator)) != stream:
+            self._save(generator)
+            if (state := self._saved.get((stream, id(generator)))) is None:
+                set_seed(generator, secrets.randbits(32))  # its episode began with no seed, or before the isolation
+            else:
+                set_state(generator, state)
+            self._loaded[id(generator)] = stream
+
+    def _load_outer_states(self) -> None:
+        for _, generator, _ in self._switched["policy"]:
+            self._load(generator, None)
 
     def seed_anew(self) -> None:
-        """Gives every generator numbers that no other process has."""
-        self._save()
+        """Gives every generator an outer state that no other process has."""
+        self._load_outer_states()
         for _, generator in self.all() if self.may_reseed else ():
             set_seed(generator, secrets.randbits(32))
 
-    def _save(self) -> None:
-        if self._current is not None:
-            self._streams[self._current] = {id(generator): get_state(generator) for _, generator in self.isolated}
-        self._current = None
-
     @contextlib.contextmanager
     def watching(self) -> Iterator[list[str]]:
-        """Afterwards the list names the generators, not yet isolated, that were drawn on. All get their state back."""
-        self.isolate(())  # PyTorch may have been imported since
+        """Afterwards the list names the generators whose outer state was drawn on. That state is then put back."""
+        self.refresh()
+        self._load_outer_states()
         before = [(name, generator, get_state(generator)) for name, generator in self.all()]
-        isolated, drawn = set(self._isolated_names), list[str]()
+        drawn: list[str] = []
         try:
             yield drawn
         finally:
-            self._save()
+            self._load_outer_states()
             for name, generator, state in before:
                 if get_state(generator) != state:
-                    if name not in isolated:
-                        drawn.append(name)
+                    drawn.append(name)
                     if self.may_reseed:
                         set_state(generator, state)
 

@@ -47,7 +47,10 @@ class Group:
     seed_bits: int = 32  # 31 for a simulator that takes only signed 32-bit seeds
     calls_seed: bool = False  # its `seed()` is called before each reset
     reseeded_generators: Sequence[str] = ()  # the paths of its own generators that are seeded before each reset
-    global_generators: Sequence[str] = ()  # the shared generators that it or the policy was seen to draw on
+    global_generators: Sequence[str] = ()  # the shared generators that it was seen to draw on
+    seeds_global_generators: bool = False  # its own `reset` seeds those
+    policy_generators: Sequence[str] = ()  # the shared generators that the policy was seen to draw on
+    policy_shares_stream: bool = False  # the policy draws from the environment's stream, as in a plain loop
     fresh: bool = False  # each episode gets a new environment, whatever the way of capturing
     seed_argument: bool = False  # and that one's constructor gets the episode's seed
     one_slot: bool = False  # more than one slot in a process would give wrong results, or none

@@ -24,6 +24,7 @@ from rollcast.core.objects import (
     walk,
 )
 
+LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
 
 
@@ -33,9 +34,10 @@ class Copier:
     Large NumPy arrays are shared read-only, so a policy that keeps state in one fails, and does not mix episodes.
     """
 
-    def __init__(self, original: Any, share_arrays: bool = True, share_tensors: bool = True) -> None:
+    def __init__(self, original: Any, largest_array: float = LARGE_BYTES, share_tensors: bool = True) -> None:
+        """`largest_array` is the size in bytes up to which a NumPy array is copied."""
         self.original = original
-        self._share_arrays, self._share_tensors = share_arrays, share_tensors
+        self._largest_array, self._share_tensors = largest_array, share_tensors
         self._shared: dict[int, Any] = {id(each): each for each in process_generators().values()}
         self._shared |= {id(value): stand_in for _, value in walk(original) for stand_in in self._stand_in(value)}
         self._share_what_cannot_be_copied(original, set(), is_root=True)
@@ -52,7 +54,7 @@ class Copier:
     def _stand_in(self, value: Any) -> Iterator[Any]:
         """What the copies hold in the value's place, if that is not a copy of it."""
         if isinstance(value, np.ndarray):
-            if value.nbytes > LARGE_BYTES and self._share_arrays:
+            if value.nbytes > self._largest_array:
                 view = value.view()
                 view.flags.writeable = False
                 yield view
@@ -63,7 +65,7 @@ class Copier:
             elif getattr(value, "grad_fn", None):  # left from training, and refused by deepcopy
                 yield value.detach().clone()
         elif isinstance(value, CONTAINERS):
-            if len(value) > LONGEST_CONTAINER and self._share_arrays:
+            if len(value) > LONGEST_CONTAINER and self._share_tensors:
                 yield copy.copy(value)
         elif isinstance(value, ModuleType) or _is_resource(value, self._share_tensors):
             yield value
@@ -119,7 +121,7 @@ def data_variables(policy: Any) -> list[Variable]:
 def variables_set_aside(policy: Any) -> Iterator[None]:
     """Inside, the policy's closures, globals and class attributes hold copies, so that a probe leaves no trace."""
     originals = [(variable, variable.get()) for variable in data_variables(policy)]
-    copier = Copier([value for _, value in originals], share_arrays=False)
+    copier = Copier([value for _, value in originals], LARGEST_VARIABLE)
     for _, generator in find_generators(policy, through_code=True):
         copier.share(generator)  # the run seeds these, so they must stay the same objects
     for (variable, value), duplicate in zip(originals, copier.copy(), strict=True):

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import math
 from collections.abc import Callable, Hashable, Mapping
 from types import MethodType
 from typing import Any
@@ -55,7 +56,7 @@ class EpisodeFunctions:
         except (ValueError, TypeError) as error:
             if slot not in self._with_shared_arrays or "read-only" not in str(error):
                 raise
-            self._shares_arrays, self._copier = False, Copier(self._copier.original, share_arrays=False)
+            self._shares_arrays, self._copier = False, Copier(self._copier.original, largest_array=math.inf)
             if seed is None:
                 raise StateLostError("The policy keeps state in a large array. Each slot now gets its own.") from None
             return self.call(slot, seed, *args, **keywords)
@@ -85,13 +86,12 @@ class EpisodeFunctions:
     def _keep_loaded_models(self, used: Callable[..., Any]) -> None:
         """If that copy loaded a model at its first call, later copies start with it."""
         had, has = (attributes(owner_of(each)) for each in (self._copier.original, used))
-        if loaded := {
-            name: value for name, value in has.items() if had.get(name) is None and looks_like_a_model(value)
-        }:
+        new = {name: value for name, value in has.items() if had.get(name) is None}
+        if loaded := {name: value for name, value in new.items() if looks_like_a_model(value)}:
             template = self._copier.copy()
             for name, value in loaded.items():
                 object.__setattr__(owner_of(template), name, value)
-            self._copier = Copier(template, self._shares_arrays)
+            self._copier = Copier(template) if self._shares_arrays else Copier(template, largest_array=math.inf)
 
 
 class FunctionPolicy:
@@ -113,21 +113,18 @@ class FunctionPolicy:
 
     def act(self, observations: Any, context: Context) -> Any:
         actions, first = [self._padding] * len(context.active), context.first.tolist()
-        call, isolated = self._functions.call, context.global_generators.isolated
+        call, isolated = self._functions.call, context.global_generators.any_isolated
         takes_ints = type(self._padding) is int and self._deterministic is None
         for row in context.active.nonzero()[0].tolist():
-            observation, seed = (
-                self._observations.row(observations, row),
-                context.rngs.seeds[row] if first[row] else None,
-            )
+            observation = self._observations.row(observations, row)
+            seed = context.rngs.seeds[row] if first[row] else None
             if isolated:
                 context.switch_stream(row)
             try:
-                output = (
-                    call(row, seed, observation, info=context.infos[row])
-                    if self._wants_info
-                    else call(row, seed, observation)
-                )
+                if self._wants_info:
+                    output = call(row, seed, observation, info=context.infos[row])
+                else:
+                    output = call(row, seed, observation)
                 actions[row] = output if takes_ints and type(output) is int else self._as_action(output, context, row)
             except Exception as error:
                 raise RowError(row) from error
@@ -163,14 +160,17 @@ class FunctionPolicy:
             return False
         if is_distribution(output[0]) or isinstance(output[0], Mapping) or output[1] is None:
             return True
-        if layout.nested or (np.ndim(self._padding) and all(_is_number(part) for part in output)):
+        if layout.nested:
             return False
         if isinstance(output[1], tuple):
             raise MisfitError(
                 "The policy returns an action and a recurrent state, and never gets that state back. Give the model "
                 "itself, or an object that keeps the state in an attribute and clears it in reset()."
             )
-        return not all(_is_number(part) for part in output) or (_is_whole(output[0]) and not _is_whole(output[1]))
+        if not all(map(_is_number, output)):  # unless they are the rows of an action
+            return (len(output), *np.shape(output[0])) != layout.shape
+        # A choice with its log-probability, and no vector that was meant for another environment.
+        return not layout.shape and _is_whole(output[0]) and not _is_whole(output[1])
 
 
 def _is_number(value: Any) -> bool:

@@ -68,13 +68,15 @@ class Context(Opaque):
         # For built-in policies: each row's answer to a method of its environment, or None.
         self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows
         self.global_generators = GlobalGenerators()
+        self.shares_stream = False  # with the row's environment, which seeds it
 
     def start_stream(self, row: int) -> None:
         """Seeds the global generators for the row's policy, apart from its environment."""
-        self.global_generators.start_stream(("policy", row), derived_seed(self.rngs.seeds[row], "policy"))
+        if not self.shares_stream:
+            self.global_generators.start_stream("policy", row, derived_seed(self.rngs.seeds[row], "policy"))
 
     def switch_stream(self, row: int) -> None:
-        self.global_generators.switch(("policy", row))
+        self.global_generators.switch("env" if self.shares_stream else "policy", row)
 
 
 class Policy(Protocol):

@@ -1,6 +1,7 @@
 """A policy in a form that travels, and becomes an object with `act` on each actor."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -49,7 +50,7 @@ class PolicySource:
         elif not function:
             if self.args.value:
                 raise InputError("policy_args cannot change a policy that is already built. Pass its class.")
-            policy = Copier(code, share_arrays=False, share_tensors=not self.takes_weights()).copy()
+            policy = Copier(code, largest_array=math.inf, share_tensors=not self.takes_weights()).copy()
         if function:
             return FunctionPolicy(function, observation_space, action_space, self.details.get("deterministic"))
         if self.details.get("deterministic") is not None and users_part(policy) is policy:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,7 +59,7 @@ class TorchPolicy(NetworkPolicy):
             self.module = self._load_export(module) if kind == "export" else self._load_saved(module, kind)
         else:
             original = usercode.resolve(module)
-            self.module = Copier(original, share_arrays=False, share_tensors=False).copy().to(device).eval()
+            self.module = Copier(original, largest_array=math.inf, share_tensors=False).copy().to(device).eval()
         self.users_code = None if isinstance(module, bytes) and kind == "export" else self.module
         self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
         self._copier = Copier(self.module) if self.users_code is not None else None

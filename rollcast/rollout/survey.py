@@ -16,6 +16,10 @@ from rollcast.rollout.tally import Tally
 
 log = logging.getLogger("rollcast")
 WAYS = {"reuse": "replay", "fresh": "replay in new environments", "live": "live capture"}
+SHARED_STREAM = (
+    "The environment seeds a global generator, and both it and the policy draw on that at each step. Episodes are "
+    "those of a plain loop, but cannot be replayed without the policy, so videos are captured live."
+)
 SLOW_START_SECONDS = 10  # for a worker to build all its slots
 
 
@@ -83,7 +87,14 @@ class Survey:
         found = self._by_construction[group.construction]
         group = replace(group, **{name: getattr(found.group, name) for name in PROBED_FIELDS})
         policy = self._by_policy[group.construction, group.policy_label]
-        group = replace(group, global_generators=(*group.global_generators, *policy.global_generators))
+        group = replace(group, policy_generators=policy.global_generators)
+        draws_on_the_same = not set(group.global_generators).isdisjoint(policy.global_generators)
+        if group.seeds_global_generators and policy.repeats and draws_on_the_same:
+            both = (*group.global_generators, *policy.global_generators)
+            group = replace(group, policy_shares_stream=True, global_generators=both)
+            if found.steps_draw_globally:  # a replay would lack the policy's draws between them
+                group = replace(group, capture="live")
+                self._say(logging.INFO, SHARED_STREAM)
         if policy.one_slot:
             if group.native:
                 raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")

@@ -68,7 +68,9 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
         stack.callback(getattr(built, "close", object))
         screen = _Screen(settings.frame_every)
         player = Player(slots, built, Scribe(slots, terms, audience=screen), settings.seed)
-        slots.global_generators.isolate(name for name, _ in slots.global_generators.all())
+        names = [name for name, _ in slots.global_generators.all()]
+        slots.global_generators.isolate("env", names)
+        slots.global_generators.isolate("policy", names)
         _play(player, screen, window, episodes or MOST_EPISODES, 1 / terms.camera.rate(slots.env(0)))
 
 

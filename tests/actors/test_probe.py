@@ -412,3 +412,11 @@ def test_the_probe_claims_only_what_it_saw(caplog):
     caplog.set_level(logging.INFO, "rollcast")
     run(Counter, episodes=1, best=1)
     assert "as far as a probe of their first 10 steps could see" in caplog.text
+
+
+def test_a_late_draw_on_the_generator_that_the_policy_uses_is_noticed_too():
+    def policy(observation):
+        return np.random.randint(2)
+
+    summary = run(LateGlobal, policy, episodes=20, best=1)
+    assert ledger(summary) == ledger(run(LateGlobal, episodes=20)) and len(summary.videos) == 1

@@ -134,6 +134,14 @@ def test_an_environment_that_seeds_numpy_globally_matches_a_plain_loop():
         assert row["return"] == pytest.approx(np.random.random(row["length"]).sum())
 
 
+def test_a_policy_that_draws_in_turn_with_such_an_environment_matches_a_plain_loop_too():
+    summary = run(SharesGlobalRandomness, lambda observation: int(3 * np.random.random()), episodes=20, best=1)
+    for row in rows(summary):
+        np.random.seed(row["seed"])
+        assert row["return"] == pytest.approx(np.random.random(2 * row["length"])[1::2].sum())
+    assert len(summary.videos) == 1
+
+
 def test_episodes_that_all_start_alike_are_warned_of(caplog):
     class Rigid(Counter):
         def reset(self, *, seed=None, options=None):
