@@ -25,6 +25,7 @@ from rollcast.policies.kinds import batched_call_advice, users_part
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
 NEIGHBOURS = 2
+NOISE_CALLS = 64
 
 SHARED_STATE = (
     "The policy keeps state that all its slots share, such as in a closure, a global or a class attribute, so each "
@@ -48,6 +49,12 @@ BATCH_DIFFERS = (
     "context.rngs, and clear any state where context.first is true."
 )
 
+SAME_NOISE = (
+    "The policy's actions look random, but follow the same series in every episode, because each episode starts from a "
+    "copy of the object. If they are meant to be random, draw them at each call from np.random, or from a NumPy, "
+    "PyTorch or JAX generator in an attribute: Rollcast seeds those for each episode."
+)
+
 
 def probe_policy(policy: Policy, slots: Slots, samples: list[Sample], terms: Terms) -> PolicyFindings:
     """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
@@ -63,7 +70,9 @@ def probe_policy(policy: Policy, slots: Slots, samples: list[Sample], terms: Ter
         except Exception as error:  # it may need weights, or refuse observations that its actions did not lead to
             if isinstance(cause := error.__cause__ or error, ContinuousActionError):
                 raise InputError(str(cause)) from None
-    return replace(found, warnings=(*getattr(policy, "warnings", ()), *found.warnings))
+    own = policy.warnings if users_part(policy) is not policy and hasattr(policy, "warnings") else []
+    warnings = (*own, batched_call_advice(policy, only_if_optional=True), *found.warnings)
+    return replace(found, warnings=tuple(filter(None, warnings)))
 
 
 def _play_trial(policy: Policy, slots: Slots, terms: Terms) -> None:
@@ -108,6 +117,22 @@ class _Passes:
         self._calls = len(chosen)
         return np.concatenate(chosen)
 
+    def actions_for_one_observation(self, seed: int) -> Array:
+        """One episode of a function that always sees the same, as rows of numbers."""
+        slots, context, sample, chosen = self.slots, Context(1), self._samples[0], list[Array]()
+        context.global_generators, context.infos = slots.global_generators, [sample.info]
+        context.active[0] = context.first[0] = True
+        context.rngs.reseed(0, seed)
+        context.start_stream(0)
+        deadline = time.perf_counter() + CALL_SECONDS
+        with variables_set_aside(users_part(self.policy)):
+            while len(chosen) < NOISE_CALLS and time.perf_counter() < deadline:
+                actions = self.policy.act(slots.observation_layout.tree(sample.observation.copy()), context)
+                columns = slots.action_layout.columns(slots.action_layout.pack(actions, context.active))
+                chosen.append(np.concatenate([column.ravel() for column in columns], dtype=float))
+                context.first[0] = False
+        return np.array(chosen)
+
     def _show(self, context: Any, observations: Array, row: int, call: int) -> None:
         starts = [place for place, sample in enumerate(self._samples) if sample.first]
         sample = self._samples[(starts[row % len(starts)] + call - row) % len(self._samples)]
@@ -120,6 +145,21 @@ class _Passes:
     def same(self, first: Array, second: Array) -> bool:
         pairs = zip(*map(self.slots.action_layout.columns, (first, second)), strict=True)
         return all(np.allclose(a, b, 1e-4, 1e-6) if a.dtype.kind == "f" else (a == b).all() for a, b in pairs)
+
+
+def _repeats_its_noise(passes: _Passes) -> bool:
+    """Whether a function's actions go up and down without a period, and in the same way for another seed."""
+    series = passes.actions_for_one_observation(0)
+    if len(series) < NOISE_CALLS:
+        return False
+    late, changes = series[NOISE_CALLS // 4 :], np.diff(series, axis=0)
+    has_period = any(np.allclose(late[period:], late[:-period]) for period in range(1, NOISE_CALLS // 2))
+    turns = max(np.count_nonzero(np.diff(np.sign(column[column != 0]))) for column in changes.T)
+    return (
+        not has_period
+        and bool(turns >= NOISE_CALLS // 8)
+        and np.array_equal(passes.actions_for_one_observation(1), series)
+    )
 
 
 def _compare_passes(passes: _Passes) -> PolicyFindings:
@@ -137,6 +177,8 @@ def _compare_passes(passes: _Passes) -> PolicyFindings:
     with generators.watching():
         repeats = passes.same(passes.actions(), alone)
         slots_mix = repeats and passes.width > 1 and not passes.same(passes.actions(NEIGHBOURS), alone)
+        if passes.is_function and repeats and not slots_mix and _repeats_its_noise(passes):
+            return replace(found, warnings=(SAME_NOISE,))
     if passes.is_function and (slots_mix or not repeats):
         return replace(found, one_slot=True, repeats=repeats, warnings=(SHARED_STATE if repeats else HIDDEN_STATE,))
     if slots_mix:

@@ -32,7 +32,10 @@ class Caveats(NamedTuple):
 
 def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
     warnings, dependent = dict[str, None](), set[int]()
-    for group in (group for group in groups if group.caveat):
+    for group in groups:
+        warnings |= dict.fromkeys(group.policy_warnings)
+        if not group.caveat:
+            continue
         own = outcomes[outcomes["group"] == group.number]
         distinct = len(np.unique(own[["return", "length", "success"]]))
         all_equal = distinct == 1 < len(own)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from rollcast.core.objects import walk
+from rollcast.core.objects import attributes, walk
 
 Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
 _ANY_KEY = [1] * 624
@@ -33,11 +33,15 @@ def process_generators() -> dict[str, Generator]:
     return found
 
 
+def objects_behind_process_generators() -> list[Any]:
+    """Those, and the objects whose methods are the functions of `np.random` and `random`."""
+    behind = [getattr(function, "__self__", None) for function in (np.random.random, random.random)]
+    return [*behind, *process_generators().values()]
+
+
 def find_generators(root: Any, through_code: bool = False, with_unused: bool = True) -> Iterator[tuple[str, Generator]]:
     """The generators that an object holds, by path. `with_unused` has Gymnasium's spaces make theirs now."""
-    # The objects behind the two modules' functions.
-    of_the_process = (getattr(np.random.random, "__self__", None), getattr(random.random, "__self__", None))
-    excluded = {id(each) for each in (*of_the_process, *process_generators().values())}
+    excluded = set(map(id, objects_behind_process_generators()))
     for path, value in walk(root, through_code):
         if with_unused and isinstance(value, Space) and hasattr(value, "_np_random"):
             value.np_random  # noqa: B018 - made on first use, and met further on in the walk
@@ -110,3 +114,19 @@ def set_seed(generator: Generator, seed: int) -> None:
 def derived_seed(seed: int, name: str) -> int:
     """A 32-bit seed for one of several generators, unrelated to the others'."""
     return int(np.random.SeedSequence([seed, zlib.crc32(name.encode(errors="replace"))]).generate_state(1)[0])
+
+
+def jax_keys(root: Any) -> Iterator[tuple[str, Any, str]]:
+    """The attributes that hold a JAX random key, each as its path, the object that has it, and its name."""
+    jax = sys.modules.get("jax")
+    for path, holder in walk(root) if jax else ():
+        for name, value in attributes(holder).items():
+            is_array = jax and isinstance(value, jax.Array)
+            if is_array and (str(value.dtype).startswith("key<") or (value.shape, value.dtype) == ((2,), np.uint32)):
+                yield f"{path}/{name}", holder, name
+
+
+def seed_jax_keys(root: Any, seed: int) -> None:
+    for path, holder, name in list(jax_keys(root)):
+        key = sys.modules["jax"].random.fold_in(getattr(holder, name), np.uint32(derived_seed(seed, path)))
+        object.__setattr__(holder, name, key)

@@ -55,6 +55,7 @@ class Group:
     seed_argument: bool = False  # and that one's constructor gets the episode's seed
     one_slot: bool = False  # more than one slot in a process would give wrong results, or none
     caveat: Caveat = ""
+    policy_warnings: Sequence[str] = ()
 
     @property
     def construction(self) -> str:

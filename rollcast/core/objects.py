@@ -131,7 +131,9 @@ def state_digest(root: Any) -> list[Any]:
     """A list that changes when a number, a small array or a tensor inside the object does. Nothing is copied whole."""
     digest: list[Any] = []
     for path, value in walk(root):
-        if hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
+        if hasattr(type(value), "is_inference") and value.numel() <= LONGEST_CONTAINER:
+            digest.append((path, repr(value.tolist())))
+        elif hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
             digest.append((path, id(value), None if value.is_inference() else value._version))
         elif isinstance(value, np.ndarray | np.generic):
             digest.append((path, value.tobytes() if value.nbytes <= LARGE_BYTES else id(value)))

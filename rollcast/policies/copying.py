@@ -5,14 +5,14 @@ import copy
 import enum
 import sys
 import time
-from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Container, Iterator
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.arrays import is_tensor
-from rollcast.core.generators import find_generators, process_generators
+from rollcast.core.generators import find_generators, objects_behind_process_generators
 from rollcast.core.objects import (
     CONTAINERS,
     LARGE_BYTES,
@@ -25,6 +25,7 @@ from rollcast.core.objects import (
 )
 
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
+MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
 
 
@@ -38,18 +39,35 @@ class Copier:
         """`largest_array` is the size in bytes up to which a NumPy array is copied."""
         self.original = original
         self._largest_array, self._share_tensors = largest_array, share_tensors
-        self._shared: dict[int, Any] = {id(each): each for each in process_generators().values()}
-        self._shared |= {id(value): stand_in for _, value in walk(original) for stand_in in self._stand_in(value)}
+        self._shared: dict[int, Any] = {id(each): each for each in objects_behind_process_generators()}
+        held = {id(value): value for _, value in walk(original)}
+        self._shared |= {key: stand_in for key, value in held.items() for stand_in in self._stand_in(value)}
         self._share_what_cannot_be_copied(original, set(), is_root=True)
+        # deepcopy leaves these pointing at the original: `lambda: self.error`, and `self.queue.append`.
+        copied = {key for key, value in held.items() if key not in self._shared and _can_hold_state(value)}
+        self._closures = [(each, kept) for each in held.values() if (kept := _captured(each, copied))]
+        methods = [each for each in held.values() if isinstance(each, BuiltinMethodType)]
+        self._builtin_methods = [each for each in methods if id(each.__self__) in copied]
 
     def share(self, value: Any) -> None:
         self._shared[id(value)] = value
 
     def copy(self) -> Any:
+        memo = self._shared | {id(function): _with_new_cells(function, kept) for function, kept in self._closures}
         try:
-            return copy.deepcopy(self.original, dict(self._shared))
+            for method in self._builtin_methods:
+                memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
+            duplicate = copy.deepcopy(self.original, memo)
         except Exception:  # its slots then share it, which the probe will notice if it matters
             return self.original
+        for original, kept in self._closures:
+            function = memo[id(original)]
+            for place, cell in enumerate(function.__closure__ or ()):
+                if place in kept:
+                    cell.cell_contents = memo.get(id(kept[place]), kept[place])
+            if function.__defaults__:
+                function.__defaults__ = tuple(memo.get(id(value), value) for value in function.__defaults__)
+        return duplicate
 
     def _stand_in(self, value: Any) -> Iterator[Any]:
         """What the copies hold in the value's place, if that is not a copy of it."""
@@ -65,10 +83,12 @@ class Copier:
             elif getattr(value, "grad_fn", None):  # left from training, and refused by deepcopy
                 yield value.detach().clone()
         elif isinstance(value, CONTAINERS):
-            if len(value) > LONGEST_CONTAINER and self._share_tensors:
+            if self._share_tensors and _is_data(value):
                 yield copy.copy(value)
-        elif isinstance(value, ModuleType) or _is_resource(value, self._share_tensors):
+        elif isinstance(value, ModuleType) or _is_resource(value):
             yield value
+        elif is_script(value) and self._share_tensors and value is not self.original:
+            yield value  # a copy would have its own weights
 
     def _share_what_cannot_be_copied(self, value: Any, seen: set[int], is_root: bool = False) -> None:
         if id(value) in seen or id(value) in self._shared or isinstance(value, int | float | str | np.ndarray):
@@ -87,6 +107,32 @@ class Copier:
             self.share(value)
 
 
+def _is_data(container: Any) -> bool:
+    if len(container) > LONGEST_CONTAINER:
+        return True
+    inner = [part for _, part in parts(container) if isinstance(part, CONTAINERS)]
+    return sum(len(part) for part in inner if len(part) <= LONGEST_CONTAINER) > MOST_NESTED_ITEMS
+
+
+def _can_hold_state(value: Any) -> bool:
+    return value is not None and not isinstance(value, type | FunctionType | BuiltinMethodType)
+
+
+def _captured(function: Any, copied: set[int]) -> dict[int, Any]:
+    """The copied objects that a function holds, by their cell's place. Its defaults come after its cells."""
+    if not isinstance(function, FunctionType):
+        return {}
+    cells = [None if cell == CellType() else cell.cell_contents for cell in function.__closure__ or ()]
+    return {place: each for place, each in enumerate([*cells, *(function.__defaults__ or ())]) if id(each) in copied}
+
+
+def _with_new_cells(function: FunctionType, places: Container[int]) -> FunctionType:
+    cells = tuple(CellType() if place in places else cell for place, cell in enumerate(function.__closure__ or ()))
+    new = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
+    new.__kwdefaults__, new.__dict__ = function.__kwdefaults__, function.__dict__
+    return new
+
+
 def _wraps(value: Any) -> bool:
     """Whether this only stands in front of the object that matters, as a bound method does."""
     return isinstance(value, MethodType) or hasattr(type(value), "func")
@@ -96,13 +142,16 @@ def _is_module(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def _is_resource(value: Any, share_tensors: bool) -> bool:
+def is_script(value: Any) -> bool:
+    return _is_module(value) and isinstance(value, sys.modules["torch"].jit.ScriptModule)
+
+
+def _is_resource(value: Any) -> bool:
     """Whether a copy would close the original's handle when it goes, or would have to be compiled again."""
     if isinstance(value, type | FunctionType | MethodType):
         return False
-    is_script = _is_module(value) and isinstance(value, sys.modules["torch"].jit.ScriptModule)
     is_compiled = callable(value) and not is_users_code(type(value)) and hasattr(value, "__wrapped__")
-    return hasattr(type(value), "__del__") or is_compiled or (is_script and share_tensors)
+    return hasattr(type(value), "__del__") or is_compiled
 
 
 def looks_like_a_model(value: Any) -> bool:

@@ -2,16 +2,18 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rollcast import usercode
+from rollcast.core.arrays import is_tensor
 from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings
 from rollcast.policies.builtin import RandomPolicy
 from rollcast.policies.function import FLAGS_REFUSED
-from rollcast.policies.kinds import has_action_method, is_batched, lacks_forward
+from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT
 from rollcast.policies.sb3.in_memory import Held, agent_of, held_model
@@ -70,13 +72,18 @@ def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySou
     if held := held_model(code):
         return _from_model(held, source, settings)
     is_module = "torch" in sys.modules and isinstance(code, sys.modules["torch"].nn.Module)
-    if is_module and not hasattr(code, "act") and not lacks_forward(code):
+    if is_module and is_called_directly(code):
         options = model_options(settings, "rescale")
         args = Portable({"module": source.code, **options})
         details = {"deterministic": options["deterministic"]}
         return PolicySource(source.name, source.checksum, "rollcast.policies.torch_policy:TorchPolicy", args, details)
     if isinstance(code, type) and hasattr(code, "load_state_dict") and not hasattr(code, "act"):
         raise InputError(f"{source.name} is a network's class. Build it, load its weights, and give that instance.")
+    if isinstance(code, Mapping) and any(map(is_tensor, code.values())):
+        raise InputError(
+            "The policy is a state dict: it has weights, but lacks the network's class. Build the network, call its "
+            "load_state_dict(), and give the network."
+        )
     if not has_action_method(code):
         methods = [
             name for name in vars(type(code)) if not name.startswith("_") and callable(getattr(code, name, None))

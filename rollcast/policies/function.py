@@ -13,7 +13,7 @@ from gymnasium import Space
 
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
-from rollcast.core.generators import derived_seed, find_generators, set_seed
+from rollcast.core.generators import derived_seed, find_generators, is_generator, jax_keys, seed_jax_keys, set_seed
 from rollcast.core.layout import ActionLayout, Layout, MisfitError, each_array
 from rollcast.core.objects import attributes
 from rollcast.policies.copying import Copier, looks_like_a_model
@@ -27,6 +27,11 @@ FLAGS_REFUSED = (
 )
 MODE_TAKEN = "The policy returns a distribution, and its most likely action is played. --stochastic samples from it."
 
+RESET_NOT_CALLED = (
+    "The policy's reset() is not called, because it needs arguments. Each episode starts from a copy of the object as "
+    "you gave it. Give those arguments default values, and it is called."
+)
+
 
 def owner_of(function: Any) -> Any:
     """The object whose state a call can change."""
@@ -39,13 +44,19 @@ class EpisodeFunctions:
     """Gives each episode its own copy of a callable, reset and with its generators seeded."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._copier = Copier(function)
-        self._shared_generators = {id(each): each for _, each in find_generators(function)}
-        self._has_reset = callable(reset := getattr(owner_of(function), "reset", None)) and not problem_calling(reset)
+        reset = getattr(owner_of(function), "reset", None)
+        self._has_reset = callable(reset) and not problem_calling(reset)
+        self.warnings = [RESET_NOT_CALLED] if callable(reset) and not self._has_reset else []
         self._is_plain = inspect.isroutine(function) and not isinstance(function, MethodType)
         self._copies: dict[Hashable, Callable[..., Any]] = {}  # by slot
         self._with_shared_arrays: set[Hashable] = set()
         self._shares_arrays, self._was_called = not self._is_plain, False
+        self._copy_from(function)
+
+    def _copy_from(self, template: Callable[..., Any]) -> None:
+        self._copier = Copier(template) if self._shares_arrays else Copier(template, largest_array=math.inf)
+        self._shared_generators = {id(each): each for _, each in find_generators(template)}
+        self._has_jax_keys = any(jax_keys(template))
 
     def call(self, slot: Hashable, seed: int | None, /, *args: Any, **keywords: Any) -> Any:
         """Calls the slot's copy. A `seed` begins an episode, with a new copy."""
@@ -56,13 +67,15 @@ class EpisodeFunctions:
         except (ValueError, TypeError) as error:
             if slot not in self._with_shared_arrays or "read-only" not in str(error):
                 raise
-            self._shares_arrays, self._copier = False, Copier(self._copier.original, largest_array=math.inf)
+            self._shares_arrays = False
+            self._copy_from(self._copier.original)
             if seed is None:
                 raise StateLostError("The policy keeps state in a large array. Each slot now gets its own.") from None
             return self.call(slot, seed, *args, **keywords)
         if not self._was_called:
             self._was_called = True
-            self._keep_loaded_models(self._copies[slot])
+            if self._keep_what_the_first_call_made(self._copies[slot]):
+                return self.call(slot, seed, *args, **keywords)  # now with those generators seeded
         return output
 
     def forget(self, slot: Hashable) -> None:
@@ -80,18 +93,23 @@ class EpisodeFunctions:
         for path, generator in find_generators(function) if self._shared_generators else ():
             if id(generator) not in self._shared_generators:
                 set_seed(generator, derived_seed(seed, f"policy{path}"))
+        if self._has_jax_keys and function is not self._copier.original:
+            seed_jax_keys(function, seed)
         if self._has_reset:
             owner.reset()
 
-    def _keep_loaded_models(self, used: Callable[..., Any]) -> None:
-        """If that copy loaded a model at its first call, later copies start with it."""
+    def _keep_what_the_first_call_made(self, used: Callable[..., Any]) -> bool:
+        """Later copies start with the models and generators that this one made. Says whether it made a generator."""
         had, has = (attributes(owner_of(each)) for each in (self._copier.original, used))
         new = {name: value for name, value in has.items() if had.get(name) is None}
-        if loaded := {name: value for name, value in new.items() if looks_like_a_model(value)}:
+        keys = [name for _, holder, name in jax_keys(used) if holder is owner_of(used)]
+        generators = [name for name, value in new.items() if is_generator(value) or name in keys]
+        if kept := {name: value for name, value in new.items() if looks_like_a_model(value) or name in generators}:
             template = self._copier.copy()
-            for name, value in loaded.items():
+            for name, value in kept.items():
                 object.__setattr__(owner_of(template), name, value)
-            self._copier = Copier(template) if self._shares_arrays else Copier(template, largest_array=math.inf)
+            self._copy_from(template)
+        return bool(generators)
 
 
 class FunctionPolicy:
@@ -104,8 +122,8 @@ class FunctionPolicy:
         action_space: Space[Any],
         deterministic: bool | None = None,
     ) -> None:
-        self.users_code, self.warnings = function, list[str]()
         self._functions, self._wants_info = EpisodeFunctions(function), wants_info(function)
+        self.users_code, self.warnings = function, self._functions.warnings
         self._deterministic = deterministic
         self._observations = Layout(observation_space)
         self._actions = ActionLayout(action_space)
@@ -136,7 +154,7 @@ class FunctionPolicy:
         if isinstance(output, tuple) and self._begins_with_the_action(output):
             output = output[0]
         if is_distribution(output):
-            if self._deterministic is None and not self.warnings:
+            if self._deterministic is None and MODE_TAKEN not in self.warnings:
                 self.warnings.append(MODE_TAKEN)
             rng = context.rngs[row]
             output = pick(output, rng.random if self._deterministic is False else None)
@@ -147,9 +165,11 @@ class FunctionPolicy:
             return layout.split(layout.pack([copy.deepcopy(action)], np.ones(1, bool)))[0]
         array = as_array(output)
         if array.shape not in (layout.shape, (1, *layout.shape)) and not array.size == np.size(self._padding) == 1:
+            advice = "Is it a policy for another environment?"
+            if not layout.shape and array.size == getattr(layout.space, "n", None):
+                advice = "If those are probabilities or scores, return their argmax, or a sample."
             raise MisfitError(
-                f"The policy's action has shape {array.shape}, but {layout.space} needs {layout.shape}. "
-                "Is it a policy for another environment?"
+                f"The policy's action has shape {array.shape}, but {layout.space} needs {layout.shape}. {advice}"
             )
         return array.reshape(layout.shape).copy()
 

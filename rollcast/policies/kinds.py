@@ -15,6 +15,13 @@ def is_batched(policy: Any) -> bool:
     return callable(act := getattr(policy, "act", None)) and not problem_calling(act, None, None)
 
 
+def expects_spaces(kind: type) -> bool:
+    """False for a class of one observation whose first parameter is a setting with a default, such as a gain."""
+    first = next(iter(inspect.signature(kind).parameters.values()), None)
+    has_batched_act = callable(act := getattr(kind, "act", None)) and not problem_calling(act, None, None, None)
+    return has_batched_act or first is None or first.default is first.empty or "space" in first.name
+
+
 def lacks_forward(module: Any) -> bool:
     """Whether this is a PyTorch module that cannot be called."""
     return getattr(getattr(module, "forward", None), "__name__", "") == "_forward_unimplemented"
@@ -28,9 +35,16 @@ def has_action_method(policy: Any) -> bool:
     return any(hasattr(policy, name) for name in ("act", *METHODS)) or (is_callable and not lacks_forward(policy))
 
 
+def is_called_directly(policy: Any) -> bool:
+    """Whether calling the object itself gives an action. A Stable-Baselines3 policy gives one from `predict`."""
+    is_sb3_policy = any(kind.__module__.startswith("stable_baselines3.") for kind in type(policy).__mro__)
+    is_sb3_policy = is_sb3_policy and hasattr(policy, "predict")
+    return callable(policy) and not (hasattr(policy, "act") or is_sb3_policy or lacks_forward(policy))
+
+
 def action_method(policy: Any) -> Callable[..., Any]:
     """What to call with one observation, for a policy that is not batched."""
-    if not hasattr(policy, "act") and callable(policy) and not lacks_forward(policy):
+    if is_called_directly(policy):
         return policy  # type: ignore[no-any-return]
     return next(getattr(policy, name) for name in ("act", *METHODS) if hasattr(policy, name))  # type: ignore[no-any-return]
 
@@ -44,15 +58,18 @@ def is_users_batched_code(policy: Any) -> bool:
     return users_part(policy) is not None and not isinstance(policy, FunctionPolicy)
 
 
-def batched_call_advice(policy: Any) -> str:
-    """For after a failure, if this `act` looks as if it was written for one observation."""
+def batched_call_advice(policy: Any, only_if_optional: bool = False) -> str:
+    """For an `act` that looks as if it was written for one observation, because of its second parameter."""
     if users_part(policy) is not policy:
         return ""
-    names = list(inspect.signature(policy.act).parameters)
-    if len(names) < 2 or names[1].strip("_") in ("context", "ctx", "c", ""):
+    second = [*inspect.signature(policy.act).parameters.values(), None, None][1]
+    if second is None or second.name.strip("_") in ("context", "ctx", "c", ""):
         return ""
+    if only_if_optional and (second.default is second.empty or second.default is None):
+        return ""
+    then = "It then gets the latest `info`." if second.name == "info" else f"Set `{second.name}` with --policy-arg."
     return (
         f"{type(policy).__name__}.act takes two arguments, so it was called as act(observations, context), with a "
-        f"whole batch, and `{names[1]}` got the context. If it takes one observation, give the method itself as the "
-        f"policy: agent.act, or --policy file.py:agent.act. Set `{names[1]}` with --policy-arg."
+        f"whole batch, and `{second.name}` got the context. If it takes one observation, build the object and give the "
+        f"method itself as the policy: agent.act, or --policy file.py:agent.act. {then}"
     )

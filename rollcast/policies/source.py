@@ -14,7 +14,7 @@ from rollcast.core.errors import InputError, explain
 from rollcast.policies.copying import Copier
 from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
-from rollcast.policies.kinds import action_method, is_batched, users_part
+from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
 from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.signatures import problem_calling, wants_info
 from rollcast.usercode import Portable
@@ -59,7 +59,7 @@ class PolicySource:
 
     def _construct(self, kind: type, *spaces: Space[Any]) -> Any:
         args = usercode.located(self.args.value)
-        if not problem_calling(kind, **args) and problem_calling(kind, *spaces, **args):
+        if not problem_calling(kind, **args) and (problem_calling(kind, *spaces, **args) or not expects_spaces(kind)):
             spaces = ()
         self._check_call(kind, "Class(observation_space, action_space, **policy_args)", *spaces, **args)
         try:

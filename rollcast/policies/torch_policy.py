@@ -17,16 +17,22 @@ from rollcast.core.global_generators import preserved
 from rollcast.core.layout import Layout, each_array
 from rollcast.core.objects import state_digest
 from rollcast.core.records import Array
-from rollcast.policies.copying import Copier
+from rollcast.policies.copying import Copier, is_script
 from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Context
+from rollcast.policies.kinds import METHODS
 from rollcast.policies.networks import NetworkPolicy, noise
 from rollcast.policies.sampling import uniform
 from rollcast.policies.torch_files import TorchFile
 from rollcast.policies.weights import load_module
 
 MEMORY_CALLS = 16
+OTHER_METHOD = "The module is played through forward(), not {name}(). To play that, give the method: module.{name}."
+LATER_DISTRIBUTION = (
+    "The module returns several outputs, and the first is played as the action, not the distribution after it. "
+    "If the first is a value, return the distribution first."
+)
 RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "Clone", "ToCopy", "Alias")
 
 
@@ -63,10 +69,15 @@ class TorchPolicy(NetworkPolicy):
         self.users_code = None if isinstance(module, bytes) and kind == "export" else self.module
         self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
         self._copier = Copier(self.module) if self.users_code is not None else None
-        self._changes_itself = self._gives_distribution = False
+        self._changes_itself = is_script(self.module)  # its attributes cannot be seen from outside
+        self._gives_distribution = self._ignores_distribution = False
         super().__init__(observation_space, action_space, deterministic, rescale)
         is_recurrent = self._changes_itself and self._remembers(Layout(observation_space))
         self._copies = EpisodeFunctions(self.module) if is_recurrent else None
+        self.warnings += self._copies.warnings if self._copies else []
+        self.warnings += [OTHER_METHOD.format(name=name) for name in METHODS if hasattr(self.module, name)]
+        if self._ignores_distribution:
+            self.warnings.append(LATER_DISTRIBUTION)
 
     def _load_export(self, content: bytes) -> Any:
         from torch.export.passes import move_to_device_pass
@@ -112,7 +123,10 @@ class TorchPolicy(NetworkPolicy):
         module = self._copier.copy()
         before = state_digest(module)
         with self._torch.no_grad(), preserved(process_generators().values()):
-            outputs = _first(module(self._tensors(observations)))
+            returned = module(self._tensors(observations))
+        outputs = _first(returned)
+        if isinstance(returned, tuple | list) and any(map(is_distribution, returned[1:])):
+            self._ignores_distribution = getattr(outputs, "is_floating_point", bool)()
         self._changes_itself |= state_digest(module) != before
         self._gives_distribution = self.can_sample = is_distribution(outputs)
         return as_array(pick(outputs, None) if self._gives_distribution else outputs)
@@ -129,7 +143,10 @@ class TorchPolicy(NetworkPolicy):
                 outputs.append(as_array(pick(output, None) if is_distribution(output) else output))
             if not np.allclose(outputs[0], outputs[1], equal_nan=True):
                 return True
-        return False
+        before = state_digest(module)  # a step counter may matter only late in an episode
+        with self._torch.no_grad(), preserved(process_generators().values()):
+            module(self._tensors(layout.tree(batch[-1:].copy())))
+        return _small_values(state_digest(module)) != _small_values(before)
 
     def ends_in_tanh(self, observations: Any) -> bool:
         module = self._copier.copy() if self._copier else self.module
@@ -163,3 +180,8 @@ class TorchPolicy(NetworkPolicy):
 def _first(outputs: Any) -> Any:
     first = outputs[0] if isinstance(outputs, tuple | list) else outputs
     return first.float() if getattr(first, "is_floating_point", bool)() else first
+
+
+def _small_values(digest: list[Any]) -> list[Any]:
+    """Without the large tensors and arrays, which a digest knows only by their address."""
+    return [entry for entry in digest if not isinstance(entry[1], int)]

@@ -87,7 +87,7 @@ class Survey:
         found = self._by_construction[group.construction]
         group = replace(group, **{name: getattr(found.group, name) for name in PROBED_FIELDS})
         policy = self._by_policy[group.construction, group.policy_label]
-        group = replace(group, policy_generators=policy.global_generators)
+        group = replace(group, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         draws_on_the_same = not set(group.global_generators).isdisjoint(policy.global_generators)
         if group.seeds_global_generators and policy.repeats and draws_on_the_same:
             both = (*group.global_generators, *policy.global_generators)

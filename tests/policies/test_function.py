@@ -1,14 +1,17 @@
 """Functions and objects that take one observation: their state, and the forms of their actions."""
 
 import collections
+import dataclasses
 import functools
 import random
 import threading
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 from helpers import cli, collect, ledger, rows, run
 from toys import Counter, by_step
@@ -339,3 +342,162 @@ def test_the_summary_names_the_policy_and_a_policy_column_is_warned_of(tmp_path)
 def test_a_served_function_that_changes_a_closure_is_warned_of(caplog):
     run("CartPole-v1", in_a_closure(), episodes=2, max_steps=5, shared_inference=True, workers=1)
     assert "The served policy changes previous, which all its clients share" in caplog.text
+
+
+class ScipyCoin:
+    def __init__(self):
+        self.coin = scipy.stats.bernoulli(0.5)
+
+    def __call__(self, observation):
+        return self.coin.rvs()
+
+
+class LateGenerator:
+    rng = None
+
+    def __call__(self, observation):
+        self.rng = self.rng or np.random.default_rng(0)
+        return self.rng.integers(2)
+
+
+class JaxCoin:
+    def __init__(self, make_key):
+        self.key = make_key(0)
+
+    def __call__(self, observation):
+        self.key, key = jax.random.split(self.key)
+        return int(jax.random.bernoulli(key))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [ScipyCoin, LateGenerator, lambda: JaxCoin(jax.random.key), lambda: JaxCoin(jax.random.PRNGKey)],
+    ids=["scipy", "late", "jax", "raw jax"],
+)
+def test_the_episodes_copies_do_not_draw_the_same_numbers(make, caplog):
+    summary = run(Counter, make(), episodes=60, env_args={"length": 3})
+    firsts = [rollcast.open(summary.folder).episode(number).actions[0] for number in range(60)]
+    assert 0.3 < np.mean(firsts) < 0.7 and caplog.text == ""
+    again = run(Counter, make(), episodes=60, env_args={"length": 3}, envs_per_worker=3)
+    assert ledger(again) == ledger(summary)
+
+
+def test_noise_that_was_drawn_beforehand_is_warned_of_in_the_summary():
+    class Prepared:
+        def __init__(self):
+            self.noise = iter(np.random.default_rng(0).integers(2, size=900).tolist())
+
+        def __call__(self, observation):
+            return next(self.noise)
+
+    (warning,) = run(Counter, Prepared(), episodes=5)["warnings"]
+    assert "the same series in every episode" in warning
+
+
+class HoldsItself:
+    def __init__(self):
+        self.steps, self.seen = 0, []
+        self.phase, self.count, self.add = lambda: self.steps % 3, lambda me=self: len(me.seen), self.seen.append
+
+    def __call__(self, observation):
+        action = (self.phase() + self.count()) * 2 % 3
+        self.steps += 1
+        self.add(observation)
+        return action
+
+
+@dataclasses.dataclass
+class WithDefaults:
+    period: int = 3
+    steps: int = -1
+
+    def act(self, state):
+        self.steps += 1
+        return self.steps % self.period
+
+
+class Scripted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = torch.zeros(0)
+
+    def forward(self, observations):
+        self.steps = self.steps + 1 if len(self.steps) else torch.zeros(len(observations))
+        return (self.steps % 3).long()
+
+
+@pytest.mark.parametrize("make", [HoldsItself, lambda: WithDefaults, lambda: torch.jit.script(Scripted())])
+def test_state_that_is_reached_in_other_ways(make, caplog):
+    assert ledger(run(Counter, make(), episodes=40)) == ledger(run(Counter, by_step, episodes=40))
+    assert caplog.text == ""
+
+
+def test_a_modules_step_counter_that_matters_late_counts_each_episode_apart():
+    class Late(torch.nn.Module):
+        steps = 0
+
+        def forward(self, observations):
+            self.steps += 1
+            return torch.full((len(observations),), int(self.steps > 120))
+
+    episodes, _ = collect(Counter, Late(), count=20, env_args={"length": 130})
+    assert [episode.actions.sum() for episode in episodes] == [10] * 20
+
+
+def test_a_large_nested_table_is_not_copied_for_each_episode():
+    inner = set()
+
+    class Table:
+        def __init__(self):
+            self.values = {state: dict.fromkeys(range(100), 0.0) for state in range(500)}
+
+        def __call__(self, observation):
+            inner.add(id(self.values[7]))
+            return 0
+
+    run(Counter, Table(), episodes=40)
+    assert len(inner) == 1
+
+
+class ResetWithArguments(Queue):
+    def reset(self, observation):
+        raise AssertionError
+
+
+class Flagged:
+    def act(self, state, explore=False):
+        return np.full(len(state), int(bool(explore)))
+
+
+class TwoWays(torch.nn.Module):
+    def forward(self, observations):
+        return torch.zeros(len(observations), 3)
+
+    def get_action(self, observation):
+        return 1
+
+
+class ValueFirst(torch.nn.Module):
+    def forward(self, observations):
+        return observations[:, 0] * 0, torch.distributions.Categorical(torch.ones(len(observations), 3))
+
+
+@pytest.mark.parametrize(
+    ("policy", "text"),
+    [
+        (ResetWithArguments(), "reset() is not called"),
+        (Flagged(), "`explore` got the context"),
+        (TwoWays(), "not get_action()"),
+        (ValueFirst(), "not the distribution after it"),
+    ],
+)
+def test_what_may_not_be_meant_is_warned_of_in_the_summary(policy, text):
+    (warning,) = run(Counter, policy, episodes=3)["warnings"]
+    assert text in warning
+
+
+def test_a_state_dict_and_probabilities_are_told_what_they_lack():
+    with pytest.raises(rollcast.InputError, match="lacks the network's class"):
+        run(Counter, LAYER.state_dict())
+    with pytest.raises(rollcast.InputError, match="return their argmax"):
+        run(Counter, lambda observation: [0.2, 0.3, 0.5])

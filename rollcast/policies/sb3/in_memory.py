@@ -27,16 +27,21 @@ def held_model(policy: Any) -> Held | None:
     from stable_baselines3.common.policies import BasePolicy
 
     if isinstance(policy, BaseAlgorithm | BasePolicy):
-        return None if hasattr(policy, "act") else Held(policy, True)
+        return None if hasattr(policy, "act") or _has_own_predict(policy) else Held(policy, True)
     is_partial = (
         isinstance(policy, functools.partial) and not policy.args and policy.keywords.keys() <= {"deterministic"}
     )
     method, keywords = (policy.func, policy.keywords) if is_partial else (policy, {})
     owner = getattr(method, "__self__", None)
-    is_libraries = getattr(method, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib."))
-    if isinstance(owner, BaseAlgorithm | BasePolicy) and method.__name__ == "predict" and is_libraries:
+    if isinstance(owner, BaseAlgorithm | BasePolicy) and method.__name__ == "predict" and not _has_own_predict(owner):
         return Held(owner, bool(keywords.get("deterministic", False)))
     return None
+
+
+def _has_own_predict(model: Any) -> bool:
+    """Whether the user has replaced the library's `predict`. It is then called like any function."""
+    modules = [getattr(each.predict, "__module__", "") for each in (model, getattr(model, "policy", model))]
+    return not all(module.startswith(("stable_baselines3.", "sb3_contrib.")) for module in modules)
 
 
 def agent_of(model: Any) -> Agent:

@@ -304,3 +304,12 @@ def test_maskable_ppo_takes_masks_from_info_and_is_refused_without_any():
     trained(contrib.MaskablePPO, ActionMasker(gym.make("Acrobot-v1"), lambda env: np.ones(3, bool)))
     with pytest.raises(rollcast.InputError, match=r"needs action masks.*ActionMasker"):
         run("Acrobot-v1", "agent.zip")
+
+
+def test_a_subclasss_own_predict_is_played():
+    class AlwaysRight(sb3.PPO):
+        def predict(self, observation, **keywords):
+            return np.array(1), None
+
+    episodes, _ = collect("CartPole-v1", AlwaysRight("MlpPolicy", "CartPole-v1", n_steps=64), count=4)
+    assert {action for episode in episodes for action in episode.actions.tolist()} == {1}
