@@ -104,8 +104,10 @@ class Inspector:
 
     def _probe_single_env(self, assignment: Assignment, measured: Findings, like: Findings | None) -> Findings:
         settings, driven = self._settings, not assignment.policy
+        constructor_draws = bool(self._slots and self._slots.constructor_draws)
         probe = Probe(assignment, self._take_env(), thorough=not like)
         self._slots, problem = probe.episodes.slots, ""
+        self._slots.constructor_draws = constructor_draws
         may_rebuild = not driven and settings.capture != "reuse"
         probe.check_seeding(may_reseed=not driven, may_rebuild=may_rebuild)
         self._samples = list(probe.episodes.samples)
@@ -113,6 +115,8 @@ class Inspector:
             probe.play_as_a_plain_loop()
         if not (like or driven) and probe.group.width > 1 and (problem := probe.try_second_copy(may_rebuild)):
             probe.warnings.append(f"In {probe.group.env}, {problem}.")
+        if constructor_draws and not (like or driven or problem or probe.group.fresh or probe.group.caveat):
+            probe.check_constructor_draws()
         # Such an environment has always had one slot by default, and a network's last bits depend on that.
         draws_from_own_seed = probe.group.seeds_global_generators and probe.steps_draw_globally
         one_slot = bool(problem) or (draws_from_own_seed and not settings.envs_per_worker)

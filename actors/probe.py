@@ -12,14 +12,16 @@ import numpy as np
 from rollcast.actors.assignment import Assignment
 from rollcast.actors.short_episodes import STEPS, ShortEpisodes, Trace, raise_bad_input
 from rollcast.core.errors import brief
-from rollcast.core.generators import get_state
+from rollcast.core.generators import get_state, set_state
 from rollcast.core.jobs import Group
+from rollcast.core.objects import is_users_code
 from rollcast.core.seeding import episode_seeds, generator_state
 from rollcast.core.templates import uses_index
 from rollcast.envs.reseeding import NP_RANDOM, own_generators, seed_method
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
+LONG_SECONDS = 0.03  # for one episode of a home-made environment
 SIGNED_LIMIT = 2**31
 
 REPEATED = "episodes repeated from their seeds, as far as a probe of their first {steps} steps could see"
@@ -28,7 +30,7 @@ REBUILT = "only the constructor makes episodes differ, so each episode gets a ne
 UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"
 COUNTER = "an episode's start depends on earlier resets, so results depend on the number of workers"
 COPIES = "{what} depends on earlier resets and not on its seed, so all copies play the same series of episodes"
-ONE_COPY = "reset(seed=) is ignored, so the one copy plays its own series of episodes, as in a plain loop"
+ONE_COPY = "episodes depend on earlier resets, so the one copy plays its own series of episodes, as in a plain loop"
 SHARED = "copies of the environment share state, so each worker has one"
 FROM_NP_RANDOM = "episodes repeated from the state of np_random, in a short probe"
 NOT_FROM_NP_RANDOM = "episodes do not repeat from np_random alone. That slows each step: see best=0 and rank_every"
@@ -43,6 +45,7 @@ class Probe:
         self.reason, self.warnings = "", list[str]()
         self.traces: list[Trace] = []  # of the latest series, for later checks to compare with
         self._count = EPISODES if thorough and not self.episodes.slots.varies else FEW_EPISODES
+        self._thorough = thorough
         self.steps_draw_globally = self._repeats = self._alike = False
         self._global_generators = self.episodes.slots.global_generators
 
@@ -61,6 +64,10 @@ class Probe:
 
     def check_seeding(self, may_reseed: bool = True, may_rebuild: bool = True) -> None:
         """`may_reseed` allows seeding the instance other than by `reset`, and `may_rebuild` a new one each time."""
+        env = self.episodes.slots.envs[0]
+        self._is_home_made = env is not None and is_users_code(type(env.unwrapped))
+        generators = own_generators(env, self._global_generators, with_unused=False) if env is not None else {}
+        self._states_when_built = {name: get_state(generator) for name, generator in generators.items()}
         with self._global_generators.watching() as drawn:
             self._look(first_time=True)
         if drawn:
@@ -83,6 +90,10 @@ class Probe:
         if traces[0].errors and first_time:
             self._find_interface()
             return self._look()
+        if first_time and self._is_home_made and len(traces[0].rewards) == STEPS:
+            # Such tasks are mostly cheap, and often show their outcome only at the end.
+            episodes.steps = int(np.clip(LONG_SECONDS / max(episodes.step_seconds, 1e-9), STEPS, LONG_STEPS))
+            return self._look()
         traces += episodes.play_series(seeds[1 : self._count], SECONDS, least=FEW_EPISODES - 1)
         raise_bad_input(traces)
         self.traces = traces
@@ -91,7 +102,7 @@ class Probe:
         self._alike = self._repeats and episodes.all_alike(traces) and not by_index
         if self._alike and self._count != LONG_EPISODES:  # chance may come in later, or seldom
             affordable = SECONDS / FEW_EPISODES / max(episodes.step_seconds, 1e-9)
-            self._count, episodes.steps = LONG_EPISODES, int(np.clip(affordable, STEPS, LONG_STEPS))
+            self._count, episodes.steps = LONG_EPISODES, int(np.clip(affordable, episodes.steps, LONG_STEPS))
             self._look()
         return None
 
@@ -135,7 +146,8 @@ class Probe:
     def _try_reseeding(self) -> None:
         """Seeds the generators that `reset(seed=)` leaves alone, and calls `seed()` if the seed seems to be ignored."""
         seems_ignored = self._alike or not self._repeats
-        self._note(reseeded_generators=self._generators_not_following_the_seed())
+        names = self._generators_not_following_the_seed()
+        self._note(reseeded_generators=names if seems_ignored else tuple(filter(self._may_be_reseeded, names)))
         if seems_ignored and (env := self.episodes.slots.envs[0]) is not None and (method := seed_method(env)):
             with contextlib.suppress(Exception):  # it may be a stub
                 method(self.seeds[0] % SIGNED_LIMIT)
@@ -146,6 +158,24 @@ class Probe:
                     self._note(seed_bits=self._assignment.group.seed_bits)
         if seems_ignored and (self.group.reseeded_generators or self.group.calls_seed):
             self._look()
+
+    def _may_be_reseeded(self, name: str) -> bool:
+        """Where episodes repeat as they are: false for a generator that fixes the task, such as its map."""
+        episodes, slots = self.episodes, self.episodes.slots
+        generator = own_generators(slots.env(0), self._global_generators, with_unused=False).get(name)
+        if generator is None:
+            return True
+        before = get_state(generator)
+        episodes.play(self.seeds[0])
+        if get_state(generator) != before:
+            return True
+        if before != self._states_when_built.get(name, before):  # it was drawn on once, and never again
+            return False
+        self._note(reseeded_generators=(name,))
+        changes_nothing = episodes.same([episodes.play(self.seeds[0])], self.traces[:1])
+        self._note(reseeded_generators=())
+        set_state(generator, before)
+        return changes_nothing
 
     def _states_after_reset(self, seed: int, index: int) -> dict[str, Any]:
         slots = self.episodes.slots
@@ -185,10 +215,32 @@ class Probe:
                 self._note(fresh=may_rebuild and not start_moves)  # at least no state leaks then
                 self._give_up(COPIES.format(what="an episode's start" if start_moves else "an episode"), "copies")
         elif self._start_moves() or not may_rebuild:
-            self._give_up(COUNTER, "unrepeatable")
+            self._give_up(COUNTER, "copies" if self._follows_the_episode_count(series[0]) else "unrepeatable")
         else:
-            self._note(fresh=True)
+            lengths = (1, episodes.steps) if self._is_home_made else ()
+            is_series = any(self._follows_the_episode_count(series[0], length) for length in lengths)
+            self._note(fresh=True, caveat="first episodes" if is_series else "")
             self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])
+
+    def _follows_the_episode_count(self, first: Trace, earlier_steps: int = 1) -> bool:
+        """Whether an episode depends on how many came before it, whichever those were. All copies then go in step."""
+        episodes, steps, thirds = self.episodes, self.episodes.steps, list[Trace]()
+        for earlier in (self.seeds[1:3], self.seeds[3:5]):
+            episodes.steps = earlier_steps
+            self._series_in_a_new_copy(earlier)
+            episodes.steps = steps
+            thirds.append(episodes.play(self.seeds[0]))
+        return episodes.same(thirds[:1], thirds[1:]) and not episodes.same(thirds[:1], [first])
+
+    def check_constructor_draws(self) -> None:
+        """Every copy is built from the same global seed. If that seed matters, the run shows only one such build."""
+        build_seed = self.group.build_seed or 0
+        self.episodes.change(build_seed=build_seed + 1)
+        with self._global_generators.watching():
+            if not self.episodes.same(self._series_in_a_new_copy(self.seeds[:1]), self.traces[:1]):
+                self._note(caveat="one build")
+        self.episodes.change(build_seed=build_seed)
+        self.episodes.close()
 
     def play_as_a_plain_loop(self) -> None:
         """For a run with a single copy of an environment that ignores seeds: nothing else plays the same series."""
@@ -227,7 +279,8 @@ class Probe:
 
     def _explain_alike(self, may_rebuild: bool) -> None:
         """Every seed gave the same episode. That is in order only for a task that has no randomness."""
-        if may_rebuild and self._try_rebuilding(with_seed_argument=False):
+        may_draw = self.episodes.slots.constructor_draws or self._states_when_built or self.group.width > 1
+        if may_rebuild and self._thorough and may_draw and self._try_rebuilding(with_seed_argument=False):
             return
         reseeded = {*self.group.reseeded_generators, *self.group.global_generators}
         first, second = (self._states_after_reset(seed, 0) for seed in self.seeds[:2])

@@ -88,7 +88,7 @@ class ShortEpisodes:
                     traces[row].rewards.append(rewards[row])
                     traces[row].fingerprints.append(self._fingerprint(row))
             rows = [row for row in rows if row not in errors]
-            self._keep_sample(rows, first=False)
+            self._keep_sample(rows if step <= STEPS else [], first=False)
         self.step_seconds = (time.perf_counter() - began) / max(1, step)
         return list(traces.values())
 

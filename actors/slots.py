@@ -81,10 +81,13 @@ class Slots:
         with watchdog.watching(False):  # a slow start is no hang
             try:
                 return self._make(index, seed)
-            except InputError:
-                if seed is None or not self.constructor_draws:
-                    raise
-                return self._make(index, None)  # it may have drawn a port or a name that another copy holds
+            except InputError as error:
+                if seed is not None and self.constructor_draws:
+                    return self._make(index, None)  # it may have drawn a port or a name that another copy holds
+                if (alive := sum(env is not None for env in self.envs)) > 1:
+                    advice = f"If no more than {alive} copies can exist at once, run with --envs-per-worker {alive}."
+                    raise InputError(f"{str(error).rstrip()}\n{advice}") from None
+                raise
             finally:
                 self.global_generators.refresh()
                 self.builds, self.build_seconds = self.builds + 1, self.build_seconds + perf_counter() - began
@@ -235,8 +238,8 @@ def _number(reward: Any) -> float:
     array = as_array(reward)
     if array.size > 1:
         raise InputError(
-            f"step() gave a reward of {array.size} numbers, and a return needs one. Combine them with a wrapper, such "
-            "as gymnasium.wrappers.TransformReward(env, sum), in a function that builds the environment."
+            f"step() gave a reward of {array.size} numbers, and a return needs one. Combine them in step(), or wrap a "
+            "gymnasium.Env as gymnasium.wrappers.TransformReward(env, sum) in a function that builds it."
         )
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"step() gave the reward {reward!r}. It must be one number.")

@@ -9,9 +9,22 @@ from rollcast.core.jobs import Group
 from rollcast.core.records import Array
 
 COPIES = (
-    "{env} ignores reset(seed=), and Rollcast found no way to seed it, so its copies play the same episodes. They are "
-    "not independent, so there are no intervals. Make reset(seed=) or a seed() method seed all its randomness, or "
-    "play a single copy with --workers 1 --envs-per-worker 1."
+    "{env} does not follow reset(seed=), and Rollcast found no way to seed it, so its copies play the same episodes, "
+    "or the same series of tasks. They are not independent, so there are no intervals. Make reset(seed=) or a seed() "
+    "method decide the whole episode, or play a single copy with --workers 1 --envs-per-worker 1."
+)
+FIRST_EPISODES = (
+    "In {env}, an episode depends on how many came before it, and Rollcast played each as the first of a new copy. If "
+    "that is how tasks or noise are meant to vary, all episodes got the same, so there are no intervals. Make "
+    "reset(seed=) decide the whole episode, or play a plain loop with --workers 1 --envs-per-worker 1 --capture reuse."
+)
+ONE_BUILD = (
+    "The constructor of {env} draws on a global generator, and all copies got the one draw that --seed gives. The "
+    "results hold for that draw alone. For a new draw in each episode, run with --capture fresh."
+)
+ONE_START = (
+    "{env} starts every episode alike, from one fixed seed of its own. The results hold for that start alone. If the "
+    "constructor takes a seed, --env-arg seed={{index}} varies it."
 )
 EARLIER_COPIES = (
     "This run was begun by a release that could not seed {env}, and some of its episodes seem to be copies of each "
@@ -42,7 +55,9 @@ def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
         applies, text, spoils_intervals = {
             "copies": (True, COPIES, True),
             "earlier copies": (distinct < len(own), EARLIER_COPIES, True),
-            "one draw": (all_equal, ONE_DRAW, True),
+            "first episodes": (True, FIRST_EPISODES, True),
+            "one build": (True, ONE_BUILD, False),
+            "one draw": (True, ONE_DRAW, True) if all_equal else (not group.case, ONE_START, False),
             "alike": (all_equal and not group.case, ALIKE, False),
             "unrepeatable": (group.seeded, UNREPEATABLE, False),
         }.get(group.caveat, (False, "", False))

@@ -42,7 +42,7 @@ def objects_behind_process_generators() -> list[Any]:
 def find_generators(root: Any, through_code: bool = False, with_unused: bool = True) -> Iterator[tuple[str, Generator]]:
     """The generators that an object holds, by path. `with_unused` has Gymnasium's spaces make theirs now."""
     excluded = set(map(id, objects_behind_process_generators()))
-    for path, value in walk(root, through_code):
+    for path, value in walk(root, through_code, into_closures=True):
         if with_unused and isinstance(value, Space) and hasattr(value, "_np_random"):
             value.np_random  # noqa: B018 - made on first use, and met further on in the walk
         elif is_generator(value) and id(value) not in excluded:

@@ -13,7 +13,9 @@ from rollcast.core.seeding import episode_seeds
 # How frames are had: replay in a reused environment, replay in a new one, or live capture.
 Capture = Literal["reuse", "fresh", "live"]
 # What a reader of the results must know. `recording/caveats.py` words each.
-Caveat = Literal["", "unrepeatable", "copies", "one copy", "earlier copies", "one draw", "alike"]
+Caveat = Literal[
+    "", "unrepeatable", "copies", "one copy", "earlier copies", "first episodes", "one build", "one draw", "alike"
+]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +105,14 @@ def variables_of(code: Any) -> Iterator[Variable]:
         yield from (Variable(name, namespace, name) for name in names if name in namespace)
 
 
-def walk(root: Any, through_code: bool = False) -> Iterator[tuple[str, Any]]:
+def _captured(value: Any) -> Iterator[tuple[str, Any]]:
+    """What one of the user's closures, or a paused Python generator, holds."""
+    if isinstance(value, GeneratorType) and value.gi_frame:
+        yield from list(value.gi_frame.f_locals.items())
+    yield from ((each.name, each.get()) for each in variables_of(value) if each.key == "cell_contents")
+
+
+def walk(root: Any, through_code: bool = False, into_closures: bool = False) -> Iterator[tuple[str, Any]]:
     """Every object that `root` holds, nearest first, with a path that is the same in every process.
 
     With `through_code`, it also follows the variables of the user's functions and classes. A path then starts
@@ -116,6 +123,8 @@ def walk(root: Any, through_code: bool = False) -> Iterator[tuple[str, Any]]:
         path, value = waiting.popleft()
         yield path, value
         following = [(f"{path}/{name}", part) for name, part in parts(value)]
+        if into_closures and (not through_code or isinstance(value, GeneratorType)):
+            following += [(f"{path}/{name}", part) for name, part in _captured(value)]
         if through_code:
             following += [(variable.name, variable.get()) for variable in variables_of(value)]
             classes = value.__mro__ if isinstance(value, type) else [type(value)]

@@ -102,7 +102,7 @@ class EnvSource:
             if "keyword argument" in str(error) or "required" in str(error):
                 raise InputError(f"{self.name} could not be built: {error}. Check --env-arg.") from None
             raise InputError(f"{self.name} could not be built:\n{explain(error)}") from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             advice = f"\n{MAIN_THREAD}" if "main thread" in str(error) else ""
             raise InputError(f"{self.name} could not be built:\n{explain(error)}{advice}") from None
 

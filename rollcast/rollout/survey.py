@@ -116,6 +116,8 @@ class Survey:
             raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
         for warning in findings.warnings:
             self._say(logging.WARNING, warning)
+        if is_first and group.calls_seed:
+            self._say(logging.INFO, f"{group.env} ignores reset(seed=), so its seed() is called before each episode.")
         wants_videos = self._settings.wants_episode_videos
         if is_first and (group.fresh or (wants_videos and not group.render_problem)):
             lead = f"Videos by {WAYS[group.capture]}" if wants_videos else f"In {group.env}"

@@ -1,11 +1,14 @@
 """Environments that ignore their seed, draw on global generators, or allow only one copy."""
 
 import asyncio
+import copy
 import fcntl
+import itertools
 import logging
 import random
 import signal
 import struct
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -116,7 +119,29 @@ class ModuleLevel(Coin):
         return SHARED.random()
 
 
-CURABLE = [OwnGenerator, NestedGenerators, LateDraw, WithSeedMethod, WithSeedArgument, DrawsOnlyWhenBuilt]
+class InAClosure(LateDraw):
+    def __init__(self):
+        rng = np.random.default_rng(42)
+        self.draw = lambda: rng.random()
+
+
+class InAnIterator(Coin):
+    def __init__(self):
+        self.numbers = (rng.random() for rng in itertools.repeat(np.random.default_rng(42)))
+        self.draw = lambda: next(self.numbers)
+        self.draw()
+
+
+CURABLE = [
+    InAClosure,
+    InAnIterator,
+    OwnGenerator,
+    NestedGenerators,
+    LateDraw,
+    WithSeedMethod,
+    WithSeedArgument,
+    DrawsOnlyWhenBuilt,
+]
 
 
 @pytest.mark.parametrize("env", [*CURABLE, Global, LateGlobal, ModuleLevel])
@@ -410,7 +435,7 @@ def test_an_episode_that_never_ends_is_pointed_out(caplog, monkeypatch):
 
 def test_the_probe_claims_only_what_it_saw(caplog):
     caplog.set_level(logging.INFO, "rollcast")
-    run(Counter, episodes=1, best=1)
+    run("FrozenLake-v1", episodes=1, best=1)
     assert "as far as a probe of their first 10 steps could see" in caplog.text
 
 
@@ -420,3 +445,106 @@ def test_a_late_draw_on_the_generator_that_the_policy_uses_is_noticed_too():
 
     summary = run(LateGlobal, policy, episodes=20, best=1)
     assert ledger(summary) == ledger(run(LateGlobal, episodes=20)) and len(summary.videos) == 1
+
+
+class LateOutcome(Counter):
+    """Its start follows the seed. Subclasses say what its last reward is."""
+
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode, length=20)
+        self.rng = np.random.default_rng(7)
+
+    def reward(self, action):
+        return self.outcome() if self.t == self.length else 0.0
+
+
+class MapDrawnOnce(LateOutcome):
+    map = None
+
+    def outcome(self):
+        self.map = self.map or self.rng.random()
+        return self.map
+
+
+class MapFromACopy(LateOutcome):
+    def outcome(self):
+        return copy.deepcopy(self.rng).random()
+
+
+@pytest.mark.parametrize("env", [MapDrawnOnce, MapFromACopy])
+def test_a_generator_that_only_fixes_the_task_is_left_alone(env):
+    summary = run(env, episodes=40)
+    assert {row["return"] for row in rows(summary)} == {np.random.default_rng(7).random()} and summary.warnings == []
+
+
+class TaskList(LateOutcome):
+    def __init__(self):
+        super().__init__()
+        self.tasks = itertools.cycle(range(48))
+
+    def reset(self, **keywords):
+        self.task = next(self.tasks)
+        return super().reset(**keywords)
+
+    def outcome(self):
+        return self.task
+
+
+class VisibleTaskList(TaskList):
+    def observe(self):
+        return super().observe() + np.float32([0, 0, self.task])
+
+
+@pytest.mark.parametrize(("env", "advice"), [(TaskList, {"capture": "reuse"}), (VisibleTaskList, {})])
+def test_a_list_of_tasks_gets_no_interval_and_advice_that_gives_a_plain_loops_mean(env, advice):
+    summary = run(env, episodes=48)
+    assert summary["return"]["intervals"]["mean"] is None and "--envs-per-worker 1" in summary.warnings[0]
+    assert run(env, episodes=48, workers=1, envs_per_worker=1, **advice)["return"]["mean"] == 23.5
+
+
+def test_state_that_copies_share_is_noticed_where_it_shows_only_at_the_end():
+    class SharedList(LateOutcome):
+        visited = []
+
+        def step(self, action):
+            self.visited[self.t :] = [self.key]
+            return super().step(action)
+
+        def outcome(self):
+            return self.visited.count(self.key)
+
+    assert run(SharedList, episodes=32)["return"]["min"] == 20
+
+
+def test_one_draw_of_a_constructor_is_named_and_the_advice_varies_it():
+    class Mass(LateOutcome):
+        def __init__(self):
+            super().__init__()
+            self.outcome = np.float64(np.random.random()).item
+
+    assert "one draw that --seed gives" in run(Mass, episodes=8).warnings[0]
+    summary = run(Mass, episodes=8, capture="fresh")
+    assert len({row["return"] for row in rows(summary)}) == 8 and summary.warnings == []
+
+
+def test_ten_cases_of_a_task_with_no_randomness_take_twenty_builds(counted):
+    class Fixed(Counted):
+        def reset(self, *, seed=None, options=None):
+            self.key, self.t, self.length = 0, 0, 5
+            return self.observe(), {}
+
+    run(Fixed, cases=TEN_CASES, episodes=10, envs_per_worker=1)
+    assert counted.built == 20
+
+
+@pytest.mark.parametrize("licences", [1, 4])
+def test_a_limit_on_copies_is_handled_or_named(counted, licences):
+    class Limited(Counted):
+        def __init__(self):
+            if Counted.alive == licences:
+                sys.exit("no licence")
+            super().__init__()
+
+    errors = [row["error"] for row in rows(run(Limited, episodes=8)) if row["error"]]
+    assert len(errors) == (0 if licences == 1 else 4) and all("--envs-per-worker 4" in text for text in errors)
+    assert run(Limited, episodes=8, envs_per_worker=licences).errors == 0
