@@ -121,3 +121,14 @@ class Dreamlike:
         seen = {"t": self.t, "echo": self.echo, "image": np.full((16, 16, 3), 40 * self.t, np.uint8)}
         seen |= {"reward": 0.5 if self.t else 0, "is_first": self.t == 0, "is_last": self.t == self.length}
         return (lambda: seen) if self.lazy else seen
+
+
+class SeededOnce(Counter):
+    """Is seeded in its constructor, and ignores the seed of `reset`."""
+
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode)
+        self.rng = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=int(self.rng.integers(2**32)))

@@ -44,3 +44,42 @@ def test_a_checkpoint_of_format_1_plays_and_trains_on():
 def test_a_run_displays_in_a_notebook_with_its_video():
     card = rollcast.open("run")._repr_html_()
     assert "CartPole-v1" in card and "data:video/mp4;base64," in card and "<script" not in card
+
+
+CASES = [{"name": "light", "env_args": {"g": 2.0}, "site": "moon"}, {"name": "heavy", "seed": 40, "episodes": 2}]
+
+
+def test_a_run_with_cases_replays_and_resumes():
+    stored, options = rollcast.open("cases"), {"cases": CASES, "max_steps": 9, "best": 1, "size": 32}
+    assert [group["name"] for group in stored.summary["groups"]] == ["light", "heavy"]
+    assert [stored.episode(row["episode"]).return_ for row in stored.rows()] == [row["return"] for row in stored.rows()]
+    resumed = run("Pendulum-v1", out="cases", resume=True, episodes=5, **options)
+    whole = run("Pendulum-v1", episodes=5, **options)
+    assert sorted(row[1:] for row in ledger(resumed)) == sorted(row[1:] for row in ledger(whole))
+    assert resumed.episodes == 7
+
+
+def test_a_run_that_was_resumed_resumes_again():
+    assert "resumed_by" in rollcast.open("resumed").description
+    resumed = run("CartPole-v1", out="resumed", resume=True, steps=400, envs_per_worker=4)
+    assert ledger(resumed) == ledger(run("CartPole-v1", steps=400))
+
+
+def test_a_run_with_a_generation_replays_and_goes_on():
+    stored = rollcast.open("generation")
+    assert [row["group"] for row in stored.rows()] == ["", "", *["generation-0000/0"] * 2, *["generation-0000/1"] * 2]
+    assert stored.episode(5).actions.tolist() == [1] * 3
+    with rollcast.Rollout(
+        "toys:Counter", "constant_policy:Constant", out="generation", resume=True, workers=0
+    ) as rollout:
+        plain = list(rollout.episodes(2))
+        (member,) = rollout.generation([rollcast.Individual({"action": 2})], 1)
+    assert {episode.seed for episode in plain} == {row[1] for row in ledger(run("toys:Counter", episodes=4))[2:]}
+    assert (member.number, member.group, member.seed) == (8, "generation-0001/0", stored.row(2)["seed"])
+
+
+def test_a_run_whose_episodes_were_copies_gets_no_interval_when_it_is_resumed():
+    resumed = run("toys:SeededOnce", "random", out="copies", resume=True, episodes=12)
+    assert (
+        "seem to be copies of each other" in resumed["warnings"][0] and resumed["return"]["intervals"]["mean"] is None
+    )
