@@ -14,8 +14,8 @@ from typing import IO, Any
 import filelock
 
 from rollcast.core.errors import InputError
+from rollcast.recording.formats import FORMAT
 
-FORMAT = 1
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder

@@ -15,25 +15,9 @@ import numpy as np
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.records import UNKNOWN, Array, Ticket, Traces
-from rollcast.core.storable import from_typed_json
 from rollcast.recording.folder import LEDGER, MONITOR
+from rollcast.recording.formats import SCHEMA, SPAN_COLUMNS, TRACE_COLUMNS, field_values, group_from_json
 
-SCHEMA = """
-BEGIN;
-CREATE TABLE IF NOT EXISTS episodes (
-    episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
-    return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
-    worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
-    trace INTEGER, info TEXT);
-CREATE TABLE IF NOT EXISTS traces (
-    id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
-    generators BLOB);
-CREATE TABLE IF NOT EXISTS maps (episode INTEGER PRIMARY KEY, levels BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS spans (
-    "group" INTEGER NOT NULL, episode INTEGER PRIMARY KEY, "index" INTEGER NOT NULL, count INTEGER NOT NULL);
-COMMIT;
-"""
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
 OUTCOME = np.dtype(
     [
@@ -82,14 +66,19 @@ class Ledger:
     def close(self) -> None:
         self._db.close()
 
+    def _records(self, query: str, *values: Any) -> list[dict[str, Any]]:
+        """The rows of a query, each by its columns' names."""
+        cursor = self._db.execute(query, values)
+        return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
+
     def groups(self) -> dict[int, Group]:
-        described = (
-            from_typed_json(json.loads(text)) for (text,) in self._db.execute("SELECT description FROM groups")
-        )
-        return {each["number"]: Group(**each | {"shelves": tuple(each["shelves"])}) for each in described}
+        stored = self._db.execute("SELECT number, description FROM groups")
+        return {number: group_from_json(json.loads(text)) for number, text in stored}
 
     def spans(self) -> list[Span]:
-        return [Span(*row) for row in self._db.execute("SELECT * FROM spans ORDER BY episode")]
+        return [
+            Span(**field_values(row, SPAN_COLUMNS)) for row in self._records("SELECT * FROM spans ORDER BY episode")
+        ]
 
     def pages(self, columns: str, where: str = "1") -> Iterator[list[Any]]:
         """Pages of (episode, *columns), in episode order."""
@@ -196,8 +185,10 @@ class Ledger:
         return Ticket(episode, found[0], found[1], found[2], trace, self._maps(episode)) if trace else None
 
     def _unpack(self, trace: int) -> dict[int, Traces]:
-        found = self._db.execute("SELECT * FROM traces WHERE id = ?", (trace,)).fetchone()
-        return {int(each.episodes[0]): each for each in Traces(*map(_array, found[1:])).each()} if found else {}
+        for row in self._records("SELECT * FROM traces WHERE id = ?", trace):
+            traces = Traces(**{field: _array(blob) for field, blob in field_values(row, TRACE_COLUMNS).items()})
+            return {int(each.episodes[0]): each for each in traces.each()}
+        return {}
 
     def _maps(self, episode: int) -> Array | None:
         has_table = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'maps'").fetchone()

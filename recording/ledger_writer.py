@@ -1,7 +1,6 @@
 """The recorder's side of the ledger."""
 
 import contextlib
-import dataclasses
 import io
 import json
 import sqlite3
@@ -11,11 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.jobs import Group, Span
+from rollcast.core.jobs import Span
 from rollcast.core.records import UNKNOWN, Array, ErrorRow, Rows, Traces
-from rollcast.recording.ledger import SCHEMA, Ledger
-
-TRACE_COLUMNS = [field.name for field in dataclasses.fields(Traces)]
+from rollcast.recording.formats import (
+    EPISODE_COLUMNS,
+    ERROR_COLUMNS,
+    SCHEMA,
+    SPAN_COLUMNS,
+    TRACE_COLUMNS,
+    stored_values,
+)
+from rollcast.recording.ledger import Ledger
 
 
 def _blob(array: Array | None) -> bytes | None:
@@ -44,11 +49,18 @@ class LedgerWriter(Ledger):
             self._db.execute("PRAGMA journal_mode = DELETE")
         super().close()
 
-    def plan(self, groups: list[Group], spans: list[Span]) -> None:
-        described = [(group.number, json.dumps(dataclasses.asdict(group))) for group in groups]
+    def _insert_row(self, table: str, row: dict[str, Any]) -> int | None:
+        """Unless the table has that key already. Gives the new row's id."""
+        names, marks = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
+        return self._db.execute(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", [*row.values()]).lastrowid
+
+    def plan(self, groups: list[dict[str, Any]], spans: list[Span]) -> None:
+        """The groups are in their stored form, which holds none of the user's objects."""
+        described = [(group["number"], json.dumps(group)) for group in groups]
         with self._db:
-            self._db.executemany("INSERT OR REPLACE INTO groups VALUES (?, ?)", described)
-            self._db.executemany("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?)", map(dataclasses.astuple, spans))
+            self._db.executemany("INSERT OR REPLACE INTO groups (number, description) VALUES (?, ?)", described)
+            for span in spans:
+                self._insert_row("spans", stored_values(span, SPAN_COLUMNS))
 
     def add(self, rows: Rows) -> Rows:
         """Write the rows, and give those that are new."""
@@ -70,8 +82,8 @@ class LedgerWriter(Ledger):
             # Binding values is most of the cost, so a column that holds one whole number goes into the statement.
             fixed = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
             bound: dict[str, list[Any]] = {}
-            for name in table.dtype.names or ():
-                column, optional = table[name], name in ("seed", "success")
+            for name, field in EPISODE_COLUMNS.items():
+                column, optional = table[field], name in ("seed", "success")
                 if column.dtype.kind == "i" and (column == column[0]).all() and name != "episode":
                     fixed[name] = None if optional and column[0] == UNKNOWN else int(column[0])
                 else:
@@ -87,14 +99,13 @@ class LedgerWriter(Ledger):
     def _insert_traces(self, traces: Traces | None) -> int | None:
         if traces is None:
             return None
-        blobs = [_blob(getattr(traces, name)) for name in TRACE_COLUMNS]
-        return self._db.execute("INSERT INTO traces VALUES (NULL, ?, ?, ?, ?, ?, ?)", blobs).lastrowid
+        arrays = stored_values(traces, TRACE_COLUMNS)
+        return self._insert_row("traces", {name: _blob(array) for name, array in arrays.items()})
 
     def add_errors(self, errors: list[ErrorRow], time: float) -> None:
-        query = """INSERT OR IGNORE INTO episodes (episode, "group", "index", seed, worker, error, time)
-                   VALUES (?, ?, ?, ?, ?, ?, ?)"""
         with self._db:
-            self._db.executemany(query, [(*dataclasses.astuple(error), time) for error in errors])
+            for error in errors:
+                self._insert_row("episodes", stored_values(error, ERROR_COLUMNS) | {"time": time})
 
     def keep_traces(self, traces: Traces, kept: set[int], dropped: set[int]) -> None:
         """Store and remove the actions of single episodes, for a run that keeps only ranked ones."""
@@ -110,4 +121,4 @@ class LedgerWriter(Ledger):
         packed = [(episode, zlib.compress(_blob(levels) or b"", 1)) for episode, levels in maps.items()]
         with self._db:
             self._db.executemany("DELETE FROM maps WHERE episode = ?", [(episode,) for episode in dropped])
-            self._db.executemany("INSERT OR IGNORE INTO maps VALUES (?, ?)", packed)
+            self._db.executemany("INSERT OR IGNORE INTO maps (episode, levels) VALUES (?, ?)", packed)

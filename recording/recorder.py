@@ -13,10 +13,11 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import numpy as np
 
 from rollcast.core.errors import RunError
-from rollcast.core.jobs import Group, Span
+from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, Rows, Ticket, Video
 from rollcast.core.settings import Settings
 from rollcast.recording import folder as files
+from rollcast.recording.formats import group_from_json
 from rollcast.recording.gallery import Gallery
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
@@ -93,9 +94,9 @@ class Recorder:
         return getattr(self.ledger, method)(*args)
 
     @writes
-    def plan(self, groups: list[Group], spans: list[Span]) -> None:
+    def plan(self, groups: list[dict[str, Any]], spans: list[Span]) -> None:
         self.ledger.plan(groups, spans)
-        self._groups |= {group.number: group for group in groups}
+        self._groups |= {group["number"]: group_from_json(group) for group in groups}
 
     @writes
     def record(self, rows: Rows) -> list[Wish]:

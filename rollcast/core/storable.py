@@ -61,5 +61,6 @@ def is_nameless(value: Any) -> bool:
 
 
 def stored_settings(description: Mapping[str, Any]) -> dict[str, Any]:
-    """With the default for each option that the run's release did not have."""
-    return dict(as_json(dataclasses.asdict(Settings())) | description["settings"])
+    """By keyword. An option that the run's release did not have gets its default, and an unknown one is left out."""
+    defaults = as_json(dataclasses.asdict(Settings()))
+    return {name: description["settings"].get(name, default) for name, default in defaults.items()}

@@ -15,7 +15,7 @@ from rollcast.policies.builtin import RandomPolicy
 from rollcast.policies.function import FLAGS_REFUSED
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
-from rollcast.policies.ppo import CHECKPOINT
+from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
 from rollcast.policies.sb3.in_memory import Held, agent_of, held_model
 from rollcast.policies.sb3.zoo import agent_in_folder
 from rollcast.policies.source import PolicySource, remote_source
@@ -51,6 +51,8 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
         )
     if policy.startswith(("ws://", "wss://")):
         return remote_source(policy, settings.policy_args)
+    if policy == TRAINING_POLICY:
+        return PolicySource(policy, "", Portable(PpoPolicy), args)
     if usercode.is_reference(policy):
         if policy.startswith("rollcast."):  # its checksum would change with each release, and stop runs from resuming
             return PolicySource(policy, "", policy, args)

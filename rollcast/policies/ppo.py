@@ -19,6 +19,7 @@ from rollcast.policies.sampling import choose, normal
 CHECKPOINT, CHECKPOINT_FORMAT = "checkpoint.safetensors", 1
 STRIDES = (4, 2, 1)  # of the three convolutions
 HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
+TRAINING_POLICY = "rollcast.policies.ppo:PpoPolicy"  # as trained runs have stored it, wherever the class may move
 
 
 def read_checkpoint(content: bytes, name: object) -> tuple[dict[str, Any], dict[str, dict[str, Array]]]:
@@ -35,7 +36,7 @@ def read_checkpoint(content: bytes, name: object) -> tuple[dict[str, Any], dict[
     sections: dict[str, dict[str, Array]] = {"network": {}, "statistics": {}, "optimiser": {}}
     for key, array in arrays.items():
         section, _, name = key.partition("/")
-        sections[section][name] = array
+        sections.setdefault(section, {})[name] = array
     return notes, sections
 
 

@@ -18,7 +18,7 @@ from rollcast.core.look import LOOK_OPTIONS
 from rollcast.core.settings import Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json, is_nameless, stored_settings
 from rollcast.envs.wrapping import Choice
-from rollcast.recording.folder import FORMAT
+from rollcast.recording.formats import FORMAT
 from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import reading
 from rollcast.usercode import Portable

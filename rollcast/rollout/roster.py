@@ -6,15 +6,10 @@ from rollcast.actors.assignment import Assignment
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
 from rollcast.core.settings import MOST_EPISODES, Settings
-from rollcast.core.storable import as_typed_json
+from rollcast.recording.formats import group_to_json
 from rollcast.rollout.lineup import Entry
 from rollcast.rollout.pool import Pool
 from rollcast.rollout.recorder_link import RecorderLink
-
-
-def _storable(group: Group) -> Group:
-    values = {name: as_typed_json(getattr(group, name)) for name in ("env_args", "options", "fields")}
-    return replace(group, wrappers=as_typed_json(list(map(list, group.wrappers))), **values)
 
 
 class Roster:
@@ -42,7 +37,7 @@ class Roster:
             self.assign(each.with_group(capture=capture, caveat="unrepeatable"))
         if capture_live:
             self._captured_live.add(kind)
-        await self._recorder.ask("plan", [_storable(self.groups[each.group.number]) for each in affected], [])
+        await self._recorder.ask("plan", [group_to_json(self.groups[each.group.number]) for each in affected], [])
 
     async def unplayed_tail(self) -> Span:
         assert self._tail
@@ -72,7 +67,7 @@ class Roster:
                 group = replace(group, capture="live", caveat="unrepeatable")
             known[group.name] = group
             self.assign(replace(assignment, group=group))
-            groups.append(_storable(group))
+            groups.append(group_to_json(group))
             own = by_group.get(group.number, [])
             if (allotted := sum(span.count for span in own)) < count:
                 own.append(Span(group.number, free, allotted, count - allotted))

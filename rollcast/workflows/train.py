@@ -20,7 +20,7 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import vector_paths
 from rollcast.learner.hyperparameters import Hyperparameters
-from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, Inputs, read_checkpoint, space_shapes
+from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import snapshot
 from rollcast.recording.folder import replacing
@@ -28,7 +28,6 @@ from rollcast.rollout.rollout import Individual, Rollout
 from rollcast.runtime.threads import available_cores
 
 log = logging.getLogger("rollcast")
-POLICY = "rollcast.policies.ppo:PpoPolicy"
 CHECKPOINT_SECONDS = 5
 SHARED = ("env_args", "wrappers", "max_steps", "address", "resume")  # by training and its evaluations
 
@@ -41,7 +40,9 @@ class Training:
         self._best, self._options = whole_number("best", best, 0, 1000), options
         path = Path(options.get("out") or "", CHECKPOINT).expanduser()
         self._stored = read_checkpoint(path.read_bytes(), path) if options.get("resume") and path.is_file() else None
-        self.settings = Hyperparameters.from_mapping({**(self._stored[0]["settings"] if self._stored else {}), **given})
+        stored = self._stored[0]["settings"] if self._stored else {}
+        known = {name: stored[name] for name in asdict(Hyperparameters()) if name in stored}
+        self.settings = Hyperparameters.from_mapping({**known, **given})
         for name in ("hidden", "normalize", "scale_rewards", "envs") if self._stored else ():
             if self._stored and json.dumps(getattr(self.settings, name)) != json.dumps(
                 self._stored[0]["settings"][name]
@@ -58,7 +59,7 @@ class Training:
             "envs_per_worker": width,
             "workers": workers if options.get("address") else min(workers, available_cores()),
         }
-        self.rollout = Rollout(env, POLICY, **defaults | options, best=0, max_lag=self.settings.max_lag)
+        self.rollout = Rollout(env, TRAINING_POLICY, **defaults | options, best=0, max_lag=self.settings.max_lag)
         self._workers = (defaults | options)["workers"]
         usercode.require("torch", "rollcast train")
         self._device = torch_device(device)
@@ -109,7 +110,7 @@ class Training:
         }  # unseen episodes
         return Rollout(
             self._env,
-            POLICY,
+            TRAINING_POLICY,
             policy_args={"deterministic": True},
             workers=min(1, self._workers),
             best=self._best,

@@ -1,0 +1,121 @@
+"""Format 1 of the run folder, spelled out. docs/run-folder.md describes it.
+
+The names on the left of each table are in users' files, and never change. Rename a field only on the right. A reader
+passes over keys and columns that it does not know, and takes a field's default where a key is absent.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollcast.core.jobs import Group, Span
+from rollcast.core.records import ErrorRow, Traces
+from rollcast.core.storable import as_typed_json, from_typed_json
+
+FORMAT = 1
+SCHEMA = """
+BEGIN;
+CREATE TABLE IF NOT EXISTS episodes (
+    episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
+    return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
+    worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
+    trace INTEGER, info TEXT);
+CREATE TABLE IF NOT EXISTS traces (
+    id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
+    generators BLOB);
+CREATE TABLE IF NOT EXISTS maps (episode INTEGER PRIMARY KEY, levels BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS spans (
+    "group" INTEGER NOT NULL, episode INTEGER PRIMARY KEY, "index" INTEGER NOT NULL, count INTEGER NOT NULL);
+COMMIT;
+"""
+
+# Each maps a stored name to the field that holds its value.
+EPISODE_COLUMNS = {
+    "episode": "episode",
+    "index": "index",
+    "seed": "seed",
+    "slot": "slot",
+    "first_version": "first_version",
+    "last_version": "last_version",
+    "length": "length",
+    "terminated": "terminated",
+    "truncated": "truncated",
+    "batch_steps": "batch_steps",
+    "time": "time",
+    "return": "return",
+    "success": "success",
+    "score": "score",
+}
+ERROR_COLUMNS = {
+    "episode": "episode",
+    "group": "group",
+    "index": "index",
+    "seed": "seed",
+    "worker": "worker",
+    "error": "error",
+}
+SPAN_COLUMNS = {"group": "group", "episode": "episode", "index": "index", "count": "count"}
+TRACE_COLUMNS = {
+    "episodes": "episodes",
+    "lengths": "lengths",
+    "actions": "actions",
+    "rewards": "rewards",
+    "fingerprints": "fingerprints",
+    "generators": "generators",
+}
+GROUP_KEYS = {
+    "number": "number",
+    "name": "name",
+    "case": "case",
+    "env": "env",
+    "env_args": "env_args",
+    "wrappers": "wrappers",
+    "options": "options",
+    "max_steps": "max_steps",
+    "first_seed": "first_seed",
+    "fields": "fields",
+    "individual": "individual",
+    "policy_label": "policy_label",
+    "policy_checksum": "policy_checksum",
+    "shelves": "shelves",
+    "seeded": "seeded",
+    "build_seed": "build_seed",
+    "width": "width",
+    "native": "native",
+    "capture": "capture",
+    "step_limit": "step_limit",
+    "frame_seconds": "frame_seconds",
+    "render_problem": "render_problem",
+    "old_api": "old_api",
+    "seed_bits": "seed_bits",
+    "calls_seed": "calls_seed",
+    "reseeded_generators": "reseeded_generators",
+    "global_generators": "global_generators",
+    "seeds_global_generators": "seeds_global_generators",
+    "policy_generators": "policy_generators",
+    "policy_shares_stream": "policy_shares_stream",
+    "fresh": "fresh",
+    "seed_argument": "seed_argument",
+    "one_slot": "one_slot",
+    "caveat": "caveat",
+    "policy_warnings": "policy_warnings",
+}
+
+
+def stored_values(record: Span | ErrorRow | Traces | Group, table: Mapping[str, str]) -> dict[str, Any]:
+    return {stored: getattr(record, field) for stored, field in table.items()}
+
+
+def field_values(stored: Mapping[str, Any], table: Mapping[str, str]) -> dict[str, Any]:
+    return {field: stored[name] for name, field in table.items() if name in stored}
+
+
+def group_to_json(group: Group) -> dict[str, Any]:
+    stored = stored_values(group, GROUP_KEYS)
+    stored["wrappers"] = [list(wrapper) for wrapper in group.wrappers]
+    return stored | {name: as_typed_json(stored[name]) for name in ("env_args", "wrappers", "options", "fields")}
+
+
+def group_from_json(stored: Mapping[str, Any]) -> Group:
+    stored = from_typed_json(stored)
+    return Group(**field_values({**stored, "shelves": tuple(stored["shelves"])}, GROUP_KEYS))
