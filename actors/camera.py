@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.slots import Slots
+from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.checks import label
 from rollcast.core.errors import InputError, RunError, brief
-from rollcast.core.look import LOOK_OPTIONS, Look
 from rollcast.core.paths import lookup
 from rollcast.core.records import Array
+from rollcast.core.video_options import VIDEO_OPTIONS, VideoOptions
 from rollcast.envs.headless import GL_ADVICE, claim_gl_context, draw_camera, lacks_gl, open_viewer
 from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import CHANNELS, in_a_row, is_blank, resized, to_rgb
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 
 
 @dataclass(slots=True)
-class Moment:
+class EpisodeProgress:
     """Where an episode stands, for overlays."""
 
     episode: int = 0
@@ -49,16 +49,16 @@ class Moment:
 class Camera:
     """A Look in a form that can be sent to actors."""
 
-    look: Look
+    options: VideoOptions
     sources: tuple[Source, ...]
     hook: str | Portable | None
 
     @classmethod
-    def from_look(cls, look: Look) -> "Camera":
-        sources = tuple(_source(each, look.render_args) for each in look.picture)
-        hook = look.adjust_camera and usercode.function(look.adjust_camera, "--adjust-camera", "the environment")
-        plain = Look(**{name: getattr(look, name) for name in LOOK_OPTIONS})
-        names = {"picture": tuple(map(label, look.picture)), "adjust_camera": label(look.adjust_camera)}
+    def from_options(cls, options: VideoOptions) -> "Camera":
+        sources = tuple(_source(each, options.render_args) for each in options.picture)
+        hook = options.adjust_camera and usercode.function(options.adjust_camera, "--adjust-camera", "the environment")
+        plain = VideoOptions(**{name: getattr(options, name) for name in VIDEO_OPTIONS})
+        names = {"picture": tuple(map(label, options.picture)), "adjust_camera": label(options.adjust_camera)}
         return cls(replace(plain, render_args={}, **names), sources, hook or None)
 
     @functools.cached_property
@@ -70,31 +70,33 @@ class Camera:
 
     def rate(self, env: Any) -> float:
         """Frames a second. By default a video plays in real time, whatever frames are left out."""
-        if self.look.fps:
-            return self.look.fps
+        if self.options.fps:
+            return self.options.fps
         if hasattr(env.unwrapped, "control_timestep"):  # Shimmy gives dm_control's milliseconds as its rate
-            return float(1 / env.unwrapped.control_timestep() / self.look.frame_every)
-        return float(env.metadata.get("render_fps") or DEFAULT_FPS) / self.look.frame_every
+            return float(1 / env.unwrapped.control_timestep() / self.options.frame_every)
+        return float(env.metadata.get("render_fps") or DEFAULT_FPS) / self.options.frame_every
 
-    def frame(self, slots: Slots, row: int, moment: Moment, final: bool = False, **args: Any) -> Array:
+    def frame(
+        self, slots: SingleEnvBatch, row: int, progress: EpisodeProgress, final: bool = False, **args: Any
+    ) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
-        look, pictures = self.look, self._shoot(slots, row, final, args)
-        moment.blank = moment.blank and all(map(is_blank, pictures))
-        if moment.map is not None and look.overlay_style == "blend":
-            pictures[0] = blended(pictures[0], heat(moment.map, pictures[0]))
-        elif moment.map is not None:
-            pictures.append(heat(moment.map, pictures[0]))
+        options, pictures = self.options, self._shoot(slots, row, final, args)
+        progress.blank = progress.blank and all(map(is_blank, pictures))
+        if progress.map is not None and options.overlay_style == "blend":
+            pictures[0] = blended(pictures[0], heat(progress.map, pictures[0]))
+        elif progress.map is not None:
+            pictures.append(heat(progress.map, pictures[0]))
         picture = in_a_row(pictures)
-        if look.size:
-            picture = resized(picture, *look.size)
-        elif look.caption:
+        if options.size:
+            picture = resized(picture, *options.size)
+        elif options.caption:
             picture = resized(picture, picture.shape[1] * -(-CAPTION_WIDTH // picture.shape[1]))
-        if not look.caption:
+        if not options.caption:
             return picture
-        place, score = f"episode {moment.episode}  step {moment.step}", f"reward {moment.reward:.2f}"
-        return captioned(picture, place, f"{score}  return {moment.total:.2f}")
+        place, score = f"episode {progress.episode}  step {progress.step}", f"reward {progress.reward:.2f}"
+        return captioned(picture, place, f"{score}  return {progress.total:.2f}")
 
-    def _shoot(self, slots: Slots, row: int, final: bool, args: dict[str, Any]) -> list[Array]:
+    def _shoot(self, slots: SingleEnvBatch, row: int, final: bool, args: dict[str, Any]) -> list[Array]:
         env, source = slots.env(row), self.sources[0]
         watchdog.beats += 1
         if lacks_gl(env.unwrapped) and any(each.kind in ("render", "camera") for each in self.sources):
@@ -106,7 +108,7 @@ class Camera:
                 pictures = []
                 for source in self.sources:
                     for each in _listed(self._draw(source, slots, row, final, args)):
-                        picture = to_rgb(each, self.look.bgr, self.look.pixel_range)
+                        picture = to_rgb(each, self.options.bgr, self.options.pixel_range)
                         pictures.append(picture.copy() if len(self.sources) > 1 else picture)  # buffers may be shared
             return pictures
         except NotImplementedError:
@@ -124,7 +126,7 @@ class Camera:
             except Exception as error:
                 raise RunError(f"--adjust-camera failed with {brief(error)}.") from error
 
-    def _draw(self, source: Source, slots: Slots, row: int, final: bool, args: dict[str, Any]) -> Any:
+    def _draw(self, source: Source, slots: SingleEnvBatch, row: int, final: bool, args: dict[str, Any]) -> Any:
         if source.kind == "render":
             return slots.draw(row, final, source.value.value | args)
         if source.kind == "camera":

@@ -4,23 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast import usercode
-from rollcast.actors.messages import Terms
-from rollcast.actors.take import Take
+from rollcast.actors.messages import ActorConfig
+from rollcast.actors.video_capture import VideoCapture
 from rollcast.core.errors import RunError, explain
 from rollcast.core.records import Array, Clip
 
 
-class Clips:
+class ClipRecorder:
     """Counts batch steps from 0. The trigger is not asked while a clip is being filmed."""
 
-    def __init__(self, terms: Terms, first_slot: int = 0, first_step: int = 0) -> None:
-        settings, self._camera, self._first_slot = terms.settings, terms.camera, first_slot
+    def __init__(self, config: ActorConfig, first_slot: int = 0, first_step: int = 0) -> None:
+        settings, self._camera, self._first_slot = config.settings, config.camera, first_slot
         self._length, self._every, self._slot = settings.clip_length, settings.frame_every, settings.slot
-        period, code = settings.clip_when, terms.rules.clip_function
+        period, code = settings.clip_when, config.rules.clip_function
         self._trigger = usercode.resolve(code) if code else lambda step: step % period == 0
         self._step = first_step - 1
         self._began: int | None = None
-        self._takes: dict[int, Take] = {}  # by slot
+        self._takes: dict[int, VideoCapture] = {}  # by slot
         self._finished: list[Clip] = []
 
     def tick(self) -> None:
@@ -36,7 +36,7 @@ class Clips:
     def offer(self, row: int, env: Any, frame: Callable[[], Array]) -> None:
         slot = self._first_slot + row
         if self._began is not None and self._slot in (None, slot) and (self._step - self._began) % self._every == 0:
-            take = self._takes[slot] = self._takes.get(slot) or Take(self._camera, env)
+            take = self._takes[slot] = self._takes.get(slot) or VideoCapture(self._camera, env)
             if take.frames < self._length:
                 take.add(frame)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from rollcast.actors.camera import Camera
-from rollcast.actors.judge import Rules
+from rollcast.actors.scoring import ScoringConfig
 from rollcast.core.jobs import Group, Jobs
 from rollcast.core.layout import Spaces
 from rollcast.core.normaliser import Moments
@@ -12,21 +12,21 @@ from rollcast.core.settings import Settings
 
 
 @dataclass(frozen=True)
-class Terms:
+class ActorConfig:
     """What holds for an actor's whole life."""
 
     worker: int
     settings: Settings
-    rules: Rules
+    rules: ScoringConfig
     camera: Camera
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> "Terms":
-        return cls(0, settings.plain(), Rules.from_settings(settings), Camera.from_look(settings))
+    def from_settings(cls, settings: Settings) -> "ActorConfig":
+        return cls(0, settings.plain(), ScoringConfig.from_settings(settings), Camera.from_options(settings))
 
 
 @dataclass(frozen=True)
-class Order:
+class SampleRequest:
     """Take on these jobs, then play for about this long."""
 
     request: int  # when it changes, episodes left from the last request are dropped
@@ -37,7 +37,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Stint:
+class FragmentRequest:
     """Play one team's slots for `length` batch steps."""
 
     request: int
@@ -49,7 +49,7 @@ class Stint:
 
 
 @dataclass(frozen=True)
-class Report:
+class SampleReport:
     rows: Rows | None
     faults: list[Fault]
     steps: int
@@ -64,7 +64,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Findings:
+class ProbeResult:
     """What the probe learnt about a group's environment."""
 
     group: Group
@@ -76,7 +76,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class PolicyFindings:
+class PolicyProbeResult:
     """What a few steps of a policy showed."""
 
     one_slot: bool = False  # its slots affect each other

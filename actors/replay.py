@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rollcast.actors.assignment import Assignment
-from rollcast.actors.camera import Camera, Moment
-from rollcast.actors.slots import Slots
-from rollcast.actors.take import Take
+from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.camera import Camera, EpisodeProgress
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.video_capture import VideoCapture
 from rollcast.core.errors import RunError, brief
 from rollcast.core.layout import Layout, same_reward
-from rollcast.core.records import Array, Ticket, Video
+from rollcast.core.records import Array, ReplayJob, Video
 
 T = TypeVar("T")
 MOST_REPEATED_STEPS = 2_000_000
@@ -36,15 +36,15 @@ class Replayed(NamedTuple):
     actions: Array  # (T, ...)
 
 
-def _actions(slots: Slots, ticket: Ticket) -> Array:
+def _actions(slots: SingleEnvBatch, replay_job: ReplayJob) -> Array:
     """In the type that the environment got. A vector environment passes float64 on, whatever the space says."""
-    actions, layout = ticket.trace.actions, slots.action_layout
+    actions, layout = replay_job.trace.actions, slots.action_layout
     if actions.shape[1:] != layout.shape:
         raise DivergedError("the action space is another")
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 
-def _isolated(use: Callable[[Slots], T], slots: Slots) -> T:
+def _isolated(use: Callable[[SingleEnvBatch], T], slots: SingleEnvBatch) -> T:
     """With every global generator seeded for the episode, and put back afterwards."""
     generators = slots.global_generators
     generators.isolate("env", [name for name, _ in generators.all()])
@@ -52,11 +52,11 @@ def _isolated(use: Callable[[Slots], T], slots: Slots) -> T:
         return use(slots)
 
 
-def _no_video(assignment: Assignment, ticket: Ticket, error: Exception) -> Video:
+def _no_video(spec: GroupSpec, replay_job: ReplayJob, error: Exception) -> Video:
     if not isinstance(error, DivergedError):
-        return Video(ticket.episode, problem=brief(error))
-    problem = str(error) if assignment.group.seeded else f"{error.finding} {DRIVEN}"
-    return Video(ticket.episode, problem=problem, diverged=True)
+        return Video(replay_job.episode, problem=brief(error))
+    problem = str(error) if spec.group.seeded else f"{error.finding} {DRIVEN}"
+    return Video(replay_job.episode, problem=problem, diverged=True)
 
 
 class Replayer:
@@ -64,110 +64,112 @@ class Replayer:
 
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
-        self._slots: Slots | None = None
+        self._slots: SingleEnvBatch | None = None
         self._slots_key: object = None
         self._disturbed: set[str] = set()  # the constructions whose episodes are changed by rendering
 
-    def film(self, assignment: Assignment, ticket: Ticket, camera: Camera) -> Video:
+    def render(self, spec: GroupSpec, replay_job: ReplayJob, camera: Camera) -> Video:
         try:
-            return self._attempt(lambda slots: self._film(slots, ticket, camera), assignment, render=True)
+            return self._attempt(lambda slots: self._film(slots, replay_job, camera), spec, render=True)
         except Exception as error:
-            return _no_video(assignment, ticket, error)
+            return _no_video(spec, replay_job, error)
 
-    def check(self, assignment: Assignment, ticket: Ticket) -> Video | None:
+    def check(self, spec: GroupSpec, replay_job: ReplayJob) -> Video | None:
         """Replays the episode without drawing. If it diverges, gives the reason why it will have no video."""
         try:
-            self._attempt(lambda slots: list(self._steps(slots, ticket)), assignment, render=True)
+            self._attempt(lambda slots: list(self._steps(slots, replay_job)), spec, render=True)
         except Exception as error:
-            return _no_video(assignment, ticket, error)
+            return _no_video(spec, replay_job, error)
         return None
 
-    def observe(self, assignment: Assignment, ticket: Ticket) -> Replayed:
-        def gather(slots: Slots) -> Replayed:
+    def observe(self, spec: GroupSpec, replay_job: ReplayJob) -> Replayed:
+        def gather(slots: SingleEnvBatch) -> Replayed:
             observations = []
-            for _ in self._steps(slots, ticket):
+            for _ in self._steps(slots, replay_job):
                 observations.append(slots.observations.copy())
                 if slots.render:
                     slots.draw(0, False, {})
             layouts = slots.observation_layout, slots.action_layout
-            return Replayed(*layouts, np.concatenate(observations), _actions(slots, ticket))
+            return Replayed(*layouts, np.concatenate(observations), _actions(slots, replay_job))
 
         try:
-            return self._attempt(gather, assignment, render=False)
+            return self._attempt(gather, spec, render=False)
         except DivergedError as error:
-            if assignment.group.capture != "live":
+            if spec.group.capture != "live":
                 raise
             try:  # it was rendered as it played, which may have changed it
-                return self._attempt(gather, assignment, render=True)
+                return self._attempt(gather, spec, render=True)
             except Exception:
                 raise error from None
 
-    def _attempt(self, use: Callable[[Slots], T], assignment: Assignment, render: bool) -> T:
-        assignment = assignment.with_group(width=1, seeded=True)
-        key = assignment.group.number, assignment.group.construction, render
+    def _attempt(self, use: Callable[[SingleEnvBatch], T], spec: GroupSpec, render: bool) -> T:
+        spec = spec.with_group(width=1, seeded=True)
+        key = spec.group.number, spec.group.construction, render
         if self._slots and self._slots_key == key:
             try:
                 return _isolated(use, self._slots)
             except DivergedError:
                 pass  # state may have survived a reset: a new environment has none
         self.close()
-        self._slots, self._slots_key = Slots(assignment, render), key
+        self._slots, self._slots_key = SingleEnvBatch(spec, render), key
         return _isolated(use, self._slots)
 
-    def _film(self, slots: Slots, ticket: Ticket, camera: Camera) -> Video:
+    def _film(self, slots: SingleEnvBatch, replay_job: ReplayJob, camera: Camera) -> Video:
         if slots.group.construction not in self._disturbed:
             try:
-                return self._encode(slots, ticket, camera, self._steps(slots, ticket))
+                return self._encode(slots, replay_job, camera, self._steps(slots, replay_job))
             except DivergedError:
-                list(self._steps(slots, ticket))  # raises, unless it was the rendering that changed the episode
+                list(self._steps(slots, replay_job))  # raises, unless it was the rendering that changed the episode
                 self._disturbed.add(slots.group.construction)
-        return self._encode(slots, ticket, camera, self._steps_from_the_start(slots, ticket, camera.look.frame_every))
+        return self._encode(
+            slots, replay_job, camera, self._steps_from_the_start(slots, replay_job, camera.options.frame_every)
+        )
 
-    def _encode(self, slots: Slots, ticket: Ticket, camera: Camera, steps: Iterator[int]) -> Video:
-        moment, rewards = Moment(ticket.episode), ticket.trace.rewards
-        take: Take | None = None
+    def _encode(self, slots: SingleEnvBatch, replay_job: ReplayJob, camera: Camera, steps: Iterator[int]) -> Video:
+        progress, rewards = EpisodeProgress(replay_job.episode), replay_job.trace.rewards
+        take: VideoCapture | None = None
         try:
             for step in steps:
-                take = take or Take(camera, slots.env(0))
+                take = take or VideoCapture(camera, slots.env(0))
                 if step:
-                    moment.advance(float(rewards[step - 1]), slots.infos[0])
-                if ticket.maps is not None and camera.look.overlay:
-                    moment.map = ticket.maps[min(step, len(rewards) - 1)]
-                if step % camera.look.frame_every == 0 or step == len(rewards):
-                    take.add(lambda: camera.frame(slots, 0, moment))
+                    progress.advance(float(rewards[step - 1]), slots.infos[0])
+                if replay_job.maps is not None and camera.options.overlay:
+                    progress.map = replay_job.maps[min(step, len(rewards) - 1)]
+                if step % camera.options.frame_every == 0 or step == len(rewards):
+                    take.add(lambda: camera.frame(slots, 0, progress))
                 if take.problem:
                     break
             assert take
-            return take.finish(ticket.episode, moment.blank)
+            return take.finish(replay_job.episode, progress.blank)
         finally:
             if take:
                 take.discard()
 
-    def _steps_from_the_start(self, slots: Slots, ticket: Ticket, frame_every: int) -> Iterator[int]:
+    def _steps_from_the_start(self, slots: SingleEnvBatch, replay_job: ReplayJob, frame_every: int) -> Iterator[int]:
         """Like `_steps`, for where rendering changes the episode: after each frame, it is replayed up to there."""
-        length = len(ticket.trace.rewards)
+        length = len(replay_job.trace.rewards)
         if length * length / frame_every / 2 > MOST_REPEATED_STEPS:
             raise RunError(
                 f"Rendering changes the episode, so each frame needs a replay of its own, and {length:,} steps are too "
                 "many for that. Render fewer with --frame-every, or run with --capture live."
             )
-        steps = self._steps(slots, ticket)
+        steps = self._steps(slots, replay_job)
         for step in range(length + 1):
             next(steps)
             yield step
             if step % frame_every == 0 or step == length:
-                steps = self._steps(slots, ticket)
+                steps = self._steps(slots, replay_job)
                 for _ in range(step + 1):
                     next(steps)
         next(steps, None)  # the check of the last observation
 
-    def _steps(self, slots: Slots, ticket: Ticket) -> Iterator[int]:
+    def _steps(self, slots: SingleEnvBatch, replay_job: ReplayJob) -> Iterator[int]:
         """Pauses after the reset and after each step."""
-        trace, length, actions = ticket.trace, len(ticket.trace.rewards), _actions(slots, ticket)
-        if ticket.seed is not None:
-            slots.reset(0, ticket.seed, ticket.index)
+        trace, length, actions = replay_job.trace, len(replay_job.trace.rewards), _actions(slots, replay_job)
+        if replay_job.seed is not None:
+            slots.reset(0, replay_job.seed, replay_job.index)
         elif trace.generators is not None and trace.generators.any():
-            slots.resume(0, trace.generators[0].tolist(), ticket.index)
+            slots.resume(0, trace.generators[0].tolist(), replay_job.index)
         else:
             raise DivergedError("it had no seed, and its random state could not be kept")
         yield 0

@@ -20,8 +20,8 @@ class Watchdog:
         self._watching = False
         self._lock = threading.Lock()
 
-    def start(self, timeout: float, last_words: Path) -> None:
-        self._file = last_words.open("w")
+    def start(self, timeout: float, crash_log: Path) -> None:
+        self._file = crash_log.open("w")
         faulthandler.enable(self._file, all_threads=False)
         if timeout:
             poll = min(1.0, timeout / 4)

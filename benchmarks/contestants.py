@@ -86,7 +86,7 @@ def _rollcast(name, cores, consume):
         session = Session(name, Mlp, options)
         with opened(session) as thread:
             playing = thread.submit(session.play(10**9, None))
-            while not (playing.done() or session.tally.episodes):
+            while not (playing.done() or session.stats.episodes):
                 time.sleep(0.1)
             time.sleep(seconds)
 

@@ -14,9 +14,9 @@ import rollcast
 from rollcast.core.jobs import Group
 from rollcast.core.records import ROW, Rows, Traces
 from rollcast.core.settings import Settings
-from rollcast.recording.folder import write_json
 from rollcast.recording.formats import FORMAT, group_to_json
-from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.recording.run_folder import write_json
+from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.runtime.choice import open_backend
 
 SECONDS = 4
@@ -36,7 +36,7 @@ def synthetic_rows(first, count, rng):
 
 async def episodes_per_second(batch, folder):
     write_json(folder / "run.json", {"format": FORMAT, "env": "synthetic", "started": time.time()})
-    link, rng, sent = RecorderLink(await open_backend(Settings())), np.random.default_rng(0), 0
+    link, rng, sent = RecorderClient(await open_backend(Settings())), np.random.default_rng(0), 0
     link.open(folder, Settings())
     await link.ask("plan", [group_to_json(Group())], [])
     began = time.perf_counter()

@@ -77,7 +77,7 @@ GROUP_KEYS = {
     "individual": "individual",
     "policy_label": "policy_label",
     "policy_checksum": "policy_checksum",
-    "shelves": "shelves",
+    "shelves": "subfolders",
     "seeded": "seeded",
     "build_seed": "build_seed",
     "width": "width",

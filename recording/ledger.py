@@ -14,9 +14,9 @@ import numpy as np
 
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, Span
-from rollcast.core.records import UNKNOWN, Array, Ticket, Traces
-from rollcast.recording.folder import LEDGER, MONITOR
+from rollcast.core.records import UNKNOWN, Array, ReplayJob, Traces
 from rollcast.recording.formats import SCHEMA, SPAN_COLUMNS, TRACE_COLUMNS, field_values, group_from_json
+from rollcast.recording.run_folder import LEDGER, MONITOR
 
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
 OUTCOME = np.dtype(
@@ -174,7 +174,7 @@ class Ledger:
             gaps += [span.part(start, min(stop, span.stop)) for start, stop in self._db.execute(query, bounds)]
         return [gap for gap in gaps if gap.count > 0]
 
-    def ticket(self, episode: int) -> Ticket | None:
+    def replay_job(self, episode: int) -> ReplayJob | None:
         """None if the episode's actions were not kept."""
         query = 'SELECT "group", "index", seed, trace FROM episodes WHERE episode = ? AND trace IS NOT NULL'
         if (found := self._db.execute(query, (episode,)).fetchone()) is None:
@@ -182,7 +182,7 @@ class Ledger:
         if episode not in self._unpacked(found[3]):  # the row's id was given up, and used again
             self._unpacked.cache_clear()
         trace = self._unpacked(found[3]).get(episode)
-        return Ticket(episode, found[0], found[1], found[2], trace, self._maps(episode)) if trace else None
+        return ReplayJob(episode, found[0], found[1], found[2], trace, self._maps(episode)) if trace else None
 
     def _unpack(self, trace: int) -> dict[int, Traces]:
         for row in self._records("SELECT * FROM traces WHERE id = ?", trace):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rollcast.core.records import Rows
-from rollcast.recording.folder import replacing
 from rollcast.recording.ledger import Ledger
+from rollcast.recording.run_folder import replacing
 
 
 class MonitorFile:

@@ -6,9 +6,9 @@ from pathlib import Path
 from rollcast.core.records import Clip
 from rollcast.core.settings import Settings
 from rollcast.media.video import together
-from rollcast.recording.folder import VIDEOS
-from rollcast.recording.gallery import GRID, filled_places, stored_videos
+from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_files import read_video, write_video
+from rollcast.recording.video_store import GRID, episode_videos, stored_videos
 
 CLIPS = "clips"
 MOST_TILES = 256
@@ -31,8 +31,8 @@ def write_clip(folder: Path, clip: Clip, settings: Settings) -> list[Path]:
 
 
 def write_grids(folder: Path, settings: Settings) -> None:
-    ranked = [place for place in filled_places(folder) if place.rank]
-    for _, ranking in itertools.groupby(ranked, lambda place: (place.shelf, place.kind)):
+    ranked = [place for place in episode_videos(folder) if place.rank]
+    for _, ranking in itertools.groupby(ranked, lambda place: (place.subfolder, place.kind)):
         places = list(ranking)[:MOST_TILES]
         paths = [folder / place.path for place in places]
         grid = paths[0].with_name(GRID + settings.suffix)

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from rollcast.core.records import Array
 from rollcast.core.statistics import wilson_interval
 from rollcast.recording.failures import Factor, Failures, tallies
-from rollcast.recording.folder import PLOTS, replacing
+from rollcast.recording.run_folder import PLOTS, replacing
 
 MOST_PANELS, MOST_PAIRS, MOST_POINTS = 24, 6, 4000
 RED, BLUE, GREY = "#d9480f", "#1971c2", "#ced4da"

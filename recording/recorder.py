@@ -14,20 +14,20 @@ import numpy as np
 
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
-from rollcast.core.records import ErrorRow, Rows, Ticket, Video
+from rollcast.core.records import ErrorRow, ReplayJob, Rows, Video
 from rollcast.core.settings import Settings
-from rollcast.recording import folder as files
+from rollcast.recording import run_folder as files
 from rollcast.recording.formats import group_from_json
-from rollcast.recording.gallery import Gallery
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.tensorboard import Curves
 from rollcast.recording.video_files import remove
+from rollcast.recording.video_store import VideoStore
 
 P = ParamSpec("P")
 T = TypeVar("T")
-NAMED_IN_RECEIPT = 8
+MOST_REQUESTS_IN_REPLY = 8
 
 
 class Sink(Protocol):
@@ -38,7 +38,7 @@ class Sink(Protocol):
 
 
 @dataclass(frozen=True)
-class Wish:
+class VideoRequest:
     """A ranked episode that a replay could show."""
 
     episode: int
@@ -83,11 +83,11 @@ class Recorder:
         ]
         for sink in self._sinks:
             self._closing.callback(sink.close)
-        self._gallery = Gallery(folder, self._settings)
+        self._videos = VideoStore(folder, self._settings)
         for page in self.ledger.outcomes() if self._settings.wants_episode_videos else ():
             for group in np.unique(page["group"]):
-                self._gallery.offer(self._groups[group], page[page["group"] == group])
-        self._gallery.arrange()
+                self._videos.offer(self._groups[group], page[page["group"] == group])
+        self._videos.arrange()
 
     def read(self, method: str, *args: Any) -> Any:
         """Ask the ledger."""
@@ -99,56 +99,56 @@ class Recorder:
         self._groups |= {group["number"]: group_from_json(group) for group in groups}
 
     @writes
-    def record(self, rows: Rows) -> list[Wish]:
+    def record(self, rows: Rows) -> list[VideoRequest]:
         """The receipt names some videos that are wanted. A repeated delivery changes nothing."""
         ranked_only = self._settings.keep_actions == "ranked"
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
             sink.add(new)
-        before = self._gallery.ranked if ranked_only or rows.maps else set()
-        if self._gallery.offer(self._groups[rows.group], new.table):
-            self._gallery.arrange()
+        before = self._videos.ranked if ranked_only or rows.maps else set()
+        if self._videos.offer(self._groups[rows.group], new.table):
+            self._videos.arrange()
         if ranked_only and rows.traces:
-            ranked = self._gallery.ranked
+            ranked = self._videos.ranked
             self.ledger.keep_traces(rows.traces, ranked.intersection(rows.traces.episodes.tolist()), before - ranked)
         if rows.maps:
-            ranked = self._gallery.ranked
+            ranked = self._videos.ranked
             self.ledger.keep_maps(
                 {episode: rows.maps[episode] for episode in ranked & rows.maps.keys()}, before - ranked
             )
         for video in rows.videos.values():
-            self._gallery.keep(video)
-        return self.wishes(NAMED_IN_RECEIPT)
+            self._videos.keep(video)
+        return self.video_requests(MOST_REQUESTS_IN_REPLY)
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
         self.ledger.add_errors(errors, time.time())
 
-    def wishes(self, most: int | None = None) -> list[Wish]:
-        wishes = []
-        for episode in list(itertools.islice(self._gallery.wanted(), most)):
+    def video_requests(self, most: int | None = None) -> list[VideoRequest]:
+        video_requests = []
+        for episode in list(itertools.islice(self._videos.wanted(), most)):
             number, length = self.ledger.group_and_length(episode)
             group = self._groups[number]
             if group.render_problem or group.capture == "live":
-                self._gallery.keep(Video(episode, problem=group.render_problem or "It was not filmed as it played."))
+                self._videos.keep(Video(episode, problem=group.render_problem or "It was not filmed as it played."))
             else:
-                wishes.append(Wish(episode, (length + 1) * group.frame_seconds, length))
-        return wishes
+                video_requests.append(VideoRequest(episode, (length + 1) * group.frame_seconds, length))
+        return video_requests
 
-    def ticket(self, episode: int) -> Ticket | None:
-        ticket = self.ledger.ticket(episode)
-        if ticket is None:
-            self._gallery.keep(Video(episode, problem="Its actions were not kept."))
-        return ticket
+    def replay_job(self, episode: int) -> ReplayJob | None:
+        replay_job = self.ledger.replay_job(episode)
+        if replay_job is None:
+            self._videos.keep(Video(episode, problem="Its actions were not kept."))
+        return replay_job
 
     @writes
     def keep(self, video: Video) -> None:
-        self._gallery.keep(video)
+        self._videos.keep(video)
 
     def finish(self, facts: dict[str, Any]) -> Summary:
         """Write the summary, with the caller's facts about how the run went."""
         summary = summarise(self._folder, self.ledger, self._description)
-        summary.update(facts, missing_videos=self._gallery.missing("The run ended first: --resume renders it."))
+        summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))
         try:
             writes(files.write_json)(self._folder / files.SUMMARY, summary)
         except RunError:

@@ -10,10 +10,10 @@ from rollcast.core.errors import brief
 from rollcast.core.records import Array
 from rollcast.core.statistics import ESTIMATES, describe, wilson_interval
 from rollcast.recording.caveats import find_caveats
-from rollcast.recording.folder import PLOTS
-from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import OUTCOME, Ledger
 from rollcast.recording.montage import montages
+from rollcast.recording.run_folder import PLOTS
+from rollcast.recording.video_store import episode_videos
 
 ERRORS_SHOWN = 10
 
@@ -33,7 +33,7 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
     outcomes = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
     errors = ledger.totals().errors
     videos = []
-    for place in filled_places(folder):
+    for place in episode_videos(folder):
         if row := ledger.row(place.episode):
             facts = {name: row[name] for name in ("return", "length", "score")}
             videos.append(place.describe() | facts | {"path": place.path.as_posix()})
@@ -103,7 +103,7 @@ def _group_results(ledger: Ledger, outcomes: Array, dependent: set[int], warning
     results = []
     for group in groups:
         own = outcomes[slice(*np.searchsorted(outcomes["group"], [group.number, group.number + 1]))]
-        names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.shelves[-1]}
+        names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.subfolders[-1]}
         results.append(
             names | {"errors": errors[group.number]} | _results(own, group.number not in dependent, warnings)
         )

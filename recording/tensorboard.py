@@ -12,10 +12,10 @@ import numpy as np
 from rollcast.core.records import Rows
 from rollcast.media.frames import resized
 from rollcast.media.video import decode, encode
-from rollcast.recording.folder import TENSORBOARD
-from rollcast.recording.gallery import Place, filled_places
 from rollcast.recording.ledger import Ledger
+from rollcast.recording.run_folder import TENSORBOARD
 from rollcast.recording.video_files import read_video
+from rollcast.recording.video_store import VideoPath, episode_videos
 
 WINDOW = 100  # episodes in a mean, as in Stable-Baselines3
 GIF_WIDTH, GIF_FRAMES, LONGEST = 240, 100, 3000  # the last in frames of the original
@@ -100,16 +100,18 @@ class BestVideos:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._written: set[Place] = set()
+        self._written: set[VideoPath] = set()
 
     def update(self, steps: int) -> None:
-        best = [place for place in filled_places(self._folder) if place.kind == "best"]
-        new = [place for place in best if place.rank <= (1 if place.shelf else RANKS) and place not in self._written]
+        best = [place for place in episode_videos(self._folder) if place.kind == "best"]
+        new = [
+            place for place in best if place.rank <= (1 if place.subfolder else RANKS) and place not in self._written
+        ]
         # TensorBoard follows only the newest file while it grows, so these must not lie beside the curves.
         with contextlib.closing(EventFile(self._folder / TENSORBOARD / "videos")) as file:
             for place in new[:VIDEOS_AT_ONCE]:
                 with contextlib.suppress(FileNotFoundError):  # it has just been displaced
-                    tag = "/".join(filter(None, ("videos", place.shelf, f"best-{place.rank}")))
+                    tag = "/".join(filter(None, ("videos", place.subfolder, f"best-{place.rank}")))
                     file.write(steps, [{"tag": tag, "image": _gif(read_video(self._folder / place.path))}])
                     self._written.add(place)
 

@@ -5,8 +5,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from rollcast.core.look import SUFFIXES
-from rollcast.recording.folder import partial_for, replacing
+from rollcast.core.video_options import SUFFIXES
+from rollcast.recording.run_folder import partial_for, replacing
 
 FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from rollcast.core.records import Array
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
-from rollcast.recording import folder as files
-from rollcast.recording.gallery import filled_places
+from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.montage import montages
 from rollcast.recording.report import charts, table
 from rollcast.recording.report.command import command_for
 from rollcast.recording.summary import estimates, plots
+from rollcast.recording.video_store import episode_videos
 
 SAMPLE, MOST_VIDEOS, MOST_OF_A_KIND, MOST_GROUPS = 20_000, 300, 12, 200
 SILENT_SECONDS = 15  # after which a run that wrote no summary is taken to have been killed
@@ -38,15 +38,20 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             totals = ledger.totals()
             summary = estimates(ledger, sample, totals.errors) | {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
-        shelves = _shelves(folder, ledger)
-        filmed = {each["episode"]: each["path"] for shelf in shelves for each in shelf["videos"] if "episode" in each}
+        subfolders = _shelves(folder, ledger)
+        filmed = {
+            each["episode"]: each["path"]
+            for subfolder in subfolders
+            for each in subfolder["videos"]
+            if "episode" in each
+        }
         rows = None if served else table.embedded(ledger, list(filmed))
     stages = _stages(folder)
     if evaluated := files.holds_run(folder / "evaluation"):  # of a training run
         names = {f"generation-{each['generation']:04}": f"After {each['steps']:,} steps" for each in stages}
         with reading(folder / "evaluation") as ledger:
             later = _shelves(folder / "evaluation", ledger, "evaluation/")
-        shelves += [shelf | {"name": names.get(shelf["name"], shelf["name"])} for shelf in later]
+        subfolders += [subfolder | {"name": names.get(subfolder["name"], subfolder["name"])} for subfolder in later]
     total = summary["episodes"] + summary["errors"]
     return {
         "name": folder.resolve().name,
@@ -58,7 +63,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "sampled": len(sample) if summary["episodes"] > SAMPLE else None,
         "estimated": estimated,
         "groups": summary["groups"][-MOST_GROUPS:],
-        "shelves": shelves,
+        "shelves": subfolders,
         "evaluated": evaluated,
         "stages": stages,
         "now": time.time(),
@@ -94,22 +99,22 @@ def _progress(summary: dict[str, Any], status: dict[str, Any], description: dict
 
 def _shelves(folder: Path, ledger: Ledger, prefix: str = "") -> list[dict[str, Any]]:
     """The videos by case, checkpoint or generation: the run's own first, then the latest generations."""
-    kinds = itertools.groupby(filled_places(folder), lambda place: (place.shelf, place.kind))
+    kinds = itertools.groupby(episode_videos(folder), lambda place: (place.subfolder, place.kind))
     places = [place for _, same in kinds for place in itertools.islice(same, MOST_OF_A_KIND)]
-    places.sort(key=lambda place: place.shelf if place.shelf.startswith("generation-") else "~", reverse=True)
+    places.sort(key=lambda place: place.subfolder if place.subfolder.startswith("generation-") else "~", reverse=True)
     places, found = places[:MOST_VIDEOS], defaultdict[str, list[dict[str, Any]]](list)
     rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
     for place in (place for place in places if place.episode in rows):
         facts = {name: rows[place.episode][name] for name in ("return", "length")}
-        found[place.shelf].append(place.describe() | facts | {"path": prefix + place.path.as_posix()})
+        found[place.subfolder].append(place.describe() | facts | {"path": prefix + place.path.as_posix()})
     for kind, paths in montages(folder).items():
         found[kind] += [
             {"path": prefix + path, "label": path.removeprefix("videos/")} for path in paths[-MOST_OF_A_KIND:]
         ]
-    names = {group.shelves[-1]: group.name for group in ledger.groups().values() if group.individual is None}
+    names = {group.subfolders[-1]: group.name for group in ledger.groups().values() if group.individual is None}
     return [
-        {"name": names.get(shelf) or shelf.removeprefix("checkpoints/"), "videos": videos, "own": not prefix}
-        for shelf, videos in found.items()
+        {"name": names.get(subfolder) or subfolder.removeprefix("checkpoints/"), "videos": videos, "own": not prefix}
+        for subfolder, videos in found.items()
         if videos
     ]
 

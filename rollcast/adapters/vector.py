@@ -25,7 +25,7 @@ from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import tiled
 from rollcast.media.window import Window
 from rollcast.recording.summary import Summary
-from rollcast.rollout.fleet import Fleet, Outcome
+from rollcast.rollout.vector_client import Outcome, VectorClient
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 Indices = int | Iterable[int] | None
@@ -65,16 +65,16 @@ def make_vec(
     one_of("capture", options.get("capture", "auto"), ("auto", "reuse", "live"))
     if options.pop("render_mode", None) not in (None, "rgb_array"):
         raise InputError('Its render_mode is always "rgb_array". For a window, call render(mode="window").')
-    return HostedVectorEnv(Fleet(env, int(size), options), MODES[autoreset_mode], options.get("seed"))
+    return HostedVectorEnv(VectorClient(env, int(size), options), MODES[autoreset_mode], options.get("seed"))
 
 
 class HostedVectorEnv(VectorEnv[Any, Any, Any]):
     """It gives the same arrays as Gymnasium's SyncVectorEnv."""
 
-    def __init__(self, fleet: Fleet, mode: AutoresetMode, seed: int | None) -> None:
-        self._fleet, self._first_seed, self.autoreset_mode, self.num_envs = fleet, seed, mode, fleet.size
-        self.metadata, self.render_mode = fleet.metadata | {"autoreset_mode": mode}, "rgb_array"
-        self.single_observation_space, self.single_action_space = copy.deepcopy(fleet.session.spaces)
+    def __init__(self, client: VectorClient, mode: AutoresetMode, seed: int | None) -> None:
+        self._client, self._first_seed, self.autoreset_mode, self.num_envs = client, seed, mode, client.size
+        self.metadata, self.render_mode = client.metadata | {"autoreset_mode": mode}, "rgb_array"
+        self.single_observation_space, self.single_action_space = copy.deepcopy(client.session.spaces)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._observed, self._acted = Layout(self.single_observation_space), ActionLayout(self.single_action_space)
@@ -90,13 +90,13 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
 
     @property
     def folder(self) -> Path:
-        assert self._fleet.session.folder
-        return self._fleet.session.folder
+        assert self._client.session.folder
+        return self._client.session.folder
 
     @property
     def summary(self) -> Summary | None:
         """Known once it is closed."""
-        return self._fleet.session.summary
+        return self._client.session.summary
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -123,7 +123,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         return [None if each is None else int(each) for each in seed]
 
     def _reset(self, starts: dict[int, Any]) -> Outcome:
-        outcome = self._fleet.reset(starts)
+        outcome = self._client.reset(starts)
         self._ended[list(starts)] = False
         return outcome
 
@@ -142,14 +142,14 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
             raise InputError(found.replace("return ", "give ")) from None
         if packed.dtype.kind == "f" and getattr(actions, "dtype", None) == np.float64:
             packed = actions.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
-        self._fleet.send_step(packed.copy(), self.autoreset_mode)
+        self._client.send_step(packed.copy(), self.autoreset_mode)
 
     def step_wait(self) -> Step:
         outcome = self._wait()
         return self._tree(outcome.observations), *outcome[1:4], self._batched(outcome)
 
     def _wait(self) -> Outcome:
-        outcome = self._fleet.wait_step()
+        outcome = self._client.wait_step()
         self._ended = outcome.terminated | outcome.truncated
         return outcome
 
@@ -193,7 +193,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
 
     def _apply(self, function: Any, argument: Any, indices: Indices = None) -> list[Any]:
         rows = self._rows(indices)
-        results = self._fleet.apply(function, dict.fromkeys(rows, argument))
+        results = self._client.apply(function, dict.fromkeys(rows, argument))
         return [results[row] for row in rows]
 
     def call(self, name: str, *args: Any, **keywords: Any) -> tuple[Any, ...]:
@@ -208,15 +208,15 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise InputError(f"set_attr got {len(values)} values for {self.num_envs} environments. Give one for each.")
-        self._fleet.apply(set_attribute, {row: (name, value) for row, value in enumerate(values)})
+        self._client.apply(set_attribute, {row: (name, value) for row, value in enumerate(values)})
 
     def render(self, indices: Indices = None, mode: Literal["list", "tiled", "window"] = "list", **args: Any) -> Any:
         """Pictures of all or some environments, or None if they cannot. Other keywords go to their `render`."""
         if mode not in ("list", "tiled", "window"):
             raise InputError(f"render() takes the mode list, tiled or window, not {mode!r}.")
         rows = self._rows(indices)
-        self._window = self._window or (Window(self._fleet.session.lineup.env.name) if mode == "window" else None)
-        found = self._fleet.render(rows, args)
+        self._window = self._window or (Window(self._client.session.spec.env.name) if mode == "window" else None)
+        found = self._client.render(rows, args)
         pictures = [picture for row in rows if not isinstance(picture := found[row], str)]
         if problems := [each for each in found.values() if isinstance(each, str)]:
             warnings.warn(f"The environment cannot render: {problems[0]}", stacklevel=2)
@@ -237,7 +237,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         _OPEN.discard(self)
         if self._window:
             self._window.close()
-        self._fleet.close()
+        self._client.close()
 
 
 def _columns(infos: list[dict[str, Any]]) -> dict[str, Any] | None:

@@ -18,9 +18,9 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pool_o
 def export(run: str, env: str | None, **options: Any) -> None:
     """Write the episodes of the run folder RUN in another tool's format, and print the path."""
     from rollcast.rollout.blocking import sigterm_as_ctrl_c
-    from rollcast.rollout.progress import speaking
+    from rollcast.rollout.progress import logging_to_stderr
     from rollcast.workflows.stored import open_run
 
-    with output_to_stderr(), speaking(), sigterm_as_ctrl_c():
+    with output_to_stderr(), logging_to_stderr(), sigterm_as_ctrl_c():
         path = open_run(run, env).export(**given(options))
     click.echo(path)

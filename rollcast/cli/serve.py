@@ -23,8 +23,8 @@ def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_mess
     import asyncio
 
     from rollcast.core.settings import Settings
-    from rollcast.rollout.progress import speaking
+    from rollcast.rollout.progress import logging_to_stderr
     from rollcast.workflows import serve
 
-    with speaking():
+    with logging_to_stderr():
         asyncio.run(serve.serve(spec, env, Settings(**given(options)), host, port, batch, int(max_message_mb * 2**20)))

@@ -18,10 +18,10 @@ def view(run: str, host: str, port: int | None, show: bool, trust_code: bool, en
     from pathlib import Path
 
     from rollcast.rollout.blocking import sigterm_as_ctrl_c
-    from rollcast.rollout.progress import speaking
+    from rollcast.rollout.progress import logging_to_stderr
     from rollcast.workflows.view import server
 
     if env and not trust_code:
         raise click.UsageError("--env is built with the folder's arguments, so it needs --trust-code too.")
-    with speaking(), sigterm_as_ctrl_c():
+    with logging_to_stderr(), sigterm_as_ctrl_c():
         asyncio.run(server.view(Path(run), host, port, trust_code, env, show))

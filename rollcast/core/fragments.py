@@ -27,7 +27,7 @@ class Fragment:
 
 
 @dataclass(frozen=True)
-class Piece:
+class FragmentPart:
     """Some of a fragment's columns, as one actor played them."""
 
     observation_layout: Layout
@@ -43,13 +43,13 @@ class Piece:
         return following
 
 
-def join(pieces: list[Piece]) -> Fragment:
-    first, observed = pieces[0], pieces[0].observation_layout.tree
-    columns = {name: np.concatenate([piece.columns[name] for piece in pieces], 1) for name in first.columns}
+def join(parts: list[FragmentPart]) -> Fragment:
+    first, observed = parts[0], parts[0].observation_layout.tree
+    columns = {name: np.concatenate([part.columns[name] for part in parts], 1) for name in first.columns}
     return Fragment(
-        observations=observed(np.concatenate([piece.observations[:-1] for piece in pieces], 1)),
-        next_observations=observed(np.concatenate([piece.next_observations() for piece in pieces], 1)),
+        observations=observed(np.concatenate([part.observations[:-1] for part in parts], 1)),
+        next_observations=observed(np.concatenate([part.next_observations() for part in parts], 1)),
         actions=first.action_layout.tree(columns.pop("actions")),
-        extras={name: np.concatenate([piece.extras[name] for piece in pieces], 1) for name in first.extras},
+        extras={name: np.concatenate([part.extras[name] for part in parts], 1) for name in first.extras},
         **columns,
     )

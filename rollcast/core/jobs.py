@@ -35,7 +35,7 @@ class Group:
     individual: int | None = None  # its place in a generation
     policy_label: str = ""  # where a run has several
     policy_checksum: str = ""
-    shelves: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
+    subfolders: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
     seeded: bool = True  # whether each episode starts from its own seed
     build_seed: int | None = 0  # for what a constructor draws from global generators; None for new numbers each time
     # What the probe found:

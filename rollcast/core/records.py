@@ -137,7 +137,7 @@ class ErrorRow:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class ReplayJob:
     """All that is needed to play one recorded episode again."""
 
     episode: int

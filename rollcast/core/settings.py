@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from rollcast.core.checks import label, one_of, real_number, whole_number
 from rollcast.core.errors import InputError
-from rollcast.core.look import Look
 from rollcast.core.ranking import Kind, Ranking
 from rollcast.core.records import Episode
+from rollcast.core.video_options import VideoOptions
 
 MOST_EPISODES = 2**32  # as many as there are seeds
 WHOLE_NUMBERS = {
@@ -43,7 +43,7 @@ def check_amount(episodes: int | None, steps: int | None) -> None:
 
 
 @dataclass(frozen=True)
-class Settings(Look):
+class Settings(VideoOptions):
     """docs/reference.md explains each."""
 
     seed: int = 0

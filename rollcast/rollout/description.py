@@ -14,13 +14,13 @@ from typing import Any
 from rollcast import usercode
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
-from rollcast.core.look import LOOK_OPTIONS
 from rollcast.core.settings import Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json, is_nameless, stored_settings
+from rollcast.core.video_options import VIDEO_OPTIONS
 from rollcast.envs.wrapping import Choice
 from rollcast.recording.formats import FORMAT
-from rollcast.recording.gallery import filled_places
 from rollcast.recording.ledger import reading
+from rollcast.recording.video_store import episode_videos
 from rollcast.usercode import Portable
 
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
@@ -32,7 +32,7 @@ FIXED = (
 # Unless given again, so that no video is lost, or looks different, by omission.
 INHERITED = (
     "best", "worst", "failed", "keep_actions", "rank_every", "every", "slot", "grid", "clip_when", "clip_length",
-    *LOOK_OPTIONS,
+    *VIDEO_OPTIONS,
 )  # fmt: skip
 
 
@@ -108,7 +108,7 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
 def check_keeps_live_videos(folder: Path, stored: dict[str, Any], settings: Settings) -> None:
     with reading(folder) as ledger:
         live = any(group.capture == "live" for group in ledger.groups().values())
-    for place in filled_places(folder) if live else ():
+    for place in episode_videos(folder) if live else ():
         if place.rank and (count := getattr(settings, place.kind)) != "all" and place.rank > count:
             raise InputError(
                 f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "

@@ -4,22 +4,22 @@ from collections import deque
 from typing import Any
 
 from rollcast.core.settings import Settings
-from rollcast.learner.parcels import Parcel
+from rollcast.learner.feed_item import FeedItem
 from rollcast.rollout.scheduler import UNLIMITED
-from rollcast.rollout.tally import Tally
+from rollcast.rollout.stats import RunStats
 from rollcast.rollout.tasks import Signal
 from rollcast.runtime.backend import Handle, Ref
 
 
-class Feed:
+class EpisodeFeed:
     """Holds `bound` parcels, plus those of calls in flight.
 
     When it is full, actors get no more calls; or, with `drop_oldest`, the oldest parcel goes and is counted.
     """
 
-    def __init__(self, bound: int, settings: Settings, tally: Tally, by_reference: bool) -> None:
-        self._bound, self._settings, self._tally, self._by_reference = bound, settings, tally, by_reference
-        self._parcels: deque[Parcel] = deque()
+    def __init__(self, bound: int, settings: Settings, stats: RunStats, by_reference: bool) -> None:
+        self._bound, self._settings, self._stats, self._by_reference = bound, settings, stats, by_reference
+        self._parcels: deque[FeedItem] = deque()
         self._in_use = 0  # items that the consumer has, until it asks for more
         self._over = False
         self.consumed = 0  # items that it is done with, or that were dropped
@@ -38,11 +38,11 @@ class Feed:
         """Fetch the arrays before their episodes are recorded, or they could be lost with the sender's node."""
         return ref if self._by_reference else await sender.get(ref)
 
-    def put(self, parcel: Parcel) -> None:
-        self._parcels.append(parcel)
+    def put(self, feed_item: FeedItem) -> None:
+        self._parcels.append(feed_item)
         if self._settings.drop_oldest and len(self._parcels) > self._bound:
             dropped = len(self._parcels.popleft())
-            self._tally.dropped += dropped
+            self._stats.dropped += dropped
             self.consumed += dropped
         self.changed.notify()
 
@@ -50,7 +50,7 @@ class Feed:
         self._over = True
         self.changed.notify()
 
-    async def take(self) -> Parcel | None:
+    async def take(self) -> FeedItem | None:
         self.consumed += self._in_use
         self._in_use = 0
         self.changed.notify()

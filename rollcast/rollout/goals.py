@@ -7,7 +7,7 @@ from rollcast.core.jobs import Span
 from rollcast.rollout.scheduler import UNLIMITED
 
 MOST_AHEAD = 2**17  # episodes played beyond the first unfinished one
-CANARIES = 10
+FIRST_EPISODES = 10
 
 
 class Goal:
@@ -55,14 +55,14 @@ class StepGoal(Goal):
         return max(self._floor, self._next + min(max(expected, 1), MOST_AHEAD) + slots)
 
 
-class Canaries:
+class EarlyFailureCheck:
     """Tells when nothing works: the first episodes of every group are errors, and none has finished."""
 
     def __init__(self, spans: list[Span]) -> None:
         firsts: dict[int, list[int]] = {}
         for span in spans:
             chosen = firsts.setdefault(span.group, [])
-            chosen += range(span.episode, span.stop)[: CANARIES - len(chosen)]
+            chosen += range(span.episode, span.stop)[: FIRST_EPISODES - len(chosen)]
         self._alive = set().union(*firsts.values())
         self.any_finished = False
 

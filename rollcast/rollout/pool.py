@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.assignment import Assignment
-from rollcast.actors.messages import Terms
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import RunError
 from rollcast.core.settings import Settings
 from rollcast.rollout.tasks import Signal, cancel
@@ -27,18 +27,18 @@ FAILED_STARTS = 6
 DEATHS_PER_ITEM = 3
 
 
-class DiedError(Exception):
+class ActorDiedError(Exception):
     """A worker died, and has been replaced."""
 
-    def __init__(self, last_words: str | None) -> None:
-        self.last_words = last_words  # None if its node went, which no episode is to blame for
+    def __init__(self, crash_log: str | None) -> None:
+        self.crash_log = crash_log  # None if its node went, which no episode is to blame for
 
     def __str__(self) -> str:
-        if not self.last_words:
+        if not self.crash_log:
             return "The worker's process died without a traceback: it was killed, ran out of memory, or exited."
-        if self.last_words.startswith("Timeout"):
-            return f"The worker hung. If a step can really take so long, raise --hang-timeout.\n{self.last_words}"
-        return f"The worker crashed.\n{self.last_words}"
+        if self.crash_log.startswith("Timeout"):
+            return f"The worker hung. If a step can really take so long, raise --hang-timeout.\n{self.crash_log}"
+        return f"The worker crashed.\n{self.crash_log}"
 
 
 class Worker:
@@ -72,11 +72,11 @@ class Worker:
                 await self.replace()
         raise RunError(f"Worker {self.number} died {FAILED_STARTS} times while starting: {cause}")
 
-    async def replace(self) -> DiedError:
+    async def replace(self) -> ActorDiedError:
         dead = self.handle
         self.deaths += 1
         self._seat()
-        return DiedError(await dead.last_words())
+        return ActorDiedError(await dead.crash_log())
 
     async def ask(self, method: str, *args: Any) -> Any:
         try:
@@ -89,19 +89,19 @@ def needs_of(settings: Settings) -> Needs:
     return Needs(settings.cpus_per_worker, settings.gpus_per_worker, settings.resources, hosts_environments=True)
 
 
-class Pool:
-    def __init__(self, backend: Backend, terms: Terms) -> None:
-        self.backend, self._terms, self._settings = backend, terms, terms.settings
-        self._needs = needs_of(terms.settings)
+class ActorPool:
+    def __init__(self, backend: Backend, config: ActorConfig) -> None:
+        self.backend, self._config, self._settings = backend, config, config.settings
+        self._needs = needs_of(config.settings)
         self.workers: list[Worker] = []
         self.size = 1  # workers that are up, or soon will be
-        self._assignments: dict[int, Ref] = {}
+        self._specs: dict[int, Ref] = {}
         self._serials: dict[int, int] = {}  # a group's changes whenever its assignment does
         self._counter = itertools.count()
         self._began, self._said = time.monotonic(), ""
 
     def _spawn(self, number: int) -> Handle:
-        return self.backend.spawn(Actor, (replace(self._terms, worker=number),), self._needs)
+        return self.backend.spawn(Actor, (replace(self._config, worker=number),), self._needs)
 
     async def grow(self) -> None:
         """Start the workers that were asked for, or as many as there is now room for."""
@@ -124,20 +124,20 @@ class Pool:
             self._said = news
             log.warning(news)
 
-    def assign(self, assignment: Assignment) -> None:
-        self._assignments[assignment.group.number] = self.backend.put(assignment)
-        self._serials[assignment.group.number] = next(self._counter)
+    def assign(self, spec: GroupSpec) -> None:
+        self._specs[spec.group.number] = self.backend.put(spec)
+        self._serials[spec.group.number] = next(self._counter)
 
-    def assignment(self, group: int) -> Ref:
-        return self._assignments[group]
+    def spec(self, group: int) -> Ref:
+        return self._specs[group]
 
     def knows(self, group: int) -> bool:
-        return group in self._assignments
+        return group in self._specs
 
     def brief(self, worker: Worker, group: int) -> None:
-        worker.tell("group", self._serials[group], "assign", self._assignments[group])
+        worker.tell("group", self._serials[group], "assign", self._specs[group])
 
-    async def employ(self, work: Callable[[Worker], Awaitable[bool]]) -> None:
+    async def run_on_all(self, work: Callable[[Worker], Awaitable[bool]]) -> None:
         """Run `work` on each worker whenever it is up, until one call returns True. New workers join in."""
 
         async def keep_busy(worker: Worker) -> None:
@@ -161,10 +161,10 @@ class Pool:
 
     async def map(
         self, function: Callable[[Worker, Item], Awaitable[Result]], items: Sequence[Item]
-    ) -> list[Result | DiedError]:
+    ) -> list[Result | ActorDiedError]:
         """Results in the items' order. An item that keeps killing its worker gives the DiedError."""
         waiting, changed = deque(range(len(items))), Signal()
-        results: dict[int, Result | DiedError] = {}
+        results: dict[int, Result | ActorDiedError] = {}
         deaths: Counter[int] = Counter()
 
         async def work(worker: Worker) -> bool:
@@ -173,8 +173,8 @@ class Pool:
             position = waiting.popleft()
             try:
                 results[position] = await function(worker, items[position])
-            except DiedError as death:
-                deaths[position] += DEATHS_PER_ITEM if death.last_words else death.last_words is not None
+            except ActorDiedError as death:
+                deaths[position] += DEATHS_PER_ITEM if death.crash_log else death.crash_log is not None
                 if deaths[position] >= DEATHS_PER_ITEM:
                     results[position] = death
                 else:
@@ -183,7 +183,7 @@ class Pool:
             return len(results) == len(items)
 
         if items:
-            await self.employ(work)
+            await self.run_on_all(work)
         return [results[position] for position in range(len(items))]
 
     async def close(self) -> None:

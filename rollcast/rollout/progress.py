@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from rollcast.rollout.tally import Tally
+from rollcast.rollout.stats import RunStats
 
 log = logging.getLogger("rollcast")
 REFRESH_SECONDS, LOG_SECONDS = 0.25, 10
@@ -23,7 +23,7 @@ class _Stderr(logging.Handler):
 
 
 @contextlib.contextmanager
-def speaking() -> Iterator[None]:
+def logging_to_stderr() -> Iterator[None]:
     """Show Rollcast's notes as well as its warnings."""
     handler, level, propagate = _Stderr(), log.level, log.propagate
     if not any(isinstance(other, _Stderr) for other in log.handlers):
@@ -38,51 +38,51 @@ def speaking() -> Iterator[None]:
         log.propagate = propagate
 
 
-def describe(tally: Tally) -> tuple[str, float | None]:
+def describe(stats: RunStats) -> tuple[str, float | None]:
     """A line of text, and the share that is done."""
-    if tally.wanted_videos:
-        return f"Rendering videos: {tally.videos} of {tally.wanted_videos}", tally.videos / tally.wanted_videos
-    if tally.wanted_checks:
-        return f"Building and checking environments: {tally.checked} of {tally.wanted_checks} done", None
-    if tally.began is None:
-        return "Building environments" if tally.checked else "Starting", None
-    done, new, wanted = tally.episodes + tally.errors, tally.new_episodes, tally.wanted_episodes
+    if stats.wanted_videos:
+        return f"Rendering videos: {stats.videos} of {stats.wanted_videos}", stats.videos / stats.wanted_videos
+    if stats.wanted_checks:
+        return f"Building and checking environments: {stats.checked} of {stats.wanted_checks} done", None
+    if stats.began is None:
+        return "Building environments" if stats.checked else "Starting", None
+    done, new, wanted = stats.episodes + stats.errors, stats.new_episodes, stats.wanted_episodes
     parts = [
         f"{done:,}{f'/{wanted:,}' if wanted else ''} episodes",
-        f"{tally.played_steps / tally.elapsed:,.0f} steps/s",
+        f"{stats.played_steps / stats.elapsed:,.0f} steps/s",
     ]
-    if tally.wanted_steps:
-        done, new, wanted = tally.steps, tally.new_steps, tally.wanted_steps
+    if stats.wanted_steps:
+        done, new, wanted = stats.steps, stats.new_steps, stats.wanted_steps
         parts.insert(0, f"{done:,}/{wanted:,} steps")
-    if tally.episodes:
-        parts.append(f"mean return {tally.returns / tally.episodes:,.2f}")
-    if time.monotonic() - tally.built < BUILDING_SECONDS:
-        parts.append(f"{tally.builds:,} environment{'s' * (tally.builds != 1)} built")
-    if tally.errors:
-        parts.append(f"{tally.errors:,} errors")
+    if stats.episodes:
+        parts.append(f"mean return {stats.returns / stats.episodes:,.2f}")
+    if time.monotonic() - stats.built < BUILDING_SECONDS:
+        parts.append(f"{stats.builds:,} environment{'s' * (stats.builds != 1)} built")
+    if stats.errors:
+        parts.append(f"{stats.errors:,} errors")
     if wanted and new:
-        parts.append(f"{datetime.timedelta(seconds=round(max(0, wanted - done) * tally.elapsed / new))} left")
+        parts.append(f"{datetime.timedelta(seconds=round(max(0, wanted - done) * stats.elapsed / new))} left")
     return ", ".join(parts), min(1.0, done / wanted) if wanted else None
 
 
-async def show(tally: Tally) -> None:
+async def show(stats: RunStats) -> None:
     """Until cancelled."""
-    await (_show_bar if sys.stderr.isatty() else _show_lines)(tally)
+    await (_show_bar if sys.stderr.isatty() else _show_lines)(stats)
 
 
-async def _show_lines(tally: Tally) -> None:
+async def _show_lines(stats: RunStats) -> None:
     due, stage = time.monotonic() + SLOW_START_SECONDS, "starting"
     while True:
         await asyncio.sleep(REFRESH_SECONDS)
-        now = "rendering" if tally.wanted_videos else "playing" if tally.began else "starting"
-        if not (tally.began or tally.wanted_checks or tally.checked):
+        now = "rendering" if stats.wanted_videos else "playing" if stats.began else "starting"
+        if not (stats.began or stats.wanted_checks or stats.checked):
             due = time.monotonic() + SLOW_START_SECONDS
         elif time.monotonic() >= due or now != stage:
-            log.info(describe(tally)[0])
+            log.info(describe(stats)[0])
             due, stage = time.monotonic() + LOG_SECONDS, now
 
 
-async def _show_bar(tally: Tally) -> None:
+async def _show_bar(stats: RunStats) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
@@ -90,7 +90,7 @@ async def _show_bar(tally: Tally) -> None:
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
         task = bar.add_task("Starting", total=None)
         while True:
-            text, share = describe(tally)
+            text, share = describe(stats)
             bar.update(task, description=text, completed=(share or 0) * 0.999, total=None if share is None else 1)
             bar.refresh()
             await asyncio.sleep(REFRESH_SECONDS)

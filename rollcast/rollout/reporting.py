@@ -10,7 +10,7 @@ from pathlib import Path
 from rollcast.core.errors import brief
 from rollcast.recording.reporter import Reporter
 from rollcast.recording.tensorboard import BestVideos
-from rollcast.rollout.tally import Tally
+from rollcast.rollout.stats import RunStats
 from rollcast.runtime.backend import Backend, Handle, Needs
 
 log = logging.getLogger("rollcast")
@@ -19,8 +19,8 @@ FIRST_PAGE_SECONDS = 1  # so that even a run that is killed early has one
 
 
 class Reporting:
-    def __init__(self, backend: Backend, folder: Path, tally: Tally) -> None:
-        self._backend, self._folder, self._tally = backend, folder, tally
+    def __init__(self, backend: Backend, folder: Path, stats: RunStats) -> None:
+        self._backend, self._folder, self._stats = backend, folder, stats
         self._handle: Handle | None = None  # started when first needed: most runs have nothing to plot
         self._drawn = 0
         self._videos = BestVideos(folder)
@@ -32,14 +32,14 @@ class Reporting:
         pause = interval
         while True:
             await asyncio.sleep(pause)
-            began, cold = time.monotonic(), self._handle is None and self._tally.has_success
+            began, cold = time.monotonic(), self._handle is None and self._stats.has_success
             await self.draw()
             await self.write_page()
             pause = max(interval, (not cold) * REST * (time.monotonic() - began))
 
     async def draw(self) -> None:
-        episodes = self._tally.episodes
-        if self._tally.has_success and episodes != self._drawn:
+        episodes = self._stats.episodes
+        if self._stats.has_success and episodes != self._drawn:
             self._handle = self._handle or self._backend.spawn(Reporter, (), Needs(beside_caller=True))
             try:
                 await self._handle.ask("draw_plots", self._folder)
@@ -47,7 +47,7 @@ class Reporting:
             except Exception as error:  # the records matter more
                 log.warning(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
-        await self._write("TensorBoard's videos", lambda: self._videos.update(self._tally.steps))
+        await self._write("TensorBoard's videos", lambda: self._videos.update(self._stats.steps))
 
     async def write_page(self) -> None:
         def write() -> None:

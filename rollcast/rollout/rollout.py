@@ -22,7 +22,7 @@ from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary
 from rollcast.rollout.blocking import opened, status_after
-from rollcast.rollout.feed import Feed
+from rollcast.rollout.feed import EpisodeFeed
 from rollcast.rollout.session import Session
 from rollcast.rollout.stream import Stream
 from rollcast.rollout.tasks import LoopThread
@@ -129,7 +129,7 @@ class Rollout:
     @property
     def dropped(self) -> int:
         """The episodes or fragments that `drop_oldest` let go, or that a learner died over."""
-        return self._session.tally.dropped
+        return self._session.stats.dropped
 
     @property
     def _open_session(self) -> Session:
@@ -137,7 +137,7 @@ class Rollout:
             raise InputError("Use a Rollout inside `async with rollcast.Rollout(...) as rollout:`, or a plain `with`.")
         return self._session
 
-    def _stream(self, play: Callable[[Feed], Coroutine[Any, Any, None]]) -> Stream[Any]:
+    def _stream(self, play: Callable[[EpisodeFeed], Coroutine[Any, Any, None]]) -> Stream[Any]:
         return Stream(self._open_session, lambda: self._loop, play)
 
     def episodes(self, count: int | None = None, *, steps: int | None = None) -> Stream[Episode]:
@@ -150,7 +150,7 @@ class Rollout:
         sizes = whole_number("length", length, 1, 2**20), whole_number("batch", batch, 1, 2**20)
         if count is not None:
             whole_number("count", count, 1, 2**62)
-        if not self._session.lineup.is_plain:
+        if not self._session.spec.is_plain:
             raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
         return self._stream(lambda feed: self._session.play_fragments(*sizes, count, feed))
 
@@ -158,7 +158,7 @@ class Rollout:
         """Each individual plays the same `episodes` seeds, which `case` changes. Videos get their own folder."""
         session, edition = self._open_session, self._session.crew.publisher.edition
         check_amount(episodes, None)
-        if not (session.lineup.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
+        if not (session.spec.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
             raise InputError("A generation is a list of rollcast.Individual, in a rollout of one policy with no cases.")
         own = [None if each.weights is None else self._snapshot(each.weights) for each in individuals]
         weights = [
@@ -166,16 +166,16 @@ class Rollout:
         ]
         members = [(dict(individual.env_args), each) for individual, each in zip(individuals, weights, strict=True)]
 
-        async def play(feed: Feed) -> None:
+        async def play(feed: EpisodeFeed) -> None:
             stream.generation = await session.next_generation()
-            await session.play_groups(session.lineup.generation(stream.generation, members, episodes, case), feed)
+            await session.play_groups(session.spec.generation(stream.generation, members, episodes, case), feed)
 
         stream = self._stream(play)
         return stream
 
     def _snapshot(self, weights: Any) -> Any:
         if self._session.settings.shared_inference or not all(
-            map(PolicySource.takes_weights, self._session.lineup.policies.values())
+            map(PolicySource.takes_weights, self._session.spec.policies.values())
         ):
             raise InputError(
                 "This policy cannot take weights. Give a class with set_weights(weights), or a PyTorch module."

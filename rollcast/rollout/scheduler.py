@@ -16,7 +16,7 @@ UNLIMITED = 2**62
 
 
 @dataclass
-class _Hand:
+class _Lease:
     """The jobs that one worker holds. They are of one group."""
 
     group: int = -1
@@ -43,18 +43,18 @@ class Scheduler:
             for offset in range(min(width, span.count)):
                 lanes[(span.index + offset) % width].append(range(span.episode + offset, span.stop, width))
             self._waiting[span.group] = self._waiting.get(span.group, 0) + span.count
-        self.unsettled = sum(span.count for span in spans)
+        self.unfinished = sum(span.count for span in spans)
         self.held = 0
-        self._hands: dict[int, _Hand] = defaultdict(_Hand)
+        self._leases: dict[int, _Lease] = defaultdict(_Lease)
         self._blame: Counter[int] = Counter()
         self._suspects: deque[int] = deque()  # to be played alone
         self._examiner: int | None = None  # the worker that empties its hand for them
 
     def holds(self, worker: int) -> bool:
-        return bool(self._hands[worker].episodes)
+        return bool(self._leases[worker].episodes)
 
     def is_alone(self, worker: int) -> bool:
-        return self._hands[worker].alone
+        return self._leases[worker].alone
 
     def job(self, episode: int) -> Jobs:
         episodes = np.array([episode])
@@ -65,33 +65,33 @@ class Scheduler:
         indices: Array = episodes - self._shifts[np.searchsorted(self._starts, episodes, "right") - 1]
         return indices
 
-    def deal(self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED) -> Jobs | None:
+    def lease(self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED) -> Jobs | None:
         """Top up a hand with at most `most` episodes, all numbered below `horizon`."""
-        hand = self._hands[worker]
-        if not hand.episodes:
-            hand.alone = bool(self._suspects) and most > 0
-            if hand.alone:
+        lease = self._leases[worker]
+        if not lease.episodes:
+            lease.alone = bool(self._suspects) and most > 0
+            if lease.alone:
                 self._examiner = worker
-                return self._give(hand, self.job(self._suspects.popleft()))
+                return self._give(lease, self.job(self._suspects.popleft()))
         if self._suspects and self._examiner is None:
             self._examiner = worker
-        if hand.alone or (self._suspects and self._examiner == worker) or not self._waiting:
+        if lease.alone or (self._suspects and self._examiner == worker) or not self._waiting:
             return None
-        group = hand.group if hand.episodes or hand.group in self._waiting else next(iter(self._waiting))
+        group = lease.group if lease.episodes or lease.group in self._waiting else next(iter(self._waiting))
         if group not in self._waiting:
             return None
         width = self._widths[group]
-        per_row = hand.per_row.tolist() if hand.episodes else [0] * width
+        per_row = lease.per_row.tolist() if lease.episodes else [0] * width
         # No more than a fair share, so that the last episodes are spread over all workers.
-        share = min(-(-self.unsettled // workers), MOST_HELD)
-        depth = min(hand.depth, -(-share // width))
-        taken = self._take(self._lanes[group], per_row, depth, min(most, share - len(hand.episodes)), horizon)
+        share = min(-(-self.unfinished // workers), MOST_HELD)
+        depth = min(lease.depth, -(-share // width))
+        taken = self._take(self._lanes[group], per_row, depth, min(most, share - len(lease.episodes)), horizon)
         if not taken:
             return None
         if left := self._waiting.pop(group) - len(taken):
             self._waiting[group] = left  # at the back: the next idle worker starts on another group
         episodes = np.array(taken, np.int64)
-        return self._give(hand, Jobs(group, episodes, self._indices(episodes)))
+        return self._give(lease, Jobs(group, episodes, self._indices(episodes)))
 
     @staticmethod
     def _take(lanes: list[deque[range]], per_row: list[int], depth: int, room: int, horizon: int) -> list[int]:
@@ -112,55 +112,55 @@ class Scheduler:
                         lane.popleft()
         return taken
 
-    def _give(self, hand: _Hand, jobs: Jobs) -> Jobs:
+    def _give(self, lease: _Lease, jobs: Jobs) -> Jobs:
         counts = self._count_by_row(jobs.group, jobs.indices)
-        hand.per_row = hand.per_row + counts if hand.episodes else counts
-        hand.group = jobs.group
-        hand.episodes.update(jobs.episodes.tolist())
+        lease.per_row = lease.per_row + counts if lease.episodes else counts
+        lease.group = jobs.group
+        lease.episodes.update(jobs.episodes.tolist())
         self.held += len(jobs.episodes)
         return jobs
 
     def _count_by_row(self, group: int, indices: Array) -> Array:
         return np.bincount(indices % self._widths[group], minlength=self._widths[group])
 
-    def settle(self, worker: int, episodes: Array) -> Array:
+    def complete(self, worker: int, episodes: Array) -> Array:
         """Accept finished episodes. The mask is false for repeats, and for work that was taken away."""
-        hand = self._hands[worker]
-        accepted, counts = self._release(hand, episodes)
-        self.unsettled -= int(accepted.sum())
+        lease = self._leases[worker]
+        accepted, counts = self._release(lease, episodes)
+        self.unfinished -= int(accepted.sum())
         # Enough for the call in flight, the next one, and a margin: slow episodes queue little, fast ones much.
-        hand.depth = max(2, hand.depth * 4 // 5, 3 * int(counts.max(initial=0)) + 1)
+        lease.depth = max(2, lease.depth * 4 // 5, 3 * int(counts.max(initial=0)) + 1)
         return accepted
 
-    def _release(self, hand: _Hand, episodes: Array) -> tuple[Array, Array]:
+    def _release(self, lease: _Lease, episodes: Array) -> tuple[Array, Array]:
         numbers = episodes.tolist()
-        if hand.episodes.issuperset(numbers):
+        if lease.episodes.issuperset(numbers):
             accepted = np.ones(len(numbers), bool)
         else:
-            accepted = np.array([number in hand.episodes for number in numbers], bool)
+            accepted = np.array([number in lease.episodes for number in numbers], bool)
         if not accepted.any():
             return accepted, np.zeros(0, int)
-        hand.episodes.difference_update(numbers)
-        counts = self._count_by_row(hand.group, self._indices(episodes[accepted]))
-        hand.per_row = hand.per_row - counts
+        lease.episodes.difference_update(numbers)
+        counts = self._count_by_row(lease.group, self._indices(episodes[accepted]))
+        lease.per_row = lease.per_row - counts
         self.held -= int(accepted.sum())
         return accepted, counts
 
     def fail(self, worker: int, fault: Fault) -> bool:
         """Hand the episode out again. True if instead it has failed for good."""
-        hand = self._hands[worker]
-        if not self._release(hand, np.array([fault.episode]))[0].any():
+        lease = self._leases[worker]
+        if not self._release(lease, np.array([fault.episode]))[0].any():
             return False
         blame = 1 if fault.passing else SUSPECT
-        return self._retry([fault.episode], blame, fault.certain or hand.alone, isolate=not fault.certain) != []
+        return self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain) != []
 
     def lose(self, worker: int, blame: int) -> list[int]:
         """Hand out a dead worker's episodes again. Gives the one that has now failed for good, if any."""
-        hand = self._hands.pop(worker, _Hand())
-        self.held -= len(hand.episodes)
+        lease = self._leases.pop(worker, _Lease())
+        self.held -= len(lease.episodes)
         if self._examiner == worker:
             self._examiner = None
-        return self._retry(sorted(hand.episodes), blame, hand.alone, isolate=True)
+        return self._retry(sorted(lease.episodes), blame, lease.alone, isolate=True)
 
     def _retry(self, episodes: list[int], blame: int, certain: bool, isolate: bool) -> list[int]:
         failed, again = [], []
@@ -178,5 +178,5 @@ class Scheduler:
             lane = self._lanes[job.group][int(job.indices[0]) % self._widths[job.group]]
             lane.appendleft(range(episode, episode + 1))
             self._waiting[job.group] = self._waiting.get(job.group, 0) + 1
-        self.unsettled -= len(failed)
+        self.unfinished -= len(failed)
         return failed

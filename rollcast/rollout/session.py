@@ -7,35 +7,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast.actors.messages import Terms
+from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group, first_episodes
 from rollcast.core.layout import Spaces
 from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.policies.source import PolicySource
-from rollcast.recording import folder as files
+from rollcast.recording import run_folder as files
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
 from rollcast.rollout.crew import Crew
 from rollcast.rollout.description import check_keeps_live_videos, check_same_run, describe, inherited
-from rollcast.rollout.feed import Feed
-from rollcast.rollout.filming import Filming
-from rollcast.rollout.fragment_request import FragmentRequest
-from rollcast.rollout.gaps import warn_of_gaps
+from rollcast.rollout.episode_work import EpisodeWork
+from rollcast.rollout.feed import EpisodeFeed
+from rollcast.rollout.fragment_work import FragmentWork
 from rollcast.rollout.goals import Goal, StepGoal
-from rollcast.rollout.inference_link import InferenceLink
-from rollcast.rollout.lineup import CALLER, Entry, Lineup
-from rollcast.rollout.pool import Pool, Worker
-from rollcast.rollout.publisher import Publisher
-from rollcast.rollout.recorder_link import RecorderLink
+from rollcast.rollout.groups import GroupRegistry
+from rollcast.rollout.inference_client import InferenceClient
+from rollcast.rollout.pool import ActorPool, Worker
+from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.reporting import Reporting
-from rollcast.rollout.request import Request
-from rollcast.rollout.roster import Roster
 from rollcast.rollout.sinks import UserSinks
+from rollcast.rollout.spec import CALLER, Entry, RunSpec
+from rollcast.rollout.stats import RunStats
 from rollcast.rollout.status import Status
-from rollcast.rollout.survey import Survey
-from rollcast.rollout.tally import Tally
 from rollcast.rollout.tasks import cancel
+from rollcast.rollout.unused_options import warn_of_unused_options
+from rollcast.rollout.videos import VideoScheduler
+from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.choice import open_backend
 from rollcast.runtime.threads import CallerThread
 
@@ -56,11 +56,13 @@ class Session:
         elif self.folder:
             files.check_unused(self.folder)
         self.settings = settings
-        self.lineup = Lineup(env, policy, settings, may_reseed=alone or settings.workers != 0)
-        self.terms = self._pool_terms = Terms.from_settings(settings)
+        self.spec = RunSpec(env, policy, settings, may_reseed=alone or settings.workers != 0)
+        self.config = self._pool_terms = ActorConfig.from_settings(settings)
         if policy is CALLER:  # other actors do the stepping: the pool only probes and replays
-            self._pool_terms = replace(self.terms, settings=replace(self.terms.settings, workers=1, cpus_per_worker=0))
-        self._description = describe(self.lineup.describe(), settings, self.lineup.wrappers)
+            self._pool_terms = replace(
+                self.config, settings=replace(self.config.settings, workers=1, cpus_per_worker=0)
+            )
+        self._description = describe(self.spec.describe(), settings, self.spec.wrappers)
         if stored and self.folder:
             check_keeps_live_videos(self.folder, stored, settings)
             check_same_run(stored, self._description)
@@ -68,7 +70,7 @@ class Session:
                 "settings": self._description["settings"],
                 "resumed_by": self._description["command"],
             }
-        self.tally = Tally()
+        self.stats = RunStats()
         self.caller_thread = CallerThread.if_free() if alone and settings.workers == 0 else None
         self.summary: Summary | None = None
         self._crew: Crew | None = None
@@ -89,34 +91,37 @@ class Session:
             if self.folder and self._resuming:
                 lock.callback(files.lock(self.folder).release)
             if settings.progress:
-                stack.enter_context(progress.speaking())
-                stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.tally))])
-            backend = await open_backend(settings, self.lineup.named_files(), self.caller_thread)
-            pool = Pool(backend, self._pool_terms)
+                stack.enter_context(progress.logging_to_stderr())
+                stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.stats))])
+            backend = await open_backend(settings, self.spec.named_files(), self.caller_thread)
+            pool = ActorPool(backend, self._pool_terms)
             stack.push_async_callback(pool.close)
             await pool.grow()
-            recorder = RecorderLink(backend)
+            recorder = RecorderClient(backend)
             stack.push_async_callback(recorder.close)
-            self._survey = Survey(pool, settings, self.tally)
-            policies = self.lineup.policies
+            self._survey = Preflight(pool, settings, self.stats)
+            policies = self.spec.policies
             if settings.shared_inference:
-                inference = InferenceLink(backend, settings, policies[""])
+                inference = InferenceClient(backend, settings, policies[""])
                 stack.push_async_callback(inference.close)
                 policies = {"": await inference.open()}
-            entries = await self._examine(self.lineup.entries(policies, self._episodes_each))
+            entries = await self._examine(self.spec.entries(policies, self._episodes_each))
             self._claim_folder(lock)
             assert self.folder
             recorder.open(self.folder, settings)
-            self._roster = Roster(pool, recorder, settings)
-            await self._roster.enrol(entries)
-            self._reporting = Reporting(backend, self.folder, self.tally)
+            self._roster = GroupRegistry(pool, recorder, settings)
+            await self._roster.register(entries)
+            self._reporting = Reporting(backend, self.folder, self.stats)
             stack.push_async_callback(self._reporting.close)
-            self.workers, self._status = pool.workers, Status(backend, self.folder, self.tally)
+            self.workers, self._status = pool.workers, Status(backend, self.folder, self.stats)
             sinks = UserSinks(settings.sinks)
             stack.callback(sinks.close)
-            filming, publisher = Filming(pool, recorder, self._roster, self.tally, self.folder, settings), Publisher()
+            filming, publisher = (
+                VideoScheduler(pool, recorder, self._roster, self.stats, self.folder, settings),
+                WeightStore(),
+            )
             publisher.edition = publisher.edition._replace(version=await recorder.ask("read", "latest_version"))
-            self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.tally, publisher, sinks)
+            self._crew = Crew(settings, self._roster.groups, pool, recorder, filming, self.stats, publisher, sinks)
             await self._recount()
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
             self._upkeep.append(asyncio.create_task(self._keep_status()))
@@ -132,17 +137,17 @@ class Session:
         return int(self._description.get("goal", {}).get("episodes") or DEFAULT_EPISODES)
 
     async def _examine(self, entries: list[Entry]) -> list[Entry]:
-        assignments = await self._survey.examine([entry.assignment for entry in entries])
-        return [Entry(assignment, entry.episodes) for assignment, entry in zip(assignments, entries, strict=True)]
+        specs = await self._survey.examine([entry.spec for entry in entries])
+        return [Entry(spec, entry.episodes) for spec, entry in zip(specs, entries, strict=True)]
 
-    async def enrol_policies(self, policies: dict[str, PolicySource]) -> None:
+    async def register_policies(self, policies: dict[str, PolicySource]) -> None:
         with self._owned():
-            await self._roster.enrol(await self._examine(self.lineup.entries(policies, self._episodes_each)))
+            await self._roster.register(await self._examine(self.spec.entries(policies, self._episodes_each)))
 
     def _claim_folder(self, lock: contextlib.ExitStack) -> None:
         """Only now, so that bad input leaves nothing behind."""
         try:
-            self.folder = self.folder or files.new_folder(self.lineup.env.name).absolute()
+            self.folder = self.folder or files.new_folder(self.spec.env.name).absolute()
             if not self._resuming:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 lock.callback(files.lock(self.folder).release)
@@ -156,57 +161,59 @@ class Session:
     def aim(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
         """Note the run's goal, before it is opened. With none given, a resumed run keeps its own."""
         check_amount(episodes, steps)
-        if steps and not self.lineup.is_plain:
+        if steps and not self.spec.is_plain:
             raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
         if episodes or steps or "goal" not in self._description:
             self._description["goal"] = {"episodes": episodes or (None if steps else DEFAULT_EPISODES), "steps": steps}
         goal = self._description["goal"]
-        return (goal["episodes"], goal["steps"]) if self.lineup.is_plain else (None, None)
+        return (goal["episodes"], goal["steps"]) if self.spec.is_plain else (None, None)
 
-    async def play(self, episodes: int | None, steps: int | None, feed: Feed | None = None, more: bool = False) -> None:
+    async def play(
+        self, episodes: int | None, steps: int | None, feed: EpisodeFeed | None = None, more: bool = False
+    ) -> None:
         """Bring the run to so many episodes or steps, or, with `more`, play so many more. With neither, play all."""
         with self._owned():
-            recorder, tally = self.crew.recorder, self.tally
+            recorder, stats = self.crew.recorder, self.stats
             plan = self._roster.spans()
             await self._recount()
             spans = await recorder.ask(
                 "read", "missing", plan if more or not episodes else first_episodes(plan, episodes)
             )
             goal = Goal()
-            if episodes or not self.lineup.is_plain:
+            if episodes or not self.spec.is_plain:
                 spans = first_episodes(spans, episodes or MOST_EPISODES)
-                tally.wanted_episodes = tally.episodes + tally.errors + sum(span.count for span in spans)
+                stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
             elif steps:
-                tally.wanted_steps = steps + more * tally.steps
+                stats.wanted_steps = steps + more * stats.steps
                 floor = await recorder.ask("read", "next_number")
-                goal = StepGoal(spans, tally.wanted_steps - tally.steps, self.crew.groups[0].step_limit, floor)
-            await Request(self.crew, spans, goal, feed).carry_out()
+                goal = StepGoal(spans, stats.wanted_steps - stats.steps, self.crew.groups[0].step_limit, floor)
+            await EpisodeWork(self.crew, spans, goal, feed).carry_out()
 
     async def _recount(self) -> None:
-        tally = self.tally
-        tally.episodes, tally.errors, tally.steps, tally.returns = await self.crew.recorder.ask("read", "totals")
+        stats = self.stats
+        stats.episodes, stats.errors, stats.steps, stats.returns = await self.crew.recorder.ask("read", "totals")
 
     @property
     def spaces(self) -> Spaces:
         return self._survey.spaces(next(iter(self.crew.groups.values())).construction)
 
-    async def play_fragments(self, length: int, batch: int, count: int | None, feed: Feed) -> None:
+    async def play_fragments(self, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
         with self._owned():
-            self.tally.wanted_steps = count and self.tally.steps + count * length * batch
-            await FragmentRequest(self.crew, await self._roster.unplayed_tail(), length, batch, count, feed).carry_out()
+            self.stats.wanted_steps = count and self.stats.steps + count * length * batch
+            await FragmentWork(self.crew, await self._roster.unplayed_tail(), length, batch, count, feed).carry_out()
 
     async def next_generation(self) -> int:
         groups: dict[int, Group] = await self.crew.recorder.ask("read", "groups")
         return sum(group.individual == 0 for group in groups.values())
 
-    async def play_groups(self, entries: list[Entry], feed: Feed) -> None:
+    async def play_groups(self, entries: list[Entry], feed: EpisodeFeed) -> None:
         """Add groups, play all their episodes, and render their videos."""
         with self._owned():
-            assignments = await self._examine(entries)
-            spans = await self._roster.enrol(assignments)
-            await Request(self.crew, spans, Goal(), feed).carry_out()
-            for (assignment, _), span in zip(assignments, spans, strict=True):  # replays need no weights
-                self._roster.assign(replace(assignment, group=self.crew.groups[span.group], weights=None))
+            specs = await self._examine(entries)
+            spans = await self._roster.register(specs)
+            await EpisodeWork(self.crew, spans, Goal(), feed).carry_out()
+            for (spec, _), span in zip(specs, spans, strict=True):  # replays need no weights
+                self._roster.assign(replace(spec, group=self.crew.groups[span.group], weights=None))
             await self.crew.filming.film_all()
 
     @contextlib.contextmanager
@@ -236,11 +243,11 @@ class Session:
             await cancel(self._upkeep)
             if crew := self._crew:
                 facts = {"status": status, "workers": len(self.workers) * (self.settings.workers != 0)}
-                facts |= {"folder": str(self.folder), **self.tally.facts()}
+                facts |= {"folder": str(self.folder), **self.stats.facts()}
                 await crew.filming.flush_clips()
                 await self._status.write(self.workers)
                 await crew.pool.close()
                 self.summary = await crew.recorder.ask("finish", facts)
                 await self._reporting.write_page()
                 await crew.sinks.finish(self.summary)
-                warn_of_gaps(self.summary, self.settings, self.tally)
+                warn_of_unused_options(self.summary, self.settings, self.stats)

@@ -26,7 +26,7 @@ class Needs:
     hosts_environments: bool = False
 
 
-class Line(Protocol):
+class Channel(Protocol):
     """Blocking calls to one object, for a caller that cannot spare an event loop's delay. Answers come in order."""
 
     def send(self, method: str, *args: Any) -> None: ...
@@ -54,10 +54,10 @@ class Handle(ABC):
         """Give the object a moment to `close`, if it has that method, then end it."""
 
     @abstractmethod
-    async def line(self) -> Line:
+    async def line(self) -> Channel:
         """Until it is closed, make no other call."""
 
-    async def last_words(self) -> str | None:
+    async def crash_log(self) -> str | None:
         """After a LostError: the traceback of the crash or hang, "" for none, None if the node itself went."""
         return ""
 
@@ -88,7 +88,7 @@ class Backend(ABC):
         return {}
 
 
-class CallLine:
+class CallChannel:
     """A Line over a handle's ordinary calls."""
 
     def __init__(self, call: Callable[..., Ref], wait: Callable[[Ref], Any]) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from rollcast.runtime.backend import Backend, CallLine, Handle, Line, Needs, Ref
+from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, Needs, Ref
 from rollcast.runtime.threads import CallerThread, Serial, ThreadLimit
 
 CLOSING_SECONDS = 3
@@ -48,11 +48,11 @@ class LocalHandle(Handle):
     async def ready(self) -> None:
         await self.get(_Ref(self._object))
 
-    async def line(self) -> Line:
+    async def line(self) -> Channel:
         def call(method: str, *args: Any) -> Future[Any]:  # with no thread limit, which would hold for the caller too
             return self._serial.submit(lambda: getattr(self._object.result(), method)(*args))
 
-        return CallLine(call, Future.result)
+        return CallChannel(call, Future.result)
 
     async def close(self) -> None:
         if self._object.done() and not self._object.exception() and hasattr(self._object.result(), "stopping"):

@@ -15,9 +15,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.runtime import shipping
-from rollcast.runtime.backend import Backend, CallLine, Handle, Line, LostError, Needs, Ref
-from rollcast.runtime.ray_host import Host, Surroundings, take_last_words
-from rollcast.runtime.socket_line import SocketLine
+from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, LostError, Needs, Ref
+from rollcast.runtime.ray_host import CallerContext, Host, take_crash_log
+from rollcast.runtime.socket_channel import SocketChannel
 
 CLOSING_SECONDS = 3
 LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
@@ -25,7 +25,7 @@ _NODES: Any = ray.nodes
 _HOST: Any = ray.remote(Host)
 
 
-_TAKE_LAST_WORDS: Any = ray.remote(num_cpus=0, max_retries=0)(take_last_words)
+_TAKE_CRASH_LOG: Any = ray.remote(num_cpus=0, max_retries=0)(take_crash_log)
 
 
 @contextlib.contextmanager
@@ -55,13 +55,15 @@ class RayHandle(Handle):
 
     @property
     def _is_remote(self) -> bool:
-        return self.node != self._backend.surroundings.node
+        return self.node != self._backend.caller_context.node
 
     def _build(self, files: Ref | None) -> Ref:
-        surroundings, threads = self._backend.surroundings, max(1, int(self._needs.cpus), self._needs.threads)
+        caller_context, threads = self._backend.caller_context, max(1, int(self._needs.cpus), self._needs.threads)
         if files is not None:
-            surroundings = replace(surroundings, variables={})  # they may hold secrets, and describe another machine
-        return self._actor.build.remote(self._name, surroundings, threads, self._recipe, files)
+            caller_context = replace(
+                caller_context, variables={}
+            )  # they may hold secrets, and describe another machine
+        return self._actor.build.remote(self._name, caller_context, threads, self._recipe, files)
 
     def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
         if returns not in self._methods:
@@ -73,25 +75,25 @@ class RayHandle(Handle):
         with _own_errors():
             return await ref
 
-    async def line(self) -> Line:
+    async def line(self) -> Channel:
         if not self._is_remote:
             with contextlib.suppress(OSError, RunError):  # such as where the actor has a container of its own
-                line = SocketLine(await self.get(self._actor.listen.remote()))
+                line = SocketChannel(await self.get(self._actor.listen.remote()))
                 self._actor.serve.remote()
                 return line
-        return CallLine(lambda method, *args: self.call(method, *args)[0], _own_errors()(ray.get))
+        return CallChannel(lambda method, *args: self.call(method, *args)[0], _own_errors()(ray.get))
 
     async def ready(self) -> None:
         self.node = await self.get(self._node_ref)
         self._built = self._built or self._build(self._backend.files if self._is_remote else None)
         await self.get(self._built)
 
-    async def last_words(self) -> str | None:
+    async def crash_log(self) -> str | None:
         ray.kill(self._actor)  # one that was only cut off must not come back
         if self.node is None or not self._is_remote:
-            return self.node and take_last_words(self._name)
+            return self.node and take_crash_log(self._name)
         there = NodeAffinitySchedulingStrategy(self.node, soft=False)
-        asking = _TAKE_LAST_WORDS.options(scheduling_strategy=there).remote(self._name)
+        asking = _TAKE_CRASH_LOG.options(scheduling_strategy=there).remote(self._name)
         try:
             return str(await asyncio.wait_for(self.get(asking), CLOSING_SECONDS))
         except (LostError, RunError, TimeoutError):
@@ -103,13 +105,13 @@ class RayHandle(Handle):
             with contextlib.suppress(LostError, RollcastError, TimeoutError):
                 await asyncio.wait_for(self.ask("close"), CLOSING_SECONDS)
         ray.kill(self._actor)
-        take_last_words(self._name)
+        take_crash_log(self._name)
 
 
 class RayBackend(Backend):
     def __init__(self, embedded: bool, named_files: list[Path]) -> None:
         self.elastic = not embedded
-        self.surroundings = Surroundings.here()
+        self.caller_context = CallerContext.here()
         self._named_files = named_files
 
     def has_gpu(self) -> bool:
@@ -123,7 +125,7 @@ class RayBackend(Backend):
         return {node["NodeID"]: node["NodeManagerAddress"] for node in _NODES() if node["Alive"]}
 
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
-        node = self.surroundings.node if needs.beside_caller else needs.node
+        node = self.caller_context.node if needs.beside_caller else needs.node
         actor = _HOST.options(
             # The embedded Ray has only this machine, which the system shares out better than a queue would.
             num_cpus=needs.cpus if self.elastic else 0,

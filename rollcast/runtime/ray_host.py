@@ -14,14 +14,14 @@ import ray
 
 from rollcast import usercode
 from rollcast.runtime import shipping
-from rollcast.runtime.socket_line import Switchboard
+from rollcast.runtime.socket_channel import ChannelServer
 from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class CallerContext:
     """The caller's, at the time of the run: a warm Ray was started from older ones."""
 
     node: str
@@ -30,7 +30,7 @@ class Surroundings:
     variables: dict[str, str]
 
     @classmethod
-    def here(cls) -> "Surroundings":
+    def here(cls) -> "CallerContext":
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "CUDA_VISIBLE"))}
         return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables)
 
@@ -52,14 +52,14 @@ def node_id() -> str:
     return str(ray.get_runtime_context().get_node_id())
 
 
-def last_words_file(name: str) -> Path:
+def crash_log_file(name: str) -> Path:
     return Path(tempfile.gettempdir(), f"rollcast-{name}.fault")
 
 
-def take_last_words(name: str) -> str:
+def take_crash_log(name: str) -> str:
     with contextlib.suppress(OSError):
-        text = last_words_file(name).read_text(errors="replace")
-        last_words_file(name).unlink()
+        text = crash_log_file(name).read_text(errors="replace")
+        crash_log_file(name).unlink()
         return text
     return ""
 
@@ -76,28 +76,28 @@ class Host:
     def node(self) -> str:
         return node_id()
 
-    def build(self, name: str, surroundings: Surroundings, threads: int, recipe: bytes, files: bytes | None) -> None:
-        surroundings.enter(files)
+    def build(self, name: str, caller_context: CallerContext, threads: int, recipe: bytes, files: bytes | None) -> None:
+        caller_context.enter(files)
         _keep_freed_memory()
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         self._name, self._limit = name, ThreadLimit(threads)
         factory, args = cloudpickle.loads(recipe)  # only now can the user's modules be found
         self._object = factory(*args)
         if hasattr(self._object, "guard"):
-            self._object.guard(last_words_file(name))
+            self._object.guard(crash_log_file(name))
 
     def call(self, method: str, *args: Any) -> Any:
         if method == "close":
-            take_last_words(self._name)
+            take_crash_log(self._name)
             if not hasattr(self._object, method):
                 return None
         with self._limit():
             return getattr(self._object, method)(*args)
 
     def listen(self) -> str:
-        self._switchboard = Switchboard()
-        return self._switchboard.path
+        self._channel_server = ChannelServer()
+        return self._channel_server.path
 
     def serve(self) -> None:
         with self._limit():
-            self._switchboard.serve(self._object)
+            self._channel_server.serve(self._object)

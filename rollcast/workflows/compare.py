@@ -12,7 +12,7 @@ from rollcast.core.errors import InputError, RollcastError
 from rollcast.core.statistics import difference_interval, mean_interval
 from rollcast.core.storable import stored_settings
 from rollcast.media.video import together
-from rollcast.recording import folder as files
+from rollcast.recording import run_folder as files
 from rollcast.recording.caveats import find_caveats
 from rollcast.recording.ledger import reading
 from rollcast.recording.report.charts import bins

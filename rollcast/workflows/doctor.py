@@ -5,9 +5,9 @@ import importlib.metadata
 from typing import Any, NamedTuple
 
 from rollcast import usercode
-from rollcast.actors.assignment import Assignment
-from rollcast.actors.inspection import inspect_here
-from rollcast.actors.messages import Terms
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.messages import ActorConfig
+from rollcast.actors.probes.prober import probe_here
 from rollcast.core.errors import RollcastError
 from rollcast.core.jobs import Group
 from rollcast.core.settings import Settings
@@ -59,7 +59,9 @@ class Doctor:
             if versions.get(name) != version:
                 checks.append(Check("versions", f"{name} is {versions.get(name, 'missing')}: install {version}", False))
         checks += [Check("cores", str(available_cores())), _opencv()]
-        found = inspect_here(Assignment(group, source, find_policy(None, Settings())), Terms.from_settings(Settings()))
+        found = probe_here(
+            GroupSpec(group, source, find_policy(None, Settings())), ActorConfig.from_settings(Settings())
+        )
         checks.append(Check("replay", f"{source.name}: {found.reason}"))
         seconds, problem = found.group.frame_seconds, found.group.render_problem
         finding = (

@@ -9,8 +9,8 @@ from rollcast.core.global_generators import preserved
 from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.summary import Summary
 from rollcast.rollout.blocking import opened
-from rollcast.rollout.lineup import CheckpointFolder
 from rollcast.rollout.session import Session
+from rollcast.rollout.spec import CheckpointFolder
 from rollcast.rollout.tasks import LoopThread
 
 log = logging.getLogger("rollcast")
@@ -35,8 +35,8 @@ def play_out(session: Session, episodes: int | None, steps: int | None) -> None:
     goal = session.aim(episodes, steps)
     with opened(session) as thread:
         thread.block(session.play(*goal))
-        if session.lineup.folder:
-            _follow(session, session.lineup.folder, thread)
+        if session.spec.folder:
+            _follow(session, session.spec.folder, thread)
 
 
 def _follow(session: Session, folder: CheckpointFolder, thread: LoopThread) -> None:
@@ -46,7 +46,7 @@ def _follow(session: Session, folder: CheckpointFolder, thread: LoopThread) -> N
         time.sleep(0.5)
         if arrivals := folder.arrivals():
             log.info(f"New: {', '.join(arrivals)}")
-            thread.block(session.enrol_policies(arrivals))
+            thread.block(session.register_policies(arrivals))
             thread.block(session.play(None, None))
             thread.block(session.render())
             last = time.monotonic()

@@ -6,8 +6,8 @@ import logging
 import os
 from typing import Any
 
-from rollcast.actors.assignment import Assignment
-from rollcast.actors.vector_slots import open_slots
+from rollcast.actors.batches.vector_env import open_batch
+from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.jobs import Group
 from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
@@ -32,7 +32,7 @@ def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None
         )
     wrappers = (*read_wrappers(settings.wrappers), *source.wrappers)
     group = Group(env_args={**source.env_args, **settings.env_args}, wrappers=wrappers)
-    with contextlib.closing(open_slots(Assignment(group, EnvSource.find(env)))) as slots:
+    with contextlib.closing(open_batch(GroupSpec(group, EnvSource.find(env)))) as slots:
         return slots.observation_layout.space, slots.action_layout.space
 
 

@@ -13,24 +13,24 @@ from typing import Any
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.assignment import Assignment
 from rollcast.actors.camera import Camera
+from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.replay import Replayed, Replayer
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Group
-from rollcast.core.look import LOOK_OPTIONS, Look
-from rollcast.core.records import Episode, Ticket
+from rollcast.core.records import Episode, ReplayJob
 from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.video_options import VIDEO_OPTIONS, VideoOptions
 from rollcast.envs.headless import blank_frames_advice
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import BUILT_IN
 from rollcast.media.video import converted
-from rollcast.recording import folder as files
-from rollcast.recording.gallery import filled_places
+from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.video_files import FORMATS, read_video, write_video
+from rollcast.recording.video_store import episode_videos
 
 log = logging.getLogger("rollcast")
 
@@ -63,7 +63,7 @@ class Run:
 
     @property
     def videos(self) -> list[Path]:
-        return [self.folder / place.path for place in filled_places(self.folder)]
+        return [self.folder / place.path for place in episode_videos(self.folder)]
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """The ledger, one dict for each episode, in episode order."""
@@ -101,9 +101,9 @@ class Run:
 
     def episode(self, number: int) -> Episode:
         """An episode's arrays, rebuilt by checked replay. The policy's extras are not stored."""
-        row, (assignment, ticket) = self.row(number), self._ticket(number)
+        row, (spec, replay_job) = self.row(number), self._replay_job(number)
         with contextlib.closing(Replayer(threading.Event())) as replayer:
-            return rebuilt(row, ticket, replayer.observe(assignment, ticket))
+            return rebuilt(row, replay_job, replayer.observe(spec, replay_job))
 
     def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **look: Any) -> Path:
         """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path.
@@ -112,7 +112,7 @@ class Run:
         """
         self.row(episode)
         if out is None:
-            suffix = Look(video_format=look.get("video_format", self._settings["video_format"])).suffix
+            suffix = VideoOptions(video_format=look.get("video_format", self._settings["video_format"])).suffix
             out = self.folder / files.VIDEOS / f"episode-{episode}{suffix}"
         path = Path(out).expanduser()
         if (video_format := FORMATS.get(path.suffix.lower())) is None:
@@ -132,22 +132,22 @@ class Run:
 
     def video_bytes(self, episode: int, video_format: str = "mp4", **look: Any) -> bytes:
         """From the run's videos where it is among them, which is the only source for live capture."""
-        for place in filled_places(self.folder) if not look else ():
+        for place in episode_videos(self.folder) if not look else ():
             if place.episode == episode:
                 data = read_video(self.folder / place.path)
                 return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
-        stored = {name: value for name, value in self._settings.items() if name in LOOK_OPTIONS and name not in look}
+        stored = {name: value for name, value in self._settings.items() if name in VIDEO_OPTIONS and name not in look}
         for name in (name for name, value in stored.items() if is_nameless(value)):
             raise InputError(
                 f"The run's {name} was made from Python objects, which the folder cannot name. "
                 f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
             )
-        assignment, ticket = self._ticket(episode)
-        if ticket.maps is None and (stored | look)["overlay"]:
+        spec, replay_job = self._replay_job(episode)
+        if replay_job.maps is None and (stored | look)["overlay"]:
             log.warning(f"Episode {episode} gets no overlay: maps are kept only for the episodes that the run filmed.")
-        camera = Camera.from_look(Look.from_keywords(stored | look | {"video_format": video_format}))
+        camera = Camera.from_options(VideoOptions.from_keywords(stored | look | {"video_format": video_format}))
         with contextlib.closing(Replayer(threading.Event())) as replayer:
-            video = replayer.film(assignment, ticket, camera)
+            video = replayer.render(spec, replay_job, camera)
         if video.problem:
             raise RunError(f"Episode {episode} cannot be shown. {video.problem}")
         log.info(f"Video of episode {episode}: {video.pace}")
@@ -155,16 +155,16 @@ class Run:
             log.warning(f"Every frame of that video is blank. {blank_frames_advice()}")
         return video.data
 
-    def _ticket(self, episode: int) -> tuple[Assignment, Ticket]:
+    def _replay_job(self, episode: int) -> tuple[GroupSpec, ReplayJob]:
         if error := self.row(episode)["error"]:
             raise InputError(f"There is nothing to replay. {error}")
         with reading(self.folder) as ledger:
-            ticket = self.ticket(ledger, episode)
-            return self.assignment(ledger.groups()[ticket.group]), ticket
+            replay_job = self.replay_job(ledger, episode)
+            return self.spec(ledger.groups()[replay_job.group]), replay_job
 
-    def ticket(self, ledger: Ledger, episode: int) -> Ticket:
-        if ticket := ledger.ticket(episode):
-            return ticket
+    def replay_job(self, ledger: Ledger, episode: int) -> ReplayJob:
+        if replay_job := ledger.replay_job(episode):
+            return replay_job
         dropped = self._settings["keep_actions"] == "ranked"
         why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
         raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
@@ -181,7 +181,7 @@ class Run:
             or any(mark in text for text in texts for mark in "/\\.:")
         )
 
-    def assignment(self, group: Group) -> Assignment:
+    def spec(self, group: Group) -> GroupSpec:
         """The group with the code that replays it."""
         if self._env is not None:  # the caller's factory supplies what could not be stored
             group = replace(group, env_args={}) if is_nameless(group.env_args) else group
@@ -193,16 +193,16 @@ class Run:
             )
         if self._env is None and self.names_code(group):
             usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
-        return Assignment(group, EnvSource.find(group.env if self._env is None else self._env))
+        return GroupSpec(group, EnvSource.find(group.env if self._env is None else self._env))
 
 
-def rebuilt(row: dict[str, Any], ticket: Ticket, replayed: Replayed) -> Episode:
+def rebuilt(row: dict[str, Any], replay_job: ReplayJob, replayed: Replayed) -> Episode:
     one_version = row["first_version"] == row["last_version"]
     return Episode(
-        number=ticket.episode,
+        number=replay_job.episode,
         observations=replayed.observation_layout.tree(replayed.observations),
         actions=replayed.action_layout.tree(replayed.actions),
-        rewards=ticket.trace.rewards.astype(np.float64),
+        rewards=replay_job.trace.rewards.astype(np.float64),
         extras={},
         versions=np.full(row["length"], row["first_version"] if one_version else -1),
         return_=row["return"],

@@ -23,7 +23,7 @@ from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import snapshot
-from rollcast.recording.folder import replacing
+from rollcast.recording.run_folder import replacing
 from rollcast.rollout.rollout import Individual, Rollout
 from rollcast.runtime.threads import available_cores
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.actors.assignment import Assignment
-from rollcast.actors.inspection import Inspector
-from rollcast.actors.messages import Terms
-from rollcast.actors.player import Player, build_policy
-from rollcast.actors.scribe import Scribe
-from rollcast.actors.slots import Slots
+from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.collectors.episodes import EpisodeCollector
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.messages import ActorConfig
+from rollcast.actors.probes.prober import Prober
+from rollcast.actors.sampler import Sampler, build_policy
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Jobs
@@ -23,7 +23,7 @@ from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.envs.headless import has_display
 from rollcast.media.frames import tiled
 from rollcast.media.window import NO_DISPLAY, Window
-from rollcast.rollout.lineup import Lineup
+from rollcast.rollout.spec import RunSpec
 
 log = logging.getLogger("rollcast")
 MOST_ENVS = 256
@@ -55,43 +55,46 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
     """Until the window is closed, or the episodes are over. They are those that `run` plays with the same seed."""
     check_amount(episodes, None)
     settings = Settings.from_keywords({**options, "best": 0})
-    width, lineup = min(whole_number("envs", envs, 1, MOST_ENVS), episodes or MOST_ENVS), Lineup(env, policy, settings)
-    if not lineup.is_plain:
+    width, run_spec = (
+        min(whole_number("envs", envs, 1, MOST_ENVS), episodes or MOST_ENVS),
+        RunSpec(env, policy, settings),
+    )
+    if not run_spec.is_plain:
         raise InputError("watch shows one policy. Name one checkpoint, and not their folder.")
     if not has_display():
         raise InputError(NO_DISPLAY)
-    assignment, terms = lineup.entries(lineup.policies, 0)[0].assignment, Terms.from_settings(settings)
+    spec, config = run_spec.entries(run_spec.policies, 0)[0].spec, ActorConfig.from_settings(settings)
     with contextlib.ExitStack() as stack:
-        window = stack.enter_context(contextlib.closing(Window(lineup.env.name)))
-        slots = stack.enter_context(contextlib.closing(Slots(_probed(assignment, terms, width), render=True)))
-        built = build_policy(lineup.policies[""], slots)
+        window = stack.enter_context(contextlib.closing(Window(run_spec.env.name)))
+        slots = stack.enter_context(contextlib.closing(SingleEnvBatch(_probed(spec, config, width), render=True)))
+        built = build_policy(run_spec.policies[""], slots)
         stack.callback(getattr(built, "close", object))
         screen = _Screen(settings.frame_every)
-        player = Player(slots, built, Scribe(slots, terms, audience=screen), settings.seed)
+        player = Sampler(slots, built, EpisodeCollector(slots, config, audience=screen), settings.seed)
         names = [name for name, _ in slots.global_generators.all()]
         slots.global_generators.isolate("env", names)
         slots.global_generators.isolate("policy", names)
-        _play(player, screen, window, episodes or MOST_EPISODES, 1 / terms.camera.rate(slots.env(0)))
+        _play(player, screen, window, episodes or MOST_EPISODES, 1 / config.camera.rate(slots.env(0)))
 
 
-def _probed(assignment: Assignment, terms: Terms, width: int) -> Assignment:
+def _probed(spec: GroupSpec, config: ActorConfig, width: int) -> GroupSpec:
     """With what a run would find: how to seed it, and whether its environment or its policy needs one slot."""
     with contextlib.closing(
-        Inspector(replace(terms, settings=replace(terms.settings, envs_per_worker=width)))
+        Prober(replace(config, settings=replace(config.settings, envs_per_worker=width)))
     ) as inspector:
-        found = inspector.measure(assignment, None)
+        found = inspector.measure(spec, None)
         if found.group.native:
             raise InputError("watch plays single environments. Name the one that this engine batches.")
-        found = inspector.probe(assignment, found, None)
-        assignment, source = replace(assignment, group=found.group, spaces=found.spaces), assignment.policy
+        found = inspector.probe(spec, found, None)
+        spec, source = replace(spec, group=found.group, spaces=found.spaces), spec.policy
         assert source
-        tried = inspector.try_policy(assignment, lambda slots: build_policy(source, slots))
+        tried = inspector.try_policy(spec, lambda slots: build_policy(source, slots))
     for warning in (*found.warnings, *tried.warnings):
         log.warning(warning)
-    return assignment.with_group(capture="reuse", width=1 if tried.one_slot else found.group.width)
+    return spec.with_group(capture="reuse", width=1 if tried.one_slot else found.group.width)
 
 
-def _play(player: Player, screen: _Screen, window: Window, episodes: int, pause: float) -> None:
+def _play(player: Sampler, screen: _Screen, window: Window, episodes: int, pause: float) -> None:
     width, due = player.group.width, time.monotonic()
     jobs = np.arange(width)
     while len(jobs) or player.busy:

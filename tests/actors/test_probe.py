@@ -350,8 +350,8 @@ def test_ten_cases_take_one_build_each_to_probe_and_one_for_each_slot_in_use(cou
 
 @pytest.mark.parametrize("capture", ["auto", "fresh", "live"])
 def test_one_slot_means_one_copy_even_while_videos_are_rendered(counted, capture, monkeypatch):
-    monkeypatch.setattr("rollcast.rollout.filming.QUIET_SECONDS", 0)
-    monkeypatch.setattr("rollcast.rollout.filming.SHARE", 100)
+    monkeypatch.setattr("rollcast.rollout.videos.QUIET_SECONDS", 0)
+    monkeypatch.setattr("rollcast.rollout.videos.SHARE", 100)
     options = {"cases": TEN_CASES[:2], "episodes": 40, "best": 2}
     summary = run(Counted, envs_per_worker=1, capture=capture, **options)
     assert counted.most_alive == 1 and len(summary.videos) == 6
@@ -420,7 +420,7 @@ def test_run_inside_an_event_loop_lets_the_environment_start_its_own():
 
 
 def test_an_episode_that_never_ends_is_pointed_out(caplog, monkeypatch):
-    monkeypatch.setattr("rollcast.rollout.request.ENDLESS_SECONDS", 0)
+    monkeypatch.setattr("rollcast.rollout.episode_work.ENDLESS_SECONDS", 0)
 
     def until_warned(observation):
         if "--max-steps" in caplog.text:

@@ -93,7 +93,7 @@ def test_later_calls_go_on_numbering_and_a_break_leaves_a_valid_run(workers):
 
 
 def test_records_and_videos_are_on_disk_while_the_run_goes_on(monkeypatch):
-    monkeypatch.setattr("rollcast.rollout.filming.QUIET_SECONDS", 0)
+    monkeypatch.setattr("rollcast.rollout.videos.QUIET_SECONDS", 0)
 
     async def main():
         async with rollcast.Rollout(Counter, workers=1, best=2) as rollout:

@@ -28,13 +28,13 @@ def test_any_order_of_deliveries_deaths_and_repeats_settles_each_episode_once(si
     held, sent, settled = {worker: [] for worker in range(4)}, [], []
 
     def deliver(worker, episodes):
-        accepted = np.array(episodes, int)[scheduler.settle(worker, np.array(episodes, int))].tolist()
+        accepted = np.array(episodes, int)[scheduler.complete(worker, np.array(episodes, int))].tolist()
         held[worker] = [episode for episode in held[worker] if episode not in accepted]
         settled.extend(accepted)
 
     calm = itertools.islice(itertools.cycle([("deal", 0), ("finish", 0), *(("finish", n) for n in (1, 2, 3))]), 5000)
-    for event, worker in itertools.chain(events, itertools.takewhile(lambda _: scheduler.unsettled, calm)):
-        if event == "deal" and (jobs := scheduler.deal(worker, 4)):
+    for event, worker in itertools.chain(events, itertools.takewhile(lambda _: scheduler.unfinished, calm)):
+        if event == "deal" and (jobs := scheduler.lease(worker, 4)):
             assert not set(jobs.episodes) & {*settled, *itertools.chain(*held.values())}
             assert (jobs.indices == jobs.episodes - starts[jobs.group] + 7 * jobs.group).all()
             held[worker] += jobs.episodes.tolist()
@@ -47,17 +47,17 @@ def test_any_order_of_deliveries_deaths_and_repeats_settles_each_episode_once(si
             sent.append((worker, held[worker]))  # its last report may still arrive
             settled += scheduler.lose(worker, blame=int(event == "die"))
             held[worker] = []
-    assert sorted(settled) == list(range(sum(sizes))) and scheduler.unsettled == 0
+    assert sorted(settled) == list(range(sum(sizes))) and scheduler.unfinished == 0
 
 
 @pytest.mark.parametrize("kind", ["crash", "unexplained death", "batched policy error"])
 @given(st.sets(st.integers(0, 59), max_size=5))
 def test_only_the_episodes_that_cause_faults_become_errors(kind, poisoned):
     scheduler, finished, failed = Scheduler([Span(0, 0, 0, 60)], {0: 4}), [], []
-    for worker in itertools.takewhile(lambda _: scheduler.unsettled, [0, 1] * 500):
-        episodes = jobs.episodes.tolist() if (jobs := scheduler.deal(worker, 2)) else []
+    for worker in itertools.takewhile(lambda _: scheduler.unfinished, [0, 1] * 500):
+        episodes = jobs.episodes.tolist() if (jobs := scheduler.lease(worker, 2)) else []
         if poisoned.isdisjoint(episodes):
-            scheduler.settle(worker, np.array(episodes, int))
+            scheduler.complete(worker, np.array(episodes, int))
             finished += episodes
         elif kind == "batched policy error":
             failed += [episode for episode in episodes if scheduler.fail(worker, Fault(episode, "", certain=False))]
@@ -68,20 +68,20 @@ def test_only_the_episodes_that_cause_faults_become_errors(kind, poisoned):
 
 def test_a_short_run_is_spread_over_all_workers():
     scheduler = Scheduler([Span(0, 0, 0, 16)], {0: 16})
-    assert [len(scheduler.deal(worker, 8).episodes) for worker in range(8)] == [2] * 8
+    assert [len(scheduler.lease(worker, 8).episodes) for worker in range(8)] == [2] * 8
 
 
 def test_ten_thousand_actors_with_deaths():
     count, workers, chance = 400_000, 10_000, random.Random(0)
     scheduler, times_settled, used = Scheduler([Span(0, 0, 0, count)], {0: 16}), np.zeros(count, int), set()
-    while scheduler.unsettled:
-        dealt = {worker: jobs for worker in range(workers) if (jobs := scheduler.deal(worker, workers))}
+    while scheduler.unfinished:
+        dealt = {worker: jobs for worker in range(workers) if (jobs := scheduler.lease(worker, workers))}
         used |= dealt.keys()
         for worker in chance.sample(list(dealt), len(dealt)):
             if chance.random() < 0.02:
                 assert scheduler.lose(worker, blame=0) == []
             episodes = dealt[worker].episodes
-            times_settled[episodes[scheduler.settle(worker, episodes)]] += 1
+            times_settled[episodes[scheduler.complete(worker, episodes)]] += 1
     assert (times_settled == 1).all() and len(used) == workers
 
 

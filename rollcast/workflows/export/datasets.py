@@ -18,12 +18,12 @@ from rollcast.actors.replay import Replayed
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Group
 from rollcast.core.layout import Layout, each_array, space_like
-from rollcast.core.records import Array, Ticket
+from rollcast.core.records import Array, ReplayJob
 from rollcast.core.storable import as_json, is_nameless
 from rollcast.core.templates import uses_index
 from rollcast.recording.ledger import Ledger
 
-Batches = Iterable[list[tuple[Ticket, Replayed]]]
+Batches = Iterable[list[tuple[ReplayJob, Replayed]]]
 
 
 def _ends(row: dict[str, Any], name: str) -> Array:
@@ -38,13 +38,13 @@ def _named(name: str, layout: Layout, batch: Array) -> dict[str, Array]:
 def write_npz(ledger: Ledger, batches: Batches, folder: Path) -> None:
     folder.mkdir()
     for batch in batches:
-        for (ticket, replayed), row in zip(batch, ledger.chosen([each.episode for each, _ in batch]), strict=True):
+        for (replay_job, replayed), row in zip(batch, ledger.chosen([each.episode for each, _ in batch]), strict=True):
             arrays: dict[str, Any] = _named("observations", replayed.observation_layout, replayed.observations)
             arrays |= _named("actions", replayed.action_layout, replayed.actions)
-            arrays["rewards"] = ticket.trace.rewards.astype(np.float64)
+            arrays["rewards"] = replay_job.trace.rewards.astype(np.float64)
             facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
             arrays |= {name: row[name] for name in facts if row[name] is not None}
-            np.savez_compressed(folder / f"episode-{ticket.episode}.npz", **arrays)
+            np.savez_compressed(folder / f"episode-{replay_job.episode}.npz", **arrays)
 
 
 def dataset_id(name: str) -> str:
@@ -61,11 +61,11 @@ def write_minari(ledger: Ledger, batches: Batches, root: Path, name: str, descri
         spaces = {"observation_space": _observation_space(first), "action_space": first.action_layout.space}
         if dataset is not None and any(getattr(dataset, kind) != space for kind, space in spaces.items()):
             raise InputError("A Minari data set has one pair of spaces, and this run's differ. Export one --group.")
-        for (ticket, replayed), row in zip(batch, rows, strict=True):
+        for (replay_job, replayed), row in zip(batch, rows, strict=True):
             observations = each_array(_texts_as_list, replayed.observation_layout.tree(replayed.observations))
             actions = each_array(_texts_as_list, replayed.action_layout.tree(replayed.actions))
             steps = {"terminations": _ends(row, "terminated"), "truncations": _ends(row, "truncated")}
-            steps["rewards"] = ticket.trace.rewards.astype(np.float64)
+            steps["rewards"] = replay_job.trace.rewards.astype(np.float64)
             buffers.append(buffer(seed=row["seed"], observations=observations, actions=actions, infos={}, **steps))
         if dataset is None:
             about = {"algorithm_name": description["policy"], "description": f"Episodes of {description['env']}"}

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Generator, Iterator
 
 from rollcast import usercode
-from rollcast.actors.messages import Terms
+from rollcast.actors.messages import ActorConfig
 from rollcast.actors.replay import Replayed
 from rollcast.core.errors import RunError
-from rollcast.core.records import Ticket
+from rollcast.core.records import ReplayJob
 from rollcast.core.settings import Settings
 from rollcast.recording.ledger import Ledger
-from rollcast.rollout.pool import DiedError, Pool, Worker
+from rollcast.rollout.pool import ActorDiedError, ActorPool, Worker
 from rollcast.rollout.tasks import LoopThread
 from rollcast.runtime.choice import open_backend
 from rollcast.runtime.threads import CallerThread
@@ -22,45 +22,47 @@ BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
 
 def replays(
     run: Run, ledger: Ledger, episodes: list[int], settings: Settings
-) -> Generator[list[tuple[Ticket, Replayed]], None, None]:
+) -> Generator[list[tuple[ReplayJob, Replayed]], None, None]:
     """In order, a batch at a time. No more than two batches for each actor are held."""
-    run.ticket(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
+    run.replay_job(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
     groups = ledger.groups()
-    assignments = {number: run.assignment(groups[number]) for number in ledger.groups_of(episodes)}
+    specs = {number: run.spec(groups[number]) for number in ledger.groups_of(episodes)}
     files = usercode.named_files(
-        value for each in assignments.values() for value in (each.env.name, *each.group.named_values)
+        value for each in specs.values() for value in (each.env.name, *each.group.named_values)
     )
     with contextlib.ExitStack() as stack:
         caller_thread = CallerThread.if_free()
         thread = LoopThread(caller_thread)
         stack.callback(thread.stop)
-        pool = Pool(thread.block(open_backend(settings, files, caller_thread)), Terms.from_settings(settings))
+        pool = ActorPool(
+            thread.block(open_backend(settings, files, caller_thread)), ActorConfig.from_settings(settings)
+        )
         stack.callback(lambda: thread.block(pool.close()))
         thread.block(pool.grow())
-        for assignment in assignments.values():
-            pool.assign(assignment)
+        for spec in specs.values():
+            pool.assign(spec)
 
-        async def observe(worker: Worker, tickets: list[Ticket]) -> list[Replayed]:
-            pool.brief(worker, tickets[0].group)
-            return await worker.ask("observe", tickets)  # type: ignore[no-any-return]
+        async def observe(worker: Worker, replay_jobs: list[ReplayJob]) -> list[Replayed]:
+            pool.brief(worker, replay_jobs[0].group)
+            return await worker.ask("observe", replay_jobs)  # type: ignore[no-any-return]
 
-        batches = _Batches(run.ticket(ledger, episode) for episode in episodes)
+        batches = _Batches(run.replay_job(ledger, episode) for episode in episodes)
         while wave := list(itertools.islice(batches, 2 * pool.size)):
-            for tickets, results in zip(wave, thread.block(pool.map(observe, wave)), strict=True):
-                if isinstance(results, DiedError):
-                    raise RunError(f"The episodes from {tickets[0].episode} on cannot be replayed. {results}")
+            for replay_jobs, results in zip(wave, thread.block(pool.map(observe, wave)), strict=True):
+                if isinstance(results, ActorDiedError):
+                    raise RunError(f"The episodes from {replay_jobs[0].episode} on cannot be replayed. {results}")
                 batches.steps = min(BATCH_STEPS, BATCH_BYTES // results[0].observation_layout.row_bytes)
-                yield list(zip(tickets, results, strict=True))
+                yield list(zip(replay_jobs, results, strict=True))
 
 
-class _Batches(Iterator[list[Ticket]]):
+class _Batches(Iterator[list[ReplayJob]]):
     """Tickets of one group that add up to about `steps`, which starts low: the observations' size is unknown."""
 
-    def __init__(self, tickets: Iterator[Ticket]) -> None:
-        self._tickets, self._next, self.steps = tickets, next(tickets, None), 1
+    def __init__(self, replay_jobs: Iterator[ReplayJob]) -> None:
+        self._tickets, self._next, self.steps = replay_jobs, next(replay_jobs, None), 1
 
-    def __next__(self) -> list[Ticket]:
-        batch, steps = list[Ticket](), 0
+    def __next__(self) -> list[ReplayJob]:
+        batch, steps = list[ReplayJob](), 0
         while self._next and not (batch and (steps >= self.steps or self._next.group != batch[0].group)):
             batch.append(self._next)
             steps, self._next = steps + len(self._next.trace.rewards), next(self._tickets, None)

@@ -14,11 +14,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from rollcast.core.errors import InputError, RollcastError, brief
-from rollcast.recording import folder as files
-from rollcast.recording.gallery import filled_places
+from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
 from rollcast.recording.report import charts, table
 from rollcast.recording.report.pages import entries_in, page_of
+from rollcast.recording.video_store import episode_videos
 from rollcast.workflows.stored import Run
 from rollcast.workflows.view.access import guard, inside, token_for
 from rollcast.workflows.view.rendering import BusyError, Renderer
@@ -89,9 +89,9 @@ class Site:
     def _look_up(self, run: Run, episode: int) -> tuple[dict[str, Any], dict[str, Any]]:
         row = run.row(episode)
         with reading(run.folder) as ledger:
-            ticket = ledger.ticket(episode)
+            ticket = ledger.replay_job(episode)
             group = ticket and ledger.groups()[ticket.group]
-        stored = [place.path for place in filled_places(run.folder) if place.episode == episode]
+        stored = [place.path for place in episode_videos(run.folder) if place.episode == episode]
         for path in stored:
             for each in (run.folder / path, *(run.folder / path).glob("*.png")):
                 inside(self._top, each)

@@ -1,0 +1,1 @@
+"""An actor's environments: the interface `EnvBatch`, and one file for each kind."""

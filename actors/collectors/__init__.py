@@ -1,0 +1,1 @@
+"""What a sampler's steps are turned into: episodes, fragments and video frames."""

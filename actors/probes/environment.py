@@ -1,0 +1,352 @@
+"""Finds out, from a few short episodes, what an environment needs for its episodes to be distinct and to repeat.
+
+The probe keeps one copy alive at a time, except in `try_second_copy`.
+"""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.probes.short_episodes import STEPS, ShortEpisodes, Trace, raise_bad_input
+from rollcast.core.errors import brief
+from rollcast.core.generators import get_state, set_state
+from rollcast.core.jobs import Group
+from rollcast.core.objects import is_users_code
+from rollcast.core.seeding import episode_seeds, generator_state
+from rollcast.core.templates import uses_index
+from rollcast.envs.reseeding import NP_RANDOM, own_generators, seed_method
+
+EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
+LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
+LONG_SECONDS = 0.03  # for one episode of a home-made environment
+SIGNED_LIMIT = 2**31
+
+REPEATED = "episodes repeated from their seeds, as far as a probe of their first {steps} steps could see"
+LEAKS = "state survives reset(), so each episode gets a new environment"
+REBUILT = "only the constructor makes episodes differ, so each episode gets a new environment"
+UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"
+COUNTER = "an episode's start depends on earlier resets, so results depend on the number of workers"
+COPIES = "{what} depends on earlier resets and not on its seed, so all copies play the same series of episodes"
+ONE_COPY = "episodes depend on earlier resets, so the one copy plays its own series of episodes, as in a plain loop"
+SHARED = "copies of the environment share state, so each worker has one"
+FROM_NP_RANDOM = "episodes repeated from the state of np_random, in a short probe"
+NOT_FROM_NP_RANDOM = "episodes do not repeat from np_random alone. That slows each step: see best=0 and rank_every"
+
+
+class EnvProbe:
+    """Each check adds what it finds to `group`, and explains it in `reason` or `warnings`."""
+
+    def __init__(self, spec: GroupSpec, first: Any = None, thorough: bool = True) -> None:
+        self.group, self._spec = spec.group, spec
+        self.episodes = ShortEpisodes(spec, first=first)
+        self.reason, self.warnings = "", list[str]()
+        self.traces: list[Trace] = []  # of the latest series, for later checks to compare with
+        self._count = EPISODES if thorough and not self.episodes.slots.varies else FEW_EPISODES
+        self._thorough = thorough
+        self.steps_draw_globally = self._repeats = self._alike = False
+        self._global_generators = self.episodes.slots.global_generators
+
+    def close(self) -> None:
+        self.episodes.close()
+
+    @property
+    def seeds(self) -> list[int]:
+        """The first is one that a signed 32-bit number cannot hold, unless the simulator has refused such."""
+        seeds = episode_seeds(0, "probe", np.arange(2 * LONG_EPISODES), self.group.seed_bits).tolist()
+        return [max(seeds), *sorted(set(seeds) - {max(seeds)}, key=seeds.index)]
+
+    def _note(self, **traits: Any) -> None:
+        self.group = replace(self.group, **traits)
+        self.episodes.change(**{name: value for name, value in traits.items() if name not in ("capture", "width")})
+
+    def check_seeding(self, may_reseed: bool = True, may_rebuild: bool = True) -> None:
+        """`may_reseed` allows seeding the instance other than by `reset`, and `may_rebuild` a new one each time."""
+        env = self.episodes.slots.envs[0]
+        self._is_home_made = env is not None and is_users_code(type(env.unwrapped))
+        generators = own_generators(env, self._global_generators, with_unused=False) if env is not None else {}
+        self._states_when_built = {name: get_state(generator) for name, generator in generators.items()}
+        with self._global_generators.watching() as drawn:
+            self._look(first_time=True)
+        if drawn:
+            self._isolate(drawn)
+        with self._global_generators.watching():
+            if may_reseed:
+                self._try_reseeding()
+            self.reason = REPEATED.format(steps=self.episodes.steps)
+            if not self._repeats:
+                self._diagnose(may_rebuild)
+            elif self._alike:
+                self._explain_alike(may_rebuild)
+        self._warn_of_blank_observations()
+
+    def _look(self, first_time: bool = False) -> None:
+        """Plays a series of seeds forwards and then backwards, in one copy."""
+        episodes, seeds = self.episodes, self.seeds
+        episodes.samples.clear()
+        traces = [episodes.play(seeds[0])]
+        if traces[0].errors and first_time:
+            self._find_interface()
+            return self._look()
+        if first_time and self._is_home_made and len(traces[0].rewards) == STEPS:
+            # Such tasks are mostly cheap, and often show their outcome only at the end.
+            episodes.steps = int(np.clip(LONG_SECONDS / max(episodes.step_seconds, 1e-9), STEPS, LONG_STEPS))
+            return self._look()
+        traces += episodes.play_series(seeds[1 : self._count], SECONDS, least=FEW_EPISODES - 1)
+        raise_bad_input(traces)
+        self.traces = traces
+        self._repeats = episodes.same(episodes.play_series(seeds[: len(traces)][::-1])[::-1], traces)
+        by_index = uses_index([self.group.env_args, self.group.options])
+        self._alike = self._repeats and episodes.all_alike(traces) and not by_index
+        if self._alike and self._count != LONG_EPISODES:  # chance may come in later, or seldom
+            affordable = SECONDS / FEW_EPISODES / max(episodes.step_seconds, 1e-9)
+            self._count, episodes.steps = LONG_EPISODES, int(np.clip(affordable, episodes.steps, LONG_STEPS))
+            self._look()
+        return None
+
+    def _find_interface(self) -> None:
+        """After an error: whether the environment returns what the old API did, or refuses large seeds."""
+        episodes, small = self.episodes, [seed % SIGNED_LIMIT for seed in self.seeds[:FEW_EPISODES]]
+
+        def first_step_works() -> bool:
+            return any(episodes.play(seed).rewards for seed in small)
+
+        if not self.group.old_api and not first_step_works():
+            episodes.close()
+            self._note(old_api=True)
+        if self.group.seed_bits == 32 and not any(episodes.play(seed + SIGNED_LIMIT).fingerprints for seed in small):
+            self._note(seed_bits=31 if all(episodes.play(seed).fingerprints for seed in small) else 32)
+        episodes.close()
+
+    def _isolate(self, names: list[str]) -> None:
+        self._note(global_generators=(*self.group.global_generators, *names))
+        if not self._global_generators.may_reseed:
+            return
+        # If its episodes repeated before anything was seeded for it, it seeds the generators itself.
+        self._note(seeds_global_generators=self._repeats and not self._alike)
+        self._global_generators.isolate("env", names)
+        with self._global_generators.watching() as drawn:
+            self._look()
+            self.steps_draw_globally = self._steps_draw_globally()
+        if drawn:
+            self._isolate(drawn)
+
+    def _steps_draw_globally(self) -> bool:
+        states: list[list[Any]] = []
+
+        def keep_states() -> None:
+            states.append([get_state(generator) for _, generator in self._global_generators.isolated("env")])
+
+        self.episodes.play(self.seeds[0], keep_states)
+        keep_states()
+        return states[0] != states[-1]
+
+    def _try_reseeding(self) -> None:
+        """Seeds the generators that `reset(seed=)` leaves alone, and calls `seed()` if the seed seems to be ignored."""
+        seems_ignored = self._alike or not self._repeats
+        names = self._generators_not_following_the_seed()
+        self._note(reseeded_generators=names if seems_ignored else tuple(filter(self._may_be_reseeded, names)))
+        if seems_ignored and (env := self.episodes.slots.envs[0]) is not None and (method := seed_method(env)):
+            with contextlib.suppress(Exception):  # it may be a stub
+                method(self.seeds[0] % SIGNED_LIMIT)
+                self._note(calls_seed=True)
+                with contextlib.suppress(Exception):
+                    self._note(seed_bits=31)
+                    method(SIGNED_LIMIT + 1)
+                    self._note(seed_bits=self._spec.group.seed_bits)
+        if seems_ignored and (self.group.reseeded_generators or self.group.calls_seed):
+            self._look()
+
+    def _may_be_reseeded(self, name: str) -> bool:
+        """Where episodes repeat as they are: false for a generator that fixes the task, such as its map."""
+        episodes, slots = self.episodes, self.episodes.slots
+        generator = own_generators(slots.env(0), self._global_generators, with_unused=False).get(name)
+        if generator is None:
+            return True
+        before = get_state(generator)
+        episodes.play(self.seeds[0])
+        if get_state(generator) != before:
+            return True
+        if before != self._states_when_built.get(name, before):  # it was drawn on once, and never again
+            return False
+        self._note(reseeded_generators=(name,))
+        changes_nothing = episodes.same([episodes.play(self.seeds[0])], self.traces[:1])
+        self._note(reseeded_generators=())
+        set_state(generator, before)
+        return changes_nothing
+
+    def _states_after_reset(self, seed: int, index: int) -> dict[str, Any]:
+        slots = self.episodes.slots
+        slots.reset(0, seed, index)
+        generators = own_generators(slots.env(0), self._global_generators, with_unused=False)
+        states = {
+            name: get_state(each) for name, each in (*generators.items(), *self._global_generators.isolated("env"))
+        }
+        return {NP_RANDOM: None} | states
+
+    def _generators_not_following_the_seed(self) -> tuple[str, ...]:
+        (seed, other), other_index = self.seeds[:2], int(self.episodes.slots.varies)
+        try:
+            starts = (seed, 0), (other, other_index), (seed, 0)
+            first, between, again = (self._states_after_reset(*start) for start in starts)
+        except Exception:
+            return ()
+        shared = {name for name, _ in self._global_generators.isolated("env")}
+        return tuple(
+            name for name in first if name not in shared and not first[name] == again.get(name) != between.get(name)
+        )
+
+    def _series_in_a_new_copy(self, seeds: list[int]) -> list[Trace]:
+        self.episodes.close()
+        return self.episodes.play_series(seeds)
+
+    def _diagnose(self, may_rebuild: bool) -> None:
+        """Why a seed gave two different episodes."""
+        episodes, count = self.episodes, len(self.traces)
+        seeds, other_seeds = self.seeds[:count], self.seeds[count : 2 * count]
+        series = self._series_in_a_new_copy(seeds)
+        if not episodes.same(self._series_in_a_new_copy(seeds), series):
+            self._give_up(UNSEEDED, "unrepeatable")
+        elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not episodes.slots.varies:
+            if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
+                start_moves = self._start_moves()
+                self._note(fresh=may_rebuild and not start_moves)  # at least no state leaks then
+                self._give_up(COPIES.format(what="an episode's start" if start_moves else "an episode"), "copies")
+        elif self._start_moves() or not may_rebuild:
+            self._give_up(COUNTER, "copies" if self._follows_the_episode_count(series[0]) else "unrepeatable")
+        else:
+            lengths = (1, episodes.steps) if self._is_home_made else ()
+            is_series = any(self._follows_the_episode_count(series[0], length) for length in lengths)
+            self._note(fresh=True, caveat="first episodes" if is_series else "")
+            self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])
+
+    def _follows_the_episode_count(self, first: Trace, earlier_steps: int = 1) -> bool:
+        """Whether an episode depends on how many came before it, whichever those were. All copies then go in step."""
+        episodes, steps, thirds = self.episodes, self.episodes.steps, list[Trace]()
+        for earlier in (self.seeds[1:3], self.seeds[3:5]):
+            episodes.steps = earlier_steps
+            self._series_in_a_new_copy(earlier)
+            episodes.steps = steps
+            thirds.append(episodes.play(self.seeds[0]))
+        return episodes.same(thirds[:1], thirds[1:]) and not episodes.same(thirds[:1], [first])
+
+    def check_constructor_draws(self) -> None:
+        """Every copy is built from the same global seed. If that seed matters, the run shows only one such build."""
+        build_seed = self.group.build_seed or 0
+        self.episodes.change(build_seed=build_seed + 1)
+        with self._global_generators.watching():
+            if not self.episodes.same(self._series_in_a_new_copy(self.seeds[:1]), self.traces[:1]):
+                self._note(caveat="one build")
+        self.episodes.change(build_seed=build_seed)
+        self.episodes.close()
+
+    def play_as_a_plain_loop(self) -> None:
+        """For a run with a single copy of an environment that ignores seeds: nothing else plays the same series."""
+        self._note(fresh=False)
+        self._give_up(ONE_COPY, "one copy")
+
+    def _give_up(self, reason: str, caveat: str) -> None:
+        self.reason = reason
+        self._note(capture="live", caveat=caveat)
+
+    def _start_moves(self) -> bool:
+        """Whether resets with one seed start in clearly different places."""
+        self.episodes.close()
+        steps, self.episodes.steps = self.episodes.steps, 0
+        starts = [each for trace in self.episodes.play_series(self.seeds[:1] * 4) for each in trace.fingerprints]
+        self.episodes.steps = steps
+        return any(not np.allclose(start, starts[0], atol=1e-3) for start in starts)
+
+    def _try_rebuilding(self, with_seed_argument: bool) -> bool:
+        """Whether episodes differ once each gets a new copy, built with its seed. If so, that is kept."""
+        episodes, seeds = self.episodes, self.seeds[:EPISODES]
+        self._note(fresh=True, seed_argument=with_seed_argument and self._spec.env.takes_seed())
+        traces = [episodes.play(seeds[0])]
+        for seed in seeds[1 : len(self.traces)]:
+            traces.append(episodes.play(seed))
+            if not episodes.all_alike(traces):
+                break
+        if episodes.all_alike(traces) or not all(trace.rewards for trace in traces):
+            self._note(fresh=False, seed_argument=False)
+            episodes.close()
+            return False
+        self.reason, self.traces = REBUILT, traces
+        if not episodes.same(episodes.play_series(seeds[: len(traces)]), traces):
+            self._give_up(UNSEEDED, "unrepeatable")
+        return True
+
+    def _explain_alike(self, may_rebuild: bool) -> None:
+        """Every seed gave the same episode. That is in order only for a task that has no randomness."""
+        may_draw = self.episodes.slots.constructor_draws or self._states_when_built or self.group.width > 1
+        if may_rebuild and self._thorough and may_draw and self._try_rebuilding(with_seed_argument=False):
+            return
+        reseeded = {*self.group.reseeded_generators, *self.group.global_generators}
+        first, second = (self._states_after_reset(seed, 0) for seed in self.seeds[:2])
+        overwritten = any(first.get(name) and first[name] == second.get(name) for name in reseeded)
+        self._note(caveat="one draw" if overwritten or self._spec.env.takes_seed() else "alike")
+
+    def _warn_of_blank_observations(self) -> None:
+        cameras = self.episodes.slots.observation_layout.camera_places
+        fingerprints = [each for trace in self.traces for each in trace.fingerprints]
+        if cameras.any() and fingerprints and not np.array(fingerprints)[:, cameras].any():
+            self.warnings.append(
+                f"In {self.group.env}, every image observation in a short probe was blank (all black)."
+            )
+
+    def try_second_copy(self, may_rebuild: bool) -> str:
+        """Plays two copies side by side. Gives the reason why a process must hold only one, if there is any."""
+        episodes, seeds = self.episodes, self.seeds
+        pairs = [{0: seeds[n], 1: seeds[n + 1]} for n in range(len(self.traces) - 1)][:FEW_EPISODES]
+        try:
+            with self._global_generators.watching():
+                for place, pair in enumerate(pairs or [{0: seeds[0], 1: seeds[0]}]):
+                    together, alone = episodes.play_together({**pair}), self.traces[place : place + 2]
+                    if together[1].errors and not together[1].fingerprints and alone[-1].fingerprints:
+                        raise together[1].errors[0]
+                    if self.group.capture != "live" and not episodes.same(together, (alone * 2)[:2]):
+                        return self._explain_difference(pair, alone, may_rebuild)
+                    if episodes.step_seconds * episodes.steps > SECONDS:
+                        break
+        except Exception as error:
+            cause = brief(error).splitlines()[-1]
+            episodes.close()
+            return (
+                f"a second copy cannot be built or reset beside the first ({cause}), so each worker has one. "
+                "If the whole machine allows only one, run with --workers 1"
+            )
+        finally:
+            episodes.slots.discard(1)
+        return ""
+
+    def _explain_difference(self, pair: dict[int, int], alone: list[Trace], may_rebuild: bool) -> str:
+        episodes = self.episodes
+        episodes.close()
+        if episodes.same([episodes.play(pair[1])], alone[-1:]):
+            return SHARED
+        self._diagnose(may_rebuild)
+        return ""
+
+    def check_replay_without_seeds(self) -> None:
+        """For a vector environment's episodes, which can be replayed only from the state of `np_random`."""
+        episodes, slots = self.episodes, self.episodes.slots
+        self.reason = FROM_NP_RANDOM
+        self._note(capture="reuse")
+        with self._global_generators.watching():
+            episodes.play(self.seeds[0])
+            for _ in range(len(self.traces)):
+                state = generator_state(slots.env(0).unwrapped.np_random)
+                played = episodes.play(None)
+                slots.discard(1)
+                if not (any(state) and episodes.same(episodes.play_together({1: state}), [played])):
+                    self.reason = NOT_FROM_NP_RANDOM
+                    self._note(capture="live")
+                    break
+        slots.discard(1)
+
+
+def inherit(group: Group, like: Group) -> Group:
+    """The group with what was found for another of its kind."""
+    names = ("old_api", "seed_bits", "calls_seed", "reseeded_generators", "global_generators", "fresh", "seed_argument")
+    return replace(group, **{name: getattr(like, name) for name in (*names, "frame_seconds", "render_problem")})

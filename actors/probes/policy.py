@@ -1,0 +1,197 @@
+"""Tries a policy before the run: does it fit, does it repeat, and do its slots leave each other alone?"""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.collectors.episodes import EpisodeCollector
+from rollcast.actors.messages import ActorConfig, PolicyProbeResult
+from rollcast.actors.probes.short_episodes import Sample
+from rollcast.actors.sampler import Sampler
+from rollcast.actors.scoring import ScoringConfig
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.errors import InputError
+from rollcast.core.jobs import Jobs
+from rollcast.core.layout import ContinuousActionError
+from rollcast.core.records import Array
+from rollcast.policies.copying import variables_set_aside
+from rollcast.policies.function import FunctionPolicy
+from rollcast.policies.interface import Context, Decision, Policy
+from rollcast.policies.kinds import batched_call_advice, users_part
+
+TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
+LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
+NEIGHBOURS = 2
+NOISE_CALLS = 64
+
+SHARED_STATE = (
+    "The policy keeps state that all its slots share, such as in a closure, a global or a class attribute, so each "
+    "worker plays one episode at a time. That state also carries over from one episode to the next, so results may "
+    "depend on the number of workers. Keep it in the attributes of an object, and each episode gets its own."
+)
+HIDDEN_STATE = (
+    "The policy gave different actions for the same observations: it has state or randomness that Rollcast cannot "
+    "reach. Each worker plays one episode at a time, and the run will not repeat."
+)
+ROWS_MIX = (
+    "The policy's action for one row depends on the other rows of its batch, so each worker plays one episode at a "
+    "time. Keep one state for each row, and clear it where context.first is true."
+)
+BATCH_DRAWS = (
+    "The policy draws on {names} for a whole batch at once, so the run will not repeat. Draw from context.rngs, or "
+    "run with --envs-per-worker 1."
+)
+BATCH_DIFFERS = (
+    "The policy gave different actions for the same observations, so the run will not repeat. Draw from "
+    "context.rngs, and clear any state where context.first is true."
+)
+
+SAME_NOISE = (
+    "The policy's actions look random, but follow the same series in every episode, because each episode starts from a "
+    "copy of the object. If they are meant to be random, draw them at each call from np.random, or from a NumPy, "
+    "PyTorch or JAX generator in an attribute: Rollcast seeds those for each episode."
+)
+
+
+def probe_policy(
+    policy: Policy, slots: SingleEnvBatch, samples: list[Sample], config: ActorConfig
+) -> PolicyProbeResult:
+    """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
+    if hasattr(policy, "check_ready"):
+        policy.check_ready()
+    generators = slots.global_generators
+    with variables_set_aside(users_part(policy)), generators.watching():
+        _play_trial(policy, slots, config)
+    found = PolicyProbeResult()
+    if users_part(policy) is not None and samples:
+        try:
+            found = _compare_passes(_Passes(policy, slots, samples))
+        except Exception as error:  # it may need weights, or refuse observations that its actions did not lead to
+            if isinstance(cause := error.__cause__ or error, ContinuousActionError):
+                raise InputError(str(cause)) from None
+    own = policy.warnings if users_part(policy) is not policy and hasattr(policy, "warnings") else []
+    warnings = (*own, batched_call_advice(policy, only_if_optional=True), *found.warnings)
+    return replace(found, warnings=tuple(filter(None, warnings)))
+
+
+def _play_trial(policy: Policy, slots: SingleEnvBatch, config: ActorConfig) -> None:
+    """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
+    player = Sampler(
+        slots,
+        policy,
+        EpisodeCollector(slots, replace(config, rules=ScoringConfig()), sending=True),
+        config.settings.seed,
+    )
+    player.take(Jobs(slots.group.number, np.zeros(1, int), np.zeros(1, int)))
+    deadline = time.perf_counter() + TRIAL_SECONDS
+    for _ in range(TRIAL_STEPS):
+        if player.step() > deadline:
+            break
+    for fault in player.report()[0].faults:
+        advice = batched_call_advice(policy) if player.policy_failed else ""
+        if fault.bad_input or advice:
+            raise InputError(f"{fault.text}\n{advice}".rstrip())
+
+
+class _Passes:
+    """Shows the policy the same observations in row 0, time after time, with or without other episodes beside them."""
+
+    def __init__(self, policy: Policy, slots: SingleEnvBatch, samples: list[Sample]) -> None:
+        self.policy, self.slots, self._samples = policy, slots, samples
+        self.is_function = isinstance(policy, FunctionPolicy)
+        self.width = 1 + NEIGHBOURS if self.is_function else slots.group.width
+        self._calls: int | None = None  # as many as the first pass had time for
+
+    def actions(self, neighbours: int = 0) -> Array:
+        slots, context = self.slots, Context(self.width)
+        context.global_generators = slots.global_generators
+        context.cases = [{"name": slots.group.case, "index": 0, **slots.group.fields}] * self.width
+        observations, chosen = slots.observation_layout.blank(self.width), []
+        deadline = time.perf_counter() + CALL_SECONDS
+        with variables_set_aside(users_part(self.policy)):
+            for call in range(self._calls or len(self._samples)):
+                for row in range(min(call, neighbours, self.width - 1), -1, -1):  # row r joins at call r
+                    self._show(context, observations, row, call)
+                watchdog.beats += 1
+                decision = self.policy.act(slots.observation_layout.tree(observations.copy()), context)
+                actions = decision.actions if isinstance(decision, Decision) else decision
+                chosen.append(slots.action_layout.pack(actions, context.active)[:1].copy())
+                if not self._calls and len(chosen) >= LEAST_CALLS and time.perf_counter() > deadline:
+                    break
+        self._calls = len(chosen)
+        return np.concatenate(chosen)
+
+    def actions_for_one_observation(self, seed: int) -> Array:
+        """One episode of a function that always sees the same, as rows of numbers."""
+        slots, context, sample, chosen = self.slots, Context(1), self._samples[0], list[Array]()
+        context.global_generators, context.infos = slots.global_generators, [sample.info]
+        context.active[0] = context.first[0] = True
+        context.rngs.reseed(0, seed)
+        context.start_stream(0)
+        deadline = time.perf_counter() + CALL_SECONDS
+        with variables_set_aside(users_part(self.policy)):
+            while len(chosen) < NOISE_CALLS and time.perf_counter() < deadline:
+                actions = self.policy.act(slots.observation_layout.tree(sample.observation.copy()), context)
+                columns = slots.action_layout.columns(slots.action_layout.pack(actions, context.active))
+                chosen.append(np.concatenate([column.ravel() for column in columns], dtype=float))
+                context.first[0] = False
+        return np.array(chosen)
+
+    def _show(self, context: Any, observations: Array, row: int, call: int) -> None:
+        starts = [place for place, sample in enumerate(self._samples) if sample.first]
+        sample = self._samples[(starts[row % len(starts)] + call - row) % len(self._samples)]
+        observations[row], context.infos[row] = sample.observation[0], sample.info
+        context.active[row], context.first[row], context.episodes[row] = True, sample.first, row
+        # Seeded at every call, so that draws for other rows cannot pass for shared state.
+        context.rngs.reseed(row, call * self.width + row)
+        context.start_stream(row)
+
+    def same(self, first: Array, second: Array) -> bool:
+        pairs = zip(*map(self.slots.action_layout.columns, (first, second)), strict=True)
+        return all(np.allclose(a, b, 1e-4, 1e-6) if a.dtype.kind == "f" else (a == b).all() for a, b in pairs)
+
+
+def _repeats_its_noise(passes: _Passes) -> bool:
+    """Whether a function's actions go up and down without a period, and in the same way for another seed."""
+    series = passes.actions_for_one_observation(0)
+    if len(series) < NOISE_CALLS:
+        return False
+    late, changes = series[NOISE_CALLS // 4 :], np.diff(series, axis=0)
+    has_period = any(np.allclose(late[period:], late[:-period]) for period in range(1, NOISE_CALLS // 2))
+    turns = max(np.count_nonzero(np.diff(np.sign(column[column != 0]))) for column in changes.T)
+    return (
+        not has_period
+        and bool(turns >= NOISE_CALLS // 8)
+        and np.array_equal(passes.actions_for_one_observation(1), series)
+    )
+
+
+def _compare_passes(passes: _Passes) -> PolicyProbeResult:
+    generators, names = passes.slots.global_generators, list[str]()
+    for _ in range(len(generators.all()) + 1):  # each pass may bring one more to light
+        with generators.watching() as drawn:
+            alone = passes.actions()
+        names += drawn
+        generators.isolate("policy", drawn)
+        if not (drawn and generators.may_reseed):
+            break
+    found = PolicyProbeResult(global_generators=tuple(names))
+    if names and not generators.may_reseed:  # its actions differ by chance, so nothing can be told from them
+        return replace(found, repeats=False)
+    with generators.watching():
+        repeats = passes.same(passes.actions(), alone)
+        slots_mix = repeats and passes.width > 1 and not passes.same(passes.actions(NEIGHBOURS), alone)
+        if passes.is_function and repeats and not slots_mix and _repeats_its_noise(passes):
+            return replace(found, warnings=(SAME_NOISE,))
+    if passes.is_function and (slots_mix or not repeats):
+        return replace(found, one_slot=True, repeats=repeats, warnings=(SHARED_STATE if repeats else HIDDEN_STATE,))
+    if slots_mix:
+        return replace(found, one_slot=True, warnings=(ROWS_MIX,))
+    if not repeats:
+        return replace(found, repeats=False, warnings=(BATCH_DIFFERS,))
+    if names and not passes.is_function and passes.width > 1:
+        return replace(found, repeats=False, warnings=(BATCH_DRAWS.format(names=", ".join(names)),))
+    return found

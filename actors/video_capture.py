@@ -1,0 +1,44 @@
+"""One video in the making."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rollcast.actors.camera import Camera
+from rollcast.core.errors import brief
+from rollcast.core.records import Array, Video
+from rollcast.media.video import VideoWriter
+
+
+class VideoCapture:
+    """It never raises: what goes wrong becomes the video's `problem`, and the episode goes on."""
+
+    def __init__(self, camera: Camera, env: Any) -> None:
+        self._writer = VideoWriter(camera.rate(env), camera.options.video_format)
+        self.problem, self.seconds = "", 0.0
+
+    @property
+    def frames(self) -> int:
+        return self._writer.frames
+
+    def add(self, frame: Callable[[], Array]) -> None:
+        if not self.problem:
+            began = time.perf_counter()
+            try:
+                self._writer.add(frame())
+            except Exception as error:
+                self.problem = brief(error)
+            self.seconds += time.perf_counter() - began
+
+    def finish(self, episode: int = 0, blank: bool = False) -> Video:
+        try:
+            if not self.problem:
+                return Video(episode, self._writer.finish(), frames=self.frames, seconds=self.seconds, blank=blank)
+        except Exception as error:
+            self.problem = brief(error)
+        finally:
+            self.discard()
+        return Video(episode, problem=self.problem)
+
+    def discard(self) -> None:
+        self._writer.discard()

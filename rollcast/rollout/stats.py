@@ -1,0 +1,112 @@
+"""Running totals, for the progress display and the summary."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollcast.actors.messages import SampleReport
+from rollcast.core.records import Rows
+
+DOMINANT, WORTH_A_HINT = 0.45, 5  # a share of the workers' time, and its seconds in all
+MOST_PATHS = 10_000
+HINTS = {
+    "environment": None,
+    "reset": "Resets dominate. If seeding is their cost, as in Atari, --seeding worker saves it, but will not repeat.",
+    "policy": "The policy takes most of the time. Try a batched policy class, or a larger --envs-per-worker.",
+    "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
+    "consumer": "The actors mostly wait for the consumer. More workers will not help.",
+}
+BUILDS_HINT = "Building environments takes most of the time. Where they are reused, a smaller --envs-per-worker helps."
+ENDLESS_HINT = "The environment has no step limit, and an episode may never end. Set one with --max-steps."
+
+
+@dataclass
+class ActorStats:
+    episodes: int = 0
+    steps: int = 0
+    heard: float = -math.inf
+
+
+@dataclass
+class RunStats:
+    episodes: int = 0
+    errors: int = 0
+    steps: int = 0
+    returns: float = 0.0
+    dropped: int = 0
+    recorded: set[str] = field(default_factory=set)  # the paths that have had a value
+    has_success: bool = False
+    wanted_episodes: int | None = None
+    wanted_steps: int | None = None
+    videos: int = 0
+    wanted_videos: int = 0
+    checked: int = 0  # environments that the probe is done with
+    wanted_checks: int = 0
+    builds: int = 0  # of environments that play
+    build_seconds: float = 0.0
+    built: float = -math.inf  # when slow builds were last reported
+    longest: int = 0  # the steps of the longest recorded episode
+    seems_endless: bool = False
+    # Of this process alone, where the above include a resumed run's past:
+    new_episodes: int = 0
+    new_steps: int = 0
+    played_steps: int = 0  # recorded or not
+    began: float | None = None  # the first step
+    last: float | None = None  # the last recorded episode
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    actors: dict[int, ActorStats] = field(default_factory=lambda: defaultdict(ActorStats))
+
+    def update(self, worker: int, report: SampleReport) -> None:
+        actor = self.actors[worker]
+        actor.steps += report.steps
+        actor.heard = time.monotonic() if report.steps else actor.heard
+        if self.began is None:
+            self.began = time.monotonic() - report.elapsed
+        self.played_steps += report.steps
+        self.builds += report.builds
+        self.build_seconds += report.build_seconds
+        if report.build_seconds > report.elapsed / 2:
+            self.built = time.monotonic()
+        for activity, seconds in report.seconds.items():
+            self.seconds[activity] += seconds
+
+    def count(self, rows: Rows) -> None:
+        steps = int(rows.table["length"].sum())
+        self.episodes += len(rows)
+        self.new_episodes += len(rows)
+        self.actors[rows.worker].episodes += len(rows)
+        self.steps += steps
+        self.new_steps += steps
+        self.longest = max(self.longest, int(rows.table["length"].max(initial=0)))
+        self.returns += float(rows.table["return"].sum())
+        if len(self.recorded) < MOST_PATHS:
+            self.recorded.update(*rows.info.values())
+        self.has_success |= bool((rows.table["success"] >= 0).any())
+        self.last = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began if self.began else 0.0
+
+    @property
+    def playing_seconds(self) -> float:
+        """From the first step to the latest that was reported."""
+        return max(0.0, *(actor.heard - self.began for actor in self.actors.values())) if self.began else 0.0
+
+    def facts(self) -> dict[str, Any]:
+        seconds = self.last - self.began if self.last and self.began else 0.0
+        total = sum(self.seconds.values()) or 1.0
+        shares = {activity: self.seconds.get(activity, 0.0) / total for activity in HINTS}
+        activity = max(shares, key=lambda name: shares[name] * (name != "environment"))
+        hint = HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None
+        if activity == "reset" and hint and self.build_seconds > self.seconds["reset"] / 2:
+            hint = BUILDS_HINT
+        return {
+            "steps_per_second": self.new_steps / seconds if seconds else 0.0,
+            "seconds": seconds,
+            "dropped": self.dropped,
+            "time_shares": shares,
+            "hint": ENDLESS_HINT if self.seems_endless else hint,
+        }

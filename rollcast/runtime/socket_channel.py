@@ -1,0 +1,57 @@
+"""A Line to an actor on the same machine. A call through Ray takes a millisecond; this takes a twentieth of that."""
+
+import contextlib
+import pickle
+import tempfile
+from multiprocessing.connection import Client, Listener
+from pathlib import Path
+from typing import Any
+
+from rollcast.core.errors import RollcastError, RunError, explain
+from rollcast.runtime.backend import LostError
+
+
+class ChannelServer:
+    """The actor's end: a Unix socket in a folder that only this user can enter."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="rollcast-")
+        self.path = str(Path(self._folder.name, "line"))
+        self._listener = Listener(self.path, "AF_UNIX")
+
+    def serve(self, target: Any) -> None:
+        """Until the caller hangs up."""
+        with self._folder, self._listener:
+            connection = self._listener.accept()
+        with connection, contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                request = connection.recv_bytes()
+                try:
+                    method, args = pickle.loads(request)
+                    answer = pickle.dumps(getattr(target, method)(*args), pickle.HIGHEST_PROTOCOL)
+                except Exception as error:
+                    known = isinstance(error, RollcastError)
+                    answer = pickle.dumps(error if known else RunError(f"An actor failed:\n{explain(error)}"))
+                connection.send_bytes(answer)
+
+
+class SocketChannel:
+    def __init__(self, path: str) -> None:
+        self._connection = Client(path, "AF_UNIX")
+
+    def send(self, method: str, *args: Any) -> None:
+        request = pickle.dumps((method, args), pickle.HIGHEST_PROTOCOL)
+        with contextlib.suppress(OSError):  # `receive` tells
+            self._connection.send_bytes(request)
+
+    def receive(self) -> Any:
+        try:
+            answer = pickle.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise LostError("Its process ended.") from None
+        if isinstance(answer, RollcastError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._connection.close()
