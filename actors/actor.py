@@ -54,7 +54,7 @@ class Actor:
 
     def guard(self, crash_log: Path) -> None:
         """Called only on an actor that has a process of its own."""
-        watchdog.start(self._config.settings.hang_timeout, crash_log)
+        watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
 
     def assign(self, spec: GroupSpec) -> None:
         """The group that the next jobs or replay belong to."""
@@ -113,7 +113,7 @@ class Actor:
             policy = build_policy(spec.policy, slots)
             scribe, seed = (
                 EpisodeCollector(slots, self._config, False, clips, spec.group.width),
-                self._config.settings.seed,
+                self._config.settings.env.seed,
             )
             self._teams[stint.request, stint.team] = FragmentSampler(slots, policy, scribe, seed, stint)
         player = self._teams[stint.request, stint.team]
@@ -128,11 +128,13 @@ class Actor:
             self._teams.pop(key).slots.close()
 
     def _films_live(self, group: Group) -> bool:
-        return group.capture == "live" and self._config.settings.wants_episode_videos and not group.render_problem
+        return (
+            group.capture == "live" and self._config.settings.videos.wants_episode_videos and not group.render_problem
+        )
 
     def _clips_of(self, group: Group, batch: int) -> ClipRecorder | None:
         """Clips show one batch: that of worker 0, or of the first team."""
-        if batch or group.render_problem or self._config.settings.clip_when is None:
+        if batch or group.render_problem or self._config.settings.videos.clip_when is None:
             return None
         self._clips = self._clips or ClipRecorder(self._config)
         return self._clips
@@ -159,7 +161,7 @@ class Actor:
                 last.slots.close()
         slots = slots or open_batch(spec, render)
         scribe = EpisodeCollector(slots, self._config, sending, clips)
-        return Sampler(slots, self._policy_for(spec, slots), scribe, self._config.settings.seed)
+        return Sampler(slots, self._policy_for(spec, slots), scribe, self._config.settings.env.seed)
 
     def _policy_for(self, spec: GroupSpec, slots: SingleEnvBatch) -> Policy:
         source = spec.policy

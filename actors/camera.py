@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,11 +10,10 @@ import numpy as np
 from rollcast import usercode
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.checks import label
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.paths import lookup
 from rollcast.core.records import Array
-from rollcast.core.video_options import VIDEO_OPTIONS, VideoOptions
+from rollcast.core.video_options import VideoOptions
 from rollcast.envs.headless import GL_ADVICE, claim_gl_context, draw_camera, lacks_gl, open_viewer
 from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import CHANNELS, in_a_row, is_blank, resized, to_rgb
@@ -57,9 +56,7 @@ class Camera:
     def from_options(cls, options: VideoOptions) -> "Camera":
         sources = tuple(_source(each, options.render_args) for each in options.picture)
         hook = options.adjust_camera and usercode.function(options.adjust_camera, "--adjust-camera", "the environment")
-        plain = VideoOptions(**{name: getattr(options, name) for name in VIDEO_OPTIONS})
-        names = {"picture": tuple(map(label, options.picture)), "adjust_camera": label(options.adjust_camera)}
-        return cls(replace(plain, render_args={}, **names), sources, hook or None)
+        return cls(options.plain(), sources, hook or None)
 
     @functools.cached_property
     def _resolve(self) -> Callable[[str], Any]:

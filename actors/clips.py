@@ -15,8 +15,12 @@ class ClipRecorder:
 
     def __init__(self, config: ActorConfig, first_slot: int = 0, first_step: int = 0) -> None:
         settings, self._camera, self._first_slot = config.settings, config.camera, first_slot
-        self._length, self._every, self._slot = settings.clip_length, settings.frame_every, settings.slot
-        period, code = settings.clip_when, config.rules.clip_function
+        self._length, self._every, self._slot = (
+            settings.videos.clip_length,
+            settings.frames.frame_every,
+            settings.videos.slot,
+        )
+        period, code = settings.videos.clip_when, config.rules.clip_function
         self._trigger = usercode.resolve(code) if code else lambda step: step % period == 0
         self._step = first_step - 1
         self._began: int | None = None

@@ -22,7 +22,7 @@ class ActorConfig:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "ActorConfig":
-        return cls(0, settings.plain(), ScoringConfig.from_settings(settings), Camera.from_options(settings))
+        return cls(0, settings.plain(), ScoringConfig.from_settings(settings), Camera.from_options(settings.frames))
 
 
 @dataclass(frozen=True)

@@ -36,20 +36,20 @@ class ScoringConfig:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "ScoringConfig":
-        rank, success = settings.rank_by, settings.success
+        rank, success = settings.scoring.rank_by, settings.scoring.success
         rank_function, success_function = _function(rank, "--rank-by"), _function(success, "--success")
-        trigger = None if isinstance(settings.clip_when, int) else settings.clip_when
+        trigger = None if isinstance(settings.videos.clip_when, int) else settings.videos.clip_when
         by_key = isinstance(rank, str) and rank not in ("return", "length") and not rank_function
         keys = (success,) if isinstance(success, str) and not success_function else ()
         return cls(
-            selectors=tuple(map(Selector.parse, settings.record)),
+            selectors=tuple(map(Selector.parse, settings.scoring.record)),
             rank_column="length" if rank == "length" else "return",
             rank_selector=Selector.parse(str(rank)) if by_key else None,
             rank_function=rank_function,
             success_keys=SUCCESS_KEYS if success is None else keys,
             success_return=success if isinstance(success, float) else None,
             success_function=success_function,
-            success_at_any_step=settings.success_when == "any",
+            success_at_any_step=settings.scoring.success_when == "any",
             clip_function=None if trigger is None else usercode.function(trigger, "--clip-when", "the step count"),
         )
 

@@ -45,7 +45,7 @@ class VectorActor:
         self._slots: SingleEnvBatch
 
     def guard(self, crash_log: Path) -> None:
-        watchdog.start(self._config.settings.hang_timeout, crash_log)
+        watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
 
     def open(self, spec: GroupSpec, first: int, episodes: list[int], steps: int) -> dict[str, Any]:
         """Build the slots from `first` on, whose next episodes are these. Gives the environment's metadata."""
@@ -58,7 +58,7 @@ class VectorActor:
                 raise InputError(f"Environments {first} and {first + row} have different spaces. Make them alike.")
         slots.global_generators.seed_anew()  # all actors have imported the same file, which may have seeded them
         self._clips = (
-            ClipRecorder(self._config, first, steps) if settings.clip_when and not group.render_problem else None
+            ClipRecorder(self._config, first, steps) if settings.videos.clip_when and not group.render_problem else None
         )
         self._scribe = EpisodeCollector(slots, self._config, audience=self._clips, width=self._width)
         self._ended: list[int] = []

@@ -17,14 +17,14 @@ MOST_TILES = 256
 def write_clip(folder: Path, clip: Clip, settings: Settings) -> list[Path]:
     videos = {slot: video.data for slot, video in sorted(clip.videos.items()) if not video.problem}
     named = {f"-slot-{slot}": data for slot, data in videos.items()}
-    if settings.grid and videos:
+    if settings.videos.grid and videos:
         tiles = list(videos.values())[:MOST_TILES]
-        named = {"": together(tiles, [""] * len(tiles), settings.video_format)}
+        named = {"": together(tiles, [""] * len(tiles), settings.frames.video_format)}
     paths = []
     for name, data in named.items():
         # Steps count from 0 again after a resume, or an actor's death.
         stems = (f"step-{clip.step}{name}{f'~{count}' * (count > 1)}" for count in itertools.count(1))
-        options = (folder / VIDEOS / CLIPS / (stem + settings.suffix) for stem in stems)
+        options = (folder / VIDEOS / CLIPS / (stem + settings.frames.suffix) for stem in stems)
         paths.append(next(path for path in options if not path.exists()))
         write_video(paths[-1], data)
     return paths
@@ -35,10 +35,10 @@ def write_grids(folder: Path, settings: Settings) -> None:
     for _, ranking in itertools.groupby(ranked, lambda place: (place.subfolder, place.kind)):
         places = list(ranking)[:MOST_TILES]
         paths = [folder / place.path for place in places]
-        grid = paths[0].with_name(GRID + settings.suffix)
+        grid = paths[0].with_name(GRID + settings.frames.suffix)
         if not grid.exists() or grid.stat().st_mtime_ns <= max(path.stat().st_ctime_ns for path in paths):
             labels = [f"{place.rank}: episode {place.episode}" for place in places]
-            write_video(grid, together(list(map(read_video, paths)), labels, settings.video_format))
+            write_video(grid, together(list(map(read_video, paths)), labels, settings.frames.video_format))
 
 
 def montages(folder: Path) -> dict[str, list[str]]:

@@ -84,7 +84,7 @@ class Recorder:
         for sink in self._sinks:
             self._closing.callback(sink.close)
         self._videos = VideoStore(folder, self._settings)
-        for page in self.ledger.outcomes() if self._settings.wants_episode_videos else ():
+        for page in self.ledger.outcomes() if self._settings.videos.wants_episode_videos else ():
             for group in np.unique(page["group"]):
                 self._videos.offer(self._groups[group], page[page["group"] == group])
         self._videos.arrange()
@@ -101,7 +101,7 @@ class Recorder:
     @writes
     def record(self, rows: Rows) -> list[VideoRequest]:
         """The receipt names some videos that are wanted. A repeated delivery changes nothing."""
-        ranked_only = self._settings.keep_actions == "ranked"
+        ranked_only = self._settings.output.keep_actions == "ranked"
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
             sink.add(new)

@@ -58,8 +58,8 @@ def episode_videos(folder: Path) -> list[VideoPath]:
 class VideoStore:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self._rankings: dict[str, list[Ranking]] = defaultdict(settings.rankings)  # by shelf
-        self._filled = {place for place in episode_videos(folder) if place.suffix == settings.suffix}
+        self._rankings: dict[str, list[Ranking]] = defaultdict(settings.videos.rankings)  # by shelf
+        self._filled = {place for place in episode_videos(folder) if place.suffix == settings.frames.suffix}
         self._picked: list[VideoPath] = []  # by `every`
         self._places: dict[int, list[VideoPath]] = {}  # by episode
         self._wanted: dict[int, None] = {}  # ranked episodes with no video yet, in order
@@ -75,10 +75,12 @@ class VideoStore:
     def offer(self, group: Group, table: Array) -> bool:
         """True if a ranking changed, so that `arrange` is due."""
         changed = [ranking.offer(table) for subfolder in group.subfolders for ranking in self._rankings[subfolder]]
-        if self._settings.every:
-            picked = table["episode"][self._settings.picks(table["episode"], table["index"], group.width)].tolist()
+        if self._settings.videos.every:
+            picked = table["episode"][
+                self._settings.videos.picks(table["episode"], table["index"], group.width)
+            ].tolist()
             self._picked += [
-                VideoPath(group.subfolders[-1], "every", 0, episode, self._settings.suffix) for episode in picked
+                VideoPath(group.subfolders[-1], "every", 0, episode, self._settings.frames.suffix) for episode in picked
             ]
             changed.append(bool(picked))
         return any(changed)
@@ -89,7 +91,9 @@ class VideoStore:
         for subfolder, rankings in self._rankings.items():
             for ranking in rankings:
                 for rank, episode in enumerate(ranking.episodes, 1):
-                    places[episode].append(VideoPath(subfolder, ranking.kind, rank, episode, self._settings.suffix))
+                    places[episode].append(
+                        VideoPath(subfolder, ranking.kind, rank, episode, self._settings.frames.suffix)
+                    )
         for place in self._picked:
             places[place.episode].append(place)
         held = defaultdict(list)

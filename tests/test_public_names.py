@@ -1,6 +1,5 @@
 """Released names must keep working. Add to public_names.txt, and never take from it."""
 
-import dataclasses
 import inspect
 import re
 
@@ -9,7 +8,7 @@ from helpers import ROOT
 import rollcast
 from rollcast.adapters.vector import HostedVectorEnv
 from rollcast.cli.main import main
-from rollcast.core.settings import Settings
+from rollcast.core.settings import all_options
 from rollcast.workflows.stored import Run
 
 PINNED = (ROOT / "tests/public_names.txt").read_text().splitlines()
@@ -28,7 +27,7 @@ def current():
         yield f"{name}({', '.join(inspect.signature(value).parameters) if takes else ''})"
     for kind in (rollcast.Rollout, rollcast.Driver, rollcast.ReplayBuffer, Run, HostedVectorEnv):
         yield from (f"{kind.__name__}.{name}" for name in own_members(kind))
-    yield from (f"{option.name}=" for option in dataclasses.fields(Settings))
+    yield from (f"{option.name}=" for option in all_options())
     for name, command in main.commands.items():
         yield from (f"rollcast {name} {flag}" for each in command.params for flag in (*each.opts, *each.secondary_opts))
 

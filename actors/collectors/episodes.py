@@ -44,7 +44,7 @@ class EpisodeCollector:
         self.tape, self._judge = StepBuffer(group.width), EpisodeScorer(config.rules, slots)
         self._filming = slots.render and group.capture == "live" and not group.render_problem
         self._live = LiveCapture(slots, config.camera, audience) if self._filming or audience else None
-        self._contenders = [Contenders(ranking) for ranking in settings.rankings()]
+        self._contenders = [Contenders(ranking) for ranking in settings.videos.rankings()]
         self.playing: dict[int, int] = {}  # the episode, by row
         self._generators: dict[int, list[int]] = {}  # by episode
         self.faults: list[Fault] = []
@@ -64,13 +64,13 @@ class EpisodeCollector:
             self._judge.begin(row)
         if self._live:
             settings = self._config.settings
-            ranked = bool(self._contenders) and episode % settings.rank_every == 0
-            picked = bool(settings.every and settings.picks(episode, index, self._width))
+            ranked = bool(self._contenders) and episode % settings.videos.rank_every == 0
+            picked = bool(settings.videos.every and settings.videos.picks(episode, index, self._width))
             self._live.begin(row, episode, self._filming and (ranked or picked))
 
     def maps(self, extras: Mapping[str, Any]) -> Array | None:
         """The overlay's map for each row. Raises MisfitError if the policy gave none."""
-        if not (name := self._config.settings.overlay):
+        if not (name := self._config.settings.frames.overlay):
             return None
         if name not in extras:
             raise MisfitError(
@@ -216,7 +216,11 @@ class EpisodeCollector:
     def _shortlist(self, table: Array) -> set[int]:
         """The episodes that may still get a video."""
         settings, episodes = self._config.settings, table["episode"]
-        picked = episodes[settings.picks(episodes, table["index"], self._width)].tolist() if settings.every else ()
+        picked = (
+            episodes[settings.videos.picks(episodes, table["index"], self._width)].tolist()
+            if settings.videos.every
+            else ()
+        )
         return set(picked).union(*(contenders.sift(table) for contenders in self._contenders))
 
 

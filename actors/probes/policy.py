@@ -83,7 +83,7 @@ def _play_trial(policy: Policy, slots: SingleEnvBatch, config: ActorConfig) -> N
         slots,
         policy,
         EpisodeCollector(slots, replace(config, rules=ScoringConfig()), sending=True),
-        config.settings.seed,
+        config.settings.env.seed,
     )
     player.take(Jobs(slots.group.number, np.zeros(1, int), np.zeros(1, int)))
     deadline = time.perf_counter() + TRIAL_SECONDS

@@ -52,22 +52,24 @@ class Prober:
         """Builds one copy, and reads its spaces and its step limit. `like` is for another group of its kind."""
         self.close()
         settings, group = self._settings, inherit(spec.group, like.group) if like else spec.group
-        width = settings.envs_per_worker or NATIVE_WIDTH
+        width = settings.actors.envs_per_worker or NATIVE_WIDTH
         slots = self._slots = SingleEnvBatch(replace(spec, group=replace(group, width=width)))
         env, spaces = slots.env(0), (slots.observation_layout.space, slots.action_layout.space)
         if isinstance(env, gym.vector.VectorEnv):
             if not spec.policy:
                 raise InputError(f"{group.env} is a vector environment already. Give make_vec a single one.")
-            if settings.capture in ("reuse", "fresh"):
+            if settings.videos.capture in ("reuse", "fresh"):
                 raise InputError("A vector environment cannot seed one episode, so it cannot replay. Drop --capture.")
             group = replace(group, width=env.num_envs, native=True, seeded=False, step_limit=group.max_steps)
         else:
             # The width comes from facts alone, never from a timing: episodes depend on it.
             size = slots.observation_layout.row_bytes
-            width = settings.envs_per_worker or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
+            width = settings.actors.envs_per_worker or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
             group = replace(group, width=width, step_limit=_step_limit(env))
-        replays = (group.seeded or not spec.policy) and settings.capture != "live"
-        group = replace(group, capture="reuse" if replays else "live", fresh=group.fresh or settings.capture == "fresh")
+        replays = (group.seeded or not spec.policy) and settings.videos.capture != "live"
+        group = replace(
+            group, capture="reuse" if replays else "live", fresh=group.fresh or settings.videos.capture == "fresh"
+        )
         return ProbeResult(group, spaces, build_seconds=slots.build_seconds)
 
     def probe(self, spec: GroupSpec, measured: ProbeResult, like: ProbeResult | None) -> ProbeResult:
@@ -84,11 +86,13 @@ class Prober:
             capture = "live" if like.group.capture == "live" else group.capture
             group = replace(group, capture=capture, one_slot=like.group.one_slot)
             group = replace(group, width=1) if like.group.width == 1 and not group.native else group
-        if self._settings.capture in ("reuse", "fresh"):
+        if self._settings.videos.capture in ("reuse", "fresh"):
             group = replace(group, capture="reuse")
         if group.fresh and group.capture == "reuse":
             group = replace(group, capture="fresh")
-        return replace(found, group=group, reason=found.reason if self._settings.capture == "auto" else "as asked")
+        return replace(
+            found, group=group, reason=found.reason if self._settings.videos.capture == "auto" else "as asked"
+        )
 
     def _probe_vector_env(self, spec: GroupSpec, measured: ProbeResult, like: ProbeResult | None) -> ProbeResult:
         if like:
@@ -96,7 +100,7 @@ class Prober:
         slots = self._slots = VectorEnvBatch(spec, first=self._take_env())
         group = probe_vector_env(slots)
         slots.close()
-        if self._settings.wants_videos:
+        if self._settings.videos.wants_videos:
             slots = self._slots = VectorEnvBatch(replace(spec, group=group), render=True)
             with slots.global_generators.watching():
                 group = replace(group, render_problem=time_frame(slots, 0, self._config.camera).problem)
@@ -108,10 +112,10 @@ class Prober:
         probe = EnvProbe(spec, self._take_env(), thorough=not like)
         self._slots, problem = probe.episodes.slots, ""
         self._slots.constructor_draws = constructor_draws
-        may_rebuild = not driven and settings.capture != "reuse"
+        may_rebuild = not driven and settings.videos.capture != "reuse"
         probe.check_seeding(may_reseed=not driven, may_rebuild=may_rebuild)
         self._samples = list(probe.episodes.samples)
-        if probe.group.caveat == "copies" and probe.group.width == 1 and settings.workers in (0, 1):
+        if probe.group.caveat == "copies" and probe.group.width == 1 and settings.actors.workers in (0, 1):
             probe.play_as_a_plain_loop()
         if not (like or driven) and probe.group.width > 1 and (problem := probe.try_second_copy(may_rebuild)):
             probe.warnings.append(f"In {probe.group.env}, {problem}.")
@@ -119,9 +123,9 @@ class Prober:
             probe.check_constructor_draws()
         # Such an environment has always had one slot by default, and a network's last bits depend on that.
         draws_from_own_seed = probe.group.seeds_global_generators and probe.steps_draw_globally
-        one_slot = bool(problem) or (draws_from_own_seed and not settings.envs_per_worker)
+        one_slot = bool(problem) or (draws_from_own_seed and not settings.actors.envs_per_worker)
         warnings = [*probe.warnings, *_seeding_warnings(probe, spec)]
-        if driven and settings.capture == "auto" and settings.wants_episode_videos:
+        if driven and settings.videos.capture == "auto" and settings.videos.wants_episode_videos:
             probe.check_replay_without_seeds()
             if probe.group.capture == "live":
                 warnings.append(f"In {probe.group.env}, {probe.reason}.")
@@ -131,7 +135,7 @@ class Prober:
         reason = probe.reason if group.seeded or driven else NO_SEEDS
         found = replace(measured, group=group, reason=reason, warnings=tuple(warnings))
         found = replace(found, steps_draw_globally=probe.steps_draw_globally)
-        return self._probe_rendering(spec, found, probe) if settings.wants_videos and not like else found
+        return self._probe_rendering(spec, found, probe) if settings.videos.wants_videos and not like else found
 
     def _probe_rendering(self, spec: GroupSpec, found: ProbeResult, probe: EnvProbe) -> ProbeResult:
         probe.close()
@@ -139,17 +143,17 @@ class Prober:
         episodes = ShortEpisodes(replace(spec, group=group), render=True)
         self._slots, episodes.steps = episodes.slots, probe.episodes.steps
         rendering = try_rendering(episodes, self._config.camera, probe.seeds[0], probe.traces[0])
-        frame_seconds = rendering.frame_seconds / settings.frame_every
+        frame_seconds = rendering.frame_seconds / settings.frames.frame_every
         group = replace(group, frame_seconds=frame_seconds, render_problem=rendering.problem)
         warnings, repeats = [*found.warnings, *_no_videos(group)], probe.group.caveat not in NOT_REPLAYABLE
         if repeats and (rendering.disturbs or not rendering.replays):
             # A replay can undo each frame's effect by starting again, if the episodes are short enough for that.
-            is_short = (group.step_limit or 0) ** 2 / settings.frame_every / 2 <= MOST_REPEATED_STEPS
+            is_short = (group.step_limit or 0) ** 2 / settings.frames.frame_every / 2 <= MOST_REPEATED_STEPS
             if group.capture != "live" and rendering.replays and is_short:
                 reason = f"{RENDERING_CHANGES}, so each frame gets a replay of its own"
-            elif settings.capture == "auto":
+            elif settings.videos.capture == "auto":
                 group, reason = replace(group, capture="live"), RENDERING_CHANGES
-            if group.capture == "live" or settings.clip_when:
+            if group.capture == "live" or settings.videos.clip_when:
                 cause = RENDERING_CHANGES if rendering.disturbs else "a copy that was built to render plays differently"
                 warnings.append(f"In {group.env}, {cause}: a run without videos may give other results.")
         return replace(found, group=group, reason=reason, warnings=tuple(warnings))

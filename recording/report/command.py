@@ -9,18 +9,18 @@ from typing import Any
 
 from rollcast.core.checks import flag
 from rollcast.core.jobs import Group
+from rollcast.core.settings import options_tagged
 from rollcast.core.storable import from_typed_json, is_nameless, stored_settings
 
-# Options that say where and how a run was carried out, and not what it played.
-INCIDENTAL = ("out", "resume", "progress", "address", "workers", "sinks", "max_lag", "drop_oldest")
 REPEATED = {"env_args": "env_arg", "policy_args": "policy_arg", "render_args": "render_arg", "resources": "resource"}
 
 
 def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> str:
     """`rollcast run`, if that can name it all. Otherwise the commands that made the run."""
     settings, defaults = stored_settings(description), stored_settings({"settings": {}})
+    incidental = options_tagged("incidental")
     changed = {
-        name: value for name, value in settings.items() if value != defaults.get(name) and name not in INCIDENTAL
+        name: value for name, value in settings.items() if value != defaults.get(name) and name not in incidental
     }
     named = [description["env"], description["policy"], *changed.values(), *settings["picture"]]
     nameless = any(isinstance(each, str) and each.startswith("<") for each in named) or is_nameless(changed)

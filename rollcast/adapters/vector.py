@@ -19,7 +19,7 @@ from rollcast.core.checks import one_of
 from rollcast.core.errors import InputError
 from rollcast.core.layout import ActionLayout, Layout, MisfitError, nest
 from rollcast.core.records import Array
-from rollcast.core.settings import WHOLE_NUMBERS
+from rollcast.core.settings import MOST_SLOTS, options_tagged
 from rollcast.envs.attributes import call_method, set_attribute
 from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import tiled
@@ -29,20 +29,7 @@ from rollcast.rollout.vector_client import Outcome, VectorClient
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 Indices = int | Iterable[int] | None
-MOST_ENVS = WHOLE_NUMBERS["envs_per_worker"][1]
 MODES = {key: mode for mode in AutoresetMode for key in (mode, mode.value, mode.name.lower())}
-# Options of a run that mean nothing where the caller chooses the actions.
-FOREIGN: tuple[str, ...] = (
-    "policy_args",
-    "deterministic",
-    "cases",
-    "follow",
-    "seeding",
-    "envs_per_worker",
-    "overlay",
-    "max_lag",
-)
-FOREIGN += ("shared_inference", "inference_gpus", "trust_code", "drop_oldest")
 
 
 def make_vec(
@@ -56,11 +43,11 @@ def make_vec(
     if listed and num_envs not in (None, listed):
         raise InputError(f"num_envs is {num_envs}, and the list has {listed} environments. Leave num_envs out.")
     size = (listed or 1) if num_envs is None else num_envs
-    if not (isinstance(size, numbers.Integral) and 1 <= int(size) <= MOST_ENVS):
-        raise InputError(f"num_envs must be a whole number from 1 to {MOST_ENVS:,}, not {size!r}.")
+    if not (isinstance(size, numbers.Integral) and 1 <= int(size) <= MOST_SLOTS):
+        raise InputError(f"num_envs must be a whole number from 1 to {MOST_SLOTS:,}, not {size!r}.")
     if not isinstance(autoreset_mode, str | AutoresetMode) or autoreset_mode not in MODES:
         raise InputError(f"autoreset_mode must be next_step, same_step or disabled, not {autoreset_mode!r}.")
-    for name in options.keys() & FOREIGN:
+    for name in options.keys() & options_tagged("needs policy"):
         raise InputError(f"make_vec takes no {name}: your own code chooses the actions and the resets. Drop it.")
     one_of("capture", options.get("capture", "auto"), ("auto", "reuse", "live"))
     if options.pop("render_mode", None) not in (None, "rgb_array"):

@@ -27,4 +27,8 @@ def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_mess
     from rollcast.workflows import serve
 
     with logging_to_stderr():
-        asyncio.run(serve.serve(spec, env, Settings(**given(options)), host, port, batch, int(max_message_mb * 2**20)))
+        asyncio.run(
+            serve.serve(
+                spec, env, Settings.from_keywords(given(options)), host, port, batch, int(max_message_mb * 2**20)
+            )
+        )

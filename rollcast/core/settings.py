@@ -1,36 +1,22 @@
-"""Every option of a run, checked once. Python keywords and command-line flags both end here."""
+"""Every option of a run, in small configs. Python keywords and command-line flags both end here.
+
+docs/reference.md explains each option. The fields' names are the public keywords, and run.json stores them as such.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, Literal
 
-from rollcast.core.checks import label, one_of, real_number, whole_number
+from rollcast.core.checks import label, real_number, whole_number
+from rollcast.core.config import Config, Tag, at_least, check_keywords, choice, emptied, mapping, option, whole
 from rollcast.core.errors import InputError
 from rollcast.core.ranking import Kind, Ranking
 from rollcast.core.records import Episode
 from rollcast.core.video_options import VideoOptions
 
 MOST_EPISODES = 2**32  # as many as there are seeds
-WHOLE_NUMBERS = {
-    "seed": (0, 2**63 - 1),
-    "workers": (0, 10_000),
-    "envs_per_worker": (1, 65_536),
-    "max_steps": (1, 2**62),
-    "max_lag": (0, 2**31),
-    "best": (0, 100_000),
-    "worst": (0, 100_000),
-    "rank_every": (1, MOST_EPISODES),
-    "every": (0, MOST_EPISODES),
-    "slot": (0, 65_535),
-    "clip_length": (1, 10**7),
-}
-CHOICES = {
-    "seeding": ("episode", "worker"),
-    "capture": ("auto", "reuse", "fresh", "live"),
-    "keep_actions": ("all", "ranked"),
-    "success_when": ("end", "any"),
-}
+MOST_SLOTS, MOST_VIDEOS = 65_536, 100_000
 
 
 def check_amount(episodes: int | None, steps: int | None) -> None:
@@ -42,107 +28,75 @@ def check_amount(episodes: int | None, steps: int | None) -> None:
         whole_number("steps", steps, 1, 10**15)
 
 
+def _plain_cases(cases: Any) -> Any:
+    return os.fspath(cases) if isinstance(cases, str | os.PathLike) else cases and "<list>"
+
+
 @dataclass(frozen=True)
-class Settings(VideoOptions):
-    """docs/reference.md explains each."""
+class EnvConfig(Config):
+    """Which episodes are played, in which environments."""
 
-    seed: int = 0
-    seeding: Literal["episode", "worker"] = "episode"
-    out: str | os.PathLike[str] | None = None
-    resume: bool = False
-    env_args: Mapping[str, Any] = field(default_factory=dict)
-    policy_args: Mapping[str, Any] = field(default_factory=dict)
-    wrappers: Any = ()
-    max_steps: int | None = None
-    cases: Any = None
-    follow: float | None = None
-    deterministic: bool | None = None
-    trust_code: bool = False
+    seed: int = option(0, whole(0, 2**63 - 1), "fixed")
+    seeding: Literal["episode", "worker"] = option("episode", choice(("episode", "worker")), "fixed", "needs policy")
+    env_args: Mapping[str, Any] = option({}, mapping, "fixed", plain=emptied)
+    wrappers: Any = option((), None, "fixed", plain=lambda wrappers: ())
+    max_steps: int | None = option(None, whole(1, 2**62), "fixed")
+    cases: Any = option(None, None, "needs policy", plain=_plain_cases)
 
-    workers: int | None = None
-    envs_per_worker: int | None = None
-    address: str | None = None
-    cpus_per_worker: float = 1
-    gpus_per_worker: float = 0
-    resources: Mapping[str, float] = field(default_factory=dict)
-    hang_timeout: float = 600
-    shared_inference: bool = False
-    inference_gpus: float | None = None
 
-    best: int = 3
-    worst: int = 0
-    failed: int | Literal["all"] = 0
-    rank_by: str | Callable[[Episode], float] = "return"
-    rank_every: int = 1
-    every: int = 0
-    slot: int | None = None
-    clip_when: int | str | Callable[[int], bool] | None = None
-    clip_length: int = 200
-    grid: bool = False
-    capture: Literal["auto", "reuse", "fresh", "live"] = "auto"
-    keep_actions: Literal["all", "ranked"] = "all"
+@dataclass(frozen=True)
+class PolicyConfig(Config):
+    """How the policy is loaded and played."""
 
-    record: Sequence[str] = ()
-    success: str | float | Callable[[Episode], bool] | None = None
-    success_when: Literal["end", "any"] = "end"
-    plot_interval: float = 30
-    max_lag: int | None = None
-    drop_oldest: bool = False
-    progress: bool = False
-    sinks: Sequence[Any] = ()
+    policy_args: Mapping[str, Any] = option({}, mapping, "fixed", "needs policy", plain=emptied)
+    follow: float | None = option(None, at_least(0), "needs policy")
+    deterministic: bool | None = option(None, None, "needs policy")
+    trust_code: bool = option(False, None, "needs policy")
+    shared_inference: bool = option(False, None, "needs policy")
+    inference_gpus: float | None = option(None, at_least(0), "needs policy")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, limits in WHOLE_NUMBERS.items():
-            if getattr(self, name) is not None or getattr(Settings, name) is not None:
-                self._set(name, whole_number(name, getattr(self, name), *limits))
-        if self.failed != "all":
-            self._set("failed", whole_number("failed", self.failed, *WHOLE_NUMBERS["best"]))
-        for name, choices in CHOICES.items():
-            one_of(name, getattr(self, name), choices)
-        if not (self.clip_when is None or isinstance(self.clip_when, str) or callable(self.clip_when)):
-            self._set("clip_when", whole_number("clip_when", self.clip_when, 1, 2**62))
-        for name in ("cpus_per_worker", "gpus_per_worker", "hang_timeout"):
-            real_number(name, getattr(self, name), low=0)
-        for name in ("follow", "inference_gpus"):
-            real_number(name, getattr(self, name) or 0, low=0)
-        real_number("plot_interval", self.plot_interval, low=0.1)
-        for name in ("env_args", "policy_args", "resources"):
-            if not isinstance(getattr(self, name), Mapping):
-                raise InputError(f"{name} must be a dict, not {getattr(self, name)!r}.")
-        for amount in self.resources.values():
-            real_number("resource", amount, low=0)
-        if not (isinstance(self.rank_by, str) or callable(self.rank_by)):
-            raise InputError(f"--rank-by takes return, length, an info key or a function, not {self.rank_by!r}.")
-        if not (self.success is None or isinstance(self.success, str) or callable(self.success)):
-            self._set("success", real_number("success", self.success))
-        paths = [self.record] if isinstance(self.record, str) else self.record or ()
-        if not isinstance(paths, Sequence) or not all(isinstance(path, str) for path in paths):
-            raise InputError(f"record must be a list of paths such as '/rand', not {self.record!r}.")
-        self._set("record", tuple(paths))
-        if not (isinstance(self.sinks, list | tuple) and all(callable(getattr(s, "add", s)) for s in self.sinks)):
-            raise InputError(f"sinks must be a list of functions, or of objects with add(row); not {self.sinks!r}.")
-        if not isinstance(self.out, str | os.PathLike | None):
-            raise InputError(f"out must be a path, not {self.out!r}.")
-        self._check_combinations()
 
-    def _check_combinations(self) -> None:
-        if self.resume and self.out is None:
-            raise InputError("--resume needs --out, to say which run to continue.")
-        if self.slot is not None and not (self.every or self.clip_when):
-            raise InputError("--slot limits --every and --clip-when to one slot. Give one of them too.")
-        if self.workers == 0 and self.address:
-            raise InputError("--workers 0 runs in this process, so it cannot use --address. Drop one of them.")
-        if self.seeding == "worker" and self.capture in ("reuse", "fresh"):
-            raise InputError("--seeding worker records no seeds, so nothing can be replayed. Drop --capture.")
+def _resources(name: str, value: Any) -> Any:
+    for amount in mapping(name, value).values():
+        real_number("resource", amount, low=0)
+    return value
 
-    def plain(self) -> "Settings":
-        """The settings with none of the user's objects, fit for any process and for JSON."""
-        named = {name: label(getattr(self, name)) for name in ("rank_by", "success", "clip_when", "adjust_camera")}
-        plain: dict[str, Any] = {"env_args": {}, "policy_args": {}, "render_args": {}, "wrappers": (), "sinks": ()}
-        plain |= {"out": self.out and os.fspath(self.out), "picture": tuple(map(label, self.picture))}
-        plain["cases"] = os.fspath(self.cases) if isinstance(self.cases, str | os.PathLike) else self.cases and "<list>"
-        return replace(self, **plain, **named)
+
+@dataclass(frozen=True)
+class WorkerConfig(Config):
+    """Where the actors run, and what each one gets."""
+
+    workers: int | None = option(None, whole(0, 10_000), "incidental")
+    envs_per_worker: int | None = option(None, whole(1, MOST_SLOTS), "needs policy")
+    address: str | None = option(None, None, "incidental")
+    cpus_per_worker: float = option(1, at_least(0))
+    gpus_per_worker: float = option(0, at_least(0))
+    resources: Mapping[str, float] = option({}, _resources)
+    hang_timeout: float = option(600, at_least(0))
+
+
+def _count_or_all(name: str, value: Any) -> Any:
+    return value if value == "all" else whole_number(name, value, 0, MOST_VIDEOS)
+
+
+def _trigger(name: str, value: Any) -> Any:
+    return value if isinstance(value, str) or callable(value) else whole_number(name, value, 1, 2**62)
+
+
+@dataclass(frozen=True)
+class VideoSelection(Config):
+    """Which episodes and steps get a video. A resumed run inherits these, so that it loses no video by omission."""
+
+    best: int = option(3, whole(0, MOST_VIDEOS), "inherited")
+    worst: int = option(0, whole(0, MOST_VIDEOS), "inherited")
+    failed: int | Literal["all"] = option(0, _count_or_all, "inherited")
+    rank_every: int = option(1, whole(1, MOST_EPISODES), "inherited", "fixed")
+    every: int = option(0, whole(0, MOST_EPISODES), "inherited")
+    slot: int | None = option(None, whole(0, MOST_SLOTS - 1), "inherited")
+    clip_when: int | str | Callable[[int], bool] | None = option(None, _trigger, "inherited", plain=label)
+    clip_length: int = option(200, whole(1, 10**7), "inherited")
+    grid: bool = option(False, None, "inherited")
+    capture: Literal["auto", "reuse", "fresh", "live"] = option("auto", choice(("auto", "reuse", "fresh", "live")))
 
     def rankings(self) -> list[Ranking]:
         kinds: tuple[Kind, ...] = ("best", "worst", "failed")
@@ -161,3 +115,102 @@ class Settings(VideoOptions):
     @property
     def wants_videos(self) -> bool:
         return self.wants_episode_videos or self.clip_when is not None
+
+
+def _rank_by(name: str, value: Any) -> Any:
+    if not (isinstance(value, str) or callable(value)):
+        raise InputError(f"--rank-by takes return, length, an info key or a function, not {value!r}.")
+    return value
+
+
+def _success(name: str, value: Any) -> Any:
+    return value if isinstance(value, str) or callable(value) else real_number(name, value)
+
+
+def _paths(name: str, value: Any) -> tuple[str, ...]:
+    paths = [value] if isinstance(value, str) else value or ()
+    if not isinstance(paths, Sequence) or not all(isinstance(path, str) for path in paths):
+        raise InputError(f"record must be a list of paths such as '/rand', not {value!r}.")
+    return tuple(paths)
+
+
+@dataclass(frozen=True)
+class ScoringOptions(Config):
+    """How an episode's score and success are decided, and which of its values are recorded."""
+
+    rank_by: str | Callable[[Episode], float] = option("return", _rank_by, "fixed", plain=label)
+    record: Sequence[str] = option((), _paths, "fixed")
+    success: str | float | Callable[[Episode], bool] | None = option(None, _success, "fixed", plain=label)
+    success_when: Literal["end", "any"] = option("end", choice(("end", "any")), "fixed")
+
+
+def _path(name: str, value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"out must be a path, not {value!r}.")
+    return value
+
+
+def _sinks(name: str, value: Any) -> Any:
+    if not (isinstance(value, list | tuple) and all(callable(getattr(sink, "add", sink)) for sink in value)):
+        raise InputError(f"sinks must be a list of functions, or of objects with add(row); not {value!r}.")
+    return value
+
+
+@dataclass(frozen=True)
+class OutputConfig(Config):
+    """Where results go: the run folder, the terminal, the user's sinks and a consumer."""
+
+    out: str | os.PathLike[str] | None = option(None, _path, "incidental", plain=lambda out: out and os.fspath(out))
+    resume: bool = option(False, None, "incidental")
+    keep_actions: Literal["all", "ranked"] = option("all", choice(("all", "ranked")), "inherited")
+    plot_interval: float = option(30, at_least(0.1))
+    progress: bool = option(False, None, "incidental")
+    sinks: Sequence[Any] = option((), _sinks, "incidental", plain=emptied)
+    max_lag: int | None = option(None, whole(0, 2**31), "incidental", "needs policy")
+    drop_oldest: bool = option(False, None, "incidental", "needs policy")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All the configs of a run. Users give their fields as flat keywords."""
+
+    env: EnvConfig = field(default_factory=EnvConfig)
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    actors: WorkerConfig = field(default_factory=WorkerConfig)
+    videos: VideoSelection = field(default_factory=VideoSelection)
+    frames: VideoOptions = field(default_factory=VideoOptions)
+    scoring: ScoringOptions = field(default_factory=ScoringOptions)
+    output: OutputConfig = field(default_factory=OutputConfig)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        check_keywords(keywords, all_options())
+        configs = {}
+        for name, default in vars(cls()).items():
+            configs[name] = type(default)(**{key: keywords[key] for key in vars(default) if key in keywords})
+        return cls(**configs)
+
+    def __post_init__(self) -> None:
+        if self.output.resume and self.output.out is None:
+            raise InputError("--resume needs --out, to say which run to continue.")
+        if self.videos.slot is not None and not (self.videos.every or self.videos.clip_when):
+            raise InputError("--slot limits --every and --clip-when to one slot. Give one of them too.")
+        if self.actors.workers == 0 and self.actors.address:
+            raise InputError("--workers 0 runs in this process, so it cannot use --address. Drop one of them.")
+        if self.env.seeding == "worker" and self.videos.capture in ("reuse", "fresh"):
+            raise InputError("--seeding worker records no seeds, so nothing can be replayed. Drop --capture.")
+
+    def keywords(self) -> dict[str, Any]:
+        return {name: value for config in vars(self).values() for name, value in vars(config).items()}
+
+    def plain(self) -> "Settings":
+        """A copy with none of the user's objects, fit for any process and for JSON."""
+        return Settings(**{name: config.plain() for name, config in vars(self).items()})
+
+
+def all_options() -> list[Field[Any]]:
+    return [each for config in vars(Settings()).values() for each in fields(config)]
+
+
+def options_tagged(tag: Tag) -> list[str]:
+    return [each.name for each in all_options() if tag in each.metadata["tags"]]

@@ -1,6 +1,5 @@
 """Options and arguments in the form that a run folder holds them."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Mapping
@@ -62,5 +61,5 @@ def is_nameless(value: Any) -> bool:
 
 def stored_settings(description: Mapping[str, Any]) -> dict[str, Any]:
     """By keyword. An option that the run's release did not have gets its default, and an unknown one is left out."""
-    defaults = as_json(dataclasses.asdict(Settings()))
+    defaults = as_json(Settings().keywords())
     return {name: description["settings"].get(name, default) for name, default in defaults.items()}

@@ -40,7 +40,7 @@ def agent_in(folder: Path) -> Path | None:
 
 
 def find_policy(policy: Any, settings: Settings) -> PolicySource:
-    args = Portable(dict(settings.policy_args))
+    args = Portable(dict(settings.policy.policy_args))
     if isinstance(policy, os.PathLike):
         policy = os.fspath(policy)
     if policy is None or (isinstance(policy, str) and policy == "random"):
@@ -50,7 +50,7 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
             policy, PolicySource(usercode.name_of(policy), usercode.checksum(policy), Portable(policy), args), settings
         )
     if policy.startswith(("ws://", "wss://")):
-        return remote_source(policy, settings.policy_args)
+        return remote_source(policy, settings.policy.policy_args)
     if policy == TRAINING_POLICY:
         return PolicySource(policy, "", Portable(PpoPolicy), args)
     if usercode.is_reference(policy):
@@ -95,17 +95,17 @@ def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySou
             f"{source.name} is not a policy{': it has no forward() or act()' * is_module}. Give a function of one "
             f"observation{calling}, or a class with act(observations, context)."
         )
-    if settings.deterministic is None:
+    if settings.policy.deterministic is None:
         return source
     if is_batched(code) and not isinstance(code, type):
         raise InputError(FLAGS_REFUSED)
-    return replace(source, details={"deterministic": settings.deterministic})
+    return replace(source, details={"deterministic": settings.policy.deterministic})
 
 
 def _from_model(held: Held, source: PolicySource, settings: Settings) -> PolicySource:
     agent, options = agent_of(held.model), model_options(settings, "deterministic")
-    if settings.deterministic is None:
-        options["deterministic"] = bool(settings.policy_args.get("deterministic", held.deterministic))
+    if settings.policy.deterministic is None:
+        options["deterministic"] = bool(settings.policy.policy_args.get("deterministic", held.deterministic))
     details = {"deterministic": options["deterministic"], "algorithm": agent.algorithm}
     return PolicySource(
         source.name,

@@ -23,12 +23,12 @@ SUFFIXES = (".zip", ".onnx", ".pt2", ".safetensors")
 
 def model_options(settings: Settings, *own: str) -> dict[str, Any]:
     """`deterministic` and `device`, once the policy's arguments are known to make sense."""
-    for name in settings.policy_args.keys() - {"device", *own}:
+    for name in settings.policy.policy_args.keys() - {"device", *own}:
         raise InputError(f"This policy takes no argument {name!r}, only {', '.join(['device', *own])}.")
-    device = settings.policy_args.get("device", "cuda" if settings.gpus_per_worker else "cpu")
-    options = {"deterministic": settings.deterministic is not False, "device": str(device)}
-    if "rescale" in settings.policy_args:
-        if not isinstance(rescale := settings.policy_args["rescale"], bool):
+    device = settings.policy.policy_args.get("device", "cuda" if settings.actors.gpus_per_worker else "cpu")
+    options = {"deterministic": settings.policy.deterministic is not False, "device": str(device)}
+    if "rescale" in settings.policy.policy_args:
+        if not isinstance(rescale := settings.policy.policy_args["rescale"], bool):
             raise InputError(f"--policy-arg rescale must be true or false, not {rescale!r}.")
         options["rescale"] = rescale
     return options
@@ -62,7 +62,7 @@ def load_file(path: Path, settings: Settings) -> PolicySource:
         writer = "torch.export.save" if path.suffix == ".pt2" else "torch.jit.save"
         raise InputError(f"{path} is cut off, or is not from {writer}. Copy or export it again.")
     if kind != "export":
-        check_is_playable(path, content, kind, settings.trust_code)
+        check_is_playable(path, content, kind, settings.policy.trust_code)
     return _source(path, [content], "torch_policy:TorchPolicy", {"module": content, "kind": kind}, options)
 
 
@@ -80,10 +80,10 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
     from rollcast.policies.sb3.agent import Library, read_agent
 
     options = model_options(settings, "statistics")
-    agent = read_agent(path, content, settings.policy_args.get("statistics"), settings.trust_code)
+    agent = read_agent(path, content, settings.policy.policy_args.get("statistics"), settings.policy.trust_code)
     _need(agent.policy_class.module.partition(".")[0] if isinstance(agent.policy_class, Library) else "torch", path)
     _need("stable_baselines3", path)
-    if settings.deterministic is None and agent.plays_atari:
+    if settings.policy.deterministic is None and agent.plays_atari:
         options["deterministic"] = False  # as in the Zoo's published scores
     statistics = [array.tobytes() for pair in agent.statistics.values() for array in pair]
     details: dict[str, Any] = {"algorithm": agent.algorithm, "normalised": bool(statistics)}

@@ -58,7 +58,7 @@ class Crew:
 
     def error_row(self, worker: int, fault: Fault, number: int, index: int) -> ErrorRow:
         group = self.groups[number]
-        seed = int(group.seeds(self.settings.seed, np.array([index]))[0]) if group.seeded else None
+        seed = int(group.seeds(self.settings.env.seed, np.array([index]))[0]) if group.seeded else None
         where = "" if fault.step is None else f" at step {fault.step}"
         text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
         return ErrorRow(fault.episode, number, index, seed, worker, text)

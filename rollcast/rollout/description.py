@@ -1,6 +1,5 @@
 """run.json: what was run, and whether a stored run may be continued with these settings."""
 
-import dataclasses
 import importlib.metadata
 import os
 import platform
@@ -14,9 +13,8 @@ from typing import Any
 from rollcast import usercode
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings
+from rollcast.core.settings import Settings, options_tagged
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json, is_nameless, stored_settings
-from rollcast.core.video_options import VIDEO_OPTIONS
 from rollcast.envs.wrapping import Choice
 from rollcast.recording.formats import FORMAT
 from rollcast.recording.ledger import reading
@@ -24,16 +22,6 @@ from rollcast.recording.video_store import episode_videos
 from rollcast.usercode import Portable
 
 PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
-# These decide which episodes are played and how they are judged. Others may change on resuming.
-FIXED = (
-    "seed", "seeding", "max_steps", "env_args", "policy_args", "rank_by", "success", "success_when", "record",
-    "wrappers", "rank_every", "video_format",
-)  # fmt: skip
-# Unless given again, so that no video is lost, or looks different, by omission.
-INHERITED = (
-    "best", "worst", "failed", "keep_actions", "rank_every", "every", "slot", "grid", "clip_when", "clip_length",
-    *VIDEO_OPTIONS,
-)  # fmt: skip
 
 
 def package_versions() -> dict[str, str]:
@@ -55,25 +43,25 @@ def _stored_name(choice: Any) -> Any:
 
 def inherited(description: Mapping[str, Any]) -> dict[str, Any]:
     stored = stored_settings(description)
-    options = {name: stored[name] for name in INHERITED if not is_nameless(stored[name])}
+    options = {name: stored[name] for name in options_tagged("inherited") if not is_nameless(stored[name])}
     return options if options["every"] or options.get("clip_when") else options | {"slot": None}
 
 
 def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
     arguments = {
-        "env_args": settings.env_args,
-        "policy_args": {name: value for name, value in settings.policy_args.items() if name != "api_key"},
-        "render_args": settings.render_args,
+        "env_args": settings.env.env_args,
+        "policy_args": {name: value for name, value in settings.policy.policy_args.items() if name != "api_key"},
+        "render_args": settings.frames.render_args,
         "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
-        "picture": list(map(_stored_name, settings.picture)),
-        "adjust_camera": _stored_name(settings.adjust_camera),
-        "clip_when": _stored_name(settings.clip_when),
+        "picture": list(map(_stored_name, settings.frames.picture)),
+        "adjust_camera": _stored_name(settings.frames.adjust_camera),
+        "clip_when": _stored_name(settings.videos.clip_when),
     }
     return {
         "format": FORMAT,
         **subject,
-        "seed": settings.seed,
-        "settings": as_json(dataclasses.asdict(settings.plain()) | arguments),
+        "seed": settings.env.seed,
+        "settings": as_json(settings.plain().keywords() | arguments),
         "started": time.time(),
         "command": [re.sub(r"api_key=.*", "api_key=...", word) for word in sys.argv],
         "working_folder": os.getcwd(),
@@ -95,7 +83,7 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
     before, now = stored_settings(stored), new["settings"]
     pairs |= {
         flag(name.removesuffix("s") if name.endswith(("_args", "wrappers")) else name): (before[name], now[name])
-        for name in FIXED
+        for name in options_tagged("fixed")
     }
     if differences := [
         f"{what} was {old!r}, and is now {value!r}" for what, (old, value) in pairs.items() if old != value
@@ -109,7 +97,7 @@ def check_keeps_live_videos(folder: Path, stored: dict[str, Any], settings: Sett
     with reading(folder) as ledger:
         live = any(group.capture == "live" for group in ledger.groups().values())
     for place in episode_videos(folder) if live else ():
-        if place.rank and (count := getattr(settings, place.kind)) != "all" and place.rank > count:
+        if place.rank and (count := getattr(settings.videos, place.kind)) != "all" and place.rank > count:
             raise InputError(
                 f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "
                 f"Keep it at {stored['settings'][place.kind]}, or move them out of {folder} first."

@@ -54,7 +54,7 @@ class EpisodeWork:
         self._recording = self._finished = self._errors_in_a_row = 0
         self._one_group = len(widths) == 1
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
-        self._in_flight = 1 if crew.settings.workers == 0 else 2
+        self._in_flight = 1 if crew.settings.actors.workers == 0 else 2
         self._has_no_step_limit = not all(crew.groups[group].step_limit for group in widths)
         self._warned = False
 

@@ -27,12 +27,12 @@ class EpisodeFeed:
 
     @property
     def full(self) -> bool:
-        return len(self._parcels) >= self._bound and not self._settings.drop_oldest
+        return len(self._parcels) >= self._bound and not self._settings.output.drop_oldest
 
     @property
     def allowance(self) -> int:
         """How many items may have been begun, in all, within the limit on policy lag."""
-        return UNLIMITED if self._settings.max_lag is None else self.consumed + self._settings.max_lag + 1
+        return UNLIMITED if self._settings.output.max_lag is None else self.consumed + self._settings.output.max_lag + 1
 
     async def secure(self, sender: Handle, ref: Ref) -> Any:
         """Fetch the arrays before their episodes are recorded, or they could be lost with the sender's node."""
@@ -40,7 +40,7 @@ class EpisodeFeed:
 
     def put(self, feed_item: FeedItem) -> None:
         self._parcels.append(feed_item)
-        if self._settings.drop_oldest and len(self._parcels) > self._bound:
+        if self._settings.output.drop_oldest and len(self._parcels) > self._bound:
             dropped = len(self._parcels.popleft())
             self._stats.dropped += dropped
             self.consumed += dropped

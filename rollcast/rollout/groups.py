@@ -81,7 +81,7 @@ class GroupRegistry:
 
     def _as_before(self, group: Group, stored: Group) -> Group:
         """A resumed group keeps what its episodes depend on."""
-        asked = self._settings.envs_per_worker
+        asked = self._settings.actors.envs_per_worker
         if asked is not None and stored.width not in (asked, group.width):
             raise InputError(
                 f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now {asked}. "

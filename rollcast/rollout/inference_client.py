@@ -20,8 +20,8 @@ ROWS = 64
 class InferenceClient:
     def __init__(self, backend: Backend, settings: Settings, source: PolicySource) -> None:
         self._backend, self._source = backend, source
-        gpus = backend.has_gpu() if settings.inference_gpus is None else settings.inference_gpus
-        if gpus and "device" in source.args.value and "device" not in settings.policy_args:
+        gpus = backend.has_gpu() if settings.policy.inference_gpus is None else settings.policy.inference_gpus
+        if gpus and "device" in source.args.value and "device" not in settings.policy.policy_args:
             self._source = replace(source, args=Portable(source.args.value | {"device": "cuda"}))
         self._needs = Needs(gpus=float(gpus), threads=backend.cores)
         self._token, self._host, self._port = secrets.token_hex(16), "127.0.0.1", 0

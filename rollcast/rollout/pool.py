@@ -86,7 +86,12 @@ class Worker:
 
 
 def needs_of(settings: Settings) -> Needs:
-    return Needs(settings.cpus_per_worker, settings.gpus_per_worker, settings.resources, hosts_environments=True)
+    return Needs(
+        settings.actors.cpus_per_worker,
+        settings.actors.gpus_per_worker,
+        settings.actors.resources,
+        hosts_environments=True,
+    )
 
 
 class ActorPool:
@@ -105,7 +110,7 @@ class ActorPool:
 
     async def grow(self) -> None:
         """Start the workers that were asked for, or as many as there is now room for."""
-        room, asked = await self.backend.capacity(self._needs), self._settings.workers
+        room, asked = await self.backend.capacity(self._needs), self._settings.actors.workers
         for number in range(len(self.workers), max(1, room if asked is None else asked)):
             self.workers.append(Worker(number, self._spawn))
         count, up = len(self.workers), sum(worker.is_up for worker in self.workers)

@@ -112,13 +112,13 @@ class Preflight:
 
     def _tell(self, findings: ProbeResult, is_first: bool) -> None:
         group = findings.group
-        if (slot := self._settings.slot) is not None and slot >= group.width:
+        if (slot := self._settings.videos.slot) is not None and slot >= group.width:
             raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
         for warning in findings.warnings:
             self._say(logging.WARNING, warning)
         if is_first and group.calls_seed:
             self._say(logging.INFO, f"{group.env} ignores reset(seed=), so its seed() is called before each episode.")
-        wants_videos = self._settings.wants_episode_videos
+        wants_videos = self._settings.videos.wants_episode_videos
         if is_first and (group.fresh or (wants_videos and not group.render_problem)):
             lead = f"Videos by {WAYS[group.capture]}" if wants_videos else f"In {group.env}"
             self._say(logging.INFO, f"{lead}: {findings.reason}.")

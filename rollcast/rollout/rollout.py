@@ -174,7 +174,7 @@ class Rollout:
         return stream
 
     def _snapshot(self, weights: Any) -> Any:
-        if self._session.settings.shared_inference or not all(
+        if self._session.settings.policy.shared_inference or not all(
             map(PolicySource.takes_weights, self._session.spec.policies.values())
         ):
             raise InputError(

@@ -48,19 +48,20 @@ class Session:
     def __init__(self, env: Any, policy: Any, options: Mapping[str, Any], alone: bool = False) -> None:
         """`alone` says that the caller runs none of its own code until the session is closed."""
         settings = Settings.from_keywords(options)
-        self.folder = Path(settings.out).expanduser().absolute() if settings.out is not None else None
-        self._resuming = bool(self.folder and settings.resume and files.holds_run(self.folder))
+        self.folder = Path(settings.output.out).expanduser().absolute() if settings.output.out is not None else None
+        self._resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self._resuming else None
         if stored:
             settings = Settings.from_keywords(inherited(stored) | dict(options))
         elif self.folder:
             files.check_unused(self.folder)
         self.settings = settings
-        self.spec = RunSpec(env, policy, settings, may_reseed=alone or settings.workers != 0)
+        self.spec = RunSpec(env, policy, settings, may_reseed=alone or settings.actors.workers != 0)
         self.config = self._pool_terms = ActorConfig.from_settings(settings)
         if policy is CALLER:  # other actors do the stepping: the pool only probes and replays
             self._pool_terms = replace(
-                self.config, settings=replace(self.config.settings, workers=1, cpus_per_worker=0)
+                self.config,
+                settings=replace(self.config.settings, actors=replace(settings.actors, workers=1, cpus_per_worker=0)),
             )
         self._description = describe(self.spec.describe(), settings, self.spec.wrappers)
         if stored and self.folder:
@@ -71,7 +72,7 @@ class Session:
                 "resumed_by": self._description["command"],
             }
         self.stats = RunStats()
-        self.caller_thread = CallerThread.if_free() if alone and settings.workers == 0 else None
+        self.caller_thread = CallerThread.if_free() if alone and settings.actors.workers == 0 else None
         self.summary: Summary | None = None
         self._crew: Crew | None = None
         self._stack = contextlib.AsyncExitStack()
@@ -90,7 +91,7 @@ class Session:
             lock = stack.enter_context(contextlib.ExitStack())  # released last
             if self.folder and self._resuming:
                 lock.callback(files.lock(self.folder).release)
-            if settings.progress:
+            if settings.output.progress:
                 stack.enter_context(progress.logging_to_stderr())
                 stack.push_async_callback(cancel, [asyncio.create_task(progress.show(self.stats))])
             backend = await open_backend(settings, self.spec.named_files(), self.caller_thread)
@@ -101,7 +102,7 @@ class Session:
             stack.push_async_callback(recorder.close)
             self._survey = Preflight(pool, settings, self.stats)
             policies = self.spec.policies
-            if settings.shared_inference:
+            if settings.policy.shared_inference:
                 inference = InferenceClient(backend, settings, policies[""])
                 stack.push_async_callback(inference.close)
                 policies = {"": await inference.open()}
@@ -114,7 +115,7 @@ class Session:
             self._reporting = Reporting(backend, self.folder, self.stats)
             stack.push_async_callback(self._reporting.close)
             self.workers, self._status = pool.workers, Status(backend, self.folder, self.stats)
-            sinks = UserSinks(settings.sinks)
+            sinks = UserSinks(settings.output.sinks)
             stack.callback(sinks.close)
             filming, publisher = (
                 VideoScheduler(pool, recorder, self._roster, self.stats, self.folder, settings),
@@ -125,7 +126,7 @@ class Session:
             await self._recount()
             (self.folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
             self._upkeep.append(asyncio.create_task(self._keep_status()))
-            self._upkeep.append(asyncio.create_task(self._reporting.keep_current(settings.plot_interval)))
+            self._upkeep.append(asyncio.create_task(self._reporting.keep_current(settings.output.plot_interval)))
 
     async def _keep_status(self) -> None:
         while True:
@@ -242,7 +243,7 @@ class Session:
             await self.stop()
             await cancel(self._upkeep)
             if crew := self._crew:
-                facts = {"status": status, "workers": len(self.workers) * (self.settings.workers != 0)}
+                facts = {"status": status, "workers": len(self.workers) * (self.settings.actors.workers != 0)}
                 facts |= {"folder": str(self.folder), **self.stats.facts()}
                 await crew.filming.flush_clips()
                 await self._status.write(self.workers)

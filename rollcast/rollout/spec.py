@@ -49,7 +49,7 @@ class CheckpointFolder:
 
     def _is_checkpoint(self, path: Path) -> bool:
         # Other .pt files, such as an optimiser's state, often lie beside the checkpoints.
-        is_script = self._settings.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
+        is_script = self._settings.policy.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
         return path.suffix in SUFFIXES or is_script
 
     def arrivals(self) -> dict[str, PolicySource]:
@@ -79,18 +79,18 @@ class RunSpec:
     def __init__(self, env: Any, policy: Any, settings: Settings, may_reseed: bool = True) -> None:
         self._may_reseed = may_reseed
         self._settings, self.env = settings, EnvSource.find(env)
-        self.wrappers = read_wrappers(settings.wrappers)
-        self.cases = [Case()] if settings.cases is None else read_cases(settings.cases)
+        self.wrappers = read_wrappers(settings.env.wrappers)
+        self.cases = [Case()] if settings.env.cases is None else read_cases(settings.env.cases)
         self._envs = {case.name: self.env if case.env is None else self._env_of(case) for case in self.cases}
         self.folder: CheckpointFolder | None = None
         self.policies: dict[str, PolicySource] = {}  # by label; a lone policy has none
         path = Path(os.path.abspath(os.path.expanduser(policy))) if isinstance(policy, str | os.PathLike) else None
-        if path and policy != "random" and path.is_dir() and (settings.follow or not agent_in(path)):
+        if path and policy != "random" and path.is_dir() and (settings.policy.follow or not agent_in(path)):
             self.folder = CheckpointFolder(path, settings)
             self.policies = self.folder.arrivals()
-            if not (self.policies or self.folder.expecting or settings.follow):
+            if not (self.policies or self.folder.expecting or settings.policy.follow):
                 raise InputError(f"{path} holds no readable {', '.join(SUFFIXES)} file. Use --follow to wait for one.")
-        elif settings.follow:
+        elif settings.policy.follow:
             raise InputError(
                 "--follow watches a folder of checkpoints. Give that folder, which must exist, as --policy."
             )
@@ -98,7 +98,7 @@ class RunSpec:
             self.policies = _labelled([find_policy(each, settings) for each in policy])
         else:
             self.policies = {"": policy if policy is CALLER else find_policy(policy, settings)}
-        if settings.shared_inference and "" not in self.policies:
+        if settings.policy.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
         if (policy is None or policy is NO_POLICY) and any(
             "policy" in map(str.lower, each.fields) for each in self.cases
@@ -118,7 +118,7 @@ class RunSpec:
     @property
     def is_plain(self) -> bool:
         """One group, whose episodes are numbered without end."""
-        return "" in self.policies and self._settings.cases is None
+        return "" in self.policies and self._settings.env.cases is None
 
     def describe(self) -> dict[str, Any]:
         lone = self.policies.get("")
@@ -130,13 +130,23 @@ class RunSpec:
             "policy": names,
             "policy_checksum": lone.checksum if lone else "",
             "policy_details": lone.details if lone else {},
-            "cases_checksum": "" if self._settings.cases is None else digest,
+            "cases_checksum": "" if self._settings.env.cases is None else digest,
         }
 
     def named_files(self) -> list[Path]:
         settings = self._settings
-        values = [settings.rank_by, settings.success, *settings.env_args.values(), *settings.policy_args.values()]
-        values += [*settings.picture, settings.adjust_camera, settings.clip_when, *(name for name, _ in self.wrappers)]
+        values = [
+            settings.scoring.rank_by,
+            settings.scoring.success,
+            *settings.env.env_args.values(),
+            *settings.policy.policy_args.values(),
+        ]
+        values += [
+            *settings.frames.picture,
+            settings.frames.adjust_camera,
+            settings.videos.clip_when,
+            *(name for name, _ in self.wrappers),
+        ]
         names = [each.name for env in self._envs.values() for each in (env, *env.by_slot)] + [
             policy.name for policy in self.policies.values()
         ]
@@ -155,17 +165,17 @@ class RunSpec:
                     name="/".join(filter(None, (label, case.name))),
                     case=case.name,
                     env=self._envs[case.name].name,
-                    env_args={**policy.env_args, **settings.env_args, **case.env_args},
+                    env_args={**policy.env_args, **settings.env.env_args, **case.env_args},
                     wrappers=(*self.wrappers, *policy.wrappers),
                     options=case.options,
-                    max_steps=case.max_steps or settings.max_steps,
+                    max_steps=case.max_steps or settings.env.max_steps,
                     first_seed=case.seed,
                     fields=case.fields,
                     policy_label=label,
                     policy_checksum=policy.checksum,
                     subfolders=tuple(subfolders),
-                    seeded=settings.seeding == "episode" and policy is not CALLER,
-                    build_seed=None if policy is CALLER else settings.seed % SEED_COUNT,
+                    seeded=settings.env.seeding == "episode" and policy is not CALLER,
+                    build_seed=None if policy is CALLER else settings.env.seed % SEED_COUNT,
                 )
                 count = 0 if self.is_plain else case.episodes or episodes
                 source = None if policy is CALLER else policy

@@ -11,13 +11,15 @@ log = logging.getLogger("rollcast")
 
 
 def warn_of_unused_options(summary: Summary, settings: Settings, stats: RunStats) -> None:
-    if settings.failed and summary["episodes"] and summary["success_rate"] is None:
+    if settings.videos.failed and summary["episodes"] and summary["success_rate"] is None:
         log.warning("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
-    if isinstance(settings.success, str) and summary["episodes"] and summary["success_rate"] is None:
-        log.warning(f"--success found no {settings.success!r} in any episode's info. Check its spelling.")
-    for path in settings.record if stats.new_episodes else ():
+    if isinstance(settings.scoring.success, str) and summary["episodes"] and summary["success_rate"] is None:
+        log.warning(f"--success found no {settings.scoring.success!r} in any episode's info. Check its spelling.")
+    for path in settings.scoring.record if stats.new_episodes else ():
         if not any(name.startswith(Selector.parse(path).name) for name in stats.recorded):
             log.warning(f"--record found nothing at {path!r}. Check its spelling, or try start:{path}.")
     ranked = summary["videos"] or summary["missing_videos"]
-    if (settings.best or settings.worst) and summary["episodes"] and not ranked:
-        log.warning(f"No episode was ranked: --rank-by {settings.plain().rank_by} gave no number at an episode's end.")
+    if (settings.videos.best or settings.videos.worst) and summary["episodes"] and not ranked:
+        log.warning(
+            f"No episode was ranked: --rank-by {settings.plain().scoring.rank_by} gave no number at an episode's end."
+        )

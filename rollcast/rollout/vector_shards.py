@@ -41,7 +41,7 @@ class VectorShards(list[VectorShard]):
         crew, settings = self._session.crew, self._session.settings
         backend, needs = crew.pool.backend, needs_of(settings)
         room = await backend.capacity(needs) - bool(needs.gpus or needs.resources)  # one is kept for replays
-        count = min(size, max(1, room if settings.workers is None else settings.workers))
+        count = min(size, max(1, room if settings.actors.workers is None else settings.actors.workers))
         if count > room and backend.elastic:
             log.warning(f"Waiting for resources: the cluster has room for {max(0, room)} of {count} workers.")
 

@@ -66,7 +66,7 @@ class VideoScheduler:
     @property
     def _may_switch(self) -> bool:
         """Whether a run whose replays diverge can go over to live capture."""
-        return self._settings.capture == "auto" and all(group.seeded for group in self._roster.groups.values())
+        return self._settings.videos.capture == "auto" and all(group.seeded for group in self._roster.groups.values())
 
     async def film_claimed(self, worker: Worker, video_request: VideoRequest, request: int | None = None) -> None:
         """`request` is the one that the worker is playing."""
@@ -109,7 +109,7 @@ class VideoScheduler:
         for video_request, result in zip(video_requests, await self._pool.map(self._film, video_requests), strict=True):
             if isinstance(result, ActorDiedError):
                 await self._recorder.ask("keep", Video(video_request.episode, problem=str(result)))
-        if self._settings.grid:
+        if self._settings.videos.grid:
             await asyncio.to_thread(writes(write_grids), self._folder, self._settings)
         self._stats.wanted_videos = 0
 
@@ -143,7 +143,7 @@ class VideoScheduler:
             log.info(f"Clip from step {clip.step}, over {len(videos)} slot(s): {whole.pace}")
 
     async def flush_clips(self) -> None:
-        for worker in self._pool.workers if self._settings.clip_when else ():
+        for worker in self._pool.workers if self._settings.videos.clip_when else ():
             with contextlib.suppress(
                 LostError, RollcastError, TimeoutError
             ):  # the run is over, perhaps for that reason

@@ -16,9 +16,9 @@ async def open_backend(
     settings: Settings, named_files: Iterable[Path] = (), caller_thread: CallerThread | None = None
 ) -> Backend:
     """`caller_thread` runs the environments, if they are in this process."""
-    if settings.workers == 0:
+    if settings.actors.workers == 0:
         return LocalBackend(caller_thread)
-    embedded = await asyncio.wrap_future(ray_start.connect(settings.address or os.environ.get("RAY_ADDRESS")))
+    embedded = await asyncio.wrap_future(ray_start.connect(settings.actors.address or os.environ.get("RAY_ADDRESS")))
     from rollcast.runtime.ray_backend import RayBackend  # imports Ray, which the start had to do first
 
     return RayBackend(embedded, list(named_files))

@@ -35,7 +35,7 @@ def examine(env: Any, env_args: dict[str, Any], address: str | None = None, wrap
 
 
 async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[Check]:
-    backend = await open_backend(Settings(address=address), usercode.named_files(group.named_values))
+    backend = await open_backend(Settings.from_keywords({"address": address}), usercode.named_files(group.named_values))
 
     async def visit(node: str, name: str) -> list[Check]:
         doctor = backend.spawn(Doctor, (), Needs(node=node))

@@ -42,7 +42,7 @@ def play_out(session: Session, episodes: int | None, steps: int | None) -> None:
 def _follow(session: Session, folder: CheckpointFolder, thread: LoopThread) -> None:
     """Evaluate checkpoints as they arrive, until none is being written and `follow` seconds have brought no new one."""
     last = time.monotonic()
-    while folder.expecting or time.monotonic() - last < (session.settings.follow or 0):
+    while folder.expecting or time.monotonic() - last < (session.settings.policy.follow or 0):
         time.sleep(0.5)
         if arrivals := folder.arrivals():
             log.info(f"New: {', '.join(arrivals)}")

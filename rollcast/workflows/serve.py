@@ -30,8 +30,8 @@ def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None
             if agent and len(agent.observation_space.shape or ()) == 1
             else None
         )
-    wrappers = (*read_wrappers(settings.wrappers), *source.wrappers)
-    group = Group(env_args={**source.env_args, **settings.env_args}, wrappers=wrappers)
+    wrappers = (*read_wrappers(settings.env.wrappers), *source.wrappers)
+    group = Group(env_args={**source.env_args, **settings.env.env_args}, wrappers=wrappers)
     with contextlib.closing(open_batch(GroupSpec(group, EnvSource.find(env)))) as slots:
         return slots.observation_layout.space, slots.action_layout.space
 

@@ -21,7 +21,7 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Group
 from rollcast.core.records import Episode, ReplayJob
 from rollcast.core.storable import is_nameless, stored_settings
-from rollcast.core.video_options import VIDEO_OPTIONS, VideoOptions
+from rollcast.core.video_options import VideoOptions
 from rollcast.envs.headless import blank_frames_advice
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import BUILT_IN
@@ -136,7 +136,8 @@ class Run:
             if place.episode == episode:
                 data = read_video(self.folder / place.path)
                 return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
-        stored = {name: value for name, value in self._settings.items() if name in VIDEO_OPTIONS and name not in look}
+        settings = self._settings
+        stored = {name: settings[name] for name in vars(VideoOptions()) if name not in look}
         for name in (name for name, value in stored.items() if is_nameless(value)):
             raise InputError(
                 f"The run's {name} was made from Python objects, which the folder cannot name. "

@@ -69,8 +69,8 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
         slots = stack.enter_context(contextlib.closing(SingleEnvBatch(_probed(spec, config, width), render=True)))
         built = build_policy(run_spec.policies[""], slots)
         stack.callback(getattr(built, "close", object))
-        screen = _Screen(settings.frame_every)
-        player = Sampler(slots, built, EpisodeCollector(slots, config, audience=screen), settings.seed)
+        screen = _Screen(settings.frames.frame_every)
+        player = Sampler(slots, built, EpisodeCollector(slots, config, audience=screen), settings.env.seed)
         names = [name for name, _ in slots.global_generators.all()]
         slots.global_generators.isolate("env", names)
         slots.global_generators.isolate("policy", names)
@@ -80,7 +80,11 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
 def _probed(spec: GroupSpec, config: ActorConfig, width: int) -> GroupSpec:
     """With what a run would find: how to seed it, and whether its environment or its policy needs one slot."""
     with contextlib.closing(
-        Prober(replace(config, settings=replace(config.settings, envs_per_worker=width)))
+        Prober(
+            replace(
+                config, settings=replace(config.settings, actors=replace(config.settings.actors, envs_per_worker=width))
+            )
+        )
     ) as inspector:
         found = inspector.measure(spec, None)
         if found.group.native:

@@ -37,7 +37,8 @@ def export(
 ) -> Path:
     """Gives the path of what was written. Of a run that is still going, it takes the episodes recorded so far."""
     one_of("to", to, PLACES)
-    settings, name = Settings(workers=workers, address=address), datasets.dataset_id(name or run.folder.resolve().name)
+    settings = Settings.from_keywords({"workers": workers, "address": address})
+    name = datasets.dataset_id(name or run.folder.resolve().name)
     root = (run.folder / "exports" / PLACES[to] if out is None else Path(out).expanduser()).absolute()
     target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
     if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
