@@ -1,31 +1,24 @@
-"""The rollout actor. It only moves messages: playing, probing and replay live beside it."""
+"""The rollout actor. It holds samplers, a replayer and a prober, and passes each call on to one of them."""
 
 import threading
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.batches.vector_env import open_batch
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.batches.kinds import open_batch
+from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
-from rollcast.actors.collectors.episodes import EpisodeCollector
-from rollcast.actors.collectors.fragments import FragmentSampler
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.messages import (
-    ActorConfig,
-    FragmentRequest,
-    PolicyProbeResult,
-    ProbeResult,
-    SampleReport,
-    SampleRequest,
-)
+from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
+from rollcast.actors.policy_runner import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
+from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import Replayed, Replayer
-from rollcast.actors.sampler import Sampler, build_policy
+from rollcast.actors.sampler import Sampler
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import RunError, explain
 from rollcast.core.fragments import FragmentPart
-from rollcast.core.jobs import Group
+from rollcast.core.groups import EnvTraits
 from rollcast.core.normaliser import Normaliser
 from rollcast.core.records import Clip, ReplayJob, Video
 from rollcast.core.transitions import Transitions
@@ -35,189 +28,157 @@ from rollcast.policies.weights import Weights
 
 
 class Actor:
-    """Plays one group at a time, and keeps its environments and policy while they fit the next."""
+    """Plays one group at a time, and keeps its environments and its policy if they also fit the next group."""
 
     def __init__(self, config: ActorConfig) -> None:
         prepare_rendering()
-        self.stopping = threading.Event()
-        self._config = config
-        self._weights = Weights()
-        self._own_weights: Weights | None = None  # of the group in play
-        self._teams: dict[tuple[int, int], FragmentSampler] = {}  # by request and team
-        self._has_weights = False
-        self._request = -1
-        self._player: Sampler | None = None
-        self._policy: tuple[object, Policy] | None = None
-        self._replayer = Replayer(self.stopping)
-        self._inspector = Prober(config)
+        self.stopping = threading.Event()  # set where the actor is a thread, which cannot be killed
+        self._config, self._weights = config, Weights()
+        self._work = -1  # the number of the work that the samplers belong to
+        self._samplers: dict[int, Sampler] = {}  # by shard. Only fragments need more than one
+        self._env_key = ""  # of the samplers' environments
+        self._policy: Policy | None = None  # kept from one group's episodes to the next
+        self._policy_key: object = None
+        self._policy_has_weights = False
         self._clips: ClipRecorder | None = None
+        self._replayer, self._prober = Replayer(self.stopping), Prober(config)
 
-    def guard(self, crash_log: Path) -> None:
+    def start_watchdog(self, crash_log: Path) -> None:
         """Called only on an actor that has a process of its own."""
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
 
-    def assign(self, spec: GroupSpec) -> None:
-        """The group that the next jobs or replay belong to."""
+    def set_group(self, spec: GroupSpec) -> None:
+        """Sets the group that later calls sample or replay."""
         self._spec = spec
 
     def set_weights(self, version: int, values: Any, normaliser: Normaliser | None) -> None:
         self._weights = Weights(version, values, normaliser)
 
-    def measure(self, spec: GroupSpec, like: ProbeResult | None) -> ProbeResult:
-        self._replayer.close()
-        if self._player and self._player.group.width == 1:
-            self._close_player_slots()
-        return self._inspector.measure(spec, like)
-
-    def probe(self, spec: GroupSpec, measured: ProbeResult, like: ProbeResult | None) -> ProbeResult:
+    def sample(self, request: SampleRequest) -> tuple[SampleReport, Transitions | FragmentPart | None]:
+        spec, sampler = self._spec, self._samplers.get(request.shard)
+        if spec.group.width == 1 or self._has_one_slot:
+            self._replayer.close()  # an actor with one slot never holds two environments
+        if not sampler or request.work != self._work or request.group != sampler.batch.group.number:
+            sampler = self._samplers[request.shard] = self._new_sampler(spec, request)
+        if plan_capture(spec.group, self._config.settings.videos).records_live:
+            sampler.videos.record_live()
+        if request.jobs:
+            sampler.submit(request.jobs)
+        sampler.runner.set_weights(spec.weights or self._weights)
         with watchdog.watching():
-            return self._inspector.probe(spec, measured, like)
+            sampler.sample(request.budget)
+            return sampler.flush()
 
-    def try_policy(self, spec: GroupSpec) -> PolicyProbeResult:
-        with watchdog.watching():
-            return self._inspector.try_policy(spec, lambda slots: self._policy_for(spec, slots))
+    @property
+    def _has_one_slot(self) -> bool:
+        return any(sampler.batch.group.width == 1 for sampler in self._samplers.values())
 
-    def end_inspection(self) -> None:
-        self._inspector.close()
-
-    def capture_live(self, kind: str) -> None:
-        """Replays of this kind of environment diverge, so its episodes are filmed as they play from now on."""
-        for player in filter(None, (self._player, *self._teams.values())):
-            if player.group.kind == kind:
-                player.scribe.capture_live()
-
-    def play(self, order: SampleRequest) -> tuple[SampleReport, Transitions | None]:
-        player = self._player
-        if self._spec.group.width == 1 or (player and player.group.width == 1):
-            self._replayer.close()
-        if order.jobs and (not player or (order.request, order.jobs.group) != (self._request, player.group.number)):
-            player = self._player = self._next_player(self._spec, order.transitions)
-            self._request = order.request
-        assert player, "the first order of a request brings jobs"
-        if order.jobs:
-            player.take(order.jobs)
-        player.use(self._own_weights or self._weights)
-        with watchdog.watching():
-            player.play(order.seconds, order.most_bytes)
-            return player.report()
-
-    def play_stint(self, stint: FragmentRequest) -> tuple[SampleReport, list[int], FragmentPart]:
-        if (stint.request, stint.team) not in self._teams:
-            self._dismiss_teams(but=stint.request)
-            spec = self._spec
-            assert spec.policy
-            group = replace(spec.group, width=len(stint.indices))
-            clips = self._clips_of(group, stint.team)
-            slots = open_batch(replace(spec, group=group), self._films_live(group) or bool(clips))
-            # A policy of its own, since its rows' state must last from one stint to the next.
-            policy = build_policy(spec.policy, slots)
-            scribe, seed = (
-                EpisodeCollector(slots, self._config, False, clips, spec.group.width),
-                self._config.settings.env.seed,
-            )
-            self._teams[stint.request, stint.team] = FragmentSampler(slots, policy, scribe, seed, stint)
-        player = self._teams[stint.request, stint.team]
-        player.use(self._weights)
-        with watchdog.watching():
-            part, moments, indices = player.play_stint(stint)
-            return replace(player.report()[0], moments=moments), indices, part
-
-    def _dismiss_teams(self, but: int | None = None) -> None:
-        for key in [key for key in self._teams if key[0] != but]:
-            self._teams[key].scribe.abandon()
-            self._teams.pop(key).slots.close()
-
-    def _films_live(self, group: Group) -> bool:
-        return (
-            group.capture == "live" and self._config.settings.videos.wants_episode_videos and not group.render_problem
+    def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler:
+        assert spec.policy and request.jobs, "the first request for a sampler brings jobs"
+        plan, for_fragments = plan_capture(spec.group, self._config.settings.videos), request.output == "fragments"
+        # Clips show one batch of the run: that of the first shard, or of worker 0.
+        has_clips = plan.records_clips and (request.shard if for_fragments else self._config.worker) == 0
+        if has_clips and not self._clips:
+            self._clips = ClipRecorder(self._config)
+        if for_fragments:
+            if request.work != self._work:
+                self._close_samplers()
+            batch = open_batch(spec.with_traits(width=len(request.jobs.indices)), plan.records_live or has_clips)
+            policy = build_policy(spec.policy, batch)  # its own, since its state must last from fragment to fragment
+        else:
+            batch = self._reuse_or_open_batch(spec, plan.records_live or has_clips)
+            policy = self._policy_for(spec, batch)
+        self._work, self._env_key = request.work, spec.env_key
+        return Sampler(
+            batch, self._config, policy, request.output, self._clips if has_clips else None, spec.group.width
         )
 
-    def _clips_of(self, group: Group, batch: int) -> ClipRecorder | None:
-        """Clips show one batch: that of worker 0, or of the first team."""
-        if batch or group.render_problem or self._config.settings.videos.clip_when is None:
-            return None
-        self._clips = self._clips or ClipRecorder(self._config)
-        return self._clips
+    def _reuse_or_open_batch(self, spec: GroupSpec, render: bool) -> EnvBatch:
+        last = self._samplers.get(0)
+        if last and last.output != "fragments":
+            batch = last.batch
+            if (self._env_key, batch.group.width, batch.renders) == (spec.env_key, spec.group.width, render):
+                last.drop_all()
+                batch.group = spec.group
+                return batch
+        self._close_samplers()
+        return open_batch(spec, render)
+
+    def _policy_for(self, spec: GroupSpec, batch: EnvBatch) -> Policy:
+        assert spec.policy
+        spaces = batch.spaces, repr(batch.spaces)  # equality misses the order of keys, and repr the middle of an array
+        key = spec.policy.name, spec.policy.checksum, spec.group.policy_label, batch.group.width, spaces
+        has_weights = (spec.weights or self._weights).values is not None
+        # A group with no weights must not play on with those of the last individual.
+        if self._policy is None or key != self._policy_key or (self._policy_has_weights and not has_weights):
+            close_policy(self._policy)
+            self._policy = None  # in case the build fails
+            self._policy, self._policy_key = build_policy(spec.policy, batch), key
+        self._policy_has_weights = has_weights
+        return self._policy
+
+    def _close_samplers(self) -> None:
+        while self._samplers:
+            _, sampler = self._samplers.popitem()
+            sampler.close()
+            if sampler.output == "fragments":
+                close_policy(sampler.runner.policy)
 
     def finish_clips(self) -> list[Clip]:
         if self._clips:
             self._clips.finish()
-        return self._clips.take() if self._clips else []
+        return self._clips.take_clips() if self._clips else []
 
-    def _next_player(self, spec: GroupSpec, sending: bool) -> Sampler:
-        group, slots = spec.group, None
-        clips = self._clips_of(group, self._config.worker)
-        render, self._own_weights = self._films_live(group) or bool(clips), spec.weights
-        self._dismiss_teams()
-        if self._has_weights and (spec.weights or self._weights).values is None:
-            self._close_policy()  # or it would play on with the last individual's
-        self._has_weights = bool(spec.weights and spec.weights.values is not None)
-        if last := self._player:
-            last.scribe.abandon()
-            same_size = (last.group.width, last.slots.render) == (group.width, render)
-            if same_size and last.group.construction == group.construction:
-                slots, last.slots.group = last.slots, group
-            else:
-                last.slots.close()
-        slots = slots or open_batch(spec, render)
-        scribe = EpisodeCollector(slots, self._config, sending, clips)
-        return Sampler(slots, self._policy_for(spec, slots), scribe, self._config.settings.env.seed)
-
-    def _policy_for(self, spec: GroupSpec, slots: SingleEnvBatch) -> Policy:
-        source = spec.policy
-        assert source, "only replay goes without a policy"
-        spaces = slots.observation_layout.space, slots.action_layout.space
-        key = source.name, source.checksum, slots.group.policy_label, slots.group.width, repr(spaces)
-        if self._policy is None or self._policy[0] != key:
-            self._close_policy()
-            self._policy = key, build_policy(source, slots)
-        return self._policy[1]
-
-    def render(self, replay_job: ReplayJob, request: int | None) -> Video:
-        """`request` is the one that is being played meanwhile, if any."""
+    def render_replay(self, job: ReplayJob, work: int | None) -> Video:
+        """`work` is the number of the work that this actor is sampling for meanwhile, if any."""
         with watchdog.watching():
-            self._make_room_for_replay(request)
-            return self._replayer.render(self._spec, replay_job, self._config.camera)
+            self._make_room_for_replay(work)
+            return self._replayer.render(self._spec, job, self._config.camera)
 
-    def check_replay(self, replay_job: ReplayJob, request: int | None) -> Video | None:
+    def check_replay(self, job: ReplayJob, work: int | None) -> Video | None:
         with watchdog.watching():
-            self._make_room_for_replay(request)
-            return self._replayer.check(self._spec, replay_job)
+            self._make_room_for_replay(work)
+            return self._replayer.check(self._spec, job)
 
-    def _make_room_for_replay(self, request: int | None) -> None:
-        """An actor with one slot never holds two environments."""
-        if self._player and 1 in (self._player.group.width, self._spec.group.width):
-            if request == self._request:
-                self._player.finish_episodes(self.stopping)
-            self._close_player_slots()
-        if request is None and self._spec.group.width == 1:
-            self._dismiss_teams()
+    def _make_room_for_replay(self, work: int | None) -> None:
+        """An actor with one slot never holds two environments. The sampler builds its own again when it needs it."""
+        for sampler in self._samplers.values() if self._spec.group.width == 1 or self._has_one_slot else ():
+            if work != self._work:
+                sampler.close()
+            elif sampler.output != "fragments":
+                sampler.finish_episodes(self.stopping)
+                sampler.close()
 
-    def _close_player_slots(self) -> None:
-        assert self._player
-        self._player.scribe.abandon()
-        self._player.slots.close()
-
-    def observe(self, replay_jobs: list[ReplayJob]) -> list[Replayed]:
+    def replay_observations(self, jobs: list[ReplayJob]) -> list[Replayed]:
         replayed = []
         with watchdog.watching():
-            for replay_job in replay_jobs:
+            for job in jobs:
                 try:
-                    replayed.append(self._replayer.observe(self._spec, replay_job))
+                    replayed.append(self._replayer.observe(self._spec, job))
                 except Exception as error:
-                    raise RunError(f"Episode {replay_job.episode} cannot be rebuilt. {explain(error)}") from None
+                    raise RunError(f"Episode {job.episode} cannot be rebuilt. {explain(error)}") from None
         return replayed
 
-    def close(self) -> None:
-        self.finish_clips()  # for their scratch files
-        self._inspector.close()
+    def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         self._replayer.close()
-        self._dismiss_teams()
-        if self._player:
-            self._close_player_slots()
-        self._close_policy()
+        if self._has_one_slot:
+            self._close_samplers()
+        return self._prober.measure_env(spec, similar)
 
-    def _close_policy(self) -> None:
-        if self._policy and hasattr(self._policy[1], "close"):
-            self._policy[1].close()
-        self._policy = None
+    def probe_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
+        with watchdog.watching():
+            return self._prober.probe_env(spec, measured, similar)
+
+    def probe_policy(self, spec: GroupSpec) -> PolicyProbeResult:
+        with watchdog.watching():
+            return self._prober.probe_policy(spec, lambda batch: self._policy_for(spec, batch))
+
+    def end_probe(self) -> None:
+        self._prober.close()
+
+    def close(self) -> None:
+        self.finish_clips()  # which removes their scratch files
+        self._prober.close()
+        self._replayer.close()
+        self._close_samplers()
+        close_policy(self._policy)

@@ -1,4 +1,4 @@
-"""Takes pictures of environments, as the user wants them, without changing their episodes."""
+"""Renders frames of environments, as the user wants them, without changing their episodes."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.paths import lookup
 from rollcast.core.records import Array
 from rollcast.core.video_options import VideoOptions
-from rollcast.envs.headless import GL_ADVICE, claim_gl_context, draw_camera, lacks_gl, open_viewer
+from rollcast.envs.headless import GL_ADVICE, draw_camera, lacks_gl, open_viewer, uses_mujoco
 from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import CHANNELS, in_a_row, is_blank, resized, to_rgb
 from rollcast.media.overlays import blended, captioned, heat
@@ -24,7 +24,9 @@ from rollcast.usercode import Portable
 CAPTION_WIDTH = 240  # narrower pictures are enlarged to hold the text
 
 
-class Source(NamedTuple):
+class ImageSource(NamedTuple):
+    """One of the user's --picture options."""
+
     kind: Literal["render", "obs", "camera", "function"]
     value: Any  # arguments, a path, a name or code
 
@@ -46,10 +48,10 @@ class EpisodeProgress:
 
 @dataclass(frozen=True)
 class Camera:
-    """A Look in a form that can be sent to actors."""
+    """Makes a video's frames from a slot, as the user's VideoOptions say. It can be sent to actors."""
 
     options: VideoOptions
-    sources: tuple[Source, ...]
+    sources: tuple[ImageSource, ...]
     hook: str | Portable | None
 
     @classmethod
@@ -65,19 +67,13 @@ class Camera:
     def _call(self, code: str | Portable, env: Any) -> Any:
         return (code.value if isinstance(code, Portable) else self._resolve(code))(env)
 
-    def rate(self, env: Any) -> float:
+    def rate(self, batch: EnvBatch, slot: int) -> float:
         """Frames a second. By default a video plays in real time, whatever frames are left out."""
-        if self.options.fps:
-            return self.options.fps
-        if hasattr(env.unwrapped, "control_timestep"):  # Shimmy gives dm_control's milliseconds as its rate
-            return float(1 / env.unwrapped.control_timestep() / self.options.frame_every)
-        return float(env.metadata.get("render_fps") or DEFAULT_FPS) / self.options.frame_every
+        return self.options.fps or (batch.frame_rate(slot) or DEFAULT_FPS) / self.options.frame_every
 
-    def frame(
-        self, slots: SingleEnvBatch, row: int, progress: EpisodeProgress, final: bool = False, **args: Any
-    ) -> Array:
+    def frame(self, batch: EnvBatch, slot: int, progress: EpisodeProgress, final: bool = False, **args: Any) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
-        options, pictures = self.options, self._shoot(slots, row, final, args)
+        options, pictures = self.options, self._images(batch, slot, final, args)
         progress.blank = progress.blank and all(map(is_blank, pictures))
         if progress.map is not None and options.overlay_style == "blend":
             pictures[0] = blended(pictures[0], heat(progress.map, pictures[0]))
@@ -93,18 +89,17 @@ class Camera:
         place, score = f"episode {progress.episode}  step {progress.step}", f"reward {progress.reward:.2f}"
         return captioned(picture, place, f"{score}  return {progress.total:.2f}")
 
-    def _shoot(self, slots: SingleEnvBatch, row: int, final: bool, args: dict[str, Any]) -> list[Array]:
-        env, source = slots.env(row), self.sources[0]
+    def _images(self, batch: EnvBatch, slot: int, final: bool, args: dict[str, Any]) -> list[Array]:
+        env, source = batch.env(slot), self.sources[0]
         watchdog.beats += 1
-        if lacks_gl(env.unwrapped) and any(each.kind in ("render", "camera") for each in self.sources):
+        if lacks_gl(env) and any(each.kind in ("render", "camera") for each in self.sources):
             raise RunError(GL_ADVICE)
         try:
-            claim_gl_context(env)
-            with slots.undisturbed(row):
+            with batch.while_rendering(slot):
                 self._adjust(env)
                 pictures = []
                 for source in self.sources:
-                    for each in _listed(self._draw(source, slots, row, final, args)):
+                    for each in _listed(self._draw(source, batch, slot, final, args)):
                         picture = to_rgb(each, self.options.bgr, self.options.pixel_range)
                         pictures.append(picture.copy() if len(self.sources) > 1 else picture)  # buffers may be shared
             return pictures
@@ -123,15 +118,15 @@ class Camera:
             except Exception as error:
                 raise RunError(f"--adjust-camera failed with {brief(error)}.") from error
 
-    def _draw(self, source: Source, slots: SingleEnvBatch, row: int, final: bool, args: dict[str, Any]) -> Any:
+    def _draw(self, source: ImageSource, batch: EnvBatch, slot: int, final: bool, args: dict[str, Any]) -> Any:
         if source.kind == "render":
-            return slots.draw(row, final, source.value.value | args)
+            return batch.render(slot, final, source.value.value | args)
         if source.kind == "camera":
-            return draw_camera(slots.env(row), source.value)
+            return draw_camera(batch.env(slot), source.value)
         if source.kind == "function":
-            return self._call(source.value, slots.env(row))
-        layout = slots.observation_layout
-        found = lookup(layout.split(slots.observations[row : row + 1])[0], source.value)
+            return self._call(source.value, batch.env(slot))
+        layout = batch.observation_layout
+        found = lookup(layout.split(batch.observations[slot : slot + 1])[0], source.value)
         if not isinstance(found, np.ndarray):
             raise RunError(f"The observation has no picture at {source.value!r}. It has: {', '.join(layout.leaves)}.")
         stacked = found.ndim == 4 or (found.ndim == 3 and len(found) != 3 and found.shape[2] not in CHANNELS)
@@ -141,27 +136,28 @@ class Camera:
 def _listed(drawn: Any) -> Sequence[Any]:
     """The pictures in what a source gave: a list of several, or one, which may itself be nested lists of numbers."""
     several = isinstance(drawn, list | tuple) and drawn and not isinstance(drawn[0], list | tuple)
-    is_row = several and np.ndim(drawn[0]) == 1
-    return drawn if several and not is_row else [drawn]
+    is_one_image_as_lists = several and np.ndim(drawn[0]) == 1
+    return drawn if several and not is_one_image_as_lists else [drawn]
 
 
-def _source(choice: Any, render_args: Mapping[str, Any]) -> Source:
+def _source(choice: Any, render_args: Mapping[str, Any]) -> ImageSource:
     if isinstance(choice, Mapping) or choice == "render":
-        return Source("render", Portable({**render_args, **(choice if isinstance(choice, Mapping) else {})}))
+        return ImageSource("render", Portable({**render_args, **(choice if isinstance(choice, Mapping) else {})}))
     if isinstance(choice, str) and choice.startswith(("obs:", "camera:")):
         kind: Any = choice.partition(":")[0]
-        return Source(kind, choice.partition(":")[2])
+        return ImageSource(kind, choice.partition(":")[2])
     if not (callable(choice) or (isinstance(choice, str) and usercode.is_reference(choice))):
         raise InputError(
             f"--picture takes render, obs:PATH, camera:NAME, a dict of render()'s arguments, or file.py:function; "
             f"not {choice!r}."
         )
-    return Source("function", usercode.function(choice, "--picture", "the environment"))
+    return ImageSource("function", usercode.function(choice, "--picture", "the environment"))
 
 
-def _failure(source: Source, env: Any, error: Exception) -> str:
+def _failure(source: ImageSource, env: Any, error: Exception) -> str:
     if source.kind == "function":
         return f"The function given as --picture failed with {brief(error)}."
     if isinstance(error, TypeError) and "keyword argument" in str(error):
         return f"render() failed with {brief(error)}. Gymnasium's own environments take such settings as --env-arg."
-    return f"render() failed with {brief(error)}." + f" {GL_ADVICE}" * hasattr(env.unwrapped, "mujoco_renderer")
+    advice = f" {GL_ADVICE}" if uses_mujoco(env) else ""
+    return f"render() failed with {brief(error)}.{advice}"

@@ -1,9 +1,11 @@
 """A group of episodes together with the code that plays it."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rollcast.core.jobs import Group
+from rollcast import usercode
+from rollcast.core.groups import Group
 from rollcast.core.layout import Spaces
 from rollcast.envs.source import EnvSource
 from rollcast.policies.source import PolicySource
@@ -16,10 +18,27 @@ class GroupSpec:
 
     group: Group
     env: EnvSource
-    policy: PolicySource | None = None  # replay needs none, nor does a caller who chooses the actions
+    policy: PolicySource | None = None  # a replay needs none, nor does a caller who chooses the actions
     weights: Weights | None = None  # an individual's own, in place of the run's
     spaces: Spaces | None = None  # once they are known, no environment is built just to read them
     may_reseed: bool = True  # false if the actor shares the global generators with the caller's running code
+    episodes: int = 0  # to be played; 0 for a group that has no set count
+
+    @functools.cached_property
+    def env_key(self) -> str:
+        """Equal only for groups whose environments are built from the same code and the same values."""
+        group = self.group
+        return usercode.value_key(
+            self.env.key, *group.env_args, *group.env_args.values(), group.wrappers, group.max_steps
+        )
+
+    @property
+    def env_family(self) -> str:
+        """Equal for groups whose environments differ at most in the values of their arguments."""
+        return repr((self.env.key, sorted(self.group.env_args), [name for name, _ in self.group.wrappers]))
 
     def with_group(self, **changes: Any) -> "GroupSpec":
         return replace(self, group=replace(self.group, **changes))
+
+    def with_traits(self, **traits: Any) -> "GroupSpec":
+        return replace(self, group=self.group.with_traits(**traits))

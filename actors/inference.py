@@ -10,8 +10,10 @@ from rollcast.policies.source import PolicySource
 
 
 class InferenceActor:
+    """Runs a policy server on a thread, so that the actor still answers calls."""
+
     def start(self, source: PolicySource, rows: int, token: str, host: str, port: int) -> int:
-        """Listen, and give the port."""
+        """Starts listening, and gives the port."""
         started: Future[int] = Future()
 
         async def serve() -> None:

@@ -1,23 +1,27 @@
-"""What the caller tells an actor, and what it hears back."""
+"""What the caller sends to an actor, and what it gets back."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 from rollcast.actors.camera import Camera
 from rollcast.actors.scoring import ScoringConfig
-from rollcast.core.jobs import Group, Jobs
-from rollcast.core.layout import Spaces
+from rollcast.core.jobs import UNLIMITED, Jobs
 from rollcast.core.normaliser import Moments
-from rollcast.core.records import Clip, Fault, Rows
+from rollcast.core.records import Array, Clip, Fault, Rows
 from rollcast.core.settings import Settings
+
+# The arrays that a consumer wants, besides the rows that the recorder always gets.
+Output = Literal["nothing", "episodes", "fragments"]
 
 
 @dataclass(frozen=True)
 class ActorConfig:
-    """What holds for an actor's whole life."""
+    """Settings that an actor receives once, when it starts."""
 
     worker: int
     settings: Settings
-    rules: ScoringConfig
+    scoring: ScoringConfig
     camera: Camera
 
     @classmethod
@@ -26,60 +30,39 @@ class ActorConfig:
 
 
 @dataclass(frozen=True)
-class SampleRequest:
-    """Take on these jobs, then play for about this long."""
+class Budget:
+    """When an actor stops stepping and reports: at the first of these limits, or when it runs out of jobs."""
 
-    request: int  # when it changes, episodes left from the last request are dropped
-    jobs: Jobs | None
-    seconds: float
-    most_bytes: int  # report early once the finished episodes hold this much
-    transitions: bool  # whether a consumer wants the arrays
+    seconds: float = math.inf
+    most_bytes: int = UNLIMITED  # that finished episodes may hold
+    batch_steps: int = UNLIMITED
 
 
 @dataclass(frozen=True)
-class FragmentRequest:
-    """Play one team's slots for `length` batch steps."""
+class SampleRequest:
+    """Tells an actor to add some jobs to those that it has, and to step within a budget."""
 
-    request: int
-    team: int
-    indices: list[int]  # each row's first episode, if the team is new to this actor
-    stride: int  # from one episode of a row to its next
-    shift: int  # from an index to an episode's number
-    length: int
+    work: int  # the number of the work that the jobs belong to. When it changes, the actor drops its earlier jobs
+    group: int
+    jobs: Jobs | None
+    budget: Budget
+    output: Output
+    shard: int = 0  # for fragments, an actor may hold several batches
 
 
 @dataclass(frozen=True)
 class SampleReport:
-    rows: Rows | None
+    """What happened in an actor since its last report."""
+
+    rows: Rows | None  # of the episodes that finished
     faults: list[Fault]
+    clips: list[Clip]
+    warnings: list[str]
     steps: int
-    seconds: dict[str, float]  # by activity
     elapsed: float
-    moments: dict[str, Moments] = field(default_factory=dict)
-    clips: list[Clip] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    builds: int = 0  # of environments
-    build_seconds: float = 0.0
-    longest: int = 0  # the steps of the longest episode that is still in play
-
-
-@dataclass(frozen=True)
-class ProbeResult:
-    """What the probe learnt about a group's environment."""
-
-    group: Group
-    spaces: Spaces
-    reason: str = ""  # for the way of capturing frames
-    warnings: tuple[str, ...] = ()
-    build_seconds: float = 0.0  # for one copy
-    steps_draw_globally: bool = False  # its `step` draws on a global generator
-
-
-@dataclass(frozen=True)
-class PolicyProbeResult:
-    """What a few steps of a policy showed."""
-
-    one_slot: bool = False  # its slots affect each other
-    global_generators: tuple[str, ...] = ()
-    repeats: bool = True
-    warnings: tuple[str, ...] = ()
+    seconds: dict[str, float]  # by activity
+    builds: int  # of environments
+    build_seconds: float
+    longest: int  # the steps of the longest episode that is still in play
+    next_indices: Array | None  # where each slot plays an endless series: the first index that it has not begun
+    moments: dict[str, Moments] = field(default_factory=dict)  # for the normaliser

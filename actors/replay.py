@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.camera import Camera, EpisodeProgress
 from rollcast.actors.group_spec import GroupSpec
@@ -16,10 +18,12 @@ from rollcast.core.records import Array, ReplayJob, Video
 
 T = TypeVar("T")
 MOST_REPEATED_STEPS = 2_000_000
-DRIVEN = 'A replay knows nothing of set_attr, call or options for reset: give make_vec capture="live".'
+CALLER_ADVICE = 'A replay knows nothing of set_attr, call or options for reset: give make_vec capture="live".'
 
 
 class DivergedError(RunError):
+    """A replay was not the episode that had been played."""
+
     def __init__(self, what: str) -> None:
         self.finding = f"The replay differs from the episode that was played: {what}."
         super().__init__(
@@ -30,67 +34,69 @@ class DivergedError(RunError):
 
 
 class Replayed(NamedTuple):
+    """An episode's arrays, as a replay rebuilt them."""
+
     observation_layout: Layout
     action_layout: Layout
     observations: Array  # (T + 1, ...)
     actions: Array  # (T, ...)
 
 
-def _actions(slots: SingleEnvBatch, replay_job: ReplayJob) -> Array:
+def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     """In the type that the environment got. A vector environment passes float64 on, whatever the space says."""
-    actions, layout = replay_job.trace.actions, slots.action_layout
+    actions, layout = job.trace.actions, batch.action_layout
     if actions.shape[1:] != layout.shape:
         raise DivergedError("the action space is another")
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 
-def _isolated(use: Callable[[SingleEnvBatch], T], slots: SingleEnvBatch) -> T:
+def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
     """With every global generator seeded for the episode, and put back afterwards."""
-    generators = slots.global_generators
+    generators = batch.global_generators
     generators.isolate("env", [name for name, _ in generators.all()])
     with generators.watching():
-        return use(slots)
+        return use(batch)
 
 
-def _no_video(spec: GroupSpec, replay_job: ReplayJob, error: Exception) -> Video:
+def _no_video(spec: GroupSpec, job: ReplayJob, error: Exception) -> Video:
     if not isinstance(error, DivergedError):
-        return Video(replay_job.episode, problem=brief(error))
-    problem = str(error) if spec.group.seeded else f"{error.finding} {DRIVEN}"
-    return Video(replay_job.episode, problem=problem, diverged=True)
+        return Video(job.episode, problem=brief(error))
+    problem = str(error) if spec.group.seeded else f"{error.finding} {CALLER_ADVICE}"
+    return Video(job.episode, problem=problem, diverged=True)
 
 
 class Replayer:
-    """Keeps one environment from one replay to the next, where the group allows it."""
+    """Replays episodes. It keeps one environment from one replay to the next, where the group allows it."""
 
     def __init__(self, stopping: threading.Event) -> None:
         self._stopping = stopping
-        self._slots: SingleEnvBatch | None = None
-        self._slots_key: object = None
-        self._disturbed: set[str] = set()  # the constructions whose episodes are changed by rendering
+        self._batch: EnvBatch | None = None
+        self._batch_key: object = None
+        self._disturbed: set[int] = set()  # the groups whose episodes are changed by rendering
 
-    def render(self, spec: GroupSpec, replay_job: ReplayJob, camera: Camera) -> Video:
+    def render(self, spec: GroupSpec, job: ReplayJob, camera: Camera) -> Video:
         try:
-            return self._attempt(lambda slots: self._film(slots, replay_job, camera), spec, render=True)
+            return self._attempt(lambda batch: self._render_video(batch, job, camera), spec, render=True)
         except Exception as error:
-            return _no_video(spec, replay_job, error)
+            return _no_video(spec, job, error)
 
-    def check(self, spec: GroupSpec, replay_job: ReplayJob) -> Video | None:
+    def check(self, spec: GroupSpec, job: ReplayJob) -> Video | None:
         """Replays the episode without drawing. If it diverges, gives the reason why it will have no video."""
         try:
-            self._attempt(lambda slots: list(self._steps(slots, replay_job)), spec, render=True)
+            self._attempt(lambda batch: list(self._steps(batch, job)), spec, render=True)
         except Exception as error:
-            return _no_video(spec, replay_job, error)
+            return _no_video(spec, job, error)
         return None
 
-    def observe(self, spec: GroupSpec, replay_job: ReplayJob) -> Replayed:
-        def gather(slots: SingleEnvBatch) -> Replayed:
+    def observe(self, spec: GroupSpec, job: ReplayJob) -> Replayed:
+        def gather(batch: EnvBatch) -> Replayed:
             observations = []
-            for _ in self._steps(slots, replay_job):
-                observations.append(slots.observations.copy())
-                if slots.render:
-                    slots.draw(0, False, {})
-            layouts = slots.observation_layout, slots.action_layout
-            return Replayed(*layouts, np.concatenate(observations), _actions(slots, replay_job))
+            for _ in self._steps(batch, job):
+                observations.append(batch.observations.copy())
+                if batch.renders:
+                    batch.render(0, False, {})
+            layouts = batch.observation_layout, batch.action_layout
+            return Replayed(*layouts, np.concatenate(observations), _actions(batch, job))
 
         try:
             return self._attempt(gather, spec, render=False)
@@ -102,81 +108,78 @@ class Replayer:
             except Exception:
                 raise error from None
 
-    def _attempt(self, use: Callable[[SingleEnvBatch], T], spec: GroupSpec, render: bool) -> T:
-        spec = spec.with_group(width=1, seeded=True)
-        key = spec.group.number, spec.group.construction, render
-        if self._slots and self._slots_key == key:
+    def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
+        spec, key = spec.with_group(seeded=True).with_traits(width=1), (spec.group.number, render)
+        if self._batch and self._batch_key == key:
             try:
-                return _isolated(use, self._slots)
+                return _isolated(use, self._batch)
             except DivergedError:
                 pass  # state may have survived a reset: a new environment has none
         self.close()
-        self._slots, self._slots_key = SingleEnvBatch(spec, render), key
-        return _isolated(use, self._slots)
+        self._batch, self._batch_key = open_batch(spec, render), key
+        return _isolated(use, self._batch)
 
-    def _film(self, slots: SingleEnvBatch, replay_job: ReplayJob, camera: Camera) -> Video:
-        if slots.group.construction not in self._disturbed:
+    def _render_video(self, batch: EnvBatch, job: ReplayJob, camera: Camera) -> Video:
+        if batch.group.number not in self._disturbed:
             try:
-                return self._encode(slots, replay_job, camera, self._steps(slots, replay_job))
+                return self._encode(batch, job, camera, self._steps(batch, job))
             except DivergedError:
-                list(self._steps(slots, replay_job))  # raises, unless it was the rendering that changed the episode
-                self._disturbed.add(slots.group.construction)
-        return self._encode(
-            slots, replay_job, camera, self._steps_from_the_start(slots, replay_job, camera.options.frame_every)
-        )
+                list(self._steps(batch, job))  # raises, unless it was the rendering that changed the episode
+                self._disturbed.add(batch.group.number)
+        return self._encode(batch, job, camera, self._steps_from_the_start(batch, job, camera.options.frame_every))
 
-    def _encode(self, slots: SingleEnvBatch, replay_job: ReplayJob, camera: Camera, steps: Iterator[int]) -> Video:
-        progress, rewards = EpisodeProgress(replay_job.episode), replay_job.trace.rewards
-        take: VideoCapture | None = None
+    def _encode(self, batch: EnvBatch, job: ReplayJob, camera: Camera, steps: Iterator[int]) -> Video:
+        progress, rewards = EpisodeProgress(job.episode), job.trace.rewards
+        capture: VideoCapture | None = None
         try:
             for step in steps:
-                take = take or VideoCapture(camera, slots.env(0))
+                capture = capture or VideoCapture(camera, batch, 0)
                 if step:
-                    progress.advance(float(rewards[step - 1]), slots.infos[0])
-                if replay_job.maps is not None and camera.options.overlay:
-                    progress.map = replay_job.maps[min(step, len(rewards) - 1)]
+                    progress.advance(float(rewards[step - 1]), batch.infos[0])
+                if job.maps is not None and camera.options.overlay:
+                    progress.map = job.maps[min(step, len(rewards) - 1)]
                 if step % camera.options.frame_every == 0 or step == len(rewards):
-                    take.add(lambda: camera.frame(slots, 0, progress))
-                if take.problem:
+                    capture.add(lambda: camera.frame(batch, 0, progress))
+                if capture.problem:
                     break
-            assert take
-            return take.finish(replay_job.episode, progress.blank)
+            assert capture
+            return capture.finish(job.episode, progress.blank)
         finally:
-            if take:
-                take.discard()
+            if capture:
+                capture.discard()
 
-    def _steps_from_the_start(self, slots: SingleEnvBatch, replay_job: ReplayJob, frame_every: int) -> Iterator[int]:
+    def _steps_from_the_start(self, batch: EnvBatch, job: ReplayJob, frame_every: int) -> Iterator[int]:
         """Like `_steps`, for where rendering changes the episode: after each frame, it is replayed up to there."""
-        length = len(replay_job.trace.rewards)
+        length = len(job.trace.rewards)
         if length * length / frame_every / 2 > MOST_REPEATED_STEPS:
             raise RunError(
                 f"Rendering changes the episode, so each frame needs a replay of its own, and {length:,} steps are too "
                 "many for that. Render fewer with --frame-every, or run with --capture live."
             )
-        steps = self._steps(slots, replay_job)
+        steps = self._steps(batch, job)
         for step in range(length + 1):
             next(steps)
             yield step
             if step % frame_every == 0 or step == length:
-                steps = self._steps(slots, replay_job)
+                steps = self._steps(batch, job)
                 for _ in range(step + 1):
                     next(steps)
         next(steps, None)  # the check of the last observation
 
-    def _steps(self, slots: SingleEnvBatch, replay_job: ReplayJob) -> Iterator[int]:
+    def _steps(self, batch: EnvBatch, job: ReplayJob) -> Iterator[int]:
         """Pauses after the reset and after each step."""
-        trace, length, actions = replay_job.trace, len(replay_job.trace.rewards), _actions(slots, replay_job)
-        if replay_job.seed is not None:
-            slots.reset(0, replay_job.seed, replay_job.index)
-        elif trace.generators is not None and trace.generators.any():
-            slots.resume(0, trace.generators[0].tolist(), replay_job.index)
+        trace, length, actions = job.trace, len(job.trace.rewards), _actions(batch, job)
+        if job.seed is not None:
+            batch.reset(0, job.seed, job.index)
+        elif trace.generators is not None and trace.generators.any() and isinstance(batch, SingleEnvBatch):
+            batch.reset_from_generator(0, trace.generators[0].tolist(), job.index)
         else:
             raise DivergedError("it had no seed, and its random state could not be kept")
         yield 0
         for step in range(length):
             if self._stopping.is_set():
                 raise RunError("The run was stopped.")
-            (reward,), ends = slots.step((0,), actions[step : step + 1])
+            (reward,), ends = batch.step((0,), actions[step : step + 1])
             if ends and ends[0].error:
                 raise DivergedError(f"step {step} raised {brief(ends[0].error)}")
             if not same_reward(reward, float(trace.rewards[step])):
@@ -184,11 +187,11 @@ class Replayer:
             if bool(ends) != (step == length - 1):
                 raise DivergedError(f"it does not end after {length} steps")
             yield step + 1
-        layout = slots.observation_layout
-        if not layout.alike(layout.fingerprints(slots.observations)[0], trace.fingerprints[0]):
+        layout = batch.observation_layout
+        if not layout.alike(layout.fingerprints(batch.observations)[0], trace.fingerprints[0]):
             raise DivergedError("the last observation is another")
 
     def close(self) -> None:
-        if self._slots:
-            self._slots.close()
-        self._slots = None
+        if self._batch:
+            self._batch.close()
+        self._batch = None

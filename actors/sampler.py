@@ -1,248 +1,281 @@
-"""Plays one group's jobs with a policy, in a batch of slots."""
+"""The sampling loop: it begins jobs in slots, asks the policy for actions, steps, and tells the collectors."""
 
 import contextlib
 import math
 import threading
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from time import perf_counter
-from typing import Any
 
-from rollcast import usercode
-from rollcast.actors.batches.single_envs import EpisodeEnd, SingleEnvBatch
+import numpy as np
+
+from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd, fail_bad_rewards
 from rollcast.actors.collectors.episodes import EpisodeCollector
-from rollcast.actors.messages import SampleReport
-from rollcast.actors.watchdog import watchdog
-from rollcast.core.arrays import as_array
-from rollcast.core.global_generators import seeded
-from rollcast.core.jobs import Jobs
-from rollcast.core.layout import MisfitError
-from rollcast.core.records import UNKNOWN, Array
-from rollcast.core.templates import fill
+from rollcast.actors.collectors.fragments import FragmentCollector
+from rollcast.actors.collectors.interface import Collector, PolicyOutput
+from rollcast.actors.collectors.videos import FrameSink, VideoCollector
+from rollcast.actors.job_queues import JobQueues
+from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
+from rollcast.actors.policy_runner import PolicyRunner
+from rollcast.core.errors import InputError, RunError, explain
+from rollcast.core.fragments import FragmentPart
+from rollcast.core.jobs import Job, Jobs
+from rollcast.core.layout import ContinuousActionError, MisfitError, NotFiniteError
+from rollcast.core.records import UNKNOWN, Fault
 from rollcast.core.transitions import Transitions
-from rollcast.policies.interface import Context, Decision, Policy, PolicyGoneError, RowError
-from rollcast.policies.kinds import is_users_batched_code, users_part
-from rollcast.policies.source import PolicySource
-from rollcast.policies.weights import Weights, equip
+from rollcast.policies.interface import Policy, PolicyGoneError, RowError, StateLostError
+from rollcast.policies.kinds import is_users_batched_code
 
-
-def build_policy(source: PolicySource, slots: SingleEnvBatch) -> Policy:
-    """What its constructor draws from global generators, such as random weights, is the same on every actor."""
-    generators = slots.global_generators
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(watchdog.watching(False))  # a slow start is no hang
-        if generators.may_reseed:
-            generators.search("policy", usercode.resolve(source.code))
-            stack.enter_context(generators.unchanged())
-            stack.enter_context(seeded(slots.group.build_seed or 0, usercode.generator_states(source.code)))
-        return source.build(slots.observation_layout.space, slots.action_layout.space)
+ACTIVITIES = ("environment", "reset", "policy")
+FAULTS_WITHOUT_A_STEP = 10  # for each slot, before an endless series is given up
+LATE_DRAWS_IN_FRAGMENTS = (
+    "The environment or the policy draws on {names} later in an episode than the probe looked. "
+    "The episodes that are in play now will not repeat; later ones will."
+)
+LATE_DRAWS_IN_A_BATCH = (
+    "The environment or the policy draws on {names} late in some episodes. If it is the policy, the run "
+    "will not repeat: draw from context.rngs instead."
+)
 
 
 class Sampler:
-    """An episode always plays in row `index mod width` of a batch of fixed shape.
+    """Plays one group's jobs: `submit` them, `sample` for a while, and `flush` what has been collected.
 
-    A float32 network's output depends on both, so this is what makes episodes the same at any
-    number of workers.
+    Where the caller chooses the actions there is no policy, and `begin` and `advance` take the place of `sample`.
     """
 
-    def __init__(self, slots: SingleEnvBatch, policy: Policy, scribe: EpisodeCollector, run_seed: int) -> None:
-        group = self.group = slots.group
-        self.slots, self.policy, self.scribe, self._run_seed = slots, policy, scribe, run_seed
-        self._bare_policy, self._weights = policy, Weights()
-        self.version, self.normaliser = 0, self._weights.normaliser
-        self._context = Context(group.width)
-        self._case = {"name": group.case, **group.fields}
-        self._context.cases, self._context.ask_envs = [self._case] * group.width, slots.ask
-        self._context.global_generators = self._global_generators = slots.global_generators
-        self._global_generators.search("policy", users_part(policy))
-        self._global_generators.isolate("env", group.global_generators)
-        self._global_generators.isolate("policy", group.policy_generators)
-        self._context.shares_stream = group.policy_shares_stream
+    def __init__(
+        self,
+        batch: EnvBatch,
+        config: ActorConfig,
+        policy: Policy | None,
+        output: Output = "nothing",
+        frame_sink: FrameSink | None = None,
+        full_width: int = 0,
+    ) -> None:
+        """`full_width` is the group's width, where the batch is only a shard of that."""
+        self.batch, self.output = batch, output
+        self.queues = JobQueues(batch.group, config.settings.env.seed)
+        self.episodes = EpisodeCollector(batch, config, for_consumer=output == "episodes")
+        self.videos = VideoCollector(batch, config, frame_sink, full_width or batch.group.width)
+        self._fragments = FragmentCollector(batch) if output == "fragments" else None
+        self._collectors: list[Collector] = [self.episodes, self.videos, *filter(None, [self._fragments])]
+        if policy is not None:
+            stores_extras = self.episodes.keeps_observations or output == "fragments"
+            self.runner = PolicyRunner(policy, batch, config.settings.frames.overlay, stores_extras)
+        self.playing: dict[int, Job] = {}  # by slot
         self.policy_failed = False
-        self._padding = slots.observation_layout.blank(1)[0]
-        self._no_actions = slots.action_layout.blank(group.width)
-        self._queues: list[deque[tuple[int, int, int]]] = [deque() for _ in range(group.width)]
-        self._playing = scribe.playing
-        self._due: list[int] = []  # idle rows that have a job
+        self._due: list[int] = []  # the idle slots that have a job
         self._deadline = math.inf  # after which no more environments are built in this call
-        self._extras: Mapping[str, Any] = {}  # of the latest decision
-        self._extra_shapes: dict[str, tuple[int, ...]] | None = None
+        self._faults_without_a_step = 0
+        self._clear_report()
+
+    def _clear_report(self) -> None:
+        self._faults, self._warnings = list[Fault](), list[str]()
+        self._steps, self._seconds, self._began = 0, dict.fromkeys(ACTIVITIES, 0.0), perf_counter()
 
     @property
     def busy(self) -> bool:
-        return bool(self._playing or self._due)
+        return bool(self.playing or self._due)
 
-    def take(self, jobs: Jobs) -> None:
-        seeds = self.group.seeds(self._run_seed, jobs.indices)
-        width, queues = self.group.width, self._queues
-        for job in zip(jobs.episodes.tolist(), jobs.indices.tolist(), seeds.tolist(), strict=True):
-            queues[job[1] % width].append(job)
-        self._due = [row for row in range(width) if queues[row] and row not in self._playing]
+    def submit(self, jobs: Jobs) -> None:
+        self.queues.add(jobs)
+        self._due = [slot for slot, queue in enumerate(self.queues.by_slot) if queue and slot not in self.playing]
 
-    def use(self, weights: Weights) -> None:
-        if weights is not self._weights:
-            self.policy = equip(self._bare_policy, self.slots.observation_layout, weights)
-            self._weights, self.version, self.normaliser = weights, weights.version, weights.normaliser
-
-    def play(self, seconds: float, most_bytes: int) -> None:
-        scribe = self.scribe
-        scribe.called = perf_counter()
-        deadline = self._deadline = scribe.called + seconds
-        most_steps = most_bytes // (8 + scribe.sending * self.slots.observation_layout.row_bytes) + 1
-        with self.watching_generators():
-            while (self._playing or self._due) and scribe.tape.finished_steps < most_steps and self.step() < deadline:
-                pass
+    def sample(self, budget: Budget, watch_generators: bool = True) -> None:
+        buffer, self._began = self.episodes.buffer, perf_counter()
+        self._deadline, last_step = self._began + budget.seconds, buffer.batch_steps + budget.batch_steps
+        step_bytes = 8 + (self.batch.observation_layout.row_bytes if self.output == "episodes" else 0)
+        most_finished_steps = budget.most_bytes // step_bytes + 1
+        with self._watching_generators() if watch_generators else contextlib.nullcontext():
+            while self.busy and buffer.batch_steps < last_step and buffer.finished_steps < most_finished_steps:
+                if self._step() >= self._deadline:
+                    break
 
     def finish_episodes(self, stopping: threading.Event) -> None:
-        """Play the episodes in play to their ends, and begin no other."""
-        with self.watching_generators():
-            while self._playing and not stopping.is_set():
+        """Plays the episodes in play to their ends, and begins no other."""
+        with self._watching_generators():
+            while self.playing and not stopping.is_set():
                 due, self._due = self._due, []
-                self.step()
+                self._step()
                 self._due += due
 
-    @contextlib.contextmanager
-    def watching_generators(self) -> Iterator[None]:
-        """Isolates any global generator that is drawn on inside. The probe cannot see draws late in an episode."""
-        if not self._global_generators.may_reseed:
-            yield
-            return
-        with self._global_generators.watching() as drawn:
-            yield
-        if drawn:
-            self._global_generators.isolate("env", drawn)
-            self._global_generators.isolate("policy", drawn)
-            self._after_unseeded_draws(", ".join(drawn))
-
-    def _after_unseeded_draws(self, names: str) -> None:
-        """The episodes that may have had such numbers start again, so the results are as if it had been known."""
-        if self.group.seeded:
-            for row in self._playing:
-                self._pad(row)
-            self.take(self.scribe.take_back())
-        if self.group.width > 1 and is_users_batched_code(self._bare_policy):
-            self.scribe.warnings.append(
-                f"The environment or the policy draws on {names} late in some episodes. If it is the policy, the run "
-                "will not repeat: draw from context.rngs instead."
-            )
-
-    def step(self) -> float:
-        """Begin what is due, take one batch step, and give the time."""
-        seconds, slots = self.scribe.seconds, self.slots
+    def _step(self) -> float:
+        """Begins the episodes that are due, takes one batch step, and gives the time."""
         began = perf_counter()
         if self._due:
-            due, self._due = self._due, []
-            for row in due:
-                if (
-                    slots.envs[row] is None
-                    and self._playing
-                    and not self.group.native
-                    and perf_counter() > self._deadline
-                ):
-                    self._due.append(row)  # a slow build waits for the next call, so that progress can be shown
-                    self._pad(row)
-                else:
-                    self._begin(row)
-        reset, rendering = perf_counter(), seconds["rendering"]
-        actions = self._decide() if self._playing else self._no_actions
-        decided = perf_counter()
-        if actions is None:
-            return decided
-        rewards, ends = slots.step(self._playing, actions)
-        stepped = perf_counter()
-        seconds["reset"] += reset - began
-        seconds["policy"] += decided - reset - (seconds["rendering"] - rendering)
-        seconds["environment"] += stepped - decided
-        if self._playing:
-            self._follow(rewards, ends)
-        return stepped
+            self._begin_due()
+        reset = perf_counter()
+        self._seconds["reset"] += reset - began
+        if not self.playing:  # a vector environment learns from this that it may reset all its slots
+            self.batch.step((), self.batch.action_layout.blank(self.batch.group.width))
+            return reset
+        output = self._act()
+        self._seconds["policy"] += perf_counter() - reset
+        for end in self.advance(output)[1] if output else ():
+            self._free(end.slot)
+        return perf_counter()
 
-    def _begin(self, row: int) -> None:
-        episode, index, seed = self._queues[row][0]
-        try:
-            if not self.slots.reset(row, seed, index):
-                self._due.append(row)
-                self._pad(row)
-                return
-        except Exception as error:
-            self.scribe.blame(self._queues[row].popleft()[0], error)
-            self._pad(row)
-            self._vacate(row)
-            return
-        self._queues[row].popleft()
-        context = self._context
-        context.first[row] = context.active[row] = True
-        context.episodes[row] = episode
-        context.rngs.reseed(row, seed)
-        if self._global_generators.any_isolated:
-            context.start_stream(row)
-        if self.group.case:
-            context.cases[row] = fill(self._case, index) | {"index": index}
-        self.scribe.begin(row, episode, index, seed if self.group.seeded else UNKNOWN, self.version)
+    def _begin_due(self) -> None:
+        due, self._due, batch = self._due, [], self.batch
+        for slot in due:
+            job = self.queues.by_slot[slot][0]
+            # A slow build waits for the next call, so that progress can be shown.
+            build_waits = self.playing and not batch.is_built(slot) and perf_counter() > self._deadline
+            try:
+                has_begun = not build_waits and batch.reset(slot, job.seed, job.index_in_group)
+            except Exception as error:
+                self.add_fault(self.queues.pop(slot), error)
+                self.runner.pad(slot)
+                self._free(slot)
+                continue
+            if has_begun:
+                self.runner.begin(slot, self.queues.pop(slot))
+                self.begin(slot, job if batch.group.seeded else job._replace(seed=UNKNOWN), self.runner.weights.version)
+            else:
+                self._due.append(slot)
+                self.runner.pad(slot)
+        if self.queues.stride and self._faults_without_a_step > FAULTS_WITHOUT_A_STEP * batch.group.width:
+            raise RunError(f"The run was stopped, because every episode fails:\n{self._faults[-1].text}")
 
-    def _decide(self) -> Array | None:
-        """The actions, or None if the policy failed."""
-        slots, context = self.slots, self._context
-        context.infos = slots.current_infos
-        if self._global_generators.any_isolated:
-            context.switch_stream(min(self._playing))
+    def begin(self, slot: int, job: Job, version: int = 0) -> None:
+        """The slot has been reset for this job."""
+        self.playing[slot] = job
+        for collector in self._collectors:
+            collector.begin(slot, job, version)
+
+    def _act(self) -> PolicyOutput | None:
+        """None if the policy failed. Its state is then in doubt for every slot, unless it names the one to blame."""
         try:
-            # The policy gets a copy that it may keep or change.
-            decision = self.policy.act(slots.observation_layout.tree(slots.observations.copy()), context)
-            if isinstance(decision, Decision):
-                self._extras, decision = self._checked(decision.extras), decision.actions
-            actions, maps = slots.action_layout.pack(decision, context.active), self.scribe.maps(self._extras)
+            return self.runner.act()
         except PolicyGoneError:
             raise
+        except RowError as error:
+            slots, to_blame, cause = [error.row], [error.row], error.__cause__ or error
         except Exception as error:
-            self._fail_policy(error)
-            return None
-        context.first.fill(False)
-        self.scribe.acted(actions, self.version, self._extras, maps)
-        return actions
-
-    def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
-        arrays = {name: as_array(values).copy() for name, values in extras.items()}
-        shapes = {name: values.shape for name, values in arrays.items()}
-        self._extra_shapes = shapes if self._extra_shapes is None else self._extra_shapes
-        if shapes != self._extra_shapes and (self.scribe.keeping or shapes.keys() != self._extra_shapes.keys()):
-            changed = {name for name, _ in shapes.items() ^ self._extra_shapes.items()}
-            raise MisfitError(
-                f"The policy must return the same extras at every step, but {changed} came, went or changed shape."
+            slots, to_blame, cause = (
+                list(self.playing),
+                list(error.rows if isinstance(error, MisfitError) else ()),
+                error,
             )
-        for name, values in arrays.items():
-            if values.shape[:1] != (self.group.width,):
-                raise MisfitError(
-                    f"The policy's extra {name!r} has shape {values.shape}. Give it one row for each slot."
-                )
-        return arrays
-
-    def _follow(self, rewards: list[float], ends: list[EpisodeEnd]) -> None:
-        self.scribe.stepped(rewards, ends, self.version)
-        for end in ends:
-            self._vacate(end.row)
-
-    def _vacate(self, row: int) -> None:
-        if self._queues[row]:
-            self._due.append(row)  # it begins before the policy's next call, or is padded then
-        else:
-            self._pad(row)
-
-    def _pad(self, row: int) -> None:
-        self._context.active[row] = False
-        self.slots.observations[row] = self._padding
-
-    def _fail_policy(self, error: Exception) -> None:
-        """The policy failed. Its state is in doubt for every row, unless it is a plain function."""
         self.policy_failed = True
-        if isinstance(error, RowError):
-            rows, culprits, cause = [error.row], [error.row], error.__cause__ or error
-        else:
-            rows, cause = list(self._playing), error
-            culprits = list(error.rows) if isinstance(error, MisfitError) else []
-        for row in rows:
-            self.scribe.fail(row, cause, self.scribe.tape.length(row), certain=row in culprits or len(rows) == 1)
-            self._vacate(row)
+        for slot in slots:
+            self._fail(slot, cause, certain=slot in to_blame or len(slots) == 1)
+            self._free(slot)
+        return None
 
-    def report(self) -> tuple[SampleReport, Transitions | None]:
-        return self.scribe.report(self.normaliser)
+    def advance(self, output: PolicyOutput) -> tuple[list[float], list[EpisodeEnd]]:
+        """Steps the slots that have an episode. Gives every slot's reward, and the episodes that ended or failed."""
+        playing = self.playing
+        for collector in self._collectors:
+            collector.before_step(playing, output)
+        began = perf_counter()
+        rewards, ends = fail_bad_rewards(*self.batch.step(playing, output.actions))
+        self._seconds["environment"] += perf_counter() - began
+        self._steps += len(playing)
+        finished = []
+        for end in ends:
+            if end.error:
+                self._fail(end.slot, end.error)
+            else:
+                finished.append(end)
+        for collector in self._collectors:
+            collector.after_step(playing, rewards, finished)
+        for end in finished:
+            del playing[end.slot]
+        self._faults_without_a_step = 0
+        return rewards, ends
+
+    def _free(self, slot: int) -> None:
+        if self.queues.by_slot[slot]:
+            self._due.append(slot)  # it begins before the policy's next call, or is padded then
+        else:
+            self.runner.pad(slot)
+
+    def _fail(self, slot: int, error: BaseException, certain: bool = True) -> None:
+        step = self.episodes.buffer.length(slot)
+        self.add_fault(self.drop(slot), error, step, certain)
+
+    def add_fault(self, job: Job, error: BaseException, step: int = 0, certain: bool = True) -> None:
+        fault = Fault(
+            job.episode,
+            job.index_in_group,
+            explain(error),
+            step,
+            certain,
+            bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
+            passing=isinstance(error, StateLostError),
+            fatal=isinstance(error, ContinuousActionError),
+        )
+        self._faults.append(fault)
+        self._faults_without_a_step += 1
+
+    def drop(self, slot: int) -> Job:
+        """Gives up the slot's episode in play."""
+        for collector in self._collectors:
+            collector.drop(slot)
+        return self.playing.pop(slot)
+
+    def drop_all(self) -> list[Job]:
+        return [self.drop(slot) for slot in list(self.playing)]
+
+    @contextlib.contextmanager
+    def _watching_generators(self) -> Iterator[None]:
+        """Isolates any global generator that is drawn on inside. The probe cannot see draws late in an episode."""
+        generators = self.batch.global_generators
+        if not generators.may_reseed:
+            yield
+            return
+        with generators.watching() as drawn:
+            yield
+        if not drawn:
+            return
+        generators.isolate("env", drawn)
+        generators.isolate("policy", drawn)
+        if self._fragments:  # the caller has had some of their steps, so the episodes cannot start again
+            self._warnings.append(LATE_DRAWS_IN_FRAGMENTS.format(names=", ".join(drawn)))
+            return
+        if self.batch.group.seeded:
+            self._restart_unreported_episodes()
+        if self.batch.group.width > 1 and is_users_batched_code(self.runner.policy):
+            self._warnings.append(LATE_DRAWS_IN_A_BATCH.format(names=", ".join(drawn)))
+
+    def _restart_unreported_episodes(self) -> None:
+        for slot in self.playing:
+            self.runner.pad(slot)
+        jobs = [job[:2] for job in self.drop_all()]
+        if finished := self.episodes.buffer.take_finished():
+            jobs += finished.table[["episode", "index"]].tolist()
+        episodes, indices = np.array(sorted(jobs), np.int64).reshape(-1, 2).T
+        self.submit(Jobs(self.batch.group.number, episodes, indices))
+
+    def flush(self) -> tuple[SampleReport, Transitions | FragmentPart | None]:
+        """What happened since the last call, and the arrays that the consumer wants."""
+        rows, transitions, faults = self.episodes.flush()
+        arrays, moments = transitions if self.output == "episodes" else None, {}
+        normaliser = self.runner.weights.normaliser if self.output != "nothing" else None
+        if part := self._fragments and self._fragments.flush():
+            moments = self._fragments.measure(part, normaliser) if normaliser else {}
+        elif arrays and normaliser:
+            moments = arrays.measure(normaliser)
+        report = SampleReport(
+            rows=rows and self.videos.attach_to(rows),
+            faults=self._faults + faults,
+            clips=self.videos.sink.take_clips() if self.videos.sink else [],
+            warnings=self._warnings,
+            steps=self._steps,
+            elapsed=perf_counter() - self._began,
+            seconds=self._seconds | {"rendering": self.videos.seconds},
+            builds=self.batch.builds,
+            build_seconds=self.batch.build_seconds,
+            longest=max(map(self.episodes.buffer.length, self.playing), default=0),
+            next_indices=self.queues.next_indices(),
+            moments=moments,
+        )
+        self._clear_report()
+        self.batch.builds, self.batch.build_seconds, self.videos.seconds = 0, 0.0, 0.0
+        return report, part or arrays
+
+    def close(self) -> None:
+        """Drops the episodes in play, and closes the environments."""
+        self.drop_all()
+        self.batch.close()

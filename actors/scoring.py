@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.core.errors import explain
 from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
@@ -22,7 +22,7 @@ SUCCESS_KEYS = ("is_success", "success")
 
 @dataclass(frozen=True)
 class ScoringConfig:
-    """The user's choices, in a form that can be sent to actors."""
+    """The user's options for scoring, in a form that can be sent to actors."""
 
     selectors: tuple[Selector, ...] = ()
     rank_column: str = "return"
@@ -54,7 +54,7 @@ class ScoringConfig:
         )
 
     @property
-    def need_episodes(self) -> bool:
+    def needs_whole_episodes(self) -> bool:
         return bool(self.rank_function or self.success_function)
 
 
@@ -63,82 +63,76 @@ def _function(choice: Any, flag: str) -> str | Portable | None:
     return usercode.function(choice, flag, "an episode") if named or callable(choice) else None
 
 
-class _Notes(NamedTuple):
-    success: int
-    raw_return: float | None
-    values: dict[str, Any]
-
-
 class EpisodeScorer:
-    """Reads `info` while it is current, since an environment may reuse the dict."""
+    """Works out each episode's results. It reads `info` at once, since an environment may reuse the dict."""
 
-    def __init__(self, rules: ScoringConfig, slots: SingleEnvBatch) -> None:
-        self._rules, self._slots = rules, slots
-        selectors = [*rules.selectors, *filter(None, [rules.rank_selector])]
+    def __init__(self, config: ScoringConfig, batch: EnvBatch) -> None:
+        self._config, self._batch = config, batch
+        selectors = [*config.selectors, *filter(None, [config.rank_selector])]
         self._at_start = [selector for selector in selectors if selector.at_start]
         self._at_end = [selector for selector in selectors if not selector.at_start]
-        self.attentive = bool(selectors) or rules.success_at_any_step  # or only a last `info` matters
-        slots.info_keys = None if selectors else {key.strip("/").split("/")[0] for key in rules.success_keys}
-        self._starts: list[dict[str, Any]] = [{}] * slots.group.width
-        self._reached = [UNKNOWN] * slots.group.width
-        self._notes: dict[int, _Notes] = {}
+        self.reads_every_episode = bool(selectors) or config.success_at_any_step  # or only a final info matters
+        batch.wanted_info_keys = None if selectors else {key.strip("/").split("/")[0] for key in config.success_keys}
+        self._starts: list[dict[str, Any]] = [{}] * batch.group.width
+        self._success_so_far = [UNKNOWN] * batch.group.width
+        self._ended: dict[int, tuple[int, float | None, dict[str, Any]]] = {}  # success, raw return and values
 
-    def begin(self, row: int) -> None:
-        self._starts[row], self._reached[row] = self._read(self._at_start, row), UNKNOWN
+    def begin(self, slot: int) -> None:
+        self._starts[slot], self._success_so_far[slot] = self._read(self._at_start, slot), UNKNOWN
 
-    def watch(self, rows: Iterable[int]) -> None:
-        for row in rows if self._rules.success_at_any_step else ():
-            self._reached[row] = max(self._reached[row], self._success(self._slots.infos[row]))
+    def after_step(self, slots: Iterable[int]) -> None:
+        for slot in slots if self._config.success_at_any_step else ():
+            self._success_so_far[slot] = max(self._success_so_far[slot], self._success(self._batch.infos[slot]))
 
-    def end(self, row: int, episode: int) -> None:
-        info = self._slots.infos[row]
-        values = self._starts[row] | self._read(self._at_end, row) if self.attentive else {}
-        self._notes[episode] = _Notes(max(self._reached[row], self._success(info)), lookup(info, RAW_RETURN), values)
+    def end(self, slot: int, episode: int) -> None:
+        info = self._batch.infos[slot]
+        values = self._starts[slot] | self._read(self._at_end, slot) if self.reads_every_episode else {}
+        self._ended[episode] = (max(self._success_so_far[slot], self._success(info)), lookup(info, RAW_RETURN), values)
 
-    def _read(self, selectors: list[Selector], row: int) -> dict[str, Any]:
+    def _read(self, selectors: list[Selector], slot: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for selector in selectors:
-            slots = self._slots
-            seen = slots.observation_layout.split(slots.observations[row : row + 1])[0] if selector.observed else None
-            values |= selector.read(slots.infos[row], seen)
+            batch = self._batch
+            seen = batch.observation_layout.split(batch.observations[slot : slot + 1])[0] if selector.observed else None
+            values |= selector.read(batch.infos[slot], seen)
         return values
 
     def _success(self, info: Any) -> int:
-        for key in self._rules.success_keys:
+        for key in self._config.success_keys:
             if (found := lookup(info, key)) is not None:
                 values = [value for _, value in plain_values(found, "") if not isinstance(value, str)]
                 return int(all(values)) if values else UNKNOWN
         return UNKNOWN
 
-    def conclude(self, table: Array, rewards: Array) -> dict[int, dict[str, Any]]:
-        """Fill in the table's verdicts, and give each episode's recorded values."""
-        rules, recorded = self._rules, {}
+    def score(self, table: Array, rewards: Array) -> dict[int, dict[str, Any]]:
+        """Fills in the table's returns, successes and scores, and gives each episode's recorded values."""
+        config, recorded = self._config, {}
         # bincount adds in order, so a return has the same bits as in a plain loop.
         table["return"] = np.bincount(np.repeat(np.arange(len(table)), table["length"]), rewards)
         returns, successes, scores = table["return"], table["success"], table["score"]
-        for position, episode in enumerate(table["episode"].tolist() if self._notes else ()):
-            if notes := self._notes.pop(episode, None):
-                successes[position] = notes.success
-                if notes.raw_return is not None:
-                    returns[position] = notes.raw_return
-                if notes.values:
-                    recorded[episode] = notes.values
-                if rules.rank_selector:
-                    score = notes.values.get(rules.rank_selector.name)
+        for position, episode in enumerate(table["episode"].tolist() if self._ended else ()):
+            if episode in self._ended:
+                successes[position], raw_return, values = self._ended.pop(episode)
+                if raw_return is not None:
+                    returns[position] = raw_return
+                if values:
+                    recorded[episode] = values
+                if config.rank_selector:
+                    score = values.get(config.rank_selector.name)
                     scores[position] = score if isinstance(score, int | float) else math.nan
-        if not rules.rank_selector:
-            scores[:] = table[rules.rank_column]
-        if rules.success_return is not None:
-            successes[:] = returns >= rules.success_return
+        if not config.rank_selector:
+            scores[:] = table[config.rank_column]
+        if config.success_return is not None:
+            successes[:] = returns >= config.success_return
         return recorded
 
     def apply_functions(self, transitions: Transitions) -> list[Fault]:
-        """Let the user's functions decide success and score. An episode on which one raises is a fault."""
+        """Lets the user's functions decide success and score. An episode on which one raises is a fault."""
         table, faults = transitions.table, []
         succeeded, score = (
-            code and usercode.resolve(code) for code in (self._rules.success_function, self._rules.rank_function)
+            code and usercode.resolve(code) for code in (self._config.success_function, self._config.rank_function)
         )
-        for position, episode in enumerate(transitions.episodes()):
+        for position, episode in enumerate(transitions.episodes() if self._config.needs_whole_episodes else ()):
             try:
                 if callable(succeeded):
                     table["success"][position] = episode.success = bool(succeeded(episode))
@@ -146,5 +140,5 @@ class EpisodeScorer:
                     value = float(score(episode))
                     table["score"][position] = value if math.isfinite(value) else math.nan
             except Exception as error:
-                faults.append(Fault(episode.number, explain(error), episode.length))
+                faults.append(Fault(episode.number, int(table["index"][position]), explain(error), episode.length))
         return faults

@@ -1,9 +1,9 @@
-"""One video in the making."""
+"""One video while its frames are being added."""
 
 import time
 from collections.abc import Callable
-from typing import Any
 
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.camera import Camera
 from rollcast.core.errors import brief
 from rollcast.core.records import Array, Video
@@ -11,10 +11,10 @@ from rollcast.media.video import VideoWriter
 
 
 class VideoCapture:
-    """It never raises: what goes wrong becomes the video's `problem`, and the episode goes on."""
+    """Encodes frames into a video. It never raises: a failure becomes its `problem`, and the episode goes on."""
 
-    def __init__(self, camera: Camera, env: Any) -> None:
-        self._writer = VideoWriter(camera.rate(env), camera.options.video_format)
+    def __init__(self, camera: Camera, batch: EnvBatch, slot: int) -> None:
+        self._writer = VideoWriter(camera.rate(batch, slot), camera.options.video_format)
         self.problem, self.seconds = "", 0.0
 
     @property

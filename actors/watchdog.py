@@ -1,4 +1,4 @@
-"""Ends an actor's process when one step, reset or policy call takes too long, and keeps its last words."""
+"""Ends an actor's process when one step, reset or policy call takes too long, and logs where it was."""
 
 import contextlib
 import faulthandler
@@ -10,11 +10,11 @@ from typing import IO
 
 
 class Watchdog:
-    """The timer is faulthandler's, which fires even while a simulator holds the interpreter's lock."""
+    """A timer that each heartbeat restarts. It is faulthandler's, which fires even while a simulator holds the GIL."""
 
     def __init__(self) -> None:
-        self.beats = 0  # raised by whoever makes progress
-        self.resting = False  # as good as beating: cheaper than `watching` for calls that take microseconds
+        self.beats = 0  # a heartbeat: whoever makes progress adds 1
+        self.resting = False  # true between calls. It is cheaper than `watching` for calls that take microseconds
         self._timeout = 0.0
         self._file: IO[str] | None = None
         self._watching = False

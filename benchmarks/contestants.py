@@ -39,10 +39,10 @@ def _bare_loop(name, process):
 
 
 def _native_loop(name, process):
-    from rollcast.core.jobs import Group
+    from rollcast.core.groups import Group
     from rollcast.envs.source import EnvSource
 
-    envs = EnvSource.find(name).make(Group(width=NATIVE_WIDTH), seed=process << 16)
+    envs = EnvSource.find(name).make(Group().with_traits(width=NATIVE_WIDTH), seed=process << 16)
     return vector_rate(envs, Mlp(envs.single_observation_space, envs.single_action_space))
 
 
@@ -68,7 +68,8 @@ def steady_rate(rows):
 
 def _rollcast(name, cores, consume):
     import rollcast
-    from rollcast.rollout.blocking import opened
+    from rollcast.rollout.preflight import Preflight
+    from rollcast.rollout.runner import play_episodes
     from rollcast.rollout.session import Session
 
     seconds = 2 * WARM_SECONDS + TIMED_SECONDS + 8 * name.startswith("ALE/")  # each slot must finish two games
@@ -83,9 +84,8 @@ def _rollcast(name, cores, consume):
 
     def evaluate(options):
         """What `rollcast run` does, stopped by the clock."""
-        session = Session(name, Mlp, options)
-        with opened(session) as thread:
-            playing = thread.submit(session.play(10**9, None))
+        with Session(Preflight(name, Mlp, options)) as session:
+            playing = session.thread.submit(play_episodes(session, 10**9, None))
             while not (playing.done() or session.stats.episodes):
                 time.sleep(0.1)
             time.sleep(seconds)

@@ -11,10 +11,12 @@ import numpy as np
 from measure import run_script, spread
 
 import rollcast
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.records import ROW, Rows, Traces
 from rollcast.core.settings import Settings
 from rollcast.recording.formats import FORMAT, group_to_json
+from rollcast.recording.ledger import Ledger
+from rollcast.recording.recorder import Recorder
 from rollcast.recording.run_folder import write_json
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.runtime.choice import open_backend
@@ -38,18 +40,18 @@ async def episodes_per_second(batch, folder):
     write_json(folder / "run.json", {"format": FORMAT, "env": "synthetic", "started": time.time()})
     link, rng, sent = RecorderClient(await open_backend(Settings())), np.random.default_rng(0), 0
     link.open(folder, Settings())
-    await link.ask("plan", [group_to_json(Group())], [])
+    await link.call(Recorder.plan, [group_to_json(Group(capture="reuse"))], [])
     began = time.perf_counter()
 
     async def actor():
         nonlocal sent
         while time.perf_counter() - began < SECONDS:
             sent += batch
-            await link.ask("record", synthetic_rows(sent - batch, batch, rng))
+            await link.call(Recorder.record, synthetic_rows(sent - batch, batch, rng))
 
     await asyncio.gather(*(actor() for _ in range(4)))
     seconds = time.perf_counter() - began
-    assert (await link.ask("read", "totals"))[0] == sent
+    assert (await link.read(Ledger.totals))[0] == sent
     await link.close()
     return sent / seconds
 

@@ -11,7 +11,9 @@ from rollcast.core.records import Episode
 
 @dataclass(frozen=True)
 class FeedItem:
-    contents: Sequence[Any]  # one Transitions, or a fragment's Pieces; or references to them
+    """One actor's finished episodes, or one whole fragment."""
+
+    contents: Sequence[Any]  # one Transitions, or the parts of a fragment; or references to them
     episodes: set[int] | None = None  # those of the Transitions that were recorded
     normaliser: Normaliser | None = None
 

@@ -10,8 +10,10 @@ from rollcast.usercode import Portable
 
 
 class LearnerActor:
-    def __init__(self, recipe: Portable) -> None:
-        self._learner = self._guarded(recipe.value)
+    """Builds the user's learner, and passes it each episode or fragment."""
+
+    def __init__(self, factory: Portable) -> None:
+        self._learner = self._guarded(factory.value)
 
     @staticmethod
     def _guarded(function: Any, *args: Any) -> Any:

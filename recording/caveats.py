@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.records import Array
 
 COPIES = (
@@ -46,8 +46,8 @@ class Caveats(NamedTuple):
 def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
     warnings, dependent = dict[str, None](), set[int]()
     for group in groups:
-        warnings |= dict.fromkeys(group.policy_warnings)
-        if not group.caveat:
+        warnings |= dict.fromkeys(group.traits.policy_warnings)
+        if not group.traits.caveat:
             continue
         own = outcomes[outcomes["group"] == group.number]
         distinct = len(np.unique(own[["return", "length", "success"]]))
@@ -60,7 +60,7 @@ def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
             "one draw": (True, ONE_DRAW, True) if all_equal else (not group.case, ONE_START, False),
             "alike": (all_equal and not group.case, ALIKE, False),
             "unrepeatable": (group.seeded, UNREPEATABLE, False),
-        }.get(group.caveat, (False, "", False))
+        }.get(group.traits.caveat, (False, "", False))
         if applies:
             warnings[text.format(env=group.env)] = None
         if applies and spoils_intervals:

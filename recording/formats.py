@@ -7,11 +7,13 @@ passes over keys and columns that it does not know, and takes a field's default 
 from collections.abc import Mapping
 from typing import Any
 
-from rollcast.core.jobs import Group, Span
+from rollcast.core.groups import EnvTraits, Group
+from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, Traces
 from rollcast.core.storable import as_typed_json, from_typed_json
 
 FORMAT = 1
+CALLER = "<the caller>"  # the policy's name where the caller's own code chooses the actions
 SCHEMA = """
 BEGIN;
 CREATE TABLE IF NOT EXISTS episodes (
@@ -80,18 +82,23 @@ GROUP_KEYS = {
     "shelves": "subfolders",
     "seeded": "seeded",
     "build_seed": "build_seed",
-    "width": "width",
-    "native": "native",
     "capture": "capture",
+}
+# A group's description holds these beside the keys above.
+TRAIT_KEYS = {
+    "width": "width",
+    "native": "is_vector_env",
     "step_limit": "step_limit",
     "frame_seconds": "frame_seconds",
     "render_problem": "render_problem",
+    "replay_problem": "replay_problem",
     "old_api": "old_api",
     "seed_bits": "seed_bits",
     "calls_seed": "calls_seed",
     "reseeded_generators": "reseeded_generators",
     "global_generators": "global_generators",
     "seeds_global_generators": "seeds_global_generators",
+    "steps_draw_globally": "steps_draw_globally",
     "policy_generators": "policy_generators",
     "policy_shares_stream": "policy_shares_stream",
     "fresh": "fresh",
@@ -102,7 +109,7 @@ GROUP_KEYS = {
 }
 
 
-def stored_values(record: Span | ErrorRow | Traces | Group, table: Mapping[str, str]) -> dict[str, Any]:
+def stored_values(record: Span | ErrorRow | Traces | Group | EnvTraits, table: Mapping[str, str]) -> dict[str, Any]:
     return {stored: getattr(record, field) for stored, field in table.items()}
 
 
@@ -111,11 +118,11 @@ def field_values(stored: Mapping[str, Any], table: Mapping[str, str]) -> dict[st
 
 
 def group_to_json(group: Group) -> dict[str, Any]:
-    stored = stored_values(group, GROUP_KEYS)
+    stored = stored_values(group, GROUP_KEYS) | stored_values(group.traits, TRAIT_KEYS)
     stored["wrappers"] = [list(wrapper) for wrapper in group.wrappers]
     return stored | {name: as_typed_json(stored[name]) for name in ("env_args", "wrappers", "options", "fields")}
 
 
 def group_from_json(stored: Mapping[str, Any]) -> Group:
-    stored = from_typed_json(stored)
-    return Group(**field_values({**stored, "shelves": tuple(stored["shelves"])}, GROUP_KEYS))
+    stored = {"fresh": stored["capture"] == "fresh"} | from_typed_json(stored) | {"shelves": tuple(stored["shelves"])}
+    return Group(**field_values(stored, GROUP_KEYS), traits=EnvTraits(**field_values(stored, TRAIT_KEYS)))

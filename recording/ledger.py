@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import Group, Span
+from rollcast.core.groups import Group
+from rollcast.core.jobs import Span
 from rollcast.core.records import UNKNOWN, Array, ReplayJob, Traces
 from rollcast.recording.formats import SCHEMA, SPAN_COLUMNS, TRACE_COLUMNS, field_values, group_from_json
 from rollcast.recording.run_folder import LEDGER, MONITOR

@@ -42,11 +42,14 @@ class VideoRequest:
     """A ranked episode that a replay could show."""
 
     episode: int
+    group: int
     seconds: float  # an estimate of the cost
     length: int
 
 
 def writes(method: Callable[P, T]) -> Callable[P, T]:
+    """Turns a failure to write into a message for the user."""
+
     @functools.wraps(method)
     def guarded(*args: P.args, **keywords: P.kwargs) -> T:
         try:
@@ -61,7 +64,10 @@ def writes(method: Callable[P, T]) -> Callable[P, T]:
 
 
 class Recorder:
-    """Holds no state that the folder lacks, so a new recorder carries on where a dead one stopped."""
+    """Writes the ledger, the monitor file, TensorBoard's curves and the videos folder.
+
+    It holds no state that the folder lacks, so a new recorder carries on where a dead one stopped.
+    """
 
     def __init__(self) -> None:
         self._closing = contextlib.ExitStack()
@@ -89,9 +95,9 @@ class Recorder:
                 self._videos.offer(self._groups[group], page[page["group"] == group])
         self._videos.arrange()
 
-    def read(self, method: str, *args: Any) -> Any:
-        """Ask the ledger."""
-        return getattr(self.ledger, method)(*args)
+    def read(self, query: Callable[..., T], *args: Any) -> T:
+        """Calls a method of the ledger."""
+        return query(self.ledger, *args)
 
     @writes
     def plan(self, groups: list[dict[str, Any]], spans: list[Span]) -> None:
@@ -100,7 +106,7 @@ class Recorder:
 
     @writes
     def record(self, rows: Rows) -> list[VideoRequest]:
-        """The receipt names some videos that are wanted. A repeated delivery changes nothing."""
+        """Stores episodes, and gives some of the videos that are now wanted. A repeated delivery changes nothing."""
         ranked_only = self._settings.output.keep_actions == "ranked"
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
@@ -117,36 +123,38 @@ class Recorder:
                 {episode: rows.maps[episode] for episode in ranked & rows.maps.keys()}, before - ranked
             )
         for video in rows.videos.values():
-            self._videos.keep(video)
-        return self.video_requests(MOST_REQUESTS_IN_REPLY)
+            self._videos.store(video)
+        return self.claim_videos(MOST_REQUESTS_IN_REPLY)
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
         self.ledger.add_errors(errors, time.time())
 
-    def video_requests(self, most: int | None = None) -> list[VideoRequest]:
-        video_requests = []
+    def claim_videos(self, most: int | None = None) -> list[VideoRequest]:
+        """The ranked episodes that still need a replay. One that no replay can show is marked as having no video."""
+        requests = []
         for episode in list(itertools.islice(self._videos.wanted(), most)):
             number, length = self.ledger.group_and_length(episode)
-            group = self._groups[number]
-            if group.render_problem or group.capture == "live":
-                self._videos.keep(Video(episode, problem=group.render_problem or "It was not filmed as it played."))
+            group, traits = self._groups[number], self._groups[number].traits
+            if traits.render_problem or group.capture == "live":
+                self._videos.store(Video(episode, problem=traits.render_problem or "It was not recorded as it played."))
             else:
-                video_requests.append(VideoRequest(episode, (length + 1) * group.frame_seconds, length))
-        return video_requests
+                requests.append(VideoRequest(episode, number, (length + 1) * traits.frame_seconds, length))
+        return requests
 
     def replay_job(self, episode: int) -> ReplayJob | None:
-        replay_job = self.ledger.replay_job(episode)
-        if replay_job is None:
-            self._videos.keep(Video(episode, problem="Its actions were not kept."))
-        return replay_job
+        """None if the episode's actions were not kept. It is then marked as having no video."""
+        job = self.ledger.replay_job(episode)
+        if job is None:
+            self._videos.store(Video(episode, problem="Its actions were not kept."))
+        return job
 
     @writes
-    def keep(self, video: Video) -> None:
-        self._videos.keep(video)
+    def store_video(self, video: Video) -> None:
+        self._videos.store(video)
 
     def finish(self, facts: dict[str, Any]) -> Summary:
-        """Write the summary, with the caller's facts about how the run went."""
+        """Writes the summary, with the caller's facts about how the run went."""
         summary = summarise(self._folder, self.ledger, self._description)
         summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))
         try:

@@ -7,6 +7,8 @@ from rollcast.recording.ledger import reading
 
 
 class Reporter:
+    """The actor that draws the failure plots."""
+
     def draw_plots(self, folder: Path) -> None:
         with reading(folder) as ledger:
             failures = Failures(ledger)

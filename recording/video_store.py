@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.ranking import Ranking
 from rollcast.core.records import Array, Video
 from rollcast.core.settings import Settings
@@ -21,6 +21,8 @@ NAME = re.compile(rf"(?:(.+)/)?({'|'.join(KINDS)})/(?:(\d+)-)?episode-(\d+)\.\w+
 
 
 class VideoPath(NamedTuple):
+    """A place in the videos folder. One episode may hold several, such as in its case and in the whole run."""
+
     subfolder: str
     kind: str
     rank: int  # 0 for the kind "every", which is no ranking
@@ -56,9 +58,11 @@ def episode_videos(folder: Path) -> list[VideoPath]:
 
 
 class VideoStore:
+    """Ranks the episodes that it is offered, says which lack a video, and renames files as ranks change."""
+
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self._rankings: dict[str, list[Ranking]] = defaultdict(settings.videos.rankings)  # by shelf
+        self._rankings: dict[str, list[Ranking]] = defaultdict(settings.videos.rankings)  # by subfolder
         self._filled = {place for place in episode_videos(folder) if place.suffix == settings.frames.suffix}
         self._picked: list[VideoPath] = []  # by `every`
         self._places: dict[int, list[VideoPath]] = {}  # by episode
@@ -86,7 +90,7 @@ class VideoStore:
         return any(changed)
 
     def arrange(self) -> None:
-        """Rename the videos whose rank changed, and remove those that were displaced."""
+        """Renames the videos whose rank changed, and removes those that were displaced."""
         places = self._places = defaultdict(list)
         for subfolder, rankings in self._rankings.items():
             for ranking in rankings:
@@ -121,7 +125,7 @@ class VideoStore:
             if episode not in self._problems and not self._filled.issuperset(each)
         }
 
-    def keep(self, video: Video) -> None:
+    def store(self, video: Video) -> None:
         if video.episode in self._wanted:
             if video.problem:
                 self._problems[video.episode] = video.problem

@@ -198,6 +198,17 @@ def checksum(value: Any) -> str:
     return hashlib.sha256(b"".join(_identity(value))).hexdigest()
 
 
+def value_key(*values: Any) -> str:
+    """A key that differs wherever the values do, even in one element of a large array. Equal ones mostly share it."""
+    digest = hashlib.sha256()
+    for value in values:
+        try:
+            digest.update(cloudpickle.dumps(value))
+        except Exception:  # with workers=0 it need not travel, so only the same object counts as equal
+            digest.update(f"<{id(value)}>".encode())
+    return digest.hexdigest()
+
+
 def _identity(value: Any) -> Iterator[bytes]:
     if isinstance(value, functools.partial):
         yield from _identity(value.func)

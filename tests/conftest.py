@@ -6,7 +6,6 @@ import subprocess
 import numpy as np
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from rollcast.envs.headless import prepare_rendering
 
@@ -70,24 +69,3 @@ def display(needs, tmp_path_factory):
 
         yield variables | {"DISPLAY": f":{server.stdout.readline().strip()}"}, pixels
         server.terminate()
-
-
-@pytest.fixture(scope="module")
-def browser(needs):
-    needs("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), env=os.environ)
-
-
-@pytest.fixture
-def page(browser):
-    """A tab in which no error may reach the console, and no request leave the machine."""
-    tab, complaints = browser.new_page(), []
-    tab.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
-    tab.on("pageerror", complaints.append)
-    tab.on("dialog", lambda dialog: complaints.append(dialog.message) or dialog.dismiss())
-    local = ("file:", "data:", "blob:", "http://127.0.0.1:")
-    tab.on("request", lambda request: None if request.url.startswith(local) else complaints.append(request.url))
-    yield tab
-    tab.close()
-    assert complaints == []

@@ -1,4 +1,4 @@
-"""Turns batch steps into whole episodes, with a few array operations for each step and none for each row."""
+"""Turns batch steps into whole episodes, with a few array operations for each step and none for each slot."""
 
 import time
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.arrays import widened
+from rollcast.core.jobs import Job
 from rollcast.core.records import ROW, UNKNOWN, Array
 
 
@@ -15,8 +16,8 @@ from rollcast.core.records import ROW, UNKNOWN, Array
 class EpisodeBatch:
     """Finished episodes, end to end. One of T steps takes T + 1 places in each column."""
 
-    table: Array
-    finals: Array
+    table: Array  # (n,) of ROW
+    finals: Array  # (n, ...): the final observations
     columns: dict[str, Array]
 
     @property
@@ -30,7 +31,7 @@ class EpisodeBatch:
 
 
 class StepBuffer:
-    """Each row has its own stretch of every column: its finished episodes, then the one in play."""
+    """Each slot has its own stretch of every column: its finished episodes, then the one in play."""
 
     def __init__(self, width: int) -> None:
         self.batch_steps = 0
@@ -40,27 +41,27 @@ class StepBuffer:
         self._columns: dict[str, Array] = {}
         self._bases = np.arange(width) * self._capacity
         self._cursors = self._bases.copy()
-        self._advance = np.zeros(width, np.int64)  # 1 for rows in play
+        self._advance = np.zeros(width, np.int64)  # 1 for slots in play
         self._filled = [0] * width  # places taken by finished episodes
-        self._heads: list[tuple[int, ...]] = [()] * width
+        self._heads: list[tuple[int, ...]] = [()] * width  # the first fields of each slot's next ledger row
         self._began = [0] * width
-        self._rows: list[list[tuple[Any, ...]]] = [[] for _ in range(width)]
+        self._ledger_rows: list[list[tuple[Any, ...]]] = [[] for _ in range(width)]
         self._finals: list[list[Array]] = [[] for _ in range(width)]
 
-    def open(self, row: int, episode: int, index: int, seed: int, version: int) -> None:
-        self._heads[row] = (episode, index, seed, row, version)
-        self._began[row] = self.batch_steps
-        self._advance[row] = 1
+    def begin(self, slot: int, job: Job, version: int) -> None:
+        self._heads[slot] = (*job, slot, version)
+        self._began[slot] = self.batch_steps
+        self._advance[slot] = 1
 
-    def index(self, row: int) -> int:
-        """Of the row's episode in play."""
-        return self._heads[row][1]
+    def episode(self, slot: int) -> int:
+        """The number of the slot's episode in play."""
+        return self._heads[slot][0]
 
-    def length(self, row: int) -> int:
-        return self.batch_steps - self._began[row]
+    def length(self, slot: int) -> int:
+        return self.batch_steps - self._began[slot]
 
     def write(self, name: str, values: Any) -> None:
-        """A column's value for every row, at this batch step."""
+        """Sets a column's value for every slot at this batch step. The column widens if the values need that."""
         column = self._columns.get(name)
         if column is None:
             sample = np.asarray(values)
@@ -76,22 +77,22 @@ class StepBuffer:
         self._room -= 1
         self.batch_steps += 1
 
-    def close(self, row: int, terminated: bool, truncated: bool, version: int, final: Array) -> None:
-        length = self.batch_steps - self._began[row]
+    def end(self, slot: int, terminated: bool, truncated: bool, version: int, final: Array) -> None:
+        length = self.batch_steps - self._began[slot]
         tail = (version, length, terminated, truncated, self.batch_steps, time.time(), 0.0, UNKNOWN, 0.0)
-        self._rows[row].append(self._heads[row] + tail)
-        self._finals[row].append(final)
-        self._filled[row] += length + 1
+        self._ledger_rows[slot].append(self._heads[slot] + tail)
+        self._finals[slot].append(final)
+        self._filled[slot] += length + 1
         self.finished_steps += length
-        self.drop(row)
+        self.drop(slot)
 
-    def drop(self, row: int) -> None:
-        """Forget the row's episode in play."""
-        self._cursors[row] = row * self._capacity + self._filled[row]
-        self._advance[row] = 0
+    def drop(self, slot: int) -> None:
+        """Forgets the slot's episode in play."""
+        self._cursors[slot] = slot * self._capacity + self._filled[slot]
+        self._advance[slot] = 0
 
-    def cut(self) -> EpisodeBatch | None:
-        """Take the finished episodes off the tape."""
+    def take_finished(self) -> EpisodeBatch | None:
+        """Removes the finished episodes from the buffer, and gives them."""
         if not self.finished_steps:
             return None
         stretches = list(zip(self._bases.tolist(), self._filled, self._cursors.tolist(), strict=True))
@@ -102,13 +103,13 @@ class StepBuffer:
                 if filled:
                     column[base : cursor - filled] = column[base + filled : cursor]
                     if column.dtype == object:
-                        column[cursor - filled : cursor] = None  # let boxed pictures go
-        table = np.array(list(chain(*self._rows)), ROW)
-        cut = EpisodeBatch(table, np.concatenate(list(chain(*self._finals))), columns)
+                        column[cursor - filled : cursor] = None  # frees the images that it refers to
+        table = np.array(list(chain(*self._ledger_rows)), ROW)
+        finished = EpisodeBatch(table, np.concatenate(list(chain(*self._finals))), columns)
         self._cursors -= self._filled
         self._filled, self.finished_steps = [0] * self._width, 0
-        self._rows, self._finals = [[] for _ in self._rows], [[] for _ in self._finals]
-        return cut
+        self._ledger_rows, self._finals = [[] for _ in self._ledger_rows], [[] for _ in self._finals]
+        return finished
 
     def _make_room(self) -> None:
         used = self._cursors - self._bases

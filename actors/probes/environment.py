@@ -4,16 +4,17 @@ The probe keeps one copy alive at a time, except in `try_second_copy`.
 """
 
 import contextlib
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.probes.short_episodes import STEPS, ShortEpisodes, Trace, raise_bad_input
+from rollcast.actors.probes.short_episodes import STEPS, ProbeEpisode, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.core.errors import brief
 from rollcast.core.generators import get_state, set_state
-from rollcast.core.jobs import Group
 from rollcast.core.objects import is_users_code
 from rollcast.core.seeding import episode_seeds, generator_state
 from rollcast.core.templates import uses_index
@@ -37,39 +38,38 @@ NOT_FROM_NP_RANDOM = "episodes do not repeat from np_random alone. That slows ea
 
 
 class EnvProbe:
-    """Each check adds what it finds to `group`, and explains it in `reason` or `warnings`."""
+    """Probes a single Gymnasium environment. Each check adds to `traits`, and explains in `reason` or `warnings`."""
 
-    def __init__(self, spec: GroupSpec, first: Any = None, thorough: bool = True) -> None:
-        self.group, self._spec = spec.group, spec
-        self.episodes = ShortEpisodes(spec, first=first)
+    def __init__(self, spec: GroupSpec, env: Any = None, thorough: bool = True) -> None:
+        """`env` is a copy that has been built already."""
+        self.traits, self._spec = spec.group.traits, spec
+        self.batch = SingleEnvBatch(two_slots(spec))
+        self.batch.envs[0], self.episodes = env, ShortEpisodes(self.batch)
         self.reason, self.warnings = "", list[str]()
-        self.traces: list[Trace] = []  # of the latest series, for later checks to compare with
-        self._count = EPISODES if thorough and not self.episodes.slots.varies else FEW_EPISODES
+        self.traces: list[ProbeEpisode] = []  # of the latest series, for later checks to compare with
+        self._count = EPISODES if thorough and not self.batch.built_by_index else FEW_EPISODES
         self._thorough = thorough
-        self.steps_draw_globally = self._repeats = self._alike = False
-        self._global_generators = self.episodes.slots.global_generators
-
-    def close(self) -> None:
-        self.episodes.close()
+        self._repeats = self._alike = False
+        self._global_generators = self.batch.global_generators
 
     @property
     def seeds(self) -> list[int]:
         """The first is one that a signed 32-bit number cannot hold, unless the simulator has refused such."""
-        seeds = episode_seeds(0, "probe", np.arange(2 * LONG_EPISODES), self.group.seed_bits).tolist()
+        seeds = episode_seeds(0, "probe", np.arange(2 * LONG_EPISODES), self.traits.seed_bits).tolist()
         return [max(seeds), *sorted(set(seeds) - {max(seeds)}, key=seeds.index)]
 
     def _note(self, **traits: Any) -> None:
-        self.group = replace(self.group, **traits)
-        self.episodes.change(**{name: value for name, value in traits.items() if name not in ("capture", "width")})
+        """Later resets and builds follow what is noted."""
+        self.traits, self.batch.group = replace(self.traits, **traits), self.batch.group.with_traits(**traits)
 
     def check_seeding(self, may_reseed: bool = True, may_rebuild: bool = True) -> None:
         """`may_reseed` allows seeding the instance other than by `reset`, and `may_rebuild` a new one each time."""
-        env = self.episodes.slots.envs[0]
+        env = self.batch.envs[0]
         self._is_home_made = env is not None and is_users_code(type(env.unwrapped))
         generators = own_generators(env, self._global_generators, with_unused=False) if env is not None else {}
         self._states_when_built = {name: get_state(generator) for name, generator in generators.items()}
         with self._global_generators.watching() as drawn:
-            self._look(first_time=True)
+            self._play_both_ways(first_time=True)
         if drawn:
             self._isolate(drawn)
         with self._global_generators.watching():
@@ -82,28 +82,28 @@ class EnvProbe:
                 self._explain_alike(may_rebuild)
         self._warn_of_blank_observations()
 
-    def _look(self, first_time: bool = False) -> None:
+    def _play_both_ways(self, first_time: bool = False) -> None:
         """Plays a series of seeds forwards and then backwards, in one copy."""
         episodes, seeds = self.episodes, self.seeds
         episodes.samples.clear()
         traces = [episodes.play(seeds[0])]
         if traces[0].errors and first_time:
             self._find_interface()
-            return self._look()
+            return self._play_both_ways()
         if first_time and self._is_home_made and len(traces[0].rewards) == STEPS:
             # Such tasks are mostly cheap, and often show their outcome only at the end.
             episodes.steps = int(np.clip(LONG_SECONDS / max(episodes.step_seconds, 1e-9), STEPS, LONG_STEPS))
-            return self._look()
+            return self._play_both_ways()
         traces += episodes.play_series(seeds[1 : self._count], SECONDS, least=FEW_EPISODES - 1)
         raise_bad_input(traces)
         self.traces = traces
         self._repeats = episodes.same(episodes.play_series(seeds[: len(traces)][::-1])[::-1], traces)
-        by_index = uses_index([self.group.env_args, self.group.options])
+        by_index = uses_index([self._spec.group.env_args, self._spec.group.options])
         self._alike = self._repeats and episodes.all_alike(traces) and not by_index
         if self._alike and self._count != LONG_EPISODES:  # chance may come in later, or seldom
             affordable = SECONDS / FEW_EPISODES / max(episodes.step_seconds, 1e-9)
             self._count, episodes.steps = LONG_EPISODES, int(np.clip(affordable, episodes.steps, LONG_STEPS))
-            self._look()
+            self._play_both_ways()
         return None
 
     def _find_interface(self) -> None:
@@ -113,23 +113,23 @@ class EnvProbe:
         def first_step_works() -> bool:
             return any(episodes.play(seed).rewards for seed in small)
 
-        if not self.group.old_api and not first_step_works():
+        if not self.traits.old_api and not first_step_works():
             episodes.close()
             self._note(old_api=True)
-        if self.group.seed_bits == 32 and not any(episodes.play(seed + SIGNED_LIMIT).fingerprints for seed in small):
+        if self.traits.seed_bits == 32 and not any(episodes.play(seed + SIGNED_LIMIT).fingerprints for seed in small):
             self._note(seed_bits=31 if all(episodes.play(seed).fingerprints for seed in small) else 32)
         episodes.close()
 
     def _isolate(self, names: list[str]) -> None:
-        self._note(global_generators=(*self.group.global_generators, *names))
+        self._note(global_generators=(*self.traits.global_generators, *names))
         if not self._global_generators.may_reseed:
             return
         # If its episodes repeated before anything was seeded for it, it seeds the generators itself.
         self._note(seeds_global_generators=self._repeats and not self._alike)
         self._global_generators.isolate("env", names)
         with self._global_generators.watching() as drawn:
-            self._look()
-            self.steps_draw_globally = self._steps_draw_globally()
+            self._play_both_ways()
+            self._note(steps_draw_globally=self._steps_draw_globally())
         if drawn:
             self._isolate(drawn)
 
@@ -148,21 +148,21 @@ class EnvProbe:
         seems_ignored = self._alike or not self._repeats
         names = self._generators_not_following_the_seed()
         self._note(reseeded_generators=names if seems_ignored else tuple(filter(self._may_be_reseeded, names)))
-        if seems_ignored and (env := self.episodes.slots.envs[0]) is not None and (method := seed_method(env)):
+        if seems_ignored and (env := self.batch.envs[0]) is not None and (method := seed_method(env)):
             with contextlib.suppress(Exception):  # it may be a stub
                 method(self.seeds[0] % SIGNED_LIMIT)
                 self._note(calls_seed=True)
                 with contextlib.suppress(Exception):
                     self._note(seed_bits=31)
                     method(SIGNED_LIMIT + 1)
-                    self._note(seed_bits=self._spec.group.seed_bits)
-        if seems_ignored and (self.group.reseeded_generators or self.group.calls_seed):
-            self._look()
+                    self._note(seed_bits=self._spec.group.traits.seed_bits)
+        if seems_ignored and (self.traits.reseeded_generators or self.traits.calls_seed):
+            self._play_both_ways()
 
     def _may_be_reseeded(self, name: str) -> bool:
         """Where episodes repeat as they are: false for a generator that fixes the task, such as its map."""
-        episodes, slots = self.episodes, self.episodes.slots
-        generator = own_generators(slots.env(0), self._global_generators, with_unused=False).get(name)
+        episodes, batch = self.episodes, self.batch
+        generator = own_generators(batch.env(0), self._global_generators, with_unused=False).get(name)
         if generator is None:
             return True
         before = get_state(generator)
@@ -178,16 +178,16 @@ class EnvProbe:
         return changes_nothing
 
     def _states_after_reset(self, seed: int, index: int) -> dict[str, Any]:
-        slots = self.episodes.slots
-        slots.reset(0, seed, index)
-        generators = own_generators(slots.env(0), self._global_generators, with_unused=False)
+        batch = self.batch
+        batch.reset(0, seed, index)
+        generators = own_generators(batch.env(0), self._global_generators, with_unused=False)
         states = {
             name: get_state(each) for name, each in (*generators.items(), *self._global_generators.isolated("env"))
         }
         return {NP_RANDOM: None} | states
 
     def _generators_not_following_the_seed(self) -> tuple[str, ...]:
-        (seed, other), other_index = self.seeds[:2], int(self.episodes.slots.varies)
+        (seed, other), other_index = self.seeds[:2], int(self.batch.built_by_index)
         try:
             starts = (seed, 0), (other, other_index), (seed, 0)
             first, between, again = (self._states_after_reset(*start) for start in starts)
@@ -198,7 +198,7 @@ class EnvProbe:
             name for name in first if name not in shared and not first[name] == again.get(name) != between.get(name)
         )
 
-    def _series_in_a_new_copy(self, seeds: list[int]) -> list[Trace]:
+    def _series_in_a_new_copy(self, seeds: list[int]) -> list[ProbeEpisode]:
         self.episodes.close()
         return self.episodes.play_series(seeds)
 
@@ -209,7 +209,7 @@ class EnvProbe:
         series = self._series_in_a_new_copy(seeds)
         if not episodes.same(self._series_in_a_new_copy(seeds), series):
             self._give_up(UNSEEDED, "unrepeatable")
-        elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not episodes.slots.varies:
+        elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not self.batch.built_by_index:
             if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
                 start_moves = self._start_moves()
                 self._note(fresh=may_rebuild and not start_moves)  # at least no state leaks then
@@ -222,9 +222,9 @@ class EnvProbe:
             self._note(fresh=True, caveat="first episodes" if is_series else "")
             self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])
 
-    def _follows_the_episode_count(self, first: Trace, earlier_steps: int = 1) -> bool:
+    def _follows_the_episode_count(self, first: ProbeEpisode, earlier_steps: int = 1) -> bool:
         """Whether an episode depends on how many came before it, whichever those were. All copies then go in step."""
-        episodes, steps, thirds = self.episodes, self.episodes.steps, list[Trace]()
+        episodes, steps, thirds = self.episodes, self.episodes.steps, list[ProbeEpisode]()
         for earlier in (self.seeds[1:3], self.seeds[3:5]):
             episodes.steps = earlier_steps
             self._series_in_a_new_copy(earlier)
@@ -234,12 +234,12 @@ class EnvProbe:
 
     def check_constructor_draws(self) -> None:
         """Every copy is built from the same global seed. If that seed matters, the run shows only one such build."""
-        build_seed = self.group.build_seed or 0
-        self.episodes.change(build_seed=build_seed + 1)
+        build_seed = self._spec.group.build_seed or 0
+        self.batch.group = replace(self.batch.group, build_seed=build_seed + 1)
         with self._global_generators.watching():
             if not self.episodes.same(self._series_in_a_new_copy(self.seeds[:1]), self.traces[:1]):
                 self._note(caveat="one build")
-        self.episodes.change(build_seed=build_seed)
+        self.batch.group = replace(self.batch.group, build_seed=build_seed)
         self.episodes.close()
 
     def play_as_a_plain_loop(self) -> None:
@@ -249,7 +249,7 @@ class EnvProbe:
 
     def _give_up(self, reason: str, caveat: str) -> None:
         self.reason = reason
-        self._note(capture="live", caveat=caveat)
+        self._note(replay_problem=reason, caveat=caveat)
 
     def _start_moves(self) -> bool:
         """Whether resets with one seed start in clearly different places."""
@@ -279,20 +279,20 @@ class EnvProbe:
 
     def _explain_alike(self, may_rebuild: bool) -> None:
         """Every seed gave the same episode. That is in order only for a task that has no randomness."""
-        may_draw = self.episodes.slots.constructor_draws or self._states_when_built or self.group.width > 1
+        may_draw = self.batch.constructor_draws or self._states_when_built or self.traits.width > 1
         if may_rebuild and self._thorough and may_draw and self._try_rebuilding(with_seed_argument=False):
             return
-        reseeded = {*self.group.reseeded_generators, *self.group.global_generators}
+        reseeded = {*self.traits.reseeded_generators, *self.traits.global_generators}
         first, second = (self._states_after_reset(seed, 0) for seed in self.seeds[:2])
         overwritten = any(first.get(name) and first[name] == second.get(name) for name in reseeded)
         self._note(caveat="one draw" if overwritten or self._spec.env.takes_seed() else "alike")
 
     def _warn_of_blank_observations(self) -> None:
-        cameras = self.episodes.slots.observation_layout.camera_places
+        cameras = self.batch.observation_layout.camera_places
         fingerprints = [each for trace in self.traces for each in trace.fingerprints]
         if cameras.any() and fingerprints and not np.array(fingerprints)[:, cameras].any():
             self.warnings.append(
-                f"In {self.group.env}, every image observation in a short probe was blank (all black)."
+                f"In {self._spec.group.env}, every image observation in a short probe was blank (all black)."
             )
 
     def try_second_copy(self, may_rebuild: bool) -> str:
@@ -305,7 +305,7 @@ class EnvProbe:
                     together, alone = episodes.play_together({**pair}), self.traces[place : place + 2]
                     if together[1].errors and not together[1].fingerprints and alone[-1].fingerprints:
                         raise together[1].errors[0]
-                    if self.group.capture != "live" and not episodes.same(together, (alone * 2)[:2]):
+                    if not self.traits.replay_problem and not episodes.same(together, (alone * 2)[:2]):
                         return self._explain_difference(pair, alone, may_rebuild)
                     if episodes.step_seconds * episodes.steps > SECONDS:
                         break
@@ -317,10 +317,10 @@ class EnvProbe:
                 "If the whole machine allows only one, run with --workers 1"
             )
         finally:
-            episodes.slots.discard(1)
+            self.batch.discard(1)
         return ""
 
-    def _explain_difference(self, pair: dict[int, int], alone: list[Trace], may_rebuild: bool) -> str:
+    def _explain_difference(self, pair: dict[int, int], alone: list[ProbeEpisode], may_rebuild: bool) -> str:
         episodes = self.episodes
         episodes.close()
         if episodes.same([episodes.play(pair[1])], alone[-1:]):
@@ -330,23 +330,18 @@ class EnvProbe:
 
     def check_replay_without_seeds(self) -> None:
         """For a vector environment's episodes, which can be replayed only from the state of `np_random`."""
-        episodes, slots = self.episodes, self.episodes.slots
+        episodes, batch = self.episodes, self.batch
         self.reason = FROM_NP_RANDOM
-        self._note(capture="reuse")
+        self._note(replay_problem="")
         with self._global_generators.watching():
             episodes.play(self.seeds[0])
             for _ in range(len(self.traces)):
-                state = generator_state(slots.env(0).unwrapped.np_random)
-                played = episodes.play(None)
-                slots.discard(1)
-                if not (any(state) and episodes.same(episodes.play_together({1: state}), [played])):
+                state = generator_state(batch.env(0).unwrapped.np_random)
+                played = episodes.play(functools.partial(batch.reset_with, seed=None, options=None, index=0))
+                batch.discard(1)
+                from_state = functools.partial(batch.reset_from_generator, state=state, index=0)
+                if not (any(state) and episodes.same(episodes.play_together({1: from_state}), [played])):
                     self.reason = NOT_FROM_NP_RANDOM
-                    self._note(capture="live")
+                    self._note(replay_problem=self.reason)
                     break
-        slots.discard(1)
-
-
-def inherit(group: Group, like: Group) -> Group:
-    """The group with what was found for another of its kind."""
-    names = ("old_api", "seed_bits", "calls_seed", "reseeded_generators", "global_generators", "fresh", "seed_argument")
-    return replace(group, **{name: getattr(like, name) for name in (*names, "frame_seconds", "render_problem")})
+        batch.discard(1)

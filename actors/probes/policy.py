@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.collectors.episodes import EpisodeCollector
-from rollcast.actors.messages import ActorConfig, PolicyProbeResult
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.messages import ActorConfig, Budget
+from rollcast.actors.probes.results import PolicyProbeResult
 from rollcast.actors.probes.short_episodes import Sample
 from rollcast.actors.sampler import Sampler
 from rollcast.actors.scoring import ScoringConfig
@@ -56,19 +56,17 @@ SAME_NOISE = (
 )
 
 
-def probe_policy(
-    policy: Policy, slots: SingleEnvBatch, samples: list[Sample], config: ActorConfig
-) -> PolicyProbeResult:
+def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config: ActorConfig) -> PolicyProbeResult:
     """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
     if hasattr(policy, "check_ready"):
         policy.check_ready()
-    generators = slots.global_generators
+    generators = batch.global_generators
     with variables_set_aside(users_part(policy)), generators.watching():
-        _play_trial(policy, slots, config)
+        _play_trial(policy, batch, config)
     found = PolicyProbeResult()
     if users_part(policy) is not None and samples:
         try:
-            found = _compare_passes(_Passes(policy, slots, samples))
+            found = _compare_passes(_Passes(policy, batch, samples))
         except Exception as error:  # it may need weights, or refuse observations that its actions did not lead to
             if isinstance(cause := error.__cause__ or error, ContinuousActionError):
                 raise InputError(str(cause)) from None
@@ -77,21 +75,13 @@ def probe_policy(
     return replace(found, warnings=tuple(filter(None, warnings)))
 
 
-def _play_trial(policy: Policy, slots: SingleEnvBatch, config: ActorConfig) -> None:
+def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
     """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
-    player = Sampler(
-        slots,
-        policy,
-        EpisodeCollector(slots, replace(config, rules=ScoringConfig()), sending=True),
-        config.settings.env.seed,
-    )
-    player.take(Jobs(slots.group.number, np.zeros(1, int), np.zeros(1, int)))
-    deadline = time.perf_counter() + TRIAL_SECONDS
-    for _ in range(TRIAL_STEPS):
-        if player.step() > deadline:
-            break
-    for fault in player.report()[0].faults:
-        advice = batched_call_advice(policy) if player.policy_failed else ""
+    sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), policy, output="episodes")
+    sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
+    sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
+    for fault in sampler.flush()[0].faults:
+        advice = batched_call_advice(policy) if sampler.policy_failed else ""
         if fault.bad_input or advice:
             raise InputError(f"{fault.text}\n{advice}".rstrip())
 
@@ -99,26 +89,26 @@ def _play_trial(policy: Policy, slots: SingleEnvBatch, config: ActorConfig) -> N
 class _Passes:
     """Shows the policy the same observations in row 0, time after time, with or without other episodes beside them."""
 
-    def __init__(self, policy: Policy, slots: SingleEnvBatch, samples: list[Sample]) -> None:
-        self.policy, self.slots, self._samples = policy, slots, samples
+    def __init__(self, policy: Policy, batch: EnvBatch, samples: list[Sample]) -> None:
+        self.policy, self.batch, self._samples = policy, batch, samples
         self.is_function = isinstance(policy, FunctionPolicy)
-        self.width = 1 + NEIGHBOURS if self.is_function else slots.group.width
+        self.width = 1 + NEIGHBOURS if self.is_function else batch.group.width
         self._calls: int | None = None  # as many as the first pass had time for
 
     def actions(self, neighbours: int = 0) -> Array:
-        slots, context = self.slots, Context(self.width)
-        context.global_generators = slots.global_generators
-        context.cases = [{"name": slots.group.case, "index": 0, **slots.group.fields}] * self.width
-        observations, chosen = slots.observation_layout.blank(self.width), []
+        batch, context = self.batch, Context(self.width)
+        context.global_generators = batch.global_generators
+        context.cases = [{"name": batch.group.case, "index": 0, **batch.group.fields}] * self.width
+        observations, chosen = batch.observation_layout.blank(self.width), []
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
             for call in range(self._calls or len(self._samples)):
                 for row in range(min(call, neighbours, self.width - 1), -1, -1):  # row r joins at call r
                     self._show(context, observations, row, call)
                 watchdog.beats += 1
-                decision = self.policy.act(slots.observation_layout.tree(observations.copy()), context)
+                decision = self.policy.act(batch.observation_layout.tree(observations.copy()), context)
                 actions = decision.actions if isinstance(decision, Decision) else decision
-                chosen.append(slots.action_layout.pack(actions, context.active)[:1].copy())
+                chosen.append(batch.action_layout.pack(actions, context.active)[:1].copy())
                 if not self._calls and len(chosen) >= LEAST_CALLS and time.perf_counter() > deadline:
                     break
         self._calls = len(chosen)
@@ -126,16 +116,16 @@ class _Passes:
 
     def actions_for_one_observation(self, seed: int) -> Array:
         """One episode of a function that always sees the same, as rows of numbers."""
-        slots, context, sample, chosen = self.slots, Context(1), self._samples[0], list[Array]()
-        context.global_generators, context.infos = slots.global_generators, [sample.info]
+        batch, context, sample, chosen = self.batch, Context(1), self._samples[0], list[Array]()
+        context.global_generators, context.infos = batch.global_generators, [sample.info]
         context.active[0] = context.first[0] = True
         context.rngs.reseed(0, seed)
         context.start_stream(0)
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
             while len(chosen) < NOISE_CALLS and time.perf_counter() < deadline:
-                actions = self.policy.act(slots.observation_layout.tree(sample.observation.copy()), context)
-                columns = slots.action_layout.columns(slots.action_layout.pack(actions, context.active))
+                actions = self.policy.act(batch.observation_layout.tree(sample.observation.copy()), context)
+                columns = batch.action_layout.columns(batch.action_layout.pack(actions, context.active))
                 chosen.append(np.concatenate([column.ravel() for column in columns], dtype=float))
                 context.first[0] = False
         return np.array(chosen)
@@ -150,7 +140,7 @@ class _Passes:
         context.start_stream(row)
 
     def same(self, first: Array, second: Array) -> bool:
-        pairs = zip(*map(self.slots.action_layout.columns, (first, second)), strict=True)
+        pairs = zip(*map(self.batch.action_layout.columns, (first, second)), strict=True)
         return all(np.allclose(a, b, 1e-4, 1e-6) if a.dtype.kind == "f" else (a == b).all() for a, b in pairs)
 
 
@@ -170,7 +160,7 @@ def _repeats_its_noise(passes: _Passes) -> bool:
 
 
 def _compare_passes(passes: _Passes) -> PolicyProbeResult:
-    generators, names = passes.slots.global_generators, list[str]()
+    generators, names = passes.batch.global_generators, list[str]()
     for _ in range(len(generators.all()) + 1):  # each pass may bring one more to light
         with generators.watching() as drawn:
             alone = passes.actions()

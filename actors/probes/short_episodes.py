@@ -3,10 +3,9 @@
 import copy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.layout import same_reward
@@ -14,10 +13,10 @@ from rollcast.core.records import Array
 
 STEPS = 10  # resets reveal more than length does
 MOST_SAMPLES = 100
-Start = int | list[int] | None  # a seed, the state of `np_random`, or wherever the environment is
+Start = int | Callable[[int], None]  # a seed, or a function that resets a slot in another way
 
 
-class Trace(NamedTuple):
+class ProbeEpisode(NamedTuple):
     """What one short episode showed, from its reset on."""
 
     rewards: list[float]
@@ -34,91 +33,84 @@ class Sample(NamedTuple):
 
 
 class ShortEpisodes:
-    """Has two slots, each built when first used. Every episode gets the same actions."""
+    """Plays in the first two slots of a batch. Every episode gets the same actions."""
 
-    def __init__(self, spec: GroupSpec, render: bool = False, first: Any = None) -> None:
-        self.slots = SingleEnvBatch(spec.with_group(width=2, capture="reuse", seeded=True), render, first)
-        self.steps = STEPS
+    def __init__(self, batch: EnvBatch, steps: int = STEPS) -> None:
+        self.batch, self.steps = batch, steps
         self.step_seconds = 0.0  # of the latest episode
         self.samples: list[Sample] = []
-        layout = self.slots.action_layout
+        layout = self.batch.action_layout
         space = copy.deepcopy(layout.space)
         space.seed(0)
         self._actions = layout.blank(STEPS)
         for step in range(STEPS):
             layout.put(self._actions, step, space.sample())
 
-    def change(self, **traits: Any) -> None:
-        """Later resets and builds follow these fields of the group."""
-        self.slots.group = replace(self.slots.group, **traits)
-
     def close(self) -> None:
         """Closes the environments. The next episode gets a new one."""
-        self.slots.close()
+        self.batch.close()
 
-    def play(self, start: Start, at_each_state: Callable[[], object] | None = None) -> Trace:
+    def play(self, start: Start, at_each_state: Callable[[], object] | None = None) -> ProbeEpisode:
         return self.play_together({0: start}, at_each_state)[0]
 
-    def play_series(self, seeds: Sequence[int], seconds: float = float("inf"), least: int = 3) -> list[Trace]:
+    def play_series(self, seeds: Sequence[int], seconds: float = float("inf"), least: int = 3) -> list[ProbeEpisode]:
         """One after another in the same slot, as many as there is time for."""
-        traces, deadline = list[Trace](), time.perf_counter() + seconds
+        traces, deadline = list[ProbeEpisode](), time.perf_counter() + seconds
         for seed in seeds:
             traces.append(self.play(seed))
             if len(traces) >= least and time.perf_counter() > deadline:
                 break
         return traces
 
-    def play_together(self, starts: dict[int, Start], at_each_state: Callable[[], object] | None = None) -> list[Trace]:
+    def play_together(
+        self, starts: dict[int, Start], at_each_state: Callable[[], object] | None = None
+    ) -> list[ProbeEpisode]:
         """Side by side, as in a run. Errors are left for the run to report with their episode, except in building."""
-        slots, traces = self.slots, {row: Trace([], [], []) for row in starts}
-        rows = [row for row, start in starts.items() if self._reset(row, start, traces[row])]
-        self._keep_sample(rows, first=True)
+        batch, traces = self.batch, {slot: ProbeEpisode([], [], []) for slot in starts}
+        slots = [slot for slot, start in starts.items() if self._reset(slot, start, traces[slot])]
+        self._keep_sample(slots, first=True)
         began, step = time.perf_counter(), 0
-        while rows:
+        while slots:
             if at_each_state:
                 at_each_state()
             if step == self.steps:
                 break
-            rewards, ends = slots.step(rows, self._actions[[step % STEPS] * 2])
-            errors, step = {end.row: end.error for end in ends}, step + 1
-            for row in rows:
-                if error := errors.get(row):
-                    traces[row].errors.append(error)
+            rewards, ends = batch.step(slots, self._actions[[step % STEPS] * 2])
+            errors, step = {end.slot: end.error for end in ends}, step + 1
+            for slot in slots:
+                if error := errors.get(slot):
+                    traces[slot].errors.append(error)
                 else:
-                    traces[row].rewards.append(rewards[row])
-                    traces[row].fingerprints.append(self._fingerprint(row))
-            rows = [row for row in rows if row not in errors]
-            self._keep_sample(rows if step <= STEPS else [], first=False)
+                    traces[slot].rewards.append(rewards[slot])
+                    traces[slot].fingerprints.append(self._fingerprint(slot))
+            slots = [slot for slot in slots if slot not in errors]
+            self._keep_sample(slots if step <= STEPS else [], first=False)
         self.step_seconds = (time.perf_counter() - began) / max(1, step)
         return list(traces.values())
 
-    def _reset(self, row: int, start: Start, trace: Trace) -> bool:
-        slots = self.slots
-        if not (slots.varies or slots.group.builds_each_episode):
-            slots.env(row)
+    def _reset(self, slot: int, start: Start, trace: ProbeEpisode) -> bool:
+        self.batch.build(slot)
         try:
             if isinstance(start, int):
-                slots.reset(row, start, 0)
-            elif start:
-                slots.resume(row, start, 0)
+                self.batch.reset(slot, start, 0)
             else:
-                slots.start(row, None, None, 0)
+                start(slot)
         except Exception as error:
             trace.errors.append(error)
             return False
-        trace.fingerprints.append(self._fingerprint(row))
+        trace.fingerprints.append(self._fingerprint(slot))
         return True
 
-    def _fingerprint(self, row: int) -> Array:
-        fingerprint: Array = self.slots.observation_layout.fingerprints(self.slots.observations[row : row + 1])[0]
+    def _fingerprint(self, slot: int) -> Array:
+        fingerprint: Array = self.batch.observation_layout.fingerprints(self.batch.observations[slot : slot + 1])[0]
         return fingerprint
 
-    def _keep_sample(self, rows: list[int], first: bool) -> None:
-        if 0 in rows and len(self.samples) < MOST_SAMPLES:
-            self.samples.append(Sample(self.slots.observations[:1].copy(), copy.copy(self.slots.infos[0]), first))
+    def _keep_sample(self, slots: list[int], first: bool) -> None:
+        if 0 in slots and len(self.samples) < MOST_SAMPLES:
+            self.samples.append(Sample(self.batch.observations[:1].copy(), copy.copy(self.batch.infos[0]), first))
 
-    def same(self, first: Sequence[Trace], second: Sequence[Trace]) -> bool:
-        alike = self.slots.observation_layout.alike
+    def same(self, first: Sequence[ProbeEpisode], second: Sequence[ProbeEpisode]) -> bool:
+        alike = self.batch.observation_layout.alike
         return all(
             len(one.fingerprints) == len(other.fingerprints)
             and all(map(same_reward, one.rewards, other.rewards))
@@ -126,11 +118,16 @@ class ShortEpisodes:
             for one, other in zip(first, second, strict=True)
         )
 
-    def all_alike(self, traces: Sequence[Trace]) -> bool:
+    def all_alike(self, traces: Sequence[ProbeEpisode]) -> bool:
         return bool(traces[0].rewards) and self.same(traces[1:], traces[:-1])
 
 
-def raise_bad_input(traces: Sequence[Trace]) -> None:
+def two_slots(spec: GroupSpec) -> GroupSpec:
+    """The spec of a batch for ShortEpisodes."""
+    return spec.with_group(seeded=True).with_traits(width=2)
+
+
+def raise_bad_input(traces: Sequence[ProbeEpisode]) -> None:
     for trace in traces:
         for error in trace.errors:
             if isinstance(error, InputError):

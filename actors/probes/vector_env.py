@@ -1,4 +1,4 @@
-"""The probe for natively batched environments, which are seeded once, when they are first reset."""
+"""The probe for vector environments, which are seeded once, when they are first reset."""
 
 import contextlib
 from dataclasses import replace
@@ -6,38 +6,38 @@ from dataclasses import replace
 import numpy as np
 
 from rollcast.actors.batches.vector_env import VectorEnvBatch
-from rollcast.core.jobs import Group
+from rollcast.core.groups import EnvTraits
 
 LARGE_SEED, SMALL_SEED = 2**31 + 12345, 54321
 RESETS = 3
 
 
-def probe_vector_env(slots: VectorEnvBatch) -> Group:
-    """The group with its range of seeds, the global generators that it uses, and whether actors would play copies."""
-    generators = slots.global_generators
+def probe_vector_env(batch: VectorEnvBatch) -> EnvTraits:
+    """Finds the range of seeds, the global generators in use, and whether all actors would play the same episodes."""
+    generators = batch.global_generators
     with generators.watching() as drawn:
         try:
-            first = _starts(slots, LARGE_SEED)
+            first = _starts(batch, LARGE_SEED)
         except Exception:
-            slots.close()
-            slots.group = replace(slots.group, seed_bits=31)
+            batch.close()
+            batch.group = batch.group.with_traits(seed_bits=31)
             try:
-                first = _starts(slots, LARGE_SEED)
+                first = _starts(batch, LARGE_SEED)
             except Exception:
-                return replace(slots.group, seed_bits=32)  # the run's own episodes will tell
-    slots.group = replace(slots.group, global_generators=tuple(drawn))
+                return replace(batch.group.traits, seed_bits=32)  # the run's own episodes will tell
+    traits = replace(batch.group.traits, global_generators=tuple(drawn))
     if drawn or all(start == first[0] for start in first):
-        return slots.group
-    slots.close()
+        return traits
+    batch.close()
     with generators.watching(), contextlib.suppress(Exception):
-        if _starts(slots, SMALL_SEED) == first:
-            return replace(slots.group, caveat="copies")
-    return slots.group
+        if _starts(batch, SMALL_SEED) == first:
+            return replace(traits, caveat="copies")
+    return traits
 
 
-def _starts(slots: VectorEnvBatch, seed: int) -> list[bytes]:
+def _starts(batch: VectorEnvBatch, seed: int) -> list[bytes]:
     """The first observations after a seeded reset, and after a few more with no seed."""
     return [
-        np.ascontiguousarray(slots.observation_layout.fingerprints(slots.restart(seed))).tobytes()
+        np.ascontiguousarray(batch.observation_layout.fingerprints(batch.reset_all(seed))).tobytes()
         for _ in range(RESETS)
     ]

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from rollcast.core.checks import flag
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.settings import options_tagged
 from rollcast.core.storable import from_typed_json, is_nameless, stored_settings
 

@@ -35,6 +35,18 @@ const sight = new IntersectionObserver(changes => {
 const films = part => part.querySelectorAll(".film video");
 films(document).forEach(video => sight.observe(video));
 
+// On a busy machine Chromium may never end the seek with which a loop starts again. Only loading it anew helps.
+let stalled = new Set();
+setInterval(() => {
+  const isLoaded = video => video.networkState === video.NETWORK_IDLE && video.buffered.length > 0;
+  const seeking = [...document.querySelectorAll("video")].filter(video => video.seeking && !video.paused && isLoaded(video));
+  for (const video of seeking.filter(video => stalled.has(video))) {
+    video.load();
+    start(video);
+  }
+  stalled = new Set(seeking);
+}, 1500);
+
 // The table.
 const ROWS_AT_ONCE = 25;
 const view = { sort: "episode", descending: false, offset: 0 };

@@ -11,34 +11,35 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from rollcast.adapters.vector import HostedVectorEnv
+from rollcast.adapters.hosted_slots import HostedSlots
 from rollcast.core.records import Array
 from rollcast.envs.attributes import call_method, get_attribute, has_attribute, set_attribute
 from rollcast.envs.raw_score import RAW_RETURN
+from rollcast.private.sb3 import take_reset_arguments
 
 
 class Sb3VecEnv(VecEnv):
     """It does a Monitor's job too: a finished episode's info has `episode`, with its raw score."""
 
-    def __init__(self, envs: HostedVectorEnv) -> None:
-        self.hosted = envs
+    def __init__(self, envs: Any, slots: HostedSlots) -> None:
+        """`envs` is the Gymnasium vector environment on the same slots."""
+        self.hosted, self._slots = envs, slots
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata = envs.metadata | self.metadata
         self._returns, self._lengths, self._began = np.zeros(self.num_envs), np.zeros(self.num_envs, int), time.time()
 
     def reset(self) -> VecEnvObs:
-        seeds = self.hosted._seeds(None if self._seeds[0] is None else self._seeds)
-        outcome = self.hosted._reset({row: (seed, self._options[row] or None) for row, seed in enumerate(seeds)})
-        self._reset_seeds()
-        self._reset_options()
-        self.reset_infos, self._returns[:], self._lengths[:] = outcome.infos, 0, 0
-        return self.hosted._tree(outcome.observations)  # type: ignore[no-any-return]
+        seeds, options = take_reset_arguments(self)
+        seeds = self._slots.seeds(None if seeds[0] is None else seeds)
+        result = self._slots.reset({slot: (seed, options[slot] or None) for slot, seed in enumerate(seeds)})
+        self.reset_infos, self._returns[:], self._lengths[:] = result.infos, 0, 0
+        return self._slots.tree(result.observations)  # type: ignore[no-any-return]
 
     def step_async(self, actions: Array) -> None:
         self.hosted.step_async(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, infos, finals = self.hosted._wait()
+        observations, rewards, terminated, truncated, infos, finals = self._slots.wait_step()
         self._returns += rewards
         self._lengths += 1
         for row, (final, info) in finals.items():
@@ -49,7 +50,7 @@ class Sb3VecEnv(VecEnv):
         for info, cut_short in zip(infos, (truncated & ~terminated).tolist(), strict=True):
             info.pop(RAW_RETURN, None)
             info["TimeLimit.truncated"] = cut_short
-        return self.hosted._tree(observations), rewards.astype(np.float32), terminated | truncated, infos
+        return self._slots.tree(observations), rewards.astype(np.float32), terminated | truncated, infos
 
     def get_images(self) -> Sequence[Array | None]:
         return self.hosted.render() or [None] * self.num_envs
@@ -60,23 +61,23 @@ class Sb3VecEnv(VecEnv):
         return None if mode == "human" else picture
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self.hosted._apply(get_attribute, attr_name, indices)
+        return self._slots.apply(get_attribute, attr_name, indices)
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self.hosted._apply(has_attribute, attr_name))
+        return all(self._slots.apply(has_attribute, attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self.hosted._apply(set_attribute, (attr_name, value), indices)
+        self._slots.apply(set_attribute, (attr_name, value), indices)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **keywords: Any) -> list[Any]:
-        return self.hosted._apply(call_method, (method_name, args, keywords), indices)
+        return self._slots.apply(call_method, (method_name, args, keywords), indices)
 
     def env_is_wrapped(
         self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> list[bool]:
         if wrapper_class is Monitor:
-            return [True] * len(self.hosted._rows(indices))
-        return self.hosted._apply(is_wrapped, wrapper_class, indices)
+            return [True] * len(self._slots.slots_at(indices))
+        return self._slots.apply(is_wrapped, wrapper_class, indices)
 
     def close(self) -> None:
         self.hosted.close()

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import copy
 import numbers
-import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,20 +14,21 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rollcast import usercode
+from rollcast.adapters.hosted_slots import HostedSlots, Indices
 from rollcast.core.checks import one_of
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, MisfitError, nest
 from rollcast.core.records import Array
 from rollcast.core.settings import MOST_SLOTS, options_tagged
 from rollcast.envs.attributes import call_method, set_attribute
 from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import tiled
 from rollcast.media.window import Window
+from rollcast.private.gymnasium import add_info
+from rollcast.private.python import call_before_threads_end
 from rollcast.recording.summary import Summary
-from rollcast.rollout.vector_client import Outcome, VectorClient
+from rollcast.rollout.vector_client import VectorClient, VectorStep
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
-Indices = int | Iterable[int] | None
 MODES = {key: mode for mode in AutoresetMode for key in (mode, mode.value, mode.name.lower())}
 
 
@@ -59,13 +59,12 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
     """It gives the same arrays as Gymnasium's SyncVectorEnv."""
 
     def __init__(self, client: VectorClient, mode: AutoresetMode, seed: int | None) -> None:
-        self._client, self._first_seed, self.autoreset_mode, self.num_envs = client, seed, mode, client.size
+        self._client, self._slots = client, HostedSlots(client, seed)
+        self.autoreset_mode, self.num_envs = mode, client.size
         self.metadata, self.render_mode = client.metadata | {"autoreset_mode": mode}, "rgb_array"
         self.single_observation_space, self.single_action_space = copy.deepcopy(client.session.spaces)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._observed, self._acted = Layout(self.single_observation_space), ActionLayout(self.single_action_space)
-        self._ended = np.zeros(self.num_envs, bool)
         self._window: Window | None = None
         _close_at_exit(self)
 
@@ -94,51 +93,17 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
             if mask.dtype != bool or mask.shape != rows.shape:
                 raise InputError(f"reset_mask must be {self.num_envs} booleans, not {mask.dtype} {mask.shape}.")
             rows = rows[mask]
-        seeds = self._seeds(seed)
-        outcome = self._reset({row: (seeds[row], options) for row in rows.tolist()})
-        return self._tree(outcome.observations), self._batched(outcome)
-
-    def _seeds(self, seed: Any) -> list[int | None]:
-        seed, self._first_seed = self._first_seed if seed is None else seed, None
-        if seed is None or isinstance(seed, numbers.Integral):
-            seed = [None if seed is None else int(seed) + row for row in range(self.num_envs)]
-        listed = isinstance(seed, Sequence | np.ndarray) and len(seed) == self.num_envs
-        if not (
-            listed and all(each is None or (isinstance(each, numbers.Integral) and int(each) >= 0) for each in seed)
-        ):
-            raise InputError(f"seed must be a whole number from 0 up, or a list of {self.num_envs} such.")
-        return [None if each is None else int(each) for each in seed]
-
-    def _reset(self, starts: dict[int, Any]) -> Outcome:
-        outcome = self._client.reset(starts)
-        self._ended[list(starts)] = False
-        return outcome
+        seeds = self._slots.seeds(seed)
+        result = self._slots.reset({row: (seeds[row], options) for row in rows.tolist()})
+        return self._slots.tree(result.observations), self._batched(result)
 
     def step_async(self, actions: Any) -> None:
         """Send the actions, and return at once."""
-        if self.autoreset_mode is AutoresetMode.DISABLED and self._ended.any():
-            raise InputError(
-                f"Environments {np.flatnonzero(self._ended).tolist()} have ended, and autoreset is disabled. "
-                'Call reset(options={"reset_mask": terminated | truncated}) first.'
-            )
-        resetting = self._ended & (self.autoreset_mode is AutoresetMode.NEXT_STEP)
-        try:
-            packed = self._acted.pack(actions, ~resetting)
-        except MisfitError as error:
-            found = str(error).replace("The policy's", "The").removesuffix(" Is it a policy for another environment?")
-            raise InputError(found.replace("return ", "give ")) from None
-        if packed.dtype.kind == "f" and getattr(actions, "dtype", None) == np.float64:
-            packed = actions.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
-        self._client.send_step(packed.copy(), self.autoreset_mode)
+        self._slots.send_step(actions, self.autoreset_mode)
 
     def step_wait(self) -> Step:
-        outcome = self._wait()
-        return self._tree(outcome.observations), *outcome[1:4], self._batched(outcome)
-
-    def _wait(self) -> Outcome:
-        outcome = self._client.wait_step()
-        self._ended = outcome.terminated | outcome.truncated
-        return outcome
+        result = self._slots.wait_step()
+        return self._slots.tree(result.observations), *result[1:4], self._batched(result)
 
     def step(self, actions: Any) -> Step:
         self.step_async(actions)
@@ -151,41 +116,23 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
     async def areset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
         return await asyncio.to_thread(self.reset, **keywords)
 
-    def _tree(self, batch: Array) -> Any:
-        if not batch.dtype.hasobject:
-            return self._observed.tree(batch)
-        columns = (tuple(each) if each.dtype == object else each.copy() for each in self._observed.columns(batch))
-        return nest(self._observed.space, columns)
-
-    def _batched(self, outcome: Outcome) -> dict[str, Any]:
-        infos = outcome.infos
-        for info in (*infos, *(info for _, info in outcome.finals.values())):
+    def _batched(self, result: VectorStep) -> dict[str, Any]:
+        infos = result.infos
+        for info in (*infos, *(info for _, info in result.finals.values())):
             info.pop(RAW_RETURN, None)
-        if not outcome.finals and (batched := _columns(infos)) is not None:
+        if not result.finals and (batched := _columns(infos)) is not None:
             return batched
         batched = {}
         for row, info in enumerate(infos):
-            if row in outcome.finals:
-                final = dict(zip(("final_obs", "final_info"), outcome.finals[row], strict=True))
-                batched = self._add_info(batched, final, row)
-            batched = self._add_info(batched, info, row)
+            if row in result.finals:
+                final = dict(zip(("final_obs", "final_info"), result.finals[row], strict=True))
+                batched = add_info(self, batched, final, row)
+            batched = add_info(self, batched, info, row)
         return batched
-
-    def _rows(self, indices: Indices) -> list[int]:
-        listed = range(self.num_envs) if indices is None else indices if isinstance(indices, Iterable) else [indices]
-        rows = list(listed)
-        if not all(isinstance(row, numbers.Integral) and -self.num_envs <= row < self.num_envs for row in rows):
-            raise InputError(f"indices must be whole numbers below {self.num_envs}, not {indices!r}.")
-        return [int(row) % self.num_envs for row in rows]
-
-    def _apply(self, function: Any, argument: Any, indices: Indices = None) -> list[Any]:
-        rows = self._rows(indices)
-        results = self._client.apply(function, dict.fromkeys(rows, argument))
-        return [results[row] for row in rows]
 
     def call(self, name: str, *args: Any, **keywords: Any) -> tuple[Any, ...]:
         """A method's result, or an attribute's value, from each environment."""
-        return tuple(self._apply(call_method, (name, args, keywords)))
+        return tuple(self._slots.apply(call_method, (name, args, keywords)))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)
@@ -201,7 +148,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         """Pictures of all or some environments, or None if they cannot. Other keywords go to their `render`."""
         if mode not in ("list", "tiled", "window"):
             raise InputError(f"render() takes the mode list, tiled or window, not {mode!r}.")
-        rows = self._rows(indices)
+        rows = self._slots.slots_at(indices)
         self._window = self._window or (Window(self._client.session.spec.env.name) if mode == "window" else None)
         found = self._client.render(rows, args)
         pictures = [picture for row in rows if not isinstance(picture := found[row], str)]
@@ -218,7 +165,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         from rollcast.adapters.sb3 import Sb3VecEnv
 
         self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
-        return Sb3VecEnv(self)
+        return Sb3VecEnv(self, self._slots)
 
     def close_extras(self, **keywords: Any) -> None:
         _OPEN.discard(self)
@@ -246,9 +193,9 @@ _OPEN: set[HostedVectorEnv] = set()
 
 
 def _close_at_exit(envs: HostedVectorEnv) -> None:
-    """Much training code never closes its environments. `atexit` would be too late: no thread can start by then."""
+    """Much training code never closes its environments."""
     if not _OPEN:
-        threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+        call_before_threads_end(_close_all)
     _OPEN.add(envs)
 
 

@@ -17,7 +17,7 @@ from rollcast.cli.options import check_threshold, output_to_stderr, printable, s
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
 def compare(run_a: str, run_b: str, as_json: bool, min_difference: float | None, **options: Any) -> None:
     """Compare RUN_B with RUN_A on the episodes that share a seed."""
-    from rollcast.rollout.progress import logging_to_stderr
+    from rollcast.runtime.console import logging_to_stderr
     from rollcast.workflows import compare
 
     with output_to_stderr(), logging_to_stderr():

@@ -17,8 +17,8 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pool_o
 @pool_options
 def export(run: str, env: str | None, **options: Any) -> None:
     """Write the episodes of the run folder RUN in another tool's format, and print the path."""
-    from rollcast.rollout.blocking import sigterm_as_ctrl_c
-    from rollcast.rollout.progress import logging_to_stderr
+    from rollcast.runtime.console import logging_to_stderr
+    from rollcast.runtime.tasks import sigterm_as_ctrl_c
     from rollcast.workflows.stored import open_run
 
     with output_to_stderr(), logging_to_stderr(), sigterm_as_ctrl_c():

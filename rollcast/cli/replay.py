@@ -16,7 +16,7 @@ from rollcast.cli.options import format_option, given, output_to_stderr, picture
 @format_option
 def replay(run: str, episode: int, out: str | None, env: str | None, **look: Any) -> None:
     """Render any EPISODE of the run folder RUN, and print the video's path. By default it looks like the others."""
-    from rollcast.rollout.progress import logging_to_stderr
+    from rollcast.runtime.console import logging_to_stderr
     from rollcast.workflows.stored import open_run
 
     with output_to_stderr(), logging_to_stderr():

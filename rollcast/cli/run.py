@@ -74,15 +74,16 @@ def run(
 
     ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name.
     """
+    from rollcast.rollout.preflight import Preflight
     from rollcast.rollout.session import Session
-    from rollcast.workflows.run import play_out
+    from rollcast.workflows.run import run_session
 
     session, policy = None, policies if len(policies) > 1 else (*policies, None)[0]
     min_return, min_success = options.pop("min_return"), options.pop("min_success")
     try:
         with output_to_stderr():
-            session = Session(env, policy, given(options) | {"progress": True}, alone=True)
-            play_out(session, episodes, steps)
+            session = Session(Preflight(env, policy, given(options) | {"progress": True}, caller_waits=True))
+            run_session(session, episodes, steps)
     finally:
         if session and session.summary:
             click.echo(json.dumps(session.summary, indent=2) if as_json else "\n".join(closing_lines(session.summary)))

@@ -23,7 +23,7 @@ def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_mess
     import asyncio
 
     from rollcast.core.settings import Settings
-    from rollcast.rollout.progress import logging_to_stderr
+    from rollcast.runtime.console import logging_to_stderr
     from rollcast.workflows import serve
 
     with logging_to_stderr():

@@ -48,7 +48,7 @@ def train(
     import asyncio
 
     from rollcast.learner.hyperparameters import read_settings
-    from rollcast.rollout.blocking import sigterm_as_ctrl_c
+    from rollcast.runtime.tasks import sigterm_as_ctrl_c
     from rollcast.workflows.train import Training
 
     training = None

@@ -17,8 +17,8 @@ def view(run: str, host: str, port: int | None, show: bool, trust_code: bool, en
     import asyncio
     from pathlib import Path
 
-    from rollcast.rollout.blocking import sigterm_as_ctrl_c
-    from rollcast.rollout.progress import logging_to_stderr
+    from rollcast.runtime.console import logging_to_stderr
+    from rollcast.runtime.tasks import sigterm_as_ctrl_c
     from rollcast.workflows.view import server
 
     if env and not trust_code:

@@ -17,7 +17,7 @@ from rollcast.cli.options import env_options, given, max_steps_option, model_opt
 @picture_options
 def watch(env: str, policy: str, envs: int, episodes: int | None, **options: Any) -> None:
     """Show a policy playing ENV, live in a window. Escape or Q closes it."""
-    from rollcast.rollout.progress import logging_to_stderr
+    from rollcast.runtime.console import logging_to_stderr
     from rollcast.workflows import watch
 
     with logging_to_stderr():

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from rollcast.core.objects import attributes, walk
+from rollcast.private.gymnasium import has_np_random
 
 Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
 _ANY_KEY = [1] * 624
@@ -43,7 +44,7 @@ def find_generators(root: Any, through_code: bool = False, with_unused: bool = T
     """The generators that an object holds, by path. `with_unused` has Gymnasium's spaces make theirs now."""
     excluded = set(map(id, objects_behind_process_generators()))
     for path, value in walk(root, through_code, into_closures=True):
-        if with_unused and isinstance(value, Space) and hasattr(value, "_np_random"):
+        if with_unused and isinstance(value, Space) and has_np_random(value):
             value.np_random  # noqa: B018 - made on first use, and met further on in the walk
         elif is_generator(value) and id(value) not in excluded:
             yield path, value

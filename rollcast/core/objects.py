@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollcast.private.torch import write_count
+
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 LONGEST_CONTAINER = 1000  # a longer one is data, such as a Q-table, and is not looked into
 LARGE_BYTES = 2**18  # a larger array is taken for weights
@@ -143,7 +145,7 @@ def state_digest(root: Any) -> list[Any]:
         if hasattr(type(value), "is_inference") and value.numel() <= LONGEST_CONTAINER:
             digest.append((path, repr(value.tolist())))
         elif hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
-            digest.append((path, id(value), None if value.is_inference() else value._version))
+            digest.append((path, id(value), write_count(value)))
         elif isinstance(value, np.ndarray | np.generic):
             digest.append((path, value.tobytes() if value.nbytes <= LARGE_BYTES else id(value)))
         digest += [(path, name, repr(part)) for name, part in parts(value) if isinstance(part, int | float | str)]

@@ -115,9 +115,10 @@ class Rows:
 
 @dataclass(frozen=True)
 class Fault:
-    """An attempt at an episode that went wrong. The last attempt's fault becomes an error row."""
+    """An attempt at an episode that went wrong. The last attempt's fault becomes an error row in the ledger."""
 
     episode: int
+    index: int
     text: str
     step: int | None = None
     certain: bool = True  # False when a neighbour in the batch may be to blame
@@ -128,6 +129,8 @@ class Fault:
 
 @dataclass(frozen=True)
 class ErrorRow:
+    """The ledger's row for an episode that could not be played."""
+
     episode: int
     group: int
     index: int

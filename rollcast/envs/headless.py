@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import RunError
+from rollcast.private.gymnasium import aim_camera_anew, make_viewer
 
 GL_ADVICE = (
     "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
@@ -44,9 +45,13 @@ def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
+def uses_mujoco(env: object) -> bool:
+    return hasattr(getattr(env, "unwrapped", None), "mujoco_renderer")
+
+
 def lacks_gl(env: object) -> bool:
     """Whether this is a MuJoCo environment that would abort the process if asked for a frame."""
-    return hasattr(env, "mujoco_renderer") and not has_display() and "MUJOCO_GL" not in os.environ
+    return uses_mujoco(env) and not has_display() and "MUJOCO_GL" not in os.environ
 
 
 def _viewer(env: object) -> Any:
@@ -69,16 +74,15 @@ def release_gl_context(env: object) -> None:
 
 def reset_camera(env: Any) -> None:
     """MuJoCo's free camera is aimed at the first frame ever drawn. Aim it anew, as in a new environment."""
-    if hasattr(viewer := _viewer(env), "_init_camera"):
-        viewer._init_camera()
-        env.unwrapped.mujoco_renderer._set_cam_config()
+    if _viewer(env):
+        aim_camera_anew(env.unwrapped.mujoco_renderer)
 
 
 def open_viewer(env: Any) -> None:
     """MuJoCo makes its viewer at the first frame, which is too late for code that moves its camera."""
     renderer = getattr(env.unwrapped, "mujoco_renderer", None)
     if renderer and renderer.viewer is None and env.render_mode:
-        renderer._get_viewer(env.render_mode)
+        make_viewer(renderer, env.render_mode)
 
 
 def draw_camera(env: Any, name: str) -> Any:

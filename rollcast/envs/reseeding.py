@@ -6,7 +6,8 @@ from typing import Any
 from gymnasium.utils import seeding
 
 from rollcast.core.generators import Generator, derived_seed, find_generators, set_seed
-from rollcast.core.jobs import Group
+from rollcast.core.groups import EnvTraits
+from rollcast.private.gymnasium import existing_np_random
 
 NP_RANDOM = "np_random"  # the name of Gymnasium's own generator, whose place depends on the wrappers
 
@@ -23,7 +24,7 @@ def own_generators(env: Any, shared: Container[Generator], with_unused: bool = T
     for root, prefix in ((env.unwrapped, ""), (env, "wrappers")):
         for path, generator in find_generators(root, with_unused=with_unused):
             if generator not in shared:
-                is_np_random = generator is getattr(env.unwrapped, "_np_random", None)
+                is_np_random = generator is existing_np_random(env.unwrapped)
                 names.setdefault(id(generator), (NP_RANDOM if is_np_random else prefix + path, generator))
     return dict(names.values())
 
@@ -35,17 +36,17 @@ class Reseeder:
         self._env, self._shared = env, shared
         self._generators: dict[str, Generator] = {}
 
-    def seed(self, group: Group, seed: int) -> None:
-        paths = [path for path in group.reseeded_generators if path != NP_RANDOM]
+    def seed(self, traits: EnvTraits, seed: int) -> None:
+        paths = [path for path in traits.reseeded_generators if path != NP_RANDOM]
         if not self._generators.keys() >= set(paths):  # some are made only in the first episode
             self._generators = own_generators(self._env, self._shared)
         for path in self._generators.keys() & paths:
             set_seed(self._generators[path], derived_seed(seed, path))
-        if NP_RANDOM in group.reseeded_generators:  # with the numbers that `super().reset(seed=seed)` would give
+        if NP_RANDOM in traits.reseeded_generators:  # with the numbers that `super().reset(seed=seed)` would give
             env = self._env.unwrapped
-            if getattr(env, "_np_random", None) is None:
+            if existing_np_random(env) is None:
                 env.np_random = seeding.np_random(seed)[0]
             else:
                 set_seed(env.np_random, seed)
-        if group.calls_seed and (method := seed_method(self._env)):
+        if traits.calls_seed and (method := seed_method(self._env)):
             method(seed)

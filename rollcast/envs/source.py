@@ -16,7 +16,7 @@ from gymnasium.vector import VectorEnv
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.templates import fill
 from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
@@ -35,9 +35,17 @@ MAIN_THREAD = "Beside your own code or event loop, workers=0 builds environments
 
 @dataclass(frozen=True)
 class EnvSource:
+    """The user's environment in a form that can be sent to actors, which build copies from it."""
+
     name: str  # as stored in the run folder
     code: str | Portable  # gives an EnvSpec, a factory, or an instance to copy
     by_slot: tuple["EnvSource", ...] = ()  # where each slot has its own; `index` then chooses
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Differs between different environments, even where they have the same name."""
+        codes = (each.code for each in self.by_slot or [self])
+        return usercode.value_key(*(code.value if isinstance(code, Portable) else code for code in codes))
 
     @classmethod
     def find_each(cls, envs: Sequence[Any]) -> "EnvSource":
@@ -76,14 +84,18 @@ class EnvSource:
                 raise not_registered(module, where, name)
         return cls(env, Portable(_with_entry_point(_find_spec(name))))
 
+    def load(self) -> Any:
+        """What the user named: a class, a factory, an instance or Gymnasium's EnvSpec."""
+        return usercode.resolve(self.code)
+
     def takes_seed(self) -> bool:
         """Whether the constructor or factory has a parameter named `seed`."""
-        maker = usercode.resolve(self.code)
+        maker = self.load()
         return "seed" in parameters(maker.entry_point if isinstance(maker, EnvSpec) else maker)
 
     def code_of(self, group: Group) -> list[Any]:
         """Everything from the user that all copies are built from."""
-        makers = [usercode.resolve(each.code) for each in self.by_slot or [self]]
+        makers = [each.load() for each in self.by_slot or [self]]
         return [makers, group.env_args, [(find_wrapper(name), args) for name, args in group.wrappers]]
 
     def make(self, group: Group, render: bool = False, index: int = 0, seed: int = 0) -> Any:
@@ -92,7 +104,9 @@ class EnvSource:
             return self.by_slot[index % len(self.by_slot)].make(group, render, index, seed)
         prepare_rendering()
         try:
-            args = usercode.located(fill(group.env_args, index)) | ({"seed": seed} if group.seed_argument else {})
+            args = usercode.located(fill(group.env_args, index)) | (
+                {"seed": seed} if group.traits.seed_argument else {}
+            )
             return self._make(args, group, render, {"num_envs": group.width, "seed": seed})
         except InputError:
             raise
@@ -107,7 +121,7 @@ class EnvSource:
             raise InputError(f"{self.name} could not be built:\n{explain(error)}{advice}") from None
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, batch: dict[str, int]) -> Any:
-        maker, max_steps = usercode.resolve(self.code), group.max_steps
+        maker, max_steps = self.load(), group.max_steps
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
         if _is_built(maker):
@@ -135,7 +149,7 @@ class EnvSource:
                 if group.wrappers:
                     raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
                 return with_raw_scores(env)
-        env = _as_gymnasium_env(env, self.name, group.old_api)
+        env = _as_gymnasium_env(env, self.name, group.traits.old_api)
         if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             with contextlib.suppress(AttributeError):  # it may be a property
                 env.unwrapped.render_mode = "rgb_array"

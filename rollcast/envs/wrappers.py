@@ -11,6 +11,7 @@ from gymnasium import spaces
 from rollcast.core.errors import InputError
 from rollcast.core.layout import Layout, nest, space_like
 from rollcast.envs.raw_score import Env, Step
+from rollcast.private.gymnasium import stop_frame_skipping
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
 
@@ -114,7 +115,7 @@ def atari(env: Env, stack: int = 4, clip_rewards: bool = True, **preprocessing: 
     game: Any = env.unwrapped
     if not hasattr(game, "ale"):
         raise InputError("The Atari wrapper is for ALE games, such as ALE/Breakout-v5. Drop it.")
-    game._frameskip = 1  # the preprocessing skips frames itself, as it must see the last two
+    stop_frame_skipping(game)  # the preprocessing skips frames itself, as it must see the last two
     env = gym.wrappers.AtariPreprocessing(env, **preprocessing)
     env.metadata = env.metadata | {"render_fps": 60 / env.frame_skip}
     if "FIRE" in game.get_action_meanings() and isinstance(env.action_space, spaces.Discrete):

@@ -1,6 +1,8 @@
-"""One encoder for each video format. All write as they go, so that memory stays flat."""
+"""One encoder for each video format. All write as they go, so that memory stays flat.
 
-import io
+imageio and PyAV are imported on first use, since they are slow to import and most actors never render.
+"""
+
 import zipfile
 from fractions import Fraction
 from pathlib import Path
@@ -10,68 +12,73 @@ import numpy as np
 
 from rollcast.core.records import Array
 
-BT601 = 6  # FFmpeg's name for the colour matrix that OpenCV's conversion uses
+BT601 = 6  # FFmpeg's name for the colour matrix that it converts RGB with. A player must be told of it
 GIF_TICKS, GIF_FASTEST = 100, 50  # a second: the format counts hundredths, and browsers slow anything faster
 
 
 class Encoder(Protocol):
+    """Writes frames to one file."""
+
     def write(self, picture: Array) -> None:
         """All have the first one's size."""
 
     def close(self) -> None: ...
 
 
-class _Stream:
-    """PyAV is slow to import, and most actors never render."""
+def open_video(source: Any, mode: Any, **options: Any) -> Any:
+    import imageio.v3 as iio
 
-    def __init__(self, path: Path, container: str, codec: str, rate: Fraction, size: Any, **options: str) -> None:
-        import av
+    from rollcast.private.imageio import VideoPlugin
 
-        self._frame = av.VideoFrame.from_ndarray
-        self._container = av.open(str(path), "w", container, options=options)
-        stream: Any = self._container.add_stream(codec, rate=rate)
-        stream.height, stream.width = size
-        stream.codec_context.thread_count = 1
-        self._stream = stream
-
-    def close(self) -> None:
-        with self._container:
-            self._container.mux(self._stream.encode())
+    return iio.imopen(source, mode, plugin=VideoPlugin, **options)
 
 
-class Mp4(_Stream):
+class Mp4:
+    """H.264, as browsers play it."""
+
     def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
         self._padding = (0, size[0] % 2), (0, size[1] % 2), (0, 0)  # H.264 in yuv420p needs even sizes
-        super().__init__(path, "mp4", "libx264", rate, [side + side % 2 for side in size], movflags="faststart")
-        self._stream.pix_fmt, self._stream.options = "yuv420p", {"preset": "superfast", "crf": "20", "bf": "0"}
-        self._stream.codec_context.colorspace = BT601
+        self._file = open_video(path, "w", extension=".mp4", container="mp4", options={"movflags": "faststart"})
+        self._file.init_video_stream("libx264", fps=float(rate), pixel_format="yuv420p")
+        self._file.tune_encoder({"preset": "superfast", "crf": "20", "bf": "0"}, BT601)
 
     def write(self, picture: Array) -> None:
-        import cv2
+        self._file.write_frame(np.pad(picture, self._padding, "edge") if np.any(self._padding) else picture)
 
-        even = np.pad(picture, self._padding, "edge") if np.any(self._padding) else picture
-        planes: Array = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
-        self._container.mux(self._stream.encode(self._frame(planes, format="yuv420p")))
+    def close(self) -> None:
+        self._file.close()
 
 
-class Avi(_Stream):
+class Avi:
+    """Motion JPEG."""
+
     def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
-        super().__init__(path, "avi", "mjpeg", rate, size)
-        self._stream.pix_fmt, self._stream.options = "yuvj420p", {"qmin": "2", "qmax": "3"}
+        self._file = open_video(path, "w", extension=".avi", container="avi")
+        self._file.init_video_stream("mjpeg", fps=float(rate), pixel_format="yuvj420p")
+        self._file.tune_encoder({"qmin": "2", "qmax": "3"}, None)
 
     def write(self, picture: Array) -> None:
-        self._container.mux(self._stream.encode(self._frame(picture, format="rgb24")))
+        self._file.write_frame(picture)
+
+    def close(self) -> None:
+        self._file.close()
 
 
-class Gif(_Stream):
-    """Each frame has its own palette. Above 50 frames a second, some are left out so that the speed stays true."""
+class Gif:
+    """Each frame has its own palette. Above 50 frames a second, some are left out so that the speed stays true.
+
+    It calls PyAV directly: imageio's PyAV plugin cannot pass a palette, and its Pillow plugin keeps every frame.
+    """
 
     def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
+        import av
+
         self._rate, self._shown_rate = rate, min(rate, Fraction(GIF_FASTEST))
-        last = str(min(65535, round(GIF_TICKS / self._shown_rate)))
-        super().__init__(path, "gif", "gif", self._shown_rate, size, loop="0", final_delay=last)
+        last_delay = str(min(65535, round(GIF_TICKS / self._shown_rate)))
+        self._container = av.open(str(path), "w", "gif", options={"loop": "0", "final_delay": last_delay})
+        self._stream: Any = self._container.add_stream("gif", self._shown_rate, {"global_palette": "0"})
+        self._stream.height, self._stream.width = size
         self._stream.pix_fmt, self._stream.codec_context.time_base = "pal8", Fraction(1, GIF_TICKS)
-        self._stream.options = {"global_palette": "0"}
         self._count = self._place = 0
         self._held: Array | None = None  # until its time is over, so that the last picture is never left out
 
@@ -84,6 +91,7 @@ class Gif(_Stream):
         self._count, self._place = self._count + 1, place
 
     def _emit(self) -> None:
+        import av
         from PIL import Image
 
         if self._held is not None:
@@ -92,14 +100,15 @@ class Gif(_Stream):
             palette = np.full((256, 4), 255, np.uint8)  # alpha first
             palette[: len(colours), 1:] = colours
             pair: Any = np.asarray(image), palette
-            frame = self._frame(pair, format="pal8")
+            frame = av.VideoFrame.from_ndarray(pair, format="pal8")
             frame.pts, frame.time_base = round(self._place * GIF_TICKS / self._shown_rate), Fraction(1, GIF_TICKS)
             self._container.mux(self._stream.encode(frame))
         self._held = None
 
     def close(self) -> None:
-        self._emit()
-        super().close()
+        with self._container:
+            self._emit()
+            self._container.mux(self._stream.encode())
 
 
 class Pngs:
@@ -109,10 +118,10 @@ class Pngs:
         self._archive = zipfile.ZipFile(path, "w")
 
     def write(self, picture: Array) -> None:
-        from PIL import Image
+        import imageio.v3 as iio
 
-        Image.fromarray(picture).save(data := io.BytesIO(), "png", compress_level=3)
-        self._archive.writestr(f"{len(self._archive.filelist):06}.png", data.getvalue())
+        data = iio.imwrite("<bytes>", picture, plugin="pillow", extension=".png", compress_level=3)
+        self._archive.writestr(f"{len(self._archive.filelist):06}.png", data)
 
     def close(self) -> None:
         self._archive.close()

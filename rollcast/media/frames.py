@@ -44,11 +44,15 @@ def _as_pixels(frame: Any) -> Array:
     if hasattr(frame, "getbands") and frame.mode not in ("F", "I", "I;16"):  # a palette's indices are no colours
         return np.asarray(frame.convert("RGB"))
     if hasattr(figure := getattr(frame, "figure", frame), "savefig"):
-        from PIL import Image
-
         figure.savefig(data := io.BytesIO(), format="png", dpi=figure.dpi, pil_kwargs={"compress_level": 0})
-        return np.asarray(Image.open(data).convert("RGB"))
+        return read_image(data.getvalue())
     return as_array(frame)
+
+
+def read_image(data: bytes) -> Array:
+    import imageio.v3 as iio
+
+    return iio.imread(data, plugin="pillow", mode="RGB")
 
 
 def is_blank(picture: Array) -> bool:

@@ -10,11 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
-
 from rollcast.core.records import Array
-from rollcast.media.encoders import ENCODERS, Encoder
-from rollcast.media.frames import resized, tiled
+from rollcast.media.encoders import ENCODERS, Encoder, open_video
+from rollcast.media.frames import read_image, resized, tiled
 from rollcast.media.overlays import captioned
 
 DEFAULT_FPS = 30
@@ -66,23 +64,17 @@ def encode(pictures: Iterable[Array], fps: float | None, video_format: str = "mp
 
 def decode(data: bytes) -> tuple[float, int, Iterator[Array]]:
     """The frame rate, the number of frames, and the pictures one at a time."""
-    import av
-    from av.video.reformatter import VideoReformatter
-    from PIL import Image
-
     if data.startswith(b"PK"):
         archive = zipfile.ZipFile(io.BytesIO(data))
-        names = archive.namelist()
-        return DEFAULT_FPS, len(names), (np.asarray(Image.open(archive.open(name)).convert("RGB")) for name in names)
-    with av.open(io.BytesIO(data), "r") as container:
-        lengths = [packet.duration * packet.time_base for packet in container.demux(video=0) if packet.duration]
+        return DEFAULT_FPS, len(archive.namelist()), (read_image(archive.read(name)) for name in archive.namelist())
+    with open_video(data, "r") as file:
+        count, seconds = file.properties().n_images, file.metadata().get("duration")
 
     def pictures() -> Iterator[Array]:
-        scaler = VideoReformatter()  # PyAV's own would stay with this thread, and hang a later fork
-        with av.open(io.BytesIO(data), "r") as container:
-            yield from (scaler.reformat(frame, format="rgb24").to_ndarray() for frame in container.decode(video=0))
+        with open_video(data, "r") as file:
+            yield from file.iter(thread_count=1)
 
-    return float(len(lengths) / sum(lengths)) if lengths else DEFAULT_FPS, len(lengths), pictures()
+    return count / seconds if count and seconds else DEFAULT_FPS, count, pictures()
 
 
 def converted(data: bytes, video_format: str) -> bytes:

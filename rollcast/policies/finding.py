@@ -16,9 +16,10 @@ from rollcast.policies.function import FLAGS_REFUSED
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
+from rollcast.policies.remote.source import remote_source
 from rollcast.policies.sb3.in_memory import Held, agent_of, held_model
 from rollcast.policies.sb3.zoo import agent_in_folder
-from rollcast.policies.source import PolicySource, remote_source
+from rollcast.policies.source import PolicySource
 from rollcast.policies.torch_files import torch_file_kind
 from rollcast.usercode import Portable
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.signatures import problem_calling
+from rollcast.private.torch import lacks_forward
 
 METHODS = ("get_action", "select_action", "predict")  # other libraries' names for `act`
 
@@ -20,11 +21,6 @@ def expects_spaces(kind: type) -> bool:
     first = next(iter(inspect.signature(kind).parameters.values()), None)
     has_batched_act = callable(act := getattr(kind, "act", None)) and not problem_calling(act, None, None, None)
     return has_batched_act or first is None or first.default is first.empty or "space" in first.name
-
-
-def lacks_forward(module: Any) -> bool:
-    """Whether this is a PyTorch module that cannot be called."""
-    return getattr(getattr(module, "forward", None), "__name__", "") == "_forward_unimplemented"
 
 
 def has_action_method(policy: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -15,7 +14,6 @@ from rollcast.policies.copying import Copier
 from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
 from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
-from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.signatures import problem_calling, wants_info
 from rollcast.usercode import Portable
 
@@ -80,8 +78,3 @@ class PolicySource:
     def _check_call(self, code: Any, form: str, /, *positional: Any, **keywords: Any) -> None:
         if problem := problem_calling(code, *positional, **keywords):
             raise InputError(f"The policy {self.name} cannot be called as {form}: {problem}.")
-
-
-def remote_source(url: str, args: Mapping[str, Any]) -> PolicySource:
-    sent = {"url": url, "api_key": os.environ.get(KEY_VARIABLE), **args}
-    return PolicySource(url, "", "rollcast.policies.remote.client:RemotePolicy", Portable(sent))

@@ -1,130 +1,121 @@
-"""Carries out a request for fragments.
+"""Work that plays fragments.
 
-A fragment's columns are played by teams, each a batch of slots that stays on one actor. A team's episodes follow
-from its number alone, so with no lag the fragments are the same at any number of workers.
+A fragment's columns are split into shards. A shard is a batch of slots that stays on one actor, and its episodes follow
+from its place alone. So with no policy lag, the fragments are the same at any number of workers.
 """
 
-import asyncio
-import contextlib
 import logging
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from rollcast.actors.messages import FragmentRequest, SampleReport
+from rollcast.actors.messages import Budget, SampleReport, SampleRequest
 from rollcast.core.errors import RunError
-from rollcast.core.jobs import Span
+from rollcast.core.groups import Group
+from rollcast.core.jobs import UNLIMITED, Jobs
+from rollcast.learner.feed import EpisodeFeed
 from rollcast.learner.feed_item import FeedItem
-from rollcast.rollout.crew import Crew
-from rollcast.rollout.episode_work import REQUEST_NUMBERS
-from rollcast.rollout.feed import EpisodeFeed
-from rollcast.rollout.pool import LOOK_SECONDS, ActorDiedError, Worker
-from rollcast.rollout.scheduler import UNLIMITED
-from rollcast.runtime.backend import LostError
+from rollcast.rollout.dispatch import Work
+from rollcast.rollout.ingest import Ingest
+from rollcast.rollout.pool import GIVING_UP, ActorPool, Worker
+from rollcast.rollout.weights import WeightStore
+from rollcast.runtime.supervisor import MOST_DEATHS_IN_A_ROW, ActorDiedError
 
 log = logging.getLogger("rollcast")
-MOST_AHEAD = 2  # fragments that a team may be ahead of the slowest
-DEATHS_IN_A_ROW = 6
+MOST_AHEAD = 2  # fragments that a shard may be ahead of the slowest
+
+
+def shard_width(group: Group, batch: int) -> int:
+    """The widest batch of slots into which a fragment's `batch` columns divide evenly."""
+    width = max(size for size in range(1, group.width + 1) if batch % size == 0)
+    if group.traits.is_vector_env and width != group.width:
+        raise RunError(f"The batch must be a multiple of the vector environment's {group.width} environments.")
+    return width
 
 
 @dataclass
 class _Shard:
+    """Some of a fragment's columns, and the worker that plays them."""
+
     number: int
-    indices: list[int]  # where each row would go on, on another actor
+    series: Jobs  # from where each slot would go on if the shard moved to another actor
     worker: int | None = None
-    played: int = 0
-    deaths: int = 0
+    is_on_worker: bool = False  # whether that worker has been sent the series
+    fragments_played: int = 0
+    deaths_in_a_row: int = 0
 
 
-class FragmentWork:
-    def __init__(self, crew: Crew, span: Span, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
-        self._crew, self._span, self._feed = crew, span, feed
-        self._number, self._length, self._batch, self._count = next(REQUEST_NUMBERS), length, batch, count or UNLIMITED
-        group = crew.groups[span.group]
-        width = max(size for size in range(1, group.width + 1) if batch % size == 0)
-        if group.native and width != group.width:
-            raise RunError(f"The batch must be a multiple of the vector environment's {group.width} environments.")
-        first = -(-span.index // width) * width  # so that an episode's row is its index modulo the width
-        self._teams = [
-            _Shard(n, list(range(first + n * width, first + (n + 1) * width))) for n in range(batch // width)
-        ]
-        self._pieces: dict[int, dict[int, tuple[Any, SampleReport]]] = defaultdict(dict)  # by fragment, then team
-        self._delivered = 0
-        self._films_meanwhile = group.width > 1  # with one slot, no second environment may be built beside it
-        if len(self._teams) < crew.pool.size:
+class FragmentWork(Work):
+    """Plays `count` fragments, or ever more, of `length` steps in each of the series' slots."""
+
+    feed: EpisodeFeed
+
+    def __init__(
+        self,
+        pool: ActorPool,
+        ingest: Ingest,
+        weights: WeightStore,
+        feed: EpisodeFeed,
+        series: Jobs,
+        length: int,
+        count: int | None,
+    ) -> None:
+        super().__init__(pool, ingest, weights, feed)
+        group, batch = pool.specs[series.group].group, len(series.indices)
+        width = shard_width(group, batch)
+        self._shards = [_Shard(n, series.of_slots(range(n * width, (n + 1) * width))) for n in range(batch // width)]
+        self._budget, self._count, self._delivered = Budget(batch_steps=length), count or UNLIMITED, 0
+        self._parts: dict[int, dict[int, tuple[Any, SampleReport]]] = defaultdict(dict)  # by fragment, then by shard
+        self.allows_replays = group.width > 1  # with one slot, no second environment may be built beside it
+        if len(self._shards) < pool.size:
             log.warning(
-                f"A batch of {batch} keeps only {len(self._teams)} worker(s) busy. Raise it, or lower envs_per_worker."
+                f"A batch of {batch} keeps only {len(self._shards)} worker(s) busy. Raise it, or lower envs_per_worker."
             )
 
-    async def carry_out(self) -> None:
-        await self._crew.pool.run_on_all(self._serve)
+    @property
+    def is_done(self) -> bool:
+        return self._delivered >= self._count
 
-    async def _serve(self, worker: Worker) -> bool:
-        while self._delivered < self._count:
-            if self._films_meanwhile and (video_request := self._crew.filming.claim()):
-                try:
-                    await self._crew.filming.film_claimed(worker, video_request, self._number)
-                except ActorDiedError:
-                    self._release(worker)
-                    return False
-            elif team := self._next_team(worker):
-                try:
-                    await self._play(worker, team)
-                except LostError:
-                    await self.on_actor_death(worker, team)
-                    return False
-            else:
-                began = time.monotonic()
-                with contextlib.suppress(TimeoutError):  # the pool's size may have changed
-                    async with asyncio.timeout(LOOK_SECONDS):
-                        await self._feed.changed.wait()
-                self._crew.stats.seconds["consumer"] += time.monotonic() - began
-        return True
-
-    def _next_team(self, worker: Worker) -> _Shard | None:
-        own = [team for team in self._teams if team.worker == worker.number]
-        for team in self._teams:
-            if team.worker is None and len(own) < -(-len(self._teams) // self._crew.pool.size):
-                team.worker = worker.number
-                own.append(team)
-        limit = min(self._count, self._feed.allowance, self._delivered + MOST_AHEAD * (not self._feed.full))
-        return min((team for team in own if team.played < limit), key=lambda team: team.played, default=None)
-
-    async def _play(self, worker: Worker, team: _Shard) -> None:
-        crew, span = self._crew, self._span
-        crew.pool.brief(worker, span.group)
-        crew.publisher.deliver(worker)
-        stint = FragmentRequest(
-            self._number, team.number, team.indices, self._batch, span.episode - span.index, self._length
+    def next_request(self, worker: int, is_busy: bool) -> SampleRequest | None:
+        own, fair_share = (
+            [each for each in self._shards if each.worker == worker],
+            -(-len(self._shards) // self.pool.size),
         )
-        report_ref, indices_ref, piece_ref = worker.handle.call("play_stint", stint, returns=3)
-        report: SampleReport = await worker.handle.get(report_ref)
-        part = await self._feed.secure(worker.handle, piece_ref)
-        team.indices, team.deaths = await worker.handle.get(indices_ref), 0
-        await crew.update(worker.number, report)
-        await crew.record_for_good(worker.number, report, span.group, stint.shift)
-        self._pieces[team.played][team.number] = part, report
-        team.played += 1
-        if len(self._pieces[self._delivered]) == len(self._teams):
-            _, parts = zip(*sorted(self._pieces.pop(self._delivered).items()), strict=True)
-            for _, each in parts:  # in the teams' order, so that the statistics repeat to the last bit
-                crew.publisher.gather(each.moments)
+        for shard in self._shards:
+            if shard.worker is None and len(own) < fair_share:
+                shard.worker = worker
+                own.append(shard)
+        limit = min(self._count, self.feed.allowance, self._delivered + (0 if self.feed.full else MOST_AHEAD))
+        slowest = min(own, key=lambda shard: shard.fragments_played, default=None)
+        if not slowest or slowest.fragments_played >= limit:
+            return None
+        jobs, slowest.is_on_worker = None if slowest.is_on_worker else slowest.series, True
+        return SampleRequest(self.number, slowest.series.group, jobs, self._budget, "fragments", slowest.number)
+
+    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
+        shard = self._shards[request.shard]
+        assert report.next_indices is not None
+        shard.series, shard.deaths_in_a_row = shard.series.starting_at(report.next_indices), 0
+        await self.ingest.record_without_retries(worker, request.group, report)
+        self._parts[shard.fragments_played][shard.number] = arrays, report
+        shard.fragments_played += 1
+        if len(self._parts[self._delivered]) == len(self._shards):
+            parts = [part for _, part in sorted(self._parts.pop(self._delivered).items())]
+            for _, each in parts:  # in the shards' order, so that the statistics repeat to the last bit
+                self.weights.add_statistics(each.moments)
             self._delivered += 1
-            self._feed.put(FeedItem([part for part, _ in parts], None, crew.publisher.for_consumer()))
+            self.feed.put(FeedItem([part for part, _ in parts], None, self.weights.normaliser_for_consumer()))
 
-    async def on_actor_death(self, worker: Worker, playing: _Shard) -> None:
-        death = await worker.replace()
-        playing.deaths += death.crash_log is not None
-        if playing.deaths >= DEATHS_IN_A_ROW:
-            raise RunError(f"The run was stopped, because its actors keep dying. {death}")
-        if playing.deaths > 1:  # one of these episodes may be the cause
-            playing.indices = [index + self._batch for index in playing.indices]
-        self._release(worker)
-
-    def _release(self, worker: Worker) -> None:
+    async def on_actor_death(self, worker: Worker, death: ActorDiedError, request: SampleRequest | None) -> None:
+        if request and death.crash_log is not None:
+            shard = self._shards[request.shard]
+            shard.deaths_in_a_row += 1
+            if shard.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW:  # perhaps on several workers, which each answer others
+                raise RunError(f"{GIVING_UP} {death}")
+            if shard.deaths_in_a_row > 1:  # one of its next episodes may be the cause, so they are skipped
+                shard.series = shard.series.starting_at(shard.series.indices + shard.series.stride)
         log.warning(f"Worker {worker.number} died. It is replaced, and its slots begin new episodes.")
-        for team in self._teams:
-            if team.worker == worker.number:
-                team.worker = None
-        self._feed.changed.notify()
+        for shard in self._shards:
+            if shard.worker == worker.number:
+                shard.worker, shard.is_on_worker = None, False
+        self.changed.notify()

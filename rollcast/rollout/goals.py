@@ -1,19 +1,19 @@
-"""When a request is met, and which finished episodes count towards it. No I/O."""
+"""When a request for episodes is met, and which finished episodes count towards it. No I/O."""
 
 import itertools
 from collections.abc import Iterable
 
-from rollcast.core.jobs import Span
-from rollcast.rollout.scheduler import UNLIMITED
+from rollcast.core.jobs import UNLIMITED, Span
 
 MOST_AHEAD = 2**17  # episodes played beyond the first unfinished one
 FIRST_EPISODES = 10
 
 
 class Goal:
-    """Every episode of the spans."""
+    """The goal of playing every episode of the spans."""
 
     met = False  # before the scheduler runs out of episodes
+    has_horizon = False
     certain = UNLIMITED  # episodes numbered below this belong to the run
 
     def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
@@ -29,6 +29,8 @@ class StepGoal(Goal):
     Whether an episode belongs to it depends on all those before, so one that finishes early waits.
     """
 
+    has_horizon = True
+
     def __init__(self, spans: list[Span], steps: int, step_limit: int | None, floor: int) -> None:
         """`floor` is the number after the highest that is recorded: gaps below it are filled in any case."""
         self._order = itertools.chain.from_iterable(range(span.episode, span.stop) for span in spans)
@@ -39,7 +41,7 @@ class StepGoal(Goal):
         self.finish((), ())
 
     def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
-        self._ahead.update(zip(episodes, lengths, strict=True))
+        self._ahead.update(zip(map(int, episodes), map(int, lengths), strict=True))
         while (self._left > 0 or self._next < self._floor) and self._next in self._ahead:
             self._left -= self._ahead.pop(self._next)
             self._counted += 1
@@ -56,16 +58,23 @@ class StepGoal(Goal):
 
 
 class EarlyFailureCheck:
-    """Tells when nothing works: the first episodes of every group are errors, and none has finished."""
+    """Tells when nothing works, so that the run stops instead of recording errors for ever."""
 
-    def __init__(self, spans: list[Span]) -> None:
+    def __init__(self, spans: list[Span], any_finished: bool) -> None:
         firsts: dict[int, list[int]] = {}
         for span in spans:
             chosen = firsts.setdefault(span.group, [])
             chosen += range(span.episode, span.stop)[: FIRST_EPISODES - len(chosen)]
-        self._alive = set().union(*firsts.values())
-        self.any_finished = False
+        self._not_failed = set().union(*firsts.values())
+        self._any_finished, self._has_one_group, self._errors_in_a_row = any_finished, len(firsts) == 1, 0
 
-    def all_fail_with(self, episode: int) -> bool:
-        self._alive.discard(episode)
-        return not self._alive and not self.any_finished
+    def add_success(self) -> None:
+        self._any_finished, self._errors_in_a_row = True, 0
+
+    def all_fail_with(self, episode: int, slots: int) -> bool:
+        """True if the first episodes of every group have now failed, or if a lone group has only failed for long."""
+        self._not_failed.discard(episode)
+        self._errors_in_a_row += 1
+        # Errors can come sooner than episodes end, so the bound grows with the slots.
+        has_broken = self._has_one_group and self._errors_in_a_row > max(100, 4 * slots)
+        return has_broken or not (self._not_failed or self._any_finished)

@@ -7,52 +7,57 @@ import secrets
 from dataclasses import replace
 
 from rollcast.actors.inference import InferenceActor
-from rollcast.core.settings import Settings
-from rollcast.policies.source import PolicySource, remote_source
-from rollcast.rollout.tasks import cancel
-from rollcast.runtime.backend import Backend, Handle, LostError, Needs
+from rollcast.core.settings import PolicyConfig
+from rollcast.policies.remote.source import remote_source
+from rollcast.policies.source import PolicySource
+from rollcast.runtime.backend import Backend, Needs
+from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
 from rollcast.usercode import Portable
 
 log = logging.getLogger("rollcast")
-ROWS = 64
+BATCH_ROWS = 64
+GIVING_UP = "The inference actor keeps dying. Check its memory, or run without --shared-inference."
 
 
 class InferenceClient:
-    def __init__(self, backend: Backend, settings: Settings, source: PolicySource) -> None:
+    """The caller's side of the actor that serves one copy of the policy to all workers."""
+
+    def __init__(self, backend: Backend, config: PolicyConfig, source: PolicySource) -> None:
         self._backend, self._source = backend, source
-        gpus = backend.has_gpu() if settings.policy.inference_gpus is None else settings.policy.inference_gpus
-        if gpus and "device" in source.args.value and "device" not in settings.policy.policy_args:
+        gpus = backend.has_gpu() if config.inference_gpus is None else config.inference_gpus
+        if gpus and "device" in source.args.value and "device" not in config.policy_args:
             self._source = replace(source, args=Portable(source.args.value | {"device": "cuda"}))
-        self._needs = Needs(gpus=float(gpus), threads=backend.cores)
+        self._actor = SupervisedActor(
+            backend, InferenceActor, (), Needs(gpus=float(gpus), threads=backend.cores), GIVING_UP
+        )
         self._token, self._host, self._port = secrets.token_hex(16), "127.0.0.1", 0
-        self._handle: Handle | None = None
-        self._watch: list[asyncio.Task[None]] = []
 
     async def open(self) -> PolicySource:
-        """The policy as the rollout actors are to load it."""
-        await self._start()
-        self._watch.append(asyncio.create_task(self._keep_alive()))
+        """Gives the policy as the workers are to load it."""
+        await self._start_server()
         remote = remote_source(f"ws://{self._host}:{self._port}", {"api_key": self._token, "timeout": 600})
         return replace(self._source, code=remote.code, args=remote.args)
 
-    async def _start(self) -> None:
-        handle = self._handle = self._backend.spawn(InferenceActor, (), self._needs)
-        await handle.ready()
-        if self._backend.elastic and handle.node:
-            self._needs, self._host = replace(self._needs, node=handle.node), self._backend.nodes()[handle.node]
-        self._port = await handle.ask("start", self._source, ROWS, self._token, self._host, self._port)
+    async def _start_server(self) -> None:
+        actor = self._actor
+        while True:
+            await actor.ready()
+            if self._backend.elastic and (node := actor.handle.node):  # a replacement must have the same address
+                actor.needs, self._host = replace(actor.needs, node=node), self._backend.nodes()[node]
+            with contextlib.suppress(ActorDiedError):
+                self._port = await actor.call(
+                    InferenceActor.start, self._source, BATCH_ROWS, self._token, self._host, self._port
+                )
+                return
 
-    async def _keep_alive(self) -> None:
-        while self._handle:
+    async def keep_alive(self) -> None:
+        while True:
             await asyncio.sleep(1)
             try:
-                await self._handle.ask("ping")
-            except LostError:
+                await self._actor.call(InferenceActor.ping)
+            except ActorDiedError:
                 log.warning("The inference actor died. It is started again.")
-                with contextlib.suppress(LostError):
-                    await self._start()
+                await self._start_server()
 
     async def close(self) -> None:
-        await cancel(self._watch)
-        if self._handle:
-            await self._handle.close()
+        await self._actor.close()

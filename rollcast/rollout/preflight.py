@@ -1,129 +1,79 @@
-"""Has the actors look at new groups before any episode is played."""
+"""Every check of a run's input. None of them writes anything, so bad input leaves nothing behind."""
 
-import contextlib
-import logging
-from collections import defaultdict
+import functools
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.messages import PolicyProbeResult, ProbeResult
+from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import PROBED_FIELDS
-from rollcast.core.layout import Spaces
-from rollcast.core.settings import Settings
-from rollcast.rollout.pool import ActorDiedError, ActorPool, Worker
-from rollcast.rollout.stats import RunStats
+from rollcast.core.groups import Group
+from rollcast.core.settings import Settings, check_amount
+from rollcast.recording import run_folder as files
+from rollcast.recording.description import describe
+from rollcast.recording.ledger import reading
+from rollcast.rollout.probing import ProbeScheduler
+from rollcast.rollout.resuming import check_keeps_live_videos, check_same_run, inherited_options, resumed_group
+from rollcast.rollout.spec import RunSpec
 
-log = logging.getLogger("rollcast")
-WAYS = {"reuse": "replay", "fresh": "replay in new environments", "live": "live capture"}
-SHARED_STREAM = (
-    "The environment seeds a global generator, and both it and the policy draw on that at each step. Episodes are "
-    "those of a plain loop, but cannot be replayed without the policy, so videos are captured live."
-)
-SLOW_START_SECONDS = 10  # for a worker to build all its slots
+DEFAULT_EPISODES = 100
 
 
 class Preflight:
-    """Each way of building an environment is looked at once, and only the first of each kind thoroughly."""
+    """The constructor checks all that needs no actor, in the caller's thread. `check_groups` does the rest."""
 
-    def __init__(self, pool: ActorPool, settings: Settings, stats: RunStats) -> None:
-        self._pool, self._settings, self._stats = pool, settings, stats
-        self._by_construction: dict[str, ProbeResult] = {}
-        self._by_kind: dict[str, ProbeResult] = {}
-        self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by construction and policy
-        self._wanted_checks = 0
-        self._said: set[str] = set()
+    def __init__(
+        self, env: Any, policy: Any, options: Mapping[str, Any], caller_waits: bool = False, caller_acts: bool = False
+    ) -> None:
+        """`caller_waits` says that the caller runs none of its own code until the run is over."""
+        settings = Settings.from_keywords(options)
+        self.folder = None if settings.output.out is None else Path(settings.output.out).expanduser().absolute()
+        self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
+        stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
+        if stored:
+            settings = Settings.from_keywords(inherited_options(stored) | dict(options))
+        elif self.folder:
+            files.check_unused(self.folder)
+        self.settings, self.caller_waits = settings, caller_waits
+        self.spec = RunSpec(env, policy, settings, caller_waits or settings.actors.workers != 0, caller_acts)
+        self.actor_config = ActorConfig.from_settings(settings)
+        self.description = new = describe(self.spec.describe(), settings, self.spec.wrappers)
+        if stored and self.folder:
+            check_keeps_live_videos(self.folder, stored, settings)
+            check_same_run(stored, new)
+            self.description = stored | {"settings": new["settings"], "resumed_by": new["command"]}
 
-    def spaces(self, construction: str) -> Spaces:
-        return self._by_construction[construction].spaces
+    def set_goal(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
+        """Gives the episodes and steps that the run is to reach. Given neither, a resumed run keeps its own."""
+        check_amount(episodes, steps)
+        if steps and not self.spec.is_plain:
+            raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
+        if episodes or steps or "goal" not in self.description:
+            self.description["goal"] = {"episodes": episodes or (None if steps else DEFAULT_EPISODES), "steps": steps}
+        goal = self.description["goal"]
+        return (goal["episodes"], goal["steps"]) if self.spec.is_plain else (None, None)
 
-    async def examine(self, specs: list[GroupSpec]) -> list[GroupSpec]:
-        """The assignments with their groups' findings. Raises InputError for what cannot work."""
-        new: dict[str, dict[str, GroupSpec]] = defaultdict(dict)  # by construction, then by policy
-        for each in specs:
-            if (each.group.construction, each.group.policy_label) not in self._by_policy:
-                new[each.group.construction].setdefault(each.group.policy_label, each)
-        firsts, others, kinds = list[list[GroupSpec]](), list[list[GroupSpec]](), set(self._by_kind)
-        for same_env in (list(by_policy.values()) for by_policy in new.values()):
-            (others if same_env[0].group.kind in kinds else firsts).append(same_env)
-            kinds.add(same_env[0].group.kind)
-        self._stats.checked, self._wanted_checks = 0, len(new)
-        for batch in (firsts, others):
-            for same_env, result in zip(batch, await self._pool.map(self._inspect, batch), strict=True):
-                if isinstance(result, ActorDiedError):
-                    raise InputError(f"{same_env[0].env.name} could not be built. {result}")
-        self._stats.wanted_checks = 0
-        return list(map(self._informed, specs))
+    @property
+    def episodes_per_group(self) -> int:
+        return int(self.description.get("goal", {}).get("episodes") or DEFAULT_EPISODES)
 
-    async def _inspect(self, worker: Worker, same_env: list[GroupSpec]) -> None:
-        """A crash after the first build is left for the run, which pins it on an episode."""
-        group, put = same_env[0].group, self._pool.backend.put
-        self._stats.wanted_checks = self._wanted_checks  # only now, so that an actor's start is not shown as a build
-        if group.construction not in self._by_construction:
-            like, without_weights = self._by_kind.get(group.kind), put(replace(same_env[0], weights=None))
-            found: ProbeResult = await worker.ask("measure", without_weights, like)
-            self._warn_of_slow_builds(found)
-            with contextlib.suppress(ActorDiedError):
-                found = await worker.ask("probe", without_weights, found, like)
-            self._by_construction[group.construction] = found
-            self._by_kind.setdefault(group.kind, found)
-            self._tell(found, is_first=not like)
-        for each in same_env:
-            key = group.construction, each.group.policy_label
-            self._by_policy[key] = PolicyProbeResult()
-            with contextlib.suppress(ActorDiedError):
-                if each.policy:
-                    await worker.ready()
-                    self._by_policy[key] = await worker.ask("try_policy", put(self._informed(each)))
-            for warning in self._by_policy[key].warnings:
-                self._say(logging.WARNING, warning)
-        with contextlib.suppress(ActorDiedError):
-            await worker.ready()
-            await worker.ask("end_inspection")
-        self._stats.checked += 1
+    async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
+        """Gives the specs as they are to be played."""
+        checked = []
+        for spec in await probes.probe(specs):
+            group, slot = spec.group, self.settings.videos.slot
+            if stored := self._stored_groups.get(group.name):
+                group = resumed_group(group, stored, self.settings.actors.envs_per_worker)
+            if slot is not None and slot >= group.width:
+                raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
+            checked.append(replace(spec, group=group))
+        return checked
 
-    def _informed(self, spec: GroupSpec) -> GroupSpec:
-        group = spec.group
-        found = self._by_construction[group.construction]
-        group = replace(group, **{name: getattr(found.group, name) for name in PROBED_FIELDS})
-        policy = self._by_policy[group.construction, group.policy_label]
-        group = replace(group, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
-        draws_on_the_same = not set(group.global_generators).isdisjoint(policy.global_generators)
-        if group.seeds_global_generators and policy.repeats and draws_on_the_same:
-            both = (*group.global_generators, *policy.global_generators)
-            group = replace(group, policy_shares_stream=True, global_generators=both)
-            if found.steps_draw_globally:  # a replay would lack the policy's draws between them
-                group = replace(group, capture="live")
-                self._say(logging.INFO, SHARED_STREAM)
-        if policy.one_slot:
-            if group.native:
-                raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
-            group = replace(group, width=1, one_slot=True)
-        return replace(spec, group=group, spaces=found.spaces)
-
-    def _warn_of_slow_builds(self, found: ProbeResult) -> None:
-        seconds, width = found.build_seconds, found.group.width
-        if width > 1 and not found.group.native and seconds * width > SLOW_START_SECONDS:
-            self._say(
-                logging.INFO,
-                f"Building {found.group.env} is slow, and each worker builds up to {width} copies. "
-                "Fewer slots would start sooner: try --envs-per-worker 1.",
-            )
-
-    def _tell(self, findings: ProbeResult, is_first: bool) -> None:
-        group = findings.group
-        if (slot := self._settings.videos.slot) is not None and slot >= group.width:
-            raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
-        for warning in findings.warnings:
-            self._say(logging.WARNING, warning)
-        if is_first and group.calls_seed:
-            self._say(logging.INFO, f"{group.env} ignores reset(seed=), so its seed() is called before each episode.")
-        wants_videos = self._settings.videos.wants_episode_videos
-        if is_first and (group.fresh or (wants_videos and not group.render_problem)):
-            lead = f"Videos by {WAYS[group.capture]}" if wants_videos else f"In {group.env}"
-            self._say(logging.INFO, f"{lead}: {findings.reason}.")
-
-    def _say(self, level: int, note: str) -> None:
-        if note not in self._said:
-            self._said.add(note)
-            log.log(level, note)
+    @functools.cached_property
+    def _stored_groups(self) -> dict[str, Group]:
+        if not (self.folder and self.is_resuming):
+            return {}
+        with reading(self.folder) as ledger:
+            return {group.name: group for group in ledger.groups().values()}

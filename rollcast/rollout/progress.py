@@ -6,36 +6,12 @@ import datetime
 import logging
 import sys
 import time
-from collections.abc import Iterator
 
 from rollcast.rollout.stats import RunStats
 
 log = logging.getLogger("rollcast")
 REFRESH_SECONDS, LOG_SECONDS = 0.25, 10
 SLOW_START_SECONDS, BUILDING_SECONDS = 4, 30
-
-
-class _Stderr(logging.Handler):
-    """Looks the stream up for each message, since the live bar swaps it to print above itself."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def logging_to_stderr() -> Iterator[None]:
-    """Show Rollcast's notes as well as its warnings."""
-    handler, level, propagate = _Stderr(), log.level, log.propagate
-    if not any(isinstance(other, _Stderr) for other in log.handlers):
-        log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-        log.propagate = propagate
 
 
 def describe(stats: RunStats) -> tuple[str, float | None]:
@@ -49,7 +25,7 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     done, new, wanted = stats.episodes + stats.errors, stats.new_episodes, stats.wanted_episodes
     parts = [
         f"{done:,}{f'/{wanted:,}' if wanted else ''} episodes",
-        f"{stats.played_steps / stats.elapsed:,.0f} steps/s",
+        f"{stats.worker_steps.total() / stats.elapsed:,.0f} steps/s",
     ]
     if stats.wanted_steps:
         done, new, wanted = stats.steps, stats.new_steps, stats.wanted_steps
@@ -67,7 +43,8 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
 
 async def show(stats: RunStats) -> None:
     """Until cancelled."""
-    await (_show_bar if sys.stderr.isatty() else _show_lines)(stats)
+    with contextlib.suppress(OSError):  # a closed terminal must not stop the run
+        await (_show_bar if sys.stderr.isatty() else _show_lines)(stats)
 
 
 async def _show_lines(stats: RunStats) -> None:

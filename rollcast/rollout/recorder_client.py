@@ -1,49 +1,45 @@
-"""The caller's line to the recorder, which is started anew from the ledger if it dies."""
+"""The caller's side of the recorder. A recorder that dies is replaced by one that carries on from the ledger."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
-from rollcast.core.errors import RunError
 from rollcast.core.settings import Settings
+from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
-from rollcast.runtime.backend import Backend, LostError, Needs
+from rollcast.runtime.backend import Backend, Needs
+from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
 
+P = ParamSpec("P")
+T = TypeVar("T")
 log = logging.getLogger("rollcast")
-DEATHS_PER_CALL = 6
+GIVING_UP = "The recorder keeps dying. Check this machine's memory, then continue with --resume."
 
 
 class RecorderClient:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._opening: tuple[Path, Settings] | None = None
-        self._spawn()
+    """Every call to the recorder is safe to repeat, so one that a dead recorder left unanswered is made again."""
 
-    def _spawn(self) -> None:
-        self._handle = self._backend.spawn(Recorder, (), Needs(beside_caller=True))
-        self._opened = self._handle.call("open", *self._opening)[0] if self._opening else None
+    def __init__(self, backend: Backend) -> None:
+        self._actor = SupervisedActor(backend, Recorder, (), Needs(beside_caller=True), GIVING_UP)
+        self._deaths_logged = 0
 
     def open(self, folder: Path, settings: Settings) -> None:
-        self._opening = folder, settings.plain()
-        self._opened = self._handle.call("open", *self._opening)[0]
+        self._actor.configure(Recorder.open, folder, settings.plain())
 
-    async def ask(self, method: str, *args: Any) -> Any:
-        """Every call may be repeated, so one that a dead recorder left unanswered is made again."""
-        for _ in range(DEATHS_PER_CALL):
-            handle, opened = self._handle, self._opened
+    async def call(self, method: Callable[Concatenate[Recorder, P], T], /, *args: P.args, **keywords: P.kwargs) -> T:
+        while True:
             try:
-                if opened is not None:
-                    await handle.ready()
-                    await handle.get(opened)
-                    if handle is self._handle:
-                        self._opened = None
-                return await handle.ask(method, *args)
-            except LostError:
-                if handle is self._handle:
+                return await self._actor.call(method, *args, **keywords)
+            except ActorDiedError:
+                if self._deaths_logged < self._actor.deaths:
+                    self._deaths_logged = self._actor.deaths
                     log.warning("The recorder died. A new one carries on from the ledger.")
-                    self._spawn()
-                    await handle.crash_log()
-        raise RunError("The recorder keeps dying. Check this machine's memory, then continue with --resume.")
+
+    async def read(self, query: Callable[Concatenate[Ledger, P], T], /, *args: P.args, **_: P.kwargs) -> T:
+        """Calls a method of the recorder's ledger, such as `Ledger.totals`."""
+        result: T = await self.call(Recorder.read, query, *args)
+        return result
 
     async def close(self) -> None:
-        await self._handle.close()
+        await self._actor.close()

@@ -11,17 +11,22 @@ from rollcast.core.errors import brief
 from rollcast.recording.reporter import Reporter
 from rollcast.recording.tensorboard import BestVideos
 from rollcast.rollout.stats import RunStats
-from rollcast.runtime.backend import Backend, Handle, Needs
+from rollcast.runtime.backend import Backend, Needs
+from rollcast.runtime.supervisor import SupervisedActor
 
 log = logging.getLogger("rollcast")
-REST = 20  # times as long as the drawing took
+PAUSE_FACTOR = 20  # the pause is this many times as long as the drawing took
 FIRST_PAGE_SECONDS = 1  # so that even a run that is killed early has one
 
 
 class Reporting:
+    """A failure here is only a warning, since the records matter more."""
+
     def __init__(self, backend: Backend, folder: Path, stats: RunStats) -> None:
         self._backend, self._folder, self._stats = backend, folder, stats
-        self._handle: Handle | None = None  # started when first needed: most runs have nothing to plot
+        self._reporter: SupervisedActor[Reporter] | None = (
+            None  # started when first needed: most runs have nothing to plot
+        )
         self._drawn = 0
         self._videos = BestVideos(folder)
         self._writing = threading.Lock()  # a cancelled task's thread works on, and must not overwrite a later page
@@ -32,19 +37,20 @@ class Reporting:
         pause = interval
         while True:
             await asyncio.sleep(pause)
-            began, cold = time.monotonic(), self._handle is None and self._stats.has_success
+            began, starts_reporter = time.monotonic(), self._reporter is None and self._stats.has_success
             await self.draw()
             await self.write_page()
-            pause = max(interval, (not cold) * REST * (time.monotonic() - began))
+            pause = interval if starts_reporter else max(interval, PAUSE_FACTOR * (time.monotonic() - began))
 
     async def draw(self) -> None:
         episodes = self._stats.episodes
         if self._stats.has_success and episodes != self._drawn:
-            self._handle = self._handle or self._backend.spawn(Reporter, (), Needs(beside_caller=True))
+            needs = Needs(beside_caller=True)
+            self._reporter = self._reporter or SupervisedActor(self._backend, Reporter, (), needs, "It keeps dying.")
             try:
-                await self._handle.ask("draw_plots", self._folder)
+                await self._reporter.call(Reporter.draw_plots, self._folder)
                 self._drawn = episodes
-            except Exception as error:  # the records matter more
+            except Exception as error:
                 log.warning(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
         await self._write("TensorBoard's videos", lambda: self._videos.update(self._stats.steps))
@@ -64,10 +70,10 @@ class Reporting:
 
         try:
             await asyncio.to_thread(alone)
-        except Exception as error:  # as above
+        except Exception as error:
             log.warning(f"{what} could not be written: {brief(error)}")
 
     async def close(self) -> None:
-        handle, self._handle = self._handle, None
-        if handle:
-            await handle.close()
+        reporter, self._reporter = self._reporter, None
+        if reporter:
+            await reporter.close()

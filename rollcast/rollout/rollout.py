@@ -1,6 +1,6 @@
 """`Rollout`: the asyncio interface."""
 
-import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,16 +17,18 @@ from rollcast.core.layout import Layout
 from rollcast.core.normaliser import Normaliser, vector_paths
 from rollcast.core.records import Array, Episode
 from rollcast.core.settings import check_amount
+from rollcast.learner.feed import EpisodeFeed
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary
-from rollcast.rollout.blocking import opened, status_after
-from rollcast.rollout.feed import EpisodeFeed
+from rollcast.rollout.learner_client import feed_learner
+from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.runner import count_generations, play_episodes, play_fragments, play_generation
 from rollcast.rollout.session import Session
 from rollcast.rollout.stream import Stream
-from rollcast.rollout.tasks import LoopThread
 from rollcast.runtime.backend import Needs
+from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.usercode import Portable
 
 
@@ -38,7 +40,7 @@ class Individual:
     env_args: Mapping[str, Any] = field(default_factory=dict)
 
 
-class _Done(int):
+class _AwaitableVersion(int):
     """A version number that may be awaited, or not: so one method serves `async with` and plain `with`."""
 
     def __await__(self) -> Generator[None, None, int]:
@@ -54,9 +56,8 @@ class Rollout:
     """
 
     def __init__(self, env: Any, policy: Any = NO_POLICY, **options: Any) -> None:
-        self._session = Session(env, policy, options)
-        self._thread: LoopThread | None = None
-        self._used = False
+        self._session = Session(Preflight(env, policy, options))
+        self._is_open = self._was_entered = False
         self._weights: Any = None
 
     @property
@@ -69,54 +70,32 @@ class Rollout:
         """Known once the rollout is left."""
         return self._session.summary
 
-    @property
-    def _loop(self) -> LoopThread:
-        assert self._open_session and self._thread
-        return self._thread
-
-    def _begin(self) -> None:
-        if self._used:
+    def _check_first_entry(self) -> None:
+        if self._was_entered:
             raise InputError("A Rollout can be entered once. Make a new one, with resume=True to continue its run.")
-        self._used = True
+        self._was_entered = True
 
     def __enter__(self) -> Self:
-        self._begin()
-        self._opened = opened(self._session)
-        self._thread = self._opened.__enter__()
+        self._check_first_entry()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(sigterm_as_ctrl_c())
+            stack.enter_context(self._session)
+            self._exit_stack, self._is_open = stack.pop_all(), True
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._thread = None
-        self._opened.__exit__(kind, error, traceback)
+        self._is_open = False
+        self._exit_stack.__exit__(kind, error, traceback)
 
     async def __aenter__(self) -> Self:
-        self._begin()
-        self._thread = LoopThread()
-        try:
-            await self._loop.wait(self._session.open())
-        except BaseException as error:
-            await self._close(error)
-            raise
+        self._check_first_entry()
+        await self._session.__aenter__()
+        self._is_open = True
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        try:
-            if error is None:
-                await self._loop.wait(self._session.render())
-        except BaseException as late:
-            error = late
-            raise
-        finally:
-            await self._close(error)
-
-    async def _close(self, error: BaseException | None) -> None:
-        thread, self._thread = self._loop, None
-        closing = thread.submit(self._session.close(status_after(error)))
-        try:
-            await asyncio.shield(asyncio.wrap_future(closing))
-        finally:
-            closing.exception()  # even if cancelled again: nothing may be left running
-            thread.stop()
+        self._is_open = False
+        await self._session.__aexit__(kind, error, traceback)
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -133,17 +112,18 @@ class Rollout:
 
     @property
     def _open_session(self) -> Session:
-        if self._thread is None:
+        if not self._is_open:
             raise InputError("Use a Rollout inside `async with rollcast.Rollout(...) as rollout:`, or a plain `with`.")
         return self._session
 
     def _stream(self, play: Callable[[EpisodeFeed], Coroutine[Any, Any, None]]) -> Stream[Any]:
-        return Stream(self._open_session, lambda: self._loop, play)
+        assert self._open_session
+        return Stream(lambda: self._open_session, play)
 
     def episodes(self, count: int | None = None, *, steps: int | None = None) -> Stream[Episode]:
         """The next `count` episodes, or those that make up `steps` steps, or all for ever, as they finish."""
         check_amount(count, steps)
-        return self._stream(lambda feed: self._session.play(count, steps, feed, more=True))
+        return self._stream(lambda feed: play_episodes(self._session, count, steps, feed, more=True))
 
     def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
         """`count` fragments, or ever more, each of `length` steps in `batch` slots."""
@@ -152,23 +132,21 @@ class Rollout:
             whole_number("count", count, 1, 2**62)
         if not self._session.spec.is_plain:
             raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
-        return self._stream(lambda feed: self._session.play_fragments(*sizes, count, feed))
+        return self._stream(lambda feed: play_fragments(self._session, *sizes, count, feed))
 
     def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
         """Each individual plays the same `episodes` seeds, which `case` changes. Videos get their own folder."""
-        session, edition = self._open_session, self._session.crew.publisher.edition
+        session, latest = self._open_session, self._session.weights.latest
         check_amount(episodes, None)
         if not (session.spec.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
             raise InputError("A generation is a list of rollcast.Individual, in a rollout of one policy with no cases.")
         own = [None if each.weights is None else self._snapshot(each.weights) for each in individuals]
-        weights = [
-            Weights(edition.version, self._weights if each is None else each, edition.normaliser) for each in own
-        ]
+        weights = [Weights(latest.version, self._weights if each is None else each, latest.normaliser) for each in own]
         members = [(dict(individual.env_args), each) for individual, each in zip(individuals, weights, strict=True)]
 
         async def play(feed: EpisodeFeed) -> None:
-            stream.generation = await session.next_generation()
-            await session.play_groups(session.spec.generation(stream.generation, members, episodes, case), feed)
+            stream.generation = await count_generations(session)
+            await play_generation(session, session.spec.generation(stream.generation, members, episodes, case), feed)
 
         stream = self._stream(play)
         return stream
@@ -184,10 +162,10 @@ class Rollout:
 
     def set_weights(self, weights: Any) -> Awaitable[int]:
         """Send the actors a snapshot of the weights, with the statistics so far, and give its version."""
-        crew = self._open_session.crew
+        store = self._open_session.weights
         self._weights = self._snapshot(weights)
-        crew.publisher.publish(crew.pool.backend.put(self._weights), crew.publisher.edition.version + 1)
-        return _Done(crew.publisher.edition.version)
+        store.publish(self._session.pool.backend.put(self._weights), store.latest.version + 1)
+        return _AwaitableVersion(store.latest.version)
 
     def normalize(
         self,
@@ -201,15 +179,15 @@ class Rollout:
         """Normalise observations (all vectors, or some paths) and scale rewards, for policy and consumer."""
         if real_number("gamma", gamma, 0) > 1:
             raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
-        layout, publisher = Layout(self.observation_space), self._session.crew.publisher
+        layout, store = Layout(self.observation_space), self._session.weights
         normaliser = Normaliser.blank(layout, vector_paths(layout, observations), rewards, gamma, frozen)
-        publisher.normaliser = normaliser if statistics is None else normaliser.restored(statistics)
-        publisher.publish(publisher.edition.values, publisher.edition.version)
+        store.normaliser = normaliser if statistics is None else normaliser.restored(statistics)
+        store.publish(store.latest.values, store.latest.version)
 
     @property
     def statistics(self) -> dict[str, Array]:
         """The statistics that go with the current weights, as arrays to save with them."""
-        normaliser = self._session.crew.publisher.edition.normaliser
+        normaliser = self._session.weights.latest.normaliser
         return normaliser.arrays() if normaliser else {}
 
     async def feed_learner(
@@ -220,10 +198,11 @@ class Rollout:
         Weights that `learn` returns go to the actors. Gives the learner's `result()`, if it has one.
         """
         self._snapshot(None)
-        needs = Needs(gpus=real_number("gpus", gpus, 0), threads=self._session.crew.pool.backend.cores)
-        if gpus and not self._session.crew.pool.backend.has_gpu():
+        session = self._open_session
+        needs = Needs(gpus=real_number("gpus", gpus, 0), threads=session.pool.backend.cores)
+        if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
-        recipe = Portable(functools.partial(learner, *args, **keywords))
-        result, weights = await self._loop.wait(stream.feed_actor(recipe, needs))
+        factory = Portable(functools.partial(learner, *args, **keywords))
+        result, weights = await session.thread.wait(feed_learner(session, stream, factory, needs))
         self._weights = self._weights if weights is None else weights  # for a generation's individuals
         return result

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rollcast.core.jobs import Jobs, Span
+from rollcast.core.jobs import UNLIMITED, Jobs, Span
 from rollcast.core.records import Array, Fault
 
-# Blame for an episode: 2 for an error or a crash with a traceback, 1 for an unexplained death.
+# An episode collects blame: 2 for an error or a crash with a traceback, 1 for a death with none. At SUSPECT it is
+# played alone, if others in its batch may have been the cause. At GUILTY it is given up, and recorded as an error.
 SUSPECT, GUILTY = 2, 4
 MOST_HELD = 2**16  # jobs that one worker may hold
-UNLIMITED = 2**62
 
 
 @dataclass
@@ -21,34 +21,34 @@ class _Lease:
 
     group: int = -1
     episodes: set[int] = field(default_factory=set)
-    per_row: Array = field(default_factory=lambda: np.zeros(0, int))
-    depth: int = 2  # jobs wanted in each row
-    alone: bool = False
+    per_slot: Array = field(default_factory=lambda: np.zeros(0, int))
+    depth: int = 2  # jobs wanted in each slot
+    alone: bool = False  # it is one suspect episode
 
 
 class Scheduler:
-    """Every episode is waiting, in exactly one hand, or settled. Only a hand's holder can settle it."""
+    """Every episode is waiting, leased to exactly one worker, or settled. Only that worker can settle it."""
 
     def __init__(self, spans: list[Span], widths: Mapping[int, int]) -> None:
         spans = sorted(spans, key=lambda span: span.episode)
         self._spans, self._widths = spans, widths
         self._starts = np.array([span.episode for span in spans], np.int64)
         self._shifts = np.array([span.episode - span.index for span in spans], np.int64)
-        # For each group, and each row of its batch, the episodes that wait for that row.
-        self._lanes: dict[int, list[deque[range]]] = {}
+        # For each group, and each slot of its batch, the episodes that wait for that slot.
+        self._queues: dict[int, list[deque[range]]] = {}
         self._waiting: dict[int, int] = {}
         for span in spans:
             width = widths[span.group]
-            lanes = self._lanes.setdefault(span.group, [deque() for _ in range(width)])
+            queues = self._queues.setdefault(span.group, [deque() for _ in range(width)])
             for offset in range(min(width, span.count)):
-                lanes[(span.index + offset) % width].append(range(span.episode + offset, span.stop, width))
+                queues[(span.index + offset) % width].append(range(span.episode + offset, span.stop, width))
             self._waiting[span.group] = self._waiting.get(span.group, 0) + span.count
         self.unfinished = sum(span.count for span in spans)
         self.held = 0
         self._leases: dict[int, _Lease] = defaultdict(_Lease)
         self._blame: Counter[int] = Counter()
         self._suspects: deque[int] = deque()  # to be played alone
-        self._examiner: int | None = None  # the worker that empties its hand for them
+        self._isolating_worker: int | None = None  # it gets no new jobs, so that it becomes free to play them
 
     def holds(self, worker: int) -> bool:
         return bool(self._leases[worker].episodes)
@@ -56,7 +56,13 @@ class Scheduler:
     def is_alone(self, worker: int) -> bool:
         return self._leases[worker].alone
 
-    def job(self, episode: int) -> Jobs:
+    def group_of(self, worker: int) -> int:
+        return self._leases[worker].group
+
+    def index_of(self, episode: int) -> int:
+        return int(self._indices(np.array([episode]))[0])
+
+    def _job(self, episode: int) -> Jobs:
         episodes = np.array([episode])
         group = self._spans[int(np.searchsorted(self._starts, episode, "right")) - 1].group
         return Jobs(group, episodes, self._indices(episodes))
@@ -66,26 +72,26 @@ class Scheduler:
         return indices
 
     def lease(self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED) -> Jobs | None:
-        """Top up a hand with at most `most` episodes, all numbered below `horizon`."""
+        """Adds to a worker's lease at most `most` episodes, all numbered below `horizon`."""
         lease = self._leases[worker]
         if not lease.episodes:
             lease.alone = bool(self._suspects) and most > 0
             if lease.alone:
-                self._examiner = worker
-                return self._give(lease, self.job(self._suspects.popleft()))
-        if self._suspects and self._examiner is None:
-            self._examiner = worker
-        if lease.alone or (self._suspects and self._examiner == worker) or not self._waiting:
+                self._isolating_worker = worker
+                return self._give(lease, self._job(self._suspects.popleft()))
+        if self._suspects and self._isolating_worker is None:
+            self._isolating_worker = worker
+        if lease.alone or (self._suspects and self._isolating_worker == worker) or not self._waiting:
             return None
         group = lease.group if lease.episodes or lease.group in self._waiting else next(iter(self._waiting))
         if group not in self._waiting:
             return None
         width = self._widths[group]
-        per_row = lease.per_row.tolist() if lease.episodes else [0] * width
+        per_slot = lease.per_slot.tolist() if lease.episodes else [0] * width
         # No more than a fair share, so that the last episodes are spread over all workers.
         share = min(-(-self.unfinished // workers), MOST_HELD)
         depth = min(lease.depth, -(-share // width))
-        taken = self._take(self._lanes[group], per_row, depth, min(most, share - len(lease.episodes)), horizon)
+        taken = self._take(self._queues[group], per_slot, depth, min(most, share - len(lease.episodes)), horizon)
         if not taken:
             return None
         if left := self._waiting.pop(group) - len(taken):
@@ -94,37 +100,37 @@ class Scheduler:
         return self._give(lease, Jobs(group, episodes, self._indices(episodes)))
 
     @staticmethod
-    def _take(lanes: list[deque[range]], per_row: list[int], depth: int, room: int, horizon: int) -> list[int]:
+    def _take(queues: list[deque[range]], per_slot: list[int], depth: int, room: int, horizon: int) -> list[int]:
         taken: list[int] = []
-        rows = sorted((row for row, lane in enumerate(lanes) if lane), key=lambda row: lanes[row][0].start)
-        for level in (1, depth):  # first keep every row busy, then queue up behind
-            for row in rows:
-                lane = lanes[row]
-                while lane and (wanted := min(level - per_row[row], room - len(taken))) > 0:
-                    head = lane[0]
+        slots = sorted((slot for slot, queue in enumerate(queues) if queue), key=lambda slot: queues[slot][0].start)
+        for level in (1, depth):  # first keep every slot busy, then queue up behind
+            for slot in slots:
+                queue = queues[slot]
+                while queue and (wanted := min(level - per_slot[slot], room - len(taken))) > 0:
+                    head = queue[0]
                     part = range(head.start, min(head.stop, horizon), head.step)[:wanted]
                     if not part:
                         break
                     taken += part
-                    per_row[row] += len(part)
-                    lane[0] = head[len(part) :]
-                    if not lane[0]:
-                        lane.popleft()
+                    per_slot[slot] += len(part)
+                    queue[0] = head[len(part) :]
+                    if not queue[0]:
+                        queue.popleft()
         return taken
 
     def _give(self, lease: _Lease, jobs: Jobs) -> Jobs:
-        counts = self._count_by_row(jobs.group, jobs.indices)
-        lease.per_row = lease.per_row + counts if lease.episodes else counts
+        counts = self._count_by_slot(jobs.group, jobs.indices)
+        lease.per_slot = lease.per_slot + counts if lease.episodes else counts
         lease.group = jobs.group
         lease.episodes.update(jobs.episodes.tolist())
         self.held += len(jobs.episodes)
         return jobs
 
-    def _count_by_row(self, group: int, indices: Array) -> Array:
+    def _count_by_slot(self, group: int, indices: Array) -> Array:
         return np.bincount(indices % self._widths[group], minlength=self._widths[group])
 
     def complete(self, worker: int, episodes: Array) -> Array:
-        """Accept finished episodes. The mask is false for repeats, and for work that was taken away."""
+        """Accepts finished episodes. The mask is false for repeats, and for work that was taken away."""
         lease = self._leases[worker]
         accepted, counts = self._release(lease, episodes)
         self.unfinished -= int(accepted.sum())
@@ -141,13 +147,13 @@ class Scheduler:
         if not accepted.any():
             return accepted, np.zeros(0, int)
         lease.episodes.difference_update(numbers)
-        counts = self._count_by_row(lease.group, self._indices(episodes[accepted]))
-        lease.per_row = lease.per_row - counts
+        counts = self._count_by_slot(lease.group, self._indices(episodes[accepted]))
+        lease.per_slot = lease.per_slot - counts
         self.held -= int(accepted.sum())
         return accepted, counts
 
     def fail(self, worker: int, fault: Fault) -> bool:
-        """Hand the episode out again. True if instead it has failed for good."""
+        """Hands the episode out again. True if instead it has failed for good."""
         lease = self._leases[worker]
         if not self._release(lease, np.array([fault.episode]))[0].any():
             return False
@@ -155,11 +161,11 @@ class Scheduler:
         return self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain) != []
 
     def lose(self, worker: int, blame: int) -> list[int]:
-        """Hand out a dead worker's episodes again. Gives the one that has now failed for good, if any."""
+        """Hands out a dead worker's episodes again. Gives the one that has now failed for good, if any."""
         lease = self._leases.pop(worker, _Lease())
         self.held -= len(lease.episodes)
-        if self._examiner == worker:
-            self._examiner = None
+        if self._isolating_worker == worker:
+            self._isolating_worker = None
         return self._retry(sorted(lease.episodes), blame, lease.alone, isolate=True)
 
     def _retry(self, episodes: list[int], blame: int, certain: bool, isolate: bool) -> list[int]:
@@ -174,9 +180,9 @@ class Scheduler:
             else:
                 again.append(episode)
         for episode in reversed(again):
-            job = self.job(episode)
-            lane = self._lanes[job.group][int(job.indices[0]) % self._widths[job.group]]
-            lane.appendleft(range(episode, episode + 1))
+            job = self._job(episode)
+            queue = self._queues[job.group][int(job.indices[0]) % self._widths[job.group]]
+            queue.appendleft(range(episode, episode + 1))
             self._waiting[job.group] = self._waiting.get(job.group, 0) + 1
         self.unfinished -= len(failed)
         return failed

@@ -7,13 +7,14 @@ from typing import Any
 
 from rollcast.core.errors import explain
 from rollcast.core.records import UNKNOWN, Rows
+from rollcast.recording.formats import EPISODE_COLUMNS
 from rollcast.runtime.threads import Serial
 
 log = logging.getLogger("rollcast")
 
 
 class UserSinks:
-    """Called on one thread. The actor whose rows they are gets no more work meanwhile, so a slow sink slows the run."""
+    """Calls the sinks on one thread. The rows' actor gets no more work meanwhile, so a slow sink slows the run."""
 
     def __init__(self, sinks: Sequence[Any]) -> None:
         self._sinks = list(sinks)
@@ -22,8 +23,8 @@ class UserSinks:
     async def add(self, rows: Rows, group: str) -> None:
         def deliver(sink: Any) -> None:
             add = getattr(sink, "add", sink)
-            for values in rows.table.tolist():
-                add(_row(dict(zip(rows.table.dtype.names or (), values, strict=True)), rows, group))
+            for values in rows.table[list(EPISODE_COLUMNS.values())].tolist():
+                add(_row(dict(zip(EPISODE_COLUMNS, values, strict=True)), rows, group))
 
         await self._each(deliver)
 

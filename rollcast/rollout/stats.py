@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,14 +23,9 @@ ENDLESS_HINT = "The environment has no step limit, and an episode may never end.
 
 
 @dataclass
-class ActorStats:
-    episodes: int = 0
-    steps: int = 0
-    heard: float = -math.inf
-
-
-@dataclass
 class RunStats:
+    """The whole run's totals, and what it is busy with. Times are those of `time.monotonic`."""
+
     episodes: int = 0
     errors: int = 0
     steps: int = 0
@@ -52,19 +47,20 @@ class RunStats:
     # Of this process alone, where the above include a resumed run's past:
     new_episodes: int = 0
     new_steps: int = 0
-    played_steps: int = 0  # recorded or not
     began: float | None = None  # the first step
     last: float | None = None  # the last recorded episode
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    actors: dict[int, ActorStats] = field(default_factory=lambda: defaultdict(ActorStats))
+    # By worker:
+    worker_episodes: Counter[int] = field(default_factory=Counter)
+    worker_steps: Counter[int] = field(default_factory=Counter)  # recorded or not
+    last_stepped: dict[int, float] = field(default_factory=dict)
 
-    def update(self, worker: int, report: SampleReport) -> None:
-        actor = self.actors[worker]
-        actor.steps += report.steps
-        actor.heard = time.monotonic() if report.steps else actor.heard
+    def add_report(self, worker: int, report: SampleReport) -> None:
+        if report.steps:
+            self.worker_steps[worker] += report.steps
+            self.last_stepped[worker] = time.monotonic()
         if self.began is None:
             self.began = time.monotonic() - report.elapsed
-        self.played_steps += report.steps
         self.builds += report.builds
         self.build_seconds += report.build_seconds
         if report.build_seconds > report.elapsed / 2:
@@ -72,11 +68,11 @@ class RunStats:
         for activity, seconds in report.seconds.items():
             self.seconds[activity] += seconds
 
-    def count(self, rows: Rows) -> None:
+    def add_rows(self, rows: Rows) -> None:
         steps = int(rows.table["length"].sum())
         self.episodes += len(rows)
         self.new_episodes += len(rows)
-        self.actors[rows.worker].episodes += len(rows)
+        self.worker_episodes[rows.worker] += len(rows)
         self.steps += steps
         self.new_steps += steps
         self.longest = max(self.longest, int(rows.table["length"].max(initial=0)))
@@ -86,6 +82,9 @@ class RunStats:
         self.has_success |= bool((rows.table["success"] >= 0).any())
         self.last = time.monotonic()
 
+    def add_dropped(self, count: int) -> None:
+        self.dropped += count
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.began if self.began else 0.0
@@ -93,7 +92,7 @@ class RunStats:
     @property
     def playing_seconds(self) -> float:
         """From the first step to the latest that was reported."""
-        return max(0.0, *(actor.heard - self.began for actor in self.actors.values())) if self.began else 0.0
+        return max(self.last_stepped.values(), default=self.began) - self.began if self.began else 0.0
 
     def facts(self) -> dict[str, Any]:
         seconds = self.last - self.began if self.last and self.began else 0.0

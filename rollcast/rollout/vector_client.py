@@ -12,21 +12,21 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rollcast.actors.messages import SampleReport
-from rollcast.actors.vector_actor import Start, StepResult
+from rollcast.actors.vector_actor import ResetArguments, StepResult, VectorActor
 from rollcast.core.errors import InputError, RollcastError
-from rollcast.core.records import Array, Clip, Video
-from rollcast.rollout.pool import ActorDiedError
+from rollcast.core.records import Array
+from rollcast.rollout.numbering import PLAIN_GROUP
+from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.session import Session
-from rollcast.rollout.spec import CALLER
-from rollcast.rollout.tasks import LoopThread, cancel
 from rollcast.rollout.vector_shards import VectorShards
+from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.usercode import Portable
 
 FLUSH_SECONDS = 0.5
 
 
-class Outcome(NamedTuple):
-    """One row for each environment."""
+class VectorStep(NamedTuple):
+    """The result of a step or a reset, with one row for each slot."""
 
     observations: Array
     rewards: Array
@@ -37,178 +37,162 @@ class Outcome(NamedTuple):
 
 
 class VectorClient:
-    """One exchange with the actors runs at a time. Between two, a thread of its own takes their reports.
+    """One call to the actors runs at a time. Between two, a thread of its own fetches and records their reports.
 
-    Stepping waits while those are recorded, so nothing piles up.
+    Stepping waits while that is done, so nothing piles up.
     """
 
     def __init__(self, env: Any, size: int, options: Mapping[str, Any]) -> None:
-        self.session = Session(env, CALLER, {**options, "envs_per_worker": size})
-        self.size, self._thread = size, LoopThread()
-        self._posts = VectorShards(self.session, self._thread)
-        self._turn, self._closing = threading.Lock(), threading.Event()
-        self._tasks: list[asyncio.Task[None]] = []
-        self._failure: Exception | None = None  # of the recording
-        self._stepping, self._owner = False, os.getpid()
-        self._recording = threading.Thread(target=self._keep_recording, name="rollcast-fleet", daemon=True)
-        try:
-            self._thread.block(self._open())
-        except BaseException:
-            self._end("failed")
-            raise
+        self.session = Session(Preflight(env, None, {**options, "envs_per_worker": size}, caller_acts=True))
+        self.size, self._shards = size, VectorShards(self.session)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._recording_failure: Exception | None = None  # the caller's next call raises it
+        self._is_stepping, self._process = False, os.getpid()
+        with contextlib.ExitStack() as stack:
+            thread = stack.enter_context(self.session).thread
+            stack.callback(lambda: thread.block(self._stop_actors()))
+            self.metadata = thread.block(self._start_actors())
+            self._exit_stack = stack.pop_all()
+        self._recording = threading.Thread(target=self._keep_recording, name="rollcast-vector", daemon=True)
         self._recording.start()
 
-    async def _open(self) -> None:
-        await self.session.open()
-        self.metadata = await self._posts.open(self.size)
-        self._tasks.append(asyncio.create_task(self._keep_filming()))
+    async def _start_actors(self) -> dict[str, Any]:
+        with self.session.tasks.foreground():
+            metadata = await self._shards.open(self.size)
+        self.session.tasks.start_background(self._keep_rendering)
+        return metadata
 
-    async def _keep_filming(self) -> None:
-        crew = self.session.crew
+    async def _stop_actors(self) -> None:
+        await self.session.tasks.cancel_foreground()
+        await self._shards.close()
+
+    async def _keep_rendering(self) -> None:
+        videos, worker = self.session.videos, self.session.pool.workers[0]
         while True:
             await asyncio.sleep(1)
-            with contextlib.suppress(ActorDiedError, RollcastError):  # tried again at the close
-                while video_request := crew.filming.claim():
-                    await crew.pool.workers[0].ready()
-                    await crew.filming.film_claimed(crew.pool.workers[0], video_request)
+            with contextlib.suppress(ActorDiedError, RollcastError):  # it is tried again at the close, and told then
+                while not self._closed.is_set() and (request := videos.claim()):
+                    await videos.replay_claimed(worker, request)
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        self._begin_turn()
+    def _locked(self) -> Iterator[None]:
+        self._acquire()
         try:
+            self._shards.discard_unread_answers()
             yield
         finally:
-            self._turn.release()
+            self._lock.release()
 
-    def _begin_turn(self) -> None:
-        if self._closing.is_set():
+    def _acquire(self) -> None:
+        if self._closed.is_set():
             raise InputError("The vector environment is closed. Make a new one.")
-        if self._stepping:
+        if self._is_stepping:
             raise InputError("A step is under way. Call step_wait() first.")
-        self._turn.acquire()
-        if failure := self._failure:
-            self._failure = None
-            self._turn.release()
+        self._lock.acquire()
+        if failure := self._recording_failure:
+            self._recording_failure = None
+            self._lock.release()
             raise failure
 
-    def reset(self, starts: Mapping[int, Start]) -> Outcome:
-        if not self._posts.in_step and len(starts) < self.size:
+    def reset(self, starts: Mapping[int, ResetArguments]) -> VectorStep:
+        if not self._shards.can_step and len(starts) < self.size:
             raise InputError("Call reset() for all the environments first.")
-        with self._alone():
-            self._posts.send("reset", zip(self._posts.share_out(starts)))
-            return self._outcome()
+        with self._locked():
+            for shard in self._shards:
+                shard.send(VectorActor.reset, shard.own_part(starts))
+            return self._receive_step()
 
     def send_step(self, actions: Array, mode: AutoresetMode) -> None:
-        self._begin_turn()
+        """The lock is held until `wait_step`."""
+        self._acquire()
         try:
-            if not self._posts.in_step or any(post.owes for post in self._posts):
+            if not self._shards.can_step or any(shard.has_unread_answer for shard in self._shards):
                 raise InputError("Call reset() before step().")
-            self._posts.send("step", ((actions[post.slots.start : post.slots.stop], mode) for post in self._posts))
-            self._stepping, self._posts.steps = True, self._posts.steps + 1
+            for shard in self._shards:
+                shard.send(VectorActor.step, actions[shard.slots.start : shard.slots.stop], mode)
+            self._is_stepping, self._shards.steps = True, self._shards.steps + 1
         except BaseException:
-            self._turn.release()
+            self._lock.release()
             raise
 
-    def wait_step(self) -> Outcome:
-        if not self._stepping:
+    def wait_step(self) -> VectorStep:
+        if not self._is_stepping:
             raise InputError("No step is under way. Call step_async() first.")
         try:
-            return self._outcome()
+            return self._receive_step()
         finally:
-            self._stepping = False
-            self._turn.release()
+            self._is_stepping = False
+            self._lock.release()
 
-    def _outcome(self) -> Outcome:
-        self._posts.in_step = False  # in case of an error
-        answers: list[StepResult] = self._posts.receive()
-        self._posts.in_step = True
+    def _receive_step(self) -> VectorStep:
+        self._shards.can_step = False  # in case of an error
+        answers: list[StepResult] = self._shards.receive()
+        self._shards.can_step = True
         observations = np.concatenate([answer.observations for answer in answers])
         rewards = np.array([reward for answer in answers for reward in answer.rewards])
-        outcome = Outcome(observations, rewards, np.zeros(self.size, bool), np.zeros(self.size, bool), [], {})
-        for post, answer in zip(self._posts, answers, strict=True):
-            first, (infos, last_infos) = post.slots.start, pickle.loads(answer.infos)
-            outcome.infos.extend(infos)
-            outcome.finals.update((first + row, (final, last_infos[row])) for row, final in answer.finals.items())
+        step = VectorStep(observations, rewards, np.zeros(self.size, bool), np.zeros(self.size, bool), [], {})
+        for shard, answer in zip(self._shards, answers, strict=True):
+            first, (infos, final_infos) = shard.slots.start, pickle.loads(answer.infos)
+            step.infos.extend(infos)
+            step.finals.update((first + slot, (final, final_infos[slot])) for slot, final in answer.finals.items())
             for end in answer.ends:
-                outcome.terminated[first + end.row], outcome.truncated[first + end.row] = end.terminated, end.truncated
-        return outcome
+                step.terminated[first + end.slot], step.truncated[first + end.slot] = end.terminated, end.truncated
+        return step
 
     def apply(self, function: Callable[[Any, Any], Any], arguments: Mapping[int, Any]) -> dict[int, Any]:
         """What `function(env, argument)` gives in some slots."""
-        with self._alone():
-            self._posts.send(
-                "apply", [(Portable(function), Portable(part)) for part in self._posts.share_out(arguments)]
-            )
-            answers = list(map(pickle.loads, self._posts.receive()))
+        with self._locked():
+            for shard in self._shards:
+                shard.send(VectorActor.apply, Portable(function), Portable(shard.own_part(arguments)))
+            answers = list(map(pickle.loads, self._shards.receive()))
         for answer in answers:
             if isinstance(answer, AttributeError):
                 raise answer
-        return self._posts.by_slot(arguments, answers)
+        return self._shards.by_slot(arguments, answers)
 
     def render(self, slots: Iterable[int], args: dict[str, Any]) -> dict[int, Array | str]:
-        if not self._posts.in_step:
+        if not self._shards.can_step:
             raise InputError("Call reset() before render().")
-        wanted = dict.fromkeys(slots, args)
-        with self._alone():
-            self._posts.send("render", zip(self._posts.share_out(wanted)))
-            return self._posts.by_slot(wanted, self._posts.receive())
+        args_by_slot = dict.fromkeys(slots, args)
+        with self._locked():
+            for shard in self._shards:
+                shard.send(VectorActor.render, shard.own_part(args_by_slot))
+            return self._shards.by_slot(args_by_slot, self._shards.receive())
 
     def _keep_recording(self) -> None:
-        while not self._closing.wait(FLUSH_SECONDS):
-            with self._turn:
+        while not self._closed.wait(FLUSH_SECONDS):
+            with self._lock:
                 try:
-                    self._flush(last=False)
+                    self._record_reports(last=False)
                 except Exception as error:
-                    self._failure = self._failure or error
+                    self._recording_failure = self._recording_failure or error
 
-    def _flush(self, last: bool) -> None:
-        self._posts.send("report", [(last,)] * len(self._posts))
+    def _record_reports(self, last: bool) -> None:
+        self._shards.discard_unread_answers()
+        for shard in self._shards:
+            shard.send(VectorActor.report, last)
         reports = {}
-        for post, answer in zip(self._posts, self._posts.outcomes(replacing=not last), strict=True):
+        for shard, answer in zip(self._shards, self._shards.receive_or_errors(replace_dead=not last), strict=True):
             if isinstance(answer, RollcastError):
-                self._failure = answer
+                self._recording_failure = answer
             else:
-                reports[post.worker.number], post.episodes = answer
-        self._thread.block(self._record(reports))
+                reports[shard.actor.number], shard.series = answer, shard.series.starting_at(answer.next_indices)
+        self.session.thread.block(self._ingest(reports))
 
-    async def _record(self, reports: dict[int, SampleReport]) -> None:
-        crew, clips = self.session.crew, dict[int, dict[int, Video]]()
+    async def _ingest(self, reports: dict[int, SampleReport]) -> None:
+        await self.session.ingest.note_progress(reports)
         for worker, report in reports.items():
-            crew.stats.update(worker, report)
-            await crew.record_for_good(worker, report, 0)
-            for clip in report.clips:
-                clips.setdefault(clip.step, {}).update(clip.videos)
-        for step, videos in clips.items():
-            await crew.filming.keep_clip(Clip(step, videos))
+            await self.session.ingest.record_without_retries(worker, PLAIN_GROUP, report)
+        self.session.tasks.raise_failure()
 
     def close(self) -> None:
-        """Record what has finished, render the videos, and end the actors."""
-        if self._closing.is_set() or os.getpid() != self._owner:  # a forked child has none of the threads
+        """Records what has finished, renders the videos, and ends the actors."""
+        if self._closed.is_set() or os.getpid() != self._process:  # a forked child has none of the threads
             return
-        self._closing.set()
-        status = "interrupted"
-        try:
-            if self._stepping:
+        self._closed.set()
+        with self._exit_stack:
+            if self._is_stepping:
                 with contextlib.suppress(RollcastError):
                     self.wait_step()
             self._recording.join()
-            self._flush(last=True)
-            self._thread.block(self._dismiss())
-            self._thread.block(self.session.render())
-            status = "finished"
-        except Exception:
-            status = "failed"
-            raise
-        finally:
-            self._end(status)
-
-    async def _dismiss(self) -> None:
-        await cancel(self._tasks)
-        await self._posts.close()
-
-    def _end(self, status: str) -> None:
-        try:
-            self._thread.block(self._dismiss())
-            self._thread.block(self.session.close(status))
-        finally:
-            self._thread.stop()
+            self._record_reports(last=True)

@@ -1,40 +1,35 @@
-"""The current weights and statistics, and getting them to each actor once."""
+"""The current weights and the normaliser's statistics, on their way to the actors."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from rollcast.actors.actor import Actor
 from rollcast.core.normaliser import Moments, Normaliser
+from rollcast.policies.weights import Weights
 from rollcast.rollout.pool import Worker
 from rollcast.runtime.backend import Ref
 
 
-class WeightSnapshot(NamedTuple):
-    serial: int
-    version: int
-    values: Ref
-    normaliser: Normaliser | None
-
-
 class WeightStore:
-    """The caller's thread publishes and the session's reads, so an edition is replaced whole."""
+    """The caller's thread publishes and the session's thread reads, so `latest` is only ever replaced whole."""
 
-    def __init__(self) -> None:
-        self.edition = WeightSnapshot(0, 0, None, None)
-        self.normaliser: Normaliser | None = None  # still gathering; an edition's is frozen with its weights
+    def __init__(self, version: int) -> None:
+        self.latest = Weights(version)  # its values are a reference to them
+        self.normaliser: Normaliser | None = None  # it goes on gathering; that of `latest` stays as published
+        self._has_published = False
 
     def publish(self, values: Ref, version: int) -> None:
-        self.edition = WeightSnapshot(self.edition.serial + 1, version, values, self.normaliser)
+        self.latest, self._has_published = Weights(version, values, self.normaliser), True
 
     def deliver(self, worker: Worker) -> None:
-        edition = self.edition
-        if edition.serial:
-            worker.tell("weights", edition.serial, "set_weights", edition.version, edition.values, edition.normaliser)
+        if self._has_published:
+            latest = self.latest
+            worker.configure(Actor.set_weights, latest.version, latest.values, latest.normaliser)
 
-    def gather(self, moments: Mapping[str, Moments]) -> None:
+    def add_statistics(self, moments: Mapping[str, Moments]) -> None:
         if self.normaliser and moments:
             self.normaliser = self.normaliser.merged(moments)
 
-    def for_consumer(self) -> Normaliser | None:
-        """Observations as the actors now see them, and rewards by all that is known."""
-        published = self.edition.normaliser
+    def normaliser_for_consumer(self) -> Normaliser | None:
+        """It scales observations as the actors now do, and rewards by all that is known."""
+        published = self.latest.normaliser
         return published.with_returns_of(self.normaliser) if published and self.normaliser else None

@@ -6,17 +6,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from rollcast.core.errors import RunError
 from rollcast.runtime.threads import available_cores
 
 Ref = Any  # a value that may not be ready, or not here. As an argument of a call, it arrives as the value.
 
 
 class LostError(Exception):
-    """An actor's process or node is gone, or a value was lost with it."""
+    """An actor's process or node is gone."""
+
+
+class LostValueError(RunError):
+    """An argument of a call was kept on a node that is gone. The actor that was called is well."""
 
 
 @dataclass(frozen=True)
 class Needs:
+    """The resources and the place that an actor needs."""
+
     cpus: float = 0
     gpus: float = 0
     resources: Mapping[str, float] = field(default_factory=dict)
@@ -35,7 +42,7 @@ class Channel(Protocol):
 
 
 class Handle(ABC):
-    """An object in its own thread or process. Calls run one at a time, in order."""
+    """An object in its own thread or process. Calls run one at a time, in order. `SupervisedActor` wraps it."""
 
     node: str | None = None  # known once it is ready
 
@@ -54,7 +61,7 @@ class Handle(ABC):
         """Give the object a moment to `close`, if it has that method, then end it."""
 
     @abstractmethod
-    async def line(self) -> Channel:
+    async def open_channel(self) -> Channel:
         """Until it is closed, make no other call."""
 
     async def crash_log(self) -> str | None:
@@ -66,6 +73,9 @@ class Handle(ABC):
 
 
 class Backend(ABC):
+    """Starts actors: as Ray processes, or as threads of this process."""
+
+    is_in_process = False
     elastic = False  # whether nodes can come and go
     cores = available_cores()  # of the caller's machine
 
@@ -89,7 +99,7 @@ class Backend(ABC):
 
 
 class CallChannel:
-    """A Line over a handle's ordinary calls."""
+    """A Channel over a handle's ordinary calls."""
 
     def __init__(self, call: Callable[..., Ref], wait: Callable[[Ref], Any]) -> None:
         self._call, self._wait = call, wait

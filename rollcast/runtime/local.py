@@ -48,7 +48,7 @@ class LocalHandle(Handle):
     async def ready(self) -> None:
         await self.get(_Ref(self._object))
 
-    async def line(self) -> Channel:
+    async def open_channel(self) -> Channel:
         def call(method: str, *args: Any) -> Future[Any]:  # with no thread limit, which would hold for the caller too
             return self._serial.submit(lambda: getattr(self._object.result(), method)(*args))
 
@@ -66,6 +66,10 @@ class LocalHandle(Handle):
 
 
 class LocalBackend(Backend):
+    """For workers=0."""
+
+    is_in_process = True
+
     def __init__(self, caller_thread: CallerThread | None = None) -> None:
         self._caller_thread = caller_thread
 

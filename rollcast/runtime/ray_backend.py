@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.runtime import shipping
-from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, LostError, Needs, Ref
+from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, LostError, LostValueError, Needs, Ref
 from rollcast.runtime.ray_host import CallerContext, Host, take_crash_log
 from rollcast.runtime.socket_channel import SocketChannel
 
@@ -36,7 +36,7 @@ def _own_errors() -> Iterator[None]:
         if isinstance(error.cause, RollcastError):
             raise error.cause from None
         if isinstance(error.cause, LOSSES):
-            raise LostError(str(error.cause)) from None
+            raise LostValueError(f"Data that an actor needs was lost with a node:\n{error.cause}") from None
         raise RunError(f"An actor failed:\n{error}") from None
     except LOSSES as error:
         raise LostError(str(error)) from None
@@ -75,12 +75,12 @@ class RayHandle(Handle):
         with _own_errors():
             return await ref
 
-    async def line(self) -> Channel:
+    async def open_channel(self) -> Channel:
         if not self._is_remote:
             with contextlib.suppress(OSError, RunError):  # such as where the actor has a container of its own
-                line = SocketChannel(await self.get(self._actor.listen.remote()))
+                channel = SocketChannel(await self.get(self._actor.listen.remote()))
                 self._actor.serve.remote()
-                return line
+                return channel
         return CallChannel(lambda method, *args: self.call(method, *args)[0], _own_errors()(ray.get))
 
     async def ready(self) -> None:

@@ -83,8 +83,8 @@ class Host:
         self._name, self._limit = name, ThreadLimit(threads)
         factory, args = cloudpickle.loads(recipe)  # only now can the user's modules be found
         self._object = factory(*args)
-        if hasattr(self._object, "guard"):
-            self._object.guard(crash_log_file(name))
+        if hasattr(self._object, "start_watchdog"):
+            self._object.start_watchdog(crash_log_file(name))
 
     def call(self, method: str, *args: Any) -> Any:
         if method == "close":

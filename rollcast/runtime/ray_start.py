@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import gc
 import logging
 import os
 import secrets
@@ -14,12 +13,14 @@ from concurrent.futures import Future
 from typing import Any, ClassVar
 
 from rollcast.core.errors import InputError
+from rollcast.private.av import keeping_scalers
+from rollcast.private.ray import quiet_driver, raylet_pid, without_dashboard
 from rollcast.runtime.threads import THREAD_VARIABLES, Serial, available_cores
 
 JOIN_SECONDS = 5
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 # One node with no dashboard has nobody to report to. Left on, these take 3% of two cores.
-CALM = {
+NO_REPORTING = {
     "enable_metrics_collection": False,
     "event_stats": False,
     "task_events_report_interval_ms": 0,
@@ -51,14 +52,8 @@ def _connect(address: str | None) -> bool:
 
     address = None if address == "local" else address
     if not ray.is_initialized():
-        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
         _Starter.connected = True
-        # Ray would print its own account of each dead actor, on standard output.
-        # Its crash handler would take SIGTERM too, print a stack, and abort the program three seconds later.
-        with (
-            _replaced(ray._private.worker, listen_error_messages=_nothing),
-            _replaced(ray._private.ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True),
-        ):
+        with quiet_driver():
             if address:
                 _join(address)
             else:
@@ -99,57 +94,26 @@ def _start_embedded() -> None:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one in the home folder
     }
     import ray
-    from ray._private import ray_constants
-    from ray._private.node import Node
 
-    # The dashboard process starts even when it is switched off, and asks cloud metadata addresses which
-    # provider it runs on. The two monitors only cost time. A TPU count of zero skips another such look-up.
-    with (
-        _environment(variables),
-        _keeping_scalers(),
-        _replaced(Node, start_api_server=_nothing, start_monitor=_nothing, start_log_monitor=_nothing),
-        _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),  # read at import
-    ):
+    # A TPU count of zero skips one more look-up of cloud metadata. Ray forks, hence the care for PyAV's scalers.
+    with _environment(variables), keeping_scalers(), without_dashboard():
         size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
-        ray.init("local", include_dashboard=False, _system_config=CALM, **size, **QUIET)
-
-
-@contextlib.contextmanager
-def _keeping_scalers() -> Iterator[None]:
-    """Ray forks, and a fork frees other threads' locals. PyAV keeps a scaler there, whose freeing then hangs."""
-    held = [getattr(sys.modules.get("av.video.frame"), "_thread_local", None)]
-    for _ in range(2):  # the table of threads, then each thread's own dict
-        held += gc.get_referents(*held)
-    yield
+        ray.init("local", include_dashboard=False, _system_config=NO_REPORTING, **size, **QUIET)
 
 
 def _reap_agents_on_death() -> None:
     """After a `kill -9` of this program, Ray's two agents would linger for a minute, calling a server that is gone."""
     import psutil
 
-    raylet = sys.modules["ray"]._private.worker._global_node.all_processes["raylet"][0].process.pid
     agents = []
-    for child in psutil.Process(raylet).children():
+    for child in psutil.Process(raylet_pid()).children():
         with contextlib.suppress(psutil.Error):
-            agents += [str(child.pid)] * ("agent" in " ".join(child.cmdline()[:3]).lower())
+            if "agent" in " ".join(child.cmdline()[:3]).lower():
+                agents.append(str(child.pid))
     # Its input closes when this process ends. It looks first, in case a number has passed to another process.
     script = 'read -r _; for id; do grep -qai "ray.*agent" "/proc/$id/cmdline" && kill -9 "$id"; done'
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     _Starter.reapers.append(subprocess.Popen(["sh", "-c", script, "reaper", *agents], start_new_session=True, **pipes))
-
-
-def _nothing(*args: Any, **keywords: Any) -> None:
-    pass
-
-
-@contextlib.contextmanager
-def _replaced(owner: object, **values: Any) -> Iterator[None]:
-    """For names that are private to Ray. If one is renamed, this fails before anything starts."""
-    with contextlib.ExitStack() as stack:
-        for name, value in values.items():
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        yield
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A Line to an actor on the same machine. A call through Ray takes a millisecond; this takes a twentieth of that."""
+"""A Channel to an actor on the same machine. A call through Ray takes a millisecond; this takes a twentieth of that."""
 
 import contextlib
 import pickle

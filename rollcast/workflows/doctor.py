@@ -9,20 +9,23 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.probes.prober import probe_here
 from rollcast.core.errors import RollcastError
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import find_policy
-from rollcast.rollout.description import package_versions
-from rollcast.runtime.backend import LostError, Needs
+from rollcast.recording.description import package_versions
+from rollcast.runtime.backend import Needs
 from rollcast.runtime.choice import open_backend
+from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
 from rollcast.runtime.threads import available_cores
 
 OPENCV_WHEELS = {"opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless"}
 
 
 class Check(NamedTuple):
+    """One line of the report."""
+
     topic: str
     finding: str
     passed: bool = True
@@ -38,11 +41,10 @@ async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[
     backend = await open_backend(Settings.from_keywords({"address": address}), usercode.named_files(group.named_values))
 
     async def visit(node: str, name: str) -> list[Check]:
-        doctor = backend.spawn(Doctor, (), Needs(node=node))
+        doctor = SupervisedActor(backend, Doctor, (), Needs(node=node), "The check keeps dying.")
         try:
-            await doctor.ready()
-            return [Check("node", name), *await doctor.ask("examine", source, group, package_versions())]
-        except (LostError, RollcastError) as error:
+            return [Check("node", name), *await doctor.call(Doctor.examine, source, group, package_versions())]
+        except (ActorDiedError, RollcastError) as error:
             return [Check("node", f"{name}: are Rollcast and the environment installed there? {error}", False)]
         finally:
             await doctor.close()
@@ -52,6 +54,8 @@ async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[
 
 
 class Doctor:
+    """Makes the checks on one machine."""
+
     def examine(self, source: EnvSource, group: Group, expected: dict[str, str] | None = None) -> list[Check]:
         versions = package_versions()
         checks = [Check("versions", ", ".join(f"{name} {version}" for name, version in versions.items()))]
@@ -63,7 +67,7 @@ class Doctor:
             GroupSpec(group, source, find_policy(None, Settings())), ActorConfig.from_settings(Settings())
         )
         checks.append(Check("replay", f"{source.name}: {found.reason}"))
-        seconds, problem = found.group.frame_seconds, found.group.render_problem
+        seconds, problem = found.traits.frame_seconds, found.traits.render_problem
         finding = (
             problem or f"{source.name} renders and encodes to H.264 at {1 / seconds if seconds else 0:,.0f} frames/s"
         )

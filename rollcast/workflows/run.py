@@ -6,12 +6,13 @@ from typing import Any
 
 from rollcast.core.generators import process_generators
 from rollcast.core.global_generators import preserved
+from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.summary import Summary
-from rollcast.rollout.blocking import opened
+from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.runner import add_policies, play_episodes
 from rollcast.rollout.session import Session
-from rollcast.rollout.spec import CheckpointFolder
-from rollcast.rollout.tasks import LoopThread
+from rollcast.runtime.tasks import sigterm_as_ctrl_c
 
 log = logging.getLogger("rollcast")
 
@@ -25,28 +26,28 @@ def run(
     RunError if the run cannot go on. Episodes that could not be played are counted in `errors`.
     """
     with preserved(process_generators().values()):
-        session = Session(env, policy, {"progress": True} | options, alone=True)
-        play_out(session, episodes, steps)
+        session = Session(Preflight(env, policy, {"progress": True} | options, caller_waits=True))
+        run_session(session, episodes, steps)
     assert session.summary is not None
     return session.summary
 
 
-def play_out(session: Session, episodes: int | None, steps: int | None) -> None:
-    goal = session.aim(episodes, steps)
-    with opened(session) as thread:
-        thread.block(session.play(*goal))
-        if session.spec.folder:
-            _follow(session, session.spec.folder, thread)
+def run_session(session: Session, episodes: int | None, steps: int | None) -> None:
+    goal = session.preflight.set_goal(episodes, steps)
+    with sigterm_as_ctrl_c(), session:
+        session.thread.block(play_episodes(session, *goal))
+        if session.spec.checkpoints:
+            _follow(session, session.spec.checkpoints)
 
 
-def _follow(session: Session, folder: CheckpointFolder, thread: LoopThread) -> None:
+def _follow(session: Session, folder: CheckpointFolder) -> None:
     """Evaluate checkpoints as they arrive, until none is being written and `follow` seconds have brought no new one."""
     last = time.monotonic()
     while folder.expecting or time.monotonic() - last < (session.settings.policy.follow or 0):
         time.sleep(0.5)
         if arrivals := folder.arrivals():
             log.info(f"New: {', '.join(arrivals)}")
-            thread.block(session.register_policies(arrivals))
-            thread.block(session.play(None, None))
-            thread.block(session.render())
+            session.thread.block(add_policies(session, arrivals))
+            session.thread.block(play_episodes(session, None, None))
+            session.thread.block(session.render())
             last = time.monotonic()

@@ -6,9 +6,9 @@ import logging
 import os
 from typing import Any
 
-from rollcast.actors.batches.vector_env import open_batch
+from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
@@ -32,8 +32,8 @@ def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None
         )
     wrappers = (*read_wrappers(settings.env.wrappers), *source.wrappers)
     group = Group(env_args={**source.env_args, **settings.env.env_args}, wrappers=wrappers)
-    with contextlib.closing(open_batch(GroupSpec(group, EnvSource.find(env)))) as slots:
-        return slots.observation_layout.space, slots.action_layout.space
+    with contextlib.closing(open_batch(GroupSpec(group, EnvSource.find(env)))) as batch:
+        return batch.spaces
 
 
 async def serve(policy: str, env: Any, settings: Settings, host: str, port: int, batch: int, most_bytes: int) -> None:

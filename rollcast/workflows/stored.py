@@ -6,7 +6,6 @@ import numbers
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,18 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.replay import Replayed, Replayer
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError, RunError
-from rollcast.core.jobs import Group
 from rollcast.core.records import Episode, ReplayJob
-from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.storable import is_nameless
 from rollcast.core.video_options import VideoOptions
 from rollcast.envs.headless import blank_frames_advice
-from rollcast.envs.source import EnvSource
-from rollcast.envs.wrapping import BUILT_IN
 from rollcast.media.video import converted
 from rollcast.recording import run_folder as files
-from rollcast.recording.ledger import Ledger, reading
+from rollcast.recording.ledger import reading
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.video_files import FORMATS, read_video, write_video
 from rollcast.recording.video_store import episode_videos
+from rollcast.workflows.export.tables import COLUMNS, flat
+from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
 
@@ -42,13 +40,8 @@ def open_run(folder: str | os.PathLike[str], env: Any = None) -> "Run":
     return Run(Path(folder).expanduser(), env)
 
 
-class Run:
+class Run(ReplayableRun):
     """Reading runs none of the folder's code. `episode` and `replay` build the environment that it names."""
-
-    def __init__(self, folder: Path, env: Any = None) -> None:
-        self.folder = folder
-        self.description = files.read_description(folder)
-        self._env = env
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -72,8 +65,6 @@ class Run:
 
     def table(self) -> Any:
         """The ledger as a pandas DataFrame, by episode, with a column `info/PATH` for each recorded value."""
-        from rollcast.workflows.export.tables import COLUMNS, flat
-
         pandas, rows = usercode.require("pandas", "table()"), list(map(flat, self.rows()))
         table = pandas.DataFrame(rows, columns=None if rows else list(COLUMNS))
         table["seed"] = pandas.array([row["seed"] for row in rows], "Int64")  # floats would round them
@@ -126,10 +117,6 @@ class Run:
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --out.") from None
         return path
 
-    @property
-    def _settings(self) -> dict[str, Any]:
-        return stored_settings(self.description)
-
     def video_bytes(self, episode: int, video_format: str = "mp4", **look: Any) -> bytes:
         """From the run's videos where it is among them, which is the only source for live capture."""
         for place in episode_videos(self.folder) if not look else ():
@@ -145,7 +132,9 @@ class Run:
             )
         spec, replay_job = self._replay_job(episode)
         if replay_job.maps is None and (stored | look)["overlay"]:
-            log.warning(f"Episode {episode} gets no overlay: maps are kept only for the episodes that the run filmed.")
+            log.warning(
+                f"Episode {episode} gets no overlay: maps are kept only for the episodes that have a video in the run."
+            )
         camera = Camera.from_options(VideoOptions.from_keywords(stored | look | {"video_format": video_format}))
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             video = replayer.render(spec, replay_job, camera)
@@ -163,39 +152,6 @@ class Run:
             replay_job = self.replay_job(ledger, episode)
             return self.spec(ledger.groups()[replay_job.group]), replay_job
 
-    def replay_job(self, ledger: Ledger, episode: int) -> ReplayJob:
-        if replay_job := ledger.replay_job(episode):
-            return replay_job
-        dropped = self._settings["keep_actions"] == "ranked"
-        why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
-        raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
-
-    def names_code(self, group: Group) -> bool:
-        """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""
-        settings, wrappers = self._settings, [name for name, _ in group.wrappers]
-        pictures = [each for each in settings["picture"] if not str(each).startswith(("obs:", "camera:"))]
-        arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
-        texts = _texts([group.env_args, group.options, settings["render_args"], pictures, arguments])
-        return (
-            bool(settings["adjust_camera"])
-            or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))
-            or any(mark in text for text in texts for mark in "/\\.:")
-        )
-
-    def spec(self, group: Group) -> GroupSpec:
-        """The group with the code that replays it."""
-        if self._env is not None:  # the caller's factory supplies what could not be stored
-            group = replace(group, env_args={}) if is_nameless(group.env_args) else group
-            group = replace(group, wrappers=()) if is_nameless(group.wrappers) else group
-        elif group.env.startswith("<") or is_nameless([group.env_args, group.wrappers]):
-            raise InputError(
-                f"The run's environment {group.env} was made from Python objects, which the folder cannot name. "
-                "Give it again, with its wrappers: rollcast.open(folder, env=...), or --env file.py:name."
-            )
-        if self._env is None and self.names_code(group):
-            usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
-        return GroupSpec(group, EnvSource.find(group.env if self._env is None else self._env))
-
 
 def rebuilt(row: dict[str, Any], replay_job: ReplayJob, replayed: Replayed) -> Episode:
     one_version = row["first_version"] == row["last_version"]
@@ -209,10 +165,3 @@ def rebuilt(row: dict[str, Any], replay_job: ReplayJob, replayed: Replayed) -> E
         return_=row["return"],
         **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
     )
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        yield from _texts(part)

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.collectors.episodes import EpisodeCollector
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.messages import ActorConfig
+from rollcast.actors.messages import ActorConfig, Budget
+from rollcast.actors.policy_runner import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
-from rollcast.actors.sampler import Sampler, build_policy
+from rollcast.actors.sampler import Sampler
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Jobs
@@ -30,7 +31,7 @@ MOST_ENVS = 256
 
 
 class _Screen:
-    """Each slot's latest picture."""
+    """A `FrameSink` that keeps each slot's latest frame."""
 
     def __init__(self, every: int) -> None:
         self.pictures: dict[int, Array] = {}
@@ -43,68 +44,60 @@ class _Screen:
     def tick(self) -> None:
         self._step += 1
 
-    def offer(self, row: int, env: Any, frame: Callable[[], Array]) -> None:
+    def offer(self, batch: EnvBatch, slot: int, frame: Callable[[], Array]) -> None:
         if self.due:
-            self.pictures[row] = frame().copy()
+            self.pictures[slot] = frame().copy()
 
-    def take(self) -> list[Clip]:
+    def take_clips(self) -> list[Clip]:
         return []
 
 
 def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mapping[str, Any]) -> None:
     """Until the window is closed, or the episodes are over. They are those that `run` plays with the same seed."""
     check_amount(episodes, None)
-    settings = Settings.from_keywords({**options, "best": 0})
-    width, run_spec = (
-        min(whole_number("envs", envs, 1, MOST_ENVS), episodes or MOST_ENVS),
-        RunSpec(env, policy, settings),
-    )
+    width = min(whole_number("envs", envs, 1, MOST_ENVS), episodes or MOST_ENVS)
+    settings = Settings.from_keywords({**options, "best": 0, "envs_per_worker": width})
+    run_spec = RunSpec(env, policy, settings)
     if not run_spec.is_plain:
         raise InputError("watch shows one policy. Name one checkpoint, and not their folder.")
     if not has_display():
         raise InputError(NO_DISPLAY)
-    spec, config = run_spec.entries(run_spec.policies, 0)[0].spec, ActorConfig.from_settings(settings)
+    (spec,), config = run_spec.group_specs(run_spec.policies, 0), ActorConfig.from_settings(settings)
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(Window(run_spec.env.name)))
-        slots = stack.enter_context(contextlib.closing(SingleEnvBatch(_probed(spec, config, width), render=True)))
-        built = build_policy(run_spec.policies[""], slots)
-        stack.callback(getattr(built, "close", object))
+        batch = stack.enter_context(contextlib.closing(open_batch(_probed(spec, config), render=True)))
+        built = build_policy(run_spec.policies[""], batch)
+        stack.callback(close_policy, built)
         screen = _Screen(settings.frames.frame_every)
-        player = Sampler(slots, built, EpisodeCollector(slots, config, audience=screen), settings.env.seed)
-        names = [name for name, _ in slots.global_generators.all()]
-        slots.global_generators.isolate("env", names)
-        slots.global_generators.isolate("policy", names)
-        _play(player, screen, window, episodes or MOST_EPISODES, 1 / config.camera.rate(slots.env(0)))
+        sampler = Sampler(batch, config, built, frame_sink=screen)
+        names = [name for name, _ in batch.global_generators.all()]
+        batch.global_generators.isolate("env", names)
+        batch.global_generators.isolate("policy", names)
+        _play(sampler, screen, window, episodes or MOST_EPISODES, 1 / config.camera.rate(batch, 0))
 
 
-def _probed(spec: GroupSpec, config: ActorConfig, width: int) -> GroupSpec:
+def _probed(spec: GroupSpec, config: ActorConfig) -> GroupSpec:
     """With what a run would find: how to seed it, and whether its environment or its policy needs one slot."""
-    with contextlib.closing(
-        Prober(
-            replace(
-                config, settings=replace(config.settings, actors=replace(config.settings.actors, envs_per_worker=width))
-            )
-        )
-    ) as inspector:
-        found = inspector.measure(spec, None)
-        if found.group.native:
+    with contextlib.closing(Prober(config)) as prober:
+        found = prober.measure_env(spec, None)
+        if found.traits.is_vector_env:
             raise InputError("watch plays single environments. Name the one that this engine batches.")
-        found = inspector.probe(spec, found, None)
-        spec, source = replace(spec, group=found.group, spaces=found.spaces), spec.policy
+        found = prober.probe_env(spec, found, None)
+        spec, source = replace(spec.with_group(traits=found.traits), spaces=found.spaces), spec.policy
         assert source
-        tried = inspector.try_policy(spec, lambda slots: build_policy(source, slots))
+        tried = prober.probe_policy(spec, lambda batch: build_policy(source, batch))
     for warning in (*found.warnings, *tried.warnings):
         log.warning(warning)
-    return spec.with_group(capture="reuse", width=1 if tried.one_slot else found.group.width)
+    return spec.with_traits(width=1) if tried.one_slot else spec
 
 
-def _play(player: Sampler, screen: _Screen, window: Window, episodes: int, pause: float) -> None:
-    width, due = player.group.width, time.monotonic()
+def _play(sampler: Sampler, screen: _Screen, window: Window, episodes: int, pause: float) -> None:
+    width, due = sampler.batch.group.width, time.monotonic()
     jobs = np.arange(width)
-    while len(jobs) or player.busy:
-        player.take(Jobs(0, jobs, jobs))
-        player.step()
-        report, _ = player.report()
+    while len(jobs) or sampler.busy:
+        sampler.submit(Jobs(0, jobs, jobs))
+        sampler.sample(Budget(batch_steps=1), watch_generators=False)
+        report, _ = sampler.flush()
         for fault in report.faults:
             raise (InputError if fault.bad_input else RunError)(f"Episode {fault.episode} failed:\n{fault.text}")
         ended = report.rows.table if report.rows else ()
@@ -114,5 +107,5 @@ def _play(player: Sampler, screen: _Screen, window: Window, episodes: int, pause
         if screen.due:
             time.sleep(max(0.0, due - time.monotonic()))
             due = max(due + pause, time.monotonic())
-            if not window.show(tiled([screen.pictures[row] for row in sorted(screen.pictures)])):
+            if not window.show(tiled([screen.pictures[slot] for slot in sorted(screen.pictures)])):
                 return

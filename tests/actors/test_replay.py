@@ -156,11 +156,11 @@ def test_episodes_that_all_start_alike_are_warned_of(caplog):
 def test_a_replay_that_differs_is_listed_and_not_shown():
     class DriftsLate(Counter):
         def reward(self, action):
-            return np.random.default_rng().random() if self.t > 15 else 0.0
+            return np.random.default_rng().random() if self.t > 305 else 0.0  # later than the probe looks
 
-    summary = run(DriftsLate, episodes=5, best=2, env_args={"length": 20})
+    summary = run(DriftsLate, episodes=5, best=2, env_args={"length": 310})
     assert summary.videos == [] and not list(Path(summary.folder).rglob("*.mp4"))
-    assert ["step 15 gave the reward" in video["reason"] for video in summary.missing_videos] == [True, True]
+    assert ["step 305 gave the reward" in video["reason"] for video in summary.missing_videos] == [True, True]
 
 
 @pytest.mark.parametrize("capture", ["auto", "live"])
@@ -197,11 +197,11 @@ def test_a_reward_may_differ_in_its_last_bits(noise, videos):
 def test_a_run_that_diverges_after_the_probe_says_so_and_goes_on_live(workers, width, caplog):
     class DivergesLate(Counter):
         def reset(self, *, seed=None, options=None):
-            self.bonus = (options or {}).get("bonus", 0)  # later episodes score more
+            self.bonus = (options or {}).get("bonus", 0)  # later episodes score more; the probe plays only the first
             return super().reset(seed=seed)
 
         def reward(self, action):
-            return self.bonus + np.random.default_rng().random() if self.t > 15 else 0.0
+            return self.bonus + np.random.default_rng().random() if self.t > 15 and self.bonus else 0.0
 
     cases = [{"options": {"bonus": "{index}"}, "episodes": 400}]
     summary = run(DivergesLate, cases=cases, best=2, workers=workers, envs_per_worker=width, env_args={"length": 20})

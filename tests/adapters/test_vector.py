@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 from helpers import frames, rows, video_frames
-from namespace_cluster import wait_until
+from processes import wait_until
 from toys import Counter, Unseeded, colour_for
 
 import rollcast
@@ -218,3 +218,16 @@ for _ in range(30):
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(rollcast.InputError, match=message):
         make(*arguments, **options)
+
+
+def test_episodes_replay_when_float64_actions_follow_float32_ones():
+    rng = np.random.default_rng(0)
+    actions = [np.ones((2, 1), np.float32), *rng.uniform(-2, 2, (409, 2, 1))]
+    with rollcast.make_vec("Pendulum-v1", 2, workers=0, best=1, size=32, frame_every=50) as envs:
+        envs.reset(seed=0)
+        for each in actions:
+            envs.step(each)
+    assert len(envs.summary.videos) == 1 and envs.summary.missing_videos == []
+    stored = rollcast.open(envs.folder)
+    assert stored.episode(3).actions.tolist() == [each[1].tolist() for each in actions[201:401]]
+    assert stored.episode(0).actions.tolist() == [each[0].tolist() for each in actions[:200]]

@@ -1,4 +1,3 @@
-import base64
 from pathlib import Path
 
 import numpy as np
@@ -59,18 +58,3 @@ def test_memory_does_not_grow_with_frames_or_videos(videos, length):
         encode(pictures())
     assert peak - before < 30e6  # the raw frames of the long one are 245 MB
     assert process.num_fds() <= files
-
-
-def test_a_browser_plays_it_in_the_right_colour(page):
-    script = """async source => {
-        const video = Object.assign(document.createElement('video'), {src: source, muted: true});
-        await video.play();
-        await new Promise(done => video.onended = done);
-        const pen = document.createElement('canvas').getContext('2d');
-        pen.drawImage(video, 0, 0);
-        return [video.duration, ...pen.getImageData(5, 5, 1, 1).data];
-    }"""
-    source = "data:video/mp4;base64," + base64.b64encode(encode([RED] * 10, fps=20)).decode()
-    duration, *colour = page.evaluate(script, source)
-    assert duration == pytest.approx(0.5)
-    assert colour == pytest.approx([255, 0, 0, 255], abs=6)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import collect, ledger, rows, run
-from namespace_cluster import wait_until
+from processes import wait_until
 from toys import Counter
 
 import rollcast

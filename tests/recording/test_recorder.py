@@ -4,10 +4,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import frames, rows, run
+from parts import jobs, sampler_of
 from stable_baselines3.common.monitor import load_results
 from toys import Counter
 
 import rollcast
+from rollcast.actors.messages import Budget
+from rollcast.core.groups import Group
+from rollcast.core.jobs import Span
+from rollcast.core.records import ErrorRow
+from rollcast.core.settings import Settings
+from rollcast.recording.formats import group_to_json
+from rollcast.recording.recorder import Recorder
 
 
 def test_the_folder_tells_one_story():
@@ -67,3 +75,34 @@ def test_a_class_that_the_folder_cannot_name_is_given_again():
     with pytest.raises(rollcast.InputError, match="env="):
         rollcast.open("a").replay(1)
     assert len(frames(rollcast.open("a", env=Local).replay(1))) == rows("a")[1]["length"] + 1
+
+
+@pytest.mark.parametrize("keep_actions", ["all", "ranked"])
+@pytest.mark.parametrize("new_recorder", [False, True])
+def test_a_repeated_delivery_changes_nothing(new_recorder, keep_actions):
+    options = {"best": 2, "keep_actions": keep_actions}
+    sampler = sampler_of(**options)
+    sampler.submit(jobs(range(12)))
+    sampler.sample(Budget())
+    delivered, error = sampler.flush()[0].rows, ErrorRow(12, 0, 12, 1, 0, "broken")
+
+    def recorded(folder, deliveries):
+        folder.mkdir()
+        (folder / "run.json").write_text(json.dumps({"format": 1, "env": "toy", "started": 0}))
+        recorder = None
+        for count in deliveries:
+            if recorder and new_recorder:
+                recorder.close()
+            if not recorder or new_recorder:
+                (recorder := Recorder()).open(folder, Settings.from_keywords(options))
+            recorder.plan([group_to_json(Group(capture="reuse"))], [Span(0, 0, 0, 13)])
+            requests = recorder.record(delivered.select(delivered.table["episode"] < count))
+            recorder.record_errors([error])
+        actions = [recorder.replay_job(request.episode).trace.actions.tolist() for request in requests]
+        ledger_rows = [row | {"time": None} for row in recorder.ledger.rows()]
+        recorder.close()
+        return ledger_rows, requests, actions, sorted((folder / "monitor.csv").read_text().splitlines())
+
+    once = recorded(Path("once"), [12])
+    assert recorded(Path("repeated"), [5, 12, 5, 12]) == once
+    assert (len(once[0]), len(once[1]), len(once[3])) == (13, 2, 14)

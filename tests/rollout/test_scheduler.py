@@ -60,7 +60,7 @@ def test_only_the_episodes_that_cause_faults_become_errors(kind, poisoned):
             scheduler.complete(worker, np.array(episodes, int))
             finished += episodes
         elif kind == "batched policy error":
-            failed += [episode for episode in episodes if scheduler.fail(worker, Fault(episode, "", certain=False))]
+            failed += [episode for episode in episodes if scheduler.fail(worker, Fault(episode, 0, "", certain=False))]
         else:
             failed += scheduler.lose(worker, blame=2 if kind == "crash" else 1)
     assert (sorted(failed), sorted(finished)) == (sorted(poisoned), sorted(set(range(60)) - poisoned))

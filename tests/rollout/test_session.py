@@ -12,7 +12,7 @@ import psutil
 import pytest
 import torch
 from helpers import TOYS, cli, cli_json, command, ledger, rows, run
-from namespace_cluster import wait_until
+from processes import wait_until
 from toys import Counter, by_step
 
 import rollcast
@@ -122,3 +122,23 @@ def test_live_videos_and_a_damaged_ledger_are_not_written_over():
     Path("a/episodes.sqlite").unlink()
     with pytest.raises(rollcast.InputError, match="missing"):
         rows("a")
+
+
+def test_a_background_task_that_fails_stops_the_run_and_the_summary_is_written(monkeypatch):
+    async def fail_once_playing(self):
+        while not self._stats.episodes:
+            await asyncio.sleep(0.01)
+        raise ValueError("in the background")
+
+    monkeypatch.setattr("rollcast.rollout.status.StatusFile.keep_current", fail_once_playing)
+    with pytest.raises(ValueError, match="in the background"):
+        run(Counter, episodes=10**9, out="a")
+    assert rollcast.open("a").summary["status"] == "failed" and rollcast.open("a").summary["episodes"] > 0
+
+
+def test_a_resume_that_is_refused_leaves_the_folder_as_it_was():
+    run(Counter, episodes=5, envs_per_worker=2, out="a")
+    before = {name: Path("a", name).read_bytes() for name in ("run.json", "summary.json")}
+    with pytest.raises(rollcast.InputError, match="--envs-per-worker was 2"):
+        run(Counter, episodes=9, envs_per_worker=3, out="a", resume=True)
+    assert before == {name: Path("a", name).read_bytes() for name in before}

@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 from helpers import frames, rows
-from namespace_cluster import holds_ledger, hosts_under, wait_until
+from processes import holds_ledger, hosts_under, wait_until
 from toys import Counter, Recurrent, length_for
 
 import rollcast
@@ -233,3 +233,23 @@ def test_generations_share_seeds_and_keep_their_own_videos():
     best = {video["shelf"]: video for video in rollout.summary.videos}
     assert best["generation-0000"]["episode"] == max(own, key=lambda episode: episode.return_).number
     assert len(frames(rollout.folder / best["generation-0001"]["path"])) == 6
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_individuals_whose_arguments_print_alike_play_in_their_own_environments(workers):
+    class Weighed(Counter):
+        def __init__(self, body=(0,)):
+            super().__init__(length=1)
+            self.body = np.asarray(body)
+
+        def reward(self, action):
+            return float(self.body.sum())
+
+    bodies = [*np.zeros((3, 40, 40)), np.array([1.0]), np.array([1.000000001])]
+    bodies[1][20, 20], bodies[2][20, 20] = 1, 2
+    with rollcast.Rollout(Weighed, workers=workers, best=0) as rollout:
+        for _ in range(2):
+            individuals = [rollcast.Individual(env_args={"body": body}) for body in bodies]
+            returns = {episode.individual: episode.return_ for episode in rollout.generation(individuals, 1)}
+            assert returns == dict(enumerate(body.sum() for body in bodies))
+            bodies[0][10, 10] = 5  # the same object, with another value

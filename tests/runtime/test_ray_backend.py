@@ -10,7 +10,8 @@ import pytest
 import yaml
 from chaos import OUTCOME, run_chaos
 from helpers import ROOT, cli
-from namespace_cluster import Cluster, wait_until
+from namespace_cluster import Cluster
+from processes import wait_until
 
 PROJECT = {
     "assets/gravity.txt": "9.0",

@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 from helpers import cli, cli_json, command, run
-from namespace_cluster import holds_ledger, hosts_under, wait_until
+from processes import holds_ledger, hosts_under, wait_until
 
 import rollcast
 from rollcast.policies.ppo import read_checkpoint

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from helpers import TOYS, cli, command, rows, run
-from namespace_cluster import wait_until
+from processes import wait_until
 
 
 def xdotool(variables, *arguments):

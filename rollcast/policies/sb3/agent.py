@@ -16,6 +16,7 @@ from gymnasium import Space, spaces
 from rollcast.core.errors import InputError, brief
 from rollcast.policies.sb3.unpickling import Inert, load_inert
 from rollcast.policies.sb3.zoo import read_companions
+from rollcast.private.sb3 import ORIGINAL_OBSERVATION
 
 log = logging.getLogger("rollcast")
 LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "torch.nn.")
@@ -73,7 +74,7 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
         companions = read_companions(path)
         config = companions.config
         # Off-policy agents keep an original observation even with no VecNormalize.
-        normalised = bool(config.get("normalize") or (data.get("_last_original_obs") and "buffer_size" not in data))
+        normalised = bool(config.get("normalize") or (data.get(ORIGINAL_OBSERVATION) and "buffer_size" not in data))
         file = _statistics_file(path, companions.folder, statistics, normalised, "buffer_size" in data)
         return Agent(
             name=path.name,

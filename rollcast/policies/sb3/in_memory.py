@@ -10,6 +10,7 @@ import numpy as np
 
 from rollcast.core.errors import InputError, brief
 from rollcast.policies.sb3.agent import Agent, algorithm_by_module
+from rollcast.private.sb3 import ORIGINAL_OBSERVATION
 
 log = logging.getLogger("rollcast")
 
@@ -69,7 +70,7 @@ def _statistics(model: Any) -> dict[str, Any]:
     normaliser = model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
     if normaliser is None or not normaliser.norm_obs:
         if (
-            getattr(model, "_last_original_obs", None) is not None
+            getattr(model, ORIGINAL_OBSERVATION, None) is not None
             and not hasattr(model, "buffer_size")
             and not normaliser
         ):

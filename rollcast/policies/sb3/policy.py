@@ -15,6 +15,7 @@ from rollcast.policies.sb3.agent import Agent
 from rollcast.policies.sb3.network import build_network
 from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import load_module
+from rollcast.private.sb3 import best_actions
 
 
 class _Input:
@@ -134,7 +135,7 @@ class Sb3Policy:
             if self._memory is None or self._memory[0].shape[1] != len(context.active):
                 self._memory = [torch.zeros(layers, len(context.active), size, device=self._device)] * 2
             first, active = (torch.tensor(flags, device=self._device) for flags in (context.first, context.active))
-            actions, memory = network._predict(inputs, tuple(self._memory), first.float(), deterministic=True)
+            actions, memory = best_actions(network, inputs, tuple(self._memory), first.float())
             self._memory = [
                 torch.where(active[:, None], new, old) for new, old in zip(memory, self._memory, strict=True)
             ]
@@ -143,7 +144,7 @@ class Sb3Policy:
             size = spaces.flatdim(self._agent.action_space) * (
                 1 + isinstance(self._agent.action_space, spaces.MultiBinary)
             )
-            return network._predict(inputs, deterministic=True, action_masks=_masks(context, size))
+            return best_actions(network, inputs, action_masks=_masks(context, size))
         if (
             self._deterministic
             and hasattr(network, "mlp_extractor")
@@ -154,7 +155,7 @@ class Sb3Policy:
                 preprocess_obs(inputs, network.observation_space, network.normalize_images)
             )
             return network.action_net(network.mlp_extractor.forward_actor(features)).argmax(dim=1)
-        return network._predict(inputs, deterministic=True)
+        return best_actions(network, inputs)
 
     def _sampled(self, best: Array, context: Context) -> Array:
         """Draws with each episode's own generator from the distribution that `_best` left behind."""

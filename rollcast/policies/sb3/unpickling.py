@@ -8,14 +8,13 @@ import warnings
 from typing import Any
 
 import numpy as np
-from numpy._core import multiarray, numeric
+
+from rollcast.private.numpy import ARRAY_BUILDERS
 
 REAL: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): np.ndarray,
     ("numpy", "dtype"): np.dtype,
-    ("numpy._core.multiarray", "_reconstruct"): multiarray._reconstruct,
-    ("numpy._core.multiarray", "scalar"): multiarray.scalar,
-    ("numpy._core.numeric", "_frombuffer"): numeric._frombuffer,  # type: ignore[attr-defined]
+    **ARRAY_BUILDERS,
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("_codecs", "encode"): lambda text, encoding: codecs.encode(text, "latin1"),
 }

@@ -16,10 +16,10 @@ import numpy as np
 from rollcast import usercode
 from rollcast.actors.replay import Replayed
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import Group
+from rollcast.core.groups import Group
 from rollcast.core.layout import Layout, each_array, space_like
 from rollcast.core.records import Array, ReplayJob
-from rollcast.core.storable import as_json, is_nameless
+from rollcast.core.storable import as_json, as_typed_json, is_nameless
 from rollcast.core.templates import uses_index
 from rollcast.recording.ledger import Ledger
 
@@ -98,11 +98,8 @@ def _texts_as_list(column: Array) -> Any:
 def _spec(groups: list[Group]) -> Any:
     """For Minari's `recover_environment`, where a Gymnasium id and its arguments say it all."""
     group = groups[0]
-    if (
-        group.env not in gym.registry
-        or group.wrappers
-        or any(each.construction != group.construction for each in groups)
-    ):
+    built_from = [(each.env, as_typed_json(each.env_args), each.wrappers, each.max_steps) for each in groups]
+    if group.env not in gym.registry or group.wrappers or any(each != built_from[0] for each in built_from):
         return None
     spec = gym.spec(group.env)
     plain = repr(as_json(group.env_args)) == repr(group.env_args) and not is_nameless(group.env_args)

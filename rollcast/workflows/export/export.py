@@ -17,14 +17,14 @@ from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import OUTCOME, Ledger, reading
 from rollcast.workflows.export import datasets, tables
 from rollcast.workflows.export.replays import replays
-from rollcast.workflows.stored import Run
+from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
 PLACES = {"minari": "minari", "parquet": "episodes.parquet", "csv": "episodes.csv", "npz": "npz", "npy": "npy"}
 
 
 def export(
-    run: Run,
+    run: ReplayableRun,
     to: str,
     out: str | os.PathLike[str] | None = None,
     *,

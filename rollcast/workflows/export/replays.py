@@ -5,23 +5,25 @@ import itertools
 from collections.abc import Generator, Iterator
 
 from rollcast import usercode
+from rollcast.actors.actor import Actor
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.replay import Replayed
 from rollcast.core.errors import RunError
 from rollcast.core.records import ReplayJob
 from rollcast.core.settings import Settings
 from rollcast.recording.ledger import Ledger
-from rollcast.rollout.pool import ActorDiedError, ActorPool, Worker
-from rollcast.rollout.tasks import LoopThread
+from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.runtime.choice import open_backend
+from rollcast.runtime.supervisor import ActorDiedError
+from rollcast.runtime.tasks import LoopThread
 from rollcast.runtime.threads import CallerThread
-from rollcast.workflows.stored import Run
+from rollcast.workflows.replayable import ReplayableRun
 
 BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
 
 
 def replays(
-    run: Run, ledger: Ledger, episodes: list[int], settings: Settings
+    run: ReplayableRun, ledger: Ledger, episodes: list[int], settings: Settings
 ) -> Generator[list[tuple[ReplayJob, Replayed]], None, None]:
     """In order, a batch at a time. No more than two batches for each actor are held."""
     run.replay_job(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
@@ -34,17 +36,16 @@ def replays(
         caller_thread = CallerThread.if_free()
         thread = LoopThread(caller_thread)
         stack.callback(thread.stop)
-        pool = ActorPool(
-            thread.block(open_backend(settings, files, caller_thread)), ActorConfig.from_settings(settings)
-        )
+        backend = thread.block(open_backend(settings, files, caller_thread))
+        pool = ActorPool(backend, ActorConfig.from_settings(settings), settings.actors)
         stack.callback(lambda: thread.block(pool.close()))
         thread.block(pool.grow())
         for spec in specs.values():
-            pool.assign(spec)
+            pool.put_spec(spec)
 
         async def observe(worker: Worker, replay_jobs: list[ReplayJob]) -> list[Replayed]:
-            pool.brief(worker, replay_jobs[0].group)
-            return await worker.ask("observe", replay_jobs)  # type: ignore[no-any-return]
+            pool.assign(worker, replay_jobs[0].group)
+            return await worker.call(Actor.replay_observations, replay_jobs)
 
         batches = _Batches(run.replay_job(ledger, episode) for episode in episodes)
         while wave := list(itertools.islice(batches, 2 * pool.size)):
@@ -56,16 +57,16 @@ def replays(
 
 
 class _Batches(Iterator[list[ReplayJob]]):
-    """Tickets of one group that add up to about `steps`, which starts low: the observations' size is unknown."""
+    """Replay jobs of one group that add up to about `steps`, which starts low: the observations' size is unknown."""
 
     def __init__(self, replay_jobs: Iterator[ReplayJob]) -> None:
-        self._tickets, self._next, self.steps = replay_jobs, next(replay_jobs, None), 1
+        self._jobs, self._next, self.steps = replay_jobs, next(replay_jobs, None), 1
 
     def __next__(self) -> list[ReplayJob]:
         batch, steps = list[ReplayJob](), 0
         while self._next and not (batch and (steps >= self.steps or self._next.group != batch[0].group)):
             batch.append(self._next)
-            steps, self._next = steps + len(self._next.trace.rewards), next(self._tickets, None)
+            steps, self._next = steps + len(self._next.trace.rewards), next(self._jobs, None)
         if not batch:
             raise StopIteration
         return batch

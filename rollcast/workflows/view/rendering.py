@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from rollcast.core.errors import RunError
-from rollcast.rollout.tasks import cancel
+from rollcast.runtime.tasks import cancel
 
 MOST_WAITING, MOST_KEPT, LONGEST_SECONDS = 4, 32, 900
 

@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 import pytest
 from helpers import TOYS, cli, collect, command, ledger, rows, run
-from namespace_cluster import wait_until
 from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
+from processes import wait_until
 from toys import Counter, Recurrent, by_step
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect

@@ -1,19 +1,22 @@
 """The pages in a real browser, from disk and served."""
 
+import base64
 import shlex
 import shutil
 import sqlite3
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import TOYS, cli, ledger, rows, run, viewing
-from namespace_cluster import wait_until
-from playwright.sync_api import expect
+from processes import wait_until
 from toys import Counter, Succeeding, colour_for
 
 import rollcast
+from rollcast.media.video import encode
 from rollcast.recording.report.pages import write_page
 
+expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
 MARKUP = '</script><img src=x onerror="alert(1)"><b id="bold">&amp;'
 COLOUR = """video => {
@@ -75,6 +78,33 @@ def test_it_tells_the_run_and_its_videos_play(page, address, sent):
     assert page.locator(".plot img").first.evaluate("picture => picture.naturalWidth") > 100
     expect(page.locator("#errors pre").first).to_contain_text("Traceback")
     expect(page.locator("#actors tbody")).to_contain_text("ended")
+
+
+def test_a_video_whose_seek_never_ends_is_loaded_again(page, address):
+    page.goto(address)
+    plays(video := page.locator(".film video").first)
+    # Chromium does this now and then on a busy machine, when a loop goes back to the start.
+    stall = """video => new Promise(reloaded => {
+        Object.defineProperty(video, 'seeking', {value: true, configurable: true});
+        video.addEventListener('loadstart', () => reloaded(delete video.seeking));
+    })"""
+    assert video.evaluate(stall)
+    plays(video)
+
+
+def test_a_browser_plays_a_video_in_the_right_colour(page):
+    script = """async source => {
+        const video = Object.assign(document.createElement('video'), {src: source, muted: true});
+        await video.play();
+        await new Promise(done => video.onended = done);
+        const pen = document.createElement('canvas').getContext('2d');
+        pen.drawImage(video, 0, 0);
+        return [video.duration, ...pen.getImageData(5, 5, 1, 1).data];
+    }"""
+    red = encode([np.full((33, 47, 3), (255, 0, 0), np.uint8)] * 10, fps=20)
+    duration, *colour = page.evaluate(script, "data:video/mp4;base64," + base64.b64encode(red).decode())
+    assert duration == pytest.approx(0.5)
+    assert colour == pytest.approx([255, 0, 0, 255], abs=6)
 
 
 def test_markup_stays_text(page, address):

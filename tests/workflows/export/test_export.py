@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import TOYS, cli, collect, rows, run
-from namespace_cluster import wait_until
+from processes import wait_until
 from toys import Counter, Succeeding, Unseeded
 
 import rollcast

@@ -12,40 +12,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
+from processes import wait_until
 
 PORT = 6379
 # Ray's defaults take half a minute to declare a node dead.
 QUICK_VERDICT = {"initial_delay_ms": 2000, "period_ms": 500, "timeout_ms": 2000, "failure_threshold": 4}
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"{condition} did not come true in {seconds} s")
-        time.sleep(0.05)
-    return result
-
-
-def holds_ledger(process):
-    """Whether this is a recorder."""
-    with contextlib.suppress(OSError):
-        return any(os.readlink(link).endswith("episodes.sqlite") for link in Path(f"/proc/{process.pid}/fd").iterdir())
-    return False
-
-
-def hosts_under(process):
-    """The Ray actors among a process's descendants."""
-    found = []
-    with contextlib.suppress(psutil.Error):
-        for child in process.children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                found += [child] * "".join(child.cmdline()).startswith("ray::Host")
-    return found
 
 
 class Namespace:

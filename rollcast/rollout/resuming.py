@@ -1,72 +1,24 @@
-"""run.json: what was run, and whether a stored run may be continued with these settings."""
+"""Whether a stored run may be continued with these settings, and what it keeps from before."""
 
-import importlib.metadata
-import os
-import platform
-import re
-import sys
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast import usercode
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
+from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.settings import Settings, options_tagged
-from rollcast.core.storable import OPAQUE, as_json, as_typed_json, is_nameless, stored_settings
-from rollcast.envs.wrapping import Choice
-from rollcast.recording.formats import FORMAT
+from rollcast.core.storable import is_nameless, stored_settings
 from rollcast.recording.ledger import reading
 from rollcast.recording.video_store import episode_videos
-from rollcast.usercode import Portable
-
-PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
 
 
-def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in PACKAGES:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions
-
-
-def _stored_name(choice: Any) -> Any:
-    """A function by a name that holds in any folder, where it has one."""
-    if isinstance(choice, Portable) or callable(choice):
-        return usercode.name_of(choice.value if isinstance(choice, Portable) else choice).replace("<", OPAQUE, 1)
-    return usercode.absolute(choice) if isinstance(choice, str) and usercode.is_reference(choice) else choice
-
-
-def inherited(description: Mapping[str, Any]) -> dict[str, Any]:
+def inherited_options(description: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored options that hold unless the user gives others."""
     stored = stored_settings(description)
     options = {name: stored[name] for name in options_tagged("inherited") if not is_nameless(stored[name])}
     return options if options["every"] or options.get("clip_when") else options | {"slot": None}
-
-
-def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
-    arguments = {
-        "env_args": settings.env.env_args,
-        "policy_args": {name: value for name, value in settings.policy.policy_args.items() if name != "api_key"},
-        "render_args": settings.frames.render_args,
-        "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
-        "picture": list(map(_stored_name, settings.frames.picture)),
-        "adjust_camera": _stored_name(settings.frames.adjust_camera),
-        "clip_when": _stored_name(settings.videos.clip_when),
-    }
-    return {
-        "format": FORMAT,
-        **subject,
-        "seed": settings.env.seed,
-        "settings": as_json(settings.plain().keywords() | arguments),
-        "started": time.time(),
-        "command": [re.sub(r"api_key=.*", "api_key=...", word) for word in sys.argv],
-        "working_folder": os.getcwd(),
-        "versions": package_versions(),
-    }
 
 
 def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
@@ -102,3 +54,26 @@ def check_keeps_live_videos(folder: Path, stored: dict[str, Any], settings: Sett
                 f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "
                 f"Keep it at {stored['settings'][place.kind]}, or move them out of {folder} first."
             )
+
+
+def resumed_group(group: Group, stored: Group, asked_width: int | None) -> Group:
+    """The newly probed group, with whatever its stored episodes depend on."""
+    if asked_width is not None and stored.width not in (asked_width, group.width):
+        raise InputError(
+            f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now {asked_width}. "
+            "A network's actions depend on it, so leave it out."
+        )
+    if group.policy_checksum != stored.policy_checksum:
+        raise InputError(f"This is not the run to resume: {group.policy_label} has changed. Choose another --out.")
+    now, before = group.traits, stored.traits
+    caveat = before.caveat or now.caveat
+    if stored.capture != "reuse" and not before.caveat and not _is_reseeded(before) and _is_reseeded(now):
+        caveat = "earlier copies"  # the release that began the run did not reseed the environment
+    if before.caveat == "one copy":  # a new copy starts the same series again
+        caveat = "copies"
+    traits = replace(now, width=1 if now.one_slot else before.width, caveat=caveat, fresh=now.fresh or before.fresh)
+    return replace(group, capture=stored.capture, subfolders=stored.subfolders, traits=traits)
+
+
+def _is_reseeded(traits: EnvTraits) -> bool:
+    return bool(traits.calls_seed or traits.reseeded_generators or traits.seed_argument)

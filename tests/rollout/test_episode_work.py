@@ -13,7 +13,7 @@ import psutil
 import pytest
 from gymnasium import spaces
 from helpers import ledger, rows, run
-from namespace_cluster import holds_ledger, hosts_under, wait_until
+from processes import holds_ledger, hosts_under, wait_until
 from toys import Counter, by_step
 
 import rollcast

@@ -1,0 +1,121 @@
+"""What the batches of Gymnasium environments share: building them, rendering them safely and closing them."""
+
+import contextlib
+import functools
+import secrets
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from rollcast import usercode
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.errors import InputError
+from rollcast.core.generators import Generator
+from rollcast.core.global_generators import States, preserved, seeded
+from rollcast.envs.headless import claim_gl_context, release_gl_context
+from rollcast.envs.reseeding import own_generators
+from rollcast.envs.side_effects import physics_preserved
+
+
+class GymnasiumBatch(EnvBatch):
+    """An environment is built when it is first needed, and kept in `envs` until it fails or the batch is closed."""
+
+    def __init__(self, spec: GroupSpec, render: bool = False) -> None:
+        super().__init__(spec, render)
+        self.source = spec.env
+        self.envs: list[Any] = [None] * self.group.width
+        self.constructor_draws = False  # whether a build was seen to draw on global generators
+        self.global_generators.search("env", self.source.code_of(self.group))
+        self.global_generators.isolate("env", self.group.traits.global_generators)
+        self._has_been_reset = [False] * self.group.width
+        self._own_generators: dict[int, list[Generator]] = {}  # by slot
+        self.set_spaces(spec.spaces or _spaces_of(self.env(0)))
+
+    def env(self, slot: int, index: int = 0) -> Any:
+        if self.envs[slot] is None:
+            self.envs[slot] = self._build(index, self.group.build_seed)
+        return self.envs[slot]
+
+    def _build(self, index: int, seed: int | None) -> Any:
+        began = perf_counter()
+        with watchdog.watching(False):  # a slow start is no hang
+            try:
+                return self._make(index, seed)
+            except InputError as error:
+                if seed is not None and self.constructor_draws:
+                    return self._make(index, None)  # it may have drawn a port or a name that another copy holds
+                if (alive := sum(env is not None for env in self.envs)) > 1:
+                    advice = f"If no more than {alive} copies can exist at once, run with --envs-per-worker {alive}."
+                    raise InputError(f"{str(error).rstrip()}\n{advice}") from None
+                raise
+            finally:
+                self.global_generators.refresh()
+                self.builds, self.build_seconds = self.builds + 1, self.build_seconds + perf_counter() - began
+
+    def _make(self, index: int, seed: int | None) -> Any:
+        """Builds a copy, whose constructor finds the global generators seeded."""
+        make = functools.partial(self.source.make, self.group, self.renders, index, seed or 0)
+        if not self.global_generators.may_reseed:
+            return make()
+        preset = {} if seed is None else usercode.generator_states(self.source.code)
+        changed: States = {}
+        try:
+            with (
+                self.global_generators.unchanged(),
+                seeded(secrets.randbits(32) if seed is None else seed, preset) as changed,
+            ):
+                return make()
+        finally:
+            self.constructor_draws |= bool(changed)
+
+    def _start_stream(self, slot: int, seed: int | None) -> None:
+        if seed is None:
+            self.global_generators.switch("env", slot)
+        else:
+            self.global_generators.start_stream("env", slot, seed)
+
+    def frame_rate(self, slot: int) -> float | None:
+        env = self.env(slot)
+        if hasattr(env.unwrapped, "control_timestep"):  # Shimmy gives dm_control's milliseconds as its rate
+            return float(1 / env.unwrapped.control_timestep())
+        return float(env.metadata.get("render_fps") or 0) or None
+
+    def ask_envs(self, method: str) -> list[Any]:
+        found = (env and env.has_wrapper_attr(method) and env.get_wrapper_attr(method) for env in self.envs)
+        return [function() if function else None for function in found]
+
+    @contextlib.contextmanager
+    def while_rendering(self, slot: int) -> Iterator[None]:
+        """Puts random generators and MuJoCo's state back afterwards."""
+        env = self.env(slot)
+        claim_gl_context(env)
+        if slot not in self._own_generators:
+            self._own_generators[slot] = list(own_generators(env, self.global_generators, with_unused=False).values())
+        with self.global_generators.unchanged(), preserved(self._own_generators[slot]), physics_preserved(env):
+            yield
+
+    def release(self, slot: int) -> Any:
+        """Gives up the slot's environment, if it has one, without closing it."""
+        env, self.envs[slot], self._has_been_reset[slot] = self.envs[slot], None, False
+        self._own_generators.pop(slot, None)
+        return env
+
+    def discard(self, slot: int) -> None:
+        if (env := self.release(slot)) is not None:
+            with contextlib.suppress(Exception):  # it may be broken already, and its episodes are over
+                release_gl_context(env)
+                env.close()
+
+    def close(self) -> None:
+        for slot in range(len(self.envs)):
+            self.discard(slot)
+
+
+def _spaces_of(env: Any) -> tuple[Any, Any]:
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space

@@ -1,0 +1,124 @@
+"""`EnvBatch`: all that the rest of Rollcast knows about environments."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.errors import RunError
+from rollcast.core.global_generators import GlobalGenerators
+from rollcast.core.layout import ActionLayout, Layout, Spaces
+from rollcast.core.records import Array
+
+LARGEST_REWARD = 1e50  # so that the statistics of returns stay finite
+
+
+class EpisodeEnd(NamedTuple):
+    """A slot's episode ended in this step. With an `error` the step failed, and the episode is not recorded."""
+
+    slot: int
+    terminated: bool
+    truncated: bool
+    error: Exception | None = None
+
+
+class EnvBatch(ABC):
+    """A fixed number of slots, each of which plays one episode at a time. A batch knows no policy.
+
+    A subclass calls `set_spaces` in its constructor. It keeps each slot's latest observation in `observations`, and
+    its latest info in `infos`; after an episode's last step, those are the final ones.
+    tests/actors/batches/test_contract.py checks every rule that is stated here.
+    """
+
+    seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
+
+    def __init__(self, spec: GroupSpec, render: bool = False) -> None:
+        """`spec.group.width` is the number of slots. `render` says whether frames will be asked for."""
+        self.group, self.renders = spec.group, render
+        self.infos: Any = [{}] * self.group.width
+        self.policy_infos: Any = self.infos  # they differ only where an engine resets a slot within `step`
+        self.wanted_info_keys: set[str] | None = None  # if set, a batch may leave all others out of `infos`
+        self.global_generators = GlobalGenerators(spec.may_reseed)
+        self.builds, self.build_seconds = 0, 0.0  # of environments, since the last report
+
+    def set_spaces(self, spaces: Spaces) -> None:
+        """Takes the observation space and the action space of one slot."""
+        self.observation_layout, self.action_layout = Layout(spaces[0]), ActionLayout(spaces[1])
+        self.observations = self.observation_layout.blank(self.group.width)
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.observation_layout.space, self.action_layout.space
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, spec: GroupSpec) -> bool:
+        """Whether this kind of batch plays the spec's environment. `spec.env.load()` gives what the user named."""
+
+    @abstractmethod
+    def reset(self, slot: int, seed: int, index: int) -> bool:
+        """Begins the group's episode `index` in a slot, and leaves the other slots alone.
+
+        Gives False if the slot cannot begin yet. It is then asked again after the next step.
+        """
+
+    @abstractmethod
+    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
+        """Steps the given slots, which may be none. `actions` has a row for every slot of the batch.
+
+        Gives a reward for every slot, 0 for those that did not step, and the episodes that ended. An episode is
+        truncated after `group.max_steps` steps. An environment's exception is not raised, but ends its episode.
+        """
+
+    @abstractmethod
+    def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
+        """An image of the slot's state. `final` says that its episode has just ended; `args` are the user's."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees the environments. A later `reset` must still work."""
+
+    # The rest is optional.
+
+    def build(self, slot: int) -> None:  # noqa: B027
+        """For a batch that builds its environments on demand: builds the slot's now."""
+
+    def is_built(self, slot: int) -> bool:
+        return True
+
+    def env(self, slot: int) -> Any:
+        """The slot's environment as an object, for the user's camera functions."""
+        return None
+
+    def step_limit(self) -> int | None:
+        """The most steps that an episode can have, if that is known."""
+        return self.group.max_steps
+
+    def frame_rate(self, slot: int) -> float | None:
+        """The steps in a second of simulated time, if that is known."""
+        return None
+
+    def ask_envs(self, method: str) -> list[Any]:
+        """What a method of each slot's environment gives, such as `action_masks`, or None where there is none."""
+        return [None] * self.group.width
+
+    def start_rendering(self) -> None:
+        """From each slot's next episode on, frames will be asked for."""
+        self.renders = True
+
+    def while_rendering(self, slot: int) -> contextlib.AbstractContextManager[object]:
+        """Entered around each frame, to keep rendering from changing the episode."""
+        return contextlib.nullcontext()
+
+
+def fail_bad_rewards(rewards: list[float], ends: list[EpisodeEnd]) -> tuple[list[float], list[EpisodeEnd]]:
+    """The result of a step, with an error for any slot whose reward is NaN or all but infinite."""
+    if abs(sum(rewards)) < LARGEST_REWARD:
+        return rewards, ends
+    bad = {slot: reward for slot, reward in enumerate(rewards) if not abs(reward) < LARGEST_REWARD}
+    errors = [
+        EpisodeEnd(slot, False, False, RunError(f"The reward is {reward}. It must be finite, and below 1e50."))
+        for slot, reward in bad.items()
+    ]
+    return rewards, [end for end in ends if end.slot not in bad] + errors

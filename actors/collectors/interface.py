@@ -1,0 +1,33 @@
+"""`Collector`: what a sampler tells of each episode and each step."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Protocol
+
+from rollcast.actors.batches.interface import EpisodeEnd
+from rollcast.core.jobs import Job
+from rollcast.core.records import Array
+
+
+class PolicyOutput(NamedTuple):
+    """The actions for one batch step, and what came with them. Each array has a row for every slot."""
+
+    actions: Array
+    version: int  # of the weights that chose them
+    extras: Mapping[str, Array]
+    maps: Array | None = None  # (slots, height, width), for a video's overlay
+
+
+class Collector(Protocol):
+    """It reads observations, infos and frames from the batch when it is called, since the next step overwrites them."""
+
+    def begin(self, slot: int, job: Job, version: int) -> None:
+        """The slot has been reset for an episode."""
+
+    def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
+        """These slots are about to step."""
+
+    def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
+        """These slots have stepped. An episode whose step failed is not in `ends`: it has been dropped."""
+
+    def drop(self, slot: int) -> None:
+        """The slot's episode will not be finished."""

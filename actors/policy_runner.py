@@ -1,0 +1,123 @@
+"""Calls a policy for a batch of slots, and checks what it returns."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from rollcast import usercode
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.arrays import as_array
+from rollcast.core.global_generators import seeded
+from rollcast.core.jobs import Job
+from rollcast.core.layout import MisfitError
+from rollcast.core.records import Array
+from rollcast.core.templates import fill
+from rollcast.media.overlays import levels
+from rollcast.policies.interface import Context, Decision, Policy
+from rollcast.policies.kinds import users_part
+from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights, equip
+
+
+def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
+    """What its constructor draws from global generators, such as random weights, is the same on every actor."""
+    generators = batch.global_generators
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(watchdog.watching(False))  # a slow start is no hang
+        if generators.may_reseed:
+            generators.search("policy", usercode.resolve(source.code))
+            stack.enter_context(generators.unchanged())
+            stack.enter_context(seeded(batch.group.build_seed or 0, usercode.generator_states(source.code)))
+        return source.build(*batch.spaces)
+
+
+def close_policy(policy: Any) -> None:
+    if hasattr(policy, "close"):
+        policy.close()
+
+
+class PolicyRunner:
+    """Keeps the policy's `Context` up to date as episodes begin and end. Row r of the policy's batch is slot r."""
+
+    def __init__(self, policy: Policy, batch: EnvBatch, overlay: str | None, stores_extras: bool) -> None:
+        """`overlay` names the extra that videos show. Extras that are stored must keep their shapes."""
+        group, traits = batch.group, batch.group.traits
+        self.policy = self._policy_with_weights = policy
+        self.weights = Weights()
+        self._batch, self._overlay, self._stores_extras = batch, overlay, stores_extras
+        self._case = {"name": group.case, **group.fields}
+        self._extra_shapes: dict[str, tuple[int, ...]] | None = None
+        self._blank_observation = batch.observation_layout.blank(1)[0]
+        context = self._context = Context(group.width)
+        context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
+        context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
+        batch.global_generators.search("policy", users_part(policy))
+        batch.global_generators.isolate("env", traits.global_generators)
+        batch.global_generators.isolate("policy", traits.policy_generators)
+
+    def set_weights(self, weights: Weights) -> None:
+        if weights is not self.weights:
+            self._policy_with_weights = equip(self.policy, self._batch.observation_layout, weights)
+            self.weights = weights
+
+    def begin(self, slot: int, job: Job) -> None:
+        context = self._context
+        context.first[slot] = context.active[slot] = True
+        context.episodes[slot] = job.episode
+        context.rngs.reseed(slot, job.seed)
+        if context.global_generators.any_isolated:
+            context.start_stream(slot)
+        if self._batch.group.case:
+            context.cases[slot] = fill(self._case, job.index_in_group) | {"index": job.index_in_group}
+
+    def pad(self, slot: int) -> None:
+        """The slot has no episode, so the policy sees a blank observation there."""
+        self._context.active[slot] = False
+        self._batch.observations[slot] = self._blank_observation
+
+    def act(self) -> PolicyOutput:
+        """Raises the policy's own errors, and MisfitError for a result that does not fit."""
+        batch, context, extras = self._batch, self._context, {}
+        context.infos = batch.policy_infos
+        if context.global_generators.any_isolated:
+            context.switch_stream(int(context.active.argmax()))
+        # The policy gets a copy, which it may keep or change.
+        result = self._policy_with_weights.act(batch.observation_layout.tree(batch.observations.copy()), context)
+        if isinstance(result, Decision):
+            extras, result = self._checked(result.extras), result.actions
+        actions = batch.action_layout.pack(result, context.active)
+        maps = _overlay_maps(extras, self._overlay) if self._overlay else None
+        context.first.fill(False)
+        return PolicyOutput(actions, self.weights.version, extras, maps)
+
+    def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = {name: as_array(values).copy() for name, values in extras.items()}
+        shapes = {name: values.shape for name, values in arrays.items()}
+        self._extra_shapes = shapes if self._extra_shapes is None else self._extra_shapes
+        if shapes != self._extra_shapes and (self._stores_extras or shapes.keys() != self._extra_shapes.keys()):
+            changed = {name for name, _ in shapes.items() ^ self._extra_shapes.items()}
+            raise MisfitError(
+                f"The policy must return the same extras at every step, but {changed} came, went or changed shape."
+            )
+        for name, values in arrays.items():
+            if values.shape[:1] != (self._batch.group.width,):
+                raise MisfitError(
+                    f"The policy's extra {name!r} has shape {values.shape}. Give it one row for each slot."
+                )
+        return arrays
+
+
+def _overlay_maps(extras: Mapping[str, Array], name: str) -> Array:
+    if name not in extras:
+        raise MisfitError(
+            f"--overlay needs the policy to return rollcast.Decision(actions, {{{name!r}: maps}}). "
+            f"Its extras are: {', '.join(extras) or 'none'}."
+        )
+    maps = extras[name]
+    if maps.ndim == 4 and 1 in maps.shape[1::2]:  # one channel, first or last
+        maps = maps.squeeze(1 if maps.shape[1] == 1 else 3)
+    if maps.ndim != 3 or maps.dtype.kind not in "biuf" or not maps.size:
+        raise MisfitError(f"The overlay {name!r} has shape {maps.shape}. Give numbers, as (slots, height, width).")
+    return levels(maps)

@@ -1,0 +1,38 @@
+"""What the probes tell the caller."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rollcast.core.groups import EnvTraits
+from rollcast.core.layout import Spaces
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """What the probe learnt about a group's environment."""
+
+    traits: EnvTraits
+    spaces: Spaces
+    seeded: bool  # whether each episode will start from its own seed
+    build_seconds: float  # for one copy
+    reason: str = ""  # why episodes can or cannot be replayed
+    warnings: tuple[str, ...] = ()
+
+    def with_traits(self, **traits: Any) -> "ProbeResult":
+        return replace(self, traits=replace(self.traits, **traits))
+
+    def with_warning(self, warning: str) -> "ProbeResult":
+        return replace(self, warnings=(*self.warnings, warning))
+
+    def without_replay(self, problem: str) -> "ProbeResult":
+        return replace(self.with_traits(replay_problem=problem), reason=problem)
+
+
+@dataclass(frozen=True)
+class PolicyProbeResult:
+    """What a few steps of a policy showed."""
+
+    one_slot: bool = False  # its slots affect each other
+    global_generators: tuple[str, ...] = ()  # that it draws on
+    repeats: bool = True
+    warnings: tuple[str, ...] = ()

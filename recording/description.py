@@ -1,0 +1,58 @@
+"""run.json: what was run, with which settings and packages."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rollcast import usercode
+from rollcast.core.settings import Settings
+from rollcast.core.storable import OPAQUE, as_json, as_typed_json
+from rollcast.envs.wrapping import Choice
+from rollcast.recording.formats import FORMAT
+from rollcast.usercode import Portable
+
+PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in PACKAGES:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions
+
+
+def _stored_name(choice: Any) -> Any:
+    """A function by a name that holds in any folder, where it has one."""
+    if isinstance(choice, Portable) or callable(choice):
+        return usercode.name_of(choice.value if isinstance(choice, Portable) else choice).replace("<", OPAQUE, 1)
+    return usercode.absolute(choice) if isinstance(choice, str) and usercode.is_reference(choice) else choice
+
+
+def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
+    arguments = {
+        "env_args": settings.env.env_args,
+        "policy_args": {name: value for name, value in settings.policy.policy_args.items() if name != "api_key"},
+        "render_args": settings.frames.render_args,
+        "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
+        "picture": list(map(_stored_name, settings.frames.picture)),
+        "adjust_camera": _stored_name(settings.frames.adjust_camera),
+        "clip_when": _stored_name(settings.videos.clip_when),
+    }
+    return {
+        "format": FORMAT,
+        **subject,
+        "seed": settings.env.seed,
+        "settings": as_json(settings.plain().keywords() | arguments),
+        "started": time.time(),
+        "command": [re.sub(r"api_key=.*", "api_key=...", word) for word in sys.argv],
+        "working_folder": os.getcwd(),
+        "versions": package_versions(),
+    }

@@ -1,0 +1,87 @@
+"""A group is the episodes that share an environment and a policy. The ledger stores each, for replay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from rollcast.core.records import Array
+from rollcast.core.seeding import episode_seeds
+
+# Where a video's frames come from: a replay in a reused environment, a replay in a new one, or the episode as it plays.
+CaptureMethod = Literal["reuse", "fresh", "live"]
+# What a reader of the results must know. `recording/caveats.py` has the text for each.
+Caveat = Literal[
+    "", "unrepeatable", "copies", "one copy", "earlier copies", "first episodes", "one build", "one draw", "alike"
+]
+
+
+@dataclass(frozen=True)
+class EnvTraits:
+    """What the probe found out about a group's environment, and about its policy in that environment."""
+
+    width: int = 1  # the slots in a batch
+    one_slot: bool = False  # more than one slot in a process would give wrong results, or none
+    is_vector_env: bool = False  # the environment steps a whole batch itself
+    old_api: bool = False  # `reset` or `step` returns what the old Gym API did
+    step_limit: int | None = None
+    caveat: Caveat = ""
+    # How it is seeded:
+    seed_bits: int = 32  # 31 for a simulator that takes only signed 32-bit seeds
+    calls_seed: bool = False  # its `seed()` is called before each reset
+    reseeded_generators: Sequence[str] = ()  # the paths of its own generators that are seeded before each reset
+    fresh: bool = False  # each episode gets a new environment
+    seed_argument: bool = False  # and that one's constructor gets the episode's seed
+    # Generators that the whole process shares, such as `np.random`:
+    global_generators: Sequence[str] = ()  # those that the environment was seen to draw on
+    seeds_global_generators: bool = False  # its own `reset` seeds them
+    steps_draw_globally: bool = False  # its `step` draws on them
+    policy_generators: Sequence[str] = ()  # those that the policy was seen to draw on
+    policy_shares_stream: bool = False  # the policy draws from the environment's stream, as in a plain loop
+    policy_warnings: Sequence[str] = ()
+    # Videos:
+    frame_seconds: float = 0.0  # to render and encode one frame
+    render_problem: str = ""  # why it gives no frames
+    replay_problem: str = ""  # why an episode cannot be played again from its seed and actions
+
+
+@dataclass(frozen=True)
+class Group:
+    """Episodes that share an environment and a policy."""
+
+    number: int = 0
+    name: str = ""
+    case: str = ""  # groups with the same case play the same seeds
+    env: str = ""
+    env_args: dict[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[Sequence[Any]] = ()  # each a name, and its keywords
+    options: dict[str, Any] | None = None  # for `reset`
+    max_steps: int | None = None
+    first_seed: int | None = None  # given by the user, in place of the run's permutation
+    fields: dict[str, Any] = field(default_factory=dict)
+    individual: int | None = None  # its place in a generation
+    policy_label: str = ""  # where a run has several
+    policy_checksum: str = ""
+    subfolders: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
+    seeded: bool = True  # whether each episode starts from its own seed
+    build_seed: int | None = 0  # for what a constructor draws from global generators; None for new numbers each time
+    capture: CaptureMethod | None = None  # None until it has been planned
+    traits: EnvTraits = field(default_factory=EnvTraits)
+
+    @property
+    def width(self) -> int:
+        return self.traits.width
+
+    @property
+    def named_values(self) -> list[Any]:
+        """The values that may name a file which other nodes need."""
+        return [self.env, *self.env_args.values(), *(name for name, _ in self.wrappers)]
+
+    def with_traits(self, **traits: Any) -> "Group":
+        return replace(self, traits=replace(self.traits, **traits))
+
+    def seeds(self, run_seed: int, indices: Array) -> Array:
+        if self.first_seed is None:
+            return episode_seeds(run_seed, self.case, indices, self.traits.seed_bits)
+        return (self.first_seed + indices.astype(np.int64)) % (1 << self.traits.seed_bits)

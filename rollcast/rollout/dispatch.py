@@ -1,0 +1,98 @@
+"""The dispatch loop: it keeps every worker busy with samples and video replays, until a piece of work is done."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import Any
+
+from rollcast.actors.actor import Actor
+from rollcast.actors.messages import SampleReport, SampleRequest
+from rollcast.learner.feed import EpisodeFeed
+from rollcast.recording.recorder import VideoRequest
+from rollcast.rollout.ingest import Ingest
+from rollcast.rollout.pool import RESIZE_SECONDS, ActorPool, Worker
+from rollcast.rollout.videos import VideoScheduler
+from rollcast.rollout.weights import WeightStore
+from rollcast.runtime.supervisor import ActorDiedError, Pending
+from rollcast.runtime.tasks import Signal
+
+_WORK_NUMBERS = itertools.count()
+
+
+class Work(ABC):
+    """A request for episodes or for fragments. It decides what each worker samples, and what becomes of the result."""
+
+    calls_in_flight = 1  # for each worker
+    allows_replays = True  # whether a worker may render a video between two samples
+
+    def __init__(self, pool: ActorPool, ingest: Ingest, weights: WeightStore, feed: EpisodeFeed | None) -> None:
+        self.number = next(_WORK_NUMBERS)
+        self.pool, self.ingest, self.weights, self.feed = pool, ingest, weights, feed
+        self.changed = feed.changed if feed else Signal()  # notified when an idle worker may have something to do
+
+    @property
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def next_request(self, worker: int, is_busy: bool) -> SampleRequest | None:
+        """None if the worker has nothing more to do for now."""
+
+    @abstractmethod
+    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
+        """`arrays` are for the feed, or a reference to them."""
+
+    @abstractmethod
+    async def on_actor_death(self, worker: Worker, death: ActorDiedError, request: SampleRequest | None) -> None:
+        """The worker has a new actor, which has no jobs. `request` is None if the old one died in a replay."""
+
+
+async def dispatch(work: Work, videos: VideoScheduler) -> None:
+    async def serve(worker: Worker) -> bool:
+        calls: deque[tuple[SampleRequest, Pending[SampleReport], Pending[Any]]] = deque()
+        video: VideoRequest | None = None  # it waits until the worker's samples are in
+        try:
+            while not work.is_done:
+                video = video or (videos.claim() if work.allows_replays else None)
+                while not video and len(calls) < work.calls_in_flight:
+                    if not (request := work.next_request(worker.number, is_busy=bool(calls))):
+                        break
+                    work.pool.assign(worker, request.group)
+                    work.weights.deliver(worker)
+                    calls.append((request, *worker.submit_pair(Actor.sample, request)))
+                if calls:
+                    await _receive(work, worker, *calls[0])
+                    calls.popleft()
+                elif video:
+                    await videos.replay_claimed(worker, video, work.number)
+                    video = None
+                else:
+                    await _wait_for_change(work)
+        except ActorDiedError as death:
+            await work.on_actor_death(worker, death, calls[0][0] if calls else None)
+        return work.is_done
+
+    if not work.is_done:
+        await work.pool.run_on_all(serve)
+
+
+async def _receive(
+    work: Work, worker: Worker, request: SampleRequest, pending: Pending[SampleReport], pending_arrays: Pending[Any]
+) -> None:
+    report, arrays = await worker.get(pending), pending_arrays.ref
+    if work.feed and not work.feed.by_reference:  # before they are recorded, or they could be lost with their node
+        arrays = await worker.get(pending_arrays)
+    await work.ingest.note_progress({worker.number: report})
+    await work.on_report(worker.number, request, report, arrays)
+
+
+async def _wait_for_change(work: Work) -> None:
+    began, waits_for_consumer = time.monotonic(), work.feed and (work.feed.full or work.feed.limits_lag)
+    with contextlib.suppress(TimeoutError):  # the pool's size may have changed
+        async with asyncio.timeout(RESIZE_SECONDS):
+            await work.changed.wait()
+    if waits_for_consumer:
+        work.ingest.stats.seconds["consumer"] += time.monotonic() - began

@@ -1,0 +1,78 @@
+"""The way from an actor's report to the recorder, the running totals and the user's sinks."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.messages import SampleReport
+from rollcast.core.records import Clip, ErrorRow, Fault, Rows, Video
+from rollcast.recording.recorder import Recorder
+from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.sinks import UserSinks
+from rollcast.rollout.stats import RunStats
+from rollcast.rollout.videos import VideoScheduler
+
+log = logging.getLogger("rollcast")
+TRACEBACKS_SHOWN = 3
+
+
+class Ingest:
+    """Takes in reports. Which of their episodes count is decided before, by whoever asked for them."""
+
+    def __init__(
+        self,
+        recorder: RecorderClient,
+        videos: VideoScheduler,
+        sinks: UserSinks,
+        stats: RunStats,
+        specs: Mapping[int, GroupSpec],
+        run_seed: int,
+    ) -> None:
+        self._recorder, self._videos, self._sinks, self.stats = recorder, videos, sinks, stats
+        self._specs, self._run_seed = specs, run_seed
+        self._logged_warnings: set[str] = set()
+
+    async def note_progress(self, reports: Mapping[int, SampleReport]) -> None:
+        """Takes all but the episodes from some workers' reports. Their clips of the same steps become one."""
+        clips: dict[int, dict[int, Video]] = defaultdict(dict)
+        for worker, report in reports.items():
+            self.stats.add_report(worker, report)
+            for warning in set(report.warnings) - self._logged_warnings:
+                self._logged_warnings.add(warning)
+                log.warning(warning)
+            for clip in report.clips:
+                clips[clip.step].update(clip.videos)
+        for step, videos in clips.items():
+            await self._videos.store_clip(Clip(step, videos))
+
+    async def record(self, rows: Rows) -> None:
+        self._videos.wanted = await self._recorder.call(Recorder.record, rows)
+        self.stats.add_rows(rows)
+        await self._sinks.add(rows, self._specs[rows.group].group.name)
+        for video in rows.videos.values():
+            self._videos.announce(video)
+
+    async def record_errors(self, errors: list[ErrorRow]) -> None:
+        if errors:
+            await self._recorder.call(Recorder.record_errors, errors)
+        for error in errors:
+            self.stats.errors += 1
+            # While no episode has finished, the run may be about to stop with the same traceback.
+            if self.stats.errors <= (TRACEBACKS_SHOWN if self.stats.episodes else 1):
+                log.warning(error.error)
+
+    async def record_without_retries(self, worker: int, group: int, report: SampleReport) -> None:
+        """Records episodes that cannot be played again, because their steps have already reached the caller."""
+        if report.rows:
+            await self.record(report.rows)
+        await self.record_errors([self.error_row(worker, group, fault) for fault in report.faults])
+
+    def error_row(self, worker: int, group_number: int, fault: Fault) -> ErrorRow:
+        group = self._specs[group_number].group
+        seed = int(group.seeds(self._run_seed, np.array([fault.index]))[0]) if group.seeded else None
+        where = "" if fault.step is None else f" at step {fault.step}"
+        text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
+        return ErrorRow(fault.episode, group_number, fault.index, seed, worker, text)

@@ -1,0 +1,123 @@
+"""Has the actors probe new groups, and tells the user what they found."""
+
+import contextlib
+import logging
+from collections import defaultdict
+from dataclasses import replace
+
+from rollcast.actors.actor import Actor
+from rollcast.actors.capture import plan_capture, replay_lacks_policy_draws
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
+from rollcast.core.errors import InputError
+from rollcast.core.groups import EnvTraits
+from rollcast.core.settings import VideoSelection
+from rollcast.rollout.pool import ActorPool, Worker
+from rollcast.rollout.stats import RunStats
+from rollcast.runtime.supervisor import ActorDiedError
+
+log = logging.getLogger("rollcast")
+METHODS = {"reuse": "replay", "fresh": "replay in new environments", "live": "live capture"}
+SHARED_STREAM = (
+    "The environment seeds a global generator, and both it and the policy draw on that at each step. Episodes are "
+    "those of a plain loop, but cannot be replayed without the policy, so videos are captured live."
+)
+SLOW_START_SECONDS = 10  # for a worker to build all its slots
+
+
+class ProbeScheduler:
+    """Each distinct environment is probed once, and only the first of each family thoroughly."""
+
+    def __init__(self, pool: ActorPool, videos: VideoSelection, stats: RunStats) -> None:
+        self._pool, self._videos, self._stats = pool, videos, stats
+        self._by_env: dict[str, ProbeResult] = {}
+        self._by_family: dict[str, EnvTraits] = {}
+        self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by environment and policy
+        self._envs_to_probe = 0
+        self._logged: set[str] = set()
+
+    async def probe(self, specs: list[GroupSpec]) -> list[GroupSpec]:
+        """The specs with their traits, spaces and method of capture. Raises InputError for what cannot work."""
+        new: dict[str, dict[str, GroupSpec]] = defaultdict(dict)  # by environment, then by policy
+        for spec in specs:
+            if (spec.env_key, spec.group.policy_label) not in self._by_policy:
+                new[spec.env_key].setdefault(spec.group.policy_label, spec)
+        firsts, others, families = list[list[GroupSpec]](), list[list[GroupSpec]](), set(self._by_family)
+        for same_env in (list(by_policy.values()) for by_policy in new.values()):
+            (others if same_env[0].env_family in families else firsts).append(same_env)
+            families.add(same_env[0].env_family)
+        self._stats.checked, self._envs_to_probe = 0, len(new)
+        for stage in (firsts, others):
+            for same_env, result in zip(stage, await self._pool.map(self._probe_one_env, stage), strict=True):
+                if isinstance(result, ActorDiedError):
+                    raise InputError(f"{same_env[0].env.name} could not be built. {result}")
+        self._stats.wanted_checks = 0
+        return list(map(self._with_findings, specs))
+
+    async def _probe_one_env(self, worker: Worker, same_env: list[GroupSpec]) -> None:
+        """A crash after the first build is left for the run, which can tell which episode is to blame."""
+        first, put = same_env[0], self._pool.backend.put
+        self._stats.wanted_checks = self._envs_to_probe  # only now, so that an actor's start is not shown as a build
+        if first.env_key not in self._by_env:
+            similar, without_weights = self._by_family.get(first.env_family), put(replace(first, weights=None))
+            found = await worker.call(Actor.measure_env, without_weights, similar)
+            self._log_slow_builds(first, found)
+            with contextlib.suppress(ActorDiedError):
+                found = await worker.call(Actor.probe_env, without_weights, found, similar)
+            self._by_env[first.env_key] = found
+            self._by_family.setdefault(first.env_family, found.traits)
+            self._log_findings(first, found, is_first_of_family=not similar)
+        for spec in same_env:
+            key = spec.env_key, spec.group.policy_label
+            self._by_policy[key] = PolicyProbeResult()
+            with contextlib.suppress(ActorDiedError):
+                if spec.policy:
+                    self._by_policy[key] = await worker.call(Actor.probe_policy, put(self._with_findings(spec)))
+            for warning in self._by_policy[key].warnings:
+                self._log_once(logging.WARNING, warning)
+        with contextlib.suppress(ActorDiedError):
+            await worker.call(Actor.end_probe)
+        self._stats.checked += 1
+
+    def _with_findings(self, spec: GroupSpec) -> GroupSpec:
+        found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
+        traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
+        draw_on_the_same = not set(traits.global_generators).isdisjoint(policy.global_generators)
+        if traits.seeds_global_generators and policy.repeats and draw_on_the_same:
+            both = (*traits.global_generators, *policy.global_generators)
+            traits = replace(traits, policy_shares_stream=True, global_generators=both)
+        if replay_lacks_policy_draws(traits):
+            self._log_once(logging.INFO, SHARED_STREAM)
+        if policy.one_slot:
+            if traits.is_vector_env:
+                raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
+            traits = replace(traits, width=1, one_slot=True)
+        group = replace(spec.group, traits=traits, seeded=found.seeded)
+        return replace(
+            spec, group=replace(group, capture=plan_capture(group, self._videos).method), spaces=found.spaces
+        )
+
+    def _log_slow_builds(self, spec: GroupSpec, found: ProbeResult) -> None:
+        width = found.traits.width
+        if width > 1 and not found.traits.is_vector_env and found.build_seconds * width > SLOW_START_SECONDS:
+            self._log_once(
+                logging.INFO,
+                f"Building {spec.group.env} is slow, and each worker builds up to {width} copies. "
+                "Fewer slots would start sooner: try --envs-per-worker 1.",
+            )
+
+    def _log_findings(self, spec: GroupSpec, found: ProbeResult, is_first_of_family: bool) -> None:
+        traits, env, videos = found.traits, spec.group.env, self._videos
+        for warning in found.warnings:
+            self._log_once(logging.WARNING, warning)
+        if is_first_of_family and traits.calls_seed:
+            self._log_once(logging.INFO, f"{env} ignores reset(seed=), so its seed() is called before each episode.")
+        if is_first_of_family and (traits.fresh or (videos.wants_episode_videos and not traits.render_problem)):
+            method = plan_capture(spec.with_group(traits=traits).group, videos).method
+            lead = f"Videos by {METHODS[method]}" if videos.wants_episode_videos else f"In {env}"
+            self._log_once(logging.INFO, f"{lead}: {found.reason if videos.capture == 'auto' else 'as asked'}.")
+
+    def _log_once(self, level: int, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            log.log(level, message)

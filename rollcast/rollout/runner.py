@@ -1,0 +1,71 @@
+"""Turns what the user asks of an open run into work for the dispatch loop."""
+
+from dataclasses import replace
+
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.jobs import Span, first_episodes
+from rollcast.core.settings import MOST_EPISODES
+from rollcast.learner.feed import EpisodeFeed
+from rollcast.policies.source import PolicySource
+from rollcast.recording.ledger import Ledger
+from rollcast.rollout.dispatch import dispatch
+from rollcast.rollout.episode_work import EpisodeWork
+from rollcast.rollout.fragment_work import FragmentWork, shard_width
+from rollcast.rollout.goals import Goal, StepGoal
+from rollcast.rollout.numbering import PLAIN_GROUP
+from rollcast.rollout.session import Session
+
+
+async def play_episodes(
+    session: Session, episodes: int | None, steps: int | None, feed: EpisodeFeed | None = None, more: bool = False
+) -> None:
+    """Brings the run to so many episodes or steps, or, with `more`, plays so many more. With neither, plays all."""
+    with session.tasks.foreground():
+        stats, planned = session.stats, session.registry.numbers.of_whole_run()
+        stats.episodes, stats.errors, stats.steps, stats.returns = await session.recorder.read(Ledger.totals)
+        if episodes and not more:
+            planned = first_episodes(planned, episodes)
+        spans, goal = await session.recorder.read(Ledger.missing, planned), Goal()
+        if episodes or not session.spec.is_plain:
+            spans = first_episodes(spans, episodes or MOST_EPISODES)
+            stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
+        elif steps:
+            stats.wanted_steps = stats.steps + steps if more else steps
+            step_limit = session.pool.specs[PLAIN_GROUP].group.traits.step_limit
+            next_number = await session.recorder.read(Ledger.next_number)
+            goal = StepGoal(spans, stats.wanted_steps - stats.steps, step_limit, next_number)
+        await _play(session, spans, goal, feed)
+
+
+async def _play(session: Session, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
+    await dispatch(EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal), session.videos)
+    session.stats.seems_endless = False
+
+
+async def play_fragments(session: Session, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
+    with session.tasks.foreground():
+        session.stats.wanted_steps = count and session.stats.steps + count * length * batch
+        series = await session.registry.series(batch, shard_width(session.pool.specs[PLAIN_GROUP].group, batch))
+        work = FragmentWork(session.pool, session.ingest, session.weights, feed, series, length, count)
+        await dispatch(work, session.videos)
+
+
+async def count_generations(session: Session) -> int:
+    return sum(group.individual == 0 for group in (await session.recorder.read(Ledger.groups)).values())
+
+
+async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed) -> None:
+    """Adds the individuals' groups, plays all their episodes, and renders their videos."""
+    with session.tasks.foreground():
+        spans = await session.registry.register(await session.preflight.check_groups(specs, session.probes))
+        await _play(session, spans, Goal(), feed)
+        for span in spans:  # replays need no weights, so their memory is freed
+            session.pool.put_spec(replace(session.pool.specs[span.group], weights=None))
+        await session.videos.render_remaining()
+
+
+async def add_policies(session: Session, policies: dict[str, PolicySource]) -> None:
+    """Adds a group for each of these checkpoints in each case."""
+    with session.tasks.foreground():
+        specs = session.spec.group_specs(policies, session.preflight.episodes_per_group)
+        await session.registry.register(await session.preflight.check_groups(specs, session.probes))

@@ -1,0 +1,143 @@
+"""Small asyncio tools, so that every task has an owner that ends it and hears of its failure."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from rollcast.runtime.threads import CallerThread
+
+T = TypeVar("T")
+
+
+async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@contextlib.asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """A TaskGroup that raises its first failure as it is, since users catch Rollcast's errors by their type."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except BaseExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+class TaskOwner:
+    """Owns a session's tasks. A background task that fails ends the foreground work, which then raises its error."""
+
+    def __init__(self) -> None:
+        self._to_start: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
+        self._background: list[asyncio.Task[None]] = []  # the one task that holds the TaskGroup
+        self._foreground: set[asyncio.Task[Any]] = set()
+        self._failure: Exception | None = None
+
+    def start_background(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._to_start.put_nowait(function)
+        self._background = self._background or [asyncio.create_task(self._run_background())]
+
+    async def _run_background(self) -> None:
+        try:
+            async with task_group() as group:
+                while True:
+                    group.create_task((await self._to_start.get())())
+        except Exception as error:
+            self._failure = error
+            for task in self._foreground:
+                task.cancel()
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    @contextlib.contextmanager
+    def foreground(self) -> Iterator[None]:
+        """Marks the running task as work that a caller is waiting for."""
+        self.raise_failure()
+        task = asyncio.current_task()
+        assert task
+        self._foreground.add(task)
+        try:
+            yield
+        except asyncio.CancelledError:
+            self.raise_failure()
+            raise
+        finally:
+            self._foreground.discard(task)
+
+    async def cancel_foreground(self) -> None:
+        await cancel(self._foreground)
+
+    async def cancel_background(self) -> None:
+        background, self._background = self._background, []
+        await cancel(background)
+
+
+class Signal:
+    """Wakes all who wait at that moment."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def notify(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+
+class LoopThread:
+    """An event loop in its own thread, so that actors are served while the user's code computes."""
+
+    def __init__(self, caller_thread: CallerThread | None = None) -> None:
+        self._caller_thread = caller_thread  # which `block` serves meanwhile
+        self.loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="rollcast", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        with contextlib.closing(self.loop):
+            self.loop.run_forever()
+            if tasks := asyncio.all_tasks(self.loop):
+                self.loop.run_until_complete(cancel(tasks))
+            self.loop.run_until_complete(self.loop.shutdown_default_executor())
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self.loop)
+
+    async def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self.submit(work))
+
+    def block(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self.submit(work)
+        try:
+            if self._caller_thread:
+                self._caller_thread.serve_until(future)
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join(5)
+
+
+@contextlib.contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """So that a run which is terminated still writes its summary. A handler of the user's is left alone."""
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,70 @@
+"""What it takes to replay a stored run's episodes: their actions, and the code that builds their environments."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rollcast import usercode
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.errors import InputError
+from rollcast.core.groups import Group
+from rollcast.core.records import ReplayJob
+from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.envs.source import EnvSource
+from rollcast.envs.wrapping import BUILT_IN
+from rollcast.recording import run_folder as files
+from rollcast.recording.ledger import Ledger
+
+
+class ReplayableRun:
+    """The part of `Run` that exports need. `env` stands in for an environment that the folder cannot name."""
+
+    def __init__(self, folder: Path, env: Any = None) -> None:
+        self.folder = folder
+        self.description = files.read_description(folder)
+        self._env = env
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return stored_settings(self.description)
+
+    def replay_job(self, ledger: Ledger, episode: int) -> ReplayJob:
+        if replay_job := ledger.replay_job(episode):
+            return replay_job
+        dropped = self._settings["keep_actions"] == "ranked"
+        why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
+        raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
+
+    def names_code(self, group: Group) -> bool:
+        """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""
+        settings, wrappers = self._settings, [name for name, _ in group.wrappers]
+        pictures = [each for each in settings["picture"] if not str(each).startswith(("obs:", "camera:"))]
+        arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
+        texts = _texts([group.env_args, group.options, settings["render_args"], pictures, arguments])
+        return (
+            bool(settings["adjust_camera"])
+            or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))
+            or any(mark in text for text in texts for mark in "/\\.:")
+        )
+
+    def spec(self, group: Group) -> GroupSpec:
+        """The group with the code that replays it."""
+        if self._env is not None:  # the caller's factory supplies what could not be stored
+            group = replace(group, env_args={}) if is_nameless(group.env_args) else group
+            group = replace(group, wrappers=()) if is_nameless(group.wrappers) else group
+        elif group.env.startswith("<") or is_nameless([group.env_args, group.wrappers]):
+            raise InputError(
+                f"The run's environment {group.env} was made from Python objects, which the folder cannot name. "
+                "Give it again, with its wrappers: rollcast.open(folder, env=...), or --env file.py:name."
+            )
+        if self._env is None and self.names_code(group):
+            usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
+        return GroupSpec(group, EnvSource.find(group.env if self._env is None else self._env))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        yield from _texts(part)

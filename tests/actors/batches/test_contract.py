@@ -1,0 +1,166 @@
+"""The rules that every EnvBatch keeps. To check a new kind, add a line to KINDS.
+
+Each line's environment plays `toys.Counter`'s episodes, gives its step count as info["t"], and takes `fails_at`.
+"""
+
+import contextlib
+
+import numpy as np
+import pytest
+from array_batch import ArrayBatch, ArrayCounter
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from helpers import ledger, rows, run, video_frames
+from parts import spec_of
+from toys import Counter, by_step, colour_for, length_for
+
+import rollcast
+from rollcast.actors.batches import kinds
+from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.batches.vector_env import VectorEnvBatch
+
+WIDTH = 3
+
+
+class Timed(Counter):
+    def __init__(self, render_mode=None, fails_at=None):
+        super().__init__(render_mode)
+        self.fails_at = fails_at
+
+    def info(self):
+        if self.t == self.fails_at:
+            raise ValueError("broken")
+        return {"t": self.t}
+
+
+def vector_env(mode):
+    def make(num_envs, render_mode=None, fails_at=None):
+        return SyncVectorEnv([lambda: Timed(render_mode, fails_at)] * num_envs, autoreset_mode=mode)
+
+    return make
+
+
+KINDS = {
+    "single": (SingleEnvBatch, Timed),
+    **{f"vector, {mode.name}": (VectorEnvBatch, vector_env(mode)) for mode in AutoresetMode},
+    "arrays": (ArrayBatch, ArrayCounter),
+}
+
+
+def test_every_kind_of_rollcasts_own_is_checked():
+    assert set(kinds.BATCH_KINDS) <= {kind for kind, _ in KINDS.values()}
+
+
+@pytest.fixture(params=KINDS)
+def open_batch(request):
+    kind, env = KINDS[request.param]
+    with contextlib.ExitStack() as stack:
+
+        def opened(**group):
+            spec = spec_of(env, WIDTH, is_vector_env=kind is VectorEnvBatch, **group)
+            assert kind.accepts(spec)
+            return stack.enter_context(contextlib.closing(kind(spec, render=True)))
+
+        yield opened
+
+
+def key_in(batch, slot):
+    return int(batch.observations[slot, 0]) << 16 | int(batch.observations[slot, 1])
+
+
+def play(batch, count, slots=range(WIDTH), at_each_state=lambda slot, final: None):
+    """Drives the batch as a sampler does. Gives each episode's seed, observations, rewards, last info and end."""
+    playing, finished, seeds = {}, [], iter(range(100, 10_000))
+    while len(finished) < count:
+        for slot in sorted(set(slots) - playing.keys()):
+            if batch.reset(slot, seed := next(seeds), seed):
+                playing[slot] = seed, [batch.observations[slot].tolist()], []
+                at_each_state(slot, False)
+        rewards, ends = batch.step(playing, np.arange(WIDTH))
+        assert len(rewards) == WIDTH and not any(rewards[slot] for slot in range(WIDTH) if slot not in playing)
+        for slot, (_, observations, own_rewards) in playing.items():
+            observations.append(batch.observations[slot].tolist())
+            own_rewards.append(rewards[slot])
+            at_each_state(slot, slot in [end.slot for end in ends])
+        finished += [(*playing.pop(end.slot), dict(batch.infos[end.slot]), end) for end in ends]
+    return finished
+
+
+@pytest.mark.parametrize("slots", [range(WIDTH), [1]], ids=["all slots", "one slot"])
+def test_episodes_are_whole_and_end_with_their_final_observation_and_info(open_batch, slots):
+    batch = open_batch()
+    assert batch.spaces == (Counter.observation_space, Counter.action_space)
+    for seed, observations, rewards, info, end in play(batch, 20, slots):
+        key = int(observations[0][0]) << 16 | int(observations[0][1])
+        assert key == seed or not batch.seeds_each_slot
+        assert observations == [[key >> 16, key & 0xFFFF, time] for time in range(length_for(key) + 1)]
+        assert rewards == [key % 1009 / 1009 + end.slot / 8] * length_for(key)
+        assert (info["t"], end[1:]) == (length_for(key), (True, False, None))
+
+
+def test_an_episode_is_truncated_at_the_groups_limit(open_batch):
+    batch = open_batch(max_steps=6)
+    finished = play(batch, 20)
+    assert batch.step_limit() == 6 and any(end.truncated for *_, end in finished)
+    for _, observations, rewards, _, end in finished:
+        full = length_for(int(observations[0][0]) << 16 | int(observations[0][1]))
+        assert (len(rewards), end.terminated) == (min(full, 6), full <= 6) and (end.terminated or end.truncated)
+
+
+def test_an_exception_ends_the_episode_and_the_batch_goes_on(open_batch):
+    finished = play(open_batch(env_args={"fails_at": 12}), 20)
+    assert {str(end.error) for *_, end in finished} == {"None", "broken"}
+    assert all(len(rewards) <= 12 for _, _, rewards, _, _ in finished)
+
+
+def test_a_step_of_no_slots_changes_nothing(open_batch):
+    batch = open_batch()
+    assert batch.reset(0, 7, 0)
+    before = batch.observations.copy()
+    assert batch.step([], np.zeros(WIDTH, int)) == ([0.0] * WIDTH, [])
+    assert (batch.observations == before).all()
+
+
+def test_a_frame_shows_its_own_slot_and_changes_no_episode(open_batch):
+    batch = open_batch()
+
+    def check_frame(slot, final):
+        with batch.while_rendering(slot):
+            colour = tuple(batch.render(slot, final, {})[0, 0])
+        time = int(batch.observations[slot, 2])
+        allowed = [time, time - 1] if final else [time]  # a vector environment may have reset the slot already
+        assert colour in [colour_for(key_in(batch, slot), each) for each in allowed]
+
+    assert play(batch, 8, at_each_state=check_frame) == play(open_batch(), 8)
+
+
+def test_a_closed_batch_can_be_used_again(open_batch):
+    batch = open_batch()
+    first = play(batch, 5)
+    batch.close()
+    assert play(batch, 5) == first
+
+
+@pytest.fixture
+def with_array_batch(monkeypatch):
+    monkeypatch.setattr(kinds, "BATCH_KINDS", [ArrayBatch, *kinds.BATCH_KINDS])
+
+
+def test_a_new_kind_gets_a_ledger_videos_replays_and_fragments(with_array_batch):
+    summary = run(ArrayCounter, by_step, episodes=40, best=1)
+    assert ledger(summary) == ledger(run(Counter, by_step, episodes=40)) and summary.warnings == []
+    best = rows(summary)[summary.videos[0]["episode"]]
+    colours = [colour_for(best["seed"], time) for time in range(best["length"] + 1)]
+    assert np.abs(video_frames(summary, summary.videos[0]).mean(axis=(1, 2)) - colours).max() < 5
+    assert rollcast.open(summary.folder, ArrayCounter).episode(3).return_ == rows(summary)[3]["return"]
+    fragments = []
+    for env in (ArrayCounter, Counter):
+        with rollcast.Rollout(env, by_step, workers=0, best=0) as rollout:
+            fragments += rollout.fragments(30, 4, count=1)
+    assert (fragments[0].next_observations == fragments[1].next_observations).all()
+
+
+def test_a_new_kind_that_does_not_follow_its_seeds_is_found_out(with_array_batch, monkeypatch):
+    reset, rng = ArrayBatch.reset, np.random.default_rng(0)
+    monkeypatch.setattr(ArrayBatch, "reset", lambda self, slot, _, index: reset(self, slot, rng.integers(2**32), index))
+    summary = run(ArrayCounter, episodes=10, best=1)
+    assert "does not repeat" in summary.warnings[0] and len(summary.videos) == 1

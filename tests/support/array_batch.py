@@ -1,0 +1,51 @@
+"""A kind of EnvBatch that is no Gymnasium environment: `toys.Counter`'s episodes, kept in arrays."""
+
+import numpy as np
+from toys import Counter, colour_for, length_for
+
+from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
+
+
+class ArrayCounter:
+    """What a user would name as the environment."""
+
+    def __init__(self, fails_at=None):
+        self.fails_at = fails_at
+
+
+class ArrayBatch(EnvBatch):
+    def __init__(self, spec, render=False):
+        super().__init__(spec, render)
+        self.task = spec.env.load()(**spec.group.env_args)
+        self.set_spaces((Counter.observation_space, Counter.action_space))
+        self.keys, self.times = np.zeros((2, self.group.width), np.int64)
+
+    @classmethod
+    def accepts(cls, spec):
+        return spec.env.load() is ArrayCounter
+
+    def reset(self, slot, seed, index):
+        self.keys[slot], self.times[slot] = seed, 0
+        self.observations[slot], self.infos[slot] = (seed >> 16, seed & 0xFFFF, 0), {"t": 0}
+        return True
+
+    def step(self, slots, actions):
+        slots, rewards, ends = list(slots), np.zeros(self.group.width), []
+        self.times[slots] += 1
+        self.observations[slots, 2] = self.times[slots]
+        rewards[slots] = self.keys[slots] % 1009 / 1009 + actions[slots] / 8
+        for slot in slots:
+            time = int(self.times[slot])
+            self.infos[slot] = {"t": time}
+            terminated, truncated = time == length_for(int(self.keys[slot])), time == self.group.max_steps
+            if time == self.task.fails_at:
+                ends.append(EpisodeEnd(slot, False, False, ValueError("broken")))
+            elif terminated or truncated:
+                ends.append(EpisodeEnd(slot, terminated, truncated))
+        return rewards.tolist(), ends
+
+    def render(self, slot, final, args):
+        return np.full((32, 48, 3), colour_for(int(self.keys[slot]), int(self.times[slot])), np.uint8)
+
+    def close(self):
+        pass

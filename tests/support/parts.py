@@ -1,0 +1,35 @@
+"""The actor's parts, built with no run around them."""
+
+import numpy as np
+from toys import Counter, by_step
+
+from rollcast.actors.batches.kinds import open_batch
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.messages import ActorConfig
+from rollcast.actors.policy_runner import build_policy
+from rollcast.actors.sampler import Sampler
+from rollcast.core.groups import EnvTraits, Group
+from rollcast.core.jobs import Jobs
+from rollcast.core.settings import Settings
+from rollcast.envs.source import EnvSource
+from rollcast.policies.finding import find_policy
+
+
+def spec_of(env=Counter, width=3, is_vector_env=False, **group):
+    return GroupSpec(Group(traits=EnvTraits(width=width, is_vector_env=is_vector_env), **group), EnvSource.find(env))
+
+
+def sampler_of(env=Counter, policy=by_step, width=3, output="nothing", render=False, env_args=None, **options):
+    settings = Settings.from_keywords(options)
+    batch = open_batch(spec_of(env, width, env_args=env_args or {}), render)
+    return Sampler(
+        batch, ActorConfig.from_settings(settings), build_policy(find_policy(policy, settings), batch), output
+    )
+
+
+def jobs(indices, shift=0, stride=0):
+    return Jobs(0, np.array(indices) + shift, np.array(indices), stride)
+
+
+def seed_of(index):
+    return int(Group().seeds(0, np.array([index]))[0])

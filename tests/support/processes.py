@@ -1,0 +1,34 @@
+"""Waiting for other processes, and finding Rollcast's among them."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import psutil
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{condition} did not come true in {seconds} s")
+        time.sleep(0.05)
+    return result
+
+
+def holds_ledger(process):
+    """Whether this is a recorder."""
+    with contextlib.suppress(OSError):
+        return any(os.readlink(link).endswith("episodes.sqlite") for link in Path(f"/proc/{process.pid}/fd").iterdir())
+    return False
+
+
+def hosts_under(process):
+    """The Ray actors among a process's descendants."""
+    found = []
+    with contextlib.suppress(psutil.Error):
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found += [child] * "".join(child.cmdline()).startswith("ray::Host")
+    return found
