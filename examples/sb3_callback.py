@@ -1,4 +1,4 @@
-"""Rollcast evaluates and films a Stable-Baselines3 training run in the background, one checkpoint after another.
+"""Rollcast evaluates and records a Stable-Baselines3 training run in the background, one checkpoint after another.
 
 python examples/sb3_callback.py
 """

@@ -1,1 +1,1 @@
-"""The consumer's side of the feed: opening parcels, the replay buffer, and PPO."""
+"""The consumer's side: the feed, the replay buffer, and PPO."""

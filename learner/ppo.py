@@ -73,6 +73,8 @@ class Network(nn.Module):
 
 
 class Ppo:
+    """The policy and value networks, and their update from one fragment."""
+
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], settings: Hyperparameters, seed: int, device: str
     ) -> None:

@@ -39,6 +39,8 @@ UNREPEATABLE = "This run does not repeat: in {env}, the same seed and actions ca
 
 
 class Caveats(NamedTuple):
+    """The warnings for a summary, and the groups that get no intervals."""
+
     warnings: list[str]
     dependent: set[int]  # the groups whose episodes are no independent samples
 

@@ -63,6 +63,8 @@ def evidence(bins: Array, failed: Array) -> float:
 
 
 class Failures:
+    """Each episode's success, beside the values that may explain it."""
+
     def __init__(self, ledger: Ledger) -> None:
         stride = ledger.totals().episodes // MOST_EPISODES + 1
         groups, columns = ledger.groups(), defaultdict[str, dict[int, Any]](dict)

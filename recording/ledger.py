@@ -35,6 +35,8 @@ OUTCOME_COLUMNS = f'"group", "index", return, length, ifnull(success, {UNKNOWN})
 
 
 class Totals(NamedTuple):
+    """Sums over the whole ledger."""
+
     episodes: int  # without the errors
     errors: int
     steps: int

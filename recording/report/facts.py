@@ -39,13 +39,13 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             summary = estimates(ledger, sample, totals.errors) | {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
         subfolders = _shelves(folder, ledger)
-        filmed = {
+        with_video = {
             each["episode"]: each["path"]
             for subfolder in subfolders
             for each in subfolder["videos"]
             if "episode" in each
         }
-        rows = None if served else table.embedded(ledger, list(filmed))
+        rows = None if served else table.embedded(ledger, list(with_video))
     stages = _stages(folder)
     if evaluated := files.holds_run(folder / "evaluation"):  # of a training run
         names = {f"generation-{each['generation']:04}": f"After {each['steps']:,} steps" for each in stages}
@@ -63,7 +63,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "sampled": len(sample) if summary["episodes"] > SAMPLE else None,
         "estimated": estimated,
         "groups": summary["groups"][-MOST_GROUPS:],
-        "shelves": subfolders,
+        "subfolders": subfolders,
         "evaluated": evaluated,
         "stages": stages,
         "now": time.time(),
@@ -77,7 +77,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             "state": state,
             "rows": rows,
             "total": total,
-            "filmed": filmed,
+            "with_video": with_video,
         },
     }
 

@@ -32,8 +32,8 @@ const sight = new IntersectionObserver(changes => {
     else start(target);
   }
 });
-const films = part => part.querySelectorAll(".film video");
-films(document).forEach(video => sight.observe(video));
+const videosIn = part => part.querySelectorAll(".video-card video");
+videosIn(document).forEach(video => sight.observe(video));
 
 // On a busy machine Chromium may never end the seek with which a loop starts again. Only loading it anew helps.
 let stalled = new Set();
@@ -77,9 +77,9 @@ function cell(row, heading) {
 }
 
 async function fillTable() {
-  const query = { ...Object.fromEntries(new FormData(byId("filters"))), ...view }, ticket = ++latestSearch;
+  const query = { ...Object.fromEntries(new FormData(byId("filters"))), ...view }, number = ++latestSearch;
   const found = data.served ? await (await ask(`./-/episodes?${new URLSearchParams(query)}`)).json() : searchHere(query);
-  if (ticket !== latestSearch) return;
+  if (number !== latestSearch) return;
   const headings = [...byId("table").tHead.rows[0].cells], end = view.offset + found.rows.length;
   for (const each of headings) {
     each.ariaSort = each.dataset.column !== view.sort ? null : view.descending ? "descending" : "ascending";
@@ -140,7 +140,7 @@ function screen(url) {
 }
 
 async function showEpisode(episode) {
-  const ticket = ++latestEpisode, tell = text => (byId("player-note").textContent = text), path = data.filmed[episode];
+  const number = ++latestEpisode, tell = text => (byId("player-note").textContent = text), path = data.with_video[episode];
   byId("player-title").textContent = `Episode ${episode}`;
   byId("player").showModal();
   if (!data.served) {
@@ -153,12 +153,12 @@ async function showEpisode(episode) {
   tell("Rendering…");
   try {
     const shown = await (await ask(`./-/render/${episode}`, { method: "POST" })).json();
-    if (ticket !== latestEpisode) return;
+    if (number !== latestEpisode) return;
     tell(shown.problem ?? `Return ${formatted(shown.return, 2)} in ${formatted(shown.length)} steps`);
     byId("curves").innerHTML = shown.curves;
     if (shown.video) followPlayhead(screen(fileUrl(shown.video)), shown.length);
   } catch (error) {
-    if (ticket === latestEpisode) tell(error.message);
+    if (number === latestEpisode) tell(error.message);
   }
 }
 
@@ -193,9 +193,9 @@ function swap(fresh) {
   const focused = places(part).indexOf(document.activeElement);
   const scrolled = [...part.querySelectorAll(".scroll")].map(each => [each.scrollLeft, each.scrollTop]);
   for (const each of fresh.querySelectorAll("details")) each.open = byId(each.id)?.open ?? each.open;
-  films(part).forEach(video => sight.unobserve(video));
+  videosIn(part).forEach(video => sight.unobserve(video));
   part.innerHTML = fresh.innerHTML;
-  films(part).forEach(video => sight.observe(video));
+  videosIn(part).forEach(video => sight.observe(video));
   part.querySelectorAll(".scroll").forEach((each, place) => each.scrollTo(...(scrolled[place] ?? [0, 0])));
   places(part)[focused]?.focus({ preventScroll: true });
 }

@@ -71,7 +71,9 @@ def write_page(folder: Path) -> None:
 def notebook_card(folder: Path) -> str:
     """The figures and the first videos. A notebook cannot reach the folder, so they are embedded, up to a few MB."""
     facts, room, shown = gather(folder, served=True), EMBEDDED_BYTES, []
-    for video in [video for subfolder in facts["shelves"] for video in subfolder["videos"] if "episode" in video][:6]:
+    for video in [video for subfolder in facts["subfolders"] for video in subfolder["videos"] if "episode" in video][
+        :6
+    ]:
         path = folder / video["path"]
         if path.suffix in (".mp4", ".gif") and not path.is_symlink() and (room := room - path.stat().st_size) >= 0:
             shown.append(video | {"data": base64.b64encode(path.read_bytes()).decode()})

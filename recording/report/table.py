@@ -67,12 +67,12 @@ def search(ledger: Ledger, query: Mapping[str, str]) -> dict[str, Any]:
     return {"rows": list(map(_cells, rows)), "matches": ledger.count(where, values)}
 
 
-def embedded(ledger: Ledger, filmed: list[int]) -> list[dict[str, Any]]:
-    """All rows, or else the filmed, best, worst, failed and erring ones, and others at even steps."""
+def embedded(ledger: Ledger, with_video: list[int]) -> list[dict[str, Any]]:
+    """All rows, or else those with a video, the best, worst, failed and erring ones, and others at even steps."""
     if ledger.count() <= EMBEDDED:
         rows = list(ledger.rows())
     else:
-        rows = list(ledger.chosen(filmed))
+        rows = list(ledger.chosen(with_video))
         for where, order in (("error IS NULL", "return DESC"), ("error IS NULL", "return"), ("success = 0", "episode")):
             rows += ledger.search(where, (), order, EMBEDDED // 8)
         rows += ledger.search(OUTCOMES["error"], (), "episode", EMBEDDED // 8)

@@ -16,6 +16,8 @@ Record = dict[str, Any]
 
 
 class Batch(Protocol):
+    """Environments that the driver steps together."""
+
     act_spaces: list[Mapping[str, Any]]
 
     def reset(self, rows: list[int]) -> list[Record]: ...
@@ -68,6 +70,8 @@ class _Translation:
 
 
 class _Single:
+    """Environments in this process, stepped one after another."""
+
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         self._env, self._terms = env, _Translation(env.observation_space, env.action_space)
         self.act_space = self._terms.act_space
@@ -80,6 +84,8 @@ class _Single:
 
 
 class _Vectorised:
+    """A vector environment, in Dreamer's terms."""
+
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         if envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
             raise InputError("The Driver resets environments itself. Use another autoreset_mode than same_step.")

@@ -11,7 +11,9 @@ from rollcast.cli.options import check_threshold, output_to_stderr, printable, s
 @click.argument("run_a")
 @click.argument("run_b")
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
-@click.option("--videos", type=int, default=3, show_default=True, metavar="K", help="Film the K worst changes.")
+@click.option(
+    "--videos", type=int, default=3, show_default=True, metavar="K", help="Make videos of the K worst changes."
+)
 @click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")
 @stand_in_option
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")

@@ -20,6 +20,8 @@ from rollcast.core.errors import InputError, RollcastError
 
 
 class Program(click.Group):
+    """Turns Rollcast's errors into messages and exit statuses."""
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)

@@ -24,6 +24,8 @@ def option(default: Any, check: Check | None = None, *tags: Tag, plain: Callable
 
 @dataclass(frozen=True)
 class Config:
+    """Checks each of its fields when it is made."""
+
     def __post_init__(self) -> None:
         for each in fields(self):
             value, check = getattr(self, each.name), each.metadata["check"]

@@ -70,6 +70,8 @@ def _is_numeric(space: Space[Any]) -> bool:
 
 
 class Layout:
+    """How a space's values are stored as the rows of one array."""
+
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
         self.leaves = {"/" + "/".join(map(str, keys)): (keys, leaf) for keys, leaf in leaves(space)}

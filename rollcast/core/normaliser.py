@@ -17,6 +17,8 @@ RETURNS = "returns"  # beside the observations' paths, which all begin with a sl
 
 @dataclass(frozen=True)
 class Moments:
+    """The count, mean and variance of some values."""
+
     count: float
     mean: Array
     variance: Array
@@ -61,6 +63,8 @@ def vector_paths(layout: Layout, choice: bool | str | Sequence[str]) -> list[str
 
 @dataclass(frozen=True)
 class Normaliser:
+    """Scales observations and rewards by their running statistics."""
+
     moments: Mapping[str, Moments]
     gamma: float = 0.99
     frozen: bool = False

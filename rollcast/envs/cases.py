@@ -39,6 +39,8 @@ LOWEST = {"seed": 0, "max_steps": 1, "episodes": 1}
 
 @dataclass(frozen=True)
 class Case:
+    """One scenario of a run."""
+
     name: str = ""
     env: Any = None
     env_args: dict[str, Any] = field(default_factory=dict)

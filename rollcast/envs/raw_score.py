@@ -19,6 +19,8 @@ LIFE_WRAPPER = "EpisodicLife"
 
 
 class _Tap(gym.Wrapper[Any, Any, Any, Any]):
+    """Adds up the rewards beneath the wrappers that change them."""
+
     total = 0.0
     over = False
 
@@ -34,6 +36,8 @@ class _Tap(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
+    """Plays on to the game's end where a wrapper would stop at a lost life, and reports the raw score."""
+
     def __init__(self, env: Env, tap: _Tap, lives: list[Any]) -> None:
         super().__init__(env)
         self._tap, self._lives = tap, lives

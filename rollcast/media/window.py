@@ -16,6 +16,8 @@ SMALLEST = 320  # pixels across
 
 
 class Window:
+    """Shows frames on the screen."""
+
     def __init__(self, title: str) -> None:
         import pygame
 

@@ -80,6 +80,8 @@ class Context(Opaque):
 
 
 class Policy(Protocol):
+    """Chooses actions for a batch of observations."""
+
     def act(self, observations: Any, context: Context) -> Any:
         """One action for each row, or a Decision."""
 

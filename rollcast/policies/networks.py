@@ -129,6 +129,8 @@ class NetworkPolicy(ABC):
 
 
 class OnnxPolicy(NetworkPolicy):
+    """Plays an ONNX model."""
+
     def __init__(
         self,
         observation_space: Space[Any],

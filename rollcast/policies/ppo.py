@@ -73,6 +73,8 @@ def see(picture: Any, weights: Mapping[str, Any]) -> Any:
 
 
 class PpoPolicy:
+    """Plays the network that `rollcast train` is training."""
+
     respects_active = True
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], deterministic: bool = False) -> None:

@@ -20,6 +20,8 @@ from rollcast.usercode import Portable
 
 @dataclass(frozen=True)
 class PolicySource:
+    """The user's policy, and how to build it for a batch of slots."""
+
     name: str  # as stored in the run folder
     checksum: str
     code: str | Portable  # gives a class, an object with `act`, or a function

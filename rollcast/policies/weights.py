@@ -14,6 +14,8 @@ from rollcast.policies.interface import Context, Policy
 
 @dataclass(frozen=True)
 class Weights:
+    """One version of a policy's weights, with the statistics that its observations are scaled by."""
+
     version: int = 0
     values: Any = None  # nested NumPy arrays
     normaliser: Normaliser | None = None
@@ -46,6 +48,8 @@ def load_module(module: Any, values: Mapping[str, Any]) -> None:
 
 
 class _Normalised:
+    """A policy whose observations are scaled first."""
+
     def __init__(self, policy: Policy, layout: Layout, normaliser: Normaliser) -> None:
         self._policy, self._layout, self._normaliser = policy, layout, normaliser
 

@@ -15,6 +15,8 @@ CLOSING_SECONDS = 3
 
 @dataclass(frozen=True)
 class _Ref:
+    """The result of a call, or one part of it."""
+
     future: Future[Any]
     part: int | None = None
 
@@ -23,6 +25,8 @@ class _Ref:
 
 
 class LocalHandle(Handle):
+    """One object, and the thread that makes its calls."""
+
     def __init__(
         self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, thread: CallerThread | None
     ) -> None:

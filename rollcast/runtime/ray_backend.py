@@ -45,6 +45,8 @@ def _own_errors() -> Iterator[None]:
 
 
 class RayHandle(Handle):
+    """One Ray actor, which is a `Host`."""
+
     def __init__(self, backend: "RayBackend", actor: Any, needs: Needs, recipe: bytes) -> None:
         self._backend, self._actor, self._needs, self._recipe = backend, actor, needs, recipe
         self._name = secrets.token_hex(8)
@@ -109,6 +111,8 @@ class RayHandle(Handle):
 
 
 class RayBackend(Backend):
+    """Starts actors on the Ray that this program is connected to."""
+
     def __init__(self, embedded: bool, named_files: list[Path]) -> None:
         self.elastic = not embedded
         self.caller_context = CallerContext.here()

@@ -73,6 +73,8 @@ def _keep_freed_memory() -> None:
 
 
 class Host:
+    """Builds the object once the user's code can be imported, and passes each call on to it."""
+
     def node(self) -> str:
         return node_id()
 

@@ -36,6 +36,8 @@ class ChannelServer:
 
 
 class SocketChannel:
+    """The caller's end."""
+
     def __init__(self, path: str) -> None:
         self._connection = Client(path, "AF_UNIX")
 

@@ -27,6 +27,8 @@ Call = tuple[Future[Any], Callable[[], Any]]
 
 
 class _CallQueue:
+    """Calls that wait for a thread to make them."""
+
     def __init__(self) -> None:
         self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
 

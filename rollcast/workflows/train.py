@@ -33,6 +33,8 @@ SHARED = ("env_args", "wrappers", "max_steps", "address", "resume")  # by traini
 
 
 class Training:
+    """One run of `rollcast train`, new or resumed."""
+
     def __init__(
         self, env: Any, steps: int, given: Mapping[str, Any], device: str, best: int, options: dict[str, Any]
     ) -> None:

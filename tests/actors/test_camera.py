@@ -29,7 +29,7 @@ class Studio(Counter):
         return np.full((32, 48, 3), colour or self.aim or colour_for(self.key, self.t), np.uint8)
 
 
-def filmed(env=Studio, policy="random", **options):
+def rendered(env=Studio, policy="random", **options):
     summary = run(env, policy, **{"episodes": 3, "best": 1, "env_args": {"length": 7}} | options)
     assert not summary.missing_videos
     return video_frames(summary, summary.videos[0]).astype(int), summary
@@ -38,7 +38,7 @@ def filmed(env=Studio, policy="random", **options):
 @pytest.mark.parametrize("capture", ["reuse", "live"])
 def test_sources_sit_side_by_side(capture):
     sources = ["render", {"colour": BLUE}, "obs:/eye/left", lambda env: [np.ones((32, 16)), np.zeros((8, 4))]]
-    pictures, _ = filmed(picture=sources, render_args={"colour": RED}, capture=capture)
+    pictures, _ = rendered(picture=sources, render_args={"colour": RED}, capture=capture)
     assert pictures.shape == (8, 32, 48 + 48 + 32 + 16 + 16, 3)
     expected = [[RED, BLUE, (0, 10 * step, 0), (255,) * 3, (0,) * 3] for step in range(8)]
     assert np.abs(pictures[:, 16, [24, 72, 112, 136, 152]] - expected).max() <= 8
@@ -54,13 +54,13 @@ def test_sources_sit_side_by_side(capture):
     ],
 )
 def test_the_hook_and_declared_pixels(options, colour):
-    assert np.abs(filmed(**options)[0] - colour).max() <= 4
+    assert np.abs(rendered(**options)[0] - colour).max() <= 4
 
 
 @pytest.mark.parametrize("capture", ["reuse", "live"])
 @pytest.mark.parametrize(("fps", "rate"), [(None, 20 / 3), (50, 50)])
 def test_every_nth_frame_with_the_last_at_a_set_size_and_rate(capture, fps, rate):
-    pictures, summary = filmed(frame_every=3, size="100x60", fps=fps, capture=capture)
+    pictures, summary = rendered(frame_every=3, size="100x60", fps=fps, capture=capture)
     assert pictures.shape == (4, 60, 100, 3) and np.abs(pictures[:, 9, 9, 2] - [0, 30, 60, 70]).max() <= 5
     with av.open(Path(summary.folder, summary.videos[0]["path"])) as container:
         assert container.streams.video[0].average_rate == pytest.approx(rate)
@@ -73,7 +73,7 @@ def test_captions_tell_each_frames_numbers(capture, monkeypatch, caplog):
         cv2, "putText", lambda picture, text, *rest: (written.append(text), put_text(picture, text, *rest))
     )
     with caplog.at_level(logging.INFO, "rollcast"):
-        pictures, summary = filmed(policy=lambda seen: 0, caption=True, capture=capture, episodes=1)
+        pictures, summary = rendered(policy=lambda seen: 0, caption=True, capture=capture, episodes=1)
     total = rows(summary)[0]["return"]
     assert written[-2:] == ["episode 0  step 7", f"reward {total / 7:.2f}  return {total:.2f}"]
     assert written[-16:-14] == ["episode 0  step 0", "reward 0.00  return 0.00"]
@@ -95,7 +95,7 @@ class Attentive:
 @pytest.mark.parametrize(("capture", "style", "workers"), [("reuse", "blend", 2), ("live", "beside", 0)])
 def test_each_frame_shows_the_map_of_its_own_step(capture, style, workers):
     options = {"overlay": "gaze", "overlay_style": style, "render_args": {"colour": (9, 9, 9)}, "workers": workers}
-    pictures, summary = filmed(policy=Attentive, episodes=300, capture=capture, **options)
+    pictures, summary = rendered(policy=Attentive, episodes=300, capture=capture, **options)
     stored, best = rollcast.open(summary.folder, Studio), summary.videos[0]["episode"]
     actions = stored.episode(best).actions.tolist()
     heat = pictures[:, 16, np.array([2, 24, 45]) + 48 * (style == "beside")]
@@ -117,11 +117,11 @@ def test_mujoco_cameras_and_a_hook_that_moves_one(needs):
 
 
 def test_replay_takes_the_runs_look_unless_told_otherwise():
-    _, summary = filmed("toys:Counter", size=24, frame_every=7)
+    _, summary = rendered("toys:Counter", size=24, frame_every=7)
     stored, other = rollcast.open(summary.folder), (summary.videos[0]["episode"] + 1) % 3
     assert video_frames(summary, {"path": stored.replay(other)}).shape == (2, 16, 24, 3)
     assert video_frames(summary, {"path": stored.replay(other, frame_every=1)}).shape == (8, 16, 24, 3)
-    _, summary = filmed("toys:Counter", picture=lambda env: env.render())
+    _, summary = rendered("toys:Counter", picture=lambda env: env.render())
     with pytest.raises(rollcast.InputError, match="Give it again"):
         rollcast.open(summary.folder).replay(other)
 
@@ -145,7 +145,7 @@ def test_replay_takes_the_runs_look_unless_told_otherwise():
 )
 def test_bad_input_is_named(options, message):
     with pytest.raises(rollcast.InputError, match=message):
-        filmed(**options)
+        rendered(**options)
 
 
 def test_a_source_that_fails_costs_only_the_videos():

@@ -153,7 +153,7 @@ def test_a_slow_consumer_holds_the_actors_back():
         return rollout.summary
 
     summary = asyncio.run(main())
-    # Two parcels wait, one is in use, and each actor has two or three on the way. Each holds some 30 episodes.
+    # Two feed items wait, one is in use, and each actor has two or three on the way. Each holds some 30 episodes.
     assert summary.episodes < 150 + 8 * 45 and summary.time_shares["consumer"] > 0
 
 

@@ -24,6 +24,8 @@ MODEL_BYTES = 2**18  # a larger attribute is taken for the model: never copied, 
 
 @dataclass(frozen=True, eq=False)
 class Question:
+    """One client's request for an action."""
+
     client: Hashable
     observation: Any
     start: dict[str, Any] | None  # at an episode's first step: its seed, number and case
@@ -50,6 +52,8 @@ def _attributes(policy: Policy) -> dict[str, Any]:
 
 
 class Batcher:
+    """Answers many clients' requests with batched calls of a policy."""
+
     def __init__(
         self, build: Callable[..., Policy], observation_space: Space[Any], action_space: Space[Any], rows: int
     ) -> None:

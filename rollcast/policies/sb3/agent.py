@@ -43,6 +43,8 @@ class Library:
 
 @dataclass(frozen=True)
 class Agent:
+    """What was read from an agent's file, and from the files beside it."""
+
     name: str
     algorithm: str
     policy_class: Library | bytes  # bytes are the file's own pickle, kept only where the user trusts it

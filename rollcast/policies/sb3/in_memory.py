@@ -16,6 +16,8 @@ log = logging.getLogger("rollcast")
 
 
 class Held(NamedTuple):
+    """A Stable-Baselines3 model that the user gave as an object."""
+
     model: Any  # the algorithm, or only its policy
     deterministic: bool  # unless the run says otherwise
 

@@ -89,6 +89,8 @@ def _masks(context: Context, size: int) -> Array:
 
 
 class Sb3Policy:
+    """Plays a Stable-Baselines3 agent for a batch of slots."""
+
     respects_active = True
 
     def __init__(

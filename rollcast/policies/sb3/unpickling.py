@@ -43,6 +43,8 @@ class Inert:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Calls nothing but what REAL lists."""
+
     def find_class(self, module: str, name: str) -> Any:
         origin = module.replace("numpy.core", "numpy._core"), name
         return REAL.get(origin) or type("Inert", (Inert,), {"origin": origin})

@@ -14,7 +14,7 @@ MOST_WAITING, MOST_KEPT, LONGEST_SECONDS = 4, 32, 900
 
 
 class BusyError(RunError):
-    pass
+    """Too many episodes are waiting to be rendered."""
 
 
 class Renderer:

@@ -34,6 +34,8 @@ UNTRUSTED = (
 
 
 class Site:
+    """The routes of `rollcast view`."""
+
     def __init__(self, top: Path, renderer: Renderer, trusted: bool) -> None:
         self._top, self._renderer, self._trusted = top, renderer, trusted
         self._reading = asyncio.Semaphore(2)
@@ -89,8 +91,8 @@ class Site:
     def _look_up(self, run: Run, episode: int) -> tuple[dict[str, Any], dict[str, Any]]:
         row = run.row(episode)
         with reading(run.folder) as ledger:
-            ticket = ledger.replay_job(episode)
-            group = ticket and ledger.groups()[ticket.group]
+            job = ledger.replay_job(episode)
+            group = job and ledger.groups()[job.group]
         stored = [place.path for place in episode_videos(run.folder) if place.episode == episode]
         for path in stored:
             for each in (run.folder / path, *(run.folder / path).glob("*.png")):
@@ -99,7 +101,7 @@ class Site:
         return row, {
             "return": row["return"],
             "length": row["length"],
-            "curves": "".join(charts.reward_curves(ticket.trace.rewards.astype(np.float64))) if ticket else "",
+            "curves": "".join(charts.reward_curves(job.trace.rewards.astype(np.float64))) if job else "",
             "video": next((path.as_posix() for path in stored if path.suffix == ".mp4"), None),
             "problem": row["error"] or (None if allowed else UNTRUSTED),
         }

@@ -59,6 +59,6 @@ def test_native_cartpole_obeys_plain_cartpoles_physics(engine):
             assert plain.step(action)[0] == pytest.approx(episode.observations[step + 1], abs=1e-4)
 
 
-def test_envpool_is_filmed_live():
+def test_envpool_is_captured_live():
     summary = run("envpool:CartPole-v1", episodes=4, envs_per_worker=2, best=1)
     assert len(video_frames(summary, summary.videos[0])) == summary.videos[0]["length"] + 1

@@ -71,7 +71,7 @@ def test_it_tells_the_run_and_its_videos_play(page, address, sent):
     mean, low = summary["return"]["mean"], summary["return"]["intervals"]["mean"][0]
     for figure in (f"{mean:.2f}", f"{low:.2f} to", f"{summary.success_rate:.1%}"):
         expect(page.locator("#overview")).to_contain_text(figure)
-    videos = page.locator(".film video").all()
+    videos = page.locator(".video-card video").all()
     assert len(videos) == 9 and page.locator(".chart svg").count() == 2
     for video in videos:
         plays(video)
@@ -82,7 +82,7 @@ def test_it_tells_the_run_and_its_videos_play(page, address, sent):
 
 def test_a_video_whose_seek_never_ends_is_loaded_again(page, address):
     page.goto(address)
-    plays(video := page.locator(".film video").first)
+    plays(video := page.locator(".video-card video").first)
     # Chromium does this now and then on a busy machine, when a loop goes back to the start.
     stall = """video => new Promise(reloaded => {
         Object.defineProperty(video, 'seeking', {value: true, configurable: true});
@@ -186,7 +186,7 @@ def test_the_page_follows_a_run_and_the_list_shows_it(page):
             expect(page.locator("#actors tbody td").nth(3)).to_have_text("37")
             wait_until(Path("runs/live/index.html").exists)
         expect(page.locator("h1")).to_contain_text("finished")
-        plays(page.locator(".film video"))
+        plays(page.locator(".video-card video"))
         page.goto("about:blank")
 
 
