@@ -12,6 +12,7 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.camera import Camera, EpisodeProgress
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.video_capture import VideoCapture
+from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import RunError, brief
 from rollcast.core.layout import Layout, same_reward
 from rollcast.core.records import Array, ReplayJob, Video
@@ -179,6 +180,7 @@ class Replayer:
         for step in range(length):
             if self._stopping.is_set():
                 raise RunError("The run was stopped.")
+            watchdog.beats += 1
             (reward,), ends = batch.step((0,), actions[step : step + 1])
             if ends and ends[0].error:
                 raise DivergedError(f"step {step} raised {brief(ends[0].error)}")

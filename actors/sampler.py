@@ -16,6 +16,7 @@ from rollcast.actors.collectors.videos import FrameSink, VideoCollector
 from rollcast.actors.job_queues import JobQueues
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
 from rollcast.actors.policy_runner import PolicyRunner
+from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Job, Jobs
@@ -140,6 +141,7 @@ class Sampler:
     def begin(self, slot: int, job: Job, version: int = 0) -> None:
         """The slot has been reset for this job."""
         self.playing[slot] = job
+        watchdog.beats += 1
         for collector in self._collectors:
             collector.begin(slot, job, version)
 
@@ -172,6 +174,7 @@ class Sampler:
         rewards, ends = fail_bad_rewards(*self.batch.step(playing, output.actions))
         self._seconds["environment"] += perf_counter() - began
         self._steps += len(playing)
+        watchdog.beats += 1
         finished = []
         for end in ends:
             if end.error:

@@ -124,13 +124,13 @@ class Recorder:
             )
         for video in rows.videos.values():
             self._videos.store(video)
-        return self.claim_videos(MOST_REQUESTS_IN_REPLY)
+        return self.request_videos(MOST_REQUESTS_IN_REPLY)
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
         self.ledger.add_errors(errors, time.time())
 
-    def claim_videos(self, most: int | None = None) -> list[VideoRequest]:
+    def request_videos(self, most: int | None = None) -> list[VideoRequest]:
         """The ranked episodes that still need a replay. One that no replay can show is marked as having no video."""
         requests = []
         for episode in list(itertools.islice(self._videos.wanted(), most)):

@@ -1,15 +1,18 @@
 """`EnvBatch`: all that the rest of Rollcast knows about environments."""
 
 import contextlib
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import RunError
 from rollcast.core.global_generators import GlobalGenerators
 from rollcast.core.layout import ActionLayout, Layout, Spaces
 from rollcast.core.records import Array
+from rollcast.core.templates import fill
 
 LARGEST_REWARD = 1e50  # so that the statistics of returns stay finite
 
@@ -26,16 +29,18 @@ class EpisodeEnd(NamedTuple):
 class EnvBatch(ABC):
     """A fixed number of slots, each of which plays one episode at a time. A batch knows no policy.
 
-    A subclass calls `set_spaces` in its constructor. It keeps each slot's latest observation in `observations`, and
-    its latest info in `infos`; after an episode's last step, those are the final ones.
-    tests/actors/batches/test_contract.py checks every rule that is stated here.
+    A subclass calls `set_spaces` in its constructor, and builds its environments from `spec.env.load()` and
+    `env_args_for`. After each reset or step of a slot it stores the observation, with
+    `observation_layout.put(observations, slot, value)`, and assigns `infos[slot]`. After an episode's last step those
+    are the final ones. tests/actors/batches/test_contract.py checks a kind of batch against these rules.
     """
 
     seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
-        """`spec.group.width` is the number of slots. `render` says whether frames will be asked for."""
-        self.group, self.renders = spec.group, render
+        """`spec.group.width` is the number of slots. It varies within a run: a replay has one, and the probe two."""
+        self.group = spec.group  # replaced when the batch goes on to another group with the same environment
+        self.renders = render  # whether frames will be asked for
         self.infos: Any = [{}] * self.group.width
         self.policy_infos: Any = self.infos  # they differ only where an engine resets a slot within `step`
         self.wanted_info_keys: set[str] | None = None  # if set, a batch may leave all others out of `infos`
@@ -51,16 +56,28 @@ class EnvBatch(ABC):
     def spaces(self) -> Spaces:
         return self.observation_layout.space, self.action_layout.space
 
+    def env_args_for(self, index: int) -> dict[str, Any]:
+        """The user's arguments for the environment. They differ between episodes only if they hold `{index}`."""
+        return usercode.located(fill(self.group.env_args, index))
+
+    def options_for(self, index: int) -> dict[str, Any] | None:
+        """The case's options for an episode's reset."""
+        return None if self.group.options is None else copy.deepcopy(fill(self.group.options, index))
+
     @classmethod
     @abstractmethod
     def accepts(cls, spec: GroupSpec) -> bool:
-        """Whether this kind of batch plays the spec's environment. `spec.env.load()` gives what the user named."""
+        """Whether this kind of batch plays the spec's environment.
+
+        `spec.env.load()` gives the class or the factory that the user named, not yet called.
+        """
 
     @abstractmethod
     def reset(self, slot: int, seed: int, index: int) -> bool:
-        """Begins the group's episode `index` in a slot, and leaves the other slots alone.
+        """Begins the group's episode `index` in a slot, with `options_for(index)`, and leaves the other slots alone.
 
-        Gives False if the slot cannot begin yet. It is then asked again after the next step.
+        Gives False if the slot cannot begin yet. It is then asked again after the next step. An exception counts
+        against this episode alone.
         """
 
     @abstractmethod

@@ -1,13 +1,23 @@
 """The kinds of `EnvBatch`, and the choice among them."""
 
+from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.errors import InputError, RollcastError, explain
 
 # The first that accepts an environment plays it. The last accepts any, so add a new kind before it.
 BATCH_KINDS: list[type[EnvBatch]] = [VectorEnvBatch, SingleEnvBatch]
 
 
 def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:
-    return next(kind for kind in BATCH_KINDS if kind.accepts(spec))(spec, render)
+    kind = next(kind for kind in BATCH_KINDS if kind.accepts(spec))
+    if spec.group.wrappers and not issubclass(kind, GymnasiumBatch):
+        raise InputError(f"Wrappers are for Gymnasium environments, and {spec.env.name} is none. Drop --wrapper.")
+    try:
+        return kind(spec, render)
+    except RollcastError:
+        raise
+    except Exception as error:
+        raise InputError(f"{spec.env.name} could not be built:\n{explain(error)}") from None

@@ -1,6 +1,5 @@
 """A batch with one Gymnasium environment in each slot."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 from rollcast.core.seeding import restored_generator
-from rollcast.core.templates import fill, uses_index
+from rollcast.core.templates import uses_index
 from rollcast.envs.headless import reset_camera
 from rollcast.envs.reseeding import Reseeder
 from rollcast.envs.signatures import render_keywords
@@ -51,8 +50,8 @@ class SingleEnvBatch(GymnasiumBatch):
         if self.built_by_index or group.traits.fresh or slot in self._outdated:
             self.discard(slot)
             self.envs[slot] = self._build(index, seed if group.traits.fresh else group.build_seed)
-        options = None if group.options is None else copy.deepcopy(fill(group.options, index))
-        self.reset_with(slot, seed if group.seeded or not self._has_been_reset[slot] else None, options, index)
+        is_seeded = group.seeded or not self._has_been_reset[slot]
+        self.reset_with(slot, seed if is_seeded else None, self.options_for(index), index)
         return True
 
     def reset_with(self, slot: int, seed: int | None, options: dict[str, Any] | None, index: int) -> None:

@@ -86,7 +86,7 @@ class Prober:
             traits = replace(traits, width=1 if has_one_slot else width, step_limit=batch.step_limit())
         can_seed = batch.seeds_each_slot and not traits.is_vector_env
         if not can_seed and self._videos.capture in ("reuse", "fresh"):
-            raise InputError("A vector environment cannot seed one episode, so it cannot replay. Drop --capture.")
+            raise InputError(f"{group.env} cannot seed one episode by itself, so it cannot replay. Drop --capture.")
         if spec.policy and not (can_seed and group.seeded):
             traits = replace(traits, replay_problem=NO_SEEDS)
         return ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError
 from rollcast.core.layout import same_reward
 from rollcast.core.records import Array
@@ -75,6 +76,7 @@ class ShortEpisodes:
                 at_each_state()
             if step == self.steps:
                 break
+            watchdog.beats += 1
             rewards, ends = batch.step(slots, self._actions[[step % STEPS] * 2])
             errors, step = {end.slot: end.error for end in ends}, step + 1
             for slot in slots:

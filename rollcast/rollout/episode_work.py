@@ -13,7 +13,7 @@ from rollcast.rollout.dispatch import Work
 from rollcast.rollout.goals import EarlyFailureCheck, Goal
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.pool import ActorPool, Worker
-from rollcast.rollout.scheduler import SUSPECT, Scheduler
+from rollcast.rollout.scheduler import BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK, Scheduler
 from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.supervisor import ActorDiedError
 
@@ -93,8 +93,9 @@ class EpisodeWork(Work):
         scheduler, worker.deaths_in_a_row = self._scheduler, 0  # the scheduler limits how often an episode may kill
         if not scheduler.is_alone(worker.number):
             log.warning(f"Worker {worker.number} died. It is replaced, and its episodes are handed out again.")
-        # No episode is to blame for a replay, or for the loss of a node.
-        blame = 0 if request is None or death.crash_log is None else SUSPECT if death.crash_log else 1
+        blame = BLAME_WITH_TRACEBACK if death.crash_log else BLAME_WITHOUT_TRACEBACK
+        if request is None or death.crash_log is None:  # it died in a replay, or with its node
+            blame = 0
         group = scheduler.group_of(worker.number)
         failed = [Fault(each, scheduler.index_of(each), str(death)) for each in scheduler.lose(worker.number, blame)]
         self.changed.notify()
@@ -103,13 +104,13 @@ class EpisodeWork(Work):
     async def _record(self, worker: int, group: int, failed: list[Fault]) -> None:
         """Records all that is known to belong to the run, and only then gives it to the consumer."""
         self._goal.finish([fault.episode for fault in failed], [0] * len(failed))
-        certain, decided = self._goal.certain, []
+        first_undecided, decided = self._goal.first_undecided, []
         errors = self._undecided_errors + [self.ingest.error_row(worker, group, fault) for fault in failed]
-        self._undecided_errors = [error for error in errors if error.episode >= certain]
-        errors = [error for error in errors if error.episode < certain]
+        self._undecided_errors = [error for error in errors if error.episode >= first_undecided]
+        errors = [error for error in errors if error.episode < first_undecided]
         undecided, self._undecided_rows = self._undecided_rows, []
         for rows, arrays in undecided:
-            belongs = rows.table["episode"] < certain
+            belongs = rows.table["episode"] < first_undecided
             if belongs.any():
                 decided.append((rows.select(belongs), arrays))
             if not belongs.all():

@@ -14,7 +14,7 @@ class Goal:
 
     met = False  # before the scheduler runs out of episodes
     has_horizon = False
-    certain = UNLIMITED  # episodes numbered below this belong to the run
+    first_undecided = UNLIMITED  # episodes numbered below this belong to the run
 
     def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
         pass
@@ -49,7 +49,7 @@ class StepGoal(Goal):
         self.met = self._left <= 0 and self._next >= self._floor
         # Even if those before them run to the step limit, this many more are needed.
         needed = 0 if self._left <= 0 else -(-self._left // self._limit) if self._limit else 1
-        self.certain = max(self._next + needed, self._floor)
+        self.first_undecided = max(self._next + needed, self._floor)
 
     def horizon(self, slots: int) -> int:
         """Episodes from this number on are not worth starting yet."""

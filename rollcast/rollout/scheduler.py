@@ -9,8 +9,9 @@ import numpy as np
 from rollcast.core.jobs import UNLIMITED, Jobs, Span
 from rollcast.core.records import Array, Fault
 
-# An episode collects blame: 2 for an error or a crash with a traceback, 1 for a death with none. At SUSPECT it is
-# played alone, if others in its batch may have been the cause. At GUILTY it is given up, and recorded as an error.
+# An episode collects blame when it fails. At SUSPECT it is played alone, if others in its batch may have been the
+# cause. At GUILTY it is given up, and recorded as an error.
+BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK = 2, 1
 SUSPECT, GUILTY = 2, 4
 MOST_HELD = 2**16  # jobs that one worker may hold
 
@@ -157,11 +158,11 @@ class Scheduler:
         lease = self._leases[worker]
         if not self._release(lease, np.array([fault.episode]))[0].any():
             return False
-        blame = 1 if fault.passing else SUSPECT
+        blame = BLAME_WITHOUT_TRACEBACK if fault.passing else BLAME_WITH_TRACEBACK
         return self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain) != []
 
     def lose(self, worker: int, blame: int) -> list[int]:
-        """Hands out a dead worker's episodes again. Gives the one that has now failed for good, if any."""
+        """Hands out a dead worker's episodes again. Gives those that have now failed for good."""
         lease = self._leases.pop(worker, _Lease())
         self.held -= len(lease.episodes)
         if self._isolating_worker == worker:

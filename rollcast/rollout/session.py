@@ -14,7 +14,6 @@ from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
-from rollcast.rollout.groups import GroupRegistry
 from rollcast.rollout.inference_client import InferenceClient
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.numbering import EpisodeNumbers
@@ -22,6 +21,7 @@ from rollcast.rollout.pool import ActorPool
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.registry import GroupRegistry
 from rollcast.rollout.reporting import Reporting
 from rollcast.rollout.sinks import UserSinks
 from rollcast.rollout.stats import RunStats

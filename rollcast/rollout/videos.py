@@ -14,9 +14,9 @@ from rollcast.core.settings import Settings
 from rollcast.envs.headless import blank_frames_advice
 from rollcast.recording.montage import write_clip, write_grids
 from rollcast.recording.recorder import Recorder, VideoRequest, writes
-from rollcast.rollout.groups import GroupRegistry
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.registry import GroupRegistry
 from rollcast.rollout.stats import RunStats
 from rollcast.runtime.supervisor import ActorDiedError
 
@@ -88,7 +88,7 @@ class VideoScheduler:
 
     async def render_remaining(self) -> None:
         """Renders all the videos that are still wanted, in parallel, the longest first."""
-        requests = sorted(await self._recorder.call(Recorder.claim_videos), key=lambda request: -request.seconds)
+        requests = sorted(await self._recorder.call(Recorder.request_videos), key=lambda request: -request.seconds)
         self._stats.videos, self._stats.wanted_videos = 0, len(requests)
         for request, result in zip(requests, await self._pool.map(self._render, requests), strict=True):
             if isinstance(result, ActorDiedError):

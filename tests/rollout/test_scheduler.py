@@ -93,5 +93,5 @@ def test_a_step_goal_is_the_shortest_prefix_in_any_order(lengths, steps, limit, 
     goal = StepGoal([Span(0, 0, 0, 1000)], steps, limit, floor=0)
     for episode in chance.sample(range(40), 40):
         goal.finish([episode], [lengths[episode]])
-        assert goal.certain <= expected
-    assert goal.met and goal.certain == expected
+        assert goal.first_undecided <= expected
+    assert goal.met and goal.first_undecided == expected

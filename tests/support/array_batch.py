@@ -16,7 +16,9 @@ class ArrayCounter:
 class ArrayBatch(EnvBatch):
     def __init__(self, spec, render=False):
         super().__init__(spec, render)
-        self.task = spec.env.load()(**spec.group.env_args)
+        self.make_task = spec.env.load()
+        self.tasks = [self.make_task(**self.env_args_for(0))] * self.group.width
+        self.bonuses = np.zeros(self.group.width)
         self.set_spaces((Counter.observation_space, Counter.action_space))
         self.keys, self.times = np.zeros((2, self.group.width), np.int64)
 
@@ -26,19 +28,22 @@ class ArrayBatch(EnvBatch):
 
     def reset(self, slot, seed, index):
         self.keys[slot], self.times[slot] = seed, 0
-        self.observations[slot], self.infos[slot] = (seed >> 16, seed & 0xFFFF, 0), {"t": 0}
+        self.tasks[slot] = self.make_task(**self.env_args_for(index))
+        self.bonuses[slot] = (self.options_for(index) or {}).get("bonus", 0)
+        self.observation_layout.put(self.observations, slot, (seed >> 16, seed & 0xFFFF, 0))
+        self.infos[slot] = {"t": 0}
         return True
 
     def step(self, slots, actions):
         slots, rewards, ends = list(slots), np.zeros(self.group.width), []
         self.times[slots] += 1
         self.observations[slots, 2] = self.times[slots]
-        rewards[slots] = self.keys[slots] % 1009 / 1009 + actions[slots] / 8
+        rewards[slots] = self.keys[slots] % 1009 / 1009 + actions[slots] / 8 + self.bonuses[slots]
         for slot in slots:
             time = int(self.times[slot])
             self.infos[slot] = {"t": time}
             terminated, truncated = time == length_for(int(self.keys[slot])), time == self.group.max_steps
-            if time == self.task.fails_at:
+            if time == self.tasks[slot].fails_at:
                 ends.append(EpisodeEnd(slot, False, False, ValueError("broken")))
             elif terminated or truncated:
                 ends.append(EpisodeEnd(slot, terminated, truncated))

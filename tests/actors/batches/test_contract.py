@@ -1,6 +1,7 @@
 """The rules that every EnvBatch keeps. To check a new kind, add a line to KINDS.
 
-Each line's environment plays `toys.Counter`'s episodes, gives its step count as info["t"], and takes `fails_at`.
+Each line's environment plays `toys.Counter`'s episodes, gives its step count as info["t"], fails at the step that its
+argument `fails_at` names, and adds the reset option `bonus` to each reward.
 """
 
 import contextlib
@@ -25,6 +26,13 @@ class Timed(Counter):
     def __init__(self, render_mode=None, fails_at=None):
         super().__init__(render_mode)
         self.fails_at = fails_at
+
+    def reset(self, *, seed=None, options=None):
+        self.bonus = (options or {}).get("bonus", 0)
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        return super().reward(action) + self.bonus
 
     def info(self):
         if self.t == self.fails_at:
@@ -112,6 +120,18 @@ def test_an_exception_ends_the_episode_and_the_batch_goes_on(open_batch):
     assert all(len(rewards) <= 12 for _, _, rewards, _, _ in finished)
 
 
+def test_options_and_arguments_reach_the_episode_with_its_index_filled_in(open_batch):
+    if not open_batch().seeds_each_slot:
+        assert play(open_batch(options={"bonus": 100}), 1)[0][2][0] >= 100
+        return
+    finished = play(open_batch(options={"bonus": "{index}"}), 9)
+    assert all(seed <= rewards[0] < seed + 2 for seed, _, rewards, _, _ in finished)
+    batch = open_batch(env_args={"fails_at": "{index}"})
+    for index in (1, 2):
+        assert batch.reset(0, 22, index)
+        assert [bool(batch.step([0], np.zeros(WIDTH, int))[1]) for _ in range(index)] == [False, True][-index:]
+
+
 def test_a_step_of_no_slots_changes_nothing(open_batch):
     batch = open_batch()
     assert batch.reset(0, 7, 0)
@@ -157,6 +177,14 @@ def test_a_new_kind_gets_a_ledger_videos_replays_and_fragments(with_array_batch)
         with rollcast.Rollout(env, by_step, workers=0, best=0) as rollout:
             fragments += rollout.fragments(30, 4, count=1)
     assert (fragments[0].next_observations == fragments[1].next_observations).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"wrappers": ["FlattenObservation"]}, "Drop --wrapper"), ({"env_args": {"x": 1}}, "'x'")]
+)
+def test_what_a_new_kind_cannot_do_is_bad_input(with_array_batch, options, words):
+    with pytest.raises(rollcast.InputError, match=words):
+        run(ArrayCounter, **options)
 
 
 def test_a_new_kind_that_does_not_follow_its_seeds_is_found_out(with_array_batch, monkeypatch):
