@@ -3,13 +3,19 @@ BIN := .venv/bin
 # Their pinned versions conflict, so each has a virtual environment of its own.
 SIMULATORS := metaworld pusht fetch highway
 
-.PHONY: demo test test-simulators lint bench
+.PHONY: demo test test-slow test-simulators lint bench
 
 demo: .venv/.demo
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
 
+# Every actor and command imports Rollcast anew, so it is compiled first, even where Python is told to keep no bytecode.
+PYTEST := $(BIN)/python -m compileall -q actors learner recording rollcast && $(BIN)/pytest --numprocesses 2
+
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) --dist loadfile -m "not slow"
+
+test-slow: .venv/.dev
+	$(PYTEST) --dist loadscope -m slow
 
 test-simulators: $(SIMULATORS:%=.venv-%/.ready)
 	for name in $(SIMULATORS); do \

@@ -18,6 +18,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|console)")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page):
     Path("examples").symlink_to(ROOT / "examples")
     for line in "".join(blocks(page, "console")).splitlines():

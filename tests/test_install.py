@@ -16,6 +16,7 @@ def call(*arguments, **keywords):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.slow
 def test_the_main_job_runs_beside_the_users_own_learner_and_actors(way, tmp_path):
     source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"
     for name in call("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():

@@ -27,7 +27,7 @@ def rendered_in(summary):
 
 @pytest.mark.parametrize("capture", ["reuse", "live"])
 @pytest.mark.parametrize(("slot", "expected"), [(None, [0, 5, 10, 15, 20, 25]), (1, [1, 21])])
-def test_every_nth_episode_is_filmed_and_no_other(capture, slot, expected):
+def test_every_nth_episode_has_a_video_and_no_other(capture, slot, expected):
     summary = run(Watched, episodes=30, every=5, slot=slot, envs_per_worker=4, capture=capture)
     assert [video["path"] for video in summary.videos] == [f"videos/every/episode-{n}.mp4" for n in expected]
     assert sorted({episode for episode, _ in rendered_in(summary)}) == expected
@@ -65,6 +65,7 @@ def test_a_clips_length_counts_the_frames_that_are_kept():
     assert np.abs(frames(Path(summary.folder, *summary.clips))[:, 9, 9, 2] - np.arange(5) * 40).max() <= 5
 
 
+@pytest.mark.slow
 def test_a_learners_fragments_have_clips_of_200_frames_in_a_grid():
     with rollcast.Rollout(Counter, workers=2, best=0, clip_when=250, grid=True, envs_per_worker=5) as rollout:
         list(rollout.fragments(130, 10, count=2))

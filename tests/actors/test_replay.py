@@ -194,6 +194,7 @@ def test_a_reward_may_differ_in_its_last_bits(noise, videos):
 
 
 @pytest.mark.parametrize(("workers", "width"), [(0, 1), (0, 4), (2, 4)])
+@pytest.mark.slow
 def test_a_run_that_diverges_after_the_probe_says_so_and_goes_on_live(workers, width, caplog):
     class DivergesLate(Counter):
         def reset(self, *, seed=None, options=None):
@@ -234,6 +235,7 @@ def plain_frames(name, episode):
         ("HalfCheetah-v5", {"max_steps": 3, "capture": "live", "envs_per_worker": 3}),
     ],
 )
+@pytest.mark.slow
 def test_real_simulators_match_a_plain_render(name, options, needs):
     needs(*["gl"] * name.startswith("Half"))
     options = {"envs_per_worker": 2, "workers": 1, "best": 2} | options

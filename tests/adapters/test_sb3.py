@@ -1,5 +1,6 @@
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3 import PPO
@@ -25,6 +26,7 @@ def test_it_steps_as_dummy_vec_env_does():
     assert sorted(load_results(ours.hosted.folder)["l"]) == sorted(lengths) and 15 in lengths
 
 
+@pytest.mark.slow
 def test_ppo_learns_cartpole_through_it():
     torch.set_num_threads(1)
     envs = rollcast.make_vec("CartPole-v1", 8, workers=2, best=1, size=120).as_sb3()

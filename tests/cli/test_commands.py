@@ -78,6 +78,7 @@ def test_an_error_in_the_users_code_shows_their_traceback():
     assert "every episode fails" in done.stderr and "failed at step 0" in done.stderr and "1 / 0" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_display_and_a_log_plain_lines():
     arguments = ("run", "CartPole-v1", "--workers", 0, "--episodes", 8000, "--best", 1)
     logged = cli(*arguments)

@@ -115,7 +115,7 @@ CASES = [
 ]
 
 
-def test_each_case_is_played_summarised_and_filmed_on_its_own_terms():
+def test_each_case_is_played_summarised_and_rendered_on_its_own_terms():
     episodes, rollout = collect(Tasks, Listens, count=None, cases=CASES, record="start", best=1, failed=1, workers=2)
     short, fixed, pole = episodes[:20], episodes[20:23], episodes[23:]
     assert [(e.length, e.info["start"], e.extras["prompt"][0]) for e in short] == [

@@ -10,6 +10,7 @@ from toys import Counter
 import rollcast
 
 
+@pytest.mark.slow
 def test_every_way_of_naming_gives_the_same_episodes():
     gym.register("OnlyHere-v0", Counter)
     Path("registers.py").write_text("import gymnasium, toys\ngymnasium.register('Imported-v0', toys.Counter)")

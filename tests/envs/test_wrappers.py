@@ -103,6 +103,7 @@ def test_arguments_may_be_written_as_in_python_or_yaml():
     )
 
 
+@pytest.mark.slow
 def test_atari_presses_fire_after_each_lost_life_and_scores_whole_games():
     # With no FIRE, a still paddle would wait for the ball for ever.
     (episode,), _ = collect("ALE/Breakout-v5", lambda seen: 0, 1, wrappers="Atari", max_steps=2000, capture="reuse")

@@ -44,6 +44,7 @@ def test_a_reused_frame_buffer_gives_distinct_frames():
 
 
 @pytest.mark.parametrize(("videos", "length"), [(1, 20_000), (1000, 2)])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_frames_or_videos(videos, length):
     picture, process = np.zeros((64, 64, 3), np.uint8), psutil.Process()
     encode([picture] * 100)

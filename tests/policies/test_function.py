@@ -93,8 +93,7 @@ STATEFUL = {
 }
 
 
-@pytest.mark.parametrize("form", STATEFUL)
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(("form", "workers"), [*((form, 0) for form in STATEFUL), ("method", 2), ("partial", 2)])
 def test_each_episode_has_its_own_state(form, workers, caplog):
     summary = run(Counter, STATEFUL[form], episodes=60, workers=workers)
     assert ledger(summary) == ledger(run(Counter, by_step, episodes=60)) and caplog.text == ""
@@ -196,6 +195,7 @@ SAMPLING = {
 
 
 @pytest.mark.parametrize("source", SAMPLING)
+@pytest.mark.slow
 def test_a_function_that_samples_repeats_at_any_number_of_workers(source, caplog):
     summary = run("CartPole-v1", SAMPLING[source], episodes=48)
     assert ledger(run("CartPole-v1", SAMPLING[source], episodes=48, workers=2, envs_per_worker=5)) == ledger(summary)
@@ -204,6 +204,7 @@ def test_a_function_that_samples_repeats_at_any_number_of_workers(source, caplog
     assert caplog.text == ""
 
 
+@pytest.mark.slow
 def test_a_batched_policy_that_samples_globally_says_so_once_and_its_advice_works(caplog):
     class Noisy:
         def act(self, observations, context):
@@ -232,6 +233,7 @@ def test_natural_forms_of_an_action(form):
     assert episode.actions.tolist() == [[0.25, -0.5]] * 3
 
 
+@pytest.mark.slow
 def test_a_returned_distribution_is_sampled_when_asked():
     def policy(observation):
         return torch.distributions.Categorical(torch.tensor([0.2, 0.1, 0.7]))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import matplotlib.image
 import numpy as np
+import pytest
 from helpers import run
 from toys import Counter
 
@@ -40,6 +41,7 @@ def test_a_planted_cause_leads_the_plots():
     assert red[:130].max() > 2 * red[170:].max() > 0  # the first panel's left bars tower over the others
 
 
+@pytest.mark.slow
 def test_plots_appear_while_the_run_goes_on():
     async def main():
         async with rollcast.Rollout(Planted, workers=1, best=0, plot_interval=0.1, out="a") as rollout:

@@ -45,6 +45,7 @@ class Treacherous(Counter):
         ("exit", ["died without a traceback"]),
     ],
 )
+@pytest.mark.slow
 def test_an_episode_that_keeps_failing_is_an_error_and_its_neighbours_finish(fault, words):
     expected = ledger(run(Counter, episodes=40, env_args={"length": 6}))
     options = {"env_args": {"seed": expected[5][1], "fault": fault}} | ({"hang_timeout": 2} if fault == "hang" else {})
@@ -67,6 +68,7 @@ def test_a_batched_policys_error_is_pinned_on_its_episode():
     assert [row["episode"] for row in rows(run(Counter, Picky, episodes=50)) if row["error"]] == [7]
 
 
+@pytest.mark.slow
 def test_slow_steps_and_a_slow_start_are_no_hang(caplog):
     class Slow(Counter):
         def __init__(self):
@@ -113,6 +115,7 @@ class Unhurried(Counter):
         return super().step(action)
 
 
+@pytest.mark.slow
 def test_killed_actors_and_recorders_change_nothing():
     async def main():
         numbers = []
@@ -135,6 +138,7 @@ def test_killed_actors_and_recorders_change_nothing():
     )
 
 
+@pytest.mark.slow
 def test_a_slow_consumer_holds_the_actors_back():
     class Pictures(Counter):
         observation_space = spaces.Box(0, 255, (256, 256, 3), np.uint8)

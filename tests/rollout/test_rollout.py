@@ -24,6 +24,7 @@ ENVS = {
 
 
 @pytest.mark.parametrize("name", ENVS)
+@pytest.mark.slow
 def test_each_episode_equals_a_plain_loop_at_any_number_of_workers(name):
     episodes, rollout = collect(name, workers=2, **ENVS[name])
     env = gym.make(name)

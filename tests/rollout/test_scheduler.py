@@ -71,6 +71,7 @@ def test_a_short_run_is_spread_over_all_workers():
     assert [len(scheduler.lease(worker, 8).episodes) for worker in range(8)] == [2] * 8
 
 
+@pytest.mark.slow
 def test_ten_thousand_actors_with_deaths():
     count, workers, chance = 400_000, 10_000, random.Random(0)
     scheduler, times_settled, used = Scheduler([Span(0, 0, 0, count)], {0: 16}), np.zeros(count, int), set()

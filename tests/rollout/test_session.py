@@ -26,6 +26,7 @@ def recorded(folder):
 @pytest.mark.parametrize(
     ("number", "workers"), [(signal.SIGKILL, 2), (signal.SIGKILL, 0), (signal.SIGTERM, 2), (signal.SIGINT, 0)]
 )
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_ledger_and_videos(number, workers):
     arguments = ["run", f"{TOYS}:Counter", "--out", "a", "--json"]
     process = psutil.Popen(

@@ -189,6 +189,7 @@ def test_an_episode_that_breaks_off_is_closed_as_truncated():
     assert rollout.summary.errors == 4
 
 
+@pytest.mark.slow
 def test_a_learner_actor_gets_the_arrays_returns_weights_and_is_replaced():
     class Learner:
         def __init__(self, fatal):

@@ -74,6 +74,7 @@ def outcomes(rows):
     return [[row[name] for name in OUTCOME] for row in rows]
 
 
+@pytest.mark.slow
 class TestOnACluster:
     def test_the_ledger_is_that_of_one_process_with_episodes_from_every_node(self, cluster):
         spread = job(cluster, "spread", "--episodes=400", "--env-arg=pause=0.001")
@@ -129,6 +130,7 @@ print(len(envs.summary.videos))"""
         assert {row["info"]["node"] for row in read(cluster, "late")} == {"3"}
 
 
+@pytest.mark.slow
 def test_every_kind_of_fault_loses_nothing(needs):
     needs("namespaces", "nft")
     faults, episodes = run_chaos(8, seed=1)

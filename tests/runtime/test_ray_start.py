@@ -49,6 +49,7 @@ def interrupted_run(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_no_dashboard_starts_and_the_home_folder_is_untouched(interrupted_run):
     assert any("raylet" in line for line in interrupted_run["commands"])
     assert interrupted_run["dashboards"] == []
@@ -85,6 +86,7 @@ def test_a_traced_run_attempts_no_connection_beyond_loopback(interrupted_run, ne
     assert list((tmp_path / "home").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_it_uses_a_ray_that_the_program_started_and_leaves_it_running(tmp_path):
     script = """
 import gymnasium as gym, ray, rollcast
@@ -99,6 +101,7 @@ assert ray.get(ray.remote(num_cpus=2)(lambda: "free again").remote(), timeout=60
     subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
+@pytest.mark.slow
 def test_in_a_notebook_ray_stays_warm_and_a_redefined_class_takes_effect():
     define = """
 class Env(CartPoleEnv):
@@ -119,6 +122,7 @@ nodes.add(ray.get_runtime_context().get_node_id())
     nbclient.NotebookClient(notebook, timeout=120, kernel_name="python3").execute()
 
 
+@pytest.mark.slow
 def test_it_starts_after_the_program_has_decoded_a_video():
     code = """import av, numpy, rollcast
 av.VideoFrame.from_ndarray(numpy.zeros((64, 64, 3), "uint8")).to_ndarray(format="yuv420p")

@@ -18,6 +18,7 @@ def checkpoint(folder="a"):
     return read_checkpoint(Path(folder, "checkpoint.safetensors").read_bytes(), folder)
 
 
+@pytest.mark.slow
 def test_cartpole_is_learned_through_a_killed_actor_and_a_killed_learner():
     arguments = ["train", "CartPole-v1", "--out=a", "--set=evaluations=2"]
     process = psutil.Popen(command(*arguments, "--steps=100000000"), stdout=subprocess.DEVNULL)
@@ -40,6 +41,7 @@ def test_cartpole_is_learned_through_a_killed_actor_and_a_killed_learner():
         run("Acrobot-v1", "a")
 
 
+@pytest.mark.slow
 def test_training_repeats_at_any_number_of_workers():
     Path("ppo.yaml").write_text("learning_rate: 3e-4\nhidden: [8]")
     for out, workers in (("a", 0), ("b", 2)):
@@ -50,6 +52,7 @@ def test_training_repeats_at_any_number_of_workers():
     assert first["network"]["log_std"] != 0
 
 
+@pytest.mark.slow
 def test_a_cnn_learns_to_see():
     Path("lamp.py").write_text("""
 import gymnasium as gym, numpy as np

@@ -47,6 +47,7 @@ def test_the_last_info_and_the_step_limit_work(mode):
 
 
 @pytest.mark.parametrize("engine", ["envpool", "gymnasium.vector"])
+@pytest.mark.slow
 def test_native_cartpole_obeys_plain_cartpoles_physics(engine):
     episodes, rollout = collect(f"{engine}:CartPole-v1", count=200, workers=2)
     assert len({episode.observations[0].tobytes() for episode in episodes}) == len(rows(rollout.folder)) == 200

@@ -149,11 +149,17 @@ def test_episodes_are_distinct_repeat_and_replay(env):
     summary = run(env, episodes=96, best=1)
     assert len({row["return"] for row in rows(summary)}) == 96
     assert summary.success_interval[0] < 0.5 < summary.success_interval[1] and summary.warnings == []
-    assert ledger(run(env, episodes=96, workers=2, envs_per_worker=3)) == ledger(summary)
+    assert ledger(run(env, episodes=96, envs_per_worker=3)) == ledger(summary)
     assert not {row["return"] for row in rows(summary)} & {row["return"] for row in rows(run(env, episodes=9, seed=1))}
     assert len(summary.videos) == 1
     replayed = rollcast.open(summary.folder, env).episode(50)
     assert replayed.observations[-1] == replayed.rewards[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", [InAClosure, OwnGenerator, DrawsOnlyWhenBuilt, Global, LateGlobal, ModuleLevel])
+def test_those_episodes_are_the_same_on_ray(env):
+    assert ledger(run(env, episodes=96, workers=2, envs_per_worker=3)) == ledger(run(env, episodes=96))
 
 
 def plain_return(env):
@@ -254,6 +260,7 @@ def policy(observation):
 """
 
 
+@pytest.mark.slow
 def test_a_file_that_seeds_at_its_top_gives_no_two_actors_one_stream():
     Path("mine.py").write_text(SEEDED_FILE)
     arguments = ["run", "mine.py:Env", "--policy=mine.py:policy", "--episodes=64", "--best=0"]
@@ -298,6 +305,7 @@ def test_a_rollout_in_this_process_never_reseeds_and_says_so(caplog):
     assert "The policy draws on random, which your own code shares" in caplog.text
 
 
+@pytest.mark.slow
 def test_fragments_from_global_generators_repeat_at_any_number_of_workers():
     def fragments(workers):
         with rollcast.Rollout(Global, workers=workers, envs_per_worker=2, best=0) as rollout:
@@ -385,6 +393,7 @@ def test_copies_that_share_one_engine_play_one_at_a_time():
     assert ledger(summary) == ledger(run(Counter, episodes=20))
 
 
+@pytest.mark.slow
 def test_slow_builds_show_progress_and_advice():
     Path("slow.py").write_text(
         "import time, gymnasium\ndef make():\n    time.sleep(2.3)\n    return gymnasium.make('CartPole-v1')"

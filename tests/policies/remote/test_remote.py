@@ -157,6 +157,7 @@ def test_state_that_appears_only_late_is_kept_apart_and_prompts_arrive():
         assert [answers[client]["actions"] for client in "ab"] == expected
 
 
+@pytest.mark.slow
 def test_a_server_killed_in_mid_run_and_restarted_loses_no_episode():
     async def main():
         with contextlib.ExitStack() as server:

@@ -45,6 +45,7 @@ def assert_agrees(model, episodes, prepare=lambda observation: observation, **ke
 
 @pytest.mark.skipif(not AGENTS.exists(), reason="needs the published agents in ../shared/data/agents")
 @pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.slow
 def test_published_agents_score_as_published_and_act_as_predict(name):
     env, mean, deviation, count, allowance = PUBLISHED[name]
     episodes, rollout = collect(env, AGENTS / name, count=100)
@@ -116,6 +117,7 @@ def test_dict_observations_and_action_masks():
     assert set(collect(masked, "agent.zip", count=1, max_steps=30, deterministic=False)[0][0].actions) == {2}
 
 
+@pytest.mark.slow
 def test_a_zoo_atari_folder_brings_its_wrappers_and_frame_stack():
     model = trained(sb3.PPO, VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4), "CnnPolicy", n_epochs=1)
     Path("zoo/Breakout").mkdir(parents=True)
@@ -215,6 +217,7 @@ def test_the_wrong_environment_and_a_cut_off_file_are_named():
         (contrib.RecurrentPPO, "Pendulum-v1", "MlpLstmPolicy"),
     ],
 )
+@pytest.mark.slow
 def test_a_model_in_memory_plays_as_its_zip_straight_after_training(algorithm, env, policy):
     model, options = trained(algorithm, env, policy), {"episodes": 5, "max_steps": 20}
     greedy, sampled = (ledger(run(env, "agent", deterministic=each, **options)) for each in (True, False))

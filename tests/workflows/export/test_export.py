@@ -74,6 +74,7 @@ def test_parquet_and_csv_hold_the_ledger_and_text_stays_text():
     assert [float(line["return"]) for line in lines if not line["error"]] == table["return"].dropna().tolist()
 
 
+@pytest.mark.slow
 def test_monitor_records_of_a_run_that_is_still_going():
     with rollcast.make_vec(
         [Counter(length=length) for length in (2, 3, 5)], workers=2, best=0, autoreset_mode="same_step"

@@ -93,6 +93,7 @@ def test_bad_requests_get_plain_answers(site):
     assert b"The highest is 4" in ask(address, "/pole/-/render/99", "POST").body
 
 
+@pytest.mark.slow
 def test_the_rendering_queue_is_bounded(site):
     _, place = site
     (hold := place / "trap.py.hold").touch()
