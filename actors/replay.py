@@ -181,7 +181,8 @@ class Replayer:
             if self._stopping.is_set():
                 raise RunError("The run was stopped.")
             watchdog.beats += 1
-            (reward,), ends = batch.step((0,), actions[step : step + 1])
+            action, is_narrow = actions[step : step + 1], trace.narrow_steps is not None and trace.narrow_steps[step]
+            (reward,), ends = batch.step((0,), action.astype(batch.action_layout.dtype) if is_narrow else action)
             if ends and ends[0].error:
                 raise DivergedError(f"step {step} raised {brief(ends[0].error)}")
             if not same_reward(reward, float(trace.rewards[step])):

@@ -23,7 +23,7 @@ CREATE TABLE IF NOT EXISTS episodes (
     trace INTEGER, info TEXT);
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
-    generators BLOB);
+    generators BLOB, narrow_steps BLOB);
 CREATE TABLE IF NOT EXISTS maps (episode INTEGER PRIMARY KEY, levels BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS spans (
@@ -64,6 +64,7 @@ TRACE_COLUMNS = {
     "rewards": "rewards",
     "fingerprints": "fingerprints",
     "generators": "generators",
+    "narrow_steps": "narrow_steps",
 }
 GROUP_KEYS = {
     "number": "number",

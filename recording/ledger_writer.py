@@ -38,8 +38,10 @@ class LedgerWriter(Ledger):
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.executescript(SCHEMA)
-        if "generators" not in (column[1] for column in db.execute("PRAGMA table_info(traces)")):  # it is optional
-            db.execute("ALTER TABLE traces ADD COLUMN generators BLOB")
+        for optional in sorted(
+            TRACE_COLUMNS.keys() - {column[1] for column in db.execute("PRAGMA table_info(traces)")}
+        ):
+            db.execute(f"ALTER TABLE traces ADD COLUMN {optional} BLOB")
         return db
 
     def close(self) -> None:

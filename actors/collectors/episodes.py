@@ -36,6 +36,8 @@ class EpisodeCollector:
     def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
         buffer, self._version = self.buffer, output.version
         buffer.write("actions", output.actions)
+        if self.generator_states:  # the caller acts, and may give float64 at some steps only
+            buffer.write("narrow_steps", output.actions.dtype == self._batch.action_layout.dtype)
         if self.keeps_observations:
             buffer.write("observations", self._batch.observation_layout.boxed(self._batch.observations))
             buffer.write("versions", output.version)
@@ -70,8 +72,8 @@ class EpisodeCollector:
     def _transitions(self, finished: EpisodeBatch, info: dict[int, dict[str, Any]]) -> Transitions:
         group, observed, acted = self._batch.group, self._batch.observation_layout, self._batch.action_layout
         finished.columns["observations"][finished.ends] = observed.boxed(finished.finals)
-        columns = {name: column for name, column in finished.columns.items() if not name.startswith(EXTRA)}
-        extras = {name.removeprefix(EXTRA): finished.columns[name] for name in finished.columns.keys() - columns.keys()}
+        columns = {name: finished.columns[name] for name in ("observations", "actions", "rewards", "versions")}
+        extras = {name.removeprefix(EXTRA): each for name, each in finished.columns.items() if name.startswith(EXTRA)}
         return Transitions(
             group.name, group.individual, finished.table, info, observed, acted, **columns, extras=extras
         )
@@ -83,9 +85,10 @@ class EpisodeCollector:
         elif not self._batch.group.seeded:
             return None
         actions, fingerprints = finished.steps("actions"), self._batch.observation_layout.fingerprints(finished.finals)
-        if actions.dtype == self._batch.action_layout.dtype:  # a wider type is kept, for the replay to use
-            actions = _narrowed(actions)
-        return Traces(episodes, finished.table["length"].copy(), actions, _narrowed(rewards), fingerprints, states)
+        is_wide = actions.dtype != self._batch.action_layout.dtype  # the replay needs the type that each step had
+        actions, narrow_steps = (actions, finished.steps("narrow_steps")) if is_wide else (_narrowed(actions), None)
+        lengths = finished.table["length"].copy()
+        return Traces(episodes, lengths, actions, _narrowed(rewards), fingerprints, states, narrow_steps)
 
 
 def _narrowed(column: Array) -> Array:

@@ -67,6 +67,8 @@ class Traces:
     rewards: Array  # (steps,)
     fingerprints: Array  # (n, k), of the final observations
     generators: Array | None = None  # (n, 6): the state of `np_random` before a reset that had no seed
+    # (steps,): where the caller of `make_vec` mixed types, the actions that it gave in the space's and not as float64
+    narrow_steps: Array | None = None
 
     def select(self, keep: Array) -> "Traces":
         return self._part(keep, np.repeat(keep, self.lengths))
@@ -78,9 +80,15 @@ class Traces:
 
     def _part(self, episodes: Array | slice, steps: Array | slice) -> "Traces":
         generators = None if self.generators is None else self.generators[episodes]
+        narrow_steps = None if self.narrow_steps is None else self.narrow_steps[steps]
         by_step = self.actions[steps], self.rewards[steps]
         return Traces(
-            self.episodes[episodes], self.lengths[episodes], *by_step, self.fingerprints[episodes], generators
+            self.episodes[episodes],
+            self.lengths[episodes],
+            *by_step,
+            self.fingerprints[episodes],
+            generators,
+            narrow_steps,
         )
 
 

@@ -220,9 +220,9 @@ def test_bad_input_is_named(arguments, options, message):
         make(*arguments, **options)
 
 
-def test_episodes_replay_when_float64_actions_follow_float32_ones():
+def test_episodes_replay_when_float32_and_float64_actions_are_mixed():
     rng = np.random.default_rng(0)
-    actions = [np.ones((2, 1), np.float32), *rng.uniform(-2, 2, (409, 2, 1))]
+    actions = [rng.uniform(-2, 2, (2, 1)).astype(np.float32 if step % 7 == 0 else np.float64) for step in range(410)]
     with rollcast.make_vec("Pendulum-v1", 2, workers=0, best=1, size=32, frame_every=50) as envs:
         envs.reset(seed=0)
         for each in actions:

@@ -49,7 +49,6 @@ def interrupted_run(tmp_path_factory):
     }
 
 
-@pytest.mark.slow
 def test_no_dashboard_starts_and_the_home_folder_is_untouched(interrupted_run):
     assert any("raylet" in line for line in interrupted_run["commands"])
     assert interrupted_run["dashboards"] == []
