@@ -37,6 +37,7 @@ class Actor:
         self._work = -1  # the number of the work that the samplers belong to
         self._samplers: dict[int, Sampler] = {}  # by shard. Only fragments need more than one
         self._env_key = ""  # of the samplers' environments
+        self._has_one_slot = False  # whether their group has
         self._policy: Policy | None = None  # kept from one group's episodes to the next
         self._policy_key: object = None
         self._policy_has_weights = False
@@ -69,10 +70,6 @@ class Actor:
             sampler.sample(request.budget)
             return sampler.flush()
 
-    @property
-    def _has_one_slot(self) -> bool:
-        return any(sampler.batch.group.width == 1 for sampler in self._samplers.values())
-
     def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler:
         assert spec.policy and request.jobs, "the first request for a sampler brings jobs"
         plan, for_fragments = plan_capture(spec.group, self._config.settings.videos), request.output == "fragments"
@@ -88,7 +85,7 @@ class Actor:
         else:
             batch = self._reuse_or_open_batch(spec, plan.records_live or has_clips)
             policy = self._policy_for(spec, batch)
-        self._work, self._env_key = request.work, spec.env_key
+        self._work, self._env_key, self._has_one_slot = request.work, spec.env_key, spec.group.width == 1
         return Sampler(
             batch, self._config, policy, request.output, self._clips if has_clips else None, spec.group.width
         )
@@ -118,11 +115,9 @@ class Actor:
         return self._policy
 
     def _close_samplers(self) -> None:
+        """Their policies stay open: a copy of the user's object shares its files and connections."""
         while self._samplers:
-            _, sampler = self._samplers.popitem()
-            sampler.close()
-            if sampler.output == "fragments":
-                close_policy(sampler.runner.policy)
+            self._samplers.popitem()[1].close()
 
     def finish_clips(self) -> list[Clip]:
         if self._clips:

@@ -48,6 +48,7 @@ class PolicyRunner:
         self.weights = Weights()
         self._batch, self._overlay, self._stores_extras = batch, overlay, stores_extras
         self._case = {"name": group.case, **group.fields}
+        self._extras: Mapping[str, Array] = {}  # they hold until the next Decision
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
         self._blank_observation = batch.observation_layout.blank(1)[0]
         context = self._context = Context(group.width)
@@ -79,18 +80,20 @@ class PolicyRunner:
 
     def act(self) -> PolicyOutput:
         """Raises the policy's own errors, and MisfitError for a result that does not fit."""
-        batch, context, extras = self._batch, self._context, {}
+        batch, context = self._batch, self._context
         context.infos = batch.policy_infos
         if context.global_generators.any_isolated:
             context.switch_stream(int(context.active.argmax()))
         # The policy gets a copy, which it may keep or change.
         result = self._policy_with_weights.act(batch.observation_layout.tree(batch.observations.copy()), context)
         if isinstance(result, Decision):
-            extras, result = self._checked(result.extras), result.actions
+            self._extras, result = self._checked(result.extras), result.actions
+        elif self._stores_extras and self._extra_shapes is None:
+            self._extra_shapes = {}  # extras that came later would lack their first steps
         actions = batch.action_layout.pack(result, context.active)
-        maps = _overlay_maps(extras, self._overlay) if self._overlay else None
+        maps = _overlay_maps(self._extras, self._overlay) if self._overlay else None
         context.first.fill(False)
-        return PolicyOutput(actions, self.weights.version, extras, maps)
+        return PolicyOutput(actions, self.weights.version, self._extras, maps)
 
     def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
         arrays = {name: as_array(values).copy() for name, values in extras.items()}

@@ -51,26 +51,30 @@ class VectorActor:
     def start_watchdog(self, crash_log: Path) -> None:
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
 
-    def open(self, spec: GroupSpec, first_slot: int, series: Jobs, steps_so_far: int) -> dict[str, Any]:
-        """Builds one environment for each series of episodes, and gives the environment's metadata."""
-        plan, self._first_slot = plan_capture(spec.group, self._config.settings.videos), first_slot
-        batch = self._batch = SingleEnvBatch(spec.with_traits(width=len(series.indices)), render=True)
-        self._clips = ClipRecorder(self._config, first_slot, steps_so_far) if plan.records_clips else None
-        self._sampler = Sampler(batch, self._config, None, frame_sink=self._clips, full_width=spec.group.width)
+    def build(self, spec: GroupSpec, slots: range) -> dict[str, Any]:
+        """Builds the environments of these slots of the whole, and gives their metadata."""
+        self._group, self._first_slot = spec.group, slots.start
+        batch = self._batch = SingleEnvBatch(spec.with_traits(width=len(slots)), render=True)
+        for slot, slot_in_whole in enumerate(slots):
+            env = batch.env(slot, slot_in_whole)
+            if (env.observation_space, env.action_space) != (batch.env(0).observation_space, batch.env(0).action_space):
+                raise InputError(
+                    f"Environments {slots.start} and {slot_in_whole} have different spaces. Make them alike."
+                )
+        batch.global_generators.seed_anew()  # all actors have imported the same file, which may have seeded them
+        return dict(batch.env(0).metadata)
+
+    def start(self, series: Jobs, steps_so_far: int) -> None:
+        """Takes the numbers of each slot's episodes."""
+        plan = plan_capture(self._group, self._config.settings.videos)
+        self._clips = ClipRecorder(self._config, self._first_slot, steps_so_far) if plan.records_clips else None
+        self._sampler = Sampler(self._batch, self._config, None, frame_sink=self._clips, full_width=self._group.width)
         self._sampler.submit(series)
         if plan.records_live:
             self._sampler.videos.record_live()
-        for slot in range(batch.group.width):
-            env = batch.env(slot, first_slot + slot)
-            if (env.observation_space, env.action_space) != (batch.env(0).observation_space, batch.env(0).action_space):
-                raise InputError(
-                    f"Environments {first_slot} and {first_slot + slot} have different spaces. Make them alike."
-                )
-        batch.global_generators.seed_anew()  # all actors have imported the same file, which may have seeded them
         self._ended: list[int] = []  # the slots that the next step resets
         watchdog.resting = True
         watchdog.switch(True)
-        return dict(batch.env(0).metadata)
 
     def reset(self, starts: Mapping[int, ResetArguments]) -> StepResult:
         self._ended = [slot for slot in self._ended if slot not in starts]
@@ -150,7 +154,9 @@ class VectorActor:
 
     def close(self) -> None:
         if hasattr(self, "_sampler"):
-            self._sampler.close()
+            self._sampler.drop_all()
+        if hasattr(self, "_batch"):
+            self._batch.close()
 
 
 def _pickled(infos: tuple[list[Any], dict[int, Any]]) -> bytes:

@@ -204,8 +204,8 @@ def value_key(*values: Any) -> str:
     for value in values:
         try:
             digest.update(cloudpickle.dumps(value))
-        except Exception:  # with workers=0 it need not travel, so only the same object counts as equal
-            digest.update(f"<{id(value)}>".encode())
+        except Exception:  # with workers=0 it need not be picklable, and then nothing shows that it is unchanged
+            digest.update(os.urandom(16))
     return digest.hexdigest()
 
 

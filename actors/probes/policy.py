@@ -77,7 +77,7 @@ def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config:
 
 def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
     """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
-    sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), policy, output="episodes")
+    sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), policy)
     sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
     sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
     for fault in sampler.flush()[0].faults:

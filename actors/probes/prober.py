@@ -37,7 +37,7 @@ class Prober:
     """The steps are separate calls, so that a crash in one spoils only that one. They pass one environment on.
 
     `similar` is what was found for another environment of the same family. With it, the checks that need more copies
-    or frames are left out.
+    or frames are left out, except for vector environments.
     """
 
     def __init__(self, config: ActorConfig) -> None:
@@ -69,6 +69,7 @@ class Prober:
         """Builds one copy, and reads its spaces and its step limit."""
         self.close()
         asked_width, group = self._config.settings.actors.envs_per_worker, spec.group
+        similar = None if similar and similar.is_vector_env else similar
         traits = replace(similar, caveat="", seeds_global_generators=False) if similar else group.traits
         traits = replace(
             traits, width=asked_width or VECTOR_ENV_WIDTH, fresh=traits.fresh or self._videos.capture == "fresh"
@@ -94,7 +95,8 @@ class Prober:
     def probe_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         """Finds out how the environment must be seeded, whether it replays, and whether it renders."""
         spec = replace(spec.with_group(traits=measured.traits, seeded=measured.seeded), spaces=measured.spaces)
-        if similar and (similar.is_vector_env or similar.fresh or similar.caveat in NOT_REPLAYABLE):
+        similar = None if measured.traits.is_vector_env or (similar and similar.is_vector_env) else similar
+        if similar and (similar.fresh or similar.caveat in NOT_REPLAYABLE):
             return measured.with_traits(caveat=similar.caveat)
         if measured.traits.is_vector_env:
             batch = self._open(spec, env=self._take_env())

@@ -107,10 +107,11 @@ class FragmentWork(Work):
             self.feed.put(FeedItem([part for part, _ in parts], None, self.weights.normaliser_for_consumer()))
 
     async def on_actor_death(self, worker: Worker, death: ActorDiedError, request: SampleRequest | None) -> None:
+        worker.deaths_in_a_row = 0  # they are counted for each shard, since that moves between workers
         if request and death.crash_log is not None:
             shard = self._shards[request.shard]
             shard.deaths_in_a_row += 1
-            if shard.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW:  # perhaps on several workers, which each answer others
+            if shard.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW:
                 raise RunError(f"{GIVING_UP} {death}")
             if shard.deaths_in_a_row > 1:  # one of its next episodes may be the cause, so they are skipped
                 shard.series = shard.series.starting_at(shard.series.indices + shard.series.stride)

@@ -11,6 +11,7 @@ from rollcast.rollout.stats import RunStats
 
 log = logging.getLogger("rollcast")
 REFRESH_SECONDS, LOG_SECONDS = 0.25, 10
+LONGEST_ESTIMATE = 9999 * 86_400  # seconds
 SLOW_START_SECONDS, BUILDING_SECONDS = 4, 30
 
 
@@ -37,7 +38,8 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     if stats.errors:
         parts.append(f"{stats.errors:,} errors")
     if wanted and new:
-        parts.append(f"{datetime.timedelta(seconds=round(max(0, wanted - done) * stats.elapsed / new))} left")
+        seconds_left = min(max(0, wanted - done) * stats.elapsed / new, LONGEST_ESTIMATE)
+        parts.append(f"{datetime.timedelta(seconds=round(seconds_left))} left")
     return ", ".join(parts), min(1.0, done / wanted) if wanted else None
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import functools
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.layout import Spaces
 from rollcast.recording import run_folder as files
@@ -42,7 +44,9 @@ class Session:
     The parts run on an event loop in a thread of its own, `thread`, so actors are served while the caller computes.
     """
 
-    def __init__(self, preflight: Preflight) -> None:
+    def __init__(self, preflight: Preflight, last_check: Callable[[GroupSpec], Awaitable[None]] | None = None) -> None:
+        """`last_check` is awaited with the probed group, before anything is written."""
+        self._last_check = last_check
         self.preflight, self.settings, self.spec = preflight, preflight.settings, preflight.spec
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
         self.summary: Summary | None = None
@@ -124,8 +128,11 @@ class Session:
             self.probes = ProbeScheduler(self.pool, settings.videos, self.stats)
             specs = self.spec.group_specs(policies, self.preflight.episodes_per_group)
             specs = await self.preflight.check_groups(specs, self.probes)
-            await self._start_recording(self._claim_folder(lock))
+            if self._last_check:
+                await self._last_check(specs[0])
+            await self._start_recording(folder := self._claim_folder(lock))
             await self.registry.register(specs)
+            (folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
             self._is_open = True
 
     def _claim_folder(self, lock: contextlib.ExitStack) -> Path:
@@ -137,7 +144,6 @@ class Session:
                 lock.callback(files.lock(folder).release)
                 files.check_unused(folder)  # another run may have taken it meanwhile
             files.write_json(folder / files.DESCRIPTION, self.preflight.description)
-            (folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
         except OSError as error:
             raise InputError(
                 f"The run folder cannot be written: {error}. Make room, or choose another --out."
@@ -161,6 +167,9 @@ class Session:
         self.status_file = StatusFile(pool.backend, folder, stats, pool.workers)
         self.tasks.start_background(self.status_file.keep_current)
         self.tasks.start_background(functools.partial(self._reporting.keep_current, settings.output.plot_interval))
+
+    def close_later(self, close: Callable[[], Awaitable[None]]) -> None:
+        self._closing.push_async_callback(close)
 
     @property
     def spaces(self) -> Spaces:

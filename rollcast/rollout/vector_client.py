@@ -17,7 +17,6 @@ from rollcast.core.errors import InputError, RollcastError
 from rollcast.core.records import Array
 from rollcast.rollout.numbering import PLAIN_GROUP
 from rollcast.rollout.preflight import Preflight
-from rollcast.rollout.session import Session
 from rollcast.rollout.vector_shards import VectorShards
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.usercode import Portable
@@ -43,24 +42,23 @@ class VectorClient:
     """
 
     def __init__(self, env: Any, size: int, options: Mapping[str, Any]) -> None:
-        self.session = Session(Preflight(env, None, {**options, "envs_per_worker": size}, caller_acts=True))
-        self.size, self._shards = size, VectorShards(self.session)
+        self._shards = VectorShards(Preflight(env, None, {**options, "envs_per_worker": size}, caller_acts=True))
+        self.size, self.session = size, self._shards.session
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._recording_failure: Exception | None = None  # the caller's next call raises it
         self._is_stepping, self._process = False, os.getpid()
         with contextlib.ExitStack() as stack:
             thread = stack.enter_context(self.session).thread
             stack.callback(lambda: thread.block(self._stop_actors()))
-            self.metadata = thread.block(self._start_actors())
-            self._exit_stack = stack.pop_all()
+            thread.block(self._start_actors())
+            self.metadata, self._exit_stack = self._shards.metadata, stack.pop_all()
         self._recording = threading.Thread(target=self._keep_recording, name="rollcast-vector", daemon=True)
         self._recording.start()
 
-    async def _start_actors(self) -> dict[str, Any]:
+    async def _start_actors(self) -> None:
         with self.session.tasks.foreground():
-            metadata = await self._shards.open(self.size)
+            await self._shards.start()
         self.session.tasks.start_background(self._keep_rendering)
-        return metadata
 
     async def _stop_actors(self) -> None:
         await self.session.tasks.cancel_foreground()
@@ -68,11 +66,15 @@ class VectorClient:
 
     async def _keep_rendering(self) -> None:
         videos, worker = self.session.videos, self.session.pool.workers[0]
-        while True:
-            await asyncio.sleep(1)
-            with contextlib.suppress(ActorDiedError, RollcastError):  # it is tried again at the close, and told then
-                while not self._closed.is_set() and (request := videos.claim()):
-                    await videos.replay_claimed(worker, request)
+        with self.session.tasks.foreground():  # so that it ends before the session renders the remaining videos
+            while True:
+                await asyncio.sleep(1)
+                with contextlib.suppress(
+                    ActorDiedError, RollcastError
+                ):  # it is tried again at the close, and told then
+                    while request := videos.claim():
+                        await videos.replay_claimed(worker, request)
+                worker.deaths_in_a_row = 0  # a replay's crash costs only its video
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

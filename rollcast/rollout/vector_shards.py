@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.vector_actor import VectorActor
 from rollcast.core.errors import RollcastError, RunError
 from rollcast.core.jobs import Jobs
 from rollcast.rollout.pool import GIVING_UP, needs_of
+from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.session import Session
 from rollcast.runtime.backend import Channel, LostError
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
@@ -25,9 +27,10 @@ class VectorShard:
     """One actor, and the slots that it holds."""
 
     channel: Channel
+    series: Jobs  # from where a new actor would go on
 
-    def __init__(self, actor: SupervisedActor[VectorActor], slots: range, series: Jobs) -> None:
-        self.actor, self.slots, self.series = actor, slots, series
+    def __init__(self, actor: SupervisedActor[VectorActor], slots: range) -> None:
+        self.actor, self.slots = actor, slots
         self.has_unread_answer = False
 
     def send(self, method: Callable[Concatenate[VectorActor, P], object], /, *args: P.args, **_: P.kwargs) -> None:
@@ -42,36 +45,48 @@ class VectorShard:
 class VectorShards(list[VectorShard]):
     """The methods that are no coroutines block, and are for one thread at a time."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, preflight: Preflight) -> None:
+        self.session = Session(preflight, last_check=self.build)  # building may show that the environments differ
         self.steps = 0  # of the whole batch, so that a new actor's clips begin when the others' do
         self.can_step = False  # all slots have been reset, and no answer has been lost since
 
-    async def open(self, size: int) -> dict[str, Any]:
-        """Starts the actors, and gives the environment's metadata."""
-        session, config = self._session, self._session.settings.actors
-        backend, needs = session.pool.backend, needs_of(config)
+    async def build(self, spec: GroupSpec) -> None:
+        """Starts the actors, and has them build their environments."""
+        config, backend, size = self.session.settings.actors, self.session.pool.backend, spec.group.width
+        needs, self._spec = needs_of(config), backend.put(spec)
         room = await backend.capacity(needs) - bool(needs.gpus or needs.resources)  # one is kept for replays
         count = min(size, max(1, room if config.workers is None else config.workers))
         if count > room and backend.elastic:
             log.warning(f"Waiting for resources: the cluster has room for {max(0, room)} of {count} workers.")
-        series = await session.registry.series(size, size)
         for number in range(count):
-            slots = range(number * size // count, (number + 1) * size // count)
-            args = (replace(session.preflight.actor_config, worker=number),)
+            args = (replace(self.session.preflight.actor_config, worker=number),)
             actor = SupervisedActor(backend, VectorActor, args, needs, GIVING_UP, number)
-            self.append(VectorShard(actor, slots, series.of_slots(slots)))
-        session.status_file.workers = [shard.actor for shard in self]
-        return (await asyncio.gather(*map(self._build_envs, self)))[0]
+            self.append(VectorShard(actor, range(number * size // count, (number + 1) * size // count)))
+        self.session.close_later(self.close)
+        self.metadata = (await asyncio.gather(*map(self._build_envs, self)))[0]
 
     async def _build_envs(self, shard: VectorShard) -> dict[str, Any]:
-        spec = self._session.pool.backend.put(self._session.pool.specs[shard.series.group])
         try:
-            metadata = await shard.actor.call(VectorActor.open, spec, shard.slots.start, shard.series, self.steps)
+            return await shard.actor.call(VectorActor.build, self._spec, shard.slots)
         except ActorDiedError as death:
             raise RunError(f"The environments could not be built. {death}") from None
+
+    async def start(self) -> None:
+        """Gives the slots their episodes' numbers, once the ledger is open."""
+        size, self.session.status_file.workers = self[-1].slots.stop, [shard.actor for shard in self]
+        series = await self.session.registry.series(size, size)
+        for shard in self:
+            shard.series = series.of_slots(shard.slots)
+            await self._start(shard)
+
+    async def _start(self, shard: VectorShard) -> None:
+        try:
+            await shard.actor.call(VectorActor.start, shard.series, self.steps)
+        except ActorDiedError:
+            await self._build_envs(shard)
+            return await self._start(shard)
         shard.channel = await shard.actor.handle.open_channel()
-        return metadata
+        return None
 
     def discard_unread_answers(self) -> None:
         """There are some if Ctrl-C caught an earlier call."""
@@ -110,8 +125,9 @@ class VectorShards(list[VectorShard]):
     def _replace(self, shard: VectorShard) -> RunError:
         self.can_step = False
         shard.channel.close()
-        death = self._session.thread.block(shard.actor.replace(shard.actor.handle))
-        self._session.thread.block(self._build_envs(shard))
+        death = self.session.thread.block(shard.actor.replace(shard.actor.handle))
+        self.session.thread.block(self._build_envs(shard))
+        self.session.thread.block(self._start(shard))
         lost = f"Environments {shard.slots[0]} to {shard.slots[-1]} were lost, and have been built anew"
         return RunError(f"{lost}: call reset() to go on. {death}")
 

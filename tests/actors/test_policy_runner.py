@@ -150,3 +150,22 @@ def test_a_step_whose_observation_does_not_fit_is_bad_input():
 
     with pytest.raises(rollcast.InputError, match="observation does not fit"):
         run(Sloppy)
+
+
+def test_extras_hold_until_the_next_decision_and_cannot_begin_late():
+    class Sometimes:
+        def __init__(self, observation_space, action_space, parity=0):
+            self.parity = parity
+
+        def act(self, observations, context):
+            time = observations[:, 2]
+            return rollcast.Decision([0], {"time": time}) if time[0] % 2 == self.parity else [0]
+
+    options = {"workers": 0, "best": 0, "envs_per_worker": 1, "env_args": {"length": 6}}
+    with rollcast.Rollout(Counter, Sometimes, **options) as rollout:
+        (episode,), (fragment,) = list(rollout.episodes(1)), list(rollout.fragments(6, 1, count=1))
+    assert episode.extras["time"].tolist() == fragment.extras["time"][:, 0].tolist() == [0, 0, 2, 2, 4, 4]
+    late = options | {"policy_args": {"parity": 1}}
+    assert rollcast.run(Counter, Sometimes, episodes=2, **late).errors == 0  # nothing stores them
+    with rollcast.Rollout(Counter, Sometimes, **late) as rollout, pytest.raises(rollcast.RunError, match="same extras"):
+        list(rollout.episodes(20))

@@ -231,3 +231,9 @@ def test_episodes_replay_when_float32_and_float64_actions_are_mixed():
     stored = rollcast.open(envs.folder)
     assert stored.episode(3).actions.tolist() == [each[1].tolist() for each in actions[201:401]]
     assert stored.episode(0).actions.tolist() == [each[0].tolist() for each in actions[:200]]
+
+
+def test_environments_that_differ_leave_no_folder():
+    with pytest.raises(rollcast.InputError, match="different spaces"):
+        rollcast.make_vec(["CartPole-v1", "Pendulum-v1"], workers=0, best=0, out="a")
+    assert not Path("a").exists()

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import signal
+import threading
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
@@ -254,3 +256,32 @@ def test_individuals_whose_arguments_print_alike_play_in_their_own_environments(
             returns = {episode.individual: episode.return_ for episode in rollout.generation(individuals, 1)}
             assert returns == dict(enumerate(body.sum() for body in bodies))
             bodies[0][10, 10] = 5  # the same object, with another value
+
+
+def test_a_generation_may_mix_kinds_and_arguments_that_cannot_be_pickled():
+    def make(settings=None, batched=False):
+        def single():
+            return Counter(length=settings and settings["length"])
+
+        return gym.vector.SyncVectorEnv([single] * 2) if batched else single()
+
+    settings = {"lock": threading.Lock()}
+    with rollcast.Rollout(make, workers=0, best=0) as rollout:
+        for settings["length"] in (3, 5):
+            individuals = [rollcast.Individual(env_args={"settings": settings, "batched": each}) for each in (1, 0)]
+            assert [episode.length for episode in rollout.generation(individuals, 2)] == [settings["length"]] * 4
+
+
+def test_the_users_policy_stays_open_from_one_stream_to_the_next():
+    class Logging:
+        def __init__(self):
+            self.file = open("log", "w")  # noqa: SIM115
+
+        def act(self, observations, context):
+            return np.zeros(len(observations), int) * self.file.write(".")
+
+        def close(self):
+            self.file.close()
+
+    with rollcast.Rollout(Counter, Logging(), workers=0, best=0, progress=True) as rollout:
+        assert len([*rollout.fragments(4, 2, count=1), *rollout.fragments(4, 2, count=1), *rollout.episodes(3)]) == 5

@@ -44,10 +44,10 @@ def plain_episode(env, policy, seed, start, render):
 def assert_matches_plain_loop():
     """Checks a run's ledger, its decoded videos and its export against an environment that Rollcast never touched."""
 
-    def check(summary, env, policy, success_key=None, start=lambda env, seed: env.reset(seed=seed)[0]):
+    def check(summary, env, policy, success_key=None, start=lambda env, seed: env.reset(seed=seed)[0], warnings=0):
         run = rollcast.open(summary.folder)
         rows, exported = list(run.rows()), run.export("npz", workers=0)
-        assert (summary.errors, summary.missing_videos, summary.warnings) == (0, [], [])
+        assert (summary.errors, summary.missing_videos, len(summary.warnings)) == (0, [], warnings)
         assert summary["return"]["intervals"]["mean"] and summary.videos
         for row in rows:
             observations, rewards, info, _ = plain_episode(env, policy, row["seed"], start, render=False)
