@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Their pinned versions conflict, so each has a virtual environment of its own.
 SIMULATORS := metaworld pusht fetch highway
 
-.PHONY: demo test test-slow test-simulators lint bench
+.PHONY: demo test test-slow test-simulators test-lowest lint bench
 
 demo: .venv/.demo
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
@@ -21,6 +21,10 @@ test-simulators: $(SIMULATORS:%=.venv-%/.ready)
 	for name in $(SIMULATORS); do \
 	  .venv-$$name/bin/pytest --confcutdir tests/simulators tests/simulators/test_$$name.py || exit; \
 	done
+
+# Every dependency at its lower bound. The cluster in these tests is that oldest Ray too.
+test-lowest: .venv-lowest/.lowest
+	.venv-lowest/bin/pytest --confcutdir tests/lowest tests/lowest
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,6 +46,12 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml tests/references.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps --requirement tests/references.txt
+	touch $@
+
+.venv-lowest/.lowest: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) tests/lowest/bounds.py > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --editable ".[minari]" pytest pytest-timeout --constraint .venv-lowest/bounds.txt
 	touch $@
 
 .venv-%/.ready: pyproject.toml tests/simulators/%.txt

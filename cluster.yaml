@@ -1,5 +1,6 @@
 # A Ray cluster on AWS: one head, and spot workers that come and go. docs/cluster.md has the steps.
 # Run `ray up cluster.yaml` from the top of a checkout. It is checked with Ray's validation, but was never launched.
+# `ray up` gives every node this machine's token, from ~/.ray/auth_token.
 cluster_name: rollcast
 max_workers: 16
 upscaling_speed: 2.0
@@ -24,6 +25,7 @@ available_node_types:
     resources: {CPU: 0}  # its cores are for the caller and the recorder
     node_config:
       InstanceType: m7i.xlarge
+      ImageId: &image ami-0a2b85e15b7c0ac34  # Ray 2.61's own choice for us-west-2. Elsewhere, any Ubuntu with Docker
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}]
   spot:
     min_workers: 0
@@ -31,25 +33,30 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: c7i.4xlarge  # one kind of CPU, so that a network gives the same bits on every node
+      ImageId: *image
+      BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 140}}]
       InstanceMarketOptions: {MarketType: spot}
 
 file_mounts:
   ~/rollcast: .
 rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [.gitignore]
-cluster_synced_files: [~/.ray/auth_token]  # made on the head, and copied to each worker
 
 setup_commands:
   - sudo apt-get update -qq && sudo apt-get install -y -qq libosmesa6  # MuJoCo renders with no display
-  - pip install "$HOME/rollcast[box2d,mujoco]" ray==2.61.0 gymnasium==1.4.0 numpy==2.4.6 mujoco==4.2.0
+  # From a copy, since pip writes where it builds, and the mounted checkout belongs to the host's user.
+  # Add your simulator to this one command, with its version, so that pip chooses a NumPy and a MuJoCo that fit it.
+  - >-
+    source=$(mktemp -d) && cp -r ~/rollcast/. "$source" &&
+    pip install "${source}[box2d,mujoco]" ray==2.61.0
 head_setup_commands:
   - pip install boto3
-  - ray get-auth-token --generate > /dev/null
 worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop
   - >-
+    RAY_worker_niceness=0
     ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

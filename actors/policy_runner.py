@@ -15,7 +15,7 @@ from rollcast.core.layout import MisfitError
 from rollcast.core.records import Array
 from rollcast.core.templates import fill
 from rollcast.media.overlays import levels
-from rollcast.policies.interface import Context, Decision, Policy
+from rollcast.policies.interface import Context, Decision, Policy, ServedPolicy
 from rollcast.policies.kinds import users_part
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, equip
@@ -45,6 +45,8 @@ class PolicyRunner:
         """`overlay` names the extra that videos show. Extras that are stored must keep their shapes."""
         group, traits = batch.group, batch.group.traits
         self.policy = self._policy_with_weights = policy
+        if traits.server_metadata is not None and isinstance(policy, ServedPolicy):
+            policy.expect_metadata(traits.server_metadata)
         self.weights = Weights()
         self._batch, self._overlay, self._stores_extras = batch, overlay, stores_extras
         self._case = {"name": group.case, **group.fields}

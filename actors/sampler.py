@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter
 
 import numpy as np
@@ -65,6 +65,7 @@ class Sampler:
             self.runner = PolicyRunner(policy, batch, config.settings.frames.overlay, stores_extras)
         self.playing: dict[int, Job] = {}  # by slot
         self.policy_failed = False
+        self.on_error: Callable[[BaseException], None] = lambda error: None  # for a debugger, which needs its frames
         self._due: list[int] = []  # the idle slots that have a job
         self._deadline = math.inf  # after which no more environments are built in this call
         self._faults_without_a_step = 0
@@ -209,6 +210,7 @@ class Sampler:
             passing=isinstance(error, StateLostError),
             fatal=isinstance(error, ContinuousActionError),
         )
+        self.on_error(error)
         self._faults.append(fault)
         self._faults_without_a_step += 1
 

@@ -14,11 +14,14 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
+    # This needs KubeRay 1.5.1 or newer. With an older one, remove it, and give both containers
+    # env: [{name: RAY_AUTH_MODE, value: disabled}]
     authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          securityContext: {fsGroup: 100}  # the group of the image's user, who must write /runs
           containers:
             - name: head
               image: rollcast:0.1.0

@@ -107,6 +107,7 @@ TRAIT_KEYS = {
     "one_slot": "one_slot",
     "caveat": "caveat",
     "policy_warnings": "policy_warnings",
+    "server_metadata": "server_metadata",
 }
 
 

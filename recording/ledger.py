@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import json
 import sqlite3
 import zlib
@@ -17,9 +18,10 @@ from rollcast.core.groups import Group
 from rollcast.core.jobs import Span
 from rollcast.core.records import UNKNOWN, Array, ReplayJob, Traces
 from rollcast.recording.formats import SCHEMA, SPAN_COLUMNS, TRACE_COLUMNS, field_values, group_from_json
-from rollcast.recording.run_folder import LEDGER, MONITOR
+from rollcast.recording.run_folder import LEDGER, MONITOR, SUMMARY, read_json
 
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
+MONITOR_HEADER_LINES = 2
 OUTCOME = np.dtype(
     [
         ("episode", "i8"),
@@ -42,6 +44,10 @@ class Totals(NamedTuple):
     steps: int
     returns: float  # their sum
 
+    def plus(self, table: Array) -> "Totals":
+        steps, returns = int(table["length"].sum()), float(table["return"].sum())
+        return Totals(self.episodes + len(table), self.errors, self.steps + steps, self.returns + returns)
+
 
 def _array(blob: bytes | None) -> Any:
     return None if blob is None else np.load(io.BytesIO(blob), allow_pickle=False)
@@ -50,14 +56,19 @@ def _array(blob: bytes | None) -> Any:
 class Ledger:
     """Reads a ledger, which its recorder may be writing at the same time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, untouched: bool = False) -> None:
+        """`untouched` leaves even SQLite's index of a killed run's log as it is. No writer may open meanwhile."""
+        self._untouched = untouched
         self._db = self._connect(path)
         self._names: dict[int, str] = {}  # of the groups
         self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         if path.exists():
-            db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=30, check_same_thread=False)
+            mode = "ro&readonly_shm=1" if self._untouched and Path(f"{path}-shm").exists() else "ro"
+            db = sqlite3.connect(
+                f"{path.resolve().as_uri()}?mode={mode}", uri=True, timeout=30, check_same_thread=False
+            )
             db.execute("PRAGMA trusted_schema = OFF")
             if db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return db
@@ -103,7 +114,8 @@ class Ledger:
             for name in ("terminated", "truncated", "success"):
                 row[name] = None if row[name] is None else bool(row[name])
             if row["group"] not in self._names:
-                self._names = {number: group.name for number, group in self.groups().items()}
+                (stored,) = self._records("SELECT description FROM groups WHERE number = ?", row["group"])
+                self._names[row["group"]] = group_from_json(json.loads(stored["description"])).name
             row["group"] = self._names[row["group"]]
             row["info"] = json.loads(row["info"]) if row["info"] else {}
             del row["trace"]
@@ -199,14 +211,26 @@ class Ledger:
         return _array(zlib.decompress(found[0])) if found else None
 
 
+def _has_played(folder: Path) -> bool:
+    """By the files that follow from the ledger."""
+    with contextlib.suppress(OSError), (folder / MONITOR).open("rb") as file:
+        if any(itertools.islice(file, MONITOR_HEADER_LINES, None)):
+            return True
+    summary = read_json(folder / SUMMARY)
+    return bool(summary.get("episodes") or summary.get("errors"))
+
+
 @contextlib.contextmanager
-def reading(folder: Path) -> Iterator[Ledger]:
+def reading(folder: Path, untouched: bool = False) -> Iterator[Ledger]:
     """A run folder's ledger, with a message for the user if it is damaged."""
     path = folder / LEDGER
     try:
         if (folder / MONITOR).exists() and not path.exists():
             raise sqlite3.DatabaseError("it is missing")
-        with contextlib.closing(Ledger(path)) as ledger:
+        had_episodes = _has_played(folder)  # asked first, since the ledger is written first
+        with contextlib.closing(Ledger(path, untouched)) as ledger:
+            if had_episodes and not ledger.next_number():
+                raise sqlite3.DatabaseError("it is empty, though the run has played episodes")
             yield ledger
     except sqlite3.DatabaseError as error:
         raise InputError(f"{path} cannot be read ({error}). Restore it from a copy.") from None

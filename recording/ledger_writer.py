@@ -112,12 +112,17 @@ class LedgerWriter(Ledger):
     def keep_traces(self, traces: Traces, kept: set[int], dropped: set[int]) -> None:
         """Store and remove the actions of single episodes, for a run that keeps only ranked ones."""
         with self._db:
-            for episode in dropped | kept:
-                self._db.execute(
-                    "DELETE FROM traces WHERE id = (SELECT trace FROM episodes WHERE episode = ?)", (episode,)
-                )
-                trace = self._insert_traces(traces.select(traces.episodes == episode)) if episode in kept else None
-                self._db.execute("UPDATE episodes SET trace = ? WHERE episode = ?", (trace, episode))
+            for episode in dropped:
+                query = "SELECT id, traces.episodes FROM episodes JOIN traces ON id = trace WHERE episode = ?"
+                for trace, held in self._db.execute(query, (episode,)).fetchall():
+                    # A row of several episodes is from a time when the run kept all actions, and it stays.
+                    if len(np.load(io.BytesIO(held))) == 1:
+                        self._db.execute("DELETE FROM traces WHERE id = ?", (trace,))
+                        self._db.execute("UPDATE episodes SET trace = NULL WHERE episode = ?", (episode,))
+            for episode in kept:
+                if self.count("episode = ? AND trace IS NULL", [episode]):
+                    trace = self._insert_traces(traces.select(traces.episodes == episode))
+                    self._db.execute("UPDATE episodes SET trace = ? WHERE episode = ?", (trace, episode))
 
     def keep_maps(self, maps: dict[int, Array], dropped: set[int]) -> None:
         packed = [(episode, zlib.compress(_blob(levels) or b"", 1)) for episode, levels in maps.items()]

@@ -18,12 +18,13 @@ from rollcast.core.records import ErrorRow, ReplayJob, Rows, Video
 from rollcast.core.settings import Settings
 from rollcast.recording import run_folder as files
 from rollcast.recording.formats import group_from_json
+from rollcast.recording.ledger import Totals
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.tensorboard import Curves
-from rollcast.recording.video_files import remove
-from rollcast.recording.video_store import VideoStore
+from rollcast.recording.video_files import is_whole, remove
+from rollcast.recording.video_store import VideoStore, episode_videos
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,10 +80,12 @@ class Recorder:
         self._closing.callback(files.lock(folder, ".recorder.lock", wait=30).release)
         for partial in list(folder.rglob(".*.partial")):
             remove(partial)
+        files.clear_killed_exports(folder.rglob(f"{files.EXPORT_SCRATCH}*"))
         description = self._description = files.read_description(folder)
         self.ledger = LedgerWriter(folder / files.LEDGER)
         self._closing.callback(self.ledger.close)
-        self._groups = self.ledger.groups()
+        self._groups, self._totals = self.ledger.groups(), self.ledger.totals()
+        self._remove_cut_off_videos()
         self._sinks: list[Sink] = [
             MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"]),
             Curves(folder, self.ledger),
@@ -94,6 +97,18 @@ class Recorder:
             for group in np.unique(page["group"]):
                 self._videos.offer(self._groups[group], page[page["group"] == group])
         self._videos.arrange()
+
+    def _remove_cut_off_videos(self) -> None:
+        """They are then rendered again. What is left of one that no replay can make again stays."""
+        for place in episode_videos(self._folder):
+            if not is_whole(self._folder / place.path):
+                job = self.ledger.replay_job(place.episode)
+                if job and self._groups[job.group].capture != "live":
+                    remove(self._folder / place.path)
+
+    def totals(self) -> Totals:
+        """As the ledger's, without reading all its rows again."""
+        return self._totals
 
     def read(self, query: Callable[..., T], *args: Any) -> T:
         """Calls a method of the ledger."""
@@ -111,24 +126,22 @@ class Recorder:
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
             sink.add(new)
-        before = self._videos.ranked if ranked_only or rows.maps else set()
-        if self._videos.offer(self._groups[rows.group], new.table):
-            self._videos.arrange()
+        self._totals = self._totals.plus(new.table)
+        self._videos.offer(self._groups[rows.group], new.table)
+        displaced, is_ranked = self._videos.arrange(), self._videos.is_ranked
         if ranked_only and rows.traces:
-            ranked = self._videos.ranked
-            self.ledger.keep_traces(rows.traces, ranked.intersection(rows.traces.episodes.tolist()), before - ranked)
+            self.ledger.keep_traces(rows.traces, set(filter(is_ranked, rows.traces.episodes.tolist())), displaced)
         if rows.maps:
-            ranked = self._videos.ranked
-            self.ledger.keep_maps(
-                {episode: rows.maps[episode] for episode in ranked & rows.maps.keys()}, before - ranked
-            )
+            self.ledger.keep_maps({episode: rows.maps[episode] for episode in filter(is_ranked, rows.maps)}, displaced)
         for video in rows.videos.values():
             self._videos.store(video)
         return self.request_videos(MOST_REQUESTS_IN_REPLY)
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
+        new = len(errors) - len(list(self.ledger.chosen([error.episode for error in errors])))
         self.ledger.add_errors(errors, time.time())
+        self._totals = self._totals._replace(errors=self._totals.errors + new)
 
     def request_videos(self, most: int | None = None) -> list[VideoRequest]:
         """The ranked episodes that still need a replay. One that no replay can show is marked as having no video."""

@@ -6,18 +6,23 @@ import json
 import os
 import re
 import secrets
+import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import filelock
 
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.recording.formats import FORMAT
 
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
+LOGS, LOCK = "logs", ".lock"
+EXPORT_SCRATCH = ".export-"  # begins the name of a folder where an export is written until it is whole
+LONGEST_PATH = 470  # in bytes. SQLite opens no file whose path has over 512, and needs room for its own names
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
 
 
@@ -59,6 +64,7 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip("-.")[:60] or "unnamed"
 
 
+@bad_paths_as_input_errors()
 def holds_run(folder: Path) -> bool:
     return (folder / DESCRIPTION).is_file()
 
@@ -66,11 +72,47 @@ def holds_run(folder: Path) -> bool:
 def check_unused(folder: Path) -> None:
     if holds_run(folder):
         raise InputError(f"{folder} already holds a run. Choose another --out, or continue that run with --resume.")
+    if len(os.fsencode(folder.resolve())) > LONGEST_PATH:
+        raise InputError(f"The run folder's path has more than {LONGEST_PATH} bytes. Choose a shorter --out.")
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} cannot be a run folder, because a file is in the way. Choose another --out.")
     for name in (LEDGER, MONITOR, SUMMARY, VIDEOS, PAGE, STATUS):
         if (folder / name).exists():
             raise InputError(f"{folder} holds a {name} that the run would overwrite. Choose another --out.")
+
+
+def check_writable(folder: Path) -> None:
+    for path in (folder, *(folder / name for name in (LEDGER, MONITOR, VIDEOS, TENSORBOARD, LOCK))):
+        if path.exists() and not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
+            raise InputError(
+                f"{path} is read-only, so the run cannot be resumed. Make the folder writable with `chmod -R u+w`, "
+                "or resume a writable copy."
+            )
+
+
+@contextlib.contextmanager
+def export_scratch(parent: Path) -> Iterator[Path]:
+    """An empty folder, which is locked while it is in use. After a failure, the parents that were made go too."""
+    new_parents = [path for path in (parent, *parent.parents) if not path.exists()]
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=EXPORT_SCRATCH, dir=parent)))
+            stack.callback(lock(scratch).release)
+            yield scratch
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for path in new_parents:
+                path.rmdir()
+        raise
+    clear_killed_exports(parent.glob(f"{EXPORT_SCRATCH}*"))
+
+
+def clear_killed_exports(scratch_folders: Iterable[Path]) -> None:
+    for scratch in list(scratch_folders):
+        with contextlib.suppress(InputError, OSError):  # its export is still running, or has just ended
+            lock(scratch).release()
+            shutil.rmtree(scratch)
 
 
 def new_folder(env: str) -> Path:
@@ -85,7 +127,7 @@ def new_folder(env: str) -> Path:
     return folder
 
 
-def lock(folder: Path, name: str = ".lock", wait: float = 0) -> filelock.BaseFileLock:
+def lock(folder: Path, name: str = LOCK, wait: float = 0) -> filelock.BaseFileLock:
     """Held until released, or until the process ends, however it ends."""
     held = filelock.FileLock(folder / name, thread_local=False)
     try:
@@ -93,6 +135,11 @@ def lock(folder: Path, name: str = ".lock", wait: float = 0) -> filelock.BaseFil
     except filelock.Timeout:
         raise InputError(f"Another run is writing to {folder}. Wait for it to end, or choose another --out.") from None
     return held
+
+
+def check_no_writer(folder: Path) -> None:
+    if (folder / LOCK).exists():  # or taking the lock would make the file
+        lock(folder).release()
 
 
 def read_description(folder: Path) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from rollcast.recording.run_folder import partial_for, replacing
 
 FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
 
+PNG_ENDING, GIF_ENDING = b"IEND\xaeB`\x82", b"\0;"
+
 
 def write_video(path: Path, data: bytes) -> None:
     """It appears whole, or not at all."""
@@ -35,6 +37,24 @@ def read_video(path: Path) -> bytes:
         for frame in sorted(path.glob("*.png"), key=lambda frame: (len(frame.name), frame.name)):
             archive.writestr(frame.name, frame.read_bytes())
     return data.getvalue()
+
+
+def is_whole(path: Path) -> bool:
+    """False for a video that was cut off, as by an interrupted copy. It reads the packets, and decodes none."""
+    if path.is_dir():
+        frames = list(path.glob("*.png"))
+        has_last = (path / f"{len(frames) - 1:06}.png").exists()
+        return has_last and all(frame.read_bytes().endswith(PNG_ENDING) for frame in frames)
+    if path.suffix == SUFFIXES["gif"] and not path.read_bytes().endswith(GIF_ENDING):
+        return False
+    import av
+
+    try:
+        with av.open(str(path)) as container:
+            packets = [packet.is_corrupt for packet in container.demux(video=0) if packet.size]
+            return len(packets) >= max(1, container.streams.video[0].frames) and not any(packets)
+    except (av.FFmpegError, IndexError):
+        return False
 
 
 def remove(path: Path) -> None:

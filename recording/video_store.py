@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,67 +63,86 @@ class VideoStore:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
         self._rankings: dict[str, list[Ranking]] = defaultdict(settings.videos.rankings)  # by subfolder
-        self._filled = {place for place in episode_videos(folder) if place.suffix == settings.frames.suffix}
-        self._picked: list[VideoPath] = []  # by `every`
-        self._places: dict[int, list[VideoPath]] = {}  # by episode
-        self._wanted: dict[int, None] = {}  # ranked episodes with no video yet, in order
+        self._ranked_places: dict[str, set[VideoPath]] = defaultdict(set)  # by subfolder, as last arranged
+        self._places: dict[int, set[VideoPath]] = {}  # by episode: where its video belongs
+        self._filled: dict[int, set[VideoPath]] = defaultdict(set)  # by episode: where it is
+        for place in episode_videos(folder):
+            if place.suffix == settings.frames.suffix:
+                self._filled[place.episode].add(place)
+        # `arrange` looks only at these, so that its cost does not grow with the run.
+        self._changed_subfolders: set[str] = set()
+        self._changed_episodes = set(self._filled)
+        self._wanted: OrderedDict[int, None] = OrderedDict()  # ranked episodes with no video yet
         self._problems: dict[int, str] = {}
 
-    @property
-    def ranked(self) -> set[int]:
-        return set(self._places)
+    def is_ranked(self, episode: int) -> bool:
+        return episode in self._places
 
     def wanted(self) -> Iterator[int]:
         return iter(self._wanted)
 
-    def offer(self, group: Group, table: Array) -> bool:
-        """True if a ranking changed, so that `arrange` is due."""
-        changed = [ranking.offer(table) for subfolder in group.subfolders for ranking in self._rankings[subfolder]]
-        if self._settings.videos.every:
-            picked = table["episode"][
-                self._settings.videos.picks(table["episode"], table["index"], group.width)
-            ].tolist()
-            self._picked += [
-                VideoPath(group.subfolders[-1], "every", 0, episode, self._settings.frames.suffix) for episode in picked
-            ]
-            changed.append(bool(picked))
-        return any(changed)
+    def offer(self, group: Group, table: Array) -> None:
+        """Takes in rows that were not offered before. Call `arrange` afterwards."""
+        for subfolder in group.subfolders:
+            for ranking in self._rankings[subfolder]:
+                if ranking.offer(table):
+                    self._changed_subfolders.add(subfolder)
+        videos, suffix = self._settings.videos, self._settings.frames.suffix
+        if videos.every:
+            for episode in table["episode"][videos.picks(table["episode"], table["index"], group.width)].tolist():
+                self._add_place(VideoPath(group.subfolders[-1], "every", 0, episode, suffix))
 
-    def arrange(self) -> None:
-        """Renames the videos whose rank changed, and removes those that were displaced."""
-        places = self._places = defaultdict(list)
-        for subfolder, rankings in self._rankings.items():
-            for ranking in rankings:
-                for rank, episode in enumerate(ranking.episodes, 1):
-                    places[episode].append(
-                        VideoPath(subfolder, ranking.kind, rank, episode, self._settings.frames.suffix)
-                    )
-        for place in self._picked:
-            places[place.episode].append(place)
-        held = defaultdict(list)
-        for place in self._filled:
-            held[place.episode].append(place)
-        for episode, sources in held.items():
-            stale = [place for place in sources if place.rank and place not in places.get(episode, ())]
-            for place in set(places.get(episode, ())) - self._filled:
-                with contextlib.suppress(FileNotFoundError):  # the user took it: it is rendered again
-                    if stale:
-                        self._filled.remove(source := stale.pop())
-                        (self._folder / source.path).replace(self._prepared(place))
-                        self._filled.add(place)
-                        sources[sources.index(source)] = place
-                    else:
-                        self._write(place, read_video(self._folder / sources[0].path))
-            for place in stale:
-                remove(self._folder / place.path)
-                remove((self._folder / place.path).with_stem(GRID))  # it would go on showing this episode
-                self._filled.remove(place)
-        self._problems = {episode: text for episode, text in self._problems.items() if episode in places}
-        self._wanted = {
-            episode: None
-            for episode, each in places.items()
-            if episode not in self._problems and not self._filled.issuperset(each)
-        }
+    def _add_place(self, place: VideoPath) -> None:
+        self._places.setdefault(place.episode, set()).add(place)
+        self._changed_episodes.add(place.episode)
+
+    def arrange(self) -> set[int]:
+        """Renames the videos whose rank changed. Removes those of the episodes that were displaced, and gives those."""
+        while self._changed_subfolders:
+            subfolder = self._changed_subfolders.pop()
+            before, self._ranked_places[subfolder] = (
+                self._ranked_places[subfolder],
+                {
+                    VideoPath(subfolder, ranking.kind, rank, episode, self._settings.frames.suffix)
+                    for ranking in self._rankings[subfolder]
+                    for rank, episode in enumerate(ranking.episodes, 1)
+                },
+            )
+            for place in before - self._ranked_places[subfolder]:
+                self._places[place.episode].remove(place)
+                self._changed_episodes.add(place.episode)
+            for place in self._ranked_places[subfolder] - before:
+                self._add_place(place)
+        changed, self._changed_episodes = self._changed_episodes, set()
+        displaced = {episode for episode in changed if not self._places.get(episode)}
+        for episode in displaced:
+            self._move_files(episode, set())
+            for by_episode in (self._places, self._wanted, self._problems):
+                by_episode.pop(episode, None)
+        for episode in sorted(changed - displaced, key=lambda episode: min(self._places[episode])):
+            self._move_files(episode, self._places[episode])
+            if episode not in self._problems and self._places[episode] - self._filled.get(episode, set()):
+                self._wanted[episode] = None
+        return displaced
+
+    def _move_files(self, episode: int, places: set[VideoPath]) -> None:
+        if not (filled := self._filled.get(episode)):
+            return
+        stale = [place for place in filled - places if place.rank]
+        for place in places - filled:
+            with contextlib.suppress(FileNotFoundError):  # the user took it: it is rendered again
+                if stale:
+                    filled.remove(source := stale.pop())
+                    (self._folder / source.path).replace(self._prepared(place))
+                    filled.add(place)
+                elif filled:
+                    self._write(place, read_video(self._folder / min(filled).path))
+        for place in stale:
+            remove(self._folder / place.path)
+            remove((self._folder / place.path).with_stem(GRID))  # it would go on showing this episode
+            filled.remove(place)
+        if not filled:
+            del self._filled[episode]
 
     def store(self, video: Video) -> None:
         if video.episode in self._wanted:
@@ -136,8 +155,8 @@ class VideoStore:
 
     def missing(self, otherwise: str) -> list[dict[str, Any]]:
         """The places with no video, each with the reason."""
-        empty = sorted(place for each in self._places.values() for place in each if place not in self._filled)
-        return [place.describe() | {"reason": self._problems.get(place.episode, otherwise)} for place in empty]
+        empty = [place for episode, each in self._places.items() for place in each - self._filled.get(episode, set())]
+        return [place.describe() | {"reason": self._problems.get(place.episode, otherwise)} for place in sorted(empty)]
 
     def _prepared(self, place: VideoPath) -> Path:
         path = self._folder / place.path
@@ -146,4 +165,4 @@ class VideoStore:
 
     def _write(self, place: VideoPath, data: bytes) -> None:
         write_video(self._folder / place.path, data)
-        self._filled.add(place)
+        self._filled[place.episode].add(place)

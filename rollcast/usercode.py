@@ -19,6 +19,7 @@ import cloudpickle
 
 from rollcast.core.errors import InputError, explain, suggest
 from rollcast.core.global_generators import States, seeded
+from rollcast.core.pickling import dumps_with_sources
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -243,7 +244,7 @@ class Portable:
         if by_value:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return _unpack, (cloudpickle.dumps(self.value),)
+            return _unpack, (dumps_with_sources(self.value),)
         except Exception as error:
             raise InputError(
                 f"{name_of(self.value)} cannot be sent to the actors ({error}). Build whatever cannot be pickled "

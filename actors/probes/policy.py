@@ -19,7 +19,7 @@ from rollcast.core.layout import ContinuousActionError
 from rollcast.core.records import Array
 from rollcast.policies.copying import variables_set_aside
 from rollcast.policies.function import FunctionPolicy
-from rollcast.policies.interface import Context, Decision, Policy
+from rollcast.policies.interface import Context, Decision, Policy, ServedPolicy
 from rollcast.policies.kinds import batched_call_advice, users_part
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
@@ -58,8 +58,7 @@ SAME_NOISE = (
 
 def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config: ActorConfig) -> PolicyProbeResult:
     """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
-    if hasattr(policy, "check_ready"):
-        policy.check_ready()
+    server_metadata = policy.check_ready() if isinstance(policy, ServedPolicy) else None
     generators = batch.global_generators
     with variables_set_aside(users_part(policy)), generators.watching():
         _play_trial(policy, batch, config)
@@ -72,7 +71,7 @@ def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config:
                 raise InputError(str(cause)) from None
     own = policy.warnings if users_part(policy) is not policy and hasattr(policy, "warnings") else []
     warnings = (*own, batched_call_advice(policy, only_if_optional=True), *found.warnings)
-    return replace(found, warnings=tuple(filter(None, warnings)))
+    return replace(found, warnings=tuple(filter(None, warnings)), server_metadata=server_metadata)
 
 
 def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:

@@ -22,6 +22,7 @@ from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpi
 from rollcast.actors.probes.vector_env import probe_vector_env
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
+from rollcast.envs.packages import supplying_packages
 from rollcast.policies.interface import Policy
 
 VECTOR_ENV_WIDTH = 64
@@ -90,7 +91,8 @@ class Prober:
             raise InputError(f"{group.env} cannot seed one episode by itself, so it cannot replay. Drop --capture.")
         if spec.policy and not (can_seed and group.seeded):
             traits = replace(traits, replay_problem=NO_SEEDS)
-        return ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)
+        found = ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)
+        return replace(found, versions=supplying_packages(spec.env.load(), env))
 
     def probe_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         """Finds out how the environment must be seeded, whether it replays, and whether it renders."""

@@ -1,6 +1,6 @@
 """What the probes tell the caller."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rollcast.core.groups import EnvTraits
@@ -17,6 +17,7 @@ class ProbeResult:
     build_seconds: float  # for one copy
     reason: str = ""  # why episodes can or cannot be replayed
     warnings: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)  # of the packages that supply the environment
 
     def with_traits(self, **traits: Any) -> "ProbeResult":
         return replace(self, traits=replace(self.traits, **traits))
@@ -35,4 +36,5 @@ class PolicyProbeResult:
     one_slot: bool = False  # its slots affect each other
     global_generators: tuple[str, ...] = ()  # that it draws on
     repeats: bool = True
+    server_metadata: dict[str, Any] | None = None
     warnings: tuple[str, ...] = ()

@@ -16,7 +16,7 @@ from rollcast.cli.serve import serve
 from rollcast.cli.train import train
 from rollcast.cli.view import view
 from rollcast.cli.watch import watch
-from rollcast.core.errors import InputError, RollcastError
+from rollcast.core.errors import InputError, RollcastError, bad_paths_as_input_errors
 
 
 class Program(click.Group):
@@ -24,7 +24,8 @@ class Program(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with bad_paths_as_input_errors():
+                return super().invoke(context)
         except RollcastError as error:
             click.echo(f"Error: {error}", err=True)
             sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,8 +1,18 @@
+import faulthandler
+import sys
+from types import TracebackType
 from typing import Any
 
 import click
 
 from rollcast.cli.options import format_option, given, output_to_stderr, picture_options, stand_in_option
+from rollcast.core.errors import InputError, explain
+
+
+def _show_users_traceback(kind: object, error: BaseException, frames: TracebackType | None) -> None:
+    while frames and frames.tb_frame.f_globals.get("__name__") != "rollcast.workflows.debugging":
+        frames = frames.tb_next
+    click.echo(explain(error.with_traceback(frames or error.__traceback__)), err=True)
 
 
 @click.command()
@@ -12,13 +22,26 @@ from rollcast.cli.options import format_option, given, output_to_stderr, picture
     "--out", metavar="FILE", help="A .mp4, .gif or .avi file, or a .frames folder.  [default: RUN/videos/episode-N.mp4]"
 )
 @stand_in_option
+@click.option("--policy", metavar="SPEC", help="For an error: the policy to play it with, in place of the run's.")
 @picture_options
 @format_option
-def replay(run: str, episode: int, out: str | None, env: str | None, **look: Any) -> None:
-    """Render any EPISODE of the run folder RUN, and print the video's path. By default it looks like the others."""
+def replay(run: str, episode: int, out: str | None, env: str | None, policy: str | None, **look: Any) -> None:
+    """Render any EPISODE of the run folder RUN, and print the video's path. By default it looks like the others.
+
+    An episode that is an error is played again in this process, where breakpoints and pdb work.
+    """
     from rollcast.runtime.console import logging_to_stderr
     from rollcast.workflows.stored import open_run
 
     with output_to_stderr(), logging_to_stderr():
-        path = open_run(run, env).replay(episode, out, **given(look))
+        stored = open_run(run, env)
+        if stored.row(episode)["error"]:
+            faulthandler.enable()  # for a crash in native code
+            # The error leaves the program, for `python -m pdb` to catch. Otherwise it is shown from the user's code on.
+            sys.excepthook = _show_users_traceback
+            stored.debug(episode, policy)
+            return
+        if policy:
+            raise InputError(f"Episode {episode} is no error, so its stored actions are replayed. Leave out --policy.")
+        path = stored.replay(episode, out, **given(look))
     click.echo(path)

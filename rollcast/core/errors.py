@@ -1,8 +1,19 @@
 """The errors that Rollcast raises on purpose. Each says what was found and what to do."""
 
+import contextlib
 import difflib
+import errno
+import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+PATH_ADVICE = {
+    errno.ENAMETOOLONG: "Choose a shorter path.",
+    errno.EACCES: "Change its permissions, or choose another path.",
+    errno.EROFS: "Choose a path that can be written.",
+    errno.ELOOP: "Mend its links, or choose another path.",
+}
+MIRROR_PREFIX = "rollcast-files-"  # of the folder where another node keeps its copies of the caller's files
 
 
 class RollcastError(Exception):
@@ -15,6 +26,19 @@ class InputError(RollcastError, ValueError):
 
 class RunError(RollcastError, RuntimeError):
     """The run could not go on. What was recorded is kept. Exit status 1."""
+
+
+@contextlib.contextmanager
+def bad_paths_as_input_errors() -> Iterator[None]:
+    """For a path that the user gave, and that the system refuses even to look up."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in PATH_ADVICE or error.filename is None:
+            raise
+        path = str(error.filename)
+        shown = path if len(path) <= 200 else f"{path[:100]}...{path[-50:]}"
+        raise InputError(f"{shown} cannot be used: {error.strerror}. {PATH_ADVICE[error.errno]}") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -35,4 +59,5 @@ def explain(error: BaseException) -> str:
         frames = frames.tb_next
     if isinstance(error, RollcastError) or frames is None:
         return brief(error)
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return re.sub(rf'File "[^"]*/{MIRROR_PREFIX}[\w-]+/', 'File "/', text)  # the user's own path

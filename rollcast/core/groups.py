@@ -40,6 +40,7 @@ class EnvTraits:
     policy_generators: Sequence[str] = ()  # those that the policy was seen to draw on
     policy_shares_stream: bool = False  # the policy draws from the environment's stream, as in a plain loop
     policy_warnings: Sequence[str] = ()
+    server_metadata: dict[str, Any] | None = None  # of a policy behind a ws:// address
     # Videos:
     frame_seconds: float = 0.0  # to render and encode one frame
     render_problem: str = ""  # why it gives no frames

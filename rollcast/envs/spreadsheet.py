@@ -1,7 +1,6 @@
 """Tables as spreadsheets and people save them."""
 
 import ast
-import codecs
 import contextlib
 import csv
 import io
@@ -16,17 +15,6 @@ from rollcast.core.templates import INDEX
 
 DELIMITERS = ",;\t|"
 TRUTH = {"true": True, "false": False}
-
-
-def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data:
-        raise InputError("it is not a text file. Save it as CSV in UTF-8")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")  # Excel's plain "CSV" on Windows
 
 
 def _records(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -82,6 +70,6 @@ def cell_value(text: str, delimiter: str) -> Any:
     if re.fullmatch(r"[+-]?(\d*[.,]\d+|\d+[.,]|\d+(?=[eE]))([eE][+-]?\d+)?", number):
         return float(number.replace(",", "."))
     for parse in (json.loads, ast.literal_eval) if text[0] in "[{(" else ():
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(re.sub(rf"""(?<=[\[,:])\s*({INDEX.pattern})(?=\s*[,\]}}])""", r'"\1"', text))
     return TRUTH.get(text.lower(), text)

@@ -1,5 +1,6 @@
 """What a policy is given, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -84,6 +85,18 @@ class Policy(Protocol):
 
     def act(self, observations: Any, context: Context) -> Any:
         """One action for each row, or a Decision."""
+
+
+class ServedPolicy(ABC):
+    """A policy behind a server, whose model could be changed at any time."""
+
+    @abstractmethod
+    def check_ready(self) -> dict[str, Any]:
+        """Called once before a run. Gives the server's metadata."""
+
+    @abstractmethod
+    def expect_metadata(self, expected: dict[str, Any]) -> None:
+        """From now on, a server with other metadata is refused."""
 
 
 class RowError(Exception):

@@ -1,38 +1,71 @@
-"""Private names of Ray. They are why its version is pinned: if one is renamed, the start fails before anything runs."""
+"""Private names of Ray. The embedded start needs them, so it refuses a Ray that it was not tested with."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
+OLDEST_TESTED, NEWEST_TESTED = (2, 44), (2, 61)
+HARMLESS_PROCESSES = ("gcs_server", "raylet", "reaper")
+
+
+class UntestedRayError(Exception):
+    """This Ray's internals are not the ones that were tested, so its start might contact other machines."""
+
 
 @contextlib.contextmanager
 def quiet_driver() -> Iterator[None]:
-    """Around `ray.init`. Ray would print its own account of each dead actor, and abort the program after SIGTERM."""
+    """Around `ray.init`. Ray would print its own account of each dead actor, and abort the program after SIGTERM.
+
+    Joining a cluster works without these, so a name that this Ray lacks is passed over.
+    """
     import ray
 
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]  # of an earlier start
-    with (
-        _replaced(ray._private.worker, listen_error_messages=_nothing),
-        _replaced(ray._private.ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True),
-    ):
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(AttributeError):  # it may hold the token of an earlier start
+            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
+        with contextlib.suppress(AttributeError):
+            stack.enter_context(_replaced(ray._private.worker, listen_error_messages=_nothing))
+        with contextlib.suppress(AttributeError):
+            stack.enter_context(_replaced(ray._private.ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True))
         yield
 
 
 @contextlib.contextmanager
 def without_dashboard() -> Iterator[None]:
-    """Around `ray.init` of a new node, which then stays on this machine.
+    """Around `ray.init` of a new node, which then stays on this machine. Raises UntestedRayError if that is in doubt.
 
     The dashboard process starts even when it is switched off, and asks cloud metadata addresses which provider it runs
     on. The two monitors only cost time.
     """
-    from ray._private import ray_constants
-    from ray._private.node import Node
+    import ray
 
-    with (
-        _replaced(Node, start_api_server=_nothing, start_monitor=_nothing, start_log_monitor=_nothing),
-        _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),  # read at import
-    ):
+    version = re.fullmatch(r"(\d+)\.(\d+)\.\d+", ray.__version__)
+    if not (version and OLDEST_TESTED <= (int(version[1]), int(version[2])) <= NEWEST_TESTED):
+        raise UntestedRayError
+    with contextlib.ExitStack() as stack:
+        try:
+            from ray._private import ray_constants, services
+            from ray._private.node import Node
+
+            start_process = services.start_ray_process
+
+            def start_if_harmless(command: list[str], process_type: str, *args: Any, **keywords: Any) -> Any:
+                if process_type not in HARMLESS_PROCESSES:
+                    raise UntestedRayError
+                return start_process(command, process_type, *args, **keywords)
+
+            for context in (
+                _replaced(Node, start_api_server=_nothing, start_monitor=_nothing, start_log_monitor=_nothing),
+                _replaced(services, start_ray_process=start_if_harmless),
+                _replaced(ray_constants, ENABLE_RAY_CLUSTER=False),  # this and the next are read at import
+            ):
+                stack.enter_context(context)
+        except (ImportError, AttributeError):
+            raise UntestedRayError from None
+        with contextlib.suppress(AttributeError):  # older Rays have no such hook
+            stack.enter_context(_replaced(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False))
         yield
 
 

@@ -35,7 +35,8 @@ class InferenceClient:
     async def open(self) -> PolicySource:
         """Gives the policy as the workers are to load it."""
         await self._start_server()
-        remote = remote_source(f"ws://{self._host}:{self._port}", {"api_key": self._token, "timeout": 600})
+        args = {"api_key": self._token, "timeout": 600, "proxy": False}
+        remote = remote_source(f"ws://{self._host}:{self._port}", args)
         return replace(self._source, code=remote.code, args=remote.args)
 
     async def _start_server(self) -> None:

@@ -74,5 +74,6 @@ class Ingest:
         group = self._specs[group_number].group
         seed = int(group.seeds(self._run_seed, np.array([fault.index]))[0]) if group.seeded else None
         where = "" if fault.step is None else f" at step {fault.step}"
-        text = f"Episode {fault.episode} (seed {seed}) failed{where}:\n{fault.text.rstrip()}"
+        group_name = f" of {'the case ' if group.name == group.case else ''}{group.name!r}" if group.name else ""
+        text = f"Episode {fault.episode} (seed {seed}){group_name} failed{where}:\n{fault.text.rstrip()}"
         return ErrorRow(fault.episode, group_number, fault.index, seed, worker, text)

@@ -25,6 +25,10 @@ RESIZE_SECONDS = 2  # between checks of the cluster's size
 PATIENCE_SECONDS = 10  # before saying that some workers are not up
 DEATHS_PER_ITEM = 3
 GIVING_UP = "The run was stopped, because its actors keep dying."
+DEFAULT_SIZE = (
+    "Without --workers, the run takes the room that the cluster has, which is now {room} worker(s). "
+    "An autoscaler then adds one node at most. To have it add more, give the number that you want with --workers."
+)
 
 
 def needs_of(config: WorkerConfig) -> Needs:
@@ -41,7 +45,7 @@ class ActorPool:
         self.size = 1  # the workers that are up, or soon will be
         self.specs: dict[int, GroupSpec] = {}  # by group
         self._spec_refs: dict[int, Ref] = {}
-        self._began, self._last_warning = time.monotonic(), ""
+        self._began, self._last_warning, self._has_said_size = time.monotonic(), "", False
 
     async def grow(self) -> None:
         """Starts the workers that were asked for, or as many as there is now room for."""
@@ -49,6 +53,9 @@ class ActorPool:
         for number in range(len(self.workers), max(1, room if self._wanted is None else self._wanted)):
             args = (replace(self._config, worker=number),)
             self.workers.append(SupervisedActor(self.backend, Actor, args, self._needs, GIVING_UP, number))
+        if self._wanted is None and self.backend.elastic and not self._has_said_size:
+            self._has_said_size = True
+            log.log(logging.INFO if room else logging.WARNING, DEFAULT_SIZE.format(room=room))
         count, up = len(self.workers), sum(worker.is_up for worker in self.workers)
         overdue = self.backend.elastic and time.monotonic() - self._began > PATIENCE_SECONDS
         self.size = max(1, up, 0 if overdue else min(room, count))

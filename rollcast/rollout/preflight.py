@@ -8,14 +8,21 @@ from typing import Any
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings, check_amount
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
 from rollcast.rollout.probing import ProbeScheduler
-from rollcast.rollout.resuming import check_keeps_live_videos, check_same_run, inherited_options, resumed_group
+from rollcast.rollout.resuming import (
+    check_keeps_live_videos,
+    check_same_run,
+    check_same_server,
+    inherited_options,
+    resumed_group,
+    warn_of_unchecked_changes,
+)
 from rollcast.rollout.spec import RunSpec
 
 DEFAULT_EPISODES = 100
@@ -24,6 +31,7 @@ DEFAULT_EPISODES = 100
 class Preflight:
     """The constructor checks all that needs no actor, in the caller's thread. `check_groups` does the rest."""
 
+    @bad_paths_as_input_errors()
     def __init__(
         self, env: Any, policy: Any, options: Mapping[str, Any], caller_waits: bool = False, caller_acts: bool = False
     ) -> None:
@@ -32,16 +40,21 @@ class Preflight:
         self.folder = None if settings.output.out is None else Path(settings.output.out).expanduser().absolute()
         self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
-        if stored:
+        if stored and self.folder:
+            files.check_writable(self.folder)
             settings = Settings.from_keywords(inherited_options(stored) | dict(options))
         elif self.folder:
             files.check_unused(self.folder)
         self.settings, self.caller_waits = settings, caller_waits
-        self.spec = RunSpec(env, policy, settings, caller_waits or settings.actors.workers != 0, caller_acts)
+        may_reseed, cases_checksum = (
+            caller_waits or settings.actors.workers != 0,
+            (stored or {}).get("cases_checksum", ""),
+        )
+        self.spec = RunSpec(env, policy, settings, may_reseed, caller_acts, cases_checksum)
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = new = describe(self.spec.describe(), settings, self.spec.wrappers)
         if stored and self.folder:
-            check_keeps_live_videos(self.folder, stored, settings)
+            check_keeps_live_videos(self.folder, stored, self._stored_groups.values(), settings)
             check_same_run(stored, new)
             self.description = stored | {"settings": new["settings"], "resumed_by": new["command"]}
 
@@ -65,15 +78,31 @@ class Preflight:
         for spec in await probes.probe(specs):
             group, slot = spec.group, self.settings.videos.slot
             if stored := self._stored_groups.get(group.name):
+                check_same_server(group, stored, self.settings)
                 group = resumed_group(group, stored, self.settings.actors.envs_per_worker)
             if slot is not None and slot >= group.width:
                 raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
             checked.append(replace(spec, group=group))
         return checked
 
+    def note_findings(self, specs: list[GroupSpec], versions: dict[str, str]) -> None:
+        """Adds what the probe found to the description. `versions` are of the packages that supply the environments."""
+        servers = {
+            policy.name: spec.group.traits.server_metadata
+            for spec in specs
+            if (policy := self.spec.policies.get(spec.group.policy_label))
+            and policy.name.startswith(("ws://", "wss://"))
+        }
+        stored_versions = self.description["versions"]
+        if self.is_resuming:
+            warn_of_unchecked_changes(self.description, versions, servers)
+        self.description["versions"] = versions | stored_versions if self.is_resuming else stored_versions | versions
+        if servers:
+            self.description["server_metadata"] = servers
+
     @functools.cached_property
     def _stored_groups(self) -> dict[str, Group]:
         if not (self.folder and self.is_resuming):
             return {}
-        with reading(self.folder) as ledger:
+        with reading(self.folder, untouched=True) as ledger:
             return {group.name: group for group in ledger.groups().values()}

@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.capture import plan_capture, replay_lacks_policy_draws
@@ -33,6 +34,8 @@ class ProbeScheduler:
         self._by_env: dict[str, ProbeResult] = {}
         self._by_family: dict[str, EnvTraits] = {}
         self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by environment and policy
+        self._server_metadata: dict[str, dict[str, Any]] = {}  # by policy, as first seen
+        self.versions: dict[str, str] = {}  # of the packages that supply the environments
         self._envs_to_probe = 0
         self._logged: set[str] = set()
 
@@ -48,11 +51,18 @@ class ProbeScheduler:
             families.add(same_env[0].env_family)
         self._stats.checked, self._envs_to_probe = 0, len(new)
         for stage in (firsts, others):
-            for same_env, result in zip(stage, await self._pool.map(self._probe_one_env, stage), strict=True):
+            for same_env, result in zip(stage, await self._pool.map(self._probe_naming_the_case, stage), strict=True):
                 if isinstance(result, ActorDiedError):
                     raise InputError(f"{same_env[0].env.name} could not be built. {result}")
         self._stats.wanted_checks = 0
         return list(map(self._with_findings, specs))
+
+    async def _probe_naming_the_case(self, worker: Worker, same_env: list[GroupSpec]) -> None:
+        try:
+            await self._probe_one_env(worker, same_env)
+        except InputError as error:
+            case = same_env[0].group.case
+            raise InputError(f"In the case {case!r}: {error}" if case else str(error)) from None
 
     async def _probe_one_env(self, worker: Worker, same_env: list[GroupSpec]) -> None:
         """A crash after the first build is left for the run, which can tell which episode is to blame."""
@@ -61,6 +71,7 @@ class ProbeScheduler:
         if first.env_key not in self._by_env:
             similar, without_weights = self._by_family.get(first.env_family), put(replace(first, weights=None))
             found = await worker.call(Actor.measure_env, without_weights, similar)
+            self.versions |= found.versions
             self._log_slow_builds(first, found)
             with contextlib.suppress(ActorDiedError):
                 found = await worker.call(Actor.probe_env, without_weights, found, similar)
@@ -82,6 +93,9 @@ class ProbeScheduler:
     def _with_findings(self, spec: GroupSpec) -> GroupSpec:
         found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
+        if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
+            first_seen = self._server_metadata.setdefault(spec.group.policy_label, policy.server_metadata)
+            traits = replace(traits, server_metadata=first_seen)
         draw_on_the_same = not set(traits.global_generators).isdisjoint(policy.global_generators)
         if traits.seeds_global_generators and policy.repeats and draw_on_the_same:
             both = (*traits.global_generators, *policy.global_generators)

@@ -1,6 +1,7 @@
 """Enters groups in the ledger, and makes them known to the actors."""
 
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.groups import Group
 from rollcast.core.jobs import Jobs, Span
 from rollcast.recording.formats import group_to_json
 from rollcast.recording.ledger import Ledger
@@ -13,21 +14,27 @@ from rollcast.rollout.recorder_client import RecorderClient
 class GroupRegistry:
     """Keeps the ledger's groups, the pool's specs and the episodes' numbers in agreement."""
 
-    def __init__(self, pool: ActorPool, recorder: RecorderClient, numbers: EpisodeNumbers) -> None:
+    def __init__(
+        self, pool: ActorPool, recorder: RecorderClient, numbers: EpisodeNumbers, stored: dict[int, Group]
+    ) -> None:
         self._pool, self._recorder, self.numbers = pool, recorder, numbers
+        self._group_numbers = {group.name: number for number, group in stored.items()}
+        self.generations = sum(group.individual == 0 for group in stored.values())  # how many have begun
         self._captured_live: set[str] = set()  # the families of environments whose replays have diverged
 
     async def register(self, specs: list[GroupSpec]) -> list[Span]:
         """Gives the groups' episodes. A group that the ledger knows by name keeps its own, and may gain more."""
-        numbers = {group.name: number for number, group in (await self._recorder.read(Ledger.groups)).items()}
-        counts = {}
+        next_number = await self._recorder.read(Ledger.next_number)
+        numbers, counts = self._group_numbers, {}
         for spec in specs:
             if spec.group.name not in numbers and spec.env_family in self._captured_live:
                 spec = spec.with_group(capture="live").with_traits(caveat="unrepeatable")
+            if spec.group.name not in numbers and spec.group.individual == 0:
+                self.generations += 1
             number = numbers.setdefault(spec.group.name, len(numbers))
             self._pool.put_spec(spec.with_group(number=number))
             counts[number] = spec.episodes
-        await self._store(list(counts), self.numbers.allot(counts, await self._recorder.read(Ledger.next_number)))
+        await self._store(list(counts), self.numbers.allot(counts, next_number))
         return self.numbers.of_groups(set(counts))
 
     async def series(self, slots: int, batch_width: int) -> Jobs:

@@ -1,6 +1,7 @@
 """Whether a stored run may be continued with these settings, and what it keeps from before."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.settings import Settings, options_tagged
 from rollcast.core.storable import is_nameless, stored_settings
-from rollcast.recording.ledger import reading
+from rollcast.policies.remote import metadata
 from rollcast.recording.video_store import episode_videos
+
+log = logging.getLogger("rollcast")
 
 
 def inherited_options(description: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,7 +35,11 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
             {name: now[name] for name in sorted(names & now.keys())},
         )
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
-    before, now = stored_settings(stored), new["settings"]
+    before, now = stored_settings(stored), dict(new["settings"])
+    for settings in (before, now):  # this one is given only once a resume has been refused
+        settings["policy_args"] = {
+            key: value for key, value in settings["policy_args"].items() if key != "ignore_metadata"
+        }
     pairs |= {
         flag(name.removesuffix("s") if name.endswith(("_args", "wrappers")) else name): (before[name], now[name])
         for name in options_tagged("fixed")
@@ -45,9 +52,30 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         )
 
 
-def check_keeps_live_videos(folder: Path, stored: dict[str, Any], settings: Settings) -> None:
-    with reading(folder) as ledger:
-        live = any(group.capture == "live" for group in ledger.groups().values())
+def check_same_server(group: Group, stored: Group, settings: Settings) -> None:
+    before, now = stored.traits.server_metadata, group.traits.server_metadata
+    ignored = metadata.ignored_keys(settings.policy.policy_args.get("ignore_metadata"))
+    if before is not None and now is not None and (change := metadata.describe_change(before, now, ignored)):
+        raise InputError(
+            f"This is not the run to resume: the server has another model: {change}. Start the first one again, or "
+            f"choose another --out. {metadata.IF_SAME_MODEL}"
+        )
+
+
+def warn_of_unchecked_changes(stored: dict[str, Any], versions: dict[str, str], servers: dict[str, Any]) -> None:
+    for name, version in versions.items():
+        if (before := stored["versions"].get(name, version)) != version:
+            log.warning(
+                f"The run began with {name} {before}, and goes on with {version}. If that changes the environment, "
+                f"its episodes are of two kinds: install {name}=={before}, or start a new run."
+            )
+    for url in servers:
+        if not stored.get("server_metadata", {}).get(url):
+            log.warning(f"The run has no metadata from {url}, so nothing shows that it still serves the same model.")
+
+
+def check_keeps_live_videos(folder: Path, stored: dict[str, Any], groups: Iterable[Group], settings: Settings) -> None:
+    live = any(group.capture == "live" for group in groups)
     for place in episode_videos(folder) if live else ():
         if place.rank and (count := getattr(settings.videos, place.kind)) != "all" and place.rank > count:
             raise InputError(

@@ -24,7 +24,7 @@ from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary
 from rollcast.rollout.learner_client import feed_learner
 from rollcast.rollout.preflight import Preflight
-from rollcast.rollout.runner import count_generations, play_episodes, play_fragments, play_generation
+from rollcast.rollout.runner import play_episodes, play_fragments, play_generation
 from rollcast.rollout.session import Session
 from rollcast.rollout.stream import Stream
 from rollcast.runtime.backend import Needs
@@ -145,7 +145,7 @@ class Rollout:
         members = [(dict(individual.env_args), each) for individual, each in zip(individuals, weights, strict=True)]
 
         async def play(feed: EpisodeFeed) -> None:
-            stream.generation = await count_generations(session)
+            stream.generation = session.registry.generations
             await play_generation(session, session.spec.generation(stream.generation, members, episodes, case), feed)
 
         stream = self._stream(play)
@@ -203,6 +203,7 @@ class Rollout:
         if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
         factory = Portable(functools.partial(learner, *args, **keywords))
-        result, weights = await session.thread.wait(feed_learner(session, stream, factory, needs))
+        with stream.awaited():
+            result, weights = await session.thread.wait(feed_learner(session, stream, factory, needs))
         self._weights = self._weights if weights is None else weights  # for a generation's individuals
         return result

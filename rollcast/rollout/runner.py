@@ -8,6 +8,7 @@ from rollcast.core.settings import MOST_EPISODES
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.policies.source import PolicySource
 from rollcast.recording.ledger import Ledger
+from rollcast.recording.recorder import Recorder
 from rollcast.rollout.dispatch import dispatch
 from rollcast.rollout.episode_work import EpisodeWork
 from rollcast.rollout.fragment_work import FragmentWork, shard_width
@@ -21,11 +22,13 @@ async def play_episodes(
 ) -> None:
     """Brings the run to so many episodes or steps, or, with `more`, plays so many more. With neither, plays all."""
     with session.tasks.foreground():
-        stats, planned = session.stats, session.registry.numbers.of_whole_run()
-        stats.episodes, stats.errors, stats.steps, stats.returns = await session.recorder.read(Ledger.totals)
+        stats, numbers = session.stats, session.registry.numbers
+        planned = numbers.of_whole_run()
+        stats.episodes, stats.errors, stats.steps, stats.returns = await session.recorder.call(Recorder.totals)
         if episodes and not more:
             planned = first_episodes(planned, episodes)
-        spans, goal = await session.recorder.read(Ledger.missing, planned), Goal()
+        spans, goal = await session.recorder.read(Ledger.missing, numbers.possibly_missing(planned)), Goal()
+        numbers.note_missing(spans)
         if episodes or not session.spec.is_plain:
             spans = first_episodes(spans, episodes or MOST_EPISODES)
             stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
@@ -48,10 +51,6 @@ async def play_fragments(session: Session, length: int, batch: int, count: int |
         series = await session.registry.series(batch, shard_width(session.pool.specs[PLAIN_GROUP].group, batch))
         work = FragmentWork(session.pool, session.ingest, session.weights, feed, series, length, count)
         await dispatch(work, session.videos)
-
-
-async def count_generations(session: Session) -> int:
-    return sum(group.individual == 0 for group in (await session.recorder.read(Ledger.groups)).values())
 
 
 async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed) -> None:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
@@ -50,6 +50,7 @@ class Session:
         self.preflight, self.settings, self.spec = preflight, preflight.settings, preflight.spec
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
         self.summary: Summary | None = None
+        self.stream: Any = None  # the latest `Stream` that was started
         self._is_open, self._closing = False, contextlib.AsyncExitStack()
         runs_envs_here = preflight.caller_waits and self.settings.actors.workers == 0
         self._caller_thread = CallerThread.if_free() if runs_envs_here else None
@@ -105,11 +106,13 @@ class Session:
             settings, closing = self.settings, self._closing
             lock = closing.enter_context(contextlib.ExitStack())  # it is released last
             if self.folder and self.preflight.is_resuming:
-                lock.callback(files.lock(self.folder).release)
+                files.check_no_writer(self.folder)
             if settings.output.progress:
                 closing.enter_context(logging_to_stderr())
                 self.tasks.start_background(functools.partial(progress.show, self.stats))
             backend = await open_backend(settings, self.spec.named_files(), self._caller_thread)
+            closing.push_async_callback(backend.close)
+            self.tasks.start_background(backend.relay_output)
             # Where the caller acts, other actors step the environments. The pool then only probes and replays.
             workers = (
                 replace(settings.actors, workers=1, cpus_per_worker=0) if self.spec.caller_acts else settings.actors
@@ -130,7 +133,9 @@ class Session:
             specs = await self.preflight.check_groups(specs, self.probes)
             if self._last_check:
                 await self._last_check(specs[0])
+            self.preflight.note_findings(specs, self.probes.versions)
             await self._start_recording(folder := self._claim_folder(lock))
+            backend.keep_output_in(folder / files.LOGS)
             await self.registry.register(specs)
             (folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
             self._is_open = True
@@ -139,9 +144,9 @@ class Session:
         """The first write. Every check has been made by now."""
         try:
             folder = self.folder = self.folder or files.new_folder(self.spec.env.name).absolute()
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.callback(files.lock(folder).release)
             if not self.preflight.is_resuming:
-                folder.mkdir(parents=True, exist_ok=True)
-                lock.callback(files.lock(folder).release)
                 files.check_unused(folder)  # another run may have taken it meanwhile
             files.write_json(folder / files.DESCRIPTION, self.preflight.description)
         except OSError as error:
@@ -153,11 +158,10 @@ class Session:
     async def _start_recording(self, folder: Path) -> None:
         settings, pool, recorder, stats = self.settings, self.pool, self.recorder, self.stats
         recorder.open(folder, settings)
-        stats.episodes, stats.errors, stats.steps, stats.returns = await recorder.read(Ledger.totals)
+        stats.episodes, stats.errors, stats.steps, stats.returns = await recorder.call(Recorder.totals)
         self.weights = WeightStore(await recorder.read(Ledger.latest_version))
-        self.registry = GroupRegistry(
-            pool, recorder, EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
-        )
+        numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
+        self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups))
         self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings)
         self._sinks = UserSinks(settings.output.sinks)
         self._closing.callback(self._sinks.close)

@@ -1,5 +1,6 @@
 """The groups of a run: each policy in each case."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -27,20 +28,29 @@ from rollcast.recording.formats import CALLER
 from rollcast.recording.run_folder import safe_name
 
 log = logging.getLogger("rollcast")
+MISREAD_CASES = (
+    "This run began with a misread cases file: it repeats a key, has a number as a name, or wraps its JSON in "
+    '{"cases": ...}. The run goes on with the cases as they were read then. Start a new run to correct them.'
+)
 
 
 class RunSpec:
     """Turns the user's environment, policy and cases into specs of groups. It raises InputError for what it cannot."""
 
     def __init__(
-        self, env: Any, policy: Any, settings: Settings, may_reseed: bool = True, caller_acts: bool = False
+        self,
+        env: Any,
+        policy: Any,
+        settings: Settings,
+        may_reseed: bool = True,
+        caller_acts: bool = False,
+        stored_cases_checksum: str = "",
     ) -> None:
         """With `caller_acts` there is no policy: the caller's own code chooses the actions, as for `make_vec`."""
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, EnvSource.find(env)
         self.wrappers = read_wrappers(settings.env.wrappers)
-        self.cases = [Case()] if settings.env.cases is None else read_cases(settings.env.cases)
-        self._envs = {case.name: self.env if case.env is None else self._env_of(case) for case in self.cases}
+        self._read_cases(stored_cases_checksum)
         self.checkpoints: CheckpointFolder | None = None
         self.policies: dict[str, PolicySource] = {}  # by label; a lone policy has none
         path = Path(os.path.abspath(os.path.expanduser(policy))) if isinstance(policy, str | os.PathLike) else None
@@ -66,6 +76,27 @@ class RunSpec:
                 "random policy. Give --policy, and repeat it to play several."
             )
         self._subfolders: dict[tuple[str, str], str] = {}
+        self._taken_subfolders: set[str] = set()  # in lower case
+
+    def _read_cases(self, stored_checksum: str) -> None:
+        """A resumed run keeps the cases that it began with, also where the first release misread the file."""
+        source = self._settings.env.cases
+        for as_first_release in (False, True) if stored_checksum and source is not None else ():
+            with contextlib.suppress(InputError):
+                self._set_cases(read_cases(source, as_first_release))
+                if self._cases_checksum() == stored_checksum:
+                    if as_first_release:
+                        log.warning(MISREAD_CASES)
+                    return
+        self._set_cases([Case()] if source is None else read_cases(source))
+
+    def _set_cases(self, cases: list[Case]) -> None:
+        self.cases = cases
+        self._envs = {case.name: self.env if case.env is None else self._env_of(case) for case in cases}
+
+    def _cases_checksum(self) -> str:
+        cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
+        return hashlib.sha256(json.dumps(as_json(cases), sort_keys=True).encode()).hexdigest()
 
     def _env_of(self, case: Case) -> EnvSource:
         try:
@@ -83,14 +114,12 @@ class RunSpec:
         names = (
             str(self.checkpoints.path) if self.checkpoints else ", ".join(each.name for each in self.policies.values())
         )
-        cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
-        digest = hashlib.sha256(json.dumps(as_json(cases), sort_keys=True).encode()).hexdigest()
         return {
             "env": self.env.name,
             "policy": CALLER if self.caller_acts else names,
             "policy_checksum": lone.checksum if lone else "",
             "policy_details": lone.details if lone else {},
-            "cases_checksum": "" if self._settings.env.cases is None else digest,
+            "cases_checksum": "" if self._settings.env.cases is None else self._cases_checksum(),
         }
 
     def named_files(self) -> list[Path]:
@@ -162,8 +191,9 @@ class RunSpec:
     def _subfolder(self, kind: str, name: str) -> str:
         """A folder of its own, also for names that differ only in case or in what a path cannot hold."""
         if (kind, name) not in self._subfolders:
-            subfolder, taken = f"{kind}/{safe_name(name)}", {each.lower() for each in self._subfolders.values()}
+            subfolder, taken = f"{kind}/{safe_name(name)}", self._taken_subfolders
             self._subfolders[kind, name] = f"{subfolder}~{len(taken)}" if subfolder.lower() in taken else subfolder
+            taken.add(self._subfolders[kind, name].lower())
         return self._subfolders[kind, name]
 
 

@@ -1,7 +1,9 @@
 """What `episodes`, `fragments` and `generation` return."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from rollcast.core.errors import InputError
@@ -10,10 +12,14 @@ from rollcast.learner.feed_item import FeedItem
 from rollcast.rollout.session import Session
 
 T = TypeVar("T")
+ONE_AT_A_TIME = "a Rollout plays one stream at a time. To evaluate in the middle of a loop, use a second Rollout."
 
 
 class Stream(Generic[T]):
-    """For one `async for` or plain `for`. It owns the task that plays its items, and leaving the loop ends that."""
+    """For one `async for` or plain `for`. It owns the task that plays its items, and leaving the loop ends that.
+
+    A new stream replaces the one before it, unless someone is waiting for that one's next item.
+    """
 
     def __init__(
         self, session: Callable[[], Session], play: Callable[[EpisodeFeed], Coroutine[Any, Any, None]]
@@ -21,46 +27,98 @@ class Stream(Generic[T]):
         """`session` raises once the rollout has been left."""
         self._session, self._play = session, play
         self._task: asyncio.Task[None] | None = None
+        self._waiters = 0
         self.generation: int | None = None  # its number, once a generation has begun
 
-    async def __aiter__(self) -> AsyncIterator[T]:
-        try:
-            while feed_item := await self._session().thread.wait(self.next_feed_item()):
-                for item in feed_item.open():
-                    yield item
-        finally:
-            self.stop()
+    def __aiter__(self) -> AsyncIterator[T]:
+        return _AsyncItems(self, lambda: self._session().thread.submit(self.next_feed_item()))
 
     def __iter__(self) -> Iterator[T]:
         try:
-            while feed_item := self._session().thread.block(self.next_feed_item()):
+            while True:
+                with self.awaited():
+                    feed_item = self._session().thread.block(self.next_feed_item())
+                if feed_item is None:
+                    return
                 yield from feed_item.open()
         finally:
             self.stop()
+
+    @contextlib.contextmanager
+    def awaited(self) -> Iterator[None]:
+        self._waiters += 1
+        try:
+            yield
+        finally:
+            self._waiters -= 1
 
     @property
     def has_started(self) -> bool:
         return self._task is not None
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._waiters and self._task and not self._task.done())
+
     def stop(self) -> None:
         if self._task and not self._task.done() and not self._task.get_loop().is_closed():
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
+    def _start(self, by_reference: bool) -> asyncio.Task[None]:
+        """It never waits, so no other stream can start in the middle of it."""
+        session = self._session()
+        if session.stream and session.stream.is_in_use:
+            raise InputError(f"Another loop is waiting for its episodes: {ONE_AT_A_TIME}")
+        session.stream, bound = self, max(2, session.pool.size)
+        self._feed = EpisodeFeed(bound, session.settings.output, session.stats.add_dropped, by_reference)
+        task = session.tasks.replace_foreground(lambda: self._play(self._feed))
+        task.add_done_callback(lambda _: self._feed.end())
+        return task
+
     async def next_feed_item(self, by_reference: bool = False) -> FeedItem | None:
         """Runs on the session's loop."""
-        if self._task is None:
-            session = self._session()
-            await session.tasks.cancel_foreground()  # an earlier loop that was left with `break`
-            bound = max(2, session.pool.size)
-            self._feed = EpisodeFeed(bound, session.settings.output, session.stats.add_dropped, by_reference)
-            self._task = asyncio.create_task(self._play(self._feed))
-            self._task.add_done_callback(lambda _: self._feed.end())
+        self._task = self._task or self._start(by_reference)
         feed_item = await self._feed.get()
         if feed_item is None:
             if self._task.cancelled():
-                raise InputError(
-                    "This loop was ended by another one, or used before: a Rollout plays one stream at a time. "
-                    "To evaluate in the middle of a loop, use a second Rollout."
-                )
+                raise InputError(f"This loop was ended by another one, or used before: {ONE_AT_A_TIME}")
             self._task.result()
         return feed_item
+
+
+class _AsyncItems(AsyncIterator[T]):
+    """A stream's items. Unlike a generator, it goes on after a wait was cancelled, as by `asyncio.wait_for`."""
+
+    def __init__(self, stream: Stream[T], request: Callable[[], Future[FeedItem | None]]) -> None:
+        self._stream, self._request = stream, request
+        self._items: Iterator[T] = iter(())
+        self._pending: Future[FeedItem | None] | None = None  # it outlasts a cancelled wait, so no item is lost
+        self._has_ended = False
+
+    async def __anext__(self) -> T:
+        while not self._has_ended:
+            for item in self._items:
+                return item
+            with self._stream.awaited():
+                if self._pending is None:
+                    self._pending = self._request()
+                    self._arrival = asyncio.wrap_future(self._pending)
+                    self._arrival.add_done_callback(lambda arrival: arrival.cancelled() or arrival.exception())
+                pending = self._pending
+                await asyncio.wait([self._arrival])
+            if pending is self._pending:  # or another task has taken it
+                self._pending, self._has_ended = None, True
+                if feed_item := pending.result():
+                    self._items, self._has_ended = iter(feed_item.open()), False
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        self._end()
+
+    def _end(self) -> None:
+        self._has_ended = True
+        if self._pending:
+            self._pending.cancel()
+        self._stream.stop()
+
+    __del__ = _end  # `break` in an `async for` gives no other sign

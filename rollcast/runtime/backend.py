@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from rollcast.core.errors import RunError
-from rollcast.runtime.threads import available_cores
+from rollcast.runtime.machine import available_cores
 
 Ref = Any  # a value that may not be ready, or not here. As an argument of a call, it arrives as the value.
 
@@ -80,7 +81,8 @@ class Backend(ABC):
     cores = available_cores()  # of the caller's machine
 
     @abstractmethod
-    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle: ...
+    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
+        """The label names the actor in its output, as "worker 3" does."""
 
     @abstractmethod
     def put(self, value: Any) -> Ref:
@@ -96,6 +98,17 @@ class Backend(ABC):
     def nodes(self) -> dict[str, str]:
         """The address of each node, by its id."""
         return {}
+
+    async def relay_output(self) -> None:
+        """Shows what the actors print, until it is cancelled. In this process, that needs no help."""
+        return
+
+    def keep_output_in(self, folder: Path) -> None:
+        return
+
+    async def close(self) -> None:
+        """Called after the actors have been closed."""
+        return
 
 
 class CallChannel:

@@ -21,4 +21,4 @@ async def open_backend(
     embedded = await asyncio.wrap_future(ray_start.connect(settings.actors.address or os.environ.get("RAY_ADDRESS")))
     from rollcast.runtime.ray_backend import RayBackend  # imports Ray, which the start had to do first
 
-    return RayBackend(embedded, list(named_files))
+    return RayBackend(embedded, list(named_files), settings.actors.hang_timeout)

@@ -77,7 +77,7 @@ class LocalBackend(Backend):
     def __init__(self, caller_thread: CallerThread | None = None) -> None:
         self._caller_thread = caller_thread
 
-    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
+    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
         return LocalHandle(factory, args, needs, self._caller_thread if needs.hosts_environments else None)
 
     def put(self, value: Any) -> Ref:

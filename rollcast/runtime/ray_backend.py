@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,17 +16,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.runtime import shipping
+from rollcast.runtime.actor_logs import ActorLogs
 from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, LostError, LostValueError, Needs, Ref
-from rollcast.runtime.ray_host import CallerContext, Host, take_crash_log
+from rollcast.runtime.ray_host import CallerContext, Host
+from rollcast.runtime.ray_output import RayOutput
 from rollcast.runtime.socket_channel import SocketChannel
 
 CLOSING_SECONDS = 3
 LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
 _NODES: Any = ray.nodes
 _HOST: Any = ray.remote(Host)
-
-
-_TAKE_CRASH_LOG: Any = ray.remote(num_cpus=0, max_retries=0)(take_crash_log)
 
 
 @contextlib.contextmanager
@@ -47,9 +47,8 @@ def _own_errors() -> Iterator[None]:
 class RayHandle(Handle):
     """One Ray actor, which is a `Host`."""
 
-    def __init__(self, backend: "RayBackend", actor: Any, needs: Needs, recipe: bytes) -> None:
-        self._backend, self._actor, self._needs, self._recipe = backend, actor, needs, recipe
-        self._name = secrets.token_hex(8)
+    def __init__(self, backend: "RayBackend", actor: Any, name: str, needs: Needs, recipe: bytes) -> None:
+        self._backend, self._actor, self._name, self._needs, self._recipe = backend, actor, name, needs, recipe
         self._node_ref, self.node = actor.node.remote(), None
         # On a cluster, what it needs depends on where it lands.
         self._built = self._build(None) if needs.beside_caller or not backend.elastic else None
@@ -62,10 +61,9 @@ class RayHandle(Handle):
     def _build(self, files: Ref | None) -> Ref:
         caller_context, threads = self._backend.caller_context, max(1, int(self._needs.cpus), self._needs.threads)
         if files is not None:
-            caller_context = replace(
-                caller_context, variables={}
-            )  # they may hold secrets, and describe another machine
-        return self._actor.build.remote(self._name, caller_context, threads, self._recipe, files)
+            # The variables may hold secrets, and describe another machine.
+            caller_context = replace(caller_context, variables={})
+        return self._actor.build.remote(caller_context, threads, self._recipe, files)
 
     def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
         if returns not in self._methods:
@@ -87,57 +85,66 @@ class RayHandle(Handle):
 
     async def ready(self) -> None:
         self.node = await self.get(self._node_ref)
+        self._backend.output.locate(self._name, self.node)
         self._built = self._built or self._build(self._backend.files if self._is_remote else None)
         await self.get(self._built)
 
     async def crash_log(self) -> str | None:
         ray.kill(self._actor)  # one that was only cut off must not come back
-        if self.node is None or not self._is_remote:
-            return self.node and take_crash_log(self._name)
-        there = NodeAffinitySchedulingStrategy(self.node, soft=False)
-        asking = _TAKE_CRASH_LOG.options(scheduling_strategy=there).remote(self._name)
-        try:
-            return str(await asyncio.wait_for(self.get(asking), CLOSING_SECONDS))
-        except (LostError, RunError, TimeoutError):
-            ray.cancel(asking)
-            return None
+        return await self._backend.output.finish(self._name)
 
     async def close(self) -> None:
         if self.node is not None:
             with contextlib.suppress(LostError, RollcastError, TimeoutError):
                 await asyncio.wait_for(self.ask("close"), CLOSING_SECONDS)
         ray.kill(self._actor)
-        take_crash_log(self._name)
+        await self._backend.output.finish(self._name)
 
 
 class RayBackend(Backend):
     """Starts actors on the Ray that this program is connected to."""
 
-    def __init__(self, embedded: bool, named_files: list[Path]) -> None:
+    def __init__(self, embedded: bool, named_files: list[Path], hang_timeout: float) -> None:
         self.elastic = not embedded
         self.caller_context = CallerContext.here()
-        self._named_files = named_files
+        self._named_files, self._hang_timeout = named_files, hang_timeout
+        self._logs = ActorLogs()
+        self.output = RayOutput(self._logs, self.caller_context.node)
+
+    async def relay_output(self) -> None:
+        await self.output.relay()
+
+    def keep_output_in(self, folder: Path) -> None:
+        self._logs.write_to(folder)
+
+    async def close(self) -> None:
+        self.output.close()
+        self._logs.close()
 
     def has_gpu(self) -> bool:
         return bool(ray.cluster_resources().get("GPU"))
 
     @functools.cached_property
     def files(self) -> Ref:
-        return ray.put(shipping.pack(self._named_files))
+        files = shipping.choose_files(self._named_files)
+        self._logs.keep("sent files", b"".join(os.fsencode(path) + b"\n" for path in files))
+        return ray.put(shipping.pack(files))
 
     def nodes(self) -> dict[str, str]:
         return {node["NodeID"]: node["NodeManagerAddress"] for node in _NODES() if node["Alive"]}
 
-    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs) -> Handle:
+    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
         node = self.caller_context.node if needs.beside_caller else needs.node
+        name = secrets.token_hex(8)
+        self.output.follow(name, label)
         actor = _HOST.options(
             # The embedded Ray has only this machine, which the system shares out better than a queue would.
             num_cpus=needs.cpus if self.elastic else 0,
             num_gpus=needs.gpus,
             resources=dict(needs.resources),
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
-        ).remote()
-        return RayHandle(self, actor, needs, cloudpickle.dumps((factory, args)))
+        ).remote(name, self._hang_timeout)
+        return RayHandle(self, actor, name, needs, cloudpickle.dumps((factory, args)))
 
     def put(self, value: Any) -> Ref:
         try:

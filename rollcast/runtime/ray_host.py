@@ -2,9 +2,9 @@
 
 import contextlib
 import ctypes
+import logging
 import os
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ import cloudpickle
 import ray
 
 from rollcast import usercode
-from rollcast.runtime import shipping
+from rollcast.runtime import process_monitor, shipping
+from rollcast.runtime.node_files import crash_log_file, redirect_output
 from rollcast.runtime.socket_channel import ChannelServer
 from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+LINE_BUFFERED = 1  # _IOLBF in stdio.h
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,22 @@ class CallerContext:
     folder: str
     path: tuple[str, ...]
     variables: dict[str, str]
+    log_levels: dict[str, int]  # by logger
 
     @classmethod
     def here(cls) -> "CallerContext":
-        variables = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "CUDA_VISIBLE"))}
-        return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables)
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("RAY_", "CUDA_VISIBLE", process_monitor.ACTOR_VARIABLE))
+        }
+        loggers = {"": logging.root, **logging.root.manager.loggerDict}
+        levels = {
+            name: logger.level
+            for name, logger in loggers.items()
+            if isinstance(logger, logging.Logger) and logger.level and name.partition(".")[0] not in ("ray", "rollcast")
+        }
+        return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables, levels)
 
     def enter(self, files: bytes | None) -> None:
         if files is None:
@@ -46,53 +59,49 @@ class CallerContext:
             path = [str(entry) for entry in entries if entry.exists()]
         os.chdir(folder)
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
+        for name, level in self.log_levels.items():
+            logging.getLogger(name).setLevel(level)
+        logging.lastResort = logging.StreamHandler()  # the caller's handlers are not here, and this has no level
 
 
 def node_id() -> str:
     return str(ray.get_runtime_context().get_node_id())
 
 
-def crash_log_file(name: str) -> Path:
-    return Path(tempfile.gettempdir(), f"rollcast-{name}.fault")
-
-
-def take_crash_log(name: str) -> str:
-    with contextlib.suppress(OSError):
-        text = crash_log_file(name).read_text(errors="replace")
-        crash_log_file(name).unlink()
-        return text
-    return ""
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc gives large blocks back at once, and every batch of pictures then pays for new pages."""
-    with contextlib.suppress(OSError, AttributeError):
-        set_option = ctypes.CDLL("libc.so.6").mallopt
-        set_option(M_MMAP_THRESHOLD, 2**25)
-        set_option(M_TRIM_THRESHOLD, 2**28)
+def _set_up_glibc() -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError, ValueError):
+            glibc = ctypes.CDLL("libc.so.6")
+            # By default it gives large blocks back at once, and every batch of pictures then pays for new pages.
+            glibc.mallopt(M_MMAP_THRESHOLD, 2**25)
+            glibc.mallopt(M_TRIM_THRESHOLD, 2**28)
+            glibc.setvbuf(ctypes.c_void_p.in_dll(glibc, "stdout"), None, LINE_BUFFERED, 0)  # for `printf`
 
 
 class Host:
     """Builds the object once the user's code can be imported, and passes each call on to it."""
 
+    def __init__(self, name: str, frozen_seconds: float) -> None:
+        self._name = name
+        redirect_output(name)
+        _set_up_glibc()
+        process_monitor.start(name, frozen_seconds)
+
     def node(self) -> str:
         return node_id()
 
-    def build(self, name: str, caller_context: CallerContext, threads: int, recipe: bytes, files: bytes | None) -> None:
+    def build(self, caller_context: CallerContext, threads: int, recipe: bytes, files: bytes | None) -> None:
         caller_context.enter(files)
-        _keep_freed_memory()
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-        self._name, self._limit = name, ThreadLimit(threads)
+        self._limit = ThreadLimit(threads)
         factory, args = cloudpickle.loads(recipe)  # only now can the user's modules be found
         self._object = factory(*args)
         if hasattr(self._object, "start_watchdog"):
-            self._object.start_watchdog(crash_log_file(name))
+            self._object.start_watchdog(crash_log_file(self._name))
 
     def call(self, method: str, *args: Any) -> Any:
-        if method == "close":
-            take_crash_log(self._name)
-            if not hasattr(self._object, method):
-                return None
+        if method == "close" and not hasattr(self._object, method):
+            return None
         with self._limit():
             return getattr(self._object, method)(*args)
 

@@ -4,18 +4,29 @@ import atexit
 import contextlib
 import logging
 import os
+import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
 from rollcast.core.errors import InputError
 from rollcast.private.av import keeping_scalers
-from rollcast.private.ray import quiet_driver, raylet_pid, without_dashboard
-from rollcast.runtime.threads import THREAD_VARIABLES, Serial, available_cores
+from rollcast.private.ray import (
+    NEWEST_TESTED,
+    OLDEST_TESTED,
+    UntestedRayError,
+    quiet_driver,
+    raylet_pid,
+    without_dashboard,
+)
+from rollcast.runtime.machine import available_cores, folder_for_sockets
+from rollcast.runtime.threads import THREAD_VARIABLES, Serial
 
 JOIN_SECONDS = 5
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
@@ -28,6 +39,10 @@ NO_REPORTING = {
     "raylet_report_resources_period_milliseconds": 1000,
     "memory_monitor_refresh_ms": 1000,
 }
+NO_TOKEN = (
+    "Put the cluster's own in RAY_AUTH_TOKEN or ~/.ray/auth_token: `ray get-auth-token` prints it on the head node. "
+    "For a cluster without authentication, set RAY_AUTH_MODE=disabled."
+)
 
 
 class _Starter:
@@ -36,6 +51,7 @@ class _Starter:
     serial: Serial | None = None
     embedded_node: str | None = None
     reapers: ClassVar[list[subprocess.Popen[bytes]]] = []
+    links: ClassVar[list[str]] = []  # each alone in a folder
     connected = False  # by Rollcast, which must then disconnect
 
 
@@ -58,7 +74,8 @@ def _connect(address: str | None) -> bool:
                 _join(address)
             else:
                 _start_embedded()
-                _reap_agents_on_death()
+                if sys.platform == "linux":
+                    _reap_agents_on_death()
                 _Starter.embedded_node = ray.get_runtime_context().get_node_id()
     embedded = bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
     if embedded and address:
@@ -77,12 +94,11 @@ def _join(address: str) -> None:
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), JOIN_SECONDS).close()
         ray.init(address, **QUIET)
-    except ray.exceptions.AuthenticationError:
-        raise InputError(
-            f"The cluster at {address} did not accept this program's token. Put the cluster's own in "
-            "RAY_AUTH_TOKEN or ~/.ray/auth_token: `ray get-auth-token` prints it on the head node."
-        ) from None
+    except getattr(ray.exceptions, "AuthenticationError", ()):  # older Rays have no tokens
+        raise InputError(f"The cluster at {address} did not accept this program's token. {NO_TOKEN}") from None
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        if versions := re.search(r"(?s)Version mismatch.*?Ray: (\S+)\s+Python: (\S+)", str(error)):
+            advice = f"Use the cluster's Python {versions[2]}, and its Ray: pip install ray=={versions[1]}"
         raise InputError(f"No Ray cluster could be joined at {address} ({error}). {advice}") from None
 
 
@@ -90,15 +106,36 @@ def _start_embedded() -> None:
     variables = dict.fromkeys(THREAD_VARIABLES, "1") | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program would starve the actors
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working folder
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one in the home folder
     }
     import ray
 
     # A TPU count of zero skips one more look-up of cloud metadata. Ray forks, hence the care for PyAV's scalers.
-    with _environment(variables), keeping_scalers(), without_dashboard():
-        size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
-        ray.init("local", include_dashboard=False, _system_config=NO_REPORTING, **size, **QUIET)
+    try:
+        with without_dashboard(), _environment(variables | _short_ray_folder()), keeping_scalers():
+            size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
+            ray.init("local", include_dashboard=False, _system_config=NO_REPORTING, **size, **QUIET)
+    except UntestedRayError:
+        oldest, newest = ("{}.{}".format(*version) for version in (OLDEST_TESTED, NEWEST_TESTED))
+        raise InputError(
+            f"Rollcast cannot start Ray {ray.__version__} without the risk that it contacts cloud metadata addresses. "
+            f'The releases from {oldest} to {newest} work: pip install --force-reinstall --no-deps "ray=={newest}.*". '
+            "With this one, use --workers 0, or join a cluster with --address."
+        ) from None
+
+
+def _short_ray_folder() -> dict[str, str]:
+    """Where the temporary folder's path is too long for Ray's sockets, Ray reaches it through a short link."""
+    wanted = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if folder_for_sockets(wanted) == wanted:
+        return {"RAY_TMPDIR": wanted}
+    link = os.path.join(tempfile.mkdtemp(prefix="ray-", dir=folder_for_sockets(wanted)), "t")
+    os.makedirs(wanted, exist_ok=True)
+    os.symlink(os.path.abspath(wanted), link)
+    _Starter.links.append(link)
+    return {"RAY_TMPDIR": link}
 
 
 def _reap_agents_on_death() -> None:
@@ -136,3 +173,5 @@ def _shut_down(serial: Serial) -> None:
         serial.submit(lambda: _Starter.connected and sys.modules["ray"].shutdown()).result(30)
     for reaper in _Starter.reapers:
         reaper.communicate(b"\n")
+    for link in _Starter.links:
+        shutil.rmtree(os.path.dirname(link), ignore_errors=True)

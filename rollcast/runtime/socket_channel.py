@@ -9,13 +9,14 @@ from typing import Any
 
 from rollcast.core.errors import RollcastError, RunError, explain
 from rollcast.runtime.backend import LostError
+from rollcast.runtime.machine import folder_for_sockets
 
 
 class ChannelServer:
     """The actor's end: a Unix socket in a folder that only this user can enter."""
 
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="rollcast-")
+        self._folder = tempfile.TemporaryDirectory(prefix="rollcast-", dir=folder_for_sockets())
         self.path = str(Path(self._folder.name, "line"))
         self._listener = Listener(self.path, "AF_UNIX")
 

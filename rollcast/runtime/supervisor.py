@@ -23,7 +23,9 @@ class ActorDiedError(Exception):
 
     def __str__(self) -> str:
         if not self.crash_log:
-            return "The worker's process died without a traceback: it was killed, ran out of memory, or exited."
+            return (
+                "The worker's process died without a traceback: it was killed or frozen, ran out of memory, or exited."
+            )
         if self.crash_log.startswith("Timeout"):
             return f"The worker hung. If a step can really take so long, raise --hang-timeout.\n{self.crash_log}"
         return f"The worker crashed.\n{self.crash_log}"
@@ -56,7 +58,9 @@ class SupervisedActor(Generic[A]):
         self._spawn()
 
     def _spawn(self) -> None:
-        self.handle, self.is_up = self._backend.spawn(self._kind, self._args, self.needs), False
+        kind = self._kind.__name__.lower().removesuffix("actor")
+        label = f"worker {self.number}" if self.needs.hosts_environments else kind
+        self.handle, self.is_up = self._backend.spawn(self._kind, self._args, self.needs, label), False
         self._unsent = dict.fromkeys(self._configuration)
         self._unconfirmed: dict[str, Ref] = {}
 

@@ -72,6 +72,20 @@ class TaskOwner:
         finally:
             self._foreground.discard(task)
 
+    def replace_foreground(self, work: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
+        """Cancels the foreground work at once. Gives a task that does the new work once the old has ended."""
+        old = list(self._foreground)
+
+        async def run() -> None:
+            await asyncio.gather(*old, return_exceptions=True)
+            await work()
+
+        for each in old:
+            each.cancel()
+        self._foreground.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._foreground.discard)
+        return task
+
     async def cancel_foreground(self) -> None:
         await cancel(self._foreground)
 

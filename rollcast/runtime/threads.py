@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import queue
 import sys
 import threading
@@ -101,12 +100,3 @@ class ThreadLimit:
             self._modules, self._controller = len(sys.modules), threadpoolctl.ThreadpoolController()
         limit: contextlib.AbstractContextManager[Any] = self._controller.limit(limits=self._threads)
         return limit
-
-
-def available_cores() -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        quota, period = map(int, file.read().split())
-        cores = min(cores, max(1, quota // period))
-    return cores

@@ -2,6 +2,8 @@
 
 import asyncio
 import importlib.metadata
+import shlex
+import sys
 from typing import Any, NamedTuple
 
 from rollcast import usercode
@@ -17,10 +19,11 @@ from rollcast.policies.finding import find_policy
 from rollcast.recording.description import package_versions
 from rollcast.runtime.backend import Needs
 from rollcast.runtime.choice import open_backend
+from rollcast.runtime.machine import available_cores
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
-from rollcast.runtime.threads import available_cores
 
-OPENCV_WHEELS = {"opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless"}
+# The most complete first: that is the one which the user chose.
+OPENCV_WHEELS = ("opencv-contrib-python", "opencv-python", "opencv-contrib-python-headless", "opencv-python-headless")
 
 
 class Check(NamedTuple):
@@ -50,6 +53,7 @@ async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[
             await doctor.close()
 
     visits = await asyncio.gather(*(visit(*node) for node in sorted(backend.nodes().items(), key=lambda node: node[1])))
+    await backend.close()
     return [check for checks in visits for check in checks]
 
 
@@ -75,8 +79,20 @@ class Doctor:
 
 
 def _opencv() -> Check:
-    wheels = sorted({each.name for each in importlib.metadata.distributions()} & OPENCV_WHEELS)
+    """OpenCV's wheels all write the same `cv2` folder, and a package cannot depend on "any of them"."""
+    wheels = {name: each.version for each in importlib.metadata.distributions() if (name := _opencv_name(each))}
     if len(wheels) == 1:
-        return Check("OpenCV", wheels[0])
-    found = f"{' and '.join(wheels)} overwrite each other: uninstall both, then" if wheels else "It is missing:"
-    return Check("OpenCV", f"{found} pip install opencv-python-headless", False)
+        return Check("OpenCV", next(iter(wheels)))
+    pip = f"{shlex.quote(sys.executable)} -m pip"
+    if not wheels:
+        return Check("OpenCV", f"It is missing: {pip} install opencv-python-headless", False)
+    kept = next(name for name in OPENCV_WHEELS if name in wheels)
+    cure = f"{pip} uninstall -y {' '.join(sorted(wheels))} && {pip} install --no-deps {kept}=={wheels[kept]}"
+    return Check(
+        "OpenCV", f"{' and '.join(sorted(wheels))} overwrite each other. Rollcast works with either. Run: {cure}", False
+    )
+
+
+def _opencv_name(package: importlib.metadata.Distribution) -> str | None:
+    name = (package.name or "").lower().replace("_", "-")
+    return name if name in OPENCV_WHEELS else None

@@ -14,6 +14,7 @@ from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import find_policy
+from rollcast.policies.remote import metadata
 from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.remote.server import PolicyServer
 from rollcast.policies.source import PolicySource
@@ -22,7 +23,7 @@ log = logging.getLogger("rollcast")
 
 
 def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None:
-    """None leaves them to the first Rollcast client, which describes its own."""
+    """None leaves them to Rollcast's clients, which describe their own."""
     if env is None:
         agent = source.args.value.get("agent")
         return (
@@ -38,7 +39,8 @@ def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None
 
 async def serve(policy: str, env: Any, settings: Settings, host: str, port: int, batch: int, most_bytes: int) -> None:
     source = find_policy(policy, settings)
-    server = PolicyServer(source, _spaces(source, env, settings), batch, os.environ.get(KEY_VARIABLE))
+    greeting = metadata.of_policy(source, settings.policy.policy_args)
+    server = PolicyServer(source, _spaces(source, env, settings), batch, os.environ.get(KEY_VARIABLE), greeting)
     async with server.listening(host, port, most_bytes) as bound:
         log.info(f"Serving {source.name} at ws://{f'[{host}]' if ':' in host else host}:{bound}")
         await asyncio.Event().wait()

@@ -27,6 +27,7 @@ from rollcast.recording.ledger import reading
 from rollcast.recording.summary import Summary, summarise
 from rollcast.recording.video_files import FORMATS, read_video, write_video
 from rollcast.recording.video_store import episode_videos
+from rollcast.runtime.console import logging_to_stderr
 from rollcast.workflows.export.tables import COLUMNS, flat
 from rollcast.workflows.replayable import ReplayableRun
 
@@ -117,6 +118,18 @@ class Run(ReplayableRun):
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --out.") from None
         return path
 
+    def debug(self, episode: int, policy: Any = None) -> None:
+        """Play an error's episode again in this thread, and raise what the environment or the policy raises.
+
+        `policy` stands in for one that the folder cannot name.
+        """
+        from rollcast.workflows.debugging import play_again
+
+        if not (row := self.row(episode))["error"]:
+            raise InputError(f"Episode {episode} is no error. replay() renders it, and episode() gives its arrays.")
+        with logging_to_stderr():
+            play_again(self, row, policy)
+
     def video_bytes(self, episode: int, video_format: str = "mp4", **look: Any) -> bytes:
         """From the run's videos where it is among them, which is the only source for live capture."""
         for place in episode_videos(self.folder) if not look else ():
@@ -147,7 +160,9 @@ class Run(ReplayableRun):
 
     def _replay_job(self, episode: int) -> tuple[GroupSpec, ReplayJob]:
         if error := self.row(episode)["error"]:
-            raise InputError(f"There is nothing to replay. {error}")
+            raise InputError(
+                f"There is nothing to replay. {error}\n`rollcast replay` or debug() plays it again for a debugger."
+            )
         with reading(self.folder) as ledger:
             replay_job = self.replay_job(ledger, episode)
             return self.spec(ledger.groups()[replay_job.group]), replay_job

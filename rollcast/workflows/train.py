@@ -25,7 +25,7 @@ from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import snapshot
 from rollcast.recording.run_folder import replacing
 from rollcast.rollout.rollout import Individual, Rollout
-from rollcast.runtime.threads import available_cores
+from rollcast.runtime.machine import available_cores
 
 log = logging.getLogger("rollcast")
 CHECKPOINT_SECONDS = 5
@@ -63,6 +63,8 @@ class Training:
         }
         self.rollout = Rollout(env, TRAINING_POLICY, **defaults | options, best=0, max_lag=self.settings.max_lag)
         self._workers = (defaults | options)["workers"]
+        if self.settings.evaluations and self.rollout.folder:
+            self._evaluation_rollout()  # its folder is checked now, before the training's is written
         usercode.require("torch", "rollcast train")
         self._device = torch_device(device)
 

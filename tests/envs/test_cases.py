@@ -67,8 +67,19 @@ def test_every_form_reads_the_same(name):
         ("a.csv", "a,b\n1,2", "no header"),
         ("a.jsonl", '{"name": "a"}\n{"name": }', "line 2: not valid JSON"),
         ("a.yaml", "- name: a\n- name: [", "line 2: not valid YAML"),
-        ("a.yaml", "&a [*a]", "too many values"),
+        ("a.yaml", "&a [*a]", "nested more than 100 deep"),
+        ("a.yaml", "- &a [0, 0, 0, 0, 0, 0]\n- &b [" + "*a," * 500 + "]\n- [" + "*b," * 500 + "]", "too many values"),
+        ("a.yaml", "- name: a\n  episodes: 3\n  name: b", "line 3: the key 'name' is given twice"),
+        ("a.jsonl", '{"name": "a"}\n{"env_args": {"x": 1, "x": 2}}', "line 2: the key 'x' is given twice"),
+        ("a.yaml", "- {name: a, case: b}", "'case' gives the name a second time"),
+        *[("a.yaml", f"- {{x: {'[' * depth}{']' * depth}}}", "nested more than 100 deep") for depth in (150, 600)],
+        *[("a.json", f'{{"x": {"[" * depth}{"]" * depth}}}', "nested more than 100 deep") for depth in (150, 2000)],
+        *[("a.yaml", f"- a: 1\n- x: !!{tag} abc", "line 2: 'abc' cannot be") for tag in ("int", "bool", "timestamp")],
+        ("a.yaml", "- x: !custom 1", "line 1: not valid YAML"),
+        ("a.json", '{"x": ' + "1" * 5000 + "}", "too many digits"),
+        ("a.csv", "name\0", "not a text file"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_bad_file_gets_a_message_with_its_line(name, text, message):
     Path(name).write_text(text)
@@ -81,6 +92,28 @@ def test_values_are_kept_as_typed():
     assert read_cases("a.csv") == [Case("#1 easy", options={"maxSpeed": ["{index}", 2]})]
     Path("a.yaml").write_text("- {name: no, seed: 010}")
     assert read_cases("a.yaml") == [Case("no", seed=10)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"cases": [{"name": 1.10, "x": 1.10}, {"Name": 1.1}, {"name": 1e3}]}'),
+        ("a.yaml", "first: &first {name: 1.10}\ncases: [{<<: *first, x: 1.10}, {<<: *first, name: 1.1}, {case: 1e3}]"),
+    ],
+)
+def test_a_list_may_stand_under_cases_and_a_name_is_text(name, text):
+    Path(name).write_text(text)
+    assert read_cases(name) == [Case("1.10", fields={"x": 1.1}), Case("1.1"), Case("1e3")]
+
+
+@pytest.mark.parametrize("text", ["- name: 1.10", "- {name: a, name: 1.1}"])
+def test_a_run_that_began_with_a_misread_file_resumes_with_the_same_episodes(text, caplog):
+    Path("a.yaml").write_text("- name: '1.1'")  # what the first release took it for
+    run(Counter, cases="a.yaml", episodes=3, out="a")
+    expected = ledger(run(Counter, cases="a.yaml", episodes=6))
+    Path("a.yaml").write_text(text)
+    assert ledger(run(Counter, cases="a.yaml", episodes=6, out="a", resume=True)) == expected
+    assert "misread cases file" in caplog.text
 
 
 class Tasks(Counter):

@@ -15,8 +15,8 @@ def store_of(**options):
 def offer(store, scores, subfolders=("",), render=True):
     table = np.zeros(len(scores), ROW)
     table["episode"], table["score"] = list(scores), list(scores.values())
-    if store.offer(Group(subfolders=subfolders), table):
-        store.arrange()
+    store.offer(Group(subfolders=subfolders), table)
+    store.arrange()
     wanted = list(store.wanted())
     for episode in wanted if render else ():
         store.store(Video(episode, str(episode).encode()))

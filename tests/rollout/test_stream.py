@@ -285,3 +285,63 @@ def test_the_users_policy_stays_open_from_one_stream_to_the_next():
 
     with rollcast.Rollout(Counter, Logging(), workers=0, best=0, progress=True) as rollout:
         assert len([*rollout.fragments(4, 2, count=1), *rollout.fragments(4, 2, count=1), *rollout.episodes(3)]) == 5
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_of_two_streams_at_once_one_is_refused_and_the_other_finishes(workers):
+    async def main():
+        async with rollout_of(workers=workers) as rollout:
+
+            async def numbers():
+                return sorted([episode.number async for episode in rollout.episodes(40)])
+
+            first, second = await asyncio.gather(numbers(), numbers(), return_exceptions=True)
+            assert first == list(range(40)) and isinstance(second, rollcast.InputError)
+            assert await numbers() == list(range(40, 80))
+
+    asyncio.run(main())
+
+
+class Gated(Counter):
+    """The run's own episodes wait at the gate. The probe's pass."""
+
+    gate = threading.Event()
+
+    def step(self, action):
+        assert self.gate.wait(60)
+        return super().step(action)
+
+
+def test_a_time_out_neither_ends_a_stream_nor_keeps_it_from_being_replaced():
+    async def main():
+        Gated.gate.set()
+        async with rollout_of(Gated) as rollout:
+            Gated.gate.clear()
+            kept = aiter(rollout.episodes(4))
+            for _ in range(3):
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(anext(kept), 0.01)
+            Gated.gate.set()
+            assert sorted([episode.number async for episode in kept]) == [0, 1, 2, 3]
+            Gated.gate.clear()
+            abandoned = aiter(rollout.episodes())
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(abandoned), 0.01)
+            asyncio.get_running_loop().call_soon(Gated.gate.set)
+            assert len([episode async for episode in rollout.episodes(3)]) == 3
+            with pytest.raises(rollcast.InputError, match="ended by another"):
+                async for _ in abandoned:
+                    pass
+
+    asyncio.run(main())
+
+
+def test_calls_fill_the_gaps_that_earlier_streams_left_and_play_nothing_twice():
+    with rollout_of(envs_per_worker=8) as rollout:
+        seen = [next(iter(rollout.episodes(50))).number for _ in range(3)]
+        list(rollout.fragments(5, 4, 3))
+        list(rollout.generation([rollcast.Individual()] * 2, 2))
+        for _ in range(30):
+            seen += [episode.number for episode in rollout.episodes(10)]
+    numbers = [row["episode"] for row in rows(rollout.folder)]
+    assert len(set(seen)) == 303 and numbers == list(range(len(numbers)))

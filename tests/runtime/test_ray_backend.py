@@ -1,6 +1,7 @@
 """A real three-node cluster, whose nodes share no files with the caller."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from processes import wait_until
 
 PROJECT = {
     "assets/gravity.txt": "9.0",
+    "ray_bootstrap_key.pem": "",
     "physics.py": "GRAVITY = float(open(__file__.replace('physics.py', 'assets/gravity.txt')).read())",
     "env.py": """
 import os, time
@@ -25,6 +27,7 @@ class Pole(CartPoleEnv):
         from physics import GRAVITY
         super().__init__(render_mode=render_mode)
         self.gravity, self.pause = GRAVITY, pause
+        print("node", os.environ["NODE_NUMBER"], "niceness", os.nice(0), "key", os.path.exists("ray_bootstrap_key.pem"))
 
     def step(self, action):
         time.sleep(self.pause)
@@ -78,7 +81,12 @@ def outcomes(rows):
 class TestOnACluster:
     def test_the_ledger_is_that_of_one_process_with_episodes_from_every_node(self, cluster):
         spread = job(cluster, "spread", "--episodes=400", "--env-arg=pause=0.001")
-        finish(cluster.rollcast(*spread, variables={"RAY_ADDRESS": cluster.address}, **PIPES))
+        _, said = finish(cluster.rollcast(*spread, variables={"RAY_ADDRESS": cluster.address}, **PIPES))
+        logs = cluster.head.outside(cluster.private / "work/spread/logs")
+        for line in (f"node {node} niceness 0 key {node == 0}" for node in range(3)):
+            assert line in said and any(line in path.read_text() for path in logs.glob("worker-*.log"))
+        assert "assets/gravity.txt" in (logs / "sent-files.log").read_text()
+        assert "Sent to the other nodes: 5 file(s)" in said and "An autoscaler then adds one node at most" in said
         finish(cluster.rollcast(*job(cluster, "alone", "--episodes=400", "--workers=0"), **PIPES))
         rows = read(cluster, "spread")
         assert outcomes(rows) == outcomes(read(cluster, "alone"))
@@ -118,7 +126,8 @@ print(len(envs.summary.videos))"""
         process = cluster.rollcast(
             "run", "CartPole-v1", f"--address={cluster.address}", variables={"RAY_AUTH_TOKEN": "0" * 64}, **PIPES
         )
-        assert "RAY_AUTH_TOKEN" in finish(process, status=2)[1]
+        said = finish(process, status=2)[1]
+        assert "RAY_AUTH_TOKEN" in said and "RAY_AUTH_MODE=disabled" in said
 
     def test_a_run_waits_aloud_for_its_resources_and_uses_the_node_that_joins(self, cluster):
         log = cluster.folder / "waiting.log"
@@ -133,8 +142,8 @@ print(len(envs.summary.videos))"""
 @pytest.mark.slow
 def test_every_kind_of_fault_loses_nothing(needs):
     needs("namespaces", "nft")
-    faults, episodes = run_chaos(8, seed=1)
-    assert len(faults) == 6 and episodes > 100
+    faults, episodes = run_chaos(9, seed=1)
+    assert len(faults) == 9 and episodes > 100
 
 
 def test_a_dead_address_is_bad_input():
@@ -154,3 +163,18 @@ def test_launcher_files_pass_rays_own_validation(name):
     validate_config(config)
     assert ray.__version__.rpartition(".")[0] in config["docker"]["image"]
     assert "0.0.0.0" not in str(config) and "latest" not in str(config)
+    assert "auth_token" not in str(config["cluster_synced_files"]) and "auth-token" not in str(config)
+    assert re.findall(r"(\w+)==", str(config["setup_commands"])) == ["ray"]
+    if config["provider"]["type"] == "aws":
+        from ray.autoscaler._private.aws.config import DEFAULT_AMI
+
+        images = {each["node_config"]["ImageId"] for each in config["available_node_types"].values()}
+        assert images == {DEFAULT_AMI[config["provider"]["region"]]}
+    else:
+        assert config["auth"]["ssh_private_key"]
+        assert config["head_start_ray_commands"][-1].startswith("RAY_enable_autoscaler_v2=0 ")
+
+
+def test_the_kuberay_head_may_write_its_volume():
+    cluster = yaml.safe_load((ROOT / "examples/kuberay-job.yaml").read_text())["spec"]["rayClusterSpec"]
+    assert cluster["headGroupSpec"]["template"]["spec"]["securityContext"] == {"fsGroup": 100}

@@ -13,7 +13,7 @@ import nbclient
 import nbformat
 import psutil
 import pytest
-from helpers import command
+from helpers import ROOT, command
 
 
 def guarded_home(folder):
@@ -127,3 +127,40 @@ def test_it_starts_after_the_program_has_decoded_a_video():
 av.VideoFrame.from_ndarray(numpy.zeros((64, 64, 3), "uint8")).to_ndarray(format="yuv420p")
 rollcast.run("CartPole-v1", episodes=1, best=0, workers=1)"""
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ray.__version__ = '2.62.0'",
+        "ray.__version__ = '2.43.0'",
+        "del ray._private.node.Node.start_api_server",
+        # As if the dashboard were started under another name. Its command is a harmless one.
+        "ray._private.node.Node.start_head_processes = lambda self: "
+        "ray._private.services.start_ray_process(['touch', 'started'], 'dashboard', fate_share=False)",
+    ],
+    ids=["newer", "older", "renamed", "another process"],
+)
+def test_an_untested_ray_is_refused_and_the_versions_that_work_are_named(change, tmp_path):
+    code = f"import ray, ray._private.node, rollcast.cli.main as cli\n{change}\ncli.main(['run', 'CartPole-v1'])"
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=guarded_home(tmp_path / "home"), capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "from 2.44 to 2.61" in done.stderr and os.listdir() == ["home"]
+
+
+@pytest.mark.slow
+def test_the_slurm_example_runs_with_a_long_temporary_folder_a_proxy_and_the_jobs_cpus(tmp_path):
+    scratch = tmp_path / ("job" * 40)
+    scratch.mkdir()
+    Path("examples").symlink_to(ROOT / "examples")
+    variables = {
+        "TMPDIR": str(scratch),
+        "SLURM_CPUS_PER_TASK": "1",
+        "EPISODES": "5",
+        "https_proxy": "http://127.0.0.1:9",
+    }
+    variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    subprocess.run(["bash", "examples/slurm.sbatch"], env=guarded_home(tmp_path / "home") | variables, check=True)
+    summary = json.loads(Path("runs/lander/summary.json").read_text())
+    assert (summary["episodes"], summary["workers"], os.listdir(scratch)) == (5, 1, ["ray"])

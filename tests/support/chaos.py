@@ -4,23 +4,35 @@ import collections
 import contextlib
 import json
 import random
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
+from helpers import contents
 from namespace_cluster import Cluster
-from processes import holds_ledger, hosts_under, wait_until
+from processes import has_ended, holds_ledger, hosts_under, is_watched, wait_until
 
 ENV = """
-import time
+import os, time
 import gymnasium as gym
 
 def make(pause, render_mode=None):
+    # Asked to, it forks a simulator that holds all the actor's files and sockets, and never ends by itself.
+    def pause_and_fork(reward):
+        if os.path.exists(request := os.path.expanduser(f"~/fork-{os.getpid()}")):
+            os.remove(request)
+            if os.fork() == 0:
+                time.sleep(10**6)
+        return time.sleep(pause) or reward
+
     env = gym.make("CartPole-v1", render_mode=render_mode)
-    return gym.wrappers.TransformReward(env, lambda reward: time.sleep(pause) or reward)
+    return gym.wrappers.TransformReward(env, pause_and_fork)
 """
 FAULTS = {"actor": 10, "recorder": 4, "caller": 2, "node": 1, "partition": 2, "disk": 1}  # with their weights
+FAULTS |= {"frozen": 3, "forked": 3, "refused_resume": 2}
 OUTCOME = ("episode", "seed", "return", "length", "terminated", "truncated", "success", "error")
 
 
@@ -35,11 +47,10 @@ class Chaos:
         self.seen = {}  # every row that was ever read back
         self.start(10**9)
 
-    def start(self, episodes):
+    def start(self, episodes, *changes):
         arguments = ["--env-arg=pause=0.001", f"--address={self.cluster.address}", "--out=small/run", "--resume"]
-        self.caller = self.cluster.rollcast(
-            "run", "env.py:make", f"--episodes={episodes}", *arguments, stdout=self.log, stderr=self.log
-        )
+        arguments += [f"--episodes={episodes}", "--hang-timeout=8", *changes]
+        self.caller = self.cluster.rollcast("run", "env.py:make", *arguments, stdout=self.log, stderr=self.log)
 
     def monitored(self):
         with contextlib.suppress(FileNotFoundError):
@@ -75,6 +86,43 @@ class Chaos:
 
     def recorder(self):
         self.kill_host(recorder=True)
+
+    def started_hosts(self):
+        """Each with its node. One that has its output file has begun to be watched."""
+        found = [(node, host) for node in self.cluster.nodes.values() for host in hosts_under(node.ray)]
+        return [(node, host) for node, host in found if is_watched(host)]
+
+    def frozen(self):
+        """A worker or the recorder."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            (host := self.random.choice(wait_until(self.started_hosts))[1]).suspend()
+            wait_until(lambda: has_ended(host), 60)
+
+    def forked(self):
+        """A worker's simulator forks, and the worker is killed. The child must end with it."""
+        self.await_progress()
+        for node, host in self.started_hosts():
+            with contextlib.suppress(OSError):
+                inner_pid = re.search(r"NSpid:.*\s(\d+)\n", Path(f"/proc/{host.pid}/status").read_text())[1]
+                node.outside(self.cluster.private / f"fork-{inner_pid}").touch()
+
+        def forks():
+            with contextlib.suppress(psutil.Error):
+                return [(host, child) for _, host in self.started_hosts() for child in host.children()]
+
+        host, child = self.random.choice(wait_until(forks))
+        with contextlib.suppress(psutil.NoSuchProcess):
+            host.kill()
+        wait_until(lambda: has_ended(child), 60)
+
+    def refused_resume(self):
+        self.await_progress()
+        self.signal_caller(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+        wait_until(lambda: not any(holds_ledger(host) for host in hosts_under(self.cluster.head.ray)))
+        before = contents(self.work / "small/run")
+        self.start(7, "--best=1", self.random.choice(["--envs-per-worker=4", "--seed=1"]))
+        assert self.caller.wait(120) == 2 and contents(self.work / "small/run") == before
+        self.start(10**9)
 
     def signal_caller(self, number):
         wait_until(self.caller.children)[0].send_signal(number)

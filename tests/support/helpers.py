@@ -74,3 +74,8 @@ def viewing(*arguments, **keywords):
         finally:
             server.terminate()
     assert server.returncode == 130
+
+
+def contents(folder):
+    """Every file's bytes, and every folder, by path."""
+    return {str(path): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}

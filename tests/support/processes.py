@@ -31,4 +31,23 @@ def hosts_under(process):
         for child in process.children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 found += [child] * "".join(child.cmdline()).startswith("ray::Host")
-    return found
+    return [host for host in found if not _is_fork(host)]
+
+
+def _is_fork(host):
+    with contextlib.suppress(psutil.Error, AttributeError):
+        return "".join(host.parent().cmdline()).startswith("ray::Host")
+    return False
+
+
+def is_watched(host):
+    """Whether an actor has started the process that watches it."""
+    with contextlib.suppress(OSError, psutil.Error):
+        return os.readlink(f"/proc/{host.pid}/fd/1").endswith(".output") and "__init__" not in "".join(host.cmdline())
+    return False
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True

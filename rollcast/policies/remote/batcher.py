@@ -17,6 +17,7 @@ from gymnasium import Space
 
 from rollcast.core.arrays import as_array
 from rollcast.core.layout import ActionLayout, Layout
+from rollcast.policies.copying import looks_like_a_model
 from rollcast.policies.interface import Context, Decision, Policy
 
 MODEL_BYTES = 2**18  # a larger attribute is taken for the model: never copied, and not watched
@@ -98,24 +99,44 @@ class Batcher:
                 self._seat(question)
             except Exception as error:
                 answers[question.client] = error
+        most = self._rows  # clients in one call
         while waiting := [question.client for question in questions if question.client not in answers]:
             page = self._seats[waiting[0]][0]
-            clients = {self._seats[client][1]: client for client in waiting if self._seats[client][0] is page}
-            before, generators = (
-                self._watching and self._state(page.policy),
-                self._watching and page.context.rngs.saved(clients),
-            )
+            together = [client for client in waiting if self._seats[client][0] is page][:most]
+            clients = {self._seats[client][1]: client for client in together}
+            before, generators = self._watching and self._state(page.policy), page.context.rngs.saved(clients)
+            saved = self._saved_attributes(page.policy) if len(clients) > 1 and not self._watching else None
+            failed = False
             try:
                 found: dict[int, Any] = self._act(page, list(clients))
             except Exception as error:
-                found = dict.fromkeys(clients, error)
+                found, failed = dict.fromkeys(clients, error), True
             if self._watching and (before is None or before != self._state(page.policy)):
-                page.context.rngs.restore(generators or {})
+                page.context.rngs.restore(generators)
                 self._separate()
+            elif failed and len(clients) > 1:  # it is undone and made for each alone, to find who is to blame
+                page.context.rngs.restore(generators)
+                if saved is not None:
+                    vars(page.policy).clear()
+                    vars(page.policy).update(saved)
+                most = 1
             else:
                 page.context.first[list(clients)] = False
                 answers |= {clients[row]: answer for row, answer in found.items()}
         return answers
+
+    def _saved_attributes(self, policy: Policy) -> dict[str, Any] | None:
+        """A copy of the state of a policy that respects `active`. An array with an entry for each row is no model."""
+        attributes = _attributes(policy)
+        shared = {
+            id(value): value
+            for name, value in attributes.items()
+            if looks_like_a_model(value) or (name in self._model and self._rows not in getattr(value, "shape", ()))
+        }
+        try:
+            return copy.deepcopy(attributes, shared) if attributes else None
+        except Exception:  # such as a tensor in the middle of a graph, which is replaced at each call and never changed
+            return attributes
 
     def _seat(self, question: Question) -> None:
         start = question.start
@@ -139,7 +160,9 @@ class Batcher:
         context = page.context
         context.active[:] = False
         context.active[rows] = True
-        decision = page.policy.act(self._observed.tree(page.observations.copy()), context)
+        observations = self._observed.blank(len(context.active))  # as in a run, so an idle client affects no other
+        observations[rows] = page.observations[rows]
+        decision = page.policy.act(self._observed.tree(observations), context)
         decision = decision if isinstance(decision, Decision) else Decision(decision)
         actions = self._acted.split(self._acted.pack(decision.actions, context.active))
         extras = {name: as_array(values) for name, values in decision.extras.items()}

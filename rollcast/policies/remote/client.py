@@ -1,23 +1,21 @@
 """A policy behind a `ws://` address, in the openpi protocol."""
 
-import contextlib
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from websockets.exceptions import InvalidStatus, WebSocketException
-from websockets.sync.client import ClientConnection, connect
+from websockets.exceptions import WebSocketException
 
 from rollcast import usercode
 from rollcast.core.arrays import widened
 from rollcast.core.checks import real_number, whole_number
-from rollcast.core.errors import InputError, brief
+from rollcast.core.errors import InputError
 from rollcast.core.layout import ActionLayout, Layout, MisfitError
-from rollcast.policies.interface import Context, Decision, PolicyGoneError, StateLostError
-from rollcast.policies.remote import protocol
+from rollcast.policies.interface import Context, Decision, ServedPolicy, StateLostError
+from rollcast.policies.remote import metadata, protocol
+from rollcast.policies.remote.connections import Connections
 
 
 def plain_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,7 +31,7 @@ def plain_reply(reply: Mapping[str, Any]) -> Any:
     return reply["actions"]
 
 
-class RemotePolicy:
+class RemotePolicy(ServedPolicy):
     """Each slot has its own connection. All requests go out before any reply is awaited, so the waits overlap."""
 
     def __init__(
@@ -47,71 +45,29 @@ class RemotePolicy:
         timeout: float = 60,
         reconnect: float = 120,
         api_key: str | None = None,
+        ignore_metadata: str | list[str] = "",
+        proxy: bool = True,
     ) -> None:
-        self._url, self._headers = url, {"Authorization": f"Api-Key {api_key}"} if api_key else {}
+        self._url = url
         self._request, self._reply = (usercode.load(f) if isinstance(f, str) else f for f in (request, reply))
         self._chunk = chunk if chunk is None else whole_number("policy-arg chunk", chunk, 1, 10**6)
         self._timeout = real_number("policy-arg timeout", timeout, low=0.001)
-        self._patience = real_number("policy-arg reconnect", reconnect, low=0)
+        patience = real_number("policy-arg reconnect", reconnect, low=0)
+        self._links = Connections(url, api_key, self._timeout, patience, proxy, metadata.ignored_keys(ignore_metadata))
         self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
         self._padding = self._acted.split(self._acted.blank(1))[0]
-        self._links: dict[int, ClientConnection] = {}
         self._plans: dict[int, deque[Any]] = {}
-        self._extended = False  # whether the server is Rollcast's
-        self._introduced = False
         self._extras: dict[str, Any] = {}
         self.warnings: list[str] = []  # from the server
 
-    def check_ready(self) -> None:
-        """Called once before a run, when a dead address is bad input and no passing fault."""
-        try:
-            self._open().close()
-        except InputError:
-            raise
-        except (OSError, ValueError, WebSocketException) as error:
-            raise InputError(
-                f"No policy server answers at {self._url} ({brief(error)}). Start it, or check the address."
-            ) from None
+    def check_ready(self) -> metadata.Metadata:
+        self._links.expected = self._links.read_metadata()
+        return self._links.expected
 
-    def _open(self) -> ClientConnection:
-        options: dict[str, Any] = {"compression": None, "max_size": protocol.MOST_BYTES, "ping_interval": None}
-        try:
-            link: ClientConnection = connect(
-                self._url, additional_headers=self._headers, close_timeout=0.1, **options
-            ).__enter__()
-        except InvalidStatus as error:
-            if error.response.status_code in (401, 403):
-                raise InputError(
-                    f"{self._url} refused the API key. Set {protocol.KEY_VARIABLE} to the server's."
-                ) from None
-            raise
-        try:
-            self._extended = protocol.EXTENSION in self._receive(link, time.monotonic() + self._timeout)
-        except BaseException:
-            link.close()
-            raise
-        self._introduced = False
-        return link
-
-    def _link(self, row: int) -> ClientConnection:
-        deadline = time.monotonic() + self._patience
-        while row not in self._links:
-            try:
-                self._links[row] = self._open()
-            except (OSError, WebSocketException) as error:
-                if time.monotonic() > deadline:
-                    raise PolicyGoneError(
-                        f"The policy server at {self._url} has been gone for {self._patience:g} s ({brief(error)}). "
-                        "Start it again, then continue with --resume."
-                    ) from None
-                time.sleep(0.25)
-        return self._links[row]
-
-    def _receive(self, link: ClientConnection, deadline: float) -> Any:
-        message = link.recv(max(0.0, deadline - time.monotonic()))
-        if isinstance(message, str):
-            raise InputError(f"The policy server at {self._url} answered with an error:\n{message}")
-        return protocol.unpack(message)
+    def expect_metadata(self, expected: metadata.Metadata) -> None:
+        if expected != self._links.expected:
+            self.close()
+        self._links.expected = expected
 
     def act(self, observations: Any, context: Context) -> Any:
         rows = context.active.nonzero()[0].tolist()
@@ -128,22 +84,23 @@ class RemotePolicy:
         return Decision(actions, self._extras) if self._extras else actions
 
     def _exchange(self, rows: list[int], observations: Any, context: Context) -> None:
+        links = self._links
+        new = {row for row in rows if row not in links}
+        links.open(rows)
         for row in rows:
-            link = self._link(row)
             request = self._request(self._observed.row(observations, row), context.cases[row])
-            if self._extended and context.first[row]:
+            if links.is_rollcast and context.first[row]:
                 start = {"seed": context.rngs.seeds[row], "episode": context.episodes[row], "case": context.cases[row]}
-                if not self._introduced:
+                if row in new:
                     start["spaces"] = [protocol.describe_space(each.space) for each in (self._observed, self._acted)]
                 request = {**request, protocol.EXTENSION: start}
-            link.send(protocol.pack(request))
-        self._introduced |= bool(rows)
+            links[row].send(protocol.pack(request))
         for row in rows:
-            reply = self._receive(self._links[row], time.monotonic() + self._timeout)
+            reply = links.receive(links[row], self._timeout)
             self._plans[row] = deque(self._as_chunk(self._reply(reply))[: self._chunk])
-            if self._extended and "warning" in reply:
+            if links.is_rollcast and "warning" in reply:
                 self.warnings.append(str(reply["warning"]))
-            for name, value in reply.get("extras", {}).items() if self._extended else ():
+            for name, value in reply.get("extras", {}).items() if links.is_rollcast else ():
                 if name not in self._extras:
                     self._extras[name] = np.zeros((len(context.active), *np.shape(value)), np.asarray(value).dtype)
                 self._extras[name] = widened(self._extras[name], np.asarray(value))
@@ -166,9 +123,7 @@ class RemotePolicy:
         )
 
     def close(self) -> None:
-        while self._links:
-            with contextlib.suppress(OSError):
-                self._links.popitem()[1].close()
+        self._links.close()
 
 
 def _tupled(action: Any) -> Any:

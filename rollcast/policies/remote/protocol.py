@@ -1,5 +1,6 @@
 """openpi's wire format: msgpack, with arrays as dtype, shape and bytes. Nothing is ever unpickled."""
 
+import ipaddress
 from typing import Any
 
 import msgpack
@@ -10,6 +11,13 @@ EXTENSION = "__rollcast__"  # in a server's metadata, and then in requests: what
 KEY_VARIABLE = "ROLLCAST_API_KEY"
 MOST_BYTES = 64 * 2**20
 PLAIN_KINDS = "biufSU"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _encode(value: Any) -> Any:

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import copy
 import hmac
-import ipaddress
 import logging
 import secrets
-from collections.abc import AsyncIterator, Hashable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
@@ -28,23 +29,37 @@ from rollcast.policies.remote.batcher import Batcher, Question
 from rollcast.policies.signatures import problem_calling
 from rollcast.policies.source import PolicySource
 
-WATCHED_CALLS = 20
+WATCHED_CALLS, MOST_SPACES = 20, 8
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
 _QUIET = logging.getLogger("rollcast.websockets")
 _QUIET.setLevel(logging.CRITICAL)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
+@dataclass(frozen=True)
+class _SpacesKey:
+    """A client's observation and action spaces. Clients with equal descriptions share a policy."""
+
+    description: bytes
+    spaces: Spaces = field(compare=False)
+
+    @classmethod
+    def of(cls, described: Any) -> "_SpacesKey":
+        return cls(protocol.pack(described), (protocol.build_space(described[0]), protocol.build_space(described[1])))
 
 
 class PolicyServer:
     """A connection has one request in hand at a time, which bounds the queue."""
 
-    def __init__(self, source: PolicySource, known: Spaces | None, rows: int, token: str | None) -> None:
+    def __init__(
+        self,
+        source: PolicySource,
+        known: Spaces | None,
+        rows: int,
+        token: str | None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Where the spaces are not `known`, each client of Rollcast's describes its own."""
+        self._greeting = protocol.pack({protocol.EXTENSION: 1, **(metadata or {})})
         self._source, self._rows, self._token = source, rows, token
         function = source.function()  # it needs no spaces, and may return a chunk
         if function and (problem := problem_calling(function, None)):
@@ -57,8 +72,12 @@ class PolicyServer:
         self._variables = data_variables(function) if function else []
         self._calls_to_watch = WATCHED_CALLS
         self._playing: set[Hashable] = set()  # the clients that have a copy of that function
-        self._spaces = known
-        self._batcher = Batcher(source.build, *known, rows) if known and not self._function else None
+        self._known = known and _SpacesKey(b"", known)
+        self._spaces_of: dict[Hashable, _SpacesKey | None] = {}  # by client
+        self._last_working = self._known  # for clients that describe no spaces
+        self._batchers: dict[_SpacesKey, Batcher] = {}
+        if self._known and not self._function:
+            self._batchers[self._known] = Batcher(source.build, *self._known.spaces, rows)
         self._waiting: dict[Question, asyncio.Future[Any]] = {}
         self._arrived = asyncio.Event()
         self._clients = 0
@@ -66,7 +85,7 @@ class PolicyServer:
 
     @contextlib.asynccontextmanager
     async def listening(self, host: str, port: int, most_bytes: int = protocol.MOST_BYTES) -> AsyncIterator[int]:
-        if not (self._token or is_loopback(host)):
+        if not (self._token or protocol.is_loopback(host)):
             raise InputError(
                 f"Listening on {host} lets others use the policy. Set {protocol.KEY_VARIABLE} to a secret first."
             )
@@ -97,7 +116,7 @@ class PolicyServer:
     async def _talk(self, connection: ServerConnection) -> None:
         self._clients += 1
         try:
-            await connection.send(protocol.pack({protocol.EXTENSION: 1}))
+            await connection.send(self._greeting)
             async for message in connection:
                 try:
                     reply = protocol.pack(await self._ask(connection.id, message))
@@ -116,17 +135,20 @@ class PolicyServer:
         self._playing.discard(client)
         if self._function:
             self._function.forget(client)
-        if self._batcher:
-            self._batcher.leave(client)
+        self._spaces_of.pop(client, None)
+        for batcher in self._batchers.values():
+            batcher.leave(client)
 
     async def _ask(self, client: Hashable, message: str | bytes) -> Any:
         request = protocol.unpack(message) if isinstance(message, bytes) else None
         if not isinstance(request, dict):
             raise InputError("Send a binary msgpack map, such as {'observation': array}.")
         start = request.pop(protocol.EXTENSION, {} if request.pop("reset", False) is True else None)
-        if self._spaces is None and start and "spaces" in start:
-            self._spaces = protocol.build_space(start["spaces"][0]), protocol.build_space(start["spaces"][1])
-        keyed = isinstance(self._spaces[0], spaces.Dict) if self._spaces else request.keys() - {"observation", "prompt"}
+        if client not in self._spaces_of:
+            described = None if self._known else (start or {}).get("spaces")
+            self._spaces_of[client] = _SpacesKey.of(described) if described else self._last_working
+        key = self._spaces_of[client]
+        keyed = isinstance(key.spaces[0], spaces.Dict) if key else request.keys() - {"observation", "prompt"}
         question = Question(
             client, request if keyed else request.get("observation", request), start, request.get("prompt")
         )
@@ -149,14 +171,29 @@ class PolicyServer:
     def _answer(self, questions: list[Question]) -> dict[Hashable, Any]:
         if self._function:
             return {question.client: self._call(question) for question in questions}
-        try:
-            if self._spaces is None:
-                raise InputError("This policy needs its environment's spaces. Start the server with --env.")
-            self._batcher = self._batcher or Batcher(self._source.build, *self._spaces, self._rows)
-        except Exception as error:
-            self._spaces = None  # the next client may be the right one
-            return {question.client: error for question in questions}
-        return self._batcher.answer(questions)
+        by_spaces, answers = defaultdict(list), dict[Hashable, Any]()
+        for question in questions:
+            by_spaces[self._spaces_of.get(question.client)].append(question)
+        for key, same_spaces in by_spaces.items():
+            try:
+                found = self._batcher_for(key).answer(same_spaces)
+            except Exception as error:
+                found = {question.client: error for question in same_spaces}
+            if not all(isinstance(answer, Exception) for answer in found.values()):
+                self._last_working = key
+            answers |= found
+        return answers
+
+    def _batcher_for(self, key: _SpacesKey | None) -> Batcher:
+        if key is None:
+            raise InputError("This policy needs its environment's spaces. Start the server with --env.")
+        if key not in self._batchers:
+            in_use = set(self._spaces_of.copy().values())  # each holds a model, so the others go first
+            self._batchers = {other: batcher for other, batcher in self._batchers.items() if other in in_use}
+            if len(self._batchers) >= MOST_SPACES:
+                raise InputError(f"Clients with {MOST_SPACES} different spaces are connected. Start another server.")
+            self._batchers[key] = Batcher(self._source.build, *key.spaces, self._rows)
+        return self._batchers[key]
 
     def _call(self, question: Question) -> Any:
         assert self._function

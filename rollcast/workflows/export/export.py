@@ -5,16 +5,16 @@ import logging
 import math
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.checks import one_of, whole_number
-from rollcast.core.errors import InputError, suggest
+from rollcast.core.errors import InputError, bad_paths_as_input_errors, suggest
 from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import OUTCOME, Ledger, reading
+from rollcast.recording.run_folder import export_scratch
 from rollcast.workflows.export import datasets, tables
 from rollcast.workflows.export.replays import replays
 from rollcast.workflows.replayable import ReplayableRun
@@ -23,6 +23,7 @@ log = logging.getLogger("rollcast")
 PLACES = {"minari": "minari", "parquet": "episodes.parquet", "csv": "episodes.csv", "npz": "npz", "npy": "npy"}
 
 
+@bad_paths_as_input_errors()
 def export(
     run: ReplayableRun,
     to: str,
@@ -49,8 +50,7 @@ def export(
         episodes = _choose(ledger, best, successes, group, with_errors=to in ("csv", "parquet"))
         batches = stack.enter_context(contextlib.closing(replays(run, ledger, episodes, settings)))
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent)))
+            scratch = stack.enter_context(export_scratch(target.parent))
             made = scratch / (name if to == "minari" else "export")
             writers: dict[str, Any] = {
                 "csv": lambda: tables.write_csv(ledger, episodes, made),

@@ -37,6 +37,8 @@ def replays(
         thread = LoopThread(caller_thread)
         stack.callback(thread.stop)
         backend = thread.block(open_backend(settings, files, caller_thread))
+        stack.callback(lambda: thread.block(backend.close()))
+        stack.callback(thread.submit(backend.relay_output()).cancel)
         pool = ActorPool(backend, ActorConfig.from_settings(settings), settings.actors)
         stack.callback(lambda: thread.block(pool.close()))
         thread.block(pool.grow())

@@ -11,8 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from rollcast.core.errors import InputError
-from rollcast.policies.remote.protocol import KEY_VARIABLE
-from rollcast.policies.remote.server import is_loopback
+from rollcast.policies.remote.protocol import KEY_VARIABLE, is_loopback
 
 COOKIE = "rollcast-token"
 HEADERS = {

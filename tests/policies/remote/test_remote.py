@@ -1,27 +1,31 @@
 import asyncio
 import contextlib
+import itertools
 import os
 import pickle
 import signal
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from helpers import TOYS, cli, collect, command, ledger, rows, run
+from helpers import TOYS, cli, collect, command, contents, ledger, rows, run
 from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from processes import wait_until
 from toys import Counter, Recurrent, by_step
+from websockets.asyncio.server import serve as serve_async
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
 import rollcast
 from rollcast.policies.remote.batcher import Batcher, Question
+from rollcast.runtime.tasks import LoopThread
 
 
 @contextlib.contextmanager
@@ -37,12 +41,12 @@ def served(spec, *options, port=0, key=""):
 
 
 @contextlib.contextmanager
-def openpi_server(infer):
+def openpi_server(infer, metadata=dict):
     """As openpi's own server behaves, with its own serialiser."""
 
     def talk(connection):
         with contextlib.suppress(ConnectionClosed):
-            connection.send(msgpack_numpy.packb({}))
+            connection.send(msgpack_numpy.packb(metadata()))
             for message in connection:
                 reply = infer(msgpack_numpy.unpackb(message))
                 connection.send(reply if isinstance(reply, str) else msgpack_numpy.packb(reply))
@@ -214,3 +218,117 @@ def test_a_shared_inference_actor_holds_the_one_copy_and_is_replaced():
     assert asyncio.run(main()) > 1
     assert len(wait_until(Path("builds").read_text).split()) == 2
     assert ledger("a") == ledger(run(Counter, by_step, episodes=500))
+
+
+def test_another_model_behind_the_same_address_is_refused_at_a_resume_and_at_a_reconnection():
+    Path("models.py").write_text("def first(observation): return 0\ndef second(observation): return 1")
+    with contextlib.ExitStack() as server:
+        url = server.enter_context(served("models.py:first"))
+        with (
+            pytest.raises(rollcast.RunError, match="now has another model: its 'policy_name' was 'first'"),
+            rollcast.Rollout(Counter, url, workers=0, best=0, out="a") as rollout,
+        ):
+            list(rollout.episodes(5))
+            server.close()
+            server.enter_context(served("models.py:second", port=url.rpartition(":")[2]))
+            list(rollout.episodes(5))
+        before = contents("a")
+        with pytest.raises(rollcast.InputError, match="the server has another model"):
+            run(Counter, url, resume=True, out="a")
+    assert contents("a") == before and len(rows("a")) == 5
+    checksum = rollcast.open(run(Counter, "models.py:first", episodes=1).folder).description["policy_checksum"]
+    assert rollcast.open("a").description["server_metadata"][url]["policy_checksum"] == checksum
+
+
+def test_an_openpi_servers_metadata_is_compared_except_what_varies_or_is_ignored(caplog):
+    metadata, count = {"pose": np.zeros(900), "raw": b"\xff", "nan": np.nan, "started": 1}, itertools.count()
+    with openpi_server(lambda request: {"actions": 0}, lambda: metadata | {"connection": next(count)}) as url:
+        run(Counter, url, episodes=2, out="a")
+        metadata["started"] = 2
+        with pytest.raises(rollcast.InputError, match=r"its 'started' was 1, and is now 2\. .*ignore_metadata"):
+            run(Counter, url, episodes=4, out="a", resume=True)
+        again = {"out": "a", "resume": True, "policy_args": {"ignore_metadata": "started"}}
+        assert run(Counter, url, episodes=4, **again).episodes == 4
+        metadata["pose"][450] = 1
+        with pytest.raises(rollcast.InputError, match="its 'pose' was"):
+            run(Counter, url, episodes=6, **again)
+    with openpi_server(lambda request: {"actions": 0}) as url:
+        for _ in range(2):
+            run(Counter, url, episodes=2, out="b", resume=True)
+    assert caplog.text.count("nothing shows that it still serves the same model") == 1
+
+
+@pytest.mark.parametrize("kind", ["stateless", "stateful", "respects_active"])
+def test_a_clients_error_reaches_no_other_and_changes_no_others_state(kind):
+    class Picky:
+        respects_active = kind == "respects_active"
+
+        def __init__(self, *spaces):
+            self.steps = np.zeros((4, 20_000 if self.respects_active else 1), int)  # too large for plain state
+
+        def act(self, observations, context):
+            self.steps[context.active.nonzero()] += kind != "stateless"
+            draws = [rng.random() if active else 0 for rng, active in zip(context.rngs, context.active, strict=True)]
+            if (observations > 50).any():
+                raise ValueError("out of range")
+            return rollcast.Decision([0] * len(observations), {"steps": self.steps[: len(draws), 0], "draw": draws})
+
+    def answers(bad_value):
+        batcher, found = Batcher(Picky, Counter.observation_space, Counter.action_space, rows=4), []
+        for step, value in enumerate((0, bad_value, None)):
+            good = Question("good", np.zeros(3), None if step else {"seed": 1})
+            found.append(batcher.answer([good] if value is None else [Question("bad", np.full(3, value), None), good]))
+        return found
+
+    disturbed = answers(77)
+    assert isinstance(disturbed[1]["bad"], ValueError)
+    assert [each["good"] for each in disturbed] == [each["good"] for each in answers(0)]
+
+
+def test_a_wrong_first_client_does_not_fix_the_servers_spaces():
+    Path("mine.py").write_text(
+        "class Sum:\n  def __init__(self, o, a): pass\n  def act(self, o, c): return (o @ [0, 0, 1]).astype(int) % 3"
+    )
+    with served("mine.py:Sum") as url:
+        with pytest.raises(rollcast.InputError, match="matmul"):
+            run("CartPole-v1", url)
+        assert ledger(run(Counter, url, episodes=20)) == ledger(run(Counter, by_step, episodes=20))
+        assert WebsocketClientPolicy(url).infer({"observation": np.array([0, 0, 2], "f")})["actions"] == 2
+
+
+def test_a_proxy_is_not_used_for_this_machine(monkeypatch):
+    with socket.socket() as reserved, served(f"{TOYS}:by_step") as url:
+        reserved.bind(("127.0.0.1", 0))  # ours, and not listening
+        for name in ("https_proxy", "http_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{reserved.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        assert run(Counter, url.replace("127.0.0.1", "localhost"), episodes=2).episodes == 2
+        assert run(Counter, by_step, shared_inference=True, episodes=2).episodes == 2
+
+
+@pytest.mark.slow
+def test_a_server_that_is_too_busy_for_handshakes_is_not_taken_for_gone():
+    """As openpi's, it infers on its event loop. One round of 96 requests takes longer than it allows a handshake."""
+
+    async def talk(connection):
+        with contextlib.suppress(ConnectionClosed):
+            await connection.send(msgpack_numpy.packb({}))
+            async for _ in connection:
+                time.sleep(0.04)  # noqa: ASYNC251 - the inference
+                await connection.send(msgpack_numpy.packb({"actions": 0}))
+
+    async def start():
+        return await serve_async(talk, "127.0.0.1", 0, open_timeout=1.2)
+
+    thread = LoopThread()
+    server = thread.block(start())
+    try:
+        url = f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        options = {"workers": 2, "envs_per_worker": 48, "env_args": {"length": 3}, "policy_args": {"reconnect": 1}}
+        summary = run(Counter, url, episodes=192, **options)
+    finally:
+        thread.loop.call_soon_threadsafe(server.close)
+        thread.block(server.wait_closed())
+        thread.stop()
+    assert (summary.episodes, summary.errors) == (192, 0)

@@ -1,0 +1,191 @@
+"""Reads the entries of a cases file: CSV, JSON, JSON Lines or YAML."""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rollcast.core.errors import InputError
+from rollcast.core.templates import INDEX
+from rollcast.envs.case_columns import column_of
+from rollcast.envs.spreadsheet import cell_value, read_table
+
+MOST_BYTES, MOST_VALUES, MOST_DEPTH = 10 * 2**20, 1_000_000, 100
+TOO_DEEP = f"its values are nested more than {MOST_DEPTH} deep. Flatten them"
+YAML_TAG = "tag:yaml.org,2002:"
+YAML_SCALARS = {
+    "null": "~|null|",
+    "bool": "(?i:true|false)",
+    "int": r"[-+]?(0|[1-9]\d*)",
+    "float": r"[-+]?(\d*\.\d+|\d+\.|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.inf",
+    "merge": "<<",
+}
+Entry = tuple[str, Any]  # where it stands, for messages, and its value
+
+
+def list_entries(entries: Any) -> Iterator[Entry]:
+    if isinstance(entries, Mapping):
+        entries = entries.get("cases")
+    if not isinstance(entries, list | tuple):
+        raise InputError("expected a list of cases, each a mapping such as {name: easy, episodes: 10}")
+    return ((f"case {number}", entry) for number, entry in enumerate(entries, 1))
+
+
+def file_entries(path: Path, as_first_release: bool) -> Iterator[Entry]:
+    """The first release took the last of two equal keys, and misread `name: 1.10` and `{"cases": [...]}` in JSON."""
+    text, kind = _read_text(path), path.suffix.lower()
+    if kind in (".csv", ".tsv", ".txt"):
+        return _table_entries(text)
+    if kind not in (".yaml", ".yml", ".jsonl", ".ndjson", ".json"):
+        raise InputError("expected a .csv, .jsonl or .yaml file. Save it as one of those")
+    parse = _yaml_entries if kind in (".yaml", ".yml") else _json_entries
+    entries = parse(text, as_first_release, False)
+    return entries if as_first_release else _with_names_as_typed(entries, lambda: parse(text, False, True))
+
+
+def _read_text(path: Path) -> str:
+    from bs4 import UnicodeDammit  # slow to import
+
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"it is larger than {MOST_BYTES >> 20} MB. Name large data by its path instead")
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the path") from None
+    # Windows-1252 is Excel's plain "CSV".
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise InputError("it is not a text file. Save it as CSV in UTF-8")
+    return text
+
+
+def _with_names_as_typed(entries: Iterator[Entry], parse_as_text: Callable[[], Iterator[Entry]]) -> Iterator[Entry]:
+    """A name such as 1.10 is text, so it comes from a second reading in which decimal numbers stay text."""
+    as_text: list[Entry] = []
+    for place, (where, entry) in enumerate(entries):
+        for heading, value in entry.items() if isinstance(entry, dict) else ():
+            if isinstance(value, float) and column_of(str(heading)) == ("name", ""):
+                as_text = as_text or list(parse_as_text())
+                entry[heading] = as_text[place][1][heading]
+        yield where, entry
+
+
+def _check_size(value: Any) -> None:
+    """YAML's aliases can make a small file endless."""
+    pending, seen = [(value, 0)], 0
+    while pending:
+        (value, depth), seen = pending.pop(), seen + 1
+        if isinstance(value, dict | list | tuple):
+            pending += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
+        if depth > MOST_DEPTH:
+            raise InputError(TOO_DEEP)
+        if seen + len(pending) > MOST_VALUES:
+            raise InputError("it holds too many values. Name large data by its path instead")
+
+
+def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise InputError(f"the key {key!r} is given twice in one object. Keep one, or begin a new case")
+        found[key] = value
+    return found
+
+
+def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> Iterator[Entry]:
+    decoder = json.JSONDecoder(
+        object_pairs_hook=dict if as_first_release else _dict_of_unique_keys,
+        parse_float=str if decimals_as_text else float,
+    )
+    start, stop, line = 0, 0, 1
+    while found := re.compile(r"\S").search(text, stop):
+        start, line = found.start(), line + text.count("\n", start, found.start())
+        try:
+            entry, stop = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(f"line {error.lineno}: not valid JSON ({error.msg})") from None
+        except InputError as error:
+            raise InputError(f"from line {line}: {error}") from None
+        except ValueError:
+            raise InputError(f"from line {line}: a number has too many digits. Put it in quotes") from None
+        if not as_first_release and _holds_cases(entry):
+            entry = entry["cases"]
+        for where, each in list_entries(entry) if isinstance(entry, list) else [(f"line {line}", entry)]:
+            _check_size(each)
+            yield where, each
+
+
+def _holds_cases(entry: Any) -> bool:
+    """Whether this is {"cases": [...]}, and not one case that has a free field of that name."""
+    cases = entry.get("cases") if isinstance(entry, dict) else None
+    return isinstance(cases, list) and (len(entry) == 1 or any(isinstance(case, dict) for case in cases))
+
+
+class _YamlLoader(yaml.SafeLoader):
+    """Refuses a key that is given twice, and gives the line of a value that does not fit its tag."""
+
+    allows_repeated_keys = decimals_as_text = False
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set[Hashable]()
+        for key, _ in () if self.allows_repeated_keys else node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != f"{YAML_TAG}merge":
+                if key.value in seen:
+                    raise InputError(
+                        f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice. "
+                        "Keep one, or begin a new case with a dash"
+                    )
+                seen.add(key.value)
+        return node
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if self.decimals_as_text and node.tag == f"{YAML_TAG}float":
+            return node.value
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError):
+            raise InputError(
+                f"line {node.start_mark.line + 1}: {node.value!r:.40} cannot be read as "
+                f"{node.tag.replace(YAML_TAG, '!!')}. Put it in quotes, with no tag"
+            ) from None
+
+
+# As in YAML 1.2: 1e-3 is a number, while `no`, 010 and dates are text.
+_YamlLoader.yaml_implicit_resolvers = {}
+for _kind, _pattern in YAML_SCALARS.items():
+    _YamlLoader.add_implicit_resolver(YAML_TAG + _kind, re.compile(f"(?:{_pattern})$"), None)
+
+
+def _yaml_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> Iterator[Entry]:
+    # Unquoted, {index} would be a mapping.
+    text = re.sub(rf"(?m)(?:(?<=: )|(?<=- ))({INDEX.pattern})(?=\s*(?:$|[,}}#]))", r'"\1"', text)
+    try:
+        loader = _YamlLoader(text)
+        loader.allows_repeated_keys, loader.decimals_as_text = as_first_release, decimals_as_text
+        entries = loader.get_single_data()
+    except yaml.YAMLError as error:
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+        raise InputError(f"line {line}: not valid YAML ({getattr(error, 'problem', error)})") from None
+    _check_size(entries)
+    return list_entries(entries)
+
+
+def _table_entries(text: str) -> Iterator[Entry]:
+    delimiter, rows = read_table(text, lambda heading: column_of(heading)[0] is not None)
+    if len(rows) > 1 and any(cell.lower() in ("total", "sum") for cell in list(rows[-1][1].values())[:1]):
+        raise InputError(f"line {rows[-1][0]}: this looks like a row of totals. Remove it, or rename the case")
+    for line, cells in rows:
+        try:
+            entry = {
+                heading if column_of(heading)[0] else heading.lower(): (
+                    cell if column_of(heading)[0] in ("name", "env") else cell_value(cell, delimiter)
+                )
+                for heading, cell in cells.items()
+            }
+            _check_size(entry)
+        except InputError as error:
+            raise InputError(f"line {line}: {error}") from None
+        yield f"line {line}", entry

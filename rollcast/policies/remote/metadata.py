@@ -1,0 +1,74 @@
+"""A server's metadata, which is all that tells one model from another behind the same address."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from rollcast import usercode
+from rollcast.core.storable import as_json
+from rollcast.policies.remote import protocol
+from rollcast.policies.source import PolicySource
+
+MOST_CHARACTERS = 500  # a longer value is stored as its digest
+VARIES = "<differs for each connection>"
+Metadata = dict[str, Any]
+IF_SAME_MODEL = "If the model is the same, name the keys that may change in --policy-arg ignore_metadata=KEY,KEY."
+
+
+def of_policy(source: PolicySource, policy_args: Mapping[str, Any]) -> Metadata:
+    """What `rollcast serve` sends. The arguments may be secret, so only a digest of them and their files goes."""
+    files = [path for path in usercode.named_files(policy_args.values()) if path.is_file()]
+    arguments = [as_json(policy_args), list(map(usercode.checksum, files))]
+    return {
+        "policy_checksum": source.checksum,
+        "policy_name": source.name.rpartition(":")[2] if usercode.is_reference(source.name) else "",
+        "policy_details": {name: value for name, value in source.details.items() if name != "files"},
+        "policy_args_checksum": _digest(json.dumps(arguments, sort_keys=True)),
+    }
+
+
+def storable(message: Any) -> Metadata:
+    """In JSON's terms, with no difference lost."""
+    texts = {
+        str(key): json.dumps(_plain(value), sort_keys=True)
+        for key, value in (message if isinstance(message, dict) else {"metadata": message}).items()
+        if key != protocol.EXTENSION
+    }
+    return {key: json.loads(text) if len(text) <= MOST_CHARACTERS else _digest(text) for key, text in texts.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    is_json = value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+    return value if is_json else repr(value)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def changed_keys(before: Metadata, now: Metadata, ignored: Collection[str] = ()) -> list[str]:
+    return [
+        key
+        for key in before | now
+        if key not in ignored and before.get(key) not in (now.get(key), VARIES) and now.get(key) != VARIES
+    ]
+
+
+def describe_change(before: Metadata, now: Metadata, ignored: Collection[str] = ()) -> str:
+    """Empty if there is none."""
+    keys = changed_keys(before, now, ignored)
+    return "; ".join(f"its {key!r} was {before.get(key)!r:.70}, and is now {now.get(key)!r:.70}" for key in keys[:5])
+
+
+def ignored_keys(ignore_metadata: Any) -> list[str]:
+    keys = ignore_metadata if isinstance(ignore_metadata, list | tuple) else str(ignore_metadata or "").split(",")
+    return [str(key).strip() for key in keys if key]

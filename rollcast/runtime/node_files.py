@@ -1,0 +1,67 @@
+"""The files that an actor writes on its own node: its output, and the traceback of its crash."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+MOST_READ_BYTES = 2**20  # of more output than this between two reads, the middle is left out
+MOST_FILE_BYTES = 2**23
+
+
+class Output(NamedTuple):
+    """What an actor has printed since the last read."""
+
+    data: bytes
+    offset: int  # where the next read begins
+
+
+def output_file(name: str) -> Path:
+    return Path(tempfile.gettempdir(), f"rollcast-{name}.output")
+
+
+def crash_log_file(name: str) -> Path:
+    return Path(tempfile.gettempdir(), f"rollcast-{name}.fault")
+
+
+def redirect_output(name: str) -> None:
+    """Of this process and its children, native code included."""
+    descriptor = os.open(output_file(name), os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_EXCL, 0o600)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)
+    os.close(descriptor)
+
+
+class NodeFiles:
+    """Reads those files: in the caller for its own node, and as an actor on each other node. It keeps no state."""
+
+    def read_output(self, offsets: dict[str, int]) -> dict[str, Output]:
+        """By the actors' names."""
+        return {name: _read_output(name, offset) for name, offset in offsets.items()}
+
+    def take(self, name: str, offset: int) -> tuple[Output, str]:
+        """The last output and the crash log of an actor that has ended. Its files are removed."""
+        output, crash_log = _read_output(name, offset), ""
+        with contextlib.suppress(OSError):
+            crash_log = crash_log_file(name).read_text(errors="replace")
+        for path in (output_file(name), crash_log_file(name)):
+            with contextlib.suppress(OSError):
+                path.unlink()
+        return output, crash_log
+
+
+def _read_output(name: str, offset: int) -> Output:
+    with contextlib.suppress(OSError), output_file(name).open("r+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        offset = file.seek(offset if offset <= size else 0)
+        if size - offset <= MOST_READ_BYTES:
+            data = file.read(size - offset)
+        else:
+            first = file.read(MOST_READ_BYTES // 2)
+            skipped = file.seek(size - MOST_READ_BYTES // 2) - offset - len(first)
+            data = first + f"\n({skipped:,} bytes are left out)\n".encode() + file.read(MOST_READ_BYTES // 2)
+        if size > MOST_FILE_BYTES:
+            data, size = data + file.read(MOST_READ_BYTES), file.truncate(0)
+        return Output(data, size)
+    return Output(b"", offset)

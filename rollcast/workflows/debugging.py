@@ -1,0 +1,97 @@
+"""Plays an episode that failed again, in the calling thread, so that a debugger reaches the user's code."""
+
+import contextlib
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollcast import usercode
+from rollcast.actors.batches.kinds import open_batch
+from rollcast.actors.messages import ActorConfig, Budget
+from rollcast.actors.policy_runner import build_policy, close_policy
+from rollcast.actors.sampler import Sampler
+from rollcast.core.errors import InputError, RollcastError, RunError
+from rollcast.core.generators import process_generators
+from rollcast.core.global_generators import preserved
+from rollcast.core.groups import Group
+from rollcast.core.jobs import Jobs
+from rollcast.core.settings import Settings
+from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.policies.finding import find_policy
+from rollcast.policies.source import PolicySource
+from rollcast.recording.formats import CALLER
+from rollcast.recording.ledger import reading
+from rollcast.workflows.replayable import ReplayableRun
+
+log = logging.getLogger("rollcast")
+PLAYING_OPTIONS = ("seed", "policy_args", "deterministic", "trust_code", "record", "rank_by", "success", "success_when")
+
+
+def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
+    """Raises what the environment or the policy raises. `policy` stands in for the run's, unless it is None."""
+    with reading(run.folder) as ledger:
+        (number,) = ledger.groups_of([row["episode"]])
+        group, was_trained = ledger.groups()[number], ledger.latest_version() > 0
+    if run.description["policy"] == CALLER or row["seed"] is None:
+        why = "your own code chose its actions" if run.description["policy"] == CALLER else "it had no seed of its own"
+        raise InputError(f"This episode cannot be played again: {why}. Debug the run with workers=0. {row['error']}")
+    if policy is None and (was_trained or group.individual is not None):
+        log.warning(
+            "The folder lacks the weights that this episode had, so it may go differently. --policy gives others."
+        )
+    spec, settings = run.spec(group), _settings(run, has_own_policy=policy is not None)
+    source = _stored_policy(run, group, settings) if policy is None else find_policy(policy, settings)
+    log.info(f"Playing episode {row['episode']} (seed {row['seed']}) again, in this process.")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(preserved(process_generators().values()))
+        batch = stack.enter_context(contextlib.closing(open_batch(replace(spec, policy=source))))
+        stack.callback(close_policy, built := build_policy(source, batch))
+        sampler, errors = Sampler(batch, ActorConfig.from_settings(settings), built), list[BaseException]()
+        sampler.on_error = errors.append
+        sampler.submit(Jobs(group.number, np.array([row["episode"]]), np.array([row["index"]])))
+        while sampler.busy:
+            sampler.sample(Budget(seconds=1))
+        report, _ = sampler.flush()
+    for fault in report.faults:
+        log.info(f"It failed again{'' if fault.step is None else f' at step {fault.step}'}.")
+        raise errors[0] if errors and not isinstance(errors[0], RollcastError) else RunError(fault.text)
+    assert report.rows
+    length, total = report.rows.table[["length", "return"]][0]
+    log.info(f"It did not fail this time: it ended after {length:,} steps, with the return {total:g}. In the run:")
+    log.info(row["error"])
+
+
+def _settings(run: ReplayableRun, has_own_policy: bool) -> Settings:
+    """What a function of the user's decided is left out, since the folder holds only its label."""
+    stored = stored_settings(run.description)
+    options = {name: stored[name] for name in PLAYING_OPTIONS if not is_nameless(stored[name])}
+    for name in ("rank_by", "success"):
+        if str(options.get(name)).startswith("<"):
+            del options[name]
+    if "policy_args" not in options and not has_own_policy:
+        raise InputError(
+            "The policy's arguments were Python objects. Give the built policy with --policy file.py:name."
+        )
+    return Settings.from_keywords(options)
+
+
+def _stored_policy(run: ReplayableRun, group: Group, settings: Settings) -> PolicySource:
+    name, label = run.description["policy"], group.policy_label
+    if label:  # one of a list, or a checkpoint in a folder
+        listed = [
+            each for each in name.split(", ") if f"/{each}".endswith((f"/{label}", f"/{label.partition('-')[2]}"))
+        ]
+        name = listed[0] if listed else str(Path(name, label))
+    if name.startswith("<"):
+        raise InputError(
+            f"The run's policy {name} was a Python object, which the folder cannot name. "
+            "Give it again: --policy file.py:name, or debug(episode, policy)."
+        )
+    usercode.add_to_path(Path(run.description["working_folder"]))  # for `module:name`
+    source = find_policy(name, settings)
+    if source.checksum != group.policy_checksum:
+        log.warning(f"{name} has changed since the run, so the episode may go differently.")
+    return source

@@ -1,0 +1,41 @@
+import logging
+from pathlib import Path
+
+import pytest
+
+from rollcast.runtime.shipping import choose_files
+
+KEY = "-----BEGIN RSA PRIVATE KEY-----\nnot a real one\n"
+FILES = {"env.py": "", "assets/arm.xml": "", "ray_bootstrap_key.pem": "", "deploy": KEY, "assets/account.json": KEY}
+
+
+def chosen(*named):
+    here = Path.cwd()
+    return {
+        str(path.relative_to(here)) for path in choose_files([here / name for name in named]) if here in path.parents
+    }
+
+
+@pytest.fixture(autouse=True)
+def project():
+    Path("assets").mkdir()
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+
+
+def test_keys_stay_behind_unless_named_and_both_are_said(caplog):
+    caplog.set_level(logging.INFO, "rollcast")
+    assert chosen("env.py") == chosen("assets") == {"env.py", "assets/arm.xml"}
+    assert "look like keys: deploy, ray_bootstrap_key.pem, assets/account.json" in caplog.text
+    assert "Sent to the other nodes: " in caplog.text
+    assert "deploy" in chosen("deploy")
+
+
+@pytest.mark.parametrize("home", [".", "assets"])
+def test_a_home_folder_gives_only_what_is_named_or_imported(home, monkeypatch, caplog):
+    monkeypatch.setenv("HOME", str(Path(home).absolute()))
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path(f"helper_{len(home)}.py").write_text("")
+    __import__(f"helper_{len(home)}")
+    assert chosen("env.py", ".") == {"env.py", f"helper_{len(home)}.py"}
+    assert "is a home folder" in caplog.text
