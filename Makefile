@@ -51,7 +51,7 @@ $(BIN)/pip:
 .venv-lowest/.lowest: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) tests/lowest/bounds.py > .venv-lowest/bounds.txt
-	.venv-lowest/bin/pip install --quiet --editable ".[minari]" pytest pytest-timeout --constraint .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --editable . pytest pytest-timeout --constraint .venv-lowest/bounds.txt
 	touch $@
 
 .venv-%/.ready: pyproject.toml tests/simulators/%.txt

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from numpy._core import multiarray, numeric
+import numpy as np
 
+# Under NumPy 2's names. They are taken from its pickles, since NumPy 1 has them in another module.
 ARRAY_BUILDERS: dict[tuple[str, str], Any] = {
-    ("numpy._core.multiarray", "_reconstruct"): multiarray._reconstruct,
-    ("numpy._core.multiarray", "scalar"): multiarray.scalar,
-    ("numpy._core.numeric", "_frombuffer"): numeric._frombuffer,  # type: ignore[attr-defined]
+    ("numpy._core.multiarray", "_reconstruct"): np.zeros(1).__reduce__()[0],
+    ("numpy._core.multiarray", "scalar"): np.float32(0).__reduce__()[0],
+    ("numpy._core.numeric", "_frombuffer"): np.zeros(1).__reduce_ex__(5)[0],
 }

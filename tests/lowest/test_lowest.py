@@ -47,8 +47,8 @@ def assert_matches_plain_loop(found):
 
 
 def test_these_are_the_lowest_versions():
-    versions = [importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ray", "minari")]
-    assert versions == ["1.26.0", "1.1.0", "2.44.0", "0.5.4"]
+    versions = [importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ray")]
+    assert versions == ["1.26.0", "1.1.0", "2.44.0"]
 
 
 def test_the_main_job_on_the_embedded_ray_stays_on_loopback(namespaces):
@@ -78,14 +78,12 @@ def test_it_joins_a_cluster_of_the_oldest_ray(namespaces):
         assert len(list(work.glob("a/videos/*/*.mp4"))) == 4 and "leaning" in (work / "a/logs/worker-0.log").read_text()
 
 
-def test_cases_serving_vector_environments_and_minari(monkeypatch):
-    import minari
-
+def test_cases_serving_exports_and_vector_environments():
     Path("cases.csv").write_bytes("name;episodes\ncafé;4".encode("cp1252"))
     alone = run("CartPole-v1", "policy.py:lean", cases="cases.csv", out="a")
     assert ledger(run("CartPole-v1", "policy.py:lean", cases="cases.csv", shared_inference=True)) == ledger(alone)
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(rollcast.open("a").export("minari", workers=0).parent))
-    assert minari.load_dataset("a-v0").total_steps == alone.steps and alone.groups[0]["name"] == "café"
+    exported = rollcast.open("a").export("npz", workers=0).glob("*.npz")
+    assert sum(len(np.load(path)["rewards"]) for path in exported) == alone.steps and alone.groups[0]["name"] == "café"
     plain = gym.make_vec("CartPole-v1", 2, "sync")
     with rollcast.make_vec("CartPole-v1", 2, workers=0, best=0) as envs:
         assert np.array_equal(envs.reset(seed=0)[0], plain.reset(seed=0)[0])
