@@ -71,7 +71,7 @@ class PolicyRunner:
         context.episodes[slot] = job.episode
         context.rngs.reseed(slot, job.seed)
         if context.global_generators.any_isolated:
-            context.start_stream(slot)
+            context.unseeded_streams.add(slot)
         if self._batch.group.case:
             context.cases[slot] = fill(self._case, job.index_in_group) | {"index": job.index_in_group}
 

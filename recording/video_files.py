@@ -47,6 +47,10 @@ def is_whole(path: Path) -> bool:
         return has_last and all(frame.read_bytes().endswith(PNG_ENDING) for frame in frames)
     if path.suffix == SUFFIXES["gif"] and not path.read_bytes().endswith(GIF_ENDING):
         return False
+    if path.suffix == SUFFIXES["avi"]:  # its header gives its size, and a player needs the index at its end
+        with path.open("rb") as file:
+            if 8 + int.from_bytes(file.read(8)[4:], "little") > path.stat().st_size:
+                return False
     import av
 
     try:

@@ -70,6 +70,7 @@ class Context(Opaque):
         self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows
         self.global_generators = GlobalGenerators()
         self.shares_stream = False  # with the row's environment, which seeds it
+        self.unseeded_streams: set[int] = set()  # the rows whose episode has begun, and has not yet been switched to
 
     def start_stream(self, row: int) -> None:
         """Seeds the global generators for the row's policy, apart from its environment."""
@@ -77,6 +78,9 @@ class Context(Opaque):
             self.global_generators.start_stream("policy", row, derived_seed(self.rngs.seeds[row], "policy"))
 
     def switch_stream(self, row: int) -> None:
+        if row in self.unseeded_streams:  # only now, since a batched policy never uses most rows' streams
+            self.unseeded_streams.remove(row)
+            self.start_stream(row)
         self.global_generators.switch("env" if self.shares_stream else "policy", row)
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits, Group
@@ -63,6 +65,8 @@ def check_same_server(group: Group, stored: Group, settings: Settings) -> None:
 
 
 def warn_of_unchecked_changes(stored: dict[str, Any], versions: dict[str, str], servers: dict[str, Any]) -> None:
+    if stored["versions"].get("numpy", np.__version__)[0] != np.__version__[0]:  # 1 and 2 round float32 differently
+        versions = versions | {"numpy": np.__version__}
     for name, version in versions.items():
         if (before := stored["versions"].get(name, version)) != version:
             log.warning(

@@ -103,7 +103,7 @@ def test_a_replay_that_differs_leaves_nothing():
     stored = rollcast.open(run(Unseeded, episodes=3).folder, Unseeded)
     with pytest.raises(rollcast.RunError, match="Episode 0 cannot be rebuilt"):
         stored.export("npz", "arrays/a", workers=0)
-    assert list(Path("arrays").iterdir()) == []
+    assert not Path("arrays").exists()
 
 
 @pytest.mark.parametrize(
