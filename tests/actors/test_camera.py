@@ -93,6 +93,7 @@ class Attentive:
 
 
 @pytest.mark.parametrize(("capture", "style", "workers"), [("reuse", "blend", 2), ("live", "beside", 0)])
+@pytest.mark.slow
 def test_each_frame_shows_the_map_of_its_own_step(capture, style, workers):
     options = {"overlay": "gaze", "overlay_style": style, "render_args": {"colour": (9, 9, 9)}, "workers": workers}
     pictures, summary = rendered(policy=Attentive, episodes=300, capture=capture, **options)
@@ -105,6 +106,7 @@ def test_each_frame_shows_the_map_of_its_own_step(capture, style, workers):
     assert kept == [(best,)] * (capture == "reuse")
 
 
+@pytest.mark.slow
 def test_mujoco_cameras_and_a_hook_that_moves_one(needs):
     needs("gl")
     Path("camera.py").write_text("def far(env): env.unwrapped.mujoco_renderer.viewer.cam.distance = 30")

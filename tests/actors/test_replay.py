@@ -30,6 +30,7 @@ def assert_true_rankings(summary, best, worst=0):
 
 
 @pytest.mark.parametrize(("capture", "workers"), [("reuse", 0), ("reuse", 2), ("fresh", 0), ("live", 0), ("live", 2)])
+@pytest.mark.slow
 def test_each_way_of_capturing_shows_the_true_top(capture, workers):
     summary = run(Counter, episodes=150, best=3, worst=2, capture=capture, workers=workers)
     assert_true_rankings(summary, 3, 2)

@@ -21,6 +21,7 @@ def listen(driver):
 
 
 @pytest.mark.parametrize("place", ["here", "lazy", "actors"])
+@pytest.mark.slow
 def test_transitions_hold_the_action_that_led_to_them(place):
     envs = [Dreamlike(2, place == "lazy"), Dreamlike(3)]
     if place == "actors":

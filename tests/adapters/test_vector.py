@@ -55,6 +55,7 @@ def same_steps(ours, theirs, steps, dtype=None):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize(("maker", "workers"), [(Nested, 0), (lambda: gym.make("CartPole-v1"), 2)])
+@pytest.mark.slow
 def test_it_gives_the_arrays_of_sync_vector_env_and_records_their_episodes(maker, workers, mode):
     with make(maker, 5, workers=workers, autoreset_mode=mode) as envs:
         finished = same_steps(envs, SyncVectorEnv([maker] * 5, autoreset_mode=mode), 150)

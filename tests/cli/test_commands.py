@@ -67,6 +67,7 @@ def test_run_then_list_then_replay(tmp_path):
         ("CartPole-v1 --out p.py", "a file is in the way"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_message_and_leaves_nothing(arguments, message):
     done = cli("run", *arguments.split(), "--workers", 0, status=2)
     assert message in done.stderr and "Traceback" not in done.stderr

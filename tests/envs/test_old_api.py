@@ -66,6 +66,7 @@ class OldGym:
 
 @pytest.mark.parametrize("env", [NoOptions, NoSeed, FourValues, BareObservation, OldGym])
 @pytest.mark.parametrize("given_as", ["class", "id", "instance", "wrapped"])
+@pytest.mark.slow
 def test_each_older_interface_plays_and_replays_as_it_is(env, given_as):
     gym.registry.pop("Older-v0", None)
     gym.register("Older-v0", env, max_episode_steps=15)

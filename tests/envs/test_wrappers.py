@@ -113,6 +113,7 @@ def test_atari_presses_fire_after_each_lost_life_and_scores_whole_games():
     assert episode.info["lives"] == 0 and episode.rewards.max() == 1 and episode.return_ >= 5 * episode.rewards.sum()
 
 
+@pytest.mark.slow
 def test_a_dm_control_task_runs_through_shimmy(needs):
     needs("gl")
     name = "dm_control/cartpole-swingup-v0"

@@ -32,6 +32,7 @@ def save(module, path, rows=None):
 @pytest.mark.parametrize(
     ("path", "rows"), [(None, None), ("a.onnx", None), ("a.onnx", 1), ("a.pt2", None), ("a.pt2", 3)]
 )
+@pytest.mark.slow
 def test_each_format_acts_as_its_module(path, rows):
     for env, module in (("CartPole-v1", network(4, 2)), ("Pendulum-v1", network(3, 1))):
         policy = save(module, path, rows) if path else module
@@ -43,6 +44,7 @@ def test_each_format_acts_as_its_module(path, rows):
 
 
 @pytest.mark.parametrize("path", ["a.onnx", "a.pt2"])
+@pytest.mark.slow
 def test_stochastic_play_repeats_and_bad_files_are_named(path):
     save(network(4, 2), path)
     drawn = [ledger(run("CartPole-v1", path, episodes=20, deterministic=False, workers=n)) for n in (0, 1)]
@@ -54,6 +56,7 @@ def test_stochastic_play_repeats_and_bad_files_are_named(path):
         run("CartPole-v1", path)
 
 
+@pytest.mark.slow
 def test_checkpoints_play_the_same_episodes_and_a_half_written_one_is_waited_for():
     Path("steps").mkdir()
     late = Path(save(network(4, 2, seed=10), "late.pt2")).read_bytes()
@@ -115,6 +118,7 @@ def test_continuous_distributions_give_the_samples_that_pytorch_would(kind):
 
 
 @pytest.mark.parametrize("path", [None, "a.onnx", "a.pt2"])
+@pytest.mark.slow
 def test_a_tanh_that_cannot_reach_the_bounds_is_warned_of_and_can_be_rescaled(path, caplog):
     def played(module, **options):
         (episode,), _ = collect("Pendulum-v1", save(module, path) if path else module, 1, max_steps=5, **options)

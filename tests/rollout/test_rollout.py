@@ -48,6 +48,7 @@ def test_each_episode_equals_a_plain_loop_at_any_number_of_workers(name):
         assert ledger(run(name, episodes=count, workers=workers, **options)) == ledger(rollout.folder)
 
 
+@pytest.mark.slow
 def test_a_float32_network_gives_the_same_ledger_at_any_number_of_workers():
     first, *others = (ledger(run("HalfCheetah-v5", Network, episodes=37, max_steps=150, workers=n)) for n in (0, 1, 2))
     assert others == [first, first]
@@ -64,6 +65,7 @@ def test_a_plain_function_gives_the_same_ledger_at_any_batch_size():
 
 
 @pytest.mark.parametrize("env", [Counter, "CartPole-v1"], ids=["no step limit", "step limit"])
+@pytest.mark.slow
 def test_steps_means_the_shortest_prefix(env):
     everything = ledger(run(env, episodes=900))
     count = next(n for n, total in enumerate(itertools.accumulate(row[3] for row in everything), 1) if total >= 8000)

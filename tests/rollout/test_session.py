@@ -53,6 +53,7 @@ def test_a_stopped_run_resumes_to_the_same_ledger_and_videos(number, workers):
 
 @pytest.mark.parametrize("capture", ["reuse", "live"])
 @pytest.mark.parametrize("unit", ["episodes", "steps"])
+@pytest.mark.slow
 def test_a_finished_run_extends_and_its_rankings_carry_on(unit, capture):
     first = run(Counter, **{unit: 300}, best=3, out="a", capture=capture)
     longer, whole = (run(Counter, **{unit: 500}, best=3, out=out, resume=True, capture=capture) for out in "ab")

@@ -110,6 +110,7 @@ def test_statistics_of_whole_episodes_merge_across_actors_and_can_be_frozen():
 
 
 @pytest.mark.parametrize("lag", [0, 2])
+@pytest.mark.slow
 def test_policy_lag_is_bounded_and_weights_are_a_snapshot(lag):
     async def main():
         weights, numbers = {"action": torch.zeros(1)}, []

@@ -69,6 +69,7 @@ def test_ctrl_c_gives_a_summary_and_leaves_no_process(interrupted_run):
     assert interrupted_run["survivors"] == []
 
 
+@pytest.mark.slow
 def test_a_traced_run_attempts_no_connection_beyond_loopback(interrupted_run, needs, tmp_path):
     needs("namespaces", "strace")
     assert interrupted_run["dashboards"] == [], "an empty home is safe only when no dashboard starts"

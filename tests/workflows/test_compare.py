@@ -36,5 +36,6 @@ def test_runs_that_cannot_be_paired_say_so():
 @pytest.mark.parametrize(
     ("threshold", "status"), [("--min-return=0", 0), ("--min-return=99", 3), ("--min-success=0.9", 3)]
 )
+@pytest.mark.slow
 def test_a_threshold_sets_the_exit_status_of_a_run(threshold, status):
     assert "Success" in cli("run", f"{TOYS}:Succeeding", "--workers=0", "--best=0", threshold, status=status).stdout

@@ -18,6 +18,7 @@ def key_of(episode):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.slow
 def test_no_transition_is_invented_in_any_autoreset_mode(mode):
     episodes, rollout = collect(vector_of(Counter, mode), by_step, count=300, envs_per_worker=5, best=3)
     assert [episode.number for episode in episodes] == list(range(300))

@@ -145,6 +145,7 @@ CURABLE = [
 
 
 @pytest.mark.parametrize("env", [*CURABLE, Global, LateGlobal, ModuleLevel])
+@pytest.mark.slow
 def test_episodes_are_distinct_repeat_and_replay(env):
     summary = run(env, episodes=96, best=1)
     assert len({row["return"] for row in rows(summary)}) == 96
@@ -229,6 +230,7 @@ def test_small_tasks_whose_episodes_coincide_keep_their_intervals(env):
     assert summary["return"]["intervals"]["mean"] and summary.warnings == []
 
 
+@pytest.mark.slow
 def test_a_vector_environment_of_copies_is_reseeded_or_flagged():
     def vector(env):
         return lambda num_envs: gym.vector.SyncVectorEnv([env] * num_envs)
@@ -428,6 +430,7 @@ def test_run_inside_an_event_loop_lets_the_environment_start_its_own():
     assert asyncio.run(main()).errors == 0
 
 
+@pytest.mark.slow
 def test_an_episode_that_never_ends_is_pointed_out(caplog, monkeypatch):
     monkeypatch.setattr("rollcast.rollout.episode_work.ENDLESS_SECONDS", 0)
 

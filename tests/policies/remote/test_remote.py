@@ -59,6 +59,7 @@ def openpi_server(infer, metadata=dict):
 @pytest.mark.parametrize(
     "spec", ["random", f"{TOYS}:by_step", f"{TOYS}:Recurrent"], ids=["random", "function", "recurrent"]
 )
+@pytest.mark.slow
 def test_a_served_policy_plays_the_same_episodes(spec):
     with served(spec) as url:
         assert ledger(run(Counter, url, episodes=60, workers=2)) == ledger(run(Counter, spec, episodes=60))
@@ -194,6 +195,7 @@ def test_dead_silent_and_failing_servers_get_clear_messages():
         never.set()
 
 
+@pytest.mark.slow
 def test_a_shared_inference_actor_holds_the_one_copy_and_is_replaced():
     class Large:
         def __init__(self, *spaces):

@@ -93,6 +93,7 @@ def trained(algorithm, env, policy="MlpPolicy", **keywords):
         (sb3.PPO, "FrozenLake-v1", "MlpPolicy"),
     ],
 )
+@pytest.mark.slow
 def test_each_algorithm_is_detected_and_acts_as_predict(algorithm, env, policy):
     model = trained(algorithm, env, policy)
     episodes, rollout = collect(env, "agent.zip", count=5, envs_per_worker=2, max_steps=12)
@@ -149,6 +150,7 @@ def test_statistics_and_a_vector_stack_are_applied_or_missed_aloud(caplog):
     )
 
 
+@pytest.mark.slow
 def test_stochastic_actions_follow_the_distribution_and_repeat():
     model = trained(sb3.PPO, "Pendulum-v1", policy_kwargs={"log_std_init": -1})
     episodes, rollout = collect("Pendulum-v1", "agent.zip", count=10, deterministic=False)

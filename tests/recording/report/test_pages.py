@@ -65,6 +65,7 @@ def column(page, place):
     return page.locator(f"#table tbody td:nth-child({place})")
 
 
+@pytest.mark.slow
 def test_it_tells_the_run_and_its_videos_play(page, address, sent):
     page.goto(address)
     summary = rollcast.open(sent).summary
@@ -80,6 +81,7 @@ def test_it_tells_the_run_and_its_videos_play(page, address, sent):
     expect(page.locator("#actors tbody")).to_contain_text("ended")
 
 
+@pytest.mark.slow
 def test_a_video_whose_seek_never_ends_is_loaded_again(page, address):
     page.goto(address)
     plays(video := page.locator(".video-card video").first)

@@ -15,6 +15,7 @@ from toys import Counter, Succeeding, Unseeded
 import rollcast
 
 
+@pytest.mark.slow
 def test_minari_loads_the_best_tenth_as_a_plain_loop_plays_it(monkeypatch):
     summary = run("CartPole-v1", episodes=60, max_steps=45, out="pole")
     cli("export", "pole", "--to=minari", "--best=10%", "--out=sets")
