@@ -56,7 +56,6 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_worker_niceness=0
     ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

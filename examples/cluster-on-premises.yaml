@@ -36,7 +36,7 @@ head_start_ray_commands:
   - ray stop
   # Autoscaler v2, which `ray up` switches on, marks the head of a `local` cluster as terminated.
   - >-
-    RAY_enable_autoscaler_v2=0 RAY_worker_niceness=0
+    RAY_enable_autoscaler_v2=0
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

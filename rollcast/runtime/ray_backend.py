@@ -20,6 +20,7 @@ from rollcast.runtime.actor_logs import ActorLogs
 from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, LostError, LostValueError, Needs, Ref
 from rollcast.runtime.ray_host import CallerContext, Host
 from rollcast.runtime.ray_output import RayOutput
+from rollcast.runtime.ray_start import USUAL_PRIORITY
 from rollcast.runtime.socket_channel import SocketChannel
 
 CLOSING_SECONDS = 3
@@ -143,6 +144,7 @@ class RayBackend(Backend):
             num_gpus=needs.gpus,
             resources=dict(needs.resources),
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD",
+            runtime_env={"env_vars": USUAL_PRIORITY} if self.elastic else None,  # the embedded Ray has it already
         ).remote(name, self._hang_timeout)
         return RayHandle(self, actor, name, needs, cloudpickle.dumps((factory, args)))
 

@@ -39,6 +39,7 @@ NO_REPORTING = {
     "raylet_report_resources_period_milliseconds": 1000,
     "memory_monitor_refresh_ms": 1000,
 }
+USUAL_PRIORITY = {"RAY_worker_niceness": "0"}  # at Ray's 15, any other busy program would starve the actors
 NO_TOKEN = (
     "Put the cluster's own in RAY_AUTH_TOKEN or ~/.ray/auth_token: `ray get-auth-token` prints it on the head node. "
     "For a cluster without authentication, set RAY_AUTH_MODE=disabled."
@@ -106,7 +107,7 @@ def _start_embedded() -> None:
     variables = dict.fromkeys(THREAD_VARIABLES, "1") | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program would starve the actors
+        **USUAL_PRIORITY,
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working folder
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one in the home folder
     }
