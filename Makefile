@@ -2,6 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Their pinned versions conflict, so each has a virtual environment of its own.
 SIMULATORS := metaworld pusht fetch highway
+# Interpreters for --python, which have neither Ray nor Rollcast, with the version of each.
+INTERPRETERS := robosuite safety numpy
+VERSION_robosuite := 3.11
+VERSION_safety := 3.10
+VERSION_numpy := 3.8
 
 .PHONY: demo test test-slow test-simulators test-lowest lint bench
 
@@ -57,4 +62,9 @@ $(BIN)/pip:
 .venv-%/.ready: pyproject.toml tests/simulators/%.txt
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --no-compile --editable . pytest pytest-timeout --requirement tests/simulators/$*.txt
+	touch $@
+
+.venv-%/.bare: tests/simulators/interpreters/%.txt
+	"$$(tests/simulators/find_python $(VERSION_$*))" -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --requirement $<
 	touch $@

@@ -1,5 +1,6 @@
 """The rollout actor. It holds samplers, a replayer and a prober, and passes each call on to one of them."""
 
+import contextlib
 import threading
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
+from rollcast.actors.observer import policy_spaces
 from rollcast.actors.policy_runner import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
@@ -22,6 +24,7 @@ from rollcast.core.groups import EnvTraits
 from rollcast.core.normaliser import Normaliser
 from rollcast.core.records import Clip, ReplayJob, Video
 from rollcast.core.transitions import Transitions
+from rollcast.envs.external.process import end_with_crashes, interpreters_kept
 from rollcast.envs.headless import prepare_rendering
 from rollcast.policies.interface import Policy
 from rollcast.policies.weights import Weights
@@ -43,10 +46,13 @@ class Actor:
         self._policy_has_weights = False
         self._clips: ClipRecorder | None = None
         self._replayer, self._prober = Replayer(self.stopping), Prober(config)
+        self._closing = contextlib.ExitStack()
+        self._closing.enter_context(interpreters_kept())
 
     def start_watchdog(self, crash_log: Path) -> None:
         """Called only on an actor that has a process of its own."""
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
+        end_with_crashes(watchdog.crash)
 
     def set_group(self, spec: GroupSpec) -> None:
         """Sets the group that later calls sample or replay."""
@@ -93,7 +99,7 @@ class Actor:
     def _reuse_or_open_batch(self, spec: GroupSpec, render: bool) -> EnvBatch:
         last = self._samplers.get(0)
         if last and last.output != "fragments":
-            batch = last.batch
+            batch, render = last.batch, render or bool(spec.group.observe)
             if (self._env_key, batch.group.width, batch.renders) == (spec.env_key, spec.group.width, render):
                 last.drop_all()
                 batch.group = spec.group
@@ -103,8 +109,9 @@ class Actor:
 
     def _policy_for(self, spec: GroupSpec, batch: EnvBatch) -> Policy:
         assert spec.policy
-        spaces = batch.spaces, repr(batch.spaces)  # equality misses the order of keys, and repr the middle of an array
-        key = spec.policy.name, spec.policy.checksum, spec.group.policy_label, batch.group.width, spaces
+        spaces = policy_spaces(batch)
+        # Equality misses the order of keys, and repr the middle of an array.
+        key = spec.policy.name, spec.policy.checksum, spec.group.policy_label, batch.group.width, spaces, repr(spaces)
         has_weights = (spec.weights or self._weights).values is not None
         # A group with no weights must not play on with those of the last individual.
         if self._policy is None or key != self._policy_key or (self._policy_has_weights and not has_weights):
@@ -176,4 +183,5 @@ class Actor:
         self._prober.close()
         self._replayer.close()
         self._close_samplers()
+        self._closing.close()
         close_policy(self._policy)

@@ -26,7 +26,8 @@ class ActorConfig:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "ActorConfig":
-        return cls(0, settings.plain(), ScoringConfig.from_settings(settings), Camera.from_options(settings.frames))
+        camera = Camera.from_options(settings.frames, may_import=settings.env.python is None)
+        return cls(0, settings.plain(), ScoringConfig.from_settings(settings), camera)
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,31 @@
 """Calls a policy for a batch of slots, and checks what it returns."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from time import perf_counter
 from typing import Any
+
+import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.chunk_player import AskedPolicy, ChunkPlayer
 from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.local_requests import LocalRequests, checked_extras
+from rollcast.actors.observer import Observer, policy_spaces
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.arrays import as_array
-from rollcast.core.global_generators import seeded
+from rollcast.core.errors import InputError
 from rollcast.core.jobs import Job
 from rollcast.core.layout import MisfitError
-from rollcast.core.records import Array
+from rollcast.core.records import Array, Requests
+from rollcast.core.settings import Settings
 from rollcast.core.templates import fill
 from rollcast.media.overlays import levels
-from rollcast.policies.interface import Context, Decision, Policy, ServedPolicy
+from rollcast.policies.interface import Chunk, Context, Decision, Policy, ServedPolicy
 from rollcast.policies.kinds import users_part
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, equip
+from rollcast.standalone.global_generators import seeded
 
 
 def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
@@ -30,7 +37,7 @@ def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
             generators.search("policy", usercode.resolve(source.code))
             stack.enter_context(generators.unchanged())
             stack.enter_context(seeded(batch.group.build_seed or 0, usercode.generator_states(source.code)))
-        return source.build(*batch.spaces)
+        return source.build(*policy_spaces(batch))
 
 
 def close_policy(policy: Any) -> None:
@@ -41,9 +48,11 @@ def close_policy(policy: Any) -> None:
 class PolicyRunner:
     """Keeps the policy's `Context` up to date as episodes begin and end. Row r of the policy's batch is slot r."""
 
-    def __init__(self, policy: Policy, batch: EnvBatch, overlay: str | None, stores_extras: bool) -> None:
-        """`overlay` names the extra that videos show. Extras that are stored must keep their shapes."""
-        group, traits = batch.group, batch.group.traits
+    def __init__(
+        self, policy: Policy, batch: EnvBatch, settings: Settings, stores_extras: bool, in_lockstep: bool
+    ) -> None:
+        """Extras that are stored must keep their shapes. With `in_lockstep`, no slot steps without the others."""
+        group, traits, overlay = batch.group, batch.group.traits, settings.frames.overlay
         self.policy = self._policy_with_weights = policy
         if traits.server_metadata is not None and isinstance(policy, ServedPolicy):
             policy.expect_metadata(traits.server_metadata)
@@ -59,10 +68,30 @@ class PolicyRunner:
         batch.global_generators.search("policy", users_part(policy))
         batch.global_generators.isolate("env", traits.global_generators)
         batch.global_generators.isolate("policy", traits.policy_generators)
+        self.observer = Observer(batch)
+        self._observed = self.observer.layout() if group.observe else batch.observation_layout
+        self._latency, self._in_lockstep = settings.policy.latency, in_lockstep
+        self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
+        self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
+        self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
+        if isinstance(policy, ServedPolicy):
+            for slot in range(group.width):  # the last sampler may have left requests behind
+                policy.cancel(slot)
+            self._start_player(policy)
+        elif group.observe or self._latency:
+            self._start_player(self._local_requests)
+
+    def _start_player(self, policy: AskedPolicy) -> ChunkPlayer:
+        self._player = ChunkPlayer(policy, self._batch, self.observer, self._context, self._latency, self._in_lockstep)
+        return self._player
 
     def set_weights(self, weights: Weights) -> None:
         if weights is not self.weights:
-            self._policy_with_weights = equip(self.policy, self._batch.observation_layout, weights)
+            if weights.normaliser and (self._batch.group.observe or isinstance(self.policy, ServedPolicy)):
+                raise InputError("Observations cannot be normalised under --observe, or for a served policy.")
+            self._policy_with_weights = equip(self.policy, self._observed, weights)
+            if self._player and weights.version != self.weights.version:
+                self._player.discard_plans()
             self.weights = weights
 
     def begin(self, slot: int, job: Job) -> None:
@@ -70,6 +99,10 @@ class PolicyRunner:
         context.first[slot] = context.active[slot] = True
         context.episodes[slot] = job.episode
         context.rngs.reseed(slot, job.seed)
+        context.answered.pop(slot, None)
+        if self._player:
+            self._player.begin(slot)
+            self._uncounted.discard(slot)
         if context.global_generators.any_isolated:
             context.unseeded_streams.add(slot)
         if self._batch.group.case:
@@ -79,26 +112,55 @@ class PolicyRunner:
         """The slot has no episode, so the policy sees a blank observation there."""
         self._context.active[slot] = False
         self._batch.observations[slot] = self._blank_observation
+        if self._player:
+            self._player.end(slot)
+
+    def requests(self, slot: int) -> dict[int, Requests]:
+        """Those of the slot's episode, by its number, if they were counted."""
+        if not self._player or slot in self._uncounted:
+            return {}
+        return {int(self._context.episodes[slot]): self._player.plans[slot].requests}
 
     def act(self) -> PolicyOutput:
         """Raises the policy's own errors, and MisfitError for a result that does not fit."""
         batch, context = self._batch, self._context
         context.infos = batch.policy_infos
-        if context.global_generators.any_isolated:
-            context.switch_stream(int(context.active.argmax()))
+        if self._player:
+            return self._next_planned(self._player)
+        began = perf_counter()
         # The policy gets a copy, which it may keep or change.
-        result = self._policy_with_weights.act(batch.observation_layout.tree(batch.observations.copy()), context)
+        result = self._call(batch.observation_layout.tree(batch.observations.copy()))
+        if isinstance(result.actions if isinstance(result, Decision) else result, Chunk):
+            self._uncounted = set(np.flatnonzero(~context.first).tolist())
+            answers = self._local_requests.read(result, perf_counter() - began)
+            (player := self._start_player(self._local_requests)).adopt(answers)
+            return self._next_planned(player)
         if isinstance(result, Decision):
             self._extras, result = self._checked(result.extras), result.actions
-        elif self._stores_extras and self._extra_shapes is None:
-            self._extra_shapes = {}  # extras that came later would lack their first steps
         actions = batch.action_layout.pack(result, context.active)
-        maps = _overlay_maps(self._extras, self._overlay) if self._overlay else None
         context.first.fill(False)
-        return PolicyOutput(actions, self.weights.version, self._extras, maps)
+        return self._output(actions)
+
+    def _call(self, observations: Any) -> Any:
+        context = self._context
+        if context.global_generators.any_isolated:
+            context.switch_stream(int(context.active.argmax()))
+        return self._policy_with_weights.act(observations, context)
+
+    def _next_planned(self, player: ChunkPlayer) -> PolicyOutput:
+        actions, extras, waiting = player.next_step()
+        if extras:
+            self._extras = self._checked(extras)
+        return self._output(actions, waiting)
+
+    def _output(self, actions: Array, waiting: Collection[int] = ()) -> PolicyOutput:
+        if self._stores_extras and self._extra_shapes is None:
+            self._extra_shapes = {}  # extras that came later would lack their first steps
+        maps = _overlay_maps(self._extras, self._overlay) if self._overlay else None
+        return PolicyOutput(actions, self.weights.version, self._extras, maps, waiting)
 
     def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
-        arrays = {name: as_array(values).copy() for name, values in extras.items()}
+        arrays = checked_extras(extras, self._batch.group.width)
         shapes = {name: values.shape for name, values in arrays.items()}
         self._extra_shapes = shapes if self._extra_shapes is None else self._extra_shapes
         if shapes != self._extra_shapes and (self._stores_extras or shapes.keys() != self._extra_shapes.keys()):
@@ -106,11 +168,6 @@ class PolicyRunner:
             raise MisfitError(
                 f"The policy must return the same extras at every step, but {changed} came, went or changed shape."
             )
-        for name, values in arrays.items():
-            if values.shape[:1] != (self._batch.group.width,):
-                raise MisfitError(
-                    f"The policy's extra {name!r} has shape {values.shape}. Give it one row for each slot."
-                )
         return arrays
 
 

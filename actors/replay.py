@@ -11,6 +11,7 @@ from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.camera import Camera, EpisodeProgress
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.observer import Observer
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import RunError, brief
@@ -90,11 +91,11 @@ class Replayer:
         return None
 
     def observe(self, spec: GroupSpec, job: ReplayJob) -> Replayed:
-        def gather(batch: EnvBatch) -> Replayed:
+        def gather(batch: EnvBatch, rendering: bool = False) -> Replayed:
             observations = []
             for _ in self._steps(batch, job):
                 observations.append(batch.observations.copy())
-                if batch.renders:
+                if rendering:
                     batch.render(0, False, {})
             layouts = batch.observation_layout, batch.action_layout
             return Replayed(*layouts, np.concatenate(observations), _actions(batch, job))
@@ -105,7 +106,7 @@ class Replayer:
             if spec.group.capture != "live":
                 raise
             try:  # it was rendered as it played, which may have changed it
-                return self._attempt(gather, spec, render=True)
+                return self._attempt(lambda batch: gather(batch, rendering=True), spec, render=True)
             except Exception:
                 raise error from None
 
@@ -130,7 +131,7 @@ class Replayer:
         return self._encode(batch, job, camera, self._steps_from_the_start(batch, job, camera.options.frame_every))
 
     def _encode(self, batch: EnvBatch, job: ReplayJob, camera: Camera, steps: Iterator[int]) -> Video:
-        progress, rewards = EpisodeProgress(job.episode), job.trace.rewards
+        progress, rewards = EpisodeProgress(job.episode, job.index, job.success), job.trace.rewards
         capture: VideoCapture | None = None
         try:
             for step in steps:
@@ -176,11 +177,14 @@ class Replayer:
             batch.reset_from_generator(0, trace.generators[0].tolist(), job.index)
         else:
             raise DivergedError("it had no seed, and its random state could not be kept")
+        observer = Observer(batch) if batch.group.traits.observes_every_step else None
         yield 0
         for step in range(length):
             if self._stopping.is_set():
                 raise RunError("The run was stopped.")
             watchdog.beats += 1
+            if observer:  # as when it was played, since that changed the episode
+                observer.images(0)
             action, is_narrow = actions[step : step + 1], trace.narrow_steps is not None and trace.narrow_steps[step]
             (reward,), ends = batch.step((0,), action.astype(batch.action_layout.dtype) if is_narrow else action)
             if ends and ends[0].error:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -21,12 +22,13 @@ from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Job, Jobs
 from rollcast.core.layout import ContinuousActionError, MisfitError, NotFiniteError
-from rollcast.core.records import UNKNOWN, Fault
+from rollcast.core.records import UNKNOWN, Fault, Requests, Rows
 from rollcast.core.transitions import Transitions
+from rollcast.envs.external.process import InterpreterDiedError
 from rollcast.policies.interface import Policy, PolicyGoneError, RowError, StateLostError
 from rollcast.policies.kinds import is_users_batched_code
 
-ACTIVITIES = ("environment", "reset", "policy")
+ACTIVITIES = ("environment", "reset", "policy", "cameras")
 FAULTS_WITHOUT_A_STEP = 10  # for each slot, before an endless series is given up
 LATE_DRAWS_IN_FRAGMENTS = (
     "The environment or the policy draws on {names} later in an episode than the probe looked. "
@@ -57,12 +59,15 @@ class Sampler:
         self.batch, self.output = batch, output
         self.queues = JobQueues(batch.group, config.settings.env.seed)
         self.episodes = EpisodeCollector(batch, config, for_consumer=output == "episodes")
-        self.videos = VideoCollector(batch, config, frame_sink, full_width or batch.group.width)
+        self.videos = VideoCollector(
+            batch, config, frame_sink, full_width or batch.group.width, self.episodes.success_of
+        )
         self._fragments = FragmentCollector(batch) if output == "fragments" else None
         self._collectors: list[Collector] = [self.episodes, self.videos, *filter(None, [self._fragments])]
         if policy is not None:
             stores_extras = self.episodes.keeps_observations or output == "fragments"
-            self.runner = PolicyRunner(policy, batch, config.settings.frames.overlay, stores_extras)
+            in_lockstep = output == "fragments" or bool(frame_sink) or not batch.steps_slots_apart
+            self.runner = PolicyRunner(policy, batch, config.settings, stores_extras, in_lockstep)
         self.playing: dict[int, Job] = {}  # by slot
         self.policy_failed = False
         self.on_error: Callable[[BaseException], None] = lambda error: None  # for a debugger, which needs its frames
@@ -72,7 +77,7 @@ class Sampler:
         self._clear_report()
 
     def _clear_report(self) -> None:
-        self._faults, self._warnings = list[Fault](), list[str]()
+        self._faults, self._warnings, self._requests = list[Fault](), list[str](), dict[int, Requests]()
         self._steps, self._seconds, self._began = 0, dict.fromkeys(ACTIVITIES, 0.0), perf_counter()
 
     @property
@@ -111,9 +116,12 @@ class Sampler:
         if not self.playing:  # a vector environment learns from this that it may reset all its slots
             self.batch.step((), self.batch.action_layout.blank(self.batch.group.width))
             return reset
-        output = self._act()
-        self._seconds["policy"] += perf_counter() - reset
+        output, observer = self._act(), self.runner.observer
+        self._seconds["policy"] += perf_counter() - reset - observer.seconds
+        self._seconds["cameras"] += observer.seconds
+        observer.seconds = 0.0
         for end in self.advance(output)[1] if output else ():
+            self._requests |= self.runner.requests(end.slot)
             self._free(end.slot)
         return perf_counter()
 
@@ -162,28 +170,35 @@ class Sampler:
             )
         self.policy_failed = True
         for slot in slots:
-            self._fail(slot, cause, certain=slot in to_blame or len(slots) == 1)
+            self._fail(
+                slot, cause, certain=(slot in to_blame or len(slots) == 1) and not isinstance(cause, StateLostError)
+            )
             self._free(slot)
         return None
 
     def advance(self, output: PolicyOutput) -> tuple[list[float], list[EpisodeEnd]]:
         """Steps the slots that have an episode. Gives every slot's reward, and the episodes that ended or failed."""
-        playing = self.playing
+        playing, waiting = self.playing, output.waiting
+        stepping = [slot for slot in playing if slot not in waiting] if waiting else playing
         for collector in self._collectors:
-            collector.before_step(playing, output)
+            collector.before_step(stepping, output)
         began = perf_counter()
-        rewards, ends = fail_bad_rewards(*self.batch.step(playing, output.actions))
+        rewards, ends = fail_bad_rewards(*self.batch.step(stepping, output.actions))
         self._seconds["environment"] += perf_counter() - began
-        self._steps += len(playing)
+        self._steps += len(stepping)
         watchdog.beats += 1
         finished = []
         for end in ends:
             if end.error:
-                self._fail(end.slot, end.error)
+                self._fail(
+                    end.slot, end.error, certain=not isinstance(end.error, InterpreterDiedError) or len(ends) == 1
+                )
             else:
                 finished.append(end)
+        if waiting and len(finished) < len(ends):
+            stepping = [slot for slot in stepping if slot in playing]
         for collector in self._collectors:
-            collector.after_step(playing, rewards, finished)
+            collector.after_step(stepping, rewards, finished)
         for end in finished:
             del playing[end.slot]
         self._faults_without_a_step = 0
@@ -263,7 +278,7 @@ class Sampler:
         elif arrays and normaliser:
             moments = arrays.measure(normaliser)
         report = SampleReport(
-            rows=rows and self.videos.attach_to(rows),
+            rows=rows and self.videos.attach_to(self._with_requests(rows)),
             faults=self._faults + faults,
             clips=self.videos.sink.take_clips() if self.videos.sink else [],
             warnings=self._warnings,
@@ -279,6 +294,12 @@ class Sampler:
         self._clear_report()
         self.batch.builds, self.batch.build_seconds, self.videos.seconds = 0, 0.0, 0.0
         return report, part or arrays
+
+    def _with_requests(self, rows: Rows) -> Rows:
+        if not self._requests:
+            return rows
+        counted = self._requests.keys() & rows.table["episode"].tolist()
+        return replace(rows, requests={episode: self._requests[episode] for episode in counted})
 
     def close(self) -> None:
         """Drops the episodes in play, and closes the environments."""

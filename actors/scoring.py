@@ -14,7 +14,8 @@ from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
 from rollcast.core.settings import Settings
 from rollcast.core.transitions import Transitions
-from rollcast.envs.raw_score import RAW_RETURN
+from rollcast.standalone.any_api import TOTAL_COST
+from rollcast.standalone.raw_score import RAW_RETURN
 from rollcast.usercode import Portable
 
 SUCCESS_KEYS = ("is_success", "success")
@@ -87,7 +88,13 @@ class EpisodeScorer:
     def end(self, slot: int, episode: int) -> None:
         info = self._batch.infos[slot]
         values = self._starts[slot] | self._read(self._at_end, slot) if self.reads_every_episode else {}
+        if TOTAL_COST in info:
+            values["cost"] = info[TOTAL_COST]
         self._ended[episode] = (max(self._success_so_far[slot], self._success(info)), lookup(info, RAW_RETURN), values)
+
+    def success_of(self, episode: int) -> bool | None:
+        success = self._ended.get(episode, (UNKNOWN,))[0]
+        return None if success == UNKNOWN else bool(success)
 
     def _read(self, selectors: list[Selector], slot: int) -> dict[str, Any]:
         values: dict[str, Any] = {}

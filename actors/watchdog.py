@@ -2,6 +2,8 @@
 
 import contextlib
 import faulthandler
+import os
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -27,6 +29,13 @@ class Watchdog:
             poll = min(1.0, timeout / 4)
             self._timeout = timeout + poll
             threading.Thread(target=self._follow_beats, args=(poll,), daemon=True).start()
+
+    def crash(self, traceback: str) -> None:
+        """Ends the process as if it had crashed there."""
+        assert self._file
+        self._file.write(traceback)
+        self._file.flush()
+        os.kill(os.getpid(), signal.SIGKILL)
 
     @contextlib.contextmanager
     def watching(self, on: bool = True) -> Iterator[None]:

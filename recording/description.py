@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rollcast import usercode
+from rollcast.core.image_edits import split_edits
 from rollcast.core.settings import Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json
 from rollcast.envs.wrapping import Choice
@@ -33,7 +34,8 @@ def _stored_name(choice: Any) -> Any:
     """A function by a name that holds in any folder, where it has one."""
     if isinstance(choice, Portable) or callable(choice):
         return usercode.name_of(choice.value if isinstance(choice, Portable) else choice).replace("<", OPAQUE, 1)
-    return usercode.absolute(choice) if isinstance(choice, str) and usercode.is_reference(choice) else choice
+    name, edits = split_edits(choice)
+    return usercode.absolute(name) + edits if isinstance(name, str) and usercode.is_reference(name) else choice
 
 
 def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
@@ -43,6 +45,7 @@ def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Cho
         "render_args": settings.frames.render_args,
         "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
         "picture": list(map(_stored_name, settings.frames.picture)),
+        "observe": {name: _stored_name(source) for name, source in settings.policy.observe.items()},
         "adjust_camera": _stored_name(settings.frames.adjust_camera),
         "clip_when": _stored_name(settings.videos.clip_when),
     }

@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS episodes (
     episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
     return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
     worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
-    trace INTEGER, info TEXT);
+    trace INTEGER, info TEXT, requests INTEGER, latency REAL);
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
     generators BLOB, narrow_steps BLOB);
@@ -48,6 +48,9 @@ EPISODE_COLUMNS = {
     "success": "success",
     "score": "score",
 }
+# Columns that the first release did not have, with their types. A writer adds them to an older ledger.
+REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
+OPTIONAL_COLUMNS = {"episodes": REQUEST_COLUMNS, "traces": {"generators": "BLOB", "narrow_steps": "BLOB"}}
 ERROR_COLUMNS = {
     "episode": "episode",
     "group": "group",
@@ -75,6 +78,7 @@ GROUP_KEYS = {
     "wrappers": "wrappers",
     "options": "options",
     "max_steps": "max_steps",
+    "observe": "observe",
     "first_seed": "first_seed",
     "fields": "fields",
     "individual": "individual",
@@ -85,6 +89,7 @@ GROUP_KEYS = {
     "build_seed": "build_seed",
     "capture": "capture",
 }
+USERS_VALUES = ("env_args", "wrappers", "options", "fields", "observe")
 # A group's description holds these beside the keys above.
 TRAIT_KEYS = {
     "width": "width",
@@ -108,6 +113,8 @@ TRAIT_KEYS = {
     "caveat": "caveat",
     "policy_warnings": "policy_warnings",
     "server_metadata": "server_metadata",
+    "observed_shapes": "observed_shapes",
+    "observes_every_step": "observes_every_step",
 }
 
 
@@ -122,7 +129,7 @@ def field_values(stored: Mapping[str, Any], table: Mapping[str, str]) -> dict[st
 def group_to_json(group: Group) -> dict[str, Any]:
     stored = stored_values(group, GROUP_KEYS) | stored_values(group.traits, TRAIT_KEYS)
     stored["wrappers"] = [list(wrapper) for wrapper in group.wrappers]
-    return stored | {name: as_typed_json(stored[name]) for name in ("env_args", "wrappers", "options", "fields")}
+    return stored | {name: as_typed_json(stored[name]) for name in USERS_VALUES}
 
 
 def group_from_json(stored: Mapping[str, Any]) -> Group:

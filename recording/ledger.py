@@ -17,7 +17,14 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.jobs import Span
 from rollcast.core.records import UNKNOWN, Array, ReplayJob, Traces
-from rollcast.recording.formats import SCHEMA, SPAN_COLUMNS, TRACE_COLUMNS, field_values, group_from_json
+from rollcast.recording.formats import (
+    REQUEST_COLUMNS,
+    SCHEMA,
+    SPAN_COLUMNS,
+    TRACE_COLUMNS,
+    field_values,
+    group_from_json,
+)
 from rollcast.recording.run_folder import LEDGER, MONITOR, SUMMARY, read_json
 
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
@@ -119,6 +126,9 @@ class Ledger:
             row["group"] = self._names[row["group"]]
             row["info"] = json.loads(row["info"]) if row["info"] else {}
             del row["trace"]
+            for name in REQUEST_COLUMNS:
+                if row.get(name, 0) is None:
+                    del row[name]
             yield row
 
     def search(
@@ -169,6 +179,14 @@ class Ledger:
         count, errors, steps, returns = self._db.execute(query).fetchone()
         return Totals(count - errors, errors, int(steps), returns)
 
+    def request_totals(self) -> tuple[int, int, float]:
+        """The episodes whose requests were counted, those requests, and the seconds that they took."""
+        if not self._db.execute("SELECT 1 FROM pragma_table_info('episodes') WHERE name = 'requests'").fetchone():
+            return 0, 0, 0.0
+        query = "SELECT count(requests), total(requests), total(requests * latency) FROM episodes"
+        episodes, requests, seconds = self._db.execute(query).fetchone()
+        return episodes, int(requests), seconds
+
     def next_number(self) -> int:
         return int(self._db.execute("SELECT ifnull(max(episode), -1) + 1 FROM episodes").fetchone()[0])
 
@@ -191,13 +209,14 @@ class Ledger:
 
     def replay_job(self, episode: int) -> ReplayJob | None:
         """None if the episode's actions were not kept."""
-        query = 'SELECT "group", "index", seed, trace FROM episodes WHERE episode = ? AND trace IS NOT NULL'
+        query = 'SELECT "group", "index", seed, trace, success FROM episodes WHERE episode = ? AND trace IS NOT NULL'
         if (found := self._db.execute(query, (episode,)).fetchone()) is None:
             return None
         if episode not in self._unpacked(found[3]):  # the row's id was given up, and used again
             self._unpacked.cache_clear()
         trace = self._unpacked(found[3]).get(episode)
-        return ReplayJob(episode, found[0], found[1], found[2], trace, self._maps(episode)) if trace else None
+        success = None if found[4] is None else bool(found[4])
+        return ReplayJob(episode, found[0], found[1], found[2], trace, self._maps(episode), success) if trace else None
 
     def _unpack(self, trace: int) -> dict[int, Traces]:
         for row in self._records("SELECT * FROM traces WHERE id = ?", trace):

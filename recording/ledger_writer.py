@@ -15,6 +15,8 @@ from rollcast.core.records import UNKNOWN, Array, ErrorRow, Rows, Traces
 from rollcast.recording.formats import (
     EPISODE_COLUMNS,
     ERROR_COLUMNS,
+    OPTIONAL_COLUMNS,
+    REQUEST_COLUMNS,
     SCHEMA,
     SPAN_COLUMNS,
     TRACE_COLUMNS,
@@ -38,10 +40,10 @@ class LedgerWriter(Ledger):
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.executescript(SCHEMA)
-        for optional in sorted(
-            TRACE_COLUMNS.keys() - {column[1] for column in db.execute("PRAGMA table_info(traces)")}
-        ):
-            db.execute(f"ALTER TABLE traces ADD COLUMN {optional} BLOB")
+        for table, optional in OPTIONAL_COLUMNS.items():
+            present = {column[1] for column in db.execute(f"PRAGMA table_info({table})")}
+            for name in (name for name in optional if name not in present):
+                db.execute(f"ALTER TABLE {table} ADD COLUMN {name} {optional[name]}")
         return db
 
     def close(self) -> None:
@@ -92,6 +94,8 @@ class LedgerWriter(Ledger):
                     bound[name] = column.tolist()
             if rows.info:
                 bound["info"] = [json.dumps(rows.info.get(episode, {})) for episode in bound["episode"]]
+            for name in REQUEST_COLUMNS if rows.requests else ():
+                bound[name] = [getattr(rows.requests.get(episode), name, None) for episode in bound["episode"]]
             names = ", ".join(f'"{name}"' for name in (*fixed, *bound))
             values = ["NULL" if value is None else str(value) for value in fixed.values()]
             values += [f"nullif(?, {UNKNOWN})" if name in ("seed", "success") else "?" for name in bound]

@@ -45,12 +45,19 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         status="unfinished",
         steps_per_second=None,
         **estimates(ledger, outcomes, errors),
+        **_requests(ledger),
         success_when=description["settings"]["success_when"],
         plots=plots(folder),
         videos=videos,
         **montages(folder),
         missing_videos=[],
     )
+
+
+def _requests(ledger: Ledger) -> dict[str, Any]:
+    """Nothing for a policy that is simply called at every step."""
+    episodes, requests, seconds = ledger.request_totals()
+    return {"requests": {"per_episode": requests / episodes, "latency": seconds / requests}} if requests else {}
 
 
 def plots(folder: Path) -> list[str]:

@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from rollcast.core.records import Episode
     from rollcast.envs.wrappers import FlattenPaths, StackFrames
     from rollcast.learner.replay_buffer import ReplayBuffer
-    from rollcast.policies.interface import Context, Decision
+    from rollcast.policies.interface import Chunk, Context, Decision
     from rollcast.rollout.rollout import Individual, Rollout
     from rollcast.workflows.compare import compare
     from rollcast.workflows.run import run
     from rollcast.workflows.stored import open_run as open  # noqa: A004
 
 __all__ = [
+    "Chunk",
     "Context",
     "Decision",
     "Driver",
@@ -39,6 +40,7 @@ __all__ = [
 
 # Imported on first use, so that `rollcast --help` answers at once.
 _HOMES = {
+    "Chunk": "policies.interface",
     "Context": "policies.interface",
     "Decision": "policies.interface",
     "Driver": "adapters.driver",

@@ -8,6 +8,7 @@ import importlib.util
 import inspect
 import os
 import re
+import site
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ from typing import Any
 import cloudpickle
 
 from rollcast.core.errors import InputError, explain, suggest
-from rollcast.core.global_generators import States, seeded
 from rollcast.core.pickling import dumps_with_sources
+from rollcast.standalone.global_generators import States, seeded
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -74,6 +75,12 @@ def located(args: Mapping[str, Any]) -> dict[str, Any]:
         name: type(value)(moved[name]) if name in moved and moved[name] != Path(value) else value
         for name, value in args.items()
     }
+
+
+def located_reference(reference: str) -> str:
+    """`file.py:name` with this node's copy of the file."""
+    where, _, name = reference.rpartition(":")
+    return f"{locate(where)}:{name}" if where.endswith(".py") else reference
 
 
 def missing_package(module: str, purpose: str) -> InputError:
@@ -163,6 +170,17 @@ def _load_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def own_module_files() -> Iterator[Path]:
+    """The files of imported modules that are no part of Python, an installed package or Rollcast."""
+    installed = [Path(folder) for folder in (sys.prefix, sys.base_prefix, site.getusersitepackages())]
+    for module in list(sys.modules.values()):
+        file, package = (getattr(module, "__dict__", {}).get(name) for name in ("__file__", "__package__"))
+        if isinstance(file, str) and str(package).partition(".")[0] != "rollcast" and os.path.isfile(file):
+            path = Path(file).absolute()
+            if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed)):
+                yield path
 
 
 def _definition(value: Any) -> Any:

@@ -14,11 +14,11 @@ from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError
-from rollcast.core.generators import Generator
-from rollcast.core.global_generators import States, preserved, seeded
-from rollcast.envs.headless import claim_gl_context, release_gl_context
 from rollcast.envs.reseeding import own_generators
-from rollcast.envs.side_effects import physics_preserved
+from rollcast.standalone.generators import Generator
+from rollcast.standalone.global_generators import States, preserved, seeded
+from rollcast.standalone.rendering import claim_gl_context, frame_rate, release_gl_context
+from rollcast.standalone.side_effects import physics_preserved
 
 
 class GymnasiumBatch(EnvBatch):
@@ -26,7 +26,6 @@ class GymnasiumBatch(EnvBatch):
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)
-        self.source = spec.env
         self.envs: list[Any] = [None] * self.group.width
         self.constructor_draws = False  # whether a build was seen to draw on global generators
         self.global_generators.search("env", self.source.code_of(self.group))
@@ -79,10 +78,7 @@ class GymnasiumBatch(EnvBatch):
             self.global_generators.start_stream("env", slot, seed)
 
     def frame_rate(self, slot: int) -> float | None:
-        env = self.env(slot)
-        if hasattr(env.unwrapped, "control_timestep"):  # Shimmy gives dm_control's milliseconds as its rate
-            return float(1 / env.unwrapped.control_timestep())
-        return float(env.metadata.get("render_fps") or 0) or None
+        return frame_rate(self.env(slot))
 
     def ask_envs(self, method: str) -> list[Any]:
         found = (env and env.has_wrapper_attr(method) and env.get_wrapper_attr(method) for env in self.envs)

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import RunError
-from rollcast.core.global_generators import GlobalGenerators
 from rollcast.core.layout import ActionLayout, Layout, Spaces
 from rollcast.core.records import Array
 from rollcast.core.templates import fill
+from rollcast.envs.packages import supplying_packages
+from rollcast.standalone.global_generators import GlobalGenerators
+from rollcast.usercode import Portable
 
 LARGEST_REWARD = 1e50  # so that the statistics of returns stay finite
 
@@ -36,16 +38,19 @@ class EnvBatch(ABC):
     """
 
     seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
+    steps_slots_apart = True  # whether a slot's episode stands still while `step` leaves it out
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         """`spec.group.width` is the number of slots. It varies within a run: a replay has one, and the probe two."""
         self.group = spec.group  # replaced when the batch goes on to another group with the same environment
-        self.renders = render  # whether frames will be asked for
+        self.source = spec.env
+        self.renders = render or bool(self.group.observe)  # whether frames will be asked for
         self.infos: Any = [{}] * self.group.width
         self.policy_infos: Any = self.infos  # they differ only where an engine resets a slot within `step`
         self.wanted_info_keys: set[str] | None = None  # if set, a batch may leave all others out of `infos`
         self.global_generators = GlobalGenerators(spec.may_reseed)
         self.builds, self.build_seconds = 0, 0.0  # of environments, since the last report
+        self._functions: dict[str, Any] = {}  # the user's, by reference
 
     def set_spaces(self, spaces: Spaces) -> None:
         """Takes the observation space and the action space of one slot."""
@@ -107,6 +112,16 @@ class EnvBatch(ABC):
     def env(self, slot: int) -> Any:
         """The slot's environment as an object, for the user's camera functions."""
         return None
+
+    def call_on_env(self, slot: int, code: str | Portable, wants_result: bool = True) -> Any:
+        """Calls one of those functions with the slot's environment."""
+        if isinstance(code, str) and code not in self._functions:
+            self._functions[code] = usercode.load(code)  # loading reads the file
+        return (self._functions[code] if isinstance(code, str) else code.value)(self.env(slot))
+
+    def package_versions(self) -> dict[str, str]:
+        """Of the packages that supply the environment."""
+        return supplying_packages(self.source.name, self.source.load(), self.env(0))
 
     def step_limit(self) -> int | None:
         """The most steps that an episode can have, if that is known."""

@@ -1,5 +1,6 @@
 """The kinds of `EnvBatch`, and the choice among them."""
 
+from rollcast.actors.batches.external_envs import ExternalEnvBatch
 from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
@@ -8,7 +9,7 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError, RollcastError, explain
 
 # The first that accepts an environment plays it. The last accepts any, so add a new kind before it.
-BATCH_KINDS: list[type[EnvBatch]] = [VectorEnvBatch, SingleEnvBatch]
+BATCH_KINDS: list[type[EnvBatch]] = [ExternalEnvBatch, VectorEnvBatch, SingleEnvBatch]
 
 
 def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:

@@ -14,10 +14,10 @@ from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 from rollcast.core.seeding import restored_generator
 from rollcast.core.templates import uses_index
-from rollcast.envs.headless import reset_camera
 from rollcast.envs.reseeding import Reseeder
-from rollcast.envs.signatures import render_keywords
 from rollcast.private.gymnasium import time_limit_of
+from rollcast.standalone.objects import is_users_code
+from rollcast.standalone.rendering import render_frame, reset_camera
 
 
 class SingleEnvBatch(GymnasiumBatch):
@@ -41,6 +41,10 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def is_built(self, slot: int) -> bool:
         return self.envs[slot] is not None
+
+    def is_home_made(self) -> bool:
+        """Whether the environment's class is the user's own, and no package's."""
+        return is_users_code(type(self.env(0).unwrapped))
 
     def step_limit(self) -> int | None:
         return time_limit_of(self.env(0))
@@ -120,10 +124,7 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         env = self.env(slot)
-        if args and hasattr(env.unwrapped, "render_kwargs"):  # Shimmy's dm_control
-            return env.unwrapped.physics.render(**env.unwrapped.render_kwargs | args)
-        args = render_keywords(env) | dict(args)
-        drawn = env.unwrapped.render(**args) if args else env.render()  # wrappers pass no arguments on
+        drawn = render_frame(env, args)
         if isinstance(drawn, list) and str(env.render_mode).endswith("_list"):  # all frames since the last call
             drawn = self._last_frames[slot] = drawn[-1] if drawn else self._last_frames.get(slot)
         return drawn

@@ -16,9 +16,9 @@ from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
 from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.generators import derived_seed, find_generators, set_seed
 from rollcast.core.records import Array
-from rollcast.envs.raw_score import RAW_RETURN
+from rollcast.standalone.generators import derived_seed, find_generators, set_seed
+from rollcast.standalone.raw_score import RAW_RETURN
 
 
 class _InfosBySlot:
@@ -48,7 +48,7 @@ def _info_of(info: Mapping[str, Any], slot: int) -> dict[str, Any]:
 class VectorEnvBatch(GymnasiumBatch):
     """The one environment is `envs[0]`. It is seeded once, when it is first reset."""
 
-    seeds_each_slot = False
+    seeds_each_slot = steps_slots_apart = False
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)

@@ -27,6 +27,7 @@ class EpisodeCollector:
         # By episode, for those that may have no seed: the state of `np_random` before the reset.
         self.generator_states: dict[int, list[int]] = {}
         self._version = 0
+        self._waiting: Collection[int] = ()
 
     def begin(self, slot: int, job: Job, version: int) -> None:
         self.buffer.begin(slot, job, version)
@@ -34,7 +35,7 @@ class EpisodeCollector:
             self._scorer.begin(slot)
 
     def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
-        buffer, self._version = self.buffer, output.version
+        buffer, self._version, self._waiting = self.buffer, output.version, output.waiting
         buffer.write("actions", output.actions)
         if self.generator_states:  # the caller acts, and may give float64 at some steps only
             buffer.write("narrow_steps", output.actions.dtype == self._batch.action_layout.dtype)
@@ -47,13 +48,17 @@ class EpisodeCollector:
     def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
         buffer, batch, scorer = self.buffer, self._batch, self._scorer
         buffer.write("rewards", rewards)
-        buffer.advance()
+        buffer.advance(self._waiting)
         if scorer.reads_every_episode:
             scorer.after_step(slots)
         for slot, terminated, truncated, _ in ends:
             if scorer.reads_every_episode or batch.infos[slot]:
                 scorer.end(slot, buffer.episode(slot))
             buffer.end(slot, terminated, truncated, self._version, batch.observations[slot : slot + 1].copy())
+
+    def success_of(self, episode: int) -> bool | None:
+        """Of one that has just ended, if its `info` decides it."""
+        return self._scorer.success_of(episode)
 
     def drop(self, slot: int) -> None:
         self.buffer.drop(slot)

@@ -15,6 +15,7 @@ class PolicyOutput(NamedTuple):
     version: int  # of the weights that chose them
     extras: Mapping[str, Array]
     maps: Array | None = None  # (slots, height, width), for a video's overlay
+    waiting: Collection[int] = ()  # the slots that stand still in this batch step, until their policy replies
 
 
 class Collector(Protocol):

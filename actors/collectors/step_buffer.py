@@ -1,6 +1,7 @@
 """Turns batch steps into whole episodes, with a few array operations for each step and none for each slot."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -70,10 +71,14 @@ class StepBuffer:
             column = self._columns[name] = widened(column, values)
         column[self._cursors] = values
 
-    def advance(self) -> None:
+    def advance(self, waiting: Collection[int] = ()) -> None:
+        """The `waiting` slots took no step, so their values are written again at the next one."""
         if self._room <= 0:
             self._make_room()
         self._cursors += self._advance
+        for slot in waiting:
+            self._cursors[slot] -= 1
+            self._began[slot] += 1
         self._room -= 1
         self.batch_steps += 1
 

@@ -33,10 +33,17 @@ class FrameSink(Protocol):
 class VideoCollector:
     """A state is rendered once the policy has seen it, so that the policy's map can be drawn on it."""
 
-    def __init__(self, batch: EnvBatch, config: ActorConfig, sink: FrameSink | None, full_width: int) -> None:
+    def __init__(
+        self,
+        batch: EnvBatch,
+        config: ActorConfig,
+        sink: FrameSink | None,
+        full_width: int,
+        success_of: Callable[[int], bool | None],
+    ) -> None:
         """`full_width` is the group's width, of which this batch may be a shard."""
         self._batch, self._camera, self._selection = batch, config.camera, config.settings.videos
-        self.sink, self._full_width = sink, full_width
+        self.sink, self._full_width, self._success_of = sink, full_width, success_of
         self.seconds = 0.0
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
         self._contenders = [Contenders(ranking) for ranking in self._selection.rankings()]
@@ -56,7 +63,7 @@ class VideoCollector:
     def begin(self, slot: int, job: Job, version: int) -> None:
         if not (self._records_live or self._has_overlay or self.sink):
             return
-        selection, self._progress[slot] = self._selection, EpisodeProgress(job.episode)
+        selection, self._progress[slot] = self._selection, EpisodeProgress(job.episode, job.index_in_group)
         is_ranked = self._contenders and job.episode % selection.rank_every == 0
         if is_ranked or (selection.every and selection.picks(job.episode, job.index_in_group, self._full_width)):
             if self._records_live:
@@ -68,6 +75,8 @@ class VideoCollector:
         if self.sink:
             self.sink.tick()
         for slot, progress in self._progress.items():
+            if slot in output.waiting:
+                continue
             progress.map = None if output.maps is None else output.maps[slot]
             if slot in self._maps and progress.map is not None:
                 self._maps[slot].append(progress.map)
@@ -75,12 +84,14 @@ class VideoCollector:
 
     def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
         for slot, progress in self._progress.items():
-            progress.advance(rewards[slot], self._batch.infos[slot])
+            if slot in slots:
+                progress.advance(rewards[slot], self._batch.infos[slot])
         for end in ends if self._progress else ():
             if end.slot in self._progress:
                 self._end(end.slot)
 
     def _end(self, slot: int) -> None:
+        self._progress[slot].success = self._success_of(self._progress[slot].episode)
         self._render(slot, final=True)
         began, progress = perf_counter(), self._progress.pop(slot)
         if slot in self._captures:

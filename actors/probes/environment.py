@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.probes.short_episodes import STEPS, ProbeEpisode, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.core.errors import brief
-from rollcast.core.generators import get_state, set_state
-from rollcast.core.objects import is_users_code
 from rollcast.core.seeding import episode_seeds, generator_state
 from rollcast.core.templates import uses_index
-from rollcast.envs.reseeding import NP_RANDOM, own_generators, seed_method
+from rollcast.envs.reseeding import own_generators, seed_method
+from rollcast.standalone.generators import get_state, set_state
+from rollcast.standalone.instance_generators import NP_RANDOM
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
@@ -43,7 +44,9 @@ class EnvProbe:
     def __init__(self, spec: GroupSpec, env: Any = None, thorough: bool = True) -> None:
         """`env` is a copy that has been built already."""
         self.traits, self._spec = spec.group.traits, spec
-        self.batch = SingleEnvBatch(two_slots(spec))
+        batch = open_batch(two_slots(spec))
+        assert isinstance(batch, SingleEnvBatch)
+        self.batch = batch
         self.batch.envs[0], self.episodes = env, ShortEpisodes(self.batch)
         self.reason, self.warnings = "", list[str]()
         self.traces: list[ProbeEpisode] = []  # of the latest series, for later checks to compare with
@@ -65,7 +68,7 @@ class EnvProbe:
     def check_seeding(self, may_reseed: bool = True, may_rebuild: bool = True) -> None:
         """`may_reseed` allows seeding the instance other than by `reset`, and `may_rebuild` a new one each time."""
         env = self.batch.envs[0]
-        self._is_home_made = env is not None and is_users_code(type(env.unwrapped))
+        self._is_home_made = env is not None and self.batch.is_home_made()
         generators = own_generators(env, self._global_generators, with_unused=False) if env is not None else {}
         self._states_when_built = {name: get_state(generator) for name, generator in generators.items()}
         with self._global_generators.watching() as drawn:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.messages import ActorConfig, Budget
+from rollcast.actors.observer import Observer
 from rollcast.actors.probes.results import PolicyProbeResult
 from rollcast.actors.probes.short_episodes import Sample
 from rollcast.actors.sampler import Sampler
@@ -17,9 +18,10 @@ from rollcast.core.errors import InputError
 from rollcast.core.jobs import Jobs
 from rollcast.core.layout import ContinuousActionError
 from rollcast.core.records import Array
+from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.copying import variables_set_aside
 from rollcast.policies.function import FunctionPolicy
-from rollcast.policies.interface import Context, Decision, Policy, ServedPolicy
+from rollcast.policies.interface import Context, Policy, ServedPolicy
 from rollcast.policies.kinds import batched_call_advice, users_part
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
@@ -90,6 +92,14 @@ class _Passes:
 
     def __init__(self, policy: Policy, batch: EnvBatch, samples: list[Sample]) -> None:
         self.policy, self.batch, self._samples = policy, batch, samples
+        self._observed = batch.observation_layout
+        if batch.group.observe:  # every sample gets the same images
+            batch.reset(0, 0, 0)
+            observer = Observer(batch)
+            images, self._observed, self._samples = observer.images(0), observer.layout(), []
+            for sample in samples:
+                self._observed.put(row := self._observed.blank(1), 0, observer.combine(sample.observation, images))
+                self._samples.append(sample._replace(observation=row))
         self.is_function = isinstance(policy, FunctionPolicy)
         self.width = 1 + NEIGHBOURS if self.is_function else batch.group.width
         self._calls: int | None = None  # as many as the first pass had time for
@@ -98,20 +108,22 @@ class _Passes:
         batch, context = self.batch, Context(self.width)
         context.global_generators = batch.global_generators
         context.cases = [{"name": batch.group.case, "index": 0, **batch.group.fields}] * self.width
-        observations, chosen = batch.observation_layout.blank(self.width), []
+        observations, chosen = self._observed.blank(self.width), []
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
             for call in range(self._calls or len(self._samples)):
                 for row in range(min(call, neighbours, self.width - 1), -1, -1):  # row r joins at call r
                     self._show(context, observations, row, call)
                 watchdog.beats += 1
-                decision = self.policy.act(batch.observation_layout.tree(observations.copy()), context)
-                actions = decision.actions if isinstance(decision, Decision) else decision
-                chosen.append(batch.action_layout.pack(actions, context.active)[:1].copy())
+                chosen.append(self._first_rows_actions(observations, context))
                 if not self._calls and len(chosen) >= LEAST_CALLS and time.perf_counter() > deadline:
                     break
         self._calls = len(chosen)
         return np.concatenate(chosen)
+
+    def _first_rows_actions(self, observations: Array, context: Context) -> Array:
+        layout, result = self.batch.action_layout, self.policy.act(self._observed.tree(observations.copy()), context)
+        return layout.pack_chunk(chunks_by_row(result, layout, context.active)[0])
 
     def actions_for_one_observation(self, seed: int) -> Array:
         """One episode of a function that always sees the same, as rows of numbers."""
@@ -123,8 +135,7 @@ class _Passes:
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
             while len(chosen) < NOISE_CALLS and time.perf_counter() < deadline:
-                actions = self.policy.act(batch.observation_layout.tree(sample.observation.copy()), context)
-                columns = batch.action_layout.columns(batch.action_layout.pack(actions, context.active))
+                columns = batch.action_layout.columns(self._first_rows_actions(sample.observation, context)[:1])
                 chosen.append(np.concatenate([column.ravel() for column in columns], dtype=float))
                 context.first[0] = False
         return np.array(chosen)
@@ -139,6 +150,8 @@ class _Passes:
         context.start_stream(row)
 
     def same(self, first: Array, second: Array) -> bool:
+        if len(first) != len(second):
+            return False
         pairs = zip(*map(self.batch.action_layout.columns, (first, second)), strict=True)
         return all(np.allclose(a, b, 1e-4, 1e-6) if a.dtype.kind == "f" else (a == b).all() for a, b in pairs)
 

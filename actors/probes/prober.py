@@ -15,6 +15,7 @@ from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
+from rollcast.actors.probes.observing import probe_observing
 from rollcast.actors.probes.policy import probe_policy
 from rollcast.actors.probes.rendering import NOT_REPLAYABLE, probe_rendering, time_frame
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
@@ -22,7 +23,7 @@ from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpi
 from rollcast.actors.probes.vector_env import probe_vector_env
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
-from rollcast.envs.packages import supplying_packages
+from rollcast.envs.external.process import interpreters_kept
 from rollcast.policies.interface import Policy
 
 VECTOR_ENV_WIDTH = 64
@@ -92,10 +93,18 @@ class Prober:
         if spec.policy and not (can_seed and group.seeded):
             traits = replace(traits, replay_problem=NO_SEEDS)
         found = ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)
-        return replace(found, versions=supplying_packages(spec.env.load(), env))
+        return replace(found, versions=batch.package_versions())
 
     def probe_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         """Finds out how the environment must be seeded, whether it replays, and whether it renders."""
+        found = self._probe_episodes(spec, measured, similar)
+        if not spec.group.observe:
+            return found
+        spec = replace(spec.with_group(traits=found.traits), spaces=found.spaces)
+        batch = self._open(spec if found.traits.is_vector_env else two_slots(spec), env=self._take_env())
+        return probe_observing(found, ShortEpisodes(batch), thorough=not similar)
+
+    def _probe_episodes(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         spec = replace(spec.with_group(traits=measured.traits, seeded=measured.seeded), spaces=measured.spaces)
         similar = None if measured.traits.is_vector_env or (similar and similar.is_vector_env) else similar
         if similar and (similar.fresh or similar.caveat in NOT_REPLAYABLE):
@@ -189,7 +198,7 @@ class Prober:
 
 def probe_here(spec: GroupSpec, config: ActorConfig) -> ProbeResult:
     """Probes an environment in this process, for a command that has no actors."""
-    with contextlib.closing(Prober(config)) as prober:
+    with interpreters_kept(), contextlib.closing(Prober(config)) as prober:
         return prober.probe_env(spec, prober.measure_env(spec, None), None)
 
 

@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 from rollcast.adapters.hosted_slots import HostedSlots
 from rollcast.core.records import Array
 from rollcast.envs.attributes import call_method, get_attribute, has_attribute, set_attribute
-from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.private.sb3 import take_reset_arguments
+from rollcast.standalone.raw_score import RAW_RETURN
 
 
 class Sb3VecEnv(VecEnv):

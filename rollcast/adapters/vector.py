@@ -20,13 +20,13 @@ from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 from rollcast.core.settings import MOST_SLOTS, options_tagged
 from rollcast.envs.attributes import call_method, set_attribute
-from rollcast.envs.raw_score import RAW_RETURN
 from rollcast.media.frames import tiled
 from rollcast.media.window import Window
 from rollcast.private.gymnasium import add_info
 from rollcast.private.python import call_before_threads_end
 from rollcast.recording.summary import Summary
 from rollcast.rollout.vector_client import VectorClient, VectorStep
+from rollcast.standalone.raw_score import RAW_RETURN
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 MODES = {key: mode for mode in AutoresetMode for key in (mode, mode.value, mode.name.lower())}

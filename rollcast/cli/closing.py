@@ -53,6 +53,9 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         when = "at any step" if summary["success_when"] == "any" else "at the end"
         yield f"Success  {estimate(summary['success_rate'], summary['success_interval'], '.1%')} {when}"
     yield f"Policy   {_policy(summary)}"
+    if requests := summary.get("requests"):
+        count, milliseconds = requests["per_episode"], 1000 * requests["latency"]
+        yield f"Requests {count:,.1f} an episode, answered in {milliseconds:,.1f} ms on average"
     for warning in summary["warnings"]:
         yield f"Warning  {printable(warning)}"
     yield from _group_lines(summary["groups"])

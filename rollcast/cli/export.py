@@ -2,7 +2,14 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, literal_option, output_to_stderr, pool_options, stand_in_option
+from rollcast.cli.options import (
+    given,
+    literal_option,
+    moved_python_option,
+    output_to_stderr,
+    pool_options,
+    stand_in_option,
+)
 
 
 @click.command()
@@ -14,13 +21,14 @@ from rollcast.cli.options import given, literal_option, output_to_stderr, pool_o
 @click.option("--group", metavar="NAME", help="Only this case, checkpoint or generation.")
 @click.option("--name", metavar="ID", help="Of the Minari data set.  [default: the run folder's name, and -v0]")
 @stand_in_option
+@moved_python_option
 @pool_options
-def export(run: str, env: str | None, **options: Any) -> None:
+def export(run: str, env: str | None, python: str | None, **options: Any) -> None:
     """Write the episodes of the run folder RUN in another tool's format, and print the path."""
     from rollcast.runtime.console import logging_to_stderr
     from rollcast.runtime.tasks import sigterm_as_ctrl_c
     from rollcast.workflows.stored import open_run
 
     with output_to_stderr(), logging_to_stderr(), sigterm_as_ctrl_c():
-        path = open_run(run, env).export(**given(options))
+        path = open_run(run, env, python).export(**given(options))
     click.echo(path)

@@ -55,6 +55,7 @@ seeding_option = click.option(
 stand_in_option = click.option(
     "--env", metavar="ENV", help="The environment, if a run folder cannot name it or it has moved."
 )
+moved_python_option = click.option("--python", metavar="PATH", help="The environment's interpreter, if it has moved.")
 host_option = click.option(
     "--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs $ROLLCAST_API_KEY."
 )
@@ -73,11 +74,23 @@ env_options = _together(
         metavar="'NAME(ARGS)'",
         help="Atari, StackFrames, FlattenPaths, one of Gymnasium's, or file.py:name. Repeatable, innermost first.",
     ),
+    click.option("--python", metavar="PATH", help="Run the environment in this Python, which needs only NumPy."),
+    click.option("--process-per-slot", is_flag=True, default=None, help="With --python: a process for each copy."),
 )
 model_options = _together(
     pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
     click.option("--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"),
     click.option("--trust-code", is_flag=True, help="Let an agent's file run the code that it needs."),
+)
+request_options = _together(
+    click.option(
+        "--observe",
+        multiple=True,
+        metavar="NAME=SOURCE",
+        help="Give the policy this image too, rendered only when the policy is asked. SOURCE is as for --picture. "
+        "Repeatable.",
+    ),
+    click.option("--latency", type=int, metavar="STEPS", help="Delay each of the policy's replies by this many steps."),
 )
 picture_options = _together(
     click.option(
@@ -86,13 +99,13 @@ picture_options = _together(
         metavar="SOURCE",
         callback=lambda context, option, texts: tuple(map(literal, texts)),
         help="render (the default), obs:PATH, camera:NAME, render()'s arguments as JSON, or file.py:function. "
-        "Repeat it for several side by side.",
+        "It may end in ,flip ,rotate=180 or ,size=WIDTHxHEIGHT. Repeat it for several side by side.",
     ),
     pairs_option("--render-arg", "render_args", "A keyword for render(). Repeatable."),
     click.option("--adjust-camera", metavar="FILE.py:NAME", help="Called with the environment before each frame."),
     _switch("--bgr", "Pictures come as blue, green, red."),
     click.option("--pixel-range", type=(float, float), metavar="LOW HIGH", help="The values of black and white."),
-    _switch("--caption", "Write the episode, step, reward and return on each frame."),
+    _switch("--caption", "Write the episode, step, return, case, prompt and outcome on each frame."),
     click.option("--overlay", metavar="EXTRA", help="Draw this map of the policy's, such as its attention."),
     click.option("--overlay-style", metavar="blend|beside", help="Where the map goes.  [default: blend]"),
     click.option("--frame-every", type=int, metavar="N", help="Render only every N-th frame."),

@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import format_option, given, output_to_stderr, picture_options, stand_in_option
+from rollcast.cli.options import (
+    format_option,
+    given,
+    moved_python_option,
+    output_to_stderr,
+    picture_options,
+    stand_in_option,
+)
 from rollcast.core.errors import InputError, explain
 
 
@@ -22,10 +29,13 @@ def _show_users_traceback(kind: object, error: BaseException, frames: TracebackT
     "--out", metavar="FILE", help="A .mp4, .gif or .avi file, or a .frames folder.  [default: RUN/videos/episode-N.mp4]"
 )
 @stand_in_option
+@moved_python_option
 @click.option("--policy", metavar="SPEC", help="For an error: the policy to play it with, in place of the run's.")
 @picture_options
 @format_option
-def replay(run: str, episode: int, out: str | None, env: str | None, policy: str | None, **look: Any) -> None:
+def replay(
+    run: str, episode: int, out: str | None, env: str | None, python: str | None, policy: str | None, **look: Any
+) -> None:
     """Render any EPISODE of the run folder RUN, and print the video's path. By default it looks like the others.
 
     An episode that is an error is played again in this process, where breakpoints and pdb work.
@@ -34,7 +44,7 @@ def replay(run: str, episode: int, out: str | None, env: str | None, policy: str
     from rollcast.workflows.stored import open_run
 
     with output_to_stderr(), logging_to_stderr():
-        stored = open_run(run, env)
+        stored = open_run(run, env, python)
         if stored.row(episode)["error"]:
             faulthandler.enable()  # for a crash in native code
             # The error leaves the program, for `python -m pdb` to catch. Otherwise it is shown from the user's code on.

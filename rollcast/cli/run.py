@@ -17,14 +17,15 @@ from rollcast.cli.options import (
     pairs_option,
     picture_options,
     pool_options,
+    request_options,
     seed_option,
     seeding_option,
     threshold_option,
     trigger_options,
 )
 
-POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, or a ws:// address.
-Repeat it, or name a folder, for several checkpoints."""
+POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, or a ws:// address
+(ws://a,ws://b for replicas). Repeat it, or name a folder, for several checkpoints."""
 
 
 @click.command()
@@ -38,6 +39,7 @@ Repeat it, or name a folder, for several checkpoints."""
 @click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
 @env_options
 @model_options
+@request_options
 @click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
 @click.option("--follow", type=float, metavar="SECONDS", help="Watch the folder until so long brings no checkpoint.")
 @max_steps_option

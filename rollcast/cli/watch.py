@@ -2,7 +2,15 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import env_options, given, max_steps_option, model_options, picture_options, seed_option
+from rollcast.cli.options import (
+    env_options,
+    given,
+    max_steps_option,
+    model_options,
+    picture_options,
+    request_options,
+    seed_option,
+)
 
 
 @click.command()
@@ -14,6 +22,7 @@ from rollcast.cli.options import env_options, given, max_steps_option, model_opt
 @max_steps_option
 @env_options
 @model_options
+@request_options
 @picture_options
 def watch(env: str, policy: str, envs: int, episodes: int | None, **options: Any) -> None:
     """Show a policy playing ENV, live in a window. Escape or Q closes it."""

@@ -1,11 +1,13 @@
 """The errors that Rollcast raises on purpose. Each says what was found and what to do."""
 
 import contextlib
-import difflib
 import errno
 import re
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+
+from rollcast.standalone.errors import UsageError
+from rollcast.standalone.errors import suggest as suggest
 
 PATH_ADVICE = {
     errno.ENAMETOOLONG: "Choose a shorter path.",
@@ -41,15 +43,8 @@ def bad_paths_as_input_errors() -> Iterator[None]:
         raise InputError(f"{shown} cannot be used: {error.strerror}. {PATH_ADVICE[error.errno]}") from None
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the names nearest to `word`, or nothing."""
-    by_lower_case = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower(), by_lower_case, n=3)
-    return f" Did you mean {' or '.join(by_lower_case[name] for name in near)}?" if near else ""
-
-
 def brief(error: BaseException) -> str:
-    return str(error) if isinstance(error, RollcastError) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, RollcastError | UsageError) else f"{type(error).__name__}: {error}"
 
 
 def explain(error: BaseException) -> str:
@@ -57,7 +52,12 @@ def explain(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("rollcast."):
         frames = frames.tb_next
-    if isinstance(error, RollcastError) or frames is None:
+    if isinstance(error, RollcastError | UsageError) or frames is None:
         return brief(error)
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    return re.sub(rf'File "[^"]*/{MIRROR_PREFIX}[\w-]+/', 'File "/', text)  # the user's own path
+    return with_users_paths(text)
+
+
+def with_users_paths(traceback_text: str) -> str:
+    """A traceback from another node, with the paths that the files have on the user's machine."""
+    return re.sub(rf'File "[^"]*/{MIRROR_PREFIX}[\w-]+/', 'File "/', traceback_text)

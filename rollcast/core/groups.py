@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rollcast.core.image_edits import split_edits
 from rollcast.core.records import Array
 from rollcast.core.seeding import episode_seeds
 
@@ -41,6 +42,9 @@ class EnvTraits:
     policy_shares_stream: bool = False  # the policy draws from the environment's stream, as in a plain loop
     policy_warnings: Sequence[str] = ()
     server_metadata: dict[str, Any] | None = None  # of a policy behind a ws:// address
+    # The images of --observe:
+    observed_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
+    observes_every_step: bool = False  # since leaving a frame out would change the episode or later frames
     # Videos:
     frame_seconds: float = 0.0  # to render and encode one frame
     render_problem: str = ""  # why it gives no frames
@@ -59,6 +63,7 @@ class Group:
     wrappers: Sequence[Sequence[Any]] = ()  # each a name, and its keywords
     options: dict[str, Any] | None = None  # for `reset`
     max_steps: int | None = None
+    observe: dict[str, Any] = field(default_factory=dict)  # the sources of the images that the policy gets, by name
     first_seed: int | None = None  # given by the user, in place of the run's permutation
     fields: dict[str, Any] = field(default_factory=dict)
     individual: int | None = None  # its place in a generation
@@ -77,7 +82,8 @@ class Group:
     @property
     def named_values(self) -> list[Any]:
         """The values that may name a file which other nodes need."""
-        return [self.env, *self.env_args.values(), *(name for name, _ in self.wrappers)]
+        sources = (split_edits(source)[0] for source in self.observe.values())
+        return [self.env, *self.env_args.values(), *(name for name, _ in self.wrappers), *sources]
 
     def with_traits(self, **traits: Any) -> "Group":
         return replace(self, traits=replace(self.traits, **traits))

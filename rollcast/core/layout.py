@@ -234,6 +234,18 @@ class ActionLayout(Layout):
             batch[path] = self._checked(leaf, part, active)
         return batch
 
+    def pack_chunk(self, actions: Any) -> Array:
+        """The same for one row's actions over several steps. It shares no memory with them."""
+        try:
+            count = len(self.parts(actions)[0] if self.nested and not isinstance(actions, list) else actions)
+        except (LookupError, TypeError):
+            count = 0
+        if not count:
+            raise MisfitError(
+                f"A chunk must be a sequence of one or more actions of {self.space}, not {actions!r:.80}."
+            )
+        return self.pack(actions, np.ones(count, bool)).copy()
+
     def _checked(self, leaf: Space[Any], actions: Any, active: Array) -> Array:
         if hasattr(actions, "log_prob"):
             raise MisfitError("A batched act() returned a distribution. Return its .mode or its .sample().")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,6 +92,13 @@ class Traces:
         )
 
 
+class Requests(NamedTuple):
+    """How often an episode asked its policy, and the mean seconds until a reply."""
+
+    requests: int
+    latency: float
+
+
 @dataclass(frozen=True)
 class Rows:
     """Finished episodes of one group, from one actor."""
@@ -103,6 +110,9 @@ class Rows:
     info: dict[int, dict[str, Any]] = field(default_factory=dict)  # by episode
     videos: dict[int, "Video"] = field(default_factory=dict)  # by episode, from live capture
     maps: dict[int, Array] = field(default_factory=dict)  # by episode, (T, height, width): the policy's, for overlays
+    requests: dict[int, Requests] = field(
+        default_factory=dict
+    )  # by episode, where the policy is served or gives chunks
 
     def __len__(self) -> int:
         return len(self.table)
@@ -118,6 +128,7 @@ class Rows:
             info={episode: values for episode, values in self.info.items() if episode in kept},
             videos={episode: video for episode, video in self.videos.items() if episode in kept},
             maps={episode: maps for episode, maps in self.maps.items() if episode in kept},
+            requests={episode: each for episode, each in self.requests.items() if episode in kept},
         )
 
 
@@ -157,6 +168,7 @@ class ReplayJob:
     seed: int | None
     trace: Traces
     maps: Array | None = None
+    success: bool | None = None  # for captions
 
 
 @dataclass(frozen=True)

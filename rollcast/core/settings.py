@@ -4,6 +4,7 @@ docs/reference.md explains each option. The fields' names are the public keyword
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, Literal
@@ -16,6 +17,7 @@ from rollcast.core.records import Episode
 from rollcast.core.video_options import VideoOptions
 
 MOST_EPISODES = 2**32  # as many as there are seeds
+IMAGE_NAME = r"[\w./-]+"
 MOST_SLOTS, MOST_VIDEOS = 65_536, 100_000
 
 
@@ -32,6 +34,14 @@ def _plain_cases(cases: Any) -> Any:
     return os.fspath(cases) if isinstance(cases, str | os.PathLike) else cases and "<list>"
 
 
+def _interpreter(name: str, value: Any) -> str:
+    """A path is made absolute with its links kept, since a virtual environment's Python is a link."""
+    if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)):
+        raise InputError(f"--python takes the path of a Python interpreter, not {value!r}.")
+    is_command_name = os.sep not in text and not os.path.exists(text)
+    return str(text if is_command_name else os.path.abspath(os.path.expanduser(text)))
+
+
 @dataclass(frozen=True)
 class EnvConfig(Config):
     """Which episodes are played, in which environments."""
@@ -42,6 +52,24 @@ class EnvConfig(Config):
     wrappers: Any = option((), None, "fixed", plain=lambda wrappers: ())
     max_steps: int | None = option(None, whole(1, 2**62), "fixed")
     cases: Any = option(None, None, "needs policy", plain=_plain_cases)
+    python: str | os.PathLike[str] | None = option(None, _interpreter, "fixed", "needs policy")
+    process_per_slot: bool = option(False, None, "inherited", "needs policy")
+
+
+def _named_sources(name: str, value: Any) -> dict[str, Any]:
+    """From a dict, or from texts of the form NAME=SOURCE."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        texts = value if isinstance(value, list | tuple) else [value]
+        pairs = [text.partition("=")[::2] if isinstance(text, str) else (text, "") for text in texts]
+    for key, source in pairs:
+        if not (isinstance(key, str) and re.fullmatch(IMAGE_NAME, key) and source != ""):
+            given = f"{key}={source}" if source else key
+            raise InputError(f"--observe takes NAME=SOURCE, such as image=render or wrist=camera:hand; not {given!r}.")
+        if sum(key == other for other, _ in pairs) > 1:
+            raise InputError(f"--observe names {key!r} twice. Give each image a name of its own.")
+    return dict(pairs)
 
 
 @dataclass(frozen=True)
@@ -49,6 +77,8 @@ class PolicyConfig(Config):
     """How the policy is loaded and played."""
 
     policy_args: Mapping[str, Any] = option({}, mapping, "fixed", "needs policy", plain=emptied)
+    observe: Any = option({}, _named_sources, "fixed", "needs policy", plain=emptied)
+    latency: int = option(0, whole(0, 10**6), "fixed", "needs policy")
     follow: float | None = option(None, at_least(0), "needs policy")
     deterministic: bool | None = option(None, None, "needs policy")
     trust_code: bool = option(False, None, "needs policy")
@@ -193,6 +223,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.output.resume and self.output.out is None:
             raise InputError("--resume needs --out, to say which run to continue.")
+        if self.env.process_per_slot and self.env.python is None:
+            raise InputError("--process-per-slot needs --python. To use this same interpreter, give its path.")
         if self.videos.slot is not None and not (self.videos.every or self.videos.clip_when):
             raise InputError("--slot limits --every and --clip-when to one slot. Give one of them too.")
         if self.actors.workers == 0 and self.actors.address:

@@ -29,10 +29,10 @@ def _frame_rate(name: str, value: Any) -> Any:
     return value
 
 
-def _size(name: str, value: Any) -> tuple[int, ...]:
+def read_size(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
         if not re.fullmatch(r"\d{1,9}([xX]\d{1,9})?", value):
-            raise InputError(f"--size takes WIDTH or WIDTHxHEIGHT, such as 320x240, not {value!r}.")
+            raise InputError(f"A size is WIDTH or WIDTHxHEIGHT, such as 320x240, not {value!r}.")
         value = [int(part) for part in value.lower().split("x")]
     sides = value if isinstance(value, list | tuple) and 0 < len(value) <= 2 else [value]
     return tuple(whole_number("size", side, 2, LARGEST_SIDE) for side in sides)
@@ -58,7 +58,7 @@ class VideoOptions(Config):
     overlay: str | None = option(None, _extra_name, "inherited", "needs policy")
     overlay_style: Literal["blend", "beside"] = option("blend", choice(("blend", "beside")), "inherited")
     frame_every: int = option(1, whole(1, 10**6), "inherited")
-    size: Any = option(None, _size, "inherited")  # becomes (width,) or (width, height)
+    size: Any = option(None, read_size, "inherited")  # becomes (width,) or (width, height)
     fps: float | None = option(None, _frame_rate, "inherited")
     video_format: str = option("mp4", choice(SUFFIXES), "inherited", "fixed")
 

@@ -1,6 +1,7 @@
 """Reads the entries of a cases file: CSV, JSON, JSON Lines or YAML."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from rollcast.core.templates import INDEX
 from rollcast.envs.case_columns import column_of
 from rollcast.envs.spreadsheet import cell_value, read_table
 
+log = logging.getLogger("rollcast")
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 10 * 2**20, 1_000_000, 100
 TOO_DEEP = f"its values are nested more than {MOST_DEPTH} deep. Flatten them"
 YAML_TAG = "tag:yaml.org,2002:"
@@ -28,10 +30,19 @@ Entry = tuple[str, Any]  # where it stands, for messages, and its value
 
 def list_entries(entries: Any) -> Iterator[Entry]:
     if isinstance(entries, Mapping):
-        entries = entries.get("cases")
+        entries = _unwrapped(entries)
     if not isinstance(entries, list | tuple):
         raise InputError("expected a list of cases, each a mapping such as {name: easy, episodes: 10}")
     return ((f"case {number}", entry) for number, entry in enumerate(entries, 1))
+
+
+def _unwrapped(wrapper: Mapping[Any, Any]) -> Any:
+    """The value of its key `cases`. Other keys may hold notes or YAML's anchors, but no settings."""
+    if ignored := [str(key) for key in wrapper if column_of(str(key))[0] not in (None, "name")]:
+        log.warning(
+            f"Beside the list of cases, {', '.join(ignored)} has no effect. Give it in each case, or as a flag."
+        )
+    return next((value for key, value in wrapper.items() if str(key).lower() == "cases"), None)
 
 
 def file_entries(path: Path, as_first_release: bool) -> Iterator[Entry]:
@@ -112,7 +123,7 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
         except ValueError:
             raise InputError(f"from line {line}: a number has too many digits. Put it in quotes") from None
         if not as_first_release and _holds_cases(entry):
-            entry = entry["cases"]
+            entry = [case for _, case in list_entries(entry)]
         for where, each in list_entries(entry) if isinstance(entry, list) else [(f"line {line}", entry)]:
             _check_size(each)
             yield where, each
@@ -120,7 +131,9 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
 
 def _holds_cases(entry: Any) -> bool:
     """Whether this is {"cases": [...]}, and not one case that has a free field of that name."""
-    cases = entry.get("cases") if isinstance(entry, dict) else None
+    cases = next((entry[key] for key in entry if key.lower() == "cases"), None) if isinstance(entry, dict) else None
+    if isinstance(cases, dict):  # it is refused as no list
+        return bool(cases) and all(isinstance(case, dict) for case in cases.values())
     return isinstance(cases, list) and (len(entry) == 1 or any(isinstance(case, dict) for case in cases))
 
 

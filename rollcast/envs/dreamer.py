@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from rollcast.envs.old_api import converted_space
 from rollcast.envs.raw_score import Step
+from rollcast.standalone.spaces import space_holding
 
 INFO_KEYS = ("is_success", "success")
 
@@ -54,12 +55,5 @@ class FromDreamer(gym.Env[Any, Any]):
 
 
 def _holding(key: str, value: Any) -> spaces.Space[Any]:
-    if isinstance(value, str):
-        return spaces.Text(2**16, min_length=0)
-    array: Any = np.asarray(value)
-    if key == "reward":  # it may begin as 0, and go on as 0.5
-        array = array.astype(np.float64)
-    if array.dtype.kind == "f":
-        return spaces.Box(-np.inf, np.inf, array.shape, array.dtype)
-    low, high = (0, 1) if array.dtype == bool else (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
-    return spaces.Box(low, high, array.shape, array.dtype)
+    is_reward = key == "reward"  # it may begin as 0, and go on as 0.5
+    return converted_space(space_holding(np.asarray(value, np.float64) if is_reward else value))

@@ -9,10 +9,10 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 
-def supplying_packages(maker: Any, env: Any) -> dict[str, str]:
-    """The versions, by package, behind the user's class or factory, and behind each layer of the built environment."""
+def supplying_packages(name: str, maker: Any, env: Any) -> dict[str, str]:
+    """The versions, by package, behind `package:Id`, the user's class or factory, and each layer of the environment."""
     maker = maker.entry_point if isinstance(maker, EnvSpec) else maker
-    modules, seen = {getattr(getattr(maker, "func", maker), "__module__", None)}, set()
+    modules, seen = {getattr(getattr(maker, "func", maker), "__module__", None), name.rpartition(":")[0]}, set()
     while env is not None and id(env) not in seen:
         seen.add(id(env))
         modules.update(kind.__module__ for kind in type(env).__mro__)

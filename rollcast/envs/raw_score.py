@@ -7,15 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast.core.arrays import as_array
+from rollcast.standalone.raw_score import LIFE_WRAPPER, RAW_RETURN, SCORE_MARKERS
 
 Env = gym.Env[Any, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
-
-RAW_RETURN = "rollcast_raw_return"
-# By name, since Stable-Baselines3, CleanRL and others each have their own copy. A monitor marks
-# the place where its author wants the score measured.
-SCORE_MARKERS = ("ClipReward", "NormalizeReward", "Monitor", "RecordEpisodeStatistics")
-LIFE_WRAPPER = "EpisodicLife"
 
 
 class _Tap(gym.Wrapper[Any, Any, Any, Any]):
@@ -52,7 +47,16 @@ class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
         if terminated and self._lives and not (truncated or self._tap.over):
             observation, _ = self.env.reset()  # such wrappers go on to the next life
             terminated = False
-        return observation, reward, terminated, truncated, {**info, RAW_RETURN: self._tap.total}
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            {RAW_RETURN: self._tap.total, **info},
+        )  # an inner one is truer
+
+
+SCORE_WRAPPERS = (_Tap, _WholeGame)
 
 
 def _wrappers(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:

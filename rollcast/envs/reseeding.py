@@ -3,13 +3,10 @@
 from collections.abc import Callable, Container
 from typing import Any
 
-from gymnasium.utils import seeding
-
-from rollcast.core.generators import Generator, derived_seed, find_generators, set_seed
 from rollcast.core.groups import EnvTraits
-from rollcast.private.gymnasium import existing_np_random
-
-NP_RANDOM = "np_random"  # the name of Gymnasium's own generator, whose place depends on the wrappers
+from rollcast.envs.external.env import ExternalEnv, ExternalGenerator
+from rollcast.standalone.generators import Generator, derived_seed, set_seed
+from rollcast.standalone.instance_generators import NP_RANDOM, instance_generators, seed_np_random
 
 
 def seed_method(env: Any) -> Callable[[int], Any] | None:
@@ -19,14 +16,9 @@ def seed_method(env: Any) -> Callable[[int], Any] | None:
 
 
 def own_generators(env: Any, shared: Container[Generator], with_unused: bool = True) -> dict[str, Generator]:
-    """The generators that this instance alone holds, by their path in it."""
-    names: dict[int, tuple[str, Generator]] = {}
-    for root, prefix in ((env.unwrapped, ""), (env, "wrappers")):
-        for path, generator in find_generators(root, with_unused=with_unused):
-            if generator not in shared:
-                is_np_random = generator is existing_np_random(env.unwrapped)
-                names.setdefault(id(generator), (NP_RANDOM if is_np_random else prefix + path, generator))
-    return dict(names.values())
+    """The generators that this instance alone holds, by their path in it, also in another interpreter."""
+    found = instance_generators(env, shared, with_unused)
+    return found | env.unwrapped.generators(with_unused) if isinstance(env.unwrapped, ExternalEnv) else found
 
 
 class Reseeder:
@@ -42,11 +34,8 @@ class Reseeder:
             self._generators = own_generators(self._env, self._shared)
         for path in self._generators.keys() & paths:
             set_seed(self._generators[path], derived_seed(seed, path))
-        if NP_RANDOM in traits.reseeded_generators:  # with the numbers that `super().reset(seed=seed)` would give
+        if NP_RANDOM in traits.reseeded_generators:
             env = self._env.unwrapped
-            if existing_np_random(env) is None:
-                env.np_random = seeding.np_random(seed)[0]
-            else:
-                set_seed(env.np_random, seed)
+            ExternalGenerator(env, NP_RANDOM).seed(seed) if isinstance(env, ExternalEnv) else seed_np_random(env, seed)
         if traits.calls_seed and (method := seed_method(self._env)):
             method(seed)

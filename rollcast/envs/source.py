@@ -23,9 +23,11 @@ from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.old_api import adapt, needs_adapter
 from rollcast.envs.raw_score import with_raw_score
-from rollcast.envs.signatures import accepts, parameters, requires
 from rollcast.envs.vector_raw_score import with_raw_scores
 from rollcast.envs.wrapping import find_wrapper, wrap
+from rollcast.standalone.building import call_maker
+from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
+from rollcast.standalone.signatures import accepts, parameters, requires
 from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
@@ -98,16 +100,16 @@ class EnvSource:
         makers = [each.load() for each in self.by_slot or [self]]
         return [makers, group.env_args, [(find_wrapper(name), args) for name, args in group.wrappers]]
 
-    def make(self, group: Group, render: bool = False, index: int = 0, seed: int = 0) -> Any:
+    def make(self, group: Group, render: bool = False, index: int = 0, seed: int | None = 0) -> Any:
         """An Env, or a VectorEnv. A factory that takes `num_envs` gets the width, and the seed if it takes that."""
         if self.by_slot:
             return self.by_slot[index % len(self.by_slot)].make(group, render, index, seed)
         prepare_rendering()
         try:
             args = usercode.located(fill(group.env_args, index)) | (
-                {"seed": seed} if group.traits.seed_argument else {}
+                {"seed": seed or 0} if group.traits.seed_argument else {}
             )
-            return self._make(args, group, render, {"num_envs": group.width, "seed": seed})
+            return self._make(args, group, render, group.width, seed)
         except InputError:
             raise
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
@@ -120,8 +122,9 @@ class EnvSource:
             advice = f"\n{MAIN_THREAD}" if "main thread" in str(error) else ""
             raise InputError(f"{self.name} could not be built:\n{explain(error)}{advice}") from None
 
-    def _make(self, args: dict[str, Any], group: Group, render: bool, batch: dict[str, int]) -> Any:
+    def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
         maker, max_steps = self.load(), group.max_steps
+        args = with_robosuite_defaults(maker, args, needs_own_cameras=not group.observe)
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
         if _is_built(maker):
@@ -143,8 +146,9 @@ class EnvSource:
             elif requires(maker, "render_mode"):
                 args.setdefault("render_mode", None)
             if "num_envs" in parameters(maker):
+                batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
-            env = maker(**args)
+            env = call_maker(maker, args)
             if isinstance(env, VectorEnv):
                 if group.wrappers:
                     raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
@@ -166,7 +170,7 @@ def _checked(maker: Any, name: str) -> Any:
         return maker
     if not (callable(maker) or _is_built(maker)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
-    if _is_built(maker) and not is_dreamer_env(maker):
+    if _is_built(maker) and not (is_dreamer_env(maker) or is_robosuite_env(maker)):
         check_is_single_env(maker, name)
     return maker
 
@@ -174,6 +178,8 @@ def _checked(maker: Any, name: str) -> Any:
 def _as_gymnasium_env(env: Any, name: str, old_api: bool = False) -> Any:
     if is_dreamer_env(env):
         return FromDreamer(env)
+    if is_robosuite_env(env):
+        return adapt(RobosuiteEnv(env))
     check_is_single_env(env, name)
     return adapt(env) if old_api or needs_adapter(env) else env
 

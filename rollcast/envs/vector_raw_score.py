@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
-from rollcast.envs.raw_score import RAW_RETURN, SCORE_MARKERS, with_raw_score
+from rollcast.envs.raw_score import with_raw_score
+from rollcast.standalone.raw_score import RAW_RETURN, SCORE_MARKERS
 
 
 class _RawScores(VectorWrapper):

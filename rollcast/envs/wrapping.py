@@ -10,12 +10,17 @@ import gymnasium as gym
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, explain, suggest
+from rollcast.core.settings import EnvConfig
 from rollcast.envs.wrappers import FlattenPaths, StackFrames, atari
 from rollcast.usercode import Portable
 
 Choice = tuple[str | Portable, dict[str, Any]]
 BUILT_IN = {"Atari": atari, "FlattenPaths": FlattenPaths, "StackFrames": StackFrames}
 WORDS = {"true": True, "false": False, "null": None}
+
+
+def is_named_code(name: str | Portable) -> bool:
+    return isinstance(name, str) and usercode.is_reference(name)
 
 
 def find_wrapper(name: str | Portable) -> Any:
@@ -29,20 +34,21 @@ def find_wrapper(name: str | Portable) -> Any:
     return getattr(gym.wrappers, name)
 
 
-def read_wrappers(given: Any) -> tuple[Choice, ...]:
+def read_wrappers(config: EnvConfig) -> tuple[Choice, ...]:
     """Each is `Name`, `Name(arguments)`, a class or function, or a pair of one and its keywords."""
+    given = config.wrappers
     if isinstance(given, str) or callable(given) or _is_pair(given):
         given = [given]
     if not isinstance(given, Sequence | None):
         raise InputError(f"wrappers must be a list, such as ['StackFrames(size=4)'], not {given!r}.")
-    return tuple(map(_choice, given or ()))
+    return tuple(_choice(each, may_import=config.python is None) for each in given or ())
 
 
 def _is_pair(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[1], Mapping)
 
 
-def _choice(given: Any) -> Choice:
+def _choice(given: Any, may_import: bool) -> Choice:
     wrapper, keywords = given if _is_pair(given) else (given, {})
     if callable(wrapper):
         for name in (getattr(wrapper, "__name__", ""), usercode.name_of(wrapper)):  # so that the folder can name it
@@ -55,7 +61,7 @@ def _choice(given: Any) -> Choice:
     name = call[1] if call else wrapper.strip()
     if not call and re.search(r"[(=]", name) and not usercode.is_reference(name):
         raise InputError(f"The wrapper {wrapper!r} cannot be read. Write it as 'Name(key=value, other=value)'.")
-    found = find_wrapper(name)
+    found = find_wrapper(name) if may_import or not is_named_code(name) else lambda env: env  # its arguments need names
     arguments = _arguments(name, found, call[2]) if call else {}
     return usercode.absolute(name) if usercode.is_reference(name) else name, arguments | dict(keywords)
 

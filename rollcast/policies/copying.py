@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.arrays import is_tensor
-from rollcast.core.generators import find_generators, objects_behind_process_generators
-from rollcast.core.objects import (
+from rollcast.standalone.generators import find_generators, objects_behind_process_generators
+from rollcast.standalone.objects import (
     CONTAINERS,
     LARGE_BYTES,
     LONGEST_CONTAINER,

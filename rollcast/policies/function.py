@@ -13,20 +13,30 @@ from gymnasium import Space
 
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
-from rollcast.core.generators import derived_seed, find_generators, is_generator, jax_keys, seed_jax_keys, set_seed
 from rollcast.core.layout import ActionLayout, Layout, MisfitError, each_array
-from rollcast.core.objects import attributes
 from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.distributions import is_distribution, pick
-from rollcast.policies.interface import Context, RowError, StateLostError
+from rollcast.policies.interface import Chunk, Context, RowError, StateLostError
 from rollcast.policies.signatures import problem_calling, wants_info
+from rollcast.standalone.generators import (
+    derived_seed,
+    find_generators,
+    is_generator,
+    jax_keys,
+    seed_jax_keys,
+    set_seed,
+)
+from rollcast.standalone.objects import attributes
 
 FLAGS_REFUSED = (
     "--deterministic and --stochastic are for model files, and for functions that return a distribution. "
     "Other code of your own takes --policy-arg."
 )
 MODE_TAKEN = "The policy returns a distribution, and its most likely action is played. --stochastic samples from it."
-
+TAKEN_AS_CHUNK = (
+    "The policy returns several actions at once, and they are played in turn as a chunk. "
+    "If that is meant, return rollcast.Chunk(actions)."
+)
 RESET_NOT_CALLED = (
     "The policy's reset() is not called, because it needs arguments. Each episode starts from a copy of the object as "
     "you gave it. Give those arguments default values, and it is called."
@@ -124,7 +134,7 @@ class FunctionPolicy:
     ) -> None:
         self._functions, self._wants_info = EpisodeFunctions(function), wants_info(function)
         self.users_code, self.warnings = function, self._functions.warnings
-        self._deterministic = deterministic
+        self._deterministic, self._gives_chunks = deterministic, False
         self._observations = Layout(observation_space)
         self._actions = ActionLayout(action_space)
         self._padding = self._actions.split(self._actions.blank(1))[0]
@@ -133,7 +143,12 @@ class FunctionPolicy:
         actions, first = [self._padding] * len(context.active), context.first.tolist()
         call, isolated = self._functions.call, context.global_generators.any_isolated
         takes_ints = type(self._padding) is int and self._deterministic is None
-        for row in context.active.nonzero()[0].tolist():
+        rows = context.active.nonzero()[0].tolist()
+        answered, context.answered = context.answered, {}
+        for row in rows:
+            if row in answered:  # a second call would advance its state twice
+                actions[row] = answered[row]
+                continue
             observation = self._observations.row(observations, row)
             seed = context.rngs.seeds[row] if first[row] else None
             if isolated:
@@ -143,10 +158,25 @@ class FunctionPolicy:
                     output = call(row, seed, observation, info=context.infos[row])
                 else:
                     output = call(row, seed, observation)
-                actions[row] = output if takes_ints and type(output) is int else self._as_action(output, context, row)
+                actions[row] = output if takes_ints and type(output) is int else self._as_reply(output, context, row)
             except Exception as error:
+                context.answered = answered | {earlier: actions[earlier] for earlier in rows if earlier < row}
                 raise RowError(row) from error
+        if self._gives_chunks:
+            return Chunk([action.actions if isinstance(action, Chunk) else [action] for action in actions])
         return actions
+
+    def _as_reply(self, output: Any, context: Context, row: int) -> Any:
+        """An action, or a Chunk of them."""
+        shape: tuple[int, ...] = getattr(output, "shape", ())
+        if len(shape) > 1 and shape[0] > 1 and shape[1:] == self._actions.shape:
+            if TAKEN_AS_CHUNK not in self.warnings:
+                self.warnings.append(TAKEN_AS_CHUNK)
+            output = Chunk(output)
+        if not isinstance(output, Chunk):
+            return self._as_action(output, context, row)
+        self._gives_chunks = True
+        return Chunk(self._actions.split(self._actions.pack_chunk(output.actions)))
 
     def _as_action(self, output: Any, context: Context, row: int) -> Any:
         """A copy in the space's shape: the function may fill the same array for the next row."""

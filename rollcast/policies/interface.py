@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from rollcast.core.errors import RunError
-from rollcast.core.generators import derived_seed
-from rollcast.core.global_generators import GlobalGenerators
-from rollcast.core.objects import Opaque
 from rollcast.core.records import Array
 from rollcast.core.seeding import policy_generator
+from rollcast.standalone.generators import derived_seed
+from rollcast.standalone.global_generators import GlobalGenerators
+from rollcast.standalone.objects import Opaque
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,26 @@ class Decision:
 
     actions: Any
     extras: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Actions for several steps, which are played in turn before the policy is asked again.
+
+    From a function: a sequence of actions, such as an array (steps, ...). From a batched policy: one for each row.
+    """
+
+    actions: Any
+
+
+class Answer(NamedTuple):
+    """A policy's reply to one row's request."""
+
+    row: int
+    actions: Any  # a sequence of one or more
+    extras: Mapping[str, Any]
+    seconds: float  # from the request to the reply
+    error: Exception | None = None  # in place of the actions
 
 
 class Generators(Sequence[np.random.Generator], Opaque):
@@ -71,6 +91,7 @@ class Context(Opaque):
         self.global_generators = GlobalGenerators()
         self.shares_stream = False  # with the row's environment, which seeds it
         self.unseeded_streams: set[int] = set()  # the rows whose episode has begun, and has not yet been switched to
+        self.answered: dict[int, Any] = {}  # a function's actions, from a call that then failed at a later row
 
     def start_stream(self, row: int) -> None:
         """Seeds the global generators for the row's policy, apart from its environment."""
@@ -88,7 +109,7 @@ class Policy(Protocol):
     """Chooses actions for a batch of observations."""
 
     def act(self, observations: Any, context: Context) -> Any:
-        """One action for each row, or a Decision."""
+        """One action for each row, a Chunk, or a Decision with either."""
 
 
 class ServedPolicy(ABC):
@@ -101,6 +122,18 @@ class ServedPolicy(ABC):
     @abstractmethod
     def expect_metadata(self, expected: dict[str, Any]) -> None:
         """From now on, a server with other metadata is refused."""
+
+    @abstractmethod
+    def ask(self, row: int, observation: Any, context: Context) -> None:
+        """Sends one row's request, and does not wait."""
+
+    @abstractmethod
+    def answers(self, wait: bool) -> list[Answer]:
+        """The replies that have come. With `wait`, at least one."""
+
+    @abstractmethod
+    def cancel(self, row: int) -> None:
+        """The row's episode is over, so a reply that is on its way is not wanted."""
 
 
 class RowError(Exception):

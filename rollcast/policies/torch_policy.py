@@ -12,10 +12,7 @@ from gymnasium import Space
 from rollcast import usercode
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError, brief
-from rollcast.core.generators import process_generators
-from rollcast.core.global_generators import preserved
 from rollcast.core.layout import Layout, each_array
-from rollcast.core.objects import state_digest
 from rollcast.core.records import Array
 from rollcast.policies.copying import Copier, is_script
 from rollcast.policies.distributions import is_distribution, pick
@@ -24,8 +21,11 @@ from rollcast.policies.interface import Context
 from rollcast.policies.kinds import METHODS
 from rollcast.policies.networks import NetworkPolicy, noise
 from rollcast.policies.sampling import uniform
+from rollcast.policies.state_digest import state_digest
 from rollcast.policies.torch_files import TorchFile
 from rollcast.policies.weights import load_module
+from rollcast.standalone.generators import process_generators
+from rollcast.standalone.global_generators import preserved
 
 MEMORY_CALLS = 16
 OTHER_METHOD = "The module is played through forward(), not {name}(). To play that, give the method: module.{name}."

@@ -73,8 +73,11 @@ class ProbeScheduler:
             found = await worker.call(Actor.measure_env, without_weights, similar)
             self.versions |= found.versions
             self._log_slow_builds(first, found)
-            with contextlib.suppress(ActorDiedError):
+            try:
                 found = await worker.call(Actor.probe_env, without_weights, found, similar)
+            except ActorDiedError:
+                if first.group.observe:  # no policy can be built without the images' shapes
+                    raise
             self._by_env[first.env_key] = found
             self._by_family.setdefault(first.env_family, found.traits)
             self._log_findings(first, found, is_first_of_family=not similar)
@@ -96,6 +99,7 @@ class ProbeScheduler:
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
             first_seen = self._server_metadata.setdefault(spec.group.policy_label, policy.server_metadata)
             traits = replace(traits, server_metadata=first_seen)
+            self._stats.is_served = bool(spec.policy and spec.policy.name.startswith(("ws://", "wss://")))
         draw_on_the_same = not set(traits.global_generators).isdisjoint(policy.global_generators)
         if traits.seeds_global_generators and policy.repeats and draw_on_the_same:
             both = (*traits.global_generators, *policy.global_generators)

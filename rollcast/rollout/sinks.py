@@ -7,7 +7,7 @@ from typing import Any
 
 from rollcast.core.errors import explain
 from rollcast.core.records import UNKNOWN, Rows
-from rollcast.recording.formats import EPISODE_COLUMNS
+from rollcast.recording.formats import EPISODE_COLUMNS, REQUEST_COLUMNS
 from rollcast.runtime.threads import Serial
 
 log = logging.getLogger("rollcast")
@@ -50,14 +50,19 @@ class UserSinks:
 
 def _row(row: dict[str, Any], rows: Rows, group: str) -> dict[str, Any]:
     """As the ledger shows it."""
-    return row | {
-        "group": group,
-        "worker": rows.worker,
-        "seed": None if row["seed"] == UNKNOWN else row["seed"],
-        "terminated": bool(row["terminated"]),
-        "truncated": bool(row["truncated"]),
-        "success": None if row["success"] == UNKNOWN else bool(row["success"]),
-        "score": row["score"] if row["score"] == row["score"] else None,
-        "error": None,
-        "info": dict(rows.info.get(row["episode"], {})),
-    }
+    requests = rows.requests.get(row["episode"])
+    return (
+        row
+        | (dict(zip(REQUEST_COLUMNS, requests, strict=True)) if requests else {})
+        | {
+            "group": group,
+            "worker": rows.worker,
+            "seed": None if row["seed"] == UNKNOWN else row["seed"],
+            "terminated": bool(row["terminated"]),
+            "truncated": bool(row["truncated"]),
+            "success": None if row["success"] == UNKNOWN else bool(row["success"]),
+            "score": row["score"] if row["score"] == row["score"] else None,
+            "error": None,
+            "info": dict(rows.info.get(row["episode"], {})),
+        }
+    )

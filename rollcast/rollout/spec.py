@@ -11,12 +11,15 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.observer import read_observe
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
+from rollcast.core.image_edits import split_edits
 from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.settings import Settings
 from rollcast.core.storable import as_json
 from rollcast.envs.cases import Case, read_cases
+from rollcast.envs.external.source import find_env
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.checkpoints import CheckpointFolder
@@ -48,8 +51,9 @@ class RunSpec:
     ) -> None:
         """With `caller_acts` there is no policy: the caller's own code chooses the actions, as for `make_vec`."""
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
-        self._settings, self.env = settings, EnvSource.find(env)
-        self.wrappers = read_wrappers(settings.env.wrappers)
+        self._settings, self.env = settings, find_env(env, settings.env)
+        self.wrappers = read_wrappers(settings.env)
+        self._observe = read_observe(settings)
         self._read_cases(stored_cases_checksum)
         self.checkpoints: CheckpointFolder | None = None
         self.policies: dict[str, PolicySource] = {}  # by label; a lone policy has none
@@ -100,7 +104,7 @@ class RunSpec:
 
     def _env_of(self, case: Case) -> EnvSource:
         try:
-            return EnvSource.find(case.env)
+            return find_env(case.env, self._settings.env)
         except InputError as error:
             raise InputError(f"In the case {case.name!r}: {error}") from None
 
@@ -133,7 +137,7 @@ class RunSpec:
                 settings.scoring.success,
                 *settings.env.env_args.values(),
                 *settings.policy.policy_args.values(),
-                *settings.frames.picture,
+                *(split_edits(source)[0] for source in (*settings.frames.picture, *self._observe.values())),
                 settings.frames.adjust_camera,
                 settings.videos.clip_when,
                 *(name for name, _ in self.wrappers),
@@ -160,6 +164,7 @@ class RunSpec:
             wrappers=(*self.wrappers, *(policy.wrappers if policy else ())),
             options=case.options,
             max_steps=case.max_steps or config.max_steps,
+            observe=self._observe,
             first_seed=case.seed,
             fields=case.fields,
             policy_label=label,

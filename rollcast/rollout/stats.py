@@ -15,10 +15,12 @@ HINTS = {
     "environment": None,
     "reset": "Resets dominate. If seeding is their cost, as in Atari, --seeding worker saves it, but will not repeat.",
     "policy": "The policy takes most of the time. Try a batched policy class, or a larger --envs-per-worker.",
+    "cameras": "The images of --observe take most of the time. Longer chunks of actions need fewer of them.",
     "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
     "consumer": "The actors mostly wait for the consumer. More workers will not help.",
 }
 BUILDS_HINT = "Building environments takes most of the time. Where they are reused, a smaller --envs-per-worker helps."
+SERVER_HINT = "The workers mostly wait for the policy server. Add replicas, or more slots if the server batches."
 ENDLESS_HINT = "The environment has no step limit, and an episode may never end. Set one with --max-steps."
 
 
@@ -44,6 +46,7 @@ class RunStats:
     built: float = -math.inf  # when slow builds were last reported
     longest: int = 0  # the steps of the longest recorded episode
     seems_endless: bool = False
+    is_served: bool = False  # whether the policy is behind an address
     # Of this process alone, where the above include a resumed run's past:
     new_episodes: int = 0
     new_steps: int = 0
@@ -102,6 +105,8 @@ class RunStats:
         hint = HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None
         if activity == "reset" and hint and self.build_seconds > self.seconds["reset"] / 2:
             hint = BUILDS_HINT
+        elif activity == "policy" and hint and self.is_served:
+            hint = SERVER_HINT
         return {
             "steps_per_second": self.new_steps / seconds if seconds else 0.0,
             "seconds": seconds,

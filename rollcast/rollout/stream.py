@@ -28,10 +28,17 @@ class Stream(Generic[T]):
         self._session, self._play = session, play
         self._task: asyncio.Task[None] | None = None
         self._waiters = 0
+        self._iterator: AsyncIterator[T] | None = None
         self.generation: int | None = None  # its number, once a generation has begun
 
     def __aiter__(self) -> AsyncIterator[T]:
-        return _AsyncItems(self, lambda: self._session().thread.submit(self.next_feed_item()))
+        begun, self._iterator = self._iterator, None  # by `anext`, which may have left an item in it
+        return begun or _AsyncItems(self, lambda: self._session().thread.submit(self.next_feed_item()))
+
+    async def __anext__(self) -> T:
+        """For `anext(stream)` with no loop around it."""
+        self._iterator = aiter(self)
+        return await anext(self._iterator)
 
     def __iter__(self) -> Iterator[T]:
         try:

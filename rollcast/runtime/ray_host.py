@@ -5,6 +5,7 @@ import ctypes
 import logging
 import os
 import sys
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import cloudpickle
 import ray
 
 from rollcast import usercode
+from rollcast.core.errors import explain
 from rollcast.runtime import process_monitor, shipping
 from rollcast.runtime.node_files import crash_log_file, redirect_output
 from rollcast.runtime.socket_channel import ChannelServer
@@ -102,8 +104,14 @@ class Host:
     def call(self, method: str, *args: Any) -> Any:
         if method == "close" and not hasattr(self._object, method):
             return None
-        with self._limit():
-            return getattr(self._object, method)(*args)
+        try:
+            with self._limit():
+                return getattr(self._object, method)(*args)
+        except SystemExit as error:  # Ray would end the actor without a word
+            *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+            if not innermost.f_globals.get("__name__", "").startswith("ray."):  # its own way to stop on SIGTERM
+                crash_log_file(self._name).write_text(explain(error))
+            raise
 
     def listen(self) -> str:
         self._channel_server = ChannelServer()

@@ -7,14 +7,13 @@ import logging
 import os
 import re
 import shutil
-import site
-import sys
 import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from rollcast.core.errors import MIRROR_PREFIX
+from rollcast.usercode import own_module_files
 
 log = logging.getLogger("rollcast")
 # For files that nobody named, but that an environment may read, such as a robot's description.
@@ -56,17 +55,6 @@ HOME_NOT_SENT = (
 )
 
 
-def _own_modules() -> Iterator[Path]:
-    """The files of imported modules that are no part of Python, an installed package or Rollcast."""
-    installed = [Path(folder) for folder in (sys.prefix, sys.base_prefix, site.getusersitepackages())]
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and name.partition(".")[0] != "rollcast" and os.path.isfile(file):
-            path = Path(file).absolute()
-            if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed)):
-                yield path
-
-
 def _files_under(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [
@@ -95,11 +83,11 @@ def _is_key(path: Path) -> bool:
 def choose_files(named: Iterable[Path]) -> list[Path]:
     """The user's imported code, the named files and folders, and the small files near the work. Says what it chose."""
     named = list(named)
-    chosen = {*_own_modules(), *(path for path in named if not path.is_dir())}
+    chosen = {*own_module_files(), *(path for path in named if not path.is_dir())}
     named_folders = [path for path in named if path.is_dir()]
     nearby_folders = [*(path.parent for path in named if path.suffix == ".py"), Path.cwd()]
     keys: dict[Path, None] = {}
-    room = MOST_BYTES
+    too_large, room = list[Path](), MOST_BYTES
 
     def other_files(folders: list[Path]) -> Iterator[Path]:
         for folder in dict.fromkeys(folders):
@@ -119,6 +107,13 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
                 log.warning(f"The working folder is too large to send whole: other nodes lack {path} and later files.")
                 break
             chosen.add(path)
+        else:
+            too_large.append(path)
+    if too_large:
+        log.warning(
+            f"Not sent to the other nodes, since they are over {LARGEST_FILE >> 20} MB: {_some(too_large)}. "
+            "A file or folder that you name in --env-arg or --policy-arg is sent."
+        )
     if keys:
         log.warning(
             f"Not sent to the other nodes, since they look like keys: {_some(keys)}. A file that you name is sent."

@@ -13,9 +13,7 @@ from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.policy_runner import build_policy, close_policy
 from rollcast.actors.sampler import Sampler
-from rollcast.core.errors import InputError, RollcastError, RunError
-from rollcast.core.generators import process_generators
-from rollcast.core.global_generators import preserved
+from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.core.groups import Group
 from rollcast.core.jobs import Jobs
 from rollcast.core.settings import Settings
@@ -24,10 +22,13 @@ from rollcast.policies.finding import find_policy
 from rollcast.policies.source import PolicySource
 from rollcast.recording.formats import CALLER
 from rollcast.recording.ledger import reading
+from rollcast.standalone.generators import process_generators
+from rollcast.standalone.global_generators import preserved
 from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
-PLAYING_OPTIONS = ("seed", "policy_args", "deterministic", "trust_code", "record", "rank_by", "success", "success_when")
+PLAYING_OPTIONS = ("seed", "policy_args", "latency", "deterministic", "trust_code")
+SCORING_OPTIONS = ("record", "rank_by", "success", "success_when")
 
 
 def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
@@ -42,9 +43,15 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         log.warning(
             "The folder lacks the weights that this episode had, so it may go differently. --policy gives others."
         )
+    if is_nameless(group.observe):
+        raise InputError(
+            "A source of --observe was a Python function, which the folder cannot name. Debug with workers=0."
+        )
     spec, settings = run.spec(group), _settings(run, has_own_policy=policy is not None)
     source = _stored_policy(run, group, settings) if policy is None else find_policy(policy, settings)
     log.info(f"Playing episode {row['episode']} (seed {row['seed']}) again, in this process.")
+    if Path.cwd() != Path(folder := run.description["working_folder"]):
+        log.info(f"The run was started in {folder}. If it reads files by relative paths, run this from there.")
     with contextlib.ExitStack() as stack:
         stack.enter_context(preserved(process_generators().values()))
         batch = stack.enter_context(contextlib.closing(open_batch(replace(spec, policy=source))))
@@ -52,8 +59,11 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         sampler, errors = Sampler(batch, ActorConfig.from_settings(settings), built), list[BaseException]()
         sampler.on_error = errors.append
         sampler.submit(Jobs(group.number, np.array([row["episode"]]), np.array([row["index"]])))
-        while sampler.busy:
-            sampler.sample(Budget(seconds=1))
+        try:
+            while sampler.busy:
+                sampler.sample(Budget(seconds=1))
+        except SystemExit as error:  # its status could pass for success
+            raise RunError(f"It failed again:\n{explain(error)}") from error
         report, _ = sampler.flush()
     for fault in report.faults:
         log.info(f"It failed again{'' if fault.step is None else f' at step {fault.step}'}.")
@@ -67,7 +77,7 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
 def _settings(run: ReplayableRun, has_own_policy: bool) -> Settings:
     """What a function of the user's decided is left out, since the folder holds only its label."""
     stored = stored_settings(run.description)
-    options = {name: stored[name] for name in PLAYING_OPTIONS if not is_nameless(stored[name])}
+    options = {name: stored[name] for name in (*PLAYING_OPTIONS, *SCORING_OPTIONS) if not is_nameless(stored[name])}
     for name in ("rank_by", "success"):
         if str(options.get(name)).startswith("<"):
             del options[name]

@@ -12,7 +12,8 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.actors.probes.prober import probe_here
 from rollcast.core.errors import RollcastError
 from rollcast.core.groups import Group
-from rollcast.core.settings import Settings
+from rollcast.core.settings import EnvConfig, Settings
+from rollcast.envs.external.source import ExternalEnvSource, find_env
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import find_policy
@@ -34,9 +35,10 @@ class Check(NamedTuple):
     passed: bool = True
 
 
-def examine(env: Any, env_args: dict[str, Any], address: str | None = None, wrappers: Any = ()) -> list[Check]:
-    source = EnvSource.find(env)
-    group = Group(env=source.name, env_args=env_args, wrappers=read_wrappers(wrappers))
+def examine(env: Any, env_args: dict[str, Any], address: str | None = None, **options: Any) -> list[Check]:
+    config = EnvConfig(env_args=env_args, **options)
+    source = find_env(env, config)
+    group = Group(env=source.name, env_args=env_args, wrappers=read_wrappers(config))
     return asyncio.run(_examine_nodes(source, group, address)) if address else Doctor().examine(source, group)
 
 
@@ -70,6 +72,9 @@ class Doctor:
         found = probe_here(
             GroupSpec(group, source, find_policy(None, Settings())), ActorConfig.from_settings(Settings())
         )
+        if isinstance(source, ExternalEnvSource):
+            listed = ", ".join(f"{name.split()[0]} {version}" for name, version in found.versions.items())
+            checks.append(Check("--python", f"{source.python}: {listed}"))
         checks.append(Check("replay", f"{source.name}: {found.reason}"))
         seconds, problem = found.traits.frame_seconds, found.traits.render_problem
         finding = (

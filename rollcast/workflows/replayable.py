@@ -1,5 +1,6 @@
 """What it takes to replay a stored run's episodes: their actions, and the code that builds their environments."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,20 +11,28 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
+from rollcast.core.settings import EnvConfig
 from rollcast.core.storable import is_nameless, stored_settings
-from rollcast.envs.source import EnvSource
+from rollcast.envs.external.source import find_env
 from rollcast.envs.wrapping import BUILT_IN
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 
 
 class ReplayableRun:
-    """The part of `Run` that exports need. `env` stands in for an environment that the folder cannot name."""
+    """The part of `Run` that exports need. `env` and `python` stand in for those that the folder names."""
 
-    def __init__(self, folder: Path, env: Any = None) -> None:
+    def __init__(self, folder: Path, env: Any = None, python: str | os.PathLike[str] | None = None) -> None:
         self.folder = folder
         self.description = files.read_description(folder)
-        self._env = env
+        self._env, self._python = env, python
+
+    @property
+    def env_config(self) -> EnvConfig:
+        """Says in which interpreter the environment runs. One that is given as an object runs in this one."""
+        stored = self._settings
+        python = self._python or (stored["python"] if isinstance(self._env, str | None) else None)
+        return EnvConfig(python=python, process_per_slot=stored["process_per_slot"])
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -39,11 +48,12 @@ class ReplayableRun:
     def names_code(self, group: Group) -> bool:
         """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""
         settings, wrappers = self._settings, [name for name, _ in group.wrappers]
-        pictures = [each for each in settings["picture"] if not str(each).startswith(("obs:", "camera:"))]
+        sources = [*settings["picture"], *group.observe.values()]
+        pictures = [each for each in sources if not str(each).startswith(("obs:", "camera:"))]
         arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
         texts = _texts([group.env_args, group.options, settings["render_args"], pictures, arguments])
         return (
-            bool(settings["adjust_camera"])
+            bool(settings["adjust_camera"] or settings["python"])
             or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))
             or any(mark in text for text in texts for mark in "/\\.:")
         )
@@ -60,7 +70,8 @@ class ReplayableRun:
             )
         if self._env is None and self.names_code(group):
             usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
-        return GroupSpec(group, EnvSource.find(group.env if self._env is None else self._env))
+        folder = self.description["working_folder"] if self._env is None else None
+        return GroupSpec(group, find_env(group.env if self._env is None else self._env, self.env_config, folder))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -4,8 +4,6 @@ import logging
 import time
 from typing import Any
 
-from rollcast.core.generators import process_generators
-from rollcast.core.global_generators import preserved
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.summary import Summary
@@ -13,6 +11,8 @@ from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import add_policies, play_episodes
 from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import sigterm_as_ctrl_c
+from rollcast.standalone.generators import process_generators
+from rollcast.standalone.global_generators import preserved
 
 log = logging.getLogger("rollcast")
 

@@ -11,7 +11,7 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.groups import Group
 from rollcast.core.layout import Spaces
 from rollcast.core.settings import Settings
-from rollcast.envs.source import EnvSource
+from rollcast.envs.external.source import find_env
 from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import find_policy
 from rollcast.policies.remote import metadata
@@ -31,9 +31,9 @@ def _spaces(source: PolicySource, env: Any, settings: Settings) -> Spaces | None
             if agent and len(agent.observation_space.shape or ()) == 1
             else None
         )
-    wrappers = (*read_wrappers(settings.env.wrappers), *source.wrappers)
+    wrappers = (*read_wrappers(settings.env), *source.wrappers)
     group = Group(env_args={**source.env_args, **settings.env.env_args}, wrappers=wrappers)
-    with contextlib.closing(open_batch(GroupSpec(group, EnvSource.find(env)))) as batch:
+    with contextlib.closing(open_batch(GroupSpec(group, find_env(env, settings.env)))) as batch:
         return batch.spaces
 
 

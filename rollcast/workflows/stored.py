@@ -34,11 +34,15 @@ from rollcast.workflows.replayable import ReplayableRun
 log = logging.getLogger("rollcast")
 
 
-def open_run(folder: str | os.PathLike[str], env: Any = None) -> "Run":
-    """Open a run folder. `env` stands in for an environment that the folder cannot name, such as a notebook's class."""
+def open_run(folder: str | os.PathLike[str], env: Any = None, python: str | os.PathLike[str] | None = None) -> "Run":
+    """Open a run folder.
+
+    `env` stands in for an environment that the folder cannot name, such as a notebook's class, and `python` for an
+    interpreter that has moved.
+    """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"Give the path of a run folder, not {folder!r}.")
-    return Run(Path(folder).expanduser(), env)
+    return Run(Path(folder).expanduser(), env, python)
 
 
 class Run(ReplayableRun):
@@ -148,7 +152,8 @@ class Run(ReplayableRun):
             log.warning(
                 f"Episode {episode} gets no overlay: maps are kept only for the episodes that have a video in the run."
             )
-        camera = Camera.from_options(VideoOptions.from_keywords(stored | look | {"video_format": video_format}))
+        options = VideoOptions.from_keywords(stored | look | {"video_format": video_format})
+        camera = Camera.from_options(options, may_import=self.env_config.python is None)
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             video = replayer.render(spec, replay_job, camera)
         if video.problem:

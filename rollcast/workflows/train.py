@@ -29,7 +29,8 @@ from rollcast.runtime.machine import available_cores
 
 log = logging.getLogger("rollcast")
 CHECKPOINT_SECONDS = 5
-SHARED = ("env_args", "wrappers", "max_steps", "address", "resume")  # by training and its evaluations
+# By training and its evaluations:
+SHARED = ("env_args", "wrappers", "max_steps", "python", "process_per_slot", "address", "resume")
 
 
 class Training:

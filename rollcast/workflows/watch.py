@@ -21,10 +21,11 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Jobs
 from rollcast.core.records import Array, Clip
 from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
-from rollcast.envs.headless import has_display
+from rollcast.envs.external.process import interpreters_kept
 from rollcast.media.frames import tiled
 from rollcast.media.window import NO_DISPLAY, Window
 from rollcast.rollout.spec import RunSpec
+from rollcast.standalone.rendering import has_display
 
 log = logging.getLogger("rollcast")
 MOST_ENVS = 256
@@ -64,6 +65,7 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
         raise InputError(NO_DISPLAY)
     (spec,), config = run_spec.group_specs(run_spec.policies, 0), ActorConfig.from_settings(settings)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(interpreters_kept())
         window = stack.enter_context(contextlib.closing(Window(run_spec.env.name)))
         batch = stack.enter_context(contextlib.closing(open_batch(_probed(spec, config), render=True)))
         built = build_policy(run_spec.policies[""], batch)

@@ -168,6 +168,14 @@ def test_each_case_is_played_summarised_and_rendered_on_its_own_terms():
     assert len(frames(rollcast.open(rollout.folder, env=Tasks).replay(11))) == 13
 
 
+def test_what_stands_beside_or_in_place_of_the_list_of_cases_is_not_passed_over(caplog):
+    Path("a.json").write_text('{"seed": 5, "Cases": [{"name": "a"}, {"name": "b"}]}')
+    assert read_cases("a.json") == [Case("a"), Case("b")] and "seed has no effect" in caplog.text
+    Path("a.json").write_text('{"cases": {"a": {"seed": 1}, "b": {}}}')
+    with pytest.raises(rollcast.InputError, match="expected a list of cases"):
+        read_cases("a.json")
+
+
 def test_a_run_with_cases_extends_and_refuses_other_cases():
     cases = [{"name": "a"}, {"name": "b", "env_args": {"length": 2}}]
     run(Counter, cases=cases, episodes=3, out="a")

@@ -9,6 +9,7 @@ from helpers import TOYS, cli_json, collect, rows, run, video_frames
 from toys import Counter
 
 import rollcast
+from rollcast.core.settings import EnvConfig
 from rollcast.envs.wrapping import read_wrappers
 
 
@@ -98,7 +99,7 @@ def test_bad_wrappers_are_bad_input(text, message):
 
 
 def test_arguments_may_be_written_as_in_python_or_yaml():
-    assert read_wrappers("StackFrames('/a', 2, join=true, padding=zero)") == (
+    assert read_wrappers(EnvConfig(wrappers="StackFrames('/a', 2, join=true, padding=zero)")) == (
         ("StackFrames", {"path": "/a", "size": 2, "join": True, "padding": "zero"}),
     )
 

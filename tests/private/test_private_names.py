@@ -26,13 +26,14 @@ from rollcast.private import numpy as private_numpy
 from rollcast.private import ray as private_ray
 from rollcast.private import sb3 as private_sb3
 from rollcast.private import torch as private_torch
+from rollcast.standalone import private as shared
 
 
 def test_no_other_file_reaches_into_an_objects_private_names():
     found = []
     for folder in ("actors", "learner", "recording", "rollcast"):
         for path in (ROOT / folder).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())) if path.parent.name != "private" else ():
+            for node in ast.walk(ast.parse(path.read_text())) if "private" not in (path.parent.name, path.stem) else ():
                 is_private = isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr[-1] != "_"
                 if is_private and ast.unparse(node.value) not in ("self", "cls", "super()") and node.attr != "_replace":
                     found.append(f"{path.name}: {ast.unparse(node)}")
@@ -42,8 +43,8 @@ def test_no_other_file_reaches_into_an_objects_private_names():
 def test_gymnasium():
     env = gym.make("CartPole-v1", max_episode_steps=7)
     assert private_gym.time_limit_of(gym.wrappers.ClipReward(env, 0, 1)) == 7
-    assert private_gym.existing_np_random(env.unwrapped) is None and private_gym.has_np_random(env.action_space)
-    assert env.np_random is private_gym.existing_np_random(env.unwrapped)
+    assert shared.existing_np_random(env.unwrapped) is None and shared.is_space_with_generator(env.action_space)
+    assert env.np_random is shared.existing_np_random(env.unwrapped) and shared.own_step_limit(env) == 7
     batched = private_gym.add_info(gym.make_vec("CartPole-v1", 2), {}, {"x": 3}, 1)
     assert (batched["x"].tolist(), batched["_x"].tolist()) == ([0, 3], [False, True])
     game = gym.make("ALE/Pong-v5").unwrapped
@@ -56,9 +57,9 @@ def test_mujoco(needs):
     with gym.make("Ant-v5", render_mode="rgb_array", width=32, height=32) as env:
         env.reset(seed=0)
         renderer = env.unwrapped.mujoco_renderer
-        private_gym.make_viewer(renderer, "rgb_array")
+        shared.make_viewer(renderer, "rgb_array")
         aimed, renderer.viewer.cam.distance = renderer.viewer.cam.distance, 99
-        private_gym.aim_camera_anew(renderer)
+        shared.aim_camera_anew(renderer)
         assert renderer.viewer.cam.distance == aimed
 
 

@@ -313,19 +313,20 @@ class Gated(Counter):
         return super().step(action)
 
 
-def test_a_time_out_neither_ends_a_stream_nor_keeps_it_from_being_replaced():
+@pytest.mark.parametrize("iterator_of", [aiter, lambda stream: stream], ids=["aiter", "the stream"])
+def test_a_time_out_neither_ends_a_stream_nor_keeps_it_from_being_replaced(iterator_of):
     async def main():
         Gated.gate.set()
         async with rollout_of(Gated) as rollout:
             Gated.gate.clear()
-            kept = aiter(rollout.episodes(4))
+            kept = iterator_of(rollout.episodes(4))
             for _ in range(3):
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(anext(kept), 0.01)
             Gated.gate.set()
             assert sorted([episode.number async for episode in kept]) == [0, 1, 2, 3]
             Gated.gate.clear()
-            abandoned = aiter(rollout.episodes())
+            abandoned = iterator_of(rollout.episodes())
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(anext(abandoned), 0.01)
             asyncio.get_running_loop().call_soon(Gated.gate.set)

@@ -39,3 +39,9 @@ def test_a_home_folder_gives_only_what_is_named_or_imported(home, monkeypatch, c
     __import__(f"helper_{len(home)}")
     assert chosen("env.py", ".") == {"env.py", f"helper_{len(home)}.py"}
     assert "is a home folder" in caplog.text
+
+
+def test_a_large_file_stays_behind_unless_named_and_that_is_said(caplog):
+    Path("assets/mesh.stl").write_bytes(bytes(11 * 2**20))
+    assert "assets/mesh.stl" not in chosen("env.py") and "over 10 MB: assets/mesh.stl" in caplog.text
+    assert "assets/mesh.stl" in chosen("assets")

@@ -60,3 +60,11 @@ def test_each_of_several_policies_is_found_again():
     for episode, action in ((0, 0), (2, 1)):
         with pytest.raises(ValueError, match=f"after .{action}, {action}"):
             rollcast.open(summary.folder).debug(episode)
+
+
+@pytest.mark.slow
+def test_an_environment_that_calls_exit_leaves_its_line_and_message():
+    Path("mine.py").write_text(CODE.replace("ValueError", "SystemExit"))
+    run("mine.py:Env", cases=[{"seed": 1002}], episodes=3, max_steps=20, workers=1, out="a")
+    for said in (rows("a")[1]["error"], cli("replay", "a", 1, status=1).stderr):
+        assert 'mine.py", line 12, in step' in said and "SystemExit: after [" in said

@@ -17,8 +17,9 @@ from gymnasium import Space
 
 from rollcast.core.arrays import as_array
 from rollcast.core.layout import ActionLayout, Layout
+from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.copying import looks_like_a_model
-from rollcast.policies.interface import Context, Decision, Policy
+from rollcast.policies.interface import Chunk, Context, Decision, Policy
 
 MODEL_BYTES = 2**18  # a larger attribute is taken for the model: never copied, and not watched
 
@@ -164,6 +165,14 @@ class Batcher:
         observations[rows] = page.observations[rows]
         decision = page.policy.act(self._observed.tree(observations), context)
         decision = decision if isinstance(decision, Decision) else Decision(decision)
-        actions = self._acted.split(self._acted.pack(decision.actions, context.active))
-        extras = {name: as_array(values) for name, values in decision.extras.items()}
-        return {row: {"actions": actions[row], "extras": {name: extras[name][row] for name in extras}} for row in rows}
+        layout, extras = self._acted, {name: as_array(values) for name, values in decision.extras.items()}
+        answers: dict[int, dict[str, Any]] = {
+            row: {"extras": {name: extras[name][row] for name in extras}} for row in rows
+        }
+        if not isinstance(decision.actions, Chunk):
+            actions = layout.split(layout.pack(decision.actions, context.active))
+            return {row: {"actions": actions[row], **answers[row]} for row in rows}
+        for row, chunk in chunks_by_row(decision, layout, context.active).items():
+            packed = layout.pack_chunk(chunk)
+            answers[row] |= {"actions": layout.split(packed) if layout.nested else packed, "is_chunk": True}
+        return answers

@@ -1,26 +1,23 @@
-"""A policy behind a `ws://` address, in the openpi protocol."""
+"""A policy behind one or more `ws://` addresses."""
 
-from collections import deque
+import queue
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from websockets.exceptions import WebSocketException
 
 from rollcast import usercode
-from rollcast.core.arrays import widened
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.layout import ActionLayout, Layout, MisfitError
-from rollcast.policies.interface import Context, Decision, ServedPolicy, StateLostError
+from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, StateLostError
 from rollcast.policies.remote import metadata, protocol
-from rollcast.policies.remote.connections import Connections
-
-
-def plain_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]:
-    request = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
-    return request | ({"prompt": case["prompt"]} if "prompt" in case else {})
+from rollcast.policies.remote.dialects import EpisodeStart
+from rollcast.policies.remote.link import LinkOptions, Request
+from rollcast.policies.remote.replicas import NETWORK_ERRORS, Replica, Replicas
+from rollcast.policies.remote.source import replica_urls
 
 
 def plain_reply(reply: Mapping[str, Any]) -> Any:
@@ -32,14 +29,14 @@ def plain_reply(reply: Mapping[str, Any]) -> Any:
 
 
 class RemotePolicy(ServedPolicy):
-    """Each slot has its own connection. All requests go out before any reply is awaited, so the waits overlap."""
+    """Each row has its own connection, so one that waits for its reply holds up no other."""
 
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         url: str,
-        request: str | Callable[..., Any] = plain_request,
+        request: str | Callable[..., Any] | None = None,
         reply: str | Callable[..., Any] = plain_reply,
         chunk: int | None = None,
         timeout: float = 60,
@@ -47,67 +44,122 @@ class RemotePolicy(ServedPolicy):
         api_key: str | None = None,
         ignore_metadata: str | list[str] = "",
         proxy: bool = True,
+        server_chunk: int = 1,
     ) -> None:
-        self._url = url
-        self._request, self._reply = (usercode.load(f) if isinstance(f, str) else f for f in (request, reply))
+        self._request = usercode.load(request) if isinstance(request, str) else request
+        self._reply = usercode.load(reply) if isinstance(reply, str) else reply
         self._chunk = chunk if chunk is None else whole_number("policy-arg chunk", chunk, 1, 10**6)
         self._timeout = real_number("policy-arg timeout", timeout, low=0.001)
         patience = real_number("policy-arg reconnect", reconnect, low=0)
-        self._links = Connections(url, api_key, self._timeout, patience, proxy, metadata.ignored_keys(ignore_metadata))
+        options = LinkOptions(api_key, proxy, whole_number("policy-arg server_chunk", server_chunk, 1, 1000))
+        ignored = metadata.ignored_keys(ignore_metadata)
+        self._replicas = Replicas(replica_urls(url), options, self._timeout, patience, ignored)
         self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
-        self._padding = self._acted.split(self._acted.blank(1))[0]
-        self._plans: dict[int, deque[Any]] = {}
-        self._extras: dict[str, Any] = {}
-        self.warnings: list[str] = []  # from the server
+        self._spaces = protocol.describe_spaces((observation_space, action_space))
+        self._open: dict[int, Request] = {}  # by row
+        self._finished = queue.SimpleQueue[Request]()
+        self.warnings: list[str] = []
 
     def check_ready(self) -> metadata.Metadata:
-        self._links.expected = self._links.read_metadata()
-        return self._links.expected
+        self._replicas.expected, self.warnings = self._replicas.read_metadata()
+        return self._replicas.expected
 
     def expect_metadata(self, expected: metadata.Metadata) -> None:
-        if expected != self._links.expected:
+        if expected != self._replicas.expected:
             self.close()
-        self._links.expected = expected
+        self._replicas.expected = expected
 
-    def act(self, observations: Any, context: Context) -> Any:
-        rows = context.active.nonzero()[0].tolist()
-        asking = [row for row in rows if context.first[row] or not self._plans[row]]
+    def ask(self, row: int, observation: Any, context: Context) -> None:
+        start, case, replicas = None, context.cases[row], self._replicas
+        if context.first[row]:
+            start = EpisodeStart(context.rngs.seeds[row], int(context.episodes[row]), case, self._spaces)
+            replicas.assign(row, start.episode, context.active.nonzero()[0].tolist())
+            context.first[row] = False
+        replica = replicas.of_row[row]
+        in_flight = 1 + sum(replicas.of_row[other] is replica for other in self._open)
+        request = self._open[row] = Request(row, None, start, in_flight)
         try:
-            self._exchange(asking, observations, context)
-        except BaseException as error:
-            self.close()  # replies still on their way belong to no request
-            if isinstance(error, OSError | WebSocketException):
-                what = f"gave no answer in {self._timeout:g} s" if isinstance(error, TimeoutError) else "went away"
-                raise StateLostError(f"The policy server at {self._url} {what}. See --policy-arg timeout.") from None
-            raise
-        actions = [self._plans[row].popleft() if active else self._padding for row, active in enumerate(context.active)]
-        return Decision(actions, self._extras) if self._extras else actions
+            link = replica.links[row]
+            request.content = (self._request or link.dialect.default_request)(observation, case)
+            link.send(request, self._finished)
+        except Exception as error:
+            request.error = error
+            self._finished.put(request)
 
-    def _exchange(self, rows: list[int], observations: Any, context: Context) -> None:
-        links = self._links
-        new = {row for row in rows if row not in links}
-        links.open(rows)
-        for row in rows:
-            request = self._request(self._observed.row(observations, row), context.cases[row])
-            if links.is_rollcast and context.first[row]:
-                start = {"seed": context.rngs.seeds[row], "episode": context.episodes[row], "case": context.cases[row]}
-                if row in new:
-                    start["spaces"] = [protocol.describe_space(each.space) for each in (self._observed, self._acted)]
-                request = {**request, protocol.EXTENSION: start}
-            links[row].send(protocol.pack(request))
-        for row in rows:
-            reply = links.receive(links[row], self._timeout)
-            self._plans[row] = deque(self._as_chunk(self._reply(reply))[: self._chunk])
-            if links.is_rollcast and "warning" in reply:
-                self.warnings.append(str(reply["warning"]))
-            for name, value in reply.get("extras", {}).items() if links.is_rollcast else ():
-                if name not in self._extras:
-                    self._extras[name] = np.zeros((len(context.active), *np.shape(value)), np.asarray(value).dtype)
-                self._extras[name] = widened(self._extras[name], np.asarray(value))
-                self._extras[name][row] = value
+    def act(self, observations: Any, context: Context) -> Chunk:
+        """For `rollcast serve` with an address as its policy. A run calls `ask` and `answers` itself."""
+        chunks: list[Any] = [None] * len(context.active)
+        for row in context.active.nonzero()[0].tolist():
+            self.ask(row, self._observed.row(observations, row), context)
+        while self._open:
+            for answer in self.answers(wait=True):
+                if answer.error:
+                    self._open.clear()
+                    raise answer.error
+                chunks[answer.row] = answer.actions
+        return Chunk(chunks)
 
-    def _as_chunk(self, actions: Any) -> list[Any]:
+    def cancel(self, row: int) -> None:
+        self._open.pop(row, None)
+        self._replicas.of_row.pop(row, None)
+
+    def answers(self, wait: bool) -> list[Answer]:
+        found: list[Answer] = []
+        while self._open:
+            overdue = min(self._open.values(), key=self._deadline) if self._finished.empty() else None
+            seconds = max(0.0, self._deadline(overdue) - time.monotonic()) if overdue and wait and not found else 0
+            try:
+                request = self._finished.get(timeout=seconds)
+            except queue.Empty:
+                if overdue and self._deadline(overdue) <= time.monotonic():
+                    found.append(self._failure(overdue, TimeoutError()))
+                elif found or not wait:
+                    break
+                continue
+            if self._open.get(request.row) is request:
+                found.append(self._answer(request))
+        return found
+
+    def _deadline(self, request: Request) -> float:
+        """A request may wait in line for as long as its server answers others, but only for its turn."""
+        last_reply = self._replicas.of_row[request.row].last_reply
+        return min(max(request.sent, last_reply) + self._timeout, request.sent + self._timeout * request.in_flight)
+
+    def _answer(self, request: Request) -> Answer:
+        if request.error:
+            return self._failure(request, request.error)
+        replica = self._replicas.of_row[request.row]
+        replica.note_reply(request.seconds)
+        first = request.replies[0]
+        own = first if getattr(replica.links[request.row].dialect, "is_rollcast", False) else {}
+        if "warning" in own:
+            self.warnings.append(str(own["warning"]))
+        try:
+            chunks = [self._as_chunk(self._reply(reply), own.get("is_chunk", False)) for reply in request.replies]
+        except Exception as error:
+            return self._failure(request, error, is_link_sound=True)
+        del self._open[request.row]
+        actions = [action for chunk in chunks for action in chunk][: self._chunk]
+        return Answer(request.row, actions, own.get("extras", {}), request.seconds)
+
+    def _failure(self, request: Request, error: Exception, is_link_sound: bool = False) -> Answer:
+        replica = self._replicas.of_row[request.row]
+        del self._open[request.row]
+        if not is_link_sound:
+            replica.close_link(request.row)
+        if not is_link_sound and isinstance(error, NETWORK_ERRORS):
+            error = self._loss(replica, error)
+        return Answer(request.row, None, {}, 0.0, error)
+
+    def _loss(self, replica: Replica, error: Exception) -> StateLostError:
+        what = f"gave no answer in {self._timeout:g} s" if isinstance(error, TimeoutError) else "went away"
+        self._replicas.note_loss(replica, f"it {what}")
+        return StateLostError(f"The policy server at {replica.url} {what}. See --policy-arg timeout.")
+
+    def _as_chunk(self, actions: Any, is_chunk: bool) -> list[Any]:
         layout = self._acted
+        if is_chunk:
+            return list(map(_tupled, actions) if layout.nested else actions)
         if layout.nested:
             return (
                 list(actions) if isinstance(actions, list) and isinstance(actions[0], Mapping) else [_tupled(actions)]
@@ -123,7 +175,8 @@ class RemotePolicy(ServedPolicy):
         )
 
     def close(self) -> None:
-        self._links.close()
+        self._open.clear()
+        self._replicas.close()
 
 
 def _tupled(action: Any) -> Any:

@@ -26,6 +26,7 @@ def of_policy(source: PolicySource, policy_args: Mapping[str, Any]) -> Metadata:
         "policy_checksum": source.checksum,
         "policy_name": source.name.rpartition(":")[2] if usercode.is_reference(source.name) else "",
         "policy_details": {name: value for name, value in source.details.items() if name != "files"},
+        "modules_checksum": _digest(json.dumps(sorted(map(usercode.checksum, usercode.own_module_files())))),
         "policy_args_checksum": _digest(json.dumps(arguments, sort_keys=True)),
     }
 

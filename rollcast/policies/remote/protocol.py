@@ -5,12 +5,16 @@ from typing import Any
 
 import msgpack
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
+
+from rollcast.core.layout import Spaces, leaves, space_like
+from rollcast.standalone.spaces import describe_space
 
 EXTENSION = "__rollcast__"  # in a server's metadata, and then in requests: what openpi has no field for
 KEY_VARIABLE = "ROLLCAST_API_KEY"
 MOST_BYTES = 64 * 2**20
 PLAIN_KINDS = "biufSU"
+KNOWN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 
 
 def is_loopback(host: str) -> bool:
@@ -31,12 +35,19 @@ def _encode(value: Any) -> Any:
 def _decode(value: dict[Any, Any]) -> Any:
     if b"__ndarray__" not in value and b"__npgeneric__" not in value:
         return value
-    dtype = np.dtype(str(value[b"dtype"]))
-    if dtype.kind not in PLAIN_KINDS:
-        raise ValueError(f"Arrays of {dtype} are not accepted.")
     if b"__ndarray__" in value:
-        return np.frombuffer(value[b"data"], dtype).reshape(value[b"shape"]).copy()
-    return dtype.type(value[b"data"])
+        return array_from(value[b"data"], value[b"dtype"], value[b"shape"])
+    return _plain_dtype(value[b"dtype"]).type(value[b"data"])
+
+
+def _plain_dtype(name: Any) -> np.dtype[Any]:
+    if (dtype := np.dtype(str(name))).kind not in PLAIN_KINDS:
+        raise ValueError(f"Arrays of {dtype} are not accepted.")
+    return dtype
+
+
+def array_from(data: bytes, dtype: Any, shape: Any) -> Any:
+    return np.frombuffer(data, _plain_dtype(dtype)).reshape(shape).copy()
 
 
 def pack(message: Any) -> bytes:
@@ -47,33 +58,10 @@ def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, object_hook=_decode)
 
 
-def describe_space(space: Space[Any]) -> list[Any]:
-    if isinstance(space, spaces.Dict):
-        return ["Dict", {key: describe_space(part) for key, part in space.spaces.items()}]
-    if isinstance(space, spaces.Tuple):
-        return ["Tuple", [describe_space(part) for part in space.spaces]]
-    for kind, names in _FIELDS.items():
-        if isinstance(space, getattr(spaces, kind)):
-            return [kind, {name: getattr(space, name) for name in names}]
-    return ["Text", {"max_length": getattr(space, "max_length", 1024)}]
-
-
-def build_space(description: Any) -> Space[Any]:
-    kind, parts = description
-    if kind == "Dict":
-        return spaces.Dict([(key, build_space(part)) for key, part in parts.items()])
-    if kind == "Tuple":
-        return spaces.Tuple(map(build_space, parts))
-    if kind == "Box":
-        return spaces.Box(parts["low"], parts["high"], dtype=parts["low"].dtype)
-    space: Space[Any] = getattr(spaces, kind)(**{name: parts[name] for name in _FIELDS[kind]})
-    return space
-
-
-_FIELDS = {
-    "Box": ("low", "high"),
-    "Discrete": ("n", "start"),
-    "MultiDiscrete": ("nvec", "start"),
-    "MultiBinary": ("n",),
-    "Text": ("max_length",),
-}
+def describe_spaces(pair: Spaces) -> list[Any]:
+    """A leaf of a kind that cannot be described, such as a Graph, is given as Text: neither is stored as numbers."""
+    described = []
+    for space in pair:
+        known = (leaf if isinstance(leaf, KNOWN_SPACES) else spaces.Text(1024) for _, leaf in leaves(space))
+        described.append(describe_space(space_like(space, known)))
+    return described

@@ -21,13 +21,15 @@ from websockets.http11 import Request, Response
 from rollcast.core.arrays import as_array, is_tensor
 from rollcast.core.errors import InputError, explain
 from rollcast.core.layout import Spaces
-from rollcast.core.objects import state_digest
+from rollcast.core.spaces import build_space
 from rollcast.policies.copying import data_variables, looks_like_a_model
 from rollcast.policies.function import EpisodeFunctions
+from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import Batcher, Question
 from rollcast.policies.signatures import problem_calling
 from rollcast.policies.source import PolicySource
+from rollcast.policies.state_digest import state_digest
 
 WATCHED_CALLS, MOST_SPACES = 20, 8
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
@@ -44,7 +46,7 @@ class _SpacesKey:
 
     @classmethod
     def of(cls, described: Any) -> "_SpacesKey":
-        return cls(protocol.pack(described), (protocol.build_space(described[0]), protocol.build_space(described[1])))
+        return cls(protocol.pack(described), (build_space(described[0]), build_space(described[1])))
 
 
 class PolicyServer:
@@ -207,6 +209,14 @@ class PolicyServer:
             warning = self._warning_of_shared_state(before)
             if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
                 output = output[0]
+            if isinstance(output, Chunk):
+                chunk = as_array(output.actions) if is_tensor(output.actions) else output.actions
+                actions = (
+                    [as_array(each) if is_tensor(each) else each for each in chunk]
+                    if isinstance(chunk, list)
+                    else chunk
+                )
+                return {"actions": copy.deepcopy(actions), "is_chunk": True, **warning}
             return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output), **warning}
         except Exception as error:
             return error

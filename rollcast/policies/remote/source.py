@@ -1,14 +1,25 @@
 """A served policy, as actors load it."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from rollcast.core.errors import InputError
 from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.source import PolicySource
 from rollcast.usercode import Portable
 
 
+def replica_urls(text: str) -> list[str]:
+    urls = re.split(r"\s*,\s*(?=wss?://)", text.strip().rstrip(","))
+    for url in urls:
+        if re.match(r"wss?://[^/?]*,", url):
+            raise InputError(f"{text!r} is no list of addresses. Begin each with ws://, as in ws://a:8000,ws://b:8000.")
+    return list(dict.fromkeys(urls))
+
+
 def remote_source(url: str, args: Mapping[str, Any]) -> PolicySource:
+    url = ",".join(replica_urls(url))
     sent = {"url": url, "api_key": os.environ.get(KEY_VARIABLE), **args}
     return PolicySource(url, "", "rollcast.policies.remote.client:RemotePolicy", Portable(sent))

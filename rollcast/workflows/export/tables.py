@@ -16,6 +16,7 @@ from rollcast.recording.ledger import PAGE, Ledger
 COLUMNS: dict[str, type] = {"episode": int, "group": str, "index": int, "seed": int, "return": float, "length": int}
 COLUMNS |= {"terminated": bool, "truncated": bool, "success": bool, "score": float, "error": str, "worker": int}
 COLUMNS |= {"slot": int, "batch_steps": int, "time": float, "first_version": int, "last_version": int}
+OPTIONAL_COLUMNS: dict[str, type] = {"requests": int, "latency": float}
 MONITOR = np.dtype(
     [("env", "i4"), ("clocktime", "f8"), ("episode", "i8"), ("frame", "i8"), ("length", "i8"), ("score", "f8")]
 )
@@ -23,7 +24,8 @@ MONITOR = np.dtype(
 
 def flat(row: dict[str, Any]) -> dict[str, Any]:
     """With a column for each recorded value."""
-    return {name: row[name] for name in COLUMNS} | {f"info/{name}": value for name, value in row["info"].items()}
+    columns = {name: row[name] for name in COLUMNS | OPTIONAL_COLUMNS if name in row}
+    return columns | {f"info/{name}": value for name, value in row["info"].items()}
 
 
 def _columns(ledger: Ledger, episodes: list[int]) -> dict[str, type]:
@@ -32,7 +34,8 @@ def _columns(ledger: Ledger, episodes: list[int]) -> dict[str, type]:
     for row in ledger.chosen(episodes) if ledger.count("info IS NOT NULL") else ():
         for name, value in row["info"].items():
             seen[f"info/{name}"].add(float if type(value) is int and abs(value) >= 2**63 else type(value))
-    return COLUMNS | {name: next(kind for kind in (str, float, int, bool) if kind in seen[name]) for name in seen}
+    columns = COLUMNS | OPTIONAL_COLUMNS if ledger.request_totals()[0] else COLUMNS
+    return columns | {name: next(kind for kind in (str, float, int, bool) if kind in seen[name]) for name in seen}
 
 
 def _inert(value: Any) -> Any:

@@ -242,6 +242,16 @@ def test_another_model_behind_the_same_address_is_refused_at_a_resume_and_at_a_r
     assert rollcast.open("a").description["server_metadata"][url]["policy_checksum"] == checksum
 
 
+def test_a_change_in_a_module_that_the_served_policy_imports_is_another_model():
+    Path("model.py").write_text("import gains\ndef act(observation): return gains.ACTION")
+    Path("gains.py").write_text("ACTION = 0")
+    with served("model.py:act") as url:
+        run(Counter, url, episodes=2, out="a")
+    Path("gains.py").write_text("ACTION = 1  # changed")
+    with served("model.py:act", port=url.rpartition(":")[2]), pytest.raises(rollcast.InputError, match="modules_"):
+        run(Counter, url, episodes=4, out="a", resume=True)
+
+
 def test_an_openpi_servers_metadata_is_compared_except_what_varies_or_is_ignored(caplog):
     metadata, count = {"pose": np.zeros(900), "raw": b"\xff", "nan": np.nan, "started": 1}, itertools.count()
     with openpi_server(lambda request: {"actions": 0}, lambda: metadata | {"connection": next(count)}) as url:

@@ -1,5 +1,7 @@
 """Makes code that draws on shared random generators repeat, by giving each slot its own state of them."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib.abc
 import importlib.util
@@ -8,9 +10,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Dict, Literal, Optional, Tuple
 
-from rollcast.core.generators import (
+from .generators import (
     Generator,
     derived_seed,
     find_generators,
@@ -20,11 +22,11 @@ from rollcast.core.generators import (
     set_state,
     take_state,
 )
-from rollcast.core.objects import Opaque
+from .objects import Opaque
 
 Side = Literal["env", "policy"]
-Stream = tuple[Side, int] | None  # of one slot, or None for the outer state
-States = dict[str, Any]  # of the process's generators, by name
+Stream = Optional[Tuple[Side, int]]  # of one slot, or None for the outer state
+States = Dict[str, Any]  # of the process's generators, by name
 
 
 class GlobalGenerators(Opaque):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rollcast.core.generators import set_state, take_state
+from rollcast.standalone.generators import set_state, take_state
 
 
 @pytest.mark.parametrize("normals", [0, 1, 2, 701])

@@ -1,9 +1,12 @@
 """Looks inside the user's objects and functions, without running any of their code."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import logging
 import sys
+import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
@@ -11,12 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.private.torch import write_count
-
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 LONGEST_CONTAINER = 1000  # a longer one is data, such as a Q-table, and is not looked into
 LARGE_BYTES = 2**18  # a larger array is taken for weights
 MOST_OBJECTS = 20_000
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ATOMS = (int, float, complex, str, bytes, type(None), np.ndarray, np.generic, logging.Logger)
 
 
@@ -45,10 +47,20 @@ def is_users_code(definition: Any) -> bool:
     """Whether a function, class or module is no part of Python, Rollcast or an installed package."""
     name = (definition.__name__ if isinstance(definition, ModuleType) else definition.__module__) or ""
     package = name.partition(".")[0]
-    if package == "rollcast" or package in sys.stdlib_module_names:
+    if package == __name__.partition(".")[0] or package in getattr(
+        sys, "stdlib_module_names", sys.builtin_module_names
+    ):
         return False
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
-    return "site-packages" not in file and "dist-packages" not in file
+    return not (file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file)
+
+
+def layers(env: Any) -> list[Any]:
+    """An environment's wrappers from the outside in, and then the environment itself."""
+    found = [env]
+    while hasattr(inner := getattr(found[-1], "__dict__", {}).get("env"), "step") and len(found) < LONGEST_CONTAINER:
+        found.append(inner)
+    return found
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -86,7 +98,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def variables_of(code: Any) -> Iterator[Variable]:
     """The variables that one of the user's functions or classes refers to. Any other value has none."""
-    if not (isinstance(code, type | FunctionType) and is_users_code(code)):
+    if not (isinstance(code, (type, FunctionType)) and is_users_code(code)):
         return
     for name, value in vars(code).items():
         if not name.startswith("__") or isinstance(value, FunctionType):
@@ -94,7 +106,7 @@ def variables_of(code: Any) -> Iterator[Variable]:
     if isinstance(code, type):
         return
     yield from (Variable("defaults", code, key) for key in ("__defaults__", "__kwdefaults__"))
-    for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
+    for name, cell in zip(code.__code__.co_freevars, code.__closure__ or ()):
         try:
             cell.cell_contents  # noqa: B018 - an empty cell raises
         except ValueError:
@@ -132,21 +144,7 @@ def walk(root: Any, through_code: bool = False, into_closures: bool = False) -> 
             classes = value.__mro__ if isinstance(value, type) else [type(value)]
             following += [(kind.__name__, kind) for kind in classes if is_users_code(kind)]
         for name, part in following:
-            if not isinstance(part, int | float | str) and id(part) not in seen:
+            if not isinstance(part, (int, float, str)) and id(part) not in seen:
                 seen[id(part)] = part  # held, so that its id is not used again
                 waiting.append((name, part))
     yield from waiting
-
-
-def state_digest(root: Any) -> list[Any]:
-    """A list that changes when a number, a small array or a tensor inside the object does. Nothing is copied whole."""
-    digest: list[Any] = []
-    for path, value in walk(root):
-        if hasattr(type(value), "is_inference") and value.numel() <= LONGEST_CONTAINER:
-            digest.append((path, repr(value.tolist())))
-        elif hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
-            digest.append((path, id(value), write_count(value)))
-        elif isinstance(value, np.ndarray | np.generic):
-            digest.append((path, value.tobytes() if value.nbytes <= LARGE_BYTES else id(value)))
-        digest += [(path, name, repr(part)) for name, part in parts(value) if isinstance(part, int | float | str)]
-    return digest

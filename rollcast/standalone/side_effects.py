@@ -1,5 +1,7 @@
 """Undoes what rendering does to a simulator's state, where that state can be reached."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 from collections.abc import Iterator
@@ -8,12 +10,17 @@ from typing import Any
 import numpy as np
 
 
-@contextlib.contextmanager
-def physics_preserved(env: Any) -> Iterator[None]:
+def physics_preserved(env: Any) -> contextlib.AbstractContextManager[None]:
     """Gives a MuJoCo simulation its arrays back. Some tasks move markers and run the solver before each frame."""
     mujoco = sys.modules.get("mujoco")
-    found = [value for value in vars(env.unwrapped).values() if mujoco and isinstance(value, mujoco.MjData)]
-    saved = [(data, name, getattr(data, name)) for data in found for name in _properties(type(data))]
+    values = vars(env.unwrapped).values()
+    return data_preserved([value for value in values if mujoco and isinstance(value, mujoco.MjData)])
+
+
+@contextlib.contextmanager
+def data_preserved(all_data: list[Any]) -> Iterator[None]:
+    """The arrays of each MjData get their values back on leaving."""
+    saved = [(data, name, getattr(data, name)) for data in all_data for name in _properties(type(data))]
     saved = [(data, name, value.copy()) for data, name, value in saved if isinstance(value, np.ndarray) and value.size]
     try:
         yield

@@ -1,5 +1,7 @@
 """Finds, saves and seeds random generators of every kind: NumPy's, Python's and PyTorch's."""
 
+from __future__ import annotations
+
 import ctypes
 import random
 import sys
@@ -8,18 +10,18 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space
 
-from rollcast.core.objects import attributes, walk
-from rollcast.private.gymnasium import has_np_random
+from .objects import attributes, walk
+from .private import is_space_with_generator
 
 Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
+_HAS_BIT_GENERATOR = hasattr(np.random, "get_bit_generator")  # from NumPy 1.24 on
 _ANY_KEY = [1] * 624
 _TWISTER_BYTES = 4 * (len(_ANY_KEY) + 1)  # the key, and the position in it
 
 
 def is_generator(value: Any) -> bool:
-    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+    if isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
         return not isinstance(value, random.SystemRandom)  # that one has no state
     return type(value).__name__ == "Generator" and type(value).__module__.startswith("torch")
 
@@ -30,7 +32,7 @@ def process_generators() -> dict[str, Generator]:
     torch = sys.modules.get("torch")
     if torch and hasattr(torch, "default_generator") and hasattr(torch, "cuda"):
         found["torch"] = torch.default_generator
-        found |= {f"torch.cuda:{device}": each for device, each in enumerate(torch.cuda.default_generators)}
+        found.update({f"torch.cuda:{device}": each for device, each in enumerate(torch.cuda.default_generators)})
     return found
 
 
@@ -44,7 +46,7 @@ def find_generators(root: Any, through_code: bool = False, with_unused: bool = T
     """The generators that an object holds, by path. `with_unused` has Gymnasium's spaces make theirs now."""
     excluded = set(map(id, objects_behind_process_generators()))
     for path, value in walk(root, through_code, into_closures=True):
-        if with_unused and isinstance(value, Space) and has_np_random(value):
+        if with_unused and is_space_with_generator(value):
             value.np_random  # noqa: B018 - made on first use, and met further on in the walk
         elif is_generator(value) and id(value) not in excluded:
             yield path, value
@@ -80,17 +82,22 @@ def take_state(generator: Generator) -> Any:
 
     `np.random.get_state` takes several times as long as a simple environment's step. This takes a tenth of that.
     """
-    if generator is not np.random or type(bits := np.random.get_bit_generator()) is not np.random.MT19937:
+    bits = np.random.get_bit_generator() if generator is np.random and _HAS_BIT_GENERATOR else None
+    if type(bits) is not np.random.MT19937:
         return get_state(generator)
     memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
     normal = np.random.standard_normal()  # one that was kept from the last pair takes no new numbers
     was_kept = memory == ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    if not was_kept:
+        np.random.standard_normal()  # now none is kept, which `set_state` relies on
     return _RawState(memory, was_kept, normal if was_kept else 0.0)
 
 
 def set_state(generator: Generator, state: Any) -> None:
+    """A state from `take_state` may be set only right after another call of that function."""
     if type(state) is _RawState:
-        generator.set_state(("MT19937", _ANY_KEY, 0, state.has_normal, state.normal))
+        if state.has_normal:
+            generator.set_state(("MT19937", _ANY_KEY, 0, True, state.normal))
         ctypes.memmove(generator.get_bit_generator().ctypes.state_address, state.memory, _TWISTER_BYTES)
     elif isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state

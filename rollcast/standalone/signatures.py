@@ -1,5 +1,7 @@
 """Which keywords an environment's constructor and methods take."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Mapping

@@ -1,0 +1,81 @@
+"""A batch whose environments run in another interpreter."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import gymnasium as gym
+
+from rollcast import usercode
+from rollcast.actors.batches.interface import EpisodeEnd
+from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.records import Array
+from rollcast.envs.external.env import ExternalEnv, send_steps
+from rollcast.envs.external.source import ExternalEnvSource
+from rollcast.envs.raw_score import SCORE_WRAPPERS
+from rollcast.envs.wrappers import StackFrames
+from rollcast.standalone.objects import layers
+from rollcast.usercode import Portable
+
+# The wrappers whose `step` takes exactly one step, with the action that it was given.
+PASSING_STEPS = {
+    wrapper.step
+    for wrapper in (
+        *(gym.Wrapper, gym.ObservationWrapper, gym.RewardWrapper, StackFrames, *SCORE_WRAPPERS),
+        *(gym.wrappers.TimeLimit, gym.wrappers.FrameStackObservation, gym.wrappers.RecordEpisodeStatistics),
+    )
+}
+
+
+class ExternalEnvBatch(SingleEnvBatch):
+    """One message steps all its slots, unless a wrapper on this side changes actions or repeats them."""
+
+    _steps_together: bool | None = None  # known once a copy has been built
+
+    @classmethod
+    def accepts(cls, spec: GroupSpec) -> bool:
+        return isinstance(spec.env, ExternalEnvSource)
+
+    def _external(self, slot: int) -> ExternalEnv:
+        env: ExternalEnv = self.env(slot).unwrapped
+        return env
+
+    def _make(self, index: int, seed: int | None) -> Any:
+        """The other interpreter seeds its own global generators."""
+        env = self.source.make(self.group, self.renders, index, seed)
+        self.constructor_draws |= env.unwrapped.constructor_draws
+        return env
+
+    def step_limit(self) -> int | None:
+        return super().step_limit() or self._external(0).step_limit
+
+    def is_home_made(self) -> bool:
+        return self._external(0).is_home_made
+
+    def package_versions(self) -> dict[str, str]:
+        return self._external(0).versions
+
+    def reset(self, slot: int, seed: int, index: int) -> bool:
+        if self.is_built(slot) and not self._external(slot).process.is_alive:
+            self.discard(slot)
+        return super().reset(slot, seed, index)
+
+    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
+        if self._steps_together is None and slots:
+            wrappers = layers(self.envs[next(iter(slots))])[:-1]
+            self._steps_together = all(type(wrapper).step in PASSING_STEPS for wrapper in wrappers)
+        if self._steps_together:
+            values = self.action_layout.split(actions)
+            send_steps([self.envs[slot].unwrapped for slot in slots], [values[slot] for slot in slots])
+        return super().step(slots, actions)
+
+    @contextlib.contextmanager
+    def while_rendering(self, slot: int) -> Iterator[None]:
+        with self._external(slot).while_rendering():
+            yield
+
+    def call_on_env(self, slot: int, code: str | Portable, wants_result: bool = True) -> Any:
+        if isinstance(code, Portable):
+            return super().call_on_env(slot, code, wants_result)
+        return self._external(slot).call("call_function", usercode.located_reference(code), wants_result)

@@ -1,0 +1,151 @@
+"""What a client says on one connection: in openpi's protocol, which Rollcast's own server extends, or in vla-eval's."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgpack
+import numpy as np
+from websockets.sync.client import ClientConnection
+
+from rollcast.core.errors import InputError
+from rollcast.policies.remote import protocol
+
+GREETING_SECONDS = 0.25  # openpi's server speaks first, and vla-eval's waits for the client
+VLA_EVAL_VERSION = 1
+
+
+@dataclass(frozen=True)
+class EpisodeStart:
+    """What a server is told with an episode's first request."""
+
+    seed: int
+    episode: int
+    case: Mapping[str, Any]
+    spaces: list[Any]
+
+
+class ServerError(Exception):
+    """The server answered with an error."""
+
+
+class Dialect(Protocol):
+    """One connection's state in a protocol. `exchange` blocks."""
+
+    greeting: Any
+
+    @staticmethod
+    def default_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]: ...
+    def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]: ...
+
+
+class OpenPi:
+    """A request is a map, and so is its reply. A text frame is an error."""
+
+    def __init__(self, connection: ClientConnection, first_message: str | bytes) -> None:
+        self._connection, self.greeting = connection, self._read(first_message)
+        self.is_rollcast = isinstance(self.greeting, dict) and protocol.EXTENSION in self.greeting
+        self._has_sent_spaces = False
+
+    @staticmethod
+    def _read(message: str | bytes) -> Any:
+        if isinstance(message, str):
+            raise ServerError(message)
+        return protocol.unpack(message)
+
+    @staticmethod
+    def default_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]:
+        request = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
+        return request | ({"prompt": case["prompt"]} if "prompt" in case else {})
+
+    def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]:
+        if start and self.is_rollcast:
+            told = {"seed": start.seed, "episode": start.episode, "case": start.case}
+            request = {
+                **request,
+                protocol.EXTENSION: told if self._has_sent_spaces else told | {"spaces": start.spaces},
+            }
+            self._has_sent_spaces = True
+        self._connection.send(protocol.pack(request))
+        return [self._read(self._connection.recv())]
+
+
+class VlaEval:
+    """Each message is {type, payload, seq, timestamp}. The server is told where episodes begin and end."""
+
+    def __init__(self, connection: ClientConnection, server_chunk: int, seconds: float) -> None:
+        """A server that keeps a chunk of `server_chunk` actions gives out one for each observation, unseen."""
+        self._connection, self._server_chunk = connection, server_chunk
+        self._sequence, self._in_episode = 0, False
+        self._send("hello", {"harness_version": "rollcast", "protocol_version": VLA_EVAL_VERSION})
+        self.greeting = self._receive("hello", seconds)
+
+    @staticmethod
+    def default_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]:
+        """In the layout that its ready servers read."""
+        parts = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
+        images = {name: parts.pop(name) for name in list(parts) if _is_image(parts[name])}
+        request = {"images": images, **parts} if images else parts
+        if "observation" in parts and "state" not in parts:
+            request["state"] = parts["observation"]
+        return request | ({"task_description": case["prompt"]} if "prompt" in case else {})
+
+    def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]:
+        if start:
+            if self._in_episode:
+                self._send("episode_end", {})
+            task = {**start.case, "episode_idx": start.case.get("index", start.episode), "seed": start.seed}
+            self._send("episode_start", {"task": task})
+            self._in_episode = True
+        for payload in (request, *[None] * (self._server_chunk - 1)):
+            self._send("observation", payload)
+        return [self._receive("action") for _ in range(self._server_chunk)]
+
+    def _send(self, kind: str, payload: Any) -> None:
+        self._sequence += 1
+        message = {"type": kind, "payload": payload, "seq": self._sequence, "timestamp": time.time()}
+        self._connection.send(msgpack.packb(message, default=_encode))
+
+    def _receive(self, kind: str, seconds: float | None = None) -> Any:
+        data = self._connection.recv(seconds)
+        message = msgpack.unpackb(data, object_hook=_decode) if isinstance(data, bytes) else None
+        found = message.get("type") if isinstance(message, dict) else None
+        if kind == "hello" and found != kind:
+            raise SpokeFirstError
+        if not (isinstance(message, dict) and found == kind):
+            payload = message.get("payload") if isinstance(message, dict) else data
+            hint = "\nIs server_chunk more than the server's chunk_size?" if self._server_chunk > 1 else ""
+            raise ServerError(f"{payload.get('error', payload) if isinstance(payload, dict) else payload!s}{hint}")
+        return message["payload"]
+
+
+class SpokeFirstError(Exception):
+    """The server was only slow to send openpi's greeting."""
+
+
+def _is_image(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.shape[2] in (1, 3, 4)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype.kind in "SU"):
+        return value.tolist()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"__ndarray__": True, "data": value.tobytes(), "dtype": value.dtype.str, "shape": value.shape}
+    raise InputError(f"A {type(value).__name__} cannot be sent. Use numbers, text, lists, dicts and numeric arrays.")
+
+
+def _decode(value: dict[Any, Any]) -> Any:
+    return protocol.array_from(value["data"], value["dtype"], value["shape"]) if "__ndarray__" in value else value
+
+
+def first_message(connection: ClientConnection, seconds: float) -> str | bytes | None:
+    """None if the server says nothing, though it is not too busy to answer a ping."""
+    for wait in (GREETING_SECONDS, GREETING_SECONDS / 5):
+        with contextlib.suppress(TimeoutError):
+            return connection.recv(wait)
+        if not connection.ping().wait(seconds):
+            raise TimeoutError("timed out waiting for its first message")
+    return None

@@ -1,0 +1,212 @@
+"""The servers behind a policy's addresses: which one an episode gets, and what happens when one is lost."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from websockets.exceptions import ConnectionClosed, InvalidMessage, WebSocketException
+
+from rollcast.core.errors import InputError, brief
+from rollcast.policies.interface import PolicyGoneError
+from rollcast.policies.remote import metadata
+from rollcast.policies.remote.dialects import Dialect
+from rollcast.policies.remote.link import Link, LinkOptions
+
+log = logging.getLogger("rollcast")
+BUSY_SECONDS = 1  # a server that drops a handshake after holding it this long is alive
+DROPPED = (InvalidMessage, ConnectionClosed, ConnectionResetError)
+NETWORK_ERRORS = (OSError, WebSocketException)
+MOST_AT_ONCE = 64
+RECHECK_SECONDS = 2  # between two attempts to reach a lost replica
+STALE_SECONDS = 10  # after which a replica's measured latency no longer counts against it
+SMOOTHING = 0.2
+TOO_BUSY = (
+    "The policy server at {url} is too busy to accept more connections, so this worker waits. "
+    "Fewer --workers or --envs-per-worker would play as fast."
+)
+REPLICA_LOST = "The replica at {url} does not answer ({cause}). The others play its episodes until it is back."
+
+
+@dataclass(eq=False)
+class Replica:
+    """One address, with this process's connections to it. Times are those of `time.monotonic`."""
+
+    url: str
+    links: dict[int, Link] = field(default_factory=dict)  # by row
+    kind: type[Dialect] | None = None
+    is_lost: bool = False
+    next_check: float = 0.0
+    latency: float = 0.0  # of its recent replies
+    last_reply: float = -STALE_SECONDS
+
+    def note_reply(self, seconds: float) -> None:
+        self.latency += (seconds - self.latency) * (SMOOTHING if self.latency else 1)
+        self.last_reply = time.monotonic()
+
+    def close_link(self, row: int) -> None:
+        if link := self.links.pop(row, None):
+            link.close()
+
+
+def least_loaded(latencies: Sequence[float], episodes: Sequence[int], turn: int) -> int:
+    """The place of the replica where one more episode would wait least. A latency of 0 is unknown.
+
+    `episodes` are this worker's alone. Other workers' load shows in the latencies. `turn` decides among equals.
+    """
+    best_known, count = min(filter(None, latencies), default=1.0), len(latencies)
+    places = [(turn + offset) % count for offset in range(count)]
+    return min(places, key=lambda place: (latencies[place] or best_known) * (episodes[place] + 1))
+
+
+class Replicas:
+    """A single address is one replica. With none left, a worker waits for one to come back."""
+
+    def __init__(
+        self, urls: Sequence[str], options: LinkOptions, timeout: float, patience: float, ignored: list[str]
+    ) -> None:
+        """`timeout` is for a reply, and `patience` for a lost server. The metadata's `ignored` keys may change."""
+        self._all = [Replica(url) for url in urls]
+        self._options, self._timeout, self._patience, self._ignored = options, timeout, patience, ignored
+        self.expected: metadata.Metadata | None = None  # once it is set, a server with other metadata is refused
+        self.of_row: dict[int, Replica] = {}  # for episodes in play
+
+    def read_metadata(self) -> tuple[metadata.Metadata, list[str]]:
+        """Called before a run, when no answer at all is bad input and no passing fault. Also gives warnings."""
+        found, causes = {}, {}
+        for replica in self._all:
+            try:
+                found[replica.url] = self._metadata_of(replica)
+            except InputError:
+                raise
+            except (*NETWORK_ERRORS, ValueError) as error:
+                causes[replica.url], replica.is_lost = brief(error), True
+        if not found:
+            tried = ", nor at ".join(f"{url} ({cause})" for url, cause in causes.items())
+            raise InputError(f"No policy server answers at {tried}. Start it, or check the address.")
+        (first_url, first), *others = found.items()
+        for url, other in others:
+            if keys := metadata.changed_keys(first, other, self._ignored):
+                raise InputError(
+                    f"Replicas must serve one model, but {first_url} and {url} differ in {', '.join(keys[:5])}. To "
+                    f"compare two models, give --policy for each. {metadata.IF_SAME_MODEL}"
+                )
+        return first, [REPLICA_LOST.format(url=url, cause=cause) for url, cause in causes.items()]
+
+    def _metadata_of(self, replica: Replica) -> metadata.Metadata:
+        greetings = []
+        for _ in range(2):
+            link = self._connect(replica, self._timeout)
+            link.close()
+            greetings.append(metadata.storable(link.dialect.greeting))
+        varying = metadata.changed_keys(*greetings)  # such as a number for each connection
+        return {key: metadata.VARIES if key in varying else value for key, value in greetings[0].items()}
+
+    def _connect(self, replica: Replica, seconds: float) -> Link:
+        try:
+            link = Link(replica.url, self._options, seconds, replica.kind)
+        except Exception:
+            replica.kind = None  # another kind of server may take its place
+            raise
+        replica.kind = type(link.dialect)
+        return link
+
+    def assign(self, row: int, episode: int, rows_in_play: list[int]) -> Replica:
+        """Chooses the replica for the row's new episode, with an open connection."""
+        self.of_row.pop(row, None)
+        last_sign_of_life = time.monotonic()
+        while True:
+            began, error = time.monotonic(), self._open_links(row, rows_in_play)
+            if reached := [replica for replica in self._all if row in replica.links and not replica.is_lost]:
+                break
+            if isinstance(error, DROPPED) and time.monotonic() - began > BUSY_SECONDS:
+                log.warning(TOO_BUSY.format(url=self._urls))
+                last_sign_of_life = time.monotonic()
+            elif error and time.monotonic() - last_sign_of_life > self._patience:
+                raise PolicyGoneError(
+                    f"The policy server at {self._urls} has been gone for {self._patience:g} s ({brief(error)}). "
+                    "Start it again, then continue with --resume."
+                )
+            time.sleep(0.25)
+        now, in_use = time.monotonic(), list(self.of_row.values())
+        latencies = [each.latency if now - each.last_reply < STALE_SECONDS else 0.0 for each in reached]
+        chosen = self.of_row[row] = reached[least_loaded(latencies, list(map(in_use.count, reached)), episode)]
+        return chosen
+
+    @property
+    def _urls(self) -> str:
+        return ", ".join(replica.url for replica in self._all)
+
+    def _open_links(self, row: int, rows: list[int]) -> Exception | None:
+        """Gives the error of one that did not open. Lost replicas are waited for only if there is no other."""
+        failure, are_all_lost = None, all(replica.is_lost for replica in self._all)
+        for replica in self._all:
+            if row in replica.links and not replica.links[row].is_open:
+                replica.close_link(row)
+            if replica.is_lost and not are_all_lost:
+                self._check_in_the_background(replica)
+            elif row not in replica.links or replica.is_lost:
+                error = self._open_together(replica, dict.fromkeys([row, *rows]))
+                if error and row not in replica.links:
+                    failure = error
+                    self.note_loss(replica, brief(error))
+                else:
+                    replica.is_lost = False
+        return failure
+
+    def _open_together(self, replica: Replica, rows: Iterable[int]) -> Exception | None:
+        """Before the rows' requests, since openpi's server makes each handshake wait behind its requests."""
+
+        def connect_into(attempt: Future[Link]) -> None:
+            try:
+                attempt.set_result(self._connect(replica, self._timeout + self._patience * (len(self._all) == 1)))
+            except Exception as error:
+                attempt.set_exception(error)
+
+        lacking, failure, opened = [row for row in rows if row not in replica.links][:MOST_AT_ONCE], None, []
+        attempts = {row: Future[Link]() for row in lacking}
+        for attempt in attempts.values():  # not a pool, whose threads would keep the program from ending after Ctrl-C
+            threading.Thread(target=connect_into, args=[attempt], daemon=True).start()
+        for row, attempt in attempts.items():
+            try:
+                replica.links[row] = attempt.result()
+                opened.append(replica.links[row])
+            except NETWORK_ERRORS as error:
+                failure = error
+        for link in opened if self.expected is not None else ():
+            now = metadata.storable(link.dialect.greeting)
+            if change := metadata.describe_change(self.expected or {}, now, self._ignored):
+                self.close()
+                raise PolicyGoneError(
+                    f"The server at {replica.url} now has another model: {change}. Start the first one again, then "
+                    f"continue with --resume. {metadata.IF_SAME_MODEL}"
+                )
+        return failure
+
+    def note_loss(self, replica: Replica, cause: str) -> None:
+        """It gets no new episodes until it answers again. Those that still have a connection go on."""
+        if not replica.is_lost and any(each is not replica and not each.is_lost for each in self._all):
+            log.warning(REPLICA_LOST.format(url=replica.url, cause=cause))
+        replica.is_lost, replica.next_check = True, time.monotonic() + RECHECK_SECONDS
+        for row in [row for row in replica.links if self.of_row.get(row) is not replica]:
+            replica.close_link(row)
+
+    def _check_in_the_background(self, replica: Replica) -> None:
+        def check() -> None:
+            with contextlib.suppress(Exception):
+                self._connect(replica, self._timeout).close()
+                replica.is_lost = False
+            replica.next_check = time.monotonic() + RECHECK_SECONDS
+
+        if time.monotonic() > replica.next_check:
+            replica.next_check = float("inf")
+            threading.Thread(target=check, daemon=True).start()
+
+    def close(self) -> None:
+        self.of_row.clear()
+        for replica in self._all:
+            for row in list(replica.links):
+                replica.close_link(row)

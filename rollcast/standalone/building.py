@@ -1,0 +1,184 @@
+"""Finds and builds the user's environment in this interpreter."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import platform
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .errors import UsageError, suggest
+from .global_generators import States, seeded
+from .objects import layers
+from .robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
+from .signatures import accepts, parameters, requires
+
+IMPORT_SEED = 0  # so that what a module draws as it is imported is alike on all actors
+REGISTRIES = ("gymnasium", "gym")
+_modules: dict[str, tuple[ModuleType, States]] = {}  # each with what its import left in the global generators
+
+
+class Recipe(NamedTuple):
+    """All that decides how one copy of an environment is built."""
+
+    name: str  # an id, package:Id, module:name or file.py:name
+    args: dict[str, Any]
+    wrappers: list[tuple[str, dict[str, Any]]]  # the user's own innermost ones, which may need this interpreter
+    render: bool
+    max_steps: int | None  # in place of a registered id's own limit
+    needs_own_cameras: bool  # false where the policy's images come from --observe
+    seed: int | None  # for what the constructor draws from global generators
+    folder: str  # where `module:name` is also looked for
+
+
+def import_module(where: str) -> ModuleType:
+    if where not in _modules:
+        with seeded(IMPORT_SEED) as states:
+            module = _run_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+        _modules[where] = module, states
+    return _modules[where][0]
+
+
+def _run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.{suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
+    sys.path.append(str(path.parent))
+    name = f"{path.stem}_{len(_modules)}"  # so that no real module is shadowed
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    return module
+
+
+def states_after_import(name: str) -> States:
+    where = name.rpartition(":")[0]
+    return _modules[where][1] if where in _modules else {}
+
+
+def load(reference: str) -> Any:
+    where, _, name = reference.rpartition(":")
+    found: Any = import_module(where)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [other for other in dir(found) if not other.startswith("_")]
+            raise UsageError(f"{where} defines no {name!r}.{suggest(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+class Registered(NamedTuple):
+    """An id, and the `make` of the package that knows it."""
+
+    make: Any
+    env_id: str
+
+
+def find_maker(name: str) -> Any:
+    """A class, a factory, an instance, or a Registered id."""
+    where, _, env_id = name.rpartition(":")
+    module = import_module(where) if where else None
+    if module and hasattr(module, env_id.partition(".")[0]):
+        return load(name)
+    if module and not where.endswith(".py") and callable(getattr(module, "make", None)):
+        return Registered(module.make, env_id)
+    installed = [each for each in REGISTRIES if each in sys.modules or (not where and importlib.util.find_spec(each))]
+    known: list[str] = []
+    for registry in map(import_module, installed):
+        ids = getattr(registry.envs.registry, "env_specs", registry.envs.registry)
+        if any(env_id in (each, each.rpartition("-v")[0]) for each in ids):
+            return Registered(registry.make, env_id)
+        known += ids
+    if module:
+        public = [other for other in dir(module) if not other.startswith("_")]
+        raise UsageError(f"{where} neither defines nor registers {env_id!r}.{suggest(env_id, [*public, *known])}")
+    lacking = "" if installed else " That interpreter has neither Gymnasium nor Gym."
+    raise UsageError(
+        f"There is no environment {name!r} in {sys.executable}.{lacking}{suggest(name, known)} "
+        "For one that a package registers, write package:Id; for your own, file.py:name."
+    )
+
+
+def find_wrappers(recipe: Recipe) -> list[Any]:
+    """As many of the recipe's wrappers as this interpreter has the packages for. The worker applies the rest."""
+    found = []
+    for name, args in recipe.wrappers:
+        try:
+            found.append(functools.partial(load(name), **args))
+        except ModuleNotFoundError:
+            break
+    return found
+
+
+def build(maker: Any, wrappers: list[Any], recipe: Recipe) -> Any:
+    env = _construct(maker, recipe)
+    modes = (getattr(env, "metadata", None) or {}).get("render_modes", ())
+    inner = getattr(env, "unwrapped", env)
+    if recipe.render and "rgb_array" in modes and getattr(inner, "render_mode", "") is None:
+        vars(inner)["render_mode"] = "rgb_array"
+    for wrapper in wrappers:
+        env = wrapper(env)
+    if not (hasattr(env, "step") and hasattr(env, "reset")):
+        raise UsageError(
+            f"{recipe.name} gave a {type(env).__name__}, with no reset() and step(). Return an environment."
+        )
+    if hasattr(env, "single_action_space") or hasattr(type(env), "step_async"):
+        raise UsageError(f"{recipe.name} steps several environments. With --python, give one: Rollcast builds copies.")
+    env = RobosuiteEnv(env) if is_robosuite_env(env) else env
+    for space in ("observation_space", "action_space"):
+        if getattr(env, space, None) is None:
+            raise UsageError(
+                f"{recipe.name} has no {space}. Set it in the constructor: to a space of Gymnasium or Gym, or to any "
+                "object with `low` and `high`, or with `n`."
+            )
+    return env
+
+
+def _construct(maker: Any, recipe: Recipe) -> Any:
+    args = recipe.args
+    if isinstance(maker, Registered):
+        make, maker = functools.partial(maker.make, maker.env_id), maker.make
+        if recipe.max_steps and "max_episode_steps" in parameters(maker):
+            args = {**args, "max_episode_steps": recipe.max_steps}
+        if "disable_env_checker" in parameters(maker):
+            args = {"disable_env_checker": True, **args}
+    elif callable(maker):
+        make = maker
+    elif args:
+        raise UsageError("env_args cannot change an environment that is already built. Name a factory.")
+    else:
+        return copy.deepcopy(maker)
+    args = with_robosuite_defaults(maker, args, recipe.needs_own_cameras)
+    if recipe.render and accepts(maker, "render_mode"):
+        return call_maker(make, {**args, "render_mode": "rgb_array"})
+    return make(**{"render_mode": None, **args} if requires(maker, "render_mode") else args)
+
+
+def call_maker(make: Any, args: dict[str, Any]) -> Any:
+    """Leaves `render_mode` out if the factory turns out to pass its keywords on to code that has no such parameter."""
+    try:
+        return make(**args)
+    except TypeError as error:
+        if "render_mode" not in args or "keyword argument 'render_mode'" not in str(error):
+            raise
+    return make(**{name: value for name, value in args.items() if name != "render_mode"})
+
+
+def package_versions(env: Any) -> dict[str, str]:
+    """Of this Python, its NumPy and MuJoCo, and the packages whose classes make up the environment."""
+    tops = {kind.__module__.partition(".")[0] for layer in layers(env) for kind in type(layer).__mro__}
+    found = {top: _version(top) for top in sorted({"numpy", "mujoco", *tops} & sys.modules.keys())}
+    return {"python": platform.python_version(), **{name: version for name, version in found.items() if version}}
+
+
+@functools.lru_cache(None)
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""

@@ -1,0 +1,51 @@
+"""Private names of Gym, Gymnasium and robosuite."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def existing_np_random(owner: Any) -> Any:
+    """An environment's or a space's generator, or None if it has made none. Reading `np_random` would make one."""
+    return getattr(owner, "_np_random", None)
+
+
+def aim_camera_anew(renderer: Any) -> None:
+    """MuJoCo's free camera is aimed when the viewer is made, and there is no public way to do that again."""
+    if hasattr(renderer.viewer, "_init_camera"):
+        renderer.viewer._init_camera()
+        renderer._set_cam_config()
+
+
+def make_viewer(renderer: Any, render_mode: str) -> None:
+    """The only public way to make MuJoCo's viewer is to render a frame."""
+    renderer._get_viewer(render_mode)
+
+
+def is_space_with_generator(value: Any) -> bool:
+    """False for a space whose constructor did not call Gymnasium's. Its `np_random` would raise."""
+    return any(kind.__name__ == "Space" for kind in type(value).__mro__) and hasattr(value, "_np_random")
+
+
+def own_step_limit(wrapper: Any) -> int | None:
+    """The limit of a TimeLimit wrapper, and None for any other."""
+    limit: int | None = getattr(wrapper, "__dict__", {}).get("_max_episode_steps")
+    return limit
+
+
+def robosuite_observation(env: Any) -> Any:
+    """Its public `observation_spec()` gives placeholders of the wrong types, and a reset is slow."""
+    return env._get_observations(force_update=True) if hasattr(env, "_get_observations") else env.reset()
+
+
+def robosuite_success(env: Any) -> bool | None:
+    return bool(env._check_success()) if hasattr(env, "_check_success") else None
+
+
+def robosuite_render_context(env: Any) -> Any:
+    return getattr(getattr(env, "sim", None), "_render_context_offscreen", None)
+
+
+def robosuite_data(env: Any) -> Any:
+    """MuJoCo's own MjData."""
+    return env.sim.data._data

@@ -1,0 +1,107 @@
+"""A robosuite environment with spaces, seeds, a success signal and upright frames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .generators import is_generator, set_seed
+from .objects import layers
+from .private import robosuite_data, robosuite_observation, robosuite_render_context, robosuite_success
+from .rendering import HasCameras, camera_number
+from .side_effects import data_preserved
+from .spaces import space_holding
+
+DEFAULT_SIZE = (256, 256)  # robosuite's own, for a camera
+
+
+def _simulation_in(env: Any) -> Any:
+    """The innermost layer with robosuite's `action_spec`, or None. dm_control's is a method."""
+    found = [layer for layer in layers(env) if isinstance(getattr(layer, "action_spec", None), (list, tuple))]
+    return found[-1] if found else None
+
+
+def is_robosuite_env(env: Any) -> bool:
+    return getattr(env, "observation_space", None) is None and _simulation_in(env) is not None
+
+
+def with_robosuite_defaults(maker: Any, args: Mapping[str, Any], needs_own_cameras: bool) -> dict[str, Any]:
+    """For robosuite's own classes and its `make`, which render a camera at every step unless told otherwise."""
+    if getattr(maker, "__module__", "").partition(".")[0] != "robosuite":
+        return dict(args)
+    args = {"use_camera_obs": needs_own_cameras, **args}
+    return {"has_offscreen_renderer": args["use_camera_obs"], **args}
+
+
+class RobosuiteEnv(HasCameras):
+    """Observations stay as robosuite gives them. Other attributes are read from the environment itself."""
+
+    render_mode = "rgb_array"
+
+    def __init__(self, env: Any) -> None:
+        self.env, self._simulation = env, _simulation_in(env)
+        low, high = (np.asarray(bound, np.float64) for bound in self._simulation.action_spec)
+        self.action_space = SimpleNamespace(low=low, high=high, dtype=low.dtype)
+        self.observation_space = space_holding(robosuite_observation(env))
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": getattr(self._simulation, "control_freq", None)}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def _claim_context(self) -> Any:
+        """robosuite draws into whichever OpenGL context is current, which may be another copy's."""
+        if context := robosuite_render_context(self._simulation):
+            context.gl_ctx.make_current()
+        return context
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None and is_generator(generator := getattr(self._simulation, "rng", None)):
+            set_seed(generator, seed)  # in place, since its samplers hold it too. Before 1.5 it used np.random
+        old_context = self._claim_context()
+        observation = self.env.reset()
+        if old_context and old_context is not robosuite_render_context(self._simulation):
+            old_context.gl_ctx.make_current()
+            old_context.con.free()  # the garbage collector would free the objects of whichever context is current
+        return observation, {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        self._claim_context()
+        observation, reward, done, info = self.env.step(action)
+        simulation, success = self._simulation, robosuite_success(self._simulation)
+        truncated = bool(done) and getattr(simulation, "timestep", 0) >= getattr(simulation, "horizon", np.inf)
+        info = info if success is None else {"success": success, **info}
+        return observation, reward, bool(done) and not truncated, truncated, info
+
+    def render(self, camera_name: str | None = None, width: int | None = None, height: int | None = None) -> Any:
+        if not hasattr(self._simulation, "sim"):
+            return self.env.render()
+        usual = np.ravel(getattr(self._simulation, "render_camera", None) or "frontview")[0]
+        return self.draw_camera(camera_name or str(usual), (width or DEFAULT_SIZE[0], height or DEFAULT_SIZE[1]))
+
+    def draw_camera(self, name: str, size: Sequence[int] | None) -> Any:
+        sim, (width, height) = self._simulation.sim, (size or DEFAULT_SIZE)
+        if known := list(getattr(getattr(sim, "model", None), "camera_names", ())):
+            name = known[max(0, camera_number(name, known))]
+        if not self._claim_context() and hasattr(sim, "add_render_context"):
+            self._add_context()
+        return sim.render(width=width, height=height, camera_name=name)[::-1]
+
+    def _add_context(self) -> None:
+        """As robosuite does at each reset when it was built with an offscreen renderer."""
+        from robosuite.utils.binding_utils import MjRenderContextOffscreen
+
+        simulation = self._simulation
+        with data_preserved([robosuite_data(simulation)]):  # a new context runs the solver
+            context = MjRenderContextOffscreen(simulation.sim, device_id=simulation.render_gpu_device_id)
+        context.vopt.geomgroup[:2] = simulation.render_collision_mesh, simulation.render_visual_mesh
+
+    def close(self) -> None:
+        if context := self._claim_context():
+            context.con.free()
+        if hasattr(self.env, "close"):
+            self.env.close()

@@ -1,0 +1,124 @@
+"""Messages between a worker and its simulator's interpreter: JSON, followed by the bytes of its arrays. No pickle."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .errors import UsageError
+
+TAG = "$"  # marks a JSON object that stands for something else
+LENGTHS = struct.Struct("<QQ")  # of the JSON and of the arrays
+ALIGNMENT = 16
+LARGE_BYTES = 2**16  # a message of more is sent in parts, to save a copy
+ARRAY_KINDS = "biufcSU"
+_PLAIN = frozenset([type(None), bool, int, float, str])
+
+
+class Encoder:
+    """Turns the values of one message into JSON's terms. It copies arrays at once, since simulators reuse them."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def encode(self, value: Any, lenient: bool = False, parents: tuple[int, ...] = ()) -> Any:
+        """With `lenient`, whatever cannot be sent becomes None."""
+        kind = type(value)
+        if kind in _PLAIN:
+            return value
+        if kind is np.float64:
+            return float(value)
+        if isinstance(value, np.ndarray) and value.dtype.kind in ARRAY_KINDS:
+            return {TAG: ["array", self._add(value.tobytes()), value.dtype.str, value.shape]}
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            return {TAG: ["number", value.item(), value.dtype.str]}
+        if id(value) not in parents:
+            parents = (*parents, id(value))
+            if kind is dict or isinstance(value, Mapping):
+                parts = {key: self.encode(part, lenient, parents) for key, part in value.items()}
+                if TAG not in parts and all(type(key) is str for key in parts):
+                    return parts
+                return {TAG: ["dict", [[self.encode(key, lenient), part] for key, part in parts.items()]]}
+            if isinstance(value, (list, tuple)):
+                items = [self.encode(part, lenient, parents) for part in value]
+                return {TAG: ["tuple", items]} if isinstance(value, tuple) else items
+            if isinstance(value, bytes):
+                return {TAG: ["bytes", self._add(value), len(value)]}
+            if isinstance(value, (int, float, str)):
+                return value
+            if (simpler := _simpler(value)) is not None:
+                return self.encode(simpler, lenient, parents)
+        if lenient:
+            return None
+        raise UsageError(
+            f"A {kind.__name__} cannot pass between Rollcast and the interpreter of --python. "
+            "Use numbers, text, arrays, lists, tuples and dicts."
+        )
+
+    def _add(self, data: bytes) -> int:
+        start, padding = self._size, -len(data) % ALIGNMENT
+        self._parts += [data, bytes(padding)] if padding else [data]
+        self._size += len(data) + padding
+        return start
+
+    def send(self, connection: socket.socket, encoded: Any) -> None:
+        text = json.dumps(encoded, separators=(",", ":"), check_circular=False).encode()
+        parts = [LENGTHS.pack(len(text), self._size) + text, *self._parts]
+        for part in parts if self._size > LARGE_BYTES else [b"".join(parts)]:
+            connection.sendall(part)
+
+
+def _simpler(value: Any) -> Any:
+    """The same as a value that can be sent, or None."""
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(type(value), "detach") and hasattr(type(value), "numpy"):
+        return value.detach().cpu().numpy()
+    if not isinstance(value, np.generic) and any(hasattr(type(value), name) for name in ("__array__", "getbands")):
+        return np.asarray(value.convert("RGB") if hasattr(value, "getbands") else value)
+    return None
+
+
+def send(connection: socket.socket, value: Any) -> None:
+    encoder = Encoder()
+    encoder.send(connection, encoder.encode(value))
+
+
+def receive(connection: socket.socket) -> Any:
+    """Raises EOFError if the other side has gone."""
+    text_size, data_size = LENGTHS.unpack(_read(connection, LENGTHS.size))
+    text, data = _read(connection, text_size).tobytes(), _read(connection, data_size)
+
+    def decode(value: dict[str, Any]) -> Any:
+        if TAG not in value:
+            return value
+        kind, content, *details = value[TAG]
+        if kind == "array":
+            if (dtype := np.dtype(details[0])).kind not in ARRAY_KINDS:
+                raise ValueError(f"Arrays of {dtype} are not accepted.")
+            return np.ndarray(details[1], dtype, data, content)
+        if kind == "number":
+            return np.dtype(details[0]).type(content)
+        if kind == "bytes":
+            return data[content : content + details[0]].tobytes()
+        return dict(content) if kind == "dict" else tuple(content)
+
+    return json.loads(text, object_hook=decode)
+
+
+def _read(connection: socket.socket, size: int) -> Any:
+    data, done = np.empty(size, np.uint8), 0
+    while done < size:
+        if not (count := connection.recv_into(data.data[done:], 0, socket.MSG_WAITALL)):
+            raise EOFError
+        done += count
+    return data
