@@ -15,9 +15,10 @@ from rollcast.actors.observer import policy_spaces
 from rollcast.actors.policy_runner import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
-from rollcast.actors.replay import Replayed, Replayer
+from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import RunError, explain
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.groups import EnvTraits
@@ -151,15 +152,18 @@ class Actor:
                 sampler.finish_episodes(self.stopping)
                 sampler.close()
 
-    def replay_observations(self, jobs: list[ReplayJob]) -> list[Replayed]:
-        replayed = []
+    def replay_observations(self, jobs: list[ReplayJob], pictures: dict[str, Any]) -> list[EpisodeArrays | str]:
+        """An episode whose replay diverges gets a sentence on how it differs."""
+        results: list[EpisodeArrays | str] = []
         with watchdog.watching():
             for job in jobs:
                 try:
-                    replayed.append(self._replayer.observe(self._spec, job))
+                    results.append(self._replayer.observe(self._spec, job, pictures))
+                except DivergedError as error:
+                    results.append(error.finding)
                 except Exception as error:
                     raise RunError(f"Episode {job.episode} cannot be rebuilt. {explain(error)}") from None
-        return replayed
+        return results
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         self._replayer.close()

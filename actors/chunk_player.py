@@ -36,9 +36,11 @@ class ChunkPlayer:
         context: Context,
         latency: int,
         in_lockstep: bool,
+        renders_every_step: bool,
     ) -> None:
         self._policy, self._batch, self._observer, self._context = policy, batch, observer, context
-        self._latency, self._in_lockstep = latency, in_lockstep
+        self._latency, self._in_lockstep, self._renders_every_step = latency, in_lockstep, renders_every_step
+        self.step_images: dict[int, Images] = {}  # by slot: those that were rendered for the latest step
         self.plans: dict[int, ActionPlan] = {}  # by slot
         self._answers: deque[Answer] = deque()  # at most one for each slot
         self._images: dict[int, Images] = {}  # by slot, of its present state
@@ -84,12 +86,12 @@ class ChunkPlayer:
                 break
             self._take_answers(wait=True)
         stepping = [slot for slot, plan in plans.items() if not plan.is_waiting]
-        for slot in stepping if self._batch.group.traits.observes_every_step else ():
+        for slot in stepping if self._renders_every_step else ():
             self._for_slot(slot, self._images_of, slot)
         actions = self._idle_actions.copy()
+        self.step_images = {slot: self._images.pop(slot) for slot in stepping if slot in self._images}
         for slot in stepping:
             actions[slot], extras = plans[slot].take_action()
-            self._images.pop(slot, None)
             if extras and extras is not self._shown_extras.get(slot):
                 self._show_extras(slot, extras)
         return actions, self._extras, waiting

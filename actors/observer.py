@@ -55,14 +55,15 @@ class Observer:
         """Of what `combine` gives. The shapes must be known: from the probe, or from a call of `images`."""
         return Layout(space_with_images(self._batch.observation_layout.space, self.shapes))
 
-    def images(self, slot: int) -> Images:
+    def images(self, slot: int, final: bool = False) -> Images:
+        """`final` says that the slot's episode has just ended."""
         if not self._sources:
             return {}
         began, batch = perf_counter(), self._batch
         for source in self._sources.values():
             source.check_gl(batch.env(slot))
         with batch.while_rendering(slot):
-            images = {name: in_a_row(source.read(batch, slot)).copy() for name, source in self._sources.items()}
+            images = {name: in_a_row(source.read(batch, slot, final)).copy() for name, source in self._sources.items()}
         self.seconds += perf_counter() - began
         for name, image in images.items():
             if image.shape != tuple(self.shapes.setdefault(name, image.shape)):
@@ -79,3 +80,11 @@ class Observer:
         if not images:
             return value
         return {**(value if isinstance(layout.space, spaces.Dict) else {OBSERVATION: value}), **images}
+
+    def as_batch(self, slot: int, images: Images, layout: Layout) -> Array:
+        """A copy of the slot's observation with these images, as a batch of one in the layout that `layout` gave."""
+        observation = self._batch.observations[slot : slot + 1]
+        if not images:
+            return observation.copy()
+        layout.put(combined := layout.blank(1), 0, self.combine(observation, images))
+        return combined

@@ -1,7 +1,7 @@
 """Calls a policy for a batch of slots, and checks what it returns."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
@@ -71,6 +71,7 @@ class PolicyRunner:
         self.observer = Observer(batch)
         self._observed = self.observer.layout() if group.observe else batch.observation_layout
         self._latency, self._in_lockstep = settings.policy.latency, in_lockstep
+        self._renders_every_step = traits.observes_every_step or settings.output.keep_observations
         self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
         self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
         self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
@@ -82,7 +83,15 @@ class PolicyRunner:
             self._start_player(self._local_requests)
 
     def _start_player(self, policy: AskedPolicy) -> ChunkPlayer:
-        self._player = ChunkPlayer(policy, self._batch, self.observer, self._context, self._latency, self._in_lockstep)
+        self._player = ChunkPlayer(
+            policy,
+            self._batch,
+            self.observer,
+            self._context,
+            self._latency,
+            self._in_lockstep,
+            self._renders_every_step,
+        )
         return self._player
 
     def set_weights(self, weights: Weights) -> None:
@@ -151,13 +160,13 @@ class PolicyRunner:
         actions, extras, waiting = player.next_step()
         if extras:
             self._extras = self._checked(extras)
-        return self._output(actions, waiting)
+        return self._output(actions)._replace(waiting=waiting, images=player.step_images)
 
-    def _output(self, actions: Array, waiting: Collection[int] = ()) -> PolicyOutput:
+    def _output(self, actions: Array) -> PolicyOutput:
         if self._stores_extras and self._extra_shapes is None:
             self._extra_shapes = {}  # extras that came later would lack their first steps
         maps = _overlay_maps(self._extras, self._overlay) if self._overlay else None
-        return PolicyOutput(actions, self.weights.version, self._extras, maps, waiting)
+        return PolicyOutput(actions, self.weights.version, self._extras, maps)
 
     def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
         arrays = checked_extras(extras, self._batch.group.width)

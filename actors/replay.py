@@ -1,8 +1,8 @@
 """Plays a recorded episode again from its seed and actions, and checks that it is the same episode."""
 
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.observer import Observer
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import RunError, brief
-from rollcast.core.layout import Layout, same_reward
+from rollcast.core.layout import same_reward
 from rollcast.core.records import Array, ReplayJob, Video
 
 T = TypeVar("T")
@@ -35,21 +36,24 @@ class DivergedError(RunError):
         )
 
 
-class Replayed(NamedTuple):
-    """An episode's arrays, as a replay rebuilt them."""
-
-    observation_layout: Layout
-    action_layout: Layout
-    observations: Array  # (T + 1, ...)
-    actions: Array  # (T, ...)
-
-
 def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     """In the type that the environment got. A vector environment passes float64 on, whatever the space says."""
     actions, layout = job.trace.actions, batch.action_layout
     if actions.shape[1:] != layout.shape:
         raise DivergedError("the action space is another")
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
+
+
+def _arrays(batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any], steps: Iterator[int]) -> EpisodeArrays:
+    observer, layout, rewards = Observer(batch, pictures, "--picture"), batch.observation_layout, job.trace.rewards
+    observations = []
+    for step in steps:
+        images = observer.images(0, final=step == len(rewards))
+        if images and not step:
+            layout = observer.layout()
+        observations.append(observer.as_batch(0, images, layout))
+    columns = np.concatenate(observations), _actions(batch, job), rewards.astype(np.float64)
+    return EpisodeArrays(layout, batch.action_layout, *columns, batch.frame_rate(0))
 
 
 def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
@@ -90,25 +94,30 @@ class Replayer:
             return _no_video(spec, job, error)
         return None
 
-    def observe(self, spec: GroupSpec, job: ReplayJob) -> Replayed:
-        def gather(batch: EnvBatch, rendering: bool = False) -> Replayed:
-            observations = []
-            for _ in self._steps(batch, job):
-                observations.append(batch.observations.copy())
-                if rendering:
-                    batch.render(0, False, {})
-            layouts = batch.observation_layout, batch.action_layout
-            return Replayed(*layouts, np.concatenate(observations), _actions(batch, job))
-
+    def observe(self, spec: GroupSpec, job: ReplayJob, pictures: Mapping[str, Any] = {}) -> EpisodeArrays:
+        """`pictures` are the sources of images to add to each observation, by name."""
         try:
-            return self._attempt(gather, spec, render=False)
+            return self._attempt(lambda batch: self._gather(batch, job, pictures), spec, render=bool(pictures))
         except DivergedError as error:
             if spec.group.capture != "live":
                 raise
             try:  # it was rendered as it played, which may have changed it
-                return self._attempt(lambda batch: gather(batch, rendering=True), spec, render=True)
+                return self._attempt(lambda batch: self._gather_as_captured(batch, job, pictures), spec, render=True)
             except Exception:
                 raise error from None
+
+    def _gather(self, batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any]) -> EpisodeArrays:
+        if not pictures or pictures == batch.group.observe:
+            return _arrays(batch, job, pictures, self._steps(batch, job, renders_observed=not pictures))
+        return self._with_frames(batch, job, lambda steps: _arrays(batch, job, pictures, steps), frame_every=1)
+
+    def _gather_as_captured(self, batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any]) -> EpisodeArrays:
+        def steps() -> Iterator[int]:
+            for step in self._steps(batch, job):
+                yield step
+                batch.render(0, False, {})
+
+        return _arrays(batch, job, pictures, steps())
 
     def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
         spec, key = spec.with_group(seeded=True).with_traits(width=1), (spec.group.number, render)
@@ -122,13 +131,18 @@ class Replayer:
         return _isolated(use, self._batch)
 
     def _render_video(self, batch: EnvBatch, job: ReplayJob, camera: Camera) -> Video:
+        frame_every = camera.options.frame_every
+        return self._with_frames(batch, job, lambda steps: self._encode(batch, job, camera, steps), frame_every)
+
+    def _with_frames(self, batch: EnvBatch, job: ReplayJob, use: Callable[[Iterator[int]], T], frame_every: int) -> T:
+        """Gives the episode's steps to a function that renders them, in a way that leaves the episode as it was."""
         if batch.group.number not in self._disturbed:
             try:
-                return self._encode(batch, job, camera, self._steps(batch, job))
+                return use(self._steps(batch, job))
             except DivergedError:
                 list(self._steps(batch, job))  # raises, unless it was the rendering that changed the episode
                 self._disturbed.add(batch.group.number)
-        return self._encode(batch, job, camera, self._steps_from_the_start(batch, job, camera.options.frame_every))
+        return use(self._steps_from_the_start(batch, job, frame_every))
 
     def _encode(self, batch: EnvBatch, job: ReplayJob, camera: Camera, steps: Iterator[int]) -> Video:
         progress, rewards = EpisodeProgress(job.episode, job.index, job.success), job.trace.rewards
@@ -168,8 +182,8 @@ class Replayer:
                     next(steps)
         next(steps, None)  # the check of the last observation
 
-    def _steps(self, batch: EnvBatch, job: ReplayJob) -> Iterator[int]:
-        """Pauses after the reset and after each step."""
+    def _steps(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[int]:
+        """Pauses after the reset and after each step. Without `renders_observed`, the caller renders --observe."""
         trace, length, actions = job.trace, len(job.trace.rewards), _actions(batch, job)
         if job.seed is not None:
             batch.reset(0, job.seed, job.index)
@@ -177,7 +191,7 @@ class Replayer:
             batch.reset_from_generator(0, trace.generators[0].tolist(), job.index)
         else:
             raise DivergedError("it had no seed, and its random state could not be kept")
-        observer = Observer(batch) if batch.group.traits.observes_every_step else None
+        observer = Observer(batch) if renders_observed and batch.group.traits.observes_every_step else None
         yield 0
         for step in range(length):
             if self._stopping.is_set():

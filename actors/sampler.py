@@ -13,6 +13,7 @@ from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd, fail_bad_rew
 from rollcast.actors.collectors.episodes import EpisodeCollector
 from rollcast.actors.collectors.fragments import FragmentCollector
 from rollcast.actors.collectors.interface import Collector, PolicyOutput
+from rollcast.actors.collectors.observations import ObservationCollector
 from rollcast.actors.collectors.videos import FrameSink, VideoCollector
 from rollcast.actors.job_queues import JobQueues
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
@@ -63,7 +64,9 @@ class Sampler:
             batch, config, frame_sink, full_width or batch.group.width, self.episodes.success_of
         )
         self._fragments = FragmentCollector(batch) if output == "fragments" else None
-        self._collectors: list[Collector] = [self.episodes, self.videos, *filter(None, [self._fragments])]
+        self._observations = ObservationCollector(batch) if config.settings.output.keep_observations else None
+        optional: list[Collector | None] = [self._fragments, self._observations]
+        self._collectors: list[Collector] = [self.episodes, self.videos, *filter(None, optional)]
         if policy is not None:
             stores_extras = self.episodes.keeps_observations or output == "fragments"
             in_lockstep = output == "fragments" or bool(frame_sink) or not batch.steps_slots_apart
@@ -277,6 +280,8 @@ class Sampler:
             moments = self._fragments.measure(part, normaliser) if normaliser else {}
         elif arrays and normaliser:
             moments = arrays.measure(normaliser)
+        if rows and self._observations:
+            rows = self._observations.attach_to(rows)
         report = SampleReport(
             rows=rows and self.videos.attach_to(self._with_requests(rows)),
             faults=self._faults + faults,

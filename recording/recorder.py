@@ -123,6 +123,7 @@ class Recorder:
     def record(self, rows: Rows) -> list[VideoRequest]:
         """Stores episodes, and gives some of the videos that are now wanted. A repeated delivery changes nothing."""
         ranked_only = self._settings.output.keep_actions == "ranked"
+        self._store_observations(rows)
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
             sink.add(new)
@@ -136,6 +137,15 @@ class Recorder:
         for video in rows.videos.values():
             self._videos.store(video)
         return self.request_videos(MOST_REQUESTS_IN_REPLY)
+
+    def _store_observations(self, rows: Rows) -> None:
+        """Before the rows, so that no row lacks its file. A recorded episode keeps the file of its own attempt."""
+        for episode, data in rows.observations.items():
+            if self.ledger.row(episode) is None:
+                path = files.observations_path(self._folder, episode)
+                path.parent.mkdir(exist_ok=True)
+                with files.replacing(path) as file:
+                    file.write(data)
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:

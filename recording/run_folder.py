@@ -20,10 +20,15 @@ from rollcast.recording.formats import FORMAT
 
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
-LOGS, LOCK = "logs", ".lock"
+LOGS, OBSERVATIONS, LOCK = "logs", "observations", ".lock"
 EXPORT_SCRATCH = ".export-"  # begins the name of a folder where an export is written until it is whole
 LONGEST_PATH = 470  # in bytes. SQLite opens no file whose path has over 512, and needs room for its own names
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
+
+
+def observations_path(folder: Path, episode: int) -> Path:
+    """Where --keep-observations stores an episode."""
+    return folder / OBSERVATIONS / f"episode-{episode}.npz"
 
 
 def partial_for(path: Path) -> Path:
@@ -72,6 +77,8 @@ def holds_run(folder: Path) -> bool:
 def check_unused(folder: Path) -> None:
     if holds_run(folder):
         raise InputError(f"{folder} already holds a run. Choose another --out, or continue that run with --resume.")
+    if any((folder / OBSERVATIONS).glob("episode-*.npz")):
+        raise InputError(f"{folder} holds the {OBSERVATIONS} of another run. Choose another --out.")
     if len(os.fsencode(folder.resolve())) > LONGEST_PATH:
         raise InputError(f"The run folder's path has more than {LONGEST_PATH} bytes. Choose a shorter --out.")
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):

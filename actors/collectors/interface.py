@@ -16,6 +16,7 @@ class PolicyOutput(NamedTuple):
     extras: Mapping[str, Array]
     maps: Array | None = None  # (slots, height, width), for a video's overlay
     waiting: Collection[int] = ()  # the slots that stand still in this batch step, until their policy replies
+    images: Mapping[int, dict[str, Array]] = {}  # by slot: those of --observe, if they were rendered for this step
 
 
 class Collector(Protocol):

@@ -14,12 +14,19 @@ from rollcast.cli.options import (
 
 @click.command()
 @click.argument("run")
-@click.option("--to", required=True, metavar="minari|parquet|csv|npz|npy", help="The format.")
+@click.option("--to", required=True, metavar="lerobot|minari|parquet|csv|npz|npy", help="The format.")
 @click.option("--out", metavar="PATH", help="The file or folder.  [default: under RUN/exports/]")
 @literal_option("--best", "K|P%", "Only the best K episodes, or the best P percent.")
 @click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")
 @click.option("--group", metavar="NAME", help="Only this case, checkpoint or generation.")
 @click.option("--name", metavar="ID", help="Of the Minari data set.  [default: the run folder's name, and -v0]")
+@click.option(
+    "--picture",
+    multiple=True,
+    metavar="[NAME=]SOURCE",
+    help="Render this image into each observation, or `none`. Repeatable.  [default: those of the run's --observe]",
+)
+@click.option("--skip-diverged", is_flag=True, help="Leave out and count the episodes whose replay differs.")
 @stand_in_option
 @moved_python_option
 @pool_options

@@ -110,9 +110,8 @@ class Rows:
     info: dict[int, dict[str, Any]] = field(default_factory=dict)  # by episode
     videos: dict[int, "Video"] = field(default_factory=dict)  # by episode, from live capture
     maps: dict[int, Array] = field(default_factory=dict)  # by episode, (T, height, width): the policy's, for overlays
-    requests: dict[int, Requests] = field(
-        default_factory=dict
-    )  # by episode, where the policy is served or gives chunks
+    requests: dict[int, Requests] = field(default_factory=dict)  # by episode, if the policy is served or gives chunks
+    observations: dict[int, bytes] = field(default_factory=dict)  # by episode, the files of --keep-observations
 
     def __len__(self) -> int:
         return len(self.table)
@@ -129,6 +128,7 @@ class Rows:
             videos={episode: video for episode, video in self.videos.items() if episode in kept},
             maps={episode: maps for episode, maps in self.maps.items() if episode in kept},
             requests={episode: each for episode, each in self.requests.items() if episode in kept},
+            observations={episode: file for episode, file in self.observations.items() if episode in kept},
         )
 
 

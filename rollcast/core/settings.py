@@ -193,6 +193,7 @@ class OutputConfig(Config):
     out: str | os.PathLike[str] | None = option(None, _path, "incidental", plain=lambda out: out and os.fspath(out))
     resume: bool = option(False, None, "incidental")
     keep_actions: Literal["all", "ranked"] = option("all", choice(("all", "ranked")), "inherited")
+    keep_observations: bool = option(False, None, "inherited")
     plot_interval: float = option(30, at_least(0.1))
     progress: bool = option(False, None, "incidental")
     sinks: Sequence[Any] = option((), _sinks, "incidental", plain=emptied)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
 LEAF_KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Text")
@@ -15,5 +16,9 @@ def build_space(description: Any) -> Space[Any]:
         return spaces.Tuple(map(build_space, parts))
     if kind not in LEAF_KINDS:
         raise ValueError(f"There is no space {kind!r}.")
-    space: Space[Any] = getattr(spaces, kind)(**{"dtype": parts["low"].dtype} | parts if kind == "Box" else parts)
+    if kind == "Box":
+        parts = {"dtype": parts["low"].dtype} | parts
+        if np.dtype(parts["dtype"]).kind == "f":  # or Gymnasium warns of lost precision
+            parts |= {bound: parts[bound].astype(parts["dtype"]) for bound in ("low", "high")}
+    space: Space[Any] = getattr(spaces, kind)(**parts)
     return space

@@ -36,11 +36,11 @@ def open_video(source: Any, mode: Any, **options: Any) -> Any:
 class Mp4:
     """H.264, as browsers play it."""
 
-    def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
+    def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...], keyframe_every: int = 250) -> None:
         self._padding = (0, size[0] % 2), (0, size[1] % 2), (0, 0)  # H.264 in yuv420p needs even sizes
         self._file = open_video(path, "w", extension=".mp4", container="mp4", options={"movflags": "faststart"})
         self._file.init_video_stream("libx264", fps=float(rate), pixel_format="yuv420p")
-        self._file.tune_encoder({"preset": "superfast", "crf": "20", "bf": "0"}, BT601)
+        self._file.tune_encoder({"preset": "superfast", "crf": "20", "bf": "0", "g": str(keyframe_every)}, BT601)
 
     def write(self, picture: Array) -> None:
         self._file.write_frame(np.pad(picture, self._padding, "edge") if np.any(self._padding) else picture)

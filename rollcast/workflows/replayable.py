@@ -8,7 +8,8 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.errors import InputError
+from rollcast.core.episode_arrays import EpisodeArrays
+from rollcast.core.errors import InputError, brief
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
 from rollcast.core.settings import EnvConfig
@@ -44,6 +45,19 @@ class ReplayableRun:
         dropped = self._settings["keep_actions"] == "ranked"
         why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
         raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
+
+    def has_observations(self, episode: int) -> bool:
+        return files.observations_path(self.folder, episode).is_file()
+
+    def kept_arrays(self, episode: int) -> EpisodeArrays:
+        """What --keep-observations stored."""
+        path = files.observations_path(self.folder, episode)
+        try:
+            return EpisodeArrays.from_npz(path)
+        except Exception as error:
+            raise InputError(
+                f"{path} cannot be read ({brief(error)}). Restore it from a copy, or remove it to replay the episode."
+            ) from None
 
     def names_code(self, group: Group) -> bool:
         """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""

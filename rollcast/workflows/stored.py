@@ -14,8 +14,9 @@ import numpy as np
 from rollcast import usercode
 from rollcast.actors.camera import Camera
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.replay import Replayed, Replayer
+from rollcast.actors.replay import Replayer
 from rollcast.core.checks import flag
+from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.records import Episode, ReplayJob
 from rollcast.core.storable import is_nameless
@@ -96,10 +97,16 @@ class Run(ReplayableRun):
         raise InputError(f"{self.folder} has no episode {shown}. {known}")
 
     def episode(self, number: int) -> Episode:
-        """An episode's arrays, rebuilt by checked replay. The policy's extras are not stored."""
-        row, (spec, replay_job) = self.row(number), self._replay_job(number)
+        """An episode's arrays, as `keep_observations` stored them or as a checked replay rebuilds them.
+
+        The policy's extras are not stored.
+        """
+        row = self.row(number)
+        if not row["error"] and self.has_observations(number):
+            return _as_episode(row, self.kept_arrays(number))
+        spec, replay_job = self._replay_job(number)
         with contextlib.closing(Replayer(threading.Event())) as replayer:
-            return rebuilt(row, replay_job, replayer.observe(spec, replay_job))
+            return _as_episode(row, replayer.observe(spec, replay_job))
 
     def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **look: Any) -> Path:
         """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path.
@@ -173,13 +180,13 @@ class Run(ReplayableRun):
             return self.spec(ledger.groups()[replay_job.group]), replay_job
 
 
-def rebuilt(row: dict[str, Any], replay_job: ReplayJob, replayed: Replayed) -> Episode:
+def _as_episode(row: dict[str, Any], arrays: EpisodeArrays) -> Episode:
     one_version = row["first_version"] == row["last_version"]
     return Episode(
-        number=replay_job.episode,
-        observations=replayed.observation_layout.tree(replayed.observations),
-        actions=replayed.action_layout.tree(replayed.actions),
-        rewards=replay_job.trace.rewards.astype(np.float64),
+        number=row["episode"],
+        observations=arrays.observation_layout.tree(arrays.observations),
+        actions=arrays.action_layout.tree(arrays.actions),
+        rewards=arrays.rewards,
         extras={},
         versions=np.full(row["length"], row["first_version"] if one_version else -1),
         return_=row["return"],

@@ -12,5 +12,6 @@ def test_the_quick_copy_of_numpys_state_is_exact(normals):
     state = take_state(np.random)
     np.random.seed(4)
     np.random.normal()
+    take_state(np.random)  # as when one stream gives way to another
     set_state(np.random, state)
     assert (np.random.normal(size=999) == reference.normal(size=999)).all()

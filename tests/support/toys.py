@@ -70,6 +70,24 @@ class Succeeding(Counter):
         return {"is_success": np.bool_(self.key % 2 == 0 if self.t > 1 else self.key % 4 == 1), "height": self.key % 97}
 
 
+class Timed(Counter):
+    def __init__(self, render_mode=None, fails_at=None):
+        super().__init__(render_mode)
+        self.fails_at = fails_at
+
+    def reset(self, *, seed=None, options=None):
+        self.bonus = (options or {}).get("bonus", 0)
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        return super().reward(action) + self.bonus
+
+    def info(self):
+        if self.t == self.fails_at:
+            raise ValueError("broken")
+        return {"t": self.t}
+
+
 def by_step(observation):
     return int(observation[2]) % 3
 

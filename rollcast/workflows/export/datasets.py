@@ -5,7 +5,7 @@ import os
 import re
 import string
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,37 +14,28 @@ import gymnasium as gym
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.replay import Replayed
+from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
-from rollcast.core.layout import Layout, each_array, space_like
-from rollcast.core.records import Array, ReplayJob
+from rollcast.core.layout import each_array, space_like
+from rollcast.core.records import Array
 from rollcast.core.storable import as_json, as_typed_json, is_nameless
 from rollcast.core.templates import uses_index
 from rollcast.recording.ledger import Ledger
-
-Batches = Iterable[list[tuple[ReplayJob, Replayed]]]
+from rollcast.workflows.export.episodes import Episodes
+from rollcast.workflows.export.replays import BATCH_BYTES, BATCH_STEPS
 
 
 def _ends(row: dict[str, Any], name: str) -> Array:
     return np.array([False] * (row["length"] - 1) + [row[name]])
 
 
-def _named(name: str, layout: Layout, batch: Array) -> dict[str, Array]:
-    columns = (each.astype(str) if each.dtype == object else each for each in layout.columns(batch))
-    return {f"{name}{path}".rstrip("/"): column for path, column in zip(layout.leaves, columns, strict=True)}
-
-
-def write_npz(ledger: Ledger, batches: Batches, folder: Path) -> None:
+def write_npz(episodes: Episodes, folder: Path) -> None:
     folder.mkdir()
-    for batch in batches:
-        for (replay_job, replayed), row in zip(batch, ledger.chosen([each.episode for each, _ in batch]), strict=True):
-            arrays: dict[str, Any] = _named("observations", replayed.observation_layout, replayed.observations)
-            arrays |= _named("actions", replayed.action_layout, replayed.actions)
-            arrays["rewards"] = replay_job.trace.rewards.astype(np.float64)
-            facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
-            arrays |= {name: row[name] for name in facts if row[name] is not None}
-            np.savez_compressed(folder / f"episode-{replay_job.episode}.npz", **arrays)
+    for row, arrays in episodes:
+        facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
+        named = arrays.by_name() | {name: row[name] for name in facts if row[name] is not None}
+        np.savez_compressed(folder / f"episode-{row['episode']}.npz", **named)
 
 
 def dataset_id(name: str) -> str:
@@ -52,26 +43,30 @@ def dataset_id(name: str) -> str:
     return name if re.search(r"-v\d+$", name) else f"{name}-v0"
 
 
-def write_minari(ledger: Ledger, batches: Batches, root: Path, name: str, description: dict[str, Any]) -> None:
+def write_minari(
+    ledger: Ledger, episodes: Episodes, root: Path, name: str, description: dict[str, Any], adds_images: bool
+) -> None:
+    """With `adds_images`, the environment alone would give other observations, so Minari is not told how to make it."""
     minari, dataset = usercode.require("minari", "A Minari data set"), None
     usercode.require("h5py", "A Minari data set")
     buffer = usercode.require("minari.data_collector", "A Minari data set").EpisodeBuffer
-    for batch in batches:
-        first, buffers, rows = batch[0][1], [], list(ledger.chosen([each.episode for each, _ in batch]))
-        spaces = {"observation_space": _observation_space(first), "action_space": first.action_layout.space}
-        if dataset is not None and any(getattr(dataset, kind) != space for kind, space in spaces.items()):
-            raise InputError("A Minari data set has one pair of spaces, and this run's differ. Export one --group.")
-        for (replay_job, replayed), row in zip(batch, rows, strict=True):
-            observations = each_array(_texts_as_list, replayed.observation_layout.tree(replayed.observations))
-            actions = each_array(_texts_as_list, replayed.action_layout.tree(replayed.actions))
+    spaces: dict[str, Any] = {}
+    for batch in _batched(episodes):
+        buffers, rows = [], [row for row, _ in batch]
+        for row, arrays in batch:
+            own = {"observation_space": _observation_space(arrays), "action_space": arrays.action_layout.space}
+            if own != (spaces := spaces or own):
+                raise InputError("A Minari data set has one pair of spaces, and this run's differ. Export one --group.")
+            observations = each_array(_texts_as_list, arrays.observation_layout.tree(arrays.observations))
+            actions = each_array(_texts_as_list, arrays.action_layout.tree(arrays.actions))
             steps = {"terminations": _ends(row, "terminated"), "truncations": _ends(row, "truncated")}
-            steps["rewards"] = replay_job.trace.rewards.astype(np.float64)
+            steps["rewards"] = arrays.rewards
             buffers.append(buffer(seed=row["seed"], observations=observations, actions=actions, infos={}, **steps))
         if dataset is None:
             about = {"algorithm_name": description["policy"], "description": f"Episodes of {description['env']}"}
             # Minari has no other way to be told where to write, and warns of each optional field.
             with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=str(root)), warnings.catch_warnings(action="ignore"):
-                spec = _spec(list(ledger.groups().values()))
+                spec = None if adds_images else _spec(list(ledger.groups().values()))
                 dataset = minari.create_dataset_from_buffers(name, [], spec, jpeg_encoding=False, **spaces, **about)
         dataset.update_dataset_from_buffer(buffers)
         origins = [{key: row[key] for key in ("episode", "group", "success") if row[key] is not None} for row in rows]
@@ -80,10 +75,23 @@ def write_minari(ledger: Ledger, batches: Batches, root: Path, name: str, descri
         )
 
 
-def _observation_space(replayed: Replayed) -> Any:
+def _batched(episodes: Episodes) -> Iterator[list[tuple[dict[str, Any], EpisodeArrays]]]:
+    """Minari opens its file anew for each addition."""
+    batch, steps, size = [], 0, 0
+    for row, arrays in episodes:
+        batch.append((row, arrays))
+        steps, size = steps + row["length"], size + arrays.observations.nbytes
+        if steps >= BATCH_STEPS or size >= BATCH_BYTES:
+            yield batch
+            batch, steps, size = [], 0, 0
+    if batch:
+        yield batch
+
+
+def _observation_space(arrays: EpisodeArrays) -> Any:
     """With Text in place of a space of the environment's own that holds text, such as MiniGrid's missions."""
-    layout, leaves = replayed.observation_layout, []
-    for (_, leaf), column in zip(layout.leaves.values(), layout.columns(replayed.observations), strict=True):
+    layout, leaves = arrays.observation_layout, []
+    for (_, leaf), column in zip(layout.leaves.values(), layout.columns(arrays.observations), strict=True):
         foreign = column.dtype == object and not isinstance(leaf, gym.spaces.Text)
         if foreign and not isinstance(column[0], str):
             raise InputError(f"Minari cannot hold observations of {leaf}. Export --to npz, or wrap the environment.")
@@ -99,7 +107,12 @@ def _spec(groups: list[Group]) -> Any:
     """For Minari's `recover_environment`, where a Gymnasium id and its arguments say it all."""
     group = groups[0]
     built_from = [(each.env, as_typed_json(each.env_args), each.wrappers, each.max_steps) for each in groups]
-    if group.env not in gym.registry or group.wrappers or any(each != built_from[0] for each in built_from):
+    if (
+        group.env not in gym.registry
+        or group.wrappers
+        or group.observe
+        or any(each != built_from[0] for each in built_from)
+    ):
         return None
     spec = gym.spec(group.env)
     plain = repr(as_json(group.env_args)) == repr(group.env_args) and not is_nameless(group.env_args)

@@ -15,12 +15,14 @@ from rollcast.core.errors import InputError, bad_paths_as_input_errors, suggest
 from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import OUTCOME, Ledger, reading
 from rollcast.recording.run_folder import export_scratch
-from rollcast.workflows.export import datasets, tables
-from rollcast.workflows.export.replays import replays
+from rollcast.workflows.export import datasets, lerobot, tables
+from rollcast.workflows.export.episodes import named_pictures, read_episodes
 from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
-PLACES = {"minari": "minari", "parquet": "episodes.parquet", "csv": "episodes.csv", "npz": "npz", "npy": "npy"}
+DATA_SETS = ("lerobot", "minari", "npz")  # the formats that hold observations
+FORMATS = ("lerobot", "minari", "parquet", "csv", "npz", "npy")
+FILE_NAMES = {"parquet": "episodes.parquet", "csv": "episodes.csv"}  # the others are folders
 
 
 @bad_paths_as_input_errors()
@@ -33,22 +35,29 @@ def export(
     successes: bool = False,
     group: str | None = None,
     name: str | None = None,
+    picture: Any = None,
+    skip_diverged: bool = False,
     workers: int | None = None,
     address: str | None = None,
 ) -> Path:
     """Gives the path of what was written. Of a run that is still going, it takes the episodes recorded so far."""
-    one_of("to", to, PLACES)
+    one_of("to", to, FORMATS)
+    pictures = named_pictures(picture, may_import=run.env_config.python is None)
+    if to not in DATA_SETS and (pictures or skip_diverged):
+        raise InputError(f"--to {to} holds no observations. Drop --picture and --skip-diverged, or export --to npz.")
+    diverged: list[int] | None = [] if skip_diverged else None
     settings = Settings.from_keywords({"workers": workers, "address": address})
     name = datasets.dataset_id(name or run.folder.resolve().name)
-    root = (run.folder / "exports" / PLACES[to] if out is None else Path(out).expanduser()).absolute()
+    root = (run.folder / "exports" / FILE_NAMES.get(to, to) if out is None else Path(out).expanduser()).absolute()
     target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
     if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
         raise InputError(f"{root} is no name for --to {to}. Change one of them.")
-    if target.exists() and not (target.is_dir() and to not in ("csv", "parquet") and not any(target.iterdir())):
+    if target.exists() and not (target.is_dir() and to not in FILE_NAMES and not any(target.iterdir())):
         raise InputError(f"{target} exists. Remove it, or choose another --out{' or --name' * (to == 'minari')}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
-        episodes = _choose(ledger, best, successes, group, with_errors=to in ("csv", "parquet"))
-        batches = stack.enter_context(contextlib.closing(replays(run, ledger, episodes, settings)))
+        episodes = _choose(ledger, best, successes, group, with_errors=to in FILE_NAMES)
+        arrays = read_episodes(run, ledger, episodes, settings, pictures, diverged)
+        stack.callback(arrays.close)
         try:
             scratch = stack.enter_context(export_scratch(target.parent))
             made = scratch / (name if to == "minari" else "export")
@@ -56,15 +65,16 @@ def export(
                 "csv": lambda: tables.write_csv(ledger, episodes, made),
                 "parquet": lambda: tables.write_parquet(ledger, episodes, made),
                 "npy": lambda: tables.write_monitors(ledger, episodes, made, run.description["started"]),
-                "npz": lambda: datasets.write_npz(ledger, batches, made),
-                "minari": lambda: datasets.write_minari(ledger, batches, scratch, name, run.description),
+                "npz": lambda: datasets.write_npz(arrays, made),
+                "lerobot": lambda: lerobot.write_lerobot(arrays, ledger.groups(), made),
+                "minari": lambda: datasets.write_minari(ledger, arrays, scratch, name, run.description, bool(pictures)),
             }
             writers[to]()
             made.replace(target)
         except OSError as error:
             raise InputError(f"{target} cannot be written: {error}. Make room, or choose another --out.") from None
     loading = f" With MINARI_DATASETS_PATH={root}, minari.load_dataset({name!r}) opens them."
-    log.info(f"Exported {len(episodes):,} episodes.{loading * (to == 'minari')}")
+    log.info(f"Exported {len(episodes) - len(diverged or ()):,} episodes.{loading * (to == 'minari')}")
     return target
 
 

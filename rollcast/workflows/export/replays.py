@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 from collections.abc import Generator, Iterator
+from typing import Any
 
 from rollcast import usercode
 from rollcast.actors.actor import Actor
 from rollcast.actors.messages import ActorConfig
-from rollcast.actors.replay import Replayed
+from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import RunError
+from rollcast.core.image_edits import split_edits
 from rollcast.core.records import ReplayJob
 from rollcast.core.settings import Settings
 from rollcast.recording.ledger import Ledger
@@ -23,15 +25,19 @@ BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
 
 
 def replays(
-    run: ReplayableRun, ledger: Ledger, episodes: list[int], settings: Settings
-) -> Generator[list[tuple[ReplayJob, Replayed]], None, None]:
-    """In order, a batch at a time. No more than two batches for each actor are held."""
+    run: ReplayableRun, ledger: Ledger, episodes: list[int], settings: Settings, pictures: dict[str, Any] | None
+) -> Generator[tuple[int, EpisodeArrays | str], None, None]:
+    """In order, each with its number. One that diverges has a sentence on how it differs, in place of its arrays.
+
+    Without `pictures`, the images are those of the run's --observe. At most two batches for each actor are held.
+    """
+    if not episodes:
+        return
     run.replay_job(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
     groups = ledger.groups()
     specs = {number: run.spec(groups[number]) for number in ledger.groups_of(episodes)}
-    files = usercode.named_files(
-        value for each in specs.values() for value in (each.env.name, *each.group.named_values)
-    )
+    named = [value for each in specs.values() for value in (each.env.name, *each.group.named_values)]
+    files = usercode.named_files([*named, *(split_edits(source)[0] for source in (pictures or {}).values())])
     with contextlib.ExitStack() as stack:
         caller_thread = CallerThread.if_free()
         thread = LoopThread(caller_thread)
@@ -45,17 +51,21 @@ def replays(
         for spec in specs.values():
             pool.put_spec(spec)
 
-        async def observe(worker: Worker, replay_jobs: list[ReplayJob]) -> list[Replayed]:
-            pool.assign(worker, replay_jobs[0].group)
-            return await worker.call(Actor.replay_observations, replay_jobs)
+        async def observe(worker: Worker, replay_jobs: list[ReplayJob]) -> list[EpisodeArrays | str]:
+            group = groups[replay_jobs[0].group]
+            pool.assign(worker, group.number)
+            sources = group.observe if pictures is None else pictures
+            return await worker.call(Actor.replay_observations, replay_jobs, sources)
 
         batches = _Batches(run.replay_job(ledger, episode) for episode in episodes)
         while wave := list(itertools.islice(batches, 2 * pool.size)):
             for replay_jobs, results in zip(wave, thread.block(pool.map(observe, wave)), strict=True):
                 if isinstance(results, ActorDiedError):
                     raise RunError(f"The episodes from {replay_jobs[0].episode} on cannot be replayed. {results}")
-                batches.steps = min(BATCH_STEPS, BATCH_BYTES // results[0].observation_layout.row_bytes)
-                yield list(zip(replay_jobs, results, strict=True))
+                for replay_job, result in zip(replay_jobs, results, strict=True):
+                    if isinstance(result, EpisodeArrays):
+                        batches.steps = min(BATCH_STEPS, BATCH_BYTES // result.observation_layout.row_bytes)
+                    yield replay_job.episode, result
 
 
 class _Batches(Iterator[list[ReplayJob]]):

@@ -5,39 +5,27 @@ argument `fails_at` names, and adds the reset option `bonus` to each reward.
 """
 
 import contextlib
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from array_batch import ArrayBatch, ArrayCounter
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import ledger, rows, run, video_frames
+from helpers import TOYS, ledger, rows, run, video_frames
 from parts import spec_of
-from toys import Counter, by_step, colour_for, length_for
+from toys import Counter, Timed, by_step, colour_for, length_for
 
 import rollcast
 from rollcast.actors.batches import kinds
+from rollcast.actors.batches.external_envs import ExternalEnvBatch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
+from rollcast.core.settings import EnvConfig
+from rollcast.envs.external.process import interpreters_kept
+from rollcast.envs.external.source import find_env
 
 WIDTH = 3
-
-
-class Timed(Counter):
-    def __init__(self, render_mode=None, fails_at=None):
-        super().__init__(render_mode)
-        self.fails_at = fails_at
-
-    def reset(self, *, seed=None, options=None):
-        self.bonus = (options or {}).get("bonus", 0)
-        return super().reset(seed=seed)
-
-    def reward(self, action):
-        return super().reward(action) + self.bonus
-
-    def info(self):
-        if self.t == self.fails_at:
-            raise ValueError("broken")
-        return {"t": self.t}
 
 
 def vector_env(mode):
@@ -50,6 +38,7 @@ def vector_env(mode):
 KINDS = {
     "single": (SingleEnvBatch, Timed),
     **{f"vector, {mode.name}": (VectorEnvBatch, vector_env(mode)) for mode in AutoresetMode},
+    "another interpreter": (ExternalEnvBatch, Timed),
     "arrays": (ArrayBatch, ArrayCounter),
 }
 
@@ -61,10 +50,12 @@ def test_every_kind_of_rollcasts_own_is_checked():
 @pytest.fixture(params=KINDS)
 def open_batch(request):
     kind, env = KINDS[request.param]
-    with contextlib.ExitStack() as stack:
+    with interpreters_kept(), contextlib.ExitStack() as stack:
 
         def opened(**group):
             spec = spec_of(env, WIDTH, is_vector_env=kind is VectorEnvBatch, **group)
+            if kind is ExternalEnvBatch:
+                spec = replace(spec, env=find_env(f"{TOYS}:Timed", EnvConfig(python=sys.executable)))
             assert kind.accepts(spec)
             return stack.enter_context(contextlib.closing(kind(spec, render=True)))
 
@@ -116,7 +107,7 @@ def test_an_episode_is_truncated_at_the_groups_limit(open_batch):
 
 def test_an_exception_ends_the_episode_and_the_batch_goes_on(open_batch):
     finished = play(open_batch(env_args={"fails_at": 12}), 20)
-    assert {str(end.error) for *_, end in finished} == {"None", "broken"}
+    assert {str(end.error).rpartition(": ")[2] for *_, end in finished} == {"None", "broken"}
     assert all(len(rewards) <= 12 for _, _, rewards, _, _ in finished)
 
 

@@ -5,7 +5,6 @@ import os
 import pickle
 import signal
 import socket
-import subprocess
 import threading
 import time
 from pathlib import Path
@@ -13,47 +12,19 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import TOYS, cli, collect, command, contents, ledger, rows, run
+from helpers import TOYS, cli, collect, contents, ledger, rows, run
 from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from processes import wait_until
+from servers import openpi_server, served
 from toys import Counter, Recurrent, by_step
 from websockets.asyncio.server import serve as serve_async
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
-from websockets.sync.server import serve
 
 import rollcast
 from rollcast.policies.remote.batcher import Batcher, Question
 from rollcast.runtime.tasks import LoopThread
-
-
-@contextlib.contextmanager
-def served(spec, *options, port=0, key=""):
-    arguments = command("serve", spec, "--port", port, *options)
-    with subprocess.Popen(
-        arguments, stderr=subprocess.PIPE, text=True, env=os.environ | {"ROLLCAST_API_KEY": key}
-    ) as server:
-        try:
-            yield server.stderr.readline().split()[-1]
-        finally:
-            server.kill()
-
-
-@contextlib.contextmanager
-def openpi_server(infer, metadata=dict):
-    """As openpi's own server behaves, with its own serialiser."""
-
-    def talk(connection):
-        with contextlib.suppress(ConnectionClosed):
-            connection.send(msgpack_numpy.packb(metadata()))
-            for message in connection:
-                reply = infer(msgpack_numpy.unpackb(message))
-                connection.send(reply if isinstance(reply, str) else msgpack_numpy.packb(reply))
-
-    with serve(talk, "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_a_replay_that_differs_leaves_nothing():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"to": "xlsx"}, "minari, parquet"),
+        ({"to": "xlsx"}, "lerobot, minari, parquet"),
         ({"out": "mine.csv"}, "exists"),
         ({"out": "mine.csv/a.csv"}, "cannot be written"),
         ({"best": "110%"}, "such as 10%"),

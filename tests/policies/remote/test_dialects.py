@@ -1,0 +1,54 @@
+"""vla-eval's real server, which Rollcast must tell from openpi's by itself."""
+
+import numpy as np
+import pytest
+import vla_eval.api
+from helpers import ledger, rows, run
+from toys import Counter, by_step
+from vla_benchmark import Reach, ReachServer
+from vla_eval.model_servers.predict import PredictModelServer
+
+import rollcast
+
+
+def serving(server):
+    return vla_eval.api.serve_background(server, host="127.0.0.1")
+
+
+def test_its_own_runner_and_rollcast_get_the_same_successes_from_one_server():
+    config = {"benchmarks": [{"benchmark": "vla_benchmark:ReachBenchmark", "episodes_per_task": 30, "max_steps": 12}]}
+    options = {"cases": [{"name": "reach", "seed": 0, "episodes": 30, "prompt": "reach"}], "observe": "top=render"}
+    with serving(ReachServer(chunk_size=4)) as server:
+        (theirs,) = vla_eval.api.run(config, server_url=server.url, docker=False, no_save=True)
+        asked_at_each_step = run(Reach, server.url, **options)
+        asked_once_a_chunk = run(Reach, server.url, policy_args={"server_chunk": 4}, **options)
+    expected = [(each["metrics"]["success"], each["steps"]) for each in theirs["tasks"][0]["episodes"]]
+    assert [(row["success"], row["length"]) for row in rows(asked_at_each_step)] == expected
+    assert 0 < asked_at_each_step.success_rate < 1 and ledger(asked_once_a_chunk) == ledger(asked_at_each_step)
+    assert all(row["requests"] == -(-row["length"] // 4) for row in rows(asked_once_a_chunk))
+
+
+def test_the_server_is_told_where_episodes_begin_and_end():
+    events = []
+
+    class Server(PredictModelServer):
+        async def on_episode_start(self, config, ctx):
+            events.append(config["task"])
+            await super().on_episode_start(config, ctx)
+
+        def predict(self, obs, ctx):
+            assert obs["state"][2] == ctx.step
+            return {"actions": np.array([by_step(obs["state"])])}
+
+    options = {"cases": [{"name": "a", "seed": 7, "episodes": 9, "suite": "b"}], "envs_per_worker": 2}
+    with serving(Server()) as server:
+        assert ledger(run(Counter, server.url, **options)) == ledger(run(Counter, by_step, **options))
+    assert {"name": "a", "suite": "b", "index": 8, "episode_idx": 8, "seed": 15} in events
+
+
+def test_its_errors_and_a_server_chunk_that_is_too_long_are_reported():
+    with serving(ReachServer(chunk_size=4)) as server:
+        with pytest.raises(rollcast.InputError, match="KeyError: 'images'"):
+            run(Reach, server.url)
+        with pytest.raises(rollcast.RollcastError, match="more than the server's chunk_size"):
+            run(Reach, server.url, observe="top=render", cases=[{"prompt": "reach"}], policy_args={"server_chunk": 5})

@@ -1,0 +1,78 @@
+import contextlib
+import threading
+from collections import defaultdict
+
+import pytest
+from helpers import ledger, rows, run
+from servers import openpi_server
+from toys import Counter, by_step
+
+import rollcast
+from rollcast.policies.remote.replicas import least_loaded
+
+
+def key_of(request):
+    return int(request["observation"][0]) << 16 | int(request["observation"][1])
+
+
+def test_an_episode_goes_where_it_would_wait_least():
+    assert [least_loaded([0, 0], [0, 0], turn) for turn in range(3)] == [0, 1, 0]
+    assert least_loaded([0.1, 0.1], [3, 2], 0) == 1
+    assert least_loaded([0.1, 0.5], [3, 0], 1) == 0
+    assert least_loaded([0.1, 0], [1, 0], 0) == 1  # one that was never tried gets its chance
+
+
+def test_replicas_share_the_episodes_and_each_episode_stays_with_one():
+    servers = defaultdict(set)
+
+    def replica(number):
+        def infer(request):
+            servers[key_of(request)].add(number)
+            return {"actions": by_step(request["observation"])}
+
+        return openpi_server(infer)
+
+    with replica(0) as first, replica(1) as second:
+        summary = run(Counter, f"{first},{second}", episodes=60)
+    assert ledger(summary) == ledger(run(Counter, by_step, episodes=60))
+    assert {tuple(servers[row["seed"]]) for row in rows(summary)} == {(0,), (1,)}
+
+
+def test_losing_a_replica_loses_no_episode(caplog):
+    lost = threading.Event()
+
+    def infer(request):
+        return {"actions": by_step(request["observation"])}
+
+    def dying(request):
+        if lost.is_set() or (key_of(request) < 1000 and request["observation"][2] == 3):
+            lost.set()
+            raise SystemExit
+        return infer(request)
+
+    options = {"cases": [{"name": "a", "seed": 0, "episodes": 100}]}
+    with openpi_server(infer) as first, openpi_server(dying) as second:
+        summary = run(Counter, f"{first},{second}", **options)
+    assert lost.is_set() and f"The replica at {second} does not answer" in caplog.text
+    assert ledger(summary) == ledger(run(Counter, by_step, **options))
+
+
+def test_replicas_of_different_models_are_refused():
+    with contextlib.ExitStack() as stack, pytest.raises(rollcast.InputError, match=r"differ in .*step"):
+        urls = [stack.enter_context(openpi_server(dict, lambda step=step: {"step": step})) for step in (1, 2)]
+        run(Counter, ",".join(urls))
+
+
+def test_a_slot_that_waits_holds_up_no_other():
+    others_finished = threading.Event()
+
+    def infer(request):
+        if key_of(request) == 0:
+            assert others_finished.wait(30)
+        if key_of(request) == 1 and request["observation"][2] == 9:
+            others_finished.set()
+        return {"actions": 0}
+
+    with openpi_server(infer) as url:
+        summary = run(Counter, url, cases=[{"seed": 0, "episodes": 2}], env_args={"length": 10})
+    assert (summary.episodes, summary.errors, others_finished.is_set()) == (2, 0, True)
