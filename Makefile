@@ -22,7 +22,8 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(PYTEST) --dist loadscope -m slow
 
-test-simulators: $(SIMULATORS:%=.venv-%/.ready)
+test-simulators: .venv/.dev $(SIMULATORS:%=.venv-%/.ready) $(INTERPRETERS:%=.venv-%/.bare) .venv-lerobot/.loader
+	$(BIN)/pytest --confcutdir tests/simulators tests/simulators/test_interpreters.py
 	for name in $(SIMULATORS); do \
 	  .venv-$$name/bin/pytest --confcutdir tests/simulators tests/simulators/test_$$name.py || exit; \
 	done
@@ -37,9 +38,11 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev .venv-metaworld/.ready
 	$(BIN)/python benchmarks/throughput.py --chart docs/throughput.png
-	for name in recorder startup scale videos evaluation vector page; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in recorder startup scale videos evaluation vector page servers; do $(BIN)/python benchmarks/$$name.py || exit; done
+	.venv-metaworld/bin/pip install --quiet vla-eval==0.8.0
+	for name in interpreter cameras; do .venv-metaworld/bin/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -57,6 +60,13 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) tests/lowest/bounds.py > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --editable . pytest pytest-timeout --constraint .venv-lowest/bounds.txt
+	touch $@
+
+# PyTorch comes from conda-forge, which has a build without CUDA of a version that LeRobot takes.
+.venv-lerobot/.loader: tests/simulators/interpreters/lerobot.txt
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-lerobot" --channel conda-forge python=3.12 "pytorch-cpu<2.12" torchvision pip
+	.venv-lerobot/bin/pip install --quiet --no-compile --requirement $<
+	.venv-lerobot/bin/pip install --quiet --no-compile --no-deps lerobot==0.6.1
 	touch $@
 
 .venv-%/.ready: pyproject.toml tests/simulators/%.txt

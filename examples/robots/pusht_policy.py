@@ -20,3 +20,8 @@ def act(observation):
     else:
         path = to_agent + np.linspace(0.3, 1, 8) * to_goal / abs(to_goal) * min(abs(to_goal), 60)
     return rollcast.Chunk((block + np.stack([path.real, path.imag], axis=1)).clip(0, SIDE))
+
+
+def covers_half(episode):
+    """A milder test of success than PushT's own, which asks for 95% of the target."""
+    return episode.rewards.max() > 0.5

@@ -1,6 +1,9 @@
 """These tests run in the simulators' own virtual environments, with nothing of the other tests' set-up."""
 
 import os
+import re
+import shlex
+import sys
 from pathlib import Path
 
 import av
@@ -10,6 +13,7 @@ import pytest
 import rollcast
 from rollcast.envs.headless import prepare_rendering
 
+ROOT = Path(__file__).resolve().parents[2]
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "RAY_ADDRESS", "SDL_VIDEODRIVER"):
     os.environ.pop(name, None)
 prepare_rendering()
@@ -71,3 +75,17 @@ def assert_matches_plain_loop():
         return rows
 
     return check
+
+
+@pytest.fixture
+def recipe():
+    """Gives the `rollcast` commands under a heading of a page, each as a list of arguments for this interpreter."""
+    for name in ("examples", ".venv-robosuite"):
+        Path(name).symlink_to(ROOT / name)
+
+    def commands(heading, page="examples/robots/README.md"):
+        section = (ROOT / page).read_text().split(f"## {heading}\n")[1].split("\n## ")[0].replace("\\\n", "")
+        lines = re.findall(r"(?m)^rollcast (.*?)(?: &)?$", section)
+        return [[sys.executable, "-m", "rollcast", *shlex.split(line)] for line in lines]
+
+    return commands

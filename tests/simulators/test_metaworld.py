@@ -1,4 +1,9 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnasium as gym
+import imageio.v3 as iio
 import metaworld.policies
 import numpy as np
 import pytest
@@ -37,3 +42,19 @@ def test_with_no_seed_of_its_own_it_draws_its_goals_from_the_runs(gl, assert_mat
     np.random.seed(7)
     assert_matches_plain_loop(summary, plain(**ARGS), expert, "success", start, warnings=1)
     assert "The results hold for that draw alone" in summary.warnings[0]
+
+
+def test_the_recipe(gl, recipe):
+    run, export = recipe("Meta-World MT10")
+    subprocess.run([*run, "--episodes=1"], check=True)
+    summary = rollcast.open("runs/mt10").summary
+    assert (len(summary.groups), summary.errors, summary.success_rate) == (10, 0, 1)
+    subprocess.run([*export, "--best=1", "--workers=0"], check=True)
+    (video,) = Path("runs/mt10/exports/lerobot/videos").rglob("*.mp4")
+    assert iio.improps(video, plugin="pyav").shape == (150, 224, 224, 3)
+
+
+def test_in_another_interpreter_it_plays_the_same_episodes():
+    options = OPTIONS | {"env_args": ARGS | {"seed": 42}, "best": 0, "workers": 0}
+    here, there = (rollcast.run(ENV, EXPERT, python=python, **options) for python in (None, sys.executable))
+    assert there["return"] == here["return"] and there.warnings == []

@@ -1,6 +1,11 @@
+import json
+import subprocess
+from pathlib import Path
+
 import gym_pusht  # noqa: F401
 import gymnasium as gym
 import numpy as np
+import pytest
 
 import rollcast
 
@@ -15,3 +20,22 @@ def test_rewards_that_vary_in_the_last_bit_still_replay(assert_matches_plain_loo
     env = gym.make("gym_pusht/PushT-v0", render_mode="rgb_array", max_episode_steps=100)
     rows = assert_matches_plain_loop(summary, env, towards_the_block, "is_success")
     assert len(summary.videos) == 3 and len({row["return"] for row in rows}) > 5
+
+
+@pytest.mark.parametrize(
+    ("heading", "page"),
+    [("PushT behind a server", "examples/robots/README.md"), ("From a server to a data set", "docs/robots.md")],
+)
+def test_the_recipe_and_the_guide(recipe, heading, page):
+    serve, run, *_, export = recipe(heading, page)
+    with subprocess.Popen([*serve, "--port=0"], stderr=subprocess.PIPE, text=True) as server:
+        url = server.stderr.readline().split()[-1]
+        try:
+            subprocess.run([*(url if each.startswith("ws:") else each for each in run), "--episodes=3"], check=True)
+        finally:
+            server.kill()
+    subprocess.run([*export, "--workers=0"], check=True)
+    rows = list(rollcast.open("runs/pusht").rows())
+    assert len(rows) == 6 and all(row["requests"] == -(-row["length"] // 8) for row in rows)
+    info = json.loads(Path("runs/pusht/exports/lerobot/meta/info.json").read_text())
+    assert info["total_episodes"] == sum(row["success"] for row in rows) > 0

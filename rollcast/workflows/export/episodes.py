@@ -42,11 +42,11 @@ def named_pictures(picture: Any, may_import: bool) -> dict[str, Any] | None:
 
 
 def _default_name(choice: Any) -> str:
-    """That of the camera or the function, if it has one."""
+    """That of the camera or the function. Not "image", which would replace a part of many observations."""
     source = split_edits(choice)[0]
     is_named = isinstance(source, str) and ":" in source and not source.startswith(("obs:", "{"))
     name = source.rpartition(":")[2] if is_named else getattr(source, "__name__", "")
-    return name if name.isidentifier() else "image"
+    return name if name.isidentifier() else "render"
 
 
 def read_episodes(

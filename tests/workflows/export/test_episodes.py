@@ -26,11 +26,11 @@ def test_a_run_of_states_becomes_an_image_data_set_of_its_successes():
     exported = arrays_in(stored.export("npz", **options))
     assert exported.keys() == {row["episode"] for row in stored.rows() if row["success"]}
     for arrays in exported.values():
-        assert arrays["observations/image"][:, 0, 0].tolist() == colours(arrays["seed"], 3)
+        assert arrays["observations/render"][:, 0, 0].tolist() == colours(arrays["seed"], 3)
         assert arrays["observations/small"].shape == (4, 16, 24, 3)
         assert arrays["observations/observation"][:, 2].tolist() == [0, 1, 2, 3]
     dataset = minari.MinariDataset(stored.export("minari", **options) / "data")
-    assert np.array_equal(dataset[0].observations["image"], exported[min(exported)]["observations/image"])
+    assert np.array_equal(dataset[0].observations["render"], exported[min(exported)]["observations/render"])
 
 
 def test_the_images_of_observe_are_exported_unless_others_or_none_are_asked_for():
@@ -56,7 +56,7 @@ class Disturbed(Counter):
 def test_pictures_that_would_change_the_episode_do_not():
     stored = rollcast.open(run(Disturbed, episodes=2, env_args={"length": 5}).folder, Disturbed)
     for arrays in arrays_in(stored.export("npz", picture="render", workers=0)).values():
-        assert arrays["observations/image"][:, 0, 0].tolist() == colours(arrays["seed"], 5)
+        assert arrays["observations/render"][:, 0, 0].tolist() == colours(arrays["seed"], 5)
 
 
 def test_episodes_that_do_not_replay_can_be_skipped_and_are_counted(caplog):
