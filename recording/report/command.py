@@ -57,6 +57,8 @@ def _flags(name: str, value: Any) -> list[str]:
     elif name == "wrappers":
         calls = [(each, ", ".join(f"{key}={part!r}" for key, part in args.items())) for each, args in value]
         name, texts = "wrapper", [f"{each}({args})" if args else each for each, args in calls]
+    elif name == "observe":
+        texts = [f"{key}={part if isinstance(part, str) else json.dumps(part)}" for key, part in value.items()]
     elif name == "pixel_range":
         return [flag(name), *map(str, value)]
     elif name == "size":

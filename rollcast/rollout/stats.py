@@ -21,6 +21,7 @@ HINTS = {
 }
 BUILDS_HINT = "Building environments takes most of the time. Where they are reused, a smaller --envs-per-worker helps."
 SERVER_HINT = "The workers mostly wait for the policy server. Add replicas, or more slots if the server batches."
+SERVER_CHUNK_HINT = " For a vla-eval server, give its chunk_size as --policy-arg server_chunk=N."
 ENDLESS_HINT = "The environment has no step limit, and an episode may never end. Set one with --max-steps."
 
 
@@ -107,6 +108,8 @@ class RunStats:
             hint = BUILDS_HINT
         elif activity == "policy" and hint and self.is_served:
             hint = SERVER_HINT
+        elif activity == "cameras" and hint and self.is_served:
+            hint += SERVER_CHUNK_HINT
         return {
             "steps_per_second": self.new_steps / seconds if seconds else 0.0,
             "seconds": seconds,
