@@ -1,6 +1,6 @@
 """--observe beside rendering at every step, and beside vla-eval's runner. Needs Meta-World and vla-eval.
 
-All ask one vla-eval server, which answers with chunks of 10, and each has a process for each core. Start-up is not timed.
+All ask one vla-eval server, which answers with chunks of 10. Each has a process for each core. Start-up is not timed.
 """
 
 import itertools

@@ -81,6 +81,18 @@ def test_captions_tell_each_frames_numbers(capture, monkeypatch, caplog):
     assert "Video of episode 0: 8 frames, rendered at" in caplog.text
 
 
+@pytest.mark.parametrize("capture", ["reuse", "live"])
+@pytest.mark.parametrize(("threshold", "outcome"), [(-1000, "success"), (1000, "failure")])
+def test_captions_tell_the_case_the_prompt_and_the_outcome(capture, threshold, outcome, monkeypatch):
+    written, put_text = [], cv2.putText
+    monkeypatch.setattr(
+        cv2, "putText", lambda picture, text, *rest: (written.append(text), put_text(picture, text, *rest))
+    )
+    cases = [{"name": "kitchen", "prompt": "put cup {index} in the top drawer of the left cabinet"}]
+    rendered(cases=cases, success=threshold, caption=True, capture=capture, episodes=1)
+    assert written[-3:] == [f"kitchen  {outcome}", "put cup 0 in the top drawer of the left", "cabinet"]
+
+
 class Attentive:
     """Looks at a column that its own generator chooses, and acts by it."""
 

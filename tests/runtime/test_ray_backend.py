@@ -94,6 +94,17 @@ class TestOnACluster:
         assert len(list(cluster.head.outside(cluster.private / "work/spread/videos/best").iterdir())) == 3
         assert not cluster.nodes[1].outside(cluster.private / "work").exists()
 
+    def test_another_interpreter_gets_the_users_files_on_every_node(self, cluster):
+        options = ["--episodes=200", "--env-arg=pause=0.001"]
+        finish(
+            cluster.rollcast(*job(cluster, "there", *options, f"--python={sys.executable}", "--address=auto"), **PIPES)
+        )
+        finish(cluster.rollcast(*job(cluster, "here", *options, "--workers=0"), **PIPES))
+        rows = read(cluster, "there")
+        assert outcomes(rows) == outcomes(read(cluster, "here"))
+        assert {row["info"]["node"] for row in rows} == {"0", "1", "2"}
+        assert len(list(cluster.head.outside(cluster.private / "work/there/videos/best").iterdir())) == 3
+
     def test_two_runs_share_it_and_one_comes_through_ray_job_submit(self, cluster):
         direct = cluster.rollcast(*job(cluster, "direct", "--workers=2", "--address=auto"), **PIPES)
         out = cluster.private / "work/submitted"

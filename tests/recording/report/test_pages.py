@@ -211,6 +211,14 @@ def test_the_shown_command_plays_the_same_episodes(page):
     assert ledger("b") == ledger(summary) and rows("b")[0]["info"] == rows("a")[0]["info"] != {}
 
 
+def test_the_shown_command_names_the_images_that_the_policy_saw(page):
+    Path("looker.py").write_text("def act(seen):\n    return int(seen['image'].sum()) % 2")
+    summary = run(f"{TOYS}:Counter", "looker.py:act", observe={"image": "render,size=9x7"}, episodes=6, out="a")
+    page.goto(Path("a/index.html").absolute().as_uri())
+    cli(*shlex.split(page.locator("#command pre").inner_text().splitlines()[1])[1:], "--workers=0", "--out=b")
+    assert ledger("b") == ledger(summary)
+
+
 def test_a_huge_run_has_a_small_page_with_its_best_episode(page):
     run(Counter, episodes=1, out="a")
     Path("a/summary.json").unlink()
