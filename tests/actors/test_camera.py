@@ -11,7 +11,7 @@ import torch
 from helpers import cli_json, rows, run, video_frames
 from matplotlib.figure import Figure
 from PIL import Image
-from toys import Counter, colour_for
+from toys import Counter, Succeeding, colour_for
 
 import rollcast
 
@@ -82,14 +82,14 @@ def test_captions_tell_each_frames_numbers(capture, monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("capture", ["reuse", "live"])
-@pytest.mark.parametrize(("threshold", "outcome"), [(-1000, "success"), (1000, "failure")])
-def test_captions_tell_the_case_the_prompt_and_the_outcome(capture, threshold, outcome, monkeypatch):
+@pytest.mark.parametrize(("seed", "outcome"), [(2, "success"), (3, "failure")])
+def test_captions_tell_the_case_the_prompt_and_the_outcome(capture, seed, outcome, monkeypatch):
     written, put_text = [], cv2.putText
     monkeypatch.setattr(
         cv2, "putText", lambda picture, text, *rest: (written.append(text), put_text(picture, text, *rest))
     )
-    cases = [{"name": "kitchen", "prompt": "put cup {index} in the top drawer of the left cabinet"}]
-    rendered(cases=cases, success=threshold, caption=True, capture=capture, episodes=1)
+    cases = [{"name": "kitchen", "seed": seed, "prompt": "put cup {index} in the top drawer of the left cabinet"}]
+    rendered(Succeeding, env_args={}, cases=cases, caption=True, capture=capture, episodes=1)
     assert written[-3:] == [f"kitchen  {outcome}", "put cup 0 in the top drawer of the left", "cabinet"]
 
 
