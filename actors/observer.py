@@ -50,6 +50,8 @@ class Observer:
         chosen = batch.group.observe if sources is None else sources
         self._sources = {name: ImageSource.parse(each, flag, may_import=False) for name, each in chosen.items()}
         self.shapes = dict(batch.group.traits.observed_shapes) if sources is None else {}
+        # Where every step is rendered, a camera's noise moves its generator on, as in a plain loop.
+        self.keeps_draws = batch.group.traits.observes_every_step and chosen == batch.group.observe
 
     def layout(self) -> Layout:
         """Of what `combine` gives. The shapes must be known: from the probe, or from a call of `images`."""
@@ -62,7 +64,7 @@ class Observer:
         began, batch = perf_counter(), self._batch
         for source in self._sources.values():
             source.check_gl(batch.env(slot))
-        with batch.while_rendering(slot):
+        with batch.while_rendering(slot, self.keeps_draws):
             images = {name: in_a_row(source.read(batch, slot, final)).copy() for name, source in self._sources.items()}
         self.seconds += perf_counter() - began
         for name, image in images.items():

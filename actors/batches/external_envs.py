@@ -71,8 +71,8 @@ class ExternalEnvBatch(SingleEnvBatch):
         return super().step(slots, actions)
 
     @contextlib.contextmanager
-    def while_rendering(self, slot: int) -> Iterator[None]:
-        with self._external(slot).while_rendering():
+    def while_rendering(self, slot: int, keeps_draws: bool = False) -> Iterator[None]:
+        with self._external(slot).while_rendering(keeps_draws):
             yield
 
     def call_on_env(self, slot: int, code: str | Portable, wants_result: bool = True) -> Any:

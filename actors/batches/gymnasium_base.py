@@ -85,10 +85,15 @@ class GymnasiumBatch(EnvBatch):
         return [function() if function else None for function in found]
 
     @contextlib.contextmanager
-    def while_rendering(self, slot: int) -> Iterator[None]:
+    def while_rendering(self, slot: int, keeps_draws: bool = False) -> Iterator[None]:
         """Puts random generators and MuJoCo's state back afterwards."""
         env = self.env(slot)
         claim_gl_context(env)
+        if keeps_draws:
+            self.global_generators.switch("env", slot)
+            with physics_preserved(env):
+                yield
+            return
         if slot not in self._own_generators:
             self._own_generators[slot] = list(own_generators(env, self.global_generators, with_unused=False).values())
         with self.global_generators.unchanged(), preserved(self._own_generators[slot]), physics_preserved(env):

@@ -139,8 +139,11 @@ class EnvBatch(ABC):
         """From each slot's next episode on, frames will be asked for."""
         self.renders = True
 
-    def while_rendering(self, slot: int) -> contextlib.AbstractContextManager[object]:
-        """Entered around each frame, to keep rendering from changing the episode."""
+    def while_rendering(self, slot: int, keeps_draws: bool = False) -> contextlib.AbstractContextManager[object]:
+        """Entered around each frame, to keep rendering from changing the episode.
+
+        With `keeps_draws`, the random numbers that the frame draws stay drawn, as in a plain loop.
+        """
         return contextlib.nullcontext()
 
 

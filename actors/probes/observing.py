@@ -55,6 +55,7 @@ def _skipping_matters(episodes: ShortEpisodes, observer: Observer) -> bool:
     episodes.steps = int(np.clip(SECONDS / max(observer.seconds, 1e-9), LEAST_STEPS, episodes.steps))
 
     def play(at_every_step: bool) -> tuple[ProbeEpisode, Images]:
+        observer.keeps_draws = at_every_step
         played = episodes.play(SEED, (lambda: observer.images(0)) if at_every_step else None)
         return played, {} if played.errors else observer.images(0)
 
@@ -63,4 +64,5 @@ def _skipping_matters(episodes: ShortEpisodes, observer: Observer) -> bool:
         return episodes.same([first[0]], [second[0]]) and all(each.max() <= 2 * PIXEL_NOISE for each in differences)
 
     skipping = play(False)
-    return not same(play(True), skipping) and same(play(False), skipping)  # if both differ, they differ by chance
+    repeats = same(play(False), skipping)  # otherwise a difference would be by chance
+    return repeats and not same(play(True), skipping)

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from rollcast.core.errors import InputError
-from rollcast.core.video_options import read_size
+from rollcast.core.video_options import LARGEST_SIDE, read_size
 
 FLIP_AXES = {"": 0, "vertical": 0, "true": 0, "horizontal": 1}
 _SUFFIX = re.compile(r"((?:,\s*(?:size|flip|rotate)\s*(?:=[^,{}:/]*)?)+)$")
@@ -29,7 +29,13 @@ def read_edits(text: str) -> ImageEdits:
     for part in text.split(",")[1:]:
         name, _, value = map(str.strip, part.partition("="))
         if name == "size":
-            edits = edits._replace(size=read_size("size", value))
+            try:
+                edits = edits._replace(size=read_size("size", value))
+            except InputError:
+                raise InputError(
+                    f"An image source cannot end in {part.strip()!r}. Write size=WIDTH or size=WIDTHxHEIGHT, with "
+                    f"sides from 2 to {LARGEST_SIDE:,}."
+                ) from None
         elif name == "flip" and value.lower() in FLIP_AXES:
             edits = edits._replace(flip_axes=(*edits.flip_axes, FLIP_AXES[value.lower()]))
         elif name == "rotate" and re.fullmatch(r"-?(0|90|180|270)", value):

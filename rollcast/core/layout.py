@@ -240,7 +240,8 @@ class ActionLayout(Layout):
             count = len(self.parts(actions)[0] if self.nested and not isinstance(actions, list) else actions)
         except (LookupError, TypeError):
             count = 0
-        if not count:
+        is_one_action = count > 1 and not self.nested and getattr(actions, "shape", None) == self.shape
+        if not count or is_one_action:
             raise MisfitError(
                 f"A chunk must be a sequence of one or more actions of {self.space}, not {actions!r:.80}."
             )

@@ -52,7 +52,7 @@ class EnvConfig(Config):
     wrappers: Any = option((), None, "fixed", plain=lambda wrappers: ())
     max_steps: int | None = option(None, whole(1, 2**62), "fixed")
     cases: Any = option(None, None, "needs policy", plain=_plain_cases)
-    python: str | os.PathLike[str] | None = option(None, _interpreter, "fixed", "needs policy")
+    python: str | os.PathLike[str] | None = option(None, _interpreter, "needs policy")
     process_per_slot: bool = option(False, None, "inherited", "needs policy")
 
 

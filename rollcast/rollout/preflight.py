@@ -11,6 +11,7 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings, check_amount
+from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
@@ -74,9 +75,10 @@ class Preflight:
 
     async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
         """Gives the specs as they are to be played."""
-        checked = []
+        checked, policy = [], self.settings.policy
         for spec in await probes.probe(specs):
             group, slot = spec.group, self.settings.videos.slot
+            check_chunk_is_known(group.traits.server_metadata, policy.policy_args, policy.latency)
             if stored := self._stored_groups.get(group.name):
                 check_same_server(group, stored, self.settings)
                 group = resumed_group(group, stored, self.settings.actors.envs_per_worker)

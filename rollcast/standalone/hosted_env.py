@@ -103,14 +103,15 @@ class HostedEnv:
         else:
             set_seed(self._generator(path), seed)
 
-    def begin_frame(self) -> None:
-        """Until `end_frame`, nothing that happens to random generators or to MuJoCo's state lasts."""
+    def begin_frame(self, keeps_draws: bool) -> None:
+        """Until `end_frame`, no change to MuJoCo's state lasts, nor one to a generator without `keeps_draws`."""
         self._global_generators.switch("env", self._number)
         rendering.claim_gl_context(self._env)
         if self._generators is None:
             self.list_generators(with_unused=False)
-        self._frame.enter_context(self._global_generators.unchanged())
-        self._frame.enter_context(preserved((self._generators or {}).values()))
+        if not keeps_draws:
+            self._frame.enter_context(self._global_generators.unchanged())
+            self._frame.enter_context(preserved((self._generators or {}).values()))
         self._frame.enter_context(physics_preserved(self._env))
 
     def end_frame(self) -> None:

@@ -1,6 +1,8 @@
 """--observe, with local policies that return chunks."""
 
+import runpy
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -73,6 +75,46 @@ def test_where_leaving_frames_out_would_change_them_every_step_is_rendered(caplo
     assert "rendered at every step" in caplog.text
     arrays = np.load(rollcast.open("a", Fading).export("npz", workers=0) / "episode-0.npz")
     assert arrays["observations/eye"][:, 0, 0, 2].tolist() == list(range(0, 100, 10))
+
+
+NOISY = """
+import numpy as np
+from toys import Counter
+
+class Noisy(Counter):
+    def __init__(self, source, render_mode=None):
+        super().__init__(render_mode, length=9)
+        self.source = source
+
+    def reset(self, seed=None, options=None):
+        self.camera = np.random.default_rng(seed)
+        if self.source == "global":
+            np.random.seed(seed)
+        return super().reset(seed=seed)
+
+    def render(self):
+        generator = {"camera": self.camera, "np_random": self.np_random, "global": np.random}[self.source]
+        return (255 * generator.random((8, 8, 3))).astype(np.uint8)
+"""
+
+
+@pytest.mark.parametrize("python", [None, sys.executable], ids=["here", "there"])
+@pytest.mark.parametrize("source", ["camera", "np_random", "global"])
+def test_a_cameras_noise_is_that_of_a_plain_loop(source, python):
+    Path("noisy.py").write_text(f"import sys\nsys.path.append({str(Path(TOYS).parent)!r})\n{NOISY}")
+    options = {"env_args": {"source": source}, "python": python, "episodes": 6, "envs_per_worker": 2, "best": 1}
+    summary = run("noisy.py:Noisy", by_colour, observe="eye=render", **options)
+    env, stored = runpy.run_path("noisy.py")["Noisy"](source), rollcast.open(summary.folder)
+    exported = stored.export("npz", workers=0)
+    for row in rows(summary):
+        env.reset(seed=row["seed"])
+        images, total = [], 0
+        for step in range(9):
+            images.append(env.render())
+            total += env.step(by_colour({"eye": images[step - step % 4]}).actions[step % 4])[1]
+        assert row["return"] == pytest.approx(total)
+        assert np.array_equal(np.load(exported / f"episode-{row['episode']}.npz")["observations/eye"][:9], images)
+    assert summary.videos and not summary.missing_videos
 
 
 def test_mujoco_cameras_give_the_pixels_and_episodes_of_a_plain_loop_that_renders_every_step(needs):

@@ -71,8 +71,8 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         return self.call("draw_camera", name, size)
 
     @contextlib.contextmanager
-    def while_rendering(self) -> Iterator[None]:
-        self.call("begin_frame")
+    def while_rendering(self, keeps_draws: bool) -> Iterator[None]:
+        self.call("begin_frame", keeps_draws)
         try:
             yield
         finally:

@@ -15,7 +15,7 @@ from rollcast.core.layout import ActionLayout, Layout, MisfitError
 from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, StateLostError
 from rollcast.policies.remote import metadata, protocol
 from rollcast.policies.remote.dialects import EpisodeStart
-from rollcast.policies.remote.link import LinkOptions, Request
+from rollcast.policies.remote.link import ErrorReplyError, LinkOptions, Request
 from rollcast.policies.remote.replicas import NETWORK_ERRORS, Replica, Replicas
 from rollcast.policies.remote.source import replica_urls
 
@@ -149,6 +149,8 @@ class RemotePolicy(ServedPolicy):
             replica.close_link(request.row)
         if not is_link_sound and isinstance(error, NETWORK_ERRORS):
             error = self._loss(replica, error)
+        elif isinstance(error, ErrorReplyError) and self._replicas.set_aside(replica, str(error)):
+            error = StateLostError(str(error))
         return Answer(request.row, None, {}, 0.0, error)
 
     def _loss(self, replica: Replica, error: Exception) -> StateLostError:

@@ -116,9 +116,20 @@ class VlaEval:
             raise SpokeFirstError
         if not (isinstance(message, dict) and found == kind):
             payload = message.get("payload") if isinstance(message, dict) else data
-            hint = "\nIs server_chunk more than the server's chunk_size?" if self._server_chunk > 1 else ""
+            hint = "\nIs server_chunk the server's chunk_size?" if self._server_chunk > 1 else ""
             raise ServerError(f"{payload.get('error', payload) if isinstance(payload, dict) else payload!s}{hint}")
         return message["payload"]
+
+
+def check_chunk_is_known(greeting: Any, policy_args: Mapping[str, Any], latency: int) -> None:
+    """A vla-eval server hides where its chunks end, and these options act on whole chunks."""
+    is_vla_eval = isinstance(greeting, Mapping) and {"model_server", "protocol_version"} <= greeting.keys()
+    if is_vla_eval and "server_chunk" not in policy_args and (latency or policy_args.get("chunk")):
+        raise InputError(
+            f"{'--latency' if latency else '--policy-arg chunk'} acts on whole chunks, and a vla-eval server gives "
+            "them out one action at a time. Add --policy-arg server_chunk=N with the server's chunk_size, or 1 if it "
+            "has none."
+        )
 
 
 class SpokeFirstError(Exception):

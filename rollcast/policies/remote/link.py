@@ -29,6 +29,10 @@ from rollcast.policies.remote.dialects import (
 CONNECT_SECONDS = 10  # for TCP alone, which even a busy server's system answers
 
 
+class ErrorReplyError(InputError):
+    """A server's own error, with its address."""
+
+
 @dataclass(frozen=True)
 class LinkOptions:
     """How to connect, from the user's --policy-arg."""
@@ -98,7 +102,7 @@ class Link:
 
     def _explained(self, error: Any) -> Any:
         if isinstance(error, ServerError):
-            return InputError(f"The policy server at {self._url} answered with an error:\n{error}")
+            return ErrorReplyError(f"The policy server at {self._url} answered with an error:\n{error}")
         return error
 
     @property

@@ -22,6 +22,7 @@ DROPPED = (InvalidMessage, ConnectionClosed, ConnectionResetError)
 NETWORK_ERRORS = (OSError, WebSocketException)
 MOST_AT_ONCE = 64
 RECHECK_SECONDS = 2  # between two attempts to reach a lost replica
+SET_ASIDE_SECONDS = 30  # for one that answered with an error, since its handshake would still work
 STALE_SECONDS = 10  # after which a replica's measured latency no longer counts against it
 SMOOTHING = 0.2
 TOO_BUSY = (
@@ -29,6 +30,7 @@ TOO_BUSY = (
     "Fewer --workers or --envs-per-worker would play as fast."
 )
 REPLICA_LOST = "The replica at {url} does not answer ({cause}). The others play its episodes until it is back."
+REPLICA_FAILED = "The replica at {url} answered with an error ({error}). The others play its episodes for a while."
 
 
 @dataclass(eq=False)
@@ -188,9 +190,24 @@ class Replicas:
 
     def note_loss(self, replica: Replica, cause: str) -> None:
         """It gets no new episodes until it answers again. Those that still have a connection go on."""
-        if not replica.is_lost and any(each is not replica and not each.is_lost for each in self._all):
+        if not replica.is_lost and self._has_another(replica):
             log.warning(REPLICA_LOST.format(url=replica.url, cause=cause))
-        replica.is_lost, replica.next_check = True, time.monotonic() + RECHECK_SECONDS
+        self._leave_out(replica, RECHECK_SECONDS)
+
+    def set_aside(self, replica: Replica, error: str) -> bool:
+        """It has answered with an error. Gives whether another is left, which may not have the same fault."""
+        if not self._has_another(replica):
+            return False
+        if not replica.is_lost:
+            log.warning(REPLICA_FAILED.format(url=replica.url, error=error.strip().splitlines()[-1]))
+        self._leave_out(replica, SET_ASIDE_SECONDS)
+        return True
+
+    def _has_another(self, replica: Replica) -> bool:
+        return any(each is not replica and not each.is_lost for each in self._all)
+
+    def _leave_out(self, replica: Replica, seconds: float) -> None:
+        replica.is_lost, replica.next_check = True, time.monotonic() + seconds
         for row in [row for row in replica.links if self.of_row.get(row) is not replica]:
             replica.close_link(row)
 

@@ -20,7 +20,7 @@ log = logging.getLogger("rollcast")
 MOST_LISTED = 10
 ADVICE = (
     "If the environment is unchanged, it does not repeat from a seed. --skip-diverged leaves such episodes out, and a "
-    "run with --keep-observations needs no replay."
+    "run with --keep-observations needs no replay, except for images that its --observe did not give."
 )
 Episodes = Iterable[tuple[dict[str, Any], EpisodeArrays]]  # each with its row of the ledger
 

@@ -130,3 +130,11 @@ def test_on_ray_and_in_the_doctor():
     summary = run(f"{TOYS}:Counter", by_step, python=PYTHON, workers=2, **options)
     assert ledger(summary) == ledger(run(f"{TOYS}:Counter", by_step, **options)) and len(summary.videos) == 1
     assert "FAIL" not in cli("doctor", f"{BARE}:Walk", "--python", PYTHON).stdout
+
+
+def test_a_run_resumes_with_an_interpreter_that_has_moved():
+    Path("moved").symlink_to(Path(PYTHON).parents[1])
+    run(f"{BARE}:Walk", homeward, python=PYTHON, episodes=3, out="a")
+    run(f"{BARE}:Walk", homeward, python="moved/bin/python", episodes=6, out="a", resume=True)
+    assert [row["return"] for row in rows("a")] == pytest.approx([plain_walk(row["seed"]) for row in rows("a")])
+    assert len(rows("a")) == 6

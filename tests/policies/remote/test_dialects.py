@@ -50,5 +50,15 @@ def test_its_errors_and_a_server_chunk_that_is_too_long_are_reported():
     with serving(ReachServer(chunk_size=4)) as server:
         with pytest.raises(rollcast.InputError, match="KeyError: 'images'"):
             run(Reach, server.url)
-        with pytest.raises(rollcast.RollcastError, match="more than the server's chunk_size"):
+        with pytest.raises(rollcast.RollcastError, match="the server's chunk_size"):
             run(Reach, server.url, observe="top=render", cases=[{"prompt": "reach"}], policy_args={"server_chunk": 5})
+
+
+@pytest.mark.parametrize("options", [{"latency": 2}, {"policy_args": {"chunk": 2}}])
+def test_options_that_act_on_chunks_need_to_know_the_servers(options):
+    options = options | {"observe": "top=render", "cases": [{"prompt": "reach", "episodes": 2}]}
+    with serving(ReachServer(chunk_size=4)) as server:
+        with pytest.raises(rollcast.InputError, match="server_chunk=N"):
+            run(Reach, server.url, **options)
+        options["policy_args"] = options.get("policy_args", {}) | {"server_chunk": 4}
+        assert run(Reach, server.url, **options).episodes == 2

@@ -57,6 +57,19 @@ def test_losing_a_replica_loses_no_episode(caplog):
     assert ledger(summary) == ledger(run(Counter, by_step, **options))
 
 
+def test_only_an_error_that_every_replica_gives_is_the_episodes(caplog):
+    def infer(request):
+        return "ValueError: no such task" if key_of(request) == 77 else {"actions": by_step(request["observation"])}
+
+    def failing(request):
+        return "CUDA out of memory" if 20 < key_of(request) < 1000 else infer(request)
+
+    with openpi_server(infer) as first, openpi_server(failing) as second:
+        summary = run(Counter, f"{first},{second}", cases=[{"name": "a", "seed": 0, "episodes": 100}])
+    assert [row["seed"] for row in rows(summary) if row["error"]] == [77]
+    assert f"The replica at {second} answered with an error (CUDA out of memory)" in caplog.text
+
+
 def test_replicas_of_different_models_are_refused():
     with contextlib.ExitStack() as stack, pytest.raises(rollcast.InputError, match=r"differ in .*step"):
         urls = [stack.enter_context(openpi_server(dict, lambda step=step: {"step": step})) for step in (1, 2)]
