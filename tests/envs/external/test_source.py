@@ -74,7 +74,7 @@ def test_an_exception_is_its_episodes_error_with_that_traceback():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("trouble", "words"), [("crash", "Segmentation fault"), ("hang", "no progress")])
+@pytest.mark.parametrize(("trouble", "words"), [("crash", "Segmentation fault"), ("hang", "The worker hung")])
 def test_a_crash_or_a_hang_costs_one_episode_and_the_output_is_logged(trouble, words):
     options = {"python": PYTHON, "cases": FROM_ZERO, "episodes": 12, "env_args": {"trouble": trouble}}
     summary = run(f"{BARE}:Troubled", homeward, workers=1, hang_timeout=3 if trouble == "hang" else 600, **options)
