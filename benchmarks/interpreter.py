@@ -7,8 +7,8 @@ from measure import HERE, ratios, run_script, spread
 
 import rollcast
 
-# Each factory's episodes and slots, for about ten seconds.
-WORK = {"states": (128, 4), "free_images": (128, 4), "rendered_images": (20, 2)}
+# Each factory's episodes and slots, for ten to twenty seconds.
+WORK = {"states": (128, 4), "free_images": (128, 4), "rendered_images": (12, 1)}
 
 
 def measure(factory, where):

@@ -33,7 +33,7 @@ class WithImages(gym.ObservationWrapper):
         return {"observation": observation, **images}
 
 
-def rendered_images(steps=10):
+def rendered_images(steps=5):
     return WithImages(states("rgb_array", steps), CAMERAS[:1], renders=True)
 
 

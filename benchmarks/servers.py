@@ -18,8 +18,9 @@ from websockets.exceptions import ConnectionClosed
 import rollcast
 from rollcast.runtime.tasks import LoopThread
 
-CHUNK, STEP_SECONDS, SECONDS = 10, 0.002, 15
-CAPACITY = CORES / STEP_SECONDS  # steps a second, of the simulation and of one server
+CHUNK, EPISODES = 10, 300
+# The replicas, and the seconds of CPU time in a step. With none, the server has the capacity of the first set-up.
+SET_UPS = (1, 0.002), (1, 0.005), (1, 0), (2, 0)
 
 
 class Busy(gym.Env):
@@ -40,7 +41,7 @@ class Busy(gym.Env):
         return self.np_random.random(1), 0.0, self.steps_left == 0, False, {}
 
 
-async def start_server():
+async def start_server(capacity):
     free_at = 0.0
 
     async def talk(connection):
@@ -48,27 +49,38 @@ async def start_server():
         with contextlib.suppress(ConnectionClosed):
             await connection.send(msgpack.packb({}))
             async for _ in connection:
-                free_at = max(free_at, time.monotonic()) + CHUNK / CAPACITY
+                free_at = max(free_at, time.monotonic()) + CHUNK / capacity
                 await asyncio.sleep(free_at - time.monotonic())
                 await connection.send(msgpack.packb({"actions": [0] * CHUNK}))
 
     return f"ws://127.0.0.1:{(await serve(talk, '127.0.0.1', 0)).sockets[0].getsockname()[1]}"
 
 
+def simulation_capacity(step_seconds):
+    """The steps a second of a bare loop on every core."""
+    env, began = Busy(step_seconds), time.perf_counter()
+    env.reset(seed=0)
+    for _ in range(200):
+        env.step(0)
+    return CORES * 200 / (time.perf_counter() - began)
+
+
 def measure(replicas, step_seconds):
-    thread = LoopThread()
-    urls = ",".join(thread.block(start_server()) for _ in range(replicas))
-    episodes = int(CAPACITY * replicas * SECONDS / (5 * CHUNK))
-    summary = rollcast.run(Busy, urls, env_args={"seconds": step_seconds}, episodes=episodes, best=0)
-    return summary.steps_per_second
+    """The share of one server's capacity: with every slot in play, and over the whole run."""
+    thread, capacity = LoopThread(), simulation_capacity(step_seconds or SET_UPS[0][1])
+    urls = ",".join(thread.block(start_server(capacity)) for _ in range(replicas))
+    summary = rollcast.run(Busy, urls, env_args={"seconds": step_seconds}, episodes=EPISODES * replicas, best=0)
+    ends = sorted((row["time"], row["length"]) for row in rollcast.open(summary.folder).rows())
+    middle = ends[len(ends) // 4 : -len(ends) // 8]
+    rate = sum(length for _, length in middle[1:]) / (middle[-1][0] - middle[0][0])
+    return rate / capacity, summary.steps_per_second / capacity
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print("RESULT", measure(int(sys.argv[1]), float(sys.argv[2])))
+        print("RESULT", *measure(int(sys.argv[1]), float(sys.argv[2])))
     else:
-        set_ups = (1, STEP_SECONDS), (1, 0), (2, 0)
-        equal, one, two = zip(*([run_script("servers.py", *each) for each in set_ups] for _ in range(3)), strict=True)
-        print(f"Simulation and a server of equal capacity: {spread([rate / CAPACITY for rate in equal])} of it")
-        print(f"The server as the limit: one replica has {spread([rate / CAPACITY for rate in one])} of its capacity,")
-        print(f"and two give {spread(ratios(two, one))} times one")
+        rounds = np.array([[run_script("servers.py", *each) for each in SET_UPS] for _ in range(3)])
+        for part, (fast, slow, one, two) in zip(("Once under way", "Over the whole run"), rounds.T, strict=True):
+            print(f"{part}, of equal capacity: {spread(fast)} with steps of 2 ms, and {spread(slow)} with 5 ms.")
+            print(f"  With the server as the limit: {spread(one)}, and {spread(ratios(two, one))} times that from two.")
