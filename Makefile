@@ -22,10 +22,13 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(PYTEST) --dist loadscope -m slow
 
+# They render on the CPU, and in CI they share two cores with the other tests.
+SIMULATOR_OPTIONS := --confcutdir tests/simulators --timeout 900
+
 test-simulators: .venv/.dev $(SIMULATORS:%=.venv-%/.ready) $(INTERPRETERS:%=.venv-%/.bare) .venv-lerobot/.loader
-	$(BIN)/pytest --confcutdir tests/simulators tests/simulators/test_interpreters.py
+	$(BIN)/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_interpreters.py
 	for name in $(SIMULATORS); do \
-	  .venv-$$name/bin/pytest --confcutdir tests/simulators tests/simulators/test_$$name.py || exit; \
+	  .venv-$$name/bin/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_$$name.py || exit; \
 	done
 
 # Every dependency at its lower bound. The cluster in these tests is that oldest Ray too.

@@ -71,10 +71,10 @@ class AnyApiEnv:
             observation, reward, done, info = result
             truncated = bool(done and info and info.get("TimeLimit.truncated"))
             return observation, reward, bool(done) and not truncated, truncated, info or {}
-        if len(result) == 6:
+        if len(result) == 6 and isinstance(result[5], Mapping):  # any other order cannot be known
             observation, reward, cost, terminated, truncated, info = result
             self._total_cost += float(np.sum(cost))
-            info = {"cost": cost, **(info or {}), TOTAL_COST: self._total_cost}
+            info = {"cost": cost, **info, TOTAL_COST: self._total_cost}
             return observation, reward, terminated, truncated, info
         if len(result) != 5:
             raise self.input_error(
