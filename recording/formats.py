@@ -133,5 +133,6 @@ def group_to_json(group: Group) -> dict[str, Any]:
 
 
 def group_from_json(stored: Mapping[str, Any]) -> Group:
-    stored = {"fresh": stored["capture"] == "fresh"} | from_typed_json(stored) | {"shelves": tuple(stored["shelves"])}
+    typed = {name: from_typed_json(stored[name]) for name in USERS_VALUES if name in stored}
+    stored = {"fresh": stored["capture"] == "fresh", **stored, **typed, "shelves": tuple(stored["shelves"])}
     return Group(**field_values(stored, GROUP_KEYS), traits=EnvTraits(**field_values(stored, TRAIT_KEYS)))

@@ -43,7 +43,8 @@ def write_grids(folder: Path, settings: Settings) -> None:
 
 def montages(folder: Path) -> dict[str, list[str]]:
     """The paths of the clips and of the grids."""
-    paths = sorted(stored_videos(folder), key=lambda path: (len(path.name), path))
+    paths = [Path(path) for path in stored_videos(folder) if CLIPS in path or GRID in path]
+    paths.sort(key=lambda path: (len(path.name), path))
     return {
         "clips": [(VIDEOS / path).as_posix() for path in paths if path.parent == Path(CLIPS)],
         "grids": [(VIDEOS / path).as_posix() for path in paths if path.stem == GRID],

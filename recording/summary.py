@@ -1,12 +1,14 @@
 """The summary of a run, worked out from its ledger and its videos."""
 
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.errors import brief
+from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.core.statistics import ESTIMATES, describe, wilson_interval
 from rollcast.recording.caveats import find_caveats
@@ -44,7 +46,7 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         seed=description["seed"],
         status="unfinished",
         steps_per_second=None,
-        **estimates(ledger, outcomes, errors),
+        **estimates(ledger, ledger.groups().values(), outcomes, errors),
         **_requests(ledger),
         success_when=description["settings"]["success_when"],
         plots=plots(folder),
@@ -64,13 +66,17 @@ def plots(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png"))
 
 
-def estimates(ledger: Ledger, outcomes: Array, errors: int) -> dict[str, Any]:
+def estimates(
+    ledger: Ledger, groups: Collection[Group], outcomes: Array, errors: int, last_groups: int = 0
+) -> dict[str, Any]:
+    """With `last_groups`, the earlier groups get no results of their own."""
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
-    warnings, dependent = find_caveats(ledger.groups().values(), outcomes)
+    warnings, dependent = find_caveats(groups, outcomes)
+    named = [group for group in groups if group.name][-last_groups:]
     return {
         "errors": errors,
         **_results(outcomes, not dependent, warnings),
-        "groups": _group_results(ledger, outcomes, dependent, warnings),
+        "groups": _group_results(ledger, named, outcomes, dependent, warnings),
         "warnings": list(dict.fromkeys(warnings)),
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }
@@ -100,9 +106,10 @@ def _results(outcomes: Array, independent: bool, warnings: list[str]) -> dict[st
     }
 
 
-def _group_results(ledger: Ledger, outcomes: Array, dependent: set[int], warnings: list[str]) -> list[dict[str, Any]]:
+def _group_results(
+    ledger: Ledger, groups: list[Group], outcomes: Array, dependent: set[int], warnings: list[str]
+) -> list[dict[str, Any]]:
     """For each case, checkpoint or individual. A plain run has none."""
-    groups = [group for group in ledger.groups().values() if group.name]
     if not groups:
         return []
     errors = Counter(group for page in ledger.pages('"group"', "error IS NOT NULL") for _, group in page)

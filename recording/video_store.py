@@ -17,7 +17,7 @@ from rollcast.recording.video_files import FORMATS, read_video, remove, write_vi
 
 GRID = "grid"
 KINDS = ("best", "worst", "failed", "every")
-NAME = re.compile(rf"(?:(.+)/)?({'|'.join(KINDS)})/(?:(\d+)-)?episode-(\d+)\.\w+")
+NAME = re.compile(rf"(?:(.+)/)?({'|'.join(KINDS)})/(?:(\d+)-)?episode-(\d+)(\.\w+)")
 
 
 class VideoPath(NamedTuple):
@@ -38,21 +38,25 @@ class VideoPath(NamedTuple):
         return {"kind": self.kind, "rank": self.rank or None, "episode": self.episode, "shelf": self.subfolder}
 
 
-def stored_videos(folder: Path) -> Iterator[Path]:
-    """All under the run's videos folder, relative to it."""
-    for parent, folders, files in os.walk(folder / VIDEOS):
-        found = [Path(parent, name) for name in (*folders, *files) if os.path.splitext(name)[1] in FORMATS]
-        found = [path for path in found if path.is_file() or (path / "000000.png").exists()]  # a case may be "a.gif"
-        folders[:] = [name for name in folders if not name.startswith(".") and Path(parent, name) not in found]
-        yield from (path.relative_to(folder / VIDEOS) for path in found)
+def stored_videos(folder: Path) -> Iterator[str]:
+    """All under the run's videos folder, relative to it. They are text, since a long run has thousands."""
+    waiting = [""]
+    while waiting:
+        subfolder = waiting.pop()
+        with contextlib.suppress(OSError), os.scandir(os.path.join(folder, VIDEOS, subfolder)) as entries:
+            for entry in entries:
+                if os.path.splitext(entry.name)[1] in FORMATS and (  # a case may be named "a.gif"
+                    entry.is_file() or os.path.exists(os.path.join(entry, "000000.png"))
+                ):
+                    yield subfolder + entry.name
+                elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                    waiting.append(f"{subfolder}{entry.name}/")
 
 
 def episode_videos(folder: Path) -> list[VideoPath]:
     """The videos of single episodes that a run has made."""
-    names = ((NAME.fullmatch(path.as_posix()), path.suffix) for path in stored_videos(folder))
-    places = [
-        VideoPath(name[1] or "", name[2], int(name[3] or 0), int(name[4]), suffix) for name, suffix in names if name
-    ]
+    names = filter(None, map(NAME.fullmatch, stored_videos(folder)))
+    places = [VideoPath(name[1] or "", name[2], int(name[3] or 0), int(name[4]), name[5]) for name in names]
     places = [place for place in places if (place.kind == "every") == (place.rank == 0)]
     return sorted(places, key=lambda place: (place.subfolder, KINDS.index(place.kind), place.rank, place.episode))
 

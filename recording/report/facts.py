@@ -3,11 +3,13 @@
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import run_folder as files
@@ -34,11 +36,14 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
     state, estimated = state_of(summary, status), False
     with reading(folder) as ledger:
         sample, groups = ledger.sample(SAMPLE), ledger.groups().values()
-        if not summary:
-            totals = ledger.totals()
-            summary = estimates(ledger, sample, totals.errors) | {"episodes": totals.episodes, "steps": totals.steps}
+        if summary:
+            means = [(each["shelf"], each["return"]["mean"]) for each in summary["groups"] if each["episodes"]]
+        else:
+            totals, means = ledger.totals(), _mean_returns(groups, sample)
+            summary = estimates(ledger, groups, sample, totals.errors, MOST_GROUPS)
+            summary |= {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
-        subfolders = _shelves(folder, ledger)
+        subfolders = _shelves(folder, ledger, groups)
         with_video = {
             each["episode"]: each["path"]
             for subfolder in subfolders
@@ -50,7 +55,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
     if evaluated := files.holds_run(folder / "evaluation"):  # of a training run
         names = {f"generation-{each['generation']:04}": f"After {each['steps']:,} steps" for each in stages}
         with reading(folder / "evaluation") as ledger:
-            later = _shelves(folder / "evaluation", ledger, "evaluation/")
+            later = _shelves(folder / "evaluation", ledger, ledger.groups().values(), "evaluation/")
         subfolders += [subfolder | {"name": names.get(subfolder["name"], subfolder["name"])} for subfolder in later]
     total = summary["episodes"] + summary["errors"]
     return {
@@ -63,13 +68,14 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "sampled": len(sample) if summary["episodes"] > SAMPLE else None,
         "estimated": estimated,
         "groups": summary["groups"][-MOST_GROUPS:],
+        "group_count": sum(bool(group.name) for group in groups),
         "subfolders": subfolders,
         "evaluated": evaluated,
         "stages": stages,
         "now": time.time(),
         "learning": "goal" not in description or any(group.policy_label for group in groups),
         "plots": [(path, (folder / path).stat().st_mtime_ns) for path in plots(folder)[::-1][:4]],
-        "charts": _charts(sample, summary, status, stages),
+        "charts": _charts(sample, summary["episodes"], means, status, stages),
         "command": command_for(description, groups),
         "data": {
             "name": folder.resolve().name,
@@ -80,6 +86,13 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             "with_video": with_video,
         },
     }
+
+
+def _mean_returns(groups: Collection[Group], sample: Array) -> list[tuple[str, float]]:
+    """For each group that has episodes in the sample: the subfolder of its videos, and its mean return."""
+    counts, sums = np.bincount(sample["group"]), np.bincount(sample["group"], sample["return"])
+    means = {int(number): float(sums[number] / counts[number]) for number in np.flatnonzero(counts)}
+    return [(group.subfolders[-1], means[group.number]) for group in groups if group.number in means]
 
 
 def _stages(folder: Path) -> list[dict[str, Any]]:
@@ -97,7 +110,7 @@ def _progress(summary: dict[str, Any], status: dict[str, Any], description: dict
     return {"done": summary["episodes"] + summary["errors"], "wanted": wanted, "unit": "episodes"}
 
 
-def _shelves(folder: Path, ledger: Ledger, prefix: str = "") -> list[dict[str, Any]]:
+def _shelves(folder: Path, ledger: Ledger, groups: Collection[Group], prefix: str = "") -> list[dict[str, Any]]:
     """The videos by case, checkpoint or generation: the run's own first, then the latest generations."""
     kinds = itertools.groupby(episode_videos(folder), lambda place: (place.subfolder, place.kind))
     places = [place for _, same in kinds for place in itertools.islice(same, MOST_OF_A_KIND)]
@@ -111,7 +124,7 @@ def _shelves(folder: Path, ledger: Ledger, prefix: str = "") -> list[dict[str, A
         found[kind] += [
             {"path": prefix + path, "label": path.removeprefix("videos/")} for path in paths[-MOST_OF_A_KIND:]
         ]
-    names = {group.subfolders[-1]: group.name for group in ledger.groups().values() if group.individual is None}
+    names = {group.subfolders[-1]: group.name for group in groups if group.individual is None}
     return [
         {"name": names.get(subfolder) or subfolder.removeprefix("checkpoints/"), "videos": videos, "own": not prefix}
         for subfolder, videos in found.items()
@@ -120,24 +133,24 @@ def _shelves(folder: Path, ledger: Ledger, prefix: str = "") -> list[dict[str, A
 
 
 def _charts(
-    sample: Array, summary: dict[str, Any], status: dict[str, Any], stages: list[dict[str, Any]]
+    sample: Array, episodes: int, means: list[tuple[str, float]], status: dict[str, Any], stages: list[dict[str, Any]]
 ) -> dict[str, Any]:
     drawn = {}
     if len(sample):
-        scale = max(1.0, summary["episodes"] / len(sample))
+        scale = max(1.0, episodes / len(sample))
         counts, edges = charts.bins(sample["return"])
         drawn["returns"] = charts.histogram([count * scale for count in counts], edges, "return")
         drawn["curve"] = charts.learning_curve(sample["return"], scale)
     generations = defaultdict(list)
-    for group in summary["groups"]:
-        if group["shelf"].startswith("generation-") and group["episodes"]:
-            generations[int(group["shelf"].rpartition("-")[2])].append(group["return"]["mean"])
+    for subfolder, mean in means:
+        if subfolder.startswith("generation-"):
+            generations[int(subfolder.rpartition("-")[2])].append(mean)
     if generations:
         series = [list(map(each, generations.values())) for each in (np.mean, max, min)]
         drawn["generations"] = charts.lines(list(generations), series, "generation", "mean return")
     if stages:
-        means = [each["mean"] for each in stages]
-        drawn["stages"] = charts.lines([each["steps"] for each in stages], [means], "steps", "mean return")
+        series = [[each["mean"] for each in stages]]
+        drawn["stages"] = charts.lines([each["steps"] for each in stages], series, "steps", "mean return")
     if len(history := np.array(status.get("history", []), float)) > 2:
         seconds, steps = history.T
         rates = np.diff(steps) / np.maximum(np.diff(seconds), 1e-3)
