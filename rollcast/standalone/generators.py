@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .objects import attributes, walk
-from .private import is_space_with_generator
+from .private import PYTHON_RANDOM, is_space_with_generator, python_random_memory
 
 Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
 _HAS_BIT_GENERATOR = hasattr(np.random, "get_bit_generator")  # from NumPy 1.24 on
+_PYTHON_TWISTER = python_random_memory()
 _ANY_KEY = [1] * 624
 _TWISTER_BYTES = 4 * (len(_ANY_KEY) + 1)  # the key, and the position in it
 
@@ -77,11 +78,20 @@ class _RawState(NamedTuple):
     normal: float
 
 
+class _RawPythonState(NamedTuple):
+    """The same two parts of the module `random`."""
+
+    memory: bytes
+    normal: float | None
+
+
 def take_state(generator: Generator) -> Any:
     """Like `get_state`, for a generator that is about to get another state: its own may be changed.
 
     `np.random.get_state` takes several times as long as a simple environment's step. This takes a tenth of that.
     """
+    if generator is random and _PYTHON_TWISTER:
+        return _RawPythonState(_PYTHON_TWISTER.raw, PYTHON_RANDOM.gauss_next)
     bits = np.random.get_bit_generator() if generator is np.random and _HAS_BIT_GENERATOR else None
     if type(bits) is not np.random.MT19937:
         return get_state(generator)
@@ -99,6 +109,8 @@ def set_state(generator: Generator, state: Any) -> None:
         if state.has_normal:
             generator.set_state(("MT19937", _ANY_KEY, 0, True, state.normal))
         ctypes.memmove(generator.get_bit_generator().ctypes.state_address, state.memory, _TWISTER_BYTES)
+    elif type(state) is _RawPythonState:
+        _PYTHON_TWISTER.raw, PYTHON_RANDOM.gauss_next = state
     elif isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif hasattr(generator, "setstate"):

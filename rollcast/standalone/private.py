@@ -1,8 +1,21 @@
-"""Private names of Gym, Gymnasium and robosuite."""
+"""Private names of Python, Gym, Gymnasium and robosuite."""
 
 from __future__ import annotations
 
+import ctypes
+import random
+import sys
 from typing import Any
+
+PYTHON_RANDOM: Any = getattr(random, "_inst", None)  # the object whose methods are that module's functions
+
+
+def python_random_memory() -> Any:
+    """Its Mersenne Twister as writable bytes, or None. In CPython that is all of the C object after its header."""
+    if sys.implementation.name != "cpython" or type(PYTHON_RANDOM) is not random.Random:
+        return None
+    header, whole = object.__basicsize__, random.Random.__mro__[1].__basicsize__
+    return (ctypes.c_char * (whole - header)).from_address(id(PYTHON_RANDOM) + header)
 
 
 def existing_np_random(owner: Any) -> Any:

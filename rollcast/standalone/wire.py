@@ -18,7 +18,8 @@ LENGTHS = struct.Struct("<QQ")  # of the JSON and of the arrays
 ALIGNMENT = 16
 LARGE_BYTES = 2**16  # a message of more is sent in parts, to save a copy
 ARRAY_KINDS = "biufcSU"
-_PLAIN = frozenset([type(None), bool, int, float, str])
+_PLAIN = frozenset([type(None), bool, int, float, np.float64, str])  # JSON takes these as they are
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Encoder:
@@ -33,8 +34,6 @@ class Encoder:
         kind = type(value)
         if kind in _PLAIN:
             return value
-        if kind is np.float64:
-            return float(value)
         if isinstance(value, np.ndarray) and value.dtype.kind in ARRAY_KINDS:
             return {TAG: ["array", self._add(value.tobytes()), value.dtype.str, value.shape]}
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
@@ -42,8 +41,11 @@ class Encoder:
         if id(value) not in parents:
             parents = (*parents, id(value))
             if kind is dict or isinstance(value, Mapping):
-                parts = {key: self.encode(part, lenient, parents) for key, part in value.items()}
-                if TAG not in parts and all(type(key) is str for key in parts):
+                parts = {
+                    key: part if type(part) in _PLAIN else self.encode(part, lenient, parents)
+                    for key, part in value.items()
+                }
+                if TAG not in parts and set(map(type, parts)) <= {str}:
                     return parts
                 return {TAG: ["dict", [[self.encode(key, lenient), part] for key, part in parts.items()]]}
             if isinstance(value, (list, tuple)):
@@ -69,7 +71,7 @@ class Encoder:
         return start
 
     def send(self, connection: socket.socket, encoded: Any) -> None:
-        text = json.dumps(encoded, separators=(",", ":"), check_circular=False).encode()
+        text = _to_json(encoded).encode()
         parts = [LENGTHS.pack(len(text), self._size) + text, *self._parts]
         for part in parts if self._size > LARGE_BYTES else [b"".join(parts)]:
             connection.sendall(part)
