@@ -117,11 +117,14 @@ class Chaos:
 
     def refused_resume(self):
         self.await_progress()
+        recorders = wait_until(lambda: list(filter(holds_ledger, hosts_under(self.cluster.head.ray))))
         self.signal_caller(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
-        wait_until(lambda: not any(holds_ledger(host) for host in hosts_under(self.cluster.head.ray)))
+        wait_until(lambda: all(map(has_ended, recorders)))  # SQLite may fold its log into the ledger as they exit
         before = contents(self.work / "small/run")
         self.start(7, "--best=1", self.random.choice(["--envs-per-worker=4", "--seed=1"]))
-        assert self.caller.wait(120) == 2 and contents(self.work / "small/run") == before
+        assert self.caller.wait(120) == 2
+        changed = {path for path, _ in contents(self.work / "small/run").items() ^ before.items()}
+        assert not changed, changed
         self.start(10**9)
 
     def signal_caller(self, number):

@@ -20,7 +20,10 @@ def wait_until(condition, seconds=120):
 def holds_ledger(process):
     """Whether this is a recorder."""
     with contextlib.suppress(OSError):
-        return any(os.readlink(link).endswith("episodes.sqlite") for link in Path(f"/proc/{process.pid}/fd").iterdir())
+        for link in list(Path(f"/proc/{process.pid}/fd").iterdir()):
+            with contextlib.suppress(OSError):  # it has just closed this one
+                if os.readlink(link).endswith("episodes.sqlite"):
+                    return True
     return False
 
 
