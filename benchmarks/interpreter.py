@@ -1,4 +1,4 @@
-"""The speed of --python beside the same environment in the worker's own process. Needs Meta-World."""
+"""The speed of --python beside the worker's own process: `python interpreter.py [NAME]...`. Needs Meta-World."""
 
 import sys
 
@@ -9,6 +9,7 @@ import rollcast
 
 # Each factory's episodes and slots, for ten to twenty seconds.
 WORK = {"states": (128, 4), "free_images": (128, 4), "rendered_images": (12, 1)}
+PLACES, ROUNDS = ("here", "there"), 5
 
 
 def measure(factory, where):
@@ -19,10 +20,12 @@ def measure(factory, where):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        print("RESULT", measure(*sys.argv[1:]))
+    if sys.argv[1:2] == ["--measure"]:
+        print("RESULT", measure(*sys.argv[2:]))
     else:
-        for name in WORK:
-            rounds = [[run_script("interpreter.py", name, where) for where in ("here", "there")] for _ in range(3)]
+        for name in sys.argv[1:] or WORK:
+            rounds = [
+                [run_script("interpreter.py", "--measure", name, where) for where in PLACES] for _ in range(ROUNDS)
+            ]
             here, there = zip(*rounds, strict=True)
             print(f"{name}: --python has {spread(ratios(there, here))} of {spread(here, 0)} steps/s", flush=True)
