@@ -9,7 +9,7 @@ import rollcast
 
 # Each factory's episodes and slots, for ten to twenty seconds.
 WORK = {"states": (128, 4), "free_images": (128, 4), "rendered_images": (12, 1)}
-PLACES, ROUNDS = ("here", "there"), 5
+PLACES, ROUNDS = ("here", "there"), 3
 
 
 def measure(factory, where):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import random
 import sys
 import zlib
@@ -85,6 +86,11 @@ class _RawPythonState(NamedTuple):
     normal: float | None
 
 
+@functools.lru_cache(maxsize=1)
+def _twister_memory(bits: Any) -> Any:
+    return (ctypes.c_char * _TWISTER_BYTES).from_address(bits.ctypes.state_address)
+
+
 def take_state(generator: Generator) -> Any:
     """Like `get_state`, for a generator that is about to get another state: its own may be changed.
 
@@ -95,9 +101,10 @@ def take_state(generator: Generator) -> Any:
     bits = np.random.get_bit_generator() if generator is np.random and _HAS_BIT_GENERATOR else None
     if type(bits) is not np.random.MT19937:
         return get_state(generator)
-    memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    twister = _twister_memory(bits)
+    memory = twister.raw
     normal = np.random.standard_normal()  # one that was kept from the last pair takes no new numbers
-    was_kept = memory == ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    was_kept = memory == twister.raw
     if not was_kept:
         np.random.standard_normal()  # now none is kept, which `set_state` relies on
     return _RawState(memory, was_kept, normal if was_kept else 0.0)
@@ -108,7 +115,7 @@ def set_state(generator: Generator, state: Any) -> None:
     if type(state) is _RawState:
         if state.has_normal:
             generator.set_state(("MT19937", _ANY_KEY, 0, True, state.normal))
-        ctypes.memmove(generator.get_bit_generator().ctypes.state_address, state.memory, _TWISTER_BYTES)
+        _twister_memory(generator.get_bit_generator()).raw = state.memory
     elif type(state) is _RawPythonState:
         _PYTHON_TWISTER.raw, PYTHON_RANDOM.gauss_next = state
     elif isinstance(generator, np.random.Generator):

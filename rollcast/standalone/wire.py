@@ -72,6 +72,7 @@ class Encoder:
 
     def send(self, connection: socket.socket, encoded: Any) -> None:
         text = _to_json(encoded).encode()
+        text += b" " * (-len(text) % ALIGNMENT)
         parts = [LENGTHS.pack(len(text), self._size) + text, *self._parts]
         for part in parts if self._size > LARGE_BYTES else [b"".join(parts)]:
             connection.sendall(part)
@@ -97,8 +98,9 @@ def send(connection: socket.socket, value: Any) -> None:
 
 def receive(connection: socket.socket) -> Any:
     """Raises EOFError if the other side has gone."""
-    text_size, data_size = LENGTHS.unpack(_read(connection, LENGTHS.size))
-    text, data = _read(connection, text_size).tobytes(), _read(connection, data_size)
+    text_size, data_size = LENGTHS.unpack(_fill(connection, bytearray(LENGTHS.size)))
+    message = _fill(connection, np.empty(text_size + data_size, np.uint8).data)
+    text, data = str(message[:text_size], "ascii"), message[text_size:]
 
     def decode(value: dict[str, Any]) -> Any:
         if TAG not in value:
@@ -117,10 +119,10 @@ def receive(connection: socket.socket) -> Any:
     return json.loads(text, object_hook=decode)
 
 
-def _read(connection: socket.socket, size: int) -> Any:
-    data, done = np.empty(size, np.uint8), 0
-    while done < size:
-        if not (count := connection.recv_into(data.data[done:], 0, socket.MSG_WAITALL)):
+def _fill(connection: socket.socket, buffer: Any) -> memoryview:
+    whole = rest = memoryview(buffer)
+    while rest:
+        if not (count := connection.recv_into(rest, 0, socket.MSG_WAITALL)):
             raise EOFError
-        done += count
-    return data
+        rest = rest[count:]
+    return whole
