@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Chunk, Context, Decision
     from rollcast.rollout.rollout import Individual, Rollout
-    from rollcast.workflows.compare import compare
+    from rollcast.workflows.compare.compare import compare
     from rollcast.workflows.run import run
     from rollcast.workflows.stored import open_run as open  # noqa: A004
 
@@ -55,7 +55,7 @@ _HOMES = {
     "RollcastError": "core.errors",
     "Rollout": "rollout.rollout",
     "RunError": "core.errors",
-    "compare": "workflows.compare",
+    "compare": "workflows.compare.compare",
     "open": "workflows.stored",
     "run": "workflows.run",
 }

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from rollcast.core.errors import RollcastError
 from rollcast.recording import run_folder as files
-from rollcast.recording.report import charts
+from rollcast.recording.report import charts, comparison
 from rollcast.recording.report.facts import gather, state_of
 from rollcast.recording.report.table import shortened
 
@@ -57,7 +57,7 @@ def page_of(folder: Path, served: bool = False, nested: bool = False) -> bytes:
     if result := files.read_json(folder / files.COMPARISON):
         changes = result.get("changes")
         chart = changes and charts.histogram(changes["counts"], changes["edges"], "B's return minus A's", "pairs")
-        return _render("comparison.html", nested=nested, result=result, chart=chart, data={})
+        return _render("comparison.html", nested=nested, result=result, words=comparison, chart=chart, data={})
     data = {"served": served, "state": "running"}
     return _render("listing.html", nested=nested, name=folder.resolve().name, entries=entries_in(folder), data=data)
 

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,21 @@ def estimate(value: float | None, interval: list[float] | None, form: str = ",.2
     return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
 
 
+def table_lines(table: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first column has names, and the others figures."""
+    table = [list(map(printable, row)) for row in table]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *cells in table:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+
+
 def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
     table = [("", "episodes", "errors", "mean return", "success")] * bool(groups)
     for group in groups[:MOST_GROUPS]:
         mean = estimate(group["return"]["mean"], group["return"]["intervals"]["mean"])
         success = estimate(group["success_rate"], group["success_interval"], ".0%")
-        table.append((printable(group["name"]), f"{group['episodes']:,}", f"{group['errors']:,}", mean, success))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *cells in table:
-        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        table.append((group["name"], f"{group['episodes']:,}", f"{group['errors']:,}", mean, success))
+    yield from table_lines(table)
     if len(groups) > MOST_GROUPS:
         yield f"  and {len(groups) - MOST_GROUPS:,} more in summary.json"
 

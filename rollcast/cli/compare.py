@@ -4,46 +4,78 @@ from typing import Any
 
 import click
 
+from rollcast.cli.closing import MOST_GROUPS, table_lines
 from rollcast.cli.options import check_threshold, output_to_stderr, printable, stand_in_option, threshold_option
+
+LISTED = 5
+VIDEOS_HELP = "Show side by side K lost successes, K gained ones, and the K largest falls in return."
 
 
 @click.command()
 @click.argument("run_a")
-@click.argument("run_b")
+@click.argument("run_b", required=False)
+@click.option("--policy", multiple=True, metavar="NAME", help="Of a run's several: once for both, or A's and then B's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
-@click.option(
-    "--videos", type=int, default=3, show_default=True, metavar="K", help="Make videos of the K worst changes."
-)
+@click.option("--videos", type=int, default=3, show_default=True, metavar="K", help=VIDEOS_HELP)
 @click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")
 @stand_in_option
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
-def compare(run_a: str, run_b: str, as_json: bool, min_difference: float | None, **options: Any) -> None:
-    """Compare RUN_B with RUN_A on the episodes that share a seed."""
+@threshold_option("--min-success-difference", "The same for the success rate, from -1 to 1.", -1, 1)
+def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> None:
+    """Compare RUN_B with RUN_A on the episodes that share a seed, or two policies of RUN_A."""
     from rollcast.runtime.console import logging_to_stderr
-    from rollcast.workflows import compare
+    from rollcast.workflows.compare import compare
 
+    min_return, min_success = options.pop("min_difference"), options.pop("min_success_difference")
     with output_to_stderr(), logging_to_stderr():
         result = compare.compare(run_a, run_b, **options)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_lines(result)))
-    check_threshold("The difference", result["difference"]["mean"], min_difference)
+    check_threshold("The difference", result["difference"]["mean"], min_return)
+    success, what = result["success"], "The difference in success"
+    check_threshold(what, success and success["difference"], min_success)
+    if success:
+        check_threshold(f"{what}, with B's errors as failures,", success["difference_if_errors_of_b_fail"], min_success)
 
 
 def _lines(result: Mapping[str, Any]) -> Iterator[str]:
-    difference = result["difference"]
-    yield "Mean return   A {a:,.2f}, B {b:,.2f}".format(**result["means"])
-    if difference["low"] is None:
-        yield f"B minus A     {difference['mean']:+,.2f} (too few independent episodes for an interval)"
-    else:
-        verdict = (
-            "B is better" if difference["low"] > 0 else "B is worse" if difference["high"] < 0 else "no clear change"
-        )
-        yield "B minus A     {mean:+,.2f} (95%: {low:+,.2f} to {high:+,.2f}): ".format(**difference) + verdict
+    from rollcast.recording.report import comparison as words
+
+    success, returns = result["success"], result["means"] | result["difference"]
+    yield words.headline(result)
+    for name in "ab":
+        yield f"{name.upper():<14}{printable(result[name])}, with {printable(result['policies'][name])}"
+    if success:
+        test = "" if success["p_value"] is None else f", p = {success['p_value']:.2g}"
+        yield f"Success       A {success['a']:.1%}, B {success['b']:.1%}: {words.change(success, '.1%')}{test}"
+    legend = "" if returns["low"] is None else "  [95% intervals]"
+    change = words.change(returns | {"difference": returns["mean"]}, ",.2f")
+    yield f"Mean return   A {returns['a']:,.2f}, B {returns['b']:,.2f}: {change}{legend}"
     if result["paired"]:
+        counts = "B wins {wins:,}, loses {losses:,} and ties {ties:,}".format(**result)
+        counts = "B gains {gained:,} successes and loses {lost:,}".format(**success) if success else counts
         left_out = f"; {result['unpaired']:,} episodes have no partner" * bool(result["unpaired"])
-        yield "{pairs:,} pairs: B wins {wins:,}, loses {losses:,} and ties {ties:,}".format(**result) + left_out
-    for pair in result["worst"][:5]:
-        video = f"  {result['folder']}/{pair['video']}" if pair["video"] else ""
-        what = "episode {episode_b} (seed {seed}): {return_a:,.2f} to {return_b:,.2f}".format(**pair)
-        yield f"Got worse     {printable(pair['case']) + ' ' if pair['case'] else ''}{what}{video}"
+        yield f"Pairs         {result['pairs']:,}: {counts}{left_out}"
+    for note in filter(None, [*result["notes"], words.about_errors(result)]):
+        yield f"Note          {note}"
+    if rows := words.case_rows(result):
+        yield from table_lines([*rows[:-1][: MOST_GROUPS + 1], rows[-1]])
+        hidden = len(result["cases"]) - MOST_GROUPS
+        yield "  The cases' intervals hold together at 95%." + f" --json has {hidden:,} more cases." * (hidden > 0)
+    yield from _episode_lines(result)
     if "folder" in result:
         yield f"Page          {result['folder']}/index.html"
+
+
+def _episode_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    has_changed_success = result["lost"] or result["gained"]
+    for kind, title in (
+        {"lost": "Lost", "gained": "Gained"} if has_changed_success else {"worst": "Got worse"}
+    ).items():
+        for pair in result[kind][:LISTED]:
+            video = f"  {result['folder']}/{pair['video']}" if pair["video"] else ""
+            what = "{case} episode {episode_b} (seed {seed}): return {return_a:,.2f} to {return_b:,.2f}".format(**pair)
+            yield f"{title:<14}{printable(what.lstrip())}{video}"
+    for name in "ab":
+        for error in [each for each in result["errors"]["first"] if each["side"] == name][:LISTED]:
+            what = f"{error['case']} episode {error['episode']}: {error['error'].strip().splitlines()[-1]}"
+            yield f"Error in {name.upper()}    {printable(what.lstrip())}"

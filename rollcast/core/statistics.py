@@ -9,13 +9,13 @@ from rollcast.core.records import Array
 
 Interval = list[float] | None  # None where the sample is too small
 ESTIMATES = ("mean", "std", "median", "iqm")
-Z = 1.959963984540054
+ALPHA, Z = 0.05, 1.959963984540054
 
 
-def _around(centre: float, error: float, freedom: float) -> list[float]:
+def _around(centre: float, error: float, freedom: float, alpha: float = ALPHA) -> list[float]:
     from scipy.special import stdtrit
 
-    margin = float(stdtrit(freedom, 0.975)) * error
+    margin = float(stdtrit(freedom, 1 - alpha / 2)) * error
     return [float(centre - margin), float(centre + margin)]
 
 
@@ -30,20 +30,20 @@ def _deviation(values: Array, ddof: int = 0) -> float:
     return spread * float(((values - values.min()) / spread).std(ddof=ddof)) if spread else 0.0
 
 
-def mean_interval(values: Array) -> Interval:
+def mean_interval(values: Array, alpha: float = ALPHA) -> Interval:
     """Student's t."""
     n = len(values)
-    return _around(_mean(values), _deviation(values, ddof=1) / math.sqrt(n), n - 1) if n > 1 else None
+    return _around(_mean(values), _deviation(values, ddof=1) / math.sqrt(n), n - 1, alpha) if n > 1 else None
 
 
-def difference_interval(first: Array, second: Array) -> Interval:
+def difference_interval(first: Array, second: Array, alpha: float = ALPHA) -> Interval:
     """Welch's, for the mean of `second` minus that of `first` in unrelated samples."""
     if min(len(first), len(second)) < 2:
         return None
     a, b = (_deviation(sample, ddof=1) / math.sqrt(len(sample)) for sample in (first, second))
     error = math.hypot(a, b)
     freedom = 1 / ((a / error) ** 4 / (len(first) - 1) + (b / error) ** 4 / (len(second) - 1)) if error else 1
-    return _around(_mean(second) - _mean(first), error, freedom)
+    return _around(_mean(second) - _mean(first), error, freedom, alpha)
 
 
 def _median_interval(ordered: Array) -> Interval:

@@ -150,3 +150,38 @@ class SeededOnce(Counter):
 
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=int(self.rng.integers(2**32)))
+
+
+class Reaching(Counter):
+    """Action 2 succeeds at once if the seed's remainder by 10 is below `reach`, and action 1 if it is at least 8.
+
+    A failure runs on, and so collects more reward. With `quiet`, only a success sets the key.
+    """
+
+    def __init__(self, render_mode=None, reach=7, quiet=False):
+        super().__init__(render_mode, length=4)
+        self.reach, self.quiet = reach, quiet
+
+    def step(self, action):
+        observation, reward, _, _, _ = super().step(action)
+        success = bool(self.key % 10 < self.reach if action == 2 else action == 1 and self.key % 10 >= 8)
+        info = {"success": success} if success or not self.quiet else {}
+        return observation, 1 + reward, success, self.t >= 4, info
+
+
+def always_0(observation):
+    return 0
+
+
+def always_1(observation):
+    return 1
+
+
+def always_2(observation):
+    return 2
+
+
+def raising_on_most_seeds(observation):
+    if (int(observation[0]) << 16 | int(observation[1])) % 10 >= 2:
+        raise ValueError("out of <b>reach</b>")
+    return 2

@@ -1,0 +1,134 @@
+"""`rollcast.compare`: puts a comparison together."""
+
+import itertools
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.checks import whole_number
+from rollcast.core.errors import InputError
+from rollcast.recording.report.charts import bins
+from rollcast.recording.summary import Summary
+from rollcast.workflows.compare.differences import check_same_envs, describe_differences
+from rollcast.workflows.compare.estimates import Samples, case_table
+from rollcast.workflows.compare.output import write_comparison
+from rollcast.workflows.compare.sides import Key, read_sides
+from rollcast.workflows.compare.verdict import decide
+from rollcast.workflows.stored import open_run
+
+log = logging.getLogger("rollcast")
+LISTED = 10
+
+
+def compare(
+    a: str | os.PathLike[str],
+    b: str | os.PathLike[str] | None = None,
+    *,
+    videos: int = 3,
+    out: Any = None,
+    env: Any = None,
+    policy: str | Sequence[str] = (),
+) -> Summary:
+    """B minus A, over the episodes that share a seed. `out` gets a page, and changed episodes side by side.
+
+    `policy` chooses among a run's several: one name for both sides, or A's and B's. Without `b`, both are of run `a`.
+    """
+    whole_number("videos", videos, 0, 1000)
+    names = [policy] if isinstance(policy, str) else policy
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise InputError(f"policy takes the name of one of a run's policies, or a list of two; not {policy!r}.")
+    sides = read_sides([open_run(folder, env) for folder in ([a] if b is None else [a, b])], names)
+    check_same_envs(*sides)
+    samples, differences = Samples.of(*sides), describe_differences(*sides)
+    _warn(samples, differences)
+    returns, pairs = samples.returns(), len(samples.keys[0]) * samples.is_paired
+    result = Summary(
+        a=str(a),
+        b=str(a if b is None else b),
+        env=sides[0].run.description["env"],
+        policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
+        **decide(samples),
+        differences=differences,
+        paired=samples.is_paired,
+        pairs=pairs,
+        unpaired=sum(len(side.outcomes) for side in sides) - 2 * pairs,
+        difference={"mean": returns["difference"], "low": returns["low"], "high": returns["high"]},
+        means={name: returns[name] for name in "ab"},
+        errors=_errors(samples),
+    )
+    by_success = result["success"] is not None
+    result.update(_changed_pairs(samples, by_success, max(LISTED, videos)) | case_table(samples, by_success))
+    if out is not None or videos:
+        write_comparison(result, sides, videos, out)
+    return result
+
+
+def _warn(samples: Samples, differences: list[str]) -> None:
+    for difference in differences[:LISTED]:
+        log.warning(f"The runs differ in more than their policies: {difference}.")
+    if len(differences) > LISTED:
+        log.warning(f"They differ in {len(differences) - LISTED:,} more ways. --json lists all.")
+    if not samples.is_paired:
+        log.warning(
+            "These runs cannot be paired: they share no seed. They are compared as unrelated samples, which is less "
+            "sharp. Run both with the same --seed, --cases and --seeding episode."
+        )
+    if not samples.has_intervals:
+        log.warning(
+            "A run's episodes are copies of each other, as its summary says, so the difference has no interval."
+        )
+
+
+def _errors(samples: Samples) -> dict[str, Any]:
+    """How many there are in A alone, in B alone and in both, and the first of each side's own."""
+    a, b = samples.sides
+    counts, first = {"both": len(a.errors.keys() & b.errors.keys()) * samples.is_paired}, []
+    for place, (name, side) in enumerate(zip("ab", samples.sides, strict=True)):
+        keys = samples.errors_of_one(place)
+        counts[name] = len(keys)
+        for key in keys[:LISTED]:
+            row = side.run.row(side.errors[key])
+            first.append({"side": name, "case": key[0], **{each: row[each] for each in ("episode", "seed", "error")}})
+    return counts | {"first": first}
+
+
+def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, Any]:
+    if not samples.is_paired:
+        return {"wins": None, "losses": None, "ties": None, "worst": [], "lost": [], "gained": []}
+    (before, after), (did, does) = samples.values("return_"), samples.values("success")
+    change, keys = after - before, samples.keys[0]
+
+    def listed(chosen: list[Key]) -> list[dict[str, Any]]:
+        return [_pair(samples, key, by_success) for key in chosen[:most]]
+
+    return {
+        "wins": int((change > 0).sum()),
+        "losses": int((change < 0).sum()),
+        "ties": int((change == 0).sum()),
+        "changes": dict(zip(("counts", "edges"), bins(change), strict=True)),
+        "worst": listed([keys[place] for place in np.argsort(change, kind="stable")[:most] if change[place] < 0]),
+        "lost": listed(_across_cases(itertools.compress(keys, did & ~does & by_success))),
+        "gained": listed(_across_cases(itertools.compress(keys, does & ~did & by_success))),
+    }
+
+
+def _across_cases(keys: Iterable[Key]) -> list[Key]:
+    """Each case's first comes before any case's second, so that a few videos show several cases."""
+    counters = defaultdict[str, Iterator[int]](itertools.count)
+    return sorted(keys, key=lambda key: next(counters[key[0]]))
+
+
+def _pair(samples: Samples, key: Key, by_success: bool) -> dict[str, Any]:
+    pair: dict[str, Any] = {"case": key[0], "seed": key[1]}
+    for name, side in zip("ab", samples.sides, strict=True):
+        episode, total, success = side.outcomes[key]
+        pair |= {
+            f"episode_{name}": episode,
+            f"return_{name}": total,
+            f"success_{name}": success if by_success else None,
+        }
+    return pair | {"difference": pair["return_b"] - pair["return_a"], "video": None}

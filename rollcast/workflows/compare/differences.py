@@ -1,0 +1,83 @@
+"""What differs between the two sides besides their policies, in words."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rollcast.core.checks import flag
+from rollcast.core.errors import InputError
+from rollcast.core.groups import Group
+from rollcast.core.storable import as_json
+from rollcast.workflows.compare.sides import Side
+
+SUCCESS_OPTIONS = ("success", "success_when")
+OPTIONS = (*SUCCESS_OPTIONS, "seeding", "latency")
+CASES_NAMED, LONGEST_VALUE = 3, 80
+
+
+def check_same_envs(a: Side, b: Side) -> None:
+    envs = [(a.groups[case].env, b.groups[case].env) for case in a.groups.keys() & b.groups.keys()]
+    for first, second in envs or [(a.run.description["env"], b.run.description["env"])]:
+        if first.rpartition(":")[2] != second.rpartition(":")[2]:  # a file may have moved
+            raise InputError(f"These runs cannot be paired or compared: one plays {first}, and the other {second}.")
+
+
+def judge_success_alike(a: Side, b: Side) -> bool:
+    return all(a.settings[name] == b.settings[name] for name in SUCCESS_OPTIONS)
+
+
+def describe_differences(a: Side, b: Side) -> list[str]:
+    shared = [case for case in a.groups if case in b.groups]
+    cases_by_change = defaultdict(list)
+    for case in shared:
+        for change in _changes(_group_values(a.groups[case]), _group_values(b.groups[case])):
+            cases_by_change[change].append(case)
+    found = [
+        change if len(cases) == len(shared) else f"{change}, in {_listed(cases)}"
+        for change, cases in cases_by_change.items()
+    ]
+    for name, side, other in (("A", a, b), ("B", b, a)):
+        if cases := [case for case in side.groups if case and case not in other.groups]:
+            found.append(f"only {name} has {_listed(cases)}")
+    first, second = _run_values(a), _run_values(b)
+    versions = [side.run.description["versions"] for side in (a, b)]
+    for name in sorted(versions[0].keys() & versions[1].keys()):
+        first[f"the version of {name}"], second[f"the version of {name}"] = versions[0][name], versions[1][name]
+    return [*found, *_changes(first, second)]
+
+
+def _group_values(group: Group) -> dict[str, Any]:
+    values = {"the step limit": group.max_steps, "the list of wrappers": ", ".join(map(_wrapper, group.wrappers))}
+    values["the first seed"] = group.first_seed
+    parts = {"environment argument": group.env_args, "reset option": group.options or {}}
+    for kind, part in (parts | {"field": group.fields, "observed image": group.observe}).items():
+        values |= {f"the {kind} {name}": value for name, value in part.items()}
+    return values
+
+
+def _wrapper(wrapper: Sequence[Any]) -> str:
+    name, keywords = wrapper
+    return f"{name.rpartition('/')[2]}({', '.join(f'{key}={value!r}' for key, value in keywords.items())})"
+
+
+def _run_values(side: Side) -> dict[str, Any]:
+    settings = side.settings
+    arguments = {f"the policy argument {name}": value for name, value in settings["policy_args"].items()}
+    return {flag(name): settings[name] for name in OPTIONS} | arguments
+
+
+def _changes(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[str]:
+    for name in dict.fromkeys([*first, *second]):
+        a, b = as_json(first.get(name)), as_json(second.get(name))
+        if a != b:
+            yield f"{name} is {_shown(a)} in A and {_shown(b)} in B"
+
+
+def _shown(value: Any) -> str:
+    text = "not set" if value in (None, "") else repr(value)
+    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
+
+
+def _listed(cases: list[str]) -> str:
+    more = f" and {len(cases) - CASES_NAMED:,} more" * (len(cases) > CASES_NAMED)
+    return f"the case{'s' * (len(cases) > 1)} {', '.join(cases[:CASES_NAMED])}{more}"

@@ -1,0 +1,120 @@
+"""B minus A, in success and in return: over all episodes, in each case, and averaged over the cases."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rollcast.core import success_difference
+from rollcast.core.records import Array
+from rollcast.core.statistics import ALPHA, difference_interval, mean_interval
+from rollcast.workflows.compare.sides import Key, Side
+
+Estimate = dict[str, Any]  # "a", "b", "difference", "low" and "high"; for success also "p_value", "gained" and "lost"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The episodes of each side that are compared. If they are paired, both have the same keys in the same order."""
+
+    sides: tuple[Side, Side]
+    keys: tuple[list[Key], list[Key]]
+    is_paired: bool
+
+    @classmethod
+    def of(cls, a: Side, b: Side) -> "Samples":
+        shared = [key for key in a.outcomes if key in b.outcomes and key[1] >= 0]
+        return cls((a, b), (shared or list(a.outcomes), shared or list(b.outcomes)), bool(shared))
+
+    @property
+    def has_intervals(self) -> bool:
+        return not any(side.has_copies for side in self.sides)
+
+    def values(self, field: str) -> tuple[Array, Array]:
+        a, b = (
+            np.array([getattr(side.outcomes[key], field) for key in keys])
+            for side, keys in zip(self.sides, self.keys, strict=True)
+        )
+        return a, b
+
+    def by_case(self) -> dict[str, "Samples"]:
+        """The cases that both sides have episodes in."""
+        found = defaultdict[str, tuple[list[Key], list[Key]]](lambda: ([], []))
+        for place, keys in enumerate(self.keys):
+            for key in keys:
+                found[key[0]][place].append(key)
+        return {case: replace(self, keys=keys) for case, keys in found.items() if all(keys)}
+
+    def errors_of_one(self, place: int) -> list[Key]:
+        """One side's errors. Of paired episodes, only those that the other side played to their end."""
+        errors, other = self.sides[place].errors, self.sides[1 - place]
+        return [key for key in errors if not self.is_paired or key in other.outcomes]
+
+    def returns(self, alpha: float = ALPHA) -> Estimate:
+        a, b = self.values("return_")
+        interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
+        low, high = interval if interval and self.has_intervals else (None, None)
+        means = {"a": float(a.mean()), "b": float(b.mean())}
+        return means | {"difference": means["b"] - means["a"], "low": low, "high": high}
+
+    def success(self, alpha: float = ALPHA, errors_fail: int | None = None) -> Estimate:
+        """With `errors_fail`, the errors of that side count as its failures."""
+        values = list(self.values("success"))
+        if errors_fail is not None:
+            errors, other = self.errors_of_one(errors_fail), 1 - errors_fail
+            values[errors_fail] = np.append(values[errors_fail], np.zeros(len(errors), bool))
+            partners = [self.sides[other].outcomes[key].success for key in errors if self.is_paired]
+            values[other] = np.append(values[other], np.array(partners, bool))
+        a, b = values
+        if self.is_paired:
+            gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
+            found, changes = success_difference.paired(gained, lost, len(a), alpha), {"gained": gained, "lost": lost}
+        else:
+            found, changes = success_difference.unpaired((int(a.sum()), len(a)), (int(b.sum()), len(b)), alpha), {}
+        estimate = {"a": float(a.mean()), "b": float(b.mean()), **found._asdict(), "gained": None, "lost": None}
+        return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
+
+
+def winner_of(estimate: Estimate) -> str | None:
+    if estimate["low"] is None:
+        return None
+    if "p_value" in estimate:  # it agrees with the interval, and has no rounding error
+        return None if estimate["p_value"] >= ALPHA else "b" if estimate["difference"] > 0 else "a"
+    return "b" if estimate["low"] > 0 else "a" if estimate["high"] < 0 else None
+
+
+def case_table(samples: Samples, by_success: bool) -> dict[str, Any]:
+    """With Bonferroni's correction, so that all the cases' intervals hold together at 95%."""
+    cases = samples.by_case()
+    if len(cases) < 2:
+        return {"cases": [], "average": None}
+    rows, alpha = [], ALPHA / len(cases)
+    for case, own in cases.items():
+        returns, success = own.returns(alpha), own.success(alpha) if by_success else None
+        if success and success["p_value"] is not None:
+            success["p_value"] = min(1.0, success["p_value"] * len(cases))
+        counts = dict(zip("ab", map(len, own.keys), strict=True))
+        estimates = {"success": success, "return": returns, "winner": winner_of(success or returns)}
+        rows.append({"case": case, "episodes": counts, **estimates})
+    all_counts = {len(keys) for own in cases.values() for keys in own.keys}
+    if samples.is_paired and len(all_counts) == 1:  # every case has the same weight already
+        average = {"success": samples.success() if by_success else None, "return": samples.returns()}
+    else:
+        average = {
+            "success": _average([own.success() for own in cases.values()]) if by_success else None,
+            "return": _average([own.returns() for own in cases.values()]),
+        }
+    return {"cases": rows, "average": average}
+
+
+def _average(estimates: list[Estimate]) -> Estimate:
+    """Of independent estimates. Their margins on each side add as squares, which is Zou and Donner's method."""
+    average: Estimate = {name: float(np.mean([each[name] for each in estimates])) for name in ("a", "b", "difference")}
+    if any(each["low"] is None for each in estimates):
+        return average | {"low": None, "high": None}
+    for name, sign in (("low", -1), ("high", 1)):
+        margin = math.hypot(*(each[name] - each["difference"] for each in estimates)) / len(estimates)
+        average[name] = average["difference"] + sign * margin
+    return average

@@ -1,0 +1,47 @@
+"""A comparison's folder: its JSON, its page, and its episodes side by side."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from rollcast.core.errors import InputError, RollcastError
+from rollcast.media.video import together
+from rollcast.recording import run_folder as files
+from rollcast.recording.report.pages import write_page
+from rollcast.recording.summary import Summary
+from rollcast.workflows.compare.sides import Side
+
+log = logging.getLogger("rollcast")
+VIDEO_PREFIXES = {"lost": "lost-", "gained": "gained-", "worst": ""}  # by list of pairs
+
+
+def write_comparison(result: Summary, sides: tuple[Side, Side], videos: int, out: Any) -> None:
+    try:
+        folder = files.new_folder("compare") if out is None else Path(out).expanduser()
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Choose another --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The comparison's folder cannot be made: {error}. Choose another --out.") from None
+    made: dict[int, str | None] = {}  # by B's episode, since a pair may be in two lists
+    for kind, prefix in VIDEO_PREFIXES.items():
+        for rank, pair in enumerate(result[kind][:videos], 1):
+            if pair["episode_b"] not in made:
+                made[pair["episode_b"]] = _write_video(folder / f"{prefix}{rank}-seed-{pair['seed']}.mp4", pair, sides)
+            pair["video"] = made[pair["episode_b"]]
+    result["folder"] = str(folder)
+    files.write_json(folder / files.COMPARISON, result)
+    write_page(folder)
+
+
+def _write_video(path: Path, pair: dict[str, Any], sides: tuple[Side, Side]) -> str | None:
+    try:
+        clips = [side.run.video_bytes(pair[f"episode_{name}"]) for side, name in zip(sides, "ab", strict=True)]
+    except RollcastError as error:
+        log.warning(f"No side-by-side video for seed {pair['seed']}: {error}")
+        return None
+    outcomes = {None: "", True: "success, ", False: "failure, "}
+    labels = [f"{name.upper()}: {outcomes[pair[f'success_{name}']]}{pair[f'return_{name}']:.1f}" for name in "ab"]
+    with files.replacing(path) as file:
+        file.write(together(clips, labels, row=True))
+    return path.name

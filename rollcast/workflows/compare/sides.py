@@ -1,0 +1,114 @@
+"""The two sides of a comparison: which run and policy each is, and its episodes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollcast.core.errors import InputError
+from rollcast.core.groups import Group
+from rollcast.core.storable import stored_settings
+from rollcast.recording.caveats import find_caveats
+from rollcast.recording.ledger import reading
+from rollcast.workflows.stored import Run
+
+Key = tuple[str, int]  # the case, and the seed. An episode with no seed has a negative stand-in, and no partner
+POLICIES_NAMED = 20
+
+
+class Outcome(NamedTuple):
+    """Of an episode that is no error."""
+
+    episode: int
+    return_: float
+    success: bool
+
+
+@dataclass(frozen=True)
+class Side:
+    """One policy's episodes in one run."""
+
+    run: Run
+    label: str  # where the run has several policies
+    groups: dict[str, Group]  # by case
+    outcomes: dict[Key, Outcome]
+    errors: dict[Key, int]  # the episode of each
+    has_success: bool
+    has_copies: bool
+
+    @property
+    def policy(self) -> str:
+        return self.label or str(self.run.description["policy"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return stored_settings(self.run.description)
+
+
+def read_sides(runs: Sequence[Run], names: Sequence[str]) -> tuple[Side, Side]:
+    """There are one or two runs, and up to two names of policies. A single run or name holds for both sides."""
+    policies = list(map(_groups_by_policy, runs))
+    if len(names) > 2:
+        raise InputError(f"A comparison has two sides, and --policy names {len(names)}. Give A's and then B's.")
+    if len(runs) == 1 and len(policies[0]) < 2:
+        raise InputError(f"{runs[0].folder} holds one policy. Give a second run to compare it with.")
+    if len(runs) == 1 and len(names) < 2:
+        if names or len(policies[0]) > 2:
+            raise InputError(f"Say which two to compare, with --policy twice. {_choices(runs[0], policies[0])}")
+        names = list(policies[0])
+    sides = []
+    for place in (0, -1):
+        run, own = runs[place], policies[place]
+        # One name may be meant for only one of the runs: the other then has no choice to make.
+        has_no_choice = len(own) == 1 and len(names) == 1 and len(policies[-1 - place]) > 1
+        label = _label(run, own, names[place] if names and not has_no_choice else None)
+        sides.append(_read_side(run, label, own[label]))
+    return sides[0], sides[1]
+
+
+def _groups_by_policy(run: Run) -> dict[str, list[Group]]:
+    found = defaultdict(list)
+    with reading(run.folder) as ledger:
+        for group in ledger.groups().values():
+            found[group.policy_label if group.individual is None else group.name].append(group)
+    return found or {"": []}
+
+
+def _choices(run: Run, policies: dict[str, list[Group]]) -> str:
+    names = [label or run.description["policy"] for label in policies]
+    more = f" and {len(names) - POLICIES_NAMED:,} more" * (len(names) > POLICIES_NAMED)
+    return f"{run.folder} holds {', '.join(names[:POLICIES_NAMED])}{more}."
+
+
+def _label(run: Run, policies: dict[str, list[Group]], name: str | None) -> str:
+    """A name may be a label, or a longer or shorter end of the same path."""
+    if name is None:
+        if len(policies) > 1:
+            raise InputError(f"A run has several policies. Choose one with --policy. {_choices(run, policies)}")
+        return next(iter(policies))
+    if name in policies:
+        return name
+    paths = {label: "/" + (label or run.description["policy"]) for label in policies}
+    fitting = [label for label, path in paths.items() if path.endswith(f"/{name}") or f"/{name}".endswith(path)]
+    if len(fitting) != 1:
+        raise InputError(f"--policy {name} names {'several' if fitting else 'no'} policies. {_choices(run, policies)}")
+    return fitting[0]
+
+
+def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
+    cases, outcomes, errors, has_success = {group.number: group.case for group in groups}, {}, {}, False
+    with reading(run.folder) as ledger:
+        for page in ledger.pages('"group", seed, return, success, error IS NOT NULL'):
+            for episode, group, seed, total, success, is_error in (row for row in page if row[1] in cases):
+                key = cases[group], -1 - episode if seed is None else seed
+                if is_error:
+                    errors[key] = episode
+                else:
+                    outcomes[key] = Outcome(episode, total, bool(success))
+                    has_success |= success is not None
+        if not outcomes:
+            raise InputError(f"{run.folder} has no finished episode{f' of {label}' * bool(label)} to compare.")
+        has_copies = bool(find_caveats(groups, np.concatenate(list(ledger.outcomes()))).dependent)
+    return Side(run, label, {group.case: group for group in groups}, outcomes, errors, has_success, has_copies)

@@ -1,0 +1,46 @@
+"""Which side is better, and what a reader must know beside that."""
+
+from typing import Any
+
+from rollcast.workflows.compare.differences import judge_success_alike
+from rollcast.workflows.compare.estimates import Estimate, Samples, winner_of
+
+
+def decide(samples: Samples) -> dict[str, Any]:
+    """The "success", "verdict" and "notes" of a comparison."""
+    by_success, notes = _goes_by_success(samples)
+    returns = samples.returns()
+    if not by_success:
+        return {"success": None, "verdict": {"winner": winner_of(returns), "by": "return"}, "notes": notes}
+    success = samples.success()
+    winner = winner_of(success)
+    if winner and winner_of(samples.success(errors_fail="ab".index(winner))) != winner:
+        notes.append(f"{winner.upper()} succeeds more often, but not clearly once its errors count as failures.")
+        winner = None
+    else:
+        notes += _about_returns(success, returns)
+    success["difference_if_errors_of_b_fail"] = samples.success(errors_fail=1)["difference"]
+    return {"success": success, "verdict": {"winner": winner, "by": "success"}, "notes": notes}
+
+
+def _goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
+    a, b = samples.sides
+    if a.has_success == b.has_success:
+        return a.has_success, []
+    silent = "B" if a.has_success else "A"
+    same_wrappers = all(a.groups[case].wrappers == b.groups[case].wrappers for case in a.groups.keys() & b.groups)
+    if judge_success_alike(a, b) and same_wrappers:  # some environments set the key only when they succeed
+        return True, [f"No episode of {silent} ended with a success signal, so all count as failures."]
+    return False, [f"{silent} has no success signal, so the verdict is by return. Run both with the same --success."]
+
+
+def _about_returns(success: Estimate, returns: Estimate) -> list[str]:
+    higher = "B" if returns["difference"] > 0 else "A"
+    if success["difference"] * returns["difference"] < 0 and (winner_of(success) or winner_of(returns)):
+        return [
+            f"Returns point the other way: {higher} has the higher mean return, but succeeds less often. "
+            "Failures that run longer can collect more reward."
+        ]
+    if winner_of(returns) and not winner_of(success):
+        return [f"{higher} has the clearly higher mean return, but the verdict is by success."]
+    return []
