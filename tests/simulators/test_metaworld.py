@@ -58,3 +58,12 @@ def test_in_another_interpreter_it_plays_the_same_episodes():
     options = OPTIONS | {"env_args": ARGS | {"seed": 42}, "best": 0, "workers": 0}
     here, there = (rollcast.run(ENV, EXPERT, python=python, **options) for python in (None, sys.executable))
     assert there["return"] == here["return"] and there.warnings == []
+
+
+def test_the_expert_beats_a_policy_that_fails_and_collects_more_reward():
+    options = OPTIONS | {"max_steps": 400, "envs_per_worker": 1, "best": 0, "workers": 0, "out": "both"}
+    policies = ["metaworld.policies:SawyerReachV3Policy", lambda observation: np.zeros(4, np.float32)]
+    rollcast.run(ENV, policies, env_args={"env_name": "reach-v3", "seed": 0, "terminate_on_success": True}, **options)
+    found = rollcast.compare("both", videos=0)
+    assert (found.success["a"], found.success["b"], found.verdict) == (1, 0, {"winner": "a", "by": "success"})
+    assert found.difference["low"] > 0 and found.notes[0].startswith("Returns point the other way")

@@ -172,3 +172,11 @@ def test_a_comparison_of_the_first_release_keeps_its_page():
     Path("c/comparison.json").write_text(json.dumps({name: found[name] for name in released.split()}))
     page = page_of(Path("c")).decode()
     assert "B is worse, by return" in page and found.worst[0]["video"] in page
+
+
+def test_errors_cannot_make_a_winner_of_a_case():
+    cases = [{"name": name, "seed": 0} for name in ("one", "two")]
+    run(REACHING, [RARELY, f"{TOYS}:raising_on_most_seeds"], cases=cases, episodes=40, envs_per_worker=1, out="a")
+    for case in rollcast.compare("a", videos=0).cases:
+        assert (case["success"]["gained"], case["success"]["lost"], case["winner"]) == (8, 0, None)
+        assert case["success"]["low"] > 0

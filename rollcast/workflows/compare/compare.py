@@ -88,7 +88,7 @@ def _errors(samples: Samples) -> dict[str, Any]:
     a, b = samples.sides
     counts, first = {"both": len(a.errors.keys() & b.errors.keys()) * samples.is_paired}, []
     for place, (name, side) in enumerate(zip("ab", samples.sides, strict=True)):
-        keys = samples.errors_of_one(place)
+        keys = samples.errors[place]
         counts[name] = len(keys)
         for key in keys[:LISTED]:
             row = side.run.row(side.errors[key])

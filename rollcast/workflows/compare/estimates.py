@@ -12,6 +12,7 @@ from rollcast.core.records import Array
 from rollcast.core.statistics import ALPHA, difference_interval, mean_interval
 from rollcast.workflows.compare.sides import Key, Side
 
+KeysOfEach = tuple[list[Key], list[Key]]  # A's, and B's
 Estimate = dict[str, Any]  # "a", "b", "difference", "low" and "high"; for success also "p_value", "gained" and "lost"
 
 
@@ -20,13 +21,17 @@ class Samples:
     """The episodes of each side that are compared. If they are paired, both have the same keys in the same order."""
 
     sides: tuple[Side, Side]
-    keys: tuple[list[Key], list[Key]]
+    keys: KeysOfEach
+    errors: KeysOfEach  # of paired episodes, only those that the other side played to their end
     is_paired: bool
 
     @classmethod
     def of(cls, a: Side, b: Side) -> "Samples":
         shared = [key for key in a.outcomes if key in b.outcomes and key[1] >= 0]
-        return cls((a, b), (shared or list(a.outcomes), shared or list(b.outcomes)), bool(shared))
+        if not shared:
+            return cls((a, b), (list(a.outcomes), list(b.outcomes)), (list(a.errors), list(b.errors)), False)
+        errors = [key for key in a.errors if key in b.outcomes], [key for key in b.errors if key in a.outcomes]
+        return cls((a, b), (shared, shared), errors, True)
 
     @property
     def has_intervals(self) -> bool:
@@ -41,16 +46,8 @@ class Samples:
 
     def by_case(self) -> dict[str, "Samples"]:
         """The cases that both sides have episodes in."""
-        found = defaultdict[str, tuple[list[Key], list[Key]]](lambda: ([], []))
-        for place, keys in enumerate(self.keys):
-            for key in keys:
-                found[key[0]][place].append(key)
-        return {case: replace(self, keys=keys) for case, keys in found.items() if all(keys)}
-
-    def errors_of_one(self, place: int) -> list[Key]:
-        """One side's errors. Of paired episodes, only those that the other side played to their end."""
-        errors, other = self.sides[place].errors, self.sides[1 - place]
-        return [key for key in errors if not self.is_paired or key in other.outcomes]
+        keys, errors = _by_case(self.keys), _by_case(self.errors)
+        return {case: replace(self, keys=own, errors=errors[case]) for case, own in keys.items() if all(own)}
 
     def returns(self, alpha: float = ALPHA) -> Estimate:
         a, b = self.values("return_")
@@ -63,7 +60,7 @@ class Samples:
         """With `errors_fail`, the errors of that side count as its failures."""
         values = list(self.values("success"))
         if errors_fail is not None:
-            errors, other = self.errors_of_one(errors_fail), 1 - errors_fail
+            errors, other = self.errors[errors_fail], 1 - errors_fail
             values[errors_fail] = np.append(values[errors_fail], np.zeros(len(errors), bool))
             partners = [self.sides[other].outcomes[key].success for key in errors if self.is_paired]
             values[other] = np.append(values[other], np.array(partners, bool))
@@ -75,6 +72,18 @@ class Samples:
             found, changes = success_difference.unpaired((int(a.sum()), len(a)), (int(b.sum()), len(b)), alpha), {}
         estimate = {"a": float(a.mean()), "b": float(b.mean()), **found._asdict(), "gained": None, "lost": None}
         return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
+
+    def wins_despite_errors(self, winner: str, alpha: float = ALPHA) -> bool:
+        estimate = self.success(alpha, errors_fail="ab".index(winner))
+        return bool(estimate["p_value"] < alpha and winner_of(estimate) == winner)
+
+
+def _by_case(keys: KeysOfEach) -> dict[str, KeysOfEach]:
+    found = defaultdict[str, KeysOfEach](lambda: ([], []))
+    for place, own in enumerate(keys):
+        for key in own:
+            found[key[0]][place].append(key)
+    return found
 
 
 def winner_of(estimate: Estimate) -> str | None:
@@ -96,8 +105,10 @@ def case_table(samples: Samples, by_success: bool) -> dict[str, Any]:
         if success and success["p_value"] is not None:
             success["p_value"] = min(1.0, success["p_value"] * len(cases))
         counts = dict(zip("ab", map(len, own.keys), strict=True))
-        estimates = {"success": success, "return": returns, "winner": winner_of(success or returns)}
-        rows.append({"case": case, "episodes": counts, **estimates})
+        winner = winner_of(success or returns)
+        if success and winner and not own.wins_despite_errors(winner, alpha):
+            winner = None
+        rows.append({"case": case, "episodes": counts, "success": success, "return": returns, "winner": winner})
     all_counts = {len(keys) for own in cases.values() for keys in own.keys}
     if samples.is_paired and len(all_counts) == 1:  # every case has the same weight already
         average = {"success": samples.success() if by_success else None, "return": samples.returns()}

@@ -14,7 +14,7 @@ def decide(samples: Samples) -> dict[str, Any]:
         return {"success": None, "verdict": {"winner": winner_of(returns), "by": "return"}, "notes": notes}
     success = samples.success()
     winner = winner_of(success)
-    if winner and winner_of(samples.success(errors_fail="ab".index(winner))) != winner:
+    if winner and not samples.wins_despite_errors(winner):
         notes.append(f"{winner.upper()} succeeds more often, but not clearly once its errors count as failures.")
         winner = None
     else:
