@@ -8,13 +8,14 @@ from rollcast.cli.closing import MOST_GROUPS, table_lines
 from rollcast.cli.options import check_threshold, output_to_stderr, printable, stand_in_option, threshold_option
 
 LISTED = 5
+POLICY_HELP = "Choose one of a run's policies. Give it once for both runs, or twice for A and then B."
 VIDEOS_HELP = "Show side by side K lost successes, K gained ones, and the K largest falls in return."
 
 
 @click.command()
 @click.argument("run_a")
 @click.argument("run_b", required=False)
-@click.option("--policy", multiple=True, metavar="NAME", help="Of a run's several: once for both, or A's and then B's.")
+@click.option("--policy", multiple=True, metavar="NAME", help=POLICY_HELP)
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--videos", type=int, default=3, show_default=True, metavar="K", help=VIDEOS_HELP)
 @click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")

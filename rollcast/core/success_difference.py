@@ -58,7 +58,7 @@ class _Beta(NamedTuple):
 
 
 def _quantile(below: Callable[[float], Array], probability: float) -> float:
-    """Of a value from -1 to 1. `below` gives, for each node, the chance that it is at most the argument."""
+    """Finds a quantile of a variable from -1 to 1. `below` gives its distribution function at each node."""
     from scipy.optimize import brentq
 
     def excess(value: float) -> float:
@@ -102,7 +102,7 @@ def unpaired(a: tuple[int, int], b: tuple[int, int], alpha: float = ALPHA) -> Su
     """With twice the smaller tail of Fisher's exact test. Each sample is its successes and its count."""
     from scipy.stats import hypergeom
 
-    urn = hypergeom(a[1] + b[1], a[0] + b[0], b[1])
-    p_value = min(1.0, 2 * float(min(urn.cdf(b[0]), urn.sf(b[0] - 1))))
+    successes_of_b = hypergeom(a[1] + b[1], a[0] + b[0], b[1])
+    p_value = min(1.0, 2 * float(min(successes_of_b.cdf(b[0]), successes_of_b.sf(b[0] - 1))))
     low, high = _unpaired_low(a, b, alpha), -_unpaired_low(b, a, alpha)
     return SuccessDifference(b[0] / b[1] - a[0] / a[1], low, high, p_value)

@@ -35,7 +35,8 @@ def compare(
 ) -> Summary:
     """B minus A, over the episodes that share a seed. `out` gets a page, and changed episodes side by side.
 
-    `policy` chooses among a run's several: one name for both sides, or A's and B's. Without `b`, both are of run `a`.
+    Where a run has several policies, `policy` names one for both sides, or A's and then B's. Without `b`, both sides
+    come from run `a`.
     """
     whole_number("videos", videos, 0, 1000)
     names = [policy] if isinstance(policy, str) else policy
@@ -51,7 +52,7 @@ def compare(
         b=str(a if b is None else b),
         env=sides[0].run.description["env"],
         policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
-        **decide(samples),
+        **decide(samples, returns),
         differences=differences,
         paired=samples.is_paired,
         pairs=pairs,
@@ -99,7 +100,7 @@ def _errors(samples: Samples) -> dict[str, Any]:
 def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, Any]:
     if not samples.is_paired:
         return {"wins": None, "losses": None, "ties": None, "worst": [], "lost": [], "gained": []}
-    (before, after), (did, does) = samples.values("return_"), samples.values("success")
+    (before, after), (a_succeeded, b_succeeded) = samples.values("return_"), samples.values("success")
     change, keys = after - before, samples.keys[0]
 
     def listed(chosen: list[Key]) -> list[dict[str, Any]]:
@@ -111,8 +112,8 @@ def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, A
         "ties": int((change == 0).sum()),
         "changes": dict(zip(("counts", "edges"), bins(change), strict=True)),
         "worst": listed([keys[place] for place in np.argsort(change, kind="stable")[:most] if change[place] < 0]),
-        "lost": listed(_across_cases(itertools.compress(keys, did & ~does & by_success))),
-        "gained": listed(_across_cases(itertools.compress(keys, does & ~did & by_success))),
+        "lost": listed(_across_cases(itertools.compress(keys, a_succeeded & ~b_succeeded & by_success))),
+        "gained": listed(_across_cases(itertools.compress(keys, b_succeeded & ~a_succeeded & by_success))),
     }
 
 

@@ -22,7 +22,7 @@ def check_same_envs(a: Side, b: Side) -> None:
             raise InputError(f"These runs cannot be paired or compared: one plays {first}, and the other {second}.")
 
 
-def judge_success_alike(a: Side, b: Side) -> bool:
+def define_success_alike(a: Side, b: Side) -> bool:
     return all(a.settings[name] == b.settings[name] for name in SUCCESS_OPTIONS)
 
 

@@ -121,7 +121,7 @@ def case_table(samples: Samples, by_success: bool) -> dict[str, Any]:
 
 
 def _average(estimates: list[Estimate]) -> Estimate:
-    """Of independent estimates. Their margins on each side add as squares, which is Zou and Donner's method."""
+    """Averages independent estimates. Their margins on each side add as squares, as in Zou and Donner's method."""
     average: Estimate = {name: float(np.mean([each[name] for each in estimates])) for name in ("a", "b", "difference")}
     if any(each["low"] is None for each in estimates):
         return average | {"low": None, "high": None}

@@ -19,7 +19,7 @@ POLICIES_NAMED = 20
 
 
 class Outcome(NamedTuple):
-    """Of an episode that is no error."""
+    """The result of an episode that was played to its end."""
 
     episode: int
     return_: float

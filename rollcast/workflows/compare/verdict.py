@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from rollcast.workflows.compare.differences import judge_success_alike
+from rollcast.workflows.compare.differences import define_success_alike
 from rollcast.workflows.compare.estimates import Estimate, Samples, winner_of
 
 
-def decide(samples: Samples) -> dict[str, Any]:
-    """The "success", "verdict" and "notes" of a comparison."""
+def decide(samples: Samples, returns: Estimate) -> dict[str, Any]:
+    """Gives the "success", "verdict" and "notes" of a comparison. `returns` is the estimate over all samples."""
     by_success, notes = _goes_by_success(samples)
-    returns = samples.returns()
     if not by_success:
         return {"success": None, "verdict": {"winner": winner_of(returns), "by": "return"}, "notes": notes}
     success = samples.success()
@@ -29,7 +28,7 @@ def _goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
         return a.has_success, []
     silent = "B" if a.has_success else "A"
     same_wrappers = all(a.groups[case].wrappers == b.groups[case].wrappers for case in a.groups.keys() & b.groups)
-    if judge_success_alike(a, b) and same_wrappers:  # some environments set the key only when they succeed
+    if define_success_alike(a, b) and same_wrappers:  # some environments set the key only when they succeed
         return True, [f"No episode of {silent} ended with a success signal, so all count as failures."]
     return False, [f"{silent} has no success signal, so the verdict is by return. Run both with the same --success."]
 
