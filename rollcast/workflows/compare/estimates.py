@@ -70,7 +70,8 @@ class Samples:
             found, changes = success_difference.paired(gained, lost, len(a), alpha), {"gained": gained, "lost": lost}
         else:
             found, changes = success_difference.unpaired((int(a.sum()), len(a)), (int(b.sum()), len(b)), alpha), {}
-        estimate = {"a": float(a.mean()), "b": float(b.mean()), **found._asdict(), "gained": None, "lost": None}
+        estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
+        estimate |= dict(zip(("difference", "low", "high", "p_value"), found, strict=True))
         return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
 
     def wins_despite_errors(self, winner: str, alpha: float = ALPHA) -> bool:
