@@ -19,7 +19,7 @@ from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import RunError, explain
+from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.groups import EnvTraits
 from rollcast.core.normaliser import Normaliser
@@ -162,7 +162,8 @@ class Actor:
                 except DivergedError as error:
                     results.append(error.finding)
                 except Exception as error:
-                    raise RunError(f"Episode {job.episode} cannot be rebuilt. {explain(error)}") from None
+                    kind = InputError if isinstance(error, InputError) else RunError
+                    raise kind(f"Episode {job.episode} cannot be rebuilt. {explain(error)}") from None
         return results
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:

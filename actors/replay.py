@@ -15,7 +15,7 @@ from rollcast.actors.observer import Observer
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import RunError, brief
+from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.layout import same_reward
 from rollcast.core.records import Array, ReplayJob, Video
 
@@ -66,7 +66,7 @@ def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
 
 def _no_video(spec: GroupSpec, job: ReplayJob, error: Exception) -> Video:
     if not isinstance(error, DivergedError):
-        return Video(job.episode, problem=brief(error))
+        return Video(job.episode, problem=brief(error), bad_input=isinstance(error, InputError))
     problem = str(error) if spec.group.seeded else f"{error.finding} {CALLER_ADVICE}"
     return Video(job.episode, problem=problem, diverged=True)
 

@@ -182,6 +182,7 @@ class Video:
     seconds: float = 0.0
     blank: bool = False  # every frame is all black or all white
     diverged: bool = False  # the problem is that the replay was another episode
+    bad_input: bool = False  # the problem is the user's to correct, such as an interpreter that has moved
 
     @property
     def pace(self) -> str:

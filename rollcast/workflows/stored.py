@@ -164,7 +164,7 @@ class Run(ReplayableRun):
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             video = replayer.render(spec, replay_job, camera)
         if video.problem:
-            raise RunError(f"Episode {episode} cannot be shown. {video.problem}")
+            raise (InputError if video.bad_input else RunError)(f"Episode {episode} cannot be shown. {video.problem}")
         log.info(f"Video of episode {episode}: {video.pace}")
         if video.blank:
             log.warning(f"Every frame of that video is blank. {blank_frames_advice()}")

@@ -138,3 +138,13 @@ def test_a_run_resumes_with_an_interpreter_that_has_moved():
     run(f"{BARE}:Walk", homeward, python="moved/bin/python", episodes=6, out="a", resume=True)
     assert [row["return"] for row in rows("a")] == pytest.approx([plain_walk(row["seed"]) for row in rows("a")])
     assert len(rows("a")) == 6
+
+
+def test_an_interpreter_that_is_gone_is_bad_input_in_a_replay_and_an_export():
+    run(f"{BARE}:Walk", homeward, python=PYTHON, episodes=1, out="a")
+    stored = rollcast.open("a", python="gone/python")
+    for use in (lambda: stored.replay(0), lambda: stored.episode(0), lambda: stored.export("npz", workers=0)):
+        with pytest.raises(rollcast.InputError, match="gone/python cannot be run"):
+            use()
+    with pytest.raises(rollcast.InputError, match="Give the image another name"):
+        rollcast.open("a").export("npz", picture="observation=render", workers=0)
