@@ -30,8 +30,8 @@ def write_clip(folder: Path, clip: Clip, settings: Settings) -> list[Path]:
     return paths
 
 
-def write_grids(folder: Path, settings: Settings) -> None:
-    ranked = [place for place in episode_videos(folder) if place.rank]
+def write_grids(folder: Path, settings: Settings, within: str = "") -> None:
+    ranked = [place for place in episode_videos(folder, within) if place.rank]
     for _, ranking in itertools.groupby(ranked, lambda place: (place.subfolder, place.kind)):
         places = list(ranking)[:MOST_TILES]
         paths = [folder / place.path for place in places]

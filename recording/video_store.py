@@ -38,9 +38,9 @@ class VideoPath(NamedTuple):
         return {"kind": self.kind, "rank": self.rank or None, "episode": self.episode, "shelf": self.subfolder}
 
 
-def stored_videos(folder: Path) -> Iterator[str]:
-    """All under the run's videos folder, relative to it. They are text, since a long run has thousands."""
-    waiting = [""]
+def stored_videos(folder: Path, within: str = "") -> Iterator[str]:
+    """All in the videos folder, or `within` a subfolder, by relative path. They are text, as there can be thousands."""
+    waiting = [f"{within}/".lstrip("/")]
     while waiting:
         subfolder = waiting.pop()
         with contextlib.suppress(OSError), os.scandir(os.path.join(folder, VIDEOS, subfolder)) as entries:
@@ -53,9 +53,9 @@ def stored_videos(folder: Path) -> Iterator[str]:
                     waiting.append(f"{subfolder}{entry.name}/")
 
 
-def episode_videos(folder: Path) -> list[VideoPath]:
+def episode_videos(folder: Path, within: str = "") -> list[VideoPath]:
     """The videos of single episodes that a run has made."""
-    names = filter(None, map(NAME.fullmatch, stored_videos(folder)))
+    names = filter(None, map(NAME.fullmatch, stored_videos(folder, within)))
     places = [VideoPath(name[1] or "", name[2], int(name[3] or 0), int(name[4]), name[5]) for name in names]
     places = [place for place in places if (place.kind == "every") == (place.rank == 0)]
     return sorted(places, key=lambda place: (place.subfolder, KINDS.index(place.kind), place.rank, place.episode))

@@ -60,7 +60,7 @@ async def play_generation(session: Session, specs: list[GroupSpec], feed: Episod
         await _play(session, spans, Goal(), feed)
         for span in spans:  # replays need no weights, so their memory is freed
             session.pool.put_spec(replace(session.pool.specs[span.group], weights=None))
-        await session.videos.render_remaining()
+        await session.videos.render_remaining(grids_within=specs[0].group.subfolders[-1])
 
 
 async def add_policies(session: Session, policies: dict[str, PolicySource]) -> None:

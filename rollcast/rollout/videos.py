@@ -86,15 +86,15 @@ class VideoScheduler:
             if video and video.diverged:
                 await self._store(video, job.group)
 
-    async def render_remaining(self) -> None:
-        """Renders all the videos that are still wanted, in parallel, the longest first."""
+    async def render_remaining(self, grids_within: str = "") -> None:
+        """Renders all the videos that are still wanted, the longest first. Grids can be limited to one subfolder."""
         requests = sorted(await self._recorder.call(Recorder.request_videos), key=lambda request: -request.seconds)
         self._stats.videos, self._stats.wanted_videos = 0, len(requests)
         for request, result in zip(requests, await self._pool.map(self._render, requests), strict=True):
             if isinstance(result, ActorDiedError):
                 await self._recorder.call(Recorder.store_video, Video(request.episode, problem=str(result)))
         if self._settings.videos.grid:
-            await asyncio.to_thread(writes(write_grids), self._folder, self._settings)
+            await asyncio.to_thread(writes(write_grids), self._folder, self._settings, grids_within)
         self._stats.wanted_videos = 0
 
     async def _render(self, worker: Worker, request: VideoRequest, work: int | None = None) -> None:
