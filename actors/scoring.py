@@ -1,7 +1,7 @@
 """Each finished episode's return, success, score and recorded values."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +60,7 @@ class ScoringConfig:
 
 
 def _function(choice: Any, flag: str) -> str | Portable | None:
-    named = isinstance(choice, str) and not choice.startswith(("start:", "obs:")) and usercode.is_reference(choice)
+    named = isinstance(choice, str) and not choice.startswith(("start:", "sum:", "obs:")) and usercode.is_reference(choice)
     return usercode.function(choice, flag, "an episode") if named or callable(choice) else None
 
 
@@ -71,23 +71,34 @@ class EpisodeScorer:
         self._config, self._batch = config, batch
         selectors = [*config.selectors, *filter(None, [config.rank_selector])]
         self._at_start = [selector for selector in selectors if selector.at_start]
-        self._at_end = [selector for selector in selectors if not selector.at_start]
+        self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
+        self._summed = [selector for selector in selectors if selector.summed]
         self.reads_every_episode = bool(selectors) or config.success_at_any_step  # or only a final info matters
         batch.wanted_info_keys = None if selectors else {key.strip("/").split("/")[0] for key in config.success_keys}
         self._starts: list[dict[str, Any]] = [{}] * batch.group.width
+        self._sums: list[dict[str, float]] = [{}] * batch.group.width
         self._success_so_far = [UNKNOWN] * batch.group.width
         self._ended: dict[int, tuple[int, float | None, dict[str, Any]]] = {}  # success, raw return and values
 
     def begin(self, slot: int) -> None:
         self._starts[slot], self._success_so_far[slot] = self._read(self._at_start, slot), UNKNOWN
+        self._sums[slot] = {}
 
-    def after_step(self, slots: Iterable[int]) -> None:
+    def after_step(self, slots: Collection[int]) -> None:
+        for slot in slots if self._summed else ():
+            sums = self._sums[slot]
+            for name, value in self._read(self._summed, slot).items():
+                sums[name] = sums.get(name, 0) + value
         for slot in slots if self._config.success_at_any_step else ():
             self._success_so_far[slot] = max(self._success_so_far[slot], self._success(self._batch.infos[slot]))
 
     def end(self, slot: int, episode: int) -> None:
         info = self._batch.infos[slot]
         values = self._starts[slot] | self._read(self._at_end, slot) if self.reads_every_episode else {}
+        if self._sums[slot]:
+            values |= plain_values(self._sums[slot], "")
+        if slot in self._batch.reward_sums:
+            values |= {f"reward/{part}": total for part, total in enumerate(self._batch.reward_sums[slot].tolist())}
         if TOTAL_COST in info:
             values["cost"] = info[TOTAL_COST]
         self._ended[episode] = (max(self._success_so_far[slot], self._success(info)), lookup(info, RAW_RETURN), values)

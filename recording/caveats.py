@@ -45,10 +45,19 @@ class Caveats(NamedTuple):
     dependent: set[int]  # the groups whose episodes are no independent samples
 
 
+def vector_reward_warning(env: str, size: int) -> str:
+    return (
+        f"The rewards of {env} have {size} parts, and the return is their plain sum. Each part's own sum is recorded, "
+        f"as reward/0 to reward/{size - 1}. To weigh them, wrap the environment."
+    )
+
+
 def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
     warnings, dependent = dict[str, None](), set[int]()
     for group in groups:
         warnings |= dict.fromkeys(group.traits.policy_warnings)
+        if group.traits.reward_size > 1:
+            warnings[vector_reward_warning(group.env, group.traits.reward_size)] = None
         if not group.traits.caveat:
             continue
         own = outcomes[outcomes["group"] == group.number]

@@ -95,6 +95,7 @@ TRAIT_KEYS = {
     "width": "width",
     "native": "is_vector_env",
     "step_limit": "step_limit",
+    "reward_size": "reward_size",
     "frame_seconds": "frame_seconds",
     "render_problem": "render_problem",
     "replay_problem": "replay_problem",

@@ -4,6 +4,7 @@ import contextlib
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+import numpy as np
 from typing import Any, NamedTuple
 
 from rollcast import usercode
@@ -50,6 +51,8 @@ class EnvBatch(ABC):
         self.wanted_info_keys: set[str] | None = None  # if set, a batch may leave all others out of `infos`
         self.global_generators = GlobalGenerators(spec.may_reseed)
         self.builds, self.build_seconds = 0, 0.0  # of environments, since the last report
+        self.reward_sums: dict[int, Array] = {}  # by slot, where rewards are vectors. Its `reset` must remove it
+        self.reward_size = 1  # the numbers in a reward, as far as has been seen
         self._functions: dict[str, Any] = {}  # the user's, by reference
 
     def set_spaces(self, spaces: Spaces) -> None:
@@ -68,6 +71,12 @@ class EnvBatch(ABC):
     def options_for(self, index: int) -> dict[str, Any] | None:
         """The case's options for an episode's reset."""
         return None if self.group.options is None else copy.deepcopy(fill(self.group.options, index))
+
+    def add_reward_vector(self, slot: int, reward: Array) -> float:
+        """Adds each part to the episode's sum of it, and gives the step's reward as one number."""
+        parts, self.reward_size = reward.astype(np.float64).ravel(), reward.size
+        self.reward_sums[slot] = self.reward_sums.get(slot, 0.0) + parts
+        return float(parts.sum())
 
     @classmethod
     @abstractmethod

@@ -61,6 +61,7 @@ class SingleEnvBatch(GymnasiumBatch):
     def reset_with(self, slot: int, seed: int | None, options: dict[str, Any] | None, index: int) -> None:
         """Resets the slot's environment with exactly this seed and these options."""
         watchdog.beats += 1
+        self.reward_sums.pop(slot, None)
         is_first_reset, self._has_been_reset[slot] = not self._has_been_reset[slot], True
         try:
             env, traits = self.env(slot, index), self.group.traits
@@ -106,13 +107,21 @@ class SingleEnvBatch(GymnasiumBatch):
             try:
                 observation, reward, terminated, truncated, infos[slot] = envs[slot].step(values[slot])
                 observations[slot] = convert(observation) if convert else observation
-                rewards[slot] = reward if type(reward) is float else _as_number(reward)
+                rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
                 if terminated or truncated:
                     ends.append(EpisodeEnd(slot, bool(terminated), bool(truncated)))
             except Exception as error:
                 ends.append(EpisodeEnd(slot, False, False, error))
                 self.discard(slot)
         return rewards, ends
+
+    def _as_number(self, slot: int, reward: Any) -> float:
+        if isinstance(reward, int | float | np.number):
+            return float(reward)
+        array = as_array(reward)
+        if not array.size or array.dtype.kind not in "biuf":
+            raise InputError(f"step() gave the reward {reward!r}. It must be a number, or a vector of numbers.")
+        return self.add_reward_vector(slot, array) if array.size > 1 else float(array.item())
 
     def _checked(self, observation: Any) -> Any:
         self.observation_layout.put_checked(batch := self.observation_layout.blank(1), 0, observation)
@@ -134,17 +143,3 @@ class SingleEnvBatch(GymnasiumBatch):
         self._reseeders.pop(slot, None)
         self._last_frames.pop(slot, None)
         return super().release(slot)
-
-
-def _as_number(reward: Any) -> float:
-    if isinstance(reward, int | float | np.number):
-        return float(reward)
-    array = as_array(reward)
-    if array.size > 1:
-        raise InputError(
-            f"step() gave a reward of {array.size} numbers, and a return needs one. Combine them in step(), or wrap a "
-            "gymnasium.Env as gymnasium.wrappers.TransformReward(env, sum) in a function that builds it."
-        )
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise InputError(f"step() gave the reward {reward!r}. It must be one number.")
-    return float(array.item())

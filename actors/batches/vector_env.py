@@ -89,6 +89,7 @@ class VectorEnvBatch(GymnasiumBatch):
                 return False
             self.reset_all(seed)
         self.observations[slot] = self._latest[slot]
+        self.reward_sums.pop(slot, None)
         self._episodes_in_play += 1
         if self.group.max_steps:
             self._last_allowed_steps[slot] = self._batch_steps + self.group.max_steps
@@ -154,7 +155,11 @@ class VectorEnvBatch(GymnasiumBatch):
         if self.group.max_steps:
             at_limit = set((self._last_allowed_steps == self._batch_steps).nonzero()[0].tolist())
             ends += [EpisodeEnd(slot, False, True) for slot in at_limit - ended - idle]
-        values = np.asarray(rewards, np.float64).tolist()
+        rewards = np.asarray(rewards, np.float64)
+        if rewards.size == len(self._all_slots):
+            values = rewards.ravel().tolist()
+        else:
+            values = [self.add_reward_vector(slot, reward) for slot, reward in enumerate(rewards)]
         for slot in idle:
             values[slot] = 0.0
         self._episodes_in_play -= len(ends)

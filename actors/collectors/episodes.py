@@ -52,7 +52,7 @@ class EpisodeCollector:
         if scorer.reads_every_episode:
             scorer.after_step(slots)
         for slot, terminated, truncated, _ in ends:
-            if scorer.reads_every_episode or batch.infos[slot]:
+            if scorer.reads_every_episode or batch.infos[slot] or batch.reward_sums:
                 scorer.end(slot, buffer.episode(slot))
             buffer.end(slot, terminated, truncated, self._version, batch.observations[slot : slot + 1].copy())
 

@@ -28,6 +28,10 @@ from rollcast.policies.interface import Policy
 
 VECTOR_ENV_WIDTH = 64
 ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy will play one episode over and over."
+VECTOR_REWARD = (
+    "step() gave a reward of {size} numbers, and a vector environment gives one for each slot. Combine them in step(), "
+    "or wrap a gymnasium.Env as gymnasium.wrappers.TransformReward(env, sum) in a function that builds it."
+)
 NO_SEEDS = "episodes have no seeds of their own"
 NOT_RESEEDED = (
     "{who} draws on {names}, which your own code shares when workers=0. Rollcast leaves it unseeded, so episodes will "
@@ -113,7 +117,7 @@ class Prober:
             batch = self._open(spec, env=self._take_env())
             assert isinstance(batch, VectorEnvBatch)
             with contextlib.closing(batch):
-                found = replace(measured, traits=probe_vector_env(batch))
+                found = replace(measured, traits=probe_vector_env(batch)).with_traits(reward_size=batch.reward_size)
             return self._time_frame(spec, found)
         if isinstance(self._batch, SingleEnvBatch):
             return self._probe_single_env(spec, measured, thorough=not similar)
@@ -143,7 +147,9 @@ class Prober:
         self._batch, probe.batch.constructor_draws = probe.batch, constructor_draws
         may_rebuild = not caller_acts and self._videos.capture != "reuse"
         probe.check_seeding(may_reseed=not caller_acts, may_rebuild=may_rebuild)
-        self._samples = list(probe.episodes.samples)
+        self._samples, reward_size = list(probe.episodes.samples), probe.batch.reward_size
+        if caller_acts and reward_size > 1:
+            raise InputError(VECTOR_REWARD.format(size=reward_size))
         if probe.traits.caveat == "copies" and probe.traits.width == 1 and actors.workers in (0, 1):
             probe.play_as_a_plain_loop()
         if thorough and not caller_acts:
@@ -156,7 +162,7 @@ class Prober:
             probe.check_replay_without_seeds()
             if probe.traits.replay_problem:
                 warnings.append(f"In {spec.group.env}, {probe.reason}.")
-        traits = replace(probe.traits, one_slot=probe.traits.one_slot or bool(problem))
+        traits = replace(probe.traits, one_slot=probe.traits.one_slot or bool(problem), reward_size=reward_size)
         # Such an environment has always had one slot by default, and a network's last bits depend on that.
         draws_from_own_seed = traits.seeds_global_generators and traits.steps_draw_globally
         if problem or (draws_from_own_seed and not actors.envs_per_worker):

@@ -54,7 +54,7 @@ POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx,
 @click.option("--capture", metavar="auto|reuse|fresh|live", help="How frames are had.  [default: auto]")
 @click.option("--keep-observations", is_flag=True, default=None, help="Store them, so that an export needs no replay.")
 @click.option("--keep-actions", metavar="all|ranked", help="Which episodes can be replayed later.  [default: all]")
-@click.option("--record", multiple=True, metavar="[start:][obs:]PATH", help="Record values of info. Repeatable.")
+@click.option("--record", multiple=True, metavar="[start:|sum:][obs:]PATH", help="Record values of info. Repeatable.")
 @literal_option("--success", "WHAT", "An info key, a return to reach, or file.py:function.")
 @click.option("--success-when", metavar="end|any", help="Success at the end (the default), or at any step.")
 @threshold_option("--min-return", "Exit with 3 if the mean return is below this.")

@@ -27,6 +27,7 @@ class EnvTraits:
     is_vector_env: bool = False  # the environment steps a whole batch itself
     old_api: bool = False  # `reset` or `step` returns what the old Gym API did
     step_limit: int | None = None
+    reward_size: int = 1  # the numbers in each step's reward
     caveat: Caveat = ""
     # How it is seeded:
     seed_bits: int = 32  # 31 for a simulator that takes only signed 32-bit seeds

@@ -25,7 +25,7 @@ class _Tap(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Step:
         result = self.env.step(action)
-        self.total += float(as_array(result[1]).sum(dtype=np.float64))  # a vector is refused further out
+        self.total += float(as_array(result[1]).sum(dtype=np.float64))
         self.over = result[2] or result[3]
         return result
 

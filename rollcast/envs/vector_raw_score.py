@@ -22,7 +22,7 @@ class _RawScores(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        self._totals += rewards
+        self._totals += np.reshape(rewards, (len(self._totals), -1)).sum(axis=1)
         info = info | {RAW_RETURN: self._totals.copy()}
         self._totals[np.logical_or(terminated, truncated)] = 0
         return observations, rewards, terminated, truncated, info

@@ -1,3 +1,5 @@
+import gymnasium as gym
+import numpy as np
 import pytest
 from helpers import rows, run
 from toys import Counter, Succeeding
@@ -39,3 +41,41 @@ def test_rankings_with_no_signal_warn(caplog):
     summary = run(Counter, episodes=4, failed=2, best=1, rank_by="absent")
     assert (summary.videos, summary.success_rate) == ([], None)
     assert "no success signal" in caplog.text and "No episode was ranked" in caplog.text
+
+
+class Costly(Counter):
+    """Has a reward of two parts, and values that come at some steps only."""
+
+    def reward(self, action):
+        return np.array([1.0, -self.t / 4], np.float32)
+
+    def info(self):
+        odd = {"bump": np.bool_(True)} if self.t % 2 else {}
+        return {"cost": {"fuel": self.t / 2, "word": "a"}, "noisy": np.nan if self.t == 3 else 1.0} | odd
+
+
+def costly_vector_env():
+    class TwoParts(gym.vector.VectorWrapper):
+        def step(self, actions):
+            observations, rewards, *rest = self.env.step(actions)
+            return observations, np.stack([rewards, -observations[:, 2] / 4], axis=1), *rest
+
+    return TwoParts(gym.vector.SyncVectorEnv([lambda: gym.wrappers.TransformReward(Costly(), lambda each: each[0])] * 3))
+
+
+@pytest.mark.parametrize("env", [Costly, costly_vector_env])
+def test_values_and_the_parts_of_a_reward_are_summed_over_each_episode(env):
+    record = ["sum:cost", "sum:bump", "sum:noisy", "sum:obs:2", "cost/fuel"]
+    summary = run(env, episodes=40, record=record, rank_by="sum:cost/fuel")
+    for row in rows(summary):
+        n = row["length"]
+        steps = n * (n + 1) / 2
+        expected = {"sum:cost/fuel": steps / 2, "sum:bump": (n + 1) // 2, "sum:obs:2": steps, "cost/fuel": n / 2}
+        expected |= {"reward/0": n, "reward/1": -steps / 4} | ({"sum:noisy": n} if n < 3 else {})
+        assert (row["info"], row["return"], row["score"]) == (expected, n - steps / 4, steps / 2)
+    assert summary.episodes == 40 and "have 2 parts, and the return is their plain sum" in summary.warnings[0]
+
+
+def test_an_episode_with_vector_rewards_ranks_by_one_part_and_replays():
+    summary = run(Costly, episodes=9, rank_by="reward/1", best=1)
+    assert summary.videos[0]["length"] == summary.length["min"] and not summary.missing_videos

@@ -156,7 +156,6 @@ class SixValues(Counter):
     [
         (make_vec_env("CartPole-v1", 2), "is a DummyVecEnv, .* a function that returns one environment"),
         (lambda: make_vec_env("CartPole-v1", 1), "is a DummyVecEnv"),
-        (VectorRewards, r"a reward of 2 numbers.*TransformReward\(env, sum\)"),
         (SixValues, r"step\(\) gave 6 values"),
         (lambda: 3, r"gave a int, which has no reset\(\)"),
         ("minigrid:MiniGrid-Emty-5x5-v0", "minigrid registers no environment .* Did you mean MiniGrid-Empty-5x5-v0"),
@@ -172,6 +171,8 @@ def test_what_cannot_run_gets_its_own_diagnosis(env, message):
 
 
 def test_the_advice_works():
+    with pytest.raises(rollcast.InputError, match=r"a reward of 2 numbers.*TransformReward\(env, sum\)"):
+        rollcast.make_vec(VectorRewards, 2, workers=0, best=0)
     summed = run(lambda: gym.wrappers.TransformReward(VectorRewards(), sum), episodes=3)
     assert summed["return"]["mean"] == 3 * summed["length"]["mean"]
     with pytest.raises(rollcast.InputError, match="takes no options"):
