@@ -60,7 +60,9 @@ class ScoringConfig:
 
 
 def _function(choice: Any, flag: str) -> str | Portable | None:
-    named = isinstance(choice, str) and not choice.startswith(("start:", "sum:", "obs:")) and usercode.is_reference(choice)
+    named = (
+        isinstance(choice, str) and not choice.startswith(("start:", "sum:", "obs:")) and usercode.is_reference(choice)
+    )
     return usercode.function(choice, flag, "an episode") if named or callable(choice) else None
 
 

@@ -14,6 +14,7 @@ from rollcast.core.storable import as_typed_json, from_typed_json
 
 FORMAT = 1
 CALLER = "<the caller>"  # the policy's name where the caller's own code chooses the actions
+POLICY_COLUMN = "those that the cases name"  # the same, where each case has its own
 SCHEMA = """
 BEGIN;
 CREATE TABLE IF NOT EXISTS episodes (
@@ -83,7 +84,9 @@ GROUP_KEYS = {
     "fields": "fields",
     "individual": "individual",
     "policy_label": "policy_label",
+    "policy": "policy",
     "policy_checksum": "policy_checksum",
+    "training": "training",
     "shelves": "subfolders",
     "seeded": "seeded",
     "build_seed": "build_seed",

@@ -101,11 +101,11 @@ class Ledger:
             Span(**field_values(row, SPAN_COLUMNS)) for row in self._records("SELECT * FROM spans ORDER BY episode")
         ]
 
-    def pages(self, columns: str, where: str = "1") -> Iterator[list[Any]]:
+    def pages(self, columns: str, where: str = "1", start: int = 0) -> Iterator[list[Any]]:
         """Pages of (episode, *columns), in episode order."""
         where = f"episode > ? AND episode < {self.next_number()} AND {where}"  # or it could chase the writer for ever
         query = f"SELECT episode, {columns} FROM episodes WHERE {where} ORDER BY episode LIMIT {PAGE}"
-        page: list[Any] = [(-1,)]
+        page: list[Any] = [(start - 1,)]
         while page := self._db.execute(query, (page[-1][0],)).fetchall():
             yield page
 
@@ -169,9 +169,9 @@ class Ledger:
         ).fetchone()
         return group, length
 
-    def outcomes(self) -> Iterator[Array]:
-        """Pages of OUTCOME, for every episode that is not an error."""
-        for page in self.pages(OUTCOME_COLUMNS, "error IS NULL"):
+    def outcomes(self, start: int = 0) -> Iterator[Array]:
+        """Pages of OUTCOME, for every episode from `start` on that is not an error."""
+        for page in self.pages(OUTCOME_COLUMNS, "error IS NULL", start):
             yield np.array(page, OUTCOME)
 
     def totals(self) -> Totals:

@@ -16,13 +16,17 @@ from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, ReplayJob, Rows, Video
 from rollcast.core.settings import Settings
+from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
+from rollcast.recording.decision import decide
 from rollcast.recording.formats import group_from_json
-from rollcast.recording.ledger import Totals
+from rollcast.recording.ledger import OUTCOME, Totals
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
-from rollcast.recording.summary import Summary, summarise
-from rollcast.recording.tensorboard import Curves
+from rollcast.recording.results import Estimator
+from rollcast.recording.summary import Summary, scores_of, summarise
+from rollcast.recording.tables import write_tables
+from rollcast.recording.tensorboard import Curves, write_learning_curves
 from rollcast.recording.video_files import is_whole, remove
 from rollcast.recording.video_store import VideoStore, episode_videos
 
@@ -88,9 +92,9 @@ class Recorder:
         self._remove_cut_off_videos()
         self._sinks: list[Sink] = [
             MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"]),
-            Curves(folder, self.ledger),
         ]
-        for sink in self._sinks:
+        self._curves: Sink = Curves(folder, self.ledger)
+        for sink in (*self._sinks, self._curves):
             self._closing.callback(sink.close)
         self._videos = VideoStore(folder, self._settings)
         for page in self.ledger.outcomes() if self._settings.videos.wants_episode_videos else ():
@@ -127,6 +131,8 @@ class Recorder:
         new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
         for sink in self._sinks:
             sink.add(new)
+        if not self._groups[rows.group].policy_label:  # a running mean over several policies would hide each
+            self._curves.add(new)
         self._totals = self._totals.plus(new.table)
         self._videos.offer(self._groups[rows.group], new.table)
         displaced, is_ranked = self._videos.arrange(), self._videos.is_ranked
@@ -176,11 +182,42 @@ class Recorder:
     def store_video(self, video: Video) -> None:
         self._videos.store(video)
 
+    def decision(self, most_rounds: int) -> dict[str, Any]:
+        return decide(self.ledger, self._description, most_rounds)
+
+    def describe_stage(self, span: Span) -> dict[str, Any]:
+        """The results of the latest stage of a training run's evaluations."""
+        group, outcomes = (
+            self._groups[span.group],
+            np.concatenate([np.empty(0, OUTCOME), *self.ledger.outcomes(span.episode)]),
+        )
+        results = Estimator.for_run([group], outcomes, stored_settings(self._description)).results(outcomes, [group])
+        videos = episode_videos(self._folder, group.subfolders[-1])
+        return {
+            "episodes": len(outcomes),
+            "errors": span.count - len(outcomes),
+            "mean": results["return"]["mean"],
+            "interval": results["return"]["intervals"]["mean"],
+            **{name: results[name] for name in ("success_rate", "success_interval")},
+            "videos": [f"{files.EVALUATION}/{place.path.as_posix()}" for place in videos],
+            "returns": outcomes["return"].tolist(),
+        }
+
+    @writes
+    def write_results(self, summary: Summary | None = None) -> list[str]:
+        """Writes the tables and the learning curves of a run with several policies. Gives the tables' paths."""
+        summary = summary or summarise(self._folder, self.ledger, self._description)
+        if summary["curves"]:
+            write_learning_curves(self._folder, summary["curves"])
+        scores = scores_of(self._groups.values(), summary["groups"], stored_settings(self._description))
+        return write_tables(self._folder, summary["benchmark"], scores)
+
     def finish(self, facts: dict[str, Any]) -> Summary:
         """Writes the summary, with the caller's facts about how the run went."""
         summary = summarise(self._folder, self.ledger, self._description)
         summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))
         try:
+            summary["tables"] = self.write_results(summary)
             writes(files.write_json)(self._folder / files.SUMMARY, summary)
         except RunError:
             if facts["status"] == "finished":  # otherwise the first failure is the one to tell

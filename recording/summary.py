@@ -1,20 +1,24 @@
 """The summary of a run, worked out from its ledger and its videos."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollcast.core.errors import brief
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
-from rollcast.core.statistics import ESTIMATES, describe, wilson_interval
-from rollcast.recording.caveats import find_caveats
+from rollcast.core.storable import stored_settings
+from rollcast.recording.benchmark import benchmark
+from rollcast.recording.decision import decide
+from rollcast.recording.evaluations import read_evaluations
+from rollcast.recording.learning_curves import learning_curves
 from rollcast.recording.ledger import OUTCOME, Ledger
 from rollcast.recording.montage import montages
+from rollcast.recording.results import Estimator
 from rollcast.recording.run_folder import PLOTS
+from rollcast.recording.scores import Score, read_scores
 from rollcast.recording.video_store import episode_videos
 
 ERRORS_SHOWN = 10
@@ -46,7 +50,10 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         seed=description["seed"],
         status="unfinished",
         steps_per_second=None,
-        **estimates(ledger, ledger.groups().values(), outcomes, errors),
+        **estimates(ledger, ledger.groups().values(), outcomes, errors, stored_settings(description)),
+        decision=decision_of(ledger, description),
+        evaluations=read_evaluations(folder),
+        tables=[],
         **_requests(ledger),
         success_when=description["settings"]["success_when"],
         plots=plots(folder),
@@ -54,6 +61,10 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         **montages(folder),
         missing_videos=[],
     )
+
+
+def decision_of(ledger: Ledger, description: dict[str, Any]) -> dict[str, Any] | None:
+    return decide(ledger, description) if stored_settings(description)["until_decided"] and ledger.groups() else None
 
 
 def _requests(ledger: Ledger) -> dict[str, Any]:
@@ -67,58 +78,52 @@ def plots(folder: Path) -> list[str]:
 
 
 def estimates(
-    ledger: Ledger, groups: Collection[Group], outcomes: Array, errors: int, last_groups: int = 0
+    ledger: Ledger,
+    groups: Collection[Group],
+    outcomes: Array,
+    errors: int,
+    settings: Mapping[str, Any],
+    last_groups: int = 0,
 ) -> dict[str, Any]:
-    """With `last_groups`, the earlier groups get no results of their own."""
+    """With `last_groups`, the earlier groups get no results of their own, and nothing is drawn from only a part."""
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
-    warnings, dependent = find_caveats(groups, outcomes)
-    named = [group for group in groups if group.name][-last_groups:]
+    estimator, named = Estimator.for_run(groups, outcomes, settings), [group for group in groups if group.name]
+    shown = named[-last_groups:]
+    by_group, by_policy = _results_by_group_and_policy(ledger, shown, outcomes, estimator) if shown else ([], [])
+    scores = scores_of(named, by_group, settings) if len(shown) == len(named) else []
     return {
         "errors": errors,
-        **_results(outcomes, not dependent, warnings),
-        "groups": _group_results(ledger, named, outcomes, dependent, warnings),
-        "warnings": list(dict.fromkeys(warnings)),
+        **estimator.results(outcomes, groups),
+        "groups": by_group,
+        "policies": by_policy,
+        # Policies that were beaten early have too few episodes for a table.
+        "benchmark": None if settings["until_decided"] else benchmark(scores),
+        "curves": learning_curves(scores),
+        "warnings": list(dict.fromkeys(estimator.warnings)),
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }
 
 
-def _described(values: Array, independent: bool, warnings: list[str]) -> dict[str, Any]:
-    try:
-        found = describe(values)
-    except Exception as error:  # the rest of the summary matters more
-        warnings.append(f"Some statistics could not be computed ({brief(error)}).")
-        found, independent = dict.fromkeys(ESTIMATES), False
-        found |= {name: float(getattr(values, name)()) if len(values) else None for name in ("mean", "min", "max")}
-    return found if independent else found | {"intervals": dict.fromkeys(ESTIMATES)}
+def scores_of(groups: Iterable[Group], results: list[dict[str, Any]], settings: Mapping[str, Any]) -> list[Score]:
+    by_name = {group.name: group for group in groups}
+    return read_scores([(by_name[each["name"]], each) for each in results], settings["measure"])
 
 
-def _results(outcomes: Array, independent: bool, warnings: list[str]) -> dict[str, Any]:
-    has_success = bool((outcomes["success"] >= 0).any())
-    # Where the signal exists at all, an episode that ends without it did not succeed.
-    successes, count = int((outcomes["success"] == 1).sum()), len(outcomes)
-    return {
-        "episodes": count,
-        "steps": int(outcomes["length"].sum()),
-        "return": _described(outcomes["return"], independent, warnings),
-        "length": _described(outcomes["length"], independent, warnings),
-        "success_rate": successes / count if has_success and count else None,
-        "success_interval": wilson_interval(successes, count) if has_success and count and independent else None,
-    }
-
-
-def _group_results(
-    ledger: Ledger, groups: list[Group], outcomes: Array, dependent: set[int], warnings: list[str]
-) -> list[dict[str, Any]]:
-    """For each case, checkpoint or individual. A plain run has none."""
-    if not groups:
-        return []
+def _results_by_group_and_policy(
+    ledger: Ledger, groups: list[Group], outcomes: Array, estimator: Estimator
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """For each case, checkpoint or individual; and, where there are several policies, for each over its cases."""
     errors = Counter(group for page in ledger.pages('"group"', "error IS NOT NULL") for _, group in page)
     outcomes = outcomes[np.argsort(outcomes["group"], kind="stable")]
-    results = []
+
+    def results(own: list[Group]) -> dict[str, Any]:
+        parts = [outcomes[slice(*np.searchsorted(outcomes["group"], [each.number, each.number + 1]))] for each in own]
+        return {"errors": sum(errors[each.number] for each in own)} | estimator.results(np.concatenate(parts), own)
+
+    by_group, policies = {}, defaultdict(list)
     for group in groups:
-        own = outcomes[slice(*np.searchsorted(outcomes["group"], [group.number, group.number + 1]))]
         names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.subfolders[-1]}
-        results.append(
-            names | {"errors": errors[group.number]} | _results(own, group.number not in dependent, warnings)
-        )
-    return results
+        by_group[group.name] = names | results([group])
+        policies[group.policy_label].append(group)
+    by_policy = [{"name": label} | results(own) for label, own in policies.items() if len(policies) > 1]
+    return list(by_group.values()), by_policy

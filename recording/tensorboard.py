@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import shutil
 import struct
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,7 +15,7 @@ from rollcast.core.records import Rows
 from rollcast.media.frames import resized
 from rollcast.media.video import decode, encode
 from rollcast.recording.ledger import Ledger
-from rollcast.recording.run_folder import TENSORBOARD
+from rollcast.recording.run_folder import TENSORBOARD, safe_name
 from rollcast.recording.video_files import read_video
 from rollcast.recording.video_store import VideoPath, episode_videos
 
@@ -38,6 +40,9 @@ class EventFile:
             self._file = (self._folder / f"events.out.tfevents.{int(time.time())}.rollcast.{time.time_ns()}").open("xb")
             self._file.write(_record(file_version="brain.Event:2"))
         self._file.write(_record(step=step, summary={"value": values}))
+
+    def write_scalars(self, step: int, scalars: Mapping[str, Any]) -> None:
+        self.write(step, [{"tag": tag, "simple_value": value} for tag, value in scalars.items()])
 
     def flush(self) -> None:
         if self._file:
@@ -87,12 +92,30 @@ class Curves:
                 scalars["rollout/success_rate"] = (successes == 1).mean()
             if place == len(table) - 1 and (seconds := table["time"][place] - self._first[0]) > 0:
                 scalars["time/fps"] = (steps[place] - self._first[1]) / seconds
-            self._file.write(int(steps[place]), [{"tag": tag, "simple_value": each} for tag, each in scalars.items()])
+            self._file.write_scalars(int(steps[place]), scalars)
         self._file.flush()
         self._episodes, self._steps, self._recent = self._episodes + len(table), int(steps[-1]), values[-WINDOW:]
 
     def close(self) -> None:
         self._file.close()
+
+
+def write_learning_curves(folder: Path, curves: Sequence[Mapping[str, Any]]) -> None:
+    """Each algorithm is a run of TensorBoard's, so that those of one task share a chart. Older files are replaced."""
+    top, has_several_tasks = folder / TENSORBOARD / "curves", len({curve["task"] for curve in curves}) > 1
+    shutil.rmtree(top, ignore_errors=True)
+    names = set[str]()
+    for algorithm in dict.fromkeys(curve["algorithm"] for curve in curves):
+        name = safe_name(algorithm)
+        names.add(name := f"{name}~{len(names)}" if name in names else name)
+        with contextlib.closing(EventFile(top / name)) as file:
+            for curve in (each for each in curves if each["algorithm"] == algorithm):
+                tag = f"{curve['task']}/" if has_several_tasks else "eval/"
+                tag += "success_rate" if curve["measure"] == "success" else "mean_reward"
+                for steps, mean, low, high in zip(
+                    *(curve[key] for key in ("steps", "mean", "low", "high")), strict=True
+                ):
+                    file.write_scalars(steps, {tag: mean, f"{tag}_low": low, f"{tag}_high": high})
 
 
 class BestVideos:

@@ -4,8 +4,9 @@ import contextlib
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-import numpy as np
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec

@@ -117,7 +117,7 @@ class Prober:
             batch = self._open(spec, env=self._take_env())
             assert isinstance(batch, VectorEnvBatch)
             with contextlib.closing(batch):
-                found = replace(measured, traits=probe_vector_env(batch)).with_traits(reward_size=batch.reward_size)
+                found = replace(measured, traits=probe_vector_env(batch))
             return self._time_frame(spec, found)
         if isinstance(self._batch, SingleEnvBatch):
             return self._probe_single_env(spec, measured, thorough=not similar)

@@ -25,7 +25,9 @@ def probe_vector_env(batch: VectorEnvBatch) -> EnvTraits:
                 first = _starts(batch, LARGE_SEED)
             except Exception:
                 return replace(batch.group.traits, seed_bits=32)  # the run's own episodes will tell
-    traits = replace(batch.group.traits, global_generators=tuple(drawn))
+    with generators.watching():
+        batch.step([0], batch.action_layout.blank(batch.group.width))  # an error here is left for the run
+    traits = replace(batch.group.traits, global_generators=tuple(drawn), reward_size=batch.reward_size)
     if drawn or all(start == first[0] for start in first):
         return traits
     batch.close()

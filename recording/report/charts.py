@@ -1,6 +1,8 @@
 """Charts as inline SVG. Their colours come from the page's style sheet, so they follow its theme."""
 
-from collections.abc import Sequence
+import itertools
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from pygal.style import Style
 
 from rollcast.core.records import Array
 
-BINS, MOST_POINTS = 36, 120
+BINS, MOST_POINTS, COLOURS = 36, 120, 8
 LOOK = {"width": 480, "height": 250, "margin": 6, "margin_right": 22, "spacing": 6, "min_scale": 3, "max_scale": 7}
 BARE = {"show_legend": False, "css": [], "js": [], "no_prefix": True, "disable_xml_declaration": True}
 
@@ -22,7 +24,8 @@ def short(value: float) -> str:
     return f"{value + 0.0:.4g}"
 
 
-def _drawn(kind: Any, series: Sequence[Any], x: str, y: str, **options: Any) -> Markup:
+def _drawn(kind: Any, series: Sequence[Any], x: str, y: str, classes: Sequence[str] = (), **options: Any) -> Markup:
+    """`classes` are for the style sheet, one for each series."""
     style = Style(label_font_size=11, major_label_font_size=11, title_font_size=11)
     formats = {"value_formatter": short, "x_value_formatter": short, "truncate_label": -1}
     chart = kind(style=style, x_title=x, y_title=y, **LOOK | BARE | formats | options)
@@ -35,6 +38,9 @@ def _drawn(kind: Any, series: Sequence[Any], x: str, y: str, **options: Any) -> 
         for parent in root.iter():
             for node in [node for node in parent if node.tag in ("desc", "title")]:
                 parent.remove(node)
+        for node in root.iter("g") if classes else ():
+            if number := re.match(r"series serie-(\d+)", node.get("class", "")):
+                node.set("class", classes[int(number[1])])
         root.attrib.pop("id", None)
         root.attrib.update({"role": "img", "aria-label": f"{y} by {x}"})
         return root
@@ -65,10 +71,25 @@ def histogram(counts: Sequence[float], edges: Sequence[float], x: str, y: str = 
 def lines(xs: Any, series: Sequence[Any], x: str, y: str, **options: Any) -> Markup:
     """The first series is the main one."""
     points = [list(zip(map(float, xs), map(float, ys), strict=True)) for ys in series]
-    low, high = min(map(np.min, series)), max(map(np.max, series))
+    _widen_if_flat(min(map(np.min, series)), max(map(np.max, series)), options)
+    return _drawn(pygal.XY, points, x, y, show_dots=len(xs) < 3, **options)
+
+
+def bands(curves: Mapping[int, Mapping[str, Any]], x: str, y: str, **options: Any) -> Markup:
+    """Lines with a band around each, by the number of their colour. Each has "steps", "mean", "low" and "high"."""
+    series, classes = [], []
+    for kind, (colour, curve) in itertools.product(("band", "centre"), curves.items()):
+        mean, low, high = (list(zip(curve["steps"], curve[key], strict=True)) for key in ("mean", "low", "high"))
+        series.append([*high, *low[::-1]] if kind == "band" else mean)
+        classes.append(f"{kind} colour-{colour % COLOURS}")
+    values = [value for points in series for _, value in points]
+    _widen_if_flat(min(values), max(values), options)
+    return _drawn(pygal.XY, series, x, y, classes, show_dots=max(map(len, series)) <= 50, **options)
+
+
+def _widen_if_flat(low: float, high: float, options: dict[str, Any]) -> None:
     if high - low <= 1e-9 * abs(high):
         options.setdefault("range", (float(low - max(1, abs(low) / 10)), float(high + max(1, abs(high) / 10))))
-    return _drawn(pygal.XY, points, x, y, show_dots=len(xs) < 3, **options)
 
 
 def learning_curve(returns: Array, scale: float) -> Markup:

@@ -11,6 +11,7 @@ from rollcast.core.checks import flag
 from rollcast.core.groups import Group
 from rollcast.core.settings import options_tagged
 from rollcast.core.storable import from_typed_json, is_nameless, stored_settings
+from rollcast.recording.formats import POLICY_COLUMN
 
 REPEATED = {"env_args": "env_arg", "policy_args": "policy_arg", "render_args": "render_arg", "resources": "resource"}
 
@@ -30,9 +31,11 @@ def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> st
         lines += [_as_typed(description[key]) for key in ("command", "resumed_by") if key in description]
         return "\n".join([*lines, "# If that names the run's folder, change the name first."])
     words, several = ["rollcast", "run", description["env"]], len({each.policy_label for each in groups}) > 1
-    for policy in description["policy"].split(", ") if several else [description["policy"]]:
-        words += ["--policy", policy]
-    for name, value in (description["goal"] | {"seed": settings["seed"]} | changed).items():
+    if description["policy"] != POLICY_COLUMN:
+        for policy in description["policy"].split(", ") if several else [description["policy"]]:
+            words += ["--policy", policy]
+    goal = {name: description["goal"][name] for name in ("episodes", "steps")}
+    for name, value in (goal | {"seed": settings["seed"]} | changed).items():
         words += _flags(name, from_typed_json(value))
     return "\n".join([*lines, shlex.join(words)])
 
@@ -59,7 +62,7 @@ def _flags(name: str, value: Any) -> list[str]:
         name, texts = "wrapper", [f"{each}({args})" if args else each for each, args in calls]
     elif name == "observe":
         texts = [f"{key}={part if isinstance(part, str) else json.dumps(part)}" for key, part in value.items()]
-    elif name == "pixel_range":
+    elif name in ("pixel_range", "return_range"):
         return [flag(name), *map(str, value)]
     elif name == "size":
         texts = ["x".join(map(str, value))]

@@ -1,6 +1,7 @@
 """What a run's page tells, gathered from its folder in a time that hardly grows with the run."""
 
 import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,12 +12,14 @@ import numpy as np
 
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
-from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
+from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
+from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.montage import montages
 from rollcast.recording.report import charts, table
 from rollcast.recording.report.command import command_for
+from rollcast.recording.report.verdicts import verdicts
 from rollcast.recording.summary import estimates, plots
 from rollcast.recording.video_store import episode_videos
 
@@ -40,7 +43,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             means = [(each["shelf"], each["return"]["mean"]) for each in summary["groups"] if each["episodes"]]
         else:
             totals, means = ledger.totals(), _mean_returns(groups, sample)
-            summary = estimates(ledger, groups, sample, totals.errors, MOST_GROUPS)
+            summary = estimates(ledger, groups, sample, totals.errors, stored_settings(description), MOST_GROUPS)
             summary |= {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
         subfolders = _shelves(folder, ledger, groups)
@@ -51,12 +54,10 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             if "episode" in each
         }
         rows = None if served else table.embedded(ledger, list(with_video))
-    stages = _stages(folder)
-    if evaluated := files.holds_run(folder / "evaluation"):  # of a training run
-        names = {f"generation-{each['generation']:04}": f"After {each['steps']:,} steps" for each in stages}
-        with reading(folder / "evaluation") as ledger:
-            later = _shelves(folder / "evaluation", ledger, ledger.groups().values(), "evaluation/")
-        subfolders += [subfolder | {"name": names.get(subfolder["name"], subfolder["name"])} for subfolder in later]
+    stages = summary["evaluations"] = read_evaluations(folder)
+    if evaluated := files.holds_run(folder / files.EVALUATION):  # of a training run
+        subfolders += _stage_shelves(folder / files.EVALUATION, stages)
+    has_several_policies = len({group.policy_label for group in groups}) > 1
     total = summary["episodes"] + summary["errors"]
     return {
         "name": folder.resolve().name,
@@ -71,11 +72,11 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "group_count": sum(bool(group.name) for group in groups),
         "subfolders": subfolders,
         "evaluated": evaluated,
-        "stages": stages,
+        "verdicts": verdicts(summary),
         "now": time.time(),
-        "learning": "goal" not in description or any(group.policy_label for group in groups),
+        "learning": "goal" not in description,
         "plots": [(path, (folder / path).stat().st_mtime_ns) for path in plots(folder)[::-1][:4]],
-        "charts": _charts(sample, summary["episodes"], means, status, stages),
+        "charts": _charts(sample[:0] if has_several_policies else sample, summary["episodes"], means, status),
         "command": command_for(description, groups),
         "data": {
             "name": folder.resolve().name,
@@ -95,13 +96,6 @@ def _mean_returns(groups: Collection[Group], sample: Array) -> list[tuple[str, f
     return [(group.subfolders[-1], means[group.number]) for group in groups if group.number in means]
 
 
-def _stages(folder: Path) -> list[dict[str, Any]]:
-    """The evaluations that `rollcast train` has made so far."""
-    if not (path := folder / CHECKPOINT).is_file() or path.is_symlink():
-        return []
-    return list(read_checkpoint(path.read_bytes(), path)[0]["evaluations"])
-
-
 def _progress(summary: dict[str, Any], status: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
     goal = description.get("goal", {})
     if wanted := status.get("wanted_steps") or goal.get("steps"):
@@ -114,7 +108,8 @@ def _shelves(folder: Path, ledger: Ledger, groups: Collection[Group], prefix: st
     """The videos by case, checkpoint or generation: the run's own first, then the latest generations."""
     kinds = itertools.groupby(episode_videos(folder), lambda place: (place.subfolder, place.kind))
     places = [place for _, same in kinds for place in itertools.islice(same, MOST_OF_A_KIND)]
-    places.sort(key=lambda place: place.subfolder if place.subfolder.startswith("generation-") else "~", reverse=True)
+    generations = {group.subfolders[-1]: group.number for group in groups if group.individual is not None}
+    places.sort(key=lambda place: generations.get(place.subfolder, math.inf), reverse=True)
     places, found = places[:MOST_VIDEOS], defaultdict[str, list[dict[str, Any]]](list)
     rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
     for place in (place for place in places if place.episode in rows):
@@ -132,9 +127,21 @@ def _shelves(folder: Path, ledger: Ledger, groups: Collection[Group], prefix: st
     ]
 
 
-def _charts(
-    sample: Array, episodes: int, means: list[tuple[str, float]], status: dict[str, Any], stages: list[dict[str, Any]]
-) -> dict[str, Any]:
+def _stage_shelves(folder: Path, stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The videos of a training run's evaluations, the latest first."""
+    with reading(folder) as ledger:
+        groups = [group for group in ledger.groups().values() if group.individual is not None]
+        shelves = _shelves(folder, ledger, groups, f"{files.EVALUATION}/")
+    numbers = {group.subfolders[-1]: number for number, group in enumerate(groups)}
+    names = {
+        each["generation"]: label if isinstance(label := each.get("label"), str) else f"After {each['steps']:,} steps"
+        for each in stages
+    }
+    shelves.sort(key=lambda shelf: -numbers.get(shelf["name"], -1))
+    return [shelf | {"name": names.get(numbers.get(shelf["name"]), shelf["name"])} for shelf in shelves]
+
+
+def _charts(sample: Array, episodes: int, means: list[tuple[str, float]], status: dict[str, Any]) -> dict[str, Any]:
     drawn = {}
     if len(sample):
         scale = max(1.0, episodes / len(sample))
@@ -148,9 +155,6 @@ def _charts(
     if generations:
         series = [list(map(each, generations.values())) for each in (np.mean, max, min)]
         drawn["generations"] = charts.lines(list(generations), series, "generation", "mean return")
-    if stages:
-        series = [[each["mean"] for each in stages]]
-        drawn["stages"] = charts.lines([each["steps"] for each in stages], series, "steps", "mean return")
     if len(history := np.array(status.get("history", []), float)) > 2:
         seconds, steps = history.T
         rates = np.diff(steps) / np.maximum(np.diff(seconds), 1e-3)

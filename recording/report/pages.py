@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from rollcast.core.errors import RollcastError
 from rollcast.recording import run_folder as files
+from rollcast.recording.headline import headline
 from rollcast.recording.report import charts, comparison
 from rollcast.recording.report.facts import gather, state_of
 from rollcast.recording.report.table import shortened
@@ -105,6 +106,9 @@ def _entry(folder: Path) -> dict[str, Any]:
             "mean": summary["return"]["mean"] if summary else status.get("mean_return"),
             "success_rate": summary.get("success_rate"),
         }
+        if summary and headline(summary):  # its own estimates pool different policies
+            last = (summary.get("evaluations") or [{}])[-1]
+            numbers |= {name: last.get(name) for name in ("mean", "success_rate")}
         entry = {"env": description["env"], "policy": description["policy"], "started": float(description["started"])}
         entry |= {name: float(value) for name, value in numbers.items() if value is not None}
         return entry | {"state": state_of(summary, status)}

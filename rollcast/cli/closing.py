@@ -47,6 +47,39 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     state = "" if summary["status"] == "finished" else f"{summary['status'].capitalize()} after "
     pace = f" in {summary['seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s)" if summary["seconds"] else ""
     yield f"{state}{summary['episodes']:,} episode{'s' * (summary['episodes'] != 1)}, {summary['steps']:,} steps{pace}"
+    yield from list(headline_lines(summary)) or _pooled_lines(summary)
+    yield f"Policy   {_policy(summary)}"
+    if requests := summary.get("requests"):
+        count, milliseconds = requests["per_episode"], 1000 * requests["latency"]
+        yield f"Requests {count:,.1f} an episode, answered in {milliseconds:,.1f} ms on average"
+    for warning in summary["warnings"]:
+        yield f"Warning  {printable(warning)}"
+    yield from _result_lines(summary)
+    if summary["errors"]:
+        command = f"rollcast episodes {shlex.quote(folder)} --errors"
+        yield f"Errors   {summary['errors']:,} episode(s) could not be played. See: {command}"
+    if shares := [f"{name} {share:.0%}" for name, share in summary["time_shares"].items() if share >= 0.005]:
+        yield f"Time     {', '.join(shares)}"
+    if summary["hint"]:
+        yield f"Hint     {summary['hint']}"
+    yield from _video_lines(summary, folder)
+    if summary["tables"]:
+        yield f"Tables   {', '.join(str(Path(folder, table)) for table in summary['tables'])}"
+    for plot in summary["plots"]:
+        yield f"Plot     {Path(folder, plot)}"
+    yield f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
+    yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
+
+
+def headline_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    from rollcast.recording.headline import headline
+
+    for figure in headline(summary):
+        note = f" ({printable(figure.note)})" if figure.note else ""
+        yield f"{figure.label} {estimate(figure.value, figure.interval, figure.form)}{note}"
+
+
+def _pooled_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["episodes"]:
         returns = summary["return"]
         mean, median, iqm, std = (
@@ -58,25 +91,28 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["success_rate"] is not None:
         when = "at any step" if summary["success_when"] == "any" else "at the end"
         yield f"Success  {estimate(summary['success_rate'], summary['success_interval'], '.1%')} {when}"
-    yield f"Policy   {_policy(summary)}"
-    if requests := summary.get("requests"):
-        count, milliseconds = requests["per_episode"], 1000 * requests["latency"]
-        yield f"Requests {count:,.1f} an episode, answered in {milliseconds:,.1f} ms on average"
-    for warning in summary["warnings"]:
-        yield f"Warning  {printable(warning)}"
-    yield from _group_lines(summary["groups"])
-    if summary["errors"]:
-        command = f"rollcast episodes {shlex.quote(folder)} --errors"
-        yield f"Errors   {summary['errors']:,} episode(s) could not be played. See: {command}"
-    if shares := [f"{name} {share:.0%}" for name, share in summary["time_shares"].items() if share >= 0.005]:
-        yield f"Time     {', '.join(shares)}"
-    if summary["hint"]:
-        yield f"Hint     {summary['hint']}"
-    yield from _video_lines(summary, folder)
-    for plot in summary["plots"]:
-        yield f"Plot     {Path(folder, plot)}"
-    yield f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
-    yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
+
+
+def _result_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    from rollcast.recording.headline import decision_sentence
+    from rollcast.recording.tables import tables
+
+    benchmark, decision, groups = summary["benchmark"], summary["decision"], summary["groups"]
+    if not benchmark or len(groups) <= LISTED:
+        yield from _group_lines(groups)
+    if not benchmark and 0 < len(summary["policies"]) < len(groups):
+        yield from _group_lines(summary["policies"])
+    for caption, rows in tables(benchmark).items() if benchmark else ():
+        yield caption
+        yield from table_lines([row[:LISTED] for row in rows[: MOST_GROUPS + 1]])
+        if len(rows) > MOST_GROUPS + 1 or len(rows[0]) > LISTED:
+            yield "  and more in the tables' files"
+    if summary["curves"]:
+        yield f"Curves   {len(summary['curves']):,} against training steps, on the page and in TensorBoard"
+    if decision:
+        yield f"Decision {printable(decision_sentence(decision))} All intervals are anytime-valid."
+    for note in (benchmark or decision or {}).get("notes", ()):
+        yield f"{'Warning' if 'training seed' in note else 'Note':<9}{printable(note)}"
 
 
 def _policy(summary: Mapping[str, Any]) -> str:

@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import sys
 from typing import Any
 
@@ -23,13 +25,18 @@ from rollcast.cli.options import (
     threshold_option,
     trigger_options,
 )
+from rollcast.core.errors import InputError
 
 POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, or a ws:// address
-(ws://a,ws://b for replicas). Repeat it, or name a folder, for several checkpoints."""
+(ws://a,ws://b for replicas). For several, repeat it, or give a folder or a quoted pattern such as
+'logs/{algorithm}/{task}/seed{seed}/*.zip'."""
+
+UNTIL_DECIDED_HELP = """Stop once one policy is better than the others, or a lone one's threshold is settled.
+--episodes is then the most to play, by default 1,000."""
 
 
 @click.command()
-@click.argument("env")
+@click.argument("env", nargs=-1, required=True)
 @click.option("--policy", "policies", metavar="SPEC", multiple=True, help=POLICY_HELP)
 @click.option("--episodes", type=int, metavar="N", help="Play episodes 0 to N-1.  [default: 100]")
 @click.option("--steps", type=int, metavar="N", help="Instead, play the fewest episodes that reach N steps.")
@@ -59,6 +66,14 @@ POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx,
 @click.option("--success-when", metavar="end|any", help="Success at the end (the default), or at any step.")
 @threshold_option("--min-return", "Exit with 3 if the mean return is below this.")
 @threshold_option("--min-success", "Exit with 3 if the success rate is below this, from 0 to 1.", 0, 1)
+@click.option("--until-decided", is_flag=True, help=UNTIL_DECIDED_HELP)
+@click.option(
+    "--interval-width", type=float, metavar="X", help="With one policy: stop once the interval is this narrow."
+)
+@click.option("--return-range", type=(float, float), metavar="LOW HIGH", help="Bounds that make a decision exact.")
+@click.option(
+    "--measure", metavar="success|return", help="For decisions, tables and curves.  [default: success, if any]"
+)
 @click.option(
     "--plot-interval", type=float, metavar="SECONDS", help="Between updates of the plots and the page.  [default: 30]"
 )
@@ -71,21 +86,31 @@ POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx,
 @click.option("--shared-inference", is_flag=True, help="Keep one copy of the policy, in an actor that serves the rest.")
 @click.option("--inference-gpus", type=float, metavar="N", help="For that actor.  [default: 1 where there is one]")
 def run(
-    env: str, policies: tuple[str, ...], episodes: int | None, steps: int | None, as_json: bool, **options: Any
+    env: tuple[str, ...],
+    policies: tuple[str, ...],
+    episodes: int | None,
+    steps: int | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Play a policy in ENV, record every episode, and render the ranked ones.
 
-    ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name.
+    ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name. Give several to
+    evaluate on several tasks.
     """
     from rollcast.rollout.preflight import Preflight
     from rollcast.rollout.session import Session
     from rollcast.workflows.run import run_session
 
     session, policy = None, policies if len(policies) > 1 else (*policies, None)[0]
-    min_return, min_success = options.pop("min_return"), options.pop("min_success")
+    thresholds = {measure: options.pop(f"min_{measure}") for measure in ("return", "success")}
+    if options["until_decided"]:
+        options |= {f"min_{measure}": least for measure, least in thresholds.items()}
+    if len(env) > 1:
+        options["cases"] = _tasks(env, options["cases"])
     try:
         with output_to_stderr():
-            session = Session(Preflight(env, policy, given(options) | {"progress": True}, caller_waits=True))
+            session = Session(Preflight(env[0], policy, given(options) | {"progress": True}, caller_waits=True))
             run_session(session, episodes, steps)
     finally:
         if session and session.summary:
@@ -93,16 +118,29 @@ def run(
     assert session.summary
     if session.summary["errors"]:
         sys.exit(1)
-    groups = [group for group in session.summary["groups"] if group["episodes"]]
-    for label in {group["policy"]: None for group in groups} or [""]:  # a good checkpoint must not hide a bad one
-        own = [group for group in groups if group["policy"] == label] if label else [session.summary]
-        whose = f" of {label}" * bool(label)
-        check_threshold(f"The mean return{whose}", _pooled(own, [each["return"]["mean"] for each in own]), min_return)
-        check_threshold(f"The success rate{whose}", _pooled(own, [each["success_rate"] for each in own]), min_success)
+    _check_thresholds(session.summary, thresholds)
 
 
-def _pooled(results: list[Any], values: list[float | None]) -> float | None:
-    if len(values) == 1 or all(value is None for value in values):
-        return values[0]
-    counts = [each["episodes"] for each in results]
-    return float(sum(count * (value or 0) for count, value in zip(counts, values, strict=True)) / sum(counts))
+def _tasks(envs: tuple[str, ...], cases: str | None) -> Any:
+    from rollcast.envs.cases import Tasks
+
+    if files := [env for env in envs if os.path.exists(env) and not re.search(r"-v\d+$", env)]:
+        raise InputError(
+            f"{files[0]} is a path, and no ENV. If the shell expanded a pattern for --policy, put it in quotes."
+        )
+    if cases is not None:
+        raise InputError("Give several ENV or --cases, not both. A cases file can have a column env.")
+    return Tasks.of(envs)
+
+
+def _check_thresholds(summary: dict[str, Any], thresholds: dict[str, float | None]) -> None:
+    """For each policy, so that a good one cannot hide a bad one. Those that --until-decided dropped do not count."""
+    decision = summary["decision"] or {"policies": [], "outcome": None}
+    beaten = {each["name"] for each in decision["policies"] if each["beaten_by"] is not None}
+    for results in (each for each in summary["policies"] or [summary] if each.get("name") not in beaten):
+        values = {"return": results["return"]["mean"], "success": results["success_rate"]}
+        if decision["outcome"] in ("above", "below"):
+            values[decision["by"]] = decision["policies"][0]["mean"]
+        whose = f" of {results['name']}" if "name" in results else ""
+        check_threshold(f"The mean return{whose}", values["return"], thresholds["return"])
+        check_threshold(f"The success rate{whose}", values["success"], thresholds["success"])

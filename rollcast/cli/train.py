@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.closing import short_path
+from rollcast.cli.closing import headline_lines, short_path
 from rollcast.cli.options import (
     env_options,
     given,
@@ -67,5 +67,6 @@ def train(
             lines += [f"Videos   {folder}/evaluation/videos"] * bool(best and training.evaluations)
             again = ["rollcast", "run", env, "--policy", folder]
             again += [word for each in options["wrappers"] for word in ("--wrapper", each)]
+            lines += headline_lines(summary) if training.evaluations else []
             lines.append(f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(again)}")
             click.echo(json.dumps(summary | result, indent=2) if as_json else "\n".join(lines))

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.errors import suggest as suggest
@@ -61,3 +61,8 @@ def explain(error: BaseException) -> str:
 def with_users_paths(traceback_text: str) -> str:
     """A traceback from another node, with the paths that the files have on the user's machine."""
     return re.sub(rf'File "[^"]*/{MIRROR_PREFIX}[\w-]+/', 'File "/', traceback_text)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """A list for a message, which counts the names that it leaves out."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

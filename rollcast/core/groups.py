@@ -1,6 +1,7 @@
 """A group is the episodes that share an environment and a policy. The ledger stores each, for replay."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -69,7 +70,9 @@ class Group:
     fields: dict[str, Any] = field(default_factory=dict)
     individual: int | None = None  # its place in a generation
     policy_label: str = ""  # where a run has several
+    policy: str = ""  # its whole name, where a run has several
     policy_checksum: str = ""
+    training: dict[str, Any] = field(default_factory=dict)  # the fields of a `Training`, where a run has several
     subfolders: tuple[str, ...] = ("",)  # the folders under videos/ whose rankings it competes in
     seeded: bool = True  # whether each episode starts from its own seed
     build_seed: int | None = 0  # for what a constructor draws from global generators; None for new numbers each time
@@ -93,3 +96,14 @@ class Group:
         if self.first_seed is None:
             return episode_seeds(run_seed, self.case, indices, self.traits.seed_bits)
         return (self.first_seed + indices.astype(np.int64)) % (1 << self.traits.seed_bits)
+
+
+def field_name(heading: str) -> str:
+    """One spelling, for the few free fields that Rollcast itself reads."""
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())
+
+
+def filled_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that have a value, under their names in that spelling."""
+    is_empty = {name: value is None or (isinstance(value, str) and not value) for name, value in fields.items()}
+    return {field_name(name): value for name, value in fields.items() if not is_empty[name]}

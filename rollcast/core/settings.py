@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, Literal
 
-from rollcast.core.checks import label, real_number, whole_number
+from rollcast.core.checks import flag, label, real_number, whole_number
 from rollcast.core.config import Config, Tag, at_least, check_keywords, choice, emptied, mapping, option, whole
 from rollcast.core.errors import InputError
 from rollcast.core.ranking import Kind, Ranking
@@ -174,6 +174,39 @@ class ScoringOptions(Config):
     success_when: Literal["end", "any"] = option("end", choice(("end", "any")), "fixed")
 
 
+def _range(name: str, value: Any) -> tuple[float, float]:
+    limits = [real_number(name, each) for each in value] if isinstance(value, list | tuple) else []
+    if len(limits) != 2 or not 0 < limits[1] - limits[0] < 1e100:
+        raise InputError(f"--return-range takes the lowest possible return and then a higher one, not {value!r}.")
+    return limits[0], limits[1]
+
+
+def _share(name: str, value: Any) -> float:
+    if real_number(name, value, 0) > 1:
+        raise InputError(f"{flag(name)} must be from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class VerdictOptions(Config):
+    """What policies are judged by, and whether the run stops once that is decided."""
+
+    measure: Literal["auto", "success", "return"] = option(
+        "auto", choice(("auto", "success", "return")), "inherited", "needs policy"
+    )
+    until_decided: bool = option(False, None, "needs policy")
+    return_range: tuple[float, float] | None = option(None, _range, "needs policy")
+    interval_width: float | None = option(None, at_least(1e-12), "needs policy")
+    min_success: float | None = option(None, _share, "needs policy")
+    min_return: float | None = option(None, real_number, "needs policy")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in () if self.until_decided else ("return_range", "interval_width", "min_success", "min_return"):
+            if getattr(self, name) is not None:
+                raise InputError(f"{flag(name)} tells --until-decided when to stop. Give that too.")
+
+
 def _path(name: str, value: Any) -> Any:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"out must be a path, not {value!r}.")
@@ -211,6 +244,7 @@ class Settings:
     videos: VideoSelection = field(default_factory=VideoSelection)
     frames: VideoOptions = field(default_factory=VideoOptions)
     scoring: ScoringOptions = field(default_factory=ScoringOptions)
+    verdict: VerdictOptions = field(default_factory=VerdictOptions)
     output: OutputConfig = field(default_factory=OutputConfig)
 
     @classmethod

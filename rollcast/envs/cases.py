@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,24 @@ class Case:
     max_steps: int | None = None
     episodes: int | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+
+
+class Tasks(list[dict[str, Any]]):
+    """The cases that several ENV arguments stand for. A policy whose path names one of them plays only that."""
+
+    @classmethod
+    def of(cls, envs: Sequence[str]) -> "Tasks":
+        names = list(map(short_env_name, envs))
+        if len(set(envs)) < len(envs):
+            raise InputError("An ENV is given twice. Give each once.")
+        return cls(
+            {"name": name if names.count(name) == 1 else env, "env": env} for name, env in zip(names, envs, strict=True)
+        )
+
+
+def short_env_name(env: str) -> str:
+    """Without its file, module or namespace."""
+    return re.split("[:/]", env)[-1]
 
 
 def read_cases(source: Any, as_first_release: bool = False) -> list[Case]:

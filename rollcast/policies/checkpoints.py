@@ -26,15 +26,10 @@ class CheckpointFolder:
         self._seen: set[Path] = set()
         self.expecting = False  # whether one is being written
 
-    def _is_checkpoint(self, path: Path) -> bool:
-        # Other .pt files, such as an optimiser's state, often lie beside the checkpoints.
-        is_script = self._settings.policy.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
-        return path.suffix in SUFFIXES or is_script
-
     def arrivals(self) -> dict[str, PolicySource]:
-        files = [path for path in self.path.iterdir() if self._is_checkpoint(path) and not path.name.startswith(".")]
+        files = [path for path in self.path.iterdir() if is_checkpoint(path, self._settings)]
         found, self.expecting = {}, False
-        for path in sorted(set(files) - self._seen, key=_natural):
+        for path in sorted(set(files) - self._seen, key=natural_order):
             age = abs(time.time() - path.stat().st_mtime) if path.exists() else 0
             try:
                 if age > SETTLED_SECONDS:
@@ -48,5 +43,11 @@ class CheckpointFolder:
         return found
 
 
-def _natural(path: Path) -> list[Any]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+def is_checkpoint(path: Path, settings: Settings) -> bool:
+    # Other .pt files, such as an optimiser's state, often lie beside the checkpoints.
+    is_script = settings.policy.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
+    return (path.suffix in SUFFIXES or is_script) and not path.name.startswith(".")
+
+
+def natural_order(path: Path) -> list[Any]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.as_posix())]

@@ -41,6 +41,8 @@ def agent_in(folder: Path) -> Path | None:
 
 
 def find_policy(policy: Any, settings: Settings) -> PolicySource:
+    if isinstance(policy, PolicySource):
+        return policy
     args = Portable(dict(settings.policy.policy_args))
     if isinstance(policy, os.PathLike):
         policy = os.fspath(policy)

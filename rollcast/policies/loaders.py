@@ -48,8 +48,8 @@ def load_file(path: Path, settings: Settings) -> PolicySource:
     if path.suffix == ".zip":
         return _sb3(path, content, settings)
     if path.suffix == ".safetensors":
-        read_checkpoint(content, path)
-        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, model_options(settings))
+        steps, options = read_checkpoint(content, path)[0]["steps"], model_options(settings)
+        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training_steps=steps)
     options = model_options(settings, "rescale")
     if path.suffix == ".onnx":
         _need("onnxruntime", path)
@@ -99,4 +99,6 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
         details=details,
         wrappers=agent.wrappers,
         env_args=agent.env_args,
+        training_seed=agent.seed,
+        training_steps=agent.steps,
     )

@@ -30,6 +30,9 @@ class PolicySource:
     # How the environment was set up when the policy was trained:
     wrappers: tuple[tuple[str, dict[str, Any]], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
+    # What its file says of its training:
+    training_seed: int | None = None
+    training_steps: int | None = None
 
     def function(self) -> Callable[..., Any] | None:
         """The policy as a function of one observation, if it is one that needs no spaces to be built."""

@@ -12,9 +12,11 @@ from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings, check_amount
 from rollcast.policies.remote.dialects import check_chunk_is_known
+from rollcast.policies.source import PolicySource
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
+from rollcast.rollout.decidable import check_can_decide
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.resuming import (
     check_keeps_live_videos,
@@ -26,7 +28,7 @@ from rollcast.rollout.resuming import (
 )
 from rollcast.rollout.spec import RunSpec
 
-DEFAULT_EPISODES = 100
+DEFAULT_EPISODES, DEFAULT_MOST_EPISODES = 100, 1000  # without and with --until-decided
 
 
 class Preflight:
@@ -46,12 +48,11 @@ class Preflight:
             settings = Settings.from_keywords(inherited_options(stored) | dict(options))
         elif self.folder:
             files.check_unused(self.folder)
+        if settings.verdict.until_decided and not caller_waits:
+            raise InputError("until_decided is for rollcast.run. In a Rollout, your own loop decides when to stop.")
         self.settings, self.caller_waits = settings, caller_waits
-        may_reseed, cases_checksum = (
-            caller_waits or settings.actors.workers != 0,
-            (stored or {}).get("cases_checksum", ""),
-        )
-        self.spec = RunSpec(env, policy, settings, may_reseed, caller_acts, cases_checksum)
+        may_reseed = caller_waits or settings.actors.workers != 0
+        self.spec = RunSpec(env, policy, settings, may_reseed, caller_acts, stored or {})
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = new = describe(self.spec.describe(), settings, self.spec.wrappers)
         if stored and self.folder:
@@ -64,14 +65,20 @@ class Preflight:
         check_amount(episodes, steps)
         if steps and not self.spec.is_plain:
             raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
+        until_decided = self.settings.verdict.until_decided
         if episodes or steps or "goal" not in self.description:
-            self.description["goal"] = {"episodes": episodes or (None if steps else DEFAULT_EPISODES), "steps": steps}
+            default = DEFAULT_MOST_EPISODES if until_decided else DEFAULT_EPISODES
+            self.description["goal"] = {"episodes": episodes or (None if steps else default), "steps": steps}
         goal = self.description["goal"]
+        if until_decided:
+            check_can_decide(self.spec, self.settings, goal["episodes"], self._stored_groups.values())
+            goal["rounds"] = self.spec.cases[0].episodes or goal["episodes"]
         return (goal["episodes"], goal["steps"]) if self.spec.is_plain else (None, None)
 
-    @property
-    def episodes_per_group(self) -> int:
-        return int(self.description.get("goal", {}).get("episodes") or DEFAULT_EPISODES)
+    def group_specs(self, policies: dict[str, PolicySource]) -> list[GroupSpec]:
+        """With --until-decided, the groups get their episodes later, block by block."""
+        specs = self.spec.group_specs(policies, self.description.get("goal", {}).get("episodes") or DEFAULT_EPISODES)
+        return [replace(spec, episodes=0) for spec in specs] if self.settings.verdict.until_decided else specs
 
     async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
         """Gives the specs as they are to be played."""

@@ -31,8 +31,8 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     if stats.wanted_steps:
         done, new, wanted = stats.steps, stats.new_steps, stats.wanted_steps
         parts.insert(0, f"{done:,}/{wanted:,} steps")
-    if stats.episodes:
-        parts.append(f"mean return {stats.returns / stats.episodes:,.2f}")
+    if stats.mean_return is not None:
+        parts.append(f"mean return {stats.mean_return:,.2f}")
     if time.monotonic() - stats.built < BUILDING_SECONDS:
         parts.append(f"{stats.builds:,} environment{'s' * (stats.builds != 1)} built")
     if stats.errors:

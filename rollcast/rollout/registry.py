@@ -2,7 +2,7 @@
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.groups import Group
-from rollcast.core.jobs import Jobs, Span
+from rollcast.core.jobs import Jobs, Span, first_episodes
 from rollcast.recording.formats import group_to_json
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
@@ -22,6 +22,9 @@ class GroupRegistry:
         self.generations = sum(group.individual == 0 for group in stored.values())  # how many have begun
         self._captured_live: set[str] = set()  # the families of environments whose replays have diverged
 
+    def has_group(self, name: str) -> bool:
+        return name in self._group_numbers
+
     async def register(self, specs: list[GroupSpec]) -> list[Span]:
         """Gives the groups' episodes. A group that the ledger knows by name keeps its own, and may gain more."""
         next_number = await self._recorder.read(Ledger.next_number)
@@ -36,6 +39,12 @@ class GroupRegistry:
             counts[number] = spec.episodes
         await self._store(list(counts), self.numbers.allot(counts, next_number))
         return self.numbers.of_groups(set(counts))
+
+    async def extend(self, groups: list[int], count: int) -> list[Span]:
+        """Brings each group up to `count` episodes, and gives the first `count` of each."""
+        next_number = await self._recorder.read(Ledger.next_number)
+        await self._store([], self.numbers.allot(dict.fromkeys(groups, count), next_number))
+        return [span for group in groups for span in first_episodes(self.numbers.of_groups({group}), count)]
 
     async def series(self, slots: int, batch_width: int) -> Jobs:
         return self.numbers.series(slots, batch_width, await self._recorder.read(Ledger.next_number))

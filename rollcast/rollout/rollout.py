@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import numbers
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +17,13 @@ from rollcast.core.fragments import Fragment
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import Normaliser, vector_paths
 from rollcast.core.records import Array, Episode
-from rollcast.core.settings import check_amount
+from rollcast.core.settings import MOST_EPISODES, check_amount
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, snapshot
 from rollcast.recording.summary import Summary
+from rollcast.rollout.evaluator import Evaluator
 from rollcast.rollout.learner_client import feed_learner
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import play_episodes, play_fragments, play_generation
@@ -48,6 +50,12 @@ class _AwaitableVersion(int):
         return int(self)
 
 
+def _steps_label(label: Any) -> int:
+    if isinstance(label, bool) or not isinstance(label, numbers.Real) or not 0 <= float(label) < 2**62 or label % 1:
+        raise InputError(f"label must be a whole number of training steps, or a text; not {label!r}.")
+    return int(float(label))
+
+
 class Rollout:
     """Plays a policy on a pool of actors, records every episode, and feeds them to the caller.
 
@@ -59,6 +67,9 @@ class Rollout:
         self._session = Session(Preflight(env, policy, options))
         self._is_open = self._was_entered = False
         self._weights: Any = None
+        self._subject = env, policy
+        self._evaluator: Evaluator | None = None
+        self._is_async = False
 
     @property
     def folder(self) -> Path | None:
@@ -90,7 +101,7 @@ class Rollout:
     async def __aenter__(self) -> Self:
         self._check_first_entry()
         await self._session.__aenter__()
-        self._is_open = True
+        self._is_open = self._is_async = True
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -150,6 +161,25 @@ class Rollout:
 
         stream = self._stream(play)
         return stream
+
+    def evaluate(self, episodes: int, *, label: int | str | None = None, **options: Any) -> Any:
+        """Play the current weights on fixed, unseen episodes, beside any running stream, and give the results.
+
+        `label` names the stage: the training steps so far, or a text. The first call's keywords are the options of
+        the evaluations' own run. Under `async with`, the evaluation begins at once, and the results are awaited.
+        """
+        session = self._open_session
+        whole_number("episodes", episodes, 1, MOST_EPISODES)
+        if not (isinstance(label, str) and label.strip()):
+            label = session.stats.steps if label is None else _steps_label(label)
+        if not session.spec.is_plain:
+            raise InputError("evaluate() is for a rollout of one policy with no cases. For those, use rollcast.run.")
+        if self._evaluator is None:
+            self._evaluator = session.side_work = Evaluator(session, *self._subject, options)
+        elif options and options != self._evaluator.options:
+            raise InputError("All evaluations of a rollout have the options of the first. Leave them out here.")
+        evaluation = self._evaluator.submit(session.weights.latest, episodes, label)
+        return evaluation if self._is_async else evaluation.result()
 
     def _snapshot(self, weights: Any) -> Any:
         if self._session.settings.policy.shared_inference or not all(

@@ -40,6 +40,17 @@ async def play_episodes(
         await _play(session, spans, goal, feed)
 
 
+async def play_rounds(session: Session, groups: list[int], rounds: int) -> None:
+    """Plays those of these groups' first episodes that the run lacks."""
+    if session.spec.is_plain:
+        planned = first_episodes(session.registry.numbers.of_whole_run(), rounds)
+    else:
+        planned = await session.registry.extend(groups, rounds)
+    spans, stats = await session.recorder.read(Ledger.missing, planned), session.stats
+    stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
+    await _play(session, spans, Goal(), None)
+
+
 async def _play(session: Session, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
     await dispatch(EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal), session.videos)
     session.stats.seems_endless = False
@@ -53,18 +64,19 @@ async def play_fragments(session: Session, length: int, batch: int, count: int |
         await dispatch(work, session.videos)
 
 
-async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed) -> None:
-    """Adds the individuals' groups, plays all their episodes, and renders their videos."""
+async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed | None) -> list[Span]:
+    """Adds the individuals' groups, plays all their episodes, and renders their videos. Gives those episodes."""
     with session.tasks.foreground():
         spans = await session.registry.register(await session.preflight.check_groups(specs, session.probes))
         await _play(session, spans, Goal(), feed)
         for span in spans:  # replays need no weights, so their memory is freed
             session.pool.put_spec(replace(session.pool.specs[span.group], weights=None))
         await session.videos.render_remaining(grids_within=specs[0].group.subfolders[-1])
+        return spans
 
 
 async def add_policies(session: Session, policies: dict[str, PolicySource]) -> None:
     """Adds a group for each of these checkpoints in each case."""
     with session.tasks.foreground():
-        specs = session.spec.group_specs(policies, session.preflight.episodes_per_group)
+        specs = session.preflight.group_specs(policies)
         await session.registry.register(await session.preflight.check_groups(specs, session.probes))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
@@ -37,6 +37,13 @@ from rollcast.runtime.tasks import LoopThread, TaskOwner
 from rollcast.runtime.threads import CallerThread
 
 
+class SideWork(Protocol):
+    """Work that goes on beside a session's streams, and must end before its summary is written."""
+
+    async def wait(self) -> None: ...
+    async def close(self, error: BaseException | None) -> None: ...
+
+
 class Session:
     """Starts a run's parts in order, and ends them. Use it in `with` or in `async with`.
 
@@ -49,8 +56,10 @@ class Session:
         self._last_check = last_check
         self.preflight, self.settings, self.spec = preflight, preflight.settings, preflight.spec
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
+        self.stats.has_several_policies = not (self.spec.caller_acts or "" in self.spec.policies)
         self.summary: Summary | None = None
         self.stream: Any = None  # the latest `Stream` that was started
+        self.side_work: SideWork | None = None
         self._is_open, self._closing = False, contextlib.AsyncExitStack()
         runs_envs_here = preflight.caller_waits and self.settings.actors.workers == 0
         self._caller_thread = CallerThread.if_free() if runs_envs_here else None
@@ -129,8 +138,7 @@ class Session:
                 policies = {"": await inference.open()}
                 self.tasks.start_background(inference.keep_alive)
             self.probes = ProbeScheduler(self.pool, settings.videos, self.stats)
-            specs = self.spec.group_specs(policies, self.preflight.episodes_per_group)
-            specs = await self.preflight.check_groups(specs, self.probes)
+            specs = await self.preflight.check_groups(self.preflight.group_specs(policies), self.probes)
             if self._last_check:
                 await self._last_check(specs[0])
             self.preflight.note_findings(specs, self.probes.versions)
@@ -185,6 +193,8 @@ class Session:
         """Stops any sampling, and brings the videos and the plots up to date."""
         await self.tasks.cancel_foreground()
         with self.tasks.foreground():
+            if self.side_work:
+                await self.side_work.wait()
             await self.videos.render_remaining()
             await self._reporting.draw()
 
@@ -192,10 +202,13 @@ class Session:
         async with self._closing:
             await self.tasks.cancel_foreground()
             await self.tasks.cancel_background()
-            if self._is_open:
-                await self._finish(
-                    "finished" if error is None else "failed" if isinstance(error, Exception) else "interrupted"
-                )
+            status = "finished" if error is None else "failed" if isinstance(error, Exception) else "interrupted"
+            try:
+                if self.side_work:
+                    await self.side_work.close(error)
+            finally:
+                if self._is_open:
+                    await self._finish(status)
         if error is None:
             self.tasks.raise_failure()
 

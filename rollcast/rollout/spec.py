@@ -4,8 +4,9 @@ import contextlib
 import hashlib
 import json
 import logging
-import os
-from dataclasses import replace
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,15 @@ from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.external.source import find_env
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
-from rollcast.policies.checkpoints import CheckpointFolder
-from rollcast.policies.finding import NO_POLICY, agent_in, find_policy
-from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.finding import NO_POLICY
+from rollcast.policies.ppo import TRAINING_POLICY
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 from rollcast.recording.formats import CALLER
 from rollcast.recording.run_folder import safe_name
+from rollcast.recording.scores import reference_scores
+from rollcast.rollout.policy_column import FREE_FIELD, has_policy_column, read_policy_column
+from rollcast.rollout.policy_set import Assignment, PolicySet, lone_assignments
 
 log = logging.getLogger("rollcast")
 MISREAD_CASES = (
@@ -47,38 +50,33 @@ class RunSpec:
         settings: Settings,
         may_reseed: bool = True,
         caller_acts: bool = False,
-        stored_cases_checksum: str = "",
+        stored: Mapping[str, Any] = {},
     ) -> None:
-        """With `caller_acts` there is no policy: the caller's own code chooses the actions, as for `make_vec`."""
+        """With `caller_acts` there is no policy: the caller's own code chooses the actions, as for `make_vec`.
+
+        `stored` is the description of the run that is resumed.
+        """
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
         self.wrappers = read_wrappers(settings.env)
         self._observe = read_observe(settings)
-        self._read_cases(stored_cases_checksum)
-        self.checkpoints: CheckpointFolder | None = None
-        self.policies: dict[str, PolicySource] = {}  # by label; a lone policy has none
-        path = Path(os.path.abspath(os.path.expanduser(policy))) if isinstance(policy, str | os.PathLike) else None
-        if path and policy != "random" and path.is_dir() and (settings.policy.follow or not agent_in(path)):
-            self.checkpoints = CheckpointFolder(path, settings)
-            self.policies = self.checkpoints.arrivals()
-            if not (self.policies or self.checkpoints.expecting or settings.policy.follow):
-                raise InputError(f"{path} holds no readable {', '.join(SUFFIXES)} file. Use --follow to wait for one.")
-        elif settings.policy.follow:
-            raise InputError(
-                "--follow watches a folder of checkpoints. Give that folder, which must exist, as --policy."
-            )
-        elif isinstance(policy, list | tuple):
-            self.policies = _labelled([find_policy(each, settings) for each in policy])
-        elif not caller_acts:
-            self.policies = {"": find_policy(policy, settings)}
+        self._read_cases(stored.get("cases_checksum", ""))
+        env_names = {name: each.name for name, each in self._envs.items()}
+        self._policy_set = policies = PolicySet(settings, self.cases, env_names)
+        if caller_acts:
+            policies.name, policies.assignments[""] = CALLER, lone_assignments(self.cases)
+        elif not ((policy is None or policy is NO_POLICY) and has_policy_column(self.cases)):
+            policies.read(policy)
+        elif stored.get("policy") == "random":
+            log.warning(FREE_FIELD.format(why="this run began without using it"))
+            policies.read(policy)
+        elif settings.policy.follow or not read_policy_column(policies, settings, self.cases, env_names):
+            policies.read(policy)
+        self.policies, self.checkpoints = policies.sources, policies.checkpoints
         if settings.policy.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
-        has_policy_column = any("policy" in map(str.lower, case.fields) for case in self.cases)
-        if has_policy_column and (policy is None or policy is NO_POLICY):
-            log.warning(
-                "The cases have a column named policy, but that is only a free field: every case is played by the "
-                "random policy. Give --policy, and repeat it to play several."
-            )
+        for case in self.cases if "" not in self.policies else ():
+            reference_scores(case.name, case.fields)
         self._subfolders: dict[tuple[str, str], str] = {}
         self._taken_subfolders: set[str] = set()  # in lower case
 
@@ -113,14 +111,26 @@ class RunSpec:
         """Whether there is one group, with no set count of episodes."""
         return (self.caller_acts or "" in self.policies) and self._settings.env.cases is None
 
+    def cases_of(self, label: str) -> list[Case]:
+        return [assignment.case for assignment in self._policy_set.assignments[label]]
+
+    def arrivals(self) -> dict[str, PolicySource]:
+        """The checkpoints that have come into the folder since the last call."""
+        return self._policy_set.arrivals()
+
+    def wait_for_checkpoints(self) -> None:
+        """Until none in the folder is being written."""
+        while self.checkpoints and self.checkpoints.expecting and not self._settings.policy.follow:
+            time.sleep(0.5)
+            self.arrivals()
+        if not (self.policies or self._settings.policy.follow):
+            raise InputError(f"{self._policy_set.name} holds no readable checkpoint. Copy or save them again.")
+
     def describe(self) -> dict[str, Any]:
         lone = self.policies.get("")
-        names = (
-            str(self.checkpoints.path) if self.checkpoints else ", ".join(each.name for each in self.policies.values())
-        )
         return {
             "env": self.env.name,
-            "policy": CALLER if self.caller_acts else names,
+            "policy": self._policy_set.name,
             "policy_checksum": lone.checksum if lone else "",
             "policy_details": lone.details if lone else {},
             "cases_checksum": "" if self._settings.env.cases is None else self._cases_checksum(),
@@ -148,17 +158,21 @@ class RunSpec:
 
     def group_specs(self, policies: dict[str, PolicySource], episodes: int) -> list[GroupSpec]:
         """One for each policy in each case. `episodes` is for each group whose case does not say."""
-        labelled = [("", None)] if self.caller_acts else list(policies.items())
-        return [self._group_spec(label, policy, case, episodes) for label, policy in labelled for case in self.cases]
+        sources: Mapping[str, PolicySource | None] = {"": None} if self.caller_acts else policies
+        return [
+            self._group_spec(label, policy, assignment, episodes)
+            for label, policy in sources.items()
+            for assignment in self._policy_set.assignments[label]
+        ]
 
-    def _group_spec(self, label: str, policy: PolicySource | None, case: Case, episodes: int) -> GroupSpec:
-        config, subfolders = self._settings.env, [""]
-        for kind, name in (("checkpoints", label), ("cases", case.name)):
+    def _group_spec(self, label: str, policy: PolicySource | None, assignment: Assignment, episodes: int) -> GroupSpec:
+        config, case, subfolders = self._settings.env, assignment.case, [""]
+        for kind, name in (("checkpoints", label), ("cases", assignment.case_name)):
             if name:
                 subfolders.append(f"{subfolders[-1]}/{self._subfolder(kind, name)}".lstrip("/"))
         group = Group(
-            name="/".join(filter(None, (label, case.name))),
-            case=case.name,
+            name=assignment.group_name,
+            case=assignment.case_name,
             env=self._envs[case.name].name,
             env_args={**(policy.env_args if policy else {}), **config.env_args, **case.env_args},
             wrappers=(*self.wrappers, *(policy.wrappers if policy else ())),
@@ -168,7 +182,9 @@ class RunSpec:
             first_seed=case.seed,
             fields=case.fields,
             policy_label=label,
+            policy=policy.name if policy and label else "",
             policy_checksum=policy.checksum if policy else "",
+            training=asdict(assignment.training) if assignment.training else {},
             subfolders=tuple(subfolders),
             seeded=config.seeding == "episode" and not self.caller_acts,
             build_seed=None if self.caller_acts else config.seed % SEED_COUNT,
@@ -193,6 +209,14 @@ class RunSpec:
             specs.append(replace(plain, group=group, weights=weights, episodes=episodes))
         return specs
 
+    def stage(self, number: int, label: str, weights: Weights, episodes: int) -> GroupSpec:
+        """An evaluation in the middle of training. It is a generation of one, under a name of its own."""
+        (spec,) = self.generation(number, [({}, weights)], episodes, case="")
+        # The folders of `rollcast train` have been stored under their generations' numbers.
+        keeps_number = self.policies[""].name == TRAINING_POLICY
+        subfolders = spec.group.subfolders if keeps_number else (self._subfolder("stages", label),)
+        return spec.with_group(name=f"stages/{label}", subfolders=subfolders)
+
     def _subfolder(self, kind: str, name: str) -> str:
         """A folder of its own, also for names that differ only in case or in what a path cannot hold."""
         if (kind, name) not in self._subfolders:
@@ -200,14 +224,3 @@ class RunSpec:
             self._subfolders[kind, name] = f"{subfolder}~{len(taken)}" if subfolder.lower() in taken else subfolder
             taken.add(self._subfolders[kind, name].lower())
         return self._subfolders[kind, name]
-
-
-def _labelled(policies: list[PolicySource]) -> dict[str, PolicySource]:
-    """By the shortest ends of their names that tell them apart."""
-    if not policies:
-        raise InputError("The list of policies is empty. Give at least one.")
-    for depth in range(1, 8):
-        labels = ["/".join(policy.name.split("/")[-depth:]) for policy in policies]
-        if len(set(labels)) == len(labels):
-            return dict(zip(labels, policies, strict=True))
-    return {f"{number}-{Path(policy.name).name}": policy for number, policy in enumerate(policies, 1)}

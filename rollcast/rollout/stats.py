@@ -48,6 +48,7 @@ class RunStats:
     longest: int = 0  # the steps of the longest recorded episode
     seems_endless: bool = False
     is_served: bool = False  # whether the policy is behind an address
+    has_several_policies: bool = False
     # Of this process alone, where the above include a resumed run's past:
     new_episodes: int = 0
     new_steps: int = 0
@@ -88,6 +89,11 @@ class RunStats:
 
     def add_dropped(self, count: int) -> None:
         self.dropped += count
+
+    @property
+    def mean_return(self) -> float | None:
+        """None where it would pool different policies."""
+        return self.returns / self.episodes if self.episodes and not self.has_several_policies else None
 
     @property
     def elapsed(self) -> float:

@@ -12,7 +12,7 @@ from rollcast.learner.feed_item import FeedItem
 from rollcast.rollout.session import Session
 
 T = TypeVar("T")
-ONE_AT_A_TIME = "a Rollout plays one stream at a time. To evaluate in the middle of a loop, use a second Rollout."
+ONE_AT_A_TIME = "a Rollout plays one stream at a time. To evaluate in the middle of a loop, call evaluate()."
 
 
 class Stream(Generic[T]):

@@ -89,6 +89,10 @@ class Backend(ABC):
         """Store a value once, for any number of calls."""
 
     @abstractmethod
+    async def get(self, ref: Ref) -> Any:
+        """The value that `put` stored, or that a call gave."""
+
+    @abstractmethod
     async def capacity(self, needs: Needs) -> int:
         """How many such actors there is room for, in all."""
 

@@ -83,5 +83,8 @@ class LocalBackend(Backend):
     def put(self, value: Any) -> Ref:
         return value
 
+    async def get(self, ref: Ref) -> Any:
+        return await asyncio.to_thread(ref.value) if isinstance(ref, _Ref) else ref
+
     async def capacity(self, needs: Needs) -> int:
         return 1

@@ -154,6 +154,10 @@ class RayBackend(Backend):
         except TypeError as error:  # Ray's wrapping of whatever pickling raised
             raise error.__cause__ if isinstance(error.__cause__, InputError) else error from None
 
+    async def get(self, ref: Ref) -> Any:
+        with _own_errors():
+            return await ref
+
     async def capacity(self, needs: Needs) -> int:
         wanted = {"CPU": needs.cpus, "GPU": needs.gpus, **needs.resources}
         wanted = {name: amount for name, amount in wanted.items() if amount} or {"CPU": 1}

@@ -90,7 +90,9 @@ def _settings(run: ReplayableRun, has_own_policy: bool) -> Settings:
 
 def _stored_policy(run: ReplayableRun, group: Group, settings: Settings) -> PolicySource:
     name, label = run.description["policy"], group.policy_label
-    if label:  # one of a list, or a checkpoint in a folder
+    if group.policy:
+        name = group.policy
+    elif label:  # the first release stored only the label: of one of a list, or of a checkpoint in a folder
         listed = [
             each for each in name.split(", ") if f"/{each}".endswith((f"/{label}", f"/{label.partition('-')[2]}"))
         ]

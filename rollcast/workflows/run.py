@@ -6,10 +6,12 @@ from typing import Any
 
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import NO_POLICY
+from rollcast.recording.recorder import Recorder
 from rollcast.recording.summary import Summary
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import add_policies, play_episodes
 from rollcast.rollout.session import Session
+from rollcast.rollout.until_decided import play_until_decided
 from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
@@ -33,8 +35,13 @@ def run(
 
 
 def run_session(session: Session, episodes: int | None, steps: int | None) -> None:
+    if session.settings.verdict.until_decided:
+        session.spec.wait_for_checkpoints()
     goal = session.preflight.set_goal(episodes, steps)
     with sigterm_as_ctrl_c(), session:
+        if session.settings.verdict.until_decided:
+            session.thread.block(play_until_decided(session))
+            return
         session.thread.block(play_episodes(session, *goal))
         if session.spec.checkpoints:
             _follow(session, session.spec.checkpoints)
@@ -45,9 +52,10 @@ def _follow(session: Session, folder: CheckpointFolder) -> None:
     last = time.monotonic()
     while folder.expecting or time.monotonic() - last < (session.settings.policy.follow or 0):
         time.sleep(0.5)
-        if arrivals := folder.arrivals():
+        if arrivals := session.spec.arrivals():
             log.info(f"New: {', '.join(arrivals)}")
             session.thread.block(add_policies(session, arrivals))
             session.thread.block(play_episodes(session, None, None))
+            session.thread.block(session.recorder.call(Recorder.write_results))
             session.thread.block(session.render())
             last = time.monotonic()

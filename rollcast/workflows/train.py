@@ -5,12 +5,11 @@ import contextlib
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 import threadpoolctl
 
@@ -19,18 +18,21 @@ from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import vector_paths
+from rollcast.core.settings import Settings
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import snapshot
 from rollcast.recording.run_folder import replacing
-from rollcast.rollout.rollout import Individual, Rollout
+from rollcast.recording.summary import Summary
+from rollcast.rollout.evaluator import evaluation_options
+from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.rollout import Rollout
 from rollcast.runtime.machine import available_cores
+from rollcast.runtime.tasks import cancel
 
 log = logging.getLogger("rollcast")
 CHECKPOINT_SECONDS = 5
-# By training and its evaluations:
-SHARED = ("env_args", "wrappers", "max_steps", "python", "process_per_slot", "address", "resume")
 
 
 class Training:
@@ -63,25 +65,22 @@ class Training:
             "workers": workers if options.get("address") else min(workers, available_cores()),
         }
         self.rollout = Rollout(env, TRAINING_POLICY, **defaults | options, best=0, max_lag=self.settings.max_lag)
-        self._workers = (defaults | options)["workers"]
-        if self.settings.evaluations and self.rollout.folder:
-            self._evaluation_rollout()  # its folder is checked now, before the training's is written
+        self._evaluation = {"policy_args": {"deterministic": True}, "best": self._best, "envs_per_worker": None}
+        if self.settings.evaluations and self.rollout.folder:  # checked now, before the training's folder is written
+            inherited = Settings.from_keywords(options)
+            Preflight(env, TRAINING_POLICY, evaluation_options(inherited, self.rollout.folder, self._evaluation))
         usercode.require("torch", "rollcast train")
         self._device = torch_device(device)
 
     async def run(self) -> None:
         async with self.rollout as rollout, contextlib.AsyncExitStack() as stack:
             self._prepare(stack)
-            if self.settings.evaluations:
-                self._examiner = await stack.enter_async_context(self._evaluation_rollout())
-            exams = [asyncio.create_task(asyncio.sleep(0))]
+            listings: list[asyncio.Task[None]] = []
             try:
-                await self._learn(rollout, exams)
-                await exams[-1]
+                await self._learn(rollout, listings)
+                await asyncio.gather(*listings)
             finally:
-                for exam in exams:
-                    exam.cancel()
-                await asyncio.gather(*exams, return_exceptions=True)
+                await cancel(listings)
                 self._save()
 
     def _prepare(self, stack: contextlib.AsyncExitStack) -> None:
@@ -106,23 +105,7 @@ class Training:
         self._publish()
         self._save()
 
-    def _evaluation_rollout(self) -> Rollout:
-        assert self.rollout.folder
-        options = {name: self._options[name] for name in SHARED if name in self._options}
-        options |= {
-            "seed": self._options.get("seed", 0) + 2**32,
-            "out": self.rollout.folder / "evaluation",
-        }  # unseen episodes
-        return Rollout(
-            self._env,
-            TRAINING_POLICY,
-            policy_args={"deterministic": True},
-            workers=min(1, self._workers),
-            best=self._best,
-            **options,
-        )
-
-    async def _learn(self, rollout: Rollout, exams: list[asyncio.Task[None]]) -> None:
+    async def _learn(self, rollout: Rollout, listings: list[asyncio.Task[None]]) -> None:
         settings, saved = self.settings, time.monotonic()
         count = -(-(self._goal - self.steps) // (settings.length * settings.envs))
         if count <= 0:
@@ -141,7 +124,8 @@ class Training:
                 min(self.steps, self._goal) * settings.evaluations // self._goal
                 > before * settings.evaluations // self._goal
             ):
-                exams.append(asyncio.create_task(self._evaluate(exams[-1], self.steps, self._good)))
+                evaluation = rollout.evaluate(settings.evaluation_episodes, label=self.steps, **self._evaluation)
+                listings.append(asyncio.create_task(self._list_evaluation(evaluation)))
             if time.monotonic() - saved > CHECKPOINT_SECONDS:
                 self._save()
                 saved = time.monotonic()
@@ -152,18 +136,12 @@ class Training:
         self.rollout.set_weights(self._good["network"])
         self._good["statistics"] = self.rollout.statistics
 
-    async def _evaluate(self, previous: asyncio.Task[None], steps: int, state: dict[str, Any]) -> None:
-        """Beside the training, one stage after another."""
-        await previous
-        self._examiner.normalize(
-            self._paths, rewards=self.settings.scale_rewards, statistics=state["statistics"], frozen=True
-        )
-        stage = self._examiner.generation([Individual(state["network"])], self.settings.evaluation_episodes)
-        if returns := [episode.return_ async for episode in stage]:
-            self.evaluations.append(
-                {"steps": steps, "mean": float(np.mean(sorted(returns))), "generation": stage.generation}
-            )
-            log.info(f"After {steps:,} steps: mean return {np.mean(returns):,.2f} on {len(returns)} fixed episodes")
+    async def _list_evaluation(self, evaluation: Awaitable[Summary]) -> None:
+        """The training goes on meanwhile."""
+        stage = await evaluation
+        if stage.episodes:
+            self.evaluations.append({name: value for name, value in stage.items() if name != "returns"})
+            log.info(f"After {stage.steps:,} steps: mean return {stage.mean:,.2f} on {stage.episodes} fixed episodes")
 
     def _save(self) -> None:
         assert self.rollout.folder

@@ -60,7 +60,9 @@ def costly_vector_env():
             observations, rewards, *rest = self.env.step(actions)
             return observations, np.stack([rewards, -observations[:, 2] / 4], axis=1), *rest
 
-    return TwoParts(gym.vector.SyncVectorEnv([lambda: gym.wrappers.TransformReward(Costly(), lambda each: each[0])] * 3))
+    return TwoParts(
+        gym.vector.SyncVectorEnv([lambda: gym.wrappers.TransformReward(Costly(), lambda each: each[0])] * 3)
+    )
 
 
 @pytest.mark.parametrize("env", [Costly, costly_vector_env])

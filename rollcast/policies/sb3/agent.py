@@ -59,6 +59,8 @@ class Agent:
     env_args: dict[str, Any] = field(default_factory=dict)
     files: tuple[Path, ...] = ()  # beside the .zip, that were used
     network: bytes = b""  # a pickle of a network that the caller held, in place of a class and weights
+    seed: int | None = None  # of its training
+    steps: int | None = None
 
     @property
     def plays_atari(self) -> bool:
@@ -88,6 +90,8 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             wrappers=_wrappers(config, path, trusted),
             env_args=companions.env_args,
             files=(*companions.files, *filter(None, [file])),
+            seed=_whole(data.get("seed")),
+            steps=_whole(data.get("num_timesteps")),
             **code,
             **(_read_statistics(file) if file else {}),
         )
@@ -97,6 +101,10 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
         raise InputError(
             f"{path} is cut off, or is not a Stable-Baselines3 agent ({brief(error)}). Copy or save it again."
         ) from None
+
+
+def _whole(value: Any) -> int | None:
+    return value if isinstance(value, int) and 0 <= value < 2**63 else None
 
 
 def _pickled(entry: dict[str, Any]) -> bytes:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rollcast.core.checks import flag
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.storable import as_json
+from rollcast.recording.report.table import shortened
 from rollcast.workflows.compare.sides import Side
 
 SUCCESS_OPTIONS = ("success", "success_when")
@@ -74,10 +75,8 @@ def _changes(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[st
 
 
 def _shown(value: Any) -> str:
-    text = "not set" if value in (None, "") else repr(value)
-    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
+    return "not set" if value in (None, "") else shortened(repr(value), LONGEST_VALUE)
 
 
 def _listed(cases: list[str]) -> str:
-    more = f" and {len(cases) - CASES_NAMED:,} more" * (len(cases) > CASES_NAMED)
-    return f"the case{'s' * (len(cases) > 1)} {', '.join(cases[:CASES_NAMED])}{more}"
+    return f"the case{'s' * (len(cases) > 1)} {first_few(cases, CASES_NAMED)}"

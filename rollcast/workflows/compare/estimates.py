@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from rollcast.core import success_difference
+from rollcast.core.confidence_sequences import as_rounds, method_for, p_value
 from rollcast.core.records import Array
 from rollcast.core.statistics import ALPHA, difference_interval, mean_interval
+from rollcast.recording.decision import shares_seeds
 from rollcast.workflows.compare.sides import Key, Side
 
 KeysOfEach = tuple[list[Key], list[Key]]  # A's, and B's
@@ -37,6 +39,11 @@ class Samples:
     def has_intervals(self) -> bool:
         return not any(side.has_copies for side in self.sides)
 
+    @property
+    def stopped_early(self) -> bool:
+        """Whether a run's length depends on its results, so that only anytime-valid intervals hold."""
+        return any(side.settings["until_decided"] for side in self.sides)
+
     def values(self, field: str) -> tuple[Array, Array]:
         a, b = (
             np.array([getattr(side.outcomes[key], field) for key in keys])
@@ -52,6 +59,8 @@ class Samples:
     def returns(self, alpha: float = ALPHA) -> Estimate:
         a, b = self.values("return_")
         interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
+        if self.stopped_early:
+            interval = self._anytime_estimate((a, b), self._return_range((a, b)), alpha)[0]
         low, high = interval if interval and self.has_intervals else (None, None)
         means = {"a": float(a.mean()), "b": float(b.mean())}
         return means | {"difference": means["b"] - means["a"], "low": low, "high": high}
@@ -72,11 +81,39 @@ class Samples:
             found, changes = success_difference.unpaired((int(a.sum()), len(a)), (int(b.sum()), len(b)), alpha), {}
         estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
         estimate |= dict(zip(("difference", "low", "high", "p_value"), found, strict=True))
+        if self.stopped_early:
+            (estimate["low"], estimate["high"]), estimate["p_value"] = self._anytime_estimate(
+                (a, b), (0, 1), alpha, errors_fail
+            )
         return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
+
+    def _return_range(self, returns: tuple[Array, Array]) -> Any:
+        """The bounds that a run was given, if both sides keep to them."""
+        bounds = self.sides[0].settings["return_range"] or self.sides[1].settings["return_range"]
+        return (
+            bounds if bounds and all(bounds[0] <= each.min() and each.max() <= bounds[1] for each in returns) else None
+        )
+
+    def _anytime_estimate(
+        self, values: tuple[Array, Array], bounds: Any, alpha: float, errors_fail: int | None = None
+    ) -> tuple[Any, float | None]:
+        """The interval of the difference, and for pairs its p-value. The values may end with one side's errors."""
+        method = method_for(bounds, any(shares_seeds(side.groups.values()) for side in self.sides))
+        tables = []
+        for place, side in enumerate(self.sides):
+            has_errors = errors_fail is not None and (self.is_paired or place == errors_fail)
+            keys = self.keys[place] + (self.errors[errors_fail or 0] if has_errors else [])
+            indices = np.array([(self.sides[0] if self.is_paired else side).indices[key] for key in keys])
+            tables.append(as_rounds(values[place].astype(float), indices, np.array([case for case, _ in keys])))
+        if self.is_paired:
+            differences, method = tables[1] - tables[0], method.of_differences()
+            return method.interval(differences, alpha), p_value(method, differences)
+        a, b = (method.interval(table, alpha / 2) for table in tables)
+        return a and b and [b[0] - a[1], b[1] - a[0]], None
 
     def wins_despite_errors(self, winner: str, alpha: float = ALPHA) -> bool:
         estimate = self.success(alpha, errors_fail="ab".index(winner))
-        return bool(estimate["p_value"] < alpha and winner_of(estimate) == winner)
+        return (estimate["p_value"] or 0) < alpha and winner_of(estimate) == winner
 
 
 def _by_case(keys: KeysOfEach) -> dict[str, KeysOfEach]:
@@ -90,7 +127,7 @@ def _by_case(keys: KeysOfEach) -> dict[str, KeysOfEach]:
 def winner_of(estimate: Estimate) -> str | None:
     if estimate["low"] is None:
         return None
-    if "p_value" in estimate:  # it agrees with the interval, and has no rounding error
+    if estimate.get("p_value") is not None:  # it agrees with the interval, and has no rounding error
         return None if estimate["p_value"] >= ALPHA else "b" if estimate["difference"] > 0 else "a"
     return "b" if estimate["low"] > 0 else "a" if estimate["high"] < 0 else None
 

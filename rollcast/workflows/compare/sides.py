@@ -1,5 +1,6 @@
 """The two sides of a comparison: which run and policy each is, and its episodes."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.storable import stored_settings
 from rollcast.recording.caveats import find_caveats
@@ -35,6 +36,7 @@ class Side:
     groups: dict[str, Group]  # by case
     outcomes: dict[Key, Outcome]
     errors: dict[Key, int]  # the episode of each
+    indices: dict[Key, int]  # of both kinds, in their cases
     has_success: bool
     has_copies: bool
 
@@ -42,7 +44,7 @@ class Side:
     def policy(self) -> str:
         return self.label or str(self.run.description["policy"])
 
-    @property
+    @functools.cached_property
     def settings(self) -> dict[str, Any]:
         return stored_settings(self.run.description)
 
@@ -78,8 +80,7 @@ def _groups_by_policy(run: Run) -> dict[str, list[Group]]:
 
 def _choices(run: Run, policies: dict[str, list[Group]]) -> str:
     names = [label or run.description["policy"] for label in policies]
-    more = f" and {len(names) - POLICIES_NAMED:,} more" * (len(names) > POLICIES_NAMED)
-    return f"{run.folder} holds {', '.join(names[:POLICIES_NAMED])}{more}."
+    return f"{run.folder} holds {first_few(names, POLICIES_NAMED)}."
 
 
 def _label(run: Run, policies: dict[str, list[Group]], name: str | None) -> str:
@@ -99,10 +100,12 @@ def _label(run: Run, policies: dict[str, list[Group]], name: str | None) -> str:
 
 def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
     cases, outcomes, errors, has_success = {group.number: group.case for group in groups}, {}, {}, False
+    indices = {}
     with reading(run.folder) as ledger:
-        for page in ledger.pages('"group", seed, return, success, error IS NOT NULL'):
-            for episode, group, seed, total, success, is_error in (row for row in page if row[1] in cases):
+        for page in ledger.pages('"group", "index", seed, return, success, error IS NOT NULL'):
+            for episode, group, index, seed, total, success, is_error in (row for row in page if row[1] in cases):
                 key = cases[group], -1 - episode if seed is None else seed
+                indices[key] = index
                 if is_error:
                     errors[key] = episode
                 else:
@@ -111,4 +114,4 @@ def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
         if not outcomes:
             raise InputError(f"{run.folder} has no finished episode{f' of {label}' * bool(label)} to compare.")
         has_copies = bool(find_caveats(groups, np.concatenate(list(ledger.outcomes()))).dependent)
-    return Side(run, label, {group.case: group for group in groups}, outcomes, errors, has_success, has_copies)
+    return Side(run, label, {group.case: group for group in groups}, outcomes, errors, indices, has_success, has_copies)

@@ -9,6 +9,8 @@ from rollcast.workflows.compare.estimates import Estimate, Samples, winner_of
 def decide(samples: Samples, returns: Estimate) -> dict[str, Any]:
     """Gives the "success", "verdict" and "notes" of a comparison. `returns` is the estimate over all samples."""
     by_success, notes = _goes_by_success(samples)
+    if samples.stopped_early:
+        notes.append("A run was played with --until-decided, so the intervals and the p-value are anytime-valid.")
     if not by_success:
         return {"success": None, "verdict": {"winner": winner_of(returns), "by": "return"}, "notes": notes}
     success = samples.success()

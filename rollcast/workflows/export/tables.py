@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.recording.ledger import PAGE, Ledger
+from rollcast.recording.tables import as_csv_cell
 
 COLUMNS: dict[str, type] = {"episode": int, "group": str, "index": int, "seed": int, "return": float, "length": int}
 COLUMNS |= {"terminated": bool, "truncated": bool, "success": bool, "score": float, "error": str, "worker": int}
@@ -38,16 +38,13 @@ def _columns(ledger: Ledger, episodes: list[int]) -> dict[str, type]:
     return columns | {name: next(kind for kind in (str, float, int, bool) if kind in seen[name]) for name in seen}
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run a text that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
-
-
 def write_csv(ledger: Ledger, episodes: list[int], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.DictWriter(file, list(_columns(ledger, episodes)))
         writer.writeheader()
-        writer.writerows({name: _inert(value) for name, value in flat(row).items()} for row in ledger.chosen(episodes))
+        writer.writerows(
+            {name: as_csv_cell(value) for name, value in flat(row).items()} for row in ledger.chosen(episodes)
+        )
 
 
 def write_parquet(ledger: Ledger, episodes: list[int], path: Path) -> None:

@@ -1,0 +1,139 @@
+"""The summary's "benchmark": algorithms by tasks, from the last checkpoint of each training seed."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.aggregates import SeedScores
+from rollcast.core.errors import first_few
+from rollcast.core.statistics import mean_interval
+from rollcast.recording.scores import Score
+
+ENOUGH_SEEDS, ALL_PAIRS_UP_TO, PROFILE_POINTS, NAMED = 10, 10, 41, 5
+Table = dict[str, dict[str, list[Score]]]  # by algorithm and task, one for each seed
+
+
+def benchmark(scores: Sequence[Score]) -> dict[str, Any] | None:
+    """None unless there are several policies, and several tasks or seeds."""
+    table = _last_checkpoints(scores)
+    tasks = {name: _task(name, own) for name, own in _by_task(scores).items()}
+    most_seeds = max((len(own) for row in table.values() for own in row.values()), default=0)
+    if len({score.policy for score in scores}) < 2 or max(len(tasks), most_seeds) < 2:
+        return None
+    scaled = [task for task in tasks.values() if task["high"] > task["low"]]
+    complete = {name: row for name, row in table.items() if scaled and all(task["name"] in row for task in scaled)}
+    rng = np.random.default_rng(0)
+    samples = {name: _normalised(row, scaled, rng) for name, row in complete.items()}
+    extremes = [bound(own) for sample in samples.values() for own, _ in sample.tasks for bound in (min, max)]
+    thresholds = np.linspace(min([0, *extremes]), max([1, *extremes]), PROFILE_POINTS)
+    algorithms = {name: _algorithm(name, row, samples.get(name), thresholds) for name, row in table.items()}
+    ranked = sorted(samples, key=lambda name: -algorithms[name]["iqm"]["value"])
+    pairs = itertools.combinations(ranked, 2)
+    return {
+        "tasks": list(tasks.values()),
+        "algorithms": list(algorithms.values()),
+        "thresholds": thresholds.tolist(),
+        "improvements": [
+            {"a": a, "b": b, **samples[a].probability_of_improvement(samples[b])}
+            for a, b in itertools.islice(pairs, None if len(ranked) <= ALL_PAIRS_UP_TO else len(ranked) - 1)
+        ],
+        "notes": _notes(table, list(tasks.values()), [name for name in table if scaled and name not in complete]),
+    }
+
+
+def _by_task(scores: Sequence[Score]) -> dict[str, list[Score]]:
+    found = defaultdict(list)
+    for score in scores:
+        found[score.training.task].append(score)
+    return found
+
+
+def _last_checkpoints(scores: Sequence[Score]) -> Table:
+    last: dict[tuple[str, str, str | None], Score] = {}
+    for score in scores:
+        key = score.training.algorithm, score.training.task, score.training.seed
+        if key not in last or (score.training.steps or 0) > (last[key].training.steps or 0):
+            last[key] = score
+    table: Table = {}
+    for (algorithm, task, _), score in last.items():
+        table.setdefault(algorithm, {}).setdefault(task, []).append(score)
+    return table
+
+
+def _task(name: str, scores: list[Score]) -> dict[str, Any]:
+    """`low` and `high` are the scores that are normalised to 0 and 1."""
+    values, measure = [score.value for score in scores], scores[0].measure
+    reference = next(filter(None, (score.reference for score in scores)), None)
+    if measure == "success":
+        source, (low, high) = "success", (0.0, 1.0)
+    else:
+        source, (low, high) = ("cases", reference) if reference else ("run", (min(values), max(values)))
+    return {"name": name, "measure": measure, "low": low, "high": high, "normalised_by": source}
+
+
+def _normalised(row: dict[str, list[Score]], tasks: list[dict[str, Any]], rng: np.random.Generator) -> SeedScores:
+    cells = [sorted(row[task["name"]], key=lambda score: score.policy) for task in tasks]
+    values = [
+        (np.array([score.value for score in cell]) - task["low"]) / (task["high"] - task["low"])
+        for cell, task in zip(cells, tasks, strict=True)
+    ]
+    return SeedScores(values, [tuple(score.policy for score in cell) for cell in cells], rng)
+
+
+def _algorithm(name: str, row: dict[str, list[Score]], sample: SeedScores | None, thresholds: Any) -> dict[str, Any]:
+    return {
+        "name": name,
+        "tasks": {task: _cell(own) for task, own in row.items()},
+        "iqm": sample and sample.iqm(),
+        "mean": sample and sample.mean(),
+        "median": sample and sample.median(),
+        "optimality_gap": sample and sample.optimality_gap(),
+        "profile": sample and sample.profile(thresholds),
+    }
+
+
+def _cell(scores: list[Score]) -> dict[str, Any]:
+    values = np.array([score.value for score in scores])
+    interval = mean_interval(values)
+    return {
+        "mean": float(values.mean()),
+        "std": float(values.std(ddof=1)) if len(values) > 1 else None,
+        "interval": np.clip(interval, 0, 1).tolist() if interval and scores[0].measure == "success" else interval,
+        "seeds": [
+            {"seed": each.training.seed, "steps": each.training.steps, "policy": each.policy, "score": each.value}
+            for each in scores
+        ],
+    }
+
+
+def _notes(table: Table, tasks: list[dict[str, Any]], incomplete: list[str]) -> list[str]:
+    cells = [(f"{name} on {task}", own) for name, row in table.items() for task, own in row.items()]
+    steps = {name: [each.training.steps for each in own if each.training.steps] for name, own in cells}
+    fewest = {name: min(map(len, row.values())) for name, row in table.items()}
+    by_run = [task for task in tasks if task["normalised_by"] == "run"]
+    cases = {
+        f"With under {ENOUGH_SEEDS} training seeds, bootstrap intervals are too narrow: {{}}.": [
+            f"{name} has {count}" for name, count in fewest.items() if 1 < count < ENOUGH_SEEDS
+        ],
+        "With one training seed for a task, there is no interval over seeds: {}.": [
+            name for name, count in fewest.items() if count == 1
+        ],
+        "Returns are normalised from this run's lowest score to its highest on {}, so the aggregates only compare "
+        "these policies. For fixed ones, give the cases score_low and score_high.": [
+            task["name"] for task in by_run if task["high"] > task["low"]
+        ],
+        "All policies score alike on {}, which cannot be normalised, and so is left out of the aggregates.": [
+            task["name"] for task in by_run if task["high"] == task["low"]
+        ],
+        "There are no aggregates for algorithms that lack a task: {}.": incomplete,
+        "The seeds' last checkpoints are more than a tenth apart in training steps: {}.": [
+            name for name, own in steps.items() if own and min(own) < 0.9 * max(own)
+        ],
+        "Some episodes are errors, which the scores leave out: {}.": [
+            name for name, own in cells if any(each.errors for each in own)
+        ],
+    }
+    return [text.format(first_few(names, NAMED)) for text, names in cases.items() if names]

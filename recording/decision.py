@@ -1,0 +1,150 @@
+"""The decision of --until-decided. It follows from the ledger alone, so a resumed run comes to the same one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollcast.core.confidence_sequences import Method, method_for
+from rollcast.core.groups import Group
+from rollcast.core.records import UNKNOWN, Array
+from rollcast.core.stopping import Progress, choose_best, settle
+from rollcast.core.storable import stored_settings
+from rollcast.core.templates import uses_index
+from rollcast.recording.caveats import find_caveats
+from rollcast.recording.ledger import OUTCOME, Ledger
+
+ASYMPTOTIC = (
+    "The returns have no known bounds, so the method is asymptotic: it can miss rare outcomes, such as crashes. "
+    "--return-range LOW HIGH makes it exact."
+)
+BY_INDEX = (
+    "The episodes vary with {index}. The decision holds only if their order has nothing to do with their outcome."
+)
+COPIES = "The episodes are copies of each other, so they cannot decide anything. The summary's warning has the cure."
+NO_SIGNAL = "No episode had a success signal, so all count as failures. Check --success."
+
+
+class _Rounds(NamedTuple):
+    """One policy's episodes, as (rounds, cases), up to the first round that is not whole."""
+
+    episodes: Array
+    returns: Array  # NaN for an error
+    successes: Array  # UNKNOWN where there is no signal, as in an error
+
+
+def shares_seeds(groups: Collection[Group]) -> bool:
+    """Whether two cases of one policy play the same seeds, so that their episodes may go together."""
+    firsts = Counter((group.policy_label, group.first_seed) for group in groups if group.first_seed is not None)
+    return any(count > 1 for count in firsts.values())
+
+
+def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | None = None) -> dict[str, Any]:
+    """The summary's "decision". With `most_rounds`, it is the decision as it stood after so many."""
+    settings, groups, by_policy = stored_settings(description), ledger.groups().values(), defaultdict(list)
+    for group in sorted(groups, key=lambda group: group.number):
+        by_policy[group.policy_label].append(group)
+    most_rounds = most_rounds or description["goal"]["rounds"]
+    played = _read_rounds(ledger, list(by_policy.values()), most_rounds)
+    has_signal = any((each.successes != UNKNOWN).any() for each in played)
+    by = _measure(settings, has_signal, len(played))
+    bounds = (0, 1) if by == "success" else settings["return_range"]
+    method = method_for(bounds, shares_seeds(groups))
+    values, problem = _usable_values(played, by, bounds)
+    if any(group.traits.caveat for group in groups):
+        outcomes = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
+        if find_caveats(groups, outcomes).dependent:
+            values, problem = [each[:0] for each in values], COPIES
+    if len(values) > 1:
+        progress = choose_best(values, method, most_rounds)
+    else:
+        progress = settle(values[0], method, most_rounds, settings[f"min_{by}"], settings["interval_width"])
+    policies = _describe_policies(list(by_policy), values, progress, method)
+    remaining = [place for place in range(len(values)) if place not in progress.defeats]
+    is_held_up = not progress.outcome and any(len(values[place]) < len(played[place].returns) for place in remaining)
+    notes = {
+        ASYMPTOTIC: not bounds,
+        NO_SIGNAL: by == "success" and not has_signal,
+        BY_INDEX: any(uses_index([group.env_args, group.options, group.fields]) for group in groups),
+        f"Errors count as {'failures' if by == 'success' else 'the lowest return'}.": bool(bounds)
+        and any(np.isnan(each.returns).any() for each in played),
+    }
+    return {
+        "winner": policies[remaining[0]]["name"] if progress.outcome == "winner" else None,
+        "episodes": progress.rounds * values[0].shape[1],
+        "outcome": progress.outcome,
+        "by": by,
+        "method": method.name,
+        "threshold": settings[f"min_{by}"] if len(values) == 1 else None,
+        "policies": policies,
+        "notes": [note for note, applies in notes.items() if applies],
+        "problem": problem if is_held_up else None,
+    }
+
+
+def _read_rounds(ledger: Ledger, policies: list[list[Group]], most_rounds: int) -> list[_Rounds]:
+    pages = ledger.pages(f'"group", "index", return, ifnull(success, {UNKNOWN})', f'"index" < {most_rounds:d}')
+    table = np.concatenate([np.empty((0, 5)), *(np.array(page, float) for page in pages)])
+    table = table[np.lexsort((table[:, 2], table[:, 1]))]
+    found = []
+    for groups in policies:
+        cases = [table[slice(*np.searchsorted(table[:, 1], [each.number, each.number + 1]))] for each in groups]
+        whole = min(int((rows[:, 2] == np.arange(len(rows))).sum()) for rows in cases)
+        rounds = np.stack([rows[:whole] for rows in cases], axis=1)
+        found.append(_Rounds(rounds[..., 0].astype(int), rounds[..., 3], rounds[..., 4]))
+    return found
+
+
+def _measure(settings: Mapping[str, Any], has_signal: bool, policies: int) -> str:
+    if settings["measure"] != "auto":
+        return str(settings["measure"])
+    for measure in ("success", "return"):
+        if policies == 1 and settings[f"min_{measure}"] is not None:
+            return measure
+    return "success" if has_signal or settings["success"] is not None else "return"
+
+
+def _usable_values(played: list[_Rounds], by: str, bounds: Any) -> tuple[list[Array], str | None]:
+    """An error counts as the worst value. A policy's rounds end before the first that the method cannot take."""
+    if by == "success":
+        return [(each.successes == 1).astype(float) for each in played], None
+    values, problems = [], []
+    for each in played:
+        returns = np.where(np.isnan(each.returns), bounds[0], each.returns) if bounds else each.returns
+        is_unusable = (returns < bounds[0]) | (returns > bounds[1]) if bounds else np.isnan(returns)
+        for index, case in np.argwhere(is_unusable)[:1]:
+            problems.append((index, _problem(each.episodes[index, case], returns[index, case])))
+            returns = returns[:index]
+        values.append(returns)
+    return values, min(problems)[1] if problems else None
+
+
+def _problem(episode: int, value: float) -> str:
+    if np.isnan(value):
+        return (
+            f"Episode {episode} is an error, and leaving it out could favour its policy. Give --return-range LOW HIGH, "
+            "so that errors count as LOW, and continue with --resume."
+        )
+    return (
+        f"Episode {episode} has the return {value:g}, outside --return-range. Widen that, and continue with --resume."
+    )
+
+
+def _describe_policies(
+    names: list[str], values: list[Array], progress: Progress, method: Method
+) -> list[dict[str, Any]]:
+    described = []
+    for place, name in enumerate(names):
+        defeat = progress.defeats.get(place)
+        used = values[place][: defeat.rounds if defeat else progress.rounds]
+        described.append(
+            {
+                "name": name,
+                "episodes": used.size,
+                "mean": float(used.mean()) if used.size else None,
+                "interval": method.interval(used) if used.size else None,
+                "beaten_by": defeat and names[defeat.by],
+            }
+        )
+    return described

@@ -1,0 +1,30 @@
+"""The evaluations of a training run, as its folder lists them."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from rollcast.core.errors import InputError
+from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
+from rollcast.recording import run_folder as files
+from rollcast.recording.tensorboard import EventFile
+
+
+def read_evaluations(folder: Path) -> list[dict[str, Any]]:
+    """`rollcast train` lists them in its checkpoint, so that a resumed run has only those that led to its weights."""
+    if (path := folder / CHECKPOINT).is_file() and not path.is_symlink():
+        with contextlib.suppress(InputError):  # it is then no checkpoint of this run's
+            return list(read_checkpoint(path.read_bytes(), path)[0]["evaluations"])
+    return _listed(folder)
+
+
+def _listed(folder: Path) -> list[dict[str, Any]]:
+    return list(files.read_json(folder / files.EVALUATION / files.STAGES).get("stages", []))
+
+
+def add_evaluation(folder: Path, stage: dict[str, Any]) -> None:
+    files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": [*_listed(folder), stage]})
+    scalars = {"eval/mean_reward": stage["mean"], "eval/success_rate": stage["success_rate"]}
+    # TensorBoard follows only the newest file of a folder, so these must not lie beside the training's curves.
+    with contextlib.closing(EventFile(folder / files.TENSORBOARD / files.EVALUATION)) as file:
+        file.write_scalars(stage["steps"], {tag: value for tag, value in scalars.items() if value is not None})

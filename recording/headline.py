@@ -1,0 +1,87 @@
+"""The few figures that stand for a run. None of them pools the episodes of different policies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rollcast.core.errors import first_few
+from rollcast.core.statistics import Interval
+
+MEASURES = {"success": ("success rate", ".1%"), "return": ("mean return", ",.2f")}
+
+
+class Figure(NamedTuple):
+    """A number, with what it is and whose it is."""
+
+    label: str
+    value: float | None
+    interval: Interval = None
+    form: str = ",.2f"
+    note: str = ""
+
+
+def headline(summary: Mapping[str, Any]) -> list[Figure]:
+    """Empty for a run of one policy, whose own estimates are its headline. It reads summaries of any release."""
+    if stages := [each for each in summary.get("evaluations") or () if each["mean"] is not None]:
+        last, label = stages[-1], stages[-1].get("label")
+        note = label if isinstance(label, str) else f"after {last['steps']:,} steps"
+        figures = [Figure("Last evaluation", last["mean"], last.get("interval"), note=note)]
+        if last.get("success_rate") is not None:
+            figures.append(Figure("Its success", last["success_rate"], last["success_interval"], ".1%"))
+        return figures
+    groups = summary["groups"]
+    if (count := len({group["policy"] for group in groups})) > 1:
+        return [Figure("Policies", count, form=",.0f"), *_leader(summary)]
+    if individuals := [
+        each for each in groups if each["shelf"].startswith(("generation-", "stages/")) and each["episodes"]
+    ]:
+        last_ones = [each for each in individuals if each["shelf"] == individuals[-1]["shelf"]]
+        return [_highest(last_ones, "return", "Best of the last generation" if len(last_ones) > 1 else "Last stage")]
+    return []
+
+
+def _leader(summary: Mapping[str, Any]) -> list[Figure]:
+    if decision := summary.get("decision"):
+        words, form = MEASURES[decision["by"]]
+        return [
+            Figure(f"The winner's {words}", *_estimate(each, decision["by"]), form, each["name"])
+            for each in summary["policies"]
+            if each["name"] == decision["winner"]
+        ]
+    if benchmark := summary.get("benchmark"):
+        ranked = sorted(
+            (each for each in benchmark["algorithms"] if each["iqm"]), key=lambda each: -each["iqm"]["value"]
+        )
+        return [Figure("Highest IQM", **each["iqm"], form=".3f", note=each["name"]) for each in ranked[:1]]
+    played = [group for group in summary["groups"] if group["episodes"]]
+    if not played or len({group["case"] for group in played}) > 1:
+        return []
+    measure = "return" if summary["success_rate"] is None else "success"
+    return [_highest(played, measure, f"Highest {MEASURES[measure][0]}")]
+
+
+def _estimate(results: Mapping[str, Any], measure: str) -> tuple[float, Interval]:
+    if measure == "success":
+        return results["success_rate"] or 0.0, results["success_interval"]
+    return results["return"]["mean"], results["return"]["intervals"]["mean"]
+
+
+def _highest(groups: Sequence[Mapping[str, Any]], measure: str, label: str) -> Figure:
+    """The highest of several is partly luck, so it gets no interval."""
+    best = max(groups, key=lambda group: _estimate(group, measure)[0])
+    value, interval = _estimate(best, measure)
+    return Figure(label, value, interval if len(groups) == 1 else None, MEASURES[measure][1], best["name"])
+
+
+def decision_sentence(decision: Mapping[str, Any]) -> str:
+    (words, form), count = MEASURES[decision["by"]], f"{decision['episodes']:,} episodes"
+    remaining = [each["name"] for each in decision["policies"] if each["beaten_by"] is None]
+    if decision["outcome"] == "winner":
+        best, whose = ("better", "each") if len(decision["policies"]) == 2 else ("the best", "the last ones")
+        return f"{decision['winner']} is {best} by {decision['by']}, after {count} of {whose}."
+    if decision["outcome"] == "narrow":
+        return f"The interval of the {words} is as narrow as asked, after {count}."
+    if decision["outcome"]:
+        return f"The {words} is {decision['outcome']} {decision['threshold']:{form}}, settled after {count}."
+    if len(remaining) > 1:
+        return f"Undecided by {decision['by']} after {count} of each: {first_few(remaining, 5)} cannot be told apart."
+    return f"Undecided after {count}."

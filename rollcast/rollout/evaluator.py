@@ -1,0 +1,118 @@
+"""Evaluations in the middle of training. They have a run of their own, in the folder `evaluation`."""
+
+import asyncio
+import itertools
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rollcast.core.errors import InputError
+from rollcast.core.settings import Settings
+from rollcast.policies.weights import Weights
+from rollcast.recording import run_folder as files
+from rollcast.recording.evaluations import add_evaluation
+from rollcast.recording.recorder import Recorder, writes
+from rollcast.recording.summary import Summary
+from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.runner import play_generation
+from rollcast.rollout.session import Session
+from rollcast.runtime.tasks import cancel
+
+POLICY_OPTIONS = ("policy_args", "deterministic", "trust_code")
+INHERITED = (
+    *POLICY_OPTIONS,
+    *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency"),
+    *("success", "success_when", "rank_by", "record", "address", "gpus_per_worker", "resources", "hang_timeout"),
+)
+UNSEEN = 2**32  # added to the run's seed
+
+
+def evaluation_options(settings: Settings, folder: Path, own: Mapping[str, Any]) -> dict[str, Any]:
+    """It has one actor, which asks for no CPU: the training's actors may hold them all."""
+    if unfit := own.keys() & {"out", "resume", "cases", "follow"}:
+        raise InputError(f"evaluate() takes no {min(unfit)}: it plays the rollout's environment, into its folder.")
+    keywords = settings.keywords()
+    options = {name: keywords[name] for name in INHERITED} | vars(settings.frames)
+    options |= {"seed": (settings.env.seed + UNSEEN) % 2**63, "best": 1, "cpus_per_worker": 0}
+    options |= {"workers": 0 if settings.actors.workers == 0 else 1, "envs_per_worker": settings.actors.envs_per_worker}
+    return options | {"out": folder / files.EVALUATION, "resume": settings.output.resume} | dict(own)
+
+
+class Evaluation:
+    """One stage, which is under way or done. A wait that is cancelled does not end it."""
+
+    def __init__(self, future: Future[Summary]) -> None:
+        self._future, self.is_read = future, False
+
+    def result(self) -> Summary:
+        try:
+            return self._future.result()
+        finally:
+            self.is_read = self._future.done()
+
+    def __await__(self) -> Generator[Any, None, Summary]:
+        done = asyncio.wrap_future(self._future)
+        done.add_done_callback(lambda _: done.cancelled() or done.exception())  # `result` raises it
+        yield from asyncio.wait([done]).__await__()
+        return self.result()
+
+
+class Evaluator:
+    """Plays stages one after another. Its tasks run on the training session's loop, and end with that session."""
+
+    def __init__(self, training: Session, env: Any, policy: Any, options: Mapping[str, Any]) -> None:
+        assert training.folder
+        self._training, self._folder, self.options = training, training.folder, options
+        if options.keys().isdisjoint(POLICY_OPTIONS):
+            policy = training.spec.policies[""]  # as it was at the start, which is how the training's actors have it
+        self._session = Session(Preflight(env, policy, evaluation_options(training.settings, self._folder, options)))
+        self._is_open, self._turn = False, asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._unread: list[Evaluation] = []
+
+    def submit(self, weights: Weights, episodes: int, label: int | str) -> Evaluation:
+        """The weights' values are a reference to them, as the training's actors get it."""
+        steps = self._training.stats.steps if isinstance(label, str) else label
+        evaluation = Evaluation(self._training.thread.submit(self._evaluate(weights, episodes, label, steps)))
+        self._unread = [*(each for each in self._unread if not each.is_read), evaluation]
+        return evaluation
+
+    async def _evaluate(self, weights: Weights, episodes: int, label: int | str, steps: int) -> Summary:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        async with self._turn:
+            values = None if weights.values is None else await self._training.pool.backend.get(weights.values)
+            weights = Weights(weights.version, values, weights.normaliser and replace(weights.normaliser, frozen=True))
+            if not self._is_open:
+                await self._session.__aenter__()
+                self._is_open = True
+            stage: dict[str, Any] = {"label": label, "steps": steps}
+            stage |= await self._session.thread.wait(self._play(weights, episodes, str(label)))
+            returns = stage.pop("returns")
+            await asyncio.to_thread(writes(add_evaluation), self._folder, stage)
+        return Summary(stage, returns=returns)
+
+    async def _play(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:
+        """Runs on the evaluation's own loop. A label that comes again gets a stage of its own."""
+        session = self._session
+        names = (label + f"-{count}" * (count > 1) for count in itertools.count(1))
+        name = next(each for each in names if not session.registry.has_group(f"stages/{each}"))
+        number = session.registry.generations
+        (span,) = await play_generation(session, [session.spec.stage(number, name, weights, episodes)], None)
+        return {"generation": number} | await session.recorder.call(Recorder.describe_stage, span)
+
+    async def wait(self) -> None:
+        """For the stages that are under way. Raises an error that the caller has not seen."""
+        for evaluation in self._unread:
+            if not evaluation.is_read:
+                await evaluation
+
+    async def close(self, error: BaseException | None) -> None:
+        await cancel(self._tasks)
+        if self._is_open:
+            self._is_open = False
+            await self._session.__aexit__(None, error, None)

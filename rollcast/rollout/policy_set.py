@@ -1,0 +1,189 @@
+"""A run's policies: their labels, the cases that each plays, and where each comes from."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollcast.core.errors import InputError, first_few
+from rollcast.core.settings import Settings
+from rollcast.core.training import Training, find_task, read_count, read_training
+from rollcast.envs.cases import Case, Tasks, short_env_name
+from rollcast.policies.checkpoints import CheckpointFolder
+from rollcast.policies.finding import agent_in, find_policy
+from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.searching import Found, absolute_path, is_pattern, search
+from rollcast.policies.source import PolicySource
+
+log = logging.getLogger("rollcast")
+SKIPPED_NAMED = 3
+
+
+class Assignment(NamedTuple):
+    """One case that a policy plays."""
+
+    case: Case
+    group_name: str
+    case_name: str  # it decides the seeds
+    training: Training | None  # for one of several policies
+
+
+class PolicySet:
+    """Every policy plays every case, unless it was searched for and its path names a task."""
+
+    def __init__(self, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str]) -> None:
+        """`env_names` are by case. The set begins empty."""
+        self._settings, self._cases = settings, cases
+        self._cases_by_task = defaultdict[str, list[Case]](list)  # a case goes by its name, and by its environment's
+        for case in cases:
+            for name in dict.fromkeys([case.name, short_env_name(env_names[case.name])]):
+                self._cases_by_task[name].append(case)
+        self._env_names = env_names
+        self.sources: dict[str, PolicySource] = {}  # by label; a lone policy has none
+        self.assignments: dict[str, list[Assignment]] = {}  # by label
+        self.checkpoints: CheckpointFolder | None = None
+        self.name = ""  # for the run's description
+
+    def read(self, policy: Any) -> None:
+        """Takes what the user gave as the policy."""
+        settings, path = self._settings, absolute_path(policy)
+        if path and path.is_dir() and (settings.policy.follow or not agent_in(path)):
+            self._read_folder(path)
+        elif settings.policy.follow:
+            raise InputError(
+                "--follow watches a folder of checkpoints. Give that folder, which must exist, as --policy."
+            )
+        elif isinstance(policy, list | tuple) or is_pattern(policy):
+            self._read_list(policy if isinstance(policy, list | tuple) else [policy])
+        else:
+            self.sources[""] = find_policy(policy, settings)
+            self.name, self.assignments[""] = self.sources[""].name, lone_assignments(self._cases)
+
+    def _read_folder(self, path: Path) -> None:
+        self.name, self.checkpoints = str(path), CheckpointFolder(path, self._settings)
+        if self.arrivals() or self.checkpoints.expecting or self._settings.policy.follow:
+            return
+        if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
+            raise InputError(f"{path} holds no readable {', '.join(SUFFIXES)} file. Use --follow to wait for one.")
+        self.checkpoints = None
+        self._read_list([path])
+
+    def arrivals(self) -> dict[str, PolicySource]:
+        """Adds and gives the checkpoints that have come into the folder."""
+        assert self.checkpoints
+        sources, folder = self.checkpoints.arrivals(), self.checkpoints.path
+        paths = {label: f"{folder.name}/{label}" for label in sources}
+        tasks = self._tasks_named(paths) if self._has_tasks else dict.fromkeys(paths)
+        for label, task in tasks.items():
+            self._add(label, sources[label], paths[label], task, in_folder=True)
+        return {label: sources[label] for label in tasks}
+
+    @property
+    def _has_tasks(self) -> bool:
+        return isinstance(self._settings.env.cases, Tasks)
+
+    def _read_list(self, policies: Sequence[Any]) -> None:
+        if not policies:
+            raise InputError("The list of policies is empty. Give at least one.")
+        given, found, names = list[PolicySource](), list[Found](), list[str]()
+        for each in policies:
+            path = absolute_path(each)
+            if path and (is_pattern(each) or (path.is_dir() and not agent_in(path))):
+                found += search(each, self._settings)
+                names.append(str(path))
+            else:
+                given.append(find_policy(each, self._settings))
+                names.append(given[-1].name)
+        self.name = ", ".join(names)
+        roots = [each.root for each in found] + [Path(each.name).parent for each in given if os.path.isabs(each.name)]
+        top = Path(os.path.commonpath(roots) if roots else "/")
+        for label, source in labelled(given).items():
+            path_text = os.path.relpath(source.name, top.parent) if os.path.isabs(source.name) else label
+            match = find_task(path_text, self._cases_by_task) if self._has_tasks else None
+            self._add(label, source, path_text, match and match[0], in_folder=False)
+        self._add_found({os.path.relpath(each.name, top): each for each in found}, top.parent)
+
+    def _add_found(self, found: dict[str, Found], above: Path) -> None:
+        paths = {
+            label: each.placeholders.get("task") or os.path.relpath(each.name, above) for label, each in found.items()
+        }
+        must_name_one = any("task" in each.placeholders for each in found.values())
+        tasks, errors = self._tasks_named(paths, must_name_one), []
+        for label, task in tasks.items():
+            try:
+                source = find_policy(found[label].name, self._settings)
+            except InputError as error:
+                errors.append(error)
+                continue
+            rest = os.path.relpath(found[label].without_placeholders, above)
+            self._add(label, source, rest, task, in_folder=True, placeholders=found[label].placeholders)
+        if errors and len(errors) == len(tasks):
+            raise errors[0]
+        for each in errors:
+            log.warning(f"Skipped: {each}")
+
+    def _tasks_named(self, paths: Mapping[str, str], must_name_one: bool = False) -> dict[str, str | None]:
+        """By label, the task that each path names, if any. Those of tasks that the run does not play are left out."""
+        tasks = {label: (find_task(path, self._cases_by_task) or [None])[0] for label, path in paths.items()}
+        has_several = len(set(self._env_names.values())) > 1
+        others = [
+            label
+            for label, task in tasks.items()
+            if task is None and (must_name_one or has_several or re.search(r"\w-v\d", paths[label]))
+        ]
+        if not (others and (must_name_one or any(tasks.values()))):
+            return tasks
+        known = ", ".join(filter(None, list(self._cases_by_task)[:10]))
+        if len(others) == len(tasks):
+            raise InputError(f"No policy is for a task of this run ({known}): the first is for {paths[others[0]]}.")
+        log.warning(
+            f"Skipped, since their paths name no task of this run ({known}): {first_few(others, SKIPPED_NAMED)}."
+        )
+        return {label: task for label, task in tasks.items() if label not in set(others)}
+
+    def _add(
+        self,
+        label: str,
+        source: PolicySource,
+        path: str,
+        task: str | None,
+        in_folder: bool,
+        placeholders: Mapping[str, str] = {},
+    ) -> None:
+        training = read_training(path, task or "", source.training_seed, source.training_steps, in_folder)
+        training = with_named_facts(training, placeholders)
+        self.sources[label] = source
+        self.assignments[label] = [
+            Assignment(
+                case,
+                "/".join(filter(None, (label, case.name))),
+                case.name,
+                replace(training, task=case.name or short_env_name(self._env_names[case.name])),
+            )
+            for case in (self._cases if task is None else self._cases_by_task[task])
+        ]
+
+
+def lone_assignments(cases: Sequence[Case]) -> list[Assignment]:
+    return [Assignment(case, case.name, case.name, None) for case in cases]
+
+
+def with_named_facts(training: Training, facts: Mapping[str, str]) -> Training:
+    """What the user has named replaces what was read from the path and the file."""
+    if "algorithm" in facts:
+        training = replace(training, algorithm=facts["algorithm"], folder=None)
+    steps = read_count(facts["steps"]) if "steps" in facts else training.steps
+    return replace(training, seed=facts.get("seed", training.seed), steps=steps)
+
+
+def labelled(policies: Sequence[PolicySource]) -> dict[str, PolicySource]:
+    """By the shortest ends of their names that tell them apart."""
+    for depth in range(1, 8):
+        labels = ["/".join(policy.name.split("/")[-depth:]) for policy in policies]
+        if len(set(labels)) == len(labels):
+            return dict(zip(labels, policies, strict=True))
+    return {f"{number}-{Path(policy.name).name}": policy for number, policy in enumerate(policies, 1)}

@@ -1,0 +1,90 @@
+import asyncio
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import frames, ledger, rows
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from toys import Counter
+
+import rollcast
+
+
+class Constant:
+    def __init__(self, observation_space, action_space):
+        self.action = 0
+
+    def set_weights(self, weights):
+        self.action = weights["action"]
+
+    def act(self, observations, context):
+        return np.full(len(observations), self.action)
+
+
+def plain_return(seed, action):
+    env, total, ended = Counter(), 0.0, False
+    env.reset(seed=seed)
+    while not ended:
+        _, reward, ended, _, _ = env.step(action)
+        total += reward
+    return total
+
+
+def train(out, evaluates, workers=0):
+    stages = []
+    with rollcast.Rollout(Counter, Constant, workers=workers, best=0, max_lag=0, out=out) as rollout:
+        for step, _ in enumerate(rollout.fragments(16, 4, count=3)):
+            rollout.set_weights({"action": (2, 0, 1)[step]})
+            if evaluates:
+                stages.append(rollout.evaluate(5, label=(step + 1) * 64))
+    return stages, rollout.summary
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stages_play_the_current_weights_on_fixed_seeds_and_leave_the_stream_alone(workers):
+    stages, summary = train("a", True, workers)
+    assert ledger(summary) == ledger(train("b", False)[1])
+    seeds = [row["seed"] for row in rows("a/evaluation")]
+    assert seeds == seeds[:5] * 3 and not set(seeds) & {row["seed"] for row in rows("a")}
+    for stage, action in zip(stages, (2, 0, 1), strict=True):
+        assert stage.returns == [plain_return(seed, action) for seed in seeds[:5]]
+        assert stage.videos[0].startswith(f"evaluation/videos/stages/{stage.label}/best/") and len(
+            frames(Path("a", stage.videos[0]))
+        )
+    expected = [(stage.steps, pytest.approx(np.mean(stage.returns))) for stage in stages]
+    assert [(each["steps"], each["mean"]) for each in summary.evaluations] == expected
+    points = EventAccumulator("a/tensorboard/evaluation").Reload().Scalars("eval/mean_reward")
+    assert [(point.step, point.value) for point in points] == expected
+    page = Path("a/index.html").read_text()
+    assert f"<dt>Last evaluation</dt><dd>{stages[-1].mean:.2f}<" in page and "<dt>Mean return" not in page
+    assert page.index("After 192 steps") < page.index("After 64 steps")
+
+
+def test_under_asyncio_it_begins_at_once_and_is_finished_before_the_rollout_ends():
+    async def main(resume):
+        async with rollcast.Rollout(Counter, Constant, workers=0, best=0, out="a", resume=resume) as rollout:
+            first = rollout.evaluate(3, label="warm-up", best=0)
+            rollout.set_weights({"action": 2})
+            rollout.evaluate(3, label="warm-up")  # never awaited
+            with pytest.raises(rollcast.InputError, match="options of the first"):
+                rollout.evaluate(3, best=2)
+            with pytest.raises(rollcast.InputError, match="label must be"):
+                rollout.evaluate(3, label=0.5)
+            assert len([episode async for episode in rollout.episodes(4)]) == 4
+            return await first, rollout
+
+    first, rollout = asyncio.run(main(resume=False))
+    assert first.mean == rollout.summary.evaluations[0]["mean"] < rollout.summary.evaluations[1]["mean"]
+    assert [each["generation"] for each in asyncio.run(main(resume=True))[1].summary.evaluations] == [0, 1, 2, 3]
+    assert len({row["group"] for row in rows("a/evaluation")}) == 4
+
+
+def test_an_error_of_a_stage_that_nobody_awaited_is_raised_on_leaving():
+    async def main():
+        async with rollcast.Rollout(Counter, Constant, workers=0, best=0, out="a") as rollout:
+            rollout.set_weights({"wrong": 1})
+            rollout.evaluate(3)
+
+    with pytest.raises(rollcast.RollcastError, match="could not take version 1"):
+        asyncio.run(main())
+    assert rollcast.open("a").summary.status == "failed"
