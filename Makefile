@@ -24,6 +24,8 @@ test-slow: .venv/.dev
 
 # They render on the CPU, and in CI they share two cores with the other tests.
 SIMULATOR_OPTIONS := --confcutdir tests/simulators --timeout 900
+# Their packages are installed uncompiled. Without bytecode, every actor would compile Ray and SciPy anew.
+test-simulators: export PYTHONDONTWRITEBYTECODE :=
 
 test-simulators: .venv/.dev $(SIMULATORS:%=.venv-%/.ready) $(INTERPRETERS:%=.venv-%/.bare) .venv-lerobot/.loader
 	$(BIN)/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_interpreters.py

@@ -30,7 +30,7 @@ def gl():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs libosmesa6")
 
 
-def plain_episode(env, policy, seed, start, render):
+def plain_episode(env, policy, seed, start, render, frame_every=1):
     """An episode from a plain Gymnasium loop: its observations, rewards, last info, and frames if wanted."""
     observations, rewards, ended = [start(env, seed)], [], False
     frames = [np.array(env.render())] if render else []
@@ -38,9 +38,9 @@ def plain_episode(env, policy, seed, start, render):
         observation, reward, terminated, truncated, info = env.step(policy(observations[-1]))
         observations.append(observation)
         rewards.append(float(reward))
-        if render:
-            frames.append(np.array(env.render()))
         ended = terminated or truncated
+        if render and (ended or len(rewards) % frame_every == 0):
+            frames.append(np.array(env.render()))
     return observations, rewards, info, frames
 
 
@@ -63,7 +63,8 @@ def assert_matches_plain_loop():
                 found = arrays["observations" if key is None else f"observations/{key}"]
                 np.testing.assert_allclose(found, expected, rtol=1e-6)
         for video in summary.videos:
-            expected = np.array(plain_episode(env, policy, rows[video["episode"]]["seed"], start, render=True)[3])
+            seed, frame_every = rows[video["episode"]]["seed"], run.description["settings"]["frame_every"]
+            expected = np.array(plain_episode(env, policy, seed, start, True, frame_every)[3])
             with av.open(str(Path(summary.folder, video["path"]))) as container:
                 found = np.array([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
             assert found.shape == expected.shape and expected.std() > 10

@@ -12,7 +12,7 @@ import rollcast
 
 ENV, EXPERT = "metaworld:Meta-World/MT1", "metaworld.policies:SawyerPushV3Policy"
 ARGS = {"env_name": "push-v3", "camera_name": "corner", "width": 160, "height": 160}
-OPTIONS = {"episodes": 8, "max_steps": 70, "envs_per_worker": 2, "progress": False}
+OPTIONS = {"episodes": 8, "max_steps": 70, "envs_per_worker": 2, "frame_every": 10, "progress": False}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
