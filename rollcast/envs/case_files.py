@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, first_few
 from rollcast.core.templates import INDEX
 from rollcast.envs.case_columns import column_of
 from rollcast.envs.spreadsheet import cell_value, read_table
@@ -67,9 +67,14 @@ def _read_text(path: Path) -> str:
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path") from None
     # Windows-1252 is Excel's plain "CSV".
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    if (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError("it is not a text file. Save it as CSV in UTF-8")
+    if not str(decoded.original_encoding).startswith("utf"):
+        log.warning(
+            f"{path} is not in UTF-8, and is read as {decoded.original_encoding}. "
+            "If its letters come out wrong, save it in UTF-8."
+        )
     return text
 
 
@@ -112,6 +117,7 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
         parse_float=str if decimals_as_text else float,
     )
     start, stop, line = 0, 0, 1
+    whole_text = len(text) - len(text.lstrip()), len(text.rstrip())
     while found := re.compile(r"\S").search(text, stop):
         start, line = found.start(), line + text.count("\n", start, found.start())
         try:
@@ -124,9 +130,20 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
             raise InputError(f"from line {line}: a number has too many digits. Put it in quotes") from None
         if not as_first_release and _holds_cases(entry):
             entry = [case for _, case in list_entries(entry)]
+        elif isinstance(entry, dict) and (start, stop) == whole_text:
+            _warn_if_it_wraps_cases(entry)
         for where, each in list_entries(entry) if isinstance(entry, list) else [(f"line {line}", entry)]:
             _check_size(each)
             yield where, each
+
+
+def _warn_if_it_wraps_cases(entry: dict[str, Any]) -> None:
+    """For a file that is one object. That is a valid case, so it cannot be refused."""
+    if entry and all(column_of(key)[0] is None and isinstance(value, dict | list) for key, value in entry.items()):
+        log.warning(
+            f"The cases file is read as one case, with the free fields {first_few(list(entry), 5)}. "
+            'For several, write a list, or {"cases": [...]}.'
+        )
 
 
 def _holds_cases(entry: Any) -> bool:
@@ -182,12 +199,16 @@ def _yaml_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
     except yaml.YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         raise InputError(f"line {line}: not valid YAML ({getattr(error, 'problem', error)})") from None
+    except InputError:
+        raise
+    except (ValueError, OverflowError):
+        raise InputError("an escape such as \\U names no character. Correct it, or use single quotes") from None
     _check_size(entries)
     return list_entries(entries)
 
 
 def _table_entries(text: str) -> Iterator[Entry]:
-    delimiter, rows = read_table(text, lambda heading: column_of(heading)[0] is not None)
+    delimiter, rows = read_table(text, lambda heading: column_of(heading)[0] is not None or heading.lower() == "policy")
     if len(rows) > 1 and any(cell.lower() in ("total", "sum") for cell in list(rows[-1][1].values())[:1]):
         raise InputError(f"line {rows[-1][0]}: this looks like a row of totals. Remove it, or rename the case")
     for line, cells in rows:

@@ -92,7 +92,7 @@ def _case(entry: Any, default_name: str, allows_repeats: bool) -> Case:
             known["fields"][str(heading)] = value
         elif value is not None:
             value = _whole(column, value) if column in LOWEST else value
-            if known.get(column, value) != value and not allows_repeats:
+            if column in known and known[column] != value and not allows_repeats:
                 raise InputError(f"{heading!r} gives the {column} a second time. Keep one")
             known[column] = value
     known["name"] = str(known.get("name", "")).strip() or default_name

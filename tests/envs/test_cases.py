@@ -76,6 +76,7 @@ def test_every_form_reads_the_same(name):
         *[("a.json", f'{{"x": {"[" * depth}{"]" * depth}}}', "nested more than 100 deep") for depth in (150, 2000)],
         *[("a.yaml", f"- a: 1\n- x: !!{tag} abc", "line 2: 'abc' cannot be") for tag in ("int", "bool", "timestamp")],
         ("a.yaml", "- x: !custom 1", "line 1: not valid YAML"),
+        ("a.yaml", r'- x: "\UFFFFFFFF"', "names no character"),
         ("a.json", '{"x": ' + "1" * 5000 + "}", "too many digits"),
         ("a.csv", "name\0", "not a text file"),
     ],
@@ -185,3 +186,15 @@ def test_a_run_with_cases_extends_and_refuses_other_cases():
     assert [row["group"] for row in rows("a")] == list("aaabbbaabb")
     with pytest.raises(rollcast.InputError, match="cases"):
         run(Counter, cases=cases[:1], out="a", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("a.json", b'{"tasks": [{"seed": 1}, {"seed": 2}]}', "is read as one case, with the free fields tasks"),
+        ("a.csv", "name\ncafé".encode() + b"\xe9", "is read as windows-1252"),
+    ],
+)
+def test_a_file_that_may_be_misread_gets_a_warning(name, content, warning, caplog):
+    Path(name).write_bytes(content)
+    assert len(read_cases(name)) == 1 and warning in caplog.text
