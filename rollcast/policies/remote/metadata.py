@@ -1,8 +1,13 @@
 """A server's metadata, which is all that tells one model from another behind the same address."""
 
+import glob
 import hashlib
+import itertools
 import json
+import logging
+import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +17,8 @@ from rollcast.core.storable import as_json
 from rollcast.policies.remote import protocol
 from rollcast.policies.source import PolicySource
 
+log = logging.getLogger("rollcast")
+MOST_FILES = 10_000
 MOST_CHARACTERS = 500  # a longer value is stored as its digest
 VARIES = "<differs for each connection>"
 Metadata = dict[str, Any]
@@ -20,15 +27,29 @@ IF_SAME_MODEL = "If the model is the same, name the keys that may change in --po
 
 def of_policy(source: PolicySource, policy_args: Mapping[str, Any]) -> Metadata:
     """What `rollcast serve` sends. The arguments may be secret, so only a digest of them and their files goes."""
-    files = [path for path in usercode.named_files(policy_args.values()) if path.is_file()]
-    arguments = [as_json(policy_args), list(map(usercode.checksum, files))]
+    paths = usercode.named_files(policy_args.values())
+    arguments = [as_json(policy_args), [usercode.checksum(path) for path in paths if path.is_file()]]
+    folders = [_folder_checksums(path) for path in paths if path.is_dir()]
     return {
+        **({"policy_folders_checksum": _digest(json.dumps(folders))} if folders else {}),
         "policy_checksum": source.checksum,
         "policy_name": source.name.rpartition(":")[2] if usercode.is_reference(source.name) else "",
         "policy_details": {name: value for name, value in source.details.items() if name != "files"},
         "modules_checksum": _digest(json.dumps(sorted(map(usercode.checksum, usercode.own_module_files())))),
         "policy_args_checksum": _digest(json.dumps(arguments, sort_keys=True)),
     }
+
+
+def _folder_checksums(folder: Path) -> dict[str, str]:
+    """Many checkpoints are folders. Hidden files, such as a download's locks, are no part of them."""
+    names = list(itertools.islice(glob.iglob("**", root_dir=folder, recursive=True), MOST_FILES + 1))
+    if len(names) > MOST_FILES:
+        log.warning(
+            f"{folder} holds over {MOST_FILES:,} files, so it gets no checksum. Clients cannot see if it changes."
+        )
+        return {}
+    readable = (name for name in sorted(names) if (folder / name).is_file() and os.access(folder / name, os.R_OK))
+    return {name: usercode.checksum(folder / name) for name in readable}
 
 
 def storable(message: Any) -> Metadata:
