@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from rollcast.core.errors import MIRROR_PREFIX
+from rollcast.core.errors import MIRROR_PREFIX, first_few
 from rollcast.usercode import own_module_files
 
 log = logging.getLogger("rollcast")
@@ -48,23 +48,33 @@ KEY_NAMES = (
     "ray_bootstrap_config.yaml",
 )
 PRIVATE_KEY, KEY_BYTES = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?i:aws_secret_access_key) *= *[\w/+]{40}"), 2**14
-MOST_LISTED = 8
+MOST_LISTED, CACHE = 8, "__pycache__"
 HOME_NOT_SENT = (
     "{folder} is a home folder, or holds one, so the other nodes get only the files in it that are named or imported. "
     "If the environment reads others, work in a folder of the project's own."
 )
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith((".", "__pycache__"))
-            and not any(os.path.exists(os.path.join(parent, name, marker)) for marker in NOT_SOURCES)
-        ]
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+def _files_under(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
+    """Links are followed, but not in a circle or to a home folder. What is hidden or cannot go is `passed_over`."""
+    above = {str(folder): {folder.resolve()}}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        inside, is_wanted = above.pop(parent), {name: _is_sendable(name) for name in (*folders, *names)}
+        for name in folders:
+            path = Path(parent, name)
+            is_source = not any(os.path.exists(path / marker) for marker in NOT_SOURCES)
+            is_new = not any(each.is_relative_to(path.resolve()) for each in inside)
+            is_wanted[name] &= is_source and is_new and not (path.is_symlink() and _is_home(path))
+            above[os.path.join(parent, name)] = inside | {path.resolve()}
+        passed_over += [Path(parent, name) for name in sorted(is_wanted) if not is_wanted[name] and name != CACHE]
+        folders[:] = [name for name in sorted(folders) if is_wanted[name]]
+        paths = (Path(parent, name) for name in sorted(names) if is_wanted[name])
         yield from (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+
+
+def _is_sendable(name: str) -> bool:
+    """A zip file holds only names that are valid Unicode."""
+    return not name.startswith((".", CACHE)) and name.encode(errors="replace").decode() == name
 
 
 def _is_home(folder: Path) -> bool:
@@ -89,19 +99,23 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
     keys: dict[Path, None] = {}
     too_large, room = list[Path](), MOST_BYTES
 
-    def other_files(folders: list[Path]) -> Iterator[Path]:
+    def other_files(folders: list[Path], passed_over: list[Path]) -> Iterator[Path]:
         for folder in dict.fromkeys(folders):
             if _is_home(folder):
                 log.warning(HOME_NOT_SENT.format(folder=folder))
                 continue
-            for path in _files_under(folder):
+            for path in _files_under(folder, passed_over):
                 if path not in chosen and _is_key(path):
                     keys[path] = None
                 elif path not in chosen:
                     yield path
 
-    chosen.update(list(other_files(named_folders)))
-    for count, path in enumerate(other_files(nearby_folders)):
+    chosen.update(list(other_files(named_folders, lacking := list[Path]())))
+    if lacking:
+        log.warning(
+            f"Not sent to the other nodes, from the folders that you named: {_some(lacking)}. Name each to send it."
+        )
+    for count, path in enumerate(other_files(nearby_folders, [])):
         if (size := path.stat().st_size) <= LARGEST_FILE:
             if (room := room - size) < 0 or count > MOST_FILES:
                 log.warning(f"The working folder is too large to send whole: other nodes lack {path} and later files.")
@@ -127,10 +141,8 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
 
 
 def _some(paths: Collection[Path]) -> str:
-    names = [
-        os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path) for path in list(paths)[:MOST_LISTED]
-    ]
-    return ", ".join(names) + (f" and {len(paths) - MOST_LISTED:,} more" if len(paths) > MOST_LISTED else "")
+    names = [str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths]
+    return first_few(names, MOST_LISTED)
 
 
 def pack(files: list[Path]) -> bytes:

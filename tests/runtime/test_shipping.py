@@ -1,4 +1,5 @@
 import logging
+import os
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,14 @@ def test_a_large_file_stays_behind_unless_named_and_that_is_said(caplog):
     Path("assets/mesh.stl").write_bytes(bytes(11 * 2**20))
     assert "assets/mesh.stl" not in chosen("env.py") and "over 10 MB: assets/mesh.stl" in caplog.text
     assert "assets/mesh.stl" in chosen("assets")
+
+
+def test_a_linked_folder_goes_and_what_a_named_folder_lacks_is_said(tmp_path_factory, caplog):
+    (meshes := tmp_path_factory.mktemp("meshes") / "meshes").mkdir()
+    (meshes / "arm.stl").touch()
+    for link, target in {"meshes": meshes, "assets/loop": Path.cwd(), "home": Path.home(), "root": "/"}.items():
+        Path(link).symlink_to(target)
+    Path("assets/.zarray").touch()
+    Path(os.fsdecode(b"caf\xe9.txt")).touch()
+    assert chosen("env.py", "assets") == {"env.py", "assets/arm.xml", "meshes/arm.stl"}
+    assert "from the folders that you named: assets/.zarray, assets/loop" in caplog.text
