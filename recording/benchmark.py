@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.aggregates import SeedScores
-from rollcast.core.errors import first_few
 from rollcast.core.statistics import mean_interval
-from rollcast.recording.scores import Score
+from rollcast.recording.benchmark_notes import Table, benchmark_notes, benchmark_warnings
+from rollcast.recording.scores import Score, one_for_each_step
 
-ENOUGH_SEEDS, ALL_PAIRS_UP_TO, PROFILE_POINTS, NAMED = 10, 10, 41, 5
-Table = dict[str, dict[str, list[Score]]]  # by algorithm and task, one for each seed
+ALL_PAIRS_UP_TO, PROFILE_POINTS = 10, 41
 
 
-def benchmark(scores: Sequence[Score]) -> dict[str, Any] | None:
-    """None unless there are several policies, and several tasks or seeds."""
-    table = _last_checkpoints(scores)
+def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> dict[str, Any] | None:
+    """None unless there are several policies, and several tasks or seeds. `unscored` had only errors."""
+    table = _last_checkpoints(one_for_each_step(scores))
     tasks = {name: _task(name, own) for name, own in _by_task(scores).items()}
     most_seeds = max((len(own) for row in table.values() for own in row.values()), default=0)
     if len({score.policy for score in scores}) < 2 or max(len(tasks), most_seeds) < 2:
@@ -40,7 +39,10 @@ def benchmark(scores: Sequence[Score]) -> dict[str, Any] | None:
             {"a": a, "b": b, **samples[a].probability_of_improvement(samples[b])}
             for a, b in itertools.islice(pairs, None if len(ranked) <= ALL_PAIRS_UP_TO else len(ranked) - 1)
         ],
-        "notes": _notes(table, list(tasks.values()), [name for name in table if scaled and name not in complete]),
+        "warnings": benchmark_warnings(table, unscored),
+        "notes": benchmark_notes(
+            table, list(tasks.values()), [name for name in table if scaled and name not in complete]
+        ),
     }
 
 
@@ -107,33 +109,3 @@ def _cell(scores: list[Score]) -> dict[str, Any]:
             for each in scores
         ],
     }
-
-
-def _notes(table: Table, tasks: list[dict[str, Any]], incomplete: list[str]) -> list[str]:
-    cells = [(f"{name} on {task}", own) for name, row in table.items() for task, own in row.items()]
-    steps = {name: [each.training.steps for each in own if each.training.steps] for name, own in cells}
-    fewest = {name: min(map(len, row.values())) for name, row in table.items()}
-    by_run = [task for task in tasks if task["normalised_by"] == "run"]
-    cases = {
-        f"With under {ENOUGH_SEEDS} training seeds, bootstrap intervals are too narrow: {{}}.": [
-            f"{name} has {count}" for name, count in fewest.items() if 1 < count < ENOUGH_SEEDS
-        ],
-        "With one training seed for a task, there is no interval over seeds: {}.": [
-            name for name, count in fewest.items() if count == 1
-        ],
-        "Returns are normalised from this run's lowest score to its highest on {}, so the aggregates only compare "
-        "these policies. For fixed ones, give the cases score_low and score_high.": [
-            task["name"] for task in by_run if task["high"] > task["low"]
-        ],
-        "All policies score alike on {}, which cannot be normalised, and so is left out of the aggregates.": [
-            task["name"] for task in by_run if task["high"] == task["low"]
-        ],
-        "There are no aggregates for algorithms that lack a task: {}.": incomplete,
-        "The seeds' last checkpoints are more than a tenth apart in training steps: {}.": [
-            name for name, own in steps.items() if own and min(own) < 0.9 * max(own)
-        ],
-        "Some episodes are errors, which the scores leave out: {}.": [
-            name for name, own in cells if any(each.errors for each in own)
-        ],
-    }
-    return [text.format(first_few(names, NAMED)) for text, names in cases.items() if names]

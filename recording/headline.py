@@ -51,6 +51,8 @@ def _leader(summary: Mapping[str, Any]) -> list[Figure]:
         ranked = sorted(
             (each for each in benchmark["algorithms"] if each["iqm"]), key=lambda each: -each["iqm"]["value"]
         )
+        if len(ranked) < len(benchmark["algorithms"]):  # one that has no aggregates may be the best
+            return []
         return [Figure("Highest IQM", **each["iqm"], form=".3f", note=each["name"]) for each in ranked[:1]]
     played = [group for group in summary["groups"] if group["episodes"]]
     if not played or len({group["case"] for group in played}) > 1:
@@ -70,6 +72,19 @@ def _highest(groups: Sequence[Mapping[str, Any]], measure: str, label: str) -> F
     best = max(groups, key=lambda group: _estimate(group, measure)[0])
     value, interval = _estimate(best, measure)
     return Figure(label, value, interval if len(groups) == 1 else None, MEASURES[measure][1], best["name"])
+
+
+def _assumed_checkpoints(curves: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A note, if a curve joins files that might be of different training runs."""
+    files = list(dict.fromkeys(file for curve in curves for file in curve["assumed_from"]))
+    note = "The curves take these files for one run's checkpoints, since their folder, seed and settings match: {}."
+    return [note.format(first_few(files, 5))] if files else []
+
+
+def notes(summary: Mapping[str, Any]) -> list[str]:
+    """On the tables or the decision, and on the curves."""
+    judged = summary.get("benchmark") or summary.get("decision") or {}
+    return [*judged.get("notes", ()), *_assumed_checkpoints(summary.get("curves") or ())]
 
 
 def decision_sentence(decision: Mapping[str, Any]) -> str:

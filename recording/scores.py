@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rollcast.core.algorithm_names import name_algorithms
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group, filled_fields
 from rollcast.core.statistics import Interval
@@ -52,8 +53,25 @@ def read_scores(played: Sequence[Played], measure: str) -> list[Score]:
             parts[group.policy_label, group.training["task"]].append((group, results))
     with_signal = {task for (_, task), own in parts.items() if any(each["success_rate"] is not None for _, each in own)}
     by_success = {task for _, task in parts if measure == "success" or (measure == "auto" and task in with_signal)}
-    scores = [_score(own, task in by_success) for (_, task), own in parts.items()]
-    return _with_short_names(_told_apart(_joined_by_folder(scores)))
+    scores = {key: _score(own, key[1] in by_success) for key, own in parts.items()}
+    named = name_algorithms([(score.policy, score.training) for score in scores.values()])
+    return [replace(score, training=training) for score, training in zip(scores.values(), named, strict=True)]
+
+
+def one_for_each_step(scores: Sequence[Score]) -> list[Score]:
+    """A final file stands for a checkpoint of the same run and steps, which was saved before the last update."""
+    kept: dict[tuple[Any, ...], Score] = {}
+    for score in scores:
+        training = score.training
+        key = training.algorithm, training.seed, training.task, training.steps
+        if key not in kept or str(training.steps) not in score.policy:
+            kept[key] = score
+    return list(kept.values())
+
+
+def without_a_score(played: Sequence[Played]) -> list[str]:
+    """The groups whose episodes are all errors."""
+    return [group.name for group, results in played if group.training and results["errors"] and not results["episodes"]]
 
 
 def _score(parts: list[Played], by_success: bool) -> Score:
@@ -62,7 +80,7 @@ def _score(parts: list[Played], by_success: bool) -> Score:
     interval = first["success_interval"] if by_success else first["return"]["intervals"]["mean"]
     return Score(
         group.policy_label,
-        Training(**{name: group.training[name] for name in vars(Training())}),
+        Training.from_stored(group.training),
         "success" if by_success else "return",
         sum(value * (each["episodes"] / episodes) for value, (_, each) in zip(values, parts, strict=True)),
         interval if len(parts) == 1 else None,
@@ -70,50 +88,3 @@ def _score(parts: list[Played], by_success: bool) -> Score:
         sum(results["errors"] for _, results in parts),
         reference_scores(group.case, group.fields),
     )
-
-
-def _renamed(score: Score, algorithm: str) -> Score:
-    return replace(score, training=replace(score.training, algorithm=algorithm))
-
-
-def _joined_by_folder(scores: list[Score]) -> list[Score]:
-    """Files of one folder and seed, such as early.zip and late.zip, are one run's checkpoints if their steps differ."""
-    runs = defaultdict[tuple[Any, ...], list[Training]](list)
-    for each in (score.training for score in scores):
-        runs[each.folder, each.seed, each.task].append(each)
-    joinable, unjoinable = set[str | None](), set[str | None]()
-    for (folder, _, _), files in runs.items():
-        names, steps = {each.algorithm for each in files}, {each.steps for each in files} - {None}
-        if len(files) > 1:
-            (joinable if len(names) == len(steps) == len(files) else unjoinable).add(folder)
-    joined = joinable - unjoinable - {None}
-    return [_renamed(each, each.training.folder or "") if each.training.folder in joined else each for each in scores]
-
-
-def _told_apart(scores: list[Score]) -> list[Score]:
-    """Policies that nothing else tells apart go by their labels, so that none stands in for another."""
-    runs = defaultdict[tuple[Any, ...], list[Score]](list)
-    for score in scores:
-        runs[score.training.algorithm, score.training.seed, score.training.task].append(score)
-    unclear = set()
-    for own in runs.values():
-        steps = [each.training.steps for each in own]
-        if len(own) > 1:
-            unclear |= {
-                each.policy for each in own if each.training.steps is None or steps.count(each.training.steps) > 1
-            }
-    return [_renamed(each, each.policy) if each.policy in unclear else each for each in scores]
-
-
-def _with_short_names(scores: list[Score]) -> list[Score]:
-    """Without the folders and the file name that all the paths share."""
-    names = {score.training.algorithm for score in scores}
-    paths = {name: name.split("/") for name in names if "/" in name}
-    for end in (0, -1):
-        while len(paths) > 1 and min(map(len, paths.values())) > 1 and len({each[end] for each in paths.values()}) == 1:
-            for parts in paths.values():
-                parts.pop(end)
-    short = {name: "/".join(paths.get(name, [name])) or "policy" for name in names}
-    if len(set(short.values())) < len(names):
-        return scores
-    return [_renamed(score, short[score.training.algorithm]) for score in scores]

@@ -18,7 +18,7 @@ from rollcast.recording.ledger import OUTCOME, Ledger
 from rollcast.recording.montage import montages
 from rollcast.recording.results import Estimator
 from rollcast.recording.run_folder import PLOTS
-from rollcast.recording.scores import Score, read_scores
+from rollcast.recording.scores import Played, Score, read_scores, without_a_score
 from rollcast.recording.video_store import episode_videos
 
 ERRORS_SHOWN = 10
@@ -90,23 +90,29 @@ def estimates(
     estimator, named = Estimator.for_run(groups, outcomes, settings), [group for group in groups if group.name]
     shown = named[-last_groups:]
     by_group, by_policy = _results_by_group_and_policy(ledger, shown, outcomes, estimator) if shown else ([], [])
-    scores = scores_of(named, by_group, settings) if len(shown) == len(named) else []
+    played = _played(named, by_group) if len(shown) == len(named) else []
+    scores = read_scores(played, settings["measure"])
+    # Policies that were beaten early have too few episodes for a table.
+    table = None if settings["until_decided"] else benchmark(scores, without_a_score(played))
     return {
         "errors": errors,
         **estimator.results(outcomes, groups),
         "groups": by_group,
         "policies": by_policy,
-        # Policies that were beaten early have too few episodes for a table.
-        "benchmark": None if settings["until_decided"] else benchmark(scores),
+        "benchmark": table,
         "curves": learning_curves(scores),
-        "warnings": list(dict.fromkeys(estimator.warnings)),
+        "warnings": [*dict.fromkeys(estimator.warnings), *(table["warnings"] if table else ())],
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }
 
 
 def scores_of(groups: Iterable[Group], results: list[dict[str, Any]], settings: Mapping[str, Any]) -> list[Score]:
+    return read_scores(_played(groups, results), settings["measure"])
+
+
+def _played(groups: Iterable[Group], results: list[dict[str, Any]]) -> list[Played]:
     by_name = {group.name: group for group in groups}
-    return read_scores([(by_name[each["name"]], each) for each in results], settings["measure"])
+    return [(by_name[each["name"]], each) for each in results]
 
 
 def _results_by_group_and_policy(

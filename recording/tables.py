@@ -19,9 +19,12 @@ LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
 
 def tables(benchmark: Mapping[str, Any]) -> dict[str, Rows]:
     """By caption."""
+    tasks = benchmark["tasks"]
+    scaled = sum(task["high"] > task["low"] for task in tasks)
+    over = "all tasks" if scaled == len(tasks) else f"{scaled} of the {len(tasks)} tasks"
     found = {
         "By task: mean ± standard deviation (training seeds)": _task_rows(benchmark),
-        "Normalised scores over all tasks [95% bootstrap interval]": _aggregate_rows(benchmark),
+        f"Normalised scores over {over} [95% bootstrap interval]": _aggregate_rows(benchmark),
         "Probability that a seed of A beats one of B on a task [95% bootstrap interval]": _improvement_rows(benchmark),
     }
     return {caption: rows for caption, rows in found.items() if len(rows) > 1}
@@ -71,6 +74,10 @@ def write_tables(folder: Path, benchmark: Mapping[str, Any] | None, scores: Sequ
     return [f"{files.TABLES}/{name}" for name in sorted(texts)]
 
 
+def _remarks(benchmark: Mapping[str, Any]) -> list[str]:
+    return [*benchmark["warnings"], *benchmark["notes"]]
+
+
 def _markdown(benchmark: Mapping[str, Any]) -> str:
     def text(cell: str) -> str:
         return re.sub(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(cell.split()))
@@ -80,7 +87,7 @@ def _markdown(benchmark: Mapping[str, Any]) -> str:
         lines = [f"| {' | '.join(map(text, row))} |" for row in (headings, *rows)]
         lines.insert(1, "|---|" + "---:|" * (len(headings) - 1))
         parts += [f"**{caption}**", "\n".join(lines)]
-    return "\n\n".join([*parts, *map(text, benchmark["notes"])]) + "\n"
+    return "\n\n".join([*parts, *map(text, _remarks(benchmark))]) + "\n"
 
 
 def _latex(benchmark: Mapping[str, Any]) -> str:
@@ -88,7 +95,7 @@ def _latex(benchmark: Mapping[str, Any]) -> str:
         escaped = " ".join(cell.split()).translate(str.maketrans(LATEX))
         return re.sub(r"(^|\{\[\}|, )-(?=\d)", r"\1$-$", escaped)
 
-    lines = [r"% Needs \usepackage{booktabs}", *(f"% {' '.join(note.split())}" for note in benchmark["notes"])]
+    lines = [r"% Needs \usepackage{booktabs}", *(f"% {' '.join(note.split())}" for note in _remarks(benchmark))]
     for caption, rows in tables(benchmark).items():
         headings, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
         lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{text(caption)}}}"]

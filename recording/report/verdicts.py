@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from rollcast.recording.headline import MEASURES, decision_sentence, headline
+from rollcast.recording.headline import MEASURES, decision_sentence, headline, notes
 from rollcast.recording.report import charts
 from rollcast.recording.tables import tables
 
@@ -28,7 +28,7 @@ def verdicts(summary: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "headline": headline(summary),
         "decision": decision and decision_sentence(decision),
-        "notes": (benchmark or decision or {}).get("notes", []),
+        "notes": notes(summary),
         "tables": {caption: [row[:MOST_COLUMNS] for row in rows[:MOST_ROWS]] for caption, rows in found.items()},
         "is_cut": any(len(rows) > MOST_ROWS or len(rows[0]) > MOST_COLUMNS for rows in found.values()),
         "profile": _profile(benchmark) if benchmark else [],

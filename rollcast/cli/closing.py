@@ -94,7 +94,7 @@ def _pooled_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _result_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    from rollcast.recording.headline import decision_sentence
+    from rollcast.recording.headline import decision_sentence, notes
     from rollcast.recording.tables import tables
 
     benchmark, decision, groups = summary["benchmark"], summary["decision"], summary["groups"]
@@ -111,8 +111,8 @@ def _result_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Curves   {len(summary['curves']):,} against training steps, on the page and in TensorBoard"
     if decision:
         yield f"Decision {printable(decision_sentence(decision))} All intervals are anytime-valid."
-    for note in (benchmark or decision or {}).get("notes", ()):
-        yield f"{'Warning' if 'training seed' in note else 'Note':<9}{printable(note)}"
+    for note in notes(summary):
+        yield f"Note     {printable(note)}"
 
 
 def _policy(summary: Mapping[str, Any]) -> str:
@@ -121,8 +121,8 @@ def _policy(summary: Mapping[str, Any]) -> str:
         return printable(names)
     way = "deterministic" if details["deterministic"] else "stochastic"
     files = details.get("files") and f"with {', '.join(details['files'])}"
-    notes = [details.get("algorithm"), way, details.get("normalised") and "normalised", files]
-    return printable(f"{names} ({', '.join(filter(None, notes))})")
+    facts = [details.get("algorithm"), way, details.get("normalised") and "normalised", files]
+    return printable(f"{names} ({', '.join(filter(None, facts))})")
 
 
 def _video_lines(summary: Mapping[str, Any], folder: str) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 START, END = (
     r"(?<![^\W_])(?<!\d\.)",
@@ -19,6 +20,16 @@ MODEL_SUFFIX = r"\.(zip|onnx|pt2?|pth|safetensors)$"
 
 
 @dataclass(frozen=True)
+class SavedTraining:
+    """What a policy's file says of its training."""
+
+    seed: int | None = None
+    steps: int | None = None
+    started: int | None = None  # the time, which the files of one training run share
+    settings: dict[str, Any] = field(default_factory=dict)  # the algorithm and its hyperparameters
+
+
+@dataclass(frozen=True)
 class Training:
     """Policies with the same algorithm and seed are checkpoints of one training run."""
 
@@ -27,27 +38,63 @@ class Training:
     steps: int | None = None
     task: str = ""
     folder: str | None = None  # where files whose names tell nothing may still be one run's checkpoints
+    saved: SavedTraining = field(default_factory=SavedTraining)
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Training":
+        known = {name: stored[name] for name in vars(cls()) if name != "saved"}
+        return cls(**known, saved=SavedTraining(**stored["saved"]))
 
 
-def find_task(path: str, names: Iterable[str]) -> tuple[str, re.Match[str]] | None:
-    """The longest of these names that the path holds as a word. Failing that, one with another version, or none."""
+class TaskMatch(NamedTuple):
+    """Where a path names a task."""
+
+    task: str
+    match: re.Match[str]
+    doubt: int  # 0 for a whole folder or file name; 1 between underscores; 2 beside a hyphen, as in reach-wall
+
+    @property
+    def depth(self) -> int:
+        return self.match.string.count("/", 0, self.match.start())
+
+
+def find_task(path: str, names: Iterable[str]) -> TaskMatch | None:
+    """The name that the path holds most plainly as a word. It may have another version there, or none."""
     names = sorted((name for name in names if len(name) > 1 and re.search(r"[^\W\d_]", name)), key=len, reverse=True)
     exact = [(name, re.escape(name)) for name in names]
     versioned = filter(None, (re.fullmatch(r"(.{2,})-v\d+", name) for name in names))
     any_version = [(each[0], re.escape(each[1]) + r"(?:-v\d+)?") for each in versioned]
+    found: list[TaskMatch] = []
     for name, pattern in (*exact, *any_version):
         # The RL Zoo puts the number of the training run after the task.
-        if match := re.search(rf"{START}{pattern}(?:_(?P<run>\d{{1,3}})(?=/|$))?{END}", path, re.IGNORECASE):
-            return name, match
-    return None
+        for match in re.finditer(rf"{START}{pattern}(?:_(?P<run>\d{{1,3}})(?=/|$))?{END}", path, re.IGNORECASE):
+            if not any(each.match.start() <= match.start() and match.end() <= each.match.end() for each in found):
+                found.append(TaskMatch(name, match, _doubt(match)))
+    return min(found, key=lambda each: each.doubt, default=None)
 
 
-def read_training(path: str, task: str, file_seed: int | None, file_steps: int | None, in_folder: bool) -> Training:
+def _doubt(match: re.Match[str]) -> int:
+    """How likely it is that the match is only a part of another task's name."""
+    before, after = match.string[: match.start()].rpartition("/")[2], match.string[match.end() :].partition("/")[0]
+    has_version = re.search(r"-v\d", match[0]) is not None  # which ends a name
+    after = "" if has_version else re.sub(MODEL_SUFFIX, "", after)
+    for pattern in (*STEPS_PATTERNS, SEED_PATTERN):
+        before, after = (re.sub(pattern, "", each, flags=re.IGNORECASE) for each in (before, after))
+    if re.search(r"[^\W\d_]-$", before) or re.match(r"-[^\W\d_]", after):
+        return 2
+    return int(not has_version and re.search(r"[^\W\d_]", before + after) is not None)
+
+
+def read_training(path: str, task: str, saved: SavedTraining, in_folder: bool) -> Training:
     """The algorithm is what remains of the path without the rest. `task` is the name of the one that is played."""
     rest, is_file = re.subn(MODEL_SUFFIX, "", path)
-    seed = None
+    file_seed, file_steps, seed = saved.seed, saved.steps, None
+    # Above the task's own folder, its name is part of an algorithm's, as in push_pretrained/push.
+    above = rest[: first.match.start()] if (first := find_task(rest, [task])) else ""
+    rest = rest.removeprefix(above)
     while found := find_task(rest, [task]):
-        rest, seed = _without(rest, found[1]), seed or found[1]["run"]
+        rest, seed = _without(rest, found.match), seed or found.match["run"]
+    rest = above + rest
     rest, named_steps = _take(rest, STEPS_PATTERNS)
     steps = read_count(named_steps) if named_steps and file_steps is None else file_steps
     if file_steps is not None and named_steps is None:
@@ -62,6 +109,7 @@ def read_training(path: str, task: str, file_seed: int | None, file_steps: int |
         seed=seed and str(int(seed)),
         steps=steps,
         folder=_tidied(rest.rpartition("/")[0]) if in_folder and is_file else None,
+        saved=saved,
     )
 
 
@@ -84,5 +132,6 @@ def _without(text: str, match: re.Match[str]) -> str:
 
 
 def _tidied(path: str) -> str:
-    parts = (re.sub(r"([-_ ])[-_ ]+", r"\1", part).strip("-_ .=:") for part in path.split("/"))
+    path = re.sub(r"(?<![^/,])\w*=(?![^/,])", "", path)  # a key whose value was taken
+    parts = (re.sub(r"([-_ ,])[-_ ,]+", r"\1", part).strip("-_ .=:,") for part in path.split("/"))
     return "/".join(filter(None, parts))

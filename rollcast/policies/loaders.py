@@ -12,6 +12,7 @@ from typing import Any
 from rollcast import usercode
 from rollcast.core.errors import InputError, suggest
 from rollcast.core.settings import Settings
+from rollcast.core.training import SavedTraining
 from rollcast.policies.ppo import read_checkpoint
 from rollcast.policies.source import PolicySource
 from rollcast.policies.torch_files import check_is_playable, torch_file_kind
@@ -49,7 +50,8 @@ def load_file(path: Path, settings: Settings) -> PolicySource:
         return _sb3(path, content, settings)
     if path.suffix == ".safetensors":
         steps, options = read_checkpoint(content, path)[0]["steps"], model_options(settings)
-        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training_steps=steps)
+        training = SavedTraining(steps=steps, settings={"algorithm": "rollcast train"})
+        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training=training)
     options = model_options(settings, "rescale")
     if path.suffix == ".onnx":
         _need("onnxruntime", path)
@@ -99,6 +101,5 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
         details=details,
         wrappers=agent.wrappers,
         env_args=agent.env_args,
-        training_seed=agent.seed,
-        training_steps=agent.steps,
+        training=agent.training,
     )

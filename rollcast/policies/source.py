@@ -10,6 +10,7 @@ from gymnasium import Space
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, explain
+from rollcast.core.training import SavedTraining
 from rollcast.policies.copying import Copier
 from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
@@ -30,9 +31,7 @@ class PolicySource:
     # How the environment was set up when the policy was trained:
     wrappers: tuple[tuple[str, dict[str, Any]], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
-    # What its file says of its training:
-    training_seed: int | None = None
-    training_steps: int | None = None
+    training: SavedTraining = field(default_factory=SavedTraining)
 
     def function(self) -> Callable[..., Any] | None:
         """The policy as a function of one observation, if it is one that needs no spaces to be built."""

@@ -52,13 +52,18 @@ def read_policy_column(
             raise InputError(f"Case {number} gives {label} the task {task} a second time. Remove it, or name it.")
         group_names.add(group_name)
         path = os.path.relpath(source.name, above) if os.path.isabs(source.name) else label
-        named_task = (find_task(path, [task, short_env_name(env_names[case.name])]) or [""])[0]
-        training = read_training(path, named_task, source.training_seed, source.training_steps, in_folder=False)
+        named = find_task(path, [task, short_env_name(env_names[case.name])])
+        training = read_training(path, named.task if named else "", source.training, in_folder=False)
         training = replace(with_named_facts(training, _facts(case)), task=task)
         fields = {name: each for name, each in case.fields.items() if field_name(name) not in ("policy", *FACT_COLUMNS)}
         assignment = Assignment(replace(case, fields=fields), group_name, case_name, training)
         policies.assignments.setdefault(label, []).append(assignment)
     policies.sources, policies.name = by_label, POLICY_COLUMN
+    if any(case.seed is not None and _facts(case).keys() & {"algorithm", "seed"} == {"algorithm"} for case in cases):
+        log.warning(
+            "The cases' column seed is the first seed of the episodes. If it holds the seed that each policy was "
+            "trained with, name it training_seed."
+        )
     return True
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.settings import Settings
-from rollcast.core.training import Training, find_task, read_count, read_training
+from rollcast.core.training import TaskMatch, Training, find_task, read_count, read_training
 from rollcast.envs.cases import Case, Tasks, short_env_name
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import agent_in, find_policy
@@ -104,7 +104,7 @@ class PolicySet:
         for label, source in labelled(given).items():
             path_text = os.path.relpath(source.name, top.parent) if os.path.isabs(source.name) else label
             match = find_task(path_text, self._cases_by_task) if self._has_tasks else None
-            self._add(label, source, path_text, match and match[0], in_folder=False)
+            self._add(label, source, path_text, match and match.task, in_folder=False)
         self._add_found({os.path.relpath(each.name, top): each for each in found}, top.parent)
 
     def _add_found(self, found: dict[str, Found], above: Path) -> None:
@@ -128,12 +128,13 @@ class PolicySet:
 
     def _tasks_named(self, paths: Mapping[str, str], must_name_one: bool = False) -> dict[str, str | None]:
         """By label, the task that each path names, if any. Those of tasks that the run does not play are left out."""
-        tasks = {label: (find_task(path, self._cases_by_task) or [None])[0] for label, path in paths.items()}
+        matches = {label: find_task(path, self._cases_by_task) for label, path in paths.items()}
+        tasks = _plainest_tasks(matches, must_name_one)
         has_several = len(set(self._env_names.values())) > 1
         others = [
             label
             for label, task in tasks.items()
-            if task is None and (must_name_one or has_several or re.search(r"\w-v\d", paths[label]))
+            if task is None and (must_name_one or has_several or matches[label] or re.search(r"\w-v\d", paths[label]))
         ]
         if not (others and (must_name_one or any(tasks.values()))):
             return tasks
@@ -154,7 +155,7 @@ class PolicySet:
         in_folder: bool,
         placeholders: Mapping[str, str] = {},
     ) -> None:
-        training = read_training(path, task or "", source.training_seed, source.training_steps, in_folder)
+        training = read_training(path, task or "", source.training, in_folder)
         training = with_named_facts(training, placeholders)
         self.sources[label] = source
         self.assignments[label] = [
@@ -166,6 +167,20 @@ class PolicySet:
             )
             for case in (self._cases if task is None else self._cases_by_task[task])
         ]
+
+
+def _plainest_tasks(matches: Mapping[str, TaskMatch | None], whole_text: bool) -> dict[str, str | None]:
+    """Beside a folder named reach, one named reach-wall is another task's."""
+    least_doubt = defaultdict[tuple[str, int], int](lambda: 2)
+    for each in filter(None, matches.values()):
+        least_doubt[each.task, each.depth] = min(each.doubt, least_doubt[each.task, each.depth])
+
+    def is_meant(found: TaskMatch) -> bool:
+        if whole_text:
+            return found.match[0] == found.match.string
+        return found.doubt == least_doubt[found.task, found.depth]
+
+    return {label: found.task if found and is_meant(found) else None for label, found in matches.items()}
 
 
 def lone_assignments(cases: Sequence[Case]) -> list[Assignment]:

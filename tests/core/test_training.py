@@ -1,6 +1,6 @@
 import pytest
 
-from rollcast.core.training import find_task, read_training
+from rollcast.core.training import SavedTraining, find_task, read_training
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,8 @@ from rollcast.core.training import find_task, read_training
         ("run-2/global_step_300/policy.pt2", (None, None), ("policy", "2", 300)),
         ("ppo_5/4096.zip", (5, 4096), ("ppo", "5", 4096)),
         ("ppo/ckpt_0.zip", (None, 0), ("ppo/ckpt", None, 0)),
+        ("algo=A2C,env=CartPole-v1,seed=2/m.zip", (None, None), ("algo=A2C/m", "2", None)),
+        ("cartpole_pretrained/cartpole/ppo_cartpole.zip", (None, None), ("cartpole_pretrained/ppo", None, None)),
         # Hyperparameters are no seeds or steps.
         ("n_steps_2048/batch_32/lr_0.1/a.onnx", (1, None), ("n_steps_2048/batch_32/lr_0.1/a", "1", None)),
         ("layers/2/dqn_3_step.onnx", (9, None), ("layers/2/dqn_3_step", "9", None)),
@@ -21,7 +23,7 @@ from rollcast.core.training import find_task, read_training
     ],
 )
 def test_a_path_gives_the_algorithm_the_seed_and_the_steps(path, in_file, expected):
-    found = read_training(path, "CartPole-v1", *in_file, in_folder=True)
+    found = read_training(path, "CartPole-v1", SavedTraining(*in_file), in_folder=True)
     assert (found.algorithm, found.seed, found.steps) == expected
 
 
@@ -32,6 +34,7 @@ def test_a_path_gives_the_algorithm_the_seed_and_the_steps(path, in_file, expect
         ("a/mountaincar/1.zip", "MountainCar-v0"),
         ("a/pick-place-v3.zip", "pick-place-v3"),
         ("a/Hopper-v4/x.zip", "Hopper-v4"),
+        ("hopper_pretrained/place-v3/x.zip", "place-v3"),
         ("a/replace/1/x.zip", None),
     ],
 )

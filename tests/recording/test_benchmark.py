@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, TOYS, cli, ledger, rows, run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from toys import Counter
 
 import rollcast
 
@@ -68,7 +69,7 @@ def test_one_command_gives_rliables_aggregates_and_the_tables(logs):
     with open("a/tables/results.csv") as file:
         found = {(row["algorithm"], row["task"], row["measure"]): float(row["value"]) for row in csv.DictReader(file)}
     assert found["good", "short", "return"] == pytest.approx(scores[1, :, 0].mean())
-    assert "under 10 training seeds" in printed and "Return   mean" not in printed
+    assert "Warning  With under 10 training seeds" in printed and "Return   mean" not in printed
     assert "<dt>Mean return" not in Path("a/index.html").read_text() and summary["return"]["mean"] > 0
 
 
@@ -131,10 +132,11 @@ def test_the_zoos_folders_are_found_and_each_agent_plays_its_own_task():
     assert "lack a task: dqn, sac" in " ".join(found["notes"])
 
 
-def save_checkpoints(folder, seed, names):
+def save_checkpoints(folder, seed, names, started=0, **settings):
     from stable_baselines3 import PPO
 
-    model = PPO("MlpPolicy", "CartPole-v1", seed=seed, policy_kwargs={"net_arch": []}, device="cpu")
+    model = PPO("MlpPolicy", "CartPole-v1", seed=seed, policy_kwargs={"net_arch": []}, device="cpu", **settings)
+    model.start_time = started
     for name, (steps, lean) in names.items():
         model.num_timesteps = steps
         model.policy.action_net.weight.data[:] = 0
@@ -153,6 +155,7 @@ def test_a_folder_of_checkpoints_shows_a_collapse_against_the_steps_in_its_files
     assert [(point.step, point.value) for point in points] == list(zip(curve["steps"], means, strict=True))
     assert EventAccumulator("a/tensorboard").Reload().Tags()["scalars"] == []
     page = Path("a/index.html").read_text()
+    assert "for one run&#39;s checkpoints" in page and curve["assumed_from"] == ["c.zip", "a.zip", "b.zip"]
     assert "mean return by training steps" in page and "episodes played" not in page
 
 
@@ -165,3 +168,66 @@ def test_the_band_is_over_seeds_and_the_table_has_each_seeds_last_checkpoint():
     assert (curve["low"], curve["high"]) == ([first, (first + 60) / 2, 60], [first, 60, 60])
     (cell,) = summary.benchmark["algorithms"][0]["tasks"].values()
     assert [(each["seed"], each["steps"]) for each in cell["seeds"]] == [("1", 300), ("2", 320)]
+
+
+def cells(summary):
+    """By algorithm, the files that stand for its seeds on CartPole."""
+    algorithms = summary.benchmark["algorithms"]
+    return {each["name"]: [seed["policy"] for seed in each["tasks"]["CartPole-v1"]["seeds"]] for each in algorithms}
+
+
+def test_files_of_different_runs_in_one_folder_stay_different_algorithms():
+    for seed in (1, 2):
+        save_checkpoints(f"logs/seed{seed}", seed, {"baseline": (100, -1)}, started=10 + seed, gamma=0.9)
+        save_checkpoints(f"logs/seed{seed}", seed, {"ours": (200, 1)}, started=20 + seed)
+    summary = run("CartPole-v1", "logs", episodes=2, max_steps=20)
+    assert cells(summary) == {name: [f"seed1/{name}.zip", f"seed2/{name}.zip"] for name in ("baseline", "ours")}
+    assert summary.curves == []
+
+
+def test_a_final_file_joins_the_checkpoints_of_its_run_and_a_best_model_does_not():
+    for seed in (1, 2):
+        checkpoints = {"rl_model_100_steps": (100, -1), "rl_model_200_steps": (200, -1)}
+        save_checkpoints(f"logs/ppo/seed{seed}/checkpoints", seed, checkpoints, started=seed)
+        save_checkpoints(f"logs/ppo/seed{seed}", seed, {"final": (200, 1), "best_model": (150, 1)}, started=seed)
+    summary = run("CartPole-v1", "logs", episodes=2, max_steps=30)
+    assert cells(summary) == {
+        "ppo/best_model": ["ppo/seed1/best_model.zip", "ppo/seed2/best_model.zip"],
+        "ppo": ["ppo/seed1/final.zip", "ppo/seed2/final.zip"],
+    }
+    (curve,) = summary.curves
+    assert (curve["steps"], curve["mean"][-1], curve["assumed_from"]) == ([100, 200], 30, [])
+
+
+def test_files_that_are_no_seeds_of_one_algorithm_are_pooled_with_a_warning():
+    save_checkpoints("logs/ppo/run1", 7, {"model": (100, 1)}, learning_rate=0.1)
+    save_checkpoints("logs/ppo/run2", 7, {"model": (100, -1)}, learning_rate=0.2)
+    warnings = " ".join(run("CartPole-v1", "logs", episodes=2, max_steps=20).warnings)
+    assert "on CartPole-v1 (learning_rate)" in warnings and "same seed are counted as different" in warnings
+
+
+@pytest.mark.parametrize("pattern", ["logs/*/*/*/policy.py:act", "logs/{algorithm}/{task}/{seed}/policy.py:act"])
+def test_the_folder_of_a_task_with_a_longer_name_is_skipped(logs, pattern, caplog):
+    shutil.copytree("logs/bad/long", "logs/good/long-wall")
+    shutil.move("logs/bad", "logs/short_pretrained")
+    summary = run("tasks.py:long", pattern, cases=CASES, episodes=1)
+    assert len(summary.groups) == 12 and "long-wall/seed0" in caplog.text
+    found = {each["name"]: sorted(each["tasks"]) for each in summary.benchmark["algorithms"]}
+    assert found == {"good": ["long", "short"], "short_pretrained": ["long", "short"]}
+
+
+def test_a_seed_whose_episodes_are_all_errors_is_named(logs):
+    Path("logs/good/long/seed1/policy.py").write_text("def act(observation): return 1 // int(observation[2] < 90)")
+    summary = run(Counter, "logs/*/long/*/policy.py:act", env_args={"length": 99}, episodes=2, out="a")
+    assert "All episodes of good/long/seed1/policy.py:act are errors" in " ".join(summary.warnings)
+    assert "All episodes of good" in Path("a/tables/results.md").read_text()
+
+
+def test_a_cases_file_needs_only_the_policy_column_and_its_seed_is_explained(logs, caplog):
+    lines = "".join(f"logs/good/long/seed{seed}/policy.py:act,ours,{seed}\n" for seed in (0, 2))
+    Path("cases.csv").write_text(f"policy,algorithm,training_seed\n{lines}")
+    (ours,) = run("tasks.py:long", None, cases="cases.csv", episodes=1).benchmark["algorithms"]
+    assert len(ours["tasks"]["long"]["seeds"]) == 2 and "training_seed" not in caplog.text
+    Path("cases.csv").write_text(f"policy,algorithm,seed\n{lines}")
+    run("tasks.py:long", None, cases="cases.csv", episodes=1)
+    assert "name it training_seed" in caplog.text

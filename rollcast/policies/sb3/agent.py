@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rollcast.core.errors import InputError, brief
+from rollcast.core.training import SavedTraining
 from rollcast.policies.sb3.unpickling import Inert, load_inert
 from rollcast.policies.sb3.zoo import read_companions
 from rollcast.private.sb3 import ORIGINAL_OBSERVATION
@@ -25,6 +26,7 @@ BY_MODULE = {"ppo_recurrent": "RecurrentPPO", "recurrent": "RecurrentPPO", "mask
 BY_MODULE |= {"qrdqn": "QRDQN", "crossq": "CrossQ"} | {
     name: name.upper() for name in ("dqn", "sac", "td3", "tqc", "ars")
 }
+HYPERPARAMETERS = ("learning_rate", "gamma", "n_steps", "batch_size", "ent_coef", "gae_lambda", "n_epochs", "tau")
 KNOWN_WRAPPERS = {
     "AtariWrapper": "stable_baselines3.common.atari_wrappers:AtariWrapper",
     "TimeFeatureWrapper": "sb3_contrib.common.wrappers:TimeFeatureWrapper",
@@ -59,8 +61,7 @@ class Agent:
     env_args: dict[str, Any] = field(default_factory=dict)
     files: tuple[Path, ...] = ()  # beside the .zip, that were used
     network: bytes = b""  # a pickle of a network that the caller held, in place of a class and weights
-    seed: int | None = None  # of its training
-    steps: int | None = None
+    training: SavedTraining = field(default_factory=SavedTraining)
 
     @property
     def plays_atari(self) -> bool:
@@ -90,8 +91,7 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             wrappers=_wrappers(config, path, trusted),
             env_args=companions.env_args,
             files=(*companions.files, *filter(None, [file])),
-            seed=_whole(data.get("seed")),
-            steps=_whole(data.get("num_timesteps")),
+            training=_training(data),
             **code,
             **(_read_statistics(file) if file else {}),
         )
@@ -101,6 +101,14 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
         raise InputError(
             f"{path} is cut off, or is not a Stable-Baselines3 agent ({brief(error)}). Copy or save it again."
         ) from None
+
+
+def _training(data: dict[str, Any]) -> SavedTraining:
+    plain = {name: data[name] for name in HYPERPARAMETERS if isinstance(data.get(name), int | float | str)}
+    settings = {"algorithm": _algorithm(data), **plain}
+    return SavedTraining(
+        _whole(data.get("seed")), _whole(data.get("num_timesteps")), _whole(data.get("start_time")) or None, settings
+    )
 
 
 def _whole(value: Any) -> int | None:
