@@ -7,6 +7,7 @@ from typing import Any
 
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
+from rollcast.actors.branching import BranchRequest, BranchSampler, Try
 from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
 from rollcast.actors.group_spec import GroupSpec
@@ -17,6 +18,7 @@ from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
+from rollcast.actors.verification import Difference
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, explain
@@ -27,6 +29,7 @@ from rollcast.core.records import Clip, ReplayJob, Video
 from rollcast.core.transitions import Transitions
 from rollcast.envs.external.process import end_with_crashes, interpreters_kept
 from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.packages import common_versions
 from rollcast.policies.interface import Policy
 from rollcast.policies.weights import Weights
 
@@ -165,6 +168,27 @@ class Actor:
                     kind = InputError if isinstance(error, InputError) else RunError
                     raise kind(f"Episode {job.episode} cannot be rebuilt. {explain(error)}") from None
         return results
+
+    def verify(self, jobs: list[ReplayJob]) -> list[Difference]:
+        """Gives the episodes that differ."""
+        with watchdog.watching():
+            found = (self._replayer.verify(self._spec, job, self._config.scoring) for job in jobs)
+            return [difference for difference in found if difference]
+
+    def package_versions(self) -> dict[str, str]:
+        """Of the packages on this node that bear on the group's environment."""
+        return common_versions() | self._replayer.package_versions(self._spec)
+
+    def branch(self, request: BranchRequest) -> list[Try]:
+        """An actor that branches does so for one group only."""
+        if not self._samplers:
+            self._replayer.close()
+            batch = open_batch(self._spec)
+            self._samplers[0] = BranchSampler(batch, self._config, self._policy_for(self._spec, batch))
+        sampler = self._samplers[0]
+        assert isinstance(sampler, BranchSampler)
+        with watchdog.watching():
+            return sampler.play(request, self.stopping)
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         self._replayer.close()

@@ -10,6 +10,7 @@ from rollcast.actors.image_sources import ImageSource, env_function, last_line
 from rollcast.core.errors import RunError
 from rollcast.core.records import Array
 from rollcast.core.templates import fill
+from rollcast.core.variation import shown_values
 from rollcast.core.video_options import VideoOptions
 from rollcast.media.frames import in_a_row, is_blank, resized
 from rollcast.media.overlays import blended, captioned, heat
@@ -106,4 +107,5 @@ def _caption(batch: EnvBatch, progress: EpisodeProgress) -> list[str]:
     if group.case or outcome:
         lines.append(f"{group.case[:CAPTION_COLUMNS]}  {outcome}".strip())
     prompt = str(fill(group.fields.get("prompt") or "", progress.index))
+    lines += textwrap.wrap(shown_values(group.variation.values_at(progress.index)), CAPTION_COLUMNS, max_lines=2)
     return lines + textwrap.wrap(prompt, CAPTION_COLUMNS, max_lines=MOST_PROMPT_LINES, placeholder=" ...")

@@ -22,7 +22,7 @@ class AskedPolicy(Protocol):
 
     def ask(self, row: int, observation: Any, context: Context) -> None: ...
     def answers(self, wait: bool) -> list[Answer]: ...
-    def cancel(self, row: int) -> None: ...
+    def cancel(self, row: int, is_over: bool = True) -> None: ...
 
 
 class ChunkPlayer:
@@ -56,15 +56,15 @@ class ChunkPlayer:
         if self.plans.pop(slot, None):
             self._cancel(slot)
 
-    def _cancel(self, slot: int) -> None:
-        self._policy.cancel(slot)
+    def _cancel(self, slot: int, is_over: bool = True) -> None:
+        self._policy.cancel(slot, is_over)
         self._images.pop(slot, None)
         self._answers = deque(answer for answer in self._answers if answer.row != slot)
 
     def discard_plans(self) -> None:
         for slot, plan in self.plans.items():
             plan.discard()
-            self._cancel(slot)
+            self._cancel(slot, is_over=False)
 
     def adopt(self, answers: Iterable[Answer]) -> None:
         """Takes over from a policy that has just given its first chunks, in a call for all its rows."""

@@ -1,6 +1,7 @@
 """A group of episodes together with the code that plays it."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +30,7 @@ class GroupSpec:
         """Equal only for groups whose environments are built from the same code and the same values."""
         group = self.group
         return usercode.value_key(
-            self.env.key, *group.env_args, *group.env_args.values(), group.wrappers, group.max_steps
+            self.env.key, *group.env_args, *group.env_args.values(), group.wrappers, group.max_steps, group.varied
         )
 
     @property
@@ -39,6 +40,10 @@ class GroupSpec:
 
     def with_group(self, **changes: Any) -> "GroupSpec":
         return replace(self, group=replace(self.group, **changes))
+
+    def with_values_of(self, index: int, changed: Mapping[str, Any] = {}) -> "GroupSpec":
+        """Every episode gets the varied values of one, except for those in `changed`."""
+        return replace(self, group=self.group.with_fixed_values({**self.group.variation.values_at(index), **changed}))
 
     def with_traits(self, **traits: Any) -> "GroupSpec":
         return replace(self, group=self.group.with_traits(**traits))

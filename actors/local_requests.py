@@ -24,7 +24,7 @@ class LocalRequests:
     def ask(self, row: int, observation: Any, context: Context) -> None:
         self._requests[row] = observation, copy.copy(context.infos[row])
 
-    def cancel(self, row: int) -> None:
+    def cancel(self, row: int, is_over: bool = True) -> None:
         self._requests.pop(row, None)
 
     def answers(self, wait: bool) -> list[Answer]:

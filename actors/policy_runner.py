@@ -21,7 +21,7 @@ from rollcast.core.records import Array, Requests
 from rollcast.core.settings import Settings
 from rollcast.core.templates import fill
 from rollcast.media.overlays import levels
-from rollcast.policies.interface import Chunk, Context, Decision, Policy, ServedPolicy
+from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, Policy, ServedPolicy
 from rollcast.policies.kinds import users_part
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, equip
@@ -116,6 +116,17 @@ class PolicyRunner:
             context.unseeded_streams.add(slot)
         if self._batch.group.case:
             context.cases[slot] = fill(self._case, job.index_in_group) | {"index": job.index_in_group}
+
+    def reseed(self, slot: int, seed: int) -> None:
+        """The slot's episode goes on with new randomness, and its policy is asked again at once."""
+        context = self._context
+        context.rngs.reseed_in_place(slot, seed)
+        context.shares_stream = False
+        context.unseeded_streams.add(slot)
+        if isinstance(self.policy, HoldsRandomness):
+            self.policy.reseed(slot, seed)
+        if self._player:
+            self._player.discard_plans()
 
     def pad(self, slot: int) -> None:
         """The slot has no episode, so the policy sees a blank observation there."""

@@ -1,17 +1,21 @@
 """Plays a recorded episode again from its seed and actions, and checks that it is the same episode."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.camera import Camera, EpisodeProgress
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.observer import Observer
+from rollcast.actors.scoring import ScoringConfig
+from rollcast.actors.verification import Difference, ReplayResult, find_difference, observe_replay
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
@@ -20,6 +24,8 @@ from rollcast.core.layout import same_reward
 from rollcast.core.records import Array, ReplayJob, Video
 
 T = TypeVar("T")
+Step = tuple[float, EpisodeEnd | None]  # the reward, and the end if it came
+UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
 MOST_REPEATED_STEPS = 2_000_000
 CALLER_ADVICE = 'A replay knows nothing of set_attr, call or options for reset: give make_vec capture="live".'
 
@@ -28,7 +34,7 @@ class DivergedError(RunError):
     """A replay was not the episode that had been played."""
 
     def __init__(self, what: str) -> None:
-        self.finding = f"The replay differs from the episode that was played: {what}."
+        self.what, self.finding = what, f"The replay differs from the episode that was played: {what}."
         super().__init__(
             f"{self.finding} If the environment is unchanged, it does "
             "not repeat from a seed. Where state survives reset(), scores suffer too: run with --capture fresh. "
@@ -105,6 +111,45 @@ class Replayer:
                 return self._attempt(lambda batch: self._gather_as_captured(batch, job, pictures), spec, render=True)
             except Exception:
                 raise error from None
+
+    def verify(self, spec: GroupSpec, job: ReplayJob, scoring: ScoringConfig) -> Difference | None:
+        """An episode that differs is replayed in a new environment too, which shows whether replays repeat at all."""
+
+        def replay(as_captured: bool = False) -> ReplayResult:
+            def use(batch: EnvBatch) -> ReplayResult:
+                return observe_replay(batch, job, self._play_to_verify(batch, job, as_captured), scoring)
+
+            return self._attempt(use, spec, render=as_captured)
+
+        if not find_difference(job, first := replay()):
+            return None
+        self.close()
+        if not (difference := find_difference(job, second := replay())):
+            return None
+        if spec.group.capture == "live" and not spec.group.traits.render_problem:  # rendering may have changed it
+            with contextlib.suppress(Exception):  # this machine may be unable to render
+                if not find_difference(job, replay(as_captured=True)):
+                    return None
+        return difference if first.repeats(second) else replace(difference, cause="unrepeatable", evidence=UNREPEATABLE)
+
+    def _play_to_verify(self, batch: EnvBatch, job: ReplayJob, as_captured: bool) -> Iterator[Step]:
+        """An environment that cannot be built is bad input. One that fails in `reset` has changed."""
+        try:
+            steps = self._play(batch, job)
+        except InputError:
+            raise
+        except Exception as error:
+            yield 0.0, EpisodeEnd(0, False, False, RunError(error.what) if isinstance(error, DivergedError) else error)
+            return
+        if as_captured:
+            batch.render(0, False, {})
+        for step in steps:
+            yield step
+            if as_captured:
+                batch.render(0, False, {})
+
+    def package_versions(self, spec: GroupSpec) -> dict[str, str]:
+        return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
 
     def _gather(self, batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any]) -> EpisodeArrays:
         if not pictures or pictures == batch.group.observe:
@@ -184,7 +229,24 @@ class Replayer:
 
     def _steps(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[int]:
         """Pauses after the reset and after each step. Without `renders_observed`, the caller renders --observe."""
-        trace, length, actions = job.trace, len(job.trace.rewards), _actions(batch, job)
+        trace, length = job.trace, len(job.trace.rewards)
+        results = self._play(batch, job, renders_observed)
+        yield 0
+        for step, (reward, end) in enumerate(results):
+            if end and end.error:
+                raise DivergedError(f"step {step} raised {brief(end.error)}")
+            if not same_reward(reward, float(trace.rewards[step])):
+                raise DivergedError(f"step {step} gave the reward {reward}, not {trace.rewards[step]}")
+            if bool(end) != (step == length - 1):
+                raise DivergedError(f"it does not end after {length} steps")
+            yield step + 1
+        layout = batch.observation_layout
+        if not layout.alike(layout.fingerprints(batch.observations)[0], trace.fingerprints[0]):
+            raise DivergedError("the last observation is another")
+
+    def _play(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[Step]:
+        """Resets at once. Each item then takes a step, with no check, until the episode or its actions end."""
+        trace, actions = job.trace, _actions(batch, job)
         if job.seed is not None:
             batch.reset(0, job.seed, job.index)
         elif trace.generators is not None and trace.generators.any() and isinstance(batch, SingleEnvBatch):
@@ -192,25 +254,26 @@ class Replayer:
         else:
             raise DivergedError("it had no seed, and its random state could not be kept")
         observer = Observer(batch) if renders_observed and batch.group.traits.observes_every_step else None
-        yield 0
-        for step in range(length):
-            if self._stopping.is_set():
-                raise RunError("The run was stopped.")
-            watchdog.beats += 1
-            if observer:  # as when it was played, since that changed the episode
-                observer.images(0)
-            action, is_narrow = actions[step : step + 1], trace.narrow_steps is not None and trace.narrow_steps[step]
-            (reward,), ends = batch.step((0,), action.astype(batch.action_layout.dtype) if is_narrow else action)
-            if ends and ends[0].error:
-                raise DivergedError(f"step {step} raised {brief(ends[0].error)}")
-            if not same_reward(reward, float(trace.rewards[step])):
-                raise DivergedError(f"step {step} gave the reward {reward}, not {trace.rewards[step]}")
-            if bool(ends) != (step == length - 1):
-                raise DivergedError(f"it does not end after {length} steps")
-            yield step + 1
-        layout = batch.observation_layout
-        if not layout.alike(layout.fingerprints(batch.observations)[0], trace.fingerprints[0]):
-            raise DivergedError("the last observation is another")
+
+        def steps() -> Iterator[Step]:
+            for step in range(len(actions)):
+                if self._stopping.is_set():
+                    raise RunError("The run was stopped.")
+                watchdog.beats += 1
+                if observer:  # as when it was played, since that changed the episode
+                    observer.images(0)
+                if job.reseeding and job.reseeding.step == step:
+                    batch.reseed(0, job.reseeding.seed)
+                action, is_narrow = (
+                    actions[step : step + 1],
+                    trace.narrow_steps is not None and trace.narrow_steps[step],
+                )
+                (reward,), ends = batch.step((0,), action.astype(batch.action_layout.dtype) if is_narrow else action)
+                yield reward, ends[0] if ends else None
+                if ends:
+                    return
+
+        return steps()
 
     def close(self) -> None:
         if self._batch:

@@ -265,9 +265,7 @@ class Sampler:
     def _restart_unreported_episodes(self) -> None:
         for slot in self.playing:
             self.runner.pad(slot)
-        jobs = [job[:2] for job in self.drop_all()]
-        if finished := self.episodes.buffer.take_finished():
-            jobs += finished.table[["episode", "index"]].tolist()
+        jobs = [job[:2] for job in self.drop_all()] + self.episodes.drop_finished()
         episodes, indices = np.array(sorted(jobs), np.int64).reshape(-1, 2).T
         self.submit(Jobs(self.batch.group.number, episodes, indices))
 

@@ -59,11 +59,13 @@ class ScoringConfig:
         return bool(self.rank_function or self.success_function)
 
 
+def names_function(choice: Any) -> bool:
+    is_text = isinstance(choice, str)
+    return is_text and not choice.startswith(("start:", "sum:", "obs:")) and usercode.is_reference(choice)
+
+
 def _function(choice: Any, flag: str) -> str | Portable | None:
-    named = (
-        isinstance(choice, str) and not choice.startswith(("start:", "sum:", "obs:")) and usercode.is_reference(choice)
-    )
-    return usercode.function(choice, flag, "an episode") if named or callable(choice) else None
+    return usercode.function(choice, flag, "an episode") if names_function(choice) or callable(choice) else None
 
 
 class EpisodeScorer:

@@ -35,6 +35,10 @@ ONE_DRAW = (
     "reset(seed=) choose the episode. If the constructor takes a seed, --env-arg seed={{index}} varies it."
 )
 ALIKE = "{env} played the same episode every time: neither it nor the policy seems to have any randomness."
+IGNORED_KEY = (
+    "--vary {key} changed nothing in a short episode of {env} with random actions. Check that the environment reads "
+    "that key, and whether it needs another argument to switch it on."
+)
 UNREPEATABLE = "This run does not repeat: in {env}, the same seed and actions can give another episode."
 
 
@@ -52,17 +56,25 @@ def vector_reward_warning(env: str, size: int) -> str:
     )
 
 
+def _repeats_one_episode(group: Group, own: Array) -> bool:
+    """Under --vary, whether each cell of the grid does."""
+    cells = own["index"] % group.variation.cells
+    outcomes = np.unique(np.column_stack([cells, own["return"], own["length"], own["success"]]), axis=0)
+    return not group.variation.ranges and len(outcomes) == len(np.unique(cells)) < len(own)
+
+
 def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
     warnings, dependent = dict[str, None](), set[int]()
     for group in groups:
         warnings |= dict.fromkeys(group.traits.policy_warnings)
+        warnings |= {IGNORED_KEY.format(key=key, env=group.env): None for key in group.traits.ignored_keys}
         if group.traits.reward_size > 1:
             warnings[vector_reward_warning(group.env, group.traits.reward_size)] = None
         if not group.traits.caveat:
             continue
         own = outcomes[outcomes["group"] == group.number]
         distinct = len(np.unique(own[["return", "length", "success"]]))
-        all_equal = distinct == 1 < len(own)
+        all_equal = _repeats_one_episode(group, own)
         applies, text, spoils_intervals = {
             "copies": (True, COPIES, True),
             "earlier copies": (distinct < len(own), EARLIER_COPIES, True),

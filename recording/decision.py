@@ -22,6 +22,7 @@ ASYMPTOTIC = (
 BY_INDEX = (
     "The episodes vary with {index}. The decision holds only if their order has nothing to do with their outcome."
 )
+VARIED = "The decision is about the average over the varied values, which are spread evenly and not drawn at random."
 COPIES = "The episodes are copies of each other, so they cannot decide anything. The summary's warning has the cure."
 NO_SIGNAL = "No episode had a success signal, so all count as failures. Check --success."
 
@@ -67,6 +68,7 @@ def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | No
         ASYMPTOTIC: not bounds,
         NO_SIGNAL: by == "success" and not has_signal,
         BY_INDEX: any(uses_index([group.env_args, group.options, group.fields]) for group in groups),
+        VARIED: any(group.varied for group in groups),
         f"Errors count as {'failures' if by == 'success' else 'the lowest return'}.": bool(bounds)
         and any(np.isnan(each.returns).any() for each in played),
     }

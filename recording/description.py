@@ -1,8 +1,6 @@
 """run.json: what was run, with which settings and packages."""
 
-import importlib.metadata
 import os
-import platform
 import re
 import sys
 import time
@@ -13,21 +11,10 @@ from rollcast import usercode
 from rollcast.core.image_edits import split_edits
 from rollcast.core.settings import Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json
+from rollcast.envs.packages import common_versions
 from rollcast.envs.wrapping import Choice
 from rollcast.recording.formats import FORMAT
 from rollcast.usercode import Portable
-
-PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
-
-
-def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in PACKAGES:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions
 
 
 def _stored_name(choice: Any) -> Any:
@@ -41,6 +28,7 @@ def _stored_name(choice: Any) -> Any:
 def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
     arguments = {
         "env_args": settings.env.env_args,
+        "vary": as_typed_json(settings.env.vary),
         "policy_args": {name: value for name, value in settings.policy.policy_args.items() if name != "api_key"},
         "render_args": settings.frames.render_args,
         "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
@@ -57,5 +45,5 @@ def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Cho
         "started": time.time(),
         "command": [re.sub(r"api_key=.*", "api_key=...", word) for word in sys.argv],
         "working_folder": os.getcwd(),
-        "versions": package_versions(),
+        "versions": common_versions(),
     }

@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS episodes (
     trace INTEGER, info TEXT, requests INTEGER, latency REAL);
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
-    generators BLOB, narrow_steps BLOB);
+    generators BLOB, narrow_steps BLOB, interim_counts BLOB, interim_steps BLOB, interim_fingerprints BLOB);
 CREATE TABLE IF NOT EXISTS maps (episode INTEGER PRIMARY KEY, levels BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS spans (
@@ -51,7 +51,8 @@ EPISODE_COLUMNS = {
 }
 # Columns that the first release did not have, with their types. A writer adds them to an older ledger.
 REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
-OPTIONAL_COLUMNS = {"episodes": REQUEST_COLUMNS, "traces": {"generators": "BLOB", "narrow_steps": "BLOB"}}
+OPTIONAL_TRACES = ("generators", "narrow_steps", "interim_counts", "interim_steps", "interim_fingerprints")
+OPTIONAL_COLUMNS = {"episodes": REQUEST_COLUMNS, "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB")}
 ERROR_COLUMNS = {
     "episode": "episode",
     "group": "group",
@@ -69,6 +70,9 @@ TRACE_COLUMNS = {
     "fingerprints": "fingerprints",
     "generators": "generators",
     "narrow_steps": "narrow_steps",
+    "interim_counts": "interim_counts",
+    "interim_steps": "interim_steps",
+    "interim_fingerprints": "interim_fingerprints",
 }
 GROUP_KEYS = {
     "number": "number",
@@ -78,6 +82,7 @@ GROUP_KEYS = {
     "env_args": "env_args",
     "wrappers": "wrappers",
     "options": "options",
+    "varied": "varied",
     "max_steps": "max_steps",
     "observe": "observe",
     "first_seed": "first_seed",
@@ -92,7 +97,7 @@ GROUP_KEYS = {
     "build_seed": "build_seed",
     "capture": "capture",
 }
-USERS_VALUES = ("env_args", "wrappers", "options", "fields", "observe")
+USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe")
 # A group's description holds these beside the keys above.
 TRAIT_KEYS = {
     "width": "width",
@@ -115,6 +120,7 @@ TRAIT_KEYS = {
     "seed_argument": "seed_argument",
     "one_slot": "one_slot",
     "caveat": "caveat",
+    "ignored_keys": "ignored_keys",
     "policy_warnings": "policy_warnings",
     "server_metadata": "server_metadata",
     "observed_shapes": "observed_shapes",

@@ -7,7 +7,7 @@ import itertools
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.jobs import Span
 from rollcast.core.records import UNKNOWN, Array, ReplayJob, Traces
+from rollcast.core.storable import as_json
 from rollcast.recording.formats import (
     REQUEST_COLUMNS,
     SCHEMA,
@@ -60,6 +61,11 @@ def _array(blob: bytes | None) -> Any:
     return None if blob is None else np.load(io.BytesIO(blob), allow_pickle=False)
 
 
+def values_of(group: Group, index: int) -> dict[str, Any]:
+    """The part "values" of an episode's row, or nothing if it has none."""
+    return {"values": as_json(values)} if (values := group.values_at(index)) else {}
+
+
 class Ledger:
     """Reads a ledger, which its recorder may be writing at the same time."""
 
@@ -67,7 +73,8 @@ class Ledger:
         """`untouched` leaves even SQLite's index of a killed run's log as it is. No writer may open meanwhile."""
         self._untouched = untouched
         self._db = self._connect(path)
-        self._names: dict[int, str] = {}  # of the groups
+        self._groups: dict[int, Group] = {}  # those whose rows have been read
+        self._groups_by_name: dict[str, Group] = {}
         self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
 
     def _connect(self, path: Path) -> sqlite3.Connection:
@@ -120,16 +127,22 @@ class Ledger:
             row = dict(zip(names, values, strict=True))
             for name in ("terminated", "truncated", "success"):
                 row[name] = None if row[name] is None else bool(row[name])
-            if row["group"] not in self._names:
+            if row["group"] not in self._groups:
                 (stored,) = self._records("SELECT description FROM groups WHERE number = ?", row["group"])
-                self._names[row["group"]] = group_from_json(json.loads(stored["description"])).name
-            row["group"] = self._names[row["group"]]
+                group = group_from_json(json.loads(stored["description"]))
+                self._groups[row["group"]] = self._groups_by_name[group.name] = group
+            group = self._groups[row["group"]]
+            row |= {"group": group.name} | values_of(group, row["index"])
             row["info"] = json.loads(row["info"]) if row["info"] else {}
             del row["trace"]
             for name in REQUEST_COLUMNS:
                 if row.get(name, 0) is None:
                     del row[name]
             yield row
+
+    def group_of(self, row: dict[str, Any]) -> Group:
+        """Of a row that this reader gave."""
+        return self._groups_by_name[row["group"]]
 
     def search(
         self, where: str, values: Sequence[Any], order: str, limit: int, offset: int = 0
@@ -190,6 +203,10 @@ class Ledger:
     def next_number(self) -> int:
         return int(self._db.execute("SELECT ifnull(max(episode), -1) + 1 FROM episodes").fetchone()[0])
 
+    def next_index(self) -> int:
+        """The one after the highest in any group."""
+        return int(self._db.execute('SELECT ifnull(max("index"), -1) + 1 FROM episodes').fetchone()[0])
+
     def latest_version(self) -> int:
         return int(self._db.execute("SELECT ifnull(max(last_version), 0) FROM episodes").fetchone()[0])
 
@@ -209,14 +226,23 @@ class Ledger:
 
     def replay_job(self, episode: int) -> ReplayJob | None:
         """None if the episode's actions were not kept."""
-        query = 'SELECT "group", "index", seed, trace, success FROM episodes WHERE episode = ? AND trace IS NOT NULL'
-        if (found := self._db.execute(query, (episode,)).fetchone()) is None:
+        query = 'SELECT "group", "index", seed, trace, success, terminated FROM episodes WHERE episode = ?'
+        found = self._db.execute(query, (episode,)).fetchone()
+        if found is None or found[3] is None:
             return None
-        if episode not in self._unpacked(found[3]):  # the row's id was given up, and used again
+        group, index, seed, trace_id, *outcome = found
+        if episode not in self._unpacked(trace_id):  # the row's id was given up, and used again
             self._unpacked.cache_clear()
-        trace = self._unpacked(found[3]).get(episode)
-        success = None if found[4] is None else bool(found[4])
-        return ReplayJob(episode, found[0], found[1], found[2], trace, self._maps(episode), success) if trace else None
+        if (trace := self._unpacked(trace_id).get(episode)) is None:
+            return None
+        success, terminated = (None if each is None else bool(each) for each in outcome)
+        return ReplayJob(episode, group, index, seed, trace, self._maps(episode), success, terminated)
+
+    def first_by_index(self, groups: Collection[int], most: int | None) -> list[int]:
+        """Those groups' episodes that have actions, in order. With `most`, the lowest indices of every group."""
+        chosen = """SELECT episode FROM episodes WHERE trace IS NOT NULL AND "group" IN (SELECT value FROM json_each(?))
+            ORDER BY "index", episode LIMIT ?"""
+        return sorted(number for (number,) in self._db.execute(chosen, (json.dumps(list(groups)), most or -1)))
 
     def _unpack(self, trace: int) -> dict[int, Traces]:
         for row in self._records("SELECT * FROM traces WHERE id = ?", trace):

@@ -10,7 +10,15 @@ from rollcast.core.confidence_sequences import as_rounds, method_for
 from rollcast.core.errors import brief
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
-from rollcast.core.statistics import ESTIMATES, Interval, describe, wilson_interval
+from rollcast.core.statistics import (
+    ESTIMATES,
+    Interval,
+    clustered_mean_interval,
+    describe,
+    mean_interval,
+    wilson_interval,
+)
+from rollcast.core.variation import Variation
 from rollcast.recording.caveats import find_caveats
 from rollcast.recording.decision import shares_seeds
 
@@ -24,32 +32,56 @@ class Estimator:
     anytime_valid: bool = False  # the run's length depends on its results
     return_range: Any = None
     shared_seeds: bool = False
+    cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed, and count as one
 
     @classmethod
     def for_run(cls, groups: Collection[Group], outcomes: Array, settings: Mapping[str, Any]) -> "Estimator":
         caveats = find_caveats(groups, outcomes)
-        return cls(*caveats, settings["until_decided"], settings["return_range"], shares_seeds(groups))
+        cells = Variation(settings["vary"]).cells
+        return cls(*caveats, settings["until_decided"], settings["return_range"], shares_seeds(groups), cells)
 
     def results(self, outcomes: Array, groups: Collection[Group]) -> dict[str, Any]:
         """`outcomes` are those of `groups`."""
-        has_intervals = bool(len(outcomes)) and not any(group.number in self.dependent for group in groups)
-        if self.anytime_valid and len({group.policy_label for group in groups}) > 1:
-            has_intervals = False  # the mixture of policies changes as they are beaten
+        has_intervals = self._has_intervals(outcomes, groups)
         # Where the signal exists at all, an episode that ends without it did not succeed.
-        has_success, succeeded = bool((outcomes["success"] >= 0).any()), outcomes["success"] == 1
-        success_interval = None
-        if has_success and has_intervals and self.anytime_valid:
-            success_interval = self._anytime_interval(succeeded, outcomes, (0, 1))
-        elif has_success and has_intervals:
-            success_interval = wilson_interval(int(succeeded.sum()), len(outcomes))
+        has_success = bool((outcomes["success"] >= 0).any())
+        success_rate, success_interval = self.mean(outcomes, groups, "success") if has_success else (None, None)
         return {
             "episodes": len(outcomes),
             "steps": int(outcomes["length"].sum()),
             "return": self._described(outcomes, "return", has_intervals),
             "length": self._described(outcomes, "length", has_intervals),
-            "success_rate": int(succeeded.sum()) / len(outcomes) if has_success else None,
+            "success_rate": success_rate,
             "success_interval": success_interval,
         }
+
+    def mean(self, outcomes: Array, groups: Collection[Group], measure: str) -> tuple[float, Interval]:
+        """The success rate or the mean return of one or more episodes."""
+        values = outcomes["success"] == 1 if measure == "success" else outcomes[measure]
+        has_interval = self._has_intervals(outcomes, groups)
+        return float(values.mean()), self._mean_interval(values, outcomes, measure) if has_interval else None
+
+    def _has_intervals(self, outcomes: Array, groups: Collection[Group]) -> bool:
+        if self.anytime_valid and len({group.policy_label for group in groups}) > 1:
+            return False  # the mixture of policies changes as they are beaten
+        return bool(len(outcomes)) and not any(group.number in self.dependent for group in groups)
+
+    def _mean_interval(self, values: Array, outcomes: Array, column: str) -> Interval:
+        if self.anytime_valid:
+            return self._anytime_interval(
+                values, outcomes, {"success": (0, 1), "return": self.return_range}.get(column)
+            )
+        if self.cells == 1:
+            return wilson_interval(int(values.sum()), len(values)) if column == "success" else mean_interval(values)
+        seeds = self.seed_numbers(outcomes)
+        if column == "success":  # a seed's share of successes varies no more than one episode's success
+            return wilson_interval(float(values.mean()) * (count := int(seeds.max()) + 1), count)
+        return clustered_mean_interval(values.astype(np.float64), seeds)
+
+    def seed_numbers(self, outcomes: Array) -> Array:
+        """From 0, and equal for the episodes that share a seed in a grid."""
+        keys = outcomes["group"].astype(np.int64) << 32 | outcomes["index"] // self.cells
+        return np.unique(keys, return_inverse=True)[1]
 
     def _described(self, outcomes: Array, column: str, has_intervals: bool) -> dict[str, Any]:
         values = outcomes[column]
@@ -59,11 +91,9 @@ class Estimator:
             self.warnings.append(f"Some statistics could not be computed ({brief(error)}).")
             found, has_intervals = dict.fromkeys(ESTIMATES), False
             found |= {name: float(getattr(values, name)()) if len(values) else None for name in ("mean", "min", "max")}
-        if self.anytime_valid or not has_intervals:
-            found["intervals"] = dict.fromkeys(ESTIMATES)
-        if self.anytime_valid and has_intervals:
-            bounds = self.return_range if column == "return" else None
-            found["intervals"]["mean"] = self._anytime_interval(values, outcomes, bounds)
+        if self.anytime_valid or self.cells > 1 or not has_intervals:
+            mean = self._mean_interval(values, outcomes, column) if has_intervals else None
+            found["intervals"] = dict.fromkeys(ESTIMATES) | {"mean": mean}
         return found
 
     def _anytime_interval(self, values: Array, outcomes: Array, bounds: Any) -> Interval:

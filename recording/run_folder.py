@@ -22,6 +22,7 @@ DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
 LOGS, OBSERVATIONS, LOCK = "logs", "observations", ".lock"
 TABLES, EVALUATION, STAGES = "tables", "evaluation", "stages.json"  # the last lies in the second
+VERIFICATION, BRANCHES, BRANCH = "verification.json", "branches", "branch.json"  # the last lies two folders down
 EXPORT_SCRATCH = ".export-"  # begins the name of a folder where an export is written until it is whole
 LONGEST_PATH = 470  # in bytes. SQLite opens no file whose path has over 512, and needs room for its own names
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder

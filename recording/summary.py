@@ -19,6 +19,7 @@ from rollcast.recording.montage import montages
 from rollcast.recording.results import Estimator
 from rollcast.recording.run_folder import PLOTS
 from rollcast.recording.scores import Played, Score, read_scores, without_a_score
+from rollcast.recording.varied import varied_results
 from rollcast.recording.video_store import episode_videos
 
 ERRORS_SHOWN = 10
@@ -101,6 +102,7 @@ def estimates(
         "policies": by_policy,
         "benchmark": table,
         "curves": learning_curves(scores),
+        "varied": varied_results(groups, outcomes, estimator, settings),
         "warnings": [*dict.fromkeys(estimator.warnings), *(table["warnings"] if table else ())],
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Chunk, Context, Decision
     from rollcast.rollout.rollout import Individual, Rollout
+    from rollcast.workflows.branch import branch
     from rollcast.workflows.compare.compare import compare
     from rollcast.workflows.run import run
     from rollcast.workflows.stored import open_run as open  # noqa: A004
+    from rollcast.workflows.verify import verify
 
 __all__ = [
     "Chunk",
@@ -32,10 +34,12 @@ __all__ = [
     "Rollout",
     "RunError",
     "StackFrames",
+    "branch",
     "compare",
     "make_vec",
     "open",
     "run",
+    "verify",
 ]
 
 # Imported on first use, so that `rollcast --help` answers at once.
@@ -55,9 +59,11 @@ _HOMES = {
     "RollcastError": "core.errors",
     "Rollout": "rollout.rollout",
     "RunError": "core.errors",
+    "branch": "workflows.branch",
     "compare": "workflows.compare.compare",
     "open": "workflows.stored",
     "run": "workflows.run",
+    "verify": "workflows.verify",
 }
 
 

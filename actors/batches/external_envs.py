@@ -61,6 +61,10 @@ class ExternalEnvBatch(SingleEnvBatch):
             self.discard(slot)
         return super().reset(slot, seed, index)
 
+    def reseed(self, slot: int, seed: int) -> None:
+        super().reseed(slot, seed)
+        self._external(slot).call("start_stream", seed)
+
     def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
         if self._steps_together is None and slots:
             wrappers = layers(self.envs[next(iter(slots))])[:-1]

@@ -10,10 +10,9 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.errors import RunError
+from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import ActionLayout, Layout, Spaces
 from rollcast.core.records import Array
-from rollcast.core.templates import fill
 from rollcast.envs.packages import supplying_packages
 from rollcast.standalone.global_generators import GlobalGenerators
 from rollcast.usercode import Portable
@@ -66,12 +65,13 @@ class EnvBatch(ABC):
         return self.observation_layout.space, self.action_layout.space
 
     def env_args_for(self, index: int) -> dict[str, Any]:
-        """The user's arguments for the environment. They differ between episodes only if they hold `{index}`."""
-        return usercode.located(fill(self.group.env_args, index))
+        """The user's arguments for the environment. They differ between episodes by --vary and `{index}`."""
+        return usercode.located(self.group.env_args_at(index))
 
     def options_for(self, index: int) -> dict[str, Any] | None:
-        """The case's options for an episode's reset."""
-        return None if self.group.options is None else copy.deepcopy(fill(self.group.options, index))
+        """The options for an episode's reset."""
+        group = self.group
+        return None if group.options is None and not group.varied else copy.deepcopy(group.options_at(index))
 
     def add_reward_vector(self, slot: int, reward: Array) -> float:
         """Adds each part to the episode's sum of it, and gives the step's reward as one number."""
@@ -144,6 +144,10 @@ class EnvBatch(ABC):
     def ask_envs(self, method: str) -> list[Any]:
         """What a method of each slot's environment gives, such as `action_masks`, or None where there is none."""
         return [None] * self.group.width
+
+    def reseed(self, slot: int, seed: int) -> None:
+        """Gives the slot's episode in play new randomness from here on."""
+        raise InputError(f"{self.group.env} cannot be reseeded within an episode. Leave out --reseed-env.")
 
     def start_rendering(self) -> None:
         """From each slot's next episode on, frames will be asked for."""

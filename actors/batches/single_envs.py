@@ -14,8 +14,9 @@ from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 from rollcast.core.seeding import restored_generator
 from rollcast.core.templates import uses_index
-from rollcast.envs.reseeding import Reseeder
+from rollcast.envs.reseeding import Reseeder, own_generators
 from rollcast.private.gymnasium import time_limit_of
+from rollcast.standalone.generators import derived_seed, set_seed
 from rollcast.standalone.objects import is_users_code
 from rollcast.standalone.rendering import render_frame, reset_camera
 
@@ -25,7 +26,10 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)
-        self.built_by_index = uses_index(self.group.env_args) or bool(self.source.by_slot)
+        group = self.group
+        self.built_by_index = (
+            uses_index(group.env_args) or group.variation.varies_arguments or bool(self.source.by_slot)
+        )
         self._outdated: set[int] = set()  # the slots whose environment is replaced at their next reset
         self._reseeders: dict[int, Reseeder] = {}
         self._last_frames: dict[int, Any] = {}
@@ -88,6 +92,13 @@ class SingleEnvBatch(GymnasiumBatch):
             self.discard(slot)
         self.env(slot, index).unwrapped.np_random = restored_generator(state)
         self.reset_with(slot, None, None, index)
+
+    def reseed(self, slot: int, seed: int) -> None:
+        env = self.env(slot)
+        for path, generator in own_generators(env, self.global_generators, with_unused=False).items():
+            set_seed(generator, derived_seed(seed, path))
+        self._start_stream(slot, seed)
+        self._outdated.add(slot)  # `reset` need not seed all of those again
 
     def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.

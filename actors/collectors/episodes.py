@@ -7,6 +7,7 @@ import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
 from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.collectors.interim_fingerprints import InterimFingerprints
 from rollcast.actors.collectors.step_buffer import EpisodeBatch, StepBuffer
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.scoring import EpisodeScorer
@@ -26,11 +27,14 @@ class EpisodeCollector:
         self.buffer, self._scorer = StepBuffer(batch.group.width), EpisodeScorer(config.scoring, batch)
         # By episode, for those that may have no seed: the state of `np_random` before the reset.
         self.generator_states: dict[int, list[int]] = {}
+        self._interim = InterimFingerprints(batch, self.buffer) if batch.group.seeded else None
         self._version = 0
         self._waiting: Collection[int] = ()
 
     def begin(self, slot: int, job: Job, version: int) -> None:
         self.buffer.begin(slot, job, version)
+        if self._interim:
+            self._interim.begin(slot, job.index_in_group)
         if self._scorer.reads_every_episode:
             self._scorer.begin(slot)
 
@@ -49,6 +53,8 @@ class EpisodeCollector:
         buffer, batch, scorer = self.buffer, self._batch, self._scorer
         buffer.write("rewards", rewards)
         buffer.advance(self._waiting)
+        if self._interim and buffer.batch_steps in self._interim.due:
+            self._interim.take_due(slots, self._waiting)
         if scorer.reads_every_episode:
             scorer.after_step(slots)
         for slot, terminated, truncated, _ in ends:
@@ -61,7 +67,19 @@ class EpisodeCollector:
         return self._scorer.success_of(episode)
 
     def drop(self, slot: int) -> None:
+        self._forget(np.array([self.buffer.episode(slot)]))
         self.buffer.drop(slot)
+
+    def drop_finished(self) -> list[tuple[int, int]]:
+        """Forgets the episodes that have not been flushed, and gives their numbers and indices."""
+        if not (finished := self.buffer.take_finished()):
+            return []
+        self._forget(finished.table["episode"])
+        return list(finished.table[["episode", "index"]].tolist())
+
+    def _forget(self, episodes: Array) -> None:
+        if self._interim:
+            self._interim.remove(episodes)
 
     def flush(self) -> tuple[Rows | None, Transitions | None, list[Fault]]:
         """The episodes that finished since the last call. One on which the user's scoring raised is a fault."""
@@ -92,8 +110,8 @@ class EpisodeCollector:
         actions, fingerprints = finished.steps("actions"), self._batch.observation_layout.fingerprints(finished.finals)
         is_wide = actions.dtype != self._batch.action_layout.dtype  # the replay needs the type that each step had
         actions, narrow_steps = (actions, finished.steps("narrow_steps")) if is_wide else (_narrowed(actions), None)
-        lengths = finished.table["length"].copy()
-        return Traces(episodes, lengths, actions, _narrowed(rewards), fingerprints, states, narrow_steps)
+        lengths, interim = finished.table["length"].copy(), self._interim.remove(episodes) if self._interim else {}
+        return Traces(episodes, lengths, actions, _narrowed(rewards), fingerprints, states, narrow_steps, **interim)
 
 
 def _narrowed(column: Array) -> Array:

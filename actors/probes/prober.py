@@ -20,9 +20,11 @@ from rollcast.actors.probes.policy import probe_policy
 from rollcast.actors.probes.rendering import NOT_REPLAYABLE, probe_rendering, time_frame
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpisodes, raise_bad_input, two_slots
+from rollcast.actors.probes.variation import find_ignored_keys
 from rollcast.actors.probes.vector_env import probe_vector_env
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
+from rollcast.core.variation import shown_values
 from rollcast.envs.external.process import interpreters_kept
 from rollcast.policies.interface import Policy
 
@@ -71,6 +73,15 @@ class Prober:
             self._batch.envs[0] = env
         return self._batch
 
+    def _open_first(self, spec: GroupSpec) -> EnvBatch:
+        try:
+            return self._open(spec.with_values_of(0))
+        except InputError as error:
+            if not spec.group.variation.varies_arguments:
+                raise
+            problem = str(error).replace("Check --env-arg.", "Check --vary and --env-arg.")
+            raise InputError(f"With {shown_values(spec.group.variation.values_at(0))} from --vary: {problem}") from None
+
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         """Builds one copy, and reads its spaces and its step limit."""
         self.close()
@@ -80,7 +91,7 @@ class Prober:
         traits = replace(
             traits, width=asked_width or VECTOR_ENV_WIDTH, fresh=traits.fresh or self._videos.capture == "fresh"
         )
-        batch = self._open(spec.with_group(traits=traits))
+        batch = self._open_first(spec.with_group(traits=traits))
         if isinstance(env := batch.env(0), VectorEnv):
             if not spec.policy:
                 raise InputError(f"{group.env} is a vector environment already. Give make_vec a single one.")
@@ -94,6 +105,8 @@ class Prober:
         can_seed = batch.seeds_each_slot and not traits.is_vector_env
         if not can_seed and self._videos.capture in ("reuse", "fresh"):
             raise InputError(f"{group.env} cannot seed one episode by itself, so it cannot replay. Drop --capture.")
+        if not can_seed and group.varied:
+            raise InputError(f"{group.env} cannot set up one episode by itself, as --vary needs. Use --cases.")
         if spec.policy and not (can_seed and group.seeded):
             traits = replace(traits, replay_problem=NO_SEEDS)
         found = ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)
@@ -101,6 +114,15 @@ class Prober:
 
     def probe_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         """Finds out how the environment must be seeded, whether it replays, and whether it renders."""
+        found = self._probe_fixed_env(spec.with_values_of(0), measured, similar)
+        if not spec.group.varied or similar:
+            return found
+        if self._batch:
+            self._batch.close()  # the simulator may allow only one copy
+        spec = replace(spec.with_group(traits=found.traits), spaces=found.spaces)
+        return found.with_traits(ignored_keys=find_ignored_keys(spec))
+
+    def _probe_fixed_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         found = self._probe_episodes(spec, measured, similar)
         if not spec.group.observe:
             return found
@@ -157,7 +179,7 @@ class Prober:
                 probe.warnings.append(f"In {spec.group.env}, {problem}.")
             elif constructor_draws and not (probe.traits.fresh or probe.traits.caveat):
                 probe.check_constructor_draws()
-        warnings = [*probe.warnings, *_seeding_warnings(probe, spec)]
+        warnings = [*probe.warnings, *_seeding_warnings(probe, spec, bool(self._config.settings.env.vary))]
         if caller_acts and self._videos.capture == "auto" and self._videos.wants_episode_videos:
             probe.check_replay_without_seeds()
             if probe.traits.replay_problem:
@@ -193,7 +215,7 @@ class Prober:
         return probe_rendering(found, episodes, self._config, seed, expected)
 
     def probe_policy(self, spec: GroupSpec, policy_for: Callable[[EnvBatch], Policy]) -> PolicyProbeResult:
-        trial = spec.with_group(first_seed=None, case=f"trial of {spec.group.case}")
+        trial = spec.with_values_of(0).with_group(first_seed=None, case=f"trial of {spec.group.case}")
         batch = self._open(trial, env=self._take_env())
         found = probe_policy(policy_for(batch), batch, self._samples, self._config)
         if found.global_generators and not spec.may_reseed:
@@ -208,12 +230,12 @@ def probe_here(spec: GroupSpec, config: ActorConfig) -> ProbeResult:
         return prober.probe_env(spec, prober.measure_env(spec, None), None)
 
 
-def _seeding_warnings(probe: EnvProbe, spec: GroupSpec) -> list[str]:
+def _seeding_warnings(probe: EnvProbe, spec: GroupSpec, is_varied: bool) -> list[str]:
     group, traits, warnings = spec.group, probe.traits, []
     if traits.global_generators and traits.caveat and not spec.may_reseed:
         warnings.append(NOT_RESEEDED.format(who=group.env, names=", ".join(traits.global_generators)))
     if traits.caveat == "copies" or (traits.caveat == "unrepeatable" and group.seeded):
         warnings.append(f"In {group.env}, {probe.reason}.")
-    if traits.caveat in ("alike", "one draw") and spec.policy and not group.case:
+    if traits.caveat in ("alike", "one draw") and spec.policy and not group.case and not is_varied:
         warnings.append(ALIKE)
     return warnings

@@ -13,6 +13,7 @@ from pygal.style import Style
 from rollcast.core.records import Array
 
 BINS, MOST_POINTS, COLOURS = 36, 120, 8
+MOST_LABELS, LONGEST_LABEL = 8, 12
 LOOK = {"width": 480, "height": 250, "margin": 6, "margin_right": 22, "spacing": 6, "min_scale": 3, "max_scale": 7}
 BARE = {"show_legend": False, "css": [], "js": [], "no_prefix": True, "disable_xml_declaration": True}
 
@@ -75,6 +76,12 @@ def lines(xs: Any, series: Sequence[Any], x: str, y: str, **options: Any) -> Mar
     return _drawn(pygal.XY, points, x, y, show_dots=len(xs) < 3, **options)
 
 
+def band(places: Sequence[float], values: Sequence[float], intervals: Sequence[Any]) -> dict[str, Any]:
+    """One curve for `bands`. A value with no interval gets no width."""
+    bounds = [interval or (value, value) for value, interval in zip(values, intervals, strict=True)]
+    return {"steps": places, "mean": values, "low": [low for low, _ in bounds], "high": [high for _, high in bounds]}
+
+
 def bands(curves: Mapping[int, Mapping[str, Any]], x: str, y: str, **options: Any) -> Markup:
     """Lines with a band around each, by the number of their colour. Each has "steps", "mean", "low" and "high"."""
     series, classes = [], []
@@ -85,6 +92,23 @@ def bands(curves: Mapping[int, Mapping[str, Any]], x: str, y: str, **options: An
     values = [value for points in series for _, value in points]
     _widen_if_flat(min(values), max(values), options)
     return _drawn(pygal.XY, series, x, y, classes, show_dots=max(map(len, series)) <= 50, **options)
+
+
+def error_bars(
+    points: Mapping[int, Mapping[str, Any]], labels: Sequence[str], x: str, y: str, **options: Any
+) -> Markup:
+    """Like `bands`, for categories, whose places among the labels are the "steps"."""
+    series, classes = [], []
+    for place, (colour, own) in enumerate(points.items()):
+        xs = [step + 0.5 * (place + 0.5) / len(points) - 0.25 for step in own["steps"]]
+        bars = [[(at, low), (at, high)] for at, low, high in zip(xs, own["low"], own["high"], strict=True)]
+        series += [*bars, list(zip(xs, own["mean"], strict=True))]
+        classes += [f"{kind} colour-{colour % COLOURS}" for kind in [*["bar"] * len(bars), "centre apart"]]
+    values = [value for each in series for _, value in each]
+    _widen_if_flat(min(values), max(values), options)
+    shown = list(enumerate(labels))[:: -(-len(labels) // MOST_LABELS)]
+    ticks = [{"value": place, "label": label[:LONGEST_LABEL]} for place, label in shown]
+    return _drawn(pygal.XY, series, x, y, classes, x_labels=ticks, xrange=(-0.5, len(labels) - 0.5), **options)
 
 
 def _widen_if_flat(low: float, high: float, options: dict[str, Any]) -> None:

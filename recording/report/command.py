@@ -11,6 +11,7 @@ from rollcast.core.checks import flag
 from rollcast.core.groups import Group
 from rollcast.core.settings import options_tagged
 from rollcast.core.storable import from_typed_json, is_nameless, stored_settings
+from rollcast.core.vary_option import vary_texts
 from rollcast.recording.formats import POLICY_COLUMN
 
 REPEATED = {"env_args": "env_arg", "policy_args": "policy_arg", "render_args": "render_arg", "resources": "resource"}
@@ -60,6 +61,8 @@ def _flags(name: str, value: Any) -> list[str]:
     elif name == "wrappers":
         calls = [(each, ", ".join(f"{key}={part!r}" for key, part in args.items())) for each, args in value]
         name, texts = "wrapper", [f"{each}({args})" if args else each for each, args in calls]
+    elif name == "vary":
+        texts = vary_texts(value)
     elif name == "observe":
         texts = [f"{key}={part if isinstance(part, str) else json.dumps(part)}" for key, part in value.items()]
     elif name in ("pixel_range", "return_range"):

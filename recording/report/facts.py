@@ -18,8 +18,11 @@ from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.montage import montages
 from rollcast.recording.report import charts, table
+from rollcast.recording.report.branches import branch_cards
 from rollcast.recording.report.command import command_for
+from rollcast.recording.report.varied import varied_section
 from rollcast.recording.report.verdicts import verdicts
+from rollcast.recording.report.verification import verification_section
 from rollcast.recording.summary import estimates, plots
 from rollcast.recording.video_store import episode_videos
 
@@ -73,6 +76,10 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "subfolders": subfolders,
         "evaluated": evaluated,
         "verdicts": verdicts(summary),
+        "varied": varied_section(summary.get("varied")),
+        "is_varied": any(group.varied for group in groups),
+        "branches": branch_cards(folder),
+        "verification": verification_section(folder),
         "now": time.time(),
         "learning": "goal" not in description,
         "plots": [(path, (folder / path).stat().st_mtime_ns) for path in plots(folder)[::-1][:4]],

@@ -49,13 +49,17 @@ setInterval(() => {
 
 // The table.
 const ROWS_AT_ONCE = 25;
-const view = { sort: "episode", descending: false, offset: 0 };
+const view = { sort: "episode", descending: false, offset: 0, cell: "" };
 let latestSearch = 0, drawnRows = "";
 
-function searchHere({ text, outcome, low, high, sort, descending, offset }) {
+const isInCell = (row, { policy, bins }) =>
+  row.policy === policy && bins.every(([key, place, count]) => Math.floor(row.positions[key] * count) === place);
+
+function searchHere({ text, outcome, low, high, sort, descending, offset, cell }) {
   text = text.trim().toLowerCase();
   const key = row => (sort === "seed" && row.seed !== null ? Number(row.seed) : row[sort]);
   const rows = data.rows
+    .filter(row => !cell || isInCell(row, JSON.parse(cell)))
     .filter(row => !outcome || row.outcome === outcome || row.ending === outcome)
     .filter(row => (!low && !high) || row.return !== null)
     .filter(row => (!low || row.return >= Number(low)) && (!high || row.return <= Number(high)))
@@ -72,7 +76,7 @@ function cell(row, heading) {
   if (name === "episode") element.append(make("button", { type: "button", className: "link", textContent: value }));
   else if (name === "outcome") element.append(make("span", { className: `badge ${value}`, textContent: value }));
   else element.textContent = typeof value === "number" ? formatted(value, name === "return" ? 2 : 0) : value;
-  if (name === "details") element.title = value;
+  if (name === "details" || name === "values") element.title = value;
   return element;
 }
 
@@ -105,30 +109,45 @@ function changeView(changes) {
   fillTable().catch(error => (byId("matches").textContent = error.message));
 }
 
+function showCell({ cell, where }) {
+  Object.assign(byId("cell"), { hidden: !cell, textContent: `${where} ✕` });
+  changeView({ cell });
+  byId("episodes").scrollIntoView();
+}
+
 // The player.
 let latestEpisode = 0;
 
-function followPlayhead(video, length) {
-  const marks = [...byId("curves").querySelectorAll("svg")].map(chart => {
-    const curve = chart.querySelector(".serie-0 .line"), { x, width } = curve.getBBox();
+// The video shows `length` steps, and the curves in the charts run from step 0 to `last`.
+function followPlayhead(video, charts, length, last = length) {
+  const marks = [...charts.querySelectorAll("svg")].map(chart => {
+    const curve = chart.querySelector(".serie-0 .line, .centre .line"), { x, width } = curve.getBBox();
     const mark = document.createElementNS(chart.namespaceURI, "line");
     mark.setAttribute("class", "playhead");
     mark.setAttribute("y2", chart.querySelector(".plot .background").getAttribute("height"));
     curve.after(mark);
     chart.onclick = event => {
       const place = new DOMPoint(event.clientX, event.clientY).matrixTransform(curve.getScreenCTM().inverse());
-      if (video.duration) video.currentTime = Math.min(0.999, Math.max(0, (place.x - x) / width)) * video.duration;
+      if (video.duration) video.currentTime = Math.min(0.999, Math.max(0, ((place.x - x) / width) * (last / length))) * video.duration;
     };
-    return step => mark.setAttribute("transform", `translate(${x + (width * step) / length})`);
+    return step => mark.setAttribute("transform", `translate(${x + (width * Math.min(step, last)) / last})`);
   });
   (function move() {
     // T steps make T + 1 frames.
     const step = Math.min(length, Math.floor((video.currentTime / video.duration) * (length + 1) + 1e-6) || 0);
     marks.forEach(mark => mark(step));
-    byId("curves").dataset.step = step;
+    charts.dataset.step = step;
     if (video.isConnected) requestAnimationFrame(move);
   })();
 }
+
+function followBranchesIn(part) {
+  for (const branch of part.querySelectorAll(".branch:has(video)")) {
+    const [length, last] = [branch.dataset.steps, branch.dataset.lastPoint].map(Number);
+    if (last) followPlayhead(branch.querySelector("video"), branch.querySelector(".chart"), length, last);
+  }
+}
+followBranchesIn(document);
 
 function screen(url) {
   const element = url.endsWith(".gif")
@@ -156,7 +175,7 @@ async function showEpisode(episode) {
     if (number !== latestEpisode) return;
     tell(shown.problem ?? `Return ${formatted(shown.return, 2)} in ${formatted(shown.length)} steps`);
     byId("curves").innerHTML = shown.curves;
-    if (shown.video) followPlayhead(screen(fileUrl(shown.video)), shown.length);
+    if (shown.video) followPlayhead(screen(fileUrl(shown.video)), byId("curves"), shown.length);
   } catch (error) {
     if (number === latestEpisode) tell(error.message);
   }
@@ -167,6 +186,7 @@ if (byId("table")) {
   byId("filters").onsubmit = event => event.preventDefault();
   byId("previous").onclick = () => changeView({ offset: Math.max(0, view.offset - ROWS_AT_ONCE) });
   byId("next").onclick = () => changeView({ offset: view.offset + ROWS_AT_ONCE });
+  byId("cell").onclick = () => showCell({ cell: "" });
   byId("player").onclose = () => {
     if (byId("player").open) return; // for another episode already
     latestEpisode++;
@@ -177,6 +197,7 @@ if (byId("table")) {
     const episode = target.closest("[data-episode]")?.dataset.episode;
     const sort = target.closest("th:has(button)")?.dataset.column;
     if (episode) showEpisode(episode);
+    else if (target.dataset.cell) showCell(target.dataset);
     else if (sort) changeView({ sort, descending: sort === view.sort ? !view.descending : sort === "return" });
   };
   changeView({});
@@ -196,6 +217,7 @@ function swap(fresh) {
   videosIn(part).forEach(video => sight.unobserve(video));
   part.innerHTML = fresh.innerHTML;
   videosIn(part).forEach(video => sight.observe(video));
+  followBranchesIn(part);
   part.querySelectorAll(".scroll").forEach((each, place) => each.scrollTo(...(scrolled[place] ?? [0, 0])));
   places(part)[focused]?.focus({ preventScroll: true });
 }

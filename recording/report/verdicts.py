@@ -62,19 +62,12 @@ def _curves(curves: Sequence[Mapping[str, Any]]) -> list[Chart]:
     return drawn
 
 
-def _band(places: Sequence[float], values: Sequence[float], intervals: Sequence[Any]) -> dict[str, Any]:
-    low, high = zip(
-        *(interval or (value, value) for value, interval in zip(values, intervals, strict=True)), strict=True
-    )
-    return {"steps": places, "mean": values, "low": low, "high": high}
-
-
 def _stages(stages: Sequence[Mapping[str, Any]]) -> list[Chart]:
     drawn = []
     for measure, keys in {"return": ("mean", "interval"), "success": ("success_rate", "success_interval")}.items():
         if own := sorted((each for each in stages if each.get(keys[0]) is not None), key=lambda each: each["steps"]):
             steps, values = ([each[key] for each in own] for key in ("steps", keys[0]))
-            curve = _band(steps, values, [each.get(keys[1]) for each in own])
+            curve = charts.band(steps, values, [each.get(keys[1]) for each in own])
             svg = charts.bands({0: curve}, "training steps", MEASURES[measure][0])
             drawn.append(Chart("Evaluations", "on fixed, unseen episodes, with 95% intervals", svg, {}))
     return drawn
@@ -84,7 +77,7 @@ def _profile(benchmark: Mapping[str, Any]) -> list[Chart]:
     curves = {}
     for each in (each for each in benchmark["algorithms"] if each["profile"]):
         values, intervals = ([point[key] for point in each["profile"]] for key in ("value", "interval"))
-        curves[each["name"]] = _band(benchmark["thresholds"], values, intervals)
+        curves[each["name"]] = charts.band(benchmark["thresholds"], values, intervals)
     names, note = [each["name"] for each in benchmark["algorithms"]], "with 95% bootstrap intervals"
     axes = "normalised score", "share of scores above it"
     return [_chart("Performance profiles", note, curves, names, *axes, range=(0, 1))] if curves else []

@@ -96,6 +96,7 @@ def _pooled_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 def _result_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     from rollcast.recording.headline import decision_sentence, notes
     from rollcast.recording.tables import tables
+    from rollcast.recording.varied_words import varied_sentences
 
     benchmark, decision, groups = summary["benchmark"], summary["decision"], summary["groups"]
     if not benchmark or len(groups) <= LISTED:
@@ -109,6 +110,9 @@ def _result_lines(summary: Mapping[str, Any]) -> Iterator[str]:
             yield "  and more in the tables' files"
     if summary["curves"]:
         yield f"Curves   {len(summary['curves']):,} against training steps, on the page and in TensorBoard"
+    sentences = list(varied_sentences(summary["varied"])) if summary["varied"] else []
+    for place, sentence in enumerate(sentences[:MOST_GROUPS]):
+        yield f"{'' if place else 'Varied':<9}{printable(sentence)}"
     if decision:
         yield f"Decision {printable(decision_sentence(decision))} All intervals are anytime-valid."
     for note in notes(summary):

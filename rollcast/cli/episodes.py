@@ -27,9 +27,20 @@ def episodes(run: str, as_json: bool, errors: bool) -> None:
 
 
 def _line(row: dict[str, Any]) -> str:
+    from rollcast.core.variation import shown_values
+
     start = f"{row['episode']:>8} {'' if row['seed'] is None else row['seed']:>11}"
     if row["error"]:
-        return f"{start} {'':>21}  error: {printable(row['error'].splitlines()[-1].strip())}"
-    notes = ["terminated" if row["terminated"] else "truncated", {True: "success", False: "failed"}.get(row["success"])]
-    notes += [row["group"], *(f"{key}={value}" for key, value in row["info"].items())]
+        notes = [f"error: {row['error'].splitlines()[-1].strip()}", shown_values(row.get("values", {}))]
+        return f"{start} {'':>21}  {printable(', '.join(filter(None, notes)))}"
+    outcome = [
+        "terminated" if row["terminated"] else "truncated",
+        {True: "success", False: "failed"}.get(row["success"]),
+    ]
+    notes = [
+        *filter(None, outcome),
+        row["group"],
+        shown_values(row.get("values", {})),
+        *(f"{key}={value}" for key, value in row["info"].items()),
+    ]
     return f"{start} {row['return']:>12.2f} {row['length']:>8}  {printable(', '.join(filter(None, notes)))}"

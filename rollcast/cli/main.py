@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from rollcast.cli.branch import branch
 from rollcast.cli.compare import compare
 from rollcast.cli.doctor import doctor
 from rollcast.cli.episodes import episodes
@@ -14,6 +15,7 @@ from rollcast.cli.replay import replay
 from rollcast.cli.run import run
 from rollcast.cli.serve import serve
 from rollcast.cli.train import train
+from rollcast.cli.verify import verify
 from rollcast.cli.view import view
 from rollcast.cli.watch import watch
 from rollcast.core.errors import InputError, RollcastError, bad_paths_as_input_errors
@@ -37,7 +39,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[run, episodes, replay, compare, view, export, watch, train, serve, doctor],
+    commands=[run, episodes, replay, compare, branch, verify, view, export, watch, train, serve, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="rollcast")

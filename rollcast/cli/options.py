@@ -1,9 +1,7 @@
 """What several commands share: kinds of option, and keeping standard output clean."""
 
-import ast
 import contextlib
 import functools
-import json
 import math
 import os
 import sys
@@ -12,15 +10,9 @@ from typing import Any, TypeVar
 
 import click
 
+from rollcast.core.literals import literal
+
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def literal(text: str) -> Any:
-    """A number, truth value, list or dict where the text reads as one; otherwise the text."""
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            return parse(text)
-    return text
 
 
 def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:

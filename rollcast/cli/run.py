@@ -31,6 +31,9 @@ POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx,
 (ws://a,ws://b for replicas). For several, repeat it, or give a folder or a quoted pattern such as
 'logs/{algorithm}/{task}/seed{seed}/*.zip'."""
 
+VARY_HELP = """Give each episode its own value of an environment argument, or of options.KEY for reset, from a range
+or a list. Repeatable."""
+
 UNTIL_DECIDED_HELP = """Stop once one policy is better than the others, or a lone one's threshold is settled.
 --episodes is then the most to play, by default 1,000."""
 
@@ -45,6 +48,7 @@ UNTIL_DECIDED_HELP = """Stop once one policy is better than the others, or a lon
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
 @env_options
+@click.option("--vary", multiple=True, metavar="KEY=LOW:HIGH|A,B,C", help=VARY_HELP)
 @model_options
 @request_options
 @click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
@@ -106,6 +110,8 @@ def run(
     thresholds = {measure: options.pop(f"min_{measure}") for measure in ("return", "success")}
     if options["until_decided"]:
         options |= {f"min_{measure}": least for measure, least in thresholds.items()}
+    if options["vary"]:
+        options["min_success"] = thresholds["success"]
     if len(env) > 1:
         options["cases"] = _tasks(env, options["cases"])
     try:

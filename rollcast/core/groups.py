@@ -1,5 +1,6 @@
 """A group is the episodes that share an environment and a policy. The ledger stores each, for replay."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,8 @@ import numpy as np
 from rollcast.core.image_edits import split_edits
 from rollcast.core.records import Array
 from rollcast.core.seeding import episode_seeds
+from rollcast.core.templates import fill
+from rollcast.core.variation import OPTIONS, Variation, split_values
 
 # Where a video's frames come from: a replay in a reused environment, a replay in a new one, or the episode as it plays.
 CaptureMethod = Literal["reuse", "fresh", "live"]
@@ -30,6 +33,7 @@ class EnvTraits:
     step_limit: int | None = None
     reward_size: int = 1  # the numbers in each step's reward
     caveat: Caveat = ""
+    ignored_keys: Sequence[str] = ()  # those of --vary whose values changed nothing
     # How it is seeded:
     seed_bits: int = 32  # 31 for a simulator that takes only signed 32-bit seeds
     calls_seed: bool = False  # its `seed()` is called before each reset
@@ -64,6 +68,7 @@ class Group:
     env_args: dict[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Sequence[Any]] = ()  # each a name, and its keywords
     options: dict[str, Any] | None = None  # for `reset`
+    varied: dict[str, Any] = field(default_factory=dict)  # the ranges and lists of --vary, by key
     max_steps: int | None = None
     observe: dict[str, Any] = field(default_factory=dict)  # the sources of the images that the policy gets, by name
     first_seed: int | None = None  # given by the user, in place of the run's permutation
@@ -87,12 +92,46 @@ class Group:
     def named_values(self) -> list[Any]:
         """The values that may name a file which other nodes need."""
         sources = (split_edits(source)[0] for source in self.observe.values())
-        return [self.env, *self.env_args.values(), *(name for name, _ in self.wrappers), *sources]
+        listed = (value for values in self.variation.lists.values() for value in values)
+        return [self.env, *self.env_args.values(), *listed, *(name for name, _ in self.wrappers), *sources]
+
+    @functools.cached_property
+    def variation(self) -> Variation:
+        return Variation(self.varied)
+
+    def env_args_at(self, index: int) -> dict[str, Any]:
+        """The environment's arguments for one episode."""
+        arguments: dict[str, Any] = fill(self.env_args, index)
+        return arguments | split_values(self.variation.values_at(index))[0]
+
+    def options_at(self, index: int) -> dict[str, Any] | None:
+        """The options for one episode's reset."""
+        options: dict[str, Any] | None = None if self.options is None else fill(self.options, index)
+        varied = split_values(self.variation.values_at(index))[1] if self.varied else None
+        return (options or {}) | varied if varied else options
+
+    def values_at(self, index: int) -> dict[str, Any]:
+        """What sets an episode apart: its varied values, and its case's arguments, options and fields."""
+        values = {}
+        if self.case and self.individual is None:
+            values = self.env_args | {OPTIONS + key: value for key, value in (self.options or {}).items()}
+            for name, value in self.fields.items():
+                values[f"fields.{name}" if name in values or name in self.varied else name] = value
+        filled: dict[str, Any] = fill(values, index)
+        return filled | self.variation.values_at(index)
+
+    def with_fixed_values(self, values: Mapping[str, Any]) -> "Group":
+        """A group that is not varied, and has these values in every episode."""
+        arguments, options = split_values(values)
+        all_options = (self.options or {}) | options if options else self.options
+        return replace(self, varied={}, env_args=self.env_args | arguments, options=all_options)
 
     def with_traits(self, **traits: Any) -> "Group":
         return replace(self, traits=replace(self.traits, **traits))
 
     def seeds(self, run_seed: int, indices: Array) -> Array:
+        if self.varied:
+            indices = indices // self.variation.cells
         if self.first_seed is None:
             return episode_seeds(run_seed, self.case, indices, self.traits.seed_bits)
         return (self.first_seed + indices.astype(np.int64)) % (1 << self.traits.seed_bits)

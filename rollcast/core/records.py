@@ -69,27 +69,39 @@ class Traces:
     generators: Array | None = None  # (n, 6): the state of `np_random` before a reset that had no seed
     # (steps,): where the caller of `make_vec` mixed types, the actions that it gave in the space's and not as float64
     narrow_steps: Array | None = None
+    # Fingerprints of a few observations on the way. The first release kept none.
+    interim_counts: Array | None = None  # (n,)
+    interim_steps: Array | None = None  # (m,): the steps, from 0, that gave those observations
+    interim_fingerprints: Array | None = None  # (m, k)
+
+    @property
+    def _interim_counts(self) -> Array:
+        return np.zeros(len(self.episodes), int) if self.interim_counts is None else self.interim_counts
 
     def select(self, keep: Array) -> "Traces":
-        return self._part(keep, np.repeat(keep, self.lengths))
+        return self._part(keep, np.repeat(keep, self.lengths), np.repeat(keep, self._interim_counts))
 
     def each(self) -> Iterator["Traces"]:
-        stops = np.cumsum(self.lengths)
-        for place, (start, stop) in enumerate(zip(stops - self.lengths, stops, strict=True)):
-            yield self._part(slice(place, place + 1), slice(start, stop))
+        for slices in zip(*map(_slices, (np.ones_like(self.lengths), self.lengths, self._interim_counts)), strict=True):
+            yield self._part(*slices)
 
-    def _part(self, episodes: Array | slice, steps: Array | slice) -> "Traces":
-        generators = None if self.generators is None else self.generators[episodes]
-        narrow_steps = None if self.narrow_steps is None else self.narrow_steps[steps]
-        by_step = self.actions[steps], self.rewards[steps]
-        return Traces(
-            self.episodes[episodes],
-            self.lengths[episodes],
-            *by_step,
-            self.fingerprints[episodes],
-            generators,
-            narrow_steps,
-        )
+    def _part(self, episodes: Array | slice, steps: Array | slice, interim: Array | slice) -> "Traces":
+        chosen = dict.fromkeys(("episodes", "lengths", "fingerprints", "generators", "interim_counts"), episodes)
+        chosen |= dict.fromkeys(("actions", "rewards", "narrow_steps"), steps)
+        chosen |= dict.fromkeys(("interim_steps", "interim_fingerprints"), interim)
+        return Traces(**{name: array[chosen[name]] for name, array in vars(self).items() if array is not None})
+
+    def fingerprints_by_step(self) -> dict[int, Array]:
+        """All those of a single episode."""
+        found = {}
+        if self.interim_steps is not None and self.interim_fingerprints is not None:
+            found = dict(zip(self.interim_steps.tolist(), self.interim_fingerprints, strict=True))
+        return found | {len(self.rewards) - 1: self.fingerprints[0]}
+
+
+def _slices(counts: Array) -> Iterator[slice]:
+    stops = np.cumsum(counts)
+    return map(slice, (stops - counts).tolist(), stops.tolist())
 
 
 class Requests(NamedTuple):
@@ -158,6 +170,13 @@ class ErrorRow:
     error: str
 
 
+class Reseeding(NamedTuple):
+    """The environment gets new randomness before this step."""
+
+    step: int
+    seed: int
+
+
 @dataclass(frozen=True)
 class ReplayJob:
     """All that is needed to play one recorded episode again."""
@@ -168,7 +187,9 @@ class ReplayJob:
     seed: int | None
     trace: Traces
     maps: Array | None = None
-    success: bool | None = None  # for captions
+    success: bool | None = None
+    terminated: bool | None = None
+    reseeding: Reseeding | None = None  # for a try of `branch`
 
 
 @dataclass(frozen=True)

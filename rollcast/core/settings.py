@@ -14,6 +14,7 @@ from rollcast.core.config import Config, Tag, at_least, check_keywords, choice, 
 from rollcast.core.errors import InputError
 from rollcast.core.ranking import Kind, Ranking
 from rollcast.core.records import Episode
+from rollcast.core.vary_option import read_vary
 from rollcast.core.video_options import VideoOptions
 
 MOST_EPISODES = 2**32  # as many as there are seeds
@@ -49,6 +50,7 @@ class EnvConfig(Config):
     seed: int = option(0, whole(0, 2**63 - 1), "fixed")
     seeding: Literal["episode", "worker"] = option("episode", choice(("episode", "worker")), "fixed", "needs policy")
     env_args: Mapping[str, Any] = option({}, mapping, "fixed", plain=emptied)
+    vary: Any = option({}, read_vary, "fixed", "needs policy")
     wrappers: Any = option((), None, "fixed", plain=lambda wrappers: ())
     max_steps: int | None = option(None, whole(1, 2**62), "fixed")
     cases: Any = option(None, None, "needs policy", plain=_plain_cases)
@@ -202,7 +204,7 @@ class VerdictOptions(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in () if self.until_decided else ("return_range", "interval_width", "min_success", "min_return"):
+        for name in () if self.until_decided else ("return_range", "interval_width", "min_return"):
             if getattr(self, name) is not None:
                 raise InputError(f"{flag(name)} tells --until-decided when to stop. Give that too.")
 
@@ -258,6 +260,10 @@ class Settings:
     def __post_init__(self) -> None:
         if self.output.resume and self.output.out is None:
             raise InputError("--resume needs --out, to say which run to continue.")
+        if self.verdict.min_success is not None and not (self.verdict.until_decided or self.env.vary):
+            raise InputError("--min-success tells --until-decided when to stop. Give that too.")
+        if self.env.vary and self.env.seeding == "worker":
+            raise InputError("--vary needs a seed for each episode. Leave out --seeding worker.")
         if self.env.process_per_slot and self.env.python is None:
             raise InputError("--process-per-slot needs --python. To use this same interpreter, give its path.")
         if self.videos.slot is not None and not (self.videos.every or self.videos.clip_when):

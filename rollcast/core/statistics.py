@@ -36,6 +36,14 @@ def mean_interval(values: Array, alpha: float = ALPHA) -> Interval:
     return _around(_mean(values), _deviation(values, ddof=1) / math.sqrt(n), n - 1, alpha) if n > 1 else None
 
 
+def clustered_mean_interval(values: Array, clusters: Array, alpha: float = ALPHA) -> Interval:
+    """Student's t, where only values of different clusters are independent. `clusters` numbers them from 0."""
+    sums = np.bincount(clusters, values - _mean(values))
+    if (count := len(sums)) < 2:
+        return None
+    return _around(_mean(values), _deviation(sums, ddof=1) * math.sqrt(count) / len(values), count - 1, alpha)
+
+
 def difference_interval(first: Array, second: Array, alpha: float = ALPHA) -> Interval:
     """Welch's, for the mean of `second` minus that of `first` in unrelated samples."""
     if min(len(first), len(second)) < 2:
@@ -80,7 +88,7 @@ def _std_interval(ordered: Array) -> Interval:
     return [_deviation(ordered, ddof=1) * math.sqrt(scale * math.exp(sign * margin)) for sign in (-1, 1)]
 
 
-def wilson_interval(successes: int, n: int) -> list[float]:
+def wilson_interval(successes: float, n: int) -> list[float]:
     centre = (successes + Z**2 / 2) / (n + Z**2)
     margin = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
     return [0.0 if successes == 0 else centre - margin, 1.0 if successes == n else centre + margin]

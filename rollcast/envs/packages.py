@@ -3,10 +3,24 @@
 import contextlib
 import functools
 import importlib.metadata
+import platform
 import sys
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
+
+PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "ale-py", "minigrid", "envpool", "torch")
+
+
+def common_versions() -> dict[str, str]:
+    """Of Python, and of those that many environments rest on."""
+    versions = {"python": platform.python_version()}
+    for name in PACKAGES:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions
 
 
 def supplying_packages(name: str, maker: Any, env: Any) -> dict[str, str]:

@@ -17,7 +17,6 @@ from gymnasium.vector import VectorEnv
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
 from rollcast.core.groups import Group
-from rollcast.core.templates import fill
 from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
 from rollcast.envs.headless import prepare_rendering
@@ -106,9 +105,9 @@ class EnvSource:
             return self.by_slot[index % len(self.by_slot)].make(group, render, index, seed)
         prepare_rendering()
         try:
-            args = usercode.located(fill(group.env_args, index)) | (
-                {"seed": seed or 0} if group.traits.seed_argument else {}
-            )
+            args = usercode.located(group.env_args_at(index))
+            if group.traits.seed_argument:
+                args["seed"] = seed or 0
             return self._make(args, group, render, group.width, seed)
         except InputError:
             raise

@@ -8,10 +8,10 @@ from gymnasium import Space, spaces
 
 from rollcast.core.layout import ActionLayout
 from rollcast.core.records import Array
-from rollcast.policies.interface import Context
+from rollcast.policies.interface import Context, HoldsRandomness
 
 
-class RandomPolicy:
+class RandomPolicy(HoldsRandomness):
     """Uniform actions from each episode's own generator, drawn a block at a time."""
 
     respects_active = True
@@ -34,6 +34,9 @@ class RandomPolicy:
         for row in ((self._used == 0) & context.active).nonzero()[0].tolist():
             self._drawn[row] = self._draw(context.rngs[row])
         return self._layout.tree(self._drawn[self._rows, self._used])
+
+    def reseed(self, row: int, seed: int) -> None:
+        self._used[row : row + 1] = self._block - 1  # so that the next step draws a new block
 
     def _draw(self, rng: np.random.Generator) -> Array:
         space: Any = self._space

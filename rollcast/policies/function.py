@@ -16,7 +16,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.layout import ActionLayout, Layout, MisfitError, each_array
 from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.distributions import is_distribution, pick
-from rollcast.policies.interface import Chunk, Context, RowError, StateLostError
+from rollcast.policies.interface import Chunk, Context, HoldsRandomness, RowError, StateLostError
 from rollcast.policies.signatures import problem_calling, wants_info
 from rollcast.standalone.generators import (
     derived_seed,
@@ -100,13 +100,21 @@ class EpisodeFunctions:
         owner = owner_of(function)
         if hasattr(owner, "load_state_dict") and hasattr(owner, "eval"):
             owner.eval()
-        for path, generator in find_generators(function) if self._shared_generators else ():
+        self._seed_generators(function, seed, search=bool(self._shared_generators))
+        if self._has_reset:
+            owner.reset()
+
+    def _seed_generators(self, function: Callable[..., Any], seed: int, search: bool) -> None:
+        for path, generator in find_generators(function) if search else ():
             if id(generator) not in self._shared_generators:
                 set_seed(generator, derived_seed(seed, f"policy{path}"))
         if self._has_jax_keys and function is not self._copier.original:
             seed_jax_keys(function, seed)
-        if self._has_reset:
-            owner.reset()
+
+    def reseed(self, slot: Hashable, seed: int) -> None:
+        """Within an episode. The copy keeps the rest of its state."""
+        if slot in self._copies:
+            self._seed_generators(self._copies[slot], seed, search=True)
 
     def _keep_what_the_first_call_made(self, used: Callable[..., Any]) -> bool:
         """Later copies start with the models and generators that this one made. Says whether it made a generator."""
@@ -122,7 +130,7 @@ class EpisodeFunctions:
         return bool(generators)
 
 
-class FunctionPolicy:
+class FunctionPolicy(HoldsRandomness):
     """Calls `function(observation)` for each active row, with `info` if it has such a parameter."""
 
     def __init__(
@@ -165,6 +173,9 @@ class FunctionPolicy:
         if self._gives_chunks:
             return Chunk([action.actions if isinstance(action, Chunk) else [action] for action in actions])
         return actions
+
+    def reseed(self, row: int, seed: int) -> None:
+        self._functions.reseed(row, seed)
 
     def _as_reply(self, output: Any, context: Context, row: int) -> Any:
         """An action, or a Chunk of them."""

@@ -53,6 +53,12 @@ class Generators(Sequence[np.random.Generator], Opaque):
     def reseed(self, row: int, seed: int) -> None:
         self.seeds[row], self._made[row] = seed, None
 
+    def reseed_in_place(self, row: int, seed: int) -> None:
+        """Within an episode, where the policy may have kept the generator."""
+        self.seeds[row] = seed
+        if made := self._made[row]:
+            made.bit_generator.state = policy_generator(seed).bit_generator.state
+
     def saved(self, rows: Iterable[int]) -> dict[int, Any]:
         return {row: (made := self._made[row]) and made.bit_generator.state for row in rows}
 
@@ -112,6 +118,14 @@ class Policy(Protocol):
         """One action for each row, a Chunk, or a Decision with either."""
 
 
+class HoldsRandomness(ABC):
+    """A built-in policy with random state for each row, apart from `context.rngs` and the global generators."""
+
+    @abstractmethod
+    def reseed(self, row: int, seed: int) -> None:
+        """The row's episode goes on with new randomness."""
+
+
 class ServedPolicy(ABC):
     """A policy behind a server, whose model could be changed at any time."""
 
@@ -132,8 +146,8 @@ class ServedPolicy(ABC):
         """The replies that have come. With `wait`, at least one."""
 
     @abstractmethod
-    def cancel(self, row: int) -> None:
-        """The row's episode is over, so a reply that is on its way is not wanted."""
+    def cancel(self, row: int, is_over: bool = True) -> None:
+        """A reply that is on its way is not wanted. Unless the row's episode `is_over`, it stays with its server."""
 
 
 class RowError(Exception):

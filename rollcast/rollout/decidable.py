@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings
+from rollcast.core.variation import Variation
 from rollcast.rollout.spec import RunSpec
 
 MOST_POLICIES = 1000
@@ -17,6 +18,8 @@ def check_can_decide(spec: RunSpec, settings: Settings, episodes: int | None, st
         raise InputError("--until-decided needs all its policies from the start. Leave out --follow.")
     if settings.env.seeding == "worker":
         raise InputError("--until-decided needs a seed for each episode. Leave out --seeding worker.")
+    if Variation(settings.env.vary).lists:
+        raise InputError("--until-decided cannot take the lists of --vary. Give a range, or each value as a case.")
     if len({case.episodes or episodes for case in spec.cases}) > 1:
         raise InputError("--until-decided plays all cases equally often. Give them the same number of episodes.")
     if any(len(spec.cases_of(label)) < len(spec.cases) for label in spec.policies):

@@ -9,6 +9,7 @@ import numpy as np
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import SampleReport
 from rollcast.core.records import Clip, ErrorRow, Fault, Rows, Video
+from rollcast.core.variation import shown_values
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.sinks import UserSinks
@@ -51,7 +52,7 @@ class Ingest:
     async def record(self, rows: Rows) -> None:
         self._videos.wanted = await self._recorder.call(Recorder.record, rows)
         self.stats.add_rows(rows)
-        await self._sinks.add(rows, self._specs[rows.group].group.name)
+        await self._sinks.add(rows, self._specs[rows.group].group)
         for video in rows.videos.values():
             self._videos.announce(video)
 
@@ -75,5 +76,6 @@ class Ingest:
         seed = int(group.seeds(self._run_seed, np.array([fault.index]))[0]) if group.seeded else None
         where = "" if fault.step is None else f" at step {fault.step}"
         group_name = f" of {'the case ' if group.name == group.case else ''}{group.name!r}" if group.name else ""
-        text = f"Episode {fault.episode} (seed {seed}){group_name} failed{where}:\n{fault.text.rstrip()}"
+        values = f", {shown_values(group.variation.values_at(fault.index))}" if group.varied else ""
+        text = f"Episode {fault.episode} (seed {seed}{values}){group_name} failed{where}:\n{fault.text.rstrip()}"
         return ErrorRow(fault.episode, group_number, fault.index, seed, worker, text)

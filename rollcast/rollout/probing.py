@@ -13,7 +13,7 @@ from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
 from rollcast.core.settings import VideoSelection
-from rollcast.recording.caveats import vector_reward_warning
+from rollcast.recording.caveats import IGNORED_KEY, vector_reward_warning
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.stats import RunStats
 from rollcast.runtime.supervisor import ActorDiedError
@@ -129,6 +129,8 @@ class ProbeScheduler:
         traits, env, videos = found.traits, spec.group.env, self._videos
         for warning in found.warnings:
             self._log_once(logging.WARNING, warning)
+        for key in traits.ignored_keys:
+            self._log_once(logging.WARNING, IGNORED_KEY.format(key=key, env=env))
         if traits.reward_size > 1:
             self._log_once(logging.WARNING, vector_reward_warning(env, traits.reward_size))
         if is_first_of_family and traits.calls_seed:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rollcast.core.errors import explain
+from rollcast.core.groups import Group
 from rollcast.core.records import UNKNOWN, Rows
 from rollcast.recording.formats import EPISODE_COLUMNS, REQUEST_COLUMNS
+from rollcast.recording.ledger import values_of
 from rollcast.runtime.threads import Serial
 
 log = logging.getLogger("rollcast")
@@ -20,7 +22,7 @@ class UserSinks:
         self._sinks = list(sinks)
         self._serial = Serial("rollcast-sinks") if sinks else None
 
-    async def add(self, rows: Rows, group: str) -> None:
+    async def add(self, rows: Rows, group: Group) -> None:
         def deliver(sink: Any) -> None:
             add = getattr(sink, "add", sink)
             for values in rows.table[list(EPISODE_COLUMNS.values())].tolist():
@@ -48,14 +50,14 @@ class UserSinks:
             self._serial.stop()
 
 
-def _row(row: dict[str, Any], rows: Rows, group: str) -> dict[str, Any]:
+def _row(row: dict[str, Any], rows: Rows, group: Group) -> dict[str, Any]:
     """As the ledger shows it."""
     requests = rows.requests.get(row["episode"])
     return (
         row
         | (dict(zip(REQUEST_COLUMNS, requests, strict=True)) if requests else {})
         | {
-            "group": group,
+            "group": group.name,
             "worker": rows.worker,
             "seed": None if row["seed"] == UNKNOWN else row["seed"],
             "terminated": bool(row["terminated"]),
@@ -65,4 +67,5 @@ def _row(row: dict[str, Any], rows: Rows, group: str) -> dict[str, Any]:
             "error": None,
             "info": dict(rows.info.get(row["episode"], {})),
         }
+        | values_of(group, row["index"])
     )

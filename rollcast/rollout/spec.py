@@ -19,6 +19,7 @@ from rollcast.core.image_edits import split_edits
 from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.settings import Settings
 from rollcast.core.storable import as_json
+from rollcast.core.variation import OPTIONS, Variation
 from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.external.source import find_env
 from rollcast.envs.source import EnvSource
@@ -61,6 +62,9 @@ class RunSpec:
         self.wrappers = read_wrappers(settings.env)
         self._observe = read_observe(settings)
         self._read_cases(stored.get("cases_checksum", ""))
+        self._check_not_varied("--env-arg", settings.env.env_args, None)
+        for case in self.cases:
+            self._check_not_varied(f"the case {case.name!r}", case.env_args, case.options)
         env_names = {name: each.name for name, each in self._envs.items()}
         self._policy_set = policies = PolicySet(settings, self.cases, env_names)
         if caller_acts:
@@ -79,6 +83,10 @@ class RunSpec:
             reference_scores(case.name, case.fields)
         self._subfolders: dict[tuple[str, str], str] = {}
         self._taken_subfolders: set[str] = set()  # in lower case
+
+    def _check_not_varied(self, giver: str, env_args: Mapping[str, Any], options: Mapping[str, Any] | None) -> None:
+        for key in self._settings.env.vary.keys() & {*env_args, *(f"{OPTIONS}{name}" for name in options or ())}:
+            raise InputError(f"{key} is set both by --vary and by {giver}. Keep one.")
 
     def _read_cases(self, stored_checksum: str) -> None:
         """A resumed run keeps the cases that it began with, also where the first release misread the file."""
@@ -146,6 +154,7 @@ class RunSpec:
                 settings.scoring.rank_by,
                 settings.scoring.success,
                 *settings.env.env_args.values(),
+                *(value for values in Variation(settings.env.vary).lists.values() for value in values),
                 *settings.policy.policy_args.values(),
                 *(split_edits(source)[0] for source in (*settings.frames.picture, *self._observe.values())),
                 settings.frames.adjust_camera,
@@ -177,6 +186,7 @@ class RunSpec:
             env_args={**(policy.env_args if policy else {}), **config.env_args, **case.env_args},
             wrappers=(*self.wrappers, *(policy.wrappers if policy else ())),
             options=case.options,
+            varied=config.vary,
             max_steps=case.max_steps or config.max_steps,
             observe=self._observe,
             first_seed=case.seed,
@@ -198,6 +208,7 @@ class RunSpec:
         """Each member is an individual's environment arguments and weights."""
         (plain,), subfolder, specs = self.group_specs(self.policies, 0), f"generation-{number:04}", []
         for place, (env_args, weights) in enumerate(members):
+            self._check_not_varied("an individual", env_args, None)
             group = replace(
                 plain.group,
                 name=f"{subfolder}/{place}",

@@ -63,12 +63,15 @@ class HostedEnv:
         if seed is None:
             self._global_generators.switch("env", self._number)
         else:
-            self._global_generators.start_stream("env", self._number, seed)
+            self.start_stream(seed)
         result = self._env.reset(seed=seed, options=options)
         self._generators = None  # a reset may replace them
         if self._renders:
             rendering.reset_camera(self._env)
         return result
+
+    def start_stream(self, seed: int) -> None:
+        self._global_generators.start_stream("env", self._number, seed)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._global_generators.switch("env", self._number)

@@ -8,27 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from rollcast import usercode
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.policy_runner import build_policy, close_policy
 from rollcast.actors.sampler import Sampler
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
-from rollcast.core.groups import Group
 from rollcast.core.jobs import Jobs
-from rollcast.core.settings import Settings
-from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.storable import is_nameless
 from rollcast.policies.finding import find_policy
-from rollcast.policies.source import PolicySource
 from rollcast.recording.formats import CALLER
 from rollcast.recording.ledger import reading
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 from rollcast.workflows.replayable import ReplayableRun
+from rollcast.workflows.stored_policy import playing_settings, stored_policy
 
 log = logging.getLogger("rollcast")
-PLAYING_OPTIONS = ("seed", "policy_args", "latency", "deterministic", "trust_code")
-SCORING_OPTIONS = ("record", "rank_by", "success", "success_when")
 
 
 def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
@@ -47,8 +42,8 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         raise InputError(
             "A source of --observe was a Python function, which the folder cannot name. Debug with workers=0."
         )
-    spec, settings = run.spec(group), _settings(run, has_own_policy=policy is not None)
-    source = _stored_policy(run, group, settings) if policy is None else find_policy(policy, settings)
+    spec, settings = run.spec(group), playing_settings(run, has_own_policy=policy is not None)
+    source = stored_policy(run, group, settings) if policy is None else find_policy(policy, settings)
     log.info(f"Playing episode {row['episode']} (seed {row['seed']}) again, in this process.")
     if Path.cwd() != Path(folder := run.description["working_folder"]):
         log.info(f"The run was started in {folder}. If it reads files by relative paths, run this from there.")
@@ -72,38 +67,3 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
     length, total = report.rows.table[["length", "return"]][0]
     log.info(f"It did not fail this time: it ended after {length:,} steps, with the return {total:g}. In the run:")
     log.info(row["error"])
-
-
-def _settings(run: ReplayableRun, has_own_policy: bool) -> Settings:
-    """What a function of the user's decided is left out, since the folder holds only its label."""
-    stored = stored_settings(run.description)
-    options = {name: stored[name] for name in (*PLAYING_OPTIONS, *SCORING_OPTIONS) if not is_nameless(stored[name])}
-    for name in ("rank_by", "success"):
-        if str(options.get(name)).startswith("<"):
-            del options[name]
-    if "policy_args" not in options and not has_own_policy:
-        raise InputError(
-            "The policy's arguments were Python objects. Give the built policy with --policy file.py:name."
-        )
-    return Settings.from_keywords(options)
-
-
-def _stored_policy(run: ReplayableRun, group: Group, settings: Settings) -> PolicySource:
-    name, label = run.description["policy"], group.policy_label
-    if group.policy:
-        name = group.policy
-    elif label:  # the first release stored only the label: of one of a list, or of a checkpoint in a folder
-        listed = [
-            each for each in name.split(", ") if f"/{each}".endswith((f"/{label}", f"/{label.partition('-')[2]}"))
-        ]
-        name = listed[0] if listed else str(Path(name, label))
-    if name.startswith("<"):
-        raise InputError(
-            f"The run's policy {name} was a Python object, which the folder cannot name. "
-            "Give it again: --policy file.py:name, or debug(episode, policy)."
-        )
-    usercode.add_to_path(Path(run.description["working_folder"]))  # for `module:name`
-    source = find_policy(name, settings)
-    if source.checksum != group.policy_checksum:
-        log.warning(f"{name} has changed since the run, so the episode may go differently.")
-    return source

@@ -14,10 +14,10 @@ from rollcast.core.errors import RollcastError
 from rollcast.core.groups import Group
 from rollcast.core.settings import EnvConfig, Settings
 from rollcast.envs.external.source import ExternalEnvSource, find_env
+from rollcast.envs.packages import common_versions
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
 from rollcast.policies.finding import find_policy
-from rollcast.recording.description import package_versions
 from rollcast.runtime.backend import Needs
 from rollcast.runtime.choice import open_backend
 from rollcast.runtime.machine import available_cores
@@ -48,7 +48,7 @@ async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[
     async def visit(node: str, name: str) -> list[Check]:
         doctor = SupervisedActor(backend, Doctor, (), Needs(node=node), "The check keeps dying.")
         try:
-            return [Check("node", name), *await doctor.call(Doctor.examine, source, group, package_versions())]
+            return [Check("node", name), *await doctor.call(Doctor.examine, source, group, common_versions())]
         except (ActorDiedError, RollcastError) as error:
             return [Check("node", f"{name}: are Rollcast and the environment installed there? {error}", False)]
         finally:
@@ -63,7 +63,7 @@ class Doctor:
     """Makes the checks on one machine."""
 
     def examine(self, source: EnvSource, group: Group, expected: dict[str, str] | None = None) -> list[Check]:
-        versions = package_versions()
+        versions = common_versions()
         checks = [Check("versions", ", ".join(f"{name} {version}" for name, version in versions.items()))]
         for name, version in (expected or {}).items():
             if versions.get(name) != version:

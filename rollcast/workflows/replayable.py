@@ -1,27 +1,40 @@
 """What it takes to replay a stored run's episodes: their actions, and the code that builds their environments."""
 
+import contextlib
+import logging
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rollcast import usercode
+from rollcast.actors.camera import Camera
+from rollcast.actors.capture import replay_lacks_policy_draws
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.probes.prober import NO_SEEDS
+from rollcast.actors.replay import Replayer
+from rollcast.core.checks import flag
 from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import InputError, brief
+from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
 from rollcast.core.settings import EnvConfig
 from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.video_options import VideoOptions
 from rollcast.envs.external.source import find_env
+from rollcast.envs.headless import blank_frames_advice
 from rollcast.envs.wrapping import BUILT_IN
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
+from rollcast.recording.video_files import write_video
+
+log = logging.getLogger("rollcast")
 
 
 class ReplayableRun:
-    """The part of `Run` that exports need. `env` and `python` stand in for those that the folder names."""
+    """The part of `Run` that replays need. `env` and `python` stand in for those that the folder names."""
 
     def __init__(self, folder: Path, env: Any = None, python: str | os.PathLike[str] | None = None) -> None:
         self.folder = folder
@@ -46,6 +59,32 @@ class ReplayableRun:
         why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
         raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
 
+    def camera(self, video_format: str, **look: Any) -> Camera:
+        """The run's own, except for the options in `look`."""
+        stored = {name: self._settings[name] for name in vars(VideoOptions()) if name not in look}
+        for name in (name for name, value in stored.items() if is_nameless(value)):
+            raise InputError(
+                f"The run's {name} was made from Python objects, which the folder cannot name. "
+                f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
+            )
+        options = VideoOptions.from_keywords(stored | look | {"video_format": video_format})
+        return Camera.from_options(options, may_import=self.env_config.python is None)
+
+    def write_result(self, name: str, result: Mapping[str, Any], videos: Mapping[str, bytes] = {}) -> bool:
+        """Adds a result to the folder and to its page. A folder that cannot be written gets only a warning."""
+        from rollcast.recording.report.pages import write_page  # slow to import
+
+        try:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            for path, data in videos.items():
+                write_video(self.folder / path, data)
+            files.write_json(self.folder / name, result)
+            write_page(self.folder)
+        except OSError as error:
+            log.warning(f"The result is not stored in {self.folder}: {error.strerror}.")
+            return False
+        return True
+
     def has_observations(self, episode: int) -> bool:
         return files.observations_path(self.folder, episode).is_file()
 
@@ -65,7 +104,7 @@ class ReplayableRun:
         sources = [*settings["picture"], *group.observe.values()]
         pictures = [each for each in sources if not str(each).startswith(("obs:", "camera:"))]
         arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
-        texts = _texts([group.env_args, group.options, settings["render_args"], pictures, arguments])
+        texts = _texts([group.env_args, group.options, group.varied, settings["render_args"], pictures, arguments])
         return (
             bool(settings["adjust_camera"] or settings["python"])
             or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))
@@ -86,6 +125,33 @@ class ReplayableRun:
             usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
         folder = self.description["working_folder"] if self._env is None else None
         return GroupSpec(group, find_env(group.env if self._env is None else self._env, self.env_config, folder))
+
+
+def why_it_cannot_replay(group: Group) -> str:
+    """By what the run's probe found. Empty if it can."""
+    if replay_lacks_policy_draws(group.traits):
+        return f"{group.env} and the policy draw on one global generator. Give the policy a generator of its own."
+    if group.traits.is_vector_env:
+        return f"{group.env} steps a whole batch, and cannot start one episode from a seed. Run a single environment."
+    if group.traits.replay_problem == NO_SEEDS:
+        return f"Its {NO_SEEDS}. Run it without --seeding worker."
+    if group.traits.replay_problem:
+        return (
+            f"In {group.env}, {group.traits.replay_problem}. Make reset(seed=) decide the whole episode, and run again."
+        )
+    return ""
+
+
+def render(spec: GroupSpec, replay_job: ReplayJob, camera: Camera) -> bytes:
+    """In this process."""
+    with contextlib.closing(Replayer(threading.Event())) as replayer:
+        video = replayer.render(spec, replay_job, camera)
+    if video.problem:
+        raise (InputError if video.bad_input else RunError)(f"Episode {video.episode} cannot be shown. {video.problem}")
+    log.info(f"Video of episode {video.episode}: {video.pace}")
+    if video.blank:
+        log.warning(f"Every frame of that video is blank. {blank_frames_advice()}")
+    return video.data
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -12,16 +12,12 @@ from typing import Any
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.camera import Camera
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.replay import Replayer
-from rollcast.core.checks import flag
 from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import InputError, RunError
+from rollcast.core.errors import InputError
 from rollcast.core.records import Episode, ReplayJob
-from rollcast.core.storable import is_nameless
 from rollcast.core.video_options import VideoOptions
-from rollcast.envs.headless import blank_frames_advice
 from rollcast.media.video import converted
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
@@ -30,7 +26,7 @@ from rollcast.recording.video_files import FORMATS, read_video, write_video
 from rollcast.recording.video_store import episode_videos
 from rollcast.runtime.console import logging_to_stderr
 from rollcast.workflows.export.tables import COLUMNS, flat
-from rollcast.workflows.replayable import ReplayableRun
+from rollcast.workflows.replayable import ReplayableRun, render
 
 log = logging.getLogger("rollcast")
 
@@ -147,28 +143,13 @@ class Run(ReplayableRun):
             if place.episode == episode:
                 data = read_video(self.folder / place.path)
                 return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
-        settings = self._settings
-        stored = {name: settings[name] for name in vars(VideoOptions()) if name not in look}
-        for name in (name for name, value in stored.items() if is_nameless(value)):
-            raise InputError(
-                f"The run's {name} was made from Python objects, which the folder cannot name. "
-                f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
-            )
+        camera = self.camera(video_format, **look)
         spec, replay_job = self._replay_job(episode)
-        if replay_job.maps is None and (stored | look)["overlay"]:
+        if replay_job.maps is None and camera.options.overlay:
             log.warning(
                 f"Episode {episode} gets no overlay: maps are kept only for the episodes that have a video in the run."
             )
-        options = VideoOptions.from_keywords(stored | look | {"video_format": video_format})
-        camera = Camera.from_options(options, may_import=self.env_config.python is None)
-        with contextlib.closing(Replayer(threading.Event())) as replayer:
-            video = replayer.render(spec, replay_job, camera)
-        if video.problem:
-            raise (InputError if video.bad_input else RunError)(f"Episode {episode} cannot be shown. {video.problem}")
-        log.info(f"Video of episode {episode}: {video.pace}")
-        if video.blank:
-            log.warning(f"Every frame of that video is blank. {blank_frames_advice()}")
-        return video.data
+        return render(spec, replay_job, camera)
 
     def _replay_job(self, episode: int) -> tuple[GroupSpec, ReplayJob]:
         if error := self.row(episode)["error"]:

@@ -16,6 +16,8 @@ from rollcast.standalone.building import Recipe
 from rollcast.standalone.objects import Opaque
 from rollcast.standalone.rendering import HasCameras
 
+VERSION_SUFFIX = " (--python)"  # after the name of a package in the other interpreter
+
 
 class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
     """Each method is a message to `rollcast.standalone.hosted_env.HostedEnv`."""
@@ -36,7 +38,7 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         self.wrappers_applied: int = found["wrappers_applied"]
         self.constructor_draws: bool = found["constructor_draws"]
         self.is_home_made: bool = found["is_home_made"]
-        self.versions = {f"{name} (--python)": version for name, version in found["versions"].items()}
+        self.versions = {name + VERSION_SUFFIX: version for name, version in found["versions"].items()}
         for name in found["methods"]:
             setattr(self, name, functools.partial(self._call_method, name))
         self.step_reply: dict[str, Any] | Exception | None = None  # to a step that was sent with the others'

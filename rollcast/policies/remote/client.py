@@ -99,9 +99,10 @@ class RemotePolicy(ServedPolicy):
                 chunks[answer.row] = answer.actions
         return Chunk(chunks)
 
-    def cancel(self, row: int) -> None:
+    def cancel(self, row: int, is_over: bool = True) -> None:
         self._open.pop(row, None)
-        self._replicas.of_row.pop(row, None)
+        if is_over:
+            self._replicas.of_row.pop(row, None)
 
     def answers(self, wait: bool) -> list[Answer]:
         found: list[Answer] = []

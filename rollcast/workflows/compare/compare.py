@@ -1,6 +1,7 @@
 """`rollcast.compare`: puts a comparison together."""
 
 import itertools
+import json
 import logging
 import os
 from collections import defaultdict
@@ -75,8 +76,8 @@ def _warn(samples: Samples, differences: list[str]) -> None:
         log.warning(f"They differ in {len(differences) - LISTED:,} more ways. --json lists all.")
     if not samples.is_paired:
         log.warning(
-            "These runs cannot be paired: they share no seed. They are compared as unrelated samples, which is less "
-            "sharp. Run both with the same --seed, --cases and --seeding episode."
+            "These runs cannot be paired: they share no seed, or no values. They are compared as unrelated samples, "
+            "which is less sharp. Run both with the same --seed, --cases, --vary and --seeding episode."
         )
     if not samples.has_intervals:
         log.warning(
@@ -124,7 +125,7 @@ def _across_cases(keys: Iterable[Key]) -> list[Key]:
 
 
 def _pair(samples: Samples, key: Key, by_success: bool) -> dict[str, Any]:
-    pair: dict[str, Any] = {"case": key[0], "seed": key[1]}
+    pair: dict[str, Any] = {"case": key[0], "seed": key[1]} | ({"values": json.loads(key[2])} if key[2] else {})
     for name, side in zip("ab", samples.sides, strict=True):
         episode, total, success = side.outcomes[key]
         pair |= {

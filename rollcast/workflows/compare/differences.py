@@ -8,6 +8,7 @@ from rollcast.core.checks import flag
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.storable import as_json
+from rollcast.core.vary_option import vary_texts
 from rollcast.recording.report.table import shortened
 from rollcast.workflows.compare.sides import Side
 
@@ -50,6 +51,7 @@ def describe_differences(a: Side, b: Side) -> list[str]:
 def _group_values(group: Group) -> dict[str, Any]:
     values = {"the step limit": group.max_steps, "the list of wrappers": ", ".join(map(_wrapper, group.wrappers))}
     values["the first seed"] = group.first_seed
+    values["--vary"] = " ".join(sorted(vary_texts(group.varied)))
     parts = {"environment argument": group.env_args, "reset option": group.options or {}}
     for kind, part in (parts | {"field": group.fields, "observed image": group.observe}).items():
         values |= {f"the {kind} {name}": value for name, value in part.items()}

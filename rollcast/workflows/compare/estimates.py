@@ -10,7 +10,7 @@ import numpy as np
 from rollcast.core import success_difference
 from rollcast.core.confidence_sequences import as_rounds, method_for, p_value
 from rollcast.core.records import Array
-from rollcast.core.statistics import ALPHA, difference_interval, mean_interval
+from rollcast.core.statistics import ALPHA, clustered_mean_interval, difference_interval, mean_interval
 from rollcast.recording.decision import shares_seeds
 from rollcast.workflows.compare.sides import Key, Side
 
@@ -44,6 +44,11 @@ class Samples:
         """Whether a run's length depends on its results, so that only anytime-valid intervals hold."""
         return any(side.settings["until_decided"] for side in self.sides)
 
+    @property
+    def has_grid(self) -> bool:
+        """Whether several episodes of a case have the same seed, and so are not independent."""
+        return any(group.variation.lists for side in self.sides for group in side.groups.values())
+
     def values(self, field: str) -> tuple[Array, Array]:
         a, b = (
             np.array([getattr(side.outcomes[key], field) for key in keys])
@@ -58,7 +63,12 @@ class Samples:
 
     def returns(self, alpha: float = ALPHA) -> Estimate:
         a, b = self.values("return_")
-        interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
+        if not self.has_grid:
+            interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
+        elif self.is_paired:
+            interval = clustered_mean_interval(b - a, _seed_numbers(self.keys[0]), alpha)
+        else:
+            interval = difference_interval(_seed_means(a, self.keys[0]), _seed_means(b, self.keys[1]), alpha)
         if self.stopped_early:
             interval = self._anytime_estimate((a, b), self._return_range((a, b)), alpha)[0]
         low, high = interval if interval and self.has_intervals else (None, None)
@@ -81,7 +91,7 @@ class Samples:
             found, changes = success_difference.unpaired((int(a.sum()), len(a)), (int(b.sum()), len(b)), alpha), {}
         estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
         estimate |= dict(zip(("difference", "low", "high", "p_value"), found, strict=True))
-        if self.stopped_early:
+        if self.stopped_early or self.has_grid:  # betting needs no more than that a seed's mean lies from 0 to 1
             (estimate["low"], estimate["high"]), estimate["p_value"] = self._anytime_estimate(
                 (a, b), (0, 1), alpha, errors_fail
             )
@@ -103,8 +113,11 @@ class Samples:
         for place, side in enumerate(self.sides):
             has_errors = errors_fail is not None and (self.is_paired or place == errors_fail)
             keys = self.keys[place] + (self.errors[errors_fail or 0] if has_errors else [])
+            if self.has_grid:
+                tables.append(_seed_means(values[place], keys)[:, None])
+                continue
             indices = np.array([(self.sides[0] if self.is_paired else side).indices[key] for key in keys])
-            tables.append(as_rounds(values[place].astype(float), indices, np.array([case for case, _ in keys])))
+            tables.append(as_rounds(values[place].astype(float), indices, np.array([key[0] for key in keys])))
         if self.is_paired:
             differences, method = tables[1] - tables[0], method.of_differences()
             return method.interval(differences, alpha), p_value(method, differences)
@@ -114,6 +127,16 @@ class Samples:
     def wins_despite_errors(self, winner: str, alpha: float = ALPHA) -> bool:
         estimate = self.success(alpha, errors_fail="ab".index(winner))
         return (estimate["p_value"] or 0) < alpha and winner_of(estimate) == winner
+
+
+def _seed_numbers(keys: list[Key]) -> Array:
+    """From 0. A seed that several cases have is one seed too."""
+    return np.unique([key[1] for key in keys], return_inverse=True)[1]
+
+
+def _seed_means(values: Array, keys: list[Key]) -> Array:
+    seeds = _seed_numbers(keys)
+    return np.asarray(np.bincount(seeds, values) / np.bincount(seeds))
 
 
 def _by_case(keys: KeysOfEach) -> dict[str, KeysOfEach]:

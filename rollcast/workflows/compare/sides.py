@@ -1,6 +1,7 @@
 """The two sides of a comparison: which run and policy each is, and its episodes."""
 
 import functools
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from rollcast.recording.caveats import find_caveats
 from rollcast.recording.ledger import reading
 from rollcast.workflows.stored import Run
 
-Key = tuple[str, int]  # the case, and the seed. An episode with no seed has a negative stand-in, and no partner
+# The case, the seed, and the varied values as JSON. An episode with no seed has a negative stand-in, and no partner.
+Key = tuple[str, int, str]
 POLICIES_NAMED = 20
 
 
@@ -98,13 +100,21 @@ def _label(run: Run, policies: dict[str, list[Group]], name: str | None) -> str:
     return fitting[0]
 
 
+def _values(group: Group, index: int) -> str:
+    """The same for 1 and 1.0."""
+    if not group.varied:
+        return ""
+    values = group.variation.values_at(index)
+    return json.dumps({key: float(each) if type(each) is int else each for key, each in values.items()}, sort_keys=True)
+
+
 def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
-    cases, outcomes, errors, has_success = {group.number: group.case for group in groups}, {}, {}, False
+    by_number, outcomes, errors, has_success = {group.number: group for group in groups}, {}, {}, False
     indices = {}
     with reading(run.folder) as ledger:
         for page in ledger.pages('"group", "index", seed, return, success, error IS NOT NULL'):
-            for episode, group, index, seed, total, success, is_error in (row for row in page if row[1] in cases):
-                key = cases[group], -1 - episode if seed is None else seed
+            for episode, group, index, seed, total, success, is_error in (row for row in page if row[1] in by_number):
+                key = by_number[group].case, -1 - episode if seed is None else seed, _values(by_number[group], index)
                 indices[key] = index
                 if is_error:
                     errors[key] = episode

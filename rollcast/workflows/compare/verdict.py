@@ -11,6 +11,8 @@ def decide(samples: Samples, returns: Estimate) -> dict[str, Any]:
     by_success, notes = _goes_by_success(samples)
     if samples.stopped_early:
         notes.append("A run was played with --until-decided, so the intervals and the p-value are anytime-valid.")
+    if samples.has_grid:
+        notes.append("The cells of --vary share their seeds, so the intervals and the p-value count each seed once.")
     if not by_success:
         return {"success": None, "verdict": {"winner": winner_of(returns), "by": "return"}, "notes": notes}
     success = samples.success()

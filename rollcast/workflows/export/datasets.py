@@ -24,10 +24,18 @@ from rollcast.core.templates import uses_index
 from rollcast.recording.ledger import Ledger
 from rollcast.workflows.export.episodes import Episodes
 from rollcast.workflows.export.replays import BATCH_BYTES, BATCH_STEPS
+from rollcast.workflows.export.tables import value_columns
 
 
 def _ends(row: dict[str, Any], name: str) -> Array:
     return np.array([False] * (row["length"] - 1) + [row[name]])
+
+
+def _values(row: dict[str, Any]) -> dict[str, Any]:
+    """Those that NumPy and HDF5 can store, each as values/NAME."""
+    values = {f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in value_columns(row).items()}
+    too_large = {name: str(value) for name, value in values.items() if isinstance(value, int) and abs(value) >= 2**63}
+    return {name: value for name, value in values.items() if value is not None} | too_large
 
 
 def write_npz(episodes: Episodes, folder: Path) -> None:
@@ -35,6 +43,7 @@ def write_npz(episodes: Episodes, folder: Path) -> None:
     for row, arrays in episodes:
         facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
         named = arrays.by_name() | {name: row[name] for name in facts if row[name] is not None}
+        named |= _values(row)
         np.savez_compressed(folder / f"episode-{row['episode']}.npz", **named)
 
 
@@ -69,7 +78,10 @@ def write_minari(
                 spec = None if adds_images else _spec(list(ledger.groups().values()))
                 dataset = minari.create_dataset_from_buffers(name, [], spec, jpeg_encoding=False, **spaces, **about)
         dataset.update_dataset_from_buffer(buffers)
-        origins = [{key: row[key] for key in ("episode", "group", "success") if row[key] is not None} for row in rows]
+        origins = [
+            {key: row[key] for key in ("episode", "group", "success") if row[key] is not None} | _values(row)
+            for row in rows
+        ]
         dataset.storage.update_episode_metadata(
             origins, range(dataset.total_episodes - len(rows), dataset.total_episodes)
         )
@@ -111,6 +123,7 @@ def _spec(groups: list[Group]) -> Any:
         group.env not in gym.registry
         or group.wrappers
         or group.observe
+        or group.varied
         or any(each != built_from[0] for each in built_from)
     ):
         return None

@@ -17,6 +17,7 @@ from rollcast.core.templates import fill
 from rollcast.media.encoders import Mp4
 from rollcast.workflows.export.episodes import Episodes
 from rollcast.workflows.export.lerobot_features import Feature, FeatureStatistics, features_of
+from rollcast.workflows.export.tables import column_types, value_columns
 
 log = logging.getLogger("rollcast")
 PURPOSE = "A LeRobot data set"
@@ -48,6 +49,7 @@ class _Writer:
         self._statistics: dict[str, FeatureStatistics] = {}
         self._tasks: dict[str, int] = {}
         self._episodes: list[dict[str, Any]] = []
+        self._values: list[dict[str, Any]] = []  # of each episode
 
     @property
     def _fps(self) -> int:
@@ -79,6 +81,7 @@ class _Writer:
                 self._statistics.setdefault(name, FeatureStatistics(feature.is_video)).add(feature.values)
         self._write_steps({name: feature for name, feature in features.items() if not feature.is_video})
         self._episodes.append(entry)
+        self._values.append(value_columns(row))
         self._frames += length
 
     def _check_like_the_first(self, episode: int, features: dict[str, Feature], frame_rate: float) -> None:
@@ -141,6 +144,9 @@ class _Writer:
         tasks = self._pandas.DataFrame({"task_index": list(self._tasks.values())}, index)
         tasks.to_parquet(self._new_file("meta/tasks.parquet"))
         episodes = self._arrow.Table.from_pylist(self._episodes)
+        for name, kind in column_types(self._values).items():
+            column = [None if each.get(name) is None else kind(each[name]) for each in self._values]
+            episodes = episodes.append_column(f"rollcast/{name}", self._arrow.array(column))
         self._parquet.write_table(episodes, self._new_file("meta/episodes/chunk-000/file-000.parquet"))
 
     def close(self) -> None:

@@ -2,8 +2,9 @@
 
 import csv
 import itertools
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +23,44 @@ MONITOR = np.dtype(
 )
 
 
+def value_columns(row: dict[str, Any]) -> dict[str, Any]:
+    """The episode's values, with a list or a dict as JSON. One that has a column's name is called values/NAME."""
+    columns = {}
+    for name, value in row.get("values", {}).items():
+        is_taken = name in COLUMNS or name in OPTIONAL_COLUMNS or name.startswith("info/")
+        columns[f"values/{name}" if is_taken else name] = json.dumps(value) if isinstance(value, list | dict) else value
+    return columns
+
+
 def flat(row: dict[str, Any]) -> dict[str, Any]:
-    """With a column for each recorded value."""
+    """With a column for each of its values, and for each recorded one."""
     columns = {name: row[name] for name in COLUMNS | OPTIONAL_COLUMNS if name in row}
-    return columns | {f"info/{name}": value for name, value in row["info"].items()}
+    return columns | _own_columns(row)
+
+
+def _own_columns(row: dict[str, Any]) -> dict[str, Any]:
+    return value_columns(row) | {f"info/{name}": value for name, value in row["info"].items()}
+
+
+def column_types(rows: Iterable[dict[str, Any]]) -> dict[str, type]:
+    """For each column, one type that holds all its values."""
+    seen = defaultdict[str, set[type]](set)
+    for row in rows:
+        for name, value in row.items():
+            seen[name].add(float if type(value) is int and abs(value) >= 2**63 else type(value))
+    return {name: next((kind for kind in (str, float, int, bool) if kind in seen[name]), str) for name in seen}
 
 
 def _columns(ledger: Ledger, episodes: list[int]) -> dict[str, type]:
-    """Each with one type that holds all its values."""
-    seen = defaultdict[str, set[type]](set)
-    for row in ledger.chosen(episodes) if ledger.count("info IS NOT NULL") else ():
-        for name, value in row["info"].items():
-            seen[f"info/{name}"].add(float if type(value) is int and abs(value) >= 2**63 else type(value))
+    has_own = ledger.count("info IS NOT NULL") or any(group.values_at(0) for group in ledger.groups().values())
     columns = COLUMNS | OPTIONAL_COLUMNS if ledger.request_totals()[0] else COLUMNS
-    return columns | {name: next(kind for kind in (str, float, int, bool) if kind in seen[name]) for name in seen}
+    return columns | column_types(map(_own_columns, ledger.chosen(episodes) if has_own else ()))
 
 
 def write_csv(ledger: Ledger, episodes: list[int], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.DictWriter(file, list(_columns(ledger, episodes)))
-        writer.writeheader()
+        writer.writerow({name: as_csv_cell(name) for name in writer.fieldnames})
         writer.writerows(
             {name: as_csv_cell(value) for name, value in flat(row).items()} for row in ledger.chosen(episodes)
         )

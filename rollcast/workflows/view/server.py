@@ -26,7 +26,7 @@ from rollcast.workflows.view.rendering import BusyError, Renderer
 log = logging.getLogger("rollcast")
 USUAL_PORT = 8765
 SHOWN = {".mp4": "video/mp4", ".gif": "image/gif", ".png": "image/png"}  # any other file is only downloaded
-READ = (files.DESCRIPTION, files.LEDGER, files.SUMMARY, files.STATUS, files.COMPARISON)
+READ = (files.DESCRIPTION, files.LEDGER, files.SUMMARY, files.STATUS, files.COMPARISON, files.VERIFICATION)
 UNTRUSTED = (
     "Rendering this episode would run code or open files that the run folder names. "
     "If you trust whoever made it, start `rollcast view` with --trust-code."

@@ -1,0 +1,167 @@
+"""Replays an episode's actions to their end, and measures how far the result is from the stored episode."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
+from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
+from rollcast.core.divergence import Cause, Measurement, judge
+from rollcast.core.errors import brief
+from rollcast.core.layout import PIXEL_NOISE, Layout, same_reward
+from rollcast.core.records import Array, ReplayJob
+
+LEAST_DENSE_STEPS = 4
+LEAST_CHANGED_REWARD = 1e-4  # relative. A smaller difference may come from bits that a fingerprint lacks
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How a replay differs from its episode."""
+
+    episode: int
+    step: int  # the first at which it is seen to
+    what: str  # reward, observation, ending, success, error or spaces
+    size: float | None  # of a reward's difference, or the largest in an observation
+    detail: str
+    cause: Cause
+    evidence: str
+    stored: dict[str, float]  # the sum of the rewards, and the length
+    replayed: dict[str, float]
+
+
+class _Finding(NamedTuple):
+    """One value that is not the stored one."""
+
+    step: int
+    what: str
+    detail: str
+    size: float | None = None
+    relative_size: float = 0.0
+
+
+@dataclass
+class ReplayResult:
+    """What one replay gave."""
+
+    layout: Layout
+    rewards: list[float] = field(default_factory=list)
+    fingerprints: dict[int, Array] = field(default_factory=dict)  # by step
+    end: EpisodeEnd | None = None
+    success: bool | None = None
+
+    def repeats(self, other: "ReplayResult") -> bool:
+        return (
+            (len(self.rewards), self.success) == (len(other.rewards), other.success)
+            and all(map(same_reward, self.rewards, other.rewards))
+            and all(map(self.layout.alike, self.fingerprints.values(), other.fingerprints.values()))
+        )
+
+
+def observe_replay(
+    batch: EnvBatch, job: ReplayJob, steps: Iterator[tuple[float, EpisodeEnd | None]], scoring: ScoringConfig
+) -> ReplayResult:
+    """Success is read only where `info` decides it."""
+    result, wanted = ReplayResult(batch.observation_layout), job.trace.fingerprints_by_step()
+    keys, at_any_step = scoring.success_keys, scoring.success_at_any_step
+    scorer = EpisodeScorer(ScoringConfig(success_keys=keys, success_at_any_step=at_any_step), batch)
+    for step, (reward, result.end) in enumerate(steps):
+        if result.end and result.end.error:
+            return result
+        result.rewards.append(reward)
+        scorer.after_step((0,))
+        if step in wanted:
+            result.fingerprints[step] = result.layout.fingerprints(batch.observations)[0]
+    scorer.end(0, job.episode)
+    result.success = scorer.success_of(job.episode) if keys else job.success
+    return result
+
+
+def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
+    rewards, fingerprints = job.trace.rewards.astype(np.float64), job.trace.fingerprints_by_step()
+    by_observation = [
+        _compare(result.layout, step, fingerprints[step], each) for step, each in result.fingerprints.items()
+    ]
+    by_reward = list(_compare_rewards(rewards, result.rewards))
+    findings = [finding for _, finding in [*by_observation, *by_reward] if finding] + list(_compare_ends(job, result))
+    if not findings:
+        return None
+    first = min(findings, key=lambda finding: finding.step)
+    # A reward that takes few values would agree whatever the state is.
+    is_dense = len(np.unique(rewards)) >= max(LEAST_DENSE_STEPS, len(rewards) / 2)
+    observed = [measurement for measurement, _ in by_observation]
+    measured = sorted(observed + [measurement for measurement, _ in by_reward if is_dense])
+    cause, evidence = _explain(first, observed, measured, is_dense)
+    stored = {"reward_sum": float(sum(rewards.tolist())), "length": len(rewards)}
+    replayed = {"reward_sum": float(np.nan_to_num(sum(result.rewards))), "length": len(result.rewards)}
+    return Difference(job.episode, first.step, first.what, first.size, first.detail, cause, evidence, stored, replayed)
+
+
+def _explain(
+    first: _Finding, observed: list[Measurement], measured: list[Measurement], is_dense: bool
+) -> tuple[Cause, str]:
+    if first.what in ("error", "spaces"):
+        return "change", "The stored actions no longer play as they did."
+    later = [each for each in observed if each.step >= first.step]
+    is_noise = first.what == "reward" and first.relative_size < LEAST_CHANGED_REWARD
+    if first.what != "observation" and later and not later[0].error and not is_noise:
+        return (
+            "change",
+            f"The observation at step {later[0].step} is the stored one, so the rule for the {first.what} differs.",
+        )
+    if first.what == "observation" or (first.what == "reward" and (is_dense or is_noise)):
+        return judge(measured, Measurement(first.step, first.relative_size))
+    if any(each.step == first.step - 1 and not each.error for each in measured):
+        return "change", f"Up to step {first.step - 1} it agrees exactly, and then the {first.what} differs."
+    return (
+        "unclear",
+        f"The {first.what} can flip on the slightest difference, and nothing stored shows the state before.",
+    )
+
+
+def _compare(layout: Layout, step: int, stored: Array, replayed: Array) -> tuple[Measurement, _Finding | None]:
+    if stored.shape != replayed.shape:
+        return Measurement(step, math.inf), _Finding(step, "spaces", "the observation has another shape")
+    with np.errstate(all="ignore"):
+        gaps = np.nan_to_num(abs(stored.astype(np.float64) - replayed), nan=math.inf, posinf=math.inf)
+    is_equal = (stored == replayed) | (np.isnan(stored) & np.isnan(replayed))
+    gaps[is_equal | (layout.camera_places & (gaps <= PIXEL_NOISE))] = 0
+    size, scales = float(gaps.max()), np.nan_to_num(np.maximum(abs(stored), abs(replayed)), posinf=0)
+    # Images have a scale of their own.
+    scale = float(scales[layout.camera_places == layout.camera_places[gaps.argmax()]].max())
+    measurement = Measurement(step, min(1.0, size / scale) if scale else float(size > 0))
+    if layout.alike(replayed, stored):
+        return measurement, None
+    detail = f"the observation differs by up to {size:.3g}"
+    return measurement, _Finding(step, "observation", detail, size if math.isfinite(size) else None, measurement.error)
+
+
+def _compare_rewards(stored: Array, replayed: list[float]) -> Iterator[tuple[Measurement, _Finding | None]]:
+    """Up to the first that differs. The scale is the typical reward's too, since one reward may be near 0."""
+    typical = float(np.median(abs(stored)))
+    for step, (before, now) in enumerate(zip(stored.tolist(), replayed, strict=False)):
+        size = abs(now - before)
+        error = (size and size / max(abs(before), abs(now), typical)) if math.isfinite(size) else 1.0
+        if same_reward(now, before):
+            yield Measurement(step, error), None
+            continue
+        detail = f"the reward is {now:.7g}, and was {before:.7g}"
+        yield Measurement(step, error), _Finding(step, "reward", detail, size if math.isfinite(size) else None, error)
+        return
+
+
+def _compare_ends(job: ReplayJob, result: ReplayResult) -> Iterator[_Finding]:
+    end, length, stored_length = result.end, len(result.rewards), len(job.trace.rewards)
+    if end and end.error:
+        yield _Finding(length, "error", f"it raised {brief(end.error).splitlines()[-1]}")
+    elif not end:
+        yield _Finding(length - 1, "ending", f"it goes on after its {length:,} steps")
+    elif length < stored_length:
+        yield _Finding(length - 1, "ending", f"it ends after {length:,} of its {stored_length:,} steps")
+    elif job.terminated not in (None, end.terminated):
+        yield _Finding(length - 1, "ending", f"it is now {'terminated' if end.terminated else 'truncated'}")
+    elif bool(job.success) != bool(result.success):
+        yield _Finding(length - 1, "success", f"it {'now' if result.success else 'no longer'} succeeds")

@@ -1,0 +1,54 @@
+"""A verification in words, for the terminal and for the page."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rollcast.recording import run_folder as files
+
+MOST_ROWS = 50
+CAUSES = {
+    "change": "show a change of behaviour",
+    "rounding": "look like rounding noise that grows",
+    "unclear": "could be either a change or rounding noise",
+    "unrepeatable": "differ from one replay to the next too, so the environment does not repeat from a seed",
+}
+
+
+def verification_sentences(result: Mapping[str, Any]) -> Iterator[str]:
+    differing, checked = result["differing"], f"{result['checked']:,} episode{'s' * (result['checked'] != 1)}"
+    if differing:
+        first = min(differing, key=lambda each: each["step"])
+        yield f"{len(differing):,} of {checked} differ from the run's."
+        yield "The earliest difference is seen at step {step:,} of episode {episode}: {detail}.".format(**first)
+        yield f"Of those, {'; '.join(f'{count:,} {CAUSES[cause]}' for cause, count in result['causes'].items())}."
+    else:
+        yield f"No difference in {checked}."
+    changes = [f"{name} from {each['run']} to {each['now']}" for name, each in result["versions"].items()]
+    yield (
+        f"Versions that changed: {', '.join(changes)}." if changes else "No version that the run recorded has changed."
+    )
+    for reason, count in result["skipped"].items():
+        yield f"{count:,} cannot be checked. {reason}"
+
+
+def difference_rows(result: Mapping[str, Any], most: int) -> list[list[str]]:
+    """The headings, and then the episodes that differ, the earliest first."""
+    rows = [["Episode", "Step", "Difference", "Evidence", "Sum of rewards", "Now"]]
+    for each in sorted(result["differing"], key=lambda each: each["step"])[:most]:
+        sums = (f"{each[side]['reward_sum']:,.6g}" for side in ("stored", "replayed"))
+        evidence = f"{each['cause'].capitalize()}. {each['evidence']}"
+        rows.append([str(each["episode"]), f"{each['step']:,}", each["detail"], evidence, *sums])
+    return rows
+
+
+def verification_section(folder: Path) -> dict[str, Any] | None:
+    if not (result := files.read_json(folder / files.VERIFICATION)):
+        return None
+    where = f"Replayed in {result['env']}" + (f", under {result['python']}." if result["python"] else ".")
+    return {
+        "time": result["time"],
+        "sentences": [*verification_sentences(result), where],
+        "rows": difference_rows(result, MOST_ROWS),
+        "hidden": max(0, len(result["differing"]) - MOST_ROWS),
+    }

@@ -1,0 +1,130 @@
+"""The part "varied" of a summary: each policy's results against the values of --vary."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rollcast.core.groups import Group
+from rollcast.core.records import Array
+from rollcast.core.regions import Between, Bound, find_regions, lie_inside
+from rollcast.core.variation import Variation, shown_value
+from rollcast.recording.results import Estimator
+
+DEFAULT_THRESHOLD = 0.5
+MOST_BINS, MOST_MAP_BINS, LEAST_IN_A_BIN, LEAST_IN_A_CELL = 16, 8, 12, 6
+MOST_MAPS, MOST_CELLS = 6, 900
+MOST_SEARCHED = 2**15  # episodes. The first ones are as evenly spread as all
+
+
+def varied_results(
+    groups: Collection[Group], outcomes: Array, estimator: Estimator, settings: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    if not (variation := next((group.variation for group in groups), None)) or not len(outcomes):
+        return None
+    by_success = settings["measure"] != "return" and bool((outcomes["success"] >= 0).any())
+    measure = "success" if by_success else "return"
+    threshold = DEFAULT_THRESHOLD if settings["min_success"] is None else settings["min_success"]
+    by_policy, policies = defaultdict(list), []
+    for group in groups:
+        by_policy[group.policy_label].append(group)
+    for label, own in by_policy.items():
+        if len(played := outcomes[np.isin(outcomes["group"], [group.number for group in own])]):
+            results = _PolicyResults(variation, played, own, estimator, measure)
+            regions = list(results.regions(threshold)) if by_success else []
+            policies.append({"name": label, "curves": results.curves(), "maps": results.maps(), "regions": regions})
+    cells_played = len(np.unique(outcomes["index"] % variation.cells))
+    return {
+        "measure": measure,
+        "threshold": threshold if by_success else None,
+        "cells": variation.cells,
+        "cells_played": cells_played,
+        "policies": policies,
+    }
+
+
+def bin_numbers(positions: Array, count: int) -> Array:
+    return (positions * count).astype(int)
+
+
+class _PolicyResults:
+    """One policy's episodes, over all its cases."""
+
+    def __init__(
+        self, variation: Variation, outcomes: Array, groups: list[Group], estimator: Estimator, measure: str
+    ) -> None:
+        self._variation, self._groups, self._estimator, self._measure = variation, groups, estimator, measure
+        self._outcomes = outcomes[np.lexsort((outcomes["group"], outcomes["index"]))]
+        self._positions = variation.positions(self._outcomes["index"])
+        self._rounds = len(np.unique(self._outcomes["index"] // variation.cells))
+
+    def _estimate(self, chosen: Array) -> dict[str, Any]:
+        outcomes = self._outcomes[chosen]
+        mean, interval = self._estimator.mean(outcomes, self._groups, self._measure) if len(outcomes) else (None, None)
+        return {"episodes": len(outcomes), "mean": mean, "interval": interval}
+
+    def _bins(self, key: str, wanted: float, most: int) -> list[dict[str, Any]]:
+        """A range gets a power of two, since a Sobol sequence fills those evenly."""
+        if key in self._variation.lists:
+            return [{"label": shown_value(value), "value": value} for value in self._variation.lists[key]]
+        count = 2 ** int(math.log2(min(max(wanted, 2), most)))
+        edges = [self._variation.value(key, place / count) for place in range(count + 1)]
+        return [
+            {"label": f"{self._rounded(key, low):g} to {self._rounded(key, high):g}", "low": low, "high": high}
+            for low, high in itertools.pairwise(edges)
+        ]
+
+    def _rounded(self, key: str, value: float) -> float:
+        """To about a thousandth of the range."""
+        width = self._variation.by_key[key]["high"] - self._variation.by_key[key]["low"]
+        return round(value, 2 - math.floor(math.log10(width))) + 0.0
+
+    def curves(self) -> list[dict[str, Any]]:
+        curves = []
+        for key, positions in self._positions.items():
+            bins = self._bins(key, self._rounds / LEAST_IN_A_BIN, MOST_BINS)
+            numbers = bin_numbers(positions, len(bins))
+            curves.append({"key": key, "bins": [each | self._estimate(numbers == n) for n, each in enumerate(bins)]})
+        return curves
+
+    def maps(self) -> list[dict[str, Any]]:
+        """For each pair of keys: the rows go by the second key, and the columns by the first."""
+        maps = []
+        for keys in itertools.islice(itertools.combinations(self._positions, 2), MOST_MAPS):
+            ranges = max(1, sum(key in self._variation.ranges for key in keys))
+            wanted = (self._rounds / LEAST_IN_A_CELL) ** (1 / ranges)
+            columns, rows = ([each["label"] for each in self._bins(key, wanted, MOST_MAP_BINS)] for key in keys)
+            if len(columns) * len(rows) <= MOST_CELLS:
+                across = bin_numbers(self._positions[keys[0]], len(columns))
+                down = bin_numbers(self._positions[keys[1]], len(rows))
+                cells = [
+                    [self._estimate((across == x) & (down == y)) for x in range(len(columns))] for y in range(len(rows))
+                ]
+                maps.append({"keys": list(keys), "columns": columns, "rows": rows, "cells": cells})
+        return maps
+
+    def regions(self, threshold: float) -> Iterator[dict[str, Any]]:
+        searched = self._outcomes[:MOST_SEARCHED]
+        positions = {key: each[:MOST_SEARCHED] for key, each in self._positions.items()}
+        succeeded, seeds = searched["success"] == 1, self._estimator.seed_numbers(searched)
+        left = np.ones(len(self._outcomes), bool)
+        are_copies = any(group.number in self._estimator.dependent for group in self._groups)
+        for region in find_regions(positions, self._variation.lists, succeeded, seeds, threshold):
+            inside = left & lie_inside(self._positions, region.bounds)
+            left &= ~inside
+            yield {
+                "where": {key: self._described(key, region.bounds[key]) for key in positions if key in region.bounds},
+                "episodes": int(inside.sum()),
+                "success_rate": self._estimate(inside)["mean"],
+                "success_rate_elsewhere": self._estimate(left)["mean"],
+                "is_clear": region.is_clear and not are_copies,
+            }
+
+    def _described(self, key: str, bound: Bound) -> Any:
+        if not isinstance(bound, Between):
+            return [self._variation.value(key, position) for position in sorted(bound)]
+        ends = (self._rounded(key, self._variation.value(key, end)) if math.isfinite(end) else None for end in bound)
+        return dict(zip(("low", "high"), ends, strict=True))

@@ -1,0 +1,148 @@
+import functools
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cause_toys import Chaotic, push_in_chunks
+from helpers import ROOT, cli, cli_json, contents, run
+from toys import Counter, Timed, Unseeded
+
+import rollcast
+from rollcast.recording import run_folder
+from rollcast.recording.ledger import reading
+
+CHAOTIC = f"{ROOT}/tests/support/cause_toys.py:Chaotic"
+
+
+def verify(folder, **change):
+    return rollcast.verify(folder, env=functools.partial(Chaotic, **change), workers=0)
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    return run(CHAOTIC, episodes=12, out=tmp_path_factory.mktemp("dense")).folder
+
+
+@pytest.fixture(scope="module")
+def sparse(tmp_path_factory):
+    return run(CHAOTIC, episodes=64, env_args={"sparse": True}, out=tmp_path_factory.mktemp("sparse")).folder
+
+
+def test_the_command_passes_an_unchanged_simulator_and_fails_a_changed_one_at_its_step():
+    source = (ROOT / "tests/support/cause_toys.py").read_text()
+    Path("sim.py").write_text(source)
+    cli("run", "sim.py:Chaotic", "--episodes=6", "--best=0", "--workers=0", "--out=a")
+    assert "No difference in 6 episodes" in cli("verify", "a", "--workers=0").stdout
+    Path("sim.py").write_text(source.replace("kick_at=None", "kick_at=12  "))
+    result = cli_json("verify", "a", "--episodes=4", "--workers=2", status=3)
+    assert result["checked"] == 4 and result["causes"] == {"change": 4}
+    assert [(each["episode"], each["step"]) for each in result["differing"]] == [(n, 12) for n in range(4)]
+    assert "4 of 4 episodes differ" in Path("a/index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "step", "what"),
+    [
+        ({"kick_at": 0}, 0, "observation|reward"),
+        ({"kick_at": 77, "noise": 0}, 77, "reward"),
+        ({"kick_at": 5, "noise": 1e-15}, 5, "observation|reward"),
+        ({"bonus": 0.5}, 149, "reward"),
+        ({"length": 100}, 99, "ending"),
+        ({"length": 200}, 149, "ending"),
+        ({"raises_at": 30}, 30, "error"),
+    ],
+)
+def test_a_planted_change_is_found_at_its_step(dense, change, step, what):
+    result = verify(dense, **change)
+    assert result.causes == {"change": 12} and {each["step"] for each in result.differing} == {step}
+    assert {each["what"] for each in result.differing} <= set(what.split("|"))
+
+
+def test_it_says_by_how_much(dense):
+    first = verify(dense, bonus=0.5).differing[0]
+    assert (
+        first["size"] == pytest.approx(0.5) and first["stored"]["reward_sum"] == rollcast.open(dense).row(0)["return"]
+    )
+    assert first["replayed"]["reward_sum"] - first["stored"]["reward_sum"] == pytest.approx(0.5)
+
+
+def test_a_change_in_what_counts_as_success_is_found(dense):
+    successes = [row["episode"] for row in rollcast.open(dense).rows() if row["success"]]
+    found = verify(dense, goal=2).differing
+    assert successes and [(each["episode"], each["what"], each["cause"]) for each in found] == [
+        (episode, "success", "change") for episode in successes
+    ]
+
+
+def test_rounding_noise_that_grows_is_never_called_a_change(dense, sparse):
+    result = verify(dense, noise=1e-15)
+    assert result.causes.keys() == {"rounding"} and len(result.differing) >= 10  # in some, it does not grow enough
+    result = verify(sparse, noise=1e-15)
+    assert len(result.differing) == 64 and result.causes.keys() <= {"rounding", "unclear"}
+
+
+def test_with_sparse_rewards_the_fingerprints_place_a_change(sparse):
+    assert verify(sparse).differing == []
+    result = verify(sparse, kick_at=50)
+    steps = [each["step"] for each in result.differing]
+    assert len(steps) == 64 and min(steps) == 50 and max(steps) < 50 + 32
+    assert result.causes == {"unclear": 64} and "Up to step 18 it agrees exactly" in result.differing[18]["evidence"]
+    assert verify(sparse, kick_at=0).differing[0]["cause"] == "change"
+
+
+@pytest.mark.parametrize("options", [{}, {"envs_per_worker": 3, "policy": push_in_chunks, "latency": 2}])
+def test_fingerprints_are_those_of_their_steps_whatever_the_slots_do(options):
+    summary = run(Counter, episodes=40, env_args={"length": 300}, **options)
+    with reading(Path(summary.folder)) as ledger:
+        for episode in range(40):
+            job = ledger.replay_job(episode)
+            found = job.trace.fingerprints_by_step()
+            assert next(iter(found)) == episode % 32 and 7 <= len(found) <= 10
+            assert all(each.tolist() == [job.seed >> 16, job.seed & 0xFFFF, step + 1] for step, each in found.items())
+
+
+@pytest.mark.parametrize("name", ["run", "cases", "generation"])
+def test_it_works_on_the_first_releases_runs(name):
+    shutil.copytree(ROOT / "tests/stored/format-1" / name, name)
+    description = run_folder.read_description(Path(name))
+    run_folder.write_json(Path(name, "run.json"), description | {"versions": {"numpy": "1.0.0", "absent": "1"}})
+    result = rollcast.verify(name, workers=0)
+    assert result.checked == rollcast.open(name).summary.episodes and result.differing == []
+    assert result.versions == {"numpy": {"run": "1.0.0", "now": np.__version__}}
+
+
+def test_it_replays_in_another_interpreter(dense):
+    result = rollcast.verify(dense, 3, python=sys.executable, workers=0)
+    assert (result.checked, result.differing, result.versions, result.python) == (3, [], {}, sys.executable)
+
+
+def test_episodes_are_taken_from_every_case_and_errors_are_counted():
+    cases = [{"name": "a"}, {"name": "b", "env_args": {"fails_at": 20}}, {"name": "c", "options": {"bonus": 1}}]
+    summary = run(Timed, cases=cases, episodes=20)
+    result = rollcast.verify(summary.folder, 6, env=lambda fails_at=None: Counter(), workers=0)
+    assert [rollcast.open(summary.folder).row(each["episode"])["group"] for each in result.differing] == ["c", "c"]
+    assert list(result.skipped.values()) == [summary.errors] and summary.errors
+
+
+def test_an_environment_that_differs_each_time_is_not_taken_for_a_change():
+    result = rollcast.verify(run(Counter, episodes=3).folder, env=Unseeded, workers=0)
+    assert result.causes == {"unrepeatable": 3}
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "words"),
+    [
+        (Unseeded, {}, "do not give the same episode"),
+        (Counter, {"seeding": "worker"}, "without --seeding worker"),
+        (Counter, {"keep_actions": "ranked"}, "--keep-actions ranked dropped"),
+        ("gymnasium.vector:CartPole-v1", {}, "steps a whole batch"),
+    ],
+)
+def test_a_run_that_cannot_be_replayed_is_refused_and_left_alone(env, options, words):
+    folder = run(env, episodes=4, **options).folder
+    before = contents(folder)
+    with pytest.raises(rollcast.InputError, match=words):
+        rollcast.verify(folder, env=env, workers=0)
+    assert contents(folder) == before
