@@ -24,6 +24,9 @@ BY_INDEX = (
 )
 VARIED = "The decision is about the average over the varied values, which are spread evenly and not drawn at random."
 COPIES = "The episodes are copies of each other, so they cannot decide anything. The summary's warning has the cure."
+BY_RETURN = (
+    "No episode had a success signal. If the environment gives one only when it succeeds, use --measure success."
+)
 NO_SIGNAL = "No episode had a success signal, so all count as failures. Check --success."
 
 
@@ -39,6 +42,11 @@ def shares_seeds(groups: Collection[Group]) -> bool:
     """Whether two cases of one policy play the same seeds, so that their episodes may go together."""
     firsts = Counter((group.policy_label, group.first_seed) for group in groups if group.first_seed is not None)
     return any(count > 1 for count in firsts.values())
+
+
+def has_stopped_early(description: Mapping[str, Any]) -> bool:
+    """Whether the run's length may depend on its results, so that only anytime-valid intervals hold."""
+    return bool(stored_settings(description)["until_decided"] or description.get("most_until_decided"))
 
 
 def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | None = None) -> dict[str, Any]:
@@ -67,6 +75,7 @@ def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | No
     notes = {
         ASYMPTOTIC: not bounds,
         NO_SIGNAL: by == "success" and not has_signal,
+        BY_RETURN: by == "return" and settings["measure"] == "auto" and not bounds and settings["min_return"] is None,
         BY_INDEX: any(uses_index([group.env_args, group.options, group.fields]) for group in groups),
         VARIED: any(group.varied for group in groups),
         f"Errors count as {'failures' if by == 'success' else 'the lowest return'}.": bool(bounds)

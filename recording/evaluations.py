@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import InputError
+from rollcast.core.statistics import wilson_interval
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import run_folder as files
 from rollcast.recording.tensorboard import EventFile
@@ -14,17 +15,32 @@ def read_evaluations(folder: Path) -> list[dict[str, Any]]:
     """`rollcast train` lists them in its checkpoint, so that a resumed run has only those that led to its weights."""
     if (path := folder / CHECKPOINT).is_file() and not path.is_symlink():
         with contextlib.suppress(InputError):  # it is then no checkpoint of this run's
-            return list(read_checkpoint(path.read_bytes(), path)[0]["evaluations"])
-    return _listed(folder)
+            return _with_success_rates(read_checkpoint(path.read_bytes(), path)[0]["evaluations"])
+    return _with_success_rates(_listed(folder))
+
+
+def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Some environments give a signal only when they succeed. Once a stage has had one, a stage without it has 0%."""
+    if all(stage.get("success_rate") is None for stage in stages):
+        return stages
+    return [
+        stage | {"success_rate": 0.0, "success_interval": wilson_interval(0, stage["episodes"])}
+        if stage.get("episodes") and stage.get("success_rate") is None
+        else stage
+        for stage in stages
+    ]
 
 
 def _listed(folder: Path) -> list[dict[str, Any]]:
     return list(files.read_json(folder / files.EVALUATION / files.STAGES).get("stages", []))
 
 
-def add_evaluation(folder: Path, stage: dict[str, Any]) -> None:
-    files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": [*_listed(folder), stage]})
+def add_evaluation(folder: Path, stage: dict[str, Any]) -> dict[str, Any]:
+    """Gives the stage as it is listed."""
+    *_, stage = stages = _with_success_rates([*_listed(folder), stage])
+    files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": stages})
     scalars = {"eval/mean_reward": stage["mean"], "eval/success_rate": stage["success_rate"]}
     # TensorBoard follows only the newest file of a folder, so these must not lie beside the training's curves.
     with contextlib.closing(EventFile(folder / files.TENSORBOARD / files.EVALUATION)) as file:
         file.write_scalars(stage["steps"], {tag: value for tag, value in scalars.items() if value is not None})
+    return stage

@@ -21,9 +21,11 @@ class Figure(NamedTuple):
 
 def headline(summary: Mapping[str, Any]) -> list[Figure]:
     """Empty for a run of one policy, whose own estimates are its headline. It reads summaries of any release."""
-    if stages := [each for each in summary.get("evaluations") or () if each["mean"] is not None]:
+    if stages := summary.get("evaluations"):
         last, label = stages[-1], stages[-1].get("label")
         note = label if isinstance(label, str) else f"after {last['steps']:,} steps"
+        if errors := last.get("errors"):
+            note += f"; {errors:,} of {errors + last['episodes']:,} episodes were errors"
         figures = [Figure("Last evaluation", last["mean"], last.get("interval"), note=note)]
         if last.get("success_rate") is not None:
             figures.append(Figure("Its success", last["success_rate"], last["success_interval"], ".1%"))

@@ -191,7 +191,7 @@ class Recorder:
             self._groups[span.group],
             np.concatenate([np.empty(0, OUTCOME), *self.ledger.outcomes(span.episode)]),
         )
-        results = Estimator.for_run([group], outcomes, stored_settings(self._description)).results(outcomes, [group])
+        results = Estimator.for_run([group], outcomes, self._description).results(outcomes, [group])
         videos = episode_videos(self._folder, group.subfolders[-1])
         return {
             "episodes": len(outcomes),

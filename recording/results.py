@@ -10,17 +10,20 @@ from rollcast.core.confidence_sequences import as_rounds, method_for
 from rollcast.core.errors import brief
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
+from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.statistics import (
     ESTIMATES,
     Interval,
     clustered_mean_interval,
     describe,
+    design_effect,
     mean_interval,
     wilson_interval,
 )
+from rollcast.core.storable import stored_settings
 from rollcast.core.variation import Variation
 from rollcast.recording.caveats import find_caveats
-from rollcast.recording.decision import shares_seeds
+from rollcast.recording.decision import has_stopped_early, shares_seeds
 
 
 @dataclass
@@ -32,13 +35,20 @@ class Estimator:
     anytime_valid: bool = False  # the run's length depends on its results
     return_range: Any = None
     shared_seeds: bool = False
-    cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed, and count as one
+    cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed
+    first_seeds: dict[int, int] = field(default_factory=dict)  # by group, where the user gave them
 
     @classmethod
-    def for_run(cls, groups: Collection[Group], outcomes: Array, settings: Mapping[str, Any]) -> "Estimator":
-        caveats = find_caveats(groups, outcomes)
-        cells = Variation(settings["vary"]).cells
-        return cls(*caveats, settings["until_decided"], settings["return_range"], shares_seeds(groups), cells)
+    def for_run(cls, groups: Collection[Group], outcomes: Array, description: Mapping[str, Any]) -> "Estimator":
+        settings = stored_settings(description)
+        return cls(
+            *find_caveats(groups, outcomes),
+            has_stopped_early(description),
+            settings["return_range"],
+            shares_seeds(groups),
+            Variation(settings["vary"]).cells,
+            {group.number: group.first_seed for group in groups if group.first_seed is not None},
+        )
 
     def results(self, outcomes: Array, groups: Collection[Group]) -> dict[str, Any]:
         """`outcomes` are those of `groups`."""
@@ -71,17 +81,24 @@ class Estimator:
             return self._anytime_interval(
                 values, outcomes, {"success": (0, 1), "return": self.return_range}.get(column)
             )
-        if self.cells == 1:
+        if not self._repeats_seeds(outcomes):
             return wilson_interval(int(values.sum()), len(values)) if column == "success" else mean_interval(values)
         seeds = self.seed_numbers(outcomes)
-        if column == "success":  # a seed's share of successes varies no more than one episode's success
-            return wilson_interval(float(values.mean()) * (count := int(seeds.max()) + 1), count)
-        return clustered_mean_interval(values.astype(np.float64), seeds)
+        if column != "success":
+            return clustered_mean_interval(values.astype(np.float64), seeds)
+        rate = float(values.mean())
+        count = len(values) / design_effect(2 * (values - rate), seeds)
+        return wilson_interval(rate * count, count)
+
+    def _repeats_seeds(self, outcomes: Array) -> bool:
+        may_repeat = self.cells > 1 or len(self.first_seeds) > 1
+        return may_repeat and int(self.seed_numbers(outcomes).max()) + 1 < len(outcomes)
 
     def seed_numbers(self, outcomes: Array) -> Array:
-        """From 0, and equal for the episodes that share a seed in a grid."""
-        keys = outcomes["group"].astype(np.int64) << 32 | outcomes["index"] // self.cells
-        return np.unique(keys, return_inverse=True)[1]
+        """From 0, and equal for the episodes that share a seed: in a grid, or in cases whose given seeds overlap."""
+        groups, places = np.unique(outcomes["group"], return_inverse=True)
+        firsts = np.array([self.first_seeds.get(group, (group + 2) * SEED_COUNT) for group in groups.tolist()])
+        return np.unique(firsts[places] + outcomes["index"] // self.cells, return_inverse=True)[1]
 
     def _described(self, outcomes: Array, column: str, has_intervals: bool) -> dict[str, Any]:
         values = outcomes[column]
@@ -91,7 +108,7 @@ class Estimator:
             self.warnings.append(f"Some statistics could not be computed ({brief(error)}).")
             found, has_intervals = dict.fromkeys(ESTIMATES), False
             found |= {name: float(getattr(values, name)()) if len(values) else None for name in ("mean", "min", "max")}
-        if self.anytime_valid or self.cells > 1 or not has_intervals:
+        if self.anytime_valid or not has_intervals or self._repeats_seeds(outcomes):
             mean = self._mean_interval(values, outcomes, column) if has_intervals else None
             found["intervals"] = dict.fromkeys(ESTIMATES) | {"mean": mean}
         return found

@@ -51,7 +51,7 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         seed=description["seed"],
         status="unfinished",
         steps_per_second=None,
-        **estimates(ledger, ledger.groups().values(), outcomes, errors, stored_settings(description)),
+        **estimates(ledger, ledger.groups().values(), outcomes, errors, description),
         decision=decision_of(ledger, description),
         evaluations=read_evaluations(folder),
         tables=[],
@@ -83,18 +83,19 @@ def estimates(
     groups: Collection[Group],
     outcomes: Array,
     errors: int,
-    settings: Mapping[str, Any],
+    description: Mapping[str, Any],
     last_groups: int = 0,
 ) -> dict[str, Any]:
     """With `last_groups`, the earlier groups get no results of their own, and nothing is drawn from only a part."""
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
-    estimator, named = Estimator.for_run(groups, outcomes, settings), [group for group in groups if group.name]
+    settings = stored_settings(description)
+    estimator, named = Estimator.for_run(groups, outcomes, description), [group for group in groups if group.name]
     shown = named[-last_groups:]
     by_group, by_policy = _results_by_group_and_policy(ledger, shown, outcomes, estimator) if shown else ([], [])
     played = _played(named, by_group) if len(shown) == len(named) else []
     scores = read_scores(played, settings["measure"])
     # Policies that were beaten early have too few episodes for a table.
-    table = None if settings["until_decided"] else benchmark(scores, without_a_score(played))
+    table = None if estimator.anytime_valid else benchmark(scores, without_a_score(played))
     return {
         "errors": errors,
         **estimator.results(outcomes, groups),

@@ -37,7 +37,7 @@ def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> st
             words += ["--policy", policy]
     goal = {name: description["goal"][name] for name in ("episodes", "steps")}
     for name, value in (goal | {"seed": settings["seed"]} | changed).items():
-        words += _flags(name, from_typed_json(value))
+        words += flags_for(name, from_typed_json(value))
     return "\n".join([*lines, shlex.join(words)])
 
 
@@ -53,7 +53,7 @@ def _text(value: Any) -> str:
     return value if plain and value.lower() not in ("true", "false", "null", "none", "nan") else json.dumps(value)
 
 
-def _flags(name: str, value: Any) -> list[str]:
+def flags_for(name: str, value: Any) -> list[str]:
     if value is None or isinstance(value, bool):
         return [flag(name)] if value else ["--stochastic"] * (name == "deterministic" and value is False)
     if name in REPEATED:

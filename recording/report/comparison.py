@@ -10,7 +10,7 @@ def headline(result: Mapping[str, Any]) -> str:
         return "Too few independent episodes to tell"
     by_interval = "b" if estimate["low"] > 0 else "a" if estimate["high"] < 0 else None
     winner = result["verdict"]["winner"] if "verdict" in result else by_interval
-    words = {"b": "B is better", "a": "B is worse", None: "No clear change"}[winner]
+    words = {"b": "B is better", "a": "B is worse", None: "No verdict" if by_interval else "No clear change"}[winner]
     return f"{words}, by {'success' if result.get('success') else 'return'}"
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
-from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.ledger import Ledger, reading
@@ -46,7 +45,7 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
             means = [(each["shelf"], each["return"]["mean"]) for each in summary["groups"] if each["episodes"]]
         else:
             totals, means = ledger.totals(), _mean_returns(groups, sample)
-            summary = estimates(ledger, groups, sample, totals.errors, stored_settings(description), MOST_GROUPS)
+            summary = estimates(ledger, groups, sample, totals.errors, description, MOST_GROUPS)
             summary |= {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
         subfolders = _shelves(folder, ledger, groups)

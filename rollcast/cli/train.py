@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.closing import headline_lines, short_path
+from rollcast.cli.closing import estimate, headline_lines, short_path
 from rollcast.cli.options import (
     env_options,
     given,
@@ -48,6 +48,7 @@ def train(
     import asyncio
 
     from rollcast.learner.hyperparameters import read_settings
+    from rollcast.recording.report.command import flags_for
     from rollcast.runtime.tasks import sigterm_as_ctrl_c
     from rollcast.workflows.train import Training
 
@@ -63,10 +64,15 @@ def train(
                 short_path(summary["folder"]),
                 {"trained_steps": training.steps, "evaluations": training.evaluations},
             )
-            lines = [f"{each['steps']:>12,} steps: mean return {each['mean']:,.2f}" for each in training.evaluations]
+            lines = [
+                f"{each['steps']:>12,} steps: mean return {estimate(each['mean'], None)}"
+                for each in training.evaluations
+            ]
             lines += [f"Videos   {folder}/evaluation/videos"] * bool(best and training.evaluations)
             again = ["rollcast", "run", env, "--policy", folder]
             again += [word for each in options["wrappers"] for word in ("--wrapper", each)]
+            for name in ("env_args", "max_steps", "python", "process_per_slot"):
+                again += flags_for(name, options[name])
             lines += headline_lines(summary) if training.evaluations else []
             lines.append(f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(again)}")
             click.echo(json.dumps(summary | result, indent=2) if as_json else "\n".join(lines))

@@ -17,7 +17,8 @@ from rollcast.core.statistics import ALPHA, Interval
 STAKES = np.concatenate([[5e-5, 2e-4, 6e-4, 2e-3], ((np.arange(16) + 0.5) / 16) ** 1.5])
 WEIGHTS = np.array([0.25] * 4 + [1] * 16) / 17
 FIRST_ROUNDS = 20  # before which the asymptotic method concludes nothing
-PRIOR_ROUNDS = 10  # the precision of its prior on the mean, in units of the variance
+# The precision of its prior on the mean, in units of the variance. With less, it trusts early, skewed samples too much.
+PRIOR_ROUNDS = 40
 
 
 class Method(Protocol):

@@ -16,6 +16,7 @@ from rollcast.core.statistics import ALPHA
 
 MOST_REGIONS, MOST_PASSES = 3, 8
 MOST_PAIRED_KEYS, COARSE_BINS = 6, 4  # for the places where the search starts
+LIMIT_COST = 1.5  # in log-likelihood. It keeps false regions to about 5% where the rate is at the threshold everywhere
 
 
 class Between(NamedTuple):
@@ -149,9 +150,11 @@ class _Search:
         return float(evidence + math.log(ALPHA) - self._costs[key])
 
     def is_clear(self, bounds: Bounds) -> bool:
+        """A region needs more evidence the more others like it there are: if it is small, or has many limits."""
         inside = lie_inside(self._positions, bounds)
         evidence = len(np.unique(self._seeds[inside])) * self._divergence(inside, self._threshold)
-        return evidence + math.log(ALPHA) > sum(self._costs[key] for key, _ in self._wider(bounds))
+        others = math.comb(len(self._positions), len(bounds)) / inside.mean()
+        return evidence > math.log(others / ALPHA) + LIMIT_COST * len(list(self._wider(bounds)))
 
     def _divergence(self, part: Array, rate: float) -> float:
         """The log-likelihood that each episode of the part gains if it has the part's own rate, and not this one."""

@@ -44,6 +44,16 @@ def clustered_mean_interval(values: Array, clusters: Array, alpha: float = ALPHA
     return _around(_mean(values), _deviation(sums, ddof=1) * math.sqrt(count) / len(values), count - 1, alpha)
 
 
+def design_effect(values: Array, clusters: Array) -> float:
+    """How many of the values count as one, where they lie from -1 to 1, and around 0.
+
+    One more cluster, whose values all go together, is assumed, since a rare one may not have been seen.
+    """
+    size = float((np.bincount(clusters) ** 2).sum() / len(clusters))
+    together, apart = (np.bincount(clusters, values) ** 2).sum() + size**2, (values**2).sum() + size
+    return float(np.clip(together / apart, 1, size))
+
+
 def difference_interval(first: Array, second: Array, alpha: float = ALPHA) -> Interval:
     """Welch's, for the mean of `second` minus that of `first` in unrelated samples."""
     if min(len(first), len(second)) < 2:
@@ -88,7 +98,7 @@ def _std_interval(ordered: Array) -> Interval:
     return [_deviation(ordered, ddof=1) * math.sqrt(scale * math.exp(sign * margin)) for sign in (-1, 1)]
 
 
-def wilson_interval(successes: float, n: int) -> list[float]:
+def wilson_interval(successes: float, n: float) -> list[float]:
     centre = (successes + Z**2 / 2) / (n + Z**2)
     margin = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
     return [0.0 if successes == 0 else centre - margin, 1.0 if successes == n else centre + margin]

@@ -31,15 +31,15 @@ class SuccessDifference(NamedTuple):
 class _Beta(NamedTuple):
     """A Beta distribution. It is all at 0 if `a` is 0, and all at 1 if `b` is."""
 
-    a: int
-    b: int
+    a: float
+    b: float
 
     @classmethod
-    def lower_limit(cls, successes: int, count: int) -> "_Beta":
+    def lower_limit(cls, successes: float, count: float) -> "_Beta":
         return cls(successes, count - successes + 1)
 
     @classmethod
-    def upper_limit(cls, successes: int, count: int) -> "_Beta":
+    def upper_limit(cls, successes: float, count: float) -> "_Beta":
         return cls(successes + 1, count - successes)
 
     @property
@@ -67,11 +67,11 @@ def _quantile(below: Callable[[float], Array], probability: float) -> float:
     return -1.0 if excess(-1) >= 0 else float(brentq(excess, -1, 1, xtol=1e-12))
 
 
-def _paired_low(gained: int, lost: int, pairs: int, alpha: float) -> float:
+def _paired_low(gained: float, lost: float, pairs: float, alpha: float) -> float:
     """The difference is the share of pairs that changed, times twice the share of gains among those minus 1."""
     changed, gains = gained + lost, _Beta.lower_limit(gained, gained + lost)
     is_positive = gains.below(np.array(0.5)) < alpha / 2
-    changes = (_Beta.lower_limit if is_positive else _Beta.upper_limit)(changed, pairs)
+    changes = (_Beta.lower_limit if is_positive else _Beta.upper_limit)(changed, max(changed, pairs))
     if not gained:  # the difference is then minus the share that changed
         return _quantile(lambda value: np.full(len(NODES), 1.0 - changes.below(np.array(-value))), alpha / 2)
     shares = changes.at_nodes()
@@ -79,11 +79,12 @@ def _paired_low(gained: int, lost: int, pairs: int, alpha: float) -> float:
 
 
 @functools.lru_cache(1024)
-def paired(gained: int, lost: int, pairs: int, alpha: float = ALPHA) -> SuccessDifference:
-    """With McNemar's exact test. Of the pairs, B alone succeeded in `gained`, and A alone in `lost`."""
-    from scipy.special import bdtr
+def paired(gained: float, lost: float, pairs: float, alpha: float = ALPHA) -> SuccessDifference:
+    """With McNemar's exact test. Of the pairs, B alone succeeded in `gained`, and A alone in `lost`.
 
-    p_value = min(1.0, 2 * float(bdtr(min(gained, lost), gained + lost, 0.5)))
+    The counts may be fractions, where several pairs count as one.
+    """
+    p_value = min(1.0, 2 * float(_Beta.lower_limit(max(gained, lost), gained + lost).below(np.array(0.5))))
     low, high = _paired_low(gained, lost, pairs, alpha), -_paired_low(lost, gained, pairs, alpha)
     return SuccessDifference((gained - lost) / pairs, low, high, p_value)
 

@@ -93,7 +93,7 @@ class Evaluator:
             stage: dict[str, Any] = {"label": label, "steps": steps}
             stage |= await self._session.thread.wait(self._play(weights, episodes, str(label)))
             returns = stage.pop("returns")
-            await asyncio.to_thread(writes(add_evaluation), self._folder, stage)
+            stage = await asyncio.to_thread(writes(add_evaluation), self._folder, stage)
         return Summary(stage, returns=returns)
 
     async def _play(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:

@@ -66,13 +66,20 @@ class Preflight:
         if steps and not self.spec.is_plain:
             raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
         until_decided = self.settings.verdict.until_decided
+        stored_rounds = self.description.get("goal", {}).get("rounds", 0)
         if episodes or steps or "goal" not in self.description:
             default = DEFAULT_MOST_EPISODES if until_decided else DEFAULT_EPISODES
             self.description["goal"] = {"episodes": episodes or (None if steps else default), "steps": steps}
         goal = self.description["goal"]
         if until_decided:
             check_can_decide(self.spec, self.settings, goal["episodes"], self._stored_groups.values())
-            goal["rounds"] = self.spec.cases[0].episodes or goal["episodes"]
+            # A lower goal must not undo a decision that was made on the episodes that are there.
+            goal["rounds"] = max(
+                self.spec.cases[0].episodes or goal["episodes"], min(stored_rounds, self._next_index())
+            )
+            self.description["most_until_decided"] = goal["episodes"]
+        elif (goal["episodes"] or 0) >= self.description.get("most_until_decided", 0):
+            self.description.pop("most_until_decided", None)  # that length was chosen before any result was seen
         return (goal["episodes"], goal["steps"]) if self.spec.is_plain else (None, None)
 
     def group_specs(self, policies: dict[str, PolicySource]) -> list[GroupSpec]:
@@ -108,6 +115,12 @@ class Preflight:
         self.description["versions"] = versions | stored_versions if self.is_resuming else stored_versions | versions
         if servers:
             self.description["server_metadata"] = servers
+
+    def _next_index(self) -> int:
+        if not (self.folder and self.is_resuming):
+            return 0
+        with reading(self.folder, untouched=True) as ledger:
+            return ledger.next_index()
 
     @functools.cached_property
     def _stored_groups(self) -> dict[str, Group]:

@@ -139,8 +139,8 @@ class Training:
     async def _list_evaluation(self, evaluation: Awaitable[Summary]) -> None:
         """The training goes on meanwhile."""
         stage = await evaluation
+        self.evaluations.append({name: value for name, value in stage.items() if name != "returns"})
         if stage.episodes:
-            self.evaluations.append({name: value for name, value in stage.items() if name != "returns"})
             log.info(f"After {stage.steps:,} steps: mean return {stage.mean:,.2f} on {stage.episodes} fixed episodes")
 
     def _save(self) -> None:

@@ -19,7 +19,7 @@ def test_the_evidence_is_the_capital_of_a_plain_loop_of_bets():
 def test_the_asymptotic_evidence_is_a_mixture_of_scipys_noncentral_t():
     values = np.random.default_rng(0).normal(0.4, 1, 25)
     t = stats.ttest_1samp(values, 0).statistic
-    mixed = integrate.quad(lambda d: stats.nct.pdf(t, 24, 5 * d) * stats.norm.pdf(d, 0, 10**-0.5), -1.2, 2)[0]
+    mixed = integrate.quad(lambda d: stats.nct.pdf(t, 24, 5 * d) * stats.norm.pdf(d, 0, 40**-0.5), -1.2, 2)[0]
     found = Asymptotic().log_evidence(values[:, None], 0)[-1]
     assert found == pytest.approx(math.log(2 * mixed / stats.t.pdf(t, 24)), abs=1e-4)
 
@@ -61,4 +61,4 @@ def test_cases_with_unequal_rates_or_shared_seeds_keep_their_coverage():
 def test_coverage_at_every_round():
     assert min(map(simulate.anytime_coverage, (0.01, 0.5, 0.99))) >= 0.94
     assert simulate.anytime_paired_coverage((0.97, 0.99)) >= 0.94
-    assert simulate.asymptotic_coverage("normal") >= 0.94
+    assert min(map(simulate.asymptotic_coverage, ("normal", "exponential"))) >= 0.94

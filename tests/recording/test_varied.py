@@ -185,4 +185,4 @@ def test_the_published_landers_map_agrees_with_plain_runs():
             "LunarLander-v3", AGENT, episodes=48, success=200, env_args={"enable_wind": True, "wind_power": wind}
         )
         assert np.mean([each["mean"] for each in own]) == pytest.approx(plain.success_rate, abs=0.2)
-    assert "wind_power is above" in next(varied_sentences(varied))
+    assert bins[0]["interval"][0] > bins[-1]["interval"][1]

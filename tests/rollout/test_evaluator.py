@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from helpers import frames, ledger, rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import Counter
+from toys import Counter, Reaching
 
 import rollcast
+from rollcast.recording.headline import headline
 
 
 class Constant:
@@ -88,3 +89,16 @@ def test_an_error_of_a_stage_that_nobody_awaited_is_raised_on_leaving():
     with pytest.raises(rollcast.RollcastError, match="could not take version 1"):
         asyncio.run(main())
     assert rollcast.open("a").summary.status == "failed"
+
+
+def test_a_collapse_is_0_percent_and_errors_are_in_the_headline():
+    with rollcast.Rollout(Reaching, Constant, env_args={"quiet": True}, workers=0, best=0, out="a") as rollout:
+        rates = []
+        for step, action in enumerate((0, 2, 0)):
+            rollout.set_weights({"action": action})
+            rates.append(rollout.evaluate(5, label=step).success_rate)
+    assert rates[0] is None and rates[1] > 0 == rates[2]
+    assert [stage["success_rate"] for stage in rollout.summary.evaluations] == [0, rates[1], 0]
+    failed = {"steps": 9, "mean": None, "episodes": 0, "errors": 5}
+    (figure,) = headline(rollout.summary | {"evaluations": [*rollout.summary.evaluations, failed]})
+    assert (figure.value, figure.note) == (None, "after 9 steps; 5 of 5 episodes were errors")

@@ -82,8 +82,8 @@ def test_one_policy_settles_a_threshold_or_a_width():
 
 def test_returns_go_by_their_bounds_or_by_an_asymptotic_sequence():
     free = decided([NEVER, OFTEN], Counter).decision
-    assert (free["winner"], free["method"], free["episodes"]) == ("toys.py:always_2", "asymptotic", 20)
-    assert "asymptotic" in free["notes"][0]
+    assert (free["winner"], free["method"], free["episodes"]) == ("toys.py:always_2", "asymptotic", 25)
+    assert "asymptotic" in free["notes"][0] and "--measure success" in free["notes"][1]
     with pytest.raises(rollcast.RunError, match="outside --return-range"):
         decided([NEVER, OFTEN], Counter, return_range=(0, 5), out="a")
     bounded = decided([NEVER, OFTEN], Counter, return_range=(0, 30), out="a", resume=True).decision
@@ -118,3 +118,14 @@ def test_what_cannot_be_decided_is_refused(options, message):
     with pytest.raises(rollcast.InputError, match=message):
         decided(**{"policy": [NEVER, OFTEN]} | options)
     assert not Path("runs").exists()
+
+
+def test_a_resume_neither_undoes_a_decision_nor_narrows_its_intervals():
+    first = decided([RARELY, OFTEN], episodes=200, out="a")
+    played = first.groups[0]["episodes"]
+    assert decided([RARELY, OFTEN], episodes=3, out="a", resume=True).decision == first.decision
+    assert decided([RARELY, OFTEN], episodes=200, out="a", resume=True).decision == first.decision
+    assert run(REACHING, [RARELY, OFTEN], episodes=played, out="a", resume=True).groups == first.groups
+    assert "anytime-valid" in rollcast.compare("a", videos=0).notes[0]
+    whole = run(REACHING, [RARELY, OFTEN], episodes=200, out="a", resume=True).groups[1]
+    assert whole["success_interval"] == wilson_interval(round(200 * whole["success_rate"]), 200)

@@ -180,3 +180,56 @@ def test_errors_cannot_make_a_winner_of_a_case():
     for case in rollcast.compare("a", videos=0).cases:
         assert (case["success"]["gained"], case["success"]["lost"], case["winner"]) == (8, 0, None)
         assert case["success"]["low"] > 0
+
+
+REACHING, RARELY, OFTEN = (f"{TOYS}:{name}" for name in ("Reaching", "always_1", "always_2"))
+
+
+def test_cases_that_are_copies_on_the_same_seeds_add_no_evidence():
+    def played(count):
+        cases = [{"name": f"copy-{number}", "seed": 0} for number in range(count)]
+        summary = run(REACHING, [RARELY, OFTEN], cases=cases, episodes=12)
+        return summary.policies[1], rollcast.compare(summary.folder, videos=0, policy=["always_1", "always_2"])
+
+    (policy_alone, alone), (policy, copies) = played(1), played(8)
+    for name in ("low", "high", "p_value"):
+        assert copies.success[name] == pytest.approx(alone.success[name])
+    assert copies.difference == pytest.approx(alone.difference) and "a seed as their unit" in copies.notes[0]
+    assert policy["success_interval"] == pytest.approx(policy_alone["success_interval"])
+    assert policy["return"]["intervals"]["mean"] == pytest.approx(policy_alone["return"]["intervals"]["mean"])
+
+
+def test_another_mix_of_cases_makes_no_winner():
+    for seed, (out, counts) in enumerate({"a": (90, 10), "b": (10, 90)}.items()):
+        cases = [
+            {"name": f"{reach}", "env_args": {"reach": reach}, "episodes": n}
+            for reach, n in zip((9, 1), counts, strict=True)
+        ]
+        run(REACHING, OFTEN, cases=cases, seed=seed, out=out)
+    found = rollcast.compare("a", "b", videos=0)
+    assert found.success["high"] < 0 and found.verdict["winner"] is None and "different proportions" in found.notes[0]
+
+
+def test_cases_that_are_all_errors_or_have_no_signal_are_named():
+    cases = [{"name": "fine"}, {"name": "silent", "env": f"{TOYS}:Counter"}, {"name": "lost", "seed": 2, "episodes": 5}]
+    summary = run(REACHING, [OFTEN, f"{TOYS}:raising_on_most_seeds"], cases=cases, episodes=30)
+    notes = " ".join(rollcast.compare(summary.folder, videos=0).notes)
+    assert "leaves out lost" in notes and "No episode in silent" in notes
+
+
+def test_the_episodes_of_a_learning_policy_give_no_verdict():
+    class Learning:
+        action = 0
+
+        def set_weights(self, weights):
+            self.action = weights["action"]
+
+        def act(self, observations, context):
+            return np.full(len(observations), self.action)
+
+    with rollcast.Rollout(REACHING, Learning(), workers=0, best=0, out="b") as rollout:
+        list(rollout.episodes(2))
+        rollout.set_weights({"action": 2})
+        list(rollout.episodes(40))
+    found = rollcast.compare(run(REACHING, f"{TOYS}:always_0", episodes=42).folder, "b", videos=0)
+    assert found.success["low"] > 0 and found.verdict["winner"] is None and "weights of B changed" in found.notes[0]

@@ -85,3 +85,8 @@ def test_divergence_stops_with_a_message_and_keeps_the_last_good_checkpoint():
 )
 def test_bad_settings_are_refused(option, message):
     assert message in cli("train", "CartPole-v1", "--steps=9", option, status=2).stderr
+
+
+def test_the_command_to_evaluate_with_has_the_same_environment():
+    flags = ["--env-arg", "g=2.5", "--max-steps", "9"]
+    assert cli("train", "Pendulum-v1", "--steps=64", "--out=a", *QUICK, *flags).stdout.split()[-4:] == flags

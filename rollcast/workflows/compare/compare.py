@@ -18,7 +18,7 @@ from rollcast.workflows.compare.differences import check_same_envs, describe_dif
 from rollcast.workflows.compare.estimates import Samples, case_table
 from rollcast.workflows.compare.output import write_comparison
 from rollcast.workflows.compare.sides import Key, read_sides
-from rollcast.workflows.compare.verdict import decide
+from rollcast.workflows.compare.verdict import decide, goes_by_success
 from rollcast.workflows.stored import open_run
 
 log = logging.getLogger("rollcast")
@@ -48,12 +48,14 @@ def compare(
     samples, differences = Samples.of(*sides), describe_differences(*sides)
     _warn(samples, differences)
     returns, pairs = samples.returns(), len(samples.keys[0]) * samples.is_paired
+    by_success = goes_by_success(samples)[0]
+    table = case_table(samples, by_success)
     result = Summary(
         a=str(a),
         b=str(a if b is None else b),
         env=sides[0].run.description["env"],
         policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
-        **decide(samples, returns),
+        **decide(samples, returns, table),
         differences=differences,
         paired=samples.is_paired,
         pairs=pairs,
@@ -62,8 +64,7 @@ def compare(
         means={name: returns[name] for name in "ab"},
         errors=_errors(samples),
     )
-    by_success = result["success"] is not None
-    result.update(_changed_pairs(samples, by_success, max(LISTED, videos)) | case_table(samples, by_success))
+    result.update(_changed_pairs(samples, by_success, max(LISTED, videos)) | table)
     if out is not None or videos:
         write_comparison(result, sides, videos, out)
     return result

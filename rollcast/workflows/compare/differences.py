@@ -66,7 +66,11 @@ def _wrapper(wrapper: Sequence[Any]) -> str:
 def _run_values(side: Side) -> dict[str, Any]:
     settings = side.settings
     arguments = {f"the policy argument {name}": value for name, value in settings["policy_args"].items()}
-    return {flag(name): settings[name] for name in OPTIONS} | arguments
+    return (
+        {flag(name): settings[name] for name in OPTIONS}
+        | {"--stochastic": settings["deterministic"] is False or None}
+        | arguments
+    )
 
 
 def _changes(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """B minus A, in success and in return: over all episodes, in each case, and averaged over the cases."""
 
+import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -10,8 +11,8 @@ import numpy as np
 from rollcast.core import success_difference
 from rollcast.core.confidence_sequences import as_rounds, method_for, p_value
 from rollcast.core.records import Array
-from rollcast.core.statistics import ALPHA, clustered_mean_interval, difference_interval, mean_interval
-from rollcast.recording.decision import shares_seeds
+from rollcast.core.statistics import ALPHA, clustered_mean_interval, design_effect, difference_interval, mean_interval
+from rollcast.recording.decision import has_stopped_early, shares_seeds
 from rollcast.workflows.compare.sides import Key, Side
 
 KeysOfEach = tuple[list[Key], list[Key]]  # A's, and B's
@@ -42,12 +43,20 @@ class Samples:
     @property
     def stopped_early(self) -> bool:
         """Whether a run's length depends on its results, so that only anytime-valid intervals hold."""
-        return any(side.settings["until_decided"] for side in self.sides)
+        return any(has_stopped_early(side.run.description) for side in self.sides)
 
     @property
     def has_grid(self) -> bool:
-        """Whether several episodes of a case have the same seed, and so are not independent."""
         return any(group.variation.lists for side in self.sides for group in side.groups.values())
+
+    @functools.cached_property
+    def repeats_seeds(self) -> bool:
+        """Whether episodes of a side share a seed by design, in a grid or across cases, and so may go together."""
+        for side, keys in zip(self.sides, self.keys, strict=True):
+            seeds = [seed for case, seed, _ in keys if self.has_grid or side.groups[case].first_seed is not None]
+            if len(set(seeds)) < len(seeds):
+                return True
+        return False
 
     def values(self, field: str) -> tuple[Array, Array]:
         a, b = (
@@ -63,7 +72,7 @@ class Samples:
 
     def returns(self, alpha: float = ALPHA) -> Estimate:
         a, b = self.values("return_")
-        if not self.has_grid:
+        if not self.repeats_seeds:
             interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
         elif self.is_paired:
             interval = clustered_mean_interval(b - a, _seed_numbers(self.keys[0]), alpha)
@@ -86,16 +95,31 @@ class Samples:
         a, b = values
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
-            found, changes = success_difference.paired(gained, lost, len(a), alpha), {"gained": gained, "lost": lost}
+            unit = self._episodes_in_a_unit(b.astype(float) - a, 0, errors_fail)
+            found = success_difference.paired(gained / unit, lost / unit, len(a) / unit, alpha)
+            changes = {"gained": gained, "lost": lost, "difference": (gained - lost) / len(a)}
         else:
-            found, changes = success_difference.unpaired((int(a.sum()), len(a)), (int(b.sum()), len(b)), alpha), {}
-        estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
+            counts = []
+            for place, own in enumerate(values):
+                unit = self._episodes_in_a_unit(2 * (own - own.mean()), place, errors_fail)
+                counts.append((round(own.sum() / unit), round(len(own) / unit)))
+            found = success_difference.unpaired(counts[0], counts[1], alpha)
+            changes = {"difference": float(b.mean() - a.mean())}
+        estimate: Estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
         estimate |= dict(zip(("difference", "low", "high", "p_value"), found, strict=True))
-        if self.stopped_early or self.has_grid:  # betting needs no more than that a seed's mean lies from 0 to 1
+        if self.stopped_early:
             (estimate["low"], estimate["high"]), estimate["p_value"] = self._anytime_estimate(
                 (a, b), (0, 1), alpha, errors_fail
             )
         return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
+
+    def _keys_of(self, place: int, errors_fail: int | None) -> list[Key]:
+        """Of one side's values, which may end with the errors that count as failures."""
+        has_errors = errors_fail is not None and (self.is_paired or place == errors_fail)
+        return self.keys[place] + (self.errors[errors_fail or 0] if has_errors else [])
+
+    def _episodes_in_a_unit(self, values: Array, place: int, errors_fail: int | None) -> float:
+        return design_effect(values, _seed_numbers(self._keys_of(place, errors_fail))) if self.repeats_seeds else 1
 
     def _return_range(self, returns: tuple[Array, Array]) -> Any:
         """The bounds that a run was given, if both sides keep to them."""
@@ -111,8 +135,7 @@ class Samples:
         method = method_for(bounds, any(shares_seeds(side.groups.values()) for side in self.sides))
         tables = []
         for place, side in enumerate(self.sides):
-            has_errors = errors_fail is not None and (self.is_paired or place == errors_fail)
-            keys = self.keys[place] + (self.errors[errors_fail or 0] if has_errors else [])
+            keys = self._keys_of(place, errors_fail)
             if self.has_grid:
                 tables.append(_seed_means(values[place], keys)[:, None])
                 continue

@@ -39,8 +39,13 @@ class Side:
     outcomes: dict[Key, Outcome]
     errors: dict[Key, int]  # the episode of each
     indices: dict[Key, int]  # of both kinds, in their cases
-    has_success: bool
+    cases_with_signal: set[str]  # of success
     has_copies: bool
+    has_learned: bool  # its weights changed from one episode to another
+
+    @property
+    def has_success(self) -> bool:
+        return bool(self.cases_with_signal)
 
     @property
     def policy(self) -> str:
@@ -77,6 +82,8 @@ def _groups_by_policy(run: Run) -> dict[str, list[Group]]:
     with reading(run.folder) as ledger:
         for group in ledger.groups().values():
             found[group.policy_label if group.individual is None else group.name].append(group)
+        if len(found) > 1 and "" in found and not ledger.count('"group" = ?', [found[""][0].number]):
+            del found[""]  # the run played only stages or generations
     return found or {"": []}
 
 
@@ -94,7 +101,9 @@ def _label(run: Run, policies: dict[str, list[Group]], name: str | None) -> str:
     if name in policies:
         return name
     paths = {label: "/" + (label or run.description["policy"]) for label in policies}
-    fitting = [label for label, path in paths.items() if path.endswith(f"/{name}") or f"/{name}".endswith(path)]
+    fitting = [
+        label for label, path in paths.items() if path.endswith((f"/{name}", f":{name}")) or f"/{name}".endswith(path)
+    ]
     if len(fitting) != 1:
         raise InputError(f"--policy {name} names {'several' if fitting else 'no'} policies. {_choices(run, policies)}")
     return fitting[0]
@@ -109,19 +118,24 @@ def _values(group: Group, index: int) -> str:
 
 
 def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
-    by_number, outcomes, errors, has_success = {group.number: group for group in groups}, {}, {}, False
-    indices = {}
+    by_number, outcomes, errors, indices = {group.number: group for group in groups}, {}, {}, {}
+    with_signal, versions = set[str](), set[int]()
     with reading(run.folder) as ledger:
-        for page in ledger.pages('"group", "index", seed, return, success, error IS NOT NULL'):
-            for episode, group, index, seed, total, success, is_error in (row for row in page if row[1] in by_number):
+        for page in ledger.pages('"group", "index", seed, return, success, last_version, error IS NOT NULL'):
+            for episode, group, index, seed, total, success, version, is_error in (
+                row for row in page if row[1] in by_number
+            ):
                 key = by_number[group].case, -1 - episode if seed is None else seed, _values(by_number[group], index)
                 indices[key] = index
                 if is_error:
                     errors[key] = episode
                 else:
                     outcomes[key] = Outcome(episode, total, bool(success))
-                    has_success |= success is not None
+                    versions.add(version)
+                    if success is not None:
+                        with_signal.add(key[0])
         if not outcomes:
             raise InputError(f"{run.folder} has no finished episode{f' of {label}' * bool(label)} to compare.")
         has_copies = bool(find_caveats(groups, np.concatenate(list(ledger.outcomes()))).dependent)
-    return Side(run, label, {group.case: group for group in groups}, outcomes, errors, indices, has_success, has_copies)
+    by_case = {group.case: group for group in groups}
+    return Side(run, label, by_case, outcomes, errors, indices, with_signal, has_copies, len(versions) > 1)

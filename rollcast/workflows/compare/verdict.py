@@ -1,32 +1,75 @@
 """Which side is better, and what a reader must know beside that."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
+from rollcast.core.errors import first_few
 from rollcast.workflows.compare.differences import define_success_alike
 from rollcast.workflows.compare.estimates import Estimate, Samples, winner_of
 
+LISTED = 5
 
-def decide(samples: Samples, returns: Estimate) -> dict[str, Any]:
-    """Gives the "success", "verdict" and "notes" of a comparison. `returns` is the estimate over all samples."""
-    by_success, notes = _goes_by_success(samples)
+
+def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[str, Any]:
+    """Gives the "success", "verdict" and "notes" of a comparison, from the returns' estimate and the table by case."""
+    by_success, notes = goes_by_success(samples)
     if samples.stopped_early:
         notes.append("A run was played with --until-decided, so the intervals and the p-value are anytime-valid.")
-    if samples.has_grid:
-        notes.append("The cells of --vary share their seeds, so the intervals and the p-value count each seed once.")
-    if not by_success:
-        return {"success": None, "verdict": {"winner": winner_of(returns), "by": "return"}, "notes": notes}
-    success = samples.success()
-    winner = winner_of(success)
-    if winner and not samples.wins_despite_errors(winner):
-        notes.append(f"{winner.upper()} succeeds more often, but not clearly once its errors count as failures.")
+    if samples.repeats_seeds:
+        notes.append("Several episodes share each seed, so the intervals and the p-value take a seed as their unit.")
+    success = samples.success() if by_success else None
+    winner, by = winner_of(success or returns), "success" if success else "return"
+    if objections := list(_objections(samples, winner, by, table["average"])):
         winner = None
-    else:
+    elif success:
         notes += _about_returns(success, returns)
-    success["difference_if_errors_of_b_fail"] = samples.success(errors_fail=1)["difference"]
-    return {"success": success, "verdict": {"winner": winner, "by": "success"}, "notes": notes}
+    if success:
+        success["difference_if_errors_of_b_fail"] = samples.success(errors_fail=1)["difference"]
+    notes += [*objections, *_about_cases(samples, by_success)]
+    return {"success": success, "verdict": {"winner": winner, "by": by}, "notes": notes}
 
 
-def _goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
+def _objections(samples: Samples, winner: str | None, by: str, average: dict[str, Any] | None) -> Iterator[str]:
+    """The reasons why no side wins, whatever the interval says."""
+    for name, side in zip("AB", samples.sides, strict=True):
+        if side.has_learned:
+            yield (
+                f"The weights of {name} changed as it played, so its episodes are of no one policy. Evaluate the "
+                "trained policy with `rollcast run ENV --policy ...`, and compare that run."
+            )
+    if winner and by == "success" and not samples.wins_despite_errors(winner):
+        rates = samples.success(errors_fail="ab".index(winner))
+        yield (
+            f"{winner.upper()} succeeds more often, but not clearly once its errors count as failures: the rates are "
+            f"then {rates['a']:.1%} for A and {rates['b']:.1%} for B."
+        )
+    if (
+        winner
+        and average
+        and not samples.is_paired
+        and not _mix_cases_alike(samples)
+        and winner_of(average[by]) != winner
+    ):
+        yield "The runs play their cases in different proportions, and the average over cases has no such winner."
+
+
+def _mix_cases_alike(samples: Samples) -> bool:
+    a, b = (Counter(key[0] for key in keys) for keys in samples.keys)
+    return all(a[case] * b.total() == b[case] * a.total() for case in a | b)
+
+
+def _about_cases(samples: Samples, by_success: bool) -> Iterator[str]:
+    (a, b), compared = samples.sides, samples.by_case()
+    if missing := [case for case in a.groups if case and case in b.groups and case not in compared]:
+        yield f"The table leaves out {first_few(missing, LISTED)}, where a side has no finished episode to compare."
+    with_signal = a.cases_with_signal | b.cases_with_signal
+    if by_success and (silent := [case for case in compared if case not in with_signal]):
+        yield f"No episode in {first_few(silent, LISTED)} has a success signal, so all of those count as failures."
+
+
+def goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
+    """With the notes that explain it."""
     a, b = samples.sides
     if a.has_success == b.has_success:
         return a.has_success, []

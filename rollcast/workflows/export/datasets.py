@@ -33,7 +33,9 @@ def _ends(row: dict[str, Any], name: str) -> Array:
 
 def _values(row: dict[str, Any]) -> dict[str, Any]:
     """Those that NumPy and HDF5 can store, each as values/NAME."""
-    values = {f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in value_columns(row).items()}
+    values = {
+        f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in value_columns(row).items()
+    }
     too_large = {name: str(value) for name, value in values.items() if isinstance(value, int) and abs(value) >= 2**63}
     return {name: value for name, value in values.items() if value is not None} | too_large
 

@@ -1,11 +1,13 @@
 """The pages in a real browser, from disk and served."""
 
 import base64
+import contextlib
 import shlex
 import shutil
 import sqlite3
 from pathlib import Path
 
+import cause_toys
 import numpy as np
 import pytest
 from helpers import TOYS, cli, ledger, rows, run, viewing
@@ -235,3 +237,37 @@ def test_a_huge_run_has_a_small_page_with_its_best_episode(page):
     expect(page.locator("#overview")).to_contain_text("100,000")
     page.get_by_role("button", name="Return").click()
     expect(column(page, 1).first).to_have_text("54321")
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_a_click_on_a_heat_maps_cell_lists_its_episodes(page, served):
+    vary = {"mass": (2, 10), "surface": ["dry", "icy", "<b>wet</b>"]}
+    run(cause_toys.Planted, [cause_toys.wait, cause_toys.push], vary=vary, episodes=72, out="a")
+    table = rollcast.open("a").table()
+    own = table[table["group"].str.contains("push") & (table["surface"] == "<b>wet</b>") & table["mass"].between(6, 8)]
+    with viewing("a") if served else contextlib.nullcontext(Path("a/index.html").resolve().as_uri()) as address:
+        page.goto(address)
+        assert page.locator("#varied svg").count() == 2 and not page.locator("#varied b").count()
+        cell = page.locator("#varied [data-where*='push'][data-where$='mass 6 to 8, surface <b>wet</b>']")
+        assert cell.inner_text() == f"{own['success'].mean():.0%}"
+        cell.click()
+        page.get_by_text(f"1 to {len(own)} of {len(own)}").wait_for()
+        assert page.locator("#table tbody td:first-child").all_inner_texts() == list(map(str, own.index))
+        page.click("#cell")
+        page.get_by_text("1 to 25 of 144").wait_for()
+        page.goto("about:blank")
+
+
+def test_a_branchs_curve_follows_its_video_and_a_verification_is_shown(page):
+    run(f"{cause_toys.__file__}:Corridor", cause_toys.push, env_args={"slip": 0.5}, episodes=8, out="a")
+    lost = next(row["episode"] for row in rollcast.open("a").rows() if not row["success"])
+    rollcast.branch("a", lost, cause_toys.push, points=3, tries=8, reseed_env=True, workers=0)
+    rollcast.verify("a", env=lambda slip: cause_toys.Corridor(), workers=0)
+    page.goto(Path("a/index.html").resolve().as_uri())
+    assert "saved is 23" in page.inner_text("#branches") and "the observation differs" in page.inner_text(
+        "#verification"
+    )
+    page.locator(".branch video").scroll_into_view_if_needed()
+    page.locator(".branch .chart:not([data-step='0'])[data-step]").wait_for()
+    video, chart = (page.locator(f".branch {part}").bounding_box() for part in ("video", "svg"))
+    assert chart["y"] >= video["y"] + video["height"]
