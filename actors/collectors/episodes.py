@@ -27,14 +27,14 @@ class EpisodeCollector:
         self.buffer, self._scorer = StepBuffer(batch.group.width), EpisodeScorer(config.scoring, batch)
         # By episode, for those that may have no seed: the state of `np_random` before the reset.
         self.generator_states: dict[int, list[int]] = {}
-        self._interim = InterimFingerprints(batch, self.buffer) if batch.group.seeded else None
+        self._interim = InterimFingerprints(batch) if batch.group.seeded else None
         self._version = 0
         self._waiting: Collection[int] = ()
 
     def begin(self, slot: int, job: Job, version: int) -> None:
         self.buffer.begin(slot, job, version)
         if self._interim:
-            self._interim.begin(slot, job.index_in_group)
+            self._interim.begin(slot, job, self.buffer.batch_steps)
         if self._scorer.reads_every_episode:
             self._scorer.begin(slot)
 
@@ -53,8 +53,11 @@ class EpisodeCollector:
         buffer, batch, scorer = self.buffer, self._batch, self._scorer
         buffer.write("rewards", rewards)
         buffer.advance(self._waiting)
-        if self._interim and buffer.batch_steps in self._interim.due:
-            self._interim.take_due(slots, self._waiting)
+        if interim := self._interim:
+            if self._waiting:
+                interim.postpone(self._waiting)
+            if buffer.batch_steps in interim.slots_by_time:
+                interim.take_due(slots, buffer.batch_steps)
         if scorer.reads_every_episode:
             scorer.after_step(slots)
         for slot, terminated, truncated, _ in ends:

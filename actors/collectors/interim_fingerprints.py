@@ -6,44 +6,52 @@ from collections.abc import Collection
 import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.collectors.step_buffer import StepBuffer
+from rollcast.core.jobs import Job
 from rollcast.core.records import Array
 
-LEAST_GAP, GAP_DIVISOR = 32, 4  # the gap grows with the steps so far, so that a long episode has few
+FIRST_STEPS = 64  # with fewer, short episodes of a cheap environment would lose over 2% of their speed
+LEAST_GAP, GAP_DIVISOR = 32, 3  # the gap grows with the steps so far, so that a long episode has few
 MOST_HELD_BYTES = 2**22
 
 
 class InterimFingerprints:
-    """Each episode's first is at step `index mod LEAST_GAP`, so that a few dozen episodes cover every step.
+    """Each episode's first is at step `index mod FIRST_STEPS`, so that a few dozen episodes cover every step.
 
     Slots are looked at only when they are due, and observations become fingerprints many at a time.
     """
 
-    def __init__(self, batch: EnvBatch, buffer: StepBuffer) -> None:
-        self._batch, self._buffer = batch, buffer
-        self.due: dict[int, set[int]] = defaultdict(set)  # by batch step. A slot may have moved on since
-        self._next_lengths = [0] * batch.group.width  # at which each slot's episode gets its next
-        self._places: list[tuple[int, int]] = []  # the episode and the step of each, in the order of taking
+    def __init__(self, batch: EnvBatch) -> None:
+        self._batch = batch
+        self.slots_by_time: dict[int, list[int]] = defaultdict(list)  # by batch step. A slot may have moved on since
+        self._next = [(0, 0, 0)] * batch.group.width  # by slot: the batch step of its next, its episode, and its step
+        self._places: list[int] = []  # the episode and the step of each, in the order of taking
         self._fingerprints = batch.observation_layout.fingerprints(batch.observations[:1])[:0]  # of the first places
         self._observations: list[Array] = []  # of the rest
         self._most_held = MOST_HELD_BYTES // max(1, batch.observation_layout.row_bytes) + 1
 
-    def begin(self, slot: int, index: int) -> None:
-        length = self._next_lengths[slot] = index % LEAST_GAP + 1
-        self.due[self._buffer.batch_steps + length].add(slot)
+    def begin(self, slot: int, job: Job, now: int) -> None:
+        step = job.index_in_group % FIRST_STEPS
+        self._next[slot] = now + step + 1, job.episode, step
+        self.slots_by_time[now + step + 1].append(slot)
 
-    def take_due(self, stepped: Collection[int], waiting: Collection[int]) -> None:
-        buffer, next_lengths = self._buffer, self._next_lengths
-        for slot in self.due.pop(buffer.batch_steps):
-            length = buffer.length(slot)
-            if length == next_lengths[slot] and slot in stepped:
-                self._places.append((buffer.episode(slot), length - 1))
+    def postpone(self, waiting: Collection[int]) -> None:
+        """These slots took no step in this batch step."""
+        for slot in waiting:
+            time, episode, step = self._next[slot]
+            self._next[slot] = time + 1, episode, step
+            self.slots_by_time[time + 1].append(slot)
+
+    def take_due(self, stepped: Collection[int], now: int) -> None:
+        for slot in self.slots_by_time.pop(now):
+            time, episode, step = self._next[slot]
+            if time == now and slot in stepped:
+                self._places += episode, step
                 self._observations.append(self._batch.observations[slot : slot + 1].copy())
-                next_lengths[slot] += max(LEAST_GAP, length // GAP_DIVISOR)
-            if length < next_lengths[slot] and (slot in stepped or slot in waiting):
-                self.due[buffer.batch_steps + next_lengths[slot] - length].add(slot)
-        if len(self._observations) >= self._most_held:
-            self._convert()
+                gap = LEAST_GAP + step // GAP_DIVISOR
+                self._next[slot] = now + gap, episode, step + gap
+                self.slots_by_time[now + gap].append(slot)
+                if len(self._observations) >= self._most_held:
+                    self._convert()
 
     def _convert(self) -> None:
         if self._observations:
@@ -62,5 +70,5 @@ class InterimFingerprints:
             "interim_steps": places[rows, 1],
             "interim_fingerprints": self._fingerprints[rows],
         }
-        self._places, self._fingerprints = places[~is_removed].tolist(), self._fingerprints[~is_removed]
+        self._places, self._fingerprints = places[~is_removed].ravel().tolist(), self._fingerprints[~is_removed]
         return removed

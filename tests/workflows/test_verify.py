@@ -87,8 +87,8 @@ def test_with_sparse_rewards_the_fingerprints_place_a_change(sparse):
     assert verify(sparse).differing == []
     result = verify(sparse, kick_at=50)
     steps = [each["step"] for each in result.differing]
-    assert len(steps) == 64 and min(steps) == 50 and max(steps) < 50 + 32
-    assert result.causes == {"unclear": 64} and "Up to step 18 it agrees exactly" in result.differing[18]["evidence"]
+    assert len(steps) == 64 and min(steps) == 50 and max(steps) < 100
+    assert result.causes == {"unclear": 64} and "Up to step 14 it agrees exactly" in result.differing[14]["evidence"]
     assert verify(sparse, kick_at=0).differing[0]["cause"] == "change"
 
 
@@ -99,7 +99,7 @@ def test_fingerprints_are_those_of_their_steps_whatever_the_slots_do(options):
         for episode in range(40):
             job = ledger.replay_job(episode)
             found = job.trace.fingerprints_by_step()
-            assert next(iter(found)) == episode % 32 and 7 <= len(found) <= 10
+            assert next(iter(found)) == episode % 64 and 5 <= len(found) <= 7
             assert all(each.tolist() == [job.seed >> 16, job.seed & 0xFFFF, step + 1] for step, each in found.items())
 
 
