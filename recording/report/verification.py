@@ -8,10 +8,10 @@ from rollcast.recording import run_folder as files
 
 MOST_ROWS = 50
 CAUSES = {
-    "change": "show a change of behaviour",
-    "rounding": "look like rounding noise that grows",
-    "unclear": "could be either a change or rounding noise",
-    "unrepeatable": "differ from one replay to the next too, so the environment does not repeat from a seed",
+    "change": "a change of behaviour",
+    "rounding": "rounding noise that grows",
+    "unclear": "either a change or rounding noise",
+    "unrepeatable": "an environment that differs from one replay to the next",
 }
 
 
@@ -19,9 +19,9 @@ def verification_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     differing, checked = result["differing"], f"{result['checked']:,} episode{'s' * (result['checked'] != 1)}"
     if differing:
         first = min(differing, key=lambda each: each["step"])
-        yield f"{len(differing):,} of {checked} differ from the run's."
+        yield f"{len(differing):,} of {checked} differ{'s' * (len(differing) == 1)} from the run's."
         yield "The earliest difference is seen at step {step:,} of episode {episode}: {detail}.".format(**first)
-        yield f"Of those, {'; '.join(f'{count:,} {CAUSES[cause]}' for cause, count in result['causes'].items())}."
+        yield f"Likely causes: {', '.join(f'{CAUSES[cause]} ({n:,})' for cause, n in result['causes'].items())}."
     else:
         yield f"No difference in {checked}."
     changes = [f"{name} from {each['run']} to {each['now']}" for name, each in result["versions"].items()]

@@ -33,7 +33,8 @@ def judge(earlier: Sequence[Measurement], first: Measurement) -> tuple[Cause, st
         lead = f"{agreed}, and at step {first.step} it" if before else f"At step {first.step} it already"
         return "change", f"{lead} is off by {first.error:.0e} of its size: too sudden for rounding."
     start = next(each for each in [*before, first] if each.error or each is first)
-    if start.error <= LAST_BITS and (gap == 1 or first.error < SMALL):
+    is_gradual = first.error <= max(largest, LAST_BITS) * GROWTH_PER_STEP if gap == 1 else first.error < SMALL
+    if start.error <= LAST_BITS and is_gradual:
         growth = "" if start is first else f", and grows to {first.error:.0e} by step {first.step}"
         return "rounding", f"It starts in the last bits, at {start.error:.0e} of its size at step {start.step}{growth}."
     unseen = "Nothing stored shows how it began." if gap > 1 else "That fits a small change, and noise in float32."

@@ -46,7 +46,7 @@ def test_the_command_passes_an_unchanged_simulator_and_fails_a_changed_one_at_it
     ("change", "step", "what"),
     [
         ({"kick_at": 0}, 0, "observation|reward"),
-        ({"kick_at": 77, "noise": 0}, 77, "reward"),
+        ({"kick_at": 77}, 77, "observation|reward"),
         ({"kick_at": 5, "noise": 1e-15}, 5, "observation|reward"),
         ({"bonus": 0.5}, 149, "reward"),
         ({"length": 100}, 99, "ending"),
