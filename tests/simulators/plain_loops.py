@@ -58,6 +58,24 @@ def towards_hazards(observation):
     return np.array([1.0 if direction in (0, 15) else 0.0, 1.0 if direction < 8 else -1.0])
 
 
+def sway(name):
+    size = {"Reacher-v5": 2, "Hopper-v5": 3}[name]
+    return lambda observation: np.sin(40 * observation[:size]).astype(np.float32)
+
+
+def swaying_returns(name, seeds):
+    import gymnasium
+
+    env, policy, returns = gymnasium.make(name), sway(name), []
+    for seed in seeds:
+        observation, total, ends = env.reset(seed=seed)[0], 0.0, ()
+        while not any(ends):
+            observation, reward, *ends, _ = env.step(policy(observation))
+            total += reward
+        returns.append(total)
+    return {"returns": returns}
+
+
 def lerobot_frames(root):
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 

@@ -41,6 +41,19 @@ def test_a_toy_on_python_3_8():
     assert len(video_frames(summary, summary.videos[0])) == 9
 
 
+@pytest.mark.parametrize("env", ["Reacher-v5", "Hopper-v5"])
+def test_verify_across_two_releases_of_mujoco_finds_what_plain_loops_do(env):
+    summary = run(env, POLICIES["sway"](env), episodes=4)
+    assert rollcast.verify(summary.folder, workers=0).differing == []
+    result = rollcast.verify(summary.folder, python=python_of("fetch"), workers=0)
+    assert (result.checked, result.versions["mujoco"]["now"]) == (4, "3.3.7")
+    seeds = [row["seed"] for row in rows(summary)]
+    old = result_in("fetch", "swaying_returns", name=env, seeds=seeds)["returns"]
+    differing = [row["episode"] for row in rows(summary) if row["return"] != pytest.approx(old[row["episode"]])]
+    assert [each["episode"] for each in result.differing] == differing
+    assert len(differing) == (4 if env == "Hopper-v5" else 0)
+
+
 def test_robosuite_with_a_camera_on_demand_plays_a_plain_loop_that_renders_every_step(gl):
     seen = []
 
