@@ -54,9 +54,8 @@ def peak_memory(episodes, is_varied):
 def memory():
     for is_varied, words in ((1, "varied"), (0, "plain")):
         few, many = (run_script("causes.py", "--measure", count, is_varied) for count in (100, 100_000))
-        print(
-            f"100,000 {words} episodes: {many / few:.2f} times the peak memory of 100, or {(many - few) / 1000:.0f} MB more"
-        )
+        more = (many - few) / 1000
+        print(f"100,000 {words} episodes: {many / few:.2f} times the peak memory of 100, or {more:.0f} MB more")
 
 
 if __name__ == "__main__":
