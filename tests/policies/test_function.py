@@ -333,8 +333,8 @@ def test_weights_reach_neither_the_next_individual_nor_the_callers_object():
     assert (played, policy.action[0]) == ({0: 0, 1: 2, 2: 0}, 0)
 
 
-def test_the_summary_names_the_policy_and_a_policy_column_is_warned_of(tmp_path):
-    (tmp_path / "cases.csv").write_text("name,policy\neasy,agent.zip\n")
+def test_the_summary_names_the_policy_and_a_policy_column_that_names_none_is_warned_of(tmp_path):
+    (tmp_path / "cases.csv").write_text("name,policy\neasy,cautious\n")
     arguments = ["run", "CartPole-v1", "--cases=cases.csv", "--episodes=2", "--best=0", "--workers=0"]
     done = cli(*arguments)
     assert "Policy   random\n" in done.stdout and "a column named policy" in done.stderr
