@@ -34,6 +34,7 @@ def test_each_episode_is_a_plain_loops_with_its_values_and_replays():
     assert summary.warnings == []
 
 
+@pytest.mark.slow
 def test_the_command_finds_a_planted_region_and_repeats_at_any_worker_count_and_after_a_resume():
     flags = PLANTED, "--vary=mass=1:10", "--vary", "options.tilt=-1:1", "--best=0"
     assert (

@@ -27,6 +27,7 @@ def rates(result):
     return {point["step"]: point["success_rate"] for point in result["points"]}
 
 
+@pytest.mark.slow
 def test_the_command_finds_the_point_of_no_return_at_any_worker_count():
     folder, episode = failure_of("random")
     results = [cli_json("branch", folder, episode, f"--workers={workers}") for workers in (0, 2)]

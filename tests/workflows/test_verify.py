@@ -30,6 +30,7 @@ def sparse(tmp_path_factory):
     return run(CHAOTIC, episodes=64, env_args={"sparse": True}, out=tmp_path_factory.mktemp("sparse")).folder
 
 
+@pytest.mark.slow
 def test_the_command_passes_an_unchanged_simulator_and_fails_a_changed_one_at_its_step():
     source = (ROOT / "tests/support/cause_toys.py").read_text()
     Path("sim.py").write_text(source)
