@@ -46,7 +46,7 @@ def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     """In the type that the environment got. A vector environment passes float64 on, whatever the space says."""
     actions, layout = job.trace.actions, batch.action_layout
     if actions.shape[1:] != layout.shape:
-        raise DivergedError("the action space is another")
+        raise DivergedError(f"the actions have the shape {actions.shape[1:]}, but the environment takes {layout.shape}")
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 

@@ -156,7 +156,7 @@ def _compare_rewards(stored: Array, replayed: list[float]) -> Iterator[tuple[Mea
 def _compare_ends(job: ReplayJob, result: ReplayResult) -> Iterator[_Finding]:
     end, length, stored_length = result.end, len(result.rewards), len(job.trace.rewards)
     if end and end.error:
-        yield _Finding(length, "error", f"it raised {brief(end.error).splitlines()[-1]}")
+        yield _Finding(length, "error", f"it stops with an error ({brief(end.error).splitlines()[-1]})")
     elif not end:
         yield _Finding(length - 1, "ending", f"it goes on after its {length:,} steps")
     elif length < stored_length:

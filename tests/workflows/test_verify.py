@@ -61,6 +61,12 @@ def test_a_planted_change_is_found_at_its_step(dense, change, step, what):
     assert {each["what"] for each in result.differing} <= set(what.split("|"))
 
 
+def test_another_action_space_is_named_by_its_shape():
+    run("MountainCar-v0", episodes=1, max_steps=5, out="a")
+    (found,) = rollcast.verify("a", env="MountainCarContinuous-v0", workers=0).differing
+    assert "the actions have the shape (), but the environment takes (1,)" in found["detail"]
+
+
 def test_it_says_by_how_much(dense):
     first = verify(dense, bonus=0.5).differing[0]
     assert (
