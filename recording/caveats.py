@@ -36,8 +36,8 @@ ONE_DRAW = (
 )
 ALIKE = "{env} played the same episode every time: neither it nor the policy seems to have any randomness."
 IGNORED_KEY = (
-    "--vary {key} changed nothing in a short episode of {env} with random actions. Check that the environment reads "
-    "that key, and whether it needs another argument to switch it on."
+    "--vary {key} changed nothing in a short episode of {env} with random actions. It may matter only later, or with "
+    "other values. If not, check that the environment reads that key, and whether another argument switches it on."
 )
 UNREPEATABLE = "This run does not repeat: in {env}, the same seed and actions can give another episode."
 

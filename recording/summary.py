@@ -103,7 +103,7 @@ def estimates(
         "policies": by_policy,
         "benchmark": table,
         "curves": learning_curves(scores),
-        "varied": varied_results(groups, outcomes, estimator, settings),
+        "varied": varied_results(ledger, groups, outcomes, estimator, settings),
         "warnings": [*dict.fromkeys(estimator.warnings), *(table["warnings"] if table else ())],
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }

@@ -10,8 +10,9 @@ import numpy as np
 
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
-from rollcast.core.regions import Between, Bound, find_regions, lie_inside
+from rollcast.core.regions import Between, Bound, Bounds, find_regions, lie_inside
 from rollcast.core.variation import Variation, shown_value
+from rollcast.recording.ledger import Ledger
 from rollcast.recording.results import Estimator
 
 DEFAULT_THRESHOLD = 0.5
@@ -21,7 +22,7 @@ MOST_SEARCHED = 2**15  # episodes. The first ones are as evenly spread as all
 
 
 def varied_results(
-    groups: Collection[Group], outcomes: Array, estimator: Estimator, settings: Mapping[str, Any]
+    ledger: Ledger, groups: Collection[Group], outcomes: Array, estimator: Estimator, settings: Mapping[str, Any]
 ) -> dict[str, Any] | None:
     if not (variation := next((group.variation for group in groups), None)) or not len(outcomes):
         return None
@@ -31,11 +32,22 @@ def varied_results(
     by_policy, policies = defaultdict(list), []
     for group in groups:
         by_policy[group.policy_label].append(group)
+    errors = defaultdict(list)
+    for _, number, index in itertools.chain.from_iterable(ledger.pages('"group", "index"', "error IS NOT NULL")):
+        errors[number].append(index)
     for label, own in by_policy.items():
         if len(played := outcomes[np.isin(outcomes["group"], [group.number for group in own])]):
             results = _PolicyResults(variation, played, own, estimator, measure)
             regions = list(results.regions(threshold)) if by_success else []
-            policies.append({"name": label, "curves": results.curves(), "maps": results.maps(), "regions": regions})
+            policies.append(
+                {
+                    "name": label,
+                    "curves": results.curves(),
+                    "maps": results.maps(),
+                    "regions": regions,
+                    "error_regions": list(results.error_regions([n for group in own for n in errors[group.number]])),
+                }
+            )
     cells_played = len(np.unique(outcomes["index"] % variation.cells))
     return {
         "measure": measure,
@@ -116,12 +128,31 @@ class _PolicyResults:
             inside = left & lie_inside(self._positions, region.bounds)
             left &= ~inside
             yield {
-                "where": {key: self._described(key, region.bounds[key]) for key in positions if key in region.bounds},
+                "where": self._where(region.bounds),
                 "episodes": int(inside.sum()),
                 "success_rate": self._estimate(inside)["mean"],
                 "success_rate_elsewhere": self._estimate(left)["mean"],
                 "is_clear": region.is_clear and not are_copies,
             }
+
+    def error_regions(self, error_indices: list[int]) -> Iterator[dict[str, Any]]:
+        """Where errors are clearly more frequent than overall. No rate counts them, so `regions` cannot show it."""
+        if not error_indices:
+            return
+        indices = np.concatenate([self._outcomes["index"], error_indices])
+        searched = np.argsort(indices, kind="stable")[:MOST_SEARCHED]
+        has_result, positions = np.arange(len(indices)) < len(self._outcomes), self._variation.positions(indices)
+        first_positions, seeds = {key: each[searched] for key, each in positions.items()}, indices[searched]
+        left, lists = np.ones(len(indices), bool), self._variation.lists
+        for region in find_regions(first_positions, lists, has_result[searched], seeds, float(has_result.mean())):
+            inside = left & lie_inside(positions, region.bounds)
+            left &= ~inside
+            if region.is_clear and region.bounds:
+                errors = int((inside & ~has_result).sum())
+                yield {"where": self._where(region.bounds), "episodes": int(inside.sum()), "errors": errors}
+
+    def _where(self, bounds: Bounds) -> dict[str, Any]:
+        return {key: self._described(key, bounds[key]) for key in self._positions if key in bounds}
 
     def _described(self, key: str, bound: Bound) -> Any:
         if not isinstance(bound, Between):

@@ -12,10 +12,14 @@ def varied_sentences(varied: Mapping[str, Any]) -> Iterator[str]:
         yield "Only {cells_played:,} of the {cells:,} combinations have a result. Raise --episodes.".format(**varied)
     for policy in varied["policies"]:
         by_success = varied["measure"] == "success"
-        for sentence in (
-            _about_regions(policy["regions"], varied["threshold"]) if by_success else _about_returns(policy)
-        ):
+        results = _about_regions(policy["regions"], varied["threshold"]) if by_success else _about_returns(policy)
+        for sentence in itertools.chain(map(_about_errors, policy["error_regions"]), results):
             yield f"{policy['name']}: {sentence}" if policy["name"] else sentence
+
+
+def _about_errors(region: Mapping[str, Any]) -> str:
+    counts = "{errors:,} of {episodes:,} episodes".format(**region)
+    return f"Where {_conditions(region)}, {counts} are errors, which the rates and means leave out."
 
 
 def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[str]:
@@ -23,7 +27,7 @@ def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[
     if not any(region["is_clear"] for region in regions):
         yield f"Success is nowhere clearly below {share}."
     for place, region in enumerate(regions):
-        conditions = " and ".join(itertools.starmap(_condition, region["where"].items()))
+        conditions = _conditions(region)
         where = f"where {conditions}" if conditions else "at all other values" if place else "at all values"
         rate = f"{region['success_rate']:.0%} of {region['episodes']:,} {'other ' * bool(place)}episodes"
         if not region["is_clear"]:
@@ -32,6 +36,10 @@ def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[
         elsewhere = region["success_rate_elsewhere"]
         against = "" if elsewhere is None else f", against {elsewhere:.0%} of the rest"
         yield f"{'It also' if place else 'Success'} falls below {share} {where}: {rate}{against}."
+
+
+def _conditions(region: Mapping[str, Any]) -> str:
+    return " and ".join(itertools.starmap(_condition, region["where"].items()))
 
 
 def _condition(key: str, bound: Any) -> str:

@@ -20,7 +20,7 @@ from rollcast.actors.probes.policy import probe_policy
 from rollcast.actors.probes.rendering import NOT_REPLAYABLE, probe_rendering, time_frame
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpisodes, raise_bad_input, two_slots
-from rollcast.actors.probes.variation import find_ignored_keys
+from rollcast.actors.probes.variation import WHOLE_NUMBERS, find_ignored_keys
 from rollcast.actors.probes.vector_env import probe_vector_env
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
@@ -80,6 +80,7 @@ class Prober:
             if not spec.group.variation.varies_arguments:
                 raise
             problem = str(error).replace("Check --env-arg.", "Check --vary and --env-arg.")
+            problem += WHOLE_NUMBERS * bool(spec.group.variation.ranges)
             raise InputError(f"With {shown_values(spec.group.variation.values_at(0))} from --vary: {problem}") from None
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:

@@ -14,6 +14,7 @@ from rollcast.core.variation import shown_value
 
 ENDS = (0.001, 0.999)  # of a range. Its very ends are never played, and an environment may refuse them
 QUICK_STEPS, LONG_STEPS = 10, 300
+WHOLE_NUMBERS = "\nA range gives floats. If a key needs whole numbers, give a list, as in KEY=5,10,20."
 
 
 class _Trial(NamedTuple):
@@ -53,7 +54,8 @@ def _play(spec: GroupSpec, key: str, value: object, steps: int) -> _Trial:
         with contextlib.closing(open_batch(replace(fixed, spaces=None))) as batch, batch.global_generators.watching():
             episode = ShortEpisodes(batch, steps).play(1)
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        hint = WHOLE_NUMBERS * (key in spec.group.variation.ranges)
+        raise InputError(f"{where}: {error}{hint}") from None
     assert spec.spaces
     observed, expected = batch.observation_layout, Layout(spec.spaces[0])
     if (observed.shape, observed.dtype) != (expected.shape, expected.dtype) or batch.spaces[1] != spec.spaces[1]:

@@ -84,7 +84,7 @@ class _Search:
             return None
         simplified = (self._simplified(self._improved(start)) for start in self._starts())
         bounds = max(simplified, key=self._shortfall)
-        return bounds if self._shortfall(bounds) > 0 else None
+        return self._narrowed(bounds) if self._shortfall(bounds) > 0 else None
 
     def _shortfall(self, bounds: Bounds) -> float:
         return float(self._shortfalls[lie_inside(self._positions, bounds)].sum())
@@ -133,6 +133,17 @@ class _Search:
             if need > 0 or self._shortfall(widest) <= 0:
                 break
             bounds = widest
+        return bounds
+
+    def _narrowed(self, bounds: Bounds) -> Bounds:
+        """Leaves out a list's values that are near the threshold, where the others are clearly worse."""
+        for key in self._listed:
+            while len(levels := np.unique(self._positions[key][lie_inside(self._positions, bounds)]).tolist()) > 1:
+                best = min(levels, key=lambda level: self._shortfall(bounds | {key: frozenset([level])}))
+                narrower = bounds | {key: frozenset(levels) - {best}}
+                if self.is_clear(bounds | {key: frozenset([best])}) or self._need(narrower, key, bounds) <= 0:
+                    break
+                bounds = self._simplified(narrower)
         return bounds
 
     def _wider(self, bounds: Bounds) -> Iterator[tuple[str, Bounds]]:

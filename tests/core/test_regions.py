@@ -48,3 +48,14 @@ def test_keys_that_do_not_matter_are_left_out():
 
 def test_a_rate_that_is_at_the_threshold_everywhere_seldom_gives_a_clear_region():
     assert sum(bool(clear_regions(lambda x, y: 0.5, 200, seed)) for seed in range(100)) <= 5
+
+
+@pytest.mark.parametrize("count", [384, 1500])
+def test_a_listed_value_at_the_threshold_is_not_counted_with_one_that_fails(count):
+    positions = Variation({"mode": ["edge", "coin"], "x": UNIT}).positions(np.arange(count))
+    rates, hits = np.where(positions["mode"] > 0.5, 0.5, positions["x"] < 0.7), 0
+    for seed in range(20):
+        succeeded = np.random.default_rng(seed).random(count) < rates
+        found = [each.bounds for each in find_regions(positions, ["mode"], succeeded, np.arange(count) // 2, 0.5)]
+        hits += {"mode": {0.25}, "x": near(low=0.7)} in found
+    assert hits >= 18

@@ -187,3 +187,24 @@ def test_the_published_landers_map_agrees_with_plain_runs():
         )
         assert np.mean([each["mean"] for each in own]) == pytest.approx(plain.success_rate, abs=0.2)
     assert bins[0]["interval"][0] > bins[-1]["interval"][1]
+
+
+class Fragile(Planted):
+    def step(self, action):
+        if self.mass > 8:
+            raise FloatingPointError("the solver diverged")
+        return super().step(1)
+
+
+def test_errors_that_lie_in_a_region_are_placed():
+    summary = run(Fragile, push, vary={"mass": (1, 10)}, episodes=128)
+    (region,) = summary.varied["policies"][0]["error_regions"]
+    assert region["where"] == {"mass": {"low": pytest.approx(8, abs=0.1), "high": None}}
+    assert region["errors"] == region["episodes"] == summary.errors > 20
+    assert f"{summary.errors} of {summary.errors} episodes are errors" in next(varied_sentences(summary.varied))
+
+
+def test_a_range_for_a_whole_number_is_told_to_be_a_list():
+    with pytest.raises(rollcast.InputError, match="If a key needs whole numbers, give a list"):
+        run("CartPole-v1", vary={"max_episode_steps": (5, 50)})
+    assert [row["length"] for row in rows(run("CartPole-v1", vary={"max_episode_steps": [3, 4]}, episodes=2))] == [3, 4]
