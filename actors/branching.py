@@ -108,7 +108,8 @@ class BranchSampler(Sampler):
         if step < self._request.step:
             is_same = not ends and same_reward(rewards[slot], float(job.trace.rewards[step]))
             if is_same and (stored := self._stored_fingerprints.get(step)) is not None:
-                is_same = layout.alike(layout.fingerprints(self.batch.observations[slot : slot + 1])[0], stored)
+                (found,) = layout.fingerprints(self.batch.observations[slot : slot + 1], stored.is_weighted)
+                is_same = layout.alike(found, stored.values)
             if not is_same:
                 raise InputError(
                     f"In a try, step {step} differs from that of episode {job.episode}, though the actions are its "

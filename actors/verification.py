@@ -11,7 +11,7 @@ from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
 from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
 from rollcast.core.divergence import Cause, Measurement, judge
 from rollcast.core.errors import brief
-from rollcast.core.layout import PIXEL_NOISE, Layout, same_reward
+from rollcast.core.layout import ABSOLUTE_TOLERANCE, PIXEL_NOISE, RELATIVE_TOLERANCE, Layout, same_reward
 from rollcast.core.records import Array, ReplayJob
 
 LEAST_DENSE_STEPS = 4
@@ -25,12 +25,12 @@ class Difference:
     episode: int
     step: int  # the first at which it is seen to
     what: str  # reward, observation, ending, success, error or spaces
-    size: float | None  # of a reward's difference, or the largest in an observation
+    size: float | None  # of a reward's difference, or the largest in a fingerprint
     detail: str
     cause: Cause
     evidence: str
-    stored: dict[str, float]  # the sum of the rewards, and the length
-    replayed: dict[str, float]
+    stored: dict[str, float | None]  # the sum of the rewards, if it is finite, and the length
+    replayed: dict[str, float | None]
 
 
 class _Finding(NamedTuple):
@@ -56,7 +56,7 @@ class ReplayResult:
     def repeats(self, other: "ReplayResult") -> bool:
         return (
             (len(self.rewards), self.success) == (len(other.rewards), other.success)
-            and all(map(same_reward, self.rewards, other.rewards))
+            and np.allclose(self.rewards, other.rewards, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE, equal_nan=True)
             and all(map(self.layout.alike, self.fingerprints.values(), other.fingerprints.values()))
         )
 
@@ -74,7 +74,7 @@ def observe_replay(
         result.rewards.append(reward)
         scorer.after_step((0,))
         if step in wanted:
-            result.fingerprints[step] = result.layout.fingerprints(batch.observations)[0]
+            result.fingerprints[step] = result.layout.fingerprints(batch.observations, wanted[step].is_weighted)[0]
     scorer.end(0, job.episode)
     result.success = scorer.success_of(job.episode) if keys else job.success
     return result
@@ -83,7 +83,7 @@ def observe_replay(
 def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
     rewards, fingerprints = job.trace.rewards.astype(np.float64), job.trace.fingerprints_by_step()
     by_observation = [
-        _compare(result.layout, step, fingerprints[step], each) for step, each in result.fingerprints.items()
+        _compare(result.layout, step, fingerprints[step].values, each) for step, each in result.fingerprints.items()
     ]
     by_reward = list(_compare_rewards(rewards, result.rewards))
     findings = [finding for _, finding in [*by_observation, *by_reward] if finding] + list(_compare_ends(job, result))
@@ -95,9 +95,13 @@ def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
     observed = [measurement for measurement, _ in by_observation]
     measured = sorted(observed + [measurement for measurement, _ in by_reward if is_dense])
     cause, evidence = _explain(first, observed, measured, is_dense)
-    stored = {"reward_sum": float(sum(rewards.tolist())), "length": len(rewards)}
-    replayed = {"reward_sum": float(np.nan_to_num(sum(result.rewards))), "length": len(result.rewards)}
+    stored, replayed = _totals(rewards.tolist()), _totals(result.rewards)
     return Difference(job.episode, first.step, first.what, first.size, first.detail, cause, evidence, stored, replayed)
+
+
+def _totals(rewards: list[float]) -> dict[str, float | None]:
+    total = float(sum(rewards))
+    return {"reward_sum": total if math.isfinite(total) else None, "length": len(rewards)}
 
 
 def _explain(
@@ -129,14 +133,22 @@ def _compare(layout: Layout, step: int, stored: Array, replayed: Array) -> tuple
         gaps = np.nan_to_num(abs(stored.astype(np.float64) - replayed), nan=math.inf, posinf=math.inf)
     is_equal = (stored == replayed) | (np.isnan(stored) & np.isnan(replayed))
     gaps[is_equal | (layout.camera_places & (gaps <= PIXEL_NOISE))] = 0
-    size, scales = float(gaps.max()), np.nan_to_num(np.maximum(abs(stored), abs(replayed)), posinf=0)
-    # Images have a scale of their own.
-    scale = float(scales[layout.camera_places == layout.camera_places[gaps.argmax()]].max())
-    measurement = Measurement(step, min(1.0, size / scale) if scale else float(size > 0))
+    size, scales = float(gaps.max()), _scales(layout, np.maximum(abs(stored), abs(replayed)))
+    measurement = Measurement(step, min(1.0, float((gaps / scales).max())))
     if layout.alike(replayed, stored):
         return measurement, None
-    detail = f"the observation differs by up to {size:.3g}"
+    subject = "a mean over a part of the observation" if layout.has_large_leaves else "the observation"
+    detail = f"{subject} differs by up to {size:.3g}" if math.isfinite(size) else "the observation is not finite"
     return measurement, _Finding(step, "observation", detail, size if math.isfinite(size) else None, measurement.error)
+
+
+def _scales(layout: Layout, magnitudes: Array) -> Array:
+    """Each value's own size, or the typical one's if it is near 0. Images have a typical size of their own."""
+    scales: Array = np.nan_to_num(magnitudes, posinf=0).astype(np.float64)
+    for places in (layout.camera_places, ~layout.camera_places):
+        present = scales[places & (scales > ABSOLUTE_TOLERANCE)]
+        scales[places] = np.maximum(scales[places], np.quantile(present, 0.5, method="lower") if len(present) else 1)
+    return scales
 
 
 def _compare_rewards(stored: Array, replayed: list[float]) -> Iterator[tuple[Measurement, _Finding | None]]:

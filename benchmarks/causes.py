@@ -18,7 +18,7 @@ from parts import jobs, sampler_of
 
 PAIRS, TURNS = 24, 20
 # Each with the batch steps of one turn.
-ENVS = {"CartPole-v1": 100, "MountainCar-v0": 100, "HalfCheetah-v5": 20}
+ENVS = {"CartPole-v1": 100, "MountainCar-v0": 100, "HalfCheetah-v5": 20, "Humanoid-v5": 2}
 
 
 def time_ratio(env, batch_steps, first):

@@ -113,7 +113,10 @@ class EpisodeCollector:
         actions, fingerprints = finished.steps("actions"), self._batch.observation_layout.fingerprints(finished.finals)
         is_wide = actions.dtype != self._batch.action_layout.dtype  # the replay needs the type that each step had
         actions, narrow_steps = (actions, finished.steps("narrow_steps")) if is_wide else (_narrowed(actions), None)
-        lengths, interim = finished.table["length"].copy(), self._interim.remove(episodes) if self._interim else {}
+        lengths, interim = finished.table["length"].copy(), {}
+        if self._interim:
+            self._interim.take_finals(episodes, lengths, finished.finals)
+            interim = self._interim.remove(episodes)
         return Traces(episodes, lengths, actions, _narrowed(rewards), fingerprints, states, narrow_steps, **interim)
 
 

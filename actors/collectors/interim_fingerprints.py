@@ -55,8 +55,14 @@ class InterimFingerprints:
 
     def _convert(self) -> None:
         if self._observations:
-            new = self._batch.observation_layout.fingerprints(np.concatenate(self._observations))
+            new = self._batch.observation_layout.fingerprints(np.concatenate(self._observations), weighted=True)
             self._fingerprints, self._observations = np.concatenate([self._fingerprints, new]), []
+
+    def take_finals(self, episodes: Array, lengths: Array, finals: Array) -> None:
+        """Where weights matter. Otherwise a short episode would have no weighted fingerprint."""
+        if self._batch.observation_layout.has_large_leaves:
+            self._places += np.stack([episodes, lengths - 1], axis=1).ravel().tolist()
+            self._observations.append(finals)
 
     def remove(self, episodes: Array) -> dict[str, Array]:
         """Gives those episodes' fields of Traces."""

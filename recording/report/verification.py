@@ -36,7 +36,8 @@ def difference_rows(result: Mapping[str, Any], most: int) -> list[list[str]]:
     """The headings, and then the episodes that differ, the earliest first."""
     rows = [["Episode", "Step", "Difference", "Evidence", "Sum of rewards", "Now"]]
     for each in sorted(result["differing"], key=lambda each: each["step"])[:most]:
-        sums = (f"{each[side]['reward_sum']:,.6g}" for side in ("stored", "replayed"))
+        totals = (each[side]["reward_sum"] for side in ("stored", "replayed"))
+        sums = ("not finite" if total is None else f"{total:,.6g}" for total in totals)
         evidence = f"{each['cause'].capitalize()}. {each['evidence']}"
         rows.append([str(each["episode"]), f"{each['step']:,}", each["detail"], evidence, *sums])
     return rows

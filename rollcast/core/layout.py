@@ -152,9 +152,17 @@ class Layout:
         values: list[Any] = [np.array(value) for value in column] if type(leaf) is spaces.Box else column.tolist()
         return values
 
-    def fingerprints(self, batch: Array) -> Array:
-        """A few numbers for each row, enough to tell whether a replay ended in the same place."""
-        return np.concatenate([_fingerprints(column) for column in self.columns(batch)], axis=1)
+    def fingerprints(self, batch: Array, weighted: bool = False) -> Array:
+        """A few numbers for each row, enough to tell whether a replay ended in the same place.
+
+        Only weighted ones change when the values of a large leaf trade places, as in a mirrored image.
+        """
+        return np.concatenate([_fingerprints(column, weighted) for column in self.columns(batch)], axis=1)
+
+    @functools.cached_property
+    def has_large_leaves(self) -> bool:
+        """Whether a fingerprint holds means, and not only the values themselves."""
+        return any(column.size > FINGERPRINT_SIZE for column in self.columns(self.blank(1)))
 
     def alike(self, first: Array, second: Array) -> bool:
         """Whether two fingerprints agree. Cameras may differ by pixel noise, and other values in their last bits."""
@@ -172,14 +180,31 @@ def _is_camera(column: Array) -> bool:
     return column.dtype == np.uint8 and column.ndim >= 3 and column[0].size >= 256
 
 
-def _fingerprints(column: Array) -> Array:
+@functools.lru_cache(maxsize=64)
+def _weights(size: int, is_camera: bool) -> Array:
+    """For one block of a leaf. Stored runs depend on them, so they come from a generator that NumPy never changes."""
+    spread = np.random.RandomState(0).uniform(-1, 1, size)
+    # An image's add a part of the root mean square difference, so that a small object shows but pixel noise does not.
+    weights: Array = (1 + spread * (math.sqrt(size) / 4 if is_camera else 0.9)) / size
+    return weights
+
+
+def _weighted_means(block: Array, is_camera: bool) -> Array:
+    means: Array = np.einsum("ij,j->i", block, _weights(block.shape[1], is_camera))
+    return means
+
+
+def _fingerprints(column: Array, weighted: bool = False) -> Array:
     if column.dtype == object:
         texts = [value if isinstance(value, str) else "" for value in column]
         return np.array([[zlib.crc32(text.encode()) % 2**16] for text in texts], np.float32)
     flat = column.reshape(len(column), -1)
     if flat.shape[1] > FINGERPRINT_SIZE:
         blocks = np.array_split(flat, FINGERPRINT_SIZE, axis=1)
-        flat = np.stack([block.mean(axis=1, dtype=np.float64) for block in blocks], axis=1)
+        if weighted:
+            flat = np.stack([_weighted_means(block, _is_camera(column)) for block in blocks], axis=1)
+        else:
+            flat = np.stack([block.mean(axis=1, dtype=np.float64) for block in blocks], axis=1)
     return flat.astype(np.float32)
 
 

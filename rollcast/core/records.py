@@ -57,6 +57,13 @@ class Episode:
         return f"Episode(number={self.number}, seed={self.seed}, length={self.length}, return_={self.return_:g})"
 
 
+class Fingerprint(NamedTuple):
+    """The few numbers that are stored of one observation."""
+
+    values: Array
+    is_weighted: bool
+
+
 @dataclass(frozen=True)
 class Traces:
     """What replays and checks n episodes, laid end to end."""
@@ -69,7 +76,7 @@ class Traces:
     generators: Array | None = None  # (n, 6): the state of `np_random` before a reset that had no seed
     # (steps,): where the caller of `make_vec` mixed types, the actions that it gave in the space's and not as float64
     narrow_steps: Array | None = None
-    # Fingerprints of a few observations on the way. The first release kept none.
+    # Weighted fingerprints of a few observations on the way. The first release kept none.
     interim_counts: Array | None = None  # (n,)
     interim_steps: Array | None = None  # (m,): the steps, from 0, that gave those observations
     interim_fingerprints: Array | None = None  # (m, k)
@@ -91,12 +98,14 @@ class Traces:
         chosen |= dict.fromkeys(("interim_steps", "interim_fingerprints"), interim)
         return Traces(**{name: array[chosen[name]] for name, array in vars(self).items() if array is not None})
 
-    def fingerprints_by_step(self) -> dict[int, Array]:
+    def fingerprints_by_step(self) -> dict[int, Fingerprint]:
         """All those of a single episode."""
         found = {}
         if self.interim_steps is not None and self.interim_fingerprints is not None:
-            found = dict(zip(self.interim_steps.tolist(), self.interim_fingerprints, strict=True))
-        return found | {len(self.rewards) - 1: self.fingerprints[0]}
+            pairs = zip(self.interim_steps.tolist(), self.interim_fingerprints, strict=True)
+            found = {step: Fingerprint(values, is_weighted=True) for step, values in pairs}
+        found.setdefault(len(self.rewards) - 1, Fingerprint(self.fingerprints[0], is_weighted=False))
+        return found
 
 
 def _slices(counts: Array) -> Iterator[slice]:

@@ -89,7 +89,7 @@ def branch(
         assert spec.policy
         named = [spec.policy.name, settings.scoring.success, *settings.policy.policy_args.values()]
         with stored_actors([spec], settings, named) as actors:
-            _check_replays(actors, job)
+            _check_replays(actors, job, checks_success=success is None)
             by_step = _play(actors, job, points, tries, reseed_env)
         result = Summary(
             episode=job.episode,
@@ -100,7 +100,7 @@ def branch(
             **_estimates(by_step),
             time=time.time(),
         )
-        result["notes"] = list(_notes(result, by_step, has_succeeded=bool(job.success) and success is None))
+        result["notes"] = list(_notes(result, by_step, job, success))
         _store(run, result, spec, by_step)
     return result
 
@@ -149,11 +149,11 @@ def _spec_and_job(run: Run, episode: int, policy: Any, settings: Settings) -> tu
     return replace(spec.with_traits(server_metadata=None, policy_shares_stream=False), policy=source), job
 
 
-def _check_replays(actors: StoredActors, job: ReplayJob) -> None:
+def _check_replays(actors: StoredActors, job: ReplayJob, checks_success: bool) -> None:
     (found,) = actors.map(Actor.verify, [(job.group, [job])])
     if isinstance(found, ActorDiedError):
         raise RunError(f"Episode {job.episode} cannot be replayed. {found}")
-    for difference in (each for each in found if each.what != "success"):
+    for difference in (each for each in found if checks_success or each.what != "success"):
         raise InputError(
             f"Episode {job.episode} does not replay: at step {difference.step}, {difference.detail}. "
             f"{difference.evidence} `rollcast verify` shows which versions have changed, and --python takes an "
@@ -213,13 +213,13 @@ def _estimates(by_step: Mapping[int, list[Try]]) -> dict[str, Any]:
     }
 
 
-def _notes(result: Summary, by_step: Mapping[int, list[Try]], has_succeeded: bool) -> Iterator[str]:
-    if has_succeeded:
+def _notes(result: Summary, by_step: Mapping[int, list[Try]], job: ReplayJob, success: Any) -> Iterator[str]:
+    if job.success and success is None:
         yield f"Episode {result['episode']} itself succeeded."
     if result["identical"]:
         yield IDENTICAL_WHEN_RESEEDED if result["reseed_env"] else IDENTICAL
     if result["points"][0]["success_rate"] is None:
-        yield NO_SIGNAL
+        yield NO_SIGNAL if success is None else f"No try gave --success {success} a value, so there are only returns."
     if errors := [each.error for each in itertools.chain(*by_step.values()) if each.error]:
         first = errors[0].strip().splitlines()[-1]
         yield f"{len(errors):,} tries were errors, and count as failures. The first: {first}"

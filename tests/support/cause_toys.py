@@ -126,9 +126,11 @@ class Chaotic(gym.Env):
     observation_space = spaces.Box(-9, 9, (2,), np.float64)
     action_space = spaces.Discrete(2)
 
-    def __init__(self, sparse=False, noise=0.0, kick_at=None, length=150, bonus=0.0, goal=0.5, raises_at=None):
+    def __init__(
+        self, sparse=False, noise=0.0, kick_at=None, length=150, bonus=0.0, goal=0.5, raises_at=None, kick=0.9
+    ):
         self.sparse, self.noise, self.kick_at, self.length = sparse, noise, kick_at, length
-        self.bonus, self.goal, self.raises_at = bonus, goal, raises_at
+        self.bonus, self.goal, self.raises_at, self.kick = bonus, goal, raises_at, kick
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -138,8 +140,39 @@ class Chaotic(gym.Env):
     def step(self, action):
         if self.t == self.raises_at:
             raise ValueError("no such joint")
-        self.x = (3.9 + 0.05 * action) * self.x * (1 - self.x) * (0.9 if self.t == self.kick_at else 1)
+        self.x = (3.9 + 0.05 * action) * self.x * (1 - self.x) * (self.kick if self.t == self.kick_at else 1)
         self.t += 1
         done = self.t == self.length
         reward = (0.0 if self.sparse else self.x) + self.bonus * done
         return np.array([self.x, action]), reward, done, False, {"success": self.x > self.goal}
+
+
+class Scene(gym.Env):
+    """Four steps with no reward. `change` alters each observation."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, kind, change=lambda observation: observation):
+        self.kind, self.change = kind, change
+        self.observation_space = {
+            "vector": spaces.Box(0, 1, (348,), np.float64),
+            "image": spaces.Box(0, 255, (224, 224, 3), np.uint8),
+            "gauges": spaces.Box(0, 1e6, (3,), np.float64),
+        }[kind]
+
+    def observe(self):
+        if self.kind == "image":
+            image, (row, column) = np.full((224, 224, 3), 60, np.uint8), self.np_random.integers(90, size=2)
+            image[row : row + 10, column : column + 10] = 215, 60, 20
+            return self.change(image)
+        state = self.np_random.random(348)
+        return self.change(state if self.kind == "vector" else np.array([101325, state[0], 0.01]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), 0.0, self.t == 4, False, {}

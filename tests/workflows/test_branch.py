@@ -113,3 +113,11 @@ def test_what_cannot_be_branched_is_refused():
     refuses("Give it again: --policy", run(CORRIDOR, lambda observation: 0, episodes=1).folder)
     with_errors = run(Timed, env_args={"fails_at": 15}, episodes=20)
     refuses("is an error", with_errors.folder, with_errors.first_errors[0]["episode"])
+
+
+def test_a_changed_rule_for_success_is_refused_and_a_missing_key_is_named():
+    folder = run(cause_toys.Chaotic, env_args={"goal": 0}, episodes=1).folder
+    with pytest.raises(rollcast.InputError, match="it no longer succeeds"):
+        branch(folder, 0, env=lambda **_: cause_toys.Chaotic(goal=2))
+    notes = branch(folder, 0, env=cause_toys.Chaotic, success="solved", tries=1).notes
+    assert "No try gave --success solved a value, so there are only returns." in notes

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cause_toys import Chaotic, push_in_chunks
+from cause_toys import Chaotic, Scene, push_in_chunks
 from helpers import ROOT, cli, cli_json, contents, run
 from toys import Counter, Timed, Unseeded
 
@@ -53,12 +53,48 @@ def test_the_command_passes_an_unchanged_simulator_and_fails_a_changed_one_at_it
         ({"length": 100}, 99, "ending"),
         ({"length": 200}, 149, "ending"),
         ({"raises_at": 30}, 30, "error"),
+        ({"kick_at": 9, "kick": np.nan}, 9, "observation|reward"),
     ],
 )
 def test_a_planted_change_is_found_at_its_step(dense, change, step, what):
     result = verify(dense, **change)
     assert result.causes == {"change": 12} and {each["step"] for each in result.differing} == {step}
     assert {each["what"] for each in result.differing} <= set(what.split("|"))
+
+
+def test_a_sum_of_rewards_that_is_nan_is_not_given_as_a_number(dense):
+    assert verify(dense, kick_at=9, kick=np.nan).differing[0]["replayed"]["reward_sum"] is None
+    assert "not finite" in Path(dense, "index.html").read_text()
+
+
+REARRANGED = {
+    "two entries swapped": ("vector", lambda state: state[[1, 0, *range(2, len(state))]]),
+    "BGR": ("image", lambda image: image[..., ::-1]),
+    "mirrored": ("image", lambda image: image[:, ::-1]),
+    "moved sideways": ("image", lambda image: np.roll(image, 30, axis=1)),
+}
+
+
+@pytest.mark.parametrize("name", REARRANGED)
+def test_values_that_trade_places_in_a_large_observation_are_seen_in_every_episode(name):
+    kind, change = REARRANGED[name]
+    run(Scene, env_args={"kind": kind}, episodes=10, out="a")
+    assert rollcast.verify("a", env=Scene, workers=0).differing == []
+    assert len(rollcast.verify("a", env=functools.partial(Scene, change=change), workers=0).differing) == 10
+
+
+def test_pixel_noise_is_no_difference():
+    def noisy(image):
+        return (image + np.random.default_rng(0).integers(-1, 2, image.shape)).astype(np.uint8)
+
+    run(Scene, env_args={"kind": "image"}, episodes=10, out="a")
+    assert rollcast.verify("a", env=functools.partial(Scene, change=noisy), workers=0).differing == []
+
+
+def test_a_large_entry_does_not_make_a_change_in_a_small_one_look_like_rounding():
+    run(Scene, env_args={"kind": "gauges"}, episodes=3, out="a")
+    result = rollcast.verify("a", env=functools.partial(Scene, change=lambda state: state * [1, 1, 2]), workers=0)
+    assert result.differing[0]["cause"] == "change" and "rounding" not in result.causes
 
 
 def test_another_action_space_is_named_by_its_shape():
@@ -107,7 +143,9 @@ def test_fingerprints_are_those_of_their_steps_whatever_the_slots_do(options):
             job = ledger.replay_job(episode)
             found = job.trace.fingerprints_by_step()
             assert next(iter(found)) == episode % 64 and 5 <= len(found) <= 7
-            assert all(each.tolist() == [job.seed >> 16, job.seed & 0xFFFF, step + 1] for step, each in found.items())
+            assert all(
+                each.tolist() == [job.seed >> 16, job.seed & 0xFFFF, step + 1] for step, (each, _) in found.items()
+            )
 
 
 @pytest.mark.parametrize("name", ["run", "cases", "generation"])
