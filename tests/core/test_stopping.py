@@ -39,5 +39,6 @@ def test_a_threshold_is_settled_at_the_first_round_whose_interval_leaves_it_out(
 def test_error_rate_and_cost():
     assert simulate.false_winners(2, 0.5, trials=500) <= 0.06 < simulate.false_winners_by_peeking()
     pair, many = simulate.sixty_against_eighty(), simulate.twenty_checkpoints(trials=50)
-    assert pair["played"] <= 80 and pair["right"] > 0.99
+    assert pair["used"] <= 80 and pair["right"] > 0.99
+    assert pair["played"] - pair["used"] < 16  # the block in which the decision falls is played to its end
     assert many["share"] <= 1 / 3 and many["right"] > 0.95
