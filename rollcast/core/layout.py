@@ -184,7 +184,7 @@ def _is_camera(column: Array) -> bool:
 def _weights(size: int, is_camera: bool) -> Array:
     """For one block of a leaf. Stored runs depend on them, so they come from a generator that NumPy never changes."""
     spread = np.random.RandomState(0).uniform(-1, 1, size)
-    # An image's add a part of the root mean square difference, so that a small object shows but pixel noise does not.
+    # For an image, the spread grows with the block, so that a small object shows but pixel noise does not.
     weights: Array = (1 + spread * (math.sqrt(size) / 4 if is_camera else 0.9)) / size
     return weights
 
