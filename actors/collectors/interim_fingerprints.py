@@ -59,7 +59,7 @@ class InterimFingerprints:
             self._fingerprints, self._observations = np.concatenate([self._fingerprints, new]), []
 
     def take_finals(self, episodes: Array, lengths: Array, finals: Array) -> None:
-        """Where weights matter. Otherwise a short episode would have no weighted fingerprint."""
+        """Adds each final observation if it is large, so that a short episode has a weighted fingerprint too."""
         if self._batch.observation_layout.has_large_leaves:
             self._places += np.stack([episodes, lengths - 1], axis=1).ravel().tolist()
             self._observations.append(finals)

@@ -138,7 +138,10 @@ class _Search:
     def _narrowed(self, bounds: Bounds) -> Bounds:
         """Leaves out a list's values that are near the threshold, where the others are clearly worse."""
         for key in self._listed:
-            while len(levels := np.unique(self._positions[key][lie_inside(self._positions, bounds)]).tolist()) > 1:
+            for _ in np.unique(self._positions[key]):  # bounded, since simplifying can bring a value back
+                levels = np.unique(self._positions[key][lie_inside(self._positions, bounds)]).tolist()
+                if len(levels) < 2:
+                    break
                 best = min(levels, key=lambda level: self._shortfall(bounds | {key: frozenset([level])}))
                 narrower = bounds | {key: frozenset(levels) - {best}}
                 if self.is_clear(bounds | {key: frozenset([best])}) or self._need(narrower, key, bounds) <= 0:
