@@ -17,6 +17,8 @@ from rollcast.policies.remote import metadata
 from rollcast.recording.video_store import episode_videos
 
 log = logging.getLogger("rollcast")
+# They change no episode, and a user often sets them only after a run has stopped.
+CONNECTION_ARGS = ("ignore_metadata", "timeout", "reconnect", "proxy")
 
 
 def inherited_options(description: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,10 +40,9 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         )
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
     before, now = stored_settings(stored), dict(new["settings"])
-    for settings in (before, now):  # this one is given only once a resume has been refused
-        settings["policy_args"] = {
-            key: value for key, value in settings["policy_args"].items() if key != "ignore_metadata"
-        }
+    free = CONNECTION_ARGS if new["policy"].startswith(("ws://", "wss://")) else ("ignore_metadata",)
+    for settings in (before, now):
+        settings["policy_args"] = {key: value for key, value in settings["policy_args"].items() if key not in free}
     pairs |= {
         flag(name.removesuffix("s") if name.endswith(("_args", "wrappers")) else name): (before[name], now[name])
         for name in options_tagged("fixed")

@@ -223,6 +223,15 @@ def test_a_change_in_a_module_that_the_served_policy_imports_is_another_model():
         run(Counter, url, episodes=4, out="a", resume=True)
 
 
+def test_a_resume_may_change_how_it_connects_but_not_how_it_plays():
+    with openpi_server(lambda request: {"actions": 0}) as url:
+        run(Counter, url, episodes=2, out="a", policy_args={"reconnect": 2})
+        again = {"episodes": 4, "out": "a", "resume": True}
+        with pytest.raises(rollcast.InputError, match="--policy-arg was"):
+            run(Counter, url, policy_args={"chunk": 1}, **again)
+        assert run(Counter, url, policy_args={"reconnect": 600, "timeout": 5}, **again).episodes == 4
+
+
 def test_an_openpi_servers_metadata_is_compared_except_what_varies_or_is_ignored(caplog):
     metadata, count = {"pose": np.zeros(900), "raw": b"\xff", "nan": np.nan, "started": 1}, itertools.count()
     with openpi_server(lambda request: {"actions": 0}, lambda: metadata | {"connection": next(count)}) as url:
