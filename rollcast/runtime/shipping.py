@@ -44,6 +44,7 @@ KEY_NAMES = (
         "*_token",
         "token",
         "token.txt",
+        "token.json",
     ),
     "ray_bootstrap_config.yaml",
 )
@@ -84,7 +85,8 @@ def _is_home(folder: Path) -> bool:
 
 
 def _is_key(path: Path) -> bool:
-    if any(fnmatch.fnmatch(path.name.lower(), pattern) for pattern in KEY_NAMES):
+    names = {path.name.lower(), path.resolve().name.lower()}  # a link may hide what it leads to
+    if any(fnmatch.filter(names, pattern) for pattern in KEY_NAMES):
         return True
     with path.open("rb") as file:
         return PRIVATE_KEY.search(file.read(KEY_BYTES)) is not None

@@ -57,3 +57,11 @@ def test_a_linked_folder_goes_and_what_a_named_folder_lacks_is_said(tmp_path_fac
     Path(os.fsdecode(b"caf\xe9.txt")).touch()
     assert chosen("env.py", "assets") == {"env.py", "assets/arm.xml", "meshes/arm.stl"}
     assert "from the folders that you named: assets/.zarray, assets/loop" in caplog.text
+
+
+def test_a_link_to_a_key_stays_behind_too(caplog):
+    Path(".env").write_text("TOKEN=not a real one")
+    Path("settings").symlink_to(".env")
+    Path("token.json").write_text("{}")
+    assert chosen("env.py") == {"env.py", "assets/arm.xml"}
+    assert "settings, token.json" in caplog.text
