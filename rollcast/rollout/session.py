@@ -159,7 +159,7 @@ class Session:
             files.write_json(folder / files.DESCRIPTION, self.preflight.description)
         except OSError as error:
             raise InputError(
-                f"The run folder cannot be written: {error}. Make room, or choose another --out."
+                f"The run folder cannot be written: {error}. Make room or allow writing, or choose another --out."
             ) from None
         return folder
 

@@ -72,7 +72,9 @@ def export(
             writers[to]()
             made.replace(target)
         except OSError as error:
-            raise InputError(f"{target} cannot be written: {error}. Make room, or choose another --out.") from None
+            raise InputError(
+                f"{target} cannot be written: {error}. Make room or allow writing, or choose another --out."
+            ) from None
     loading = f" With MINARI_DATASETS_PATH={root}, minari.load_dataset({name!r}) opens them."
     log.info(f"Exported {len(episodes) - len(diverged or ()):,} episodes.{loading * (to == 'minari')}")
     return target
