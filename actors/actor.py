@@ -7,13 +7,15 @@ from typing import Any
 
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
+from rollcast.actors.blocks.choice import open_block_sampler
+from rollcast.actors.blocks.sampler import BlockSampler
 from rollcast.actors.branching import BranchRequest, BranchSampler, Try
 from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.observer import policy_spaces
-from rollcast.actors.policy_runner import build_policy, close_policy
+from rollcast.actors.policy_building import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import DivergedError, Replayer
@@ -42,7 +44,7 @@ class Actor:
         self.stopping = threading.Event()  # set where the actor is a thread, which cannot be killed
         self._config, self._weights = config, Weights()
         self._work = -1  # the number of the work that the samplers belong to
-        self._samplers: dict[int, Sampler] = {}  # by shard. Only fragments need more than one
+        self._samplers: dict[int, Sampler | BlockSampler] = {}  # by shard. Only fragments need more than one
         self._env_key = ""  # of the samplers' environments
         self._has_one_slot = False  # whether their group has
         self._policy: Policy | None = None  # kept from one group's episodes to the next
@@ -71,16 +73,24 @@ class Actor:
             self._replayer.close()  # an actor with one slot never holds two environments
         if not sampler or request.work != self._work or request.group != sampler.batch.group.number:
             sampler = self._samplers[request.shard] = self._new_sampler(spec, request)
-        if plan_capture(spec.group, self._config.settings.videos).records_live:
-            sampler.videos.record_live()
+        weights = spec.weights or self._weights
+        records_live = plan_capture(spec.group, self._config.settings.videos).records_live
+        if isinstance(sampler, BlockSampler) and (records_live or weights.normaliser):  # both need each step
+            unfinished = sampler.jobs.unfinished()
+            sampler = self._samplers[request.shard] = Sampler(
+                sampler.batch, self._config, sampler.policy, sampler.output
+            )
+            sampler.submit(unfinished)
+        if isinstance(sampler, Sampler) and records_live:
+            sampler.record_live()
         if request.jobs:
             sampler.submit(request.jobs)
-        sampler.runner.set_weights(spec.weights or self._weights)
+        sampler.set_weights(weights)
         with watchdog.watching():
             sampler.sample(request.budget)
             return sampler.flush()
 
-    def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler:
+    def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler | BlockSampler:
         assert spec.policy and request.jobs, "the first request for a sampler brings jobs"
         plan, for_fragments = plan_capture(spec.group, self._config.settings.videos), request.output == "fragments"
         # Clips show one batch of the run: that of the first shard, or of worker 0.
@@ -96,7 +106,7 @@ class Actor:
             batch = self._reuse_or_open_batch(spec, plan.records_live or has_clips)
             policy = self._policy_for(spec, batch)
         self._work, self._env_key, self._has_one_slot = request.work, spec.env_key, spec.group.width == 1
-        return Sampler(
+        return open_block_sampler(batch, self._config, policy, request.output) or Sampler(
             batch, self._config, policy, request.output, self._clips if has_clips else None, spec.group.width
         )
 
@@ -151,7 +161,7 @@ class Actor:
         for sampler in self._samplers.values() if self._spec.group.width == 1 or self._has_one_slot else ():
             if work != self._work:
                 sampler.close()
-            elif sampler.output != "fragments":
+            elif isinstance(sampler, Sampler) and sampler.output != "fragments":
                 sampler.finish_episodes(self.stopping)
                 sampler.close()
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -79,10 +79,10 @@ class BranchSampler(Sampler):
             self.sample(Budget(seconds=0.5))
         return self.flush()[0]
 
-    def begin(self, slot: int, job: Job, version: int = 0) -> None:
-        super().begin(slot, job, version)
+    def begin(self, jobs: Mapping[int, Job], version: int = 0) -> None:
+        super().begin(jobs, version)
         if isinstance(self.runner.policy, ServedPolicy):  # a server takes a seed only at an episode's start
-            self.runner.reseed(slot, self._seed)
+            self.runner.reseed(self._slot, self._seed)
 
     def _act(self) -> PolicyOutput | None:
         request, step = self._request, self.episodes.buffer.length(self._slot)

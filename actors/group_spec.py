@@ -24,13 +24,20 @@ class GroupSpec:
     spaces: Spaces | None = None  # once they are known, no environment is built just to read them
     may_reseed: bool = True  # false if the actor shares the global generators with the caller's running code
     episodes: int = 0  # to be played; 0 for a group that has no set count
+    full_width: int = 0  # the group's own width, in a spec that has been narrowed for a probe or a replay
 
     @functools.cached_property
     def env_key(self) -> str:
         """Equal only for groups whose environments are built from the same code and the same values."""
         group = self.group
         return usercode.value_key(
-            self.env.key, *group.env_args, *group.env_args.values(), group.wrappers, group.max_steps, group.varied
+            self.env.key,
+            *group.env_args,
+            *group.env_args.values(),
+            group.wrappers,
+            group.max_steps,
+            group.varied,
+            tuple(group.team),
         )
 
     @property
@@ -44,6 +51,11 @@ class GroupSpec:
     def with_values_of(self, index: int, changed: Mapping[str, Any] = {}) -> "GroupSpec":
         """Every episode gets the varied values of one, except for those in `changed`."""
         return replace(self, group=self.group.with_fixed_values({**self.group.variation.values_at(index), **changed}))
+
+    def narrowed(self, width: int) -> "GroupSpec":
+        """For a batch of a few slots, each with a seed of its own."""
+        narrow = self.with_group(seeded=True).with_traits(width=width)
+        return replace(narrow, full_width=self.full_width or self.group.width)
 
     def with_traits(self, **traits: Any) -> "GroupSpec":
         return replace(self, group=self.group.with_traits(**traits))

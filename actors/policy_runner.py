@@ -1,21 +1,17 @@
 """Calls a policy for a batch of slots, and checks what it returns."""
 
-import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from rollcast import usercode
-from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
 from rollcast.actors.chunk_player import AskedPolicy, ChunkPlayer
 from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.local_requests import LocalRequests, checked_extras
-from rollcast.actors.observer import Observer, policy_spaces
-from rollcast.actors.watchdog import watchdog
+from rollcast.actors.observer import Observer
 from rollcast.core.errors import InputError
-from rollcast.core.jobs import Job
 from rollcast.core.layout import MisfitError
 from rollcast.core.records import Array, Requests
 from rollcast.core.settings import Settings
@@ -23,26 +19,8 @@ from rollcast.core.templates import fill
 from rollcast.media.overlays import levels
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, Policy, ServedPolicy
 from rollcast.policies.kinds import users_part
-from rollcast.policies.source import PolicySource
+from rollcast.policies.tensors import with_tensors
 from rollcast.policies.weights import Weights, equip
-from rollcast.standalone.global_generators import seeded
-
-
-def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
-    """What its constructor draws from global generators, such as random weights, is the same on every actor."""
-    generators = batch.global_generators
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(watchdog.watching(False))  # a slow start is no hang
-        if generators.may_reseed:
-            generators.search("policy", usercode.resolve(source.code))
-            stack.enter_context(generators.unchanged())
-            stack.enter_context(seeded(batch.group.build_seed or 0, usercode.generator_states(source.code)))
-        return source.build(*policy_spaces(batch))
-
-
-def close_policy(policy: Any) -> None:
-    if hasattr(policy, "close"):
-        policy.close()
 
 
 class PolicyRunner:
@@ -53,7 +31,8 @@ class PolicyRunner:
     ) -> None:
         """Extras that are stored must keep their shapes. With `in_lockstep`, no slot steps without the others."""
         group, traits, overlay = batch.group, batch.group.traits, settings.frames.overlay
-        self.policy = self._policy_with_weights = policy
+        self.policy, self._tensor_device = policy, traits.tensor_device
+        self._policy_with_weights = with_tensors(policy, traits.tensor_device)
         if traits.server_metadata is not None and isinstance(policy, ServedPolicy):
             policy.expect_metadata(traits.server_metadata)
         self.weights = Weights()
@@ -63,6 +42,7 @@ class PolicyRunner:
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
         self._blank_observation = batch.observation_layout.blank(1)[0]
         context = self._context = Context(group.width)
+        self.active = context.active  # which slots have an episode
         context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
         batch.global_generators.search("policy", users_part(policy))
@@ -98,24 +78,28 @@ class PolicyRunner:
         if weights is not self.weights:
             if weights.normaliser and (self._batch.group.observe or isinstance(self.policy, ServedPolicy)):
                 raise InputError("Observations cannot be normalised under --observe, or for a served policy.")
-            self._policy_with_weights = equip(self.policy, self._observed, weights)
+            self._policy_with_weights = equip(self.policy, self._observed, weights, self._tensor_device)
             if self._player and weights.version != self.weights.version:
                 self._player.discard_plans()
             self.weights = weights
 
-    def begin(self, slot: int, job: Job) -> None:
+    def begin(self, jobs: Mapping[int, tuple[int, int, int]]) -> None:
+        """Each is a Job, or a plain tuple like one."""
         context = self._context
-        context.first[slot] = context.active[slot] = True
-        context.episodes[slot] = job.episode
-        context.rngs.reseed(slot, job.seed)
-        context.answered.pop(slot, None)
+        for slot, (episode, _, seed) in jobs.items():
+            context.first[slot] = context.active[slot] = True
+            context.episodes[slot] = episode
+            context.rngs.reseed(slot, seed)
+        for slot in jobs if context.answered else ():
+            context.answered.pop(slot, None)
         if self._player:
-            self._player.begin(slot)
-            self._uncounted.discard(slot)
+            for slot in jobs:
+                self._player.begin(slot)
+                self._uncounted.discard(slot)
         if context.global_generators.any_isolated:
-            context.unseeded_streams.add(slot)
-        if self._batch.group.case:
-            context.cases[slot] = fill(self._case, job.index_in_group) | {"index": job.index_in_group}
+            context.unseeded_streams.update(jobs)
+        for slot, (_, index, _) in jobs.items() if self._batch.group.case else ():
+            context.cases[slot] = fill(self._case, index) | {"index": index}
 
     def reseed(self, slot: int, seed: int) -> None:
         """The slot's episode goes on with new randomness, and its policy is asked again at once."""
@@ -135,11 +119,12 @@ class PolicyRunner:
         if self._player:
             self._player.end(slot)
 
-    def requests(self, slot: int) -> dict[int, Requests]:
-        """Those of the slot's episode, by its number, if they were counted."""
-        if not self._player or slot in self._uncounted:
+    def requests(self, ends: Iterable[EpisodeEnd]) -> dict[int, Requests]:
+        """Those of the episodes that have just ended, by number, where they were counted."""
+        if not self._player:
             return {}
-        return {int(self._context.episodes[slot]): self._player.plans[slot].requests}
+        counted = (end.slot for end in ends if end.slot not in self._uncounted)
+        return {int(self._context.episodes[slot]): self._player.plans[slot].requests for slot in counted}
 
     def act(self) -> PolicyOutput:
         """Raises the policy's own errors, and MisfitError for a result that does not fit."""
@@ -150,12 +135,13 @@ class PolicyRunner:
         began = perf_counter()
         # The policy gets a copy, which it may keep or change.
         result = self._call(batch.observation_layout.tree(batch.observations.copy()))
-        if isinstance(result.actions if isinstance(result, Decision) else result, Chunk):
+        is_decision = isinstance(result, Decision)
+        if isinstance(result.actions if is_decision else result, Chunk):
             self._uncounted = set(np.flatnonzero(~context.first).tolist())
             answers = self._local_requests.read(result, perf_counter() - began)
             (player := self._start_player(self._local_requests)).adopt(answers)
             return self._next_planned(player)
-        if isinstance(result, Decision):
+        if is_decision:
             self._extras, result = self._checked(result.extras), result.actions
         actions = batch.action_layout.pack(result, context.active)
         context.first.fill(False)

@@ -165,7 +165,7 @@ class Replayer:
         return _arrays(batch, job, pictures, steps())
 
     def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
-        spec, key = spec.with_group(seeded=True).with_traits(width=1), (spec.group.number, render)
+        spec, key = spec.narrowed(1), (spec.group.number, render)
         if self._batch and self._batch_key == key:
             try:
                 return _isolated(use, self._batch)

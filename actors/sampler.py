@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from time import perf_counter
 
@@ -15,19 +15,20 @@ from rollcast.actors.collectors.fragments import FragmentCollector
 from rollcast.actors.collectors.interface import Collector, PolicyOutput
 from rollcast.actors.collectors.observations import ObservationCollector
 from rollcast.actors.collectors.videos import FrameSink, VideoCollector
+from rollcast.actors.faults import blame_for, fault_of
 from rollcast.actors.job_queues import JobQueues
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
 from rollcast.actors.policy_runner import PolicyRunner
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.errors import InputError, RunError, explain
+from rollcast.core.errors import RunError
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Job, Jobs
-from rollcast.core.layout import ContinuousActionError, MisfitError, NotFiniteError
-from rollcast.core.records import UNKNOWN, Fault, Requests, Rows
+from rollcast.core.records import Fault, Requests, Rows
 from rollcast.core.transitions import Transitions
 from rollcast.envs.external.process import InterpreterDiedError
-from rollcast.policies.interface import Policy, PolicyGoneError, RowError, StateLostError
+from rollcast.policies.interface import Policy, PolicyGoneError, RowError
 from rollcast.policies.kinds import is_users_batched_code
+from rollcast.policies.weights import Weights
 
 ACTIVITIES = ("environment", "reset", "policy", "cameras")
 FAULTS_WITHOUT_A_STEP = 10  # for each slot, before an endless series is given up
@@ -65,8 +66,7 @@ class Sampler:
         )
         self._fragments = FragmentCollector(batch) if output == "fragments" else None
         self._observations = ObservationCollector(batch) if config.settings.output.keep_observations else None
-        optional: list[Collector | None] = [self._fragments, self._observations]
-        self._collectors: list[Collector] = [self.episodes, self.videos, *filter(None, optional)]
+        self._choose_collectors()
         if policy is not None:
             stores_extras = self.episodes.keeps_observations or output == "fragments"
             in_lockstep = output == "fragments" or bool(frame_sink) or not batch.steps_slots_apart
@@ -78,6 +78,16 @@ class Sampler:
         self._deadline = math.inf  # after which no more environments are built in this call
         self._faults_without_a_step = 0
         self._clear_report()
+
+    def _choose_collectors(self) -> None:
+        videos = self.videos if self.videos.is_needed else None
+        collectors: list[Collector | None] = [self.episodes, videos, self._fragments, self._observations]
+        self._collectors = [collector for collector in collectors if collector]
+
+    def record_live(self) -> None:
+        """Records the frames of the episodes that begin from now on."""
+        self.videos.record_live()
+        self._choose_collectors()
 
     def _clear_report(self) -> None:
         self._faults, self._warnings, self._requests = list[Fault](), list[str](), dict[int, Requests]()
@@ -91,14 +101,17 @@ class Sampler:
         self.queues.add(jobs)
         self._due = [slot for slot, queue in enumerate(self.queues.by_slot) if queue and slot not in self.playing]
 
+    def set_weights(self, weights: Weights) -> None:
+        self.runner.set_weights(weights)
+
     def sample(self, budget: Budget, watch_generators: bool = True) -> None:
         buffer, self._began = self.episodes.buffer, perf_counter()
         self._deadline, last_step = self._began + budget.seconds, buffer.batch_steps + budget.batch_steps
         step_bytes = 8 + (self.batch.observation_layout.row_bytes if self.output == "episodes" else 0)
         most_finished_steps = budget.most_bytes // step_bytes + 1
         with self._watching_generators() if watch_generators else contextlib.nullcontext():
-            while self.busy and buffer.batch_steps < last_step and buffer.finished_steps < most_finished_steps:
-                if self._step() >= self._deadline:
+            while (self.playing or self._due) and buffer.batch_steps < last_step:
+                if buffer.finished_steps >= most_finished_steps or self._step() >= self._deadline:
                     break
 
     def finish_episodes(self, stopping: threading.Event) -> None:
@@ -121,41 +134,46 @@ class Sampler:
             return reset
         output, observer = self._act(), self.runner.observer
         self._seconds["policy"] += perf_counter() - reset - observer.seconds
-        self._seconds["cameras"] += observer.seconds
-        observer.seconds = 0.0
-        for end in self.advance(output)[1] if output else ():
-            self._requests |= self.runner.requests(end.slot)
-            self._free(end.slot)
+        if observer.seconds:
+            self._seconds["cameras"] += observer.seconds
+            observer.seconds = 0.0
+        if output and (ends := self.advance(output)[1]):
+            self._requests |= self.runner.requests(ends)
+            for end in ends:
+                self._free(end.slot)
         return perf_counter()
 
     def _begin_due(self) -> None:
-        due, self._due, batch = self._due, [], self.batch
+        due, self._due, batch, queues = self._due, [], self.batch, self.queues
+        begun: dict[int, Job] = {}
         for slot in due:
-            job = self.queues.by_slot[slot][0]
+            _, index, seed = queues.by_slot[slot][0]
             # A slow build waits for the next call, so that progress can be shown.
-            build_waits = self.playing and not batch.is_built(slot) and perf_counter() > self._deadline
+            build_waits = not batch.is_built(slot) and (self.playing or begun) and perf_counter() > self._deadline
             try:
-                has_begun = not build_waits and batch.reset(slot, job.seed, job.index_in_group)
+                has_begun = not build_waits and batch.reset(slot, seed, index)
             except Exception as error:
-                self.add_fault(self.queues.pop(slot), error)
+                self.add_fault(queues.pop(slot), error)
                 self.runner.pad(slot)
                 self._free(slot)
                 continue
             if has_begun:
-                self.runner.begin(slot, self.queues.pop(slot))
-                self.begin(slot, job if batch.group.seeded else job._replace(seed=UNKNOWN), self.runner.weights.version)
+                begun[slot] = queues.pop(slot)
             else:
                 self._due.append(slot)
                 self.runner.pad(slot)
-        if self.queues.stride and self._faults_without_a_step > FAULTS_WITHOUT_A_STEP * batch.group.width:
+        if begun:
+            self.runner.begin(begun)
+            self.begin(begun, self.runner.weights.version)
+        if queues.stride and self._faults_without_a_step > FAULTS_WITHOUT_A_STEP * batch.group.width:
             raise RunError(f"The run was stopped, because every episode fails:\n{self._faults[-1].text}")
 
-    def begin(self, slot: int, job: Job, version: int = 0) -> None:
-        """The slot has been reset for this job."""
-        self.playing[slot] = job
+    def begin(self, jobs: Mapping[int, Job], version: int = 0) -> None:
+        """These slots have been reset for their jobs."""
+        self.playing |= jobs
         watchdog.beats += 1
         for collector in self._collectors:
-            collector.begin(slot, job, version)
+            collector.begin(jobs, version)
 
     def _act(self) -> PolicyOutput | None:
         """None if the policy failed. Its state is then in doubt for every slot, unless it names the one to blame."""
@@ -163,19 +181,12 @@ class Sampler:
             return self.runner.act()
         except PolicyGoneError:
             raise
-        except RowError as error:
-            slots, to_blame, cause = [error.row], [error.row], error.__cause__ or error
         except Exception as error:
-            slots, to_blame, cause = (
-                list(self.playing),
-                list(error.rows if isinstance(error, MisfitError) else ()),
-                error,
-            )
+            slots = [error.row] if isinstance(error, RowError) else list(self.playing)
+            cause, to_blame = blame_for(error, slots)
         self.policy_failed = True
         for slot in slots:
-            self._fail(
-                slot, cause, certain=(slot in to_blame or len(slots) == 1) and not isinstance(cause, StateLostError)
-            )
+            self._fail(slot, cause, certain=slot in to_blame)
             self._free(slot)
         return None
 
@@ -190,15 +201,11 @@ class Sampler:
         self._seconds["environment"] += perf_counter() - began
         self._steps += len(stepping)
         watchdog.beats += 1
-        finished = []
-        for end in ends:
-            if end.error:
-                self._fail(
-                    end.slot, end.error, certain=not isinstance(end.error, InterpreterDiedError) or len(ends) == 1
-                )
-            else:
-                finished.append(end)
-        if waiting and len(finished) < len(ends):
+        finished = ends and [end for end in ends if not end.error]
+        if len(finished) < len(ends):
+            for slot, _, _, error in ends:
+                if error:
+                    self._fail(slot, error, certain=not isinstance(error, InterpreterDiedError) or len(ends) == 1)
             stepping = [slot for slot in stepping if slot in playing]
         for collector in self._collectors:
             collector.after_step(stepping, rewards, finished)
@@ -218,18 +225,8 @@ class Sampler:
         self.add_fault(self.drop(slot), error, step, certain)
 
     def add_fault(self, job: Job, error: BaseException, step: int = 0, certain: bool = True) -> None:
-        fault = Fault(
-            job.episode,
-            job.index_in_group,
-            explain(error),
-            step,
-            certain,
-            bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
-            passing=isinstance(error, StateLostError),
-            fatal=isinstance(error, ContinuousActionError),
-        )
         self.on_error(error)
-        self._faults.append(fault)
+        self._faults.append(fault_of(job.episode, job.index_in_group, error, step, certain))
         self._faults_without_a_step += 1
 
     def drop(self, slot: int) -> Job:
@@ -244,16 +241,10 @@ class Sampler:
     @contextlib.contextmanager
     def _watching_generators(self) -> Iterator[None]:
         """Isolates any global generator that is drawn on inside. The probe cannot see draws late in an episode."""
-        generators = self.batch.global_generators
-        if not generators.may_reseed:
-            yield
-            return
-        with generators.watching() as drawn:
+        with self.batch.global_generators.isolating() as drawn:
             yield
         if not drawn:
             return
-        generators.isolate("env", drawn)
-        generators.isolate("policy", drawn)
         if self._fragments:  # the caller has had some of their steps, so the episodes cannot start again
             self._warnings.append(LATE_DRAWS_IN_FRAGMENTS.format(names=", ".join(drawn)))
             return
@@ -275,7 +266,7 @@ class Sampler:
         arrays, moments = transitions if self.output == "episodes" else None, {}
         normaliser = self.runner.weights.normaliser if self.output != "nothing" else None
         if part := self._fragments and self._fragments.flush():
-            moments = self._fragments.measure(part, normaliser) if normaliser else {}
+            moments = self._fragments.statistics.measure(part, normaliser) if normaliser else {}
         elif arrays and normaliser:
             moments = arrays.measure(normaliser)
         if rows and self._observations:
@@ -284,7 +275,7 @@ class Sampler:
             rows=rows and self.videos.attach_to(self._with_requests(rows)),
             faults=self._faults + faults,
             clips=self.videos.sink.take_clips() if self.videos.sink else [],
-            warnings=self._warnings,
+            warnings=self._warnings + self.batch.warnings,
             steps=self._steps,
             elapsed=perf_counter() - self._began,
             seconds=self._seconds | {"rendering": self.videos.seconds},

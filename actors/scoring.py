@@ -1,7 +1,7 @@
 """Each finished episode's return, success, score and recorded values."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.batches.interface import EnvBatch
+from rollcast.core.agents import RETURNS
 from rollcast.core.errors import explain
 from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
@@ -58,6 +59,13 @@ class ScoringConfig:
     def needs_whole_episodes(self) -> bool:
         return bool(self.rank_function or self.success_function)
 
+    @property
+    def reads_only_final_infos(self) -> bool:
+        selectors = [*self.selectors, *filter(None, [self.rank_selector])]
+        return not (
+            self.success_at_any_step or any(each.at_start or each.summed or each.observed for each in selectors)
+        )
+
 
 def names_function(choice: Any) -> bool:
     is_text = isinstance(choice, str)
@@ -85,24 +93,28 @@ class EpisodeScorer:
         self._ended: dict[int, tuple[int, float | None, dict[str, Any]]] = {}  # success, raw return and values
 
     def begin(self, slot: int) -> None:
-        self._starts[slot], self._success_so_far[slot] = self._read(self._at_start, slot), UNKNOWN
+        self._starts[slot], self._success_so_far[slot] = (
+            self._read(self._at_start, slot, self._batch.infos[slot]),
+            UNKNOWN,
+        )
         self._sums[slot] = {}
 
     def after_step(self, slots: Collection[int]) -> None:
         for slot in slots if self._summed else ():
             sums = self._sums[slot]
-            for name, value in self._read(self._summed, slot).items():
+            for name, value in self._read(self._summed, slot, self._batch.infos[slot]).items():
                 sums[name] = sums.get(name, 0) + value
         for slot in slots if self._config.success_at_any_step else ():
             self._success_so_far[slot] = max(self._success_so_far[slot], self._success(self._batch.infos[slot]))
 
-    def end(self, slot: int, episode: int) -> None:
-        info = self._batch.infos[slot]
-        values = self._starts[slot] | self._read(self._at_end, slot) if self.reads_every_episode else {}
+    def end(self, slot: int, episode: int, info: Mapping[str, Any]) -> None:
+        values = self._starts[slot] | self._read(self._at_end, slot, info) if self.reads_every_episode else {}
         if self._sums[slot]:
             values |= plain_values(self._sums[slot], "")
         if slot in self._batch.reward_sums:
             values |= {f"reward/{part}": total for part, total in enumerate(self._batch.reward_sums[slot].tolist())}
+        if self._batch.group.traits.agents:
+            values |= plain_values(info[RETURNS], RETURNS)
         if TOTAL_COST in info:
             values["cost"] = info[TOTAL_COST]
         self._ended[episode] = (max(self._success_so_far[slot], self._success(info)), lookup(info, RAW_RETURN), values)
@@ -111,12 +123,12 @@ class EpisodeScorer:
         success = self._ended.get(episode, (UNKNOWN,))[0]
         return None if success == UNKNOWN else bool(success)
 
-    def _read(self, selectors: list[Selector], slot: int) -> dict[str, Any]:
+    def _read(self, selectors: list[Selector], slot: int, info: Mapping[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for selector in selectors:
             batch = self._batch
             seen = batch.observation_layout.split(batch.observations[slot : slot + 1])[0] if selector.observed else None
-            values |= selector.read(batch.infos[slot], seen)
+            values |= selector.read(info, seen)
         return values
 
     def _success(self, info: Any) -> int:

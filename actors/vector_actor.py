@@ -71,7 +71,7 @@ class VectorActor:
         self._sampler = Sampler(self._batch, self._config, None, frame_sink=self._clips, full_width=self._group.width)
         self._sampler.submit(series)
         if plan.records_live:
-            self._sampler.videos.record_live()
+            self._sampler.record_live()
         self._ended: list[int] = []  # the slots that the next step resets
         watchdog.resting = True
         watchdog.switch(True)
@@ -95,7 +95,7 @@ class VectorActor:
             sampler.add_fault(job, error)
             raise self._failure(slot, "reset", error) from None
         sampler.episodes.generator_states[job.episode] = state
-        sampler.begin(slot, job._replace(seed=UNKNOWN if seed is None or seed >= 2**63 else seed))
+        sampler.begin({slot: job._replace(seed=UNKNOWN if seed is None or seed >= 2**63 else seed)})
 
     def step(self, actions: Array, mode: AutoresetMode) -> StepResult:
         batch, finals, final_infos = self._batch, {}, {}

@@ -75,7 +75,7 @@ def observe_replay(
         scorer.after_step((0,))
         if step in wanted:
             result.fingerprints[step] = result.layout.fingerprints(batch.observations, wanted[step].is_weighted)[0]
-    scorer.end(0, job.episode)
+    scorer.end(0, job.episode, batch.infos[0])
     result.success = scorer.success_of(job.episode) if keys else job.success
     return result
 

@@ -10,8 +10,8 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from rollcast.core.fragments import Fragment
-from rollcast.core.layout import each_array
 from rollcast.core.records import Array
+from rollcast.core.trees import each_array
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.learner.mlp_gradient import MlpGradient
 from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, see

@@ -10,8 +10,8 @@ from rollcast.core.arrays import widened
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.fragments import Fragment
-from rollcast.core.layout import each_array
 from rollcast.core.records import Array, Episode
+from rollcast.core.trees import each_array
 
 
 @dataclass(eq=False)

@@ -30,6 +30,7 @@ def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Cho
         "env_args": settings.env.env_args,
         "vary": as_typed_json(settings.env.vary),
         "policy_args": {name: value for name, value in settings.policy.policy_args.items() if name != "api_key"},
+        "policy_for": {pattern: name for pattern, name, _ in subject.get("agent_policies", ())},
         "render_args": settings.frames.render_args,
         "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
         "picture": list(map(_stored_name, settings.frames.picture)),

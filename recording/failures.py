@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.agents import RETURNS
 from rollcast.core.records import Array
 from rollcast.recording.ledger import Ledger
 
@@ -74,7 +75,8 @@ class Failures:
             outcomes.append(success)
             values = {"worker": worker, "group": groups[group].name if len(groups) > 1 and group in groups else None}
             for name, value in (values | json.loads(info or "{}")).items():
-                if value is not None and (name in columns or len(columns) < MOST_VALUES):
+                is_outcome = name.startswith(f"{RETURNS}/") and group in groups and groups[group].traits.agents
+                if value is not None and not is_outcome and (name in columns or len(columns) < MOST_VALUES):
                     columns[name][position] = value
         self.failed = np.array([success != 1 for success in outcomes], bool)
         self.known = any(success is not None for success in outcomes)

@@ -85,6 +85,7 @@ GROUP_KEYS = {
     "varied": "varied",
     "max_steps": "max_steps",
     "observe": "observe",
+    "team": "team",
     "first_seed": "first_seed",
     "fields": "fields",
     "individual": "individual",
@@ -102,6 +103,9 @@ USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe"
 TRAIT_KEYS = {
     "width": "width",
     "native": "is_vector_env",
+    "tensor_device": "tensor_device",
+    "is_jax_env": "is_jax_env",
+    "agents": "agents",
     "step_limit": "step_limit",
     "reward_size": "reward_size",
     "frame_seconds": "frame_seconds",

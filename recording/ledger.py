@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollcast.core.agents import returns_in
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.jobs import Span
@@ -64,6 +65,11 @@ def _array(blob: bytes | None) -> Any:
 def values_of(group: Group, index: int) -> dict[str, Any]:
     """The part "values" of an episode's row, or nothing if it has none."""
     return {"values": as_json(values)} if (values := group.values_at(index)) else {}
+
+
+def returns_of(group: Group, recorded: dict[str, Any]) -> dict[str, Any]:
+    """The part "returns" of an episode's row, or nothing if it has one agent."""
+    return {"returns": returns_in(recorded, group.traits.agents)} if group.traits.agents else {}
 
 
 class Ledger:
@@ -134,6 +140,7 @@ class Ledger:
             group = self._groups[row["group"]]
             row |= {"group": group.name} | values_of(group, row["index"])
             row["info"] = json.loads(row["info"]) if row["info"] else {}
+            row |= returns_of(group, row["info"])
             del row["trace"]
             for name in REQUEST_COLUMNS:
                 if row.get(name, 0) is None:

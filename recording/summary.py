@@ -10,6 +10,7 @@ import numpy as np
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.core.storable import stored_settings
+from rollcast.recording.agent_returns import agent_means
 from rollcast.recording.benchmark import benchmark
 from rollcast.recording.decision import decide
 from rollcast.recording.evaluations import read_evaluations
@@ -103,6 +104,7 @@ def estimates(
         "policies": by_policy,
         "benchmark": table,
         "curves": learning_curves(scores),
+        **({"agents": agents} if (agents := agent_means(ledger, groups)) else {}),
         "varied": varied_results(ledger, groups, outcomes, estimator, settings),
         "warnings": [*dict.fromkeys(estimator.warnings), *(table["warnings"] if table else ())],
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],

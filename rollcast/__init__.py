@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rollcast.envs.wrappers import FlattenPaths, StackFrames
     from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Chunk, Context, Decision
+    from rollcast.policies.jax_policy import JaxPolicy
     from rollcast.rollout.rollout import Individual, Rollout
     from rollcast.workflows.branch import branch
     from rollcast.workflows.compare.compare import compare
@@ -29,6 +30,7 @@ __all__ = [
     "Fragment",
     "Individual",
     "InputError",
+    "JaxPolicy",
     "ReplayBuffer",
     "RollcastError",
     "Rollout",
@@ -47,6 +49,7 @@ _HOMES = {
     "Chunk": "policies.interface",
     "Context": "policies.interface",
     "Decision": "policies.interface",
+    "JaxPolicy": "policies.jax_policy",
     "Driver": "adapters.driver",
     "FlattenPaths": "envs.wrappers",
     "StackFrames": "envs.wrappers",

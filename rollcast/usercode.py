@@ -32,6 +32,11 @@ EXTRAS = {  # the extra that brings each optional module
     "sb3_contrib": "sb3",
     "onnxruntime": "onnx",
     "torch": "torch",
+    "jax": "gymnax",
+    "gymnax": "gymnax",
+    "brax": "brax",
+    "mujoco_playground": "playground",
+    "pettingzoo": "pettingzoo",
     "minari": "minari",
     "h5py": "minari",
     "pandas": "tables",
@@ -256,7 +261,9 @@ class Portable:
         return f"Portable({name_of(self.value)})"  # the same in every process
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[bytes]]:
-        inner = getattr(self.value, "entry_point", None) or getattr(self.value, "func", self.value)
+        holders = (getattr(self.value, name, None) for name in ("entry_point", "func", "function", "__wrapped__"))
+        is_holder = not inspect.isclass(self.value) and _is_importable(sys.modules.get(type(self.value).__module__))
+        inner = next(filter(callable, holders), self.value) if is_holder else self.value  # as in a partial
         module = sys.modules.get(_definition(inner).__module__)
         by_value = module is not None and module.__name__ != "__main__" and not _is_importable(module)
         if by_value:

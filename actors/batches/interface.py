@@ -39,6 +39,7 @@ class EnvBatch(ABC):
     """
 
     seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
+    default_width = 16  # for small observations
     steps_slots_apart = True  # whether a slot's episode stands still while `step` leaves it out
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
@@ -53,6 +54,7 @@ class EnvBatch(ABC):
         self.builds, self.build_seconds = 0, 0.0  # of environments, since the last report
         self.reward_sums: dict[int, Array] = {}  # by slot, where rewards are vectors. Its `reset` must remove it
         self.reward_size = 1  # the numbers in a reward, as far as has been seen
+        self.warnings: list[str] = []  # for the user, who is shown each once
         self._functions: dict[str, Any] = {}  # the user's, by reference
 
     def set_spaces(self, spaces: Spaces) -> None:
@@ -161,13 +163,14 @@ class EnvBatch(ABC):
         return contextlib.nullcontext()
 
 
+def bad_reward(reward: float) -> RunError:
+    return RunError(f"The reward is {reward}. It must be finite, and below 1e50.")
+
+
 def fail_bad_rewards(rewards: list[float], ends: list[EpisodeEnd]) -> tuple[list[float], list[EpisodeEnd]]:
     """The result of a step, with an error for any slot whose reward is NaN or all but infinite."""
     if abs(sum(rewards)) < LARGEST_REWARD:
         return rewards, ends
     bad = {slot: reward for slot, reward in enumerate(rewards) if not abs(reward) < LARGEST_REWARD}
-    errors = [
-        EpisodeEnd(slot, False, False, RunError(f"The reward is {reward}. It must be finite, and below 1e50."))
-        for slot, reward in bad.items()
-    ]
+    errors = [EpisodeEnd(slot, False, False, bad_reward(reward)) for slot, reward in bad.items()]
     return rewards, [end for end in ends if end.slot not in bad] + errors

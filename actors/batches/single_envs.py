@@ -11,11 +11,13 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
+from rollcast.core.jobs import UNLIMITED
 from rollcast.core.records import Array
 from rollcast.core.seeding import restored_generator
 from rollcast.core.templates import uses_index
+from rollcast.envs.joint_env import JointEnv
 from rollcast.envs.reseeding import Reseeder, own_generators
-from rollcast.private.gymnasium import time_limit_of
+from rollcast.private.gymnasium import beneath_step_checks, time_limit_of
 from rollcast.standalone.generators import derived_seed, set_seed
 from rollcast.standalone.objects import is_users_code
 from rollcast.standalone.rendering import render_frame, reset_camera
@@ -33,6 +35,9 @@ class SingleEnvBatch(GymnasiumBatch):
         self._outdated: set[int] = set()  # the slots whose environment is replaced at their next reset
         self._reseeders: dict[int, Reseeder] = {}
         self._last_frames: dict[int, Any] = {}
+        # By slot: the layer whose `step` is called, and the steps until its episode is truncated here.
+        self._stepped_layers: list[Any] = [None] * group.width
+        self._step_limits, self._steps_left = [UNLIMITED] * group.width, [UNLIMITED] * group.width
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
 
     @classmethod
@@ -48,10 +53,12 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def is_home_made(self) -> bool:
         """Whether the environment's class is the user's own, and no package's."""
-        return is_users_code(type(self.env(0).unwrapped))
+        env = self.env(0).unwrapped
+        return is_users_code(type(getattr(env.env, "unwrapped", env.env) if isinstance(env, JointEnv) else env))
 
     def step_limit(self) -> int | None:
-        return time_limit_of(self.env(0))
+        env = self.env(0)
+        return time_limit_of(env) or (env.step_limit if isinstance(env, JointEnv) else None)
 
     def reset(self, slot: int, seed: int, index: int) -> bool:
         group = self.group
@@ -73,7 +80,14 @@ class SingleEnvBatch(GymnasiumBatch):
                 self._start_stream(slot, seed)
             if seed is not None and (traits.calls_seed or traits.reseeded_generators):
                 self._reseeders.setdefault(slot, Reseeder(env, self.global_generators)).seed(traits, seed)
-            result = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
+            layer = env if is_first_reset else self._stepped_layers[slot]
+            if layer is env and options is None:
+                result = env.reset(seed=seed)
+            else:  # as the wrappers above it would call it
+                result = layer.reset(seed=seed, options=options)
+            if is_first_reset:
+                self._choose_stepped_layer(slot, env)
+            self._steps_left[slot] = self._step_limits[slot]
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise InputError("reset() must return (observation, info).")
             self.infos[slot] = result[1]
@@ -85,6 +99,11 @@ class SingleEnvBatch(GymnasiumBatch):
         except Exception:
             self.discard(slot)
             raise
+
+    def _choose_stepped_layer(self, slot: int, env: Any) -> None:
+        """TimeLimit and OrderEnforcing cost 5% of a cheap step, so `step` does their job where nobody looks at them."""
+        layer, limit = (env, None) if self.renders else beneath_step_checks(env)
+        self._stepped_layers[slot], self._step_limits[slot] = layer, UNLIMITED if limit is None else limit
 
     def reset_from_generator(self, slot: int, state: Sequence[int], index: int) -> None:
         """Begins an episode that had no seed, from the state that `np_random` had before it."""
@@ -102,7 +121,7 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.
-        envs, observations, infos = self.envs, self.observations, self.infos
+        envs, steps_left, observations, infos = self._stepped_layers, self._steps_left, self.observations, self.infos
         values = self.action_layout.split(actions)
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
@@ -119,8 +138,9 @@ class SingleEnvBatch(GymnasiumBatch):
                 observation, reward, terminated, truncated, infos[slot] = envs[slot].step(values[slot])
                 observations[slot] = convert(observation) if convert else observation
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
-                if terminated or truncated:
-                    ends.append(EpisodeEnd(slot, bool(terminated), bool(truncated)))
+                steps_left[slot] = left = steps_left[slot] - 1
+                if terminated or truncated or left <= 0:
+                    ends.append(EpisodeEnd(slot, bool(terminated), bool(truncated) or left <= 0))
             except Exception as error:
                 ends.append(EpisodeEnd(slot, False, False, error))
                 self.discard(slot)
@@ -151,6 +171,7 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def release(self, slot: int) -> Any:
         self._outdated.discard(slot)
+        self._stepped_layers[slot] = None
         self._reseeders.pop(slot, None)
         self._last_frames.pop(slot, None)
         return super().release(slot)

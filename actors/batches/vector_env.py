@@ -6,7 +6,7 @@ reset step nor half an episode is ever recorded.
 
 import copy
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,14 @@ from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.records import Array
+from rollcast.envs.tensor_envs import FINAL_KEYS, FromTensors, as_arrays, autoreset_mode, device_of
 from rollcast.standalone.generators import derived_seed, find_generators, set_seed
 from rollcast.standalone.raw_score import RAW_RETURN
+
+NO_FINAL_OBSERVATION = (
+    "{env} resets a slot within step(), and puts no final_observation in info. The observation before an episode's "
+    "last step stands in for it. Returns are right, but a learner that bootstraps from it is slightly off."
+)
 
 
 class _InfosBySlot:
@@ -41,7 +47,7 @@ def _info_of(info: Mapping[str, Any], slot: int) -> dict[str, Any]:
     return {
         key: _info_of(value, slot) if isinstance(value, Mapping) else value[slot] if np.ndim(value) else value
         for key, value in info.items()
-        if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][slot])
+        if not key.startswith("_") and key != "final_observation" and (f"_{key}" not in info or info[f"_{key}"][slot])
     }
 
 
@@ -53,11 +59,13 @@ class VectorEnvBatch(GymnasiumBatch):
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)
         self._all_slots = frozenset(range(self.group.width))
-        self._mode = AutoresetMode.NEXT_STEP
+        self._engine: Any = None  # the environment, or an adapter that converts its tensors
+        self._mode: AutoresetMode | None = None  # known once an episode has ended
+        self.tensor_device = ""
         self._idle_action = self.action_layout.blank(1)[0]
         self._latest, self._empty_infos = self.observations.copy(), self.infos
-        self._at_start: set[int] = set()  # the slots that the environment has just reset
-        self._ended: set[int] = set()  # the slots whose episode ended in the last step
+        self._at_start: Collection[int] = ()  # the slots that the environment has just reset
+        self._ended: Sequence[int] = ()  # the slots whose episode ended in the last step
         self._episodes_in_play = self._batch_steps = 0
         self._last_allowed_steps = np.zeros(self.group.width, int)
         self._frames: Any = None
@@ -77,10 +85,12 @@ class VectorEnvBatch(GymnasiumBatch):
                 column[:] = values
         else:
             self._latest = observations
-        keys, width = self.wanted_info_keys, len(self._all_slots)
-        needed = keys is None or "final_info" in info or RAW_RETURN in info or not keys.isdisjoint(info)
-        self.infos = _InfosBySlot(info, width, final=True) if needed else self._empty_infos
-        self.policy_infos, self._frames_are_stale = _InfosBySlot(info, width, final=False), True
+        keys, self._frames_are_stale = self.wanted_info_keys, True
+        self.infos = self.policy_infos = self._empty_infos
+        if info:
+            self.policy_infos = _InfosBySlot(info, len(self._all_slots), final=False)
+            if keys is None or "final_info" in info or RAW_RETURN in info or not keys.isdisjoint(info):
+                self.infos = _InfosBySlot(info, len(self._all_slots), final=True)
 
     def reset(self, slot: int, seed: int, index: int) -> bool:
         self._reset_ended()
@@ -95,6 +105,13 @@ class VectorEnvBatch(GymnasiumBatch):
             self._last_allowed_steps[slot] = self._batch_steps + self.group.max_steps
         return True
 
+    def show_starts(self) -> Collection[int]:
+        """Gives the slots that the environment has just reset, and puts their first observations in place."""
+        self._reset_ended()
+        for slot in self._at_start:
+            self.observations[slot] = self._latest[slot]
+        return self._at_start
+
     def reset_all(self, seed: int) -> Array:
         """Gives every slot's first observation. The seed is used only the first time after a build."""
         watchdog.beats += 1
@@ -103,7 +120,7 @@ class VectorEnvBatch(GymnasiumBatch):
             self.discard(0)
             self.envs[0] = self._build(0, seed)
         if is_first:
-            self._mode = AutoresetMode(self.env(0).metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+            self._engine, self._mode = self.env(0), None
             # Each slot adds its number to the seed.
             seed %= 2**31 - len(self._all_slots) if self.group.traits.seed_bits == 31 else 2**32
             for path, generator in find_generators(self.env(0), with_unused=False):  # in case it ignores the seed
@@ -111,18 +128,47 @@ class VectorEnvBatch(GymnasiumBatch):
                     set_seed(generator, derived_seed(seed, path))
         self._start_stream(0, seed if is_first else None)
         with warnings.catch_warnings(action="ignore"):
-            self._store(*self.env(0).reset(seed=seed if is_first else None, options=copy.deepcopy(self.group.options)))
-        self._has_been_reset[0], self._at_start, self._ended = True, set(self._all_slots), set()
+            result = self._engine.reset(seed=seed if is_first else None, options=copy.deepcopy(self.group.options))
+        if is_first and (device := device_of(result[0])):
+            self._engine, self.tensor_device, result = FromTensors(self._engine, device), device, as_arrays(result)
+        self._store(*result)
+        self._has_been_reset[0], self._at_start, self._ended = True, self._all_slots, ()
         return np.asarray(self._latest)
 
     def _reset_ended(self) -> None:
-        if self._ended and self._mode is AutoresetMode.DISABLED:
+        if self._mode is AutoresetMode.DISABLED and self._ended:
             self.global_generators.switch("env", 0)
-            mask = np.isin(np.arange(len(self._all_slots)), list(self._ended))
+            mask = np.isin(np.arange(len(self._all_slots)), self._ended)
             before = self.policy_infos
-            self._store(*self.env(0).reset(options={**(self.group.options or {}), "reset_mask": mask}))
+            self._store(*self._engine.reset(options={**(self.group.options or {}), "reset_mask": mask}))
             self.policy_infos = [(self.policy_infos if reset else before)[slot] for slot, reset in enumerate(mask)]
-            self._at_start, self._ended = self._ended, set()
+            self._at_start, self._ended = self._ended, ()
+
+    def step_all(self, actions: Array) -> tuple[Array, Array, Array, list[int]]:
+        """Gives every slot's reward, `terminated` and `truncated`, and the slots whose episode ended."""
+        if self.global_generators.any_isolated:
+            self.global_generators.switch("env", 0)
+        observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(actions))
+        self._store(observations, info)
+        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        if ended and not self._mode:
+            self._mode = autoreset_mode(self.envs[0], info)
+        if self._mode is AutoresetMode.SAME_STEP:
+            finals = [self._final_observation(slot, info) for slot in ended]
+            self.observations[:], self._at_start = self._latest, ended
+            for slot, final in zip(ended, finals, strict=True):
+                self.observation_layout.put(self.observations, slot, final)
+        else:
+            self.observations[:], self._at_start = self._latest, self._ended  # this step was their reset
+        self._ended, rewards = ended, np.asarray(rewards)
+        return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated, ended
+
+    def _final_observation(self, slot: int, info: Mapping[str, Any]) -> Any:
+        layout, finals = self.observation_layout, next((info[key] for key in FINAL_KEYS if key in info), None)
+        if finals is None:
+            self.warnings = [NO_FINAL_OBSERVATION.format(env=self.group.env)]
+            return layout.split(self.observations[slot : slot + 1])[0]
+        return layout.row(finals, slot) if isinstance(finals, Mapping | tuple) else finals[slot]
 
     def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
         watchdog.beats += 1
@@ -133,31 +179,18 @@ class VectorEnvBatch(GymnasiumBatch):
         for slot in idle:
             actions[slot] = self._idle_action
         try:
-            if self.global_generators.any_isolated:
-                self.global_generators.switch("env", 0)
             self._reset_ended()
-            observations, rewards, terminated, truncated, info = self.env(0).step(self.action_layout.tree(actions))
-            self._store(observations, info)
+            rewards, terminated, truncated, ended = self.step_all(actions)
         except Exception as error:
             self.discard(0)
             return [0.0] * len(self._all_slots), [EpisodeEnd(slot, False, False, error) for slot in slots]
         self._batch_steps += 1
-        self.observations[:] = self._latest
-        ended = set(np.logical_or(terminated, truncated).nonzero()[0].tolist())
-        ends = [EpisodeEnd(slot, bool(terminated[slot]), bool(truncated[slot])) for slot in ended - idle]
-        if self._mode is AutoresetMode.SAME_STEP:
-            for end in ends:
-                self.observation_layout.put(self.observations, end.slot, info["final_obs"][end.slot])
-            self._at_start = ended
-        else:
-            self._at_start = self._ended  # this step was their reset
-        self._ended = ended
+        ends = [EpisodeEnd(slot, bool(terminated[slot]), bool(truncated[slot])) for slot in ended if slot not in idle]
         if self.group.max_steps:
             at_limit = set((self._last_allowed_steps == self._batch_steps).nonzero()[0].tolist())
-            ends += [EpisodeEnd(slot, False, True) for slot in at_limit - ended - idle]
-        rewards = np.asarray(rewards, np.float64)
-        if rewards.size == len(self._all_slots):
-            values = rewards.ravel().tolist()
+            ends += [EpisodeEnd(slot, False, True) for slot in at_limit.difference(ended, idle)]
+        if rewards.ndim == 1:
+            values = rewards.astype(np.float64).tolist()
         else:
             values = [self.add_reward_vector(slot, reward) for slot, reward in enumerate(rewards)]
         for slot in idle:
@@ -170,7 +203,11 @@ class VectorEnvBatch(GymnasiumBatch):
         if hasattr(env, "all_env_ids"):
             return env.render(env_ids=[slot], **args)[0]
         if self._frames_are_stale:
-            self._earlier_frames, self._frames, self._frames_are_stale = self._frames, env.render(**args), False
+            self._earlier_frames, self._frames, self._frames_are_stale = (
+                self._frames,
+                self._engine.render(**args),
+                False,
+            )
         if self._frames is None:
             return None
         if final and self._mode is AutoresetMode.SAME_STEP and slot in self._ended and self._earlier_frames is not None:
@@ -178,5 +215,5 @@ class VectorEnvBatch(GymnasiumBatch):
         return self._frames[slot]
 
     def release(self, slot: int) -> Any:
-        self._episodes_in_play, self._at_start, self._ended = 0, set(), set()
+        self._episodes_in_play, self._at_start, self._ended = 0, (), ()
         return super().release(slot)

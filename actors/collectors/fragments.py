@@ -1,7 +1,7 @@
 """Collects steps in time order, as columns of a fragment."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,14 @@ class FragmentCollector:
     def __init__(self, batch: EnvBatch) -> None:
         self._batch, width = batch, batch.group.width
         self._first, self._episodes = np.zeros(width, bool), np.full(width, -1, np.int64)
-        self._discounted_returns = np.zeros(width)
+        self.statistics = FragmentStatistics(width)
         self._columns: dict[str, list[Any]] = defaultdict(list)
         self._extras: dict[str, list[Array]] = defaultdict(list)
         self._finals: list[tuple[int, int, Array]] = []  # each a time, a slot and a final observation
 
-    def begin(self, slot: int, job: Job, version: int) -> None:
-        self._first[slot], self._episodes[slot] = True, job.episode
+    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
+        for slot, job in jobs.items():
+            self._first[slot], self._episodes[slot] = True, job.episode
 
     def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
         columns, batch = self._columns, self._batch
@@ -71,6 +72,13 @@ class FragmentCollector:
         return FragmentPart(
             batch.observation_layout, batch.action_layout, observations, np.concatenate(in_order), columns, extras
         )
+
+
+class FragmentStatistics:
+    """Measures one fragment after another for the normaliser. Discounted returns go on from each to the next."""
+
+    def __init__(self, width: int) -> None:
+        self._discounted_returns = np.zeros(width)
 
     def measure(self, part: FragmentPart, normaliser: Normaliser) -> dict[str, Moments]:
         """Statistics of the observations that were acted on, and of the discounted return at each step."""

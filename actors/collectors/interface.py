@@ -22,8 +22,8 @@ class PolicyOutput(NamedTuple):
 class Collector(Protocol):
     """It reads observations, infos and frames from the batch when it is called, since the next step overwrites them."""
 
-    def begin(self, slot: int, job: Job, version: int) -> None:
-        """The slot has been reset for an episode."""
+    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
+        """These slots have been reset for their episodes."""
 
     def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
         """These slots are about to step."""

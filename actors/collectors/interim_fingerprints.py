@@ -1,7 +1,7 @@
 """Fingerprints of a few observations along each episode. With sparse rewards, only they show where replays differ."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -29,10 +29,11 @@ class InterimFingerprints:
         self._observations: list[Array] = []  # of the rest
         self._most_held = MOST_HELD_BYTES // max(1, batch.observation_layout.row_bytes) + 1
 
-    def begin(self, slot: int, job: Job, now: int) -> None:
-        step = job.index_in_group % FIRST_STEPS
-        self._next[slot] = now + step + 1, job.episode, step
-        self.slots_by_time[now + step + 1].append(slot)
+    def begin(self, jobs: Mapping[int, Job], now: int) -> None:
+        for slot, (episode, index, _) in jobs.items():
+            step = index % FIRST_STEPS
+            self._next[slot] = now + step + 1, episode, step
+            self.slots_by_time[now + step + 1].append(slot)
 
     def postpone(self, waiting: Collection[int]) -> None:
         """These slots took no step in this batch step."""
@@ -53,6 +54,26 @@ class InterimFingerprints:
                 if len(self._observations) >= self._most_held:
                     self._convert()
 
+    def take_from_block(self, observations: Array, stretches: Array) -> None:
+        """`observations` are those after each step of a block. `stretches` are its episodes, over or not, as ROW.
+
+        Their `batch_steps` count from the block's start.
+        """
+        episodes, slots, lengths = stretches["episode"], stretches["slot"], stretches["length"]
+        first_rows, steps = stretches["batch_steps"] - lengths, stretches["index"] % FIRST_STEPS
+        due = np.flatnonzero(steps < lengths)
+        while len(due):
+            here = due[first_rows[due] + steps[due] >= 0]
+            self._add(episodes[here], steps[here], observations[first_rows[here] + steps[here], slots[here]])
+            steps[due] += LEAST_GAP + steps[due] // GAP_DIVISOR
+            due = due[steps[due] < lengths[due]]
+        self._convert()
+
+    def _add(self, episodes: Array, steps: Array, observations: Array) -> None:
+        if len(episodes):
+            self._places += np.stack([episodes, steps], axis=1).ravel().tolist()
+            self._observations.append(observations)
+
     def _convert(self) -> None:
         if self._observations:
             new = self._batch.observation_layout.fingerprints(np.concatenate(self._observations), weighted=True)
@@ -61,8 +82,7 @@ class InterimFingerprints:
     def take_finals(self, episodes: Array, lengths: Array, finals: Array) -> None:
         """Adds each final observation if it is large, so that a short episode has a weighted fingerprint too."""
         if self._batch.observation_layout.has_large_leaves:
-            self._places += np.stack([episodes, lengths - 1], axis=1).ravel().tolist()
-            self._observations.append(finals)
+            self._add(episodes, lengths - 1, finals)
 
     def remove(self, episodes: Array) -> dict[str, Array]:
         """Gives those episodes' fields of Traces."""

@@ -1,6 +1,6 @@
 """Collects each episode's observations as a file, for --keep-observations."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -39,8 +39,8 @@ class ObservationCollector:
         self._playing: dict[int, _Steps] = {}  # by slot
         self._files: dict[int, bytes] = {}  # by episode
 
-    def begin(self, slot: int, job: Job, version: int) -> None:
-        self._playing[slot] = _Steps(job.episode)
+    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
+        self._playing |= {slot: _Steps(job.episode) for slot, job in jobs.items()}
 
     def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
         for slot in slots:

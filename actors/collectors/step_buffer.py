@@ -1,129 +1,110 @@
-"""Turns batch steps into whole episodes, with a few array operations for each step and none for each slot."""
+"""Keeps batch steps as a block of (time, slot) columns, and notes where each episode lies in it."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from rollcast.core.arrays import widened
+from rollcast.actors.batches.interface import EpisodeEnd
+from rollcast.actors.collectors.columns import Columns
+from rollcast.actors.collectors.splitting import EpisodeBatch, EpisodeSplitter, join_batches
 from rollcast.core.jobs import Job
-from rollcast.core.records import ROW, UNKNOWN, Array
+from rollcast.core.records import Array, blank_table
 
-
-@dataclass(frozen=True)
-class EpisodeBatch:
-    """Finished episodes, end to end. One of T steps takes T + 1 places in each column."""
-
-    table: Array  # (n,) of ROW
-    finals: Array  # (n, ...): the final observations
-    columns: dict[str, Array]
-
-    @property
-    def ends(self) -> Array:
-        """Each episode's last place, which is for its final observation."""
-        ends: Array = np.cumsum(self.table["length"] + 1) - 1
-        return ends
-
-    def steps(self, name: str) -> Array:
-        return np.delete(self.columns[name], self.ends, axis=0)
+# The numbers that are noted of each episode: those known at its start, and then those known at its end.
+START_FIELDS = ("episode", "index", "seed", "slot", "first_version", "start")
+END_FIELDS = ("batch_steps", "length", "terminated", "truncated", "last_version", "is_dropped")
+NOTE = np.dtype([(name, np.int64) for name in (*START_FIELDS, *END_FIELDS)])
 
 
 class StepBuffer:
-    """Each slot has its own stretch of every column: its finished episodes, then the one in play."""
+    """Writing a step and ending an episode only append. The block is split into episodes when it is full, or asked."""
 
     def __init__(self, width: int) -> None:
         self.batch_steps = 0
         self.finished_steps = 0
-        self._width, self._capacity = width, 64
-        self._room = 0  # batch steps that surely fit
-        self._columns: dict[str, Array] = {}
-        self._bases = np.arange(width) * self._capacity
-        self._cursors = self._bases.copy()
-        self._advance = np.zeros(width, np.int64)  # 1 for slots in play
-        self._filled = [0] * width  # places taken by finished episodes
-        self._heads: list[tuple[int, ...]] = [()] * width  # the first fields of each slot's next ledger row
-        self._began = [0] * width
-        self._ledger_rows: list[list[tuple[Any, ...]]] = [[] for _ in range(width)]
-        self._finals: list[list[Array]] = [[] for _ in range(width)]
+        self._width, self._splitter = width, EpisodeSplitter(width)
+        self.columns = Columns(width)
+        self._starts: dict[int, tuple[int, ...]] = {}  # START_FIELDS, by slot in play
+        self._began = [0] * width  # the batch step of each slot's start, moved on by those in which it waited
+        self._finished: list[EpisodeBatch] = []
+        self._clear_block()
 
-    def begin(self, slot: int, job: Job, version: int) -> None:
-        self._heads[slot] = (*job, slot, version)
-        self._began[slot] = self.batch_steps
-        self._advance[slot] = 1
+    def _clear_block(self) -> None:
+        self._notes: list[int] = []
+        self._waits: list[tuple[int, int]] = []  # each a row and a slot
+        # Of the episodes that finished, and were not dropped:
+        self._end_times: list[float] = []
+        self._finals: list[Array] = []
+
+    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
+        now = self.batch_steps
+        for slot, job in jobs.items():
+            self._starts[slot], self._began[slot] = (*job, slot, version, now), now
 
     def episode(self, slot: int) -> int:
         """The number of the slot's episode in play."""
-        return self._heads[slot][0]
+        return self._starts[slot][0]
 
     def length(self, slot: int) -> int:
         return self.batch_steps - self._began[slot]
 
-    def write(self, name: str, values: Any) -> None:
-        """Sets a column's value for every slot at this batch step. The column widens if the values need that."""
-        column = self._columns.get(name)
-        if column is None:
-            sample = np.asarray(values)
-            column = self._columns[name] = np.zeros((self._width * self._capacity, *sample.shape[1:]), sample.dtype)
-        elif type(values) is np.ndarray and values.dtype != column.dtype:
-            column = self._columns[name] = widened(column, values)
-        column[self._cursors] = values
-
-    def advance(self, waiting: Collection[int] = ()) -> None:
-        """The `waiting` slots took no step, so their values are written again at the next one."""
-        if self._room <= 0:
-            self._make_room()
-        self._cursors += self._advance
+    def advance(self, ends: Sequence[EpisodeEnd], finals: Array, version: int, waiting: Collection[int] = ()) -> None:
+        """Completes a batch step, in which the `waiting` slots stood still. `finals` has a row for each of `ends`."""
         for slot in waiting:
-            self._cursors[slot] -= 1
+            self._waits.append((self.columns.row, slot))
             self._began[slot] += 1
-        self._room -= 1
-        self.batch_steps += 1
-
-    def end(self, slot: int, terminated: bool, truncated: bool, version: int, final: Array) -> None:
-        length = self.batch_steps - self._began[slot]
-        tail = (version, length, terminated, truncated, self.batch_steps, time.time(), 0.0, UNKNOWN, 0.0)
-        self._ledger_rows[slot].append(self._heads[slot] + tail)
-        self._finals[slot].append(final)
-        self._filled[slot] += length + 1
-        self.finished_steps += length
-        self.drop(slot)
+        self.columns.row += 1
+        self.batch_steps = now = self.batch_steps + 1
+        if ends:
+            notes, starts, began = self._notes, self._starts, self._began
+            for slot, terminated, truncated, _ in ends:
+                notes += starts.pop(slot)
+                notes += (now, now - began[slot], terminated, truncated, version, False)
+                self.finished_steps += now - began[slot]
+            self._end_times += [time.time()] * len(ends)
+            self._finals.append(finals)
+        if self.columns.row == self.columns.rows:
+            self._split_block()
 
     def drop(self, slot: int) -> None:
         """Forgets the slot's episode in play."""
-        self._cursors[slot] = slot * self._capacity + self._filled[slot]
-        self._advance[slot] = 0
+        self._notes += (*self._starts.pop(slot), self.batch_steps, self.length(slot), False, False, 0, True)
 
     def take_finished(self) -> EpisodeBatch | None:
         """Removes the finished episodes from the buffer, and gives them."""
         if not self.finished_steps:
             return None
-        stretches = list(zip(self._bases.tolist(), self._filled, self._cursors.tolist(), strict=True))
-        columns = {}
-        for name, column in self._columns.items():
-            columns[name] = np.concatenate([column[base : base + filled] for base, filled, _ in stretches])
-            for base, filled, cursor in stretches:
-                if filled:
-                    column[base : cursor - filled] = column[base + filled : cursor]
-                    if column.dtype == object:
-                        column[cursor - filled : cursor] = None  # frees the images that it refers to
-        table = np.array(list(chain(*self._ledger_rows)), ROW)
-        finished = EpisodeBatch(table, np.concatenate(list(chain(*self._finals))), columns)
-        self._cursors -= self._filled
-        self._filled, self.finished_steps = [0] * self._width, 0
-        self._ledger_rows, self._finals = [[] for _ in self._ledger_rows], [[] for _ in self._finals]
-        return finished
+        self._split_block()
+        finished, self._finished, self.finished_steps = self._finished, [], 0
+        return join_batches(finished)
 
-    def _make_room(self) -> None:
-        used = self._cursors - self._bases
-        if used.max() > self._capacity * 3 // 4:
-            self._capacity *= 2
-            bases = np.arange(self._width) * self._capacity
-            for name, old in self._columns.items():
-                new = self._columns[name] = np.zeros((len(old) * 2, *old.shape[1:]), old.dtype)
-                for source, target, count in zip(self._bases, bases, used, strict=True):
-                    new[target : target + count + 1] = old[source : source + count + 1]
-            self._bases, self._cursors = bases, bases + used
-        self._room = (self._capacity - int(used.max())) // 2 - 1  # a last step takes two places
+    def _split_block(self) -> None:
+        notes = np.fromiter(self._notes, np.int64, len(self._notes)).view(NOTE)
+        by_slot = notes[np.argsort(notes["slot"], kind="stable")]
+        columns = self._splitter.split(self.columns.written(), self._stepped(notes), by_slot)
+        if self._finals:
+            notes = notes[notes["is_dropped"] == 0]
+            if len(notes) < len(by_slot):
+                is_kept = np.repeat(by_slot["is_dropped"] == 0, by_slot["length"])
+                columns = {name: column[is_kept] for name, column in columns.items()}
+            table, order = blank_table(len(notes)), np.argsort(notes["slot"], kind="stable")
+            for name in {*START_FIELDS, *END_FIELDS} - {"start", "is_dropped"}:
+                table[name] = notes[name]
+            table["time"] = self._end_times
+            self._finished.append(EpisodeBatch(table.take(order), np.concatenate(self._finals)[order], columns))
+        self.columns.clear()
+        self._clear_block()
+
+    def _stepped(self, notes: Array) -> Array:
+        """Which places of the block hold a step of an episode, be it over or in play."""
+        first = self.batch_steps - self.columns.row
+        changes = np.zeros((self.columns.row + 1, self._width), np.int8)
+        np.add.at(changes, (np.maximum(notes["start"] - first, 0), notes["slot"]), np.int8(1))
+        np.add.at(changes, (notes["batch_steps"] - first, notes["slot"]), np.int8(-1))
+        for slot, (*_, start) in self._starts.items():
+            changes[max(start - first, 0), slot] += 1
+        stepped: Array = changes[:-1].cumsum(axis=0, dtype=np.int8) > 0
+        if self._waits:
+            stepped[tuple(np.transpose(self._waits))] = False
+        return stepped

@@ -1,7 +1,7 @@
 """Collects what videos need while episodes play: frames for live capture and for clips, and maps for overlays."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from time import perf_counter
 from typing import Protocol
@@ -60,9 +60,15 @@ class VideoCollector:
         self._batch.start_rendering()
         self._records_live = True
 
-    def begin(self, slot: int, job: Job, version: int) -> None:
-        if not (self._records_live or self._has_overlay or self.sink):
-            return
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._records_live or self._has_overlay or self.sink)
+
+    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
+        for slot, job in jobs.items():
+            self._begin(slot, job)
+
+    def _begin(self, slot: int, job: Job) -> None:
         selection, self._progress[slot] = self._selection, EpisodeProgress(job.episode, job.index_in_group)
         is_ranked = self._contenders and job.episode % selection.rank_every == 0
         if is_ranked or (selection.every and selection.picks(job.episode, job.index_in_group, self._full_width)):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.blocks.choice import can_compile, needs_each_step
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.observer import Observer
 from rollcast.actors.probes.results import PolicyProbeResult
@@ -20,9 +21,9 @@ from rollcast.core.layout import ContinuousActionError
 from rollcast.core.records import Array
 from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.copying import variables_set_aside
-from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Context, Policy, ServedPolicy
-from rollcast.policies.kinds import batched_call_advice, users_part
+from rollcast.policies.kinds import batched_call_advice, is_function, users_part
+from rollcast.policies.tensors import with_tensors
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
@@ -51,6 +52,11 @@ BATCH_DIFFERS = (
     "context.rngs, and clear any state where context.first is true."
 )
 
+COMPILED = "The policy is compiled together with the JAX environment."
+STEP_BY_STEP = (
+    "The JAX environment is played a step at a time. It is many times faster compiled together with its policy, which "
+    "must be random, a function under jax.jit or a rollcast.JaxPolicy, with no option that reads each step."
+)
 SAME_NOISE = (
     "The policy's actions look random, but follow the same series in every episode, because each episode starts from a "
     "copy of the object. If they are meant to be random, draw them at each call from np.random, or from a NumPy, "
@@ -73,6 +79,9 @@ def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config:
                 raise InputError(str(cause)) from None
     own = policy.warnings if users_part(policy) is not policy and hasattr(policy, "warnings") else []
     warnings = (*own, batched_call_advice(policy, only_if_optional=True), *found.warnings)
+    if batch.group.traits.is_jax_env:
+        is_compiled = can_compile(batch, policy) and not needs_each_step(batch, config)
+        found = replace(found, note=COMPILED if is_compiled else STEP_BY_STEP)
     return replace(found, warnings=tuple(filter(None, warnings)), server_metadata=server_metadata)
 
 
@@ -100,7 +109,7 @@ class _Passes:
             for sample in samples:
                 self._observed.put(row := self._observed.blank(1), 0, observer.combine(sample.observation, images))
                 self._samples.append(sample._replace(observation=row))
-        self.is_function = isinstance(policy, FunctionPolicy)
+        self._called, self.is_function = with_tensors(policy, batch.group.traits.tensor_device), is_function(policy)
         self.width = 1 + NEIGHBOURS if self.is_function else batch.group.width
         self._calls: int | None = None  # as many as the first pass had time for
 
@@ -122,7 +131,7 @@ class _Passes:
         return np.concatenate(chosen)
 
     def _first_rows_actions(self, observations: Array, context: Context) -> Array:
-        layout, result = self.batch.action_layout, self.policy.act(self._observed.tree(observations.copy()), context)
+        layout, result = self.batch.action_layout, self._called.act(self._observed.tree(observations.copy()), context)
         return layout.pack_chunk(chunks_by_row(result, layout, context.active)[0])
 
     def actions_for_one_observation(self, seed: int) -> Array:

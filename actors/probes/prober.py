@@ -14,6 +14,7 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
+from rollcast.actors.probes.agents import check_agent_options
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
 from rollcast.actors.probes.observing import probe_observing
 from rollcast.actors.probes.policy import probe_policy
@@ -22,6 +23,7 @@ from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.actors.probes.variation import WHOLE_NUMBERS, find_ignored_keys
 from rollcast.actors.probes.vector_env import probe_vector_env
+from rollcast.core.agents import agents_in
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
 from rollcast.core.variation import shown_values
@@ -100,9 +102,15 @@ class Prober:
         else:
             # The width comes from facts alone, never from a timing: episodes depend on it.
             size = batch.observation_layout.row_bytes
-            width = asked_width or (16 if size <= 2**18 else 8 if size <= 2**20 else 4)
+            width = asked_width or (batch.default_width if size <= 2**18 else 8 if size <= 2**20 else 4)
             has_one_slot = similar and similar.width == 1
             traits = replace(traits, width=1 if has_one_slot else width, step_limit=batch.step_limit())
+        traits = replace(traits, is_jax_env=batch.group.traits.is_jax_env, agents=agents_in(batch.spaces[0]))
+        if traits.is_jax_env and not spec.policy:
+            raise InputError(f"{group.env} is a JAX environment, and make_vec hosts Gymnasium's. Use a Rollout.")
+        if traits.is_jax_env and group.varied:
+            open_batch(spec.with_group(traits=traits))  # which refuses the keys that it cannot vary
+        check_agent_options(spec, traits.agents, self._config.settings)
         can_seed = batch.seeds_each_slot and not traits.is_vector_env
         if not can_seed and self._videos.capture in ("reuse", "fresh"):
             raise InputError(f"{group.env} cannot seed one episode by itself, so it cannot replay. Drop --capture.")

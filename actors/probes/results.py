@@ -37,4 +37,5 @@ class PolicyProbeResult:
     global_generators: tuple[str, ...] = ()  # that it draws on
     repeats: bool = True
     server_metadata: dict[str, Any] | None = None
+    note: str = ""  # on how it is played
     warnings: tuple[str, ...] = ()

@@ -126,7 +126,7 @@ class ShortEpisodes:
 
 def two_slots(spec: GroupSpec) -> GroupSpec:
     """The spec of a batch for ShortEpisodes."""
-    return spec.with_group(seeded=True).with_traits(width=2)
+    return spec.narrowed(2)
 
 
 def raise_bad_input(traces: Sequence[ProbeEpisode]) -> None:

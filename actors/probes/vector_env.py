@@ -28,6 +28,7 @@ def probe_vector_env(batch: VectorEnvBatch) -> EnvTraits:
     with generators.watching():
         batch.step([0], batch.action_layout.blank(batch.group.width))  # an error here is left for the run
     traits = replace(batch.group.traits, global_generators=tuple(drawn), reward_size=batch.reward_size)
+    traits = replace(traits, tensor_device=batch.tensor_device)
     if drawn or all(start == first[0] for start in first):
         return traits
     batch.close()

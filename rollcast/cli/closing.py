@@ -42,12 +42,23 @@ def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  and {len(groups) - MOST_GROUPS:,} more in summary.json"
 
 
+def _agent_lines(agents: list[dict[str, Any]]) -> Iterator[str]:
+    table = [("Agent", "mean return", "")] * bool(agents)
+    for agent in agents[:MOST_GROUPS]:
+        name = "/".join(filter(None, (agent["policy"], agent["name"])))
+        table.append((name, estimate(agent["mean"], None), "" if agent["in_team"] else "not in the team"))
+    yield from table_lines(table)
+    if len(agents) > MOST_GROUPS:
+        yield f"  and {len(agents) - MOST_GROUPS:,} more in summary.json"
+
+
 def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     folder = short_path(summary["folder"])
     state = "" if summary["status"] == "finished" else f"{summary['status'].capitalize()} after "
     pace = f" in {summary['seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s)" if summary["seconds"] else ""
     yield f"{state}{summary['episodes']:,} episode{'s' * (summary['episodes'] != 1)}, {summary['steps']:,} steps{pace}"
     yield from list(headline_lines(summary)) or _pooled_lines(summary)
+    yield from _agent_lines(summary.get("agents", []))
     yield f"Policy   {_policy(summary)}"
     if requests := summary.get("requests"):
         count, milliseconds = requests["per_episode"], 1000 * requests["latency"]

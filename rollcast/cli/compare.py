@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import MOST_GROUPS, table_lines
-from rollcast.cli.options import check_threshold, output_to_stderr, printable, stand_in_option, threshold_option
+from rollcast.cli.options import (
+    check_threshold,
+    output_to_stderr,
+    printable,
+    stand_in_option,
+    team_option,
+    threshold_option,
+)
 
 LISTED = 5
 POLICY_HELP = "Choose one of a run's policies. Give it once for both runs, or twice for A and then B."
@@ -19,6 +26,7 @@ VIDEOS_HELP = "Show side by side K lost successes, K gained ones, and the K larg
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--videos", type=int, default=3, show_default=True, metavar="K", help=VIDEOS_HELP)
 @click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")
+@team_option
 @stand_in_option
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
 @threshold_option("--min-success-difference", "The same for the success rate, from -1 to 1.", -1, 1)
@@ -45,6 +53,8 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
     yield words.headline(result)
     for name in "ab":
         yield f"{name.upper():<14}{printable(result[name])}, with {printable(result['policies'][name])}"
+    if "team" in result:
+        yield f"Agents        {printable(', '.join(result['team']))}"
     if success:
         test = "" if success["p_value"] is None else f", p = {success['p_value']:.2g}"
         yield f"Success       A {success['a']:.1%}, B {success['b']:.1%}: {words.change(success, '.1%')}{test}"

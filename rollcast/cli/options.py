@@ -74,6 +74,18 @@ model_options = _together(
     click.option("--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"),
     click.option("--trust-code", is_flag=True, help="Let an agent's file run the code that it needs."),
 )
+team_option = click.option(
+    "--team", multiple=True, metavar="AGENT", help="Score only these agents, by name or pattern.  [default: all]"
+)
+agent_options = _together(
+    click.option(
+        "--policy-for",
+        multiple=True,
+        metavar="'AGENT=SPEC'",
+        help="Play some of several agents with another policy, such as 'adversary_*=chase.py:policy'. Repeatable.",
+    ),
+    team_option,
+)
 request_options = _together(
     click.option(
         "--observe",

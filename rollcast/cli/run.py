@@ -8,6 +8,7 @@ import click
 
 from rollcast.cli.closing import closing_lines
 from rollcast.cli.options import (
+    agent_options,
     check_threshold,
     env_options,
     format_option,
@@ -50,6 +51,7 @@ UNTIL_DECIDED_HELP = """Stop once one policy is better than the others, or a lon
 @env_options
 @click.option("--vary", multiple=True, metavar="KEY=LOW:HIGH|A,B,C", help=VARY_HELP)
 @model_options
+@agent_options
 @request_options
 @click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
 @click.option("--follow", type=float, metavar="SECONDS", help="Watch the folder until so long brings no checkpoint.")
@@ -99,8 +101,8 @@ def run(
 ) -> None:
     """Play a policy in ENV, record every episode, and render the ranked ones.
 
-    ENV is a Gymnasium id, module:EnvId, or a factory or Env class as file.py:name or module:name. Give several to
-    evaluate on several tasks.
+    ENV is a Gymnasium id, module:EnvId, gymnax:Id, or a factory or class as file.py:name or module:name, which may be
+    PettingZoo's. Give several to evaluate on several tasks.
     """
     from rollcast.rollout.preflight import Preflight
     from rollcast.rollout.session import Session

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from rollcast.cli.options import (
+    agent_options,
     env_options,
     given,
     max_steps_option,
@@ -22,6 +23,7 @@ from rollcast.cli.options import (
 @max_steps_option
 @env_options
 @model_options
+@agent_options
 @request_options
 @picture_options
 def watch(env: str, policy: str, envs: int, episodes: int | None, **options: Any) -> None:

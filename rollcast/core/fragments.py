@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.agents import AgentSteps, is_joint, steps_by_agent
 from rollcast.core.layout import Layout
 from rollcast.core.records import Array
 
@@ -24,6 +25,14 @@ class Fragment:
     episodes: Array
     versions: Array
     extras: dict[str, Array]
+
+    @property
+    def agents(self) -> dict[str, AgentSteps]:
+        """Each agent's arrays, where there are several."""
+        if not is_joint(self.observations):
+            return {}
+        arrays = self.observations, self.actions, self.next_observations
+        return steps_by_agent(*arrays, self.extras, self.active, self.truncated)
 
 
 @dataclass(frozen=True)

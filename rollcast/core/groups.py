@@ -29,6 +29,9 @@ class EnvTraits:
     width: int = 1  # the slots in a batch
     one_slot: bool = False  # more than one slot in a process would give wrong results, or none
     is_vector_env: bool = False  # the environment steps a whole batch itself
+    tensor_device: str = ""  # where a vector environment keeps its observations, if they are PyTorch tensors
+    is_jax_env: bool = False  # it is a pair of pure JAX functions, as in gymnax and Brax
+    agents: Sequence[str] = ()  # of a PettingZoo environment
     old_api: bool = False  # `reset` or `step` returns what the old Gym API did
     step_limit: int | None = None
     reward_size: int = 1  # the numbers in each step's reward
@@ -71,6 +74,7 @@ class Group:
     varied: dict[str, Any] = field(default_factory=dict)  # the ranges and lists of --vary, by key
     max_steps: int | None = None
     observe: dict[str, Any] = field(default_factory=dict)  # the sources of the images that the policy gets, by name
+    team: Sequence[str] = ()  # patterns for the agents whose rewards make up the return; none for all
     first_seed: int | None = None  # given by the user, in place of the run's permutation
     fields: dict[str, Any] = field(default_factory=dict)
     individual: int | None = None  # its place in a generation

@@ -7,7 +7,7 @@ so the code that steps, stores and sends batches never has to walk a tree.
 import functools
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,6 @@ def space_like(space: Space[Any], parts: Iterator[Space[Any]]) -> Space[Any]:
         if isinstance(space, spaces.Tuple)
         else next(parts)
     )
-
-
-def each_array(function: Any, tree: Any) -> Any:
-    if isinstance(tree, Mapping):
-        return {key: each_array(function, part) for key, part in tree.items()}
-    return tuple(each_array(function, part) for part in tree) if isinstance(tree, tuple) else function(tree)
 
 
 def _is_numeric(space: Space[Any]) -> bool:
@@ -127,11 +121,14 @@ class Layout:
         """A batch as users see it: an array, or dicts and tuples of arrays."""
         return nest(self.space, map(np.ascontiguousarray, self.columns(batch))) if self.nested else batch
 
-    def boxed(self, batch: Array) -> Array:
-        """Large rows as an array of references to their copies, so that rearranging them moves no pixels."""
+    def boxed(self, batch: Array, rows: Iterable[int] | None = None) -> Array:
+        """Large rows, or only some, as an array of references to their copies. Rearranging those moves no pixels."""
         if self.row_bytes < LARGE_ROW_BYTES:
             return batch
-        return np.fromiter((row.copy() for row in batch), object, len(batch))
+        boxes = np.empty(len(batch), object)
+        for row in range(len(batch)) if rows is None else rows:
+            boxes[row] = batch[row].copy()
+        return boxes
 
     def unboxed(self, rows: Array) -> Array:
         """A new batch from boxed rows."""

@@ -1,11 +1,15 @@
 """What is known about played episodes, as it travels between processes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rollcast.core.agents import AgentSteps, is_joint, steps_by_agent
+from rollcast.core.trees import each_array
 
 Array = NDArray[Any]
 
@@ -30,6 +34,13 @@ ROW = np.dtype(
 )
 
 
+def blank_table(count: int) -> Array:
+    """Rows whose success is not known yet."""
+    table = np.zeros(count, ROW)
+    table["success"] = UNKNOWN
+    return table
+
+
 @dataclass(slots=True, eq=False)
 class Episode:
     """One whole episode of T steps. Nested spaces give dicts or tuples of arrays."""
@@ -52,6 +63,15 @@ class Episode:
     @property
     def length(self) -> int:
         return len(self.rewards)
+
+    @property
+    def agents(self) -> dict[str, AgentSteps]:
+        """Each agent's arrays, where there are several."""
+        if not is_joint(self.observations):
+            return {}
+        before, after = (each_array(itemgetter(steps), self.observations) for steps in (slice(-1), slice(1, None)))
+        cut_off = self.truncated & (np.arange(self.length) == self.length - 1)
+        return steps_by_agent(before, self.actions, after, self.extras, True, cut_off)
 
     def __repr__(self) -> str:
         return f"Episode(number={self.number}, seed={self.seed}, length={self.length}, return_={self.return_:g})"
@@ -136,6 +156,9 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def without(self, episodes: Sequence[int]) -> Self:
+        return self.select(~np.isin(self.table["episode"], episodes)) if episodes else self
 
     def select(self, keep: Array) -> Self:
         if keep.all():

@@ -10,6 +10,9 @@ import numpy as np
 from rollcast.core.records import Array
 
 SEED_COUNT = 2**32
+# In JAX, an episode's reset gets the key of its seed. Step t folds t plus one of these into that key. They lie far
+# beyond the numbers that a reset uses when it splits the key or draws from it.
+JAX_ENV_KEYS, JAX_POLICY_KEYS = 2**31, 2**30
 
 
 def episode_seeds(run_seed: int, case: str, indices: Array, bits: int = 32) -> Array:

@@ -74,11 +74,24 @@ def _named_sources(name: str, value: Any) -> dict[str, Any]:
     return dict(pairs)
 
 
+def _agent_policies(name: str, value: Any) -> dict[str, Any]:
+    """From a dict, or from texts of the form AGENT=SPEC."""
+    texts = value if isinstance(value, list | tuple) else [value]
+    pairs = list(value.items()) if isinstance(value, Mapping) else [str(text).partition("=")[::2] for text in texts]
+    for pattern, policy in pairs:
+        if not (isinstance(pattern, str) and pattern) or (isinstance(policy, str) and not policy):
+            raise InputError(f"--policy-for takes AGENT=SPEC, such as 'adversary_*=chase.py:policy'; not {value!r}.")
+        if sum(pattern == other for other, _ in pairs) > 1:
+            raise InputError(f"--policy-for names {pattern} twice. Give it one policy.")
+    return dict(pairs)
+
+
 @dataclass(frozen=True)
 class PolicyConfig(Config):
     """How the policy is loaded and played."""
 
     policy_args: Mapping[str, Any] = option({}, mapping, "fixed", "needs policy", plain=emptied)
+    policy_for: Any = option({}, _agent_policies, "fixed", "needs policy", plain=emptied)
     observe: Any = option({}, _named_sources, "fixed", "needs policy", plain=emptied)
     latency: int = option(0, whole(0, 10**6), "fixed", "needs policy")
     follow: float | None = option(None, at_least(0), "needs policy")
@@ -166,11 +179,19 @@ def _paths(name: str, value: Any) -> tuple[str, ...]:
     return tuple(paths)
 
 
+def read_team(name: str, value: Any) -> tuple[str, ...]:
+    patterns = [value] if isinstance(value, str) else value or ()
+    if not isinstance(patterns, Sequence) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise InputError(f"team takes an agent's name, a pattern such as 'adversary_*', or a list; not {value!r}.")
+    return tuple(patterns)
+
+
 @dataclass(frozen=True)
 class ScoringOptions(Config):
     """How an episode's score and success are decided, and which of its values are recorded."""
 
     rank_by: str | Callable[[Episode], float] = option("return", _rank_by, "fixed", plain=label)
+    team: Sequence[str] = option((), read_team, "fixed", "needs policy")
     record: Sequence[str] = option((), _paths, "fixed")
     success: str | float | Callable[[Episode], bool] | None = option(None, _success, "fixed", plain=label)
     success_when: Literal["end", "any"] = option("end", choice(("end", "any")), "fixed")
@@ -266,6 +287,8 @@ class Settings:
             raise InputError("--vary needs a seed for each episode. Leave out --seeding worker.")
         if self.env.process_per_slot and self.env.python is None:
             raise InputError("--process-per-slot needs --python. To use this same interpreter, give its path.")
+        if self.policy.policy_for and self.policy.shared_inference:
+            raise InputError("--shared-inference serves one policy, and no agents of --policy-for. Drop one of them.")
         if self.videos.slot is not None and not (self.videos.every or self.videos.clip_when):
             raise InputError("--slot limits --every and --clip-when to one slot. Give one of them too.")
         if self.actors.workers == 0 and self.actors.address:

@@ -13,7 +13,7 @@ from rollcast.core.records import UNKNOWN, Array, Episode
 
 @dataclass(frozen=True)
 class Transitions:
-    """Episodes laid end to end. One of T steps takes T + 1 places in every column."""
+    """Episodes laid end to end. One of T steps has T + 1 observations, and T places in every other column."""
 
     group: str
     individual: int | None
@@ -30,29 +30,29 @@ class Transitions:
     def measure(self, normaliser: Normaliser) -> dict[str, Moments]:
         """Statistics of the observations that were acted on, and of the discounted return at each step."""
         lengths = self.table["length"]
-        ends = np.cumsum(lengths + 1) - 1
+        ends = np.cumsum(lengths)
         returns = self.rewards.copy()
         for step in range(1, lengths.max()):
             places = (ends - lengths + step)[lengths > step]
             returns[places] += normaliser.gamma * returns[places - 1]
-        observations = self.observation_layout.unboxed(np.delete(self.observations, ends, axis=0))
-        return normaliser.measure(self.observation_layout, observations, np.delete(returns, ends))
+        acted_on = np.delete(self.observations, ends + np.arange(len(ends)), axis=0)
+        return normaliser.measure(self.observation_layout, self.observation_layout.unboxed(acted_on), returns)
 
     def episodes(self, only: Container[int] | None = None) -> Iterator[Episode]:
         """Each episode owns its arrays, so keeping it pins neither its neighbours nor Ray's store."""
         names = ("episode", "seed", "length", "terminated", "truncated", "return", "success")
         observed, acted = self.observation_layout.tree, self.action_layout.tree
-        unboxed, stop = self.observation_layout.unboxed, -1
-        for number, seed, length, terminated, truncated, total, success in zip(
-            *(self.table[name].tolist() for name in names), strict=True
+        unboxed, stop = self.observation_layout.unboxed, 0
+        for place, number, seed, length, terminated, truncated, total, success in zip(
+            range(len(self.table)), *(self.table[name].tolist() for name in names), strict=True
         ):
-            start, stop = stop + 1, stop + 1 + length
+            start, stop = stop, stop + length
             if only is None or number in only:
                 steps = slice(start, stop)
                 yield Episode(
                     number,
                     None if seed == UNKNOWN else seed,
-                    observed(unboxed(self.observations[start : stop + 1])),
+                    observed(unboxed(self.observations[start + place : stop + place + 1])),
                     acted(self.actions[steps].copy()),
                     self.rewards[steps].copy(),
                     terminated == 1,

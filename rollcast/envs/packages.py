@@ -5,6 +5,7 @@ import functools
 import importlib.metadata
 import platform
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
@@ -14,8 +15,12 @@ PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "a
 
 def common_versions() -> dict[str, str]:
     """Of Python, and of those that many environments rest on."""
-    versions = {"python": platform.python_version()}
-    for name in PACKAGES:
+    return {"python": platform.python_version()} | installed_versions(PACKAGES)
+
+
+def installed_versions(names: Iterable[str]) -> dict[str, str]:
+    versions = {}
+    for name in names:
         try:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:

@@ -19,9 +19,12 @@ from rollcast.core.errors import InputError, brief, explain, suggest
 from rollcast.core.groups import Group
 from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
+from rollcast.envs.functional import detection
 from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.joint_env import JointEnv, as_parallel_env, has_several_agents, pettingzoo_factory
 from rollcast.envs.old_api import adapt, needs_adapter
 from rollcast.envs.raw_score import with_raw_score
+from rollcast.envs.tensor_envs import AsVectorEnv, steps_a_batch
 from rollcast.envs.vector_raw_score import with_raw_scores
 from rollcast.envs.wrapping import find_wrapper, wrap
 from rollcast.standalone.building import call_maker
@@ -78,6 +81,8 @@ class EnvSource:
         if where:
             module = usercode.load_module(where)
             env = usercode.absolute(env)
+            if factory := pettingzoo_factory(module, name):
+                return cls.find(factory)
             if usercode.is_reference(env) and hasattr(module, name.partition(".")[0]):
                 _checked(usercode.load(env), env)
                 return cls(env, env)
@@ -123,6 +128,8 @@ class EnvSource:
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
         maker, max_steps = self.load(), group.max_steps
+        if detection.makes_jax_env(maker):
+            raise detection.JaxEnvFoundError
         args = with_robosuite_defaults(maker, args, needs_own_cameras=not group.observe)
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
@@ -148,10 +155,15 @@ class EnvSource:
                 batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
             env = call_maker(maker, args)
-            if isinstance(env, VectorEnv):
-                if group.wrappers:
-                    raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
-                return with_raw_scores(env)
+        if detection.is_jax_env(env):
+            raise detection.JaxEnvFoundError
+        if isinstance(env, VectorEnv) or steps_a_batch(env):
+            if group.wrappers:
+                raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
+            return with_raw_scores(env) if isinstance(env, VectorEnv) else AsVectorEnv(env)
+        if has_several_agents(env):
+            env = JointEnv(wrap(as_parallel_env(env, self.name), group.wrappers, for_agents=True), group.team)
+            return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
         env = _as_gymnasium_env(env, self.name, group.traits.old_api)
         if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             with contextlib.suppress(AttributeError):  # it may be a property
@@ -165,11 +177,11 @@ def _is_built(maker: Any) -> bool:
 
 
 def _checked(maker: Any, name: str) -> Any:
-    if isinstance(maker, VectorEnv):
+    if isinstance(maker, VectorEnv) or detection.is_jax_env(maker):
         return maker
     if not (callable(maker) or _is_built(maker)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
-    if _is_built(maker) and not (is_dreamer_env(maker) or is_robosuite_env(maker)):
+    if _is_built(maker) and not (is_dreamer_env(maker) or is_robosuite_env(maker) or has_several_agents(maker)):
         check_is_single_env(maker, name)
     return maker
 
@@ -253,4 +265,10 @@ def _make_vector(spec: EnvSpec, num_envs: int, **args: Any) -> Any:
     return gym.make_vec(spec, num_envs, **args)
 
 
-ENGINES = {"envpool": _envpool_factory, "gymnasium.vector": _vector_factory}
+ENGINES = {
+    "envpool": _envpool_factory,
+    "gymnasium.vector": _vector_factory,
+    "gymnax": detection.gymnax_factory,
+    "brax": detection.brax_factory,
+    "playground": detection.playground_factory,
+}

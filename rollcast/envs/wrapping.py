@@ -82,7 +82,8 @@ def _arguments(name: str, wrapper: Any, text: str) -> dict[str, Any]:
         ) from None
 
 
-def wrap(env: Any, wrappers: Sequence[Sequence[Any]]) -> Any:
+def wrap(env: Any, wrappers: Sequence[Sequence[Any]], for_agents: bool = False) -> Any:
+    """With `for_agents`, the environment and its wrappers are PettingZoo's."""
     for name, args in wrappers:
         wrapper = find_wrapper(name)
         try:
@@ -90,7 +91,8 @@ def wrap(env: Any, wrappers: Sequence[Sequence[Any]]) -> Any:
         except InputError:
             raise
         except Exception as error:
-            raise InputError(f"The wrapper {name} could not be applied:\n{explain(error)}") from None
-        if not isinstance(env, gym.Env):
+            advice = "\nWith several agents, a wrapper must take and give a PettingZoo ParallelEnv." * for_agents
+            raise InputError(f"The wrapper {name} could not be applied:\n{explain(error)}{advice}") from None
+        if not (hasattr(env, "possible_agents") if for_agents else isinstance(env, gym.Env)):
             raise InputError(f"The wrapper {name} gave a {type(env).__name__}. It must return an environment.")
     return env

@@ -13,6 +13,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings
 from rollcast.policies.builtin import RandomPolicy
 from rollcast.policies.function import FLAGS_REFUSED
+from rollcast.policies.jax_policy import JaxPolicy, weights_digest
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
@@ -48,6 +49,10 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
         policy = os.fspath(policy)
     if policy is None or (isinstance(policy, str) and policy == "random"):
         return PolicySource("random", "", Portable(RandomPolicy), args)
+    if isinstance(policy, JaxPolicy):
+        name = f"<JaxPolicy {getattr(policy.function, '__name__', 'function').strip('<>')}>"
+        checksum = usercode.value_key(usercode.checksum(policy.function), weights_digest(policy.weights))
+        return _from_code(policy, PolicySource(name, checksum, Portable(policy), args), settings)
     if not isinstance(policy, str):
         return _from_code(
             policy, PolicySource(usercode.name_of(policy), usercode.checksum(policy), Portable(policy), args), settings

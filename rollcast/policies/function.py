@@ -13,7 +13,8 @@ from gymnasium import Space
 
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, MisfitError, each_array
+from rollcast.core.layout import ActionLayout, Layout, MisfitError
+from rollcast.core.trees import each_array
 from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.interface import Chunk, Context, HoldsRandomness, RowError, StateLostError

@@ -91,6 +91,7 @@ class Context(Opaque):
         self.episodes: Array = np.full(rows, -1, np.int64)
         self.cases: list[Mapping[str, Any]] = [{}] * rows
         self.infos: Sequence[Mapping[str, Any]] = [{}] * rows  # from each row's latest step or reset
+        self.agents: Sequence[str] = [""] * rows  # each row's agent, in an environment that has several
         self.rngs = Generators(rows)
         # For built-in policies: each row's answer to a method of its environment, or None.
         self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows

@@ -50,8 +50,14 @@ def users_part(policy: Any) -> Any:
     return getattr(policy, "users_code", None) if type(policy).__module__.startswith("rollcast.") else policy
 
 
+def is_function(policy: Any) -> bool:
+    """Whether the user's code in a policy that was built is called with one observation at a time."""
+    parts = getattr(policy, "policies", [policy]) if users_part(policy) is not policy else [policy]
+    return all(isinstance(part, FunctionPolicy) for part in parts if users_part(part) is not None)
+
+
 def is_users_batched_code(policy: Any) -> bool:
-    return users_part(policy) is not None and not isinstance(policy, FunctionPolicy)
+    return users_part(policy) is not None and not is_function(policy)
 
 
 def batched_call_advice(policy: Any, only_if_optional: bool = False) -> str:

@@ -14,6 +14,7 @@ from rollcast.core.training import SavedTraining
 from rollcast.policies.copying import Copier
 from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
+from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
 from rollcast.policies.signatures import problem_calling, wants_info
 from rollcast.usercode import Portable
@@ -32,6 +33,7 @@ class PolicySource:
     wrappers: tuple[tuple[str, dict[str, Any]], ...] = ()
     env_args: dict[str, Any] = field(default_factory=dict)
     training: SavedTraining = field(default_factory=SavedTraining)
+    for_agents: Mapping[str, "PolicySource"] = field(default_factory=dict)  # those of --policy-for, by pattern
 
     def function(self) -> Callable[..., Any] | None:
         """The policy as a function of one observation, if it is one that needs no spaces to be built."""
@@ -52,7 +54,11 @@ class PolicySource:
         elif not function:
             if self.args.value:
                 raise InputError("policy_args cannot change a policy that is already built. Pass its class.")
-            policy = Copier(code, largest_array=math.inf, share_tensors=not self.takes_weights()).copy()
+            if isinstance(code, JaxPolicy):
+                policy = JaxPolicy(code.function)
+                policy.set_weights(code.weights)
+            else:
+                policy = Copier(code, largest_array=math.inf, share_tensors=not self.takes_weights()).copy()
         if function:
             return FunctionPolicy(function, observation_space, action_space, self.details.get("deterministic"))
         if self.details.get("deterministic") is not None and users_part(policy) is policy:

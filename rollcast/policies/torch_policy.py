@@ -12,8 +12,9 @@ from gymnasium import Space
 from rollcast import usercode
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError, brief
-from rollcast.core.layout import Layout, each_array
+from rollcast.core.layout import Layout
 from rollcast.core.records import Array
+from rollcast.core.trees import each_array
 from rollcast.policies.copying import Copier, is_script
 from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.function import EpisodeFunctions

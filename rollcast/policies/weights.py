@@ -1,15 +1,17 @@
 """Weights on their way from a learner into a policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from rollcast.core.agents import OTHER_AGENTS
 from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import Normaliser
 from rollcast.policies.interface import Context, Policy
+from rollcast.policies.tensors import with_tensors
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,16 @@ def snapshot(weights: Any) -> Any:
     raise InputError(f"Weights must be arrays, or dicts, lists and tuples of them, not a {type(weights).__name__}.")
 
 
+def check_weights_by_pattern(weights: Any, patterns: Sequence[str]) -> None:
+    """For a rollout with `policy_for`. `patterns` are those whose policies take weights."""
+    if not (isinstance(weights, Mapping) and weights and weights.keys() <= set(patterns)):
+        example = "{" + ", ".join(f"{pattern!r}: weights" for pattern in patterns) + "}"
+        raise InputError(
+            f"With policy_for, weights are a dict by pattern, in which {OTHER_AGENTS!r} stands for the rollout's own "
+            f"policy. Give some or all of {example}: only those policies take weights."
+        )
+
+
 def load_module(module: Any, values: Mapping[str, Any]) -> None:
     import torch
 
@@ -57,7 +69,7 @@ class _Normalised:
         return self._policy.act(self._normaliser.observations(self._layout, observations), context)
 
 
-def equip(policy: Any, layout: Layout, weights: Weights) -> Policy:
+def equip(policy: Any, layout: Layout, weights: Weights, tensor_device: str = "") -> Policy:
     """Load the weights, and give the policy behind their statistics."""
     try:
         if weights.values is not None:
@@ -69,4 +81,5 @@ def equip(policy: Any, layout: Layout, weights: Weights) -> Policy:
         raise RunError(
             f"The policy could not take version {weights.version} of the weights:\n{explain(error)}"
         ) from None
+    policy = with_tensors(policy, tensor_device)
     return _Normalised(policy, layout, weights.normaliser) if weights.normaliser else policy

@@ -12,6 +12,18 @@ def time_limit_of(env: Any) -> int | None:
     return getattr(env, "_max_episode_steps", None) if isinstance(env, gym.Wrapper) else None
 
 
+def beneath_step_checks(env: Any) -> tuple[Any, int | None]:
+    """The first layer that is neither a TimeLimit nor an OrderEnforcing, and the lowest of the limits above it."""
+    limits = []
+    while (
+        type(env) in (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing) and not {"step", "reset"} & vars(env).keys()
+    ):
+        if type(env) is gym.wrappers.TimeLimit:
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return env, min(limits, default=None)
+
+
 def add_info(
     envs: gym.vector.VectorEnv[Any, Any, Any], batched: dict[str, Any], info: Any, slot: int
 ) -> dict[str, Any]:

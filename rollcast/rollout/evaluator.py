@@ -20,11 +20,21 @@ from rollcast.rollout.runner import play_generation
 from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import cancel
 
-POLICY_OPTIONS = ("policy_args", "deterministic", "trust_code")
+POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
 INHERITED = (
     *POLICY_OPTIONS,
     *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency"),
-    *("success", "success_when", "rank_by", "record", "address", "gpus_per_worker", "resources", "hang_timeout"),
+    *(
+        "success",
+        "success_when",
+        "rank_by",
+        "team",
+        "record",
+        "address",
+        "gpus_per_worker",
+        "resources",
+        "hang_timeout",
+    ),
 )
 UNSEEN = 2**32  # added to the run's seed
 

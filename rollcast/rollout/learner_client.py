@@ -20,7 +20,9 @@ async def feed_learner(session: Session, stream: Stream[Any], factory: Portable,
     """Gives the learner's result, and its last weights."""
     if stream.has_started:
         raise InputError("This stream has been started already. Give the learner a new one.")
-    learner = SupervisedActor(session.pool.backend, LearnerActor, (factory,), needs, GIVING_UP)
+    learner = SupervisedActor(
+        session.pool.backend, LearnerActor, (factory, session.spec.weight_patterns()), needs, GIVING_UP
+    )
     weights, last_published = session.weights, None
 
     async def start_if_new() -> None:

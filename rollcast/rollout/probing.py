@@ -88,6 +88,8 @@ class ProbeScheduler:
             with contextlib.suppress(ActorDiedError):
                 if spec.policy:
                     self._by_policy[key] = await worker.call(Actor.probe_policy, put(self._with_findings(spec)))
+            if note := self._by_policy[key].note:
+                self._log_once(logging.INFO, note)
             for warning in self._by_policy[key].warnings:
                 self._log_once(logging.WARNING, warning)
         with contextlib.suppress(ActorDiedError):

@@ -38,6 +38,8 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
             {name: before[name] for name in sorted(names & before.keys())},
             {name: now[name] for name in sorted(names & now.keys())},
         )
+    if stored["settings"].get("policy_for") == new["settings"]["policy_for"]:
+        pairs["--policy-for, with its checksums,"] = stored.get("agent_policies"), new.get("agent_policies")
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
     before, now = stored_settings(stored), dict(new["settings"])
     free = CONNECTION_ARGS if new["policy"].startswith(("ws://", "wss://")) else ("ignore_metadata",)

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from gymnasium import Space
 
+from rollcast.core.agents import agents_in
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.fragments import Fragment
@@ -21,7 +22,7 @@ from rollcast.core.settings import MOST_EPISODES, check_amount
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.source import PolicySource
-from rollcast.policies.weights import Weights, snapshot
+from rollcast.policies.weights import Weights, check_weights_by_pattern, snapshot
 from rollcast.recording.summary import Summary
 from rollcast.rollout.evaluator import Evaluator
 from rollcast.rollout.learner_client import feed_learner
@@ -182,13 +183,18 @@ class Rollout:
         return evaluation if self._is_async else evaluation.result()
 
     def _snapshot(self, weights: Any) -> Any:
-        if self._session.settings.policy.shared_inference or not all(
-            map(PolicySource.takes_weights, self._session.spec.policies.values())
-        ):
+        """With `policy_for`, a policy that the weights leave out keeps the rollout's last."""
+        spec = self._session.spec
+        sources = [*spec.policies.values(), *spec.agent_policies.values()]
+        takes_weights = (any if spec.agent_policies else all)(map(PolicySource.takes_weights, sources))
+        if self._session.settings.policy.shared_inference or not takes_weights:
             raise InputError(
                 "This policy cannot take weights. Give a class with set_weights(weights), or a PyTorch module."
             )
-        return snapshot(weights)
+        if weights is None or not spec.agent_policies:
+            return snapshot(weights)
+        check_weights_by_pattern(weights, spec.weight_patterns())
+        return (self._weights or {}) | snapshot(weights)
 
     def set_weights(self, weights: Any) -> Awaitable[int]:
         """Send the actors a snapshot of the weights, with the statistics so far, and give its version."""
@@ -209,6 +215,8 @@ class Rollout:
         """Normalise observations (all vectors, or some paths) and scale rewards, for policy and consumer."""
         if real_number("gamma", gamma, 0) > 1:
             raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
+        if agents_in(self.observation_space):
+            raise InputError("normalize() is for environments with one agent. Normalise in each policy, or a wrapper.")
         layout, store = Layout(self.observation_space), self._session.weights
         normaliser = Normaliser.blank(layout, vector_paths(layout, observations), rewards, gamma, frozen)
         store.normaliser = normaliser if statistics is None else normaliser.restored(statistics)

@@ -9,7 +9,7 @@ from rollcast.core.errors import explain
 from rollcast.core.groups import Group
 from rollcast.core.records import UNKNOWN, Rows
 from rollcast.recording.formats import EPISODE_COLUMNS, REQUEST_COLUMNS
-from rollcast.recording.ledger import values_of
+from rollcast.recording.ledger import returns_of, values_of
 from rollcast.runtime.threads import Serial
 
 log = logging.getLogger("rollcast")
@@ -68,4 +68,5 @@ def _row(row: dict[str, Any], rows: Rows, group: Group) -> dict[str, Any]:
             "info": dict(rows.info.get(row["episode"], {})),
         }
         | values_of(group, row["index"])
+        | returns_of(group, rows.info.get(row["episode"], {}))
     )

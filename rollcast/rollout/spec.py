@@ -13,6 +13,7 @@ from typing import Any
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.observer import read_observe
+from rollcast.core.agents import OTHER_AGENTS
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.image_edits import split_edits
@@ -24,6 +25,7 @@ from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.external.source import find_env
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
+from rollcast.policies.by_agent import find_agent_policies
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.ppo import TRAINING_POLICY
 from rollcast.policies.source import PolicySource
@@ -60,7 +62,7 @@ class RunSpec:
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
         self.wrappers = read_wrappers(settings.env)
-        self._observe = read_observe(settings)
+        self._observe, self.agent_policies = read_observe(settings), find_agent_policies(settings)
         self._read_cases(stored.get("cases_checksum", ""))
         self._check_not_varied("--env-arg", settings.env.env_args, None)
         for case in self.cases:
@@ -119,6 +121,11 @@ class RunSpec:
         """Whether there is one group, with no set count of episodes."""
         return (self.caller_acts or "" in self.policies) and self._settings.env.cases is None
 
+    def weight_patterns(self) -> list[str]:
+        """With `policy_for`, the patterns whose policies take weights. Without it, none."""
+        sources = dict(zip([OTHER_AGENTS], self.policies.values(), strict=False)) | self.agent_policies
+        return [pattern for pattern, each in sources.items() if self.agent_policies and each.takes_weights()]
+
     def cases_of(self, label: str) -> list[Case]:
         return [assignment.case for assignment in self._policy_set.assignments[label]]
 
@@ -136,7 +143,9 @@ class RunSpec:
 
     def describe(self) -> dict[str, Any]:
         lone = self.policies.get("")
+        agent_policies = [[pattern, each.name, each.checksum] for pattern, each in self.agent_policies.items()]
         return {
+            **({"agent_policies": agent_policies} if agent_policies else {}),
             "env": self.env.name,
             "policy": self._policy_set.name,
             "policy_checksum": lone.checksum if lone else "",
@@ -148,7 +157,7 @@ class RunSpec:
         """The user's files that other nodes need."""
         settings = self._settings
         names = [each.name for env in self._envs.values() for each in (env, *env.by_slot)]
-        names += [policy.name for policy in self.policies.values()]
+        names += [policy.name for policy in (*self.policies.values(), *self.agent_policies.values())]
         return usercode.named_files(
             [
                 settings.scoring.rank_by,
@@ -189,6 +198,7 @@ class RunSpec:
             varied=config.vary,
             max_steps=case.max_steps or config.max_steps,
             observe=self._observe,
+            team=self._settings.scoring.team,
             first_seed=case.seed,
             fields=case.fields,
             policy_label=label,
@@ -199,6 +209,7 @@ class RunSpec:
             seeded=config.seeding == "episode" and not self.caller_acts,
             build_seed=None if self.caller_acts else config.seed % SEED_COUNT,
         )
+        policy = policy and replace(policy, for_agents=self.agent_policies)
         count = 0 if self.is_plain else case.episodes or episodes
         return GroupSpec(group, self._envs[case.name], policy, may_reseed=self._may_reseed, episodes=count)
 

@@ -134,6 +134,18 @@ class GlobalGenerators(Opaque):
                         set_state(generator, state)
 
     @contextlib.contextmanager
+    def isolating(self) -> Iterator[list[str]]:
+        """Like `watching`, where they may be reseeded. Those that were drawn on are then isolated for both sides."""
+        if not self.may_reseed:
+            yield []
+            return
+        with self.watching() as drawn:
+            yield drawn
+        if drawn:
+            self.isolate("env", drawn)
+            self.isolate("policy", drawn)
+
+    @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
         """What is drawn inside does not count."""
         with preserved(each for _, each in (self.all() if self.may_reseed else ())):

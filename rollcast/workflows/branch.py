@@ -32,7 +32,7 @@ from rollcast.standalone.global_generators import preserved
 from rollcast.workflows.replayable import render, why_it_cannot_replay
 from rollcast.workflows.stored import Run, open_run
 from rollcast.workflows.stored_actors import StoredActors, stored_actors
-from rollcast.workflows.stored_policy import playing_settings, stored_policy
+from rollcast.workflows.stored_policy import playing_settings, stored_policy, with_agent_policies
 
 log = logging.getLogger("rollcast")
 MOST_POINTS, MOST_TRIES = 1000, 10_000
@@ -87,7 +87,12 @@ def branch(
     with preserved(process_generators().values()):
         spec, job = _spec_and_job(run, episode, policy, settings)
         assert spec.policy
-        named = [spec.policy.name, settings.scoring.success, *settings.policy.policy_args.values()]
+        named = [
+            spec.policy.name,
+            *settings.policy.policy_for.values(),
+            settings.scoring.success,
+            *settings.policy.policy_args.values(),
+        ]
         with stored_actors([spec], settings, named) as actors:
             _check_replays(actors, job, checks_success=success is None)
             by_step = _play(actors, job, points, tries, reseed_env)
@@ -141,7 +146,7 @@ def _spec_and_job(run: Run, episode: int, policy: Any, settings: Settings) -> tu
                 f"The folder lacks the weights that played episode {episode}. Give a policy with --policy."
             )
         return replace(spec, policy=stored_policy(run, group, settings)), job
-    source = find_policy(policy, settings)
+    source = with_agent_policies(find_policy(policy, settings), settings)
     needed = [[name, dict(args)] for name, args in source.wrappers]
     if needed and [list(each) for each in group.wrappers[-len(needed) :]] != needed:
         names = ", ".join(name for name, _ in source.wrappers)

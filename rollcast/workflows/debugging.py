@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.messages import ActorConfig, Budget
-from rollcast.actors.policy_runner import build_policy, close_policy
+from rollcast.actors.policy_building import build_policy, close_policy
 from rollcast.actors.sampler import Sampler
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.core.jobs import Jobs
@@ -21,7 +21,7 @@ from rollcast.recording.ledger import reading
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 from rollcast.workflows.replayable import ReplayableRun
-from rollcast.workflows.stored_policy import playing_settings, stored_policy
+from rollcast.workflows.stored_policy import playing_settings, stored_policy, with_agent_policies
 
 log = logging.getLogger("rollcast")
 
@@ -43,7 +43,11 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
             "A source of --observe was a Python function, which the folder cannot name. Debug with workers=0."
         )
     spec, settings = run.spec(group), playing_settings(run, has_own_policy=policy is not None)
-    source = stored_policy(run, group, settings) if policy is None else find_policy(policy, settings)
+    source = (
+        stored_policy(run, group, settings)
+        if policy is None
+        else with_agent_policies(find_policy(policy, settings), settings)
+    )
     log.info(f"Playing episode {row['episode']} (seed {row['seed']}) again, in this process.")
     if Path.cwd() != Path(folder := run.description["working_folder"]):
         log.info(f"The run was started in {folder}. If it reads files by relative paths, run this from there.")

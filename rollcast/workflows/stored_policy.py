@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings
 from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.policies.by_agent import find_agent_policies
 from rollcast.policies.finding import find_policy
 from rollcast.policies.source import PolicySource
 from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
-PLAYING_OPTIONS = ("seed", "policy_args", "latency", "deterministic", "trust_code")
+PLAYING_OPTIONS = ("seed", "policy_args", "policy_for", "latency", "deterministic", "trust_code")
 SCORING_OPTIONS = ("record", "rank_by", "success", "success_when")
 
 
@@ -51,4 +53,9 @@ def stored_policy(run: ReplayableRun, group: Group, settings: Settings) -> Polic
     source = find_policy(name, settings)
     if source.checksum != group.policy_checksum:
         log.warning(f"{name} has changed since the run, so the episode may go differently.")
-    return source
+    return with_agent_policies(source, settings)
+
+
+def with_agent_policies(source: PolicySource, settings: Settings) -> PolicySource:
+    """The agents that the run's --policy-for named keep their policies."""
+    return replace(source, for_agents=find_agent_policies(settings))

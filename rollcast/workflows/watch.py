@@ -13,7 +13,7 @@ from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, Budget
-from rollcast.actors.policy_runner import build_policy, close_policy
+from rollcast.actors.policy_building import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.sampler import Sampler
 from rollcast.core.checks import whole_number
@@ -68,7 +68,8 @@ def watch(env: Any, policy: Any, envs: int, episodes: int | None, options: Mappi
         stack.enter_context(interpreters_kept())
         window = stack.enter_context(contextlib.closing(Window(run_spec.env.name)))
         batch = stack.enter_context(contextlib.closing(open_batch(_probed(spec, config), render=True)))
-        built = build_policy(run_spec.policies[""], batch)
+        assert spec.policy
+        built = build_policy(spec.policy, batch)
         stack.callback(close_policy, built)
         screen = _Screen(settings.frames.frame_every)
         sampler = Sampler(batch, config, built, frame_sink=screen)

@@ -6,7 +6,7 @@ from toys import Counter, by_step
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
-from rollcast.actors.policy_runner import build_policy
+from rollcast.actors.policy_building import build_policy
 from rollcast.actors.sampler import Sampler
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.jobs import Jobs

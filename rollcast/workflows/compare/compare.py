@@ -12,9 +12,10 @@ import numpy as np
 
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError
+from rollcast.core.settings import read_team
 from rollcast.recording.report.charts import bins
 from rollcast.recording.summary import Summary
-from rollcast.workflows.compare.differences import check_same_envs, describe_differences
+from rollcast.workflows.compare.differences import check_same_envs, check_same_teams, describe_differences
 from rollcast.workflows.compare.estimates import Samples, case_table
 from rollcast.workflows.compare.output import write_comparison
 from rollcast.workflows.compare.sides import Key, read_sides
@@ -33,18 +34,22 @@ def compare(
     out: Any = None,
     env: Any = None,
     policy: str | Sequence[str] = (),
+    team: str | Sequence[str] = (),
 ) -> Summary:
     """B minus A, over the episodes that share a seed. `out` gets a page, and changed episodes side by side.
 
     Where a run has several policies, `policy` names one for both sides, or A's and then B's. Without `b`, both sides
-    come from run `a`.
+    come from run `a`. With several agents, `team` names those whose returns are compared, in place of the runs' own.
     """
     whole_number("videos", videos, 0, 1000)
     names = [policy] if isinstance(policy, str) else policy
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise InputError(f"policy takes the name of one of a run's policies, or a list of two; not {policy!r}.")
-    sides = read_sides([open_run(folder, env) for folder in ([a] if b is None else [a, b])], names)
+    sides = read_sides(
+        [open_run(folder, env) for folder in ([a] if b is None else [a, b])], names, read_team("team", team)
+    )
     check_same_envs(*sides)
+    check_same_teams(*sides)
     samples, differences = Samples.of(*sides), describe_differences(*sides)
     _warn(samples, differences)
     returns, pairs = samples.returns(), len(samples.keys[0]) * samples.is_paired
@@ -55,6 +60,7 @@ def compare(
         b=str(a if b is None else b),
         env=sides[0].run.description["env"],
         policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
+        **({"team": team_of_b} if (team_of_b := sorted({*itertools.chain(*sides[1].teams.values())})) else {}),
         **decide(samples, returns, table),
         differences=differences,
         paired=samples.is_paired,

@@ -24,6 +24,15 @@ def check_same_envs(a: Side, b: Side) -> None:
             raise InputError(f"These runs cannot be paired or compared: one plays {first}, and the other {second}.")
 
 
+def check_same_teams(a: Side, b: Side) -> None:
+    for case in a.teams.keys() & b.teams.keys():
+        if (a.settings["team"] or b.settings["team"]) and a.teams[case] != b.teams[case]:
+            first, second = (first_few(side.teams[case], CASES_NAMED) for side in (a, b))
+            raise InputError(
+                f"A's return is that of {first}, and B's that of {second}. Say whose to compare with --team."
+            )
+
+
 def define_success_alike(a: Side, b: Side) -> bool:
     return all(a.settings[name] == b.settings[name] for name in SUCCESS_OPTIONS)
 
@@ -70,6 +79,7 @@ def _run_values(side: Side) -> dict[str, Any]:
         {flag(name): settings[name] for name in OPTIONS}
         | {"--stochastic": settings["deterministic"] is False or None}
         | arguments
+        | {f"the policy for {pattern}": name for pattern, name in settings["policy_for"].items()}
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollcast.core.agents import agents_matching, returns_in
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.storable import stored_settings
@@ -42,6 +43,7 @@ class Side:
     cases_with_signal: set[str]  # of success
     has_copies: bool
     has_learned: bool  # its weights changed from one episode to another
+    teams: dict[str, list[str]]  # by case: the agents whose returns are added up, where there are several
 
     @property
     def has_success(self) -> bool:
@@ -56,7 +58,7 @@ class Side:
         return stored_settings(self.run.description)
 
 
-def read_sides(runs: Sequence[Run], names: Sequence[str]) -> tuple[Side, Side]:
+def read_sides(runs: Sequence[Run], names: Sequence[str], team: Sequence[str] = ()) -> tuple[Side, Side]:
     """There are one or two runs, and up to two names of policies. A single run or name holds for both sides."""
     policies = list(map(_groups_by_policy, runs))
     if len(names) > 2:
@@ -73,7 +75,7 @@ def read_sides(runs: Sequence[Run], names: Sequence[str]) -> tuple[Side, Side]:
         # One name may be meant for only one of the runs: the other then has no choice to make.
         has_no_choice = len(own) == 1 and len(names) == 1 and len(policies[-1 - place]) > 1
         label = _label(run, own, names[place] if names and not has_no_choice else None)
-        sides.append(_read_side(run, label, own[label]))
+        sides.append(_read_side(run, label, own[label], team))
     return sides[0], sides[1]
 
 
@@ -117,14 +119,25 @@ def _values(group: Group, index: int) -> str:
     return json.dumps({key: float(each) if type(each) is int else each for key, each in values.items()}, sort_keys=True)
 
 
-def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
+def _team_of(group: Group, patterns: Sequence[str]) -> list[str]:
+    if patterns and not group.traits.agents:
+        raise InputError(f"--team is for PettingZoo environments, and {group.env} has one agent. Leave it out.")
+    return agents_matching(patterns, group.traits.agents, "--team") if patterns else list(group.traits.agents)
+
+
+def _read_side(run: Run, label: str, groups: list[Group], team: Sequence[str]) -> Side:
+    """For another team than the run's own there is no success, since that was decided for the run's."""
+    teams = {group.number: _team_of(group, team or group.team) for group in groups}
+    rescored = {group.number for group in groups if teams[group.number] != _team_of(group, group.team)}
     by_number, outcomes, errors, indices = {group.number: group for group in groups}, {}, {}, {}
     with_signal, versions = set[str](), set[int]()
     with reading(run.folder) as ledger:
-        for page in ledger.pages('"group", "index", seed, return, success, last_version, error IS NOT NULL'):
-            for episode, group, index, seed, total, success, version, is_error in (
+        for page in ledger.pages('"group", "index", seed, return, success, last_version, error IS NOT NULL, info'):
+            for episode, group, index, seed, total, success, version, is_error, info in (
                 row for row in page if row[1] in by_number
             ):
+                if group in rescored and not is_error:
+                    total, success = sum(returns_in(json.loads(info), teams[group]).values()), None
                 key = by_number[group].case, -1 - episode if seed is None else seed, _values(by_number[group], index)
                 indices[key] = index
                 if is_error:
@@ -138,4 +151,7 @@ def _read_side(run: Run, label: str, groups: list[Group]) -> Side:
             raise InputError(f"{run.folder} has no finished episode{f' of {label}' * bool(label)} to compare.")
         has_copies = bool(find_caveats(groups, np.concatenate(list(ledger.outcomes()))).dependent)
     by_case = {group.case: group for group in groups}
-    return Side(run, label, by_case, outcomes, errors, indices, with_signal, has_copies, len(versions) > 1)
+    teams_by_case = {group.case: teams[group.number] for group in groups if group.traits.agents}
+    return Side(
+        run, label, by_case, outcomes, errors, indices, with_signal, has_copies, len(versions) > 1, teams_by_case
+    )

@@ -17,10 +17,11 @@ from rollcast import usercode
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
-from rollcast.core.layout import each_array, space_like
+from rollcast.core.layout import space_like
 from rollcast.core.records import Array
 from rollcast.core.storable import as_json, as_typed_json, is_nameless
 from rollcast.core.templates import uses_index
+from rollcast.core.trees import each_array
 from rollcast.recording.ledger import Ledger
 from rollcast.workflows.export.episodes import Episodes
 from rollcast.workflows.export.replays import BATCH_BYTES, BATCH_STEPS

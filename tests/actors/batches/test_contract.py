@@ -19,6 +19,7 @@ from toys import Counter, Timed, by_step, colour_for, length_for
 import rollcast
 from rollcast.actors.batches import kinds
 from rollcast.actors.batches.external_envs import ExternalEnvBatch
+from rollcast.actors.batches.jax_envs import JaxEnvBatch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.core.settings import EnvConfig
@@ -39,6 +40,7 @@ KINDS = {
     "single": (SingleEnvBatch, Timed),
     **{f"vector, {mode.name}": (VectorEnvBatch, vector_env(mode)) for mode in AutoresetMode},
     "another interpreter": (ExternalEnvBatch, Timed),
+    "JAX": (JaxEnvBatch, None),  # a compiled step cannot raise, nor take options: see tests/actors/blocks/
     "arrays": (ArrayBatch, ArrayCounter),
 }
 
@@ -47,7 +49,7 @@ def test_every_kind_of_rollcasts_own_is_checked():
     assert set(kinds.BATCH_KINDS) <= {kind for kind, _ in KINDS.values()}
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[name for name, (_, env) in KINDS.items() if env])
 def open_batch(request):
     kind, env = KINDS[request.param]
     with interpreters_kept(), contextlib.ExitStack() as stack:

@@ -1,7 +1,11 @@
+import itertools
+
 import numpy as np
+import pytest
 from parts import jobs, sampler_of, seed_of
 from toys import Counter, Recurrent
 
+from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.collectors.step_buffer import StepBuffer
 from rollcast.actors.messages import Budget
 from rollcast.core.jobs import Job
@@ -40,16 +44,40 @@ def test_an_episode_that_the_users_scoring_fails_on_is_a_fault_and_no_row():
     assert [(fault.episode, fault.index) for fault in report.faults] == [(12, 2)]
 
 
-def test_a_column_has_trailing_shapes_grows_and_widens():
-    buffer, values = StepBuffer(2), np.arange(300 * 2 * 6).reshape(300, 2, 2, 3) / 7
-    values[:100] = values[:100].astype(np.float32)
-    for slot in range(2):
-        buffer.begin(slot, Job(slot, slot, 0), 0)
+def test_a_column_has_trailing_shapes_spans_blocks_and_widens():
+    buffer, values = StepBuffer(2), np.arange(5000 * 2 * 6).reshape(5000, 2, 2, 3) / 7
+    values[:3000] = values[:3000].astype(np.float32)
+    buffer.begin({slot: Job(slot, slot, 0) for slot in range(2)}, 0)
     for time, each in enumerate(values):
-        buffer.write("x", each.astype(np.float32) if time < 100 else each)
-        buffer.advance()
+        buffer.columns.write("x", each.astype(np.float32) if time < 3000 else each)
+        buffer.advance([EpisodeEnd(1, True, False)] * (time == 4999), np.zeros((1, 1)), 0)
     buffer.drop(0)
-    buffer.end(1, True, False, 0, np.zeros((1, 1)))
     finished = buffer.take_finished()
-    assert finished.table[["episode", "length"]].tolist() == [(1, 300)]
-    assert (finished.steps("x") == values[:, 1]).all()
+    assert finished.table[["episode", "length"]].tolist() == [(1, 5000)]
+    assert (finished.columns["x"] == values[:, 1]).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_slots_wait_rest_or_fail_each_episode_gets_its_own_steps(seed):
+    rng, buffer, numbers = np.random.default_rng(seed), StepBuffer(4), itertools.count()
+    buffer.columns.rows = 16
+    playing, expected, found = {}, {}, {}
+    for time in range(300):
+        jobs = {slot: Job(next(numbers), 0, 0) for slot in range(4) if slot not in playing and rng.random() < 0.5}
+        buffer.begin(jobs, 0)
+        playing |= {slot: (job.episode, []) for slot, job in jobs.items()}
+        for slot in [slot for slot in playing if rng.random() < 0.03]:
+            buffer.drop(slot)
+            del playing[slot]
+        waiting = [slot for slot in playing if rng.random() < 0.2]
+        buffer.columns.write("x", time * 4 + np.arange(4))
+        for slot in playing.keys() - waiting:
+            playing[slot][1].append(time * 4 + slot)
+        ends = [EpisodeEnd(slot, True, False) for slot in playing if slot not in waiting and rng.random() < 0.1]
+        buffer.advance(ends, np.array([playing[end.slot][0] for end in ends]), 0, waiting)
+        expected |= dict(playing.pop(end.slot) for end in ends)
+        if (rng.random() < 0.05 or time == 299) and (finished := buffer.take_finished()):
+            assert finished.finals.tolist() == finished.table["episode"].tolist()
+            steps = np.split(finished.columns["x"], np.cumsum(finished.table["length"])[:-1])
+            found |= dict(zip(finished.finals.tolist(), (each.tolist() for each in steps), strict=True))
+    assert found == expected and len(found) > 20

@@ -1,0 +1,77 @@
+"""The unfinished jobs of each slot, as arrays."""
+
+import numpy as np
+
+from rollcast.core.groups import Group
+from rollcast.core.jobs import Jobs
+from rollcast.core.records import Array
+
+JOB = np.dtype([("episode", "i8"), ("index", "i8"), ("seed", "i8")])
+
+
+def ranks_within(counts: Array) -> Array:
+    """0 to n - 1 for each count n, end to end."""
+    ranks: Array = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return ranks
+
+
+class SlotJobs:
+    """A job stays at the head of its slot's queue until it is over. As in JobQueues, its index decides its slot."""
+
+    def __init__(self, group: Group, run_seed: int) -> None:
+        self._group, self._run_seed, self._slots = group, run_seed, np.arange(group.width)
+        self._table = np.zeros((group.width, 1), JOB)
+        self._heads, self.counts = np.zeros((2, group.width), np.int64)
+        self.in_play = np.zeros(group.width, bool)  # whether the job at the head has begun
+        self.stride = 0  # set once the slots have been given endless series
+
+    def add(self, jobs: Jobs) -> None:
+        self.stride = jobs.stride
+        self._append(self._slots if jobs.stride else jobs.indices % len(self._slots), jobs.episodes, jobs.indices)
+
+    def _append(self, slots: Array, episodes: Array, indices: Array) -> None:
+        order, added = (
+            np.argsort(slots.astype(np.uint16), kind="stable"),
+            np.bincount(slots, minlength=len(self._slots)),
+        )
+        table = np.zeros((len(self._slots), (self.counts + added).max()), JOB)
+        for slot, (head, count) in enumerate(zip(self._heads.tolist(), self.counts.tolist(), strict=True)):
+            table[slot, :count] = self._table[slot, head : head + count]
+        slots, indices = slots[order], indices[order]
+        places = slots * table.shape[1] + self.counts[slots] + ranks_within(added)
+        seeds = self._group.seeds(self._run_seed, indices)
+        for name, values in ("episode", episodes[order]), ("index", indices), ("seed", seeds):
+            table.ravel()[name][places] = values
+        self._table, self._heads, self.counts = table, np.zeros_like(self._heads), self.counts + added
+
+    def at(self, slots: Array, ranks: Array | int) -> Array:
+        """The jobs at these places behind the heads of the slots' queues. Any job stands in for one beyond the end."""
+        depth = self._table.shape[1]
+        jobs: Array = self._table.ravel().take(slots * depth + np.minimum(self._heads[slots] + ranks, depth - 1))
+        return jobs
+
+    def waiting(self, depth: int) -> tuple[Array, Array]:
+        """Each slot's next jobs that have not begun, as (slots, depth), and how many of them each slot really has."""
+        if self.stride and self.counts.min() < depth + 2:  # so that even after a whole block, one is left to begin
+            added = np.maximum(0, 4 * (depth + 2) - self.counts)
+            last = np.repeat(self.at(self._slots, self.counts - 1), added)
+            offsets = self.stride * (ranks_within(added) + 1)
+            self._append(np.repeat(self._slots, added), last["episode"] + offsets, last["index"] + offsets)
+        jobs = self.at(self._slots[:, None], self.in_play[:, None] + np.arange(depth))
+        return jobs, np.minimum(self.counts - self.in_play, depth)
+
+    def remove(self, counts: Array) -> None:
+        """So many of each slot's jobs are over."""
+        self._heads, self.counts = self._heads + counts, self.counts - counts
+
+    def next_indices(self) -> Array | None:
+        """For endless series: each slot's first index that it has not begun."""
+        return self.at(self._slots, self.in_play)["index"].copy() if self.stride else None
+
+    def unfinished(self) -> Jobs:
+        """For another sampler to go on with. A series goes on after its episode in play, whose steps are delivered."""
+        if self.stride:
+            jobs = self.at(self._slots, self.in_play)
+        else:
+            jobs = self.at(np.repeat(self._slots, self.counts), ranks_within(self.counts))
+        return Jobs(self._group.number, jobs["episode"].copy(), jobs["index"].copy(), self.stride)

@@ -1,0 +1,126 @@
+"""Plays a vector environment with a batched policy, a block at a time."""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rollcast.actors.batches.vector_env import VectorEnvBatch
+from rollcast.actors.blocks.interface import Failure, StepBlock
+from rollcast.actors.blocks.slot_jobs import SlotJobs
+from rollcast.actors.collectors.columns import Columns
+from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.collectors.reports import EXTRA
+from rollcast.actors.faults import blame_for
+from rollcast.actors.policy_runner import PolicyRunner
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.records import Array
+from rollcast.policies.weights import Weights
+
+MOST_JOBS_AT_HAND = 256  # for each slot. A block ends before they can run out
+
+
+class VectorPlayer:
+    """The environment starts its slots' episodes by itself. One that starts while its slot has no job is padding."""
+
+    def __init__(self, batch: VectorEnvBatch, runner: PolicyRunner, keeps_observations: bool) -> None:
+        self._batch, self._runner, self._keeps_observations = batch, runner, keeps_observations
+        self._columns = Columns(batch.group.width)
+        self._idle = set(range(batch.group.width))  # the slots with no episode
+        self._idle_action = batch.action_layout.blank(1)[0]
+
+    def set_weights(self, weights: Weights) -> None:
+        self._runner.set_weights(weights)
+
+    def play(self, jobs: SlotJobs, most_steps: int, deadline: float) -> StepBlock:
+        columns, runner, failure = self._columns, self._runner, None
+        columns.clear()
+        self._jobs, counts = jobs.waiting(min(MOST_JOBS_AT_HAND, int(jobs.counts.max())))
+        self._counts, self._taken, self._has_more_jobs = counts.tolist(), [0] * len(counts), True
+        self._finals, self._infos = [self._batch.observations[:0]], list[dict[str, Any]]()
+        began, policy_seconds = perf_counter(), 0.0
+        while True:
+            is_acting = False
+            try:
+                if not self._begin_episodes():
+                    break
+                is_acting, asked = True, perf_counter()
+                output = runner.act()
+                is_acting, answered = False, perf_counter()
+                self._step(output)
+            except Exception as error:
+                failure = self._fail(error, is_acting)
+                break
+            policy_seconds += answered - asked
+            if columns.row in (columns.rows, most_steps) or answered >= deadline or not self._has_more_jobs:
+                break
+        seconds = {"policy": policy_seconds, "environment": perf_counter() - began - policy_seconds}
+        return self._block(failure, seconds)
+
+    def _begin_episodes(self) -> bool:
+        """Says whether any slot has an episode."""
+        batch, idle, counts, taken = self._batch, self._idle, self._counts, self._taken
+        starting = [slot for slot in batch.show_starts() if taken[slot] < counts[slot]]
+        must_reset = not starting and len(idle) == len(counts)
+        if must_reset:
+            starting = [slot for slot in range(len(counts)) if taken[slot] < counts[slot]]
+        if starting:
+            jobs = {slot: self._jobs.item(slot, taken[slot]) for slot in starting}
+            self._runner.begin(jobs)
+            for slot in starting:
+                idle.remove(slot)
+                taken[slot] += 1
+                if taken[slot] == MOST_JOBS_AT_HAND:
+                    self._has_more_jobs = False
+            if must_reset:
+                batch.reset_all(seed=jobs[starting[0]][2])
+                batch.show_starts()
+        return len(idle) < len(counts)
+
+    def _step(self, output: PolicyOutput) -> None:
+        batch, columns, idle, actions = self._batch, self._columns, self._idle, output.actions.copy()
+        for slot in idle:
+            actions[slot] = self._idle_action
+        columns.write("actions", actions)
+        columns.write("active", self._runner.active)
+        if self._keeps_observations:
+            columns.write("observations", batch.observation_layout.boxed(batch.observations))
+            for name, values in output.extras.items():
+                columns.write(EXTRA + name, values)
+        rewards, terminated, truncated, ended = batch.step_all(actions)
+        watchdog.beats += 1
+        columns.write("rewards", rewards)
+        columns.write("terminated", terminated)
+        columns.write("truncated", truncated)
+        columns.row += 1
+        if ended := [slot for slot in ended if slot not in idle]:
+            self._finals.append(batch.observations.take(ended, axis=0))
+            self._infos += [batch.infos[slot] for slot in ended]
+            idle.update(ended)
+            for slot in ended:
+                self._runner.pad(slot)
+
+    def _fail(self, error: Exception, is_policys: bool) -> Failure:
+        playing = np.flatnonzero(self._runner.active).tolist()
+        if not is_policys:
+            self._batch.discard(0)
+        return Failure(*blame_for(error, playing)) if is_policys else Failure(error, playing)
+
+    def _block(self, failure: Failure | None, seconds: dict[str, float]) -> StepBlock:
+        written, in_play = self._columns.written(), self._runner.active.copy()
+        no_steps: Array = np.zeros((0, len(in_play)), bool)
+        active, terminated, truncated = (written.pop(name, no_steps) for name in ("active", "terminated", "truncated"))
+        for slot in np.flatnonzero(in_play).tolist() if failure else ():
+            self._idle.add(slot)
+            self._runner.pad(slot)
+        return StepBlock(
+            written,
+            active,
+            np.logical_and(terminated, active),
+            np.logical_and(truncated, active),
+            np.concatenate(self._finals),
+            self._infos if any(self._infos) else (),
+            in_play,
+            failure=failure,
+            seconds=seconds,
+        )

@@ -1,0 +1,31 @@
+"""What an exception means for the episodes that were in play."""
+
+from collections.abc import Collection
+
+from rollcast.core.errors import InputError, explain
+from rollcast.core.layout import ContinuousActionError, MisfitError, NotFiniteError
+from rollcast.core.records import Fault
+from rollcast.policies.interface import RowError, StateLostError
+
+
+def fault_of(episode: int, index: int, error: BaseException, step: int, certain: bool = True) -> Fault:
+    return Fault(
+        episode,
+        index,
+        explain(error),
+        step,
+        certain,
+        bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
+        passing=isinstance(error, StateLostError),
+        fatal=isinstance(error, ContinuousActionError),
+    )
+
+
+def blame_for(error: Exception, slots: Collection[int]) -> tuple[BaseException, Collection[int]]:
+    """For an error of the policy's, which ends the episodes in these slots: its cause, and those surely to blame."""
+    cause = (error.__cause__ or error) if isinstance(error, RowError) else error
+    if isinstance(cause, StateLostError):
+        return cause, ()
+    if isinstance(error, RowError):
+        return cause, [error.row]
+    return cause, slots if len(slots) == 1 else error.rows if isinstance(error, MisfitError) else ()

@@ -1,0 +1,26 @@
+"""Each agent's mean return, where an environment has several."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from rollcast.core.agents import matches, returns_in
+from rollcast.core.groups import Group
+from rollcast.recording.ledger import Ledger
+
+
+def agent_means(ledger: Ledger, groups: Collection[Group]) -> list[dict[str, Any]]:
+    """For each policy of the run and each agent: its mean, and whether it counts towards the episode's return."""
+    by_number = {group.number: group for group in groups if group.traits.agents}
+    totals = defaultdict[tuple[str, str, bool], list[float]](lambda: [0.0, 0])
+    for page in ledger.pages('"group", info', "error IS NULL") if by_number else ():
+        for group, info in ((by_number[number], info) for _, number, info in page if number in by_number):
+            for agent, total in returns_in(json.loads(info), group.traits.agents).items():
+                in_team = not group.team or any(matches(agent, pattern) for pattern in group.team)
+                sums = totals[group.policy_label, agent, in_team]
+                sums[0], sums[1] = sums[0] + total, sums[1] + 1
+    return [
+        {"policy": policy, "name": agent, "in_team": in_team, "mean": total / count}
+        for (policy, agent, in_team), (total, count) in totals.items()
+    ]

@@ -1,0 +1,47 @@
+"""Environments with Brax's interface, which MuJoCo Playground's have too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from rollcast.core.errors import InputError, RunError
+from rollcast.envs.functional.interface import FunctionalEnv, Step, space_of
+from rollcast.private.playground import episode_length_of
+from rollcast.standalone.objects import layers
+
+REFUSED_WRAPPERS = ("VmapWrapper", "AutoResetWrapper")  # as the ends of their names
+
+
+class BraxEnv(FunctionalEnv):
+    """`reset(key)` gives a state with `obs`, `reward` and `done`, and `step(state, action)` the next one."""
+
+    def __init__(self, env: Any, max_steps: int | None) -> None:
+        while type(env).__name__.endswith("AutoResetWrapper"):  # it would hide each final observation
+            env = env.env
+        for name in (type(layer).__name__ for layer in layers(env)):
+            if name.endswith(REFUSED_WRAPPERS):
+                raise InputError(f"Rollcast batches and resets a JAX environment itself. Build it without {name}.")
+        super().__init__(env)
+        self.spaces = space_of(self.observation_shapes()), spaces.Box(-1, 1, (env.action_size,), np.float32)
+        limiter = next((layer for layer in layers(env) if "episode_length" in vars(layer)), None)
+        repeat = getattr(env, "action_repeat", 1)
+        self.step_limit = -(-limiter.episode_length // repeat) if limiter else max_steps or episode_length_of(env)
+        self.frame_rate = 1 / float(env.dt * repeat) if hasattr(env, "dt") else None
+
+    def reset(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
+        state = self.env.reset(key)
+        return state, state.obs
+
+    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
+        state = self.env.step(state, action)
+        info = {**getattr(state, "info", {}), **getattr(state, "metrics", {})}
+        truncated = info.get("truncation", 0) != 0
+        return Step(state, state.obs, state.reward, (state.done != 0) & ~jax.numpy.bool(truncated), truncated, info)
+
+    def render(self, state: Any, observation: Any, params: Any, args: Mapping[str, Any]) -> Any:
+        if not hasattr(self.env, "render"):
+            raise RunError("It cannot draw a state. Give it a render(states) that returns a list of RGB arrays.")
+        return self.env.render([getattr(state, "pipeline_state", state)], **args)[0]

@@ -1,0 +1,85 @@
+"""Tells JAX environments from others, and makes them from an id. It does not import JAX."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from rollcast import usercode
+from rollcast.core.errors import InputError, suggest
+
+BRAX_EPISODE_LENGTH = 1000  # as `brax.envs.create` sets it
+
+
+class JaxEnvFoundError(InputError):
+    """What was built as a Gymnasium environment has turned out to be a JAX one."""
+
+    def __init__(
+        self, message: str = "A JAX environment cannot be played here. Use rollcast.run or a Rollout."
+    ) -> None:
+        super().__init__(message)
+
+
+def is_gymnax_env(env: Any) -> bool:
+    """Also for the pair of an environment and its parameters, as `gymnax.make` gives it."""
+    env = env[0] if isinstance(env, tuple) and len(env) == 2 else env
+    return not isinstance(env, type) and hasattr(env, "default_params") and callable(getattr(env, "action_space", None))
+
+
+def is_brax_env(env: Any) -> bool:
+    has_spaces = isinstance(env, type) or hasattr(env, "action_space")
+    return not has_spaces and all(hasattr(env, name) for name in ("reset", "step", "action_size"))
+
+
+def is_jax_env(env: Any) -> bool:
+    return is_gymnax_env(env) or is_brax_env(env)
+
+
+def makes_jax_env(maker: Any) -> bool:
+    """Whether that is plain without calling it."""
+    if isinstance(maker, type):
+        return hasattr(maker, "default_params") and hasattr(maker, "step_env")
+    return is_jax_env(maker) or getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
+
+
+def gymnax_factory(name: str) -> Callable[..., Any]:
+    known = usercode.require("gymnax", f"gymnax:{name}").registered_envs
+    if name not in known:
+        raise InputError(f"gymnax has no environment {name!r}.{suggest(name, known)}")
+    return functools.partial(_make_gymnax, name)
+
+
+def _make_gymnax(name: str, /, **args: Any) -> Any:
+    """Arguments that name a field of its parameters set that. The rest are for its constructor."""
+    make = usercode.require("gymnax", f"gymnax:{name}").make
+    fields = {field.name for field in dataclasses.fields(make(name)[1])}
+    env, params = make(name, **{key: value for key, value in args.items() if key not in fields})
+    return env, params.replace(**{key: value for key, value in args.items() if key in fields})
+
+
+def brax_factory(name: str) -> Callable[..., Any]:
+    usercode.require("brax.envs", f"brax:{name}")
+    return functools.partial(_make_brax, name)
+
+
+def _make_brax(name: str, /, **args: Any) -> Any:
+    envs = usercode.require("brax.envs", f"brax:{name}")
+    try:
+        return envs.create(name, **{"episode_length": BRAX_EPISODE_LENGTH, **args, "auto_reset": False})
+    except KeyError as error:
+        if error.args != (name,):
+            raise
+        raise InputError(f"Brax has no environment {name!r}. Its names are in lower case, such as ant.") from None
+
+
+def playground_factory(name: str) -> Callable[..., Any]:
+    known = usercode.require("mujoco_playground", f"playground:{name}").registry.ALL_ENVS
+    if name not in known:
+        raise InputError(f"MuJoCo Playground has no environment {name!r}.{suggest(name, known)}")
+    return functools.partial(_make_playground, name)
+
+
+def _make_playground(name: str, /, **args: Any) -> Any:
+    """Its default physics is Warp's, which is made for GPUs."""
+    registry = usercode.require("mujoco_playground", f"playground:{name}").registry
+    return registry.load(name, config_overrides={"impl": "jax", **args})

@@ -1,0 +1,111 @@
+"""gymnax's environments."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollcast import usercode
+from rollcast.core.errors import InputError, RunError
+from rollcast.envs.functional.interface import FunctionalEnv, Step, space_of
+
+GRID_FRAME_RATE = 10
+CELL_PIXELS = 24  # for each cell of a MinAtar grid
+# One for no object, and one for each of a MinAtar game's channels.
+CELL_COLOURS = np.array(
+    [
+        *((0, 0, 0), (230, 159, 0), (86, 180, 233), (0, 158, 115), (240, 228, 66), (0, 114, 178)),
+        *((213, 94, 0), (204, 121, 167), (255, 255, 255), (150, 150, 150), (120, 80, 40)),
+    ],
+    np.uint8,
+)
+
+
+class GymnaxEnv(FunctionalEnv):
+    """`env` may be wrapped, as long as it keeps gymnax's interface."""
+
+    draws_from_step_keys = True
+
+    def __init__(self, env: Any, params: Any, max_steps: int | None) -> None:
+        super().__init__(env)
+        gymnax = usercode.require("gymnax.environments", "The environment")
+        self._is_unwrapped = type(env).step is gymnax.environment.Environment.step and hasattr(env, "is_truncated")
+        self._max_steps, self.param_names = max_steps, {field.name for field in dataclasses.fields(params)}
+        self.params = self.as_arrays(params)
+        self.step_limit = int(getattr(self.params, "max_steps_in_episode", 0)) or None
+        convert, shapes = gymnax.spaces.gymnax_space_to_gym_space, self.observation_shapes()
+        observed = convert(env.observation_space(params))
+        if not hasattr(shapes, "shape") or (observed.shape, observed.dtype) != (shapes.shape, shapes.dtype):
+            observed = space_of(shapes)  # several of gymnax's own declare another shape or type than they give
+        self.spaces = observed, convert(env.action_space(params))
+        self.frame_rate = self._twin.metadata["render_fps"] if self._has_gymnasium_twin else GRID_FRAME_RATE
+
+    def as_arrays(self, params: Any) -> Any:
+        """A higher --max-steps raises the environment's own limit, as it does for a Gymnasium id."""
+        if (self._max_steps or 0) > getattr(params, "max_steps_in_episode", np.inf):
+            params = params.replace(max_steps_in_episode=min(self._max_steps or 0, 2**31 - 1))
+        return jax.tree.map(lambda value: jnp.asarray(np.asarray(value)), params)
+
+    def reset(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
+        observation, state = self.env.reset(key, params)
+        return state, observation
+
+    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
+        if self._is_unwrapped:  # as its `step` does, but for the reset at an episode's end
+            observation, state, reward, terminated, info = self.env.step_env(
+                jax.random.split(key)[0], state, action, params
+            )
+            return Step(state, observation, reward, terminated, self.env.is_truncated(state, params), info)
+        result = self.env.step(key, state, action, params)
+        if len(result) != 6 or "final_observation" not in result[5]:
+            raise InputError(
+                "step() must give six values, with final_observation in its info, as in gymnax 1.1. "
+                "Upgrade gymnax, or the wrapper that changes them."
+            )
+        _, next_state, reward, terminated, truncated, info = result
+        # At an end, that state is the next episode's. The one before stands in for the last frame.
+        next_state = jax.tree.map(lambda old, new: jnp.where(terminated | truncated, old, new), state, next_state)
+        return Step(next_state, info["final_observation"], reward, terminated, truncated, info)
+
+    @property
+    def _has_gymnasium_twin(self) -> bool:
+        return type(self.env).__module__.startswith("gymnax.environments.classic_control")
+
+    def render(self, state: Any, observation: Any, params: Any, args: Mapping[str, Any]) -> Any:
+        if self._has_gymnasium_twin:
+            return self._draw_twin(state, params)
+        if type(self.env).__module__.startswith("gymnax.environments.minatar"):
+            channels = (observation != 0) * np.arange(1, observation.shape[-1] + 1)
+            return CELL_COLOURS[channels.max(axis=-1)].repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
+        if not hasattr(type(self.env), "render"):
+            raise RunError("It cannot draw a state. Give it a render(state, params) that returns an RGB array.")
+        drawn = self.env.render(state, params, **args)
+        return _pixels_of(drawn[0]) if isinstance(drawn, tuple) else drawn
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        """gymnax's classic tasks are drawn by Gymnasium's environments of the same names."""
+        twin = gym.make(self.env.name, render_mode="rgb_array").unwrapped
+        twin.reset(seed=0)
+        return twin
+
+    def _draw_twin(self, state: Any, params: Any) -> Any:
+        drawing, twin = usercode.require("gymnax.visualize.vis_gym", "A video of gymnax"), self._twin
+        drawing.set_gym_params(twin, self.env.name, params)
+        twin.state, twin.last_u = drawing.get_gym_state(state, self.env.name), getattr(state, "last_u", None)
+        return twin.render()
+
+
+def _pixels_of(figure: Any) -> Any:
+    from matplotlib import pyplot
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    pyplot.close(figure)
+    canvas: Any = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]

@@ -1,0 +1,109 @@
+"""Resets and steps a batch of slots of a FunctionalEnv, as functions that JAX compiles.
+
+XLA rounds a computation differently depending on what it is fused with, and a chaotic task makes much of a last bit.
+So each function does its work inside a conditional, across which nothing is fused. A step then gives the same bits
+in a replay as within a whole compiled block.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rollcast.core.paths import LONGEST_VECTOR
+from rollcast.core.seeding import JAX_ENV_KEYS
+from rollcast.envs.functional.interface import FunctionalEnv
+
+
+class Slots(NamedTuple):
+    """Every array has a row for each slot."""
+
+    states: Any
+    observations: Any
+    seeds: jax.Array  # of the episodes
+    steps: jax.Array  # that they have taken
+
+
+class Outcome(NamedTuple):
+    """What a step gave besides the new state. Slots that did not step have the reward 0, and no end."""
+
+    rewards: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    infos: Mapping[str, Any]
+
+
+def _where(mask: jax.Array, new: Any, old: Any) -> Any:
+    def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+        new = new if new.dtype == old.dtype else new.astype(old.dtype)
+        return jnp.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new.reshape(old.shape), old)
+
+    return jax.tree.map(choose, new, old)
+
+
+def _small_values(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the images, states and random keys that some environments keep there."""
+    small = {key: value for key, value in info.items() if _is_small_number(value) and key != "final_observation"}
+    return small | {key: _small_values(value) for key, value in info.items() if isinstance(value, Mapping)}
+
+
+def _is_small_number(value: Any) -> bool:
+    if not isinstance(value, jax.Array):
+        return isinstance(value, float | int)
+    return value.size <= LONGEST_VECTOR and not jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def zeros_like_result(function: Any, *args: Any) -> Any:
+    return jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), jax.eval_shape(function, *args))
+
+
+class SlotFunctions:
+    """With `has_params_by_slot`, the arrays of `params` have a row for each slot."""
+
+    def __init__(self, env: FunctionalEnv, max_steps: int | None, has_params_by_slot: bool) -> None:
+        self.env, self._params_axis = env, 0 if has_params_by_slot else None
+        self.step_limit = min(filter(None, (max_steps, env.step_limit)), default=None)
+        if has_params_by_slot:  # each episode may have its own
+            self.step_limit = max_steps
+        self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
+        self._reset_all, self._step_all = jax.jit(self._reset_all_slots), jax.jit(self._step_all_slots)
+
+    def blank(self, width: int, params: Any) -> Slots:
+        seeds = jnp.zeros(width, jnp.uint32)
+        states, observations = zeros_like_result(self._reset_all, seeds, params)
+        return Slots(states, observations, seeds, jnp.zeros(width, jnp.int32))
+
+    def _reset_all_slots(self, seeds: jax.Array, params: Any) -> tuple[Any, Any]:
+        return jax.vmap(self.env.reset, (0, self._params_axis))(jax.vmap(jax.random.PRNGKey)(seeds), params)
+
+    def _reset(self, slots: Slots, mask: jax.Array, seeds: jax.Array, params: Any) -> Slots:
+        def reset() -> Slots:
+            states, observations = self._reset_all(seeds, params)
+            begun = Slots(states, observations, seeds, jnp.zeros_like(slots.steps))
+            return Slots(*_where(mask, begun, slots))
+
+        return Slots(*jax.lax.cond(mask.any(), reset, lambda: slots))
+
+    def _step_one(self, slot: Slots, action: Any, params: Any) -> tuple[Slots, Outcome]:
+        key = jax.random.fold_in(
+            jax.random.PRNGKey(slot.seeds), jnp.uint32(JAX_ENV_KEYS) + slot.steps.astype(jnp.uint32)
+        )
+        step, steps = self.env.step(key, slot.states, action, params), slot.steps + 1
+        terminated, truncated = (jnp.asarray(flag, bool).reshape(()) for flag in (step.terminated, step.truncated))
+        if self.step_limit:
+            truncated |= steps >= min(self.step_limit, 2**31 - 1)
+        outcome = Outcome(jnp.asarray(step.reward, float).reshape(()), terminated, truncated, _small_values(step.info))
+        return Slots(step.state, step.observation, slot.seeds, steps), outcome
+
+    def _step_all_slots(self, slots: Slots, mask: jax.Array, actions: Any, params: Any) -> tuple[Slots, Outcome]:
+        stepped, outcome = jax.vmap(self._step_one, (0, 0, self._params_axis))(slots, actions, params)
+        rewards = jnp.where(mask, outcome.rewards, 0)
+        outcome = Outcome(rewards, outcome.terminated & mask, outcome.truncated & mask, outcome.infos)
+        return _where(mask, stepped, slots), outcome
+
+    def _step(self, slots: Slots, mask: jax.Array, actions: Any, params: Any) -> tuple[Slots, Outcome]:
+        step = functools.partial(self._step_all, slots, mask, actions, params)
+        slots, outcome = jax.lax.cond(mask.any(), step, lambda: (slots, zeros_like_result(step)[1]))
+        return slots, outcome

@@ -1,0 +1,25 @@
+"""The policies of --policy-for."""
+
+from dataclasses import replace
+
+from rollcast.core.errors import InputError
+from rollcast.core.settings import Settings
+from rollcast.policies.finding import find_policy
+from rollcast.policies.source import PolicySource
+
+
+def find_agent_policies(settings: Settings) -> dict[str, PolicySource]:
+    """By pattern. --policy-arg is not for them, and --stochastic only for those that are model files."""
+    found = {}
+    for pattern, policy in settings.policy.policy_for.items():
+        if isinstance(policy, str) and policy.startswith("<"):
+            raise InputError(f"The policy for {pattern} was a Python object, which the folder cannot name.")
+        options = replace(settings.policy, policy_args={}, deterministic=None)
+        try:
+            found[pattern] = find_policy(policy, replace(settings, policy=options))
+            if "deterministic" in found[pattern].details and settings.policy.deterministic is not None:
+                options = replace(options, deterministic=settings.policy.deterministic)
+                found[pattern] = find_policy(policy, replace(settings, policy=options))
+        except InputError as error:
+            raise InputError(f"In --policy-for {pattern}: {error}") from None
+    return found
