@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.batches.single_envs import SingleEnvBatch
@@ -18,11 +17,11 @@ from rollcast.actors.clips import ClipRecorder
 from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, SampleReport
+from rollcast.actors.packed_infos import PackedInfos, pack_infos, pickled
 from rollcast.actors.sampler import Sampler
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.jobs import Jobs
-from rollcast.core.paths import DEEPEST
 from rollcast.core.records import UNKNOWN, Array
 from rollcast.core.seeding import generator_state
 from rollcast.envs.headless import prepare_rendering
@@ -34,11 +33,12 @@ ResetArguments = tuple[int | None, dict[str, Any] | None]  # a seed, and options
 class StepResult(NamedTuple):
     """One shard's answer to a step or a reset."""
 
-    observations: Array
+    observations: Array | bytes  # the array's bytes, unless it holds objects
     rewards: list[float]
     ends: list[EpisodeEnd]
-    finals: dict[int, Any]  # by slot: the last observation of an episode whose slot was reset in the same step
-    infos: bytes  # a pickle of one dict for each slot, and of the last ones that go with `finals`
+    infos: PackedInfos
+    # By slot: the last observation of an episode whose slot was reset in the same step, and a pickle of its last info.
+    finals: dict[int, tuple[Any, bytes]]
 
 
 class VectorActor:
@@ -82,7 +82,11 @@ class VectorActor:
             for slot, (seed, options) in starts.items():
                 self._begin(slot, seed, options)
         infos: list[Any] = [info if slot in starts else {} for slot, info in enumerate(self._batch.infos)]
-        return StepResult(self._batch.observations.copy(), [0.0] * len(infos), [], {}, _pickled((infos, {})))
+        return StepResult(self._observations(), [0.0] * len(infos), [], pack_infos(infos), {})
+
+    def _observations(self) -> Array | bytes:
+        observations = self._batch.observations
+        return observations.copy() if observations.dtype.hasobject else observations.tobytes()
 
     def _begin(self, slot: int, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         sampler = self._sampler
@@ -97,21 +101,24 @@ class VectorActor:
         sampler.episodes.generator_states[job.episode] = state
         sampler.begin({slot: job._replace(seed=UNKNOWN if seed is None or seed >= 2**63 else seed)})
 
-    def step(self, actions: Array, mode: AutoresetMode) -> StepResult:
-        batch, finals, final_infos = self._batch, {}, {}
+    def step(self, action_bytes: bytes, are_float64: bool, resets_in_same_step: bool) -> StepResult:
+        """Its arguments are of the plainest types, since the caller waits while they are pickled."""
+        batch, layout, finals = self._batch, self._batch.action_layout, {}
+        actions = np.frombuffer(action_bytes, np.float64 if are_float64 else layout.dtype).reshape(-1, *layout.shape)
         with watchdog.awake():
             rewards, ends = self._sampler.advance(PolicyOutput(actions, 0, {}))
             for end in ends:
                 if end.error:
                     raise self._failure(end.slot, "step", end.error)
             due, self._ended = self._ended, [end.slot for end in ends]
-            if mode is AutoresetMode.SAME_STEP:
+            if resets_in_same_step:
                 due, self._ended = self._ended, []
-                finals = {slot: batch.observation_layout.split(batch.observations[slot : slot + 1])[0] for slot in due}
-                final_infos = {slot: dict(batch.infos[slot]) for slot in due}
+                for slot in due:
+                    (final,) = batch.observation_layout.split(batch.observations[slot : slot + 1])
+                    finals[slot] = final, pickled(dict(batch.infos[slot]))
             for slot in due:
                 self._begin(slot)
-        return StepResult(batch.observations.copy(), rewards, ends, finals, _pickled((batch.infos, final_infos)))
+        return StepResult(self._observations(), rewards, ends, pack_infos(batch.infos), finals)
 
     def _failure(self, slot: int, method: str, error: Exception) -> RunError:
         return RunError(f"Environment {self._first_slot + slot} failed in {method}():\n{explain(error)}")
@@ -157,21 +164,3 @@ class VectorActor:
             self._sampler.drop_all()
         if hasattr(self, "_batch"):
             self._batch.close()
-
-
-def _pickled(infos: tuple[list[Any], dict[int, Any]]) -> bytes:
-    try:
-        return pickle.dumps(infos, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        return bytes(cloudpickle.dumps(([_sendable(info) for info in infos[0]], _sendable(infos[1]))))
-
-
-def _sendable(value: Any, depth: int = 0) -> Any:
-    """None in place of whatever cannot leave the process."""
-    if isinstance(value, dict) and depth < DEEPEST:
-        return {key: _sendable(part, depth + 1) for key, part in value.items()}
-    try:
-        cloudpickle.dumps(value)
-    except Exception:
-        return None
-    return value

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import ratios, spread
+from measure import ratios, spread, tree_of
 from workload import Mlp
 
 import rollcast
@@ -65,11 +65,8 @@ if __name__ == "__main__":
     if commit == "--measure":
         print(*(way(env) for way in WAYS))
         sys.exit()
-    with tempfile.TemporaryDirectory() as old:
-        subprocess.run(
-            ["tar", "x", "-C", old], input=subprocess.check_output(["git", "archive", commit], cwd=ROOT), check=True
-        )
-        rounds = [(measure(Path(old), env), measure(ROOT, env)) for _ in range(ROUNDS)]
+    with tree_of(commit) as old:
+        rounds = [(measure(old, env), measure(ROOT, env)) for _ in range(ROUNDS)]
     for place, way in enumerate(WAYS):
         before, now = ([each[side][place] for each in rounds] for side in (0, 1))
         print(f"{way.__name__}: {spread(ratios(now, before))} times {commit}'s {spread(before, 0)} steps/s")

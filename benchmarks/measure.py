@@ -1,5 +1,6 @@
 """Runs contestants in turn, each in a new process, and reports ratios within the run."""
 
+import contextlib
 import os
 import signal
 import statistics
@@ -10,15 +11,17 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
+REPEATS = 5  # for the figures that are near each other, and so near the noise
 
 
-def run_script(script, *arguments, python=sys.executable):
+def run_script(script, *arguments, python=sys.executable, **more_variables):
     """The numbers after RESULT in the script's output."""
     with tempfile.TemporaryDirectory() as home:
         # With this file in its home, a peer's stock Ray does not ask cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
         variables |= {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        variables |= more_variables
         command, log = [python, HERE / script, *map(str, arguments)], Path(home, "log")
         with log.open("w") as file:
             process = subprocess.Popen(
@@ -36,6 +39,15 @@ def run_script(script, *arguments, python=sys.executable):
         raise RuntimeError(f"{script} {arguments} failed:\n{output[-3000:]}")
     numbers = [float(word) for word in output.rpartition("\nRESULT ")[2].splitlines()[0].split()]
     return numbers[0] if len(numbers) == 1 else numbers
+
+
+@contextlib.contextmanager
+def tree_of(commit):
+    """A folder with the commit's files. With it as PYTHONPATH, `import rollcast` gives that commit's."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parent)
+        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
 
 
 def spread(values, digits=2):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from measure import run_script, spread
+from measure import REPEATS, ratios, run_script, spread, tree_of
 
 import rollcast
 from rollcast.core.groups import Group
@@ -22,6 +22,7 @@ from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.runtime.choice import open_backend
 
 SECONDS = 4
+FIRST_RELEASE = "483ca9d"
 
 
 def synthetic_rows(first, count, rng):
@@ -47,7 +48,7 @@ async def episodes_per_second(batch, folder):
         nonlocal sent
         while time.perf_counter() - began < SECONDS:
             sent += batch
-            await link.call(Recorder.record, synthetic_rows(sent - batch, batch, rng))
+            await link.record(synthetic_rows(sent - batch, batch, rng))
 
     await asyncio.gather(*(actor() for _ in range(4)))
     seconds = time.perf_counter() - began
@@ -83,6 +84,19 @@ async def megabytes_per_second(folder):
     return size / seconds / 1e6
 
 
+def beside_the_first_release():
+    """That commit is measured by its own copy of this script, which sends the same rows."""
+    with tree_of(FIRST_RELEASE) as old:
+        sides = [
+            ("recorder.py", {}, now := []),
+            (old / "benchmarks/recorder.py", {"PYTHONPATH": str(old)}, before := []),
+        ]
+        for repeat in range(REPEATS):
+            for script, variables, rates in sides[:: -1 if repeat % 2 else 1]:
+                rates.append(run_script(script, 500, **variables))
+    print(f"Episodes/s in batches of 500: {spread(now, 0)}, or {spread(ratios(now, before))} times {FIRST_RELEASE}")
+
+
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         with tempfile.TemporaryDirectory() as scratch:
@@ -90,9 +104,6 @@ if __name__ == "__main__":
             work = episodes_per_second(size, Path(scratch)) if size else megabytes_per_second(scratch)
             print("RESULT", asyncio.run(work))
     else:
-        for label, size in [
-            ("Episodes/s in batches of 500", 500),
-            ("Reports/s of one episode", 1),
-            ("MB/s to a consumer", 0),
-        ]:
+        beside_the_first_release()
+        for label, size in (("Reports/s of one episode", 1), ("MB/s to a consumer", 0)):
             print(f"{label}: {spread([run_script('recorder.py', size) for _ in range(3)], 0)}")

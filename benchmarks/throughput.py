@@ -5,13 +5,12 @@ import statistics
 import sys
 from collections import defaultdict
 
-from measure import CORES, ratios, run_script, spread
+from measure import CORES, REPEATS, ratios, run_script, spread
 from peer_envs import python_for
 from peers import PEERS
 from workload import ENVS
 
 OURS = {"limit": "The limit", "evaluation": "Rollcast, evaluation", "transitions": "Rollcast, every transition"}
-NATIVE = ("envpool:HalfCheetah-v5", "envpool:CartPole-v1", "gymnasium.vector:CartPole-v1")
 
 
 def measure_peer(peer, name, settings):
@@ -25,14 +24,13 @@ def measure_peer(peer, name, settings):
     return max(rates, default=None)
 
 
-def measure_all(repeats, peers, native):
+def measure_all(repeats, peers):
     rates, chosen = defaultdict(list), {}
     for repeat in range(repeats):
-        for name in (*ENVS, *native):
-            ours = list(OURS) if name in ENVS else ["limit", "evaluation"]
-            for contestant in ours[:: -1 if repeat % 2 else 1]:
+        for name in ENVS:
+            for contestant in ("evaluation", "limit", "transitions")[:: -1 if repeat % 2 else 1]:
                 rates[contestant, name].append(run_script("contestants.py", contestant, name, CORES))
-            for peer in peers if name in ENVS else ():
+            for peer in peers:
                 if best := measure_peer(peer, name, chosen.get((peer, name), PEERS[peer][1])):
                     rates[peer, name].append(best[0])
                 chosen[peer, name] = best[1:] if best else ()
@@ -40,7 +38,7 @@ def measure_all(repeats, peers, native):
     return rates
 
 
-def print_tables(rates, labels, native):
+def print_tables(rates, labels):
     print(f"Thousands of steps per second on {CORES} cores: median (lowest to highest).\n")
     print("| |", " | ".join(ENVS), "|\n|---|---|---|---|")
     for key, label in labels.items():
@@ -53,11 +51,6 @@ def print_tables(rates, labels, native):
         both = [(rates[top, name], rates[bottom, name]) for name in ENVS]
         cells = (spread(ratios(*pair)) if len(pair[0]) == len(pair[1]) else "" for pair in both)
         print(f"| {top.capitalize()} ÷ {labels[bottom]} |", " | ".join(cells), "|")
-    print("\n| Hosted engine | Its bare loop | In Rollcast | Ratio |\n|---|---|---|---|")
-    for name in native:
-        bare, hosted = rates["limit", name], rates["evaluation", name]
-        medians = (f"{statistics.median(each) / 1000:,.1f}" for each in (bare, hosted))
-        print(f"| `{name}` |", " | ".join(medians), f"| {spread(ratios(hosted, bare))} |")
 
 
 def draw(rates, labels, path):
@@ -75,13 +68,12 @@ def draw(rates, labels, path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
-    parser.add_argument("--native", nargs="*", default=NATIVE, help="natively batched engines to host")
     parser.add_argument("--chart", metavar="FILE")
     options = parser.parse_args()
     all_labels = OURS | {peer: PEERS[peer][0] for peer in options.peers}
-    all_rates = measure_all(options.repeats, options.peers, options.native)
-    print_tables(all_rates, all_labels, options.native)
+    all_rates = measure_all(options.repeats, options.peers)
+    print_tables(all_rates, all_labels)
     if options.chart:
         draw(all_rates, all_labels, options.chart)

@@ -6,10 +6,10 @@ import time
 
 import gymnasium as gym
 import numpy as np
-from measure import ratios, run_script, spread
+from measure import REPEATS, ratios, run_script, spread
 
 ENV, SIZE, SECONDS = "HalfCheetah-v5", 16, 5
-PEERS = ("AsyncVectorEnv", "SubprocVecEnv", "SyncVectorEnv")
+PEERS = ("SyncVectorEnv", "AsyncVectorEnv", "SubprocVecEnv")
 
 
 def build(contestant):
@@ -44,8 +44,11 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         print("RESULT", measure(sys.argv[1]))
     else:
-        rounds = [[run_script("vector.py", who) for who in ("rollcast", *PEERS)] for _ in range(3)]
-        ours, *others = zip(*rounds, strict=True)
+        rates = {who: [] for who in ("rollcast", *PEERS)}
+        for repeat in range(REPEATS):
+            for who in list(rates)[:: -1 if repeat % 2 else 1]:
+                rates[who].append(run_script("vector.py", who))
+        ours, *others = rates.values()
         print(f"{ENV}, {SIZE} environments: {spread(ours, 0)} steps/s")
         for name, theirs in zip(PEERS, others, strict=True):
             print(f"{spread(ratios(ours, theirs))} times {name}")

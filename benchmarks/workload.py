@@ -43,6 +43,33 @@ class Mlp:
         return np.tanh(outputs + self.rng.standard_normal(outputs.shape, np.float32))
 
 
+class Constant:
+    """It costs nothing, and lets CartPole's pole fall in 9 steps."""
+
+    discrete = True
+
+    def __init__(self, observation_space, action_space):
+        pass
+
+    def act(self, observations, context=None):
+        return np.zeros(len(observations), np.int64)
+
+
+def jax_mlp(name):
+    """The same network for a gymnax environment, as a function of weights, observations and a key; and its weights."""
+    import gymnax
+    import jax
+
+    env, params = gymnax.make(name.partition(":")[2])
+    mlp = Mlp(env.observation_space(params), env.action_space(params))
+
+    def function(weights, observations, key):
+        hidden = jax.numpy.tanh(jax.numpy.tanh(observations @ weights[0]) @ weights[1])
+        return jax.random.categorical(key, hidden @ weights[2])
+
+    return function, (mlp.first, mlp.second, mlp.last)
+
+
 def rate(advance):
     """Steps per second of `advance`, which takes some steps and says how many, once it is warm."""
     for seconds in (WARM_SECONDS, TIMED_SECONDS):
@@ -52,7 +79,7 @@ def rate(advance):
     return steps / elapsed
 
 
-def vector_rate(envs, policy):
+def vector_loop(envs, policy):
     """For a Gymnasium vector environment. The step that a next-step reset invents is not counted."""
     observations, ended = envs.reset()[0], 0
 
@@ -63,7 +90,11 @@ def vector_rate(envs, policy):
         ended = np.count_nonzero(terminated | truncated)
         return real
 
+    return advance
+
+
+def vector_rate(envs, policy):
     try:
-        return rate(advance)
+        return rate(vector_loop(envs, policy))
     finally:
         envs.close()

@@ -5,13 +5,15 @@ import io
 import json
 import sqlite3
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.jobs import Span
-from rollcast.core.records import UNKNOWN, Array, ErrorRow, Rows, Traces
+from rollcast.core.records import Array, ErrorRow, Rows, Traces
+from rollcast.recording.bulk_insert import insert_episodes
 from rollcast.recording.formats import (
     EPISODE_COLUMNS,
     ERROR_COLUMNS,
@@ -66,41 +68,32 @@ class LedgerWriter(Ledger):
             for span in spans:
                 self._insert_row("spans", stored_values(span, SPAN_COLUMNS))
 
-    def add(self, rows: Rows) -> Rows:
-        """Write the rows, and give those that are new."""
+    def add(self, reports: Sequence[Rows]) -> list[Rows]:
+        """Writes the reports' rows, and gives those that are new."""
         try:
-            self._insert(rows)
+            with self._db:
+                return list(map(self._insert, reports))
         except sqlite3.IntegrityError:
-            episodes = rows.table["episode"]
-            query = "SELECT episode FROM episodes WHERE episode IN (SELECT value FROM json_each(?))"
-            known = [episode for (episode,) in self._db.execute(query, (json.dumps(episodes.tolist()),))]
-            rows = rows.select(~np.isin(episodes, known))
-            self._insert(rows)
-        return rows
+            with self._db:
+                return [self._insert(rows.without(self._recorded(rows.table["episode"]))) for rows in reports]
 
-    def _insert(self, rows: Rows) -> None:
+    def _recorded(self, episodes: Array) -> list[int]:
+        query = "SELECT episode FROM episodes WHERE episode IN (SELECT value FROM json_each(?))"
+        return [episode for (episode,) in self._db.execute(query, (json.dumps(episodes.tolist()),))]
+
+    def _insert(self, rows: Rows) -> Rows:
         if not len(rows):
-            return
-        table = rows.table[np.argsort(rows.table["episode"])]
-        with self._db:
-            # Binding values is most of the cost, so a column that holds one whole number goes into the statement.
-            fixed = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
-            bound: dict[str, list[Any]] = {}
-            for name, field in EPISODE_COLUMNS.items():
-                column, optional = table[field], name in ("seed", "success")
-                if column.dtype.kind == "i" and (column == column[0]).all() and name != "episode":
-                    fixed[name] = None if optional and column[0] == UNKNOWN else int(column[0])
-                else:
-                    bound[name] = column.tolist()
-            if rows.info:
-                bound["info"] = [json.dumps(rows.info.get(episode, {})) for episode in bound["episode"]]
-            for name in REQUEST_COLUMNS if rows.requests else ():
-                bound[name] = [getattr(rows.requests.get(episode), name, None) for episode in bound["episode"]]
-            names = ", ".join(f'"{name}"' for name in (*fixed, *bound))
-            values = ["NULL" if value is None else str(value) for value in fixed.values()]
-            values += [f"nullif(?, {UNKNOWN})" if name in ("seed", "success") else "?" for name in bound]
-            query = f"INSERT INTO episodes ({names}) VALUES ({', '.join(values)})"
-            self._db.executemany(query, zip(*bound.values(), strict=True))
+            return rows
+        order, table = np.argsort(rows.table["episode"]), rows.table
+        shared = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
+        columns = {name: table[field][order] for name, field in EPISODE_COLUMNS.items()}
+        episodes = columns["episode"].tolist() if rows.info or rows.requests else []
+        if rows.info:
+            columns["info"] = np.array([json.dumps(rows.info.get(episode, {})) for episode in episodes], object)
+        for name in REQUEST_COLUMNS if rows.requests else ():
+            columns[name] = np.array([getattr(rows.requests.get(episode), name, None) for episode in episodes], object)
+        insert_episodes(self._db, shared, columns)
+        return rows
 
     def _insert_traces(self, traces: Traces | None) -> int | None:
         if traces is None:

@@ -2,12 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
-from rollcast.core.records import Rows
+import numpy as np
+
+from rollcast.core.records import Array
+from rollcast.recording.bulk_insert import interleaved
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.run_folder import replacing
+
+LINE = np.dtype([("episode", "i8"), ("return", "f8"), ("length", "i8"), ("time", "f8")])
 
 
 class MonitorFile:
@@ -18,16 +22,18 @@ class MonitorFile:
         with replacing(path) as file:
             file.write(f"#{json.dumps({'t_start': started, 'env_id': env})}\nr,l,t,episode\n".encode())
             for page in ledger.pages("return, length, time", "error IS NULL"):
-                file.write(self._lines(page))
+                file.write(self._lines(np.array(page, LINE)))
         self._file = path.open("ab", buffering=0)
 
-    def _lines(self, rows: Iterable[tuple[int, float, int, float]]) -> bytes:
-        started = self._started
-        return "".join([f"{r},{length},{t - started:.6f},{episode}\n" for episode, r, length, t in rows]).encode()
+    def _lines(self, table: Array) -> bytes:
+        """Writing a float takes long, so each distinct return is written once."""
+        distinct, places = np.unique(table["return"], return_inverse=True)
+        returns = np.array([repr(value).encode() for value in distinct.tolist()], object)[places]
+        values = interleaved([returns, table["length"], table["time"] - self._started, table["episode"]])
+        return b"%s,%d,%.6f,%d\n" * len(table) % tuple(values)
 
-    def add(self, rows: Rows) -> None:
-        columns = (rows.table[name].tolist() for name in ("episode", "return", "length", "time"))
-        lines, size = memoryview(self._lines(zip(*columns, strict=True))), self._file.tell()
+    def add(self, table: Array) -> None:
+        lines, size = memoryview(self._lines(table)), self._file.tell()
         try:
             while lines:
                 lines = lines[self._file.write(lines) :]

@@ -14,7 +14,7 @@ import numpy as np
 
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
-from rollcast.core.records import ErrorRow, ReplayJob, Rows, Video
+from rollcast.core.records import ROW, Array, ErrorRow, ReplayJob, Rows, Video
 from rollcast.core.settings import Settings
 from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
@@ -38,7 +38,7 @@ MOST_REQUESTS_IN_REPLY = 8
 class Sink(Protocol):
     """An output that is told of each episode once, after the ledger has it."""
 
-    def add(self, rows: Rows) -> None: ...
+    def add(self, table: Array) -> None: ...
     def close(self) -> None: ...
 
 
@@ -124,25 +124,33 @@ class Recorder:
         self._groups |= {group["number"]: group_from_json(group) for group in groups}
 
     @writes
-    def record(self, rows: Rows) -> list[VideoRequest]:
+    def record(self, *reports: Rows) -> list[VideoRequest]:
         """Stores episodes, and gives some of the videos that are now wanted. A repeated delivery changes nothing."""
         ranked_only = self._settings.output.keep_actions == "ranked"
-        self._store_observations(rows)
-        new = self.ledger.add(replace(rows, traces=None) if ranked_only else rows)
-        for sink in self._sinks:
-            sink.add(new)
-        if not self._groups[rows.group].policy_label:  # a running mean over several policies would hide each
-            self._curves.add(new)
-        self._totals = self._totals.plus(new.table)
-        self._videos.offer(self._groups[rows.group], new.table)
-        displaced, is_ranked = self._videos.arrange(), self._videos.is_ranked
-        if ranked_only and rows.traces:
+        for rows in reports:
+            self._store_observations(rows)
+        new = self.ledger.add([replace(rows, traces=None) for rows in reports] if ranked_only else reports)
+        for group in dict.fromkeys(rows.group for rows in new):
+            table = np.concatenate([rows.table for rows in new if rows.group == group], dtype=ROW)
+            for sink in self._sinks:
+                sink.add(table)
+            if not self._groups[group].policy_label:  # a running mean over several policies would hide each
+                self._curves.add(table)
+            self._totals = self._totals.plus(table)
+            self._videos.offer(self._groups[group], table)
+        displaced = self._videos.arrange()
+        for rows in reports:
+            self._keep_for_videos(rows, displaced, ranked_only)
+        return self.request_videos(MOST_REQUESTS_IN_REPLY)
+
+    def _keep_for_videos(self, rows: Rows, displaced: set[int], with_actions: bool) -> None:
+        is_ranked = self._videos.is_ranked
+        if with_actions and rows.traces:
             self.ledger.keep_traces(rows.traces, set(filter(is_ranked, rows.traces.episodes.tolist())), displaced)
         if rows.maps:
             self.ledger.keep_maps({episode: rows.maps[episode] for episode in filter(is_ranked, rows.maps)}, displaced)
         for video in rows.videos.values():
             self._videos.store(video)
-        return self.request_videos(MOST_REQUESTS_IN_REPLY)
 
     def _store_observations(self, rows: Rows) -> None:
         """Before the rows, so that no row lacks its file. A recorded episode keeps the file of its own attempt."""

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from rollcast.core.records import Rows
+from rollcast.core.records import Array
 from rollcast.media.frames import resized
 from rollcast.media.video import decode, encode
 from rollcast.recording.ledger import Ledger
@@ -76,25 +76,26 @@ class Curves:
         self._recent = np.empty((0, 3))
         self._first: tuple[float, int] | None = None  # the time and the steps, at this process's first episode
 
-    def add(self, rows: Rows) -> None:
-        if not len(rows):
+    def add(self, unordered: Array) -> None:
+        if not len(unordered):
             return
-        table = rows.table[np.argsort(rows.table["time"], kind="stable")]
+        order = np.argsort(unordered["time"])
+        table = {name: unordered[name][order] for name in ("time", "return", "length", "success")}
         steps, kept = self._steps + np.cumsum(table["length"]), len(self._recent)
         values = np.concatenate([self._recent, np.stack([table[name] for name in ("return", "length", "success")], 1)])
         self._first = self._first or (table["time"][0], steps[0])
         place = -1
-        while place < len(table) - 1:
-            place = min(len(table) - 1, place + 1 + (self._episodes + place + 1) // 100)
+        while place < len(order) - 1:
+            place = min(len(order) - 1, place + 1 + (self._episodes + place + 1) // 100)
             returns, lengths, successes = values[max(0, kept + place + 1 - WINDOW) : kept + place + 1].T
             scalars = {"rollout/ep_rew_mean": returns.mean(), "rollout/ep_len_mean": lengths.mean()}
             if successes.max() >= 0:
                 scalars["rollout/success_rate"] = (successes == 1).mean()
-            if place == len(table) - 1 and (seconds := table["time"][place] - self._first[0]) > 0:
+            if place == len(order) - 1 and (seconds := table["time"][place] - self._first[0]) > 0:
                 scalars["time/fps"] = (steps[place] - self._first[1]) / seconds
             self._file.write_scalars(int(steps[place]), scalars)
         self._file.flush()
-        self._episodes, self._steps, self._recent = self._episodes + len(table), int(steps[-1]), values[-WINDOW:]
+        self._episodes, self._steps, self._recent = self._episodes + len(order), int(steps[-1]), values[-WINDOW:]
 
     def close(self) -> None:
         self._file.close()

@@ -53,7 +53,7 @@ class HostedSlots:
             raise InputError(found.replace("return ", "give ")) from None
         if packed.dtype.kind == "f" and getattr(actions, "dtype", None) == np.float64:
             packed = actions.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
-        self._client.send_step(packed.copy(), mode)
+        self._client.send_step(packed, mode)
 
     def wait_step(self) -> VectorStep:
         result = self._client.wait_step()

@@ -32,14 +32,15 @@ class Sb3VecEnv(VecEnv):
         seeds, options = take_reset_arguments(self)
         seeds = self._slots.seeds(None if seeds[0] is None else seeds)
         result = self._slots.reset({slot: (seed, options[slot] or None) for slot, seed in enumerate(seeds)})
-        self.reset_infos, self._returns[:], self._lengths[:] = result.infos, 0, 0
+        self.reset_infos, self._returns[:], self._lengths[:] = result.infos(), 0, 0
         return self._slots.tree(result.observations)  # type: ignore[no-any-return]
 
     def step_async(self, actions: Array) -> None:
         self.hosted.step_async(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, infos, finals = self._slots.wait_step()
+        result = self._slots.wait_step()
+        (observations, rewards, terminated, truncated, _, finals), infos = result, result.infos()
         self._returns += rewards
         self._lengths += 1
         for row, (final, info) in finals.items():

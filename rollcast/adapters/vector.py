@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rollcast import usercode
+from rollcast.actors.packed_infos import batch_infos
 from rollcast.adapters.hosted_slots import HostedSlots, Indices
 from rollcast.core.checks import one_of
 from rollcast.core.errors import InputError
@@ -117,12 +118,11 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         return await asyncio.to_thread(self.reset, **keywords)
 
     def _batched(self, result: VectorStep) -> dict[str, Any]:
-        infos = result.infos
+        if not result.finals and (batched := batch_infos([each for each, _ in result.packed_infos])) is not None:
+            return batched
+        infos, batched = result.infos(), {}
         for info in (*infos, *(info for _, info in result.finals.values())):
             info.pop(RAW_RETURN, None)
-        if not result.finals and (batched := _columns(infos)) is not None:
-            return batched
-        batched = {}
         for row, info in enumerate(infos):
             if row in result.finals:
                 final = dict(zip(("final_obs", "final_info"), result.finals[row], strict=True))
@@ -172,21 +172,6 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         if self._window:
             self._window.close()
         self._client.close()
-
-
-def _columns(infos: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """The usual case, of the same numbers in every info, at a fraction of Gymnasium's cost. Otherwise None."""
-    batched, first = {}, infos[0]
-    if any(info.keys() != first.keys() for info in infos):
-        return None
-    for key, value in first.items():
-        if type(value) not in (int, float, bool) and not isinstance(value, np.number):
-            return None
-        batched[key], batched[f"_{key}"] = (
-            np.array([info[key] for info in infos], type(value)),
-            np.ones(len(infos), bool),
-        )
-    return batched
 
 
 _OPEN: set[HostedVectorEnv] = set()

@@ -50,7 +50,7 @@ class Ingest:
             await self._videos.store_clip(Clip(step, videos))
 
     async def record(self, rows: Rows) -> None:
-        self._videos.wanted = await self._recorder.call(Recorder.record, rows)
+        self._videos.wanted = await self._recorder.record(rows)
         self.stats.add_rows(rows)
         await self._sinks.add(rows, self._specs[rows.group].group)
         for video in rows.videos.values():

@@ -1,20 +1,34 @@
 """The caller's side of the recorder. A recorder that dies is replaced by one that carries on from the ledger."""
 
+import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
+from rollcast.core.records import Rows
 from rollcast.core.settings import Settings
 from rollcast.recording.ledger import Ledger
-from rollcast.recording.recorder import Recorder
+from rollcast.recording.recorder import Recorder, VideoRequest
 from rollcast.runtime.backend import Backend, Needs
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
+from rollcast.runtime.tasks import Signal
 
 P = ParamSpec("P")
 T = TypeVar("T")
 log = logging.getLogger("rollcast")
 GIVING_UP = "The recorder keeps dying. Check this machine's memory, then continue with --resume."
+CALLS_TO_RECORD = 2  # in flight: one that the recorder works on, and its next
+
+
+@dataclass(eq=False)
+class _Report:
+    """Rows on their way to the recorder."""
+
+    rows: Rows
+    wanted_videos: list[VideoRequest] | None = None  # its answer
+    is_given_up: bool = False  # nobody waits for that any more
 
 
 class RecorderClient:
@@ -23,6 +37,9 @@ class RecorderClient:
     def __init__(self, backend: Backend) -> None:
         self._actor = SupervisedActor(backend, Recorder, (), Needs(beside_caller=True), GIVING_UP)
         self._deaths_logged = 0
+        self._waiting: list[_Report] = []
+        self._calls_to_record = asyncio.Semaphore(CALLS_TO_RECORD)
+        self._answered = Signal()
 
     def open(self, folder: Path, settings: Settings) -> None:
         self._actor.configure(Recorder.open, folder, settings.plain())
@@ -35,6 +52,34 @@ class RecorderClient:
                 if self._deaths_logged < self._actor.deaths:
                     self._deaths_logged = self._actor.deaths
                     log.warning("The recorder died. A new one carries on from the ledger.")
+
+    async def record(self, rows: Rows) -> list[VideoRequest]:
+        """Reports that wait for a busy recorder go to it together, and share one write to the disk."""
+        self._waiting.append(own := _Report(rows))
+        try:
+            while own.wanted_videos is None:
+                if own not in self._waiting:  # it is in another task's call, which may fail and put it back
+                    await self._answered.wait()
+                    continue
+                async with self._calls_to_record:
+                    if own in self._waiting:
+                        await self._record_waiting()
+            return own.wanted_videos
+        finally:
+            own.is_given_up = True
+
+    async def _record_waiting(self) -> None:
+        reports, self._waiting = [each for each in self._waiting if not each.is_given_up], []
+        try:
+            wanted = await self.call(Recorder.record, *(report.rows for report in reports))
+        except BaseException:
+            self._waiting += reports
+            raise
+        else:
+            for report in reports:
+                report.wanted_videos = wanted
+        finally:
+            self._answered.notify()
 
     async def read(self, query: Callable[Concatenate[Ledger, P], T], /, *args: P.args, **_: P.kwargs) -> T:
         """Calls a method of the recorder's ledger, such as `Ledger.totals`."""

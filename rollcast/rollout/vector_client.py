@@ -12,8 +12,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rollcast.actors.messages import SampleReport
+from rollcast.actors.packed_infos import PackedInfos, unpack_infos
 from rollcast.actors.vector_actor import ResetArguments, StepResult, VectorActor
 from rollcast.core.errors import InputError, RollcastError
+from rollcast.core.layout import Layout
 from rollcast.core.records import Array
 from rollcast.rollout.numbering import PLAIN_GROUP
 from rollcast.rollout.preflight import Preflight
@@ -31,8 +33,11 @@ class VectorStep(NamedTuple):
     rewards: Array
     terminated: Array
     truncated: Array
-    infos: list[dict[str, Any]]
+    packed_infos: list[tuple[PackedInfos, int]]  # each shard's, with its number of slots
     finals: dict[int, tuple[Any, dict[str, Any]]]  # the last observation and info of each that was reset in this step
+
+    def infos(self) -> list[dict[str, Any]]:
+        return [info for packed, count in self.packed_infos for info in unpack_infos(packed, count)]
 
 
 class VectorClient:
@@ -52,6 +57,7 @@ class VectorClient:
             stack.callback(lambda: thread.block(self._stop_actors()))
             thread.block(self._start_actors())
             self.metadata, self._exit_stack = self._shards.metadata, stack.pop_all()
+        self._observation_layout = Layout(self.session.spaces[0])
         self._recording = threading.Thread(target=self._keep_recording, name="rollcast-vector", daemon=True)
         self._recording.start()
 
@@ -110,8 +116,9 @@ class VectorClient:
         try:
             if not self._shards.can_step or any(shard.has_unread_answer for shard in self._shards):
                 raise InputError("Call reset() before step().")
+            flags = actions.dtype == np.float64, mode is AutoresetMode.SAME_STEP
             for shard in self._shards:
-                shard.send(VectorActor.step, actions[shard.slots.start : shard.slots.stop], mode)
+                shard.send(VectorActor.step, actions[shard.slots.start : shard.slots.stop].tobytes(), *flags)
             self._is_stepping, self._shards.steps = True, self._shards.steps + 1
         except BaseException:
             self._lock.release()
@@ -130,16 +137,23 @@ class VectorClient:
         self._shards.can_step = False  # in case of an error
         answers: list[StepResult] = self._shards.receive()
         self._shards.can_step = True
-        observations = np.concatenate([answer.observations for answer in answers])
         rewards = np.array([reward for answer in answers for reward in answer.rewards])
+        observations = self._joined([answer.observations for answer in answers])
         step = VectorStep(observations, rewards, np.zeros(self.size, bool), np.zeros(self.size, bool), [], {})
         for shard, answer in zip(self._shards, answers, strict=True):
-            first, (infos, final_infos) = shard.slots.start, pickle.loads(answer.infos)
-            step.infos.extend(infos)
-            step.finals.update((first + slot, (final, final_infos[slot])) for slot, final in answer.finals.items())
+            first = shard.slots.start
+            step.packed_infos.append((answer.infos, len(shard.slots)))
+            for slot, (final, info) in answer.finals.items():
+                step.finals[first + slot] = final, pickle.loads(info)
             for end in answer.ends:
                 step.terminated[first + end.slot], step.truncated[first + end.slot] = end.terminated, end.truncated
         return step
+
+    def _joined(self, parts: list[Any]) -> Array:
+        layout = self._observation_layout
+        if layout.dtype.hasobject:
+            return np.concatenate(parts)
+        return np.frombuffer(bytearray().join(parts), layout.dtype).reshape(self.size, *layout.shape)
 
     def apply(self, function: Callable[[Any, Any], Any], arguments: Mapping[int, Any]) -> dict[int, Any]:
         """What `function(env, argument)` gives in some slots."""

@@ -1,15 +1,40 @@
 """A Channel to an actor on the same machine. A call through Ray takes a millisecond; this takes a twentieth of that."""
 
 import contextlib
+import os
 import pickle
+import select
 import tempfile
-from multiprocessing.connection import Client, Listener
+import time
+from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import RollcastError, RunError, explain
 from rollcast.runtime.backend import LostError
 from rollcast.runtime.machine import folder_for_sockets
+
+POLLING_SECONDS = 0.001
+
+
+class _Waiter:
+    """While calls follow each other closely, it polls for the next one and does not sleep.
+
+    Waking takes a good part of a simulator's step, and the system tends to wake all actors on the caller's core.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._poll, self._last_wait = connection, select.poll(), 0.0
+        self._poll.register(connection, select.POLLIN)
+
+    def receive(self) -> bytes:
+        began = time.perf_counter()
+        deadline = began + POLLING_SECONDS * (self._last_wait < 4 * POLLING_SECONDS)
+        while not self._poll.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+        request = self._connection.recv_bytes()
+        self._last_wait = time.perf_counter() - began
+        return request
 
 
 class ChannelServer:
@@ -25,8 +50,9 @@ class ChannelServer:
         with self._folder, self._listener:
             connection = self._listener.accept()
         with connection, contextlib.suppress(EOFError, ConnectionError):
+            waiter = _Waiter(connection)
             while True:
-                request = connection.recv_bytes()
+                request = waiter.receive()
                 try:
                     method, args = pickle.loads(request)
                     answer = pickle.dumps(getattr(target, method)(*args), pickle.HIGHEST_PROTOCOL)
