@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Their pinned versions conflict, so each has a virtual environment of its own.
-SIMULATORS := metaworld pusht fetch highway
+SIMULATORS := metaworld pusht fetch highway playground
 # Interpreters for --python, which have neither Ray nor Rollcast, with the version of each.
 INTERPRETERS := robosuite safety numpy
 VERSION_robosuite := 3.11

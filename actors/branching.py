@@ -92,7 +92,7 @@ class BranchSampler(Sampler):
         if output and step < request.step:
             actions = output.actions.copy()
             actions[self._slot] = request.job.trace.actions[step]
-            return output._replace(actions=actions)
+            return replace(output, actions=actions)
         if output and step == request.step and request.reseeds_env:
             self.batch.reseed(self._slot, self._env_seed)
         return output

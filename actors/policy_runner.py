@@ -1,6 +1,7 @@
 """Calls a policy for a batch of slots, and checks what it returns."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -157,7 +158,7 @@ class PolicyRunner:
         actions, extras, waiting = player.next_step()
         if extras:
             self._extras = self._checked(extras)
-        return self._output(actions)._replace(waiting=waiting, images=player.step_images)
+        return replace(self._output(actions), waiting=waiting, images=player.step_images)
 
     def _output(self, actions: Array) -> PolicyOutput:
         if self._stores_extras and self._extra_shapes is None:

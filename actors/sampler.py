@@ -139,8 +139,8 @@ class Sampler:
             observer.seconds = 0.0
         if output and (ends := self.advance(output)[1]):
             self._requests |= self.runner.requests(ends)
-            for end in ends:
-                self._free(end.slot)
+            for slot, _, _, _ in ends:
+                self._free(slot)
         return perf_counter()
 
     def _begin_due(self) -> None:

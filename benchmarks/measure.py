@@ -19,7 +19,9 @@ def run_script(script, *arguments, python=sys.executable, **more_variables):
     with tempfile.TemporaryDirectory() as home:
         # With this file in its home, a peer's stock Ray does not ask cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        variables = os.environ | dict.fromkeys(
+            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC"), "1"
+        )
         variables |= {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         variables |= more_variables
         command, log = [python, HERE / script, *map(str, arguments)], Path(home, "log")

@@ -24,3 +24,12 @@ def agent_means(ledger: Ledger, groups: Collection[Group]) -> list[dict[str, Any
         {"policy": policy, "name": agent, "in_team": in_team, "mean": total / count}
         for (policy, agent, in_team), (total, count) in totals.items()
     ]
+
+
+def agent_table(agents: list[dict[str, Any]]) -> list[list[str]]:
+    """For people to read. Its first row is the heading."""
+    rows = [["Agent", "Mean return", "In the team"]]
+    for agent in agents:
+        name = "/".join(filter(None, (agent["policy"], agent["name"])))
+        rows.append([name, f"{agent['mean']:,.2f}", "yes" if agent["in_team"] else "no"])
+    return [row[:2] for row in rows] if all(agent["in_team"] for agent in agents) else rows

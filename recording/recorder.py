@@ -14,7 +14,7 @@ import numpy as np
 
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
-from rollcast.core.records import ROW, Array, ErrorRow, ReplayJob, Rows, Video
+from rollcast.core.records import Array, ErrorRow, ReplayJob, Rows, Video, join_tables
 from rollcast.core.settings import Settings
 from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
@@ -131,7 +131,7 @@ class Recorder:
             self._store_observations(rows)
         new = self.ledger.add([replace(rows, traces=None) for rows in reports] if ranked_only else reports)
         for group in dict.fromkeys(rows.group for rows in new):
-            table = np.concatenate([rows.table for rows in new if rows.group == group], dtype=ROW)
+            table = join_tables([rows.table for rows in new if rows.group == group])
             for sink in self._sinks:
                 sink.add(table)
             if not self._groups[group].policy_label:  # a running mean over several policies would hide each

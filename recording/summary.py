@@ -49,6 +49,7 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         env=description["env"],
         policy=description["policy"],
         policy_details=description["policy_details"],
+        **({"policy_for": named} if (named := description["settings"].get("policy_for")) else {}),
         seed=description["seed"],
         status="unfinished",
         steps_per_second=None,

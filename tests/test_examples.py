@@ -34,3 +34,8 @@ def test_the_callback_evaluates_and_records_each_checkpoint():
     summary = rollcast.open("a").summary
     assert [group["name"] for group in summary.groups] == ["rl_model_2048_steps.zip", "rl_model_4096_steps.zip"]
     assert len(summary.videos) == 3
+
+
+@pytest.mark.slow
+def test_training_on_gymnax_learns():
+    assert main_of("gymnax_training.py")(updates=40, workers=0, best=0) > 200

@@ -47,7 +47,8 @@ class JaxEnvBatch(EnvBatch):
             self.functions = building.slot_functions(self.source, self.group, spec.env_key)
         self._env: Any = self.functions.env
         self.set_spaces(self._env.spaces)
-        self.default_width = GYMNAX_WIDTH if self._env.draws_from_step_keys else PHYSICS_WIDTH
+        self.is_cheap = not self._env.has_physics
+        self.default_width = GYMNAX_WIDTH if self.is_cheap else PHYSICS_WIDTH
         self._size = max(spec.full_width, self.group.width)
         self.has_params_by_episode, self.params = bool(building.keys_by_episode(self.group)), self._env.params
         if self.has_params_by_episode:

@@ -20,9 +20,10 @@ def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:
         raise InputError(f"Wrappers are for Gymnasium environments, and {spec.env.name} is none. Drop --wrapper.")
     try:
         return kind(spec, render)
-    except JaxEnvFoundError:  # a factory shows what it makes only once it is called
-        return open_batch(spec.with_traits(is_jax_env=True), render)
+    except JaxEnvFoundError:
+        pass  # a factory shows what it makes only once it is called
     except RollcastError:
         raise
     except Exception as error:
         raise InputError(f"{spec.env.name} could not be built:\n{explain(error)}") from None
+    return open_batch(spec.with_traits(is_jax_env=True), render)

@@ -75,7 +75,7 @@ class SingleEnvBatch(GymnasiumBatch):
         self.reward_sums.pop(slot, None)
         is_first_reset, self._has_been_reset[slot] = not self._has_been_reset[slot], True
         try:
-            env, traits = self.env(slot, index), self.group.traits
+            env, traits = self.env(slot, index) if is_first_reset else self.envs[slot], self.group.traits
             if self.global_generators.any_isolated:
                 self._start_stream(slot, seed)
             if seed is not None and (traits.calls_seed or traits.reseeded_generators):

@@ -108,8 +108,8 @@ class VectorEnvBatch(GymnasiumBatch):
     def show_starts(self) -> Collection[int]:
         """Gives the slots that the environment has just reset, and puts their first observations in place."""
         self._reset_ended()
-        for slot in self._at_start:
-            self.observations[slot] = self._latest[slot]
+        if self._at_start:
+            self.observations[:] = self._latest
         return self._at_start
 
     def reset_all(self, seed: int) -> Array:

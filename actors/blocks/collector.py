@@ -57,7 +57,8 @@ class BlockCollector(EpisodeReporter):
         table, ranks = blank_table(len(slots)), ranks_within(counts)
         table[list(JOB.names or ())] = jobs.at(slots, ranks)
         jobs.remove(counts)
-        steps_so_far = block.active.cumsum(axis=0, dtype=np.int32)[times, slots] + held[slots]
+        has_gaps = not block.active.all()
+        steps_so_far = held[slots] + (block.active.cumsum(0, np.int32)[times, slots] if has_gaps else times + 1)
         table["length"] = np.where(ranks == 0, steps_so_far, np.diff(steps_so_far, prepend=0))
         table["slot"], table["batch_steps"], table["last_version"] = slots, times + 1, version
         table["terminated"], table["truncated"] = block.terminated[times, slots], block.truncated[times, slots]

@@ -19,7 +19,8 @@ from rollcast.envs.functional.slots import SlotFunctions, Slots
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.weights import Weights, equip
 
-BLOCK_BYTES, FEWEST_STEPS, MOST_STEPS = 2**23, 4, 256
+BLOCK_BYTES, FEWEST_STEPS, MOST_STEPS = 2**23, 4, 512
+MOST_PHYSICS_STEPS = 64  # so that even on a CPU, a block takes about a second at most
 
 
 class _Wanted(NamedTuple):
@@ -81,7 +82,8 @@ class JaxPlayer:
         self._batch, self._policy, self._weights = batch, policy, Weights()
         self._keeps_observations = keeps_observations
         step_bytes = batch.group.width * max(1, batch.observation_layout.row_bytes)
-        self._steps = 0 if is_for_fragments else min(MOST_STEPS, max(FEWEST_STEPS, BLOCK_BYTES // step_bytes))
+        most = MOST_STEPS if batch.is_cheap else MOST_PHYSICS_STEPS
+        self._steps = 0 if is_for_fragments else min(most, max(FEWEST_STEPS, BLOCK_BYTES // step_bytes))
 
     def set_weights(self, weights: Weights) -> None:
         if weights is not self._weights:
@@ -92,8 +94,8 @@ class JaxPlayer:
         """A block of episodes has a fixed length, since each length needs its own compilation."""
         batch, began, keys = self._batch, perf_counter(), self._batch.wanted_info_keys
         wanted = _Wanted(self._keeps_observations, None if keys is None else frozenset(keys))
-        waiting, counts = jobs.waiting(self._steps or most_steps)
-        seeds, scan = waiting["seed"].astype(np.uint32), _compiled_scan(batch.functions, self._policy, wanted)
+        seeds, counts = jobs.waiting_seeds(self._steps or most_steps)
+        scan = _compiled_scan(batch.functions, self._policy, wanted)
         try:
             arguments = jobs.in_play, seeds, counts.astype(np.int32), self._policy.weights, batch.params
             batch.slots, in_play, rows = scan(batch.slots, *arguments)

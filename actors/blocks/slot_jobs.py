@@ -50,15 +50,22 @@ class SlotJobs:
         jobs: Array = self._table.ravel().take(slots * depth + np.minimum(self._heads[slots] + ranks, depth - 1))
         return jobs
 
-    def waiting(self, depth: int) -> tuple[Array, Array]:
-        """Each slot's next jobs that have not begun, as (slots, depth), and how many of them each slot really has."""
+    def of_slot(self, slot: int, rank: int, most: int) -> Array:
+        """Up to `most` of one slot's jobs, from this place behind its head."""
+        head: int = self._heads.item(slot)
+        return self._table[slot, head + rank : head + min(rank + most, self.counts.item(slot))]
+
+    def waiting_seeds(self, depth: int) -> tuple[Array, Array]:
+        """The seeds of each slot's next jobs that have not begun, as (slots, depth), and how many each really has."""
         if self.stride and self.counts.min() < depth + 2:  # so that even after a whole block, one is left to begin
             added = np.maximum(0, 4 * (depth + 2) - self.counts)
             last = np.repeat(self.at(self._slots, self.counts - 1), added)
             offsets = self.stride * (ranks_within(added) + 1)
             self._append(np.repeat(self._slots, added), last["episode"] + offsets, last["index"] + offsets)
-        jobs = self.at(self._slots[:, None], self.in_play[:, None] + np.arange(depth))
-        return jobs, np.minimum(self.counts - self.in_play, depth)
+        seeds, counts = np.zeros((len(self._slots), depth), np.uint32), np.minimum(self.counts - self.in_play, depth)
+        ranks = self.in_play[:, None] + np.arange(counts.max())
+        seeds[:, : counts.max()] = self.at(self._slots[:, None], ranks)["seed"]
+        return seeds, counts
 
     def remove(self, counts: Array) -> None:
         """So many of each slot's jobs are over."""

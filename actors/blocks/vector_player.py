@@ -1,5 +1,6 @@
 """Plays a vector environment with a batched policy, a block at a time."""
 
+from collections.abc import Iterable
 from time import perf_counter
 from typing import Any
 
@@ -17,7 +18,7 @@ from rollcast.actors.watchdog import watchdog
 from rollcast.core.records import Array
 from rollcast.policies.weights import Weights
 
-MOST_JOBS_AT_HAND = 256  # for each slot. A block ends before they can run out
+JOBS_AT_ONCE = 16
 
 
 class VectorPlayer:
@@ -35,8 +36,8 @@ class VectorPlayer:
     def play(self, jobs: SlotJobs, most_steps: int, deadline: float) -> StepBlock:
         columns, runner, failure = self._columns, self._runner, None
         columns.clear()
-        self._jobs, counts = jobs.waiting(min(MOST_JOBS_AT_HAND, int(jobs.counts.max())))
-        self._counts, self._taken, self._has_more_jobs = counts.tolist(), [0] * len(counts), True
+        self._jobs, self._fetched = jobs, jobs.in_play.astype(int).tolist()
+        self._waiting: list[list[tuple[int, int, int]]] = [[] for _ in self._fetched]
         self._finals, self._infos = [self._batch.observations[:0]], list[dict[str, Any]]()
         began, policy_seconds = perf_counter(), 0.0
         while True:
@@ -52,30 +53,35 @@ class VectorPlayer:
                 failure = self._fail(error, is_acting)
                 break
             policy_seconds += answered - asked
-            if columns.row in (columns.rows, most_steps) or answered >= deadline or not self._has_more_jobs:
+            if columns.row in (columns.rows, most_steps) or answered >= deadline:
                 break
         seconds = {"policy": policy_seconds, "environment": perf_counter() - began - policy_seconds}
         return self._block(failure, seconds)
 
     def _begin_episodes(self) -> bool:
         """Says whether any slot has an episode."""
-        batch, idle, counts, taken = self._batch, self._idle, self._counts, self._taken
-        starting = [slot for slot in batch.show_starts() if taken[slot] < counts[slot]]
-        must_reset = not starting and len(idle) == len(counts)
-        if must_reset:
-            starting = [slot for slot in range(len(counts)) if taken[slot] < counts[slot]]
-        if starting:
-            jobs = {slot: self._jobs.item(slot, taken[slot]) for slot in starting}
+        batch, width = self._batch, len(self._waiting)
+        self._begin(batch.show_starts())
+        if len(self._idle) == width and (jobs := self._begin(range(width))):
+            batch.reset_all(seed=min(jobs.values())[2])
+            batch.show_starts()
+        return len(self._idle) < width
+
+    def _begin(self, slots: Iterable[int]) -> dict[int, tuple[int, int, int]]:
+        jobs = {}
+        for slot in slots:
+            if waiting := self._waiting[slot] or self._fetch(slot):
+                jobs[slot] = waiting.pop()
+                self._idle.remove(slot)
+        if jobs:
             self._runner.begin(jobs)
-            for slot in starting:
-                idle.remove(slot)
-                taken[slot] += 1
-                if taken[slot] == MOST_JOBS_AT_HAND:
-                    self._has_more_jobs = False
-            if must_reset:
-                batch.reset_all(seed=jobs[starting[0]][2])
-                batch.show_starts()
-        return len(idle) < len(counts)
+        return jobs
+
+    def _fetch(self, slot: int) -> list[tuple[int, int, int]]:
+        """The slot's next few jobs as tuples, the last first."""
+        self._waiting[slot] = self._jobs.of_slot(slot, self._fetched[slot], JOBS_AT_ONCE)[::-1].tolist()
+        self._fetched[slot] += len(self._waiting[slot])
+        return self._waiting[slot]
 
     def _step(self, output: PolicyOutput) -> None:
         batch, columns, idle, actions = self._batch, self._columns, self._idle, output.actions.copy()
@@ -95,9 +101,9 @@ class VectorPlayer:
         columns.row += 1
         if ended := [slot for slot in ended if slot not in idle]:
             self._finals.append(batch.observations.take(ended, axis=0))
-            self._infos += [batch.infos[slot] for slot in ended]
-            idle.update(ended)
             for slot in ended:
+                self._infos.append(batch.infos[slot])
+                idle.add(slot)
                 self._runner.pad(slot)
 
     def _fail(self, error: Exception, is_policys: bool) -> Failure:

@@ -1,14 +1,16 @@
 """`Collector`: what a sampler tells of each episode and each step."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.core.jobs import Job
 from rollcast.core.records import Array
 
 
-class PolicyOutput(NamedTuple):
+@dataclass(slots=True)
+class PolicyOutput:
     """The actions for one batch step, and what came with them. Each array has a row for every slot."""
 
     actions: Array
@@ -16,7 +18,8 @@ class PolicyOutput(NamedTuple):
     extras: Mapping[str, Array]
     maps: Array | None = None  # (slots, height, width), for a video's overlay
     waiting: Collection[int] = ()  # the slots that stand still in this batch step, until their policy replies
-    images: Mapping[int, dict[str, Array]] = {}  # by slot: those of --observe, if they were rendered for this step
+    # By slot: those of --observe, if they were rendered for this step.
+    images: Mapping[int, dict[str, Array]] = field(default_factory=dict)
 
 
 class Collector(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollcast.core.records import Array
+from rollcast.core.records import Array, join_tables
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def join_batches(batches: Sequence[EpisodeBatch]) -> EpisodeBatch:
     if len(batches) == 1:
         return batches[0]
     columns = {name: _joined([batch.columns[name] for batch in batches]) for name in batches[-1].columns}
-    table, finals = _joined([batch.table for batch in batches]), _joined([batch.finals for batch in batches])
+    table, finals = join_tables([batch.table for batch in batches]), _joined([batch.finals for batch in batches])
     return EpisodeBatch(table, finals, columns)
 
 
@@ -56,7 +56,8 @@ class EpisodeSplitter:
 
         The block's columns are (time, slot, ...), and `stepped` says which of their places hold a step.
         """
-        new_steps = stepped.sum(axis=0)
+        stepped = np.ascontiguousarray(stepped.T)
+        new_steps = stepped.sum(axis=1)
         wanted = np.bincount(table["slot"], table["length"], len(new_steps)).astype(np.int64)
         stops = np.cumsum(new_steps)
         starts = stops - new_steps
@@ -65,7 +66,8 @@ class EpisodeSplitter:
         bounds = list(zip(wanted.tolist(), starts.tolist(), cuts.tolist(), stops.tolist(), strict=True))
         columns = {}
         for name, column in block.items():
-            by_slot, pieces = column.swapaxes(0, 1)[stepped.T], list[Array]()
+            by_slot, pieces = column.swapaxes(0, 1).reshape(stepped.size, *column.shape[2:]), list[Array]()
+            by_slot = by_slot if stops[-1] == stepped.size else by_slot.compress(stepped.ravel(), axis=0)
             for held, (has_ended, start, cut, stop) in zip(self._held[name], bounds, strict=True):
                 if has_ended:
                     pieces += (*held, by_slot[start:cut])

@@ -25,6 +25,7 @@ def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> st
         name: value for name, value in settings.items() if value != defaults.get(name) and name not in incidental
     }
     named = [description["env"], description["policy"], *changed.values(), *settings["picture"]]
+    named += settings["policy_for"].values()
     nameless = any(isinstance(each, str) and each.startswith("<") for each in named) or is_nameless(changed)
     holds_numpy = any(re.search(r"\barray\(|\bnp\.", repr((each.env_args, each.wrappers))) for each in groups)
     lines = [shlex.join(["cd", description["working_folder"]])]
@@ -63,7 +64,7 @@ def flags_for(name: str, value: Any) -> list[str]:
         name, texts = "wrapper", [f"{each}({args})" if args else each for each, args in calls]
     elif name == "vary":
         texts = vary_texts(value)
-    elif name == "observe":
+    elif name in ("observe", "policy_for"):
         texts = [f"{key}={part if isinstance(part, str) else json.dumps(part)}" for key, part in value.items()]
     elif name in ("pixel_range", "return_range"):
         return [flag(name), *map(str, value)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
+from rollcast.recording.agent_returns import agent_table
 from rollcast.recording.headline import MEASURES, decision_sentence, headline, notes
 from rollcast.recording.report import charts
 from rollcast.recording.tables import tables
@@ -25,6 +26,8 @@ class Chart(NamedTuple):
 def verdicts(summary: Mapping[str, Any]) -> dict[str, Any]:
     benchmark, decision = summary.get("benchmark"), summary.get("decision")
     found = tables(benchmark) if benchmark else {}
+    if agents := summary.get("agents"):
+        found["Agents"] = agent_table(agents)
     return {
         "headline": headline(summary),
         "decision": decision and decision_sentence(decision),

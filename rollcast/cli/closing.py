@@ -43,11 +43,9 @@ def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _agent_lines(agents: list[dict[str, Any]]) -> Iterator[str]:
-    table = [("Agent", "mean return", "")] * bool(agents)
-    for agent in agents[:MOST_GROUPS]:
-        name = "/".join(filter(None, (agent["policy"], agent["name"])))
-        table.append((name, estimate(agent["mean"], None), "" if agent["in_team"] else "not in the team"))
-    yield from table_lines(table)
+    from rollcast.recording.agent_returns import agent_table
+
+    yield from table_lines(agent_table(agents[:MOST_GROUPS]) if agents else [])
     if len(agents) > MOST_GROUPS:
         yield f"  and {len(agents) - MOST_GROUPS:,} more in summary.json"
 
@@ -60,6 +58,8 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from list(headline_lines(summary)) or _pooled_lines(summary)
     yield from _agent_lines(summary.get("agents", []))
     yield f"Policy   {_policy(summary)}"
+    for pattern, name in summary.get("policy_for", {}).items():
+        yield printable(f"         for {pattern}: {short_path(name) if os.path.isabs(name) else name}")
     if requests := summary.get("requests"):
         count, milliseconds = requests["per_episode"], 1000 * requests["latency"]
         yield f"Requests {count:,.1f} an episode, answered in {milliseconds:,.1f} ms on average"

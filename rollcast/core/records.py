@@ -34,6 +34,11 @@ ROW = np.dtype(
 )
 
 
+def join_tables(tables: Sequence[Array]) -> Array:
+    """Joins their bytes, which is many times faster than NumPy's way of copying field by field."""
+    return np.concatenate([np.ascontiguousarray(table).view(np.uint8) for table in tables]).view(ROW)
+
+
 def blank_table(count: int) -> Array:
     """Rows whose success is not known yet."""
     table = np.zeros(count, ROW)

@@ -82,7 +82,7 @@ class EnvSource:
             module = usercode.load_module(where)
             env = usercode.absolute(env)
             if factory := pettingzoo_factory(module, name):
-                return cls.find(factory)
+                return cls(env, factory)
             if usercode.is_reference(env) and hasattr(module, name.partition(".")[0]):
                 _checked(usercode.load(env), env)
                 return cls(env, env)
@@ -265,10 +265,5 @@ def _make_vector(spec: EnvSpec, num_envs: int, **args: Any) -> Any:
     return gym.make_vec(spec, num_envs, **args)
 
 
-ENGINES = {
-    "envpool": _envpool_factory,
-    "gymnasium.vector": _vector_factory,
-    "gymnax": detection.gymnax_factory,
-    "brax": detection.brax_factory,
-    "playground": detection.playground_factory,
-}
+ENGINES: dict[str, Callable[[str], Any]] = {"envpool": _envpool_factory, "gymnasium.vector": _vector_factory}
+ENGINES |= {library: functools.partial(detection.factory_for, library) for library in detection.LIBRARIES}

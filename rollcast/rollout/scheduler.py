@@ -13,7 +13,7 @@ from rollcast.core.records import Array, Fault
 # cause. At GUILTY it is given up, and recorded as an error.
 BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK = 2, 1
 SUSPECT, GUILTY = 2, 4
-MOST_HELD = 2**16  # jobs that one worker may hold
+MOST_HELD = 2**17  # jobs that one worker may hold
 
 
 @dataclass

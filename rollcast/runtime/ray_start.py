@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any, ClassVar
@@ -113,6 +114,8 @@ def _start_embedded() -> None:
     }
     import ray
 
+    # JAX warns of every fork. Ray's children run another program at once, so its threads do them no harm.
+    warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning, "subprocess")
     # A TPU count of zero skips one more look-up of cloud metadata. Ray forks, hence the care for PyAV's scalers.
     try:
         with without_dashboard(), _environment(variables | _short_ray_folder()), keeping_scalers():

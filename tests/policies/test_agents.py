@@ -1,15 +1,18 @@
 import asyncio
 import json
+import runpy
 
 import numpy as np
 import pytest
-from agent_toys import Relay, chase, head_for_the_first, plain_episode
+from agent_toys import Relay, head_for_the_first, plain_episode
 from helpers import ROOT, cli, cli_json, collect, ledger, rows, run, video_frames
 from mpe2 import simple_spread_v4, simple_tag_v4
 
 import rollcast
 
 TOYS = ROOT / "tests/support/agent_toys.py"
+CHASE = ROOT / "examples/chase.py"
+chase = runpy.run_path(str(CHASE))["chase"]
 
 
 def by_time(observation):
@@ -44,7 +47,7 @@ def test_mpe_equals_a_plain_loop(task, workers):
     def act(agent, observation):
         return (chase if "adversary" in agent else head_for_the_first)(observation)
 
-    policy_for = {"adversary_*": f"{TOYS}:chase"} if task is simple_tag_v4 else {}
+    policy_for = {"adversary_*": f"{CHASE}:chase"} if task is simple_tag_v4 else {}
     name = task.__name__.replace(".", ":")
     summary = run(name, f"{TOYS}:head_for_the_first", policy_for=policy_for, episodes=20, workers=workers)
     for row in rows(summary):
@@ -178,9 +181,9 @@ def test_rankings_success_and_comparisons_go_by_the_team():
 
 @pytest.mark.slow
 def test_the_command_line_resumes_branches_and_verifies(tmp_path):
-    options = ["mpe2:simple_tag_v4", "--policy-for", f"adversary_*={TOYS}:chase", "--team", "adversary_*"]
+    options = ["mpe2:simple_tag_v4", "--policy-for", f"adversary_*={CHASE}:chase", "--team", "adversary_*"]
     options += ["--policy", f"{TOYS}:head_for_the_first", "--workers", 0, "--best", 0, "--out", tmp_path / "run"]
-    assert "not in the team" in cli("run", *options, "--episodes", 3).stdout
+    assert "In the team" in cli("run", *options, "--episodes", 3).stdout
     cli_json("run", *options, "--episodes", 6, "--resume")
     found = [json.loads(line) for line in cli("episodes", tmp_path / "run", "--json").stdout.splitlines()]
     assert [row["return"] for row in found] == [3 * row["returns"]["adversary_0"] for row in found] and len(found) == 6

@@ -71,9 +71,3 @@ def head_for_the_first(observation):
     """For MPE: along the larger part of the way to the first landmark."""
     x, y = observation[4:6]
     return (2 if x > 0 else 1) if abs(x) > abs(y) else (4 if y > 0 else 3)
-
-
-def chase(observation):
-    """For simple_tag's adversaries: towards the prey."""
-    x, y = observation[12:14]
-    return (2 if x > 0 else 1) if abs(x) > abs(y) else (4 if y > 0 else 3)

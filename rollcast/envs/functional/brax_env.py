@@ -18,6 +18,8 @@ REFUSED_WRAPPERS = ("VmapWrapper", "AutoResetWrapper")  # as the ends of their n
 class BraxEnv(FunctionalEnv):
     """`reset(key)` gives a state with `obs`, `reward` and `done`, and `step(state, action)` the next one."""
 
+    has_physics = True
+
     def __init__(self, env: Any, max_steps: int | None) -> None:
         while type(env).__name__.endswith("AutoResetWrapper"):  # it would hide each final observation
             env = env.env

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -42,24 +43,22 @@ def makes_jax_env(maker: Any) -> bool:
     return is_jax_env(maker) or getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
 
 
-def gymnax_factory(name: str) -> Callable[..., Any]:
-    known = usercode.require("gymnax", f"gymnax:{name}").registered_envs
-    if name not in known:
-        raise InputError(f"gymnax has no environment {name!r}.{suggest(name, known)}")
-    return functools.partial(_make_gymnax, name)
+def factory_for(library: str, name: str) -> Callable[..., Any]:
+    """The library is imported only by the actors: JAX takes most of a GPU's memory in the process that starts it."""
+    module, make = LIBRARIES[library]
+    if importlib.util.find_spec(module) is None:
+        raise usercode.missing_package(module, f"{library}:{name}")
+    return functools.partial(make, name)
 
 
 def _make_gymnax(name: str, /, **args: Any) -> Any:
     """Arguments that name a field of its parameters set that. The rest are for its constructor."""
-    make = usercode.require("gymnax", f"gymnax:{name}").make
-    fields = {field.name for field in dataclasses.fields(make(name)[1])}
-    env, params = make(name, **{key: value for key, value in args.items() if key not in fields})
+    gymnax = usercode.require("gymnax", f"gymnax:{name}")
+    if name not in gymnax.registered_envs:
+        raise InputError(f"gymnax has no environment {name!r}.{suggest(name, gymnax.registered_envs)}")
+    fields = {field.name for field in dataclasses.fields(gymnax.make(name)[1])}
+    env, params = gymnax.make(name, **{key: value for key, value in args.items() if key not in fields})
     return env, params.replace(**{key: value for key, value in args.items() if key in fields})
-
-
-def brax_factory(name: str) -> Callable[..., Any]:
-    usercode.require("brax.envs", f"brax:{name}")
-    return functools.partial(_make_brax, name)
 
 
 def _make_brax(name: str, /, **args: Any) -> Any:
@@ -72,14 +71,17 @@ def _make_brax(name: str, /, **args: Any) -> Any:
         raise InputError(f"Brax has no environment {name!r}. Its names are in lower case, such as ant.") from None
 
 
-def playground_factory(name: str) -> Callable[..., Any]:
-    known = usercode.require("mujoco_playground", f"playground:{name}").registry.ALL_ENVS
-    if name not in known:
-        raise InputError(f"MuJoCo Playground has no environment {name!r}.{suggest(name, known)}")
-    return functools.partial(_make_playground, name)
-
-
 def _make_playground(name: str, /, **args: Any) -> Any:
     """Its default physics is Warp's, which is made for GPUs."""
     registry = usercode.require("mujoco_playground", f"playground:{name}").registry
+    if name not in registry.ALL_ENVS:
+        raise InputError(f"MuJoCo Playground has no environment {name!r}.{suggest(name, registry.ALL_ENVS)}")
     return registry.load(name, config_overrides={"impl": "jax", **args})
+
+
+# By the prefix of their ids: the module, and what builds an environment.
+LIBRARIES = {
+    "gymnax": ("gymnax", _make_gymnax),
+    "brax": ("brax", _make_brax),
+    "playground": ("mujoco_playground", _make_playground),
+}

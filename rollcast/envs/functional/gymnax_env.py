@@ -85,7 +85,8 @@ class GymnaxEnv(FunctionalEnv):
         if not hasattr(type(self.env), "render"):
             raise RunError("It cannot draw a state. Give it a render(state, params) that returns an RGB array.")
         drawn = self.env.render(state, params, **args)
-        return _pixels_of(drawn[0]) if isinstance(drawn, tuple) else drawn
+        figure = getattr(drawn[0] if isinstance(drawn, tuple) else drawn, "figure", None)  # most draw with Matplotlib
+        return _pixels_of(figure) if figure else drawn
 
     @functools.cached_property
     def _twin(self) -> Any:

@@ -29,6 +29,7 @@ class FunctionalEnv(ABC):
     params: Any = ()  # arrays that both take, and whose values can change without a new compilation
     step_limit: int | None = None  # the environment's own
     frame_rate: float | None = None
+    has_physics = False  # a step runs a physics engine, and so takes long on a CPU
     draws_from_step_keys = False  # or it carries its random key in its state
 
     def __init__(self, env: Any) -> None:

@@ -1,5 +1,6 @@
 """What differs between the two sides besides their policies, in words."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,10 +18,17 @@ OPTIONS = (*SUCCESS_OPTIONS, "seeding", "latency")
 CASES_NAMED, LONGEST_VALUE = 3, 80
 
 
+def _task_name(env: str) -> str:
+    """Without its file, which may have moved. PettingZoo's factories all have one name, so their module counts."""
+    where, _, name = env.rpartition(":")
+    is_pettingzoos = name in ("parallel_env", "env") and re.search(r"_v\d+$", where)
+    return where.rpartition(".")[2] if is_pettingzoos else name
+
+
 def check_same_envs(a: Side, b: Side) -> None:
     envs = [(a.groups[case].env, b.groups[case].env) for case in a.groups.keys() & b.groups.keys()]
     for first, second in envs or [(a.run.description["env"], b.run.description["env"])]:
-        if first.rpartition(":")[2] != second.rpartition(":")[2]:  # a file may have moved
+        if _task_name(first) != _task_name(second):
             raise InputError(f"These runs cannot be paired or compared: one plays {first}, and the other {second}.")
 
 
@@ -59,6 +67,7 @@ def describe_differences(a: Side, b: Side) -> list[str]:
 
 def _group_values(group: Group) -> dict[str, Any]:
     values = {"the step limit": group.max_steps, "the list of wrappers": ", ".join(map(_wrapper, group.wrappers))}
+    values["the engine"] = "JAX" if group.traits.is_jax_env else None  # gymnax has Gymnasium's names
     values["the first seed"] = group.first_seed
     values["--vary"] = " ".join(sorted(vary_texts(group.varied)))
     parts = {"environment argument": group.env_args, "reset option": group.options or {}}
