@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.batches.interface import EnvBatch
-from rollcast.core.agents import RETURNS
+from rollcast.core.agents import RETURNS, agents_matching
 from rollcast.core.errors import explain
 from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
@@ -80,7 +80,8 @@ class EpisodeScorer:
     """Works out each episode's results. It reads `info` at once, since an environment may reuse the dict."""
 
     def __init__(self, config: ScoringConfig, batch: EnvBatch) -> None:
-        self._config, self._batch = config, batch
+        self._config, self._batch, agents = config, batch, batch.group.traits.agents
+        self._team = agents_matching(batch.group.team or ["*"], agents, "--team") if agents else []
         selectors = [*config.selectors, *filter(None, [config.rank_selector])]
         self._at_start = [selector for selector in selectors if selector.at_start]
         self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
@@ -132,6 +133,11 @@ class EpisodeScorer:
         return values
 
     def _success(self, info: Any) -> int:
+        """A team succeeds if each of its agents that has played says so. One that says nothing has not."""
+        own = [self._flag(info[agent]) for agent in self._team if agent in info]
+        return self._flag(info) if max(own, default=UNKNOWN) == UNKNOWN else int(min(own) == 1)
+
+    def _flag(self, info: Any) -> int:
         for key in self._config.success_keys:
             if (found := lookup(info, key)) is not None:
                 values = [value for _, value in plain_values(found, "") if not isinstance(value, str)]

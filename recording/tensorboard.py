@@ -79,7 +79,7 @@ class Curves:
     def add(self, unordered: Array) -> None:
         if not len(unordered):
             return
-        order = np.argsort(unordered["time"])
+        order = np.lexsort((unordered["episode"], unordered["time"]))
         table = {name: unordered[name][order] for name in ("time", "return", "length", "success")}
         steps, kept = self._steps + np.cumsum(table["length"]), len(self._recent)
         values = np.concatenate([self._recent, np.stack([table[name] for name in ("return", "length", "success")], 1)])

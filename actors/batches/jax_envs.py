@@ -63,7 +63,7 @@ class JaxEnvBatch(EnvBatch):
     @functools.cached_property
     def slots(self) -> Any:
         """The states of all slots."""
-        return self.functions.blank(self._size, self.params)
+        return self.functions.blank(self._size)
 
     def packed(self, observations: Any, shape: tuple[int, ...]) -> Array:
         """JAX's observations as one array, whose first axes have this shape."""

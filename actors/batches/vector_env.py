@@ -37,18 +37,23 @@ class _InfosBySlot:
         return self._width
 
     def __getitem__(self, slot: int) -> dict[str, Any]:
-        values = _info_of(self._info, range(self._width)[slot])
+        values = _info_of(self._info, range(self._width)[slot], self._width)
         if not (self._final and "final_info" in values):
             return values
         return ({RAW_RETURN: values[RAW_RETURN]} if RAW_RETURN in values else {}) | dict(values["final_info"])
 
 
-def _info_of(info: Mapping[str, Any], slot: int) -> dict[str, Any]:
-    return {
-        key: _info_of(value, slot) if isinstance(value, Mapping) else value[slot] if np.ndim(value) else value
-        for key, value in info.items()
-        if not key.startswith("_") and key != "final_observation" and (f"_{key}" not in info or info[f"_{key}"][slot])
-    }
+def _info_of(info: Mapping[str, Any], slot: int, width: int) -> dict[str, Any]:
+    """An entry that has no value for each slot is the same for all."""
+    values: dict[str, Any] = {}
+    for key, value in info.items():
+        if key.startswith("_") or key == "final_observation" or (f"_{key}" in info and not info[f"_{key}"][slot]):
+            continue
+        is_batched = (isinstance(value, list | tuple) or np.ndim(value) > 0) and len(value) == width
+        values[key] = (
+            _info_of(value, slot, width) if isinstance(value, Mapping) else value[slot] if is_batched else value
+        )
+    return values
 
 
 class VectorEnvBatch(GymnasiumBatch):

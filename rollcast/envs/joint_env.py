@@ -124,6 +124,7 @@ class JointEnv(gym.Env[Any, Any]):
         }
 
     def _info(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
+        self._infos = {str(agent): {} for agent in self._acting} | self._infos
         self._infos |= {str(key): info for key, info in infos.items()}
         by_key: dict[str, dict[str, Any]] = {}
         for name in self._team:

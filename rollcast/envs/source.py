@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import secrets
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class EnvSource:
     name: str  # as stored in the run folder
     code: str | Portable  # gives an EnvSpec, a factory, or an instance to copy
     by_slot: tuple["EnvSource", ...] = ()  # where each slot has its own; `index` then chooses
+    # It is new in each run.
+    token: str = dataclasses.field(default_factory=secrets.token_hex, compare=False, repr=False, kw_only=True)
 
     @functools.cached_property
     def key(self) -> str:

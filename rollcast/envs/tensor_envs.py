@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
@@ -38,7 +39,8 @@ class FromTensors:
         return as_arrays(self._env.reset(**keywords))
 
     def step(self, actions: Any) -> Any:
-        return as_arrays(self._env.step(each_array(self._as_tensor, actions)))
+        observations, rewards, *ends, info = as_arrays(self._env.step(each_array(self._as_tensor, actions)))
+        return observations, rewards, *map(np.ravel, ends), info
 
     def render(self, **args: Any) -> Any:
         frames = as_arrays(self._env.render(**args))

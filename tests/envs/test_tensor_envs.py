@@ -112,3 +112,14 @@ def test_it_plays_on_ray():
     assert [episode.return_ for episode in episodes] == [sum(range(key % 7 + 2)) for key in keys] and len(
         set(keys)
     ) > 35
+
+
+def test_flags_in_a_column_and_infos_for_the_whole_batch_are_read():
+    class Untidy(LikeManiSkill):
+        def step(self, actions):
+            observations, rewards, terminated, truncated, info = super().step(actions)
+            info |= {"log": {"weights": torch.ones(2), "names": ["a", ["b"]]}}
+            return observations, rewards[:, None], terminated[:, None], truncated[:, None], info
+
+    episodes, _ = collect(Untidy, Batched, count=20, envs_per_worker=4)
+    assert [episode.success for episode in episodes] == [each.observations["state"][0, 0] % 2 == 0 for each in episodes]

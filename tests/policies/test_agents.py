@@ -218,3 +218,12 @@ def test_a_turn_based_environment_is_converted_where_pettingzoo_allows_it():
 def test_bad_input(env, options, words):
     with pytest.raises(rollcast.InputError, match=words):
         run(env, **options)
+
+
+def test_a_team_has_not_succeeded_where_only_some_of_its_agents_say_so():
+    class OnlyWinners(Relay):
+        def step(self, actions):
+            *results, infos = super().step(actions)
+            return *results, {agent: info for agent, info in infos.items() if info["is_success"]}
+
+    assert all(row["success"] == (row["seed"] % 9973 % 2 == 0) for row in rows(run(OnlyWinners, episodes=12)))

@@ -91,6 +91,13 @@ class JaxCounter(environment.Environment):
         return np.full((32, 48, 3), colour_for(int(state.seed), int(state.time)), np.uint8)
 
 
+BONUS = 0
+
+
+def with_bonus():
+    return JaxCounter(), CounterParams(bonus=BONUS)
+
+
 class WalkState(NamedTuple):
     obs: Any
     reward: Any

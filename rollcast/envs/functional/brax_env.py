@@ -27,7 +27,8 @@ class BraxEnv(FunctionalEnv):
             if name.endswith(REFUSED_WRAPPERS):
                 raise InputError(f"Rollcast batches and resets a JAX environment itself. Build it without {name}.")
         super().__init__(env)
-        self.spaces = space_of(self.observation_shapes()), spaces.Box(-1, 1, (env.action_size,), np.float32)
+        acted = spaces.Box(-1, 1, (env.action_size,), np.float32)
+        self.spaces = space_of(self.measure(acted)), acted
         limiter = next((layer for layer in layers(env) if "episode_length" in vars(layer)), None)
         repeat = getattr(env, "action_repeat", 1)
         self.step_limit = -(-limiter.episode_length // repeat) if limiter else max_steps or episode_length_of(env)

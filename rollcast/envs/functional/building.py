@@ -1,6 +1,7 @@
 """Builds the FunctionalEnv for a group, and keeps it, since compiling takes seconds."""
 
 import dataclasses
+import functools
 import threading
 from collections import OrderedDict
 from typing import Any
@@ -10,7 +11,7 @@ from rollcast.core.errors import InputError, suggest
 from rollcast.core.groups import Group
 from rollcast.core.templates import uses_index
 from rollcast.envs.functional.brax_env import BraxEnv
-from rollcast.envs.functional.detection import is_gymnax_env, is_jax_env
+from rollcast.envs.functional.detection import is_gymnax_env, is_id, is_jax_env
 from rollcast.envs.functional.gymnax_env import GymnaxEnv
 from rollcast.envs.functional.interface import FunctionalEnv
 from rollcast.envs.functional.slots import SlotFunctions
@@ -18,13 +19,14 @@ from rollcast.envs.source import EnvSource
 from rollcast.standalone.signatures import accepts
 
 MOST_KEPT = 4
-_kept: OrderedDict[tuple[str, int], SlotFunctions] = OrderedDict()
+_kept: OrderedDict[tuple[str, str], SlotFunctions] = OrderedDict()
 _lock = threading.Lock()
 
 
 def make_jax_env(source: EnvSource, group: Group, index: int) -> tuple[Any, Any]:
     """The environment, and gymnax's parameters. Arguments that its factory does not take set fields of those."""
     maker, args = source.load(), usercode.located(group.env_args_at(index))
+    maker = functools.partial(maker, group.max_steps or 0) if is_id(maker) else maker
     built = maker if is_jax_env(maker) else maker(**{key: args.pop(key) for key in list(args) if accepts(maker, key)})
     env, params = built if isinstance(built, tuple) else (built, getattr(built, "default_params", None))
     fields = [field.name for field in dataclasses.fields(params)] if is_gymnax_env(env) else []
@@ -39,7 +41,7 @@ def keys_by_episode(group: Group) -> set[str]:
 
 
 def slot_functions(source: EnvSource, group: Group, env_key: str) -> SlotFunctions:
-    key = env_key, id(source.load()) if isinstance(source.code, str) else 0  # a file may be edited and loaded again
+    key = env_key, source.token  # in a later run, the same factory may build another environment
     with _lock:
         if key not in _kept:
             _kept[key] = SlotFunctions(_functional_env(source, group), group.max_steps, bool(keys_by_episode(group)))
@@ -51,10 +53,10 @@ def slot_functions(source: EnvSource, group: Group, env_key: str) -> SlotFunctio
 
 def _functional_env(source: EnvSource, group: Group) -> FunctionalEnv:
     env, params = make_jax_env(source, group, 0)
-    functional = GymnaxEnv(env, params, group.max_steps) if is_gymnax_env(env) else BraxEnv(env, group.max_steps)
+    functional = GymnaxEnv(env, params) if is_gymnax_env(env) else BraxEnv(env, group.max_steps)
     for key in keys_by_episode(group) - getattr(functional, "param_names", set()):
         raise InputError(
-            f"In a JAX environment, only fields of gymnax's parameters can differ between episodes, and {key} is none. "
-            "List its values in a file for --cases."
+            f"In a JAX environment, only numbers among gymnax's parameters can differ between episodes, "
+            f"and {key} is none. List its values in a file for --cases."
         )
     return functional

@@ -8,6 +8,7 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, suggest
+from rollcast.standalone.signatures import accepts, parameters
 
 BRAX_EPISODE_LENGTH = 1000  # as `brax.envs.create` sets it
 
@@ -40,7 +41,7 @@ def makes_jax_env(maker: Any) -> bool:
     """Whether that is plain without calling it."""
     if isinstance(maker, type):
         return hasattr(maker, "default_params") and hasattr(maker, "step_env")
-    return is_jax_env(maker) or getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
+    return is_jax_env(maker) or is_id(maker)
 
 
 def factory_for(library: str, name: str) -> Callable[..., Any]:
@@ -51,27 +52,44 @@ def factory_for(library: str, name: str) -> Callable[..., Any]:
     return functools.partial(make, name)
 
 
-def _make_gymnax(name: str, /, **args: Any) -> Any:
+def is_id(maker: Any) -> bool:
+    """Whether it is from `factory_for`. It then takes --max-steps first, which may raise the id's own limit."""
+    return getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
+
+
+def _make_gymnax(name: str, max_steps: int, /, **args: Any) -> Any:
     """Arguments that name a field of its parameters set that. The rest are for its constructor."""
     gymnax = usercode.require("gymnax", f"gymnax:{name}")
     if name not in gymnax.registered_envs:
         raise InputError(f"gymnax has no environment {name!r}.{suggest(name, gymnax.registered_envs)}")
-    fields = {field.name for field in dataclasses.fields(gymnax.make(name)[1])}
+    env, params = gymnax.make(name)
+    fields = [field.name for field in dataclasses.fields(params)]
+    for key in (key for key in args if key not in fields and not accepts(type(env), key)):
+        known = [*fields, *parameters(type(env))]
+        raise InputError(f"gymnax:{name} takes no argument {key!r}.{suggest(key, known)} Check --env-arg.")
     env, params = gymnax.make(name, **{key: value for key, value in args.items() if key not in fields})
-    return env, params.replace(**{key: value for key, value in args.items() if key in fields})
+    limit = {"max_steps_in_episode": min(max(max_steps, params.max_steps_in_episode), 2**31 - 1)}
+    return env, params.replace(**limit | {key: value for key, value in args.items() if key in fields})
 
 
-def _make_brax(name: str, /, **args: Any) -> Any:
+def _make_brax(name: str, max_steps: int, /, **args: Any) -> Any:
     envs = usercode.require("brax.envs", f"brax:{name}")
     try:
-        return envs.create(name, **{"episode_length": BRAX_EPISODE_LENGTH, **args, "auto_reset": False})
+        return envs.create(
+            name,
+            **{
+                "episode_length": max(max_steps * args.get("action_repeat", 1), BRAX_EPISODE_LENGTH),
+                **args,
+                "auto_reset": False,
+            },
+        )
     except KeyError as error:
         if error.args != (name,):
             raise
         raise InputError(f"Brax has no environment {name!r}. Its names are in lower case, such as ant.") from None
 
 
-def _make_playground(name: str, /, **args: Any) -> Any:
+def _make_playground(name: str, max_steps: int, /, **args: Any) -> Any:
     """Its default physics is Warp's, which is made for GPUs."""
     registry = usercode.require("mujoco_playground", f"playground:{name}").registry
     if name not in registry.ALL_ENVS:

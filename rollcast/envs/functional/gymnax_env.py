@@ -31,24 +31,25 @@ class GymnaxEnv(FunctionalEnv):
 
     draws_from_step_keys = True
 
-    def __init__(self, env: Any, params: Any, max_steps: int | None) -> None:
+    def __init__(self, env: Any, params: Any) -> None:
         super().__init__(env)
         gymnax = usercode.require("gymnax.environments", "The environment")
         self._is_unwrapped = type(env).step is gymnax.environment.Environment.step and hasattr(env, "is_truncated")
-        self._max_steps, self.param_names = max_steps, {field.name for field in dataclasses.fields(params)}
+        self.param_names = {each.name for each in dataclasses.fields(params) if each.metadata.get("pytree_node", True)}
         self.params = self.as_arrays(params)
-        self.step_limit = int(getattr(self.params, "max_steps_in_episode", 0)) or None
-        convert, shapes = gymnax.spaces.gymnax_space_to_gym_space, self.observation_shapes()
-        observed = convert(env.observation_space(params))
+        self.step_limit = int(getattr(params, "max_steps_in_episode", 0)) or None
+        convert = gymnax.spaces.gymnax_space_to_gym_space
+        observed, acted = convert(env.observation_space(params)), convert(env.action_space(params))
+        shapes = self.measure(acted)
         if not hasattr(shapes, "shape") or (observed.shape, observed.dtype) != (shapes.shape, shapes.dtype):
             observed = space_of(shapes)  # several of gymnax's own declare another shape or type than they give
-        self.spaces = observed, convert(env.action_space(params))
+        self.spaces = observed, acted
         self.frame_rate = self._twin.metadata["render_fps"] if self._has_gymnasium_twin else GRID_FRAME_RATE
 
     def as_arrays(self, params: Any) -> Any:
-        """A higher --max-steps raises the environment's own limit, as it does for a Gymnasium id."""
-        if (self._max_steps or 0) > getattr(params, "max_steps_in_episode", np.inf):
-            params = params.replace(max_steps_in_episode=min(self._max_steps or 0, 2**31 - 1))
+        for name in self.param_names:
+            if isinstance(value := getattr(params, name), str):
+                raise InputError(f"The parameter {name} takes a number, not {value!r}. Check --env-arg.")
         return jax.tree.map(lambda value: jnp.asarray(np.asarray(value)), params)
 
     def reset(self, key: jax.Array, params: Any) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from rollcast.core.layout import Spaces
+from rollcast.core.layout import ActionLayout, Spaces
 
 
 class Step(NamedTuple):
@@ -26,6 +26,7 @@ class FunctionalEnv(ABC):
     """`reset` and `step` are pure functions of one environment, so JAX can batch and compile them."""
 
     spaces: Spaces
+    shapes: Any  # of a state and an observation, with types that hold them at every step
     params: Any = ()  # arrays that both take, and whose values can change without a new compilation
     step_limit: int | None = None  # the environment's own
     frame_rate: float | None = None
@@ -46,8 +47,21 @@ class FunctionalEnv(ABC):
     def render(self, state: Any, observation: Any, params: Any, args: Mapping[str, Any]) -> Any:
         """An image of a state, which is given as NumPy arrays."""
 
-    def observation_shapes(self) -> Any:
-        return jax.eval_shape(self.reset, jax.random.PRNGKey(0), self.params)[1]
+    def measure(self, action_space: Space[Any]) -> Any:
+        """Sets `shapes`, and gives the observation's. A value may begin as an integer, and become a float later."""
+        key, layout = jax.random.PRNGKey(0), ActionLayout(action_space)
+        action, shapes = layout.row(layout.tree(layout.blank(1)), 0), jax.eval_shape(self.reset, key, self.params)
+        while True:
+            step = jax.eval_shape(self.step, key, shapes[0], action, self.params)
+            before, shapes = shapes, jax.tree.map(_wider, shapes, (step.state, step.observation))
+            if [leaf.dtype for leaf in jax.tree.leaves(before)] == [leaf.dtype for leaf in jax.tree.leaves(shapes)]:
+                self.shapes = shapes
+                return shapes[1]
+
+
+def _wider(first: Any, second: Any) -> Any:
+    dtype = first.dtype if first.dtype == second.dtype else jax.numpy.promote_types(first.dtype, second.dtype)
+    return jax.ShapeDtypeStruct(first.shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))  # type: ignore[no-untyped-call]
 
 
 def space_of(shapes: Any) -> Space[Any]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from rollcast.core.errors import InputError
 from rollcast.core.paths import LONGEST_VECTOR
 from rollcast.core.seeding import JAX_ENV_KEYS
 from rollcast.envs.functional.interface import FunctionalEnv
@@ -37,6 +38,8 @@ class Outcome(NamedTuple):
 
 def _where(mask: jax.Array, new: Any, old: Any) -> Any:
     def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+        if jnp.issubdtype(new.dtype, jnp.floating) and not jnp.issubdtype(old.dtype, jnp.floating):
+            raise InputError("A whole number in the state has become a fraction. Write all values of --vary as floats.")
         new = new if new.dtype == old.dtype else new.astype(old.dtype)
         return jnp.where(mask.reshape(-1, *[1] * (old.ndim - 1)), new.reshape(old.shape), old)
 
@@ -70,10 +73,9 @@ class SlotFunctions:
         self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
         self._reset_all, self._step_all = jax.jit(self._reset_all_slots), jax.jit(self._step_all_slots)
 
-    def blank(self, width: int, params: Any) -> Slots:
-        seeds = jnp.zeros(width, jnp.uint32)
-        states, observations = zeros_like_result(self._reset_all, seeds, params)
-        return Slots(states, observations, seeds, jnp.zeros(width, jnp.int32))
+    def blank(self, width: int) -> Slots:
+        states, observations = jax.tree.map(lambda each: jnp.zeros((width, *each.shape), each.dtype), self.env.shapes)
+        return Slots(states, observations, jnp.zeros(width, jnp.uint32), jnp.zeros(width, jnp.int32))
 
     def _reset_all_slots(self, seeds: jax.Array, params: Any) -> tuple[Any, Any]:
         return jax.vmap(self.env.reset, (0, self._params_axis))(jax.vmap(jax.random.PRNGKey)(seeds), params)

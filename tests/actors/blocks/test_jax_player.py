@@ -3,6 +3,7 @@ import logging
 import gymnax
 import jax
 import jax.numpy as jnp
+import jax_toys
 import numpy as np
 import pytest
 from helpers import ROOT, collect, ledger, rows, run, video_frames
@@ -184,7 +185,8 @@ def test_an_environment_with_braxs_interface_equals_a_plain_loop():
     ("env", "options", "words"),
     [
         ("gymnax:CartPol-v1", {}, "CartPole-v1"),
-        (CARTPOLE, {"env_args": {"gravty": 1}}, "gravty"),
+        (CARTPOLE, {"env_args": {"gravty": 1}}, "mean gravity"),
+        (CARTPOLE, {"env_args": {"gravity": "high"}}, "gravity takes a number"),
         (JaxCounter, {"env_args": {"bonsu": 1}}, "mean bonus"),
         (CARTPOLE, {"wrappers": ["FlattenObservation"]}, "Drop --wrapper"),
         (CARTPOLE, {"vary": {"options.low": (0, 1)}}, "takes no options"),
@@ -195,3 +197,28 @@ def test_an_environment_with_braxs_interface_equals_a_plain_loop():
 def test_bad_input(env, options, words):
     with pytest.raises(rollcast.InputError, match=words):
         run(env, envs_per_worker=4, **options)
+
+
+def test_a_value_that_starts_as_an_integer_keeps_its_fractions():
+    class Accumulating(Walk):
+        def reset(self, key):
+            return super().reset(key)._replace(reward=jnp.int32(0))
+
+        def step(self, state, action):
+            return state._replace(reward=state.reward + 0.5)
+
+    assert {row["return"] for row in rows(run(Accumulating, episodes=2, max_steps=10))} == {27.5}
+
+
+def test_a_later_run_plays_what_the_factory_builds_then(monkeypatch):
+    for bonus in (0, 100):
+        monkeypatch.setattr(jax_toys, "BONUS", bonus)
+        found = rows(run("jax_toys:with_bonus", counting, episodes=2, envs_per_worker=2))
+        assert {row["return"] // row["length"] for row in found} == {bonus}
+
+
+def test_max_steps_raises_an_ids_limit_but_not_one_that_was_given():
+    options = {"episodes": 2, "envs_per_worker": 2, "max_steps": 230}
+    assert {row["length"] for row in rows(run("gymnax:Pendulum-v1", **options))} == {230}
+    varied = run("gymnax:Pendulum-v1", vary={"max_steps_in_episode": [3, 300]}, **options)
+    assert {row["values"]["max_steps_in_episode"]: row["length"] for row in rows(varied)} == {3: 3, 300: 230}
