@@ -98,13 +98,13 @@ class VectorPlayer:
         columns.write("rewards", rewards)
         columns.write("terminated", terminated)
         columns.write("truncated", truncated)
-        columns.row += 1
         if ended := [slot for slot in ended if slot not in idle]:
+            self._infos += [batch.infos[slot] for slot in ended]
             self._finals.append(batch.observations.take(ended, axis=0))
             for slot in ended:
-                self._infos.append(batch.infos[slot])
                 idle.add(slot)
                 self._runner.pad(slot)
+        columns.row += 1  # only now, so that a step which fails leaves nothing in the block
 
     def _fail(self, error: Exception, is_policys: bool) -> Failure:
         playing = np.flatnonzero(self._runner.active).tolist()

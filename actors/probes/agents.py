@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.agents import agents_matching
+from rollcast.core.agents import agents_matching, matches
 from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings
 
@@ -18,6 +18,9 @@ def check_agent_options(spec: GroupSpec, agents: Sequence[str], settings: Settin
     if not spec.policy:
         raise InputError(f"{env} has several agents, and make_vec hosts environments with one. Use a Rollout.")
     agents_matching(patterns, agents, "--policy-for")
+    used = {next((pattern for pattern in patterns if matches(agent, pattern)), None) for agent in agents}
+    for pattern in patterns.keys() - used:
+        raise InputError(f"An earlier --policy-for takes all the agents of {pattern}. Give this one first.")
     for flag, is_given in (("--observe", spec.group.observe), ("--latency", settings.policy.latency)):
         if is_given:
             raise InputError(f"{flag} is for environments with one agent, and {env} has several. Leave it out.")

@@ -125,7 +125,7 @@ class JointEnv(gym.Env[Any, Any]):
 
     def _info(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
         self._infos = {str(agent): {} for agent in self._acting} | self._infos
-        self._infos |= {str(key): info for key, info in infos.items()}
+        self._infos |= {str(key): {} if info is None else info for key, info in infos.items()}
         by_key: dict[str, dict[str, Any]] = {}
         for name in self._team:
             for key, value in self._infos.get(name, {}).items():

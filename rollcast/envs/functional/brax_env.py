@@ -29,9 +29,8 @@ class BraxEnv(FunctionalEnv):
         super().__init__(env)
         acted = spaces.Box(-1, 1, (env.action_size,), np.float32)
         self.spaces = space_of(self.measure(acted)), acted
-        limiter = next((layer for layer in layers(env) if "episode_length" in vars(layer)), None)
-        repeat = getattr(env, "action_repeat", 1)
-        self.step_limit = -(-limiter.episode_length // repeat) if limiter else max_steps or episode_length_of(env)
+        length, repeat = getattr(env, "episode_length", None), getattr(env, "action_repeat", 1)
+        self.step_limit = -(-length // repeat) if isinstance(length, int) else max_steps or episode_length_of(env)
         self.frame_rate = 1 / float(env.dt * repeat) if hasattr(env, "dt") else None
 
     def reset(self, key: jax.Array, params: Any) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """`FunctionalEnv`: one form for the JAX environments of different libraries."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
+from rollcast.core.errors import InputError
 from rollcast.core.layout import ActionLayout, Spaces
 
 
@@ -53,6 +55,10 @@ class FunctionalEnv(ABC):
         action, shapes = layout.row(layout.tree(layout.blank(1)), 0), jax.eval_shape(self.reset, key, self.params)
         while True:
             step = jax.eval_shape(self.step, key, shapes[0], action, self.params)
+            if math.prod(step.reward.shape) != 1:
+                raise InputError(f"step() gives a reward of the shape {step.reward.shape}. Combine it into one number.")
+            if len({jax.tree.structure(each) for each in (shapes, (step.state, step.observation))}) > 1:
+                raise InputError("The state has other keys after step() than after reset(). Set them all in reset().")
             before, shapes = shapes, jax.tree.map(_wider, shapes, (step.state, step.observation))
             if [leaf.dtype for leaf in jax.tree.leaves(before)] == [leaf.dtype for leaf in jax.tree.leaves(shapes)]:
                 self.shapes = shapes
