@@ -8,7 +8,7 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError, RollcastError, explain
-from rollcast.envs.functional.detection import JaxEnvFoundError
+from rollcast.envs.jax_detection import JaxEnvFoundError
 
 # The first that accepts an environment plays it. The last accepts any, so add a new kind before it.
 BATCH_KINDS: list[type[EnvBatch]] = [ExternalEnvBatch, JaxEnvBatch, VectorEnvBatch, SingleEnvBatch]

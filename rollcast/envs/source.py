@@ -18,9 +18,9 @@ from gymnasium.vector import VectorEnv
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
 from rollcast.core.groups import Group
+from rollcast.envs import jax_detection
 from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
-from rollcast.envs.functional import detection
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.joint_env import JointEnv, as_parallel_env, has_several_agents, pettingzoo_factory
 from rollcast.envs.old_api import adapt, needs_adapter
@@ -131,8 +131,8 @@ class EnvSource:
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
         maker, max_steps = self.load(), group.max_steps
-        if detection.makes_jax_env(maker):
-            raise detection.JaxEnvFoundError
+        if jax_detection.makes_jax_env(maker):
+            raise jax_detection.JaxEnvFoundError
         args = with_robosuite_defaults(maker, args, needs_own_cameras=not group.observe)
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
@@ -158,8 +158,8 @@ class EnvSource:
                 batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
             env = call_maker(maker, args)
-        if detection.is_jax_env(env):
-            raise detection.JaxEnvFoundError
+        if jax_detection.is_jax_env(env):
+            raise jax_detection.JaxEnvFoundError
         if isinstance(env, VectorEnv) or steps_a_batch(env):
             if group.wrappers:
                 raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
@@ -180,7 +180,7 @@ def _is_built(maker: Any) -> bool:
 
 
 def _checked(maker: Any, name: str) -> Any:
-    if isinstance(maker, VectorEnv) or detection.is_jax_env(maker):
+    if isinstance(maker, VectorEnv) or jax_detection.is_jax_env(maker):
         return maker
     if not (callable(maker) or _is_built(maker)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
@@ -269,4 +269,4 @@ def _make_vector(spec: EnvSpec, num_envs: int, **args: Any) -> Any:
 
 
 ENGINES: dict[str, Callable[[str], Any]] = {"envpool": _envpool_factory, "gymnasium.vector": _vector_factory}
-ENGINES |= {library: functools.partial(detection.factory_for, library) for library in detection.LIBRARIES}
+ENGINES |= {library: functools.partial(jax_detection.factory_for, library) for library in jax_detection.LIBRARIES}

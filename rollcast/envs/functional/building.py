@@ -11,10 +11,10 @@ from rollcast.core.errors import InputError, suggest
 from rollcast.core.groups import Group
 from rollcast.core.templates import uses_index
 from rollcast.envs.functional.brax_env import BraxEnv
-from rollcast.envs.functional.detection import is_gymnax_env, is_id, is_jax_env
 from rollcast.envs.functional.gymnax_env import GymnaxEnv
 from rollcast.envs.functional.interface import FunctionalEnv
 from rollcast.envs.functional.slots import SlotFunctions
+from rollcast.envs.jax_detection import is_gymnax_env, is_id, is_jax_env
 from rollcast.envs.source import EnvSource
 from rollcast.standalone.signatures import accepts
 
