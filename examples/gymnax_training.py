@@ -48,7 +48,7 @@ def main(updates=60, **options):
             ended = fragment.terminated | fragment.truncated
             weights, state = update(weights, state, fragment.observations, fragment.actions, fragment.terminated, ended)
             rollout.set_weights(weights)
-        mean = rollout.evaluate(256, best=0)["return"]["mean"]
+        mean = rollout.evaluate(256, best=0).mean
     print(f"Mean return {mean:.0f} after {rollout.summary['steps']:,} steps. The run is in {rollout.folder}")
     return mean
 

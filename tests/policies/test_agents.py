@@ -184,6 +184,7 @@ def test_the_command_line_resumes_branches_and_verifies(tmp_path):
     options = ["mpe2:simple_tag_v4", "--policy-for", f"adversary_*={CHASE}:chase", "--team", "adversary_*"]
     options += ["--policy", f"{TOYS}:head_for_the_first", "--workers", 0, "--best", 0, "--out", tmp_path / "run"]
     assert "In the team" in cli("run", *options, "--episodes", 3).stdout
+    assert "and chase.py:chase for adversary_*" in (tmp_path / "run/index.html").read_text()
     cli_json("run", *options, "--episodes", 6, "--resume")
     found = [json.loads(line) for line in cli("episodes", tmp_path / "run", "--json").stdout.splitlines()]
     assert [row["return"] for row in found] == [3 * row["returns"]["adversary_0"] for row in found] and len(found) == 6

@@ -5,9 +5,11 @@ import jax
 import jax.numpy as jnp
 import jax_toys
 import numpy as np
+import psutil
 import pytest
 from helpers import ROOT, collect, ledger, rows, run, video_frames
 from jax_toys import LEANING, JaxCounter, Walk, lean, leaning, plain_episode, upright
+from processes import holds_ledger, hosts_under
 from toys import by_step, colour_for, length_for
 
 import rollcast
@@ -114,6 +116,15 @@ def test_the_ledger_is_the_same_at_any_worker_count_and_after_a_resume(tmp_path)
         run(CARTPOLE, rollcast.JaxPolicy(lean, -LEANING), out=tmp_path / "run", resume=True)
     comparison = rollcast.compare(run(CARTPOLE, upright, episodes=700, workers=1).folder, tmp_path / "run", videos=0)
     assert (comparison.pairs, comparison.verdict["winner"]) == (700, "b")
+
+
+@pytest.mark.slow
+def test_a_killed_actor_changes_no_episode(caplog):
+    with rollcast.Rollout(CARTPOLE, workers=1, best=0) as rollout:
+        for count, _ in enumerate(rollout.episodes(20_000)):
+            if count == 10:
+                next(host for host in hosts_under(psutil.Process()) if not holds_ledger(host)).kill()
+    assert "Worker 0 died" in caplog.text and ledger(rollout.folder) == ledger(run(CARTPOLE, episodes=20_000))
 
 
 @pytest.mark.parametrize("name", ["Acrobot-v1", "MountainCarContinuous-v0"])
