@@ -47,6 +47,12 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+def load_templates() -> None:
+    """Compiles those of a run's page, which takes longer than writing one."""
+    for name in ("run.html", "base.html", "parts.html", "causes.html"):
+        _templates().get_template(name)
+
+
 def _render(template: str, **values: Any) -> bytes:
     return _templates().get_template(template).render(values).encode(errors="replace")
 

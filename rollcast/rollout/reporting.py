@@ -1,6 +1,7 @@
 """Keeps a run's plots, page and TensorBoard videos current, for a small share of its time."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -17,6 +18,20 @@ from rollcast.runtime.supervisor import SupervisedActor
 log = logging.getLogger("rollcast")
 PAUSE_FACTOR = 20  # the pause is this many times as long as the drawing took
 FIRST_PAGE_SECONDS = 1  # so that even a run that is killed early has one
+
+
+async def prepare_first_page() -> None:
+    """Its imports and templates take half a second, which is best spent while the caller waits for its actors."""
+
+    def prepare() -> None:
+        import scipy.special  # noqa: F401 - for the intervals
+
+        from rollcast.recording.report.pages import load_templates
+
+        load_templates()
+
+    with contextlib.suppress(Exception):  # writing the page tells
+        await asyncio.to_thread(prepare)
 
 
 class Reporting:

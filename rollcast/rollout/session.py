@@ -24,7 +24,7 @@ from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.registry import GroupRegistry
-from rollcast.rollout.reporting import Reporting
+from rollcast.rollout.reporting import Reporting, prepare_first_page
 from rollcast.rollout.sinks import UserSinks
 from rollcast.rollout.stats import RunStats
 from rollcast.rollout.status import StatusFile
@@ -122,6 +122,8 @@ class Session:
             backend = await open_backend(settings, self.spec.named_files(), self._caller_thread)
             closing.push_async_callback(backend.close)
             self.tasks.start_background(backend.relay_output)
+            if not backend.is_in_process:
+                self.tasks.start_background(prepare_first_page)
             # Where the caller acts, other actors step the environments. The pool then only probes and replays.
             workers = (
                 replace(settings.actors, workers=1, cpus_per_worker=0) if self.spec.caller_acts else settings.actors
