@@ -1,6 +1,6 @@
 """Calls a policy for a batch of slots, and checks what it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -44,17 +44,21 @@ class PolicyRunner:
         self._blank_observation = batch.observation_layout.blank(1)[0]
         context = self._context = Context(group.width)
         self.active = context.active  # which slots have an episode
+        # Setting one item of a memoryview takes half as long as setting one of its array.
+        self._first, self._active, self._episodes = context.first.data, context.active.data, context.episodes.data
         context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
         batch.global_generators.search("policy", users_part(policy))
         batch.global_generators.isolate("env", traits.global_generators)
         batch.global_generators.isolate("policy", traits.policy_generators)
+        self._acts_on_batches, self._slots_with_stream = users_part(policy) is policy, set[int]()
         self.observer = Observer(batch)
         self._observed = self.observer.layout() if group.observe else batch.observation_layout
         self._latency, self._in_lockstep = settings.policy.latency, in_lockstep
         self._renders_every_step = traits.observes_every_step or settings.output.keep_observations
         self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
         self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
+        self.counts_requests = False  # only a player does
         self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
         if isinstance(policy, ServedPolicy):
             for slot in range(group.width):  # the last sampler may have left requests behind
@@ -64,6 +68,7 @@ class PolicyRunner:
             self._start_player(self._local_requests)
 
     def _start_player(self, policy: AskedPolicy) -> ChunkPlayer:
+        self.counts_requests = True
         self._player = ChunkPlayer(
             policy,
             self._batch,
@@ -88,8 +93,8 @@ class PolicyRunner:
         """Each is a Job, or a plain tuple like one."""
         context = self._context
         for slot, (episode, _, seed) in jobs.items():
-            context.first[slot] = context.active[slot] = True
-            context.episodes[slot] = episode
+            self._first[slot] = self._active[slot] = True
+            self._episodes[slot] = episode
             context.rngs.reseed(slot, seed)
         for slot in jobs if context.answered else ():
             context.answered.pop(slot, None)
@@ -98,9 +103,16 @@ class PolicyRunner:
                 self._player.begin(slot)
                 self._uncounted.discard(slot)
         if context.global_generators.any_isolated:
-            context.unseeded_streams.update(jobs)
+            self._start_streams(jobs.keys())
         for slot, (_, index, _) in jobs.items() if self._batch.group.case else ():
             context.cases[slot] = fill(self._case, index) | {"index": index}
+
+    def _start_streams(self, slots: Set[int]) -> None:
+        """Draws for several episodes at once cannot repeat, so seeding them anew for each would only cost time."""
+        if self._acts_on_batches and np.count_nonzero(self.active) > len(slots):
+            slots = slots - self._slots_with_stream
+        self._slots_with_stream.update(slots)
+        self._context.unseeded_streams.update(slots)
 
     def reseed(self, slot: int, seed: int) -> None:
         """The slot's episode goes on with new randomness, and its policy is asked again at once."""
@@ -115,15 +127,14 @@ class PolicyRunner:
 
     def pad(self, slot: int) -> None:
         """The slot has no episode, so the policy sees a blank observation there."""
-        self._context.active[slot] = False
+        self._active[slot] = False
         self._batch.observations[slot] = self._blank_observation
         if self._player:
             self._player.end(slot)
 
     def requests(self, ends: Iterable[EpisodeEnd]) -> dict[int, Requests]:
-        """Those of the episodes that have just ended, by number, where they were counted."""
-        if not self._player:
-            return {}
+        """Those of the episodes that have just ended, by number. Call it only if it `counts_requests`."""
+        assert self._player
         counted = (end.slot for end in ends if end.slot not in self._uncounted)
         return {int(self._context.episodes[slot]): self._player.plans[slot].requests for slot in counted}
 
@@ -135,15 +146,17 @@ class PolicyRunner:
             return self._next_planned(self._player)
         began = perf_counter()
         # The policy gets a copy, which it may keep or change.
-        result = self._call(batch.observation_layout.tree(batch.observations.copy()))
-        is_decision = isinstance(result, Decision)
-        if isinstance(result.actions if is_decision else result, Chunk):
-            self._uncounted = set(np.flatnonzero(~context.first).tolist())
-            answers = self._local_requests.read(result, perf_counter() - began)
-            (player := self._start_player(self._local_requests)).adopt(answers)
-            return self._next_planned(player)
-        if is_decision:
-            self._extras, result = self._checked(result.extras), result.actions
+        layout, observations = batch.observation_layout, batch.observations.copy()
+        result = self._call(layout.tree(observations) if layout.nested else observations)
+        if type(result) is not np.ndarray:
+            is_decision = isinstance(result, Decision)
+            if isinstance(result.actions if is_decision else result, Chunk):
+                self._uncounted = set(np.flatnonzero(~context.first).tolist())
+                answers = self._local_requests.read(result, perf_counter() - began)
+                (player := self._start_player(self._local_requests)).adopt(answers)
+                return self._next_planned(player)
+            if is_decision:
+                self._extras, result = self._checked(result.extras), result.actions
         actions = batch.action_layout.pack(result, context.active)
         context.first.fill(False)
         return self._output(actions)

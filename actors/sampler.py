@@ -9,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd, fail_bad_rewards
+from rollcast.actors.batches.interface import LARGEST_REWARD, EnvBatch, EpisodeEnd, with_bad_rewards_failed
 from rollcast.actors.collectors.episodes import EpisodeCollector
 from rollcast.actors.collectors.fragments import FragmentCollector
 from rollcast.actors.collectors.interface import Collector, PolicyOutput
@@ -138,7 +138,8 @@ class Sampler:
             self._seconds["cameras"] += observer.seconds
             observer.seconds = 0.0
         if output and (ends := self.advance(output)[1]):
-            self._requests |= self.runner.requests(ends)
+            if self.runner.counts_requests:
+                self._requests |= self.runner.requests(ends)
             for slot, _, _, _ in ends:
                 self._free(slot)
         return perf_counter()
@@ -149,7 +150,7 @@ class Sampler:
         for slot in due:
             _, index, seed = queues.by_slot[slot][0]
             # A slow build waits for the next call, so that progress can be shown.
-            build_waits = not batch.is_built(slot) and (self.playing or begun) and perf_counter() > self._deadline
+            build_waits = perf_counter() > self._deadline and not batch.is_built(slot) and (self.playing or begun)
             try:
                 has_begun = not build_waits and batch.reset(slot, seed, index)
             except Exception as error:
@@ -197,15 +198,19 @@ class Sampler:
         for collector in self._collectors:
             collector.before_step(stepping, output)
         began = perf_counter()
-        rewards, ends = fail_bad_rewards(*self.batch.step(stepping, output.actions))
+        rewards, ends = self.batch.step(stepping, output.actions)
+        if not abs(sum(rewards)) < LARGEST_REWARD:
+            ends = with_bad_rewards_failed(rewards, ends)
         self._seconds["environment"] += perf_counter() - began
         self._steps += len(stepping)
         watchdog.beats += 1
-        finished = ends and [end for end in ends if not end.error]
+        finished = []
+        for end in ends:
+            if error := end.error:
+                self._fail(end.slot, error, certain=not isinstance(error, InterpreterDiedError) or len(ends) == 1)
+            else:
+                finished.append(end)
         if len(finished) < len(ends):
-            for slot, _, _, error in ends:
-                if error:
-                    self._fail(slot, error, certain=not isinstance(error, InterpreterDiedError) or len(ends) == 1)
             stepping = [slot for slot in stepping if slot in playing]
         for collector in self._collectors:
             collector.after_step(stepping, rewards, finished)

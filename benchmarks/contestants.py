@@ -34,6 +34,7 @@ def _steady_rate(rows):
     start, total = max(ends[0, 1] for ends in slots) + WARM_SECONDS / 2, 0.0
     for ends in slots:
         ends = ends[max(0, np.count_nonzero(ends[:, 1] < start) - 1) :]
+        assert len(ends) > 1, "a slot finished too few episodes to be timed"
         total += ends[1:, 2].sum() / (ends[-1, 1] - ends[0, 1])
     return total
 
@@ -45,7 +46,8 @@ def _rollcast(name, cores, policy, consume):
     from rollcast.rollout.runner import play_episodes
     from rollcast.rollout.session import Session
 
-    seconds = 2 * WARM_SECONDS + TIMED_SECONDS + 8 * name.startswith("ALE/")  # each slot must finish two games
+    seconds = 2 * WARM_SECONDS + TIMED_SECONDS
+    seconds += 8 * name.startswith(("ALE/", "envpool:HalfCheetah"))  # each slot must finish two episodes
     if name.startswith("gymnax:"):
         policy = rollcast.JaxPolicy(*workload.jax_mlp(name))
 

@@ -167,10 +167,8 @@ def bad_reward(reward: float) -> RunError:
     return RunError(f"The reward is {reward}. It must be finite, and below 1e50.")
 
 
-def fail_bad_rewards(rewards: list[float], ends: list[EpisodeEnd]) -> tuple[list[float], list[EpisodeEnd]]:
-    """The result of a step, with an error for any slot whose reward is NaN or all but infinite."""
-    if abs(sum(rewards)) < LARGEST_REWARD:
-        return rewards, ends
+def with_bad_rewards_failed(rewards: list[float], ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
+    """A step's ends, with an error for any slot whose reward is NaN or all but infinite."""
     bad = {slot: reward for slot, reward in enumerate(rewards) if not abs(reward) < LARGEST_REWARD}
     errors = [EpisodeEnd(slot, False, False, bad_reward(reward)) for slot, reward in bad.items()]
-    return rewards, [end for end in ends if end.slot not in bad] + errors
+    return [end for end in ends if end.slot not in bad] + errors

@@ -15,7 +15,6 @@ from rollcast.actors.collectors.reports import EXTRA
 from rollcast.actors.faults import blame_for
 from rollcast.actors.policy_runner import PolicyRunner
 from rollcast.actors.watchdog import watchdog
-from rollcast.core.records import Array
 from rollcast.policies.weights import Weights
 
 JOBS_AT_ONCE = 16
@@ -39,6 +38,7 @@ class VectorPlayer:
         self._jobs, self._fetched = jobs, jobs.in_play.astype(int).tolist()
         self._waiting: list[list[tuple[int, int, int]]] = [[] for _ in self._fetched]
         self._finals, self._infos = [self._batch.observations[:0]], list[dict[str, Any]]()
+        self._ends: list[Any] = []  # of each episode: its last row, its slot, `terminated` and `truncated`
         began, policy_seconds = perf_counter(), 0.0
         while True:
             is_acting = False
@@ -61,7 +61,8 @@ class VectorPlayer:
     def _begin_episodes(self) -> bool:
         """Says whether any slot has an episode."""
         batch, width = self._batch, len(self._waiting)
-        self._begin(batch.show_starts())
+        if starts := batch.show_starts():
+            self._begin(starts)
         if len(self._idle) == width and (jobs := self._begin(range(width))):
             batch.reset_all(seed=min(jobs.values())[2])
             batch.show_starts()
@@ -96,13 +97,15 @@ class VectorPlayer:
         rewards, terminated, truncated, ended = batch.step_all(actions)
         watchdog.beats += 1
         columns.write("rewards", rewards)
-        columns.write("terminated", terminated)
-        columns.write("truncated", truncated)
-        if ended := [slot for slot in ended if slot not in idle]:
-            self._infos += [batch.infos[slot] for slot in ended]
-            self._finals.append(batch.observations.take(ended, axis=0))
+        if not idle.isdisjoint(ended):
+            ended = [slot for slot in ended if slot not in idle]
+        if ended:
+            infos = [batch.infos[slot] for slot in ended]
+            self._finals.append(batch.observations.take(ended, 0))
+            self._infos += infos
+            idle.update(ended)
             for slot in ended:
-                idle.add(slot)
+                self._ends += columns.row, slot, terminated[slot], truncated[slot]
                 self._runner.pad(slot)
         columns.row += 1  # only now, so that a step which fails leaves nothing in the block
 
@@ -114,16 +117,18 @@ class VectorPlayer:
 
     def _block(self, failure: Failure | None, seconds: dict[str, float]) -> StepBlock:
         written, in_play = self._columns.written(), self._runner.active.copy()
-        no_steps: Array = np.zeros((0, len(in_play)), bool)
-        active, terminated, truncated = (written.pop(name, no_steps) for name in ("active", "terminated", "truncated"))
+        active = written.pop("active", np.zeros((0, len(in_play)), bool))
+        terminated, truncated = np.zeros((2, *active.shape), bool)
+        rows, slots, *flags = np.array(self._ends, np.int64).reshape(-1, 4).T
+        terminated[rows, slots], truncated[rows, slots] = flags
         for slot in np.flatnonzero(in_play).tolist() if failure else ():
             self._idle.add(slot)
             self._runner.pad(slot)
         return StepBlock(
             written,
             active,
-            np.logical_and(terminated, active),
-            np.logical_and(truncated, active),
+            terminated,
+            truncated,
             np.concatenate(self._finals),
             self._infos if any(self._infos) else (),
             in_play,

@@ -43,20 +43,21 @@ class EpisodeCollector(EpisodeReporter):
         buffer, batch, scorer, waiting = self.buffer, self._batch, self._scorer, self._output.waiting
         if scorer.reads_every_episode:
             scorer.after_step(slots)
-        finals = batch.observations
-        if ends:
-            ended = [end.slot for end in ends]
-            finals = finals.take(ended, axis=0)
-            for slot in ended:
-                if scorer.reads_every_episode or batch.infos[slot] or batch.reward_sums:
-                    scorer.end(slot, buffer.episode(slot), batch.infos[slot])
-        buffer.columns.write("rewards", rewards)
-        buffer.advance(ends, finals, self._output.version, waiting)
         if interim := self._interim:
             if waiting:
                 interim.postpone(waiting)
-            if buffer.batch_steps in interim.slots_by_time:
-                interim.take_due(slots, buffer.batch_steps)
+            if buffer.batch_steps in interim.due_at:
+                interim.take_due(slots, buffer)
+        finals = batch.observations
+        if ends:
+            ended, reads_all = [], scorer.reads_every_episode or batch.reward_sums
+            for slot, _, _, _ in ends:
+                ended.append(slot)
+                if reads_all or batch.infos[slot]:
+                    scorer.end(slot, buffer.episode(slot), batch.infos[slot])
+            finals = finals.take(ended, 0)
+        buffer.columns.write("rewards", rewards)
+        buffer.advance(ends, finals, self._output.version, waiting)
 
     def success_of(self, episode: int) -> bool | None:
         """Of one that has just ended, if its `info` decides it."""

@@ -1,11 +1,11 @@
 """Fingerprints of a few observations along each episode. With sparse rewards, only they show where replays differ."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.collectors.step_buffer import StepBuffer
 from rollcast.core.jobs import Job
 from rollcast.core.records import Array
 
@@ -22,35 +22,31 @@ class InterimFingerprints:
 
     def __init__(self, batch: EnvBatch) -> None:
         self._batch = batch
-        self.slots_by_time: dict[int, list[int]] = defaultdict(list)  # by batch step. A slot may have moved on since
-        self._next = [(0, 0, 0)] * batch.group.width  # by slot: the batch step of its next, its episode, and its step
+        self.due_at = [-1] * batch.group.width  # by slot: the batch step in which it is next looked at
         self._places: list[int] = []  # the episode and the step of each, in the order of taking
         self._fingerprints = batch.observation_layout.fingerprints(batch.observations[:1])[:0]  # of the first places
         self._observations: list[Array] = []  # of the rest
         self._most_held = MOST_HELD_BYTES // max(1, batch.observation_layout.row_bytes) + 1
 
     def begin(self, jobs: Mapping[int, Job], now: int) -> None:
-        for slot, (episode, index, _) in jobs.items():
-            step = index % FIRST_STEPS
-            self._next[slot] = now + step + 1, episode, step
-            self.slots_by_time[now + step + 1].append(slot)
+        for slot, job in jobs.items():
+            self.due_at[slot] = now + job.index_in_group % FIRST_STEPS
 
     def postpone(self, waiting: Collection[int]) -> None:
         """These slots took no step in this batch step."""
         for slot in waiting:
-            time, episode, step = self._next[slot]
-            self._next[slot] = time + 1, episode, step
-            self.slots_by_time[time + 1].append(slot)
+            self.due_at[slot] += 1
 
-    def take_due(self, stepped: Collection[int], now: int) -> None:
-        for slot in self.slots_by_time.pop(now):
-            time, episode, step = self._next[slot]
-            if time == now and slot in stepped:
-                self._places += episode, step
+    def take_due(self, stepped: Collection[int], buffer: StepBuffer) -> None:
+        """Called after a batch step, before the buffer has counted it."""
+        now, slot = buffer.batch_steps, -1
+        for _ in range(self.due_at.count(now)):
+            slot = self.due_at.index(now, slot + 1)
+            if slot in stepped:
+                step = buffer.length(slot)
+                self._places += buffer.episode(slot), step
                 self._observations.append(self._batch.observations[slot : slot + 1].copy())
-                gap = LEAST_GAP + step // GAP_DIVISOR
-                self._next[slot] = now + gap, episode, step + gap
-                self.slots_by_time[now + gap].append(slot)
+                self.due_at[slot] += LEAST_GAP + step // GAP_DIVISOR
                 if len(self._observations) >= self._most_held:
                     self._convert()
 

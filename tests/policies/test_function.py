@@ -503,3 +503,15 @@ def test_a_state_dict_and_probabilities_are_told_what_they_lack():
         run(Counter, LAYER.state_dict())
     with pytest.raises(rollcast.InputError, match="return their argmax"):
         run(Counter, lambda observation: [0.2, 0.3, 0.5])
+
+
+def test_a_batched_policys_global_draws_follow_the_runs_seed():
+    class Noisy:
+        def act(self, observations, context):
+            return np.random.randint(2, size=len(observations))
+
+    def first_actions(seed):
+        stored = rollcast.open(run("CartPole-v1", Noisy(), episodes=40, envs_per_worker=4, seed=seed).folder)
+        return [stored.episode(number).actions[:8].tobytes() for number in range(40)]
+
+    assert first_actions(0) == first_actions(0) != first_actions(1) and len(set(first_actions(0))) > 30
