@@ -58,7 +58,6 @@ class PolicyRunner:
         self._renders_every_step = traits.observes_every_step or settings.output.keep_observations
         self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
         self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
-        self.counts_requests = False  # only a player does
         self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
         if isinstance(policy, ServedPolicy):
             for slot in range(group.width):  # the last sampler may have left requests behind
@@ -68,7 +67,6 @@ class PolicyRunner:
             self._start_player(self._local_requests)
 
     def _start_player(self, policy: AskedPolicy) -> ChunkPlayer:
-        self.counts_requests = True
         self._player = ChunkPlayer(
             policy,
             self._batch,
@@ -133,8 +131,9 @@ class PolicyRunner:
             self._player.end(slot)
 
     def requests(self, ends: Iterable[EpisodeEnd]) -> dict[int, Requests]:
-        """Those of the episodes that have just ended, by number. Call it only if it `counts_requests`."""
-        assert self._player
+        """Those of the episodes that have just ended, by number, where they were counted."""
+        if not self._player:
+            return {}
         counted = (end.slot for end in ends if end.slot not in self._uncounted)
         return {int(self._context.episodes[slot]): self._player.plans[slot].requests for slot in counted}
 
@@ -146,8 +145,7 @@ class PolicyRunner:
             return self._next_planned(self._player)
         began = perf_counter()
         # The policy gets a copy, which it may keep or change.
-        layout, observations = batch.observation_layout, batch.observations.copy()
-        result = self._call(layout.tree(observations) if layout.nested else observations)
+        result = self._call(batch.observation_layout.tree(batch.observations.copy()))
         if type(result) is not np.ndarray:
             is_decision = isinstance(result, Decision)
             if isinstance(result.actions if is_decision else result, Chunk):

@@ -138,8 +138,7 @@ class Sampler:
             self._seconds["cameras"] += observer.seconds
             observer.seconds = 0.0
         if output and (ends := self.advance(output)[1]):
-            if self.runner.counts_requests:
-                self._requests |= self.runner.requests(ends)
+            self._requests |= self.runner.requests(ends)
             for slot, _, _, _ in ends:
                 self._free(slot)
         return perf_counter()

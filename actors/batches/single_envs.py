@@ -92,10 +92,7 @@ class SingleEnvBatch(GymnasiumBatch):
                 raise InputError("reset() must return (observation, info).")
             self.infos[slot] = result[1]
             layout = self.observation_layout
-            if is_first_reset:
-                layout.put_checked(self.observations, slot, result[0])
-            else:
-                self.observations[slot] = layout.parts(result[0]) if layout.nested else result[0]
+            (layout.put_checked if is_first_reset else layout.put)(self.observations, slot, result[0])
             if self.renders:
                 self._own_generators.pop(slot, None)  # a reset may replace them
                 reset_camera(env)

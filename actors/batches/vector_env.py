@@ -112,10 +112,9 @@ class VectorEnvBatch(GymnasiumBatch):
 
     def show_starts(self) -> Collection[int]:
         """Gives the slots that the environment has just reset, and puts their first observations in place."""
-        if self._at_start is self._all_slots or self._mode is not AutoresetMode.NEXT_STEP:  # else `step_all` has
-            self._reset_ended()
-            if self._at_start:
-                self.observations[:] = self._latest
+        self._reset_ended()
+        if self._at_start:
+            self.observations[:] = self._latest
         return self._at_start
 
     def reset_all(self, seed: int) -> Array:

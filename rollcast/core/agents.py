@@ -59,18 +59,18 @@ class AgentSteps:
 
 
 def steps_by_agent(
-    before: Any, actions: Any, after: Any, extras: Mapping[str, Any], counts: Any, cut_off: Any
+    before: Any, actions: Any, after: Any, extras: Mapping[str, Any], is_real: Any, cut_off: Any
 ) -> dict[str, AgentSteps]:
-    """`before` and `after` are joint observations. `counts` is false for padding, and `cut_off` at a truncation."""
+    """`before` and `after` are joint observations. `is_real` is false for padding, and `cut_off` at a truncation."""
     return {
         agent: AgentSteps(
-            mask=before["active"][..., place] & counts,
+            mask=before["active"][..., place] & is_real,
             observations=before["observations"][agent],
             actions=actions[agent],
-            rewards=after["rewards"][..., place] * counts,
+            rewards=after["rewards"][..., place] * is_real,
             next_observations=after["observations"][agent],
-            terminated=after["terminated"][..., place] & counts,
-            truncated=(after["truncated"][..., place] | (after["active"][..., place] & cut_off)) & counts,
+            terminated=after["terminated"][..., place] & is_real,
+            truncated=(after["truncated"][..., place] | (after["active"][..., place] & cut_off)) & is_real,
             extras={
                 name.removeprefix(f"{agent}/"): values
                 for name, values in extras.items()

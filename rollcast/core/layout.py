@@ -70,7 +70,6 @@ class Layout:
         self.space = space
         self.leaves = {"/" + "/".join(map(str, keys)): (keys, leaf) for keys, leaf in leaves(space)}
         self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        self._is_discrete = isinstance(space, spaces.Discrete)
         fields = [(path, *self._storage(leaf)) for path, (_, leaf) in self.leaves.items()]
         self.dtype: np.dtype[Any] = np.dtype(fields, align=True) if self.nested else fields[0][1]
         self.shape: tuple[int, ...] = () if self.nested else fields[0][2]
@@ -137,9 +136,6 @@ class Layout:
 
     def split(self, batch: Array) -> list[Any]:
         """One value for each row, sharing no memory with the batch."""
-        if self._is_discrete:
-            values: list[Any] = batch.tolist()
-            return values
         if not self.nested:
             return self._values(self.space, batch)
         pairs = zip(self.leaves.values(), self.columns(batch), strict=True)
