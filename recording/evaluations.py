@@ -13,10 +13,20 @@ from rollcast.recording.tensorboard import EventFile
 
 def read_evaluations(folder: Path) -> list[dict[str, Any]]:
     """`rollcast train` lists them in its checkpoint, so that a resumed run has only those that led to its weights."""
+    notes = _checkpoint_notes(folder)
+    return _with_success_rates(notes["evaluations"] if notes else _listed(folder))
+
+
+def trained_steps(folder: Path) -> int | None:
+    """Those of `rollcast train`, which include the steps of episodes that did not finish."""
+    return _checkpoint_notes(folder).get("steps")
+
+
+def _checkpoint_notes(folder: Path) -> dict[str, Any]:
     if (path := folder / CHECKPOINT).is_file() and not path.is_symlink():
         with contextlib.suppress(InputError):  # it is then no checkpoint of this run's
-            return _with_success_rates(read_checkpoint(path.read_bytes(), path)[0]["evaluations"])
-    return _with_success_rates(_listed(folder))
+            return read_checkpoint(path.read_bytes(), path)[0]
+    return {}
 
 
 def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -11,10 +11,12 @@ import numpy as np
 
 from rollcast.core.agents import RETURNS
 from rollcast.core.records import Array
+from rollcast.core.statistics import wilson_interval
 from rollcast.recording.ledger import Ledger
 
 MOST_EPISODES, MOST_VALUES = 50_000, 200  # a larger run is sampled evenly
 BINS, CATEGORIES, PAIRED_VALUES = 10, 12, 24
+MOST_SHOWN, MOST_PAIRS_SHOWN = 24, 6
 ABSENT = -1
 
 
@@ -28,13 +30,13 @@ class Factor:
     numbers: Array | None  # (episodes,), unless the bins are categories
 
 
-def _factor(name: str, values: list[Any]) -> Factor:
+def _factor(name: str, values: list[Any], bin_count: int = BINS) -> Factor:
     present = [value for value in values if value is not None]
     numeric = name != "worker" and all(type(value) in (int, float) for value in present)
     numbers = np.array(values, float) if numeric else None
     counts = Counter(present)
     if numbers is not None and len(counts) > CATEGORIES:
-        edges = np.histogram_bin_edges(present, BINS)
+        edges = np.histogram_bin_edges(present, bin_count)
         bins = np.where(np.isnan(numbers), ABSENT, np.digitize(numbers, edges[1:-1]))
         shown = edges.round(1 - math.floor(math.log10(edges[1] - edges[0]))) + 0.0  # to a tenth of a bin or so
         return Factor(name, bins, [f"{low:g} to {high:g}" for low, high in itertools.pairwise(shown)], numbers)
@@ -46,7 +48,7 @@ def _factor(name: str, values: list[Any]) -> Factor:
     return Factor(name, bins, labels + ["other"] * (len(counts) > len(kept)), numbers)
 
 
-def tallies(bins: Array, failed: Array, size: int = 0) -> tuple[Array, Array]:
+def count_by_bin(bins: Array, failed: Array, size: int = 0) -> tuple[Array, Array]:
     """Episodes and failures in each bin."""
     known = bins != ABSENT
     return np.bincount(bins[known], minlength=size), np.bincount(bins[known], failed[known], minlength=size)
@@ -54,7 +56,7 @@ def tallies(bins: Array, failed: Array, size: int = 0) -> tuple[Array, Array]:
 
 def evidence(bins: Array, failed: Array) -> float:
     """By how many deviations the bins' failure rates differ more than chance would have them (chi-squared)."""
-    episodes, failures = (each[tallies(bins, failed)[0] > 0] for each in tallies(bins, failed))
+    episodes, failures = (each[count_by_bin(bins, failed)[0] > 0] for each in count_by_bin(bins, failed))
     rate, freedom = failures.sum() / max(1, episodes.sum()), len(episodes) - 1
     if freedom < 1 or rate in (0, 1):
         return 0.0
@@ -96,3 +98,30 @@ class Failures:
         return sorted(
             pairs, key=lambda pair: -evidence(quartiles[pair[0].name] * 4 + quartiles[pair[1].name], self.failed)
         )
+
+    def rates(self) -> dict[str, Any]:
+        """The failure rate by each value and by pairs of values, as JSON for the page."""
+        values = [
+            {"name": each.name} | self._rates_by_bin(each.bins, each.labels)
+            for each in self.factors[:MOST_SHOWN]
+            if len(each.labels) > 1
+        ]
+        pairs = []
+        for x, y in (map(_with_half_the_bins, pair) for pair in self.pairs()[:MOST_PAIRS_SHOWN]):
+            cells = np.where((x.bins == ABSENT) | (y.bins == ABSENT), ABSENT, y.bins * len(x.labels) + x.bins)
+            axes = {"keys": [x.name, y.name], "columns": x.labels, "rows": y.labels}
+            labels = [f"{x.name} {column}, {y.name} {row}" for row in y.labels for column in x.labels]
+            pairs.append(axes | self._rates_by_bin(cells, labels))
+        return {"episodes": len(self.failed), "failed": int(self.failed.sum()), "values": values, "pairs": pairs}
+
+    def _rates_by_bin(self, bins: Array, labels: list[str]) -> dict[str, Any]:
+        rates, (counts, failures) = [], count_by_bin(bins, self.failed, len(labels))
+        for label, count, failed in zip(labels, counts.tolist(), failures.tolist(), strict=True):
+            estimate = {"mean": failed / count, "interval": wilson_interval(failed, count)} if count else {}
+            rates.append({"label": label, "episodes": count, **estimate})
+        return {"evidence": evidence(bins, self.failed) if (bins != ABSENT).any() else 0.0, "bins": rates}
+
+
+def _with_half_the_bins(factor: Factor) -> Factor:
+    assert factor.numbers is not None
+    return _factor(factor.name, [None if math.isnan(each) else each for each in factor.numbers.tolist()], BINS // 2)

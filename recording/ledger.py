@@ -1,10 +1,11 @@
-"""The SQLite ledger: one row per episode, and the actions that replay it. docs/run-folder.md has the format."""
+"""The SQLite ledger: one row per episode, and the actions that replay it. docs/reference/run-folder.md has more."""
 
 import contextlib
 import functools
 import io
 import itertools
 import json
+import re
 import sqlite3
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -52,10 +53,12 @@ class Totals(NamedTuple):
     errors: int
     steps: int
     returns: float  # their sum
+    successes: int
 
     def plus(self, table: Array) -> "Totals":
         steps, returns = int(table["length"].sum()), float(table["return"].sum())
-        return Totals(self.episodes + len(table), self.errors, self.steps + steps, self.returns + returns)
+        successes = self.successes + int(np.count_nonzero(table["success"] == 1))
+        return Totals(self.episodes + len(table), self.errors, self.steps + steps, self.returns + returns, successes)
 
 
 def _array(blob: bytes | None) -> Any:
@@ -79,6 +82,7 @@ class Ledger:
         """`untouched` leaves even SQLite's index of a killed run's log as it is. No writer may open meanwhile."""
         self._untouched = untouched
         self._db = self._connect(path)
+        self._db.create_function("regexp", 2, lambda pattern, text: bool(re.search(pattern, text)))
         self._groups: dict[int, Group] = {}  # those whose rows have been read
         self._groups_by_name: dict[str, Group] = {}
         self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
@@ -195,9 +199,9 @@ class Ledger:
             yield np.array(page, OUTCOME)
 
     def totals(self) -> Totals:
-        query = "SELECT count(*), count(error), total(length), total(return) FROM episodes"
-        count, errors, steps, returns = self._db.execute(query).fetchone()
-        return Totals(count - errors, errors, int(steps), returns)
+        query = "SELECT count(*), count(error), total(length), total(return), total(success) FROM episodes"
+        count, errors, steps, returns, successes = self._db.execute(query).fetchone()
+        return Totals(count - errors, errors, int(steps), returns, int(successes))
 
     def request_totals(self) -> tuple[int, int, float]:
         """The episodes whose requests were counted, those requests, and the seconds that they took."""

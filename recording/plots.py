@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 
 from rollcast.core.records import Array
 from rollcast.core.statistics import wilson_interval
-from rollcast.recording.failures import Factor, Failures, tallies
+from rollcast.recording.failures import MOST_PAIRS_SHOWN, MOST_SHOWN, Factor, Failures, count_by_bin
 from rollcast.recording.run_folder import PLOTS, replacing
 
-MOST_PANELS, MOST_PAIRS, MOST_POINTS = 24, 6, 4000
+MOST_POINTS = 4000
 RED, BLUE, GREY = "#d9480f", "#1971c2", "#ced4da"
 STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -39,13 +39,13 @@ def _panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
 
 def draw_failures(failures: Failures, folder: Path) -> None:
     failed = failures.failed
-    factors = [each for place, each in enumerate(failures.factors) if place < MOST_PANELS or each.name == "worker"]
+    factors = [each for place, each in enumerate(failures.factors) if place < MOST_SHOWN or each.name == "worker"]
     factors = [each for each in factors if len(each.labels) > 1] or factors  # a lone worker tells nothing
     title = "Failure rate by value, most telling first (95% intervals; grey: share of episodes)"
     with _panels(folder / PLOTS / "failures-by-value.png", len(factors), title) as panels:
         for axes, factor in zip(panels, factors, strict=True):
             _histogram(axes, factor, failed)
-    if pairs := failures.pairs()[:MOST_PAIRS]:
+    if pairs := failures.pairs()[:MOST_PAIRS_SHOWN]:
         shown = np.arange(len(failed)) % (len(failed) // MOST_POINTS + 1) == 0
         with _panels(folder / PLOTS / "failures-by-pair.png", len(pairs), "Failures by pair of values") as panels:
             for axes, (x, y) in zip(panels, pairs, strict=True):
@@ -66,7 +66,7 @@ def draw_failures(failures: Failures, folder: Path) -> None:
 
 
 def _histogram(axes: Any, factor: Factor, failed: Array) -> None:
-    episodes, failures = tallies(factor.bins, failed, len(factor.labels))
+    episodes, failures = count_by_bin(factor.bins, failed, len(factor.labels))
     places = np.flatnonzero(episodes)
     rates = failures[places] / episodes[places]
     low, high = np.array([wilson_interval(int(failures[place]), int(episodes[place])) for place in places]).T

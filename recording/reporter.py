@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rollcast.recording.failures import Failures
 from rollcast.recording.ledger import reading
+from rollcast.recording.run_folder import FAILURE_RATES, write_json
 
 
 class Reporter:
@@ -16,3 +17,4 @@ class Reporter:
             from rollcast.recording.plots import draw_failures  # Matplotlib is slow to import
 
             draw_failures(failures, folder)
+            write_json(folder / FAILURE_RATES, failures.rates(), durable=False)

@@ -23,6 +23,7 @@ PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensor
 LOGS, OBSERVATIONS, LOCK = "logs", "observations", ".lock"
 TABLES, EVALUATION, STAGES = "tables", "evaluation", "stages.json"  # the last lies in the second
 VERIFICATION, BRANCHES, BRANCH = "verification.json", "branches", "branch.json"  # the last lies two folders down
+FAILURE_RATES = f"{PLOTS}/failures.json"
 EXPORT_SCRATCH = ".export-"  # begins the name of a folder where an export is written until it is whole
 LONGEST_PATH = 470  # in bytes. SQLite opens no file whose path has over 512, and needs room for its own names
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
@@ -125,7 +126,8 @@ def clear_killed_exports(scratch_folders: Iterable[Path]) -> None:
 
 
 def new_folder(env: str) -> Path:
-    stem = f"{safe_name(env.rpartition(':')[2])}-{time.strftime('%Y%m%d-%H%M%S')}"
+    name = env.removesuffix(":parallel_env").removesuffix(":env").rpartition(":")[2]  # PettingZoo's usual factories
+    stem = f"{safe_name(name.rpartition('/')[2] if name.endswith('.py') else name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     for count in itertools.count(1):
         folder = Path("runs", stem if count == 1 else f"{stem}-{count}")
         if not folder.exists():

@@ -86,13 +86,13 @@ def estimates(
     outcomes: Array,
     errors: int,
     description: Mapping[str, Any],
-    last_groups: int = 0,
+    only: Collection[int] | None = None,
 ) -> dict[str, Any]:
-    """With `last_groups`, the earlier groups get no results of their own, and nothing is drawn from only a part."""
+    """With `only`, just the groups with those numbers get results of their own. Tables and curves need them all."""
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
     settings = stored_settings(description)
     estimator, named = Estimator.for_run(groups, outcomes, description), [group for group in groups if group.name]
-    shown = named[-last_groups:]
+    shown = [group for group in named if only is None or group.number in only]
     by_group, by_policy = _results_by_group_and_policy(ledger, shown, outcomes, estimator) if shown else ([], [])
     played = _played(named, by_group) if len(shown) == len(named) else []
     scores = read_scores(played, settings["measure"])
@@ -102,7 +102,7 @@ def estimates(
         "errors": errors,
         **estimator.results(outcomes, groups),
         "groups": by_group,
-        "policies": by_policy,
+        "policies": by_policy if len(shown) == len(named) else [],
         "benchmark": table,
         "curves": learning_curves(scores),
         **({"agents": agents} if (agents := agent_means(ledger, groups)) else {}),

@@ -1,10 +1,8 @@
 """What a run's page tells, gathered from its folder in a time that hardly grows with the run."""
 
-import itertools
-import math
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +11,20 @@ import numpy as np
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.recording import run_folder as files
-from rollcast.recording.evaluations import read_evaluations
-from rollcast.recording.ledger import Ledger, reading
-from rollcast.recording.montage import montages
+from rollcast.recording.evaluations import read_evaluations, trained_steps
+from rollcast.recording.ledger import reading
 from rollcast.recording.report import charts, table
+from rollcast.recording.report import groups as by_group
 from rollcast.recording.report.branches import branch_cards
 from rollcast.recording.report.command import command_for
+from rollcast.recording.report.failures import failures_section
 from rollcast.recording.report.varied import varied_section
 from rollcast.recording.report.verdicts import verdicts
 from rollcast.recording.report.verification import verification_section
-from rollcast.recording.summary import estimates, plots
-from rollcast.recording.video_store import episode_videos
+from rollcast.recording.report.videos import video_lists
+from rollcast.recording.summary import estimates
 
-SAMPLE, MOST_VIDEOS, MOST_OF_A_KIND, MOST_GROUPS = 20_000, 300, 12, 200
+SAMPLE = 20_000
 SILENT_SECONDS = 15  # after which a run that wrote no summary is taken to have been killed
 
 
@@ -35,34 +34,39 @@ def state_of(summary: dict[str, Any], status: dict[str, Any]) -> str:
     return "running" if time.time() - status.get("time", 0) < SILENT_SECONDS else "unfinished"
 
 
-def gather(folder: Path, served: bool) -> dict[str, Any]:
+def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[str, Any]:
+    """`may_leave_folder` lets the evaluations of a training run read that run's folder, which is the one above."""
     description = files.read_description(folder)
     summary, status = files.read_json(folder / files.SUMMARY), files.read_json(folder / files.STATUS)
     state, estimated = state_of(summary, status), False
+    stages = by_group.own_stages(folder, may_leave_folder)
     with reading(folder) as ledger:
         sample, groups = ledger.sample(SAMPLE), ledger.groups().values()
         if summary:
-            means = [(each["shelf"], each["return"]["mean"]) for each in summary["groups"] if each["episodes"]]
+            played = [each for each in summary["groups"] if each["episodes"] or each["errors"]]
+            means = {each["name"]: by_group.means_in_results(each) for each in played}
+            listed = by_group.listed_groups(groups, means)
         else:
-            totals, means = ledger.totals(), _mean_returns(groups, sample)
-            summary = estimates(ledger, groups, sample, totals.errors, description, MOST_GROUPS)
+            totals, means = ledger.totals(), by_group.means_in_sample(groups, sample)
+            listed = by_group.listed_groups(groups, means)
+            summary = estimates(ledger, groups, sample, totals.errors, description, {each.number for each in listed})
             summary |= {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
-        subfolders = _shelves(folder, ledger, groups)
-        with_video = {
-            each["episode"]: each["path"]
-            for subfolder in subfolders
-            for each in subfolder["videos"]
-            if "episode" in each
-        }
-        rows = None if served else table.embedded(ledger, list(with_video))
-    stages = summary["evaluations"] = read_evaluations(folder)
-    if evaluated := files.holds_run(folder / files.EVALUATION):  # of a training run
-        subfolders += _stage_shelves(folder / files.EVALUATION, stages)
-    has_several_policies = len({group.policy_label for group in groups}) > 1
-    total = summary["episodes"] + summary["errors"]
+        names = by_group.display_names(groups, stages)
+        results = by_group.stage_table(groups, stages, "") or by_group.group_table(groups, listed, summary, names)
+        videos = video_lists(folder, ledger, listed, results)
+        with_video = {video["episode"]: video["path"] for each in videos for video in each["videos"] if "kind" in video}
+        rows = None if served else table.embedded(ledger, list(with_video), names)
+    summary["evaluations"], stage_results = stages or read_evaluations(folder), None
+    if evaluated := files.holds_run(folder / files.EVALUATION):
+        stage_results, stage_videos = _evaluations(folder / files.EVALUATION, summary["evaluations"])
+        videos = stage_videos + videos
+    has_several_policies = bool(stages) or len({group.policy_label for group in groups}) > 1
+    generations = {} if stages else _generations(groups, means)
+    is_evaluation = may_leave_folder and by_group.is_evaluation(folder)
     return {
         "name": folder.resolve().name,
+        "training_run": folder.resolve().parent.name if is_evaluation else None,
         "description": description,
         "summary": summary,
         "status": status,
@@ -70,36 +74,40 @@ def gather(folder: Path, served: bool) -> dict[str, Any]:
         "progress": _progress(summary, status, description),
         "sampled": len(sample) if summary["episodes"] > SAMPLE else None,
         "estimated": estimated,
-        "groups": summary["groups"][-MOST_GROUPS:],
-        "group_count": sum(bool(group.name) for group in groups),
-        "subfolders": subfolders,
         "evaluated": evaluated,
-        "verdicts": verdicts(summary),
+        "trained_steps": trained_steps(folder),
+        "verdicts": verdicts(summary, names),
+        "result_tables": list(filter(None, [stage_results, by_group.policy_table(summary), results])),
+        "group_column": results and results["column"],
+        "weakest_case": by_group.weakest_case(groups, results),
+        "video_lists": videos,
         "varied": varied_section(summary.get("varied")),
         "is_varied": any(group.varied for group in groups),
         "branches": branch_cards(folder),
         "verification": verification_section(folder),
+        "failures": failures_section(folder),
         "now": time.time(),
         "learning": "goal" not in description,
-        "plots": [(path, (folder / path).stat().st_mtime_ns) for path in plots(folder)[::-1][:4]],
-        "charts": _charts(sample[:0] if has_several_policies else sample, summary["episodes"], means, status),
+        "charts": _charts(sample[:0] if has_several_policies else sample, summary["episodes"], generations, status),
         "command": command_for(description, groups),
         "data": {
+            "identity": description["started"],
             "name": folder.resolve().name,
             "served": served,
             "state": state,
             "rows": rows,
-            "total": total,
+            "total": summary["episodes"] + summary["errors"],
             "with_video": with_video,
         },
     }
 
 
-def _mean_returns(groups: Collection[Group], sample: Array) -> list[tuple[str, float]]:
-    """For each group that has episodes in the sample: the subfolder of its videos, and its mean return."""
-    counts, sums = np.bincount(sample["group"]), np.bincount(sample["group"], sample["return"])
-    means = {int(number): float(sums[number] / counts[number]) for number in np.flatnonzero(counts)}
-    return [(group.subfolders[-1], means[group.number]) for group in groups if group.number in means]
+def _evaluations(folder: Path, stages: list[by_group.Stage]) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+    """The table and the videos of a training run's evaluations, which have a run folder of their own."""
+    with reading(folder) as ledger:
+        groups, prefix = ledger.groups().values(), f"{files.EVALUATION}/"
+        results = by_group.stage_table(groups, stages, prefix)
+        return results, video_lists(folder, ledger, by_group.listed_groups(groups, {}), results, prefix)
 
 
 def _progress(summary: dict[str, Any], status: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
@@ -110,54 +118,25 @@ def _progress(summary: dict[str, Any], status: dict[str, Any], description: dict
     return {"done": summary["episodes"] + summary["errors"], "wanted": wanted, "unit": "episodes"}
 
 
-def _shelves(folder: Path, ledger: Ledger, groups: Collection[Group], prefix: str = "") -> list[dict[str, Any]]:
-    """The videos by case, checkpoint or generation: the run's own first, then the latest generations."""
-    kinds = itertools.groupby(episode_videos(folder), lambda place: (place.subfolder, place.kind))
-    places = [place for _, same in kinds for place in itertools.islice(same, MOST_OF_A_KIND)]
-    generations = {group.subfolders[-1]: group.number for group in groups if group.individual is not None}
-    places.sort(key=lambda place: generations.get(place.subfolder, math.inf), reverse=True)
-    places, found = places[:MOST_VIDEOS], defaultdict[str, list[dict[str, Any]]](list)
-    rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
-    for place in (place for place in places if place.episode in rows):
-        facts = {name: rows[place.episode][name] for name in ("return", "length")}
-        found[place.subfolder].append(place.describe() | facts | {"path": prefix + place.path.as_posix()})
-    for kind, paths in montages(folder).items():
-        found[kind] += [
-            {"path": prefix + path, "label": path.removeprefix("videos/")} for path in paths[-MOST_OF_A_KIND:]
-        ]
-    names = {group.subfolders[-1]: group.name for group in groups if group.individual is None}
-    return [
-        {"name": names.get(subfolder) or subfolder.removeprefix("checkpoints/"), "videos": videos, "own": not prefix}
-        for subfolder, videos in found.items()
-        if videos
-    ]
+def _generations(groups: Collection[Group], means: Mapping[str, by_group.Means]) -> dict[int, list[float]]:
+    """By generation: the mean return of each of its individuals."""
+    found = defaultdict(list)
+    for group in groups:
+        is_individual = group.individual is not None and group.name.startswith("generation-")
+        if is_individual and group.name in means and np.isfinite(mean := means[group.name].return_):
+            found[int(group.subfolders[-1].rpartition("-")[2])].append(mean)
+    return found
 
 
-def _stage_shelves(folder: Path, stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The videos of a training run's evaluations, the latest first."""
-    with reading(folder) as ledger:
-        groups = [group for group in ledger.groups().values() if group.individual is not None]
-        shelves = _shelves(folder, ledger, groups, f"{files.EVALUATION}/")
-    numbers = {group.subfolders[-1]: number for number, group in enumerate(groups)}
-    names = {
-        each["generation"]: label if isinstance(label := each.get("label"), str) else f"After {each['steps']:,} steps"
-        for each in stages
-    }
-    shelves.sort(key=lambda shelf: -numbers.get(shelf["name"], -1))
-    return [shelf | {"name": names.get(numbers.get(shelf["name"]), shelf["name"])} for shelf in shelves]
-
-
-def _charts(sample: Array, episodes: int, means: list[tuple[str, float]], status: dict[str, Any]) -> dict[str, Any]:
+def _charts(
+    sample: Array, episodes: int, generations: Mapping[int, list[float]], status: dict[str, Any]
+) -> dict[str, Any]:
     drawn = {}
     if len(sample):
         scale = max(1.0, episodes / len(sample))
         counts, edges = charts.bins(sample["return"])
         drawn["returns"] = charts.histogram([count * scale for count in counts], edges, "return")
         drawn["curve"] = charts.learning_curve(sample["return"], scale)
-    generations = defaultdict(list)
-    for subfolder, mean in means:
-        if subfolder.startswith("generation-"):
-            generations[int(subfolder.rpartition("-")[2])].append(mean)
     if generations:
         series = [list(map(each, generations.values())) for each in (np.mean, max, min)]
         drawn["generations"] = charts.lines(list(generations), series, "generation", "mean return")

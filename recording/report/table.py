@@ -1,6 +1,8 @@
 """The page's table of episodes: searched in the ledger when served, and a part of it when read from disk."""
 
 import json
+import re
+import string
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
-from rollcast.core.variation import shown_values
+from rollcast.core.variation import Variation, shown_values
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.varied import bin_numbers
 
@@ -22,6 +24,10 @@ OUTCOMES = {
 }
 ORDERS = {name: f'"{name}"' for name in ("episode", "group", "seed", "return", "length", "worker")}
 ORDERS["outcome"] = f"CASE {' '.join(f'WHEN {test} THEN {name!r}' for name, test in OUTCOMES.items())} END"
+NUMBER_TESTS = {"low": "return >= ?", "high": "return <= ?", "group": '"group" = ?', "episode": "episode = ?"}
+IN_LIST = "IN (SELECT value FROM json_each(?))"
+RECORDED_TEXT = """lower(replace(replace(ifnull(info, ''), '": ', '='), '"', ''))"""  # as NAME=VALUE
+ERROR_TEXT = "lower(ifnull(error, ''))"
 
 
 def shortened(text: str, most: int = LONGEST_TEXT) -> str:
@@ -29,22 +35,24 @@ def shortened(text: str, most: int = LONGEST_TEXT) -> str:
 
 
 def _varied_cells(group: Group, index: int) -> dict[str, Any]:
-    """With what the page needs in order to find the episodes of a heat map's cell by itself."""
-    positions = {key: float(each[0]) for key, each in group.variation.positions(np.array([index])).items()}
-    values = shortened(shown_values(group.variation.values_at(index)))
-    return {"values": values, "positions": positions, "policy": group.policy_label}
+    """With what the page needs in order to find episodes by itself: by a heat map's cell, or by a listed value."""
+    variation = group.variation
+    positions = {key: float(each[0]) for key, each in variation.positions(np.array([index])).items()}
+    values = variation.values_at(index)
+    listed = shown_values({key: values[key] for key in variation.lists})
+    return {"values": shortened(shown_values(values)), "positions": positions, "listed": shortened(listed)}
 
 
-def _cells(row: dict[str, Any], group: Group) -> dict[str, Any]:
+def _cells(row: dict[str, Any], group: Group, name: str) -> dict[str, Any]:
     ending = "terminated" if row["terminated"] else "truncated"
     outcome = "error" if row["error"] else {True: "succeeded", False: "failed", None: ending}[row["success"]]
-    values = (
-        f"{name}={value:.5g}" if type(value) is float else f"{name}={value}" for name, value in row["info"].items()
-    )
+    values = (f"{key}={value:.5g}" if type(value) is float else f"{key}={value}" for key, value in row["info"].items())
     return {
-        **{name: row[name] for name in ("episode", "return", "length", "worker")},
+        **{key: row[key] for key in ("episode", "return", "length", "worker")},
         "seed": None if row["seed"] is None else str(row["seed"]),  # it may have more bits than JavaScript's numbers
-        "group": shortened(row["group"]),
+        "group": shortened(name),
+        "group_number": group.number,
+        **({"case": shortened(group.case), "policy": group.policy_label} if group.policy_label else {}),
         **(_varied_cells(group, row["index"]) if group.varied else {}),
         "outcome": outcome,
         "ending": None if row["error"] else ending,
@@ -52,33 +60,75 @@ def _cells(row: dict[str, Any], group: Group) -> dict[str, Any]:
     }
 
 
-def search(ledger: Ledger, query: Mapping[str, str]) -> dict[str, Any]:
-    """One page of rows, and how many match. `query` is as a browser sent it."""
+def search(ledger: Ledger, query: Mapping[str, str], names: Mapping[str, str]) -> dict[str, Any]:
+    """One page of rows, and how many match. `query` is as a browser sent it, and `names` has those of the groups."""
     tests, values = ["1"], list[Any]()
     try:
         order, offset = ORDERS[query.get("sort", "episode")], min(max(0, int(query.get("offset", 0))), 2**62)
         tests += [OUTCOMES[query["outcome"]]] if query.get("outcome") else []
-        for name, test in (("low", "return >= ?"), ("high", "return <= ?")):
+        for name, test in NUMBER_TESTS.items():
             if query.get(name):
                 tests.append(test)
                 values.append(float(query[name]))
         if query.get("cell"):
-            tests.append('"group" IN (SELECT value FROM json_each(?)) AND "index" IN (SELECT value FROM json_each(?))')
+            tests.append(f'"group" {IN_LIST} AND "index" {IN_LIST}')
             values += map(json.dumps, _in_cell(ledger, json.loads(query["cell"])))
     except (KeyError, ValueError, TypeError, IndexError, OverflowError) as error:
         raise InputError(f"The table's query cannot be read: {error}.") from None
-    if text := query.get("text", "").strip().lower():
-        groups = [number for number, group in ledger.groups().items() if text in group.name.lower()]
-        tests.append(
-            '("group" IN (SELECT value FROM json_each(?)) OR ? IN (episode, seed) '
-            "OR instr(lower(replace(replace(info, '\": ', '='), '\"', '')), ?) OR instr(lower(error), ?))"
-        )
-        number = int(text) if text.isdecimal() and len(text) < 19 else None
-        values += [json.dumps(groups), number, json.dumps(text)[1:-1].replace('"', ""), text]
-    where, way = " AND ".join(tests), "DESC" if query.get("descending") == "true" else "ASC"
+    way = "DESC" if query.get("descending") == "true" else "ASC"
     order = f"episode {way}" if order == ORDERS["episode"] else f"{order} {way} NULLS LAST, episode"
+    if text := query.get("text", "").strip().lower():
+        test, own_values = _text_test(ledger, text, names)
+        if re.fullmatch("[0-9]{1,18}", text):
+            test, order = f"episode = {int(text)} OR {test}", f"episode = {int(text)} DESC, {order}"
+        tests.append(f"({test})")
+        values += own_values
+    where = " AND ".join(tests)
     rows = ledger.search(where, values, order, ROWS_AT_ONCE, offset)
-    return {"rows": _all_cells(ledger, rows), "matches": ledger.count(where, values)}
+    return {"rows": _all_cells(ledger, rows, names), "matches": ledger.count(where, values)}
+
+
+def _pattern_for(text: str) -> str:
+    """Finds the text anywhere, but a number in it only as a whole number. scripts/search.js has the same rule."""
+    before = r"(?<![0-9.])" if text[0] in string.digits else ""
+    after = r"(?!\.?[0-9])" if text[-1] in string.digits and not re.search(r"\.[0-9]+$", text) else ""
+    return before + re.escape(text) + after
+
+
+def _text_test(ledger: Ledger, text: str, names: Mapping[str, str]) -> tuple[str, list[Any]]:
+    """The whole name of a case or a policy finds that alone. Other text is also sought in values and errors."""
+    groups, pattern = ledger.groups().values(), _pattern_for(text)
+    known_as = {
+        each.number: (names.get(each.name, each.name).lower(), each.case.lower(), each.policy_label.lower())
+        for each in groups
+    }
+    if exact := [number for number, own in known_as.items() if text in own]:
+        return f'"group" {IN_LIST}', [json.dumps(exact)]
+    tests = [f'"group" {IN_LIST}', f'"index" {IN_LIST}']
+    values: list[Any] = [
+        json.dumps([number for number, own in known_as.items() if re.search(pattern, own[0])]),
+        json.dumps(_with_listed_value(ledger, groups, pattern)),
+    ]
+    if re.fullmatch("[0-9]{1,19}", text):
+        tests.append("seed = ?")
+        values.append(text)
+    as_stored = json.dumps(text)[1:-1].replace('"', "")
+    # A traceback is full of line numbers, so a number is not sought there.
+    for column, sought in ((RECORDED_TEXT, as_stored), (ERROR_TEXT, text))[: 1 if text.isdecimal() else 2]:
+        tests.append(f"(instr({column}, ?) AND {column} REGEXP ?)")  # the first is many times faster
+        values += [sought, _pattern_for(sought or text)]
+    return " OR ".join(tests), values
+
+
+def _with_listed_value(ledger: Ledger, groups: Iterable[Group], pattern: str) -> list[int]:
+    """The indices at which a list of --vary has a value that the pattern finds."""
+    variation, found = next((group.variation for group in groups), Variation({})), set[int]()
+    for key, values in variation.lists.items():
+        texts = (shown_values({key: value}).lower() for value in values)
+        if places := [place for place, text in enumerate(texts) if re.search(pattern, text)]:
+            positions = variation.positions(np.arange(ledger.next_index()))[key]
+            found.update(np.flatnonzero(np.isin(bin_numbers(positions, len(values)), places)).tolist())
+    return list(found)
 
 
 def _in_cell(ledger: Ledger, cell: Mapping[str, Any]) -> tuple[list[int], list[int]]:
@@ -90,11 +140,11 @@ def _in_cell(ledger: Ledger, cell: Mapping[str, Any]) -> tuple[list[int], list[i
     return [group.number for group in groups], indices[inside].tolist()
 
 
-def _all_cells(ledger: Ledger, rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [_cells(row, ledger.group_of(row)) for row in rows]
+def _all_cells(ledger: Ledger, rows: Iterable[dict[str, Any]], names: Mapping[str, str]) -> list[dict[str, Any]]:
+    return [_cells(row, ledger.group_of(row), names.get(row["group"], row["group"])) for row in rows]
 
 
-def embedded(ledger: Ledger, with_video: list[int]) -> list[dict[str, Any]]:
+def embedded(ledger: Ledger, with_video: list[int], names: Mapping[str, str]) -> list[dict[str, Any]]:
     """All rows, or else those with a video, the best, worst, failed and erring ones, and others at even steps."""
     if ledger.count() <= EMBEDDED:
         rows = list(ledger.rows())
@@ -104,7 +154,7 @@ def embedded(ledger: Ledger, with_video: list[int]) -> list[dict[str, Any]]:
             rows += ledger.search(where, (), order, EMBEDDED // 8)
         rows += ledger.search(OUTCOMES["error"], (), "episode", EMBEDDED // 8)
         rows += ledger.chosen(np.linspace(0, ledger.next_number() - 1, EMBEDDED // 2, dtype=int).tolist())
-    cells = _all_cells(ledger, {row["episode"]: row for row in rows}.values())
+    cells = _all_cells(ledger, {row["episode"]: row for row in rows}.values(), names)
     texts = map(json.dumps, cells)
     sizes = np.cumsum([len(text) + 5 * sum(map(text.count, "<>&'")) for text in texts])  # the page escapes those
     return cells[: np.searchsorted(sizes, EMBEDDED_BYTES)]

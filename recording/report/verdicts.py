@@ -23,13 +23,14 @@ class Chart(NamedTuple):
     legend: dict[int, str]  # by colour
 
 
-def verdicts(summary: Mapping[str, Any]) -> dict[str, Any]:
+def verdicts(summary: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """`names` has what the page calls each group."""
     benchmark, decision = summary.get("benchmark"), summary.get("decision")
     found = tables(benchmark) if benchmark else {}
     if agents := summary.get("agents"):
         found["Agents"] = agent_table(agents)
     return {
-        "headline": headline(summary),
+        "headline": [each._replace(note=names.get(each.note, each.note)) for each in headline(summary)],
         "decision": decision and decision_sentence(decision),
         "notes": notes(summary),
         "tables": {caption: [row[:MOST_COLUMNS] for row in rows[:MOST_ROWS]] for caption, rows in found.items()},

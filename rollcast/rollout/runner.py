@@ -24,7 +24,7 @@ async def play_episodes(
     with session.tasks.foreground():
         stats, numbers = session.stats, session.registry.numbers
         planned = numbers.of_whole_run()
-        stats.episodes, stats.errors, stats.steps, stats.returns = await session.recorder.call(Recorder.totals)
+        stats.set_totals(await session.recorder.call(Recorder.totals))
         if episodes and not more:
             planned = first_episodes(planned, episodes)
         spans, goal = await session.recorder.read(Ledger.missing, numbers.possibly_missing(planned)), Goal()

@@ -168,7 +168,7 @@ class Session:
     async def _start_recording(self, folder: Path) -> None:
         settings, pool, recorder, stats = self.settings, self.pool, self.recorder, self.stats
         recorder.open(folder, settings)
-        stats.episodes, stats.errors, stats.steps, stats.returns = await recorder.call(Recorder.totals)
+        stats.set_totals(await recorder.call(Recorder.totals))
         self.weights = WeightStore(await recorder.read(Ledger.latest_version))
         numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
         self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups))

@@ -8,6 +8,7 @@ from typing import Any
 
 from rollcast.actors.messages import SampleReport
 from rollcast.core.records import Rows
+from rollcast.recording.ledger import Totals
 
 DOMINANT, WORTH_A_HINT = 0.45, 5  # a share of the workers' time, and its seconds in all
 MOST_PATHS = 10_000
@@ -33,6 +34,7 @@ class RunStats:
     errors: int = 0
     steps: int = 0
     returns: float = 0.0
+    successes: int = 0
     dropped: int = 0
     recorded: set[str] = field(default_factory=set)  # the paths that have had a value
     has_success: bool = False
@@ -60,6 +62,9 @@ class RunStats:
     worker_steps: Counter[int] = field(default_factory=Counter)  # recorded or not
     last_stepped: dict[int, float] = field(default_factory=dict)
 
+    def set_totals(self, totals: Totals) -> None:
+        self.episodes, self.errors, self.steps, self.returns, self.successes = totals
+
     def add_report(self, worker: int, report: SampleReport) -> None:
         if report.steps:
             self.worker_steps[worker] += report.steps
@@ -84,6 +89,7 @@ class RunStats:
         self.returns += float(rows.table["return"].sum())
         if len(self.recorded) < MOST_PATHS:
             self.recorded.update(*rows.info.values())
+        self.successes += int((rows.table["success"] == 1).sum())
         self.has_success |= bool((rows.table["success"] >= 0).any())
         self.last = time.monotonic()
 
@@ -94,6 +100,12 @@ class RunStats:
     def mean_return(self) -> float | None:
         """None where it would pool different policies."""
         return self.returns / self.episodes if self.episodes and not self.has_several_policies else None
+
+    @property
+    def success_rate(self) -> float | None:
+        """None without a signal, and where it would pool different policies."""
+        is_known = self.has_success or self.successes > 0
+        return self.successes / self.episodes if is_known and self.mean_return is not None else None
 
     @property
     def elapsed(self) -> float:

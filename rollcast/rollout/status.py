@@ -38,7 +38,7 @@ class StatusFile:
         if len(self._history) > MOST_POINTS:
             self._history, self._spacing = self._history[::2], 2 * self._spacing
         status = {name: getattr(stats, name) for name in ("episodes", "steps", "wanted_episodes", "wanted_steps")}
-        status |= stats.facts() | {"mean_return": stats.mean_return}
+        status |= stats.facts() | {"mean_return": stats.mean_return, "success_rate": stats.success_rate}
         status |= {"time": time.time(), "history": self._history, "actors": list(map(self._actor, self.workers))}
         with contextlib.suppress(OSError):  # the recorder tells of a full disk
             write_json(self._folder / STATUS, status, durable=False)

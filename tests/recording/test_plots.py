@@ -9,7 +9,7 @@ from helpers import run
 from toys import Counter
 
 import rollcast
-from rollcast.recording.failures import Failures, tallies
+from rollcast.recording.failures import Failures, count_by_bin
 from rollcast.recording.ledger import Ledger
 
 
@@ -31,7 +31,7 @@ def test_a_planted_cause_leads_the_plots():
     with contextlib.closing(Ledger(Path("a/episodes.sqlite"))) as ledger:
         failures = Failures(ledger)
     first = failures.factors[0]
-    episodes, failed = tallies(first.bins, failures.failed)
+    episodes, failed = count_by_bin(first.bins, failures.failed)
     assert first.name == "start:rand/friction" and failed[0] == episodes[0] and (failed / episodes)[3:].max() < 0.4
     assert {"worker", "start:rand/table"} <= {factor.name for factor in failures.factors}
     assert {"start:rand/x", "start:rand/y"} in [{x.name, y.name} for x, y in failures.pairs()[:6]]

@@ -1,6 +1,7 @@
 """A comparison's folder: its JSON, its page, and its episodes side by side."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,10 @@ def write_comparison(result: Summary, sides: tuple[Side, Side], videos: int, out
                 made[pair["episode_b"]] = _write_video(folder / f"{prefix}{rank}-seed-{pair['seed']}.mp4", pair, sides)
             pair["video"] = made[pair["episode_b"]]
     result["folder"] = str(folder)
+    result["runs"] = {
+        name: {"path": os.path.relpath(run.folder.resolve(), folder.resolve()), "started": run.description["started"]}
+        for name, run in zip("ab", (side.run for side in sides), strict=True)
+    }
     files.write_json(folder / files.COMPARISON, result)
     write_page(folder)
 

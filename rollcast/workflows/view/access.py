@@ -5,7 +5,7 @@ import ipaddress
 import os
 import socket
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -40,6 +40,12 @@ def token_for(host: str) -> str | None:
     return token
 
 
+def query_without_token(request: web.Request) -> str:
+    """For a redirect, which must keep the view that the address names."""
+    query = urlencode([(name, value) for name, value in request.query.items() if name != "token"])
+    return f"?{query}" if query else ""
+
+
 def guard(host: str, token: str | None) -> Middleware:
     """A page of another site may send requests here, also under a name of its own that resolves to this machine."""
     names = {host.lower(), socket.gethostname().lower()}
@@ -67,7 +73,7 @@ def guard(host: str, token: str | None) -> Middleware:
         ):
             raise web.HTTPForbidden(text="Requests from other sites are refused.")
         if token and is_token(request.query.get("token", "")):
-            moved = web.HTTPFound("./")  # so that the token leaves the address bar
+            moved = web.HTTPFound(f"./{query_without_token(request)}")  # so that the token leaves the address bar
             moved.set_cookie(COOKIE, token, httponly=True, samesite="Lax")
             raise moved
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")

@@ -5,12 +5,14 @@ import contextlib
 import itertools
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from rollcast.core.errors import RunError
 from rollcast.runtime.tasks import cancel
 
 MOST_WAITING, MOST_KEPT, LONGEST_SECONDS = 4, 32, 900
+Key = tuple[Path, int, float]  # the run, the episode, and when it was played
 
 
 class BusyError(RunError):
@@ -18,12 +20,18 @@ class BusyError(RunError):
 
 
 class Renderer:
-    """One at a time. A request beyond MOST_WAITING is refused. Videos go to a scratch folder, never to the run's."""
+    """One at a time. A request beyond MOST_WAITING is refused, and a video that nobody waits for is given up.
+
+    Videos go to a scratch folder, never to the run's.
+    """
 
     def __init__(self, env: str | None) -> None:
         self._env, self._scratch = env, tempfile.TemporaryDirectory(prefix="rollcast-view-")
         self._turn, self._numbers = asyncio.Lock(), itertools.count()
-        self._jobs: dict[tuple[Path, int, float], asyncio.Task[Path]] = {}  # oldest first
+        self._rendered: dict[Key, Path] = {}  # oldest first
+        self._jobs: dict[Key, asyncio.Task[Path]] = {}  # those that a request waits for
+        self._waiting: Counter[Key] = Counter()
+        self._tasks: set[asyncio.Task[Path]] = set()  # also those that were given up, until their processes end
 
     @property
     def folder(self) -> Path:
@@ -32,22 +40,30 @@ class Renderer:
     async def render(self, run: Path, episode: int, played: float) -> Path:
         """`played` tells apart the episodes of two runs that had the same folder in turn."""
         key = run, episode, played
+        if key in self._rendered:
+            return self._rendered[key]
         if key not in self._jobs:
-            if sum(not job.done() for job in self._jobs.values()) >= MOST_WAITING:
+            if len(self._jobs) >= MOST_WAITING:
                 raise BusyError(f"{MOST_WAITING} episodes are being rendered already. Try again in a moment.")
-            for old in [each for each, job in self._jobs.items() if job.done()][:-MOST_KEPT]:
-                self._jobs.pop(old).result().unlink()
-            self._jobs[key] = asyncio.create_task(self._render(key))
-        return await asyncio.shield(self._jobs[key])
-
-    async def _render(self, key: tuple[Path, int, float]) -> Path:
-        out = self.folder / f"{next(self._numbers)}.mp4"
+            self._jobs[key] = task = asyncio.create_task(self._render(key))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        self._waiting[key] += 1
         try:
-            async with self._turn:
-                await self._replay(str(key[0]), str(key[1]), f"--out={out}", *[f"--env={self._env}"] * bool(self._env))
-        except BaseException:
-            del self._jobs[key]
-            raise
+            return await asyncio.shield(self._jobs[key])
+        finally:
+            self._waiting[key] -= 1
+            if not self._waiting[key]:
+                del self._waiting[key]
+                self._jobs.pop(key).cancel()
+
+    async def _render(self, key: Key) -> Path:
+        out = self.folder / f"{next(self._numbers)}.mp4"
+        async with self._turn:
+            await self._replay(str(key[0]), str(key[1]), f"--out={out}", *([f"--env={self._env}"] if self._env else []))
+        self._rendered[key] = out
+        for old in list(self._rendered)[:-MOST_KEPT]:
+            self._rendered.pop(old).unlink()
         return out
 
     async def _replay(self, *arguments: str) -> None:
@@ -70,5 +86,5 @@ class Renderer:
             raise RunError(reason or f"The simulator ended its process, with status {process.returncode}.")
 
     async def close(self) -> None:
-        await cancel(self._jobs.values())
+        await cancel(self._tasks)
         self._scratch.cleanup()

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import errno
 import logging
+import re
 import webbrowser
 from collections.abc import AsyncIterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,27 @@ from rollcast.core.errors import InputError, RollcastError, brief
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
 from rollcast.recording.report import charts, table
-from rollcast.recording.report.pages import entries_in, page_of
+from rollcast.recording.report.comparison_facts import compared_runs
+from rollcast.recording.report.groups import display_names, own_stages
+from rollcast.recording.report.listing import entries_in
+from rollcast.recording.report.pages import page_of
 from rollcast.recording.video_store import episode_videos
 from rollcast.workflows.stored import Run
-from rollcast.workflows.view.access import guard, inside, token_for
+from rollcast.workflows.view.access import guard, inside, query_without_token, token_for
 from rollcast.workflows.view.rendering import BusyError, Renderer
 
 log = logging.getLogger("rollcast")
 USUAL_PORT = 8765
 SHOWN = {".mp4": "video/mp4", ".gif": "image/gif", ".png": "image/png"}  # any other file is only downloaded
-READ = (files.DESCRIPTION, files.LEDGER, files.SUMMARY, files.STATUS, files.COMPARISON, files.VERIFICATION)
+READ = (
+    files.DESCRIPTION,
+    files.LEDGER,
+    files.SUMMARY,
+    files.STATUS,
+    files.COMPARISON,
+    files.VERIFICATION,
+    files.STAGES,
+)
 UNTRUSTED = (
     "Rendering this episode would run code or open files that the run folder names. "
     "If you trust whoever made it, start `rollcast view` with --trust-code."
@@ -36,9 +49,8 @@ UNTRUSTED = (
 class Site:
     """The routes of `rollcast view`."""
 
-    def __init__(self, top: Path, renderer: Renderer, trusted: bool) -> None:
-        self._top, self._renderer, self._trusted = top, renderer, trusted
-        self._reading = asyncio.Semaphore(2)
+    def __init__(self, top: Path, renderer: Renderer, readers: Executor, trusted: bool) -> None:
+        self._top, self._renderer, self._readers, self._trusted = top, renderer, readers, trusted
 
     def routes(self) -> list[web.RouteDef]:
         folder = "/{folder:(?:.*/)?}"
@@ -50,35 +62,45 @@ class Site:
             web.get("/{path:.+}", self._file),
         ]
 
-    def _folder(self, request: web.Request) -> Path:
-        folder = inside(self._top, request.match_info["folder"])
-        for path in (each / name for each in (folder, folder / "evaluation") for name in READ):
+    def _find(self, path: str) -> tuple[Path, Path]:
+        """The served folder that holds something, and its real place. A comparison's runs are under -/a and -/b."""
+        top = self._top
+        if within := re.fullmatch(r"((?:.*/)?)-/([ab])/(.*)", path):
+            runs = compared_runs(inside(top, within[1] + files.COMPARISON).parent)
+            if within[2] not in runs:
+                raise web.HTTPNotFound(text="This run is no longer where it was when it was compared.")
+            top, path = runs[within[2]], within[3]
+        return top, inside(top, path)
+
+    def _folder(self, request: web.Request) -> tuple[Path, Path]:
+        top, folder = self._find(request.match_info["folder"])
+        for path in (each / name for each in (folder, folder / files.EVALUATION) for name in READ):
             if path.exists():
-                inside(self._top, path)
-        return folder
+                inside(top, path)
+        return top, folder
 
     async def _read(self, function: Any, *args: Any) -> Any:
-        async with self._reading:
-            return await asyncio.to_thread(function, *args)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, function, *args)
 
     async def _page(self, request: web.Request) -> web.Response:
-        folder = self._folder(request)
-        if not _has_page(folder) and any(_has_page(each) for each in folder.parents if each.is_relative_to(self._top)):
+        top, folder = self._folder(request)
+        if not _has_page(folder) and any(_has_page(each) for each in folder.parents if each.is_relative_to(top)):
             raise web.HTTPNotFound(text="This folder has no page.")
-        page = await self._read(page_of, folder, True, folder != self._top)
-        return web.Response(body=page, content_type="text/html", charset="utf-8")
+        return web.Response(body=await self._read(page_of, folder, top), content_type="text/html", charset="utf-8")
 
     async def _episodes(self, request: web.Request) -> web.Response:
-        def search(folder: Path) -> dict[str, Any]:
+        def search(top: Path, folder: Path) -> dict[str, Any]:
             with reading(folder) as ledger:
-                return table.search(ledger, request.query)
+                names = display_names(ledger.groups().values(), own_stages(folder, may_leave_folder=folder != top))
+                return table.search(ledger, request.query, names)
 
-        return web.json_response(await self._read(search, self._folder(request)))
+        return web.json_response(await self._read(search, *self._folder(request)))
 
     async def _render(self, request: web.Request) -> web.Response:
         """Why an episode has no video is part of the answer: its rewards may still be shown."""
-        run, episode = Run(self._folder(request)), int(request.match_info["episode"])
-        row, shown = await self._read(self._look_up, run, episode)
+        top, folder = self._folder(request)
+        run, episode = Run(folder), int(request.match_info["episode"])
+        row, shown = await self._read(self._look_up, top, run, episode)
         if not (shown["video"] or shown["problem"]):
             try:
                 shown["video"] = f"-/rendered/{(await self._renderer.render(run.folder, episode, row['time'])).name}"
@@ -88,7 +110,7 @@ class Site:
                 shown["problem"] = str(error)
         return web.json_response(shown)
 
-    def _look_up(self, run: Run, episode: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _look_up(self, top: Path, run: Run, episode: int) -> tuple[dict[str, Any], dict[str, Any]]:
         row = run.row(episode)
         with reading(run.folder) as ledger:
             job = ledger.replay_job(episode)
@@ -96,7 +118,7 @@ class Site:
         stored = [place.path for place in episode_videos(run.folder) if place.episode == episode]
         for path in stored:
             for each in (run.folder / path, *(run.folder / path).glob("*.png")):
-                inside(self._top, each)
+                inside(top, each)
         allowed = stored or self._trusted or not (group and run.names_code(group))
         return row, {
             "return": row["return"],
@@ -110,10 +132,10 @@ class Site:
         return _sent(inside(self._renderer.folder, request.match_info["name"]))
 
     async def _file(self, request: web.Request) -> web.FileResponse:
-        path = inside(self._top, request.match_info["path"])
+        top, path = self._find(request.match_info["path"])
         if path.is_dir():
-            raise web.HTTPFound(f"./{request.rel_url.raw_name}/")
-        owners = [parent for parent in path.parents if parent.is_relative_to(self._top)]
+            raise web.HTTPFound(f"./{request.rel_url.raw_name}/{query_without_token(request)}")
+        owners = [parent for parent in path.parents if parent.is_relative_to(top)]
         if not (path.is_file() and any(map(_has_page, owners))):  # a folder of runs may hold anything else too
             raise web.HTTPNotFound(text="There is no such file.")
         return _sent(path)
@@ -161,8 +183,14 @@ async def serving(
         renderer = Renderer(env)
         stack.push_async_callback(renderer.close)
         application = web.Application(middlewares=[guard(host, token), _plain_errors], client_max_size=1024)
-        application.add_routes(Site(top, renderer, trusted).routes())
-        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5, logger=logging.Logger("quiet", 100))
+        application.add_routes(Site(top, renderer, stack.enter_context(ThreadPoolExecutor(2)), trusted).routes())
+        runner = web.AppRunner(
+            application,
+            handler_cancellation=True,  # a request ends when its browser stops waiting
+            access_log=None,
+            shutdown_timeout=0.5,
+            logger=logging.Logger("quiet", 100),
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         for choice in (USUAL_PORT, 0) if port is None else (port,):

@@ -14,7 +14,7 @@ def browser(needs):
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """A tab in which no error may reach the console, and no request leave the machine."""
     tab, complaints = browser.new_page(), []
     tab.on("console", lambda message: complaints.append(message.text) if message.type == "error" else None)
@@ -24,4 +24,5 @@ def page(browser):
     tab.on("request", lambda request: None if request.url.startswith(local) else complaints.append(request.url))
     yield tab
     tab.close()
-    assert complaints == []
+    may_lose_requests = request.node.get_closest_marker("loses_requests")
+    assert [each for each in complaints if not (may_lose_requests and "Failed to load resource" in str(each))] == []

@@ -1,19 +1,50 @@
-"""What a page tells of a run that has no summary yet."""
+"""What a page tells of a run that has no summary yet or has very many groups, and of `rollcast train`."""
 
-from toys import Counter
+from pathlib import Path
+
+import pytest
+from helpers import cli, run
+from toys import Counter, Timed
 
 import rollcast
-from rollcast.recording.report import facts
+from rollcast.recording.report import facts, groups
 
 
 def test_a_running_page_tells_of_all_generations_what_the_finished_one_does(monkeypatch):
-    monkeypatch.setattr(facts, "MOST_GROUPS", 4)
+    monkeypatch.setattr(groups, "MOST_GROUPS", 4)
     with rollcast.Rollout(Counter, workers=0, best=0) as rollout:
         for _ in range(5):
             list(rollout.generation([rollcast.Individual()] * 3, 4))
         running = facts.gather(rollout.folder, served=True)
     finished = facts.gather(rollout.folder, served=True)
     assert (running["state"], finished["state"]) in [("running", "finished"), ("unfinished", "finished")]
-    assert running["group_count"] == finished["group_count"] == 15
-    assert running["groups"] == finished["groups"] == rollout.summary.groups[-4:]
+    (table,) = finished["result_tables"]
+    assert running["result_tables"] == [table] and "latest 4 of 15" in table["note"]
+    assert [row["mean"] for row in table["rows"]] == [each["return"]["mean"] for each in rollout.summary.groups[:-5:-1]]
+    assert table["rows"][0]["name"] == "Generation 4, individual 2"
     assert running["charts"]["generations"] == finished["charts"]["generations"]
+
+
+def test_of_too_many_cases_the_weakest_and_the_strongest_are_listed(monkeypatch):
+    monkeypatch.setattr(groups, "MOST_GROUPS", 4)
+    cases = [{"name": f"bonus {n}", "options": {"bonus": 1000 * n}, "max_steps": 1} for n in (3, 0, 6, 1, 4, 5, 2)]
+    run(Timed, cases=cases, episodes=2, out="a")
+    finished = facts.gather(Path("a"), served=True)
+    Path("a/summary.json").unlink()
+    for each in (finished, facts.gather(Path("a"), served=True)):
+        assert [row["name"] for row in each["result_tables"][0]["rows"]] == [f"bonus {n}" for n in (0, 1, 5, 6)]
+        assert each["weakest_case"]["name"] == "bonus 0"
+
+
+@pytest.mark.slow
+def test_a_training_runs_stages_are_named_by_their_steps_also_where_only_the_checkpoint_lists_them():
+    cli("train", "CartPole-v1", "--steps=4096", "--set=evaluations=2", "--workers=0", "--out=a")
+    assert facts.gather(Path("a"), served=False)["trained_steps"] == 4096
+    names = ["After 4,096 steps", "After 2,048 steps"]
+    for _ in range(2):
+        for folder in ("a", "a/evaluation"):
+            found = facts.gather(Path(folder), served=False)
+            assert [row["name"] for row in found["result_tables"][0]["rows"]] == names
+            assert [each["name"] for each in found["video_lists"]] == names
+        assert {row["group"] for row in found["data"]["rows"]} == set(names)
+        Path("a/evaluation/stages.json").unlink(missing_ok=True)  # the first release wrote none

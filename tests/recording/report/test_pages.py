@@ -10,6 +10,7 @@ from pathlib import Path
 import cause_toys
 import numpy as np
 import pytest
+from browsing import expect, listed, plays
 from helpers import TOYS, cli, ledger, rows, run, viewing
 from processes import wait_until
 from toys import Counter, Succeeding, colour_for
@@ -18,8 +19,6 @@ import rollcast
 from rollcast.media.video import encode
 from rollcast.recording.report.pages import write_page
 
-expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
 MARKUP = '</script><img src=x onerror="alert(1)"><b id="bold">&amp;'
 COLOUR = """video => {
     const pen = document.createElement('canvas').getContext('2d');
@@ -55,18 +54,6 @@ def address(request, sent):
             yield served
 
 
-def plays(video):
-    def playing():
-        video.evaluate("video => video.scrollIntoView({block: 'center'})")  # only one in sight plays
-        return video.evaluate("video => video.currentTime > 0 && video.videoWidth > 0 && !video.paused")
-
-    wait_until(playing)
-
-
-def column(page, place):
-    return page.locator(f"#table tbody td:nth-child({place})")
-
-
 @pytest.mark.slow
 def test_it_tells_the_run_and_its_videos_play(page, address, sent):
     page.goto(address)
@@ -78,7 +65,7 @@ def test_it_tells_the_run_and_its_videos_play(page, address, sent):
     assert len(videos) == 9 and page.locator(".chart svg").count() == 2
     for video in videos:
         plays(video)
-    assert page.locator(".plot img").first.evaluate("picture => picture.naturalWidth") > 100
+    expect(page.locator("#failures")).to_contain_text("height")
     expect(page.locator("#errors pre").first).to_contain_text("Traceback")
     expect(page.locator("#actors tbody")).to_contain_text("ended")
 
@@ -120,19 +107,19 @@ def test_markup_stays_text(page, address):
 
 def test_the_table_sorts_and_filters_by_keyboard(page, address, sent):
     page.goto(address)
-    page.get_by_role("button", name="Return").press("Enter")
+    page.get_by_role("button", name="Return", exact=True).press("Enter")
     played = [row for row in rows(sent) if not row["error"]]
     ranked = [str(row["episode"]) for row in sorted(played, key=lambda row: -row["return"])]
-    expect(column(page, 1)).to_have_text(ranked[:25])
+    expect(listed(page)).to_have_text(ranked[:25])
     page.get_by_role("button", name="Next").press("Enter")
-    expect(column(page, 1).first).to_have_text(ranked[25])
+    expect(listed(page).first).to_have_text(ranked[25])
     page.get_by_label("Outcome").select_option("failed")
     page.get_by_label("Find").fill("PLAIN #")
     page.get_by_label("Return from").fill("0.7")
     kept = {
         row["episode"] for row in played if row["group"] == "plain #1?" and not row["success"] and row["return"] >= 0.7
     }
-    expect(column(page, 1)).to_have_text([each for each in ranked if int(each) in kept])
+    expect(listed(page)).to_have_text([each for each in ranked if int(each) in kept])
     assert 0 < len(kept) < 10
     page.get_by_label("Find").fill("%' OR 1=1 --")
     expect(page.locator("#matches")).to_have_text("No episode matches.")
@@ -154,7 +141,7 @@ def test_a_click_renders_an_episode_and_the_curve_follows_the_playhead(page):
     before = sorted(Path("a").rglob("*"))
     with viewing("a", "--trust-code") as served:
         page.goto(served)
-        column(page, 3).nth(5).click()
+        page.locator("#table tbody td:nth-child(2)").nth(5).click()
         plays(video := page.locator("#screen video"))
         assert video.evaluate(COLOUR) == pytest.approx(colour_for(rows(summary)[5]["seed"], 0)[:2], abs=6)
         places = []
@@ -180,9 +167,11 @@ def test_the_page_follows_a_run_and_the_list_shows_it(page):
     Path("runs").mkdir()
     with viewing("runs") as served:
         page.goto(served)
-        with rollcast.Rollout(Counter, workers=0, best=1, out="runs/live") as rollout:
+        with rollcast.Rollout(Succeeding, workers=0, best=1, out="runs/live") as rollout:
             play(7)
             expect(page.locator("#runs")).to_contain_text("running")
+            rate = np.mean([row["success"] for row in rows("runs/live")])
+            expect(page.locator("#runs td").nth(1)).to_have_text(f"{rate:.1%}")
             page.get_by_role("link", name="live").click()
             expect(page.locator("#matches")).to_have_text("1 to 7 of 7")
             play(30)
@@ -190,7 +179,7 @@ def test_the_page_follows_a_run_and_the_list_shows_it(page):
             expect(page.locator("#actors tbody td").nth(3)).to_have_text("37")
             wait_until(Path("runs/live/index.html").exists)
         expect(page.locator("h1")).to_contain_text("finished")
-        plays(page.locator(".video-card video"))
+        plays(page.locator(".video-card:not([data-outdated]) video"))
         page.goto("about:blank")
 
 
@@ -235,8 +224,8 @@ def test_a_huge_run_has_a_small_page_with_its_best_episode(page):
     assert Path("a/index.html").stat().st_size < 2e6
     page.goto(Path("a/index.html").absolute().as_uri())
     expect(page.locator("#overview")).to_contain_text("100,000")
-    page.get_by_role("button", name="Return").click()
-    expect(column(page, 1).first).to_have_text("54321")
+    page.get_by_role("button", name="Return", exact=True).click()
+    expect(listed(page).first).to_have_text("54321")
 
 
 @pytest.mark.parametrize("served", [False, True])

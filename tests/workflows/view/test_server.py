@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from helpers import cli, run, viewing
 
+import rollcast
 from rollcast.workflows.view.server import serving
 
 TRAP = """
@@ -120,6 +121,7 @@ def test_listening_elsewhere_needs_a_token(site, monkeypatch):
     def visit(address):
         assert [ask(address, path).status for path in ("/", "/?token=wrong", "/pole/run.json")] == [401] * 3
         cookie = ask(address, "/?token=sesame").headers["Set-Cookie"]
+        assert ask(address, "/pole/?find=a+b&token=sesame").headers["Location"] == "./?find=a+b"
         assert "HttpOnly" in cookie and ask(address, "/", Cookie=cookie.partition(";")[0]).status == 200
         assert ask(address, "/", Authorization="Bearer sesame", Host="evil.example").status == 403
 
@@ -133,3 +135,16 @@ def test_listening_elsewhere_needs_a_token(site, monkeypatch):
 def test_a_folder_with_no_run_is_bad_input(tmp_path):
     Path("notes.txt").touch()
     assert "no run folder" in cli("view", tmp_path, status=2).stderr
+
+
+def test_a_comparison_opens_only_the_very_runs_that_it_compared():
+    for name in "ab":
+        run("CartPole-v1", episodes=3, out=name)
+    rollcast.compare("a", "b", videos=0, out="c")
+    run("CartPole-v1", episodes=3, out="private")
+    forged = json.loads(Path("c/comparison.json").read_text())
+    forged["runs"]["b"]["path"] = "../private"
+    Path("c/comparison.json").write_text(json.dumps(forged))
+    with viewing("c") as address:
+        paths = ("/-/a/", "/-/a/run.json", "/-/b/", "/-/b/run.json", "/-/a/../private/run.json", "/-/a/%2e%2e/private/")
+        assert [ask(address, path).status for path in paths] == [200, 200, 404, 404, 404, 404]
