@@ -1,3 +1,4 @@
+SHELL := bash -o pipefail
 PYTHON ?= python3
 BIN := .venv/bin
 # Their pinned versions conflict, so each has a virtual environment of its own.
@@ -8,7 +9,10 @@ VERSION_robosuite := 3.11
 VERSION_safety := 3.10
 VERSION_numpy := 3.8
 
-.PHONY: demo test test-slow test-simulators test-lowest lint bench
+# One short line for each package, in place of pip's several. Its errors go to standard error, and pass unchanged.
+PIP_PROGRESS := sed -nu 's/^Collecting \([A-Za-z0-9_.-]*\).*/  fetching \1/p; s/^Installing collected.*/  installing them all/p'
+
+.PHONY: demo test test-slow test-simulators test-lowest lint docs bench
 
 demo: .venv/.demo
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
@@ -43,8 +47,11 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.dev
+	$(BIN)/mkdocs build
+
 bench: .venv/.dev .venv-metaworld/.ready
-	$(BIN)/python benchmarks/throughput.py --chart docs/throughput.png
+	$(BIN)/python benchmarks/throughput.py --chart docs/images/throughput.png
 	for name in overhead recorder startup scale videos evaluation vector page servers verdicts causes; do $(BIN)/python benchmarks/$$name.py || exit; done
 	.venv-metaworld/bin/pip install --quiet vla-eval==0.8.0
 	for name in interpreter cameras; do .venv-metaworld/bin/python benchmarks/$$name.py || exit; done
@@ -53,11 +60,13 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[box2d]"
+	@echo "Installing Rollcast into .venv, with Ray, Gymnasium and Box2D. This takes a minute or two, the first time only."
+	@$(BIN)/pip install --editable ".[box2d]" | $(PIP_PROGRESS)
 	touch $@
 
 .venv/.dev: pyproject.toml tests/references.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	@echo "Installing Rollcast into .venv, with PyTorch, JAX, the simulators and the test tools. This takes several minutes."
+	@$(BIN)/pip install --editable ".[dev]" | $(PIP_PROGRESS)
 	$(BIN)/pip install --quiet --no-deps --requirement tests/references.txt
 	touch $@
 

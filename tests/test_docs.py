@@ -1,48 +1,97 @@
-"""The manual's examples run: every `python` block, and every `$` line of a `console` block."""
+"""The manual's examples run, and print what the manual says that they print.
 
+A block with a title is a file that the reader saves. In a `console` block, a line with `$` is a command, and the lines
+below it are from its output. A `text` block right after a `python` block is from that one's output.
+"""
+
+import contextlib
 import re
 import shlex
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cli
+from helpers import ROOT, cli, command
+from processes import wait_until
 
 import rollcast
 from rollcast.cli.main import main
+from rollcast.cli.run import EXAMPLES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r'```(\w+)(?: title="(.*?)")?\n(.*?)```(?:\n\n```text\n(.*?)```)?', re.S)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|console)")], ids=lambda page: page.name)
+def shape(line):
+    """Numbers vary with the machine and the versions. So do paths."""
+    return re.sub(r"[-+]?\d[\d,.]*(e[-+]\d+)?", "#", " ".join(re.sub(r'File ".*/', 'File "', line).split()))
+
+
+def assert_printed(shown, printed):
+    assert {shape(line) for line in shown.splitlines() if line.strip() not in ("", "...")} <= set(
+        map(shape, printed.splitlines())
+    ), printed
+
+
+def is_listening(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
+
+
+def run_console(text, stack):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    for part in text.replace("\\\n", "").replace("8000", str(port)).split("$ ")[1:]:
+        line, _, shown = part.partition("\n")
+        program, *words = shlex.split(line)
+        arguments = command(*words) if program == "rollcast" else [sys.executable, *words]
+        if arguments[-1] == "&":
+            stack.callback(stack.enter_context(subprocess.Popen(arguments[:-1])).kill)
+            wait_until(lambda: is_listening(port))
+            continue
+        done = subprocess.run(arguments, capture_output=True, text=True)
+        assert done.returncode == int("\nErrors " in shown), done.stdout + done.stderr
+        assert_printed(shown, done.stdout)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```(python|console)", page.read_text())],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
 @pytest.mark.slow
-def test_examples_run(page):
+def test_examples_run(page, capsys):
     Path("examples").symlink_to(ROOT / "examples")
-    for line in "".join(blocks(page, "console")).splitlines():
-        cli(*shlex.split(line.removeprefix("$ rollcast ")))
     names = {"__name__": "__main__"}
-    for code in blocks(page, "python"):
-        exec(code, names)
+    with contextlib.ExitStack() as stack:
+        for language, title, text, shown in BLOCK.findall(page.read_text()):
+            if title:
+                Path(title).write_text(text)
+            elif language == "console":
+                run_console(text, stack)
+            elif language == "python":
+                exec(text, names)
+                assert_printed(shown, capsys.readouterr().out)
     assert list(Path("runs").rglob("summary.json"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-
-
 def test_the_reference_names_every_command_option_and_public_name():
-    text = (ROOT / "docs/reference.md").read_text()
+    commands, python = ((ROOT / f"docs/reference/{name}.md").read_text() for name in ("commands", "python"))
     flags = [flag for option in main.commands["run"].params for flag in option.opts if flag.startswith("--")]
-    assert [name for name in (*main.commands, *flags, *rollcast.__all__) if f"`{name}" not in text] == []
+    assert [name for name in (*main.commands, *flags) if f"`{name}" not in commands] == []
+    assert [name for name in rollcast.__all__ if f"::: rollcast.{name}\n" not in python] == []
+
+
+def test_the_help_of_run_has_sections_and_ends_with_examples_that_parse():
+    text = cli("run", "--help").stdout
+    assert re.search(r"\nCommon options:\n  --policy ", text)
+    assert re.search(r"\nOther options:\n  -h, --help .*\n\nExamples:\n", text)  # so every flag has its section
+    assert text.split()[-3:] == EXAMPLES[-1].split()[-3:]
+    for example in EXAMPLES:
+        _, name, *words = shlex.split(example, comments=True)
+        assert main.commands[name].make_context(name, words).params["policies"]
 
 
 def test_the_demos_controller_lands():

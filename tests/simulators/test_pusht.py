@@ -24,7 +24,7 @@ def test_rewards_that_vary_in_the_last_bit_still_replay(assert_matches_plain_loo
 
 @pytest.mark.parametrize(
     ("heading", "page"),
-    [("PushT behind a server", "examples/robots/README.md"), ("From a server to a data set", "docs/robots.md")],
+    [("PushT behind a server", "examples/robots/README.md"), ("From a server to a data set", "docs/guides/robots.md")],
 )
 def test_the_recipe_and_the_guide(recipe, heading, page):
     serve, run, *_, export = recipe(heading, page)
