@@ -165,13 +165,13 @@ class Actor:
                 sampler.finish_episodes(self.stopping)
                 sampler.close()
 
-    def replay_observations(self, jobs: list[ReplayJob], pictures: dict[str, Any]) -> list[EpisodeArrays | str]:
+    def replay_observations(self, jobs: list[ReplayJob], images: dict[str, Any]) -> list[EpisodeArrays | str]:
         """An episode whose replay diverges gets a sentence on how it differs."""
         results: list[EpisodeArrays | str] = []
         with watchdog.watching():
             for job in jobs:
                 try:
-                    results.append(self._replayer.observe(self._spec, job, pictures))
+                    results.append(self._replayer.observe(self._spec, job, images))
                 except DivergedError as error:
                     results.append(error.finding)
                 except Exception as error:

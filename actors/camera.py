@@ -19,7 +19,7 @@ from rollcast.standalone.raw_score import RAW_RETURN
 from rollcast.standalone.rendering import open_viewer
 from rollcast.usercode import Portable
 
-CAPTION_WIDTH = 240  # narrower pictures are enlarged to hold the text
+CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
 
@@ -64,29 +64,29 @@ class Camera:
 
     def frame(self, batch: EnvBatch, slot: int, progress: EpisodeProgress, final: bool = False, **args: Any) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
-        options, pictures = self.options, self._images(batch, slot, final, args)
-        progress.blank = progress.blank and all(map(is_blank, pictures))
+        options, images = self.options, self._images(batch, slot, final, args)
+        progress.blank = progress.blank and all(map(is_blank, images))
         if progress.map is not None and options.overlay_style == "blend":
-            pictures[0] = blended(pictures[0], heat(progress.map, pictures[0]))
+            images[0] = blended(images[0], heat(progress.map, images[0]))
         elif progress.map is not None:
-            pictures.append(heat(progress.map, pictures[0]))
-        picture = in_a_row(pictures)
+            images.append(heat(progress.map, images[0]))
+        image = in_a_row(images)
         if options.size:
-            picture = resized(picture, *options.size)
+            image = resized(image, *options.size)
         elif options.caption:
-            picture = resized(picture, picture.shape[1] * -(-CAPTION_WIDTH // picture.shape[1]))
-        return captioned(picture, *_caption(batch, progress)) if options.caption else picture
+            image = resized(image, image.shape[1] * -(-CAPTION_WIDTH // image.shape[1]))
+        return captioned(image, *_caption(batch, progress)) if options.caption else image
 
     def _images(self, batch: EnvBatch, slot: int, final: bool, args: dict[str, Any]) -> list[Array]:
-        options, pictures = self.options, []
+        options, images = self.options, []
         for source in self.sources:
             source.check_gl(batch.env(slot))
         with batch.while_rendering(slot):
             self._adjust(batch, slot)
             for source in self.sources:
-                for picture in source.read(batch, slot, final, args, options.bgr, options.pixel_range):
-                    pictures.append(picture.copy() if len(self.sources) > 1 else picture)  # buffers may be shared
-        return pictures
+                for image in source.read(batch, slot, final, args, options.bgr, options.pixel_range):
+                    images.append(image.copy() if len(self.sources) > 1 else image)  # buffers may be shared
+        return images
 
     def _adjust(self, batch: EnvBatch, slot: int) -> None:
         if self.hook:

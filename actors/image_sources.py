@@ -100,7 +100,7 @@ class ImageSource:
         layout = batch.observation_layout
         found = lookup(layout.split(batch.observations[slot : slot + 1])[0], self.value)
         if not isinstance(found, np.ndarray):
-            raise RunError(f"The observation has no picture at {self.value!r}. It has: {', '.join(layout.leaves)}.")
+            raise RunError(f"The observation has no image at {self.value!r}. It has: {', '.join(layout.leaves)}.")
         stacked = found.ndim == 4 or (found.ndim == 3 and len(found) != 3 and found.shape[2] not in CHANNELS)
         return found[-1] if stacked else found
 
@@ -137,7 +137,7 @@ def last_line(error: Exception) -> str:
 
 
 def _listed(drawn: Any) -> Sequence[Any]:
-    """The pictures in what a source gave: a list of several, or one, which may itself be nested lists of numbers."""
+    """The images in what a source gave: a list of several, or one, which may itself be nested lists of numbers."""
     several = isinstance(drawn, list | tuple) and drawn and not isinstance(drawn[0], list | tuple)
     is_one_image_as_lists = several and np.ndim(drawn[0]) == 1
     return drawn if several and not is_one_image_as_lists else [drawn]

@@ -50,8 +50,8 @@ def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 
-def _arrays(batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any], steps: Iterator[int]) -> EpisodeArrays:
-    observer, layout, rewards = Observer(batch, pictures, "--picture"), batch.observation_layout, job.trace.rewards
+def _arrays(batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any], steps: Iterator[int]) -> EpisodeArrays:
+    observer, layout, rewards = Observer(batch, sources, "--picture"), batch.observation_layout, job.trace.rewards
     observations = []
     for step in steps:
         images = observer.images(0, final=step == len(rewards))
@@ -100,15 +100,15 @@ class Replayer:
             return _no_video(spec, job, error)
         return None
 
-    def observe(self, spec: GroupSpec, job: ReplayJob, pictures: Mapping[str, Any] = {}) -> EpisodeArrays:
-        """`pictures` are the sources of images to add to each observation, by name."""
+    def observe(self, spec: GroupSpec, job: ReplayJob, sources: Mapping[str, Any] = {}) -> EpisodeArrays:
+        """`sources` give the images to add to each observation, by name."""
         try:
-            return self._attempt(lambda batch: self._gather(batch, job, pictures), spec, render=bool(pictures))
+            return self._attempt(lambda batch: self._gather(batch, job, sources), spec, render=bool(sources))
         except DivergedError as error:
             if spec.group.capture != "live":
                 raise
             try:  # it was rendered as it played, which may have changed it
-                return self._attempt(lambda batch: self._gather_as_captured(batch, job, pictures), spec, render=True)
+                return self._attempt(lambda batch: self._gather_as_captured(batch, job, sources), spec, render=True)
             except Exception:
                 raise error from None
 
@@ -151,18 +151,18 @@ class Replayer:
     def package_versions(self, spec: GroupSpec) -> dict[str, str]:
         return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
 
-    def _gather(self, batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any]) -> EpisodeArrays:
-        if not pictures or pictures == batch.group.observe:
-            return _arrays(batch, job, pictures, self._steps(batch, job, renders_observed=not pictures))
-        return self._with_frames(batch, job, lambda steps: _arrays(batch, job, pictures, steps), frame_every=1)
+    def _gather(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any]) -> EpisodeArrays:
+        if not sources or sources == batch.group.observe:
+            return _arrays(batch, job, sources, self._steps(batch, job, renders_observed=not sources))
+        return self._with_frames(batch, job, lambda steps: _arrays(batch, job, sources, steps), frame_every=1)
 
-    def _gather_as_captured(self, batch: EnvBatch, job: ReplayJob, pictures: Mapping[str, Any]) -> EpisodeArrays:
+    def _gather_as_captured(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any]) -> EpisodeArrays:
         def steps() -> Iterator[int]:
             for step in self._steps(batch, job):
                 yield step
                 batch.render(0, False, {})
 
-        return _arrays(batch, job, pictures, steps())
+        return _arrays(batch, job, sources, steps())
 
     def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
         spec, key = spec.narrowed(1), (spec.group.number, render)

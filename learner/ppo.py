@@ -14,7 +14,7 @@ from rollcast.core.records import Array
 from rollcast.core.trees import each_array
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.learner.mlp_gradient import MlpGradient
-from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, see
+from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, cnn_features
 
 SMALL = 100_000  # parameters
 
@@ -48,14 +48,14 @@ def _through(layers: list[Any], values: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """Separate actor and critic. For pictures they share one CNN, and need no hidden layers of their own."""
+    """Separate actor and critic. For images they share one CNN, and need no hidden layers of their own."""
 
     def __init__(self, inputs: Inputs, action_space: Space[Any], hidden: list[int]) -> None:
         super().__init__()
-        vector, picture = inputs(inputs.layout.tree(inputs.layout.blank(1)))
+        vector, image = inputs(inputs.layout.tree(inputs.layout.blank(1)))
         width, outputs = vector.shape[1], spaces.flatdim(action_space)
-        if picture is not None:
-            channels, size = [picture.shape[1], 32, 64, 64], np.array(picture.shape[2:])
+        if image is not None:
+            channels, size = [image.shape[1], 32, 64, 64], np.array(image.shape[2:])
             self.eye = nn.ModuleList()
             for (a, b), kernel, stride in zip(itertools.pairwise(channels), (8, 4, 3), STRIDES, strict=True):
                 self.eye.append(_initialised(nn.Conv2d(a, b, kernel, stride)))
@@ -66,9 +66,9 @@ class Network(nn.Module):
         self.log_std = nn.Parameter(torch.zeros(outputs))
         self._heads = list(self.actor), list(self.critic)
 
-    def forward(self, vector: Tensor, picture: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        if picture is not None:
-            vector = torch.cat([vector, see(picture, dict(self.named_parameters()))], dim=1)
+    def forward(self, vector: Tensor, image: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if image is not None:
+            vector = torch.cat([vector, cnn_features(image, dict(self.named_parameters()))], dim=1)
         return _through(self._heads[0], vector), _through(self._heads[1], vector)[:, 0]
 
 
@@ -92,7 +92,7 @@ class Ppo:
         for parameter, values, gradient in zip(parameters, *views, strict=True):
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
         self._by_hand: MlpGradient | None = None
-        if device == "cpu" and self._inputs.picture is None and len(self._flat) < SMALL:
+        if device == "cpu" and self._inputs.image is None and len(self._flat) < SMALL:
             self._by_hand = MlpGradient(self.network, self._discrete, settings)
         self.optimiser = {
             "step": torch.zeros(()),

@@ -55,6 +55,7 @@ class ReplayBuffer:
         return min(self._added, self.capacity)
 
     def add(self, item: Episode | Fragment) -> None:
+        """Store the steps of an episode or a fragment."""
         if not isinstance(item, Episode | Fragment):
             raise InputError(f"Add one episode or fragment at a time, not a {type(item).__name__}.")
         if isinstance(item, Episode):
@@ -87,7 +88,11 @@ class ReplayBuffer:
         self._allowance += self._ratio * max(0, self._added - max(before, self._min_size - 1))
 
     def sample(self, size: int, length: int | None = None) -> Sample:
-        """Uniformly, with replacement. A sequence may cross episodes: `first` marks where."""
+        """Draw `size` transitions, or sequences of `length` steps, uniformly and with replacement.
+
+        The result has `observations`, `actions`, `rewards`, `next_observations`, `terminated`, `truncated`, `first` and
+        `extras`. A sequence may cross from one episode or fragment into another, and `first` marks where.
+        """
         span = whole_number("length", length or 1, 1, self.capacity)
         if len(self) < span:
             raise InputError(f"The buffer holds {len(self)} steps, too few to sample {span}. Add episodes first.")
@@ -98,7 +103,7 @@ class ReplayBuffer:
         return Sample(**each_array(lambda column: column[places], self._store))
 
     def batches(self, size: int, length: int | None = None) -> Iterator[Sample]:
-        """As many samples as `samples_per_insert` now allows."""
+        """Yield as many samples as `samples_per_insert` now allows, once `min_size` steps are stored."""
         cost = whole_number("size", size, 1, 2**31) * (length or 1)
         while self._allowance >= cost and len(self) >= (length or 1):
             self._allowance -= cost

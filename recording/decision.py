@@ -23,7 +23,7 @@ BY_INDEX = (
     "The episodes vary with {index}. The decision holds only if their order has nothing to do with their outcome."
 )
 VARIED = "The decision is about the average over the varied values, which are spread evenly and not drawn at random."
-COPIES = "The episodes are copies of each other, so they cannot decide anything. The summary's warning has the cure."
+COPIES = "The episodes are copies of each other, so they cannot decide anything. The summary's warning has the fix."
 BY_RETURN = (
     "No episode had a success signal. If the environment gives one only when it succeeds, use --measure success."
 )

@@ -1,4 +1,4 @@
-"""Format 1 of the run folder, spelled out. docs/run-folder.md describes it.
+"""Format 1 of the run folder, spelled out. docs/reference/run-folder.md describes it.
 
 The names on the left of each table are in users' files, and never change. Rename a field only on the right. A reader
 passes over keys and columns that it does not know, and takes a field's default where a key is absent.

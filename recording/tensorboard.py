@@ -141,9 +141,9 @@ class BestVideos:
 
 
 def _gif(video: bytes) -> dict[str, Any]:
-    rate, count, pictures = decode(video)
+    rate, count, images = decode(video)
     stride = -(-min(count, LONGEST) // GIF_FRAMES)
-    small = [resized(each, min(GIF_WIDTH, each.shape[1])) for each in itertools.islice(pictures, 0, LONGEST, stride)]
+    small = [resized(each, min(GIF_WIDTH, each.shape[1])) for each in itertools.islice(images, 0, LONGEST, stride)]
     height, width, _ = small[0].shape
     return {
         "height": height,

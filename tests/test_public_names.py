@@ -1,7 +1,6 @@
 """Released names must keep working. Add to public_names.txt, and never take from it."""
 
 import inspect
-import re
 
 from helpers import ROOT
 
@@ -15,9 +14,8 @@ PINNED = (ROOT / "tests/public_names.txt").read_text().splitlines()
 
 
 def own_members(kind):
-    """Those that the manual names."""
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    return [name for name in vars(kind) if not name.startswith("_") and re.search(rf"[`. ]{name}[`(]", manual)]
+    """Those that the Python reference shows, which are the ones with a docstring."""
+    return [name for name, member in vars(kind).items() if not name.startswith("_") and member.__doc__]
 
 
 def current():

@@ -53,8 +53,8 @@ class _Translation:
 
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
         self.observed, self.acted = Layout(observation_space), Layout(action_space)
-        is_picture = self.observed.dtype == np.uint8 and len(self.observed.shape) == 3
-        self._keys = [path[1:] or ("image" if is_picture else "observation") for path in self.observed.leaves]
+        is_image = self.observed.dtype == np.uint8 and len(self.observed.shape) == 3
+        self._keys = [path[1:] or ("image" if is_image else "observation") for path in self.observed.leaves]
         self.act_space = {path[1:] or "action": leaf for path, (_, leaf) in self.acted.leaves.items()}
 
     def observation(self, value: Any, reward: Any = None, terminated: Any = False, truncated: Any = False) -> Record:

@@ -58,8 +58,8 @@ class Sb3VecEnv(VecEnv):
 
     def render(self, mode: str | None = None) -> Array | None:
         """A window comes from pygame, since the OpenCV that Rollcast installs has none."""
-        picture = self.hosted.render(mode="window" if mode == "human" else "tiled")
-        return None if mode == "human" else picture
+        image = self.hosted.render(mode="window" if mode == "human" else "tiled")
+        return None if mode == "human" else image
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         return self._slots.apply(get_attribute, attr_name, indices)

@@ -57,7 +57,7 @@ def make_vec(
 
 
 class HostedVectorEnv(VectorEnv[Any, Any, Any]):
-    """It gives the same arrays as Gymnasium's SyncVectorEnv."""
+    """What `make_vec` returns. It gives the same arrays as Gymnasium's `SyncVectorEnv`."""
 
     def __init__(self, client: VectorClient, mode: AutoresetMode, seed: int | None) -> None:
         self._client, self._slots = client, HostedSlots(client, seed)
@@ -77,17 +77,19 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
 
     @property
     def folder(self) -> Path:
+        """The run folder."""
         assert self._client.session.folder
         return self._client.session.folder
 
     @property
     def summary(self) -> Summary | None:
-        """Known once it is closed."""
+        """What `rollcast.run` returns. It is None until `close()`."""
         return self._client.session.summary
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Reset all environments, or those in `options["reset_mask"]`."""
         rows, options = np.arange(self.num_envs), None if options is None else dict(options)
         if options and "reset_mask" in options:
             mask = np.asarray(options.pop("reset_mask"))
@@ -103,10 +105,12 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         self._slots.send_step(actions, self.autoreset_mode)
 
     def step_wait(self) -> Step:
+        """Wait for the results of `step_async`."""
         result = self._slots.wait_step()
         return self._slots.tree(result.observations), *result[1:4], self._batched(result)
 
     def step(self, actions: Any) -> Step:
+        """Take one step in each environment."""
         self.step_async(actions)
         return self.step_wait()
 
@@ -115,6 +119,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         return await asyncio.to_thread(self.step, actions)
 
     async def areset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        """`reset`, for asyncio."""
         return await asyncio.to_thread(self.reset, **keywords)
 
     def _batched(self, result: VectorStep) -> dict[str, Any]:
@@ -135,29 +140,30 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         return tuple(self._slots.apply(call_method, (name, args, keywords)))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute's value in each environment."""
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """One value for all, or a list with one for each."""
+        """Set an attribute to one value in all environments, or from a list with one value for each."""
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise InputError(f"set_attr got {len(values)} values for {self.num_envs} environments. Give one for each.")
         self._client.apply(set_attribute, {row: (name, value) for row, value in enumerate(values)})
 
     def render(self, indices: Indices = None, mode: Literal["list", "tiled", "window"] = "list", **args: Any) -> Any:
-        """Pictures of all or some environments, or None if they cannot. Other keywords go to their `render`."""
+        """Images of all or some environments, or None if they cannot. Other keywords go to their `render`."""
         if mode not in ("list", "tiled", "window"):
             raise InputError(f"render() takes the mode list, tiled or window, not {mode!r}.")
         rows = self._slots.slots_at(indices)
         self._window = self._window or (Window(self._client.session.spec.env.name) if mode == "window" else None)
         found = self._client.render(rows, args)
-        pictures = [picture for row in rows if not isinstance(picture := found[row], str)]
+        images = [image for row in rows if not isinstance(image := found[row], str)]
         if problems := [each for each in found.values() if isinstance(each, str)]:
             warnings.warn(f"The environment cannot render: {problems[0]}", stacklevel=2)
             return None
-        if mode == "list" or not pictures:
-            return pictures
-        return self._window.show(tiled(pictures)) if mode == "window" and self._window else tiled(pictures)
+        if mode == "list" or not images:
+            return images
+        return self._window.show(tiled(images)) if mode == "window" and self._window else tiled(images)
 
     def as_sb3(self) -> Any:
         """The same environments as a Stable-Baselines3 VecEnv. From then on, step through that alone."""

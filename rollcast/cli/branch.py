@@ -21,11 +21,11 @@ from rollcast.cli.options import (
 @click.command()
 @click.argument("run")
 @click.argument("episode", type=int)
-@click.option("--policy", metavar="SPEC", help="Who carries on, such as an expert.  [default: the run's policy]")
+@click.option("--policy", metavar="SPEC", help="The policy that takes over.  [default: the run's policy]")
 @click.option(
-    "--points", type=int, metavar="N", help="The steps to begin with. More are added at the drop.  [default: 9]"
+    "--points", type=int, metavar="N", help="Steps to branch from. More are added where success drops.  [default: 9]"
 )
-@click.option("--tries", type=int, metavar="K", help="From each step.  [default: 20]")
+@click.option("--tries", type=int, metavar="K", help="Tries from each step.  [default: 20]")
 @click.option("--reseed-env", is_flag=True, help="Give the environment new randomness at the branch too.")
 @literal_option("--success", "WHAT", "An info key, a return to reach, or file.py:function.  [default: the run's]")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -78,8 +78,12 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Tables   {', '.join(str(Path(folder, table)) for table in summary['tables'])}"
     for plot in summary["plots"]:
         yield f"Plot     {Path(folder, plot)}"
-    yield f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
+    yield page_line(folder)
     yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
+
+
+def page_line(folder: str) -> str:
+    return f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
 
 
 def headline_lines(summary: Mapping[str, Any]) -> Iterator[str]:

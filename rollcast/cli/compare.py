@@ -25,7 +25,9 @@ VIDEOS_HELP = "Show side by side K lost successes, K gained ones, and the K larg
 @click.option("--policy", multiple=True, metavar="NAME", help=POLICY_HELP)
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--videos", type=int, default=3, show_default=True, metavar="K", help=VIDEOS_HELP)
-@click.option("--out", metavar="DIR", help="For the page and the videos.  [default: a new folder under runs/]")
+@click.option(
+    "--out", metavar="DIR", help="The folder for the page and the videos.  [default: a new folder under runs/]"
+)
 @team_option
 @stand_in_option
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")

@@ -35,7 +35,7 @@ def _line(row: dict[str, Any]) -> str:
         return f"{start} {'':>21}  {printable(', '.join(filter(None, notes)))}"
     outcome = [
         "terminated" if row["terminated"] else "truncated",
-        {True: "success", False: "failed"}.get(row["success"]),
+        {True: "succeeded", False: "failed"}.get(row["success"]),
     ]
     notes = [
         *filter(None, outcome),

@@ -19,7 +19,7 @@ from rollcast.cli.options import (
 @literal_option("--best", "K|P%", "Only the best K episodes, or the best P percent.")
 @click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")
 @click.option("--group", metavar="NAME", help="Only this case, checkpoint or generation.")
-@click.option("--name", metavar="ID", help="Of the Minari data set.  [default: the run folder's name, and -v0]")
+@click.option("--name", metavar="ID", help="The Minari data set's name.  [default: the folder's name, with -v0]")
 @click.option(
     "--picture",
     multiple=True,

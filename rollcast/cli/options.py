@@ -39,7 +39,9 @@ def _switch(flag: str, help_text: str) -> Callable[[Command], Command]:
     return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=help_text)
 
 
-seed_option = click.option("--seed", type=int, metavar="S", help="All that is random derives from it.  [default: 0]")
+seed_option = click.option(
+    "--seed", type=int, metavar="S", help="The seed from which every episode's is derived.  [default: 0]"
+)
 max_steps_option = click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
 seeding_option = click.option(
     "--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once."
@@ -49,11 +51,14 @@ stand_in_option = click.option(
 )
 moved_python_option = click.option("--python", metavar="PATH", help="The environment's interpreter, if it has moved.")
 host_option = click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs $ROLLCAST_API_KEY."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but loopback needs $ROLLCAST_API_KEY.",
 )
 pool_options = _together(
     click.option(
-        "--workers", type=int, metavar="N", help="Rollout actors; 0 runs in this process.  [default: the cores]"
+        "--workers", type=int, metavar="N", help="Ray actors that play; 0 plays in this process.  [default: one a core]"
     ),
     click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]"),
 )
@@ -67,12 +72,14 @@ env_options = _together(
         help="Atari, StackFrames, FlattenPaths, one of Gymnasium's, or file.py:name. Repeatable, innermost first.",
     ),
     click.option("--python", metavar="PATH", help="Run the environment in this Python, which needs only NumPy."),
-    click.option("--process-per-slot", is_flag=True, default=None, help="With --python: a process for each copy."),
+    click.option(
+        "--process-per-slot", is_flag=True, default=None, help="With --python: a process for each environment."
+    ),
 )
 model_options = _together(
     pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
     click.option("--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"),
-    click.option("--trust-code", is_flag=True, help="Let an agent's file run the code that it needs."),
+    click.option("--trust-code", is_flag=True, help="Let a model file run the code that it holds."),
 )
 team_option = click.option(
     "--team", multiple=True, metavar="AGENT", help="Score only these agents, by name or pattern.  [default: all]"
@@ -96,7 +103,7 @@ request_options = _together(
     ),
     click.option("--latency", type=int, metavar="STEPS", help="Delay each of the policy's replies by this many steps."),
 )
-picture_options = _together(
+frame_options = _together(
     click.option(
         "--picture",
         multiple=True,
@@ -106,22 +113,30 @@ picture_options = _together(
         "It may end in ,flip ,rotate=180 or ,size=WIDTHxHEIGHT. Repeat it for several side by side.",
     ),
     pairs_option("--render-arg", "render_args", "A keyword for render(). Repeatable."),
-    click.option("--adjust-camera", metavar="FILE.py:NAME", help="Called with the environment before each frame."),
-    _switch("--bgr", "Pictures come as blue, green, red."),
-    click.option("--pixel-range", type=(float, float), metavar="LOW HIGH", help="The values of black and white."),
+    click.option(
+        "--adjust-camera", metavar="FILE.py:NAME", help="A function to call with the environment before each frame."
+    ),
+    _switch("--bgr", "The source gives blue, green, red, as OpenCV does."),
+    click.option("--pixel-range", type=(float, float), metavar="LOW HIGH", help="The pixel values of black and white."),
     _switch("--caption", "Write the episode, step, return, case, prompt and outcome on each frame."),
-    click.option("--overlay", metavar="EXTRA", help="Draw this map of the policy's, such as its attention."),
-    click.option("--overlay-style", metavar="blend|beside", help="Where the map goes.  [default: blend]"),
+    click.option(
+        "--overlay", metavar="EXTRA", help="Draw one of the policy's extras as a heat map, such as attention."
+    ),
+    click.option(
+        "--overlay-style", metavar="blend|beside", help="Draw the map over the frame, or beside it.  [default: blend]"
+    ),
     click.option("--frame-every", type=int, metavar="N", help="Render only every N-th frame."),
-    click.option("--size", metavar="WIDTH[xHEIGHT]", help="Of each environment's picture."),
+    click.option("--size", metavar="WIDTH[xHEIGHT]", help="The size of each frame, in pixels."),
     click.option("--fps", type=float, metavar="X", help="Frames a second.  [default: real time]"),
 )
-format_option = click.option("--video-format", metavar="mp4|gif|avi|png", help="png gives a folder.  [default: mp4]")
+format_option = click.option(
+    "--video-format", metavar="mp4|gif|avi|png", help="png gives a folder of frames.  [default: mp4]"
+)
 trigger_options = _together(
     click.option("--rank-every", type=int, metavar="N", help="Rank only every N-th episode."),
     click.option("--every", type=int, metavar="N", help="Also keep a video of every N-th episode."),
     literal_option("--clip-when", "N|FILE.py:NAME", "Start a clip every N batch steps, or when a function says so."),
-    click.option("--clip-length", type=int, metavar="FRAMES", help="Of each clip.  [default: 200]"),
+    click.option("--clip-length", type=int, metavar="FRAMES", help="The length of each clip.  [default: 200]"),
     click.option("--slot", type=int, metavar="S", help="Take --every and clips from this slot alone."),
     _switch("--grid", "Tile each clip's slots, and also each ranking, as one video."),
 )

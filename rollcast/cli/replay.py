@@ -7,10 +7,10 @@ import click
 
 from rollcast.cli.options import (
     format_option,
+    frame_options,
     given,
     moved_python_option,
     output_to_stderr,
-    picture_options,
     stand_in_option,
 )
 from rollcast.core.errors import InputError, explain
@@ -31,10 +31,10 @@ def _show_users_traceback(kind: object, error: BaseException, frames: TracebackT
 @stand_in_option
 @moved_python_option
 @click.option("--policy", metavar="SPEC", help="For an error: the policy to play it with, in place of the run's.")
-@picture_options
+@frame_options
 @format_option
 def replay(
-    run: str, episode: int, out: str | None, env: str | None, python: str | None, policy: str | None, **look: Any
+    run: str, episode: int, out: str | None, env: str | None, python: str | None, policy: str | None, **options: Any
 ) -> None:
     """Render any EPISODE of the run folder RUN, and print the video's path. By default it looks like the others.
 
@@ -53,5 +53,5 @@ def replay(
             return
         if policy:
             raise InputError(f"Episode {episode} is no error, so its stored actions are replayed. Leave out --policy.")
-        path = stored.replay(episode, out, **given(look))
+        path = stored.replay(episode, out, **given(options))
     click.echo(path)

@@ -7,18 +7,19 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import closing_lines
+from rollcast.cli.help_sections import SectionedCommand
 from rollcast.cli.options import (
     agent_options,
     check_threshold,
     env_options,
     format_option,
+    frame_options,
     given,
     literal_option,
     max_steps_option,
     model_options,
     output_to_stderr,
     pairs_option,
-    picture_options,
     pool_options,
     request_options,
     seed_option,
@@ -35,15 +36,40 @@ POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx,
 VARY_HELP = """Give each episode its own value of an environment argument, or of options.KEY for reset, from a range
 or a list. Repeatable."""
 
-UNTIL_DECIDED_HELP = """Stop once one policy is better than the others, or a lone one's threshold is settled.
---episodes is then the most to play, by default 1,000."""
+SUCCESS_HELP = """What counts as success: an info key, a return to reach, or file.py:function.
+[default: info's is_success or success]"""
+
+UNTIL_DECIDED_HELP = """Stop once one policy is clearly the best, or a single policy is clearly above or below
+--min-success or --min-return. --episodes is then the most to play, by default 1,000."""
+
+SECTIONS = {
+    "Common options": "--policy --episodes --out --seed --env-arg --success --best --worst --failed --workers",
+    "Environment": "--cases --vary --wrapper --max-steps --steps --seeding --python --process-per-slot",
+    "Policy": "--policy-arg --deterministic --trust-code --follow --observe --latency --policy-for --team",
+    "Scores and decisions": "--success-when --record --min-success --min-return --until-decided --interval-width "
+    "--return-range --measure",
+    "Which videos to keep": "--rank-by --every --rank-every --clip-when --clip-length --slot --grid --capture",
+    "What videos show": "--picture --caption --size --fps --frame-every --video-format --render-arg --adjust-camera "
+    "--overlay --overlay-style --bgr --pixel-range",
+    "Workers and clusters": "--address --envs-per-worker --cpus-per-worker --gpus-per-worker --resource "
+    "--hang-timeout --shared-inference --inference-gpus",
+    "The run folder": "--resume --json --keep-actions --keep-observations --plot-interval",
+}
+EXAMPLES = (
+    "# Evaluate your policy, and keep videos of its best and worst episodes:\n"
+    "rollcast run CartPole-v1 --policy policy.py:act --episodes 200 --best 3 --worst 3",
+    "# Evaluate a policy server on several tasks, and keep videos of five failures of each:\n"
+    "rollcast run arm.py:Arm --cases tasks.csv --policy ws://localhost:8000 --failed 5",
+    "# Play many episodes on a Ray cluster, and continue where the last try stopped:\n"
+    "rollcast run LunarLander-v3 --policy agent.zip --episodes 100000 --address auto --out runs/big --resume",
+)
 
 
-@click.command()
+@click.command(cls=SectionedCommand, sections=SECTIONS, examples=EXAMPLES)
 @click.argument("env", nargs=-1, required=True)
 @click.option("--policy", "policies", metavar="SPEC", multiple=True, help=POLICY_HELP)
-@click.option("--episodes", type=int, metavar="N", help="Play episodes 0 to N-1.  [default: 100]")
-@click.option("--steps", type=int, metavar="N", help="Instead, play the fewest episodes that reach N steps.")
+@click.option("--episodes", type=int, metavar="N", help="How many episodes to play, of each case.  [default: 100]")
+@click.option("--steps", type=int, metavar="N", help="In place of --episodes: play whole episodes until N steps.")
 @seed_option
 @click.option("--out", metavar="DIR", help="The run folder.  [default: a new one under runs/]")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -53,44 +79,85 @@ UNTIL_DECIDED_HELP = """Stop once one policy is better than the others, or a lon
 @model_options
 @agent_options
 @request_options
-@click.option("--cases", metavar="FILE", help="Scenarios, in CSV, JSON Lines or YAML. --episodes is then for each.")
-@click.option("--follow", type=float, metavar="SECONDS", help="Watch the folder until so long brings no checkpoint.")
+@click.option("--cases", metavar="FILE", help="Scenarios to play, in a CSV, JSON Lines or YAML file.")
+@click.option(
+    "--follow", type=float, metavar="SECONDS", help="Keep evaluating new checkpoints; stop after SECONDS without one."
+)
 @max_steps_option
 @seeding_option
 @click.option("--best", type=int, metavar="K", help="Keep videos of the best K episodes.  [default: 3]")
-@click.option("--worst", type=int, metavar="K", help="Keep videos of the worst K.")
+@click.option("--worst", type=int, metavar="K", help="Keep videos of the worst K episodes.")
 @literal_option("--failed", "K|all", "Keep videos of K episodes that did not succeed.")
-@click.option("--rank-by", metavar="WHAT", help="return (the default), length, an info key, or file.py:function.")
+@click.option(
+    "--rank-by",
+    metavar="WHAT",
+    help="What makes an episode the best: return (the default), length, an info key, or file.py:function.",
+)
 @trigger_options
-@picture_options
+@frame_options
 @format_option
-@click.option("--capture", metavar="auto|reuse|fresh|live", help="How frames are had.  [default: auto]")
-@click.option("--keep-observations", is_flag=True, default=None, help="Store them, so that an export needs no replay.")
+@click.option(
+    "--capture",
+    metavar="auto|reuse|fresh|live",
+    help="Render by replay, in a reused or a fresh environment, or live as episodes play.  [default: auto]",
+)
+@click.option(
+    "--keep-observations", is_flag=True, default=None, help="Store the observations, so that an export needs no replay."
+)
 @click.option("--keep-actions", metavar="all|ranked", help="Which episodes can be replayed later.  [default: all]")
-@click.option("--record", multiple=True, metavar="[start:|sum:][obs:]PATH", help="Record values of info. Repeatable.")
-@literal_option("--success", "WHAT", "An info key, a return to reach, or file.py:function.")
-@click.option("--success-when", metavar="end|any", help="Success at the end (the default), or at any step.")
+@click.option(
+    "--record",
+    multiple=True,
+    metavar="[start:|sum:][obs:]PATH",
+    help="Store values from info with each episode. Repeatable.",
+)
+@literal_option("--success", "WHAT", SUCCESS_HELP)
+@click.option("--success-when", metavar="end|any", help="Count success at the last step (the default), or at any step.")
 @threshold_option("--min-return", "Exit with 3 if the mean return is below this.")
 @threshold_option("--min-success", "Exit with 3 if the success rate is below this, from 0 to 1.", 0, 1)
 @click.option("--until-decided", is_flag=True, help=UNTIL_DECIDED_HELP)
 @click.option(
-    "--interval-width", type=float, metavar="X", help="With one policy: stop once the interval is this narrow."
+    "--interval-width",
+    type=float,
+    metavar="X",
+    help="With --until-decided and one policy: stop once the interval is this narrow.",
 )
-@click.option("--return-range", type=(float, float), metavar="LOW HIGH", help="Bounds that make a decision exact.")
 @click.option(
-    "--measure", metavar="success|return", help="For decisions, tables and curves.  [default: success, if any]"
+    "--return-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="The lowest and highest possible return, which make --until-decided exact.",
 )
 @click.option(
-    "--plot-interval", type=float, metavar="SECONDS", help="Between updates of the plots and the page.  [default: 30]"
+    "--measure",
+    metavar="success|return",
+    help="What decisions, tables and curves go by.  [default: success, if there is a signal]",
+)
+@click.option(
+    "--plot-interval",
+    type=float,
+    metavar="SECONDS",
+    help="The time between updates of the plots and the page.  [default: 30]",
 )
 @pool_options
-@click.option("--envs-per-worker", type=int, metavar="N", help="The policy's batch size.  [default: 16]")
-@click.option("--cpus-per-worker", type=float, metavar="N", help="CPUs for each actor.  [default: 1]")
-@click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each actor; fractions work.")
-@pairs_option("--resource", "resources", "A custom Ray resource for each actor. Repeatable.")
-@click.option("--hang-timeout", type=float, metavar="SECONDS", help="The longest one step may take.  [default: 600]")
-@click.option("--shared-inference", is_flag=True, help="Keep one copy of the policy, in an actor that serves the rest.")
-@click.option("--inference-gpus", type=float, metavar="N", help="For that actor.  [default: 1 where there is one]")
+@click.option(
+    "--envs-per-worker",
+    type=int,
+    metavar="N",
+    help="Environments in each worker, which is the policy's batch size.  [default: 16]",
+)
+@click.option("--cpus-per-worker", type=float, metavar="N", help="CPUs for each worker.  [default: 1]")
+@click.option("--gpus-per-worker", type=float, metavar="N", help="GPUs for each worker; fractions work.")
+@pairs_option("--resource", "resources", "A custom Ray resource for each worker. Repeatable.")
+@click.option(
+    "--hang-timeout", type=float, metavar="SECONDS", help="Replace a worker whose step takes longer.  [default: 600]"
+)
+@click.option(
+    "--shared-inference", is_flag=True, help="Keep one copy of the policy, in an actor that serves the workers."
+)
+@click.option(
+    "--inference-gpus", type=float, metavar="N", help="GPUs for --shared-inference.  [default: 1 where there is one]"
+)
 def run(
     env: tuple[str, ...],
     policies: tuple[str, ...],
@@ -99,7 +166,7 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Play a policy in ENV, record every episode, and render the ranked ones.
+    """Play a policy in ENV, record every episode, and keep videos of the best.
 
     ENV is a Gymnasium id, module:EnvId, gymnax:Id, or a factory or class as file.py:name or module:name, which may be
     PettingZoo's. Give several to evaluate on several tasks.

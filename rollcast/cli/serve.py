@@ -17,7 +17,9 @@ from rollcast.cli.options import env_options, given, host_option, model_options
 @click.option(
     "--batch", type=click.IntRange(1, 4096), default=32, show_default=True, help="Clients in one policy call."
 )
-@click.option("--max-message-mb", type=click.FloatRange(0.001, 4096), default=64, show_default=True)
+@click.option(
+    "--max-message-mb", type=click.FloatRange(0.001, 4096), default=64, show_default=True, help="The largest request."
+)
 def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_message_mb: float, **options: Any) -> None:
     """Serve the policy SPEC over WebSocket, in the openpi protocol."""
     import asyncio

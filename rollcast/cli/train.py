@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.closing import estimate, headline_lines, short_path
+from rollcast.cli.closing import estimate, headline_lines, page_line, short_path
 from rollcast.cli.options import (
     env_options,
     given,
@@ -19,7 +19,7 @@ from rollcast.cli.options import (
 
 @click.command()
 @click.argument("env")
-@click.option("--steps", type=int, required=True, metavar="N", help="Train until so many steps have been played.")
+@click.option("--steps", type=int, required=True, metavar="N", help="Train until N steps have been played.")
 @seed_option
 @click.option(
     "--out", metavar="DIR", help="The run folder, which is a valid --policy.  [default: a new one under runs/]"
@@ -28,7 +28,7 @@ from rollcast.cli.options import (
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @pairs_option("--set", "settings", "A setting of PPO, such as learning_rate=3e-4. Repeatable.")
 @click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")
-@click.option("--device", default="cpu", show_default=True, help="For the learner, such as cuda:1.")
+@click.option("--device", default="cpu", show_default=True, help="The learner's device, such as cuda:1.")
 @click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
 @env_options
 @max_steps_option
@@ -74,5 +74,6 @@ def train(
             for name in ("env_args", "max_steps", "python", "process_per_slot"):
                 again += flags_for(name, options[name])
             lines += headline_lines(summary) if training.evaluations else []
+            lines.append(page_line(folder))
             lines.append(f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(again)}")
             click.echo(json.dumps(summary | result, indent=2) if as_json else "\n".join(lines))

@@ -12,16 +12,31 @@ from rollcast.core.records import Array
 
 @dataclass(eq=False)
 class Fragment:
-    """Every array is (length, batch, ...). A column is one slot's play, and goes on in the next fragment."""
+    """Steps as arrays of the shape (length, batch, ...). A column is one slot, and goes on in the next fragment.
+
+    Attributes:
+        observations: What the policy saw.
+        actions: What it chose.
+        rewards: What followed.
+        next_observations: At an episode's end, its true final observation. Bootstrap from these wherever
+            `terminated` is false.
+        terminated: The episode reached a terminal state.
+        truncated: The episode was cut off.
+        first: An episode begins with this step.
+        active: False for a step that raised, or for a vector environment's reset step. Leave those out.
+        episodes: The number of each step's episode.
+        versions: The version of the weights that chose each action.
+        extras: The policy's further outputs, by name.
+    """
 
     observations: Any
     actions: Any
     rewards: Array
-    next_observations: Any  # at an episode's end, its true final observation
+    next_observations: Any
     terminated: Array
     truncated: Array
-    first: Array  # an episode begins
-    active: Array  # false for a step that is only padding
+    first: Array
+    active: Array
     episodes: Array
     versions: Array
     extras: dict[str, Array]

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast.core.arrays import as_array, is_tensor
 
-LONGEST_VECTOR = 64  # longer arrays are pictures or scans, not values to tabulate
+LONGEST_VECTOR = 64  # longer arrays are images or scans, not values to tabulate
 DEEPEST = 8  # `info` may refer to itself
 
 

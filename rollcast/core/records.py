@@ -48,25 +48,43 @@ def blank_table(count: int) -> Array:
 
 @dataclass(slots=True, eq=False)
 class Episode:
-    """One whole episode of T steps. Nested spaces give dicts or tuples of arrays."""
+    """One whole episode of T steps. Dict and Tuple spaces give dicts and tuples of arrays.
+
+    Attributes:
+        number: Its number in the run.
+        seed: What `env.reset` was given, or None.
+        observations: T + 1 of them. The last is the true final observation.
+        actions: T of them.
+        rewards: T of them, as the outermost wrapper gave them.
+        terminated: Whether it reached a terminal state.
+        truncated: Whether it was cut off, as by a step limit.
+        extras: The policy's further outputs by name, T of each.
+        versions: For each step, the version of the weights that chose the action.
+        return_: The raw score.
+        success: None without a success signal.
+        info: The values that `record` asked for.
+        group: The name of its case or policy, if the run has several.
+        individual: Its individual's position in a generation.
+    """
 
     number: int
     seed: int | None
-    observations: Any  # (T + 1, ...): the last is the true final one
-    actions: Any  # (T, ...)
-    rewards: Array  # (T,)
+    observations: Any
+    actions: Any
+    rewards: Array
     terminated: bool
     truncated: bool
-    extras: dict[str, Array]  # (T, ...) each
-    versions: Array  # (T,): the weights that chose each action
+    extras: dict[str, Array]
+    versions: Array
     return_: float
     success: bool | None
-    info: dict[str, Any]  # the values asked for with `record`
+    info: dict[str, Any]
     group: str
-    individual: int | None = None  # its place in a generation
+    individual: int | None = None
 
     @property
     def length(self) -> int:
+        """T, the number of steps."""
         return len(self.rewards)
 
     @property

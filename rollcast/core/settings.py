@@ -1,6 +1,6 @@
 """Every option of a run, in small configs. Python keywords and command-line flags both end here.
 
-docs/reference.md explains each option. The fields' names are the public keywords, and run.json stores them as such.
+docs/reference/commands.md lists each option. The fields' names are the public keywords, and run.json's too.
 """
 
 import os

@@ -47,7 +47,7 @@ def _pixel_range(name: str, value: Any) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class VideoOptions(Config):
-    """What frames show. docs/videos.md explains each."""
+    """What frames show. docs/reference/videos.md explains each."""
 
     picture: Any = option(("render",), _sources, "inherited", plain=lambda sources: tuple(map(label, sources)))
     render_args: Mapping[str, Any] = option({}, mapping, "inherited", plain=emptied)

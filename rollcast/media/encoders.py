@@ -19,7 +19,7 @@ GIF_TICKS, GIF_FASTEST = 100, 50  # a second: the format counts hundredths, and 
 class Encoder(Protocol):
     """Writes frames to one file."""
 
-    def write(self, picture: Array) -> None:
+    def write(self, image: Array) -> None:
         """All have the first one's size."""
 
     def close(self) -> None: ...
@@ -42,8 +42,8 @@ class Mp4:
         self._file.init_video_stream("libx264", fps=float(rate), pixel_format="yuv420p")
         self._file.tune_encoder({"preset": "superfast", "crf": "20", "bf": "0", "g": str(keyframe_every)}, BT601)
 
-    def write(self, picture: Array) -> None:
-        self._file.write_frame(np.pad(picture, self._padding, "edge") if np.any(self._padding) else picture)
+    def write(self, image: Array) -> None:
+        self._file.write_frame(np.pad(image, self._padding, "edge") if np.any(self._padding) else image)
 
     def close(self) -> None:
         self._file.close()
@@ -57,8 +57,8 @@ class Avi:
         self._file.init_video_stream("mjpeg", fps=float(rate), pixel_format="yuvj420p")
         self._file.tune_encoder({"qmin": "2", "qmax": "3"}, None)
 
-    def write(self, picture: Array) -> None:
-        self._file.write_frame(picture)
+    def write(self, image: Array) -> None:
+        self._file.write_frame(image)
 
     def close(self) -> None:
         self._file.close()
@@ -80,14 +80,14 @@ class Gif:
         self._stream.height, self._stream.width = size
         self._stream.pix_fmt, self._stream.codec_context.time_base = "pal8", Fraction(1, GIF_TICKS)
         self._count = self._place = 0
-        self._held: Array | None = None  # until its time is over, so that the last picture is never left out
+        self._held: Array | None = None  # until its time is over, so that the last image is never left out
 
-    def write(self, picture: Array) -> None:
+    def write(self, image: Array) -> None:
         place = int(self._count * self._shown_rate / self._rate)
         if place != self._place:
             self._emit()
         if self._count == 0 or place:  # nor the first
-            self._held = picture.copy()
+            self._held = image.copy()
         self._count, self._place = self._count + 1, place
 
     def _emit(self) -> None:
@@ -117,10 +117,10 @@ class Pngs:
     def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
         self._archive = zipfile.ZipFile(path, "w")
 
-    def write(self, picture: Array) -> None:
+    def write(self, image: Array) -> None:
         import imageio.v3 as iio
 
-        data = iio.imwrite("<bytes>", picture, plugin="pillow", extension=".png", compress_level=3)
+        data = iio.imwrite("<bytes>", image, plugin="pillow", extension=".png", compress_level=3)
         self._archive.writestr(f"{len(self._archive.filelist):06}.png", data)
 
     def close(self) -> None:

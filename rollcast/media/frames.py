@@ -1,4 +1,4 @@
-"""Whatever an environment renders as an RGB picture, and pictures put together."""
+"""Whatever an environment renders as an RGB image, and images put together."""
 
 import io
 import math
@@ -18,25 +18,25 @@ def to_rgb(frame: Any, bgr: bool = False, pixel_range: Sequence[float] | None = 
     """(height, width, 3) of uint8, from grey, RGB or RGBA, channels first or last, 0..1 or 0..255."""
     if frame is None:
         raise RunError("render() returned nothing. Make it return an RGB array when render_mode is 'rgb_array'.")
-    picture = _as_pixels(frame)
-    if picture.ndim == 4 and len(picture) == 1:  # a batch of one
-        picture = picture[0]
-    if picture.ndim == 2:
-        picture = picture[..., None]
-    if picture.ndim == 3 and picture.shape[2] not in CHANNELS and picture.shape[0] in CHANNELS:
-        picture = picture.transpose(1, 2, 0)
-    if picture.ndim != 3 or picture.shape[2] not in CHANNELS or picture.dtype.kind not in "biuf" or not picture.size:
-        found = f"{picture.dtype} {picture.shape}" if picture.ndim else f"a {type(frame).__name__}"
+    image = _as_pixels(frame)
+    if image.ndim == 4 and len(image) == 1:  # a batch of one
+        image = image[0]
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim == 3 and image.shape[2] not in CHANNELS and image.shape[0] in CHANNELS:
+        image = image.transpose(1, 2, 0)
+    if image.ndim != 3 or image.shape[2] not in CHANNELS or image.dtype.kind not in "biuf" or not image.size:
+        found = f"{image.dtype} {image.shape}" if image.ndim else f"a {type(frame).__name__}"
         raise RunError(
-            f"Expected a picture of shape (height, width, 3), but got {found}. Return an RGB array when render_mode "
+            f"Expected an image of shape (height, width, 3), but got {found}. Return an RGB array when render_mode "
             "is 'rgb_array', or draw one with --picture file.py:function."
         )
-    picture = picture.repeat(3, axis=2) if picture.shape[2] == 1 else picture[..., :3]
-    if pixel_range or picture.dtype != np.uint8:
-        unit = picture.dtype.kind in "bf" and not pixel_range and np.nan_to_num(picture).max() <= 1.001
+    image = image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3]
+    if pixel_range or image.dtype != np.uint8:
+        unit = image.dtype.kind in "bf" and not pixel_range and np.nan_to_num(image).max() <= 1.001
         low, high = pixel_range or (0.0, 1.0 if unit else 255.0)
-        picture = np.clip(np.rint((np.nan_to_num(picture) - low) * (255 / (high - low))), 0, 255).astype(np.uint8)
-    return np.ascontiguousarray(picture[..., ::-1] if bgr else picture)
+        image = np.clip(np.rint((np.nan_to_num(image) - low) * (255 / (high - low))), 0, 255).astype(np.uint8)
+    return np.ascontiguousarray(image[..., ::-1] if bgr else image)
 
 
 def _as_pixels(frame: Any) -> Array:
@@ -55,37 +55,37 @@ def read_image(data: bytes) -> Array:
     return iio.imread(data, plugin="pillow", mode="RGB")
 
 
-def is_blank(picture: Array) -> bool:
+def is_blank(image: Array) -> bool:
     """Whether it is all black, or all white."""
-    corner = picture.flat[0]
-    return corner in (0, 255) and bool((picture == corner).all())
+    corner = image.flat[0]
+    return corner in (0, 255) and bool((image == corner).all())
 
 
-def resized(picture: Array, width: int | None = None, height: int | None = None) -> Array:
+def resized(image: Array, width: int | None = None, height: int | None = None) -> Array:
     """A side that is not given keeps the proportions. Enlarging twice or more keeps pixels sharp."""
     import cv2
 
-    old_height, old_width = picture.shape[:2]
+    old_height, old_width = image.shape[:2]
     height = height or max(1, round(old_height * (width or old_width) / old_width))
     width = width or max(1, round(old_width * height / old_height))
     if (height, width) == (old_height, old_width):
-        return picture
+        return image
     way = cv2.INTER_NEAREST if width >= 2 * old_width else cv2.INTER_LINEAR if width > old_width else cv2.INTER_AREA
-    return cv2.resize(picture, (width, height), interpolation=way)
+    return cv2.resize(image, (width, height), interpolation=way)
 
 
-def in_a_row(pictures: Sequence[Array]) -> Array:
+def in_a_row(images: Sequence[Array]) -> Array:
     """Side by side, each at the height of the tallest."""
-    height = max(len(picture) for picture in pictures)
-    return np.hstack([resized(picture, height=height) for picture in pictures]) if len(pictures) > 1 else pictures[0]
+    height = max(len(image) for image in images)
+    return np.hstack([resized(image, height=height) for image in images]) if len(images) > 1 else images[0]
 
 
-def tiled(pictures: Sequence[Array], columns: int | None = None) -> Array:
-    """One picture, by default a near-square grid. Smaller pictures and empty cells are padded with black."""
-    columns = columns or math.ceil(math.sqrt(len(pictures)))
-    height, width = (max(picture.shape[axis] for picture in pictures) for axis in (0, 1))
-    grid = np.zeros((math.ceil(len(pictures) / columns) * height, columns * width, 3), np.uint8)
-    for place, picture in enumerate(pictures):
+def tiled(images: Sequence[Array], columns: int | None = None) -> Array:
+    """One image, by default a near-square grid. Smaller images and empty cells are padded with black."""
+    columns = columns or math.ceil(math.sqrt(len(images)))
+    height, width = (max(image.shape[axis] for image in images) for axis in (0, 1))
+    grid = np.zeros((math.ceil(len(images) / columns) * height, columns * width, 3), np.uint8)
+    for place, image in enumerate(images):
         top, left = place // columns * height, place % columns * width
-        grid[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+        grid[top : top + image.shape[0], left : left + image.shape[1]] = image
     return grid

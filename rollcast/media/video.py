@@ -30,11 +30,11 @@ class VideoWriter:
         self._path = Path(self._folder.name, "video")
         self._encoder: Encoder | None = None
 
-    def add(self, picture: Array) -> None:
+    def add(self, image: Array) -> None:
         if self._encoder is None:
-            self._size = picture.shape[:2]
+            self._size = image.shape[:2]
             self._encoder = ENCODERS[self._format](self._path, self._rate, self._size)
-        self._encoder.write(resized(picture, self._size[1], self._size[0]))
+        self._encoder.write(resized(image, self._size[1], self._size[0]))
         self.frames += 1
 
     def finish(self) -> bytes:
@@ -52,34 +52,34 @@ class VideoWriter:
             encoder.close()
 
 
-def encode(pictures: Iterable[Array], fps: float | None, video_format: str = "mp4") -> bytes:
+def encode(images: Iterable[Array], fps: float | None, video_format: str = "mp4") -> bytes:
     writer = VideoWriter(fps, video_format)
     try:
-        for picture in pictures:
-            writer.add(picture)
+        for image in images:
+            writer.add(image)
         return writer.finish()
     finally:
         writer.discard()
 
 
 def decode(data: bytes) -> tuple[float, int, Iterator[Array]]:
-    """The frame rate, the number of frames, and the pictures one at a time."""
+    """The frame rate, the number of frames, and the images one at a time."""
     if data.startswith(b"PK"):
         archive = zipfile.ZipFile(io.BytesIO(data))
         return DEFAULT_FPS, len(archive.namelist()), (read_image(archive.read(name)) for name in archive.namelist())
     with open_video(data, "r") as file:
         count, seconds = file.properties().n_images, file.metadata().get("duration")
 
-    def pictures() -> Iterator[Array]:
+    def images() -> Iterator[Array]:
         with open_video(data, "r") as file:
             yield from file.iter(thread_count=1)
 
-    return count / seconds if count and seconds else DEFAULT_FPS, count, pictures()
+    return count / seconds if count and seconds else DEFAULT_FPS, count, images()
 
 
 def converted(data: bytes, video_format: str) -> bytes:
-    rate, _, pictures = decode(data)
-    return encode(pictures, rate, video_format)
+    rate, _, images = decode(data)
+    return encode(images, rate, video_format)
 
 
 def together(videos: Sequence[bytes], labels: Sequence[str], video_format: str = "mp4", row: bool = False) -> bytes:
@@ -87,14 +87,14 @@ def together(videos: Sequence[bytes], labels: Sequence[str], video_format: str =
     rates, _, streams = zip(*map(decode, videos), strict=True)
     columns = len(videos) if row else math.ceil(math.sqrt(len(videos)))
 
-    def tile(picture: Array, label: str) -> Array:
-        picture = resized(picture, min(picture.shape[1], WIDEST_GRID // columns))
-        return captioned(picture, label, bottom=True) if label else picture
+    def tile(image: Array, label: str) -> Array:
+        image = resized(image, min(image.shape[1], WIDEST_GRID // columns))
+        return captioned(image, label, bottom=True) if label else image
 
     def grids() -> Iterator[Array]:
         shown: dict[int, Array] = {}
-        for pictures in itertools.zip_longest(*streams):
-            shown |= {n: tile(picture, labels[n]) for n, picture in enumerate(pictures) if picture is not None}
+        for images in itertools.zip_longest(*streams):
+            shown |= {n: tile(image, labels[n]) for n, image in enumerate(images) if image is not None}
             yield tiled(list(shown.values()), columns)
 
     return encode(grids(), rates[0], video_format)

@@ -1,4 +1,4 @@
-"""Pictures in a window on the screen, with their frame rate."""
+"""Images in a window on the screen, with their frame rate."""
 
 import time
 from collections import deque
@@ -31,15 +31,15 @@ class Window:
         if pygame.display.get_driver() in ("dummy", "offscreen"):
             raise InputError(NO_DISPLAY)
 
-    def show(self, picture: Array) -> bool:
+    def show(self, image: Array) -> bool:
         """False once the user has closed it, or pressed Escape or Q."""
         pygame, now = self._pygame, time.monotonic()
         pygame.display.init()  # an environment that was closed may have shut pygame down
-        screen = pygame.display.get_surface() or self._open(picture)
-        scale = min(screen.get_width() / picture.shape[1], screen.get_height() / picture.shape[0])
-        picture = resized(picture, max(1, int(picture.shape[1] * scale)))
+        screen = pygame.display.get_surface() or self._open(image)
+        scale = min(screen.get_width() / image.shape[1], screen.get_height() / image.shape[0])
+        image = resized(image, max(1, int(image.shape[1] * scale)))
         screen.fill("black")
-        screen.blit(pygame.image.frombuffer(picture.tobytes(), (picture.shape[1], picture.shape[0]), "RGB"), (0, 0))
+        screen.blit(pygame.image.frombuffer(image.tobytes(), (image.shape[1], image.shape[0]), "RGB"), (0, 0))
         pygame.display.flip()
         self._times.append(now)
         if now - self._titled > 0.5 and now > self._times[0]:
@@ -50,8 +50,8 @@ class Window:
             for event in pygame.event.get()
         )
 
-    def _open(self, picture: Array) -> Any:
-        pygame, (height, width) = self._pygame, picture.shape[:2]
+    def _open(self, image: Array) -> Any:
+        pygame, (height, width) = self._pygame, image.shape[:2]
         room = pygame.display.get_desktop_sizes()[0]
         scale = min(max(1, SMALLEST // width), 0.9 * room[0] / width, 0.9 * room[1] / height)
         pygame.display.set_caption(self._title)

@@ -83,15 +83,25 @@ class Generators(Sequence[np.random.Generator], Opaque):
 
 
 class Context(Opaque):
-    """What a policy may know about each row of a batch. It changes in place from step to step."""
+    """The second argument of a batched policy's `act`. It changes in place between calls, and has for each row:
+
+    Attributes:
+        first (Array): An episode begins, so reset any recurrent state.
+        active (Array): False for a slot that plays nothing now. Its action is ignored.
+        episodes (Array): The episode's number.
+        cases (list): The case's `name`, the episode's `index` in it, and the case's free fields, such as `prompt`.
+        infos (Sequence): The `info` of the latest step or reset.
+        agents (Sequence): The agent's name, in an environment that has several.
+        rngs (Sequence): The episode's own NumPy generator. Random numbers from anywhere else will not repeat.
+    """
 
     def __init__(self, rows: int) -> None:
-        self.first: Array = np.zeros(rows, bool)  # an episode begins: reset recurrent state
-        self.active: Array = np.zeros(rows, bool)  # false for padding, whose actions are ignored
+        self.first: Array = np.zeros(rows, bool)
+        self.active: Array = np.zeros(rows, bool)
         self.episodes: Array = np.full(rows, -1, np.int64)
         self.cases: list[Mapping[str, Any]] = [{}] * rows
-        self.infos: Sequence[Mapping[str, Any]] = [{}] * rows  # from each row's latest step or reset
-        self.agents: Sequence[str] = [""] * rows  # each row's agent, in an environment that has several
+        self.infos: Sequence[Mapping[str, Any]] = [{}] * rows
+        self.agents: Sequence[str] = [""] * rows
         self.rngs = Generators(rows)
         # For built-in policies: each row's answer to a method of its environment, or None.
         self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows

@@ -1,4 +1,4 @@
-"""The policy that `rollcast train` trains, as actors play it: an MLP in NumPy, after a CNN in PyTorch for pictures."""
+"""The policy that `rollcast train` trains, as actors play it: an MLP in NumPy, after a CNN in PyTorch for images."""
 
 import json
 from collections.abc import Mapping
@@ -41,32 +41,32 @@ def read_checkpoint(content: bytes, name: object) -> tuple[dict[str, Any], dict[
 
 
 class Inputs:
-    """Observations as the network takes them: one vector, and at most one picture with its channels first."""
+    """Observations as the network takes them: one vector, and at most one image with its channels first."""
 
     def __init__(self, space: Space[Any]) -> None:
         self.layout = Layout(space)
         self._leaves = [leaf for _, leaf in self.layout.leaves.values()]
         shapes = [leaf.shape or () for leaf in self._leaves]
         # The convolutions need 36 pixels each way. Anything smaller is flattened.
-        self.picture = next((n for n, shape in enumerate(shapes) if len(shape) == 3 and sorted(shape)[1] >= 36), None)
+        self.image = next((n for n, shape in enumerate(shapes) if len(shape) == 3 and sorted(shape)[1] >= 36), None)
 
     def __call__(self, observations: Any) -> tuple[Array, Array | None]:
         parts = self.layout.parts(observations)
-        vectors, picture = [np.zeros((len(parts[0]), 0), np.float32)], None
+        vectors, image = [np.zeros((len(parts[0]), 0), np.float32)], None
         for position, (leaf, part) in enumerate(zip(self._leaves, parts, strict=True)):
-            if position == self.picture:
-                picture = part.transpose(0, 3, 1, 2) if part.shape[3] < part.shape[1] else part
+            if position == self.image:
+                image = part.transpose(0, 3, 1, 2) if part.shape[3] < part.shape[1] else part
             elif isinstance(leaf, spaces.Discrete):
                 vectors.append(part[:, None] == leaf.start + np.arange(leaf.n))
             elif part.dtype != object:  # text is left out
                 vectors.append(part.reshape(len(part), -1))
-        return np.concatenate(vectors, axis=1, dtype=np.float32), picture
+        return np.concatenate(vectors, axis=1, dtype=np.float32), image
 
 
-def see(picture: Any, weights: Mapping[str, Any]) -> Any:
+def cnn_features(image: Any, weights: Mapping[str, Any]) -> Any:
     """The convolutions of Mnih et al. (2015), on tensors. The learner and the actors share this."""
-    functional = usercode.require("torch.nn.functional", "A policy for pictures")
-    values = picture.float() if picture.is_floating_point() else picture / 255
+    functional = usercode.require("torch.nn.functional", "A policy for images")
+    values = image.float() if image.is_floating_point() else image / 255
     for layer, stride in enumerate(STRIDES):
         values = functional.conv2d(values, weights[f"eye.{layer}.weight"], weights[f"eye.{layer}.bias"], stride).relu()
     return functional.linear(values.flatten(1), weights["eye.3.weight"], weights["eye.3.bias"]).relu()
@@ -87,14 +87,18 @@ class PpoPolicy:
         count = sum(name.startswith("actor.") for name in weights) // 2
         self._layers = [(weights[f"actor.{n}.weight"].T.copy(), weights[f"actor.{n}.bias"]) for n in range(count)]
         self._log_std = weights["log_std"]
-        if self._inputs.picture is not None:
-            self._torch = usercode.require("torch", "A policy for pictures")
-            self._eye = {name: self._torch.tensor(value) for name, value in weights.items() if name.startswith("eye.")}
+        if self._inputs.image is not None:
+            self._torch = usercode.require("torch", "A policy for images")
+            self._cnn_weights = {
+                name: self._torch.tensor(value) for name, value in weights.items() if name.startswith("eye.")
+            }
 
     def act(self, observations: Any, context: Context) -> Any:
-        values, picture = self._inputs(observations)
-        if picture is not None:
-            values = np.concatenate([values, see(self._torch.as_tensor(picture), self._eye).numpy()], axis=1)
+        values, image = self._inputs(observations)
+        if image is not None:
+            values = np.concatenate(
+                [values, cnn_features(self._torch.as_tensor(image), self._cnn_weights).numpy()], axis=1
+            )
         for weight, bias in self._layers[:-1]:
             values = np.tanh(values @ weight + bias)
         outputs, space = values @ self._layers[-1][0] + self._layers[-1][1], self._space

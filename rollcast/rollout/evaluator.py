@@ -24,17 +24,8 @@ POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
 INHERITED = (
     *POLICY_OPTIONS,
     *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency"),
-    *(
-        "success",
-        "success_when",
-        "rank_by",
-        "team",
-        "record",
-        "address",
-        "gpus_per_worker",
-        "resources",
-        "hang_timeout",
-    ),
+    *("success", "success_when", "rank_by", "team", "record"),
+    *("address", "gpus_per_worker", "resources", "hang_timeout"),
 )
 UNSEEN = 2**32  # added to the run's seed
 

@@ -58,10 +58,14 @@ def _steps_label(label: Any) -> int:
 
 
 class Rollout:
-    """Plays a policy on a pool of actors, records every episode, and feeds them to the caller.
+    """Plays a policy on a pool of workers, records every episode, and feeds the episodes to your code.
 
-    Keywords are those of `rollcast.run`. Leaving `async with`, by any path, ends the actors and
-    writes the summary; leaving it without an error also renders the ranked videos.
+    Use it with `async with` or a plain `with`. The arguments are those of `rollcast.run`. Leaving the block, by any
+    path, ends the workers and writes the summary. Leaving it without an error also renders the videos.
+
+    `episodes`, `fragments` and `generation` give streams, for `async for` or `for`. A rollout plays one stream at a
+    time. A new one replaces the old, unless the old one is being awaited, which raises `InputError`. A time-out, as in
+    `asyncio.wait_for(anext(episodes), 1)`, loses nothing, and the stream goes on.
     """
 
     def __init__(self, env: Any, policy: Any = NO_POLICY, **options: Any) -> None:
@@ -74,12 +78,12 @@ class Rollout:
 
     @property
     def folder(self) -> Path | None:
-        """The run folder. One that Rollcast names is known once the rollout is entered."""
+        """The run folder. If Rollcast chooses its name, that is known once the block is entered."""
         return self._session.folder
 
     @property
     def summary(self) -> Summary | None:
-        """Known once the rollout is left."""
+        """What `rollcast.run` returns. It is None until the block is left."""
         return self._session.summary
 
     def _check_first_entry(self) -> None:
@@ -111,15 +115,17 @@ class Rollout:
 
     @property
     def observation_space(self) -> Space[Any]:
+        """The observation space of one environment."""
         return self._open_session.spaces[0]
 
     @property
     def action_space(self) -> Space[Any]:
+        """The action space of one environment."""
         return self._open_session.spaces[1]
 
     @property
     def dropped(self) -> int:
-        """The episodes or fragments that `drop_oldest` let go, or that a learner died over."""
+        """How many episodes or fragments were lost to `drop_oldest`, or to the death of a learner."""
         return self._session.stats.dropped
 
     @property
@@ -133,12 +139,15 @@ class Rollout:
         return Stream(lambda: self._open_session, play)
 
     def episodes(self, count: int | None = None, *, steps: int | None = None) -> Stream[Episode]:
-        """The next `count` episodes, or those that make up `steps` steps, or all for ever, as they finish."""
+        """Give the next `count` episodes as they finish, or enough to make up `steps` steps.
+
+        With neither, the stream never ends. A later call goes on with the lowest numbers that are not yet played.
+        """
         check_amount(count, steps)
         return self._stream(lambda feed: play_episodes(self._session, count, steps, feed, more=True))
 
     def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
-        """`count` fragments, or ever more, each of `length` steps in `batch` slots."""
+        """Give `count` fragments, each of `length` steps in `batch` slots. With no count, the stream never ends."""
         sizes = whole_number("length", length, 1, 2**20), whole_number("batch", batch, 1, 2**20)
         if count is not None:
             whole_number("count", count, 1, 2**62)
@@ -147,7 +156,10 @@ class Rollout:
         return self._stream(lambda feed: play_fragments(self._session, *sizes, count, feed))
 
     def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
-        """Each individual plays the same `episodes` seeds, which `case` changes. Videos get their own folder."""
+        """Have each individual play the same `episodes` seeds, and give the episodes as they finish.
+
+        Another text as `case` chooses other seeds. Each generation has its own rankings and its own folder of videos.
+        """
         session, latest = self._open_session, self._session.weights.latest
         check_amount(episodes, None)
         if not (session.spec.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
@@ -197,7 +209,11 @@ class Rollout:
         return (self._weights or {}) | snapshot(weights)
 
     def set_weights(self, weights: Any) -> Awaitable[int]:
-        """Send the actors a snapshot of the weights, with the statistics so far, and give its version."""
+        """Send the workers a snapshot of the weights, and give its version. Awaiting the result is optional.
+
+        `weights` is a PyTorch module or nested arrays. The policy's own `set_weights` gets them as NumPy arrays. The
+        latest statistics of `normalize` take effect with them.
+        """
         store = self._open_session.weights
         self._weights = self._snapshot(weights)
         store.publish(self._session.pool.backend.put(self._weights), store.latest.version + 1)
@@ -212,7 +228,15 @@ class Rollout:
         statistics: Mapping[str, Any] | None = None,
         frozen: bool = False,
     ) -> None:
-        """Normalise observations (all vectors, or some paths) and scale rewards, for policy and consumer."""
+        """Normalise observations and scale rewards, both for the policy and for your code.
+
+        Args:
+            observations: True for every vector in the observation, or the paths of some.
+            rewards: Divide rewards by the standard deviation of the discounted return.
+            gamma: The discount for that return.
+            statistics: Saved `Rollout.statistics` to start from.
+            frozen: Do not update the statistics.
+        """
         if real_number("gamma", gamma, 0) > 1:
             raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
         if agents_in(self.observation_space):

@@ -9,10 +9,10 @@ import numpy as np
 from rollcast.core.jobs import UNLIMITED, Jobs, Span
 from rollcast.core.records import Array, Fault
 
-# An episode collects blame when it fails. At SUSPECT it is played alone, if others in its batch may have been the
-# cause. At GUILTY it is given up, and recorded as an error.
+# An episode collects blame when it fails. From ISOLATE_AT on it is played alone, if others in its batch may have been
+# the cause. Once it reaches GIVE_UP_AT, it is recorded as an error.
 BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK = 2, 1
-SUSPECT, GUILTY = 2, 4
+ISOLATE_AT, GIVE_UP_AT = 2, 4
 MOST_HELD = 2**17  # jobs that one worker may hold
 
 
@@ -174,9 +174,9 @@ class Scheduler:
         for episode in episodes:
             if blame:
                 self._blame[episode] += blame
-            if certain and blame and self._blame[episode] >= GUILTY:
+            if certain and blame and self._blame[episode] >= GIVE_UP_AT:
                 failed.append(episode)
-            elif isolate and self._blame[episode] >= SUSPECT:
+            elif isolate and self._blame[episode] >= ISOLATE_AT:
                 self._suspects.append(episode)
             else:
                 again.append(episode)

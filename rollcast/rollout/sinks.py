@@ -39,7 +39,7 @@ class UserSinks:
                 try:
                     call(sink)
                 except Exception as error:  # the records matter more
-                    log.warning(f"A sink failed, and hears no more. The run goes on.\n{explain(error)}")
+                    log.warning(f"A sink failed, and gets no more episodes. The run goes on.\n{explain(error)}")
                     self._sinks.remove(sink)
 
         if self._serial:

@@ -74,7 +74,7 @@ def _set_up_glibc() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError, AttributeError, ValueError):
             glibc = ctypes.CDLL("libc.so.6")
-            # By default it gives large blocks back at once, and every batch of pictures then pays for new pages.
+            # By default it gives large blocks back at once, and every batch of images then pays for new pages.
             glibc.mallopt(M_MMAP_THRESHOLD, 2**25)
             glibc.mallopt(M_TRIM_THRESHOLD, 2**28)
             glibc.setvbuf(ctypes.c_void_p.in_dll(glibc, "stdout"), None, LINE_BUFFERED, 0)  # for `printf`

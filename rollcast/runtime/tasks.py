@@ -1,4 +1,4 @@
-"""Small asyncio tools, so that every task has an owner that ends it and hears of its failure."""
+"""Small asyncio tools, so that every task has an owner that ends it and learns of its failure."""
 
 import asyncio
 import contextlib

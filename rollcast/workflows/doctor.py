@@ -92,9 +92,9 @@ def _opencv() -> Check:
     if not wheels:
         return Check("OpenCV", f"It is missing: {pip} install opencv-python-headless", False)
     kept = next(name for name in OPENCV_WHEELS if name in wheels)
-    cure = f"{pip} uninstall -y {' '.join(sorted(wheels))} && {pip} install --no-deps {kept}=={wheels[kept]}"
+    fix = f"{pip} uninstall -y {' '.join(sorted(wheels))} && {pip} install --no-deps {kept}=={wheels[kept]}"
     return Check(
-        "OpenCV", f"{' and '.join(sorted(wheels))} overwrite each other. Rollcast works with either. Run: {cure}", False
+        "OpenCV", f"{' and '.join(sorted(wheels))} overwrite each other. Rollcast works with either. Run: {fix}", False
     )
 
 

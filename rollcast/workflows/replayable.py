@@ -59,15 +59,15 @@ class ReplayableRun:
         why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
         raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
 
-    def camera(self, video_format: str, **look: Any) -> Camera:
-        """The run's own, except for the options in `look`."""
-        stored = {name: self._settings[name] for name in vars(VideoOptions()) if name not in look}
+    def camera(self, video_format: str, **changes: Any) -> Camera:
+        """A camera with the run's own video options, except for those in `changes`."""
+        stored = {name: self._settings[name] for name in vars(VideoOptions()) if name not in changes}
         for name in (name for name, value in stored.items() if is_nameless(value)):
             raise InputError(
                 f"The run's {name} was made from Python objects, which the folder cannot name. "
                 f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
             )
-        options = VideoOptions.from_keywords(stored | look | {"video_format": video_format})
+        options = VideoOptions.from_keywords(stored | changes | {"video_format": video_format})
         return Camera.from_options(options, may_import=self.env_config.python is None)
 
     def write_result(self, name: str, result: Mapping[str, Any], videos: Mapping[str, bytes] = {}) -> bool:
@@ -102,9 +102,9 @@ class ReplayableRun:
         """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""
         settings, wrappers = self._settings, [name for name, _ in group.wrappers]
         sources = [*settings["picture"], *group.observe.values()]
-        pictures = [each for each in sources if not str(each).startswith(("obs:", "camera:"))]
+        images = [each for each in sources if not str(each).startswith(("obs:", "camera:"))]
         arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
-        texts = _texts([group.env_args, group.options, group.varied, settings["render_args"], pictures, arguments])
+        texts = _texts([group.env_args, group.options, group.varied, settings["render_args"], images, arguments])
         return (
             bool(settings["adjust_camera"] or settings["python"])
             or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))

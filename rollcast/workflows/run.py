@@ -22,10 +22,24 @@ log = logging.getLogger("rollcast")
 def run(
     env: Any, policy: Any = NO_POLICY, *, episodes: int | None = None, steps: int | None = None, **options: Any
 ) -> Summary:
-    """Play episodes, record them in a run folder, render the ranked ones, and return the summary.
+    """Play episodes, record them in a run folder, render the chosen videos, and return the summary.
 
-    Keywords mirror the flags of `rollcast run`. Raises InputError before anything is recorded, and
-    RunError if the run cannot go on. Episodes that could not be played are counted in `errors`.
+    Args:
+        env: A Gymnasium id, a name such as `"file.py:Name"`, a class, a function that builds an environment, or an
+            environment, which is then copied.
+        policy: A function, an object, a class, a model file or a `ws://` address, or a list of several. By default
+            the actions are random.
+        episodes: How many to play of each case, by default 100.
+        steps: In place of `episodes`, play the fewest episodes that reach this many steps.
+        **options: The flags of `rollcast run`, with underscores, such as `best=3` or `env_args={"gravity": -5}`.
+
+    Returns:
+        The content of summary.json, as a dict whose keys are attributes too. Episodes that raised an exception are
+            counted in its `errors`.
+
+    Raises:
+        InputError: For bad input, before anything is recorded.
+        RunError: If the run cannot go on. What was recorded is kept.
     """
     with preserved(process_generators().values()):
         session = Session(Preflight(env, policy, {"progress": True} | options, caller_waits=True))

@@ -43,7 +43,12 @@ def open_run(folder: str | os.PathLike[str], env: Any = None, python: str | os.P
 
 
 class Run(ReplayableRun):
-    """Reading runs none of the folder's code. `episode` and `replay` build the environment that it names."""
+    """What `rollcast.open` returns: a run, finished or not.
+
+    Attributes:
+        folder (Path): The run folder.
+        description (dict): The content of run.json.
+    """
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -58,6 +63,7 @@ class Run(ReplayableRun):
 
     @property
     def videos(self) -> list[Path]:
+        """The paths of the episodes' videos."""
         return [self.folder / place.path for place in episode_videos(self.folder)]
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -73,7 +79,7 @@ class Run(ReplayableRun):
         return table.set_index("episode")
 
     def export(self, to: str, out: str | os.PathLike[str] | None = None, **options: Any) -> Path:
-        """As `rollcast export`, whose flags are the keywords."""
+        """Write the episodes in another tool's format, and give the path. Keywords mirror `rollcast export`."""
         from rollcast.workflows.export.export import export
 
         return export(self, to, out, **options)
@@ -84,6 +90,7 @@ class Run(ReplayableRun):
         return notebook_card(self.folder)
 
     def row(self, episode: int) -> dict[str, Any]:
+        """One episode's row of the ledger."""
         with reading(self.folder) as ledger:
             if isinstance(episode, numbers.Integral) and 0 <= episode < 2**63 and (row := ledger.row(episode)):
                 return row
@@ -104,21 +111,21 @@ class Run(ReplayableRun):
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             return _as_episode(row, replayer.observe(spec, replay_job))
 
-    def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **look: Any) -> Path:
+    def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **video_options: Any) -> Path:
         """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path.
 
         The suffix of `out` chooses the format. Keywords, such as `caption=True`, replace the run's own.
         """
         self.row(episode)
         if out is None:
-            suffix = VideoOptions(video_format=look.get("video_format", self._settings["video_format"])).suffix
+            suffix = VideoOptions(video_format=video_options.get("video_format", self._settings["video_format"])).suffix
             out = self.folder / files.VIDEOS / f"episode-{episode}{suffix}"
         path = Path(out).expanduser()
         if (video_format := FORMATS.get(path.suffix.lower())) is None:
             raise InputError(f"{path} must end in .mp4, .gif or .avi, or in .frames for a folder of PNG files.")
-        if look.pop("video_format", video_format) != video_format:
+        if video_options.pop("video_format", video_format) != video_format:
             raise InputError(f"The name {path} asks for {video_format}. Change it, or leave --video-format out.")
-        data = self.video_bytes(episode, video_format, **look)
+        data = self.video_bytes(episode, video_format, **video_options)
         try:
             write_video(path, data)
         except OSError as error:
@@ -137,13 +144,13 @@ class Run(ReplayableRun):
         with logging_to_stderr():
             play_again(self, row, policy)
 
-    def video_bytes(self, episode: int, video_format: str = "mp4", **look: Any) -> bytes:
-        """From the run's videos where it is among them, which is the only source for live capture."""
-        for place in episode_videos(self.folder) if not look else ():
+    def video_bytes(self, episode: int, video_format: str = "mp4", **video_options: Any) -> bytes:
+        # A stored video is used where there is one. After live capture, there is no other source.
+        for place in episode_videos(self.folder) if not video_options else ():
             if place.episode == episode:
                 data = read_video(self.folder / place.path)
                 return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
-        camera = self.camera(video_format, **look)
+        camera = self.camera(video_format, **video_options)
         spec, replay_job = self._replay_job(episode)
         if replay_job.maps is None and camera.options.overlay:
             log.warning(

@@ -90,12 +90,12 @@ class Training:
 
         rollout, settings = self.rollout, self.settings
         spaces, layout = (rollout.observation_space, rollout.action_space), Layout(rollout.observation_space)
-        if Inputs(spaces[0]).picture is None:
+        if Inputs(spaces[0]).image is None:
             torch.set_num_threads(1)  # more only slow a small MLP, and change the last bits of its first weights
             stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))
         self._ppo = Ppo(*spaces, settings, self._options.get("seed", 0), self._device)
         self._paths: list[str] = []
-        with contextlib.suppress(InputError):  # pictures alone have nothing to normalise
+        with contextlib.suppress(InputError):  # images alone have nothing to normalise
             self._paths = vector_paths(layout, settings.normalize)
         statistics = self._stored[1]["statistics"] if self._stored else None
         rollout.normalize(self._paths, rewards=settings.scale_rewards, gamma=settings.gamma, statistics=statistics)

@@ -35,7 +35,7 @@ class _Screen:
     """A `FrameSink` that keeps each slot's latest frame."""
 
     def __init__(self, every: int) -> None:
-        self.pictures: dict[int, Array] = {}
+        self.images: dict[int, Array] = {}
         self._every, self._step = every, -1
 
     @property
@@ -47,7 +47,7 @@ class _Screen:
 
     def offer(self, batch: EnvBatch, slot: int, frame: Callable[[], Array]) -> None:
         if self.due:
-            self.pictures[slot] = frame().copy()
+            self.images[slot] = frame().copy()
 
     def take_clips(self) -> list[Clip]:
         return []
@@ -110,5 +110,5 @@ def _play(sampler: Sampler, screen: _Screen, window: Window, episodes: int, paus
         if screen.due:
             time.sleep(max(0.0, due - time.monotonic()))
             due = max(due + pause, time.monotonic())
-            if not window.show(tiled([screen.pictures[slot] for slot in sorted(screen.pictures)])):
+            if not window.show(tiled([screen.images[slot] for slot in sorted(screen.images)])):
                 return

@@ -192,7 +192,7 @@ def test_one_rows_error_does_not_call_its_neighbours_twice():
         (["a=render", "a=render"], "twice"),
         ("a=camera:top", "is for MuJoCo"),
         ("a=render,rotate=45", "rotate=90, 180 or 270"),
-        ("a=obs:/eye", "no picture at"),
+        ("a=obs:/eye", "no image at"),
         ("observation=render", "another name"),
     ],
 )

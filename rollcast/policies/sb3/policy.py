@@ -32,16 +32,16 @@ class _Input:
         self._scales_stack = bool(scale and given and np.size(scale[0]) > np.prod(given.shape or ()))
         if isinstance(given, spaces.Box) and isinstance(trained, spaces.Box) and len(given.shape) == len(trained.shape):
             shape, wanted = given.shape, trained.shape
-            picture = len(shape) == 3 and given.dtype == np.uint8
-            self._transposed = picture and shape != wanted and shape[:2] == wanted[1:]
+            image = len(shape) == 3 and given.dtype == np.uint8
+            self._transposed = image and shape != wanted and shape[:2] == wanted[1:]
             shape = (shape[2], *shape[:2]) if self._transposed else shape
-            self._axis = -3 if picture else -1
+            self._axis = -3 if image else -1
             self._depth = max(1, wanted[self._axis] // shape[self._axis])
             stacked = list(shape)
             stacked[self._axis] *= self._depth
             self.fits = tuple(stacked) == wanted
             # Stacking repeats the bounds, which tells it from another environment of twice the size.
-            if self.fits and self._depth > 1 and not picture:
+            if self.fits and self._depth > 1 and not image:
                 bounds = np.repeat(given.high, self._depth, axis=-1), np.tile(given.high, self._depth)
                 self.fits = any(np.allclose(each, trained.high) for each in bounds)
         else:

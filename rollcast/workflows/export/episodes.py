@@ -25,20 +25,20 @@ ADVICE = (
 Episodes = Iterable[tuple[dict[str, Any], EpisodeArrays]]  # each with its row of the ledger
 
 
-def named_pictures(picture: Any, may_import: bool) -> dict[str, Any] | None:
+def named_images(picture: Any, may_import: bool) -> dict[str, Any] | None:
     """The sources of --picture by the images' names, or None if none was given."""
     choices = list(picture) if isinstance(picture, list | tuple) else [] if picture is None else [picture]
     if choices == ["none"]:
         return {}
-    pictures: dict[str, Any] = {}
+    images: dict[str, Any] = {}
     for choice in choices:
         named = re.fullmatch(f"({IMAGE_NAME})=(.*)", choice, re.DOTALL) if isinstance(choice, str) else None
         name, source = named.groups() if named else (_default_name(choice), choice)
         ImageSource.parse(source, "--picture", may_import)
-        if name in pictures:
+        if name in images:
             raise InputError(f"Two images would be called {name!r}. Name each one, as in --picture wrist=SOURCE.")
-        pictures[name] = portable_source(source)
-    return pictures or None
+        images[name] = portable_source(source)
+    return images or None
 
 
 def _default_name(choice: Any) -> str:
@@ -54,14 +54,14 @@ def read_episodes(
     ledger: Ledger,
     episodes: list[int],
     settings: Settings,
-    pictures: dict[str, Any] | None,
+    images: dict[str, Any] | None,
     diverged: list[int] | None,
 ) -> Generator[tuple[dict[str, Any], EpisodeArrays], None, None]:
     """In order. Those that do not replay are added to `diverged`; without that list, the first is an error."""
-    kept = set() if pictures is not None else set(filter(run.has_observations, episodes))
+    kept = set() if images is not None else set(filter(run.has_observations, episodes))
     stored = ((episode, run.kept_arrays(episode)) for episode in sorted(kept))
     to_replay = [episode for episode in episodes if episode not in kept]
-    with contextlib.closing(replays(run, ledger, to_replay, settings, pictures)) as replayed:
+    with contextlib.closing(replays(run, ledger, to_replay, settings, images)) as replayed:
         for episode, arrays in heapq.merge(stored, replayed, key=lambda pair: pair[0]):
             if isinstance(arrays, EpisodeArrays):
                 yield ledger.row(episode) or {}, arrays

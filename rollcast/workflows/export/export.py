@@ -16,7 +16,7 @@ from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import OUTCOME, Ledger, reading
 from rollcast.recording.run_folder import export_scratch
 from rollcast.workflows.export import datasets, lerobot, tables
-from rollcast.workflows.export.episodes import named_pictures, read_episodes
+from rollcast.workflows.export.episodes import named_images, read_episodes
 from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
@@ -42,8 +42,8 @@ def export(
 ) -> Path:
     """Gives the path of what was written. Of a run that is still going, it takes the episodes recorded so far."""
     one_of("to", to, FORMATS)
-    pictures = named_pictures(picture, may_import=run.env_config.python is None)
-    if to not in DATA_SETS and (pictures or skip_diverged):
+    images = named_images(picture, may_import=run.env_config.python is None)
+    if to not in DATA_SETS and (images or skip_diverged):
         raise InputError(f"--to {to} holds no observations. Drop --picture and --skip-diverged, or export --to npz.")
     diverged: list[int] | None = [] if skip_diverged else None
     settings = Settings.from_keywords({"workers": workers, "address": address})
@@ -56,7 +56,7 @@ def export(
         raise InputError(f"{target} exists. Remove it, or choose another --out{' or --name' * (to == 'minari')}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
         episodes = _choose(ledger, best, successes, group, with_errors=to in FILE_NAMES)
-        arrays = read_episodes(run, ledger, episodes, settings, pictures, diverged)
+        arrays = read_episodes(run, ledger, episodes, settings, images, diverged)
         stack.callback(arrays.close)
         try:
             scratch = stack.enter_context(export_scratch(target.parent))
@@ -67,7 +67,7 @@ def export(
                 "npy": lambda: tables.write_monitors(ledger, episodes, made, run.description["started"]),
                 "npz": lambda: datasets.write_npz(arrays, made),
                 "lerobot": lambda: lerobot.write_lerobot(arrays, ledger.groups(), made),
-                "minari": lambda: datasets.write_minari(ledger, arrays, scratch, name, run.description, bool(pictures)),
+                "minari": lambda: datasets.write_minari(ledger, arrays, scratch, name, run.description, bool(images)),
             }
             writers[to]()
             made.replace(target)

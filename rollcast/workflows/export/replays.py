@@ -18,23 +18,23 @@ BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
 
 
 def replays(
-    run: ReplayableRun, ledger: Ledger, episodes: list[int], settings: Settings, pictures: dict[str, Any] | None
+    run: ReplayableRun, ledger: Ledger, episodes: list[int], settings: Settings, images: dict[str, Any] | None
 ) -> Generator[tuple[int, EpisodeArrays | str], None, None]:
     """In order, each with its number. One that diverges has a sentence on how it differs, in place of its arrays.
 
-    Without `pictures`, the images are those of the run's --observe. At most two batches for each actor are held.
+    Without `images`, they are those of the run's --observe. At most two batches for each actor are held.
     """
     if not episodes:
         return
     run.replay_job(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
     groups = ledger.groups()
     specs = [run.spec(groups[number]) for number in ledger.groups_of(episodes)]
-    with stored_actors(specs, settings, (split_edits(source)[0] for source in (pictures or {}).values())) as actors:
+    with stored_actors(specs, settings, (split_edits(source)[0] for source in (images or {}).values())) as actors:
         # The batches start small, since the observations' size is unknown.
         batches = JobBatches((run.replay_job(ledger, episode) for episode in episodes), steps=1)
         while wave := list(itertools.islice(batches, 2 * actors.size)):
             calls = [
-                (jobs[0].group, jobs, groups[jobs[0].group].observe if pictures is None else pictures) for jobs in wave
+                (jobs[0].group, jobs, groups[jobs[0].group].observe if images is None else images) for jobs in wave
             ]
             for replay_jobs, results in zip(wave, actors.map(Actor.replay_observations, calls), strict=True):
                 if isinstance(results, ActorDiedError):
