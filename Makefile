@@ -48,7 +48,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 docs: .venv/.dev
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 bench: .venv/.dev .venv-metaworld/.ready
 	$(BIN)/python benchmarks/throughput.py --chart docs/images/throughput.png

@@ -48,12 +48,12 @@ def imitation_loss(network, fragment, state):
     return torch.nn.functional.cross_entropy(torch.cat(logits), wanted.flatten()), state.detach()
 
 
-def main(updates=200, out=None):
+def main(updates=100):
     torch.manual_seed(0)
     torch.set_num_threads(1)
     network, state = Network(), torch.zeros(BATCH, HIDDEN)
     optimiser = torch.optim.Adam(network.parameters(), lr=0.01)
-    with rollcast.Rollout("CartPole-v1", Policy, max_steps=200, max_lag=0, best=0, out=out) as rollout:
+    with rollcast.Rollout("CartPole-v1", Policy, max_steps=200, max_lag=0, best=0) as rollout:
         rollout.set_weights(network)
         for update, fragment in enumerate(rollout.fragments(LENGTH, BATCH, count=updates), 1):
             loss, state = imitation_loss(network, fragment, state)
@@ -61,11 +61,10 @@ def main(updates=200, out=None):
             loss.backward()
             optimiser.step()
             rollout.set_weights(network)
-            if update % 50 == 0:
+            if update % 25 == 0:
                 stage = rollout.evaluate(20, label=update * LENGTH * BATCH)
                 print(f"After {stage.steps:,} steps: mean return {stage.mean:.1f}")
-    print(f"rollcast view {rollout.folder}")
-    return stage.mean
+    print(f"rollcast view runs/{rollout.folder.name}")
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def run_console(text, stack):
             continue
         done = subprocess.run(arguments, capture_output=True, text=True)
         assert done.returncode == int("\nErrors " in shown), done.stdout + done.stderr
-        assert_printed(shown, done.stdout)
+        assert_printed(shown, done.stdout.replace(f"{ROOT}/", ""))  # `examples` is a link here
 
 
 @pytest.mark.parametrize(

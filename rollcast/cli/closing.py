@@ -17,6 +17,11 @@ def short_path(path: str | Path) -> str:
     return str(path) if relative.startswith("..") else relative
 
 
+def policy_name(name: str) -> str:
+    """Runs store absolute paths."""
+    return printable(short_path(name) if os.path.isabs(name) else name)
+
+
 def estimate(value: float | None, interval: list[float] | None, form: str = ",.2f") -> str:
     if value is None:
         return "-"
@@ -59,7 +64,7 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from _agent_lines(summary.get("agents", []))
     yield f"Policy   {_policy(summary)}"
     for pattern, name in summary.get("policy_for", {}).items():
-        yield printable(f"         for {pattern}: {short_path(name) if os.path.isabs(name) else name}")
+        yield f"         for {printable(pattern)}: {policy_name(name)}"
     if requests := summary.get("requests"):
         count, milliseconds = requests["per_episode"], 1000 * requests["latency"]
         yield f"Requests {count:,.1f} an episode, answered in {milliseconds:,.1f} ms on average"
@@ -135,9 +140,9 @@ def _result_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _policy(summary: Mapping[str, Any]) -> str:
-    names = ", ".join(short_path(name) if os.path.isabs(name) else name for name in summary["policy"].split(", "))
+    names = ", ".join(map(policy_name, summary["policy"].split(", ")))
     if not (details := summary["policy_details"]):
-        return printable(names)
+        return names
     way = "deterministic" if details["deterministic"] else "stochastic"
     files = details.get("files") and f"with {', '.join(details['files'])}"
     facts = [details.get("algorithm"), way, details.get("normalised") and "normalised", files]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.closing import MOST_GROUPS, table_lines
+from rollcast.cli.closing import MOST_GROUPS, policy_name, table_lines
 from rollcast.cli.options import (
     check_threshold,
     output_to_stderr,
@@ -54,7 +54,7 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
     success, returns = result["success"], result["means"] | result["difference"]
     yield words.headline(result)
     for name in "ab":
-        yield f"{name.upper():<14}{printable(result[name])}, with {printable(result['policies'][name])}"
+        yield f"{name.upper():<14}{printable(result[name])}, with {policy_name(result['policies'][name])}"
     if "team" in result:
         yield f"Agents        {printable(', '.join(result['team']))}"
     if success:

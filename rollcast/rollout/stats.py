@@ -18,7 +18,7 @@ HINTS = {
     "policy": "The policy takes most of the time. Try a batched policy class, or a larger --envs-per-worker.",
     "cameras": "The images of --observe take most of the time. Longer chunks of actions need fewer of them.",
     "rendering": "Rendering takes most of the time. Ask for fewer videos, or none with --best 0.",
-    "consumer": "The actors mostly wait for the consumer. More workers will not help.",
+    "consumer": "The workers mostly wait for the consumer, so more of them will not help.",
 }
 BUILDS_HINT = "Building environments takes most of the time. Where they are reused, a smaller --envs-per-worker helps."
 SERVER_HINT = "The workers mostly wait for the policy server. Add replicas, or more slots if the server batches."
