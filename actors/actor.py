@@ -141,9 +141,10 @@ class Actor:
             self._samplers.popitem()[1].close()
 
     def finish_clips(self) -> list[Clip]:
-        if self._clips:
-            self._clips.finish()
-        return self._clips.take_clips() if self._clips else []
+        if not self._clips:
+            return []
+        self._clips.finish()
+        return self._clips.take_clips()
 
     def render_replay(self, job: ReplayJob, work: int | None) -> Video:
         """`work` is the number of the work that this actor is sampling for meanwhile, if any."""
@@ -158,7 +159,9 @@ class Actor:
 
     def _make_room_for_replay(self, work: int | None) -> None:
         """An actor with one slot never holds two environments. The sampler builds its own again when it needs it."""
-        for sampler in self._samplers.values() if self._spec.group.width == 1 or self._has_one_slot else ():
+        if not (self._spec.group.width == 1 or self._has_one_slot):
+            return
+        for sampler in self._samplers.values():
             if work != self._work:
                 sampler.close()
             elif isinstance(sampler, Sampler) and sampler.output != "fragments":

@@ -28,4 +28,6 @@ def blame_for(error: Exception, slots: Collection[int]) -> tuple[BaseException, 
         return cause, ()
     if isinstance(error, RowError):
         return cause, [error.row]
-    return cause, slots if len(slots) == 1 else error.rows if isinstance(error, MisfitError) else ()
+    if len(slots) == 1:
+        return cause, slots
+    return cause, error.rows if isinstance(error, MisfitError) else ()

@@ -1,8 +1,6 @@
 """Where an image comes from, for a video (--picture) or for the policy (--observe), and how it is read."""
 
-import ast
 import contextlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +12,7 @@ from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.image_edits import ImageEdits, read_edits, split_edits
+from rollcast.core.literals import literal
 from rollcast.core.paths import lookup
 from rollcast.core.records import Array
 from rollcast.envs.external.process import ExternalError
@@ -52,10 +51,7 @@ class ImageSource:
         source, text = split_edits(choice.value if isinstance(choice, Portable) else choice)
         edits = read_edits(text)
         if isinstance(source, str) and source.startswith("{"):
-            for parse in (json.loads, ast.literal_eval):
-                with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                    source = parse(source)
-                    break
+            source = literal(source)
         if isinstance(source, Mapping) or source == "render":
             return cls("render", Portable({**render_args, **({} if source == "render" else source)}), edits, flag)
         if isinstance(source, str) and source.startswith(("obs:", "camera:")):

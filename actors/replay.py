@@ -264,10 +264,8 @@ class Replayer:
                     observer.images(0)
                 if job.reseeding and job.reseeding.step == step:
                     batch.reseed(0, job.reseeding.seed)
-                action, is_narrow = (
-                    actions[step : step + 1],
-                    trace.narrow_steps is not None and trace.narrow_steps[step],
-                )
+                action = actions[step : step + 1]
+                is_narrow = trace.narrow_steps is not None and trace.narrow_steps[step]
                 (reward,), ends = batch.step((0,), action.astype(batch.action_layout.dtype) if is_narrow else action)
                 yield reward, ends[0] if ends else None
                 if ends:

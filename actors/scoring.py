@@ -94,10 +94,8 @@ class EpisodeScorer:
         self._ended: dict[int, tuple[int, float | None, dict[str, Any]]] = {}  # success, raw return and values
 
     def begin(self, slot: int) -> None:
-        self._starts[slot], self._success_so_far[slot] = (
-            self._read(self._at_start, slot, self._batch.infos[slot]),
-            UNKNOWN,
-        )
+        self._starts[slot] = self._read(self._at_start, slot, self._batch.infos[slot])
+        self._success_so_far[slot] = UNKNOWN
         self._sums[slot] = {}
 
     def after_step(self, slots: Collection[int]) -> None:

@@ -127,12 +127,13 @@ class Ppo:
             torch.as_tensor(each.ravel(), dtype=torch.float32, device=self._device)
             for each in (fragment.extras["log_prob"], gains, gains + values)
         ]
+        rate = settings.learning_rate * (1 - progress) if settings.anneal else settings.learning_rate
         rng = np.random.default_rng([self._seed, int(self.optimiser["step"])])
         for _ in range(settings.epochs):
             order = rng.permutation(np.flatnonzero(fragment.active))
             for rows in np.array_split(order, max(1, len(order) // settings.minibatch)):
                 self._differentiate([*columns, *inputs], rows)
-                self._step(settings.learning_rate * (1 - progress * settings.anneal))
+                self._step(rate)
         return bool(self._flat.isfinite().all() and self.network.log_std.exp().isfinite().all())
 
     def _differentiate(self, columns: list[Tensor], rows: Array) -> None:
@@ -157,9 +158,8 @@ class Ppo:
         ratios = (log_probs - old_log_probs).exp()
         loss = -torch.minimum(ratios * gains, ratios.clamp(1 - settings.clip, 1 + settings.clip) * gains).mean()
         if settings.entropy:
-            loss = loss - settings.entropy * (
-                -(every.exp() * every).sum(dim=1).mean() if self._discrete else log_std.sum()
-            )
+            entropy = -(every.exp() * every).sum(dim=1).mean() if self._discrete else log_std.sum()
+            loss = loss - settings.entropy * entropy
         return loss + settings.value_weight * nn.functional.mse_loss(values, targets)
 
     def _step(self, rate: float) -> None:

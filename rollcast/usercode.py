@@ -3,8 +3,6 @@
 import functools
 import hashlib
 import importlib
-import importlib.machinery
-import importlib.util
 import inspect
 import os
 import re
@@ -20,7 +18,7 @@ import cloudpickle
 
 from rollcast.core.errors import InputError, explain, suggest
 from rollcast.core.pickling import dumps_with_sources
-from rollcast.standalone.global_generators import States, seeded
+from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -44,7 +42,6 @@ EXTRAS = {  # the extra that brings each optional module
     "shimmy": "dm-control",
     "dm_control": "dm-control",
 }
-IMPORT_SEED = 0  # so that what a module draws as it is imported, such as a network's weights, is alike on all actors
 _generator_states: dict[str, States] = {}  # by module: what its import left in the generators that it seeded or used
 _mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
 
@@ -245,10 +242,9 @@ def _identity(value: Any) -> Iterator[bytes]:
             yield inspect.getsource(_definition(value)).encode()
         except (OSError, TypeError):
             yield _definition(value).__qualname__.encode()
-        for tensor in (
-            value.state_dict().values() if hasattr(value, "state_dict") and not inspect.isclass(value) else ()
-        ):
-            yield tensor.detach().cpu().float().numpy().tobytes() if hasattr(tensor, "detach") else b""
+        if hasattr(value, "state_dict") and not inspect.isclass(value):
+            for tensor in value.state_dict().values():
+                yield tensor.detach().cpu().float().numpy().tobytes() if hasattr(tensor, "detach") else b""
 
 
 @dataclass(frozen=True)

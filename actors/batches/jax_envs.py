@@ -71,8 +71,7 @@ class JaxEnvBatch(EnvBatch):
         if not layout.nested:
             return np.asarray(observations)
         batch = np.zeros(shape, layout.dtype)
-        for column, values in zip(layout.columns(batch), layout.parts(observations), strict=True):
-            column[:] = values
+        layout.put_all(batch, observations)
         return batch
 
     def _mask(self, slots: Collection[int]) -> Array:

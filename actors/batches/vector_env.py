@@ -86,8 +86,7 @@ class VectorEnvBatch(GymnasiumBatch):
     def _store(self, observations: Any, info: Mapping[str, Any]) -> None:
         layout = self.observation_layout
         if layout.nested:
-            for column, values in zip(layout.columns(self._latest), layout.parts(observations), strict=True):
-                column[:] = values
+            layout.put_all(self._latest, observations)
         else:
             self._latest = observations
         keys, self._frames_are_stale = self.wanted_info_keys, True
@@ -208,11 +207,8 @@ class VectorEnvBatch(GymnasiumBatch):
         if hasattr(env, "all_env_ids"):
             return env.render(env_ids=[slot], **args)[0]
         if self._frames_are_stale:
-            self._earlier_frames, self._frames, self._frames_are_stale = (
-                self._frames,
-                self._engine.render(**args),
-                False,
-            )
+            self._earlier_frames, self._frames = self._frames, self._engine.render(**args)
+            self._frames_are_stale = False
         if self._frames is None:
             return None
         if final and self._mode is AutoresetMode.SAME_STEP and slot in self._ended and self._earlier_frames is not None:

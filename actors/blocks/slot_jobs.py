@@ -30,10 +30,8 @@ class SlotJobs:
         self._append(self._slots if jobs.stride else jobs.indices % len(self._slots), jobs.episodes, jobs.indices)
 
     def _append(self, slots: Array, episodes: Array, indices: Array) -> None:
-        order, added = (
-            np.argsort(slots.astype(np.uint16), kind="stable"),
-            np.bincount(slots, minlength=len(self._slots)),
-        )
+        order = np.argsort(slots.astype(np.uint16), kind="stable")
+        added = np.bincount(slots, minlength=len(self._slots))
         table = np.zeros((len(self._slots), (self.counts + added).max()), JOB)
         for slot, (head, count) in enumerate(zip(self._heads.tolist(), self.counts.tolist(), strict=True)):
             table[slot, :count] = self._table[slot, head : head + count]

@@ -109,11 +109,12 @@ class VectorPlayer:
                 self._runner.pad(slot)
         columns.row += 1  # only now, so that a step which fails leaves nothing in the block
 
-    def _fail(self, error: Exception, is_policys: bool) -> Failure:
+    def _fail(self, error: Exception, in_policy: bool) -> Failure:
         playing = np.flatnonzero(self._runner.active).tolist()
-        if not is_policys:
-            self._batch.discard(0)
-        return Failure(*blame_for(error, playing)) if is_policys else Failure(error, playing)
+        if in_policy:
+            return Failure(*blame_for(error, playing))
+        self._batch.discard(0)
+        return Failure(error, playing)
 
     def _block(self, failure: Failure | None, seconds: dict[str, float]) -> StepBlock:
         written, in_play = self._columns.written(), self._runner.active.copy()

@@ -111,7 +111,8 @@ class VideoCollector:
         render = functools.partial(self._camera.frame, self._batch, slot, progress, final)
 
         def frame() -> Array:
-            rendered[:] = rendered or [render()]  # once, though a video and a clip may both want it
+            if not rendered:  # only once, though a video and a clip may both want it
+                rendered.append(render())
             return rendered[0]
 
         if slot in self._captures and (final or progress.step % self._camera.options.frame_every == 0):

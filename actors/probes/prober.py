@@ -82,7 +82,8 @@ class Prober:
             if not spec.group.variation.varies_arguments:
                 raise
             problem = str(error).replace("Check --env-arg.", "Check --vary and --env-arg.")
-            problem += WHOLE_NUMBERS * bool(spec.group.variation.ranges)
+            if spec.group.variation.ranges:
+                problem += WHOLE_NUMBERS
             raise InputError(f"With {shown_values(spec.group.variation.values_at(0))} from --vary: {problem}") from None
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:

@@ -54,7 +54,7 @@ def _play(spec: GroupSpec, key: str, value: object, steps: int) -> _Trial:
         with contextlib.closing(open_batch(replace(fixed, spaces=None))) as batch, batch.global_generators.watching():
             episode = ShortEpisodes(batch, steps).play(1)
     except InputError as error:
-        hint = WHOLE_NUMBERS * (key in spec.group.variation.ranges)
+        hint = WHOLE_NUMBERS if key in spec.group.variation.ranges else ""
         raise InputError(f"{where}: {error}{hint}") from None
     assert spec.spaces
     observed, expected = batch.observation_layout, Layout(spec.spaces[0])

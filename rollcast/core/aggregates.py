@@ -26,7 +26,7 @@ class SeedScores:
         for own, stratum in zip(scores, strata, strict=True):
             if stratum not in shares:
                 equal = np.full(len(own), 1 / len(own))
-                resamples = rng.multinomial(len(own), equal, RESAMPLES * self._has_intervals) / len(own)
+                resamples = rng.multinomial(len(own), equal, RESAMPLES if self._has_intervals else 0) / len(own)
                 shares[stratum] = np.vstack([equal, resamples])  # the first row gives the estimate itself
         self._task_weights = [shares[stratum] for stratum in strata]
         self._scores, self._weights = np.concatenate(scores), np.hstack(self._task_weights) / len(scores)

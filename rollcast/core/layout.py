@@ -52,11 +52,9 @@ def space_like(space: Space[Any], parts: Iterator[Space[Any]]) -> Space[Any]:
     """The space with other leaves."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, space_like(part, parts)) for key, part in space.spaces.items()])
-    return (
-        spaces.Tuple([space_like(part, parts) for part in space.spaces])
-        if isinstance(space, spaces.Tuple)
-        else next(parts)
-    )
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([space_like(part, parts) for part in space.spaces])
+    return next(parts)
 
 
 def _is_numeric(space: Space[Any]) -> bool:
@@ -103,6 +101,11 @@ class Layout:
 
     def put(self, batch: Array, row: int, value: Any) -> None:
         batch[row] = self.parts(value) if self.nested else value
+
+    def put_all(self, batch: Array, tree: Any) -> None:
+        """Fills a whole batch from dicts and tuples of arrays. It is the reverse of `tree`."""
+        for column, values in zip(self.columns(batch), self.parts(tree), strict=True):
+            column[:] = values
 
     def put_checked(self, batch: Array, row: int, observation: Any) -> None:
         """For where observations enter. NumPy alone would broadcast one that is too small."""

@@ -44,8 +44,10 @@ def vector_paths(layout: Layout, choice: bool | str | Sequence[str]) -> list[str
     vectors = [
         path for path, box in boxes.items() if len(box.shape) < 3 and (len(box.shape) < 2 or box.dtype != np.uint8)
     ]
-    if choice is False or (choice is True and vectors):
-        return vectors * choice
+    if choice is False:
+        return []
+    if choice is True and vectors:
+        return vectors
     chosen = []
     for asked in ["/"] if choice is True else [choice] if isinstance(choice, str) else choice:
         stem = f"/{asked.strip('/')}".rstrip("/")

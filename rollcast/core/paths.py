@@ -72,7 +72,9 @@ class Selector:
 
     @property
     def name(self) -> str:
-        return "start:" * self.at_start + "sum:" * self.summed + "obs:" * self.observed + self.path.strip("/")
+        when = "start:" if self.at_start else "sum:" if self.summed else ""
+        where = "obs:" if self.observed else ""
+        return when + where + self.path.strip("/")
 
     def read(self, info: Any, observation: Any) -> dict[str, Any]:
         """A sum gets no texts. It does get NaN, or it would pass over that step unseen."""

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-START, END = (
-    r"(?<![^\W_])(?<!\d\.)",
-    r"(?![^\W_]|\.\d)",
-)  # of a word or a number, which may have an underscore beside it
+# The start and the end of a word or a number, which may have an underscore beside it.
+START = r"(?<![^\W_])(?<!\d\.)"
+END = r"(?![^\W_]|\.\d)"
 COUNT = r"(\d{3,15}|0+|\d{1,6}(?:\.\d+)?[km])"
 STEPS_PATTERNS = (
     rf"{START}{COUNT}[-_]?(?:time)?steps?{END}(?=[^/]*$)",

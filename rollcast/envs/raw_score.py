@@ -47,13 +47,8 @@ class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
         if terminated and self._lives and not (truncated or self._tap.over):
             observation, _ = self.env.reset()  # such wrappers go on to the next life
             terminated = False
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            {RAW_RETURN: self._tap.total, **info},
-        )  # an inner one is truer
+        info = {RAW_RETURN: self._tap.total, **info}  # a score from further inside takes precedence
+        return observation, reward, terminated, truncated, info
 
 
 SCORE_WRAPPERS = (_Tap, _WholeGame)

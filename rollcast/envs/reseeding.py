@@ -36,6 +36,9 @@ class Reseeder:
             set_seed(self._generators[path], derived_seed(seed, path))
         if NP_RANDOM in traits.reseeded_generators:
             env = self._env.unwrapped
-            ExternalGenerator(env, NP_RANDOM).seed(seed) if isinstance(env, ExternalEnv) else seed_np_random(env, seed)
+            if isinstance(env, ExternalEnv):
+                ExternalGenerator(env, NP_RANDOM).seed(seed)
+            else:
+                seed_np_random(env, seed)
         if traits.calls_seed and (method := seed_method(self._env)):
             method(seed)

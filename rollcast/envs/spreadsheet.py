@@ -40,9 +40,8 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
     known, position, _, delimiter = max(candidates, key=lambda each: each[:3], default=(0, 0, 0, ","))
     if not known:
         raise InputError("line 1: no header was found. Begin with a row of column names, such as name,episodes")
-    (header_line, header), *body = list(_records(re.sub(r'" +(?=[,;|\r\n])', '"', text), delimiter, strict=True))[
-        -position:
-    ]
+    text = re.sub(r'" +(?=[,;|\r\n])', '"', text)  # a strict reader refuses spaces after a closing quote
+    (header_line, header), *body = list(_records(text, delimiter, strict=True))[-position:]
     names = [name.lower() for name in header if name]
     if len(set(names)) < len(names):
         raise InputError(f"line {header_line}: a column is named twice. Keep one")

@@ -91,7 +91,9 @@ def wrap(env: Any, wrappers: Sequence[Sequence[Any]], for_agents: bool = False) 
         except InputError:
             raise
         except Exception as error:
-            advice = "\nWith several agents, a wrapper must take and give a PettingZoo ParallelEnv." * for_agents
+            advice = (
+                "\nWith several agents, a wrapper must take and give a PettingZoo ParallelEnv." if for_agents else ""
+            )
             raise InputError(f"The wrapper {name} could not be applied:\n{explain(error)}{advice}") from None
         if not (hasattr(env, "possible_agents") if for_agents else isinstance(env, gym.Env)):
             raise InputError(f"The wrapper {name} gave a {type(env).__name__}. It must return an environment.")

@@ -14,12 +14,11 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .errors import UsageError, suggest
-from .global_generators import States, seeded
+from .global_generators import IMPORT_SEED, States, seeded
 from .objects import layers
 from .robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
 from .signatures import accepts, parameters, requires
 
-IMPORT_SEED = 0  # so that what a module draws as it is imported is alike on all actors
 REGISTRIES = ("gymnasium", "gym")
 _modules: dict[str, tuple[ModuleType, States]] = {}  # each with what its import left in the global generators
 

@@ -24,6 +24,8 @@ from .generators import (
 )
 from .objects import Opaque
 
+IMPORT_SEED = 0  # so that what a module draws as it is imported, such as a network's weights, is alike on all actors
+
 Side = Literal["env", "policy"]
 Stream = Optional[Tuple[Side, int]]  # of one slot, or None for the outer state
 States = Dict[str, Any]  # of the process's generators, by name
@@ -177,7 +179,10 @@ def seeded(seed: int, preset: Mapping[str, Any] | None = None) -> Iterator[State
     def start() -> None:
         for name, generator in process_generators().items():
             if name not in started:
-                set_state(generator, preset[name]) if name in preset else set_seed(generator, seed)
+                if name in preset:
+                    set_state(generator, preset[name])
+                else:
+                    set_seed(generator, seed)
                 started[name] = get_state(generator)
 
     known = process_generators()

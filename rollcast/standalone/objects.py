@@ -47,9 +47,8 @@ def is_users_code(definition: Any) -> bool:
     """Whether a function, class or module is no part of Python, Rollcast or an installed package."""
     name = (definition.__name__ if isinstance(definition, ModuleType) else definition.__module__) or ""
     package = name.partition(".")[0]
-    if package == __name__.partition(".")[0] or package in getattr(
-        sys, "stdlib_module_names", sys.builtin_module_names
-    ):
+    standard_modules = getattr(sys, "stdlib_module_names", sys.builtin_module_names)
+    if package == __name__.partition(".")[0] or package in standard_modules:
         return False
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
     return not (file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file)

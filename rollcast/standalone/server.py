@@ -74,14 +74,12 @@ class Server:
 
 def _describe(error: Exception) -> dict[str, str]:
     """The error's class, its last line, and its traceback from the first frame of the user's code."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
-        (__name__.partition(".")[0], "importlib")
-    ):
+    frames, skipped_packages = error.__traceback__, (__name__.partition(".")[0], "importlib")
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(skipped_packages):
         frames = frames.tb_next
     is_usage = isinstance(error, UsageError)
     brief = str(error) if is_usage else f"{type(error).__name__}: {error}"
-    text = (
-        "".join(traceback.format_exception(type(error), error, frames)).rstrip() if frames and not is_usage else brief
-    )
+    text = brief
+    if frames and not is_usage:
+        text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     return {"kind": type(error).__name__, "brief": brief, "text": text}
