@@ -29,7 +29,7 @@ from rollcast.core.groups import EnvTraits
 from rollcast.core.normaliser import Normaliser
 from rollcast.core.records import Clip, ReplayJob, Video
 from rollcast.core.transitions import Transitions
-from rollcast.envs.external.process import end_with_crashes, interpreters_kept
+from rollcast.envs.external.process import interpreters_kept, set_crash_handler
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.packages import common_versions
 from rollcast.policies.interface import Policy
@@ -58,7 +58,7 @@ class Actor:
     def start_watchdog(self, crash_log: Path) -> None:
         """Called only on an actor that has a process of its own."""
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
-        end_with_crashes(watchdog.crash)
+        set_crash_handler(watchdog.crash)
 
     def set_group(self, spec: GroupSpec) -> None:
         """Sets the group that later calls sample or replay."""

@@ -65,7 +65,7 @@ class BranchSampler(Sampler):
             self._seed = derived_seed(request.job.seed or 0, f"try {number}")
             for _ in range(ATTEMPTS):
                 report = self._play_once(stopping)
-                if not any(fault.passing for fault in report.faults):
+                if not any(fault.transient for fault in report.faults):
                     break
             tries.append(self._as_try(report, wants_replay=not any(each.success for each in tries)))
         return tries

@@ -16,7 +16,7 @@ def fault_of(episode: int, index: int, error: BaseException, step: int, certain:
         step,
         certain,
         bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
-        passing=isinstance(error, StateLostError),
+        transient=isinstance(error, StateLostError),
         fatal=isinstance(error, ContinuousActionError),
     )
 

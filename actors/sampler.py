@@ -69,7 +69,7 @@ class Sampler:
         self._choose_collectors()
         if policy is not None:
             stores_extras = self.episodes.keeps_observations or output == "fragments"
-            in_lockstep = output == "fragments" or bool(frame_sink) or not batch.steps_slots_apart
+            in_lockstep = output == "fragments" or bool(frame_sink) or not batch.can_pause_slots
             self.runner = PolicyRunner(policy, batch, config.settings, stores_extras, in_lockstep)
         self.playing: dict[int, Job] = {}  # by slot
         self.policy_failed = False

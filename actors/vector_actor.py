@@ -73,12 +73,12 @@ class VectorActor:
         if plan.records_live:
             self._sampler.record_live()
         self._ended: list[int] = []  # the slots that the next step resets
-        watchdog.resting = True
+        watchdog.idle = True
         watchdog.switch(True)
 
     def reset(self, starts: Mapping[int, ResetArguments]) -> StepResult:
         self._ended = [slot for slot in self._ended if slot not in starts]
-        with watchdog.awake():
+        with watchdog.busy():
             for slot, (seed, options) in starts.items():
                 self._begin(slot, seed, options)
         infos: list[Any] = [info if slot in starts else {} for slot, info in enumerate(self._batch.infos)]
@@ -105,7 +105,7 @@ class VectorActor:
         """Its arguments are of the plainest types, since the caller waits while they are pickled."""
         batch, layout, finals = self._batch, self._batch.action_layout, {}
         actions = np.frombuffer(action_bytes, np.float64 if are_float64 else layout.dtype).reshape(-1, *layout.shape)
-        with watchdog.awake():
+        with watchdog.busy():
             rewards, ends = self._sampler.advance(PolicyOutput(actions, 0, {}))
             for end in ends:
                 if end.error:
@@ -126,7 +126,7 @@ class VectorActor:
     def apply(self, function: Portable, arguments: Portable) -> bytes:
         """A pickle of what `function(env, argument)` gives for some slots, or of the AttributeError that it raised."""
         try:
-            with watchdog.awake():
+            with watchdog.busy():
                 envs = {slot: self._batch.env(slot, self._first_slot + slot) for slot in arguments.value}
                 results = [function.value(env, arguments.value[slot]) for slot, env in envs.items()]
                 return bytes(cloudpickle.dumps(results))
@@ -141,7 +141,7 @@ class VectorActor:
         camera = replace(camera, options=replace(camera.options, caption=False))
         for slot, args in args_by_slot.items():
             try:
-                with watchdog.awake():
+                with watchdog.busy():
                     images.append(camera.frame(self._batch, slot, EpisodeProgress(), **args).copy())
             except RunError as error:
                 images.append(str(error))

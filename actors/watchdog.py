@@ -16,7 +16,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.beats = 0  # a heartbeat: whoever makes progress adds 1
-        self.resting = False  # true between calls. It is cheaper than `watching` for calls that take microseconds
+        self.idle = False  # true between calls. It is cheaper than `watching` for calls that take microseconds
         self._timeout = 0.0
         self._file: IO[str] | None = None
         self._watching = False
@@ -47,12 +47,13 @@ class Watchdog:
             self.switch(before)
 
     @contextlib.contextmanager
-    def awake(self) -> Iterator[None]:
-        self.resting = False
+    def busy(self) -> Iterator[None]:
+        """Marks the length of one call, in an actor that is otherwise `idle`."""
+        self.idle = False
         try:
             yield
         finally:
-            self.resting = True
+            self.idle = True
 
     def switch(self, on: bool) -> None:
         if self._timeout:
@@ -71,7 +72,7 @@ class Watchdog:
             seen = self.beats
             time.sleep(poll)
             with self._lock:
-                if self.beats != seen or self.resting:
+                if self.beats != seen or self.idle:
                     self._set_timer()
 
 

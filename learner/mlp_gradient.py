@@ -26,14 +26,14 @@ class _Mlp:
             values += bias
         return values
 
-    def backward(self, slopes: Array) -> None:
-        ones = np.ones(len(slopes), np.float32)
+    def backward(self, grads: Array) -> None:
+        ones = np.ones(len(grads), np.float32)
         for depth, inputs in reversed(list(enumerate(self._inputs))):
-            np.matmul(slopes.T, inputs, out=self._gradients[depth][0])
-            np.matmul(ones, slopes, out=self._gradients[depth][1])
+            np.matmul(grads.T, inputs, out=self._gradients[depth][0])
+            np.matmul(ones, grads, out=self._gradients[depth][1])
             if depth:
-                slopes = np.dot(slopes, self._layers[depth][0])
-                slopes *= 1 - inputs * inputs
+                grads = np.dot(grads, self._layers[depth][0])
+                grads *= 1 - inputs * inputs
 
 
 class MlpGradient:
@@ -45,25 +45,26 @@ class MlpGradient:
         self._discrete, self._settings = discrete, settings
 
     @np.errstate(all="ignore")  # the learner looks for NaN afterwards
-    def __call__(self, choices: Array, old_log_probs: Array, gains: Array, targets: Array, vector: Array) -> None:
+    def __call__(self, choices: Array, old_log_probs: Array, advantage: Array, targets: Array, vector: Array) -> None:
         settings, count, outputs = self._settings, len(vector), self._actor.forward(vector)
         if self._discrete:
             outputs -= outputs.max(axis=1, keepdims=True)
-            every = outputs - np.log(np.exp(outputs).sum(axis=1, keepdims=True))
-            log_probs = every[np.arange(count), choices]
+            all_log_probs = outputs - np.log(np.exp(outputs).sum(axis=1, keepdims=True))
+            log_probs = all_log_probs[np.arange(count), choices]
         else:
             deviations = (choices - outputs) * np.exp(-self._log_std)
             log_probs = -0.5 * (deviations * deviations).sum(axis=1) - float((self._log_std + HALF_LOG_TAU).sum())
-        gains, ratios = (gains - gains.mean()) / (gains.std() + 1e-8), np.exp(log_probs - old_log_probs)
-        clipped = np.where(gains > 0, ratios > 1 + settings.clip, ratios < 1 - settings.clip)
-        pulls = (np.where(clipped, 0, -gains * ratios) / count)[:, None]  # the loss's slope by each log-probability
+        advantage, ratios = (advantage - advantage.mean()) / (advantage.std() + 1e-8), np.exp(log_probs - old_log_probs)
+        clipped = np.where(advantage > 0, ratios > 1 + settings.clip, ratios < 1 - settings.clip)
+        log_prob_grads = (np.where(clipped, 0, -advantage * ratios) / count)[:, None]
         if self._discrete:
-            chances = np.exp(every)
-            slopes = pulls * ((np.arange(every.shape[1]) == choices[:, None]) - chances)
+            probs = np.exp(all_log_probs)
+            grads = log_prob_grads * ((np.arange(all_log_probs.shape[1]) == choices[:, None]) - probs)
             if settings.entropy:
-                slopes += settings.entropy / count * chances * (every - (chances * every).sum(axis=1, keepdims=True))
+                negative_entropy = (probs * all_log_probs).sum(axis=1, keepdims=True)
+                grads += settings.entropy / count * probs * (all_log_probs - negative_entropy)
         else:
-            slopes = pulls * deviations * np.exp(-self._log_std)
-            self._log_std_gradient[:] = pulls[:, 0] @ (deviations * deviations - 1) - settings.entropy
-        self._actor.backward(slopes)
+            grads = log_prob_grads * deviations * np.exp(-self._log_std)
+            self._log_std_gradient[:] = log_prob_grads[:, 0] @ (deviations * deviations - 1) - settings.entropy
+        self._actor.backward(grads)
         self._critic.backward(2 * settings.value_weight / count * (self._critic.forward(vector) - targets[:, None]))

@@ -16,7 +16,7 @@ from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.learner.mlp_gradient import MlpGradient
 from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, cnn_features
 
-SMALL = 100_000  # parameters
+MOST_PARAMETERS_BY_HAND = 100_000  # a smaller MLP on a CPU gets its gradient from MlpGradient, and not from autograd
 
 
 def advantages(
@@ -41,7 +41,7 @@ def _mlp(sizes: list[int], last_gain: float) -> nn.ModuleList:
     return nn.ModuleList([*map(_initialised, layers[:-1]), _initialised(layers[-1], last_gain)])
 
 
-def _through(layers: list[Any], values: Tensor) -> Tensor:
+def _apply_mlp(layers: list[Any], values: Tensor) -> Tensor:
     for layer in layers[:-1]:
         values = nn.functional.linear(values, layer.weight, layer.bias).tanh()
     return nn.functional.linear(values, layers[-1].weight, layers[-1].bias)
@@ -69,7 +69,7 @@ class Network(nn.Module):
     def forward(self, vector: Tensor, image: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if image is not None:
             vector = torch.cat([vector, cnn_features(image, dict(self.named_parameters()))], dim=1)
-        return _through(self._heads[0], vector), _through(self._heads[1], vector)[:, 0]
+        return _apply_mlp(self._heads[0], vector), _apply_mlp(self._heads[1], vector)[:, 0]
 
 
 class Ppo:
@@ -92,7 +92,7 @@ class Ppo:
         for parameter, values, gradient in zip(parameters, *views, strict=True):
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
         self._by_hand: MlpGradient | None = None
-        if device == "cpu" and self._inputs.image is None and len(self._flat) < SMALL:
+        if device == "cpu" and self._inputs.image is None and len(self._flat) < MOST_PARAMETERS_BY_HAND:
             self._by_hand = MlpGradient(self.network, self._discrete, settings)
         self.optimiser = {
             "step": torch.zeros(()),
@@ -117,15 +117,18 @@ class Ppo:
     def update(self, fragment: Fragment, progress: float) -> bool:
         """Learn from one fragment. `progress` runs from 0 to 1. False if the network has diverged."""
         settings, shape, inputs = self._settings, fragment.rewards.shape, self._tensors(fragment.observations)
-        values, following = self._values(inputs, shape), self._values(self._tensors(fragment.next_observations), shape)
+        values, next_values = (
+            self._values(inputs, shape),
+            self._values(self._tensors(fragment.next_observations), shape),
+        )
         ended = fragment.terminated | fragment.truncated | ~fragment.active
-        gains = advantages(
-            fragment.rewards, values, following, fragment.terminated, ended, settings.gamma, settings.gae_lambda
+        advantage = advantages(
+            fragment.rewards, values, next_values, fragment.terminated, ended, settings.gamma, settings.gae_lambda
         )
         columns = [torch.as_tensor(fragment.extras["choice"], device=self._device).flatten(0, 1)]
         columns += [
             torch.as_tensor(each.ravel(), dtype=torch.float32, device=self._device)
-            for each in (fragment.extras["log_prob"], gains, gains + values)
+            for each in (fragment.extras["log_prob"], advantage, advantage + values)
         ]
         rate = settings.learning_rate * (1 - progress) if settings.anneal else settings.learning_rate
         rng = np.random.default_rng([self._seed, int(self.optimiser["step"])])
@@ -144,21 +147,23 @@ class Ppo:
             self._gradient.zero_()
             self._loss(*(column.index_select(0, chosen) for column in columns)).backward()  # type: ignore[no-untyped-call]
 
-    def _loss(self, choices: Tensor, old_log_probs: Tensor, gains: Tensor, targets: Tensor, *inputs: Tensor) -> Tensor:
+    def _loss(
+        self, choices: Tensor, old_log_probs: Tensor, advantage: Tensor, targets: Tensor, *inputs: Tensor
+    ) -> Tensor:
         settings, (outputs, values) = self._settings, self.network(*inputs)
         if self._discrete:
-            every = outputs.log_softmax(dim=1)
-            log_probs = every.gather(1, choices[:, None])[:, 0]
+            all_log_probs = outputs.log_softmax(dim=1)
+            log_probs = all_log_probs.gather(1, choices[:, None])[:, 0]
         else:
             log_std = self.network.log_std
             log_probs = (
                 -0.5 * ((choices - outputs) / log_std.exp()).square().sum(dim=1) - (log_std + HALF_LOG_TAU).sum()
             )
-        gains = (gains - gains.mean()) / (gains.std(correction=0) + 1e-8)
+        advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
         ratios = (log_probs - old_log_probs).exp()
-        loss = -torch.minimum(ratios * gains, ratios.clamp(1 - settings.clip, 1 + settings.clip) * gains).mean()
+        loss = -torch.minimum(ratios * advantage, ratios.clamp(1 - settings.clip, 1 + settings.clip) * advantage).mean()
         if settings.entropy:
-            entropy = -(every.exp() * every).sum(dim=1).mean() if self._discrete else log_std.sum()
+            entropy = -(all_log_probs.exp() * all_log_probs).sum(dim=1).mean() if self._discrete else log_std.sum()
             loss = loss - settings.entropy * entropy
         return loss + settings.value_weight * nn.functional.mse_loss(values, targets)
 

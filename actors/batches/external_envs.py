@@ -19,7 +19,7 @@ from rollcast.standalone.objects import layers
 from rollcast.usercode import Portable
 
 # The wrappers whose `step` takes exactly one step, with the action that it was given.
-PASSING_STEPS = {
+PASS_THROUGH_STEPS = {
     wrapper.step
     for wrapper in (
         *(gym.Wrapper, gym.ObservationWrapper, gym.RewardWrapper, StackFrames, *SCORE_WRAPPERS),
@@ -50,8 +50,8 @@ class ExternalEnvBatch(SingleEnvBatch):
     def step_limit(self) -> int | None:
         return super().step_limit() or self._external(0).step_limit
 
-    def is_home_made(self) -> bool:
-        return self._external(0).is_home_made
+    def is_user_defined(self) -> bool:
+        return self._external(0).is_user_defined
 
     def package_versions(self) -> dict[str, str]:
         return self._external(0).versions
@@ -68,7 +68,7 @@ class ExternalEnvBatch(SingleEnvBatch):
     def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
         if self._steps_together is None and slots:
             wrappers = layers(self.envs[next(iter(slots))])[:-1]
-            self._steps_together = all(type(wrapper).step in PASSING_STEPS for wrapper in wrappers)
+            self._steps_together = all(type(wrapper).step in PASS_THROUGH_STEPS for wrapper in wrappers)
         if self._steps_together:
             values = self.action_layout.split(actions)
             send_steps([self.envs[slot].unwrapped for slot in slots], [values[slot] for slot in slots])

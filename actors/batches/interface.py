@@ -40,7 +40,7 @@ class EnvBatch(ABC):
 
     seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
     default_width = 16  # for small observations
-    steps_slots_apart = True  # whether a slot's episode stands still while `step` leaves it out
+    can_pause_slots = True  # whether a slot's episode stands still while `step` leaves it out
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         """`spec.group.width` is the number of slots. It varies within a run: a replay has one, and the probe two."""

@@ -51,7 +51,7 @@ class SingleEnvBatch(GymnasiumBatch):
     def is_built(self, slot: int) -> bool:
         return self.envs[slot] is not None
 
-    def is_home_made(self) -> bool:
+    def is_user_defined(self) -> bool:
         """Whether the environment's class is the user's own, and no package's."""
         env = self.env(0).unwrapped
         return is_users_code(type(getattr(env.env, "unwrapped", env.env) if isinstance(env, JointEnv) else env))

@@ -59,7 +59,7 @@ def _info_of(info: Mapping[str, Any], slot: int, width: int) -> dict[str, Any]:
 class VectorEnvBatch(GymnasiumBatch):
     """The one environment is `envs[0]`. It is seeded once, when it is first reset."""
 
-    seeds_each_slot = steps_slots_apart = False
+    seeds_each_slot = can_pause_slots = False
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)
@@ -109,7 +109,7 @@ class VectorEnvBatch(GymnasiumBatch):
             self._last_allowed_steps[slot] = self._batch_steps + self.group.max_steps
         return True
 
-    def show_starts(self) -> Collection[int]:
+    def load_first_observations(self) -> Collection[int]:
         """Gives the slots that the environment has just reset, and puts their first observations in place."""
         self._reset_ended()
         if self._at_start:

@@ -61,11 +61,11 @@ class VectorPlayer:
     def _begin_episodes(self) -> bool:
         """Says whether any slot has an episode."""
         batch, width = self._batch, len(self._waiting)
-        if starts := batch.show_starts():
+        if starts := batch.load_first_observations():
             self._begin(starts)
         if len(self._idle) == width and (jobs := self._begin(range(width))):
             batch.reset_all(seed=min(jobs.values())[2])
-            batch.show_starts()
+            batch.load_first_observations()
         return len(self._idle) < width
 
     def _begin(self, slots: Iterable[int]) -> dict[int, tuple[int, int, int]]:

@@ -14,7 +14,7 @@ from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.core.jobs import Job
-from rollcast.core.ranking import Contenders
+from rollcast.core.ranking import RankingFilter
 from rollcast.core.records import Array, Clip, Rows, Video
 
 
@@ -46,7 +46,7 @@ class VideoCollector:
         self.sink, self._full_width, self._success_of = sink, full_width, success_of
         self.seconds = 0.0
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
-        self._contenders = [Contenders(ranking) for ranking in self._selection.rankings()]
+        self._ranking_filters = [RankingFilter(ranking) for ranking in self._selection.rankings()]
         # By slot, for episodes in play:
         self._progress: dict[int, EpisodeProgress] = {}
         self._captures: dict[int, VideoCapture] = {}
@@ -70,7 +70,7 @@ class VideoCollector:
 
     def _begin(self, slot: int, job: Job) -> None:
         selection, self._progress[slot] = self._selection, EpisodeProgress(job.episode, job.index_in_group)
-        is_ranked = self._contenders and job.episode % selection.rank_every == 0
+        is_ranked = self._ranking_filters and job.episode % selection.rank_every == 0
         if is_ranked or (selection.every and selection.picks(job.episode, job.index_in_group, self._full_width)):
             if self._records_live:
                 self._captures[slot] = VideoCapture(self._camera, self._batch, slot)
@@ -133,7 +133,7 @@ class VideoCollector:
         if not (videos or maps):
             return rows
         table, selection = rows.table, self._selection
-        wanted = set[int]().union(*(contenders.sift(table) for contenders in self._contenders))
+        wanted = set[int]().union(*(ranking_filter.select(table) for ranking_filter in self._ranking_filters))
         if selection.every:
             wanted.update(
                 table["episode"][selection.picks(table["episode"], table["index"], self._full_width)].tolist()

@@ -23,7 +23,7 @@ from rollcast.standalone.instance_generators import NP_RANDOM
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
-LONG_SECONDS = 0.03  # for one episode of a home-made environment
+LONG_SECONDS = 0.03  # for one episode of a user-defined environment
 SIGNED_LIMIT = 2**31
 
 REPEATED = "episodes repeated from their seeds, as far as a probe of their first {steps} steps could see"
@@ -68,7 +68,7 @@ class EnvProbe:
     def check_seeding(self, may_reseed: bool = True, may_rebuild: bool = True) -> None:
         """`may_reseed` allows seeding the instance other than by `reset`, and `may_rebuild` a new one each time."""
         env = self.batch.envs[0]
-        self._is_home_made = env is not None and self.batch.is_home_made()
+        self._is_user_defined = env is not None and self.batch.is_user_defined()
         generators = own_generators(env, self._global_generators, with_unused=False) if env is not None else {}
         self._states_when_built = {name: get_state(generator) for name, generator in generators.items()}
         with self._global_generators.watching() as drawn:
@@ -93,7 +93,7 @@ class EnvProbe:
         if traces[0].errors and first_time:
             self._find_interface()
             return self._play_both_ways()
-        if first_time and self._is_home_made and len(traces[0].rewards) == STEPS:
+        if first_time and self._is_user_defined and len(traces[0].rewards) == STEPS:
             # Such tasks are mostly cheap, and often show their outcome only at the end.
             episodes.steps = int(np.clip(LONG_SECONDS / max(episodes.step_seconds, 1e-9), STEPS, LONG_STEPS))
             return self._play_both_ways()
@@ -220,7 +220,7 @@ class EnvProbe:
         elif self._start_moves() or not may_rebuild:
             self._give_up(COUNTER, "copies" if self._follows_the_episode_count(series[0]) else "unrepeatable")
         else:
-            lengths = (1, episodes.steps) if self._is_home_made else ()
+            lengths = (1, episodes.steps) if self._is_user_defined else ()
             is_series = any(self._follows_the_episode_count(series[0], length) for length in lengths)
             self._note(fresh=True, caveat="first episodes" if is_series else "")
             self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])

@@ -16,7 +16,7 @@ def name_algorithms(policies: Sequence[tuple[str, Training]]) -> list[Training]:
     """Each policy comes with its label, once for each task."""
     trainings = [training for _, training in policies]
     trainings = _renamed(trainings, _names_of_whole_runs(trainings))
-    trainings = _told_apart([label for label, _ in policies], trainings)
+    trainings = _disambiguated([label for label, _ in policies], trainings)
     return _renamed(trainings, _short_names({each.algorithm for each in trainings}))
 
 
@@ -50,7 +50,7 @@ def _is_best_model(name: str) -> bool:
     return "best" in name.rpartition("/")[2].lower()
 
 
-def _told_apart(labels: list[str], trainings: list[Training]) -> list[Training]:
+def _disambiguated(labels: list[str], trainings: list[Training]) -> list[Training]:
     """Policies that nothing else tells apart go by their labels, so that none stands in for another."""
     runs = defaultdict[tuple[Any, ...], list[tuple[str, Training]]](list)
     for label, each in zip(labels, trainings, strict=True):

@@ -47,7 +47,7 @@ class Ranking:
         return changed
 
 
-class Contenders:
+class RankingFilter:
     """Tells one actor which of its episodes can still make a ranking.
 
     Only lower-numbered episodes count against one, since a run by steps may drop the higher ones.
@@ -57,13 +57,13 @@ class Contenders:
         self._ranking = ranking
         self._passed: list[tuple[float, int]] = []
 
-    def sift(self, table: Array) -> set[int]:
+    def select(self, table: Array) -> set[int]:
         keys, episodes = self._ranking.candidates(table)
         if self._ranking.size == sys.maxsize:
             return set(episodes.tolist())
         passed = set()
         for episode, key in sorted(zip(episodes.tolist(), keys.tolist(), strict=True)):
-            if sum(rival < episode and score <= key for score, rival in self._passed) < self._ranking.size:
+            if sum(other < episode and score <= key for score, other in self._passed) < self._ranking.size:
                 self._passed.append((key, episode))
                 passed.add(episode)
         return passed

@@ -209,7 +209,7 @@ class Fault:
     step: int | None = None
     certain: bool = True  # False when a neighbour in the batch may be to blame
     bad_input: bool = False  # no episode could do better
-    passing: bool = False  # more likely the surroundings' fault than the episode's
+    transient: bool = False  # the cause is likely outside the episode, such as a server that restarted
     fatal: bool = False  # the policy does not fit the environment, so the other episodes' scores mean nothing
 
 

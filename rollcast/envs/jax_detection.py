@@ -41,7 +41,7 @@ def makes_jax_env(maker: Any) -> bool:
     """Whether that is plain without calling it."""
     if isinstance(maker, type):
         return hasattr(maker, "default_params") and hasattr(maker, "step_env")
-    return is_jax_env(maker) or is_id(maker)
+    return is_jax_env(maker) or is_id_factory(maker)
 
 
 def factory_for(library: str, name: str) -> Callable[..., Any]:
@@ -52,7 +52,7 @@ def factory_for(library: str, name: str) -> Callable[..., Any]:
     return functools.partial(make, name)
 
 
-def is_id(maker: Any) -> bool:
+def is_id_factory(maker: Any) -> bool:
     """Whether it is from `factory_for`. It then takes --max-steps first, which may raise the id's own limit."""
     return getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
 

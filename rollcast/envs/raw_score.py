@@ -13,7 +13,7 @@ Env = gym.Env[Any, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
-class _Tap(gym.Wrapper[Any, Any, Any, Any]):
+class _RewardSum(gym.Wrapper[Any, Any, Any, Any]):
     """Adds up the rewards beneath the wrappers that change them."""
 
     total = 0.0
@@ -33,9 +33,9 @@ class _Tap(gym.Wrapper[Any, Any, Any, Any]):
 class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
     """Plays on to the game's end where a wrapper would stop at a lost life, and reports the raw score."""
 
-    def __init__(self, env: Env, tap: _Tap, lives: list[Any]) -> None:
+    def __init__(self, env: Env, reward_sum: _RewardSum, lives: list[Any]) -> None:
         super().__init__(env)
-        self._tap, self._lives = tap, lives
+        self._reward_sum, self._lives = reward_sum, lives
 
     def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
         for wrapper in self._lives:
@@ -44,14 +44,14 @@ class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated and self._lives and not (truncated or self._tap.over):
+        if terminated and self._lives and not (truncated or self._reward_sum.over):
             observation, _ = self.env.reset()  # such wrappers go on to the next life
             terminated = False
-        info = {RAW_RETURN: self._tap.total, **info}  # a score from further inside takes precedence
+        info = {RAW_RETURN: self._reward_sum.total, **info}  # a score from further inside takes precedence
         return observation, reward, terminated, truncated, info
 
 
-SCORE_WRAPPERS = (_Tap, _WholeGame)
+SCORE_WRAPPERS = (_RewardSum, _WholeGame)
 
 
 def _wrappers(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
@@ -69,5 +69,6 @@ def with_raw_score(env: Env) -> Env:
     marked = [wrapper for wrapper in chain if type(wrapper).__name__.startswith((*SCORE_MARKERS, LIFE_WRAPPER))]
     if not marked:
         return env
-    tap = marked[-1].env = _Tap(marked[-1].env)
-    return _WholeGame(env, tap, [wrapper for wrapper in marked if type(wrapper).__name__.startswith(LIFE_WRAPPER)])
+    reward_sum = marked[-1].env = _RewardSum(marked[-1].env)
+    lives = [wrapper for wrapper in marked if type(wrapper).__name__.startswith(LIFE_WRAPPER)]
+    return _WholeGame(env, reward_sum, lives)

@@ -158,7 +158,7 @@ class Scheduler:
         lease = self._leases[worker]
         if not self._release(lease, np.array([fault.episode]))[0].any():
             return False
-        blame = BLAME_WITHOUT_TRACEBACK if fault.passing else BLAME_WITH_TRACEBACK
+        blame = BLAME_WITHOUT_TRACEBACK if fault.transient else BLAME_WITH_TRACEBACK
         return self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain) != []
 
     def lose(self, worker: int, blame: int) -> list[int]:

@@ -55,7 +55,7 @@ class HostedEnv:
             "methods": [name for name in OFFERED_METHODS if callable(getattr(env, name, None))],
             "wrappers_applied": self._wrappers_applied,
             "constructor_draws": self._constructor_draws,
-            "is_home_made": is_users_code(type(innermost)),
+            "is_user_defined": is_users_code(type(innermost)),
             "versions": building.package_versions(env),
         }
 

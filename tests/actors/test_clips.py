@@ -42,7 +42,7 @@ def test_a_resumed_run_keeps_the_videos_of_an_earlier_period():
     assert [video["episode"] for video in summary.videos] == [0, 3, 5, 6, 10]
 
 
-def test_ranking_every_nth_episode_films_only_those():
+def test_ranking_every_nth_episode_records_only_those():
     summary = run(Watched, episodes=40, best=2, rank_every=8, capture="live")
     best = sorted(rows(summary)[::8], key=lambda row: -row["return"])[:2]
     assert [video["episode"] for video in summary.videos] == [row["episode"] for row in best]

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollcast.core.ranking import Contenders, Ranking
+from rollcast.core.ranking import Ranking, RankingFilter
 from rollcast.core.records import ROW
 
 SCORES = st.lists(st.sampled_from([-3.0, -1.0, 0.0, 2.5, float("nan")]), max_size=40)
@@ -28,8 +28,8 @@ def test_any_order_of_arrival_gives_the_sorted_top(scores, kind, size, random):
 
 
 @given(SCORES, st.integers(1, 3), st.randoms())
-def test_contenders_include_the_top_of_every_prefix(scores, size, random):
-    contenders = Contenders(Ranking("best", size))
-    passed = set().union(*map(contenders.sift, deliveries(scores, random)))
+def test_the_filter_keeps_the_top_of_every_prefix(scores, size, random):
+    ranking_filter = RankingFilter(Ranking("best", size))
+    passed = set().union(*map(ranking_filter.select, deliveries(scores, random)))
     for stop in range(len(scores) + 1):
         assert passed >= set(expected(scores[:stop], "best", size))

@@ -37,7 +37,7 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         self.step_limit: int | None = found["step_limit"]
         self.wrappers_applied: int = found["wrappers_applied"]
         self.constructor_draws: bool = found["constructor_draws"]
-        self.is_home_made: bool = found["is_home_made"]
+        self.is_user_defined: bool = found["is_user_defined"]
         self.versions = {name + VERSION_SUFFIX: version for name, version in found["versions"].items()}
         for name in found["methods"]:
             setattr(self, name, functools.partial(self._call_method, name))

@@ -55,7 +55,7 @@ class _ThreadState(threading.local):
 _state = _ThreadState()
 
 
-def end_with_crashes(on_crash: Any) -> None:
+def set_crash_handler(on_crash: Any) -> None:
     """From now on, an interpreter's death calls `on_crash` with its traceback, which may be empty."""
     _state.on_crash = on_crash
 
@@ -135,7 +135,7 @@ class InterpreterProcess:
         except (EOFError, OSError):
             raise self._death() from None
         except BaseException:  # such as Ctrl-C. The rest of the message would be taken for the next one
-            self._end(patience=0)
+            self._end(timeout=0)
             raise
 
     def _death(self) -> InterpreterDiedError:
@@ -157,7 +157,7 @@ class InterpreterProcess:
         if self.is_alive and not self.users and not (_state.keepers and _state.shared.get(self.python) is self):
             self._end(CLOSING_SECONDS)
 
-    def _end(self, patience: float) -> int:
+    def _end(self, timeout: float) -> int:
         self.is_alive = False
         if _state.shared.get(self.python) is self:
             del _state.shared[self.python]
@@ -166,7 +166,7 @@ class InterpreterProcess:
         self._connection.close()
         with self._resources, contextlib.suppress(subprocess.TimeoutExpired):
             try:
-                self._process.wait(patience)
+                self._process.wait(timeout)
             finally:
                 self._process.kill()
         return self._process.wait()

@@ -14,7 +14,7 @@ from rollcast.envs.functional.brax_env import BraxEnv
 from rollcast.envs.functional.gymnax_env import GymnaxEnv
 from rollcast.envs.functional.interface import FunctionalEnv
 from rollcast.envs.functional.slots import SlotFunctions
-from rollcast.envs.jax_detection import is_gymnax_env, is_id, is_jax_env
+from rollcast.envs.jax_detection import is_gymnax_env, is_id_factory, is_jax_env
 from rollcast.envs.source import EnvSource
 from rollcast.standalone.signatures import accepts
 
@@ -26,7 +26,7 @@ _lock = threading.Lock()
 def make_jax_env(source: EnvSource, group: Group, index: int) -> tuple[Any, Any]:
     """The environment, and gymnax's parameters. Arguments that its factory does not take set fields of those."""
     maker, args = source.load(), usercode.located(group.env_args_at(index))
-    maker = functools.partial(maker, group.max_steps or 0) if is_id(maker) else maker
+    maker = functools.partial(maker, group.max_steps or 0) if is_id_factory(maker) else maker
     built = maker if is_jax_env(maker) else maker(**{key: args.pop(key) for key in list(args) if accepts(maker, key)})
     env, params = built if isinstance(built, tuple) else (built, getattr(built, "default_params", None))
     fields = [field.name for field in dataclasses.fields(params)] if is_gymnax_env(env) else []

@@ -44,7 +44,7 @@ class GymnaxEnv(FunctionalEnv):
         if not hasattr(shapes, "shape") or (observed.shape, observed.dtype) != (shapes.shape, shapes.dtype):
             observed = space_of(shapes)  # several of gymnax's own declare another shape or type than they give
         self.spaces = observed, acted
-        self.frame_rate = self._twin.metadata["render_fps"] if self._has_gymnasium_twin else GRID_FRAME_RATE
+        self.frame_rate = self._gymnasium_env.metadata["render_fps"] if self._is_classic_control else GRID_FRAME_RATE
 
     def as_arrays(self, params: Any) -> Any:
         for name in self.param_names:
@@ -74,12 +74,12 @@ class GymnaxEnv(FunctionalEnv):
         return Step(next_state, info["final_observation"], reward, terminated, truncated, info)
 
     @property
-    def _has_gymnasium_twin(self) -> bool:
+    def _is_classic_control(self) -> bool:
         return type(self.env).__module__.startswith("gymnax.environments.classic_control")
 
     def render(self, state: Any, observation: Any, params: Any, args: Mapping[str, Any]) -> Any:
-        if self._has_gymnasium_twin:
-            return self._draw_twin(state, params)
+        if self._is_classic_control:
+            return self._draw_classic_control(state, params)
         if type(self.env).__module__.startswith("gymnax.environments.minatar"):
             channels = (observation != 0) * np.arange(1, observation.shape[-1] + 1)
             return CELL_COLOURS[channels.max(axis=-1)].repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
@@ -90,17 +90,17 @@ class GymnaxEnv(FunctionalEnv):
         return _pixels_of(figure) if figure else drawn
 
     @functools.cached_property
-    def _twin(self) -> Any:
+    def _gymnasium_env(self) -> Any:
         """gymnax's classic tasks are drawn by Gymnasium's environments of the same names."""
-        twin = gym.make(self.env.name, render_mode="rgb_array").unwrapped
-        twin.reset(seed=0)
-        return twin
+        env = gym.make(self.env.name, render_mode="rgb_array").unwrapped
+        env.reset(seed=0)
+        return env
 
-    def _draw_twin(self, state: Any, params: Any) -> Any:
-        drawing, twin = usercode.require("gymnax.visualize.vis_gym", "A video of gymnax"), self._twin
-        drawing.set_gym_params(twin, self.env.name, params)
-        twin.state, twin.last_u = drawing.get_gym_state(state, self.env.name), getattr(state, "last_u", None)
-        return twin.render()
+    def _draw_classic_control(self, state: Any, params: Any) -> Any:
+        drawing, env = usercode.require("gymnax.visualize.vis_gym", "A video of gymnax"), self._gymnasium_env
+        drawing.set_gym_params(env, self.env.name, params)
+        env.state, env.last_u = drawing.get_gym_state(state, self.env.name), getattr(state, "last_u", None)
+        return env.render()
 
 
 def _pixels_of(figure: Any) -> Any:
