@@ -20,7 +20,7 @@ class ActionPlan:
         self._asked_at = -1
         self._due_at: int | None = None  # the step at which the open request's reply takes effect
         self._reply: tuple[Any, Any] | None = None
-        self.extras: Any = None  # that came with the chunk in play
+        self.extras: Any = None  # the policy's extras that came with the current chunk
         self._requests, self._replies, self._seconds = 0, 0, 0.0
 
     @property

@@ -45,8 +45,8 @@ class Actor:
         self._config, self._weights = config, Weights()
         self._work = -1  # the number of the work that the samplers belong to
         self._samplers: dict[int, Sampler | BlockSampler] = {}  # by shard. Only fragments need more than one
-        self._env_key = ""  # of the samplers' environments
-        self._has_one_slot = False  # whether their group has
+        self._env_key = ""  # the `env_key` of the samplers' environments
+        self._has_one_slot = False  # whether the samplers' group has a width of 1
         self._policy: Policy | None = None  # kept from one group's episodes to the next
         self._policy_key: object = None
         self._policy_has_weights = False
@@ -124,7 +124,7 @@ class Actor:
     def _policy_for(self, spec: GroupSpec, batch: EnvBatch) -> Policy:
         assert spec.policy
         spaces = policy_spaces(batch)
-        # Equality misses the order of keys, and repr the middle of an array.
+        # The key has both: `==` on spaces ignores the order of keys, and `repr` leaves out the middle of an array.
         key = spec.policy.name, spec.policy.checksum, spec.group.policy_label, batch.group.width, spaces, repr(spaces)
         has_weights = (spec.weights or self._weights).values is not None
         # A group with no weights must not play on with those of the last individual.
@@ -169,7 +169,7 @@ class Actor:
                 sampler.close()
 
     def replay_observations(self, jobs: list[ReplayJob], images: dict[str, Any]) -> list[EpisodeArrays | str]:
-        """An episode whose replay diverges gets a sentence on how it differs."""
+        """Rebuilds each episode's arrays. For one whose replay diverges, gives a sentence on how it differs."""
         results: list[EpisodeArrays | str] = []
         with watchdog.watching():
             for job in jobs:
@@ -189,7 +189,7 @@ class Actor:
             return [difference for difference in found if difference]
 
     def package_versions(self) -> dict[str, str]:
-        """Of the packages on this node that bear on the group's environment."""
+        """The versions, on this node, of the packages that affect the group's environment."""
         return common_versions() | self._replayer.package_versions(self._spec)
 
     def branch(self, request: BranchRequest) -> list[Try]:

@@ -18,7 +18,7 @@ from rollcast.core.records import UNKNOWN, ReplayJob, Reseeding
 from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.standalone.generators import derived_seed
 
-ATTEMPTS = 3  # at a try whose policy lost its state, as when its server went away
+ATTEMPTS = 3  # a try is repeated if its policy loses its state, as when its server goes away
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class BranchRequest:
     """Asks for some tries from one step of an episode."""
 
     job: ReplayJob
-    step: int  # so many of the actions are the episode's own
+    step: int  # the actions before this step are the recorded episode's
     tries: Sequence[int]  # their numbers, which decide their randomness
     reseeds_env: bool
 
@@ -43,7 +43,9 @@ class Try:
 
 
 class BranchSampler(Sampler):
-    """Before the branch, the policy is called as it was in the episode, so that it builds up the same state.
+    """Plays the tries of `rollcast branch`.
+
+    Before the branch, the policy is called as it was in the episode, so that it builds up the same state.
 
     Only its actions are replaced. The episode has its own slot in a batch of the run's width, since a network's last
     bits depend on both.

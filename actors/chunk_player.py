@@ -26,7 +26,10 @@ class AskedPolicy(Protocol):
 
 
 class ChunkPlayer:
-    """A slot that waits for a reply stands still while the others step, unless all must step `in_lockstep`."""
+    """Gives each batch step's actions from the slots' chunks, and asks the policy for new chunks.
+
+    A slot that waits for a reply stands still while the others step, unless all must step `in_lockstep`.
+    """
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ def fault_of(episode: int, index: int, error: BaseException, step: int, certain:
 
 
 def blame_for(error: Exception, slots: Collection[int]) -> tuple[BaseException, Collection[int]]:
-    """For an error of the policy's, which ends the episodes in these slots: its cause, and those surely to blame."""
+    """Gives the cause of a policy's error, and which of the slots that it interrupted are surely to blame."""
     cause = (error.__cause__ or error) if isinstance(error, RowError) else error
     if isinstance(cause, StateLostError):
         return cause, ()

@@ -9,11 +9,11 @@ from rollcast.core.groups import Group
 from rollcast.core.jobs import Job, Jobs
 from rollcast.core.records import Array
 
-JOBS_AHEAD = 64  # that a slot has as objects. Thousands of those would keep the garbage collector busy
+JOBS_AHEAD = 64  # a slot holds this many as Job objects. Thousands would keep the garbage collector busy
 
 
 class JobQueues:
-    """An episode always plays in slot `index mod width` of a batch of fixed width.
+    """A queue of jobs for each slot. An episode always plays in slot `index mod width` of a batch of fixed width.
 
     A float32 network's output depends on both the row and the batch's shape, so this is what makes episodes the same
     at any number of workers.

@@ -14,7 +14,10 @@ from rollcast.policies.interface import Answer, Context, Decision
 
 
 class LocalRequests:
-    """The call is made only once the player has to wait. Unless its slots step in lockstep, all are asking by then."""
+    """An AskedPolicy for a local policy.
+
+    The policy is called only once the ChunkPlayer has to wait. Unless slots step in lockstep, all have asked by then.
+    """
 
     def __init__(self, call: Callable[[Any], Any], observed: Layout, acted: ActionLayout, context: Context) -> None:
         """`call` gives the policy a batch of observations, with that context."""
@@ -57,7 +60,7 @@ class LocalRequests:
 
 
 def checked_extras(extras: Any, width: int) -> dict[str, Any]:
-    """Copies, as arrays."""
+    """Copies the policy's extras as arrays, and checks that each has a row for every slot."""
     arrays = {name: as_array(values).copy() for name, values in extras.items()}
     for name, values in arrays.items():
         if values.shape[:1] != (width,):

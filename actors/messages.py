@@ -35,7 +35,7 @@ class Budget:
     """When an actor stops stepping and reports: at the first of these limits, or when it runs out of jobs."""
 
     seconds: float = math.inf
-    most_bytes: int = UNLIMITED  # that finished episodes may hold
+    most_bytes: int = UNLIMITED  # the memory that finished episodes may take
     batch_steps: int = UNLIMITED
 
 

@@ -15,7 +15,7 @@ from rollcast.core.records import Array
 from rollcast.core.settings import Settings
 from rollcast.media.frames import in_a_row
 
-OBSERVATION = "observation"  # the key of an observation that was no dict
+OBSERVATION = "observation"  # the key under which an observation goes if it is not a dict
 Images = dict[str, Array]
 
 
@@ -54,7 +54,7 @@ class Observer:
         self.keeps_draws = batch.group.traits.observes_every_step and chosen == batch.group.observe
 
     def layout(self) -> Layout:
-        """Of what `combine` gives. The shapes must be known: from the probe, or from a call of `images`."""
+        """The layout of what `combine` gives. The shapes must be known: from the probe, or from a call of `images`."""
         return Layout(space_with_images(self._batch.observation_layout.space, self.shapes))
 
     def images(self, slot: int, final: bool = False) -> Images:

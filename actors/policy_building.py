@@ -16,7 +16,7 @@ from rollcast.standalone.global_generators import seeded
 
 
 def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
-    """What its constructor draws from global generators, such as random weights, is the same on every actor."""
+    """Builds it with the global generators seeded, so that random initial weights are the same on every actor."""
     generators = batch.global_generators
     with contextlib.ExitStack() as stack:
         stack.enter_context(watchdog.watching(False))  # a slow start is no hang

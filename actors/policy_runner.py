@@ -88,7 +88,7 @@ class PolicyRunner:
             self.weights = weights
 
     def begin(self, jobs: Mapping[int, tuple[int, int, int]]) -> None:
-        """Each is a Job, or a plain tuple like one."""
+        """Notes that these slots begin new episodes. Each value is a Job, or a plain tuple like one."""
         context = self._context
         for slot, (episode, _, seed) in jobs.items():
             self._first[slot] = self._active[slot] = True
@@ -131,7 +131,7 @@ class PolicyRunner:
             self._player.end(slot)
 
     def requests(self, ends: Iterable[EpisodeEnd]) -> dict[int, Requests]:
-        """Those of the episodes that have just ended, by number, where they were counted."""
+        """The request counts of the episodes that have just ended, by episode number, where they were counted."""
         if not self._player:
             return {}
         counted = (end.slot for end in ends if end.slot not in self._uncounted)

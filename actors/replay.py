@@ -43,7 +43,7 @@ class DivergedError(RunError):
 
 
 def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
-    """In the type that the environment got. A vector environment passes float64 on, whatever the space says."""
+    """The actions in the type that the environment got. `make_vec` passes float64 on, whatever the space says."""
     actions, layout = job.trace.actions, batch.action_layout
     if actions.shape[1:] != layout.shape:
         raise DivergedError(f"the actions have the shape {actions.shape[1:]}, but the environment takes {layout.shape}")
@@ -63,7 +63,7 @@ def _arrays(batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any], steps: 
 
 
 def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
-    """With every global generator seeded for the episode, and put back afterwards."""
+    """Calls `use` with every global generator seeded for the episode, and restores them afterwards."""
     generators = batch.global_generators
     generators.isolate("env", [name for name, _ in generators.all()])
     with generators.watching():

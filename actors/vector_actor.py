@@ -65,7 +65,7 @@ class VectorActor:
         return dict(batch.env(0).metadata)
 
     def start(self, series: Jobs, steps_so_far: int) -> None:
-        """Takes the numbers of each slot's episodes."""
+        """Starts the sampler. `series` has the numbers of each slot's episodes."""
         plan = plan_capture(self._group, self._config.settings.videos)
         self._clips = ClipRecorder(self._config, self._first_slot, steps_so_far) if plan.records_clips else None
         self._sampler = Sampler(self._batch, self._config, None, frame_sink=self._clips, full_width=self._group.width)

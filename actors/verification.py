@@ -23,7 +23,7 @@ class Difference:
     """How a replay differs from its episode."""
 
     episode: int
-    step: int  # the first at which it is seen to
+    step: int  # the first at which a difference is seen
     what: str  # reward, observation, ending, success, error or spaces
     size: float | None  # of a reward's difference, or the largest in a fingerprint
     detail: str

@@ -11,7 +11,7 @@ from rollcast.policies.ppo import HALF_LOG_TAU
 
 
 class _Mlp:
-    """Works on the memory of PyTorch's own parameters and gradients."""
+    """A tanh MLP in NumPy, which reads and writes the memory of PyTorch's parameters and gradients."""
 
     def __init__(self, layers: Iterable[Any]) -> None:
         pairs = [(layer.weight, layer.bias) for layer in layers]

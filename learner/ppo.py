@@ -117,10 +117,8 @@ class Ppo:
     def update(self, fragment: Fragment, progress: float) -> bool:
         """Learn from one fragment. `progress` runs from 0 to 1. False if the network has diverged."""
         settings, shape, inputs = self._settings, fragment.rewards.shape, self._tensors(fragment.observations)
-        values, next_values = (
-            self._values(inputs, shape),
-            self._values(self._tensors(fragment.next_observations), shape),
-        )
+        values = self._values(inputs, shape)
+        next_values = self._values(self._tensors(fragment.next_observations), shape)
         ended = fragment.terminated | fragment.truncated | ~fragment.active
         advantage = advantages(
             fragment.rewards, values, next_values, fragment.terminated, ended, settings.gamma, settings.gae_lambda

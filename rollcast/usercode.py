@@ -249,7 +249,7 @@ def _identity(value: Any) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class Portable:
-    """An object of the user's on its way to an actor. Code that no import can find travels by value."""
+    """Wraps a user's object for sending to an actor. Code that cannot be imported there is pickled by value."""
 
     value: Any
 

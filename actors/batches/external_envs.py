@@ -29,7 +29,7 @@ PASS_THROUGH_STEPS = {
 
 
 class ExternalEnvBatch(SingleEnvBatch):
-    """One message steps all its slots, unless a wrapper on this side changes actions or repeats them."""
+    """The batch for --python. One message steps all slots, unless a local wrapper changes or repeats actions."""
 
     _steps_together: bool | None = None  # known once a copy has been built
 

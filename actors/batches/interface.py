@@ -51,11 +51,11 @@ class EnvBatch(ABC):
         self.policy_infos: Any = self.infos  # they differ only where an engine resets a slot within `step`
         self.wanted_info_keys: set[str] | None = None  # if set, a batch may leave all others out of `infos`
         self.global_generators = GlobalGenerators(spec.may_reseed)
-        self.builds, self.build_seconds = 0, 0.0  # of environments, since the last report
+        self.builds, self.build_seconds = 0, 0.0  # the environments built since the last report
         self.reward_sums: dict[int, Array] = {}  # by slot, where rewards are vectors. Its `reset` must remove it
         self.reward_size = 1  # the numbers in a reward, as far as has been seen
         self.warnings: list[str] = []  # for the user, who is shown each once
-        self._functions: dict[str, Any] = {}  # the user's, by reference
+        self._functions: dict[str, Any] = {}  # the user's functions that have been loaded, by reference
 
     def set_spaces(self, spaces: Spaces) -> None:
         """Takes the observation space and the action space of one slot."""
@@ -126,13 +126,13 @@ class EnvBatch(ABC):
         return None
 
     def call_on_env(self, slot: int, code: str | Portable, wants_result: bool = True) -> Any:
-        """Calls one of those functions with the slot's environment."""
+        """Calls one of the user's camera functions with the slot's environment."""
         if isinstance(code, str) and code not in self._functions:
             self._functions[code] = usercode.load(code)  # loading reads the file
         return (self._functions[code] if isinstance(code, str) else code.value)(self.env(slot))
 
     def package_versions(self) -> dict[str, str]:
-        """Of the packages that supply the environment."""
+        """The versions of the packages that supply the environment."""
         return supplying_packages(self.source.name, self.source.load(), self.env(0))
 
     def step_limit(self) -> int | None:
@@ -168,7 +168,7 @@ def bad_reward(reward: float) -> RunError:
 
 
 def with_bad_rewards_failed(rewards: list[float], ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
-    """A step's ends, with an error for any slot whose reward is NaN or all but infinite."""
+    """A step's ends, with an error for any slot whose reward is NaN or beyond LARGEST_REWARD."""
     bad = {slot: reward for slot, reward in enumerate(rewards) if not abs(reward) < LARGEST_REWARD}
     errors = [EpisodeEnd(slot, False, False, bad_reward(reward)) for slot, reward in bad.items()]
     return [end for end in ends if end.slot not in bad] + errors

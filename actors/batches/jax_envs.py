@@ -32,7 +32,10 @@ class _LatestInfos(Sequence[dict[str, Any]]):
 
 
 class JaxEnvBatch(EnvBatch):
-    """The compiled functions have the run's full width even in a replay, since their last bits depend on it."""
+    """Steps a JAX environment's slots together.
+
+    The compiled functions have the run's full width even in a replay, since their rounding depends on it.
+    """
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         import jax

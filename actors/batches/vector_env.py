@@ -57,7 +57,7 @@ def _info_of(info: Mapping[str, Any], slot: int, width: int) -> dict[str, Any]:
 
 
 class VectorEnvBatch(GymnasiumBatch):
-    """The one environment is `envs[0]`. It is seeded once, when it is first reset."""
+    """All slots share one vector environment, `envs[0]`. It is seeded once, when it is first reset."""
 
     seeds_each_slot = can_pause_slots = False
 
@@ -212,7 +212,7 @@ class VectorEnvBatch(GymnasiumBatch):
         if self._frames is None:
             return None
         if final and self._mode is AutoresetMode.SAME_STEP and slot in self._ended and self._earlier_frames is not None:
-            return self._earlier_frames[slot]  # the final state was reset away unseen
+            return self._earlier_frames[slot]  # the slot was reset before its final state could be rendered
         return self._frames[slot]
 
     def release(self, slot: int) -> Any:

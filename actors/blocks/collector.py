@@ -15,7 +15,7 @@ from rollcast.core.transitions import Transitions
 
 
 class BlockCollector(EpisodeReporter):
-    """The k-th episode that ends in a slot is the slot's k-th job, so the jobs are matched after the fact."""
+    """Cuts blocks into episodes. The k-th episode that ends in a slot is matched with the slot's k-th job."""
 
     def __init__(self, batch: EnvBatch, config: ActorConfig, for_consumer: bool) -> None:
         super().__init__(batch, config, for_consumer)

@@ -39,7 +39,7 @@ def _fits(actions: jax.Array, space: Any) -> jax.Array:
 
 @functools.lru_cache(maxsize=4)
 def _compiled_scan(functions: SlotFunctions, policy: JaxPolicy, wanted: _Wanted) -> Any:
-    """It is kept, so that the next call for episodes or fragments does not compile it again."""
+    """The result is cached, so that the next call for episodes or fragments does not compile it again."""
     space = functions.env.spaces[1]
 
     def scan(slots: Slots, active: Any, seeds: Any, counts: Any, weights: Any, params: Any) -> Any:
@@ -76,7 +76,7 @@ def _compiled_scan(functions: SlotFunctions, policy: JaxPolicy, wanted: _Wanted)
 
 
 class JaxPlayer:
-    """Weights, seeds and parameters are arguments of the compiled program, so new ones need no new compilation."""
+    """The BlockPlayer for JAX. Weights, seeds and parameters are arguments, so new ones need no compilation."""
 
     def __init__(self, batch: JaxEnvBatch, policy: JaxPolicy, keeps_observations: bool, is_for_fragments: bool) -> None:
         self._batch, self._policy, self._weights = batch, policy, Weights()

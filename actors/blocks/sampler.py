@@ -20,7 +20,7 @@ from rollcast.policies.weights import Weights
 
 
 class BlockSampler:
-    """Is used as a Sampler is: `submit` jobs, `sample` for a while, and `flush` what has been collected."""
+    """A Sampler that plays whole blocks: `submit` jobs, `sample` for a while, and `flush` what was collected."""
 
     def __init__(
         self, batch: EnvBatch, config: ActorConfig, policy: Policy, player: BlockPlayer, output: Output
@@ -92,7 +92,7 @@ class BlockSampler:
         return report, transitions if self.output == "episodes" else self._fragment
 
     def drop_all(self) -> None:
-        """Nothing outside this sampler knows of its episodes in play."""
+        """There is nothing to do, since nothing outside this sampler holds its episodes in play."""
 
     def close(self) -> None:
         self.batch.close()

@@ -16,7 +16,7 @@ def ranks_within(counts: Array) -> Array:
 
 
 class SlotJobs:
-    """A job stays at the head of its slot's queue until it is over. As in JobQueues, its index decides its slot."""
+    """A queue of jobs for each slot, chosen by index as in JobQueues. A job stays at the head until it is over."""
 
     def __init__(self, group: Group, run_seed: int) -> None:
         self._group, self._run_seed, self._slots = group, run_seed, np.arange(group.width)
@@ -66,7 +66,7 @@ class SlotJobs:
         return seeds, counts
 
     def remove(self, counts: Array) -> None:
-        """So many of each slot's jobs are over."""
+        """Removes the first `counts[slot]` jobs of each slot, which are over."""
         self._heads, self.counts = self._heads + counts, self.counts - counts
 
     def next_indices(self) -> Array | None:
@@ -74,7 +74,10 @@ class SlotJobs:
         return self.at(self._slots, self.in_play)["index"].copy() if self.stride else None
 
     def unfinished(self) -> Jobs:
-        """For another sampler to go on with. A series goes on after its episode in play, whose steps are delivered."""
+        """The jobs that another sampler must take over.
+
+        An endless series skips its episode in play, because that episode's steps have been delivered already.
+        """
         if self.stride:
             jobs = self.at(self._slots, self.in_play)
         else:

@@ -21,7 +21,10 @@ JOBS_AT_ONCE = 16
 
 
 class VectorPlayer:
-    """The environment starts its slots' episodes by itself. One that starts while its slot has no job is padding."""
+    """The BlockPlayer for a vector environment.
+
+    The environment starts its slots' episodes by itself. One that starts while its slot has no job is not recorded.
+    """
 
     def __init__(self, batch: VectorEnvBatch, runner: PolicyRunner, keeps_observations: bool) -> None:
         self._batch, self._runner, self._keeps_observations = batch, runner, keeps_observations

@@ -11,7 +11,10 @@ COLUMN_BYTES, FEWEST_ROWS, MOST_ROWS = 2**24, 16, 2048
 
 
 class Columns:
-    """The writer adds 1 to `row` after each batch step, and calls `clear` at the latest when that reaches `rows`."""
+    """Named arrays with a row for each batch step.
+
+    The writer adds 1 to `row` after each batch step, and calls `clear` at the latest when that reaches `rows`.
+    """
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -32,7 +35,7 @@ class Columns:
         return np.zeros((self.rows, self._width, *values.shape[1:]), values.dtype)
 
     def written(self) -> dict[str, Array]:
-        """Views, which hold until `clear`."""
+        """The rows written so far, as views that are valid until `clear`."""
         return {name: column[: self.row] for name, column in self._arrays.items()}
 
     def clear(self) -> None:

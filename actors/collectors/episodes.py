@@ -15,7 +15,7 @@ from rollcast.core.transitions import Transitions
 
 
 class EpisodeCollector(EpisodeReporter):
-    """Is told of each step, and keeps it in a StepBuffer."""
+    """The Collector of whole episodes. It keeps each step in a StepBuffer until its episode is over."""
 
     def __init__(self, batch: EnvBatch, config: ActorConfig, for_consumer: bool) -> None:
         super().__init__(batch, config, for_consumer)
@@ -60,7 +60,7 @@ class EpisodeCollector(EpisodeReporter):
         buffer.advance(ends, finals, self._output.version, waiting)
 
     def success_of(self, episode: int) -> bool | None:
-        """Of one that has just ended, if its `info` decides it."""
+        """Whether an episode that has just ended succeeded, or None if its `info` does not decide that."""
         return self._scorer.success_of(episode)
 
     def drop(self, slot: int) -> None:

@@ -15,7 +15,9 @@ MOST_HELD_BYTES = 2**22
 
 
 class InterimFingerprints:
-    """Each episode's first is at step `index mod FIRST_STEPS`, so that a few dozen episodes cover every step.
+    """Takes the fingerprints of a batch's episodes while they play.
+
+    Each episode's first is at step `index mod FIRST_STEPS`, so that a few dozen episodes cover every step.
 
     Slots are looked at only when they are due, and observations become fingerprints many at a time.
     """
@@ -81,7 +83,7 @@ class InterimFingerprints:
             self._add(episodes, lengths - 1, finals)
 
     def remove(self, episodes: Array) -> dict[str, Array]:
-        """Gives those episodes' fields of Traces."""
+        """Removes these episodes' fingerprints, and gives them as the `interim_` fields of Traces."""
         self._convert()
         places = np.array(self._places, np.int64).reshape(-1, 2)
         is_removed, order = np.isin(places[:, 0], episodes), np.argsort(episodes)

@@ -26,7 +26,7 @@ class _Steps:
 
 
 class ObservationCollector:
-    """The observations are those that the policy sees, with the images of --observe. An episode is held in memory."""
+    """Holds each episode in memory until it ends. It stores what the policy sees, with the images of --observe."""
 
     def __init__(self, batch: EnvBatch) -> None:
         self._batch, self._observer = batch, Observer(batch)

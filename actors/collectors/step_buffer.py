@@ -18,7 +18,7 @@ NOTE = np.dtype([(name, np.int64) for name in (*START_FIELDS, *END_FIELDS)])
 
 
 class StepBuffer:
-    """Writing a step and ending an episode only append. The block is split into episodes when it is full, or asked."""
+    """Buffers a sampler's steps. They are split into episodes only when the block is full, or in `take_finished`."""
 
     def __init__(self, width: int) -> None:
         self.batch_steps = 0

@@ -19,7 +19,7 @@ from rollcast.core.records import Array, Clip, Rows, Video
 
 
 class FrameSink(Protocol):
-    """Wants frames by the batch step, whichever episodes they are of. Clips and the window of `watch` do."""
+    """Takes frames at each batch step, whatever their episode. Clips and the window of `watch` are such sinks."""
 
     def tick(self) -> None:
         """A batch step begins."""
@@ -31,7 +31,7 @@ class FrameSink(Protocol):
 
 
 class VideoCollector:
-    """A state is rendered once the policy has seen it, so that the policy's map can be drawn on it."""
+    """The Collector of frames. It renders a state after the policy has seen it, so that overlays can be drawn."""
 
     def __init__(
         self,

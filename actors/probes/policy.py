@@ -182,7 +182,7 @@ def _repeats_its_noise(passes: _Passes) -> bool:
 
 def _compare_passes(passes: _Passes) -> PolicyProbeResult:
     generators, names = passes.batch.global_generators, list[str]()
-    for _ in range(len(generators.all()) + 1):  # each pass may bring one more to light
+    for _ in range(len(generators.all()) + 1):  # each pass may reveal one more generator
         with generators.watching() as drawn:
             alone = passes.actions()
         names += drawn

@@ -44,7 +44,7 @@ NOT_RESEEDED = (
 
 
 class Prober:
-    """The steps are separate calls, so that a crash in one spoils only that one. They pass one environment on.
+    """Runs the stages of a probe, which share one environment. Each is a call of its own, so a crash spoils only one.
 
     `similar` is what was found for another environment of the same family. With it, the checks that need more copies
     or frames are left out, except for vector environments.

@@ -34,8 +34,8 @@ class PolicyProbeResult:
     """What a few steps of a policy showed."""
 
     one_slot: bool = False  # its slots affect each other
-    global_generators: tuple[str, ...] = ()  # that it draws on
+    global_generators: tuple[str, ...] = ()  # those that the policy draws on
     repeats: bool = True
     server_metadata: dict[str, Any] | None = None
-    note: str = ""  # on how it is played
+    note: str = ""  # for the user, on whether the policy is compiled with a JAX environment
     warnings: tuple[str, ...] = ()

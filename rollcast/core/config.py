@@ -15,7 +15,7 @@ Tag = Literal["fixed", "inherited", "incidental", "needs policy"]
 
 
 def option(default: Any, check: Check | None = None, *tags: Tag, plain: Callable[[Any], Any] | None = None) -> Any:
-    """`plain` gives what stands for the value where the user's objects cannot go."""
+    """A config's field. `plain` turns its value into a stand-in that is safe for JSON and for other processes."""
     metadata = {"check": check, "tags": tags, "plain": plain}
     if default == {}:
         return field(default_factory=dict, metadata=metadata)

@@ -11,7 +11,7 @@ _SUFFIX = re.compile(r"((?:,\s*(?:size|flip|rotate)\s*(?:=[^,{}:/]*)?)+)$")
 
 
 class ImageEdits(NamedTuple):
-    """They are applied in this order."""
+    """Changes to an image, which are applied in the order of these fields."""
 
     flip_axes: tuple[int, ...] = ()
     quarter_turns: int = 0  # clockwise

@@ -109,7 +109,7 @@ class Fingerprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Traces:
-    """What replays and checks n episodes, laid end to end."""
+    """The stored data that is needed to replay n episodes and to check the replays, laid end to end."""
 
     episodes: Array  # (n,)
     lengths: Array  # (n,)
@@ -142,7 +142,7 @@ class Traces:
         return Traces(**{name: array[chosen[name]] for name, array in vars(self).items() if array is not None})
 
     def fingerprints_by_step(self) -> dict[int, Fingerprint]:
-        """All those of a single episode."""
+        """All the fingerprints, for Traces that hold a single episode."""
         found = {}
         if self.interim_steps is not None and self.interim_fingerprints is not None:
             pairs = zip(self.interim_steps.tolist(), self.interim_fingerprints, strict=True)
@@ -208,7 +208,7 @@ class Fault:
     text: str
     step: int | None = None
     certain: bool = True  # False when a neighbour in the batch may be to blame
-    bad_input: bool = False  # no episode could do better
+    bad_input: bool = False  # the user's input is at fault, so every episode would fail alike
     transient: bool = False  # the cause is likely outside the episode, such as a server that restarted
     fatal: bool = False  # the policy does not fit the environment, so the other episodes' scores mean nothing
 
@@ -267,7 +267,7 @@ class Video:
 
 @dataclass(frozen=True)
 class Clip:
-    """What one actor's slots showed from a step on."""
+    """The videos of one actor's slots, which all begin at the same batch step."""
 
     step: int
     videos: dict[int, Video]  # by slot

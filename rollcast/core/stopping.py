@@ -30,7 +30,7 @@ class Defeat(NamedTuple):
 class Progress:
     """What the rounds so far show. Policies are named by their places."""
 
-    rounds: int  # that were used
+    rounds: int  # the number of rounds that were used
     outcome: Outcome | None = None
     defeats: Mapping[int, Defeat] = field(default_factory=dict)
 

@@ -14,7 +14,7 @@ NUMBERS = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")
 
 
 def as_json(value: Any) -> Any:
-    """The value in JSON's terms. What has none is named, and marks the run as needing its objects again."""
+    """The value as JSON data. An object with no JSON form becomes a placeholder, which `is_nameless` detects."""
     if isinstance(value, Mapping):
         return {str(key): as_json(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
@@ -30,7 +30,7 @@ def as_json(value: Any) -> Any:
 
 
 def as_typed_json(value: Any) -> Any:
-    """The same, with tuples and NumPy's values marked: an environment that gets a list for either may differ."""
+    """Like `as_json`, but keeps the types of tuples and NumPy values, since an environment may depend on them."""
     if isinstance(value, Mapping):
         return {str(key): as_typed_json(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

@@ -21,7 +21,7 @@ BLOCK = 512  # indices whose values are worked out at once, which costs little m
 
 
 class Variation:
-    """What is varied. Without keys, it is false."""
+    """The keys of --vary, with their ranges and lists. It is false if there are none."""
 
     def __init__(self, by_key: Mapping[str, Any]) -> None:
         """Each key has a list of values, or {"low": ..., "high": ...}."""

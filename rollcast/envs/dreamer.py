@@ -24,7 +24,7 @@ def arrived(observation: Any) -> Any:
 
 
 class FromDreamer(gym.Env[Any, Any]):
-    """Observations keep all their keys. Such an environment takes no seed."""
+    """Adapts a Dreamer environment, which takes no seed. Observations keep all their keys."""
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 

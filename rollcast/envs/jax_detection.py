@@ -38,7 +38,7 @@ def is_jax_env(env: Any) -> bool:
 
 
 def makes_jax_env(maker: Any) -> bool:
-    """Whether that is plain without calling it."""
+    """Whether a class or factory is known to make a JAX environment, without calling it."""
     if isinstance(maker, type):
         return hasattr(maker, "default_params") and hasattr(maker, "step_env")
     return is_jax_env(maker) or is_id_factory(maker)

@@ -49,9 +49,9 @@ def as_parallel_env(env: Any, name: str) -> Any:
 
 
 class JointEnv(gym.Env[Any, Any]):
-    """The reward is the sum of the team's, and the episode ends when no agent is left.
+    """Adapts a ParallelEnv. The reward is the sum of the team's, and the episode ends when no agent is left.
 
-    `info` has each agent's latest under its name, and under each key of those, the values of the team's agents.
+    `info[agent]` is that agent's latest info. For each key of those, `info[key][agent]` has the team's values too.
     """
 
     def __init__(self, env: Any, team: Sequence[str]) -> None:

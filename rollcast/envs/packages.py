@@ -14,7 +14,7 @@ PACKAGES = ("rollcast", "ray", "gymnasium", "numpy", "av", "Box2D", "mujoco", "a
 
 
 def common_versions() -> dict[str, str]:
-    """Of Python, and of those that many environments rest on."""
+    """The versions of Python, and of the packages that many environments depend on."""
     return {"python": platform.python_version()} | installed_versions(PACKAGES)
 
 

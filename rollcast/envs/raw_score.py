@@ -1,4 +1,4 @@
-"""Keeps records true under training wrappers that clip rewards or end an episode at a lost life."""
+"""Records the raw score under training wrappers that clip rewards or end an episode at a lost life."""
 
 from collections.abc import Iterator
 from typing import Any, SupportsFloat

@@ -23,7 +23,7 @@ def device_of(observations: Any) -> str:
 
 
 def as_arrays(tree: Any) -> Any:
-    """They are copies, since such simulators write each step into the same tensors."""
+    """Copies each tensor into an array, since such simulators write each step into the same tensors."""
     return each_array(lambda part: as_array(part).copy() if hasattr(part, "detach") else part, tree)
 
 
@@ -63,7 +63,7 @@ def steps_a_batch(env: Any) -> bool:
 
 
 class AsVectorEnv(VectorEnv[Any, Any, Any]):
-    """Gives such an environment the class."""
+    """Wraps an environment that steps a batch, but is not a VectorEnv, as one."""
 
     def __init__(self, env: Any) -> None:
         self.env, metadata = env, _attribute(env, "metadata")

@@ -1,4 +1,4 @@
-"""Keeps records true where a vector environment clips or normalises its rewards."""
+"""Records the raw score where a vector environment clips or normalises its rewards."""
 
 from typing import Any
 

@@ -20,7 +20,7 @@ class Encoder(Protocol):
     """Writes frames to one file."""
 
     def write(self, image: Array) -> None:
-        """All have the first one's size."""
+        """Adds a frame, which must have the size of the first."""
 
     def close(self) -> None: ...
 
@@ -86,7 +86,7 @@ class Gif:
         place = int(self._count * self._shown_rate / self._rate)
         if place != self._place:
             self._emit()
-        if self._count == 0 or place:  # nor the first
+        if self._count == 0 or place:  # the first image is never replaced either
             self._held = image.copy()
         self._count, self._place = self._count + 1, place
 

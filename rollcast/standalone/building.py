@@ -169,7 +169,7 @@ def call_maker(make: Any, args: dict[str, Any]) -> Any:
 
 
 def package_versions(env: Any) -> dict[str, str]:
-    """Of this Python, its NumPy and MuJoCo, and the packages whose classes make up the environment."""
+    """The versions of this Python, its NumPy and MuJoCo, and the packages whose classes make up the environment."""
     tops = {kind.__module__.partition(".")[0] for layer in layers(env) for kind in type(layer).__mro__}
     found = {top: _version(top) for top in sorted({"numpy", "mujoco", *tops} & sys.modules.keys())}
     return {"python": platform.python_version(), **{name: version for name, version in found.items() if version}}

@@ -149,7 +149,7 @@ class GlobalGenerators(Opaque):
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """What is drawn inside does not count."""
+        """Restores the generators on leaving, so that draws made inside have no effect."""
         with preserved(each for _, each in (self.all() if self.may_reseed else ())):
             yield
 

@@ -24,7 +24,7 @@ OFFERED_METHODS = ("seed", "action_masks")  # that Rollcast calls if an environm
 
 
 class HostedEnv:
-    """It has its own state of every global generator, so it plays as it would alone in a plain loop."""
+    """One environment, with its own state of every global generator, so that it plays as it would alone."""
 
     def __init__(self, number: int, recipe: building.Recipe, global_generators: GlobalGenerators) -> None:
         self._number, self._global_generators, self._renders = number, global_generators, recipe.render

@@ -16,7 +16,7 @@ import numpy as np
 
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 LONGEST_CONTAINER = 1000  # a longer one is data, such as a Q-table, and is not looked into
-LARGE_BYTES = 2**18  # a larger array is taken for weights
+LARGE_BYTES = 2**18  # a larger array is treated as model weights
 MOST_OBJECTS = 20_000
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ATOMS = (int, float, complex, str, bytes, type(None), np.ndarray, np.generic, logging.Logger)

@@ -36,7 +36,7 @@ def find_env(env: Any, config: EnvConfig, folder: str | None = None) -> EnvSourc
 
 @dataclass(frozen=True)
 class ExternalEnvSource(EnvSource):
-    """Its copies are ExternalEnvs, under the wrappers that run on this side."""
+    """The EnvSource for --python. It builds ExternalEnvs, and adds the wrappers that run in this interpreter."""
 
     python: str = ""
     process_per_slot: bool = False

@@ -27,7 +27,7 @@ CELL_COLOURS = np.array(
 
 
 class GymnaxEnv(FunctionalEnv):
-    """`env` may be wrapped, as long as it keeps gymnax's interface."""
+    """Adapts a gymnax environment. It may be wrapped, as long as it keeps gymnax's interface."""
 
     draws_from_step_keys = True
 

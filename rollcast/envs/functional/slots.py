@@ -24,7 +24,7 @@ class Slots(NamedTuple):
     states: Any
     observations: Any
     seeds: jax.Array  # of the episodes
-    steps: jax.Array  # that they have taken
+    steps: jax.Array  # taken so far in each episode
 
 
 class Outcome(NamedTuple):
@@ -63,7 +63,7 @@ def zeros_like_result(function: Any, *args: Any) -> Any:
 
 
 class SlotFunctions:
-    """With `has_params_by_slot`, the arrays of `params` have a row for each slot."""
+    """A batch's compiled `reset` and `step`. With `has_params_by_slot`, `params` have a row for each slot."""
 
     def __init__(self, env: FunctionalEnv, max_steps: int | None, has_params_by_slot: bool) -> None:
         self.env, self._params_axis = env, 0 if has_params_by_slot else None
