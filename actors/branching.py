@@ -77,7 +77,7 @@ class BranchSampler(Sampler):
         self.submit(Jobs(job.group, np.array([job.episode]), np.array([job.index])))
         while self.busy:
             if stopping.is_set():
-                raise RunError("It was stopped.")
+                raise RunError("The run was stopped.")
             self.sample(Budget(seconds=0.5))
         return self.flush()[0]
 
@@ -114,8 +114,8 @@ class BranchSampler(Sampler):
                 is_same = layout.alike(found, stored.values)
             if not is_same:
                 raise InputError(
-                    f"In a try, step {step} differs from that of episode {job.episode}, though the actions are its "
-                    "own. If state survives reset(), run with --capture fresh, and branch that run."
+                    f"Replaying the recorded actions of episode {job.episode} gave a different result at step {step}. "
+                    "If state survives reset(), run with --capture fresh, and branch that run."
                 )
         return rewards, ends
 

@@ -81,7 +81,10 @@ class PolicyRunner:
     def set_weights(self, weights: Weights) -> None:
         if weights is not self.weights:
             if weights.normaliser and (self._batch.group.observe or isinstance(self.policy, ServedPolicy)):
-                raise InputError("Observations cannot be normalised under --observe, or for a served policy.")
+                raise InputError(
+                    "Observations cannot be normalised under --observe, or for a served policy. "
+                    "Switch normalisation off, and normalise them inside the policy."
+                )
             self._policy_with_weights = equip(self.policy, self._observed, weights, self._tensor_device)
             if self._player and weights.version != self.weights.version:
                 self._player.discard_plans()

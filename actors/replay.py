@@ -27,7 +27,7 @@ T = TypeVar("T")
 Step = tuple[float, EpisodeEnd | None]  # the reward, and the end if it came
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
 MOST_REPEATED_STEPS = 2_000_000
-CALLER_ADVICE = 'A replay knows nothing of set_attr, call or options for reset: give make_vec capture="live".'
+CALLER_ADVICE = 'A replay does not repeat set_attr, call or options for reset: give make_vec capture="live".'
 
 
 class DivergedError(RunError):
@@ -242,7 +242,7 @@ class Replayer:
             yield step + 1
         layout = batch.observation_layout
         if not layout.alike(layout.fingerprints(batch.observations)[0], trace.fingerprints[0]):
-            raise DivergedError("the last observation is another")
+            raise DivergedError("the last observation is different")
 
     def _play(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[Step]:
         """Resets at once. Each item then takes a step, with no check, until the episode or its actions end."""

@@ -59,7 +59,8 @@ class VectorActor:
             env = batch.env(slot, slot_in_whole)
             if (env.observation_space, env.action_space) != (batch.env(0).observation_space, batch.env(0).action_space):
                 raise InputError(
-                    f"Environments {slots.start} and {slot_in_whole} have different spaces. Make them alike."
+                    f"Environments {slots.start} and {slot_in_whole} have different spaces. "
+                    "Give all environments the same observation space and action space."
                 )
         batch.global_generators.seed_anew()  # all actors have imported the same file, which may have seeded them
         return dict(batch.env(0).metadata)

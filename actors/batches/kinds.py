@@ -17,7 +17,7 @@ BATCH_KINDS: list[type[EnvBatch]] = [ExternalEnvBatch, JaxEnvBatch, VectorEnvBat
 def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:
     kind = next(kind for kind in BATCH_KINDS if kind.accepts(spec))
     if spec.group.wrappers and not issubclass(kind, GymnasiumBatch):
-        raise InputError(f"Wrappers are for Gymnasium environments, and {spec.env.name} is none. Drop --wrapper.")
+        raise InputError(f"Wrappers are for Gymnasium environments, and {spec.env.name} is not one. Drop --wrapper.")
     try:
         return kind(spec, render)
     except JaxEnvFoundError:

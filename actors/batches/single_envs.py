@@ -89,7 +89,9 @@ class SingleEnvBatch(GymnasiumBatch):
                 self._choose_stepped_layer(slot, env)
             self._steps_left[slot] = self._step_limits[slot]
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
-                raise InputError("reset() must return (observation, info).")
+                raise InputError(
+                    f"reset() gave a {type(result).__name__}. It must return (observation, info), where info is a dict."
+                )
             self.infos[slot] = result[1]
             layout = self.observation_layout
             (layout.put_checked if is_first_reset else layout.put)(self.observations, slot, result[0])

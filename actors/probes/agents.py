@@ -16,11 +16,13 @@ def check_agent_options(spec: GroupSpec, agents: Sequence[str], settings: Settin
             raise InputError(f"{flag} is for PettingZoo environments, and {env} has one agent. Leave it out.")
         return
     if not spec.policy:
-        raise InputError(f"{env} has several agents, and make_vec hosts environments with one. Use a Rollout.")
+        raise InputError(f"{env} has several agents, and make_vec supports only one. Use a Rollout.")
     agents_matching(patterns, agents, "--policy-for")
     used = {next((pattern for pattern in patterns if matches(agent, pattern)), None) for agent in agents}
     for pattern in patterns.keys() - used:
-        raise InputError(f"An earlier --policy-for takes all the agents of {pattern}. Give this one first.")
+        raise InputError(
+            f"All agents that match {pattern} have a policy from an earlier --policy-for. Put {pattern} first."
+        )
     for flag, is_given in (("--observe", spec.group.observe), ("--latency", settings.policy.latency)):
         if is_given:
             raise InputError(f"{flag} is for environments with one agent, and {env} has several. Leave it out.")

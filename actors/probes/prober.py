@@ -108,15 +108,15 @@ class Prober:
             traits = replace(traits, width=1 if has_one_slot else width, step_limit=batch.step_limit())
         traits = replace(traits, is_jax_env=batch.group.traits.is_jax_env, agents=agents_in(batch.spaces[0]))
         if traits.is_jax_env and not spec.policy:
-            raise InputError(f"{group.env} is a JAX environment, and make_vec hosts Gymnasium's. Use a Rollout.")
+            raise InputError(f"{group.env} is a JAX environment, which make_vec does not support. Use a Rollout.")
         if traits.is_jax_env and group.varied:
             open_batch(spec.with_group(traits=traits))  # which refuses the keys that it cannot vary
         check_agent_options(spec, traits.agents, self._config.settings)
         can_seed = batch.seeds_each_slot and not traits.is_vector_env
         if not can_seed and self._videos.capture in ("reuse", "fresh"):
-            raise InputError(f"{group.env} cannot seed one episode by itself, so it cannot replay. Drop --capture.")
+            raise InputError(f"{group.env} cannot seed single episodes, so they cannot be replayed. Drop --capture.")
         if not can_seed and group.varied:
-            raise InputError(f"{group.env} cannot set up one episode by itself, as --vary needs. Use --cases.")
+            raise InputError(f"{group.env} cannot give single episodes their own values for --vary. Use --cases.")
         if spec.policy and not (can_seed and group.seeded):
             traits = replace(traits, replay_problem=NO_SEEDS)
         found = ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)

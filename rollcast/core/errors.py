@@ -13,7 +13,7 @@ PATH_ADVICE = {
     errno.ENAMETOOLONG: "Choose a shorter path.",
     errno.EACCES: "Change its permissions, or choose another path.",
     errno.EROFS: "Choose a path that can be written.",
-    errno.ELOOP: "Mend its links, or choose another path.",
+    errno.ELOOP: "Fix its symbolic links, or choose another path.",
 }
 MIRROR_PREFIX = "rollcast-files-"  # of the folder where another node keeps its copies of the caller's files
 

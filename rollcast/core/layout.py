@@ -209,7 +209,7 @@ def _fingerprints(column: Array, weighted: bool = False) -> Array:
 
 
 class MisfitError(InputError):
-    """An action does not fit the space. `rows` names the culprits, where the rest are sound."""
+    """An action does not fit the space. `rows` names the rows at fault, if the others are valid."""
 
     def __init__(self, message: str, rows: tuple[int, ...] = ()) -> None:
         super().__init__(message)
@@ -221,7 +221,7 @@ class NotFiniteError(MisfitError):
 
 
 class ContinuousActionError(MisfitError):
-    """An action for a discrete space is no whole number."""
+    """An action for a discrete space is not a whole number."""
 
 
 class ActionLayout(Layout):
@@ -308,12 +308,12 @@ class ActionLayout(Layout):
 
 _REFUSALS: dict[type[MisfitError], str] = {
     NotFiniteError: "it holds NaN or infinity",
-    ContinuousActionError: "it is no whole number. Is this a policy for continuous actions? If not, return an int",
+    ContinuousActionError: "it is not a whole number. Is this a policy for continuous actions? If not, return an int",
 }
 
 
 def _refuse(bad: Array, batch: Array, active: Array, leaf: Space[Any], error: type[MisfitError]) -> None:
     rows = np.flatnonzero(bad.reshape(len(active), -1).any(axis=1) & active).tolist()
     if rows:
-        reason = _REFUSALS.get(error, "return one of its members")
+        reason = _REFUSALS.get(error, "return an action that this space contains")
         raise error(f"The policy's action {batch[rows[0]]} does not fit {leaf}: {reason}.", tuple(rows))

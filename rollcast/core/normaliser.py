@@ -86,7 +86,10 @@ class Normaliser:
     def restored(self, arrays: Mapping[str, Any]) -> "Normaliser":
         mine = self.arrays()
         if {key: np.shape(value) for key, value in arrays.items()} != {key: value.shape for key, value in mine.items()}:
-            raise InputError(f"These statistics are for {sorted(arrays)}, and do not fit {sorted(mine)}.")
+            raise InputError(
+                f"These statistics are for {sorted(arrays)}, and do not fit {sorted(mine)}. "
+                "Use statistics that were saved with the same observation space and the same normalisation."
+            )
         parts = {
             name: [np.array(arrays[f"{name}:{part}"], np.float64) for part in ("count", "mean", "variance")]
             for name in self.moments

@@ -227,7 +227,7 @@ class VerdictOptions(Config):
         super().__post_init__()
         for name in () if self.until_decided else ("return_range", "interval_width", "min_return"):
             if getattr(self, name) is not None:
-                raise InputError(f"{flag(name)} tells --until-decided when to stop. Give that too.")
+                raise InputError(f"{flag(name)} tells --until-decided when to stop. Add --until-decided.")
 
 
 def _path(name: str, value: Any) -> Any:
@@ -282,13 +282,13 @@ class Settings:
         if self.output.resume and self.output.out is None:
             raise InputError("--resume needs --out, to say which run to continue.")
         if self.verdict.min_success is not None and not (self.verdict.until_decided or self.env.vary):
-            raise InputError("--min-success tells --until-decided when to stop. Give that too.")
+            raise InputError("--min-success needs --until-decided or --vary. Add one of them, or leave it out.")
         if self.env.vary and self.env.seeding == "worker":
             raise InputError("--vary needs a seed for each episode. Leave out --seeding worker.")
         if self.env.process_per_slot and self.env.python is None:
             raise InputError("--process-per-slot needs --python. To use this same interpreter, give its path.")
         if self.policy.policy_for and self.policy.shared_inference:
-            raise InputError("--shared-inference serves one policy, and no agents of --policy-for. Drop one of them.")
+            raise InputError("--shared-inference serves one policy, so it cannot use --policy-for. Drop one of them.")
         if self.videos.slot is not None and not (self.videos.every or self.videos.clip_when):
             raise InputError("--slot limits --every and --clip-when to one slot. Give one of them too.")
         if self.actors.workers == 0 and self.actors.address:

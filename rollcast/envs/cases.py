@@ -87,7 +87,8 @@ def _case(entry: Any, default_name: str, allows_repeats: bool) -> Case:
         elif column is None or key:
             if near := difflib.get_close_matches(str(heading).lower(), SPELLINGS, n=1, cutoff=0.85):
                 raise InputError(
-                    f"{heading!r} is no column. Did you mean {near[0]}? A free field needs a name less like it"
+                    f"{heading!r} is not a known column. Did you mean {near[0]}? "
+                    "If it is a field of your own, give it a less similar name"
                 )
             known["fields"][str(heading)] = value
         elif value is not None:

@@ -20,7 +20,10 @@ def check_is_single_env(env: Any, name: str) -> None:
             'id, or a function that returns one environment, such as lambda: gymnasium.make("CartPole-v1").'
         )
     if not isinstance(env, gym.Env) and hasattr(env, "possible_agents"):
-        raise InputError(f"{name} has several agents, so it cannot be an id. Name its class or factory: file.py:name.")
+        raise InputError(
+            f"{name} has several agents, so it cannot be given as a Gymnasium id. "
+            "Name its class or factory: file.py:name."
+        )
     if not (hasattr(env, "step") and hasattr(env, "reset")):
         raise InputError(f"{name} gave a {kind}, which has no reset() and step(). Return an environment.")
     for space in ("observation_space", "action_space"):

@@ -113,7 +113,7 @@ class JointEnv(gym.Env[Any, Any]):
                 raise InputError(f"The agent {agent!r} is not in possible_agents. List all that may join there.")
         for agent in self._acting:
             if agent not in observations:
-                raise InputError(f"The agent {agent!r} is to act, and got no observation. Return one when it joins.")
+                raise InputError(f"The agent {agent!r} acts next, but has no observation. Return one when it joins.")
         agents, acting = self._agents.values(), set(self._acting)
         return {
             "observations": {name: observations.get(agent, self._blanks[name]) for name, agent in self._agents.items()},

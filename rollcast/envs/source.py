@@ -35,7 +35,10 @@ from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
 PLUGINS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
-MAIN_THREAD = "Beside your own code or event loop, workers=0 builds environments on another thread. Use workers=1."
+MAIN_THREAD = (
+    "With workers=0, environments are built outside the main thread while your own code or event loop runs there. "
+    "Use workers=1."
+)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
         self._place, leaves = places.get("/" + path.strip("/"), -1), [leaf for _, leaf in self._layout.leaves.values()]
         if self._place < 0 or not isinstance(leaf := leaves[self._place], spaces.Box):
             raise InputError(
-                f"StackFrames needs the path of a Box, and {path!r} is none. There are: {', '.join(places)}."
+                f"StackFrames needs the path of a Box, and {path!r} is not one. The paths are: {', '.join(places)}."
             )
         if type(size) is not int or not 1 <= size <= 1024 or padding not in ("reset", "zero"):
             raise InputError("StackFrames takes a size from 1 to 1024, and the padding 'reset' or 'zero'.")

@@ -41,7 +41,8 @@ def insert_reward_sum(env: Any) -> RewardSum | None:
     for wrapper in wrappers:
         if type(wrapper).__name__.startswith(LIFE_WRAPPER) or vars(wrapper).get("terminal_on_life_loss"):
             raise UsageError(
-                "The environment ends an episode at each lost life, so no score would be a game's. Drop that."
+                "The environment ends an episode at each lost life, so returns would not be whole-game scores. "
+                "Remove its EpisodicLife wrapper, or switch off terminal_on_life_loss."
             )
     marked = [wrapper for wrapper in wrappers if type(wrapper).__name__.startswith(SCORE_MARKERS)]
     if not marked:

@@ -290,7 +290,7 @@ def test_a_dropped_recurrent_state_is_refused():
 
 @pytest.mark.parametrize("from_step", [0, 5, 18])
 def test_a_continuous_policy_on_a_discrete_space_is_bad_input(from_step):
-    with pytest.raises(rollcast.InputError, match="is no whole number"):
+    with pytest.raises(rollcast.InputError, match="is not a whole number"):
         run(Counter, lambda observation: 0.5 if observation[2] >= from_step else 1.0, episodes=30, out="a")
     assert not Path("a").exists() or rows("a") == []
     assert run(Counter, lambda observation: 1.0, episodes=3).errors == 0

@@ -45,5 +45,5 @@ class BraxEnv(FunctionalEnv):
 
     def render(self, state: Any, observation: Any, params: Any, args: Mapping[str, Any]) -> Any:
         if not hasattr(self.env, "render"):
-            raise RunError("It cannot draw a state. Give it a render(states) that returns a list of RGB arrays.")
+            raise RunError("The environment has no render(). Add a render(states) that returns a list of RGB arrays.")
         return self.env.render([getattr(state, "pipeline_state", state)], **args)[0]

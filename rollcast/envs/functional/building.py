@@ -57,6 +57,6 @@ def _functional_env(source: EnvSource, group: Group) -> FunctionalEnv:
     for key in keys_by_episode(group) - getattr(functional, "param_names", set()):
         raise InputError(
             f"In a JAX environment, only numbers among gymnax's parameters can differ between episodes, "
-            f"and {key} is none. List its values in a file for --cases."
+            f"and {key} is not one. List its values in a file for --cases."
         )
     return functional

@@ -84,7 +84,7 @@ class GymnaxEnv(FunctionalEnv):
             channels = (observation != 0) * np.arange(1, observation.shape[-1] + 1)
             return CELL_COLOURS[channels.max(axis=-1)].repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
         if not hasattr(type(self.env), "render"):
-            raise RunError("It cannot draw a state. Give it a render(state, params) that returns an RGB array.")
+            raise RunError("The environment has no render(). Add a render(state, params) that returns an RGB array.")
         drawn = self.env.render(state, params, **args)
         figure = getattr(drawn[0] if isinstance(drawn, tuple) else drawn, "figure", None)  # most draw with Matplotlib
         return _pixels_of(figure) if figure else drawn

@@ -201,7 +201,7 @@ def test_an_environment_with_braxs_interface_equals_a_plain_loop():
         (JaxCounter, {"env_args": {"bonsu": 1}}, "mean bonus"),
         (CARTPOLE, {"wrappers": ["FlattenObservation"]}, "Drop --wrapper"),
         (CARTPOLE, {"vary": {"options.low": (0, 1)}}, "takes no options"),
-        ("gymnax:Catch-bsuite", {"vary": {"rows": [5, 6]}}, "rows is none"),
+        ("gymnax:Catch-bsuite", {"vary": {"rows": [5, 6]}}, "rows is not one"),
         (CARTPOLE, {"policy": rollcast.JaxPolicy(lambda weights, observation, key: observation)}, "shape"),
     ],
 )
