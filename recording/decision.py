@@ -13,7 +13,7 @@ from rollcast.core.stopping import Progress, choose_best, settle
 from rollcast.core.storable import stored_settings
 from rollcast.core.templates import uses_index
 from rollcast.recording.caveats import find_caveats
-from rollcast.recording.ledger import OUTCOME, Ledger
+from rollcast.recording.ledger import Ledger
 
 ASYMPTOTIC = (
     "The returns have no known bounds, so the method is asymptotic: it can miss rare outcomes, such as crashes. "
@@ -62,7 +62,7 @@ def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | No
     method = method_for(bounds, shares_seeds(groups))
     values, problem = _usable_values(played, by, bounds)
     if any(group.traits.caveat for group in groups):
-        outcomes = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
+        outcomes = ledger.outcome_table()
         if find_caveats(groups, outcomes).dependent:
             values, problem = [each[:0] for each in values], COPIES
     if len(values) > 1:

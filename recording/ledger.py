@@ -198,6 +198,10 @@ class Ledger:
         for page in self.pages(OUTCOME_COLUMNS, "error IS NULL", start):
             yield np.array(page, OUTCOME)
 
+    def outcome_table(self, start: int = 0) -> Array:
+        """All the pages of `outcomes`, as one array."""
+        return np.concatenate([np.empty(0, OUTCOME), *self.outcomes(start)])
+
     def totals(self) -> Totals:
         query = "SELECT count(*), count(error), total(length), total(return), total(success) FROM episodes"
         count, errors, steps, returns, successes = self._db.execute(query).fetchone()

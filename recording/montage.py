@@ -23,9 +23,10 @@ def write_clip(folder: Path, clip: Clip, settings: Settings) -> list[Path]:
     paths = []
     for name, data in named.items():
         # Steps count from 0 again after a resume, or an actor's death.
-        stems = (f"step-{clip.step}{name}{f'~{count}' * (count > 1)}" for count in itertools.count(1))
-        options = (folder / VIDEOS / CLIPS / (stem + settings.frames.suffix) for stem in stems)
-        paths.append(next(path for path in options if not path.exists()))
+        first = f"step-{clip.step}{name}"
+        stems = (first if count == 1 else f"{first}~{count}" for count in itertools.count(1))
+        candidates = (folder / VIDEOS / CLIPS / (stem + settings.frames.suffix) for stem in stems)
+        paths.append(next(path for path in candidates if not path.exists()))
         write_video(paths[-1], data)
     return paths
 

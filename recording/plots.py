@@ -25,10 +25,8 @@ STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False
 def _panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
     columns = min(3, count)
     rows = math.ceil(count / columns)
-    with (
-        matplotlib.rc_context(STYLE),
-        warnings.catch_warnings(action="ignore"),
-    ):  # such as of glyphs that the font lacks
+    # Matplotlib warns of glyphs that its font lacks, which users' names may hold.
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(max(6, 4 * columns), 3 * rows + 0.4), layout="constrained")
         figure.suptitle(title)
         yield [figure.add_subplot(rows, columns, place + 1) for place in range(count)]

@@ -20,7 +20,7 @@ from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
 from rollcast.recording.decision import decide
 from rollcast.recording.formats import group_from_json
-from rollcast.recording.ledger import OUTCOME, Totals
+from rollcast.recording.ledger import Totals
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.results import Estimator
@@ -195,10 +195,7 @@ class Recorder:
 
     def describe_stage(self, span: Span) -> dict[str, Any]:
         """The results of the latest stage of a training run's evaluations."""
-        group, outcomes = (
-            self._groups[span.group],
-            np.concatenate([np.empty(0, OUTCOME), *self.ledger.outcomes(span.episode)]),
-        )
+        group, outcomes = self._groups[span.group], self.ledger.outcome_table(span.episode)
         results = Estimator.for_run([group], outcomes, self._description).results(outcomes, [group])
         videos = episode_videos(self._folder, group.subfolders[-1])
         return {

@@ -15,7 +15,7 @@ from rollcast.recording.benchmark import benchmark
 from rollcast.recording.decision import decide
 from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.learning_curves import learning_curves
-from rollcast.recording.ledger import OUTCOME, Ledger
+from rollcast.recording.ledger import Ledger
 from rollcast.recording.montage import montages
 from rollcast.recording.results import Estimator
 from rollcast.recording.run_folder import PLOTS
@@ -38,7 +38,7 @@ class Summary(dict[str, Any]):
 
 def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summary:
     """All that does not depend on how the run was carried out."""
-    outcomes = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
+    outcomes = ledger.outcome_table()
     errors = ledger.totals().errors
     videos = []
     for place in episode_videos(folder):

@@ -29,7 +29,8 @@ def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[
     for place, region in enumerate(regions):
         conditions = _conditions(region)
         where = f"where {conditions}" if conditions else "at all other values" if place else "at all values"
-        rate = f"{region['success_rate']:.0%} of {region['episodes']:,} {'other ' * bool(place)}episodes"
+        noun = "other episodes" if place else "episodes"
+        rate = f"{region['success_rate']:.0%} of {region['episodes']:,} {noun}"
         if not region["is_clear"]:
             yield f"It is {rate} {where}, which may be chance."
             continue

@@ -104,18 +104,16 @@ class VideoStore:
         """Renames the videos whose rank changed. Removes those of the episodes that were displaced, and gives those."""
         while self._changed_subfolders:
             subfolder = self._changed_subfolders.pop()
-            before, self._ranked_places[subfolder] = (
-                self._ranked_places[subfolder],
-                {
-                    VideoPath(subfolder, ranking.kind, rank, episode, self._settings.frames.suffix)
-                    for ranking in self._rankings[subfolder]
-                    for rank, episode in enumerate(ranking.episodes, 1)
-                },
-            )
-            for place in before - self._ranked_places[subfolder]:
+            before = self._ranked_places[subfolder]
+            now = self._ranked_places[subfolder] = {
+                VideoPath(subfolder, ranking.kind, rank, episode, self._settings.frames.suffix)
+                for ranking in self._rankings[subfolder]
+                for rank, episode in enumerate(ranking.episodes, 1)
+            }
+            for place in before - now:
                 self._places[place.episode].remove(place)
                 self._changed_episodes.add(place.episode)
-            for place in self._ranked_places[subfolder] - before:
+            for place in now - before:
                 self._add_place(place)
         changed, self._changed_episodes = self._changed_episodes, set()
         displaced = {episode for episode in changed if not self._places.get(episode)}

@@ -37,7 +37,7 @@ def table_lines(table: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
-    table = [("", "episodes", "errors", "mean return", "success")] * bool(groups)
+    table = [("", "episodes", "errors", "mean return", "success")] if groups else []
     for group in groups[:MOST_GROUPS]:
         mean = estimate(group["return"]["mean"], group["return"]["intervals"]["mean"])
         success = estimate(group["success_rate"], group["success_interval"], ".0%")
@@ -59,7 +59,8 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     folder = short_path(summary["folder"])
     state = "" if summary["status"] == "finished" else f"{summary['status'].capitalize()} after "
     pace = f" in {summary['seconds']:.1f} s ({summary['steps_per_second']:,.0f} steps/s)" if summary["seconds"] else ""
-    yield f"{state}{summary['episodes']:,} episode{'s' * (summary['episodes'] != 1)}, {summary['steps']:,} steps{pace}"
+    noun = "episode" if summary["episodes"] == 1 else "episodes"
+    yield f"{state}{summary['episodes']:,} {noun}, {summary['steps']:,} steps{pace}"
     yield from list(headline_lines(summary)) or _pooled_lines(summary)
     yield from _agent_lines(summary.get("agents", []))
     yield f"Policy   {_policy(summary)}"
@@ -84,7 +85,8 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for plot in summary["plots"]:
         yield f"Plot     {Path(folder, plot)}"
     yield page_line(folder)
-    yield f"Run      {folder}" + " (continue it with --resume)" * (summary["status"] == "interrupted")
+    advice = " (continue it with --resume)" if summary["status"] == "interrupted" else ""
+    yield f"Run      {folder}{advice}"
 
 
 def page_line(folder: str) -> str:

@@ -66,14 +66,15 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
     if result["paired"]:
         counts = "B wins {wins:,}, loses {losses:,} and ties {ties:,}".format(**result)
         counts = "B gains {gained:,} successes and loses {lost:,}".format(**success) if success else counts
-        left_out = f"; {result['unpaired']:,} episodes have no partner" * bool(result["unpaired"])
+        left_out = f"; {result['unpaired']:,} episodes have no partner" if result["unpaired"] else ""
         yield f"Pairs         {result['pairs']:,}: {counts}{left_out}"
     for note in filter(None, [*result["notes"], words.about_errors(result)]):
         yield f"Note          {note}"
     if rows := words.case_rows(result):
         yield from table_lines([*rows[:-1][: MOST_GROUPS + 1], rows[-1]])
         hidden = len(result["cases"]) - MOST_GROUPS
-        yield "  The cases' intervals hold together at 95%." + f" --json has {hidden:,} more cases." * (hidden > 0)
+        more = f" --json has {hidden:,} more cases." if hidden > 0 else ""
+        yield f"  The cases' intervals hold together at 95%.{more}"
     yield from _episode_lines(result)
     if "folder" in result:
         yield f"Page          {result['folder']}/index.html"
@@ -81,9 +82,8 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
 
 def _episode_lines(result: Mapping[str, Any]) -> Iterator[str]:
     has_changed_success = result["lost"] or result["gained"]
-    for kind, title in (
-        {"lost": "Lost", "gained": "Gained"} if has_changed_success else {"worst": "Got worse"}
-    ).items():
+    titles = {"lost": "Lost", "gained": "Gained"} if has_changed_success else {"worst": "Got worse"}
+    for kind, title in titles.items():
         for pair in result[kind][:LISTED]:
             video = f"  {result['folder']}/{pair['video']}" if pair["video"] else ""
             what = "{case} episode {episode_b} (seed {seed}): return {return_a:,.2f} to {return_b:,.2f}".format(**pair)

@@ -60,15 +60,14 @@ def train(
             asyncio.run(training.run())
     finally:
         if training and (summary := training.rollout.summary):
-            folder, result = (
-                short_path(summary["folder"]),
-                {"trained_steps": training.steps, "evaluations": training.evaluations},
-            )
+            folder = short_path(summary["folder"])
+            result = {"trained_steps": training.steps, "evaluations": training.evaluations}
             lines = [
                 f"{each['steps']:>12,} steps: mean return {estimate(each['mean'], None)}"
                 for each in training.evaluations
             ]
-            lines += [f"Videos   {folder}/evaluation/videos"] * bool(best and training.evaluations)
+            if best and training.evaluations:
+                lines.append(f"Videos   {folder}/evaluation/videos")
             again = ["rollcast", "run", env, "--policy", folder]
             again += [word for each in options["wrappers"] for word in ("--wrapper", each)]
             for name in ("env_args", "max_steps", "python", "process_per_slot"):

@@ -17,7 +17,7 @@ from rollcast.policies.jax_policy import JaxPolicy, weights_digest
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
-from rollcast.policies.remote.source import remote_source
+from rollcast.policies.remote.source import is_server_address, remote_source
 from rollcast.policies.sb3.in_memory import Held, agent_of, held_model
 from rollcast.policies.sb3.zoo import agent_in_folder
 from rollcast.policies.source import PolicySource
@@ -57,7 +57,7 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
         return _from_code(
             policy, PolicySource(usercode.name_of(policy), usercode.checksum(policy), Portable(policy), args), settings
         )
-    if policy.startswith(("ws://", "wss://")):
+    if is_server_address(policy):
         return remote_source(policy, settings.policy.policy_args)
     if policy == TRAINING_POLICY:
         return PolicySource(policy, "", Portable(PpoPolicy), args)
@@ -99,8 +99,9 @@ def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySou
             name for name in vars(type(code)) if not name.startswith("_") and callable(getattr(code, name, None))
         ]
         calling = f", such as one that calls its {methods[0]}()" if methods and is_module else ""
+        why = ": it has no forward() or act()" if is_module else ""
         raise InputError(
-            f"{source.name} is not a policy{': it has no forward() or act()' * is_module}. Give a function of one "
+            f"{source.name} is not a policy{why}. Give a function of one "
             f"observation{calling}, or a class with act(observations, context)."
         )
     if settings.policy.deterministic is None:
@@ -115,11 +116,10 @@ def _from_model(held: Held, source: PolicySource, settings: Settings) -> PolicyS
     if settings.policy.deterministic is None:
         options["deterministic"] = bool(settings.policy.policy_args.get("deterministic", held.deterministic))
     details = {"deterministic": options["deterministic"], "algorithm": agent.algorithm}
+    network = getattr(held.model, "policy", held.model)
     return PolicySource(
         source.name,
-        source.checksum
-        if isinstance(source.code, str)
-        else usercode.checksum(getattr(held.model, "policy", held.model)),
+        source.checksum if isinstance(source.code, str) else usercode.checksum(network),
         "rollcast.policies.sb3.policy:HeldSb3Policy",
         Portable({"agent": agent, **options}),
         details | {"normalised": bool(agent.statistics)},

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -78,9 +79,8 @@ class NetworkPolicy(ABC):
         if not (size := self.fixed_rows) or size == rows:
             return as_array(forward(observations))
         batches = np.arange(-(-rows // size) * size).reshape(-1, size) % rows
-        return np.concatenate([as_array(forward(each_array(lambda a, b=b: a[b], observations))) for b in batches])[
-            :rows
-        ]
+        inputs = (each_array(operator.itemgetter(batch), observations) for batch in batches)
+        return np.concatenate([as_array(forward(each)) for each in inputs])[:rows]
 
     def _outputs_for_noise(self, layout: Layout, scales: Array) -> Array:
         """The finite outputs for made-up observations, one row for each scale. Empty if the network refuses them."""

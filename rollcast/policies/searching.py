@@ -14,6 +14,7 @@ from rollcast.core.settings import Settings
 from rollcast.policies.checkpoints import is_checkpoint, natural_order
 from rollcast.policies.finding import agent_in
 from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.remote.source import is_server_address
 
 MOST_POLICIES = 10_000
 PLACEHOLDERS = {"algorithm": "[^/]+?", "task": "[^/]+?", "seed": "[^/]+?", "steps": r"\d{1,15}(?:(?:\.\d+)?[kKM])?"}
@@ -31,7 +32,7 @@ class Found(NamedTuple):
 
 
 def absolute_path(policy: Any) -> Path | None:
-    is_path = isinstance(policy, str | os.PathLike) and not str(policy).startswith(("ws://", "wss://"))
+    is_path = isinstance(policy, str | os.PathLike) and not is_server_address(str(policy))
     return Path(os.path.abspath(os.path.expanduser(policy))) if is_path and policy != "random" else None
 
 

@@ -74,7 +74,10 @@ def equip(policy: Any, layout: Layout, weights: Weights, tensor_device: str = ""
     try:
         if weights.values is not None:
             values = snapshot(weights.values)  # those in Ray's store are read-only
-            policy.set_weights(values) if hasattr(policy, "set_weights") else load_module(policy, values)
+            if hasattr(policy, "set_weights"):
+                policy.set_weights(values)
+            else:
+                load_module(policy, values)
         if hasattr(policy, "load_state_dict"):
             policy.eval()
     except Exception as error:

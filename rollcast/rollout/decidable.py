@@ -34,7 +34,10 @@ def check_can_decide(spec: RunSpec, settings: Settings, episodes: int | None, st
             f"The run's policies have changed, starting with {min(labels ^ spec.policies.keys())}, and the error "
             "rate of --until-decided is shared among a fixed set. Choose another --out."
         )
-    (_check_one_policy if len(spec.policies) == 1 else _check_several_policies)(settings)
+    if len(spec.policies) == 1:
+        _check_one_policy(settings)
+    else:
+        _check_several_policies(settings)
 
 
 def _check_one_policy(settings: Settings) -> None:

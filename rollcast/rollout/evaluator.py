@@ -100,7 +100,7 @@ class Evaluator:
     async def _play(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:
         """Runs on the evaluation's own loop. A label that comes again gets a stage of its own."""
         session = self._session
-        names = (label + f"-{count}" * (count > 1) for count in itertools.count(1))
+        names = (label if count == 1 else f"{label}-{count}" for count in itertools.count(1))
         name = next(each for each in names if not session.registry.has_group(f"stages/{each}"))
         number = session.registry.generations
         (span,) = await play_generation(session, [session.spec.stage(number, name, weights, episodes)], None)

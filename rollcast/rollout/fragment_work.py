@@ -77,10 +77,8 @@ class FragmentWork(Work):
         return self._delivered >= self._count
 
     def next_request(self, worker: int, is_busy: bool) -> SampleRequest | None:
-        own, fair_share = (
-            [each for each in self._shards if each.worker == worker],
-            -(-len(self._shards) // self.pool.size),
-        )
+        own = [each for each in self._shards if each.worker == worker]
+        fair_share = -(-len(self._shards) // self.pool.size)
         for shard in self._shards:
             if shard.worker is None and len(own) < fair_share:
                 shard.worker = worker

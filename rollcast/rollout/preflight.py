@@ -12,6 +12,7 @@ from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings, check_amount
 from rollcast.policies.remote.dialects import check_chunk_is_known
+from rollcast.policies.remote.source import is_server_address
 from rollcast.policies.source import PolicySource
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
@@ -106,8 +107,7 @@ class Preflight:
         servers = {
             policy.name: spec.group.traits.server_metadata
             for spec in specs
-            if (policy := self.spec.policies.get(spec.group.policy_label))
-            and policy.name.startswith(("ws://", "wss://"))
+            if (policy := self.spec.policies.get(spec.group.policy_label)) and is_server_address(policy.name)
         }
         stored_versions = self.description["versions"]
         if self.is_resuming:

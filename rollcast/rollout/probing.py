@@ -13,6 +13,7 @@ from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
 from rollcast.core.settings import VideoSelection
+from rollcast.policies.remote.source import is_server_address
 from rollcast.recording.caveats import IGNORED_KEY, vector_reward_warning
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.stats import RunStats
@@ -102,7 +103,7 @@ class ProbeScheduler:
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
             first_seen = self._server_metadata.setdefault(spec.group.policy_label, policy.server_metadata)
             traits = replace(traits, server_metadata=first_seen)
-            self._stats.is_served = bool(spec.policy and spec.policy.name.startswith(("ws://", "wss://")))
+            self._stats.is_served = bool(spec.policy and is_server_address(spec.policy.name))
         draw_on_the_same = not set(traits.global_generators).isdisjoint(policy.global_generators)
         if traits.seeds_global_generators and policy.repeats and draw_on_the_same:
             both = (*traits.global_generators, *policy.global_generators)

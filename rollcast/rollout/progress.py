@@ -34,7 +34,7 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     if stats.mean_return is not None:
         parts.append(f"mean return {stats.mean_return:,.2f}")
     if time.monotonic() - stats.built < BUILDING_SECONDS:
-        parts.append(f"{stats.builds:,} environment{'s' * (stats.builds != 1)} built")
+        parts.append(f"{stats.builds:,} environment{'' if stats.builds == 1 else 's'} built")
     if stats.errors:
         parts.append(f"{stats.errors:,} errors")
     if wanted and new:

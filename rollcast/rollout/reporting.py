@@ -39,9 +39,8 @@ class Reporting:
 
     def __init__(self, backend: Backend, folder: Path, stats: RunStats) -> None:
         self._backend, self._folder, self._stats = backend, folder, stats
-        self._reporter: SupervisedActor[Reporter] | None = (
-            None  # started when first needed: most runs have nothing to plot
-        )
+        # It is started when first needed, since most runs have nothing to plot.
+        self._reporter: SupervisedActor[Reporter] | None = None
         self._drawn = 0
         self._videos = BestVideos(folder)
         self._writing = threading.Lock()  # a cancelled task's thread works on, and must not overwrite a later page

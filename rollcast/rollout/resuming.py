@@ -14,6 +14,7 @@ from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.settings import Settings, options_tagged
 from rollcast.core.storable import is_nameless, stored_settings
 from rollcast.policies.remote import metadata
+from rollcast.policies.remote.source import is_server_address
 from rollcast.recording.video_store import episode_videos
 
 log = logging.getLogger("rollcast")
@@ -42,7 +43,7 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         pairs["--policy-for, with its checksums,"] = stored.get("agent_policies"), new.get("agent_policies")
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
     before, now = stored_settings(stored), dict(new["settings"])
-    free = CONNECTION_ARGS if new["policy"].startswith(("ws://", "wss://")) else ("ignore_metadata",)
+    free = CONNECTION_ARGS if is_server_address(new["policy"]) else ("ignore_metadata",)
     for settings in (before, now):
         settings["policy_args"] = {key: value for key, value in settings["policy_args"].items() if key not in free}
     pairs |= {

@@ -120,7 +120,7 @@ class RunStats:
         seconds = self.last - self.began if self.last and self.began else 0.0
         total = sum(self.seconds.values()) or 1.0
         shares = {activity: self.seconds.get(activity, 0.0) / total for activity in HINTS}
-        activity = max(shares, key=lambda name: shares[name] * (name != "environment"))
+        activity = max((name for name in HINTS if HINTS[name]), key=lambda name: shares[name])
         hint = HINTS[activity] if shares[activity] > DOMINANT and total > WORTH_A_HINT else None
         if activity == "reset" and hint and self.build_seconds > self.seconds["reset"] / 2:
             hint = BUILDS_HINT

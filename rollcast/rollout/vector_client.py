@@ -75,9 +75,8 @@ class VectorClient:
         with self.session.tasks.foreground():  # so that it ends before the session renders the remaining videos
             while True:
                 await asyncio.sleep(1)
-                with contextlib.suppress(
-                    ActorDiedError, RollcastError
-                ):  # it is tried again at the close, and told then
+                # A replay that fails is tried again by `close`, which reports the error.
+                with contextlib.suppress(ActorDiedError, RollcastError):
                     while request := videos.claim():
                         await videos.replay_claimed(worker, request)
                 worker.deaths_in_a_row = 0  # a replay's crash costs only its video

@@ -29,7 +29,7 @@ class _Waiter:
 
     def receive(self) -> bytes:
         began = time.perf_counter()
-        deadline = began + POLLING_SECONDS * (self._last_wait < 4 * POLLING_SECONDS)
+        deadline = began + POLLING_SECONDS if self._last_wait < 4 * POLLING_SECONDS else began
         while not self._poll.poll(0) and time.perf_counter() < deadline:
             os.sched_yield()
         request = self._connection.recv_bytes()

@@ -170,7 +170,8 @@ def _play(actors: StoredActors, job: ReplayJob, points: int, tries: int, reseeds
     by_step: dict[int, list[Try]] = {}
     steps = first_points(len(job.trace.rewards), points)
     while steps:
-        log.info(f"Playing {tries:,} tries from step {', '.join(map(str, steps[:20]))}{', ...' * (len(steps) > 20)}.")
+        listed = ", ".join(map(str, steps[:20])) + (", ..." if len(steps) > 20 else "")
+        log.info(f"Playing {tries:,} tries from step {listed}.")
         shares = [part.tolist() for part in np.array_split(np.arange(tries), min(tries, actors.size))]
         requests = [BranchRequest(job, step, share, reseeds_env) for step in steps for share in shares]
         for request, found in zip(
@@ -194,10 +195,8 @@ def _estimates(by_step: Mapping[int, list[Try]]) -> dict[str, Any]:
     are_identical = all(len(own) > 1 and len({each.digest for each in own}) == 1 for own in by_step.values())
     points: list[dict[str, Any]] = []
     for step, own in sorted(by_step.items()):
-        returns, successes = (
-            np.array([each.return_ for each in own if not each.error]),
-            sum(bool(each.success) for each in own),
-        )
+        returns = np.array([each.return_ for each in own if not each.error])
+        successes = sum(bool(each.success) for each in own)
         points.append(
             {
                 "step": step,
@@ -233,7 +232,7 @@ def _notes(result: Summary, by_step: Mapping[int, list[Try]], job: ReplayJob, su
 def _store(run: Run, result: Summary, spec: GroupSpec, by_step: Mapping[int, list[Try]]) -> None:
     """A later call for the same episode and policy replaces the result."""
     policy = files.safe_name(result["policy"].rpartition("/")[2] or result["policy"])
-    folder = f"{files.BRANCHES}/episode-{result['episode']}-{policy}{'-reseeded' * result['reseed_env']}"
+    folder = f"{files.BRANCHES}/episode-{result['episode']}-{policy}{'-reseeded' if result['reseed_env'] else ''}"
     recovery = next((each.replay_job for each in by_step.get(result["last_saved_step"], ()) if each.replay_job), None)
     videos = {}
     try:

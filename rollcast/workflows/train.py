@@ -49,10 +49,8 @@ class Training:
         known = {name: stored[name] for name in asdict(Hyperparameters()) if name in stored}
         self.settings = Hyperparameters.from_mapping({**known, **given})
         for name in ("hidden", "normalize", "scale_rewards", "envs") if self._stored else ():
-            if self._stored and json.dumps(getattr(self.settings, name)) != json.dumps(
-                self._stored[0]["settings"][name]
-            ):
-                raise InputError(f"This is not the run to resume: {name} was {self._stored[0]['settings'][name]}.")
+            if json.dumps(getattr(self.settings, name)) != json.dumps(stored[name]):
+                raise InputError(f"This is not the run to resume: {name} was {stored[name]}.")
         self.steps: int = self._stored[0]["steps"] if self._stored else 0
         self.evaluations: list[dict[str, Any]] = self._stored[0]["evaluations"] if self._stored else []
         # Two batches at least, so that two cores have work. The width does not depend on the machine: runs repeat.
@@ -120,10 +118,8 @@ class Training:
                 )
             self.steps += fragment.rewards.size
             self._publish()
-            if (
-                min(self.steps, self._goal) * settings.evaluations // self._goal
-                > before * settings.evaluations // self._goal
-            ):
+            evaluations_due = min(self.steps, self._goal) * settings.evaluations // self._goal
+            if evaluations_due > before * settings.evaluations // self._goal:
                 evaluation = rollout.evaluate(settings.evaluation_episodes, label=self.steps, **self._evaluation)
                 listings.append(asyncio.create_task(self._list_evaluation(evaluation)))
             if time.monotonic() - saved > CHECKPOINT_SECONDS:

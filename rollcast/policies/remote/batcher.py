@@ -148,11 +148,8 @@ class Batcher:
         self._observed.put_checked(page.observations, row, question.observation)
         if start is not None:
             context = page.context
-            context.first[row], context.episodes[row], context.cases[row] = (
-                True,
-                start.get("episode", -1),
-                start.get("case", {}),
-            )
+            episode, case = start.get("episode", -1), start.get("case", {})
+            context.first[row], context.episodes[row], context.cases[row] = True, episode, case
             context.rngs.reseed(row, int(start.get("seed", np.random.default_rng().integers(2**32))))
         if question.prompt is not None:
             page.context.cases[row] = {**page.context.cases[row], "prompt": question.prompt}

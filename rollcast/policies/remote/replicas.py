@@ -116,7 +116,7 @@ class Replicas:
         replica.kind = type(link.dialect)
         return link
 
-    def assign(self, row: int, episode: int, rows_in_play: list[int]) -> Replica:
+    def assign(self, row: int, episode: int, rows_in_play: list[int]) -> None:
         """Chooses the replica for the row's new episode, with an open connection."""
         self.of_row.pop(row, None)
         last_sign_of_life = time.monotonic()
@@ -135,8 +135,7 @@ class Replicas:
             time.sleep(0.25)
         now, in_use = time.monotonic(), list(self.of_row.values())
         latencies = [each.latency if now - each.last_reply < STALE_SECONDS else 0.0 for each in reached]
-        chosen = self.of_row[row] = reached[least_loaded(latencies, list(map(in_use.count, reached)), episode)]
-        return chosen
+        self.of_row[row] = reached[least_loaded(latencies, list(map(in_use.count, reached)), episode)]
 
     @property
     def _urls(self) -> str:
@@ -162,9 +161,11 @@ class Replicas:
     def _open_together(self, replica: Replica, rows: Iterable[int]) -> Exception | None:
         """Before the rows' requests, since openpi's server makes each handshake wait behind its requests."""
 
+        seconds = self._timeout + self._patience if len(self._all) == 1 else self._timeout
+
         def connect_into(attempt: Future[Link]) -> None:
             try:
-                attempt.set_result(self._connect(replica, self._timeout + self._patience * (len(self._all) == 1)))
+                attempt.set_result(self._connect(replica, seconds))
             except Exception as error:
                 attempt.set_exception(error)
 

@@ -167,8 +167,12 @@ class PolicyServer:
             answers = await asyncio.wrap_future(self._thread.submit(self._answer, list(waiting)))
             for question, future in waiting.items():
                 answer = answers[question.client]
-                if not future.done():
-                    future.set_exception(answer) if isinstance(answer, Exception) else future.set_result(answer)
+                if future.done():
+                    continue
+                if isinstance(answer, Exception):
+                    future.set_exception(answer)
+                else:
+                    future.set_result(answer)
 
     def _answer(self, questions: list[Question]) -> dict[Hashable, Any]:
         if self._function:

@@ -39,7 +39,8 @@ def _modernise(kwargs: dict[str, Any], weights: dict[str, Any]) -> None:
         _, net, position, part = key.split(".")
         for head in ("policy_net", "value_net"):
             if net in (head, "shared_net"):
-                weights[f"mlp_extractor.{head}.{int(position) + 2 * shared * (net == head)}.{part}"] = value
+                offset = 2 * shared if net == head else 0  # each layer is followed by its activation
+                weights[f"mlp_extractor.{head}.{int(position) + offset}.{part}"] = value
 
 
 def build_network(agent: Agent, device: str) -> Any:

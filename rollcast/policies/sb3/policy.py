@@ -27,7 +27,7 @@ class _Input:
         self._scale, self._clip = scale, clip
         self._transposed, self._axis, self._depth = False, -1, 1
         self._stack = np.empty(0)
-        self._start = getattr(given, "start", 0) if isinstance(given, spaces.Discrete) else 0
+        self._start = given.start if isinstance(given, spaces.Discrete) else 0
         # VecNormalize lay outside VecFrameStack, so its statistics are for the whole stack.
         self._scales_stack = bool(scale and given and np.size(scale[0]) > np.prod(given.shape or ()))
         if isinstance(given, spaces.Box) and isinstance(trained, spaces.Box) and len(given.shape) == len(trained.shape):
@@ -143,9 +143,9 @@ class Sb3Policy:
             ]
             return actions
         if self._agent.algorithm == "MaskablePPO":
-            size = spaces.flatdim(self._agent.action_space) * (
-                1 + isinstance(self._agent.action_space, spaces.MultiBinary)
-            )
+            size = spaces.flatdim(self._agent.action_space)
+            if isinstance(self._agent.action_space, spaces.MultiBinary):  # each bit has a mask for 0 and one for 1
+                size *= 2
             return best_actions(network, inputs, action_masks=_masks(context, size))
         if (
             self._deterministic

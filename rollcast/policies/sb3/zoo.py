@@ -59,7 +59,9 @@ def _candidates(agent: Path) -> list[Path]:
         for folder in beside
         if named_by_zoo or folder.with_name(f"{folder.name}.zip").is_file() or (folder / "args.yml").is_file()
     ]
-    return [own] * own.is_dir() + (of_this_run if len(of_this_run) == 1 and not own.is_dir() else []) + [agent.parent]
+    if own.is_dir():
+        return [own, agent.parent]
+    return [*of_this_run, agent.parent] if len(of_this_run) == 1 else [agent.parent]
 
 
 def _is_zoo_config(file: Path, by_name: bool) -> bool:

@@ -52,7 +52,7 @@ def compare(
     check_same_teams(*sides)
     samples, differences = Samples.of(*sides), describe_differences(*sides)
     _warn(samples, differences)
-    returns, pairs = samples.returns(), len(samples.keys[0]) * samples.is_paired
+    returns, pairs = samples.returns(), len(samples.keys[0]) if samples.is_paired else 0
     by_success = goes_by_success(samples)[0]
     table = case_table(samples, by_success)
     result = Summary(
@@ -95,7 +95,7 @@ def _warn(samples: Samples, differences: list[str]) -> None:
 def _errors(samples: Samples) -> dict[str, Any]:
     """How many there are in A alone, in B alone and in both, and the first of each side's own."""
     a, b = samples.sides
-    counts, first = {"both": len(a.errors.keys() & b.errors.keys()) * samples.is_paired}, []
+    counts, first = {"both": len(a.errors.keys() & b.errors.keys()) if samples.is_paired else 0}, []
     for place, (name, side) in enumerate(zip("ab", samples.sides, strict=True)):
         keys = samples.errors[place]
         counts[name] = len(keys)

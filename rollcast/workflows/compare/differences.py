@@ -104,4 +104,4 @@ def _shown(value: Any) -> str:
 
 
 def _listed(cases: list[str]) -> str:
-    return f"the case{'s' * (len(cases) > 1)} {first_few(cases, CASES_NAMED)}"
+    return f"the case{'s' if len(cases) > 1 else ''} {first_few(cases, CASES_NAMED)}"

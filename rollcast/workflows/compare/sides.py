@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rollcast.core.agents import agents_matching, returns_in
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
@@ -148,8 +146,9 @@ def _read_side(run: Run, label: str, groups: list[Group], team: Sequence[str]) -
                     if success is not None:
                         with_signal.add(key[0])
         if not outcomes:
-            raise InputError(f"{run.folder} has no finished episode{f' of {label}' * bool(label)} to compare.")
-        has_copies = bool(find_caveats(groups, np.concatenate(list(ledger.outcomes()))).dependent)
+            whose = f" of {label}" if label else ""
+            raise InputError(f"{run.folder} has no finished episode{whose} to compare.")
+        has_copies = bool(find_caveats(groups, ledger.outcome_table()).dependent)
     by_case = {group.case: group for group in groups}
     teams_by_case = {group.case: teams[group.number] for group in groups if group.traits.agents}
     return Side(

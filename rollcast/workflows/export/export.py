@@ -13,7 +13,7 @@ import numpy as np
 from rollcast.core.checks import one_of, whole_number
 from rollcast.core.errors import InputError, bad_paths_as_input_errors, suggest
 from rollcast.core.settings import MOST_EPISODES, Settings
-from rollcast.recording.ledger import OUTCOME, Ledger, reading
+from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.run_folder import export_scratch
 from rollcast.workflows.export import datasets, lerobot, tables
 from rollcast.workflows.export.episodes import named_images, read_episodes
@@ -53,7 +53,8 @@ def export(
     if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
         raise InputError(f"{root} is no name for --to {to}. Change one of them.")
     if target.exists() and not (target.is_dir() and to not in FILE_NAMES and not any(target.iterdir())):
-        raise InputError(f"{target} exists. Remove it, or choose another --out{' or --name' * (to == 'minari')}.")
+        flags = "--out or --name" if to == "minari" else "--out"
+        raise InputError(f"{target} exists. Remove it, or choose another {flags}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
         episodes = _choose(ledger, best, successes, group, with_errors=to in FILE_NAMES)
         arrays = read_episodes(run, ledger, episodes, settings, images, diverged)
@@ -76,13 +77,13 @@ def export(
                 f"{target} cannot be written: {error}. Make room or allow writing, or choose another --out."
             ) from None
     loading = f" With MINARI_DATASETS_PATH={root}, minari.load_dataset({name!r}) opens them."
-    log.info(f"Exported {len(episodes) - len(diverged or ()):,} episodes.{loading * (to == 'minari')}")
+    log.info(f"Exported {len(episodes) - len(diverged or ()):,} episodes.{loading if to == 'minari' else ''}")
     return target
 
 
 def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str | None, with_errors: bool) -> list[int]:
     """In order of number. `best` is of those that the other choices leave."""
-    table = np.concatenate([np.empty(0, OUTCOME), *ledger.outcomes()])
+    table = ledger.outcome_table()
     numbers = {each.name: number for number, each in ledger.groups().items()}
     chosen = {number for name, number in numbers.items() if group is None or f"{name}/".startswith(f"{group}/")}
     if group is not None and not chosen:
