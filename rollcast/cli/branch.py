@@ -11,11 +11,10 @@ from rollcast.cli.options import (
     literal_option,
     model_options,
     moved_python_option,
-    output_to_stderr,
     pool_options,
-    printable,
     stand_in_option,
 )
+from rollcast.cli.output import output_to_stderr, printable
 
 
 @click.command()

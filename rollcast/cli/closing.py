@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from rollcast.cli.options import printable
+from rollcast.cli.output import printable
 
 LISTED, MOST_GROUPS = 12, 60
 

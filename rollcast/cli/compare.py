@@ -5,14 +5,8 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import MOST_GROUPS, policy_name, table_lines
-from rollcast.cli.options import (
-    check_threshold,
-    output_to_stderr,
-    printable,
-    stand_in_option,
-    team_option,
-    threshold_option,
-)
+from rollcast.cli.options import check_threshold, stand_in_option, team_option, threshold_option
+from rollcast.cli.output import output_to_stderr, printable
 
 LISTED = 5
 POLICY_HELP = "Choose one of a run's policies. Give it once for both runs, or twice for A and then B."

@@ -3,7 +3,8 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import env_options, given, output_to_stderr
+from rollcast.cli.options import env_options, given
+from rollcast.cli.output import output_to_stderr
 
 
 @click.command()

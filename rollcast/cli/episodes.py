@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import printable
+from rollcast.cli.output import printable
 
 
 @click.command()

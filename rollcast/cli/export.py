@@ -2,14 +2,8 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import (
-    given,
-    literal_option,
-    moved_python_option,
-    output_to_stderr,
-    pool_options,
-    stand_in_option,
-)
+from rollcast.cli.options import given, literal_option, moved_python_option, pool_options, stand_in_option
+from rollcast.cli.output import output_to_stderr
 
 
 @click.command()

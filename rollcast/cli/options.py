@@ -1,11 +1,9 @@
-"""What several commands share: kinds of option, and keeping standard output clean."""
+"""The options that several commands share."""
 
-import contextlib
 import functools
 import math
-import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
@@ -162,22 +160,3 @@ def check_threshold(what: str, value: float | None, least: float | None) -> None
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Without those left unset, so that defaults are stated once, in Settings."""
     return {name: value for name, value in options.items() if value not in (None, (), {})}
-
-
-@contextlib.contextmanager
-def output_to_stderr() -> Iterator[None]:
-    """What environments and policies print must not mix with a command's result."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def printable(text: object) -> str:
-    """Users' text, with nothing that a terminal would obey."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

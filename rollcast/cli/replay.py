@@ -5,14 +5,8 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import (
-    format_option,
-    frame_options,
-    given,
-    moved_python_option,
-    output_to_stderr,
-    stand_in_option,
-)
+from rollcast.cli.options import format_option, frame_options, given, moved_python_option, stand_in_option
+from rollcast.cli.output import output_to_stderr
 from rollcast.core.errors import InputError, explain
 
 

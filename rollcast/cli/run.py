@@ -18,7 +18,6 @@ from rollcast.cli.options import (
     literal_option,
     max_steps_option,
     model_options,
-    output_to_stderr,
     pairs_option,
     pool_options,
     request_options,
@@ -27,6 +26,7 @@ from rollcast.cli.options import (
     threshold_option,
     trigger_options,
 )
+from rollcast.cli.output import output_to_stderr
 from rollcast.core.errors import InputError
 
 POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, or a ws:// address

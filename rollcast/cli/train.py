@@ -9,12 +9,12 @@ from rollcast.cli.options import (
     env_options,
     given,
     max_steps_option,
-    output_to_stderr,
     pairs_option,
     pool_options,
     seed_option,
     seeding_option,
 )
+from rollcast.cli.output import output_to_stderr
 
 
 @click.command()

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, output_to_stderr, pool_options, printable
+from rollcast.cli.options import given, pool_options
+from rollcast.cli.output import output_to_stderr, printable
 
 LISTED = 5
 

@@ -10,7 +10,8 @@ from rollcast.core.records import ErrorRow, Fault, Rows
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.learner.feed_item import FeedItem
 from rollcast.rollout.dispatch import Work
-from rollcast.rollout.goals import EarlyFailureCheck, Goal
+from rollcast.rollout.early_failures import EarlyFailureCheck
+from rollcast.rollout.goals import Goal
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.scheduler import BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK, Scheduler
