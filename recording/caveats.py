@@ -57,7 +57,7 @@ def vector_reward_warning(env: str, size: int) -> str:
 
 
 def _repeats_one_episode(group: Group, own: Array) -> bool:
-    """Under --vary, whether each cell of the grid does."""
+    """Whether all episodes have the same outcome. With --vary, whether those of each combination do."""
     cells = own["index"] % group.variation.cells
     outcomes = np.unique(np.column_stack([cells, own["return"], own["length"], own["success"]]), axis=0)
     return not group.variation.ranges and len(outcomes) == len(np.unique(cells)) < len(own)

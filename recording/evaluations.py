@@ -18,7 +18,7 @@ def read_evaluations(folder: Path) -> list[dict[str, Any]]:
 
 
 def trained_steps(folder: Path) -> int | None:
-    """Those of `rollcast train`, which include the steps of episodes that did not finish."""
+    """The steps that `rollcast train` has trained on, including those of episodes that did not finish."""
     return _checkpoint_notes(folder).get("steps")
 
 

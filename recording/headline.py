@@ -84,7 +84,7 @@ def _assumed_checkpoints(curves: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def notes(summary: Mapping[str, Any]) -> list[str]:
-    """On the tables or the decision, and on the curves."""
+    """The notes on the tables or the decision, and those on the curves."""
     judged = summary.get("benchmark") or summary.get("decision") or {}
     return [*judged.get("notes", ()), *_assumed_checkpoints(summary.get("curves") or ())]
 

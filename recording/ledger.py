@@ -152,7 +152,7 @@ class Ledger:
             yield row
 
     def group_of(self, row: dict[str, Any]) -> Group:
-        """Of a row that this reader gave."""
+        """The group of a row that this reader gave."""
         return self._groups_by_name[row["group"]]
 
     def search(
@@ -272,7 +272,7 @@ class Ledger:
 
 
 def _has_played(folder: Path) -> bool:
-    """By the files that follow from the ledger."""
+    """Whether the monitor file or the summary shows that episodes were played."""
     with contextlib.suppress(OSError), (folder / MONITOR).open("rb") as file:
         if any(itertools.islice(file, MONITOR_HEADER_LINES, None)):
             return True

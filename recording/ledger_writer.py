@@ -35,7 +35,7 @@ def _blob(array: Array | None) -> bytes | None:
 
 
 class LedgerWriter(Ledger):
-    """Each call is one transaction, on the disk when it returns. A row that is there already stays as it is."""
+    """Writes a ledger. Each call is one transaction, on the disk when it returns. Existing rows are kept."""
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         db = sqlite3.connect(path, timeout=30, check_same_thread=False)

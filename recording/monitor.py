@@ -15,7 +15,7 @@ LINE = np.dtype([("episode", "i8"), ("return", "f8"), ("length", "i8"), ("time",
 
 
 class MonitorFile:
-    """Written anew from the ledger on opening, so that after any crash the two agree."""
+    """Appends episodes to monitor.csv. On opening it rewrites the file from the ledger, so they agree after a crash."""
 
     def __init__(self, path: Path, ledger: Ledger, env: str, started: float) -> None:
         self._started = started

@@ -103,7 +103,7 @@ class Recorder:
         self._videos.arrange()
 
     def _remove_cut_off_videos(self) -> None:
-        """They are then rendered again. What is left of one that no replay can make again stays."""
+        """Removes incomplete videos, so that they are rendered again. One that no replay can make is kept."""
         for place in episode_videos(self._folder):
             if not is_whole(self._folder / place.path):
                 job = self.ledger.replay_job(place.episode)
@@ -153,7 +153,7 @@ class Recorder:
             self._videos.store(video)
 
     def _store_observations(self, rows: Rows) -> None:
-        """Before the rows, so that no row lacks its file. A recorded episode keeps the file of its own attempt."""
+        """Called before the rows are written, so that no row lacks its file. A recorded episode keeps its own file."""
         for episode, data in rows.observations.items():
             if self.ledger.row(episode) is None:
                 path = files.observations_path(self._folder, episode)

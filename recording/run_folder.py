@@ -35,7 +35,7 @@ def observations_path(folder: Path, episode: int) -> Path:
 
 
 def partial_for(path: Path) -> Path:
-    """Where it is written until it is whole. A new recorder clears such names away."""
+    """The temporary path to which a file is written until it is whole. A new recorder removes such files."""
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
 
 

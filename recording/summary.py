@@ -37,7 +37,7 @@ class Summary(dict[str, Any]):
 
 
 def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summary:
-    """All that does not depend on how the run was carried out."""
+    """The part of the summary that follows from the folder. The caller adds the status and the timings."""
     outcomes = ledger.outcome_table()
     errors = ledger.totals().errors
     videos = []

@@ -25,7 +25,7 @@ RANKS, VIDEOS_AT_ONCE = 3, 12
 
 
 class EventFile:
-    """A new one for each writer, made at its first event. TensorBoard joins them.
+    """One event file, which is created at its first event. TensorBoard joins the files of a folder.
 
     The events are TensorBoard's own. Its writer is slow to import, and tensorboardX imports PyTorch.
     """
@@ -68,7 +68,7 @@ def _record(**fields: Any) -> bytes:
 
 
 class Curves:
-    """A sink. A point is written whenever the episodes have grown by a hundredth, and at the end of each delivery."""
+    """Writes running means: a point whenever the episodes have grown by 1%, and one at the end of each `add`."""
 
     def __init__(self, folder: Path, ledger: Ledger) -> None:
         self._file, totals = EventFile(folder / TENSORBOARD), ledger.totals()
@@ -120,7 +120,7 @@ def write_learning_curves(folder: Path, curves: Sequence[Mapping[str, Any]]) -> 
 
 
 class BestVideos:
-    """As small GIFs, which is the one kind of video that TensorBoard plays."""
+    """Writes the best videos to TensorBoard as small GIFs, the only kind of video that it plays."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

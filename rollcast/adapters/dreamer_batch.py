@@ -1,4 +1,4 @@
-"""Whatever environments the Driver is given, as one batch that speaks Dreamer's dicts."""
+"""Whatever environments the Driver is given, as one batch that takes and gives Dreamer's dicts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -25,11 +25,11 @@ class Batch(Protocol):
 
 
 def as_batch(envs: Any) -> Batch:
-    return _Vectorised(envs) if isinstance(envs, VectorEnv) else _Listed(envs)
+    return _VectorBatch(envs) if isinstance(envs, VectorEnv) else _EnvList(envs)
 
 
-class _Listed:
-    """All are asked before any is waited for, so that environments in processes of their own work in parallel."""
+class _EnvList:
+    """A list of environments. All are called before any is waited for, so those in other processes run in parallel."""
 
     def __init__(self, envs: Any) -> None:
         if not isinstance(envs, Sequence) or isinstance(envs, str) or not envs:
@@ -37,7 +37,7 @@ class _Listed:
         for env in envs:
             if not (is_dreamer_env(env) or isinstance(env, gym.Env)):
                 raise InputError(f"{env!r} has no act_space dict, and is no gymnasium.Env. Give one of the two.")
-        self._envs = [env if is_dreamer_env(env) else _Single(env) for env in envs]
+        self._envs = [env if is_dreamer_env(env) else _SingleEnv(env) for env in envs]
         self.act_spaces = [env.act_space for env in self._envs]
 
     def reset(self, rows: list[int]) -> list[Record]:
@@ -48,8 +48,8 @@ class _Listed:
         return list(map(arrived, [env.step(action) for env, action in zip(self._envs, copies, strict=True)]))
 
 
-class _Translation:
-    """Between Gymnasium's spaces and Dreamer's flat dicts."""
+class _DictConverter:
+    """Converts between Gymnasium's spaces and Dreamer's flat dicts."""
 
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
         self.observed, self.acted = Layout(observation_space), Layout(action_space)
@@ -58,7 +58,7 @@ class _Translation:
         self.act_space = {path[1:] or "action": leaf for path, (_, leaf) in self.acted.leaves.items()}
 
     def observation(self, value: Any, reward: Any = None, terminated: Any = False, truncated: Any = False) -> Record:
-        """With no reward, it is an episode's first."""
+        """An observation that has no reward is the first of its episode."""
         flags = {"is_first": reward is None, "is_last": terminated or truncated, "is_terminal": terminated}
         own = dict(zip(self._keys, self.observed.parts(value), strict=True))
         return {"reward": 0.0 if reward is None else np.asarray(reward, float).item()} | flags | own
@@ -69,39 +69,40 @@ class _Translation:
         return nest(self.acted.space, (action[key][()] for key in self.act_space))
 
 
-class _Single:
-    """Environments in this process, stepped one after another."""
+class _SingleEnv:
+    """One Gymnasium environment, behind Dreamer's interface."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
-        self._env, self._terms = env, _Translation(env.observation_space, env.action_space)
-        self.act_space = self._terms.act_space
+        self._env, self._converter = env, _DictConverter(env.observation_space, env.action_space)
+        self.act_space = self._converter.act_space
 
     def reset(self) -> Record:
-        return self._terms.observation(self._env.reset()[0])
+        return self._converter.observation(self._env.reset()[0])
 
     def step(self, action: Record) -> Record:
-        return self._terms.observation(*self._env.step(self._terms.action(action))[:4])
+        return self._converter.observation(*self._env.step(self._converter.action(action))[:4])
 
 
-class _Vectorised:
-    """A vector environment, in Dreamer's terms."""
+class _VectorBatch:
+    """A vector environment, behind Dreamer's interface."""
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         if envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
             raise InputError("The Driver resets environments itself. Use another autoreset_mode than same_step.")
-        self._envs, self._terms = envs, _Translation(envs.single_observation_space, envs.single_action_space)
-        self.act_spaces: list[Mapping[str, Any]] = [self._terms.act_space] * envs.num_envs
+        self._envs, self._converter = envs, _DictConverter(envs.single_observation_space, envs.single_action_space)
+        self.act_spaces: list[Mapping[str, Any]] = [self._converter.act_space] * envs.num_envs
 
     def reset(self, rows: list[int]) -> list[Record]:
         mask = np.isin(np.arange(self._envs.num_envs), rows)
         batch, _ = self._envs.reset(options=None if mask.all() else {"reset_mask": mask})
-        return [self._terms.observation(self._terms.observed.row(batch, row)) for row in rows]
+        return [self._converter.observation(self._converter.observed.row(batch, row)) for row in rows]
 
     def step(self, actions: list[Record]) -> list[Record]:
-        terms = self._terms
+        converter = self._converter
         batch, *ends, _ = self._envs.step(
-            terms.action({key: np.stack([each[key] for each in actions]) for key in actions[0]})
+            converter.action({key: np.stack([each[key] for each in actions]) for key in actions[0]})
         )
         return [
-            terms.observation(terms.observed.row(batch, row), *end) for row, end in enumerate(zip(*ends, strict=True))
+            converter.observation(converter.observed.row(batch, row), *end)
+            for row, end in enumerate(zip(*ends, strict=True))
         ]

@@ -52,30 +52,31 @@ class Driver:
         self._latest: list[Record] = [{"is_last": True}] * self._size
         self._episodes: list[list[Record]] = [[] for _ in range(self._size)]
         self._state: Any = None
-        self._owed: deque[Callable[[], Any]] = deque()  # callbacks; after one raises, the next call makes the rest
+        # If a callback raises, the others stay here until the driver is called again.
+        self._pending_calls: deque[Callable[[], Any]] = deque()
 
     def __call__(self, policy: Callable[..., tuple[Mapping[str, Any], Any]], steps: int = 0, episodes: int = 0) -> None:
         """Go on until at least `steps` steps and `episodes` episodes have been added, over all the environments."""
-        self._call_back()
+        self._run_callbacks()
         while steps > 0 or episodes > 0:
             self._begin_episodes()
-            actions = self._decide(policy)
+            actions = self._choose_actions(policy)
             self._latest = list(map(_observed, self._batch.step(actions)))
             for row, (seen, action) in enumerate(zip(self._latest, actions, strict=True)):
-                self._note(row, _converted(seen | action), self._on_step)
+                self._add_transition(row, _converted(seen | action), self._on_step)
                 if seen["is_last"]:
                     episodes -= 1
                     self._end_episode(row)
             steps -= self._size
-            self._call_back()
+            self._run_callbacks()
 
-    def _note(self, row: int, transition: Record, callbacks: list[Callback]) -> None:
+    def _add_transition(self, row: int, transition: Record, callbacks: list[Callback]) -> None:
         self._episodes[row].append(transition)
-        self._owed += (partial(callback, transition, worker=row, **self._kwargs) for callback in callbacks)
+        self._pending_calls += (partial(callback, transition, worker=row, **self._kwargs) for callback in callbacks)
 
-    def _call_back(self) -> None:
-        while self._owed:
-            self._owed.popleft()()
+    def _run_callbacks(self) -> None:
+        while self._pending_calls:
+            self._pending_calls.popleft()()
 
     def _begin_episodes(self) -> None:
         rows = [row for row, seen in enumerate(self._latest) if seen["is_last"]]
@@ -84,10 +85,10 @@ class Driver:
             act_space = self._batch.act_spaces[row].items()
             zeros = {key: np.zeros(space.shape, getattr(space, "dtype", None)) for key, space in act_space}
             self._episodes[row] = []
-            self._note(row, _converted(self._latest[row] | zeros), self._on_reset)
-        self._call_back()
+            self._add_transition(row, _converted(self._latest[row] | zeros), self._on_reset)
+        self._run_callbacks()
 
-    def _decide(self, policy: Callable[..., Any]) -> list[Record]:
+    def _choose_actions(self, policy: Callable[..., Any]) -> list[Record]:
         decision = policy(_stacked(self._latest), self._state, **self._kwargs)
         if not (isinstance(decision, tuple | list) and len(decision) == 2 and isinstance(decision[0], Mapping)):
             raise InputError("The policy must return (actions, state), with the actions as a dict of arrays.")
@@ -100,7 +101,7 @@ class Driver:
     def _end_episode(self, row: int) -> None:
         episode = _stacked(self._episodes[row]) if self._on_episode else {}
         mode = [self._modes[row]] if self._modes else []
-        self._owed += (partial(callback, episode, *mode, **self._kwargs) for callback in self._on_episode)
+        self._pending_calls += (partial(callback, episode, *mode, **self._kwargs) for callback in self._on_episode)
 
 
 def _observed(observation: Any) -> Record:

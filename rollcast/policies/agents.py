@@ -19,7 +19,7 @@ from rollcast.standalone.generators import derived_seed
 
 
 class _AgentContext(Context):
-    """It has a row for each of some agents in each slot. The agents of a slot take turns at its random streams."""
+    """A context with one row for each agent of a set in each slot. The agents of a slot share its random streams."""
 
     def __init__(self, joint: Context, agents: Sequence[str]) -> None:
         super().__init__(len(joint.active) * len(agents))
@@ -101,7 +101,7 @@ class _AgentSet:
 
 
 class AgentsPolicy(HoldsRandomness):
-    """An agent gets the policy of the first pattern that matches it, and otherwise the run's own."""
+    """Plays all agents. Each gets the policy of the first pattern that matches it, or else the run's own."""
 
     def __init__(self, source: PolicySource, observation_space: Any, action_space: Any) -> None:
         self._sets: list[_AgentSet] = []

@@ -17,6 +17,7 @@ def find_agent_policies(settings: Settings) -> dict[str, PolicySource]:
         options = replace(settings.policy, policy_args={}, deterministic=None)
         try:
             found[pattern] = find_policy(policy, replace(settings, policy=options))
+            # Only loading shows whether it is a model file. If so, it is loaded again with the flag.
             if "deterministic" in found[pattern].details and settings.policy.deterministic is not None:
                 options = replace(options, deterministic=settings.policy.deterministic)
                 found[pattern] = find_policy(policy, replace(settings, policy=options))

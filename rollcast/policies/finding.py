@@ -18,7 +18,7 @@ from rollcast.policies.kinds import has_action_method, is_batched, is_called_dir
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
 from rollcast.policies.remote.source import is_server_address, remote_source
-from rollcast.policies.sb3.in_memory import Held, agent_of, held_model
+from rollcast.policies.sb3.in_memory import HeldModel, agent_of, held_model
 from rollcast.policies.sb3.zoo import agent_in_folder
 from rollcast.policies.source import PolicySource
 from rollcast.policies.torch_files import torch_file_kind
@@ -30,7 +30,7 @@ FORMS = (
 
 
 class _Default(str):
-    """Equal to the text, yet told apart from it by `is`."""
+    """A default value. It equals the same text from a user, but `is` tells the two apart."""
 
 
 NO_POLICY = _Default("random")  # the default, where the user named none
@@ -111,7 +111,7 @@ def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySou
     return replace(source, details={"deterministic": settings.policy.deterministic})
 
 
-def _from_model(held: Held, source: PolicySource, settings: Settings) -> PolicySource:
+def _from_model(held: HeldModel, source: PolicySource, settings: Settings) -> PolicySource:
     agent, options = agent_of(held.model), model_options(settings, "deterministic")
     if settings.policy.deterministic is None:
         options["deterministic"] = bool(settings.policy.policy_args.get("deterministic", held.deterministic))

@@ -1,4 +1,4 @@
-"""A policy in a form that travels, and becomes an object with `act` on each actor."""
+"""A description of a policy that can be sent to actors. Each builds an object with `act` from it."""
 
 import functools
 import math

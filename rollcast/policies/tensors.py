@@ -8,7 +8,7 @@ from rollcast.policies.kinds import users_part
 
 
 class _TensorObservations:
-    """A policy that was written for NumPy fails on tensors at its first call, and gets arrays from then on."""
+    """Gives a policy tensors. If its first call fails on their type, it gets NumPy arrays from then on."""
 
     def __init__(self, policy: Policy, device: str) -> None:
         self._policy, self._device = policy, device

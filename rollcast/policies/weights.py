@@ -70,7 +70,7 @@ class _Normalised:
 
 
 def equip(policy: Any, layout: Layout, weights: Weights, tensor_device: str = "") -> Policy:
-    """Load the weights, and give the policy behind their statistics."""
+    """Loads the weights into the policy, and wraps it so that it gets normalised observations or tensors."""
     try:
         if weights.values is not None:
             values = snapshot(weights.values)  # those in Ray's store are read-only

@@ -31,7 +31,7 @@ UNSEEN = 2**32  # added to the run's seed
 
 
 def evaluation_options(settings: Settings, folder: Path, own: Mapping[str, Any]) -> dict[str, Any]:
-    """It has one actor, which asks for no CPU: the training's actors may hold them all."""
+    """The options of the evaluations' run. Its one actor asks for no CPU, since the training may hold them all."""
     if unfit := own.keys() & {"out", "resume", "cases", "follow"}:
         raise InputError(f"evaluate() takes no {min(unfit)}: it plays the rollout's environment, into its folder.")
     keywords = settings.keywords()

@@ -17,7 +17,7 @@ PLAIN_GROUP = 0
 
 
 class EpisodeNumbers:
-    """Every `next_number` below is the one after the highest episode in the ledger."""
+    """Assigns episode numbers to groups. `next_number` is always the one after the ledger's highest episode."""
 
     def __init__(self, stored: list[Span], has_plain_group: bool) -> None:
         self._has_plain_group = has_plain_group

@@ -33,7 +33,7 @@ class Assignment(NamedTuple):
 
 
 class PolicySet:
-    """Every policy plays every case, unless it was searched for and its path names a task."""
+    """A run's policies. Each plays every case, unless a search found it and its path names a task."""
 
     def __init__(self, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str]) -> None:
         """`env_names` are by case. The set begins empty."""
@@ -170,7 +170,7 @@ class PolicySet:
 
 
 def _plainest_tasks(matches: Mapping[str, TaskMatch | None], whole_text: bool) -> dict[str, str | None]:
-    """Beside a folder named reach, one named reach-wall is another task's."""
+    """Keeps only the most exact matches: if one folder is named reach, then reach-wall is not for the task reach."""
     least_doubt = defaultdict[tuple[str, int], int](lambda: 2)
     for each in filter(None, matches.values()):
         least_doubt[each.task, each.depth] = min(each.doubt, least_doubt[each.task, each.depth])

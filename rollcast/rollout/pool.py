@@ -36,7 +36,7 @@ def needs_of(config: WorkerConfig) -> Needs:
 
 
 class ActorPool:
-    """It needs no recorder, so exports use it too."""
+    """Starts the workers and runs tasks on them. It needs no recorder, so exports use it too."""
 
     def __init__(self, backend: Backend, config: ActorConfig, workers: WorkerConfig) -> None:
         self.backend, self._config = backend, config

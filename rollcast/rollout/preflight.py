@@ -33,7 +33,7 @@ DEFAULT_EPISODES, DEFAULT_MOST_EPISODES = 100, 1000  # without and with --until-
 
 
 class Preflight:
-    """The constructor checks all that needs no actor, in the caller's thread. `check_groups` does the rest."""
+    """Checks a run's input. The constructor checks all that needs no actor, and `check_groups` does the rest."""
 
     @bad_paths_as_input_errors()
     def __init__(

@@ -29,7 +29,7 @@ SLOW_START_SECONDS = 10  # for a worker to build all its slots
 
 
 class ProbeScheduler:
-    """Each distinct environment is probed once, and only the first of each family thoroughly."""
+    """Runs the probes on the workers. Each environment is probed once, and only the first of a family in full."""
 
     def __init__(self, pool: ActorPool, videos: VideoSelection, stats: RunStats) -> None:
         self._pool, self._videos, self._stats = pool, videos, stats

@@ -32,7 +32,7 @@ class _Report:
 
 
 class RecorderClient:
-    """Every call to the recorder is safe to repeat, so one that a dead recorder left unanswered is made again."""
+    """Calls the recorder. Every call is safe to repeat, so one that a dead recorder left unanswered is made again."""
 
     def __init__(self, backend: Backend) -> None:
         self._actor = SupervisedActor(backend, Recorder, (), Needs(beside_caller=True), GIVING_UP)

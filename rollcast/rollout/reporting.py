@@ -30,12 +30,12 @@ async def prepare_first_page() -> None:
 
         load_templates()
 
-    with contextlib.suppress(Exception):  # writing the page tells
+    with contextlib.suppress(Exception):  # the error is reported when the page is written
         await asyncio.to_thread(prepare)
 
 
 class Reporting:
-    """A failure here is only a warning, since the records matter more."""
+    """Writes the plots, the page and the TensorBoard videos. A failure is only a warning, and the run goes on."""
 
     def __init__(self, backend: Backend, folder: Path, stats: RunStats) -> None:
         self._backend, self._folder, self._stats = backend, folder, stats
@@ -78,12 +78,12 @@ class Reporting:
         await self._write("The page", write)
 
     async def _write(self, what: str, write: Callable[[], None]) -> None:
-        def alone() -> None:
+        def write_under_lock() -> None:
             with self._writing:
                 write()
 
         try:
-            await asyncio.to_thread(alone)
+            await asyncio.to_thread(write_under_lock)
         except Exception as error:
             log.warning(f"{what} could not be written: {brief(error)}")
 

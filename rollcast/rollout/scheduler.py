@@ -28,7 +28,7 @@ class _Lease:
 
 
 class Scheduler:
-    """Every episode is waiting, leased to exactly one worker, or settled. Only that worker can settle it."""
+    """Hands out episodes. Each is waiting, leased to one worker, or finished, and only that worker can finish it."""
 
     def __init__(self, spans: list[Span], widths: Mapping[int, int]) -> None:
         spans = sorted(spans, key=lambda span: span.episode)

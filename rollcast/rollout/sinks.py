@@ -10,7 +10,7 @@ from rollcast.core.groups import Group
 from rollcast.core.records import UNKNOWN, Rows
 from rollcast.recording.formats import EPISODE_COLUMNS, REQUEST_COLUMNS
 from rollcast.recording.ledger import returns_of, values_of
-from rollcast.runtime.threads import Serial
+from rollcast.runtime.threads import SerialThread
 
 log = logging.getLogger("rollcast")
 
@@ -20,7 +20,7 @@ class UserSinks:
 
     def __init__(self, sinks: Sequence[Any]) -> None:
         self._sinks = list(sinks)
-        self._serial = Serial("rollcast-sinks") if sinks else None
+        self._serial = SerialThread("rollcast-sinks") if sinks else None
 
     async def add(self, rows: Rows, group: Group) -> None:
         def deliver(sink: Any) -> None:

@@ -41,7 +41,7 @@ class VectorStep(NamedTuple):
 
 
 class VectorClient:
-    """One call to the actors runs at a time. Between two, a thread of its own fetches and records their reports.
+    """Steps environments on the actors, one call at a time. Between calls, a thread records their reports.
 
     Stepping waits while that is done, so nothing piles up.
     """

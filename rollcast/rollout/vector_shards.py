@@ -43,7 +43,7 @@ class VectorShard:
 
 
 class VectorShards(list[VectorShard]):
-    """The methods that are no coroutines block, and are for one thread at a time."""
+    """All the shards of a vector environment. Its plain methods block, and are for one thread at a time."""
 
     def __init__(self, preflight: Preflight) -> None:
         self.session = Session(preflight, last_check=self.build)  # building may show that the environments differ

@@ -28,7 +28,7 @@ FLUSH_SECONDS = 10  # that a busy actor is waited for, to finish its clip
 
 
 class VideoScheduler:
-    """While episodes are played, it spends a small share of the workers' time on videos. The rest come at the end.
+    """Schedules replays. They get a small share of the workers' time during the run, and the rest come at its end.
 
     It also has some episodes replayed early with no rendering, to learn in time whether replays work at all.
     """

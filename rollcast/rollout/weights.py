@@ -10,7 +10,7 @@ from rollcast.runtime.backend import Ref
 
 
 class WeightStore:
-    """The caller's thread publishes and the session's thread reads, so `latest` is only ever replaced whole."""
+    """Holds the latest weights. Two threads use `latest`, so it is replaced whole and never changed in place."""
 
     def __init__(self, version: int) -> None:
         self.latest = Weights(version)  # its values are a reference to them

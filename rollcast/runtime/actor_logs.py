@@ -58,7 +58,7 @@ class ActorLogs:
 
 
 class _Console:
-    """In each period it shows a limited number of lines, each once, and then says how many it left out."""
+    """Prints the actors' lines: a limited number in each period, each once, and then how many were left out."""
 
     def __init__(self) -> None:
         self._shown: dict[str, str] = {}  # the label of the first actor that printed each line

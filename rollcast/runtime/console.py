@@ -9,7 +9,7 @@ log = logging.getLogger("rollcast")
 
 
 class _Stderr(logging.Handler):
-    """Looks the stream up for each message, since the live bar swaps it to print above itself."""
+    """Writes to the current `sys.stderr`, which the progress bar replaces in order to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, Needs, Ref
-from rollcast.runtime.threads import CallerThread, Serial, ThreadLimit
+from rollcast.runtime.threads import CallerThread, SerialThread, ThreadLimit
 
 CLOSING_SECONDS = 3
 
@@ -30,7 +30,7 @@ class LocalHandle(Handle):
     def __init__(
         self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, thread: CallerThread | None
     ) -> None:
-        self._serial = thread or Serial(f"rollcast-{factory.__name__}")
+        self._serial = thread or SerialThread(f"rollcast-{factory.__name__}")
         self._object = self._serial.submit(lambda: factory(*args))
         # The same threads as on Ray, since their number can change a network's last bits.
         self._limit = ThreadLimit(max(1, int(needs.cpus))) if needs.cpus else contextlib.nullcontext
@@ -62,7 +62,7 @@ class LocalHandle(Handle):
         if self._object.done() and not self._object.exception() and hasattr(self._object.result(), "stopping"):
             self._object.result().stopping.set()  # a thread cannot be killed, only asked
         closing = self._serial.submit(lambda: getattr(self._object.result(timeout=0), "close", object)())
-        if isinstance(self._serial, Serial):
+        if isinstance(self._serial, SerialThread):
             self._serial.stop()
             await asyncio.to_thread(self._serial.thread.join, CLOSING_SECONDS)
         else:

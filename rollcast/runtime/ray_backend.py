@@ -48,8 +48,14 @@ def _own_errors() -> Iterator[None]:
 class RayHandle(Handle):
     """One Ray actor, which is a `Host`."""
 
-    def __init__(self, backend: "RayBackend", actor: Any, name: str, needs: Needs, recipe: bytes) -> None:
-        self._backend, self._actor, self._name, self._needs, self._recipe = backend, actor, name, needs, recipe
+    def __init__(self, backend: "RayBackend", actor: Any, name: str, needs: Needs, pickled_factory: bytes) -> None:
+        self._backend, self._actor, self._name, self._needs, self._pickled_factory = (
+            backend,
+            actor,
+            name,
+            needs,
+            pickled_factory,
+        )
         self._node_ref, self.node = actor.node.remote(), None
         # On a cluster, what it needs depends on where it lands.
         self._built = self._build(None) if needs.beside_caller or not backend.elastic else None
@@ -64,7 +70,7 @@ class RayHandle(Handle):
         if files is not None:
             # The variables may hold secrets, and describe another machine.
             caller_context = replace(caller_context, variables={})
-        return self._actor.build.remote(caller_context, threads, self._recipe, files)
+        return self._actor.build.remote(caller_context, threads, self._pickled_factory, files)
 
     def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
         if returns not in self._methods:

@@ -26,7 +26,7 @@ LINE_BUFFERED = 1  # _IOLBF in stdio.h
 
 @dataclass(frozen=True)
 class CallerContext:
-    """The caller's, at the time of the run: a warm Ray was started from older ones."""
+    """The caller's folder, import path and variables as they are now. They may have changed since Ray started."""
 
     node: str
     folder: str
@@ -92,11 +92,11 @@ class Host:
     def node(self) -> str:
         return node_id()
 
-    def build(self, caller_context: CallerContext, threads: int, recipe: bytes, files: bytes | None) -> None:
+    def build(self, caller_context: CallerContext, threads: int, pickled_factory: bytes, files: bytes | None) -> None:
         caller_context.enter(files)
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         self._limit = ThreadLimit(threads)
-        factory, args = cloudpickle.loads(recipe)  # only now can the user's modules be found
+        factory, args = cloudpickle.loads(pickled_factory)  # only now can the user's modules be found
         self._object = factory(*args)
         if hasattr(self._object, "start_watchdog"):
             self._object.start_watchdog(crash_log_file(self._name))

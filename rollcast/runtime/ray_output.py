@@ -27,7 +27,7 @@ class _Followed:
 
 
 class RayOutput:
-    """Each node is read by a task of its own, so one that is cut off delays no other. Actors are known by name."""
+    """Reads the actors' output files. Each node has a task of its own, so one that is cut off delays no other."""
 
     def __init__(self, logs: ActorLogs, callers_node: str) -> None:
         self._logs, self._callers_node = logs, callers_node

@@ -27,7 +27,7 @@ from rollcast.private.ray import (
     without_dashboard,
 )
 from rollcast.runtime.machine import available_cores, folder_for_sockets
-from rollcast.runtime.threads import THREAD_VARIABLES, Serial
+from rollcast.runtime.threads import THREAD_VARIABLES, SerialThread
 
 JOIN_SECONDS = 5
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
@@ -48,9 +48,9 @@ NO_TOKEN = (
 
 
 class _Starter:
-    """Ray's processes die with the thread that started them, so one thread lives as long as the program."""
+    """The state of Ray's start. Its processes die with the thread that started them, so that thread never ends."""
 
-    serial: Serial | None = None
+    serial: SerialThread | None = None
     embedded_node: str | None = None
     reapers: ClassVar[list[subprocess.Popen[bytes]]] = []
     links: ClassVar[list[str]] = []  # each alone in a folder
@@ -60,7 +60,7 @@ class _Starter:
 def connect(address: str | None) -> Future[bool]:
     """Make sure that Ray is up, and tell whether it is Rollcast's own. It stays warm until the program ends."""
     if _Starter.serial is None:
-        _Starter.serial = Serial("rollcast-ray")
+        _Starter.serial = SerialThread("rollcast-ray")
         atexit.register(_shut_down, _Starter.serial)
     return _Starter.serial.submit(lambda: _connect(address))
 
@@ -171,7 +171,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _shut_down(serial: Serial) -> None:
+def _shut_down(serial: SerialThread) -> None:
     # On the same thread, so it comes after a start that Ctrl-C caught halfway.
     with contextlib.suppress(KeyboardInterrupt, TimeoutError):
         serial.submit(lambda: _Starter.connected and sys.modules["ray"].shutdown()).result(30)

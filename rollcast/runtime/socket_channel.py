@@ -18,7 +18,7 @@ POLLING_SECONDS = 0.001
 
 
 class _Waiter:
-    """While calls follow each other closely, it polls for the next one and does not sleep.
+    """Waits for the next call. While calls follow each other closely, it polls and does not sleep.
 
     Waking takes a good part of a simulator's step, and the system tends to wake all actors on the caller's core.
     """
@@ -70,7 +70,7 @@ class SocketChannel:
 
     def send(self, method: str, *args: Any) -> None:
         request = pickle.dumps((method, args), pickle.HIGHEST_PROTOCOL)
-        with contextlib.suppress(OSError):  # `receive` tells
+        with contextlib.suppress(OSError):  # `receive` reports it
             self._connection.send_bytes(request)
 
     def receive(self) -> Any:

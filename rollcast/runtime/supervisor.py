@@ -41,7 +41,7 @@ class Pending(Generic[T]):
 
 
 class SupervisedActor(Generic[A]):
-    """Calls name a method of the actor's class, as in `await worker.call(Actor.end_probe)`, so their types are checked.
+    """An actor that is replaced when it dies. Calls are type-checked: `await worker.call(Actor.end_probe)`.
 
     There is one restart policy. An actor that dies is replaced at once, and its unanswered calls raise ActorDiedError.
     After MOST_DEATHS_IN_A_ROW deaths with no answer between them, the run stops with a RunError.

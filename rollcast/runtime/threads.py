@@ -51,7 +51,7 @@ def _make_call(call: Call) -> None:
         future.set_exception(error)
 
 
-class Serial(_CallQueue):
+class SerialThread(_CallQueue):
     """Runs calls in order on one daemon thread. A pool's thread would be joined at exit, hung or not."""
 
     def __init__(self, name: str) -> None:

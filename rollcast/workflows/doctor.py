@@ -45,7 +45,7 @@ def examine(env: Any, env_args: dict[str, Any], address: str | None = None, **op
 async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[Check]:
     backend = await open_backend(Settings.from_keywords({"address": address}), usercode.named_files(group.named_values))
 
-    async def visit(node: str, name: str) -> list[Check]:
+    async def examine_node(node: str, name: str) -> list[Check]:
         doctor = SupervisedActor(backend, Doctor, (), Needs(node=node), "The check keeps dying.")
         try:
             return [Check("node", name), *await doctor.call(Doctor.examine, source, group, common_versions())]
@@ -54,9 +54,11 @@ async def _examine_nodes(source: EnvSource, group: Group, address: str) -> list[
         finally:
             await doctor.close()
 
-    visits = await asyncio.gather(*(visit(*node) for node in sorted(backend.nodes().items(), key=lambda node: node[1])))
+    by_node = await asyncio.gather(
+        *(examine_node(*node) for node in sorted(backend.nodes().items(), key=lambda node: node[1]))
+    )
     await backend.close()
-    return [check for checks in visits for check in checks]
+    return [check for checks in by_node for check in checks]
 
 
 class Doctor:

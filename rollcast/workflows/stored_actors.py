@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 class StoredActors:
-    """Its calls block."""
+    """Makes blocking calls to a pool of actors that hold a stored run's groups."""
 
     def __init__(self, thread: LoopThread, pool: ActorPool) -> None:
         self._thread, self._pool = thread, pool

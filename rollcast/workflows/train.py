@@ -1,4 +1,4 @@
-"""`rollcast train`: PPO, on nothing but the public feed."""
+"""`rollcast train`: PPO, built only on `Rollout`'s public interface."""
 
 import asyncio
 import contextlib

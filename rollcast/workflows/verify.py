@@ -131,7 +131,7 @@ def _changed_versions(stored: Mapping[str, str], now: Mapping[str, str]) -> dict
 
 
 def _beside_the_simulator(versions: Mapping[str, str]) -> dict[str, str]:
-    """Those of the interpreter that the environment ran in. Another one names packages as they are imported."""
+    """The package versions in the environment's interpreter. That of --python gives import names."""
     external = {name: version for name, version in versions.items() if name.endswith(VERSION_SUFFIX)}
     own = external or versions
     return {name.removesuffix(VERSION_SUFFIX).lower().replace("_", "-"): version for name, version in own.items()}

@@ -25,7 +25,7 @@ MODEL_BYTES = 2**18  # a larger attribute is taken for the model: never copied, 
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class ActionRequest:
     """One client's request for an action."""
 
     client: Hashable
@@ -34,8 +34,8 @@ class Question:
     prompt: str | None = None
 
 
-class _Page:
-    """One batch: a policy, and the clients that sit in its rows."""
+class _Batch:
+    """One batch: a copy of the policy, with a row for each of its clients."""
 
     def __init__(self, policy: Policy, layout: Layout, rows: int) -> None:
         self.policy, self.observations, self.context = policy, layout.blank(rows), Context(rows)
@@ -61,8 +61,8 @@ class Batcher:
     ) -> None:
         self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
         self._policy, self._rows = build(observation_space, action_space), rows
-        self._pages: list[_Page] = []
-        self._seats: dict[Hashable, tuple[_Page, int]] = {}
+        self._batches: list[_Batch] = []
+        self._client_rows: dict[Hashable, tuple[_Batch, int]] = {}
         sizes = {name: _pickled(value) for name, value in _attributes(self._policy).items()}
         self._model = {name for name, data in sizes.items() if data is None or len(data) > MODEL_BYTES}
         self._watching = not getattr(self._policy, "respects_active", False)
@@ -71,58 +71,58 @@ class Batcher:
         attributes = _attributes(policy).items()
         return _pickled([(name, id(value) if name in self._model else value) for name, value in attributes])
 
-    def _new_page(self) -> _Page:
+    def _new_batch(self) -> _Batch:
         """With a copy of the policy as it was built."""
         shared = {id(value): value for name, value in _attributes(self._policy).items() if name in self._model}
-        self._pages.append(_Page(copy.deepcopy(self._policy, shared), self._observed, self._rows))
-        return self._pages[-1]
+        self._batches.append(_Batch(copy.deepcopy(self._policy, shared), self._observed, self._rows))
+        return self._batches[-1]
 
     def _separate(self) -> None:
-        """Give each client a page of its own. No state is lost, as there was none until now."""
-        self._watching, self._rows, self._pages = False, 1, []
-        for client, (old, row) in self._seats.items():
-            new = self._new_page()
+        """Give each client a batch of its own. No state is lost, as there was none until now."""
+        self._watching, self._rows, self._batches = False, 1, []
+        for client, (old, row) in self._client_rows.items():
+            new = self._new_batch()
             new.observations[0] = old.observations[row]
             for name in ("first", "episodes", "cases", "rngs"):
                 getattr(new.context, name)[0] = getattr(old.context, name)[row]
-            self._seats[client] = new, new.free.pop()
+            self._client_rows[client] = new, new.free.pop()
 
     def leave(self, client: Hashable) -> None:
-        if client in self._seats:
-            page, row = self._seats.pop(client)
-            page.free.append(row)
+        if client in self._client_rows:
+            batch, row = self._client_rows.pop(client)
+            batch.free.append(row)
 
-    def answer(self, questions: list[Question]) -> dict[Hashable, dict[str, Any] | Exception]:
-        """At most one question for each client. One that does not fit spoils only its own answer."""
+    def answer(self, requests: list[ActionRequest]) -> dict[Hashable, dict[str, Any] | Exception]:
+        """At most one request for each client. An invalid one gets an error, and the others get their actions."""
         answers: dict[Hashable, dict[str, Any] | Exception] = {}
-        for question in questions:
+        for request in requests:
             try:
-                self._seat(question)
+                self._put_in_row(request)
             except Exception as error:
-                answers[question.client] = error
+                answers[request.client] = error
         most = self._rows  # clients in one call
-        while waiting := [question.client for question in questions if question.client not in answers]:
-            page = self._seats[waiting[0]][0]
-            together = [client for client in waiting if self._seats[client][0] is page][:most]
-            clients = {self._seats[client][1]: client for client in together}
-            before, generators = self._watching and self._state(page.policy), page.context.rngs.saved(clients)
-            saved = self._saved_attributes(page.policy) if len(clients) > 1 and not self._watching else None
+        while waiting := [request.client for request in requests if request.client not in answers]:
+            batch = self._client_rows[waiting[0]][0]
+            together = [client for client in waiting if self._client_rows[client][0] is batch][:most]
+            clients = {self._client_rows[client][1]: client for client in together}
+            before, generators = self._watching and self._state(batch.policy), batch.context.rngs.saved(clients)
+            saved = self._saved_attributes(batch.policy) if len(clients) > 1 and not self._watching else None
             failed = False
             try:
-                found: dict[int, Any] = self._act(page, list(clients))
+                found: dict[int, Any] = self._act(batch, list(clients))
             except Exception as error:
                 found, failed = dict.fromkeys(clients, error), True
-            if self._watching and (before is None or before != self._state(page.policy)):
-                page.context.rngs.restore(generators)
+            if self._watching and (before is None or before != self._state(batch.policy)):
+                batch.context.rngs.restore(generators)
                 self._separate()
-            elif failed and len(clients) > 1:  # it is undone and made for each alone, to find who is to blame
-                page.context.rngs.restore(generators)
+            elif failed and len(clients) > 1:  # it is undone and made for each alone, to find which request failed
+                batch.context.rngs.restore(generators)
                 if saved is not None:
-                    vars(page.policy).clear()
-                    vars(page.policy).update(saved)
+                    vars(batch.policy).clear()
+                    vars(batch.policy).update(saved)
                 most = 1
             else:
-                page.context.first[list(clients)] = False
+                batch.context.first[list(clients)] = False
                 answers |= {clients[row]: answer for row, answer in found.items()}
         return answers
 
@@ -139,28 +139,28 @@ class Batcher:
         except Exception:  # such as a tensor in the middle of a graph, which is replaced at each call and never changed
             return attributes
 
-    def _seat(self, question: Question) -> None:
-        start = question.start
-        if question.client not in self._seats:
-            page = next((page for page in self._pages if page.free), None) or self._new_page()
-            self._seats[question.client], start = (page, page.free.pop()), start or {}
-        page, row = self._seats[question.client]
-        self._observed.put_checked(page.observations, row, question.observation)
+    def _put_in_row(self, request: ActionRequest) -> None:
+        start = request.start
+        if request.client not in self._client_rows:
+            batch = next((batch for batch in self._batches if batch.free), None) or self._new_batch()
+            self._client_rows[request.client], start = (batch, batch.free.pop()), start or {}
+        batch, row = self._client_rows[request.client]
+        self._observed.put_checked(batch.observations, row, request.observation)
         if start is not None:
-            context = page.context
+            context = batch.context
             episode, case = start.get("episode", -1), start.get("case", {})
             context.first[row], context.episodes[row], context.cases[row] = True, episode, case
             context.rngs.reseed(row, int(start.get("seed", np.random.default_rng().integers(2**32))))
-        if question.prompt is not None:
-            page.context.cases[row] = {**page.context.cases[row], "prompt": question.prompt}
+        if request.prompt is not None:
+            batch.context.cases[row] = {**batch.context.cases[row], "prompt": request.prompt}
 
-    def _act(self, page: _Page, rows: list[int]) -> dict[int, dict[str, Any]]:
-        context = page.context
+    def _act(self, batch: _Batch, rows: list[int]) -> dict[int, dict[str, Any]]:
+        context = batch.context
         context.active[:] = False
         context.active[rows] = True
         observations = self._observed.blank(len(context.active))  # as in a run, so an idle client affects no other
-        observations[rows] = page.observations[rows]
-        decision = page.policy.act(self._observed.tree(observations), context)
+        observations[rows] = batch.observations[rows]
+        decision = batch.policy.act(self._observed.tree(observations), context)
         decision = decision if isinstance(decision, Decision) else Decision(decision)
         layout, extras = self._acted, {name: as_array(values) for name, values in decision.extras.items()}
         answers: dict[int, dict[str, Any]] = {

@@ -29,7 +29,7 @@ def plain_reply(reply: Mapping[str, Any]) -> Any:
 
 
 class RemotePolicy(ServedPolicy):
-    """Each row has its own connection, so one that waits for its reply holds up no other."""
+    """Asks a server for actions. Each row has its own connection, so one that waits holds up no other."""
 
     def __init__(
         self,
@@ -50,10 +50,10 @@ class RemotePolicy(ServedPolicy):
         self._reply = usercode.load(reply) if isinstance(reply, str) else reply
         self._chunk = chunk if chunk is None else whole_number("policy-arg chunk", chunk, 1, 10**6)
         self._timeout = real_number("policy-arg timeout", timeout, low=0.001)
-        patience = real_number("policy-arg reconnect", reconnect, low=0)
+        reconnect_seconds = real_number("policy-arg reconnect", reconnect, low=0)
         options = LinkOptions(api_key, proxy, whole_number("policy-arg server_chunk", server_chunk, 1, 1000))
         ignored = metadata.ignored_keys(ignore_metadata)
-        self._replicas = Replicas(replica_urls(url), options, self._timeout, patience, ignored)
+        self._replicas = Replicas(replica_urls(url), options, self._timeout, reconnect_seconds, ignored)
         self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
         self._spaces = protocol.describe_spaces((observation_space, action_space))
         self._open: dict[int, Request] = {}  # by row
@@ -122,7 +122,7 @@ class RemotePolicy(ServedPolicy):
         return found
 
     def _deadline(self, request: Request) -> float:
-        """A request may wait in line for as long as its server answers others, but only for its turn."""
+        """Each reply of the server restarts the time-out, up to one time-out for each request that was in flight."""
         last_reply = self._replicas.of_row[request.row].last_reply
         return min(max(request.sent, last_reply) + self._timeout, request.sent + self._timeout * request.in_flight)
 

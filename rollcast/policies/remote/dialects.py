@@ -19,7 +19,7 @@ VLA_EVAL_VERSION = 1
 
 @dataclass(frozen=True)
 class EpisodeStart:
-    """What a server is told with an episode's first request."""
+    """What a server is facts with an episode's first request."""
 
     seed: int
     episode: int
@@ -62,10 +62,10 @@ class OpenPi:
 
     def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]:
         if start and self.is_rollcast:
-            told = {"seed": start.seed, "episode": start.episode, "case": start.case}
+            facts = {"seed": start.seed, "episode": start.episode, "case": start.case}
             request = {
                 **request,
-                protocol.EXTENSION: told if self._has_sent_spaces else told | {"spaces": start.spaces},
+                protocol.EXTENSION: facts if self._has_sent_spaces else facts | {"spaces": start.spaces},
             }
             self._has_sent_spaces = True
         self._connection.send(protocol.pack(request))
@@ -73,7 +73,7 @@ class OpenPi:
 
 
 class VlaEval:
-    """Each message is {type, payload, seq, timestamp}. The server is told where episodes begin and end."""
+    """Each message is {type, payload, seq, timestamp}. The server is facts where episodes begin and end."""
 
     def __init__(self, connection: ClientConnection, server_chunk: int, seconds: float) -> None:
         """A server that keeps a chunk of `server_chunk` actions gives out one for each observation, unseen."""

@@ -57,7 +57,7 @@ class Request:
 
 
 class Link:
-    """It has at most two requests: one that was given up at an episode's end, and one of the next episode."""
+    """One connection. It holds two requests at most: a cancelled one, and one of the next episode."""
 
     def __init__(self, url: str, options: LinkOptions, seconds: float, kind: type[Dialect] | None) -> None:
         """Blocks until the server has greeted. Where the `kind` of server is not known, it is found out."""

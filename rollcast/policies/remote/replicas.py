@@ -65,19 +65,24 @@ def least_loaded(latencies: Sequence[float], episodes: Sequence[int], turn: int)
 
 
 class Replicas:
-    """A single address is one replica. With none left, a worker waits for one to come back."""
+    """The servers of one policy, one for each address. If all are lost, a worker waits for one to come back."""
 
     def __init__(
-        self, urls: Sequence[str], options: LinkOptions, timeout: float, patience: float, ignored: list[str]
+        self, urls: Sequence[str], options: LinkOptions, timeout: float, reconnect_seconds: float, ignored: list[str]
     ) -> None:
-        """`timeout` is for a reply, and `patience` for a lost server. The metadata's `ignored` keys may change."""
+        """It waits `timeout` for a reply, and `reconnect_seconds` for a lost server. `ignored` metadata may change."""
         self._all = [Replica(url) for url in urls]
-        self._options, self._timeout, self._patience, self._ignored = options, timeout, patience, ignored
+        self._options, self._timeout, self._reconnect_seconds, self._ignored = (
+            options,
+            timeout,
+            reconnect_seconds,
+            ignored,
+        )
         self.expected: metadata.Metadata | None = None  # once it is set, a server with other metadata is refused
         self.of_row: dict[int, Replica] = {}  # for episodes in play
 
     def read_metadata(self) -> tuple[metadata.Metadata, list[str]]:
-        """Called before a run, when no answer at all is bad input and no passing fault. Also gives warnings."""
+        """Gives the servers' metadata, and warnings. It is called before a run, so it raises if no server answers."""
         found, causes = {}, {}
         for replica in self._all:
             try:
@@ -127,9 +132,10 @@ class Replicas:
             if isinstance(error, DROPPED) and time.monotonic() - began > BUSY_SECONDS:
                 log.warning(TOO_BUSY.format(url=self._urls))
                 last_sign_of_life = time.monotonic()
-            elif error and time.monotonic() - last_sign_of_life > self._patience:
+            elif error and time.monotonic() - last_sign_of_life > self._reconnect_seconds:
                 raise PolicyGoneError(
-                    f"The policy server at {self._urls} has been gone for {self._patience:g} s ({brief(error)}). "
+                    f"The policy server at {self._urls} has been gone for {self._reconnect_seconds:g} s "
+                    f"({brief(error)}). "
                     "Start it again, then continue with --resume."
                 )
             time.sleep(0.25)
@@ -159,9 +165,8 @@ class Replicas:
         return failure
 
     def _open_together(self, replica: Replica, rows: Iterable[int]) -> Exception | None:
-        """Before the rows' requests, since openpi's server makes each handshake wait behind its requests."""
-
-        seconds = self._timeout + self._patience if len(self._all) == 1 else self._timeout
+        """Connects the rows before any sends a request, since openpi's server makes handshakes wait behind those."""
+        seconds = self._timeout + self._reconnect_seconds if len(self._all) == 1 else self._timeout
 
         def connect_into(attempt: Future[Link]) -> None:
             try:

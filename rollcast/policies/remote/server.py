@@ -26,7 +26,7 @@ from rollcast.policies.copying import data_variables, looks_like_a_model
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
-from rollcast.policies.remote.batcher import Batcher, Question
+from rollcast.policies.remote.batcher import ActionRequest, Batcher
 from rollcast.policies.signatures import problem_calling
 from rollcast.policies.source import PolicySource
 from rollcast.policies.state_digest import state_digest
@@ -50,7 +50,7 @@ class _SpacesKey:
 
 
 class PolicyServer:
-    """A connection has one request in hand at a time, which bounds the queue."""
+    """Answers WebSocket clients with one policy. Each client has one open request at most, which bounds the queue."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class PolicyServer:
         self._batchers: dict[_SpacesKey, Batcher] = {}
         if self._known and not self._function:
             self._batchers[self._known] = Batcher(source.build, *self._known.spaces, rows)
-        self._waiting: dict[Question, asyncio.Future[Any]] = {}
+        self._waiting: dict[ActionRequest, asyncio.Future[Any]] = {}
         self._arrived = asyncio.Event()
         self._clients = 0
         self._thread = ThreadPoolExecutor(1)  # the policy runs off the loop, on one thread
@@ -95,7 +95,13 @@ class PolicyServer:
         try:
             # No Origin is allowed: a web page must not reach a server on loopback.
             server = await serve(
-                self._talk, host, port, process_request=self._admit, origins=[None], logger=_QUIET, **options
+                self._serve_client,
+                host,
+                port,
+                process_request=self._check_handshake,
+                origins=[None],
+                logger=_QUIET,
+                **options,
             )
         except OSError as error:
             raise InputError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from None
@@ -107,7 +113,7 @@ class PolicyServer:
             server.close()
             self._thread.shutdown(wait=False)
 
-    def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
+    def _check_handshake(self, connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/healthz":
             return connection.respond(HTTPStatus.OK, "OK\n")
         offered = "".join(request.headers.get_all("Authorization")).partition(" ")[2]
@@ -115,7 +121,7 @@ class PolicyServer:
             return connection.respond(HTTPStatus.UNAUTHORIZED, "Send the header Authorization: Api-Key KEY\n")
         return None
 
-    async def _talk(self, connection: ServerConnection) -> None:
+    async def _serve_client(self, connection: ServerConnection) -> None:
         self._clients += 1
         try:
             await connection.send(self._greeting)
@@ -151,10 +157,10 @@ class PolicyServer:
             self._spaces_of[client] = _SpacesKey.of(described) if described else self._last_working
         key = self._spaces_of[client]
         keyed = isinstance(key.spaces[0], spaces.Dict) if key else request.keys() - {"observation", "prompt"}
-        question = Question(
+        action_request = ActionRequest(
             client, request if keyed else request.get("observation", request), start, request.get("prompt")
         )
-        answer = self._waiting[question] = asyncio.get_running_loop().create_future()
+        answer = self._waiting[action_request] = asyncio.get_running_loop().create_future()
         self._arrived.set()
         return await answer
 
@@ -165,8 +171,8 @@ class PolicyServer:
             self._arrived.clear()
             waiting, self._waiting = self._waiting, {}
             answers = await asyncio.wrap_future(self._thread.submit(self._answer, list(waiting)))
-            for question, future in waiting.items():
-                answer = answers[question.client]
+            for request, future in waiting.items():
+                answer = answers[request.client]
                 if future.done():
                     continue
                 if isinstance(answer, Exception):
@@ -174,17 +180,17 @@ class PolicyServer:
                 else:
                     future.set_result(answer)
 
-    def _answer(self, questions: list[Question]) -> dict[Hashable, Any]:
+    def _answer(self, requests: list[ActionRequest]) -> dict[Hashable, Any]:
         if self._function:
-            return {question.client: self._call(question) for question in questions}
+            return {request.client: self._call(request) for request in requests}
         by_spaces, answers = defaultdict(list), dict[Hashable, Any]()
-        for question in questions:
-            by_spaces[self._spaces_of.get(question.client)].append(question)
+        for request in requests:
+            by_spaces[self._spaces_of.get(request.client)].append(request)
         for key, same_spaces in by_spaces.items():
             try:
                 found = self._batcher_for(key).answer(same_spaces)
             except Exception as error:
-                found = {question.client: error for question in same_spaces}
+                found = {request.client: error for request in same_spaces}
             if not all(isinstance(answer, Exception) for answer in found.values()):
                 self._last_working = key
             answers |= found
@@ -201,15 +207,15 @@ class PolicyServer:
             self._batchers[key] = Batcher(self._source.build, *key.spaces, self._rows)
         return self._batchers[key]
 
-    def _call(self, question: Question) -> Any:
+    def _call(self, request: ActionRequest) -> Any:
         assert self._function
         try:
             seed = None
-            if question.start is not None or question.client not in self._playing:
-                seed = int((question.start or {}).get("seed", secrets.randbits(32)))
-                self._playing.add(question.client)
+            if request.start is not None or request.client not in self._playing:
+                seed = int((request.start or {}).get("seed", secrets.randbits(32)))
+                self._playing.add(request.client)
             before = self._variable_states()
-            output = self._function.call(question.client, seed, question.observation)
+            output = self._function.call(request.client, seed, request.observation)
             warning = self._warning_of_shared_state(before)
             if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
                 output = output[0]

@@ -15,14 +15,14 @@ from rollcast.private.sb3 import ORIGINAL_OBSERVATION
 log = logging.getLogger("rollcast")
 
 
-class Held(NamedTuple):
+class HeldModel(NamedTuple):
     """A Stable-Baselines3 model that the user gave as an object."""
 
     model: Any  # the algorithm, or only its policy
     deterministic: bool  # unless the run says otherwise
 
 
-def held_model(policy: Any) -> Held | None:
+def held_model(policy: Any) -> HeldModel | None:
     """For a model, its `policy`, or the `predict` of either, which samples unless it is told not to."""
     if "stable_baselines3" not in sys.modules:
         return None
@@ -30,14 +30,14 @@ def held_model(policy: Any) -> Held | None:
     from stable_baselines3.common.policies import BasePolicy
 
     if isinstance(policy, BaseAlgorithm | BasePolicy):
-        return None if hasattr(policy, "act") or _has_own_predict(policy) else Held(policy, True)
+        return None if hasattr(policy, "act") or _has_own_predict(policy) else HeldModel(policy, True)
     is_partial = (
         isinstance(policy, functools.partial) and not policy.args and policy.keywords.keys() <= {"deterministic"}
     )
     method, keywords = (policy.func, policy.keywords) if is_partial else (policy, {})
     owner = getattr(method, "__self__", None)
     if isinstance(owner, BaseAlgorithm | BasePolicy) and method.__name__ == "predict" and not _has_own_predict(owner):
-        return Held(owner, bool(keywords.get("deterministic", False)))
+        return HeldModel(owner, bool(keywords.get("deterministic", False)))
     return None
 
 

@@ -55,8 +55,8 @@ def _from_weights(agent: Agent) -> Any:
     _modernise(kwargs, weights)
     kwargs |= {"lr_schedule": lambda _: 0.0, "ortho_init": False}
     kwargs |= {"use_sde": True} if "log_std" in weights and weights["log_std"].ndim == 2 else {}
-    takers = [each for each in kind.__mro__ if "__init__" in vars(each)]
-    parameters = [inspect.signature(each.__init__).parameters for each in takers]
+    with_constructor = [each for each in kind.__mro__ if "__init__" in vars(each)]
+    parameters = [inspect.signature(each.__init__).parameters for each in with_constructor]
     if not any(each.kind is each.VAR_KEYWORD for each in parameters[0].values()):
         parameters = parameters[:1]
     known = {name: value for name, value in kwargs.items() if any(name in each for each in parameters)}

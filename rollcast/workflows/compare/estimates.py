@@ -95,13 +95,13 @@ class Samples:
         a, b = values
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
-            unit = self._episodes_in_a_unit(b.astype(float) - a, 0, errors_fail)
+            unit = self._design_effect(b.astype(float) - a, 0, errors_fail)
             found = success_difference.paired(gained / unit, lost / unit, len(a) / unit, alpha)
             changes = {"gained": gained, "lost": lost, "difference": (gained - lost) / len(a)}
         else:
             counts = []
             for place, own in enumerate(values):
-                unit = self._episodes_in_a_unit(2 * (own - own.mean()), place, errors_fail)
+                unit = self._design_effect(2 * (own - own.mean()), place, errors_fail)
                 counts.append((round(own.sum() / unit), round(len(own) / unit)))
             found = success_difference.unpaired(counts[0], counts[1], alpha)
             changes = {"difference": float(b.mean() - a.mean())}
@@ -118,7 +118,7 @@ class Samples:
         has_errors = errors_fail is not None and (self.is_paired or place == errors_fail)
         return self.keys[place] + (self.errors[errors_fail or 0] if has_errors else [])
 
-    def _episodes_in_a_unit(self, values: Array, place: int, errors_fail: int | None) -> float:
+    def _design_effect(self, values: Array, place: int, errors_fail: int | None) -> float:
         return design_effect(values, _seed_numbers(self._keys_of(place, errors_fail))) if self.repeats_seeds else 1
 
     def _return_range(self, returns: tuple[Array, Array]) -> Any:

@@ -33,7 +33,7 @@ def _ends(row: dict[str, Any], name: str) -> Array:
 
 
 def _values(row: dict[str, Any]) -> dict[str, Any]:
-    """Those that NumPy and HDF5 can store, each as values/NAME."""
+    """The episode's values in types that NumPy and HDF5 can store, each as values/NAME."""
     values = {
         f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in value_columns(row).items()
     }
@@ -91,7 +91,7 @@ def write_minari(
 
 
 def _batched(episodes: Episodes) -> Iterator[list[tuple[dict[str, Any], EpisodeArrays]]]:
-    """Minari opens its file anew for each addition."""
+    """Episodes in batches, since Minari opens its file anew for each addition."""
     batch, steps, size = [], 0, 0
     for row, arrays in episodes:
         batch.append((row, arrays))

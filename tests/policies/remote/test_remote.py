@@ -23,7 +23,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import rollcast
-from rollcast.policies.remote.batcher import Batcher, Question
+from rollcast.policies.remote.batcher import ActionRequest, Batcher
 from rollcast.runtime.tasks import LoopThread
 
 
@@ -112,7 +112,7 @@ def test_clients_share_a_batch_unless_state_could_mix(stateful, sizes):
             return observations[:, 2].astype(int)
 
     batcher = Batcher(Policy, Counter.observation_space, Counter.action_space, rows=8)
-    answers = batcher.answer([Question(n, np.array([0, 0, n]), None) for n in range(3)])
+    answers = batcher.answer([ActionRequest(n, np.array([0, 0, n]), None) for n in range(3)])
     assert [answers[n]["actions"] for n in range(3)] == [0, 1, 2]
     assert [size for size, _ in seen] == sizes and len({model for _, model in seen}) == 1
 
@@ -129,7 +129,9 @@ def test_state_that_appears_only_late_is_kept_apart_and_prompts_arrive():
 
     batcher = Batcher(Remembers, Counter.observation_space, Counter.action_space, rows=8)
     for cue, expected in ((0, [0, 1]), (7, [1, 1]), (0, [1, 1])):
-        answers = batcher.answer([Question("a", np.array([0, 0, cue]), None), Question("b", np.zeros(3), None, "more")])
+        answers = batcher.answer(
+            [ActionRequest("a", np.array([0, 0, cue]), None), ActionRequest("b", np.zeros(3), None, "more")]
+        )
         assert [answers[client]["actions"] for client in "ab"] == expected
 
 
@@ -268,8 +270,10 @@ def test_a_clients_error_reaches_no_other_and_changes_no_others_state(kind):
     def answers(bad_value):
         batcher, found = Batcher(Picky, Counter.observation_space, Counter.action_space, rows=4), []
         for step, value in enumerate((0, bad_value, None)):
-            good = Question("good", np.zeros(3), None if step else {"seed": 1})
-            found.append(batcher.answer([good] if value is None else [Question("bad", np.full(3, value), None), good]))
+            good = ActionRequest("good", np.zeros(3), None if step else {"seed": 1})
+            found.append(
+                batcher.answer([good] if value is None else [ActionRequest("bad", np.full(3, value), None), good])
+            )
         return found
 
     disturbed = answers(77)
