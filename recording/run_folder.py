@@ -162,5 +162,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{folder / DESCRIPTION} cannot be read ({error}). Restore it from a copy.") from None
     if newer:
-        raise InputError(f"{folder} has format {description['format']}, and this Rollcast reads {FORMAT}. Upgrade it.")
+        raise InputError(
+            f"{folder} has format {description['format']}, and this Rollcast reads {FORMAT}. Upgrade Rollcast."
+        )
     return description

@@ -36,7 +36,10 @@ class _EnvList:
             raise InputError(f"Driver takes a list of environments, or one from make_vec; not {envs!r}.")
         for env in envs:
             if not (is_dreamer_env(env) or isinstance(env, gym.Env)):
-                raise InputError(f"{env!r} has no act_space dict, and is no gymnasium.Env. Give one of the two.")
+                raise InputError(
+                    f"{env!r} has no act_space dict, and is not a gymnasium.Env. Give a Dreamer or a Gymnasium "
+                    "environment."
+                )
         self._envs = [env if is_dreamer_env(env) else _SingleEnv(env) for env in envs]
         self.act_spaces = [env.act_space for env in self._envs]
 

@@ -31,7 +31,7 @@ class HostedSlots:
         if not (
             listed and all(each is None or (isinstance(each, numbers.Integral) and int(each) >= 0) for each in seed)
         ):
-            raise InputError(f"seed must be a whole number from 0 up, or a list of {self._size} such.")
+            raise InputError(f"seed must be a whole number from 0 up, or a list of {self._size} such numbers.")
         return [None if each is None else int(each) for each in seed]
 
     def reset(self, starts: dict[int, Any]) -> VectorStep:

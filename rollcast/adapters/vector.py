@@ -52,7 +52,7 @@ def make_vec(
         raise InputError(f"make_vec takes no {name}: your own code chooses the actions and the resets. Drop it.")
     one_of("capture", options.get("capture", "auto"), ("auto", "reuse", "live"))
     if options.pop("render_mode", None) not in (None, "rgb_array"):
-        raise InputError('Its render_mode is always "rgb_array". For a window, call render(mode="window").')
+        raise InputError('The render_mode of make_vec is always "rgb_array". For a window, call render(mode="window").')
     return HostedVectorEnv(VectorClient(env, int(size), options), MODES[autoreset_mode], options.get("seed"))
 
 

@@ -22,18 +22,25 @@ from rollcast.cli.output import output_to_stderr, printable
 @click.argument("episode", type=int)
 @click.option("--policy", metavar="SPEC", help="The policy that takes over.  [default: the run's policy]")
 @click.option(
-    "--points", type=int, metavar="N", help="Steps to branch from. More are added where success drops.  [default: 9]"
+    "--points",
+    type=int,
+    metavar="N",
+    help="How many steps to branch from. More are added where success drops.  [default: 9]",
 )
-@click.option("--tries", type=int, metavar="K", help="Tries from each step.  [default: 20]")
+@click.option("--tries", type=int, metavar="N", help="How many tries to play from each step.  [default: 20]")
 @click.option("--reseed-env", is_flag=True, help="Give the environment new randomness at the branch too.")
-@literal_option("--success", "WHAT", "An info key, a return to reach, or file.py:function.  [default: the run's]")
+@literal_option(
+    "--success",
+    "WHAT",
+    "What counts as success: an info key, a return to reach, or file.py:function.  [default: the run's]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @model_options
 @stand_in_option
 @moved_python_option
 @pool_options
 def branch(run: str, episode: int, as_json: bool, **options: Any) -> None:
-    """Find when EPISODE of the run folder RUN was lost.
+    """Find the step after which EPISODE of the run folder RUN could no longer succeed.
 
     It is replayed to each of several steps, and a policy carries on from there many times.
     """

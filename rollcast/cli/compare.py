@@ -10,7 +10,7 @@ from rollcast.cli.output import output_to_stderr, printable
 
 LISTED = 5
 POLICY_HELP = "Choose one of a run's policies. Give it once for both runs, or twice for A and then B."
-VIDEOS_HELP = "Show side by side K lost successes, K gained ones, and the K largest falls in return."
+VIDEOS_HELP = "Make side-by-side videos of K lost successes, K gained ones, and the K largest falls in return."
 
 
 @click.command()
@@ -25,7 +25,9 @@ VIDEOS_HELP = "Show side by side K lost successes, K gained ones, and the K larg
 @team_option
 @stand_in_option
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
-@threshold_option("--min-success-difference", "The same for the success rate, from -1 to 1.", -1, 1)
+@threshold_option(
+    "--min-success-difference", "Exit with 3 if B's success rate minus A's is below this, from -1 to 1.", -1, 1
+)
 def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> None:
     """Compare RUN_B with RUN_A on the episodes that share a seed, or two policies of RUN_A."""
     from rollcast.runtime.console import logging_to_stderr

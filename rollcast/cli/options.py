@@ -38,25 +38,29 @@ def _switch(flag: str, help_text: str) -> Callable[[Command], Command]:
 
 
 seed_option = click.option(
-    "--seed", type=int, metavar="S", help="The seed from which every episode's is derived.  [default: 0]"
+    "--seed", type=int, metavar="SEED", help="The run's seed, from which each episode's seed is derived.  [default: 0]"
 )
 max_steps_option = click.option("--max-steps", type=int, metavar="N", help="Truncate each episode after N steps.")
 seeding_option = click.option(
     "--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once."
 )
 stand_in_option = click.option(
-    "--env", metavar="ENV", help="The environment, if a run folder cannot name it or it has moved."
+    "--env", metavar="ENV", help="The environment, if it has moved or the run was given a Python object."
 )
 moved_python_option = click.option("--python", metavar="PATH", help="The environment's interpreter, if it has moved.")
 host_option = click.option(
     "--host",
     default="127.0.0.1",
+    metavar="HOST",
     show_default=True,
-    help="The address to listen on. Any but loopback needs $ROLLCAST_API_KEY.",
+    help="The address to listen on. Any other than loopback needs a secret in $ROLLCAST_API_KEY.",
 )
 pool_options = _together(
     click.option(
-        "--workers", type=int, metavar="N", help="Ray actors that play; 0 plays in this process.  [default: one a core]"
+        "--workers",
+        type=int,
+        metavar="N",
+        help="How many worker processes play; 0 plays in this process.  [default: one for each core]",
     ),
     click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]"),
 )
@@ -76,7 +80,11 @@ env_options = _together(
 )
 model_options = _together(
     pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
-    click.option("--deterministic/--stochastic", default=None, help="How a model file acts.  [default: deterministic]"),
+    click.option(
+        "--deterministic/--stochastic",
+        default=None,
+        help="Play a model's most likely action, or sample one.  [default: deterministic]",
+    ),
     click.option("--trust-code", is_flag=True, help="Let a model file run the code that it holds."),
 )
 team_option = click.option(

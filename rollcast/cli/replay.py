@@ -24,13 +24,17 @@ def _show_users_traceback(kind: object, error: BaseException, frames: TracebackT
 )
 @stand_in_option
 @moved_python_option
-@click.option("--policy", metavar="SPEC", help="For an error: the policy to play it with, in place of the run's.")
+@click.option(
+    "--policy",
+    metavar="SPEC",
+    help="If the episode is an error, play it again with this policy, in place of the run's.",
+)
 @frame_options
 @format_option
 def replay(
     run: str, episode: int, out: str | None, env: str | None, python: str | None, policy: str | None, **options: Any
 ) -> None:
-    """Render any EPISODE of the run folder RUN, and print the video's path. By default it looks like the others.
+    """Render any EPISODE of the run folder RUN, and print the video's path. By default it has the run's video options.
 
     An episode that is an error is played again in this process, where breakpoints and pdb work.
     """

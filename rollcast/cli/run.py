@@ -201,10 +201,12 @@ def _tasks(envs: tuple[str, ...], cases: str | None) -> Any:
 
     if files := [env for env in envs if os.path.exists(env) and not re.search(r"-v\d+$", env)]:
         raise InputError(
-            f"{files[0]} is a path, and no ENV. If the shell expanded a pattern for --policy, put it in quotes."
+            f"{files[0]} is a path, not an environment. If the shell expanded a pattern for --policy, put it in quotes."
         )
     if cases is not None:
-        raise InputError("Give several ENV or --cases, not both. A cases file can have a column env.")
+        raise InputError(
+            "Give several ENV or --cases, not both. A cases file can name each case's environment in a column env."
+        )
     return Tasks.of(envs)
 
 

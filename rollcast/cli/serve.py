@@ -8,17 +8,34 @@ from rollcast.cli.options import env_options, given, host_option, model_options
 @click.command()
 @click.argument("spec")
 @host_option
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="PORT",
+    help="The port to listen on; 0 takes a free one.",
+)
 @click.option(
     "--env", metavar="ENV", help="The environment whose spaces the policy gets. Rollcast's clients send theirs."
 )
 @env_options
 @model_options
 @click.option(
-    "--batch", type=click.IntRange(1, 4096), default=32, show_default=True, help="Clients in one policy call."
+    "--batch",
+    type=click.IntRange(1, 4096),
+    default=32,
+    show_default=True,
+    metavar="N",
+    help="The most clients to answer with one call of the policy.",
 )
 @click.option(
-    "--max-message-mb", type=click.FloatRange(0.001, 4096), default=64, show_default=True, help="The largest request."
+    "--max-message-mb",
+    type=click.FloatRange(0.001, 4096),
+    default=64,
+    show_default=True,
+    metavar="MB",
+    help="The size of the largest request to accept.",
 )
 def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_message_mb: float, **options: Any) -> None:
     """Serve the policy SPEC over WebSocket, in the openpi protocol."""

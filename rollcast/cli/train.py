@@ -22,13 +22,15 @@ from rollcast.cli.output import output_to_stderr
 @click.option("--steps", type=int, required=True, metavar="N", help="Train until N steps have been played.")
 @seed_option
 @click.option(
-    "--out", metavar="DIR", help="The run folder, which is a valid --policy.  [default: a new one under runs/]"
+    "--out", metavar="DIR", help="The run folder. It can later be given as --policy.  [default: a new one under runs/]"
 )
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint in --out.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @pairs_option("--set", "settings", "A setting of PPO, such as learning_rate=3e-4. Repeatable.")
 @click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")
-@click.option("--device", default="cpu", show_default=True, help="The learner's device, such as cuda:1.")
+@click.option(
+    "--device", default="cpu", show_default=True, metavar="DEVICE", help="The learner's device, such as cuda:1."
+)
 @click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
 @env_options
 @max_steps_option

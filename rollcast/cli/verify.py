@@ -12,7 +12,7 @@ LISTED = 5
 
 @click.command()
 @click.argument("run")
-@click.option("--episodes", type=int, metavar="N", help="Check only N, from all cases in turn.  [default: all]")
+@click.option("--episodes", type=int, metavar="N", help="Check only N episodes, spread over the cases.  [default: all]")
 @click.option("--python", metavar="PATH", help="Replay in this Python, which has another version of the simulator.")
 @click.option("--env", metavar="ENV", help="Replay in this environment, in place of the run's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with every episode that differs.")

@@ -6,10 +6,15 @@ from rollcast.cli.options import host_option, stand_in_option
 @click.command()
 @click.argument("run")
 @host_option
-@click.option("--port", type=click.IntRange(0, 65535), help="0 takes a free one.  [default: 8765, if it is free]")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="The port to listen on; 0 takes a free one.  [default: 8765, if it is free]",
+)
 @click.option("--open", "show", is_flag=True, help="Open the page in a browser.")
 @click.option(
-    "--trust-code", is_flag=True, help="Let a click run the code that the folder names, to render an episode."
+    "--trust-code", is_flag=True, help="Let the page render episodes, which runs the code that the run folder names."
 )
 @stand_in_option
 def view(run: str, host: str, port: int | None, show: bool, trust_code: bool, env: str | None) -> None:

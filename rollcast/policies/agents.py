@@ -66,7 +66,10 @@ class _AgentSet:
         result = self.policy.act(nest(self.spaces[0], stacked), context)
         result, extras = (result.actions, result.extras) if isinstance(result, Decision) else (result, {})
         if isinstance(result, Chunk):
-            raise MisfitError("With several agents, a policy must give one action at a time, and no chunk.")
+            raise MisfitError(
+                "With several agents, a policy must give one action at a time, and no chunk. Return only its first "
+                "action."
+            )
         try:
             actions = self._acted.pack(result, context.active).copy()
         except MisfitError as error:

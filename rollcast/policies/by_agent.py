@@ -13,7 +13,10 @@ def find_agent_policies(settings: Settings) -> dict[str, PolicySource]:
     found = {}
     for pattern, policy in settings.policy.policy_for.items():
         if isinstance(policy, str) and policy.startswith("<"):
-            raise InputError(f"The policy for {pattern} was a Python object, which the folder cannot name.")
+            raise InputError(
+                f"The policy for {pattern} was a Python object, which the folder cannot name. Make a new run with "
+                "--policy-for AGENT=file.py:name."
+            )
         options = replace(settings.policy, policy_args={}, deterministic=None)
         try:
             found[pattern] = find_policy(policy, replace(settings, policy=options))

@@ -56,7 +56,9 @@ class NetworkPolicy(ABC):
         size = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
         self._scores = outputs.dtype.kind == "f" and outputs.shape[1:] == (size,)
         if not (deterministic or self._scores or self.can_sample):
-            raise InputError("This network gives actions, not logits, so there is nothing to draw. Drop --stochastic.")
+            raise InputError(
+                "This network gives actions, not logits, so there is nothing to sample from. Drop --stochastic."
+            )
         self._gives_probabilities = not deterministic and self._scores and self._sums_to_one(layout, outputs)
         is_bounded = isinstance(action_space, spaces.Box) and action_space.is_bounded()
         if rescale and not is_bounded:

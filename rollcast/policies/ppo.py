@@ -31,7 +31,7 @@ def read_checkpoint(content: bytes, name: object) -> tuple[dict[str, Any], dict[
         raise InputError(f"{name} is cut off, or is no checkpoint of `rollcast train` ({brief(error)}).") from None
     if notes["format"] > CHECKPOINT_FORMAT:
         raise InputError(
-            f"{name} has format {notes['format']}, and this Rollcast reads {CHECKPOINT_FORMAT}. Upgrade it."
+            f"{name} has format {notes['format']}, and this Rollcast reads {CHECKPOINT_FORMAT}. Upgrade Rollcast."
         )
     sections: dict[str, dict[str, Array]] = {"network": {}, "statistics": {}, "optimiser": {}}
     for key, array in arrays.items():
@@ -79,7 +79,9 @@ class PpoPolicy:
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], deterministic: bool = False) -> None:
         if not isinstance(action_space, spaces.Discrete | spaces.Box):
-            raise InputError(f"PPO here acts in Discrete or Box spaces, not {action_space}. Wrap the environment.")
+            raise InputError(
+                f"Rollcast's PPO acts in Discrete or Box spaces, not {action_space}. Wrap the environment."
+            )
         self._inputs, self._space, self._deterministic = Inputs(observation_space), action_space, deterministic
         self._layers: list[tuple[Array, Array]] = []
 
@@ -124,7 +126,10 @@ class TrainedPolicy(PpoPolicy):
         super().__init__(observation_space, action_space, deterministic)
         notes, sections = read_checkpoint(content, "The checkpoint")
         if notes["shapes"] != space_shapes(observation_space, action_space):
-            raise InputError(f"This is a policy for another environment: it was trained on {notes['env']}.")
+            raise InputError(
+                f"This is a policy for another environment: it was trained on {notes['env']}. Check the id and the "
+                "wrappers."
+            )
         self.set_weights(sections["network"])
         blank = Normaliser.blank(self._inputs.layout, notes["normalised"], notes["scaled"], 0, frozen=True)
         self._normaliser = blank.restored(sections["statistics"])

@@ -57,7 +57,7 @@ def search(policy: Any, settings: Settings) -> list[Found]:
     if len(found) > MOST_POLICIES:
         raise InputError(f"{policy} holds more than {MOST_POLICIES:,} policies. Choose some with a narrower pattern.")
     if not found:
-        raise InputError(f"No {', '.join(SUFFIXES)} file is in or fits {policy}. Check the path with `ls`.")
+        raise InputError(f"No {', '.join(SUFFIXES)} file was found for {policy}. Check the path with `ls`.")
     return sorted(found.values(), key=lambda each: natural_order(Path(each.name)))
 
 

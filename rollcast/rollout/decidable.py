@@ -28,7 +28,9 @@ def check_can_decide(spec: RunSpec, settings: Settings, episodes: int | None, st
             "Run one task at a time, and name the policies with --policy."
         )
     if len(spec.policies) > MOST_POLICIES:
-        raise InputError(f"--until-decided takes up to {MOST_POLICIES:,} policies, not {len(spec.policies):,}.")
+        raise InputError(
+            f"--until-decided takes up to {MOST_POLICIES:,} policies, not {len(spec.policies):,}. Give fewer."
+        )
     if (labels := {group.policy_label for group in stored}) and labels != spec.policies.keys():
         raise InputError(
             f"The run's policies have changed, starting with {min(labels ^ spec.policies.keys())}, and the error "
@@ -46,7 +48,8 @@ def _check_one_policy(settings: Settings) -> None:
     given = {measure for measure, value in thresholds.items() if value is not None}
     if not (given or verdict.interval_width):
         raise InputError(
-            "With one policy, --until-decided needs a question: --min-success, --min-return or --interval-width. "
+            "With one policy, --until-decided needs something to decide: give --min-success, --min-return or "
+            "--interval-width. "
             "To choose among policies, repeat --policy."
         )
     if len(given | {verdict.measure} - {"auto"}) > 1:

@@ -29,7 +29,9 @@ def shard_width(group: Group, batch: int) -> int:
     """The widest batch of slots into which a fragment's `batch` columns divide evenly."""
     width = max(size for size in range(1, group.width + 1) if batch % size == 0)
     if group.traits.is_vector_env and width != group.width:
-        raise RunError(f"The batch must be a multiple of the vector environment's {group.width} environments.")
+        raise RunError(
+            f"The batch must be a multiple of the vector environment's {group.width} environments, not {batch}."
+        )
     return width
 
 

@@ -140,7 +140,10 @@ class PolicySet:
             return tasks
         known = ", ".join(filter(None, list(self._cases_by_task)[:10]))
         if len(others) == len(tasks):
-            raise InputError(f"No policy is for a task of this run ({known}): the first is for {paths[others[0]]}.")
+            raise InputError(
+                f"No policy is for a task of this run ({known}): the first is for {paths[others[0]]}. Check the "
+                "environments and the policies' paths."
+            )
         log.warning(
             f"Skipped, since their paths name no task of this run ({known}): {first_few(others, SKIPPED_NAMED)}."
         )

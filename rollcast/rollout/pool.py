@@ -24,7 +24,7 @@ log = logging.getLogger("rollcast")
 RESIZE_SECONDS = 2  # between checks of the cluster's size
 PATIENCE_SECONDS = 10  # before saying that some workers are not up
 DEATHS_PER_ITEM = 3
-GIVING_UP = "The run was stopped, because its actors keep dying."
+GIVING_UP = "The run was stopped, because its workers keep dying."
 DEFAULT_SIZE = (
     "Without --workers, the run takes the room that the cluster has, which is now {room} worker(s). "
     "An autoscaler then adds one node at most. To have it add more, give the number that you want with --workers."

@@ -60,7 +60,9 @@ class Reporting:
         episodes = self._stats.episodes
         if self._stats.has_success and episodes != self._drawn:
             needs = Needs(beside_caller=True)
-            self._reporter = self._reporter or SupervisedActor(self._backend, Reporter, (), needs, "It keeps dying.")
+            self._reporter = self._reporter or SupervisedActor(
+                self._backend, Reporter, (), needs, "The process that draws them keeps dying."
+            )
             try:
                 await self._reporter.call(Reporter.draw_plots, self._folder)
                 self._drawn = episodes

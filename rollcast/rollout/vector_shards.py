@@ -104,7 +104,7 @@ class VectorShards(list[VectorShard]):
             try:
                 answers.append(shard.channel.receive())
             except LostError:
-                answers.append(self._replace(shard) if replace_dead else RunError("The actor died."))
+                answers.append(self._replace(shard) if replace_dead else RunError("A worker died."))
             except RollcastError as error:
                 answers.append(error)
             shard.has_unread_answer = False

@@ -117,7 +117,8 @@ class VideoScheduler:
             switches = self._may_switch_to_live(group)
             log.warning(
                 f"This run does not repeat: a replay of episode {video.episode} of {spec.group.env} went differently, "
-                f"later than the probe looked.{' Videos are captured live from now on.' if switches else ''}"
+                "at a later step than the check before the run "
+                f"reached.{' Videos are captured live from now on.' if switches else ''}"
             )
             await self._registry.mark_unrepeatable(spec.env_family, capture_live=switches)
 

@@ -170,5 +170,8 @@ class RayBackend(Backend):
         nodes = [node["Resources"] for node in await asyncio.to_thread(_NODES) if node["Alive"]]
         room = sum(min(int(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items()) for node in nodes)
         if not room and not self.elastic:
-            raise InputError(f"This machine has no room for a worker that needs {wanted}. Ask for less.")
+            raise InputError(
+                f"This machine has no room for a worker that needs {wanted}. Lower --cpus-per-worker, "
+                "--gpus-per-worker or --resource."
+            )
         return room

@@ -150,7 +150,9 @@ def _spec_and_job(run: Run, episode: int, policy: Any, settings: Settings) -> tu
     needed = [[name, dict(args)] for name, args in source.wrappers]
     if needed and [list(each) for each in group.wrappers[-len(needed) :]] != needed:
         names = ", ".join(name for name, _ in source.wrappers)
-        raise InputError(f"{source.name} needs the wrappers {names}, which the episode had not. Give another --policy.")
+        raise InputError(
+            f"{source.name} needs the wrappers {names}, which the episode was played without. Give another --policy."
+        )
     return replace(spec.with_traits(server_metadata=None, policy_shares_stream=False), policy=source), job
 
 
@@ -178,7 +180,7 @@ def _play(actors: StoredActors, job: ReplayJob, points: int, tries: int, reseeds
             requests, actors.map(Actor.branch, [(job.group, each) for each in requests]), strict=True
         ):
             if isinstance(found, ActorDiedError):
-                raise RunError(f"A try from step {request.step} keeps crashing its actor. {found}")
+                raise RunError(f"A try from step {request.step} keeps crashing its worker. {found}")
             by_step.setdefault(request.step, []).extend(found)
         if all(each.error for each in itertools.chain(*by_step.values())):
             raise RunError(f"Every try failed:\n{by_step[0][0].error}")

@@ -50,7 +50,10 @@ class Training:
         self.settings = Hyperparameters.from_mapping({**known, **given})
         for name in ("hidden", "normalize", "scale_rewards", "envs") if self._stored else ():
             if json.dumps(getattr(self.settings, name)) != json.dumps(stored[name]):
-                raise InputError(f"This is not the run to resume: {name} was {stored[name]}.")
+                raise InputError(
+                    f"This is not the run to resume: {name} was {stored[name]}. Change it back, or choose another "
+                    "--out."
+                )
         self.steps: int = self._stored[0]["steps"] if self._stored else 0
         self.evaluations: list[dict[str, Any]] = self._stored[0]["evaluations"] if self._stored else []
         # Two batches at least, so that two cores have work. The width does not depend on the machine: runs repeat.

@@ -84,7 +84,7 @@ def _probed(spec: GroupSpec, config: ActorConfig) -> GroupSpec:
     with contextlib.closing(Prober(config)) as prober:
         found = prober.measure_env(spec, None)
         if found.traits.is_vector_env:
-            raise InputError("watch plays single environments. Name the one that this engine batches.")
+            raise InputError("watch plays single environments. Give the single version of this vector environment.")
         found = prober.probe_env(spec, found, None)
         spec, source = replace(spec.with_group(traits=found.traits), spaces=found.spaces), spec.policy
         assert source

@@ -80,7 +80,7 @@ def test_placeholders_name_the_parts_and_cases_give_reference_scores(logs):
     good = summary.benchmark["algorithms"][1]
     assert [each["seed"] for each in good["tasks"]["long"]["seeds"]] == ["lucky-owl", "seed0", "seed1"]
     assert good["mean"]["value"] == pytest.approx((good["tasks"]["long"]["mean"] - 5) / 10)
-    for pattern, message in {"logs/{algo}/*": "Did you mean algorithm", "logs/*.zip": "is in or fits"}.items():
+    for pattern, message in {"logs/{algo}/*": "Did you mean algorithm", "logs/*.zip": "file was found for"}.items():
         with pytest.raises(rollcast.InputError, match=message):
             run("tasks.py:long", pattern)
     assert "put it in quotes" in cli("run", "tasks.py:long", "--policy", "logs/bad", "logs/good", status=2).stderr

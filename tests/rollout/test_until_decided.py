@@ -105,7 +105,7 @@ def test_errors_never_help_a_policy():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"policy": OFTEN}, "needs a question"),
+        ({"policy": OFTEN}, "needs something to decide"),
         ({"policy": OFTEN, "min_success": 0.5, "min_return": 1}, "only one"),
         ({"steps": 10}, "--steps"),
         ({"seeding": "worker"}, "a seed for each episode"),

@@ -33,7 +33,7 @@ def test_paired_runs_give_the_difference_and_the_worst_changes_side_by_side():
 def test_runs_that_cannot_be_paired_say_so():
     for out, (env, seed) in {"a": (Counter, 0), "b": (Counter, 1), "c": ("CartPole-v1", 0)}.items():
         run(env, episodes=9, seed=seed, out=out)
-    assert "share no seed" in cli("compare", "a", "b").stderr
+    assert "no episodes have the same seed" in cli("compare", "a", "b").stderr
     assert "cannot be paired" in cli("compare", "a", "c", status=2).stderr
 
 

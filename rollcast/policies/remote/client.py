@@ -157,7 +157,9 @@ class RemotePolicy(ServedPolicy):
     def _loss(self, replica: Replica, error: Exception) -> StateLostError:
         what = f"gave no answer in {self._timeout:g} s" if isinstance(error, TimeoutError) else "went away"
         self._replicas.note_loss(replica, f"it {what}")
-        return StateLostError(f"The policy server at {replica.url} {what}. See --policy-arg timeout.")
+        return StateLostError(
+            f"The policy server at {replica.url} {what}. If it is only slow, raise --policy-arg timeout."
+        )
 
     def _as_chunk(self, actions: Any, is_chunk: bool) -> list[Any]:
         layout = self._acted

@@ -19,7 +19,9 @@ def replica_urls(text: str) -> list[str]:
     urls = re.split(r"\s*,\s*(?=wss?://)", text.strip().rstrip(","))
     for url in urls:
         if re.match(r"wss?://[^/?]*,", url):
-            raise InputError(f"{text!r} is no list of addresses. Begin each with ws://, as in ws://a:8000,ws://b:8000.")
+            raise InputError(
+                f"{text!r} is not a list of addresses. Begin each with ws://, as in ws://a:8000,ws://b:8000."
+            )
     return list(dict.fromkeys(urls))
 
 

@@ -82,7 +82,7 @@ def _masks(context: Context, size: int) -> Array:
             raise InputError(
                 "MaskablePPO needs action masks, and would make illegal moves without them. The environment has no "
                 "action_masks() and no info['action_mask'], or the policy is on a server, which gets neither. Wrap the "
-                "environment in sb3_contrib's ActionMasker, as in training, and play the policy on the actors."
+                "environment in sb3_contrib's ActionMasker, as in training, and give the agent's file as --policy."
             )
         masks[row] = np.concatenate([np.ravel(part) for part in mask])
     return masks

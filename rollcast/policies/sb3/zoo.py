@@ -92,5 +92,5 @@ def _read(file: Path) -> dict[str, Any]:
     except (yaml.YAMLError, TypeError, ValueError, OSError, RecursionError) as error:
         problem = " ".join(brief(error).split())
         raise InputError(
-            f"{file} is not a YAML mapping ({problem}). Mend it, or move it away from the agent."
+            f"{file} is not a YAML mapping ({problem}). Correct it, or move it away from the agent."
         ) from None

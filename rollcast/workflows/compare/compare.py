@@ -83,8 +83,9 @@ def _warn(samples: Samples, differences: list[str]) -> None:
         log.warning(f"They differ in {len(differences) - LISTED:,} more ways. --json lists all.")
     if not samples.is_paired:
         log.warning(
-            "These runs cannot be paired: they share no seed, or no values. They are compared as unrelated samples, "
-            "which is less sharp. Run both with the same --seed, --cases, --vary and --seeding episode."
+            "These runs cannot be paired: no episodes have the same seed and values. They are compared as independent "
+            "samples, "
+            "which gives wider intervals. Run both with the same --seed, --cases, --vary and --seeding episode."
         )
     if not samples.has_intervals:
         log.warning(

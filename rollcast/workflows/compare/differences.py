@@ -29,7 +29,10 @@ def check_same_envs(a: Side, b: Side) -> None:
     envs = [(a.groups[case].env, b.groups[case].env) for case in a.groups.keys() & b.groups.keys()]
     for first, second in envs or [(a.run.description["env"], b.run.description["env"])]:
         if _task_name(first) != _task_name(second):
-            raise InputError(f"These runs cannot be paired or compared: one plays {first}, and the other {second}.")
+            raise InputError(
+                f"These runs cannot be paired or compared: one plays {first}, and the other {second}. Give two runs of "
+                "the same environment."
+            )
 
 
 def check_same_teams(a: Side, b: Side) -> None:

@@ -51,7 +51,7 @@ def export(
     root = (run.folder / "exports" / FILE_NAMES.get(to, to) if out is None else Path(out).expanduser()).absolute()
     target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
     if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
-        raise InputError(f"{root} is no name for --to {to}. Change one of them.")
+        raise InputError(f"The suffix of {root} does not match --to {to}. Change one of them.")
     if target.exists() and not (target.is_dir() and to not in FILE_NAMES and not any(target.iterdir())):
         flags = "--out or --name" if to == "minari" else "--out"
         raise InputError(f"{target} exists. Remove it, or choose another {flags}.")
