@@ -10,9 +10,9 @@ from rollcast.actors.action_plan import ActionPlan
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.observer import Images, Observer
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.actions import MisfitError
 from rollcast.core.arrays import widened
 from rollcast.core.errors import RunError
-from rollcast.core.layout import MisfitError
 from rollcast.core.records import Array
 from rollcast.policies.interface import Answer, Context, RowError
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from rollcast.core.actions import ContinuousActionError, MisfitError, NotFiniteError
 from rollcast.core.errors import InputError, explain
-from rollcast.core.layout import ContinuousActionError, MisfitError, NotFiniteError
 from rollcast.core.records import Fault
 from rollcast.policies.interface import RowError, StateLostError
 

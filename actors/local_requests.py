@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.arrays import as_array
-from rollcast.core.layout import ActionLayout, Layout, MisfitError
+from rollcast.core.layout import Layout
 from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.interface import Answer, Context, Decision
 

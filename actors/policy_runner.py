@@ -12,8 +12,8 @@ from rollcast.actors.chunk_player import AskedPolicy, ChunkPlayer
 from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.local_requests import LocalRequests, checked_extras
 from rollcast.actors.observer import Observer
+from rollcast.core.actions import MisfitError
 from rollcast.core.errors import InputError
-from rollcast.core.layout import MisfitError
 from rollcast.core.records import Array, Requests
 from rollcast.core.settings import Settings
 from rollcast.core.templates import fill
@@ -21,7 +21,7 @@ from rollcast.media.overlays import levels
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, Policy, ServedPolicy
 from rollcast.policies.kinds import users_part
 from rollcast.policies.tensors import with_tensors
-from rollcast.policies.weights import Weights, equip
+from rollcast.policies.weights import Weights, with_weights
 
 
 class PolicyRunner:
@@ -85,7 +85,7 @@ class PolicyRunner:
                     "Observations cannot be normalised under --observe, or for a served policy. "
                     "Switch normalisation off, and normalise them inside the policy."
                 )
-            self._policy_with_weights = equip(self.policy, self._observed, weights, self._tensor_device)
+            self._policy_with_weights = with_weights(self.policy, self._observed, weights, self._tensor_device)
             if self._player and weights.version != self.weights.version:
                 self._player.discard_plans()
             self.weights = weights

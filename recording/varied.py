@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
-from rollcast.core.regions import Between, Bound, Bounds, find_regions, lie_inside
+from rollcast.core.regions import Between, Bound, Bounds, are_inside, find_regions
 from rollcast.core.variation import Variation, shown_value
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.results import Estimator
@@ -125,7 +125,7 @@ class _PolicyResults:
         left = np.ones(len(self._outcomes), bool)
         are_copies = any(group.number in self._estimator.dependent for group in self._groups)
         for region in find_regions(positions, self._variation.lists, succeeded, seeds, threshold):
-            inside = left & lie_inside(self._positions, region.bounds)
+            inside = left & are_inside(self._positions, region.bounds)
             left &= ~inside
             yield {
                 "where": self._where(region.bounds),
@@ -145,7 +145,7 @@ class _PolicyResults:
         first_positions, seeds = {key: each[searched] for key, each in positions.items()}, indices[searched]
         left, lists = np.ones(len(indices), bool), self._variation.lists
         for region in find_regions(first_positions, lists, has_result[searched], seeds, float(has_result.mean())):
-            inside = left & lie_inside(positions, region.bounds)
+            inside = left & are_inside(positions, region.bounds)
             left &= ~inside
             if region.is_clear and region.bounds:
                 errors = int((inside & ~has_result).sum())

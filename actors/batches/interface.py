@@ -10,8 +10,9 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.actions import ActionLayout
 from rollcast.core.errors import InputError, RunError
-from rollcast.core.layout import ActionLayout, Layout, Spaces
+from rollcast.core.layout import Layout, Spaces
 from rollcast.core.records import Array
 from rollcast.envs.packages import supplying_packages
 from rollcast.standalone.global_generators import GlobalGenerators

@@ -9,7 +9,7 @@ from rollcast.actors.collectors.reports import EpisodeReporter
 from rollcast.actors.collectors.splitting import EpisodeBatch, EpisodeSplitter, join_batches
 from rollcast.actors.faults import fault_of
 from rollcast.actors.messages import ActorConfig
-from rollcast.core.layout import MisfitError
+from rollcast.core.actions import MisfitError
 from rollcast.core.records import Array, Fault, Rows, blank_table
 from rollcast.core.transitions import Transitions
 

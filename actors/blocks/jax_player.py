@@ -17,7 +17,7 @@ from rollcast.core.errors import RunError, explain
 from rollcast.core.trees import each_array
 from rollcast.envs.functional.slots import SlotFunctions, Slots
 from rollcast.policies.jax_policy import JaxPolicy
-from rollcast.policies.weights import Weights, equip
+from rollcast.policies.weights import Weights, with_weights
 
 BLOCK_BYTES, FEWEST_STEPS, MOST_STEPS = 2**23, 4, 512
 MOST_PHYSICS_STEPS = 64  # so that even on a CPU, a block takes about a second at most
@@ -87,7 +87,7 @@ class JaxPlayer:
 
     def set_weights(self, weights: Weights) -> None:
         if weights is not self._weights:
-            equip(self._policy, self._batch.observation_layout, weights)
+            with_weights(self._policy, self._batch.observation_layout, weights)
             self._weights = weights
 
     def play(self, jobs: SlotJobs, most_steps: int, deadline: float) -> StepBlock:

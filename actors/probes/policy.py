@@ -15,9 +15,9 @@ from rollcast.actors.probes.short_episodes import Sample
 from rollcast.actors.sampler import Sampler
 from rollcast.actors.scoring import ScoringConfig
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.actions import ContinuousActionError
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Jobs
-from rollcast.core.layout import ContinuousActionError
 from rollcast.core.records import Array
 from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.copying import variables_set_aside

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, MisfitError, nest
+from rollcast.core.layout import Layout, nest
 from rollcast.core.records import Array
 from rollcast.rollout.vector_client import VectorClient, VectorStep
 

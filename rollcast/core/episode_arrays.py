@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.core.layout import ActionLayout, Layout
+from rollcast.core.actions import ActionLayout
+from rollcast.core.layout import Layout
 from rollcast.core.records import Array
 from rollcast.core.spaces import build_space
 from rollcast.standalone.spaces import describe_space

@@ -52,10 +52,10 @@ def find_regions(
             yield Region(bounds, is_clear)
         if not is_clear:
             return
-        left &= ~lie_inside(positions, bounds)
+        left &= ~are_inside(positions, bounds)
 
 
-def lie_inside(positions: Mapping[str, Array], bounds: Bounds) -> Array:
+def are_inside(positions: Mapping[str, Array], bounds: Bounds) -> Array:
     inside = np.ones(len(next(iter(positions.values()))), bool)
     for key, bound in bounds.items():
         own = positions[key]
@@ -87,7 +87,7 @@ class _Search:
         return self._narrowed(bounds) if self._shortfall(bounds) > 0 else None
 
     def _shortfall(self, bounds: Bounds) -> float:
-        return float(self._shortfalls[lie_inside(self._positions, bounds)].sum())
+        return float(self._shortfalls[are_inside(self._positions, bounds)].sum())
 
     def _starts(self) -> Iterator[Bounds]:
         """Each key's best bound, and each pair's worst cell: two keys can do together what neither does alone."""
@@ -113,7 +113,7 @@ class _Search:
 
     def _with_best_bound(self, bounds: Bounds, key: str) -> Bounds:
         others = _without(bounds, key)
-        inside = lie_inside(self._positions, others)
+        inside = are_inside(self._positions, others)
         levels, places = np.unique(self._positions[key][inside], return_inverse=True)
         shortfalls = np.bincount(places, self._shortfalls[inside])
         if not (shortfalls > 0).any() or (shortfalls > 0).all():
@@ -139,7 +139,7 @@ class _Search:
         """Leaves out a list's values that are near the threshold, where the others are clearly worse."""
         for key in self._listed:
             for _ in np.unique(self._positions[key]):  # bounded, since simplifying can bring a value back
-                levels = np.unique(self._positions[key][lie_inside(self._positions, bounds)]).tolist()
+                levels = np.unique(self._positions[key][are_inside(self._positions, bounds)]).tolist()
                 if len(levels) < 2:
                     break
                 best = min(levels, key=lambda level: self._shortfall(bounds | {key: frozenset([level])}))
@@ -158,14 +158,14 @@ class _Search:
                 yield key, _without(bounds, key)
 
     def _need(self, bounds: Bounds, key: str, wider: Bounds) -> float:
-        inside, both = lie_inside(self._positions, bounds), lie_inside(self._positions, wider)
+        inside, both = are_inside(self._positions, bounds), are_inside(self._positions, wider)
         rate = float(self._succeeded[both].mean()) if both.any() else 0.0
         evidence = sum(part.sum() * self._divergence(part, rate) for part in (inside, both & ~inside))
         return float(evidence + math.log(ALPHA) - self._costs[key])
 
     def is_clear(self, bounds: Bounds) -> bool:
         """A region needs more evidence the more others like it there are: if it is small, or has many limits."""
-        inside = lie_inside(self._positions, bounds)
+        inside = are_inside(self._positions, bounds)
         evidence = len(np.unique(self._seeds[inside])) * self._divergence(inside, self._threshold)
         others = math.comb(len(self._positions), len(bounds)) / inside.mean()
         return evidence > math.log(others / ALPHA) + LIMIT_COST * len(list(self._wider(bounds)))

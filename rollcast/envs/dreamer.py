@@ -18,7 +18,7 @@ def is_dreamer_env(env: Any) -> bool:
     return isinstance(getattr(env, "act_space", None), Mapping) and hasattr(env, "step")
 
 
-def arrived(observation: Any) -> Any:
+def resolved(observation: Any) -> Any:
     """Dreamer's environments may answer with a function that gives the observation."""
     return observation() if callable(observation) else observation
 
@@ -30,18 +30,18 @@ class FromDreamer(gym.Env[Any, Any]):
 
     def __init__(self, env: Any) -> None:
         self.source, self.render_mode = env, "rgb_array"
-        self._latest, self._unused = arrived(env.reset()), True  # it shows the spaces, and begins the first episode
+        self._latest, self._unused = resolved(env.reset()), True  # it shows the spaces, and begins the first episode
         self.observation_space = spaces.Dict({key: _holding(key, value) for key, value in self._latest.items()})
         self.action_space = spaces.Dict({key: converted_space(space) for key, space in env.act_space.items()})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if not self._unused:
-            self._latest = arrived(self.source.reset())
+            self._latest = resolved(self.source.reset())
         self._unused = False
         return self._latest, {}
 
     def step(self, action: Any) -> Step:
-        seen = self._latest = arrived(self.source.step({key: np.asarray(value) for key, value in action.items()}))
+        seen = self._latest = resolved(self.source.step({key: np.asarray(value) for key, value in action.items()}))
         terminated = bool(seen["is_last"] and seen.get("is_terminal", True))
         info = {key: seen[key] for key in INFO_KEYS if key in seen}
         return seen, seen.get("reward", 0.0), terminated, bool(seen["is_last"]) and not terminated, info

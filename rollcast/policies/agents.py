@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.agents import OTHER_AGENTS, matches
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, MisfitError, nest
+from rollcast.core.layout import Layout, nest
 from rollcast.core.records import Array
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, RowError, ServedPolicy
 from rollcast.policies.kinds import users_part
 from rollcast.policies.source import PolicySource
-from rollcast.policies.weights import Weights, equip
+from rollcast.policies.weights import Weights, with_weights
 from rollcast.standalone.generators import derived_seed
 
 
@@ -37,7 +38,7 @@ class _AgentSet:
         self.pattern, self.spaces, self.agents, self.places = pattern, spaces, list[str](), list[int]()
         self.observed, self._acted = Layout(spaces[0]), ActionLayout(spaces[1])
         try:
-            self.policy = equip(source.build(*spaces), self.observed, Weights())
+            self.policy = with_weights(source.build(*spaces), self.observed, Weights())
         except InputError as error:
             raise InputError(f"For the agent {agent}: {error}") from None
         if isinstance(self.policy, ServedPolicy):
@@ -151,7 +152,7 @@ class AgentsPolicy(HoldsRandomness):
         """With --policy-for, they are a dict by pattern."""
         by_pattern = weights if self._has_several_sources else {OTHER_AGENTS: weights}
         for each in self._sets:
-            equip(each.policy, each.observed, Weights(values=by_pattern.get(each.pattern)))
+            with_weights(each.policy, each.observed, Weights(values=by_pattern.get(each.pattern)))
 
     def reseed(self, row: int, seed: int) -> None:
         for each in self._sets:

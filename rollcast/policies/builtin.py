@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rollcast.core.layout import ActionLayout
+from rollcast.core.actions import ActionLayout
 from rollcast.core.records import Array
 from rollcast.policies.interface import Context, HoldsRandomness
 

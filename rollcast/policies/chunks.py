@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.arrays import as_array, is_tensor
-from rollcast.core.layout import ActionLayout, MisfitError
 from rollcast.core.records import Array
 from rollcast.policies.interface import Chunk, Decision
 

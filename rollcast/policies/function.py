@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, MisfitError
+from rollcast.core.layout import Layout
 from rollcast.core.trees import each_array
 from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.distributions import is_distribution, pick

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rollcast.core.actions import ActionLayout
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, leaves, nest
+from rollcast.core.layout import Layout, leaves, nest
 from rollcast.core.seeding import JAX_POLICY_KEYS
 from rollcast.policies.interface import Context, Decision
 from rollcast.policies.signatures import problem_calling

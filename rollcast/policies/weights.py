@@ -69,7 +69,7 @@ class _Normalised:
         return self._policy.act(self._normaliser.observations(self._layout, observations), context)
 
 
-def equip(policy: Any, layout: Layout, weights: Weights, tensor_device: str = "") -> Policy:
+def with_weights(policy: Any, layout: Layout, weights: Weights, tensor_device: str = "") -> Policy:
     """Loads the weights into the policy, and wraps it so that it gets normalised observations or tensors."""
     try:
         if weights.values is not None:

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
+from rollcast.core.actions import ActionLayout
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Spaces
+from rollcast.core.layout import Spaces
 
 
 class Step(NamedTuple):

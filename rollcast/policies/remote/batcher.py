@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rollcast.core.actions import ActionLayout
 from rollcast.core.arrays import as_array
-from rollcast.core.layout import ActionLayout, Layout
+from rollcast.core.layout import Layout
 from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.copying import looks_like_a_model
 from rollcast.policies.interface import Chunk, Context, Decision, Policy

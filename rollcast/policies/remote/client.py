@@ -9,9 +9,10 @@ import numpy as np
 from gymnasium import Space
 
 from rollcast import usercode
+from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
-from rollcast.core.layout import ActionLayout, Layout, MisfitError
+from rollcast.core.layout import Layout
 from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, StateLostError
 from rollcast.policies.remote import metadata, protocol
 from rollcast.policies.remote.dialects import EpisodeStart
