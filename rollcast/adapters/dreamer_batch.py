@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rollcast.core.errors import InputError
 from rollcast.core.layout import Layout, nest
-from rollcast.envs.dreamer import arrived, is_dreamer_env
+from rollcast.envs.dreamer import is_dreamer_env, resolved
 
 Record = dict[str, Any]
 
@@ -44,11 +44,11 @@ class _EnvList:
         self.act_spaces = [env.act_space for env in self._envs]
 
     def reset(self, rows: list[int]) -> list[Record]:
-        return list(map(arrived, [self._envs[row].reset() for row in rows]))
+        return list(map(resolved, [self._envs[row].reset() for row in rows]))
 
     def step(self, actions: list[Record]) -> list[Record]:
         copies = ({key: value.copy() for key, value in action.items()} for action in actions)
-        return list(map(arrived, [env.step(action) for env, action in zip(self._envs, copies, strict=True)]))
+        return list(map(resolved, [env.step(action) for env, action in zip(self._envs, copies, strict=True)]))
 
 
 class _DictConverter:

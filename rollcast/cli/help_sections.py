@@ -14,9 +14,8 @@ class SectionedCommand(click.Command):
         self._sections, self._examples = sections, examples
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {
-            each.opts[0]: record for each in self.get_params(context) if (record := each.get_help_record(context))
-        }
+        options = (each for each in self.get_params(context) if isinstance(each, click.Option))
+        records = {each.opts[0]: record for each in options if (record := each.get_help_record(context))}
         for heading, flags in self._sections.items():
             with formatter.section(heading):
                 formatter.write_dl([records.pop(flag) for flag in flags.split()])
