@@ -19,7 +19,7 @@ from rollcast.core.trees import each_array
 from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.interface import Chunk, Context, HoldsRandomness, RowError, StateLostError
-from rollcast.policies.signatures import problem_calling, wants_info
+from rollcast.policies.signatures import problem_calling, wants_case, wants_info
 from rollcast.standalone.generators import (
     derived_seed,
     find_generators,
@@ -133,7 +133,7 @@ class EpisodeFunctions:
 
 
 class FunctionPolicy(HoldsRandomness):
-    """Calls `function(observation)` for each active row, with `info` if it has such a parameter."""
+    """Calls `function(observation)` for each active row, with `info` and `case` if it has such parameters."""
 
     def __init__(
         self,
@@ -142,7 +142,8 @@ class FunctionPolicy(HoldsRandomness):
         action_space: Space[Any],
         deterministic: bool | None = None,
     ) -> None:
-        self._functions, self._wants_info = EpisodeFunctions(function), wants_info(function)
+        self._functions = EpisodeFunctions(function)
+        self._wants_info, self._wants_case = wants_info(function), wants_case(function)
         self.users_code, self.warnings = function, self._functions.warnings
         self._deterministic, self._gives_chunks = deterministic, False
         self._observations = Layout(observation_space)
@@ -164,8 +165,8 @@ class FunctionPolicy(HoldsRandomness):
             if isolated:
                 context.switch_stream(row)
             try:
-                if self._wants_info:
-                    output = call(row, seed, observation, info=context.infos[row])
+                if self._wants_info or self._wants_case:
+                    output = call(row, seed, observation, **self._keywords(context, row))
                 else:
                     output = call(row, seed, observation)
                 actions[row] = output if takes_ints and type(output) is int else self._as_reply(output, context, row)
@@ -175,6 +176,10 @@ class FunctionPolicy(HoldsRandomness):
         if self._gives_chunks:
             return Chunk([action.actions if isinstance(action, Chunk) else [action] for action in actions])
         return actions
+
+    def _keywords(self, context: Context, row: int) -> dict[str, Any]:
+        keywords = {"info": context.infos[row]} if self._wants_info else {}
+        return keywords | {"case": context.cases[row]} if self._wants_case else keywords
 
     def reseed(self, row: int, seed: int) -> None:
         self._functions.reseed(row, seed)

@@ -23,3 +23,12 @@ def wants_info(function: Any) -> bool:
         return "info" in list(inspect.signature(function).parameters)[1:]
     except (TypeError, ValueError):
         return False
+
+
+def wants_case(function: Any) -> bool:
+    """Whether it needs a parameter named `case`, other than the observation's. One with a default is the user's own."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return False
+    return any(each.name == "case" and each.default is each.empty for each in parameters)

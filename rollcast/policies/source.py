@@ -16,7 +16,7 @@ from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
-from rollcast.policies.signatures import problem_calling, wants_info
+from rollcast.policies.signatures import problem_calling, wants_case, wants_info
 from rollcast.usercode import Portable
 
 
@@ -81,8 +81,8 @@ class PolicySource:
         """The method that gives an action, with the policy's arguments filled in."""
         method = action_method(policy)
         function = functools.partial(method, **usercode.located(args)) if args else method
-        info = {"info": None} if wants_info(function) else {}
-        self._check_call(method, "function(observation, **policy_args)", None, **args, **info)
+        given = {name: None for name, wants in (("info", wants_info), ("case", wants_case)) if wants(function)}
+        self._check_call(method, "function(observation, **policy_args)", None, **args, **given)
         return function
 
     def _check_call(self, code: Any, form: str, /, *positional: Any, **keywords: Any) -> None:

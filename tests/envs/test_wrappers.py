@@ -87,7 +87,7 @@ def test_python_objects_are_wrappers_too():
         ("StackFrames(size=", "cannot be read"),
         ("StackFrames(path=/a)", "quotes around text"),
         ("StackFrames(size=print(1))", "cannot be read"),
-        ("StackFrames(path='/nothing')", "There are: /"),
+        ("StackFrames(path='/nothing')", "The paths are: /"),
         ("StackFrames(axis=5)", "no axis"),
         ("StackFrames(count=2)", "could not be applied"),
         ("Atari", "ALE games"),

@@ -206,7 +206,7 @@ def test_a_turn_based_environment_is_converted_where_pettingzoo_allows_it():
     ("env", "options", "words"),
     [
         (Relay, {"policy_for": {"walker_*": "random"}}, "names no agent. The agents are runner_0, judge"),
-        (Relay, {"policy_for": {"r*": "random", "runner_1": "random"}}, "all the agents of runner_1"),
+        (Relay, {"policy_for": {"r*": "random", "runner_1": "random"}}, "All agents that match runner_1"),
         (Relay, {"team": "walker"}, "--team walker names no agent"),
         (Relay, {"policy_for": ["judge"]}, "takes AGENT=SPEC"),
         (Relay, {"policy_for": {"judge": "missing.py:policy"}}, "In --policy-for judge"),

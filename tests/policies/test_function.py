@@ -14,6 +14,7 @@ import pytest
 import scipy.stats
 import torch
 from helpers import cli, collect, ledger, rows, run
+from servers import served
 from toys import Counter, by_step
 
 import rollcast
@@ -515,3 +516,14 @@ def test_a_batched_policys_global_draws_follow_the_runs_seed():
         return [stored.episode(number).actions[:8].tobytes() for number in range(40)]
 
     assert first_actions(0) == first_actions(0) != first_actions(1) and len(set(first_actions(0))) > 30
+
+
+def test_a_parameter_named_case_gets_the_episodes_case_here_and_on_a_server():
+    Path("told.py").write_text("def act(observation, case):\n    return len(case['prompt']) + case['extra']")
+    cases = [{"name": "a", "prompt": "", "extra": 0}, {"name": "b", "prompt": "x", "extra": 1}]
+    with served("told.py:act") as url:
+        for policy in ("told.py:act", url):
+            stored = rollcast.open(run("toys:Counter", policy, cases=cases, episodes=2).folder)
+            assert [set(stored.episode(n).actions.tolist()) for n in range(4)] == [{0}, {0}, {2}, {2}]
+    (episode,), _ = collect(Counter, lambda observation, case=1: case, count=1)
+    assert set(episode.actions.tolist()) == {1}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from helpers import cli, contents, rows, run
+from servers import served
 from toys import Counter
 
 import rollcast
@@ -68,3 +69,11 @@ def test_an_environment_that_calls_exit_leaves_its_line_and_message():
     run("mine.py:Env", cases=[{"seed": 1002}], episodes=3, max_steps=20, workers=1, out="a")
     for said in (rows("a")[1]["error"], cli("replay", "a", 1, status=1).stderr):
         assert 'mine.py", line 12, in step' in said and "SystemExit: after [" in said
+
+
+def test_a_server_that_is_down_is_reported_and_not_waited_for():
+    Path("mine.py").write_text(CODE)
+    with served("random") as url:
+        run("mine.py:Env", url, cases=[{"seed": 1000}], episodes=5, max_steps=20, out="a")
+    with pytest.raises(rollcast.InputError, match="No policy server answers"):
+        rollcast.open("a").debug(3)

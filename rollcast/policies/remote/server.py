@@ -27,7 +27,7 @@ from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import ActionRequest, Batcher
-from rollcast.policies.signatures import problem_calling
+from rollcast.policies.signatures import problem_calling, wants_case
 from rollcast.policies.source import PolicySource
 from rollcast.policies.state_digest import state_digest
 
@@ -64,7 +64,8 @@ class PolicyServer:
         self._greeting = protocol.pack({protocol.EXTENSION: 1, **(metadata or {})})
         self._source, self._rows, self._token = source, rows, token
         function = source.function()  # it needs no spaces, and may return a chunk
-        if function and (problem := problem_calling(function, None)):
+        self._wants_case = wants_case(function)
+        if function and (problem := problem_calling(function, None, **({"case": None} if self._wants_case else {}))):
             raise InputError(
                 f"A server gets only observations, and no info, so it cannot call {source.name}: {problem}."
             )
@@ -73,7 +74,7 @@ class PolicyServer:
         self._function = EpisodeFunctions(function) if function else None
         self._variables = data_variables(function) if function else []
         self._calls_to_watch = WATCHED_CALLS
-        self._playing: set[Hashable] = set()  # the clients that have a copy of that function
+        self._playing: dict[Hashable, Mapping[str, Any]] = {}  # the case of each client with a copy of that function
         self._known = known and _SpacesKey(b"", known)
         self._spaces_of: dict[Hashable, _SpacesKey | None] = {}  # by client
         self._last_working = self._known  # for clients that describe no spaces
@@ -140,7 +141,7 @@ class PolicyServer:
                 self._thread.submit(self._forget, connection.id)
 
     def _forget(self, client: Hashable) -> None:
-        self._playing.discard(client)
+        self._playing.pop(client, None)
         if self._function:
             self._function.forget(client)
         self._spaces_of.pop(client, None)
@@ -213,9 +214,11 @@ class PolicyServer:
             seed = None
             if request.start is not None or request.client not in self._playing:
                 seed = int((request.start or {}).get("seed", secrets.randbits(32)))
-                self._playing.add(request.client)
+                self._playing[request.client] = (request.start or {}).get("case", {})
             before = self._variable_states()
-            output = self._function.call(request.client, seed, request.observation)
+            prompt = {} if request.prompt is None else {"prompt": request.prompt}
+            keywords = {"case": {**self._playing[request.client], **prompt}} if self._wants_case else {}
+            output = self._function.call(request.client, seed, request.observation, **keywords)
             warning = self._warning_of_shared_state(before)
             if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
                 output = output[0]
