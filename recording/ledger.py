@@ -5,10 +5,9 @@ import functools
 import io
 import itertools
 import json
-import re
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,7 +81,6 @@ class Ledger:
         """`untouched` leaves even SQLite's index of a killed run's log as it is. No writer may open meanwhile."""
         self._untouched = untouched
         self._db = self._connect(path)
-        self._db.create_function("regexp", 2, lambda pattern, text: bool(re.search(pattern, text)))
         self._groups: dict[int, Group] = {}  # those whose rows have been read
         self._groups_by_name: dict[str, Group] = {}
         self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
@@ -161,6 +159,10 @@ class Ledger:
         """`where` and `order` are Rollcast's own SQL. Whatever comes from a user goes in `values`."""
         query = f"SELECT episode FROM episodes WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
         return list(self.chosen([number for (number,) in self._db.execute(query, (*values, limit, offset))]))
+
+    def define(self, name: str, function: Callable[..., Any]) -> None:
+        """Lets the `where` of a search call a Python function."""
+        self._db.create_function(name, -1, function)
 
     def count(self, where: str = "1", values: Sequence[Any] = ()) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM episodes WHERE {where}", values).fetchone()[0])

@@ -17,10 +17,10 @@ def branch_sentences(result: Mapping[str, Any]) -> Iterator[str]:
     if saved is None:
         yield "No try succeeded, even from step 0."
     elif saved == result["length"] - 1:
-        yield f"It could be saved up to its last step, {saved:,}, where {rates[saved]:.0%} of the tries succeed."
+        yield f"The policy recovered even from the last step, {saved:,}, in {rates[saved]:.0%} of the tries."
     else:
         tries = f"{round(rates[saved] * result['tries']):,} of {result['tries']:,}"
-        yield f"The last step from which it was saved is {saved:,}, in {tries} tries. From later steps, none succeeded."
+        yield f"The latest step from which the policy recovered is {saved:,}, in {tries} tries."
     if result["largest_drop"] and result["largest_drop"][0] != saved:
         first, second = result["largest_drop"]
         yield f"Success falls most from step {first:,} to {second:,}: from {rates[first]:.0%} to {rates[second]:.0%}."

@@ -77,7 +77,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         "evaluated": evaluated,
         "trained_steps": trained_steps(folder),
         "verdicts": verdicts(summary, names),
-        "result_tables": list(filter(None, [stage_results, by_group.policy_table(summary), results])),
+        "result_tables": list(filter(None, [stage_results, by_group.policy_table(groups, summary), results])),
         "group_column": results and results["column"],
         "weakest_case": by_group.weakest_case(groups, results),
         "video_lists": videos,

@@ -126,10 +126,10 @@ def group_table(
     return {"title": title, "column": column, "order": order, "rows": rows, "note": note}
 
 
-def policy_table(summary: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Each policy over all its cases, unless the tables of a benchmark give that."""
-    policies = summary.get("policies") or []
-    if summary.get("benchmark") or not 0 < len(policies) < len(summary["groups"]):
+def policy_table(groups: Collection[Group], summary: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Each policy over all its cases, if they all played the same cases of one environment."""
+    policies, cases = summary.get("policies") or [], {each["case"] for each in summary["groups"]}
+    if len(cases) < 2 or len(summary["groups"]) != len(policies) * len(cases) or len({each.env for each in groups}) > 1:
         return None
     played = sorted((each for each in policies if each["episodes"]), key=means_in_results, reverse=True)
     rows = [_row(each["name"], each) for each in played[:MOST_GROUPS]]
@@ -151,8 +151,12 @@ def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str)
 
 def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """None where all cases are alike, or where their returns are of different tasks."""
-    rows = [row for row in table["rows"] if row["episodes"]] if table and table["title"] == "Cases" else []
-    if len(rows) < 2 or (rows[0]["success_rate"] is None and len({group.env for group in groups}) > 1):
+    rows = (
+        [row for row in table["rows"] if row["episodes"]] if table and len({each.case for each in groups}) > 1 else []
+    )
+    if len(rows) < 2 or any(group.individual is not None for group in groups):
+        return None
+    if rows[0]["success_rate"] is None and len({group.env for group in groups}) > 1:
         return None
     measure = "mean" if rows[0]["success_rate"] is None else "success_rate"
     return dict(rows[0]) if any(row[measure] != rows[0][measure] for row in rows) else None

@@ -8,6 +8,7 @@ from rollcast.core.errors import RollcastError
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.headline import headline
+from rollcast.recording.report import comparison
 from rollcast.recording.report.facts import state_of
 
 DEEPEST, MOST_LISTED = 4, 1000
@@ -30,7 +31,8 @@ def _entry(folder: Path) -> dict[str, Any]:
     try:
         if not files.holds_run(folder):
             result, started = files.read_json(folder / files.COMPARISON), (folder / files.COMPARISON).stat().st_mtime
-            return {"state": "comparison", "env": f"{result['a']} and {result['b']}", "started": started}
+            names = {"env": result.get("env", ""), "policy": comparison.headline(result)}
+            return {"state": "comparison", "started": started, **names}
         description = files.read_description(folder)
         summary, status = files.read_json(folder / files.SUMMARY), files.read_json(folder / files.STATUS)
         numbers = {

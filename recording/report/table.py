@@ -46,7 +46,6 @@ def _varied_cells(group: Group, index: int) -> dict[str, Any]:
 def _cells(row: dict[str, Any], group: Group, name: str) -> dict[str, Any]:
     ending = "terminated" if row["terminated"] else "truncated"
     outcome = "error" if row["error"] else {True: "succeeded", False: "failed", None: ending}[row["success"]]
-    values = (f"{key}={value:.5g}" if type(value) is float else f"{key}={value}" for key, value in row["info"].items())
     return {
         **{key: row[key] for key in ("episode", "return", "length", "worker")},
         "seed": None if row["seed"] is None else str(row["seed"]),  # it may have more bits than JavaScript's numbers
@@ -56,7 +55,7 @@ def _cells(row: dict[str, Any], group: Group, name: str) -> dict[str, Any]:
         **(_varied_cells(group, row["index"]) if group.varied else {}),
         "outcome": outcome,
         "ending": None if row["error"] else ending,
-        "details": shortened(row["error"].splitlines()[-1] if row["error"] else ", ".join(values)),
+        "details": shortened(row["error"].splitlines()[-1] if row["error"] else shown_values(row["info"])),
     }
 
 
@@ -98,6 +97,7 @@ def _pattern_for(text: str) -> str:
 def _text_test(ledger: Ledger, text: str, names: Mapping[str, str]) -> tuple[str, list[Any]]:
     """The whole name of a case or a policy finds that alone. Other text is also sought in values and errors."""
     groups, pattern = ledger.groups().values(), _pattern_for(text)
+    ledger.define("regexp", lambda pattern, text: bool(re.search(pattern, text)))
     known_as = {
         each.number: (names.get(each.name, each.name).lower(), each.case.lower(), each.policy_label.lower())
         for each in groups
@@ -112,6 +112,10 @@ def _text_test(ledger: Ledger, text: str, names: Mapping[str, str]) -> tuple[str
     if re.fullmatch("[0-9]{1,19}", text):
         tests.append("seed = ?")
         values.append(text)
+    if re.search(r"\.[0-9]", text):  # it may be a value as the table rounds it. This is slow, so it is not the rule
+        ledger.define("shown", lambda info: shown_values(json.loads(info)).lower() if info else "")
+        tests.append("shown(info) REGEXP ?")
+        values.append(pattern)
     as_stored = json.dumps(text)[1:-1].replace('"', "")
     # A traceback is full of line numbers, so a number is not sought there.
     for column, sought in ((RECORDED_TEXT, as_stored), (ERROR_TEXT, text))[: 1 if text.isdecimal() else 2]:

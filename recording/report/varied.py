@@ -16,7 +16,9 @@ def varied_section(varied: Mapping[str, Any] | None) -> dict[str, Any] | None:
     if not varied:
         return None
     shown = varied["policies"][: charts.COLOURS]
+    breaking = [each for each in varied["policies"] if any(region["is_clear"] for region in each["regions"])]
     return {
+        "lead": next(varied_sentences({**varied, "policies": breaking or varied["policies"]}), ""),
         "sentences": list(varied_sentences(varied))[:MOST_SENTENCES],
         "charts": [_chart(shown, place, varied["measure"]) for place in range(len(shown[0]["curves"]))],
         "maps": list(_maps(shown, varied["measure"]))[:MOST_MAPS],

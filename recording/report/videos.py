@@ -41,10 +41,11 @@ def video_lists(
     results = {
         each.subfolders[-1]: by_number.get(each.number) for each in listed if is_stages or each.individual is None
     }
+    policies = {each.subfolders[0]: each.policy_label for each in listed if each.policy_label}
     return [
         {
             "key": prefix + subfolder,
-            "name": row["name"] if (row := results.get(subfolder)) else _name_of(subfolder),
+            "name": row["name"] if (row := results.get(subfolder)) else policies.get(subfolder) or _name_of(subfolder),
             "results": row,
             "videos": videos,
             "folder": prefix,

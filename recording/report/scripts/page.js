@@ -10,7 +10,8 @@ function draw() {
   version.querySelectorAll("table.results").forEach(table => sortResults(table, view.order));
   if (version.querySelector("#table")) fillEpisodes(version, view, found);
   update(byId("page"), version, holdsWatchedVideo);
-  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  if (focused.disabled) focused.parentElement.querySelector("button:enabled")?.focus({ preventScroll: true });
+  else if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   trackVideos();
 }
 
@@ -44,6 +45,7 @@ function changeView(changes, options) {
   showView();
 }
 
+const NO_FILTERS = { find: "", outcome: "", low: "", high: "", group: "", cell: "" };
 const changeEpisodes = (changes, options) => changeView({ page: "", ...changes }, { section: "#episodes", ...options });
 
 // The first click sorts in the order that is most often wanted, and the next one reverses it.
@@ -72,7 +74,9 @@ document.onclick = ({ target }) => {
   const filter = ["group", "cell"].find(name => name in choice.dataset);
   if (episode) changeView({ episode });
   else if (filter) {
-    changeEpisodes({ [filter]: choice.dataset[filter] });
+    // Choosing a group or a cell lists all its episodes. Removing one leaves the other filters.
+    changeEpisodes({ ...(choice.dataset[filter] && NO_FILTERS), [filter]: choice.dataset[filter] });
+    byId("episodes").focus({ preventScroll: true });
     byId("episodes").scrollIntoView();
   } else if (choice !== target) choice.click(); // a row that leads to another page
   else if (heading?.closest(".results")) changeView({ order: nextOrder(heading, heading.dataset.column === "errors") }, { section: "#results" });

@@ -24,7 +24,7 @@ async function playEpisode(episode, signal) {
   const [row] = (await findEpisodes({ episode })).rows, path = data.with_video[episode];
   signal.throwIfAborted();
   if (!row) return tell(data.served ? "The run has no such episode." : `This file does not hold it. ${howToView()}`);
-  const result = row.return !== null && `return ${formatted(row.return, 2)} in ${formatted(row.length)} steps`;
+  const result = row.return !== null && `return ${formatted(row.return, 2)} in ${formatted(row.length)} step${row.length === 1 ? "" : "s"}`;
   byId("player-facts").replaceChildren(
     make("span", { className: `badge ${row.outcome}`, textContent: row.outcome }),
     ` ${joined([row.group, row.seed !== null && `seed ${row.seed}`, result, row.values])}`,

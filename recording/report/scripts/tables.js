@@ -38,7 +38,8 @@ function fillEpisodes(page, view, { rows, matches, offset, problem }) {
     line.append(...[...table.tHead.rows[0].cells].map(heading => episodeCell(row, heading)));
     return line;
   }));
-  const count = matches ? `${formatted(offset + 1)} to ${formatted(end)} of ${formatted(matches)}` : "No episode matches.";
+  const none = data.rows?.length < data.total ? "No episode in this file matches, but it holds only some." : "No episode matches.";
+  const count = matches ? `${formatted(offset + 1)} to ${formatted(end)} of ${formatted(matches)}` : none;
   part("matches").textContent = problem ?? (matches === null ? "Searching…" : count);
   part("previous").disabled = offset === 0;
   part("next").disabled = end >= matches;

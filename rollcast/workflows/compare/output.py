@@ -32,8 +32,12 @@ def write_comparison(result: Summary, sides: tuple[Side, Side], videos: int, out
             pair["video"] = made[pair["episode_b"]]
     result["folder"] = str(folder)
     result["runs"] = {
-        name: {"path": os.path.relpath(run.folder.resolve(), folder.resolve()), "started": run.description["started"]}
-        for name, run in zip("ab", (side.run for side in sides), strict=True)
+        name: {
+            "path": os.path.relpath(side.run.folder.resolve(), folder.resolve()),
+            "started": side.run.description["started"],
+            "policy": side.label,
+        }
+        for name, side in zip("ab", sides, strict=True)
     }
     files.write_json(folder / files.COMPARISON, result)
     write_page(folder)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import cli, run
+from helpers import TOYS, cli, run
 from toys import Counter, Timed
 
 import rollcast
@@ -48,3 +48,11 @@ def test_a_training_runs_stages_are_named_by_their_steps_also_where_only_the_che
             assert [each["name"] for each in found["video_lists"]] == names
         assert {row["group"] for row in found["data"]["rows"]} == set(names)
         Path("a/evaluation/stages.json").unlink(missing_ok=True)  # the first release wrote none
+
+
+def test_with_several_policies_the_sortable_results_come_first_and_the_weakest_is_named():
+    cases = [{"name": name, "options": {"bonus": bonus}, "max_steps": 1} for name, bonus in (("calm", 9), ("storm", 0))]
+    run(Timed, [f"{TOYS}:by_step", "random"], cases=cases, episodes=30, out="a")
+    assert facts.gather(Path("a"), served=False)["weakest_case"]["name"] == "toys.py:by_step/storm"
+    page = Path("a/index.html").read_text()
+    assert page.index("The weakest result") < page.index("<h2>Policies by case") < page.index("<h2>By task")

@@ -30,7 +30,7 @@ class Weather(Counter):
 
     def info(self):
         gust = self.key * 7 % 10
-        return {"success": gust < 10 * self.chance, "gust": gust, "drift": 0.172, "code": 21720}
+        return {"success": gust < 10 * self.chance, "gust": gust, "drift": 0.17199999, "code": 21720}
 
 
 class Rising(Counter):
@@ -141,6 +141,7 @@ def test_find_takes_whole_numbers_and_whole_names(page, address, weather):
         "task": [row["episode"] for row in everything if row["group"].startswith("task")],
         "gust=3": [row["episode"] for row in everything if row["info"]["gust"] == 3],
         "7": [7, *(row["episode"] for row in everything if row["info"]["gust"] == 7 and row["episode"] != 7)],
+        "drift=0.172": list(range(180)),
         str(everything[99]["seed"]): [99],
     }
     for text, episodes in expected.items():
@@ -165,6 +166,7 @@ def test_the_weakest_case_leads_and_a_click_lists_its_episodes(page, address, we
         assert edges and max(edges) <= 360, part
     page.get_by_role("button", name="Success").dblclick()
     expect(names).to_have_text(sorted(rates, key=rates.get, reverse=True))
+    page.get_by_label("Find").fill("calm")
     page.locator("#groups tbody tr", has_text="task-10").locator("td").nth(1).click()
     expect(listed(page)).to_have_text(texts(row["episode"] for row in of_case(weather, "task-10")[:25]))
     page.reload()
@@ -199,6 +201,8 @@ def test_a_video_plays_on_as_it_loses_its_rank_and_a_paused_one_stays_paused(pag
         first.evaluate("video => { video.currentTime = 60; video.onloadstart = () => (video.restarted = true); }")
         first.focus()
         improve(2)
+        caption = "video => getComputedStyle(video.nextElementSibling, '::before').content"
+        wait_until(lambda: first.evaluate(caption) == '"no longer ranked"')
         rollout._session.thread.block(rollout._session.render())
         assert [path.name for path in Path("a/videos/best").iterdir()] == ["1-episode-1.mp4"]
         expect(page.locator("#videos .video-card:not([data-outdated])")).to_contain_text("episode 1")

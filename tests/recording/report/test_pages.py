@@ -253,7 +253,7 @@ def test_a_branchs_curve_follows_its_video_and_a_verification_is_shown(page):
     rollcast.branch("a", lost, cause_toys.push, points=3, tries=8, reseed_env=True, workers=0)
     rollcast.verify("a", env=lambda slip: cause_toys.Corridor(), workers=0)
     page.goto(Path("a/index.html").resolve().as_uri())
-    assert "saved is 23" in page.inner_text("#branches") and "the observation differs" in page.inner_text(
+    assert "recovered is 23" in page.inner_text("#branches") and "the observation differs" in page.inner_text(
         "#verification"
     )
     page.locator(".branch video").scroll_into_view_if_needed()
