@@ -10,12 +10,14 @@ VERSION_safety := 3.10
 VERSION_numpy := 3.8
 
 # One short line for each package, in place of pip's several. Its errors go to standard error, and pass unchanged.
-PIP_PROGRESS := sed -nu 's/^Collecting \([A-Za-z0-9_.-]*\).*/  fetching \1/p; s/^Installing collected.*/  installing them all/p'
+PIP_PROGRESS := sed -nu 's/^Collecting \([A-Za-z0-9_.-]*\).*/  fetching \1/p; s/^Installing collected.*/  installing them all, which takes most of the time/p'
 
 .PHONY: demo test test-slow test-simulators test-lowest lint docs bench
 
 demo: .venv/.demo
+	@echo "Starting Ray, and playing:"
 	$(BIN)/rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes 1000 --best 3 --worst 3
+	@echo "To use the rollcast command in this shell: source .venv/bin/activate"
 
 # Every actor and command imports Rollcast anew, so it is compiled first, even where Python is told to keep no bytecode.
 PYTEST := $(BIN)/python -m compileall -q actors learner recording rollcast && $(BIN)/pytest --numprocesses 2
@@ -62,33 +64,33 @@ $(BIN)/pip:
 .venv/.demo: pyproject.toml | $(BIN)/pip
 	@echo "Installing Rollcast into .venv, with Ray, Gymnasium and Box2D. This takes a minute or two, the first time only."
 	@$(BIN)/pip install --editable ".[box2d]" | $(PIP_PROGRESS)
-	touch $@
+	@touch $@
 
 .venv/.dev: pyproject.toml tests/references.txt | $(BIN)/pip
 	@echo "Installing Rollcast into .venv, with PyTorch, JAX, the simulators and the test tools. This takes several minutes."
 	@$(BIN)/pip install --editable ".[dev]" | $(PIP_PROGRESS)
 	$(BIN)/pip install --quiet --no-deps --requirement tests/references.txt
-	touch $@
+	@touch $@
 
 .venv-lowest/.lowest: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) tests/lowest/bounds.py > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --editable . pytest pytest-timeout --constraint .venv-lowest/bounds.txt
-	touch $@
+	@touch $@
 
 # PyTorch comes from conda-forge, which has a build without CUDA of a version that LeRobot takes.
 .venv-lerobot/.loader: tests/simulators/interpreters/lerobot.txt
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-lerobot" --channel conda-forge python=3.12 "pytorch-cpu<2.12" torchvision pip
 	.venv-lerobot/bin/pip install --quiet --no-compile --requirement $<
 	.venv-lerobot/bin/pip install --quiet --no-compile --no-deps lerobot==0.6.1
-	touch $@
+	@touch $@
 
 .venv-%/.ready: pyproject.toml tests/simulators/%.txt
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --no-compile --editable . pytest pytest-timeout --requirement tests/simulators/$*.txt
-	touch $@
+	@touch $@
 
 .venv-%/.bare: tests/simulators/interpreters/%.txt
 	"$$(tests/simulators/find_python $(VERSION_$*))" -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --requirement $<
-	touch $@
+	@touch $@

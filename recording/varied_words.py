@@ -30,13 +30,13 @@ def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[
         conditions = _conditions(region)
         where = f"where {conditions}" if conditions else "at all other values" if place else "at all values"
         noun = "other episodes" if place else "episodes"
-        rate = f"{region['success_rate']:.0%} of {region['episodes']:,} {noun}"
+        rate = f"{region['success_rate']:.0%} in {region['episodes']:,} {noun}"
         if not region["is_clear"]:
-            yield f"It is {rate} {where}, which may be chance."
+            yield f"Success is {rate} {where}, which may be chance."
             continue
         elsewhere = region["success_rate_elsewhere"]
-        against = "" if elsewhere is None else f", against {elsewhere:.0%} of the rest"
-        yield f"{'It also' if place else 'Success'} falls below {share} {where}: {rate}{against}."
+        against = "" if elsewhere is None else f", against {elsewhere:.0%} in the rest"
+        yield f"{'It also' if place else 'Success'} falls below {share} {where}: it is {rate}{against}."
 
 
 def _conditions(region: Mapping[str, Any]) -> str:

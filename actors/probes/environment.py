@@ -26,7 +26,7 @@ LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
 LONG_SECONDS = 0.03  # for one episode of a user-defined environment
 SIGNED_LIMIT = 2**31
 
-REPEATED = "episodes repeated from their seeds, as far as a probe of their first {steps} steps could see"
+REPEATED = "a short trial showed that episodes repeat from their seeds, for {steps} steps"
 LEAKS = "state survives reset(), so each episode gets a new environment"
 REBUILT = "only the constructor makes episodes differ, so each episode gets a new environment"
 UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"

@@ -31,7 +31,7 @@ def _line(row: dict[str, Any]) -> str:
 
     start = f"{row['episode']:>8} {'' if row['seed'] is None else row['seed']:>11}"
     if row["error"]:
-        notes = [f"error: {row['error'].splitlines()[-1].strip()}", shown_values(row.get("values", {}))]
+        notes = [f"error: {row['error'].splitlines()[-1].strip()}", row["group"], shown_values(row.get("values", {}))]
         return f"{start} {'':>21}  {printable(', '.join(filter(None, notes)))}"
     outcome = [
         "terminated" if row["terminated"] else "truncated",

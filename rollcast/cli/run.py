@@ -79,7 +79,7 @@ EXAMPLES = (
 @model_options
 @agent_options
 @request_options
-@click.option("--cases", metavar="FILE", help="Scenarios to play, in a CSV, JSON Lines or YAML file.")
+@click.option("--cases", metavar="FILE", help="Scenarios to play, in a CSV, JSON, JSON Lines or YAML file.")
 @click.option(
     "--follow", type=float, metavar="SECONDS", help="Keep evaluating new checkpoints; stop after SECONDS without one."
 )

@@ -36,7 +36,7 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     if time.monotonic() - stats.built < BUILDING_SECONDS:
         parts.append(f"{stats.builds:,} environment{'' if stats.builds == 1 else 's'} built")
     if stats.errors:
-        parts.append(f"{stats.errors:,} errors")
+        parts.append(f"{stats.errors:,} error{'' if stats.errors == 1 else 's'}")
     if wanted and new:
         seconds_left = min(max(0, wanted - done) * stats.elapsed / new, LONGEST_ESTIMATE)
         parts.append(f"{datetime.timedelta(seconds=round(seconds_left))} left")

@@ -180,6 +180,10 @@ class Rollout:
 
         `label` names the stage: the training steps so far, or a text. The first call's keywords are the options of
         the evaluations' own run. Under `async with`, the evaluation begins at once, and the results are awaited.
+
+        The result is a dict whose keys are attributes too: `label`, `steps`, `episodes`, `errors`, `mean`, `interval`,
+        `success_rate`, `success_interval`, `returns`, `generation` (its number among the stages) and `videos` (paths
+        from the run folder).
         """
         session = self._open_session
         whole_number("episodes", episodes, 1, MOST_EPISODES)

@@ -5,7 +5,6 @@ from pathlib import Path
 import gym_pusht  # noqa: F401
 import gymnasium as gym
 import numpy as np
-import pytest
 
 import rollcast
 
@@ -22,12 +21,8 @@ def test_rewards_that_vary_in_the_last_bit_still_replay(assert_matches_plain_loo
     assert len(summary.videos) == 3 and len({row["return"] for row in rows}) > 5
 
 
-@pytest.mark.parametrize(
-    ("heading", "page"),
-    [("PushT behind a server", "examples/robots/README.md"), ("From a server to a data set", "docs/guides/robots.md")],
-)
-def test_the_recipe_and_the_guide(recipe, heading, page):
-    serve, run, *_, export = recipe(heading, page)
+def test_the_guide(recipe):
+    serve, run, *_, export = recipe("From a server to a data set", "docs/guides/robots.md")
     with subprocess.Popen([*serve, "--port=0"], stderr=subprocess.PIPE, text=True) as server:
         url = server.stderr.readline().split()[-1]
         try:

@@ -39,7 +39,7 @@ def test_the_command_finds_the_point_of_no_return_at_any_worker_count():
 def test_an_expert_carries_on_and_the_video_shows_the_failure_beside_its_recovery():
     folder, episode = failure_of("wait")
     shown = cli("branch", folder, episode, "--policy", PUSH, "--tries=2", "--workers=0").stdout
-    assert "The last step from which it was saved is 23, in 2 of 2 tries" in shown and "--reseed-env" in shown
+    assert "The latest step from which the policy recovered is 23, in 2 of 2 tries" in shown and "--reseed-env" in shown
     video = frames(shown.split()[-1])
     left, right = (video[:, 10, column].argmax(axis=1).tolist() for column in (60, 190))
     assert left == [0] * 41 and right == [0] * 24 + [1] * 17

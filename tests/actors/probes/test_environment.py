@@ -448,7 +448,7 @@ def test_an_episode_that_never_ends_is_pointed_out(caplog, monkeypatch):
 def test_the_probe_claims_only_what_it_saw(caplog):
     caplog.set_level(logging.INFO, "rollcast")
     run("FrozenLake-v1", episodes=1, best=1)
-    assert "as far as a probe of their first 10 steps could see" in caplog.text
+    assert "repeat from their seeds, for 10 steps" in caplog.text
 
 
 def test_a_late_draw_on_the_generator_that_the_policy_uses_is_noticed_too():
