@@ -45,7 +45,7 @@ def _factor(name: str, values: list[Any], bin_count: int = BINS) -> Factor:
     position = {value: place for place, value in enumerate(kept)}
     bins = np.array([ABSENT if value is None else position.get(value, len(kept)) for value in values])
     labels = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in kept]
-    return Factor(name, bins, labels + ["other"] * (len(counts) > len(kept)), numbers)
+    return Factor(name, bins, [*labels, "other"] if len(counts) > len(kept) else labels, numbers)
 
 
 def count_by_bin(bins: Array, failed: Array, size: int = 0) -> tuple[Array, Array]:

@@ -55,8 +55,10 @@ def _text(value: Any) -> str:
 
 
 def flags_for(name: str, value: Any) -> list[str]:
+    if name == "deterministic" and value is False:
+        return ["--stochastic"]
     if value is None or isinstance(value, bool):
-        return [flag(name)] if value else ["--stochastic"] * (name == "deterministic" and value is False)
+        return [flag(name)] if value else []
     if name in REPEATED:
         name, texts = REPEATED[name], [f"{key}={_text(part)}" for key, part in value.items()]
     elif name == "wrappers":

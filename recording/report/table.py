@@ -117,8 +117,10 @@ def _text_test(ledger: Ledger, text: str, names: Mapping[str, str]) -> tuple[str
         tests.append("shown(info) REGEXP ?")
         values.append(pattern)
     as_stored = json.dumps(text)[1:-1].replace('"', "")
-    # A traceback is full of line numbers, so a number is not sought there.
-    for column, sought in ((RECORDED_TEXT, as_stored), (ERROR_TEXT, text))[: 1 if text.isdecimal() else 2]:
+    columns = {RECORDED_TEXT: as_stored}
+    if not text.isdecimal():  # a traceback is full of line numbers
+        columns[ERROR_TEXT] = text
+    for column, sought in columns.items():
         tests.append(f"(instr({column}, ?) AND {column} REGEXP ?)")  # the first is many times faster
         values += [sought, _pattern_for(sought or text)]
     return " OR ".join(tests), values

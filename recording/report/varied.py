@@ -53,7 +53,8 @@ def _maps(policies: Sequence[Mapping[str, Any]], measure: str) -> Iterator[dict[
             rows.append((label, [dict(cell) for cell in cells]))
             for x, cell in enumerate(rows[-1][1]):
                 cell["share"] = ((cell["mean"] or 0) - low) / (high - low or 1)
-                cell["where"] = f"{name}: " * bool(name) + f"{across} {columns[x]}, {down} {label}"
+                where = f"{across} {columns[x]}, {down} {label}"
+                cell["where"] = f"{name}: {where}" if name else where
                 bins = [[across, x, len(columns)], [down, y, len(each["rows"])]]
                 cell["query"] = json.dumps({"policy": name, "bins": bins})
         form = ".0%" if measure == "success" else ",.0f" if high - low > 20 else ".3g"

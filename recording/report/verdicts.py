@@ -45,7 +45,8 @@ def _chart(title: str, note: str, curves: Mapping[str, Any], names: list[str], x
     """A name has the same colour in every chart, while there are colours enough."""
     shown = list(curves)[: charts.COLOURS]
     legend = {(names if len(names) <= charts.COLOURS else shown).index(name): name for name in shown}
-    note += f"; the first {len(shown)} of {len(curves):,}" * (len(curves) > len(shown))
+    if len(curves) > len(shown):
+        note += f"; the first {len(shown)} of {len(curves):,}"
     return Chart(
         title, note, charts.bands({key: curves[name] for key, name in legend.items()}, x, y, **options), legend
     )

@@ -16,10 +16,13 @@ CAUSES = {
 
 
 def verification_sentences(result: Mapping[str, Any]) -> Iterator[str]:
-    differing, checked = result["differing"], f"{result['checked']:,} episode{'s' * (result['checked'] != 1)}"
+    differing, checked = (
+        result["differing"],
+        "1 episode" if result["checked"] == 1 else f"{result['checked']:,} episodes",
+    )
     if differing:
         first = min(differing, key=lambda each: each["step"])
-        yield f"{len(differing):,} of {checked} differ{'s' * (len(differing) == 1)} from the run's."
+        yield f"{len(differing):,} of {checked} {'differs' if len(differing) == 1 else 'differ'} from the run's."
         yield "The earliest difference is seen at step {step:,} of episode {episode}: {detail}.".format(**first)
         yield f"Likely causes: {', '.join(f'{CAUSES[cause]} ({n:,})' for cause, n in result['causes'].items())}."
     else:

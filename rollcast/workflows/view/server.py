@@ -206,7 +206,9 @@ async def serving(
 async def view(folder: Path, host: str, port: int | None, trusted: bool, env: str | None, show: bool) -> None:
     async with serving(folder, host, port, trusted, env) as address:
         print(address, flush=True)
-        log.info("Ctrl-C stops it." + " Add ?token=... to the address, with the token." * bool(token_for(host)))
+        if token_for(host):
+            log.info("Add ?token=... to the address, with the token.")
+        log.info("Ctrl-C stops it.")
         if show:
             await asyncio.to_thread(webbrowser.open, address)
         await asyncio.Event().wait()
