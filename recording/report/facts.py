@@ -45,15 +45,18 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         if summary:
             played = [each for each in summary["groups"] if each["episodes"] or each["errors"]]
             means = {each["name"]: by_group.means_in_results(each) for each in played}
-            listed = by_group.listed_groups(groups, means)
         else:
-            totals, means = ledger.totals(), by_group.means_in_sample(groups, sample)
-            listed = by_group.listed_groups(groups, means)
+            means = by_group.means_in_sample(groups, sample)
+        means = by_group.with_silent_failures(groups, means)
+        listed = by_group.listed_groups(groups, means)
+        if not summary:
+            totals = ledger.totals()
             summary = estimates(ledger, groups, sample, totals.errors, description, {each.number for each in listed})
             summary |= {"episodes": totals.episodes, "steps": totals.steps}
             estimated = totals.episodes > SAMPLE
         names = by_group.display_names(groups, stages)
-        results = by_group.stage_table(groups, stages, "") or by_group.group_table(groups, listed, summary, names)
+        results = by_group.stage_table(groups, stages, "")
+        results = results or by_group.group_table(groups, listed, summary, names, means)
         videos = video_lists(folder, ledger, listed, results)
         with_video = {video["episode"]: video["path"] for each in videos for video in each["videos"] if "kind" in video}
         rows = None if served else table.embedded(ledger, list(with_video), names)

@@ -43,6 +43,16 @@ def means_in_sample(groups: Collection[Group], sample: Array) -> dict[str, Means
     return {group.name: means[group.number] for group in groups if group.number in means}
 
 
+def with_silent_failures(groups: Collection[Group], means: Mapping[str, Means]) -> dict[str, Means]:
+    """Some environments give a signal only when they succeed. Beside a group that had one, a group without has 0%."""
+    envs = {group.name: group.env for group in groups}
+    with_signal = {envs[name] for name, each in means.items() if math.isfinite(each.success)}
+    return {
+        name: each._replace(success=0.0) if each.success == math.inf and envs[name] in with_signal else each
+        for name, each in means.items()
+    }
+
+
 def listed_groups(groups: Collection[Group], means: Mapping[str, Means]) -> list[Group]:
     """In the page's order: the weakest case, the strongest policy or the latest generation comes first."""
     named = [group for group in groups if group.name]
@@ -107,9 +117,16 @@ def _row(name: str, results: Mapping[str, Any], **link: Any) -> dict[str, Any]:
 
 
 def group_table(
-    groups: Collection[Group], listed: Sequence[Group], summary: Mapping[str, Any], names: Mapping[str, str]
+    groups: Collection[Group],
+    listed: Sequence[Group],
+    summary: Mapping[str, Any],
+    names: Mapping[str, str],
+    means: Mapping[str, Means],
 ) -> dict[str, Any] | None:
     by_name, count = {each["name"]: each for each in summary["groups"]}, sum(bool(group.name) for group in groups)
+    by_name |= {
+        name: by_name[name] | {"success_rate": 0.0} for name in by_name if name in means and not means[name].success
+    }
     rows = [_row(names[each.name], by_name[each.name], group=each.number) for each in listed if each.name in by_name]
     if not rows:
         return None
@@ -131,7 +148,10 @@ def policy_table(groups: Collection[Group], summary: Mapping[str, Any]) -> dict[
     policies, cases = summary.get("policies") or [], {each["case"] for each in summary["groups"]}
     if len(cases) < 2 or len(summary["groups"]) != len(policies) * len(cases) or len({each.env for each in groups}) > 1:
         return None
-    played = sorted((each for each in policies if each["episodes"]), key=means_in_results, reverse=True)
+    played = [each for each in policies if each["episodes"]]
+    if summary["success_rate"] is not None:
+        played = [each | {"success_rate": each["success_rate"] or 0.0} for each in played]
+    played.sort(key=means_in_results, reverse=True)
     rows = [_row(each["name"], each) for each in played[:MOST_GROUPS]]
     return {"title": "Policies", "column": "Policy", "order": "over all cases", "rows": rows, "note": ""}
 
@@ -151,10 +171,9 @@ def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str)
 
 def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """None where all cases are alike, or where their returns are of different tasks."""
-    rows = (
-        [row for row in table["rows"] if row["episodes"]] if table and len({each.case for each in groups}) > 1 else []
-    )
-    if len(rows) < 2 or any(group.individual is not None for group in groups):
+    if not table or len({each.case for each in groups}) < 2 or any(each.individual is not None for each in groups):
+        return None
+    if len(rows := [row for row in table["rows"] if row["episodes"]]) < 2:
         return None
     if rows[0]["success_rate"] is None and len({group.env for group in groups}) > 1:
         return None

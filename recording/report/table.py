@@ -1,33 +1,16 @@
-"""The page's table of episodes: searched in the ledger when served, and a part of it when read from disk."""
+"""The rows of the page's table of episodes, and which of them a page on disk holds."""
 
 import json
-import re
-import string
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
-from rollcast.core.variation import Variation, shown_values
+from rollcast.core.variation import shown_values
 from rollcast.recording.ledger import Ledger
-from rollcast.recording.varied import bin_numbers
 
-ROWS_AT_ONCE, EMBEDDED, EMBEDDED_BYTES, LONGEST_TEXT = 25, 2000, 700_000, 160
-OUTCOMES = {
-    "error": "error IS NOT NULL",
-    "succeeded": "success = 1",
-    "failed": "success = 0",
-    "terminated": "terminated",
-    "truncated": "NOT terminated",
-}
-ORDERS = {name: f'"{name}"' for name in ("episode", "group", "seed", "return", "length", "worker")}
-ORDERS["outcome"] = f"CASE {' '.join(f'WHEN {test} THEN {name!r}' for name, test in OUTCOMES.items())} END"
-NUMBER_TESTS = {"low": "return >= ?", "high": "return <= ?", "group": '"group" = ?', "episode": "episode = ?"}
-IN_LIST = "IN (SELECT value FROM json_each(?))"
-RECORDED_TEXT = """lower(replace(replace(ifnull(info, ''), '": ', '='), '"', ''))"""  # as NAME=VALUE
-ERROR_TEXT = "lower(ifnull(error, ''))"
+EMBEDDED, EMBEDDED_BYTES, LONGEST_TEXT = 2000, 700_000, 160
 
 
 def shortened(text: str, most: int = LONGEST_TEXT) -> str:
@@ -59,94 +42,7 @@ def _cells(row: dict[str, Any], group: Group, name: str) -> dict[str, Any]:
     }
 
 
-def search(ledger: Ledger, query: Mapping[str, str], names: Mapping[str, str]) -> dict[str, Any]:
-    """One page of rows, and how many match. `query` is as a browser sent it, and `names` has those of the groups."""
-    tests, values = ["1"], list[Any]()
-    try:
-        order, offset = ORDERS[query.get("sort", "episode")], min(max(0, int(query.get("offset", 0))), 2**62)
-        tests += [OUTCOMES[query["outcome"]]] if query.get("outcome") else []
-        for name, test in NUMBER_TESTS.items():
-            if query.get(name):
-                tests.append(test)
-                values.append(float(query[name]))
-        if query.get("cell"):
-            tests.append(f'"group" {IN_LIST} AND "index" {IN_LIST}')
-            values += map(json.dumps, _in_cell(ledger, json.loads(query["cell"])))
-    except (KeyError, ValueError, TypeError, IndexError, OverflowError) as error:
-        raise InputError(f"The table's query cannot be read: {error}.") from None
-    way = "DESC" if query.get("descending") == "true" else "ASC"
-    order = f"episode {way}" if order == ORDERS["episode"] else f"{order} {way} NULLS LAST, episode"
-    if text := query.get("text", "").strip().lower():
-        test, own_values = _text_test(ledger, text, names)
-        if re.fullmatch("[0-9]{1,18}", text):
-            test, order = f"episode = {int(text)} OR {test}", f"episode = {int(text)} DESC, {order}"
-        tests.append(f"({test})")
-        values += own_values
-    where = " AND ".join(tests)
-    rows = ledger.search(where, values, order, ROWS_AT_ONCE, offset)
-    return {"rows": _all_cells(ledger, rows, names), "matches": ledger.count(where, values)}
-
-
-def _pattern_for(text: str) -> str:
-    """Finds the text anywhere, but a number in it only as a whole number. scripts/search.js has the same rule."""
-    before = r"(?<![0-9.])" if text[0] in string.digits else ""
-    after = r"(?!\.?[0-9])" if text[-1] in string.digits and not re.search(r"\.[0-9]+$", text) else ""
-    return before + re.escape(text) + after
-
-
-def _text_test(ledger: Ledger, text: str, names: Mapping[str, str]) -> tuple[str, list[Any]]:
-    """The whole name of a case or a policy finds that alone. Other text is also sought in values and errors."""
-    groups, pattern = ledger.groups().values(), _pattern_for(text)
-    ledger.define("regexp", lambda pattern, text: bool(re.search(pattern, text)))
-    known_as = {
-        each.number: (names.get(each.name, each.name).lower(), each.case.lower(), each.policy_label.lower())
-        for each in groups
-    }
-    if exact := [number for number, own in known_as.items() if text in own]:
-        return f'"group" {IN_LIST}', [json.dumps(exact)]
-    tests = [f'"group" {IN_LIST}', f'"index" {IN_LIST}']
-    values: list[Any] = [
-        json.dumps([number for number, own in known_as.items() if re.search(pattern, own[0])]),
-        json.dumps(_with_listed_value(ledger, groups, pattern)),
-    ]
-    if re.fullmatch("[0-9]{1,19}", text):
-        tests.append("seed = ?")
-        values.append(text)
-    if re.search(r"\.[0-9]", text):  # it may be a value as the table rounds it. This is slow, so it is not the rule
-        ledger.define("shown", lambda info: shown_values(json.loads(info)).lower() if info else "")
-        tests.append("shown(info) REGEXP ?")
-        values.append(pattern)
-    as_stored = json.dumps(text)[1:-1].replace('"', "")
-    columns = {RECORDED_TEXT: as_stored}
-    if not text.isdecimal():  # a traceback is full of line numbers
-        columns[ERROR_TEXT] = text
-    for column, sought in columns.items():
-        tests.append(f"(instr({column}, ?) AND {column} REGEXP ?)")  # the first is many times faster
-        values += [sought, _pattern_for(sought or text)]
-    return " OR ".join(tests), values
-
-
-def _with_listed_value(ledger: Ledger, groups: Iterable[Group], pattern: str) -> list[int]:
-    """The indices at which a list of --vary has a value that the pattern finds."""
-    variation, found = next((group.variation for group in groups), Variation({})), set[int]()
-    for key, values in variation.lists.items():
-        texts = (shown_values({key: value}).lower() for value in values)
-        if places := [place for place, text in enumerate(texts) if re.search(pattern, text)]:
-            positions = variation.positions(np.arange(ledger.next_index()))[key]
-            found.update(np.flatnonzero(np.isin(bin_numbers(positions, len(values)), places)).tolist())
-    return list(found)
-
-
-def _in_cell(ledger: Ledger, cell: Mapping[str, Any]) -> tuple[list[int], list[int]]:
-    """The groups and the indices of a heat map's cell."""
-    groups = [group for group in ledger.groups().values() if group.policy_label == cell["policy"]]
-    indices = np.arange(ledger.next_index())
-    positions = groups[0].variation.positions(indices)
-    inside = np.all([bin_numbers(positions[key], int(count)) == place for key, place, count in cell["bins"]], axis=0)
-    return [group.number for group in groups], indices[inside].tolist()
-
-
-def _all_cells(ledger: Ledger, rows: Iterable[dict[str, Any]], names: Mapping[str, str]) -> list[dict[str, Any]]:
+def table_rows(ledger: Ledger, rows: Iterable[dict[str, Any]], names: Mapping[str, str]) -> list[dict[str, Any]]:
     return [_cells(row, ledger.group_of(row), names.get(row["group"], row["group"])) for row in rows]
 
 
@@ -158,9 +54,9 @@ def embedded(ledger: Ledger, with_video: list[int], names: Mapping[str, str]) ->
         rows = list(ledger.chosen(with_video))
         for where, order in (("error IS NULL", "return DESC"), ("error IS NULL", "return"), ("success = 0", "episode")):
             rows += ledger.search(where, (), order, EMBEDDED // 8)
-        rows += ledger.search(OUTCOMES["error"], (), "episode", EMBEDDED // 8)
+        rows += ledger.search("error IS NOT NULL", (), "episode", EMBEDDED // 8)
         rows += ledger.chosen(np.linspace(0, ledger.next_number() - 1, EMBEDDED // 2, dtype=int).tolist())
-    cells = _all_cells(ledger, {row["episode"]: row for row in rows}.values(), names)
+    cells = table_rows(ledger, {row["episode"]: row for row in rows}.values(), names)
     texts = map(json.dumps, cells)
     sizes = np.cumsum([len(text) + 5 * sum(map(text.count, "<>&'")) for text in texts])  # the page escapes those
     return cells[: np.searchsorted(sizes, EMBEDDED_BYTES)]

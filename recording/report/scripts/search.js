@@ -1,5 +1,5 @@
 // Finds episodes: the server does that in the ledger, and a page from disk in the rows that it holds.
-// table.py has the same rules.
+// search.py has the same rules.
 const ROWS_AT_ONCE = 25;
 
 function queryFor({ find, outcome, low, high, group, cell, sort, page }) {

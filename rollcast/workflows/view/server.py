@@ -18,11 +18,12 @@ from aiohttp.typedefs import Handler
 from rollcast.core.errors import InputError, RollcastError, brief
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
-from rollcast.recording.report import charts, table
+from rollcast.recording.report import charts
 from rollcast.recording.report.comparison_facts import compared_runs
 from rollcast.recording.report.groups import display_names, own_stages
 from rollcast.recording.report.listing import entries_in
 from rollcast.recording.report.pages import page_of
+from rollcast.recording.report.search import search
 from rollcast.recording.video_store import episode_videos
 from rollcast.workflows.stored import Run
 from rollcast.workflows.view.access import guard, inside, query_without_token, token_for
@@ -89,12 +90,12 @@ class Site:
         return web.Response(body=await self._read(page_of, folder, top), content_type="text/html", charset="utf-8")
 
     async def _episodes(self, request: web.Request) -> web.Response:
-        def search(top: Path, folder: Path) -> dict[str, Any]:
+        def find(top: Path, folder: Path) -> dict[str, Any]:
             with reading(folder) as ledger:
                 names = display_names(ledger.groups().values(), own_stages(folder, may_leave_folder=folder != top))
-                return table.search(ledger, request.query, names)
+                return search(ledger, request.query, names)
 
-        return web.json_response(await self._read(search, *self._folder(request)))
+        return web.json_response(await self._read(find, *self._folder(request)))
 
     async def _render(self, request: web.Request) -> web.Response:
         """Why an episode has no video is part of the answer: its rewards may still be shown."""

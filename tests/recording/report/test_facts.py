@@ -56,3 +56,23 @@ def test_with_several_policies_the_sortable_results_come_first_and_the_weakest_i
     assert facts.gather(Path("a"), served=False)["weakest_case"]["name"] == "toys.py:by_step/storm"
     page = Path("a/index.html").read_text()
     assert page.index("The weakest result") < page.index("<h2>Policies by case") < page.index("<h2>By task")
+
+
+class Silent(Timed):
+    """It has a success signal only when it succeeds, and its failures collect more reward."""
+
+    def info(self):
+        return {} if self.bonus else {"success": True}
+
+
+def test_a_case_that_never_gave_the_signal_is_the_weakest():
+    cases = [{"name": name, "options": {"bonus": bonus}} for name, bonus in (("easy", 0), ("hard", 9))]
+    run(Silent, cases=cases, episodes=3, out="a")
+    for _ in range(2):
+        found = facts.gather(Path("a"), served=True)
+        assert [(row["name"], row["success_rate"]) for row in found["result_tables"][0]["rows"]] == [
+            ("hard", 0),
+            ("easy", 1),
+        ]
+        assert found["weakest_case"]["name"] == "hard"
+        Path("a/summary.json").unlink(missing_ok=True)
