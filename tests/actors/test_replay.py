@@ -110,12 +110,12 @@ class WearsOut(RendersWithItsGenerator):
     ("env", "said"),
     [
         (Unseeded, "live capture: the same seed"),
-        (SharesGlobalRandomness, "by replay: episodes repeat"),
+        (SharesGlobalRandomness, "by replay: a short trial"),
         (CountsResets, "live capture: an episode's start depends on earlier resets"),
-        (RendersWithPrivateRandomness, "by replay: episodes repeat"),
+        (RendersWithPrivateRandomness, "by replay: a short trial"),
         (NudgedByRendering, "by replay: rendering changes the episode, so each frame gets a replay"),
         (DamagedByRendering, "live capture: rendering changes"),
-        (RendersWithItsGenerator, "by replay: episodes repeat"),
+        (RendersWithItsGenerator, "by replay: a short trial"),
         (WearsOut, "replay in new environments"),
     ],
 )
