@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollcast.core.errors import InputError
 from rollcast.core.statistics import wilson_interval
@@ -11,22 +11,24 @@ from rollcast.recording import run_folder as files
 from rollcast.recording.tensorboard import EventFile
 
 
-def read_evaluations(folder: Path) -> list[dict[str, Any]]:
-    """`rollcast train` lists them in its checkpoint, so that a resumed run has only those that led to its weights."""
-    notes = _checkpoint_notes(folder)
-    return _with_success_rates(notes["evaluations"] if notes else _listed(folder))
+class TrainingProgress(NamedTuple):
+    """How far a training run has come. Only `rollcast train` knows its steps, which include unfinished episodes'."""
+
+    stages: list[dict[str, Any]]
+    steps: int | None
 
 
-def trained_steps(folder: Path) -> int | None:
-    """The steps that `rollcast train` has trained on, including those of episodes that did not finish."""
-    return _checkpoint_notes(folder).get("steps")
-
-
-def _checkpoint_notes(folder: Path) -> dict[str, Any]:
+def read_progress(folder: Path) -> TrainingProgress:
+    """`rollcast train` lists the stages in its checkpoint, so a resumed run has only those that led to its weights."""
     if (path := folder / CHECKPOINT).is_file() and not path.is_symlink():
         with contextlib.suppress(InputError):  # it is then no checkpoint of this run's
-            return read_checkpoint(path.read_bytes(), path)[0]
-    return {}
+            notes = read_checkpoint(path.read_bytes(), path)[0]
+            return TrainingProgress(_with_success_rates(notes["evaluations"]), notes["steps"])
+    return TrainingProgress(_with_success_rates(listed_stages(folder / files.EVALUATION)), None)
+
+
+def read_evaluations(folder: Path) -> list[dict[str, Any]]:
+    return read_progress(folder).stages
 
 
 def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -41,13 +43,13 @@ def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def _listed(folder: Path) -> list[dict[str, Any]]:
-    return list(files.read_json(folder / files.EVALUATION / files.STAGES).get("stages", []))
+def listed_stages(evaluation_folder: Path) -> list[dict[str, Any]]:
+    return list(files.read_json(evaluation_folder / files.STAGES).get("stages", []))
 
 
 def add_evaluation(folder: Path, stage: dict[str, Any]) -> dict[str, Any]:
     """Gives the stage as it is listed."""
-    *_, stage = stages = _with_success_rates([*_listed(folder), stage])
+    *_, stage = stages = _with_success_rates([*listed_stages(folder / files.EVALUATION), stage])
     files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": stages})
     scalars = {"eval/mean_reward": stage["mean"], "eval/success_rate": stage["success_rate"]}
     # TensorBoard follows only the newest file of a folder, so these must not lie beside the training's curves.

@@ -119,7 +119,7 @@ class Failures:
         for label, count, failed in zip(labels, counts.tolist(), failures.tolist(), strict=True):
             estimate = {"mean": failed / count, "interval": wilson_interval(failed, count)} if count else {}
             rates.append({"label": label, "episodes": count, **estimate})
-        return {"evidence": evidence(bins, self.failed) if (bins != ABSENT).any() else 0.0, "bins": rates}
+        return {"evidence": evidence(bins, self.failed), "bins": rates}
 
 
 def _with_half_the_bins(factor: Factor) -> Factor:

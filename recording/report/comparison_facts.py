@@ -20,10 +20,10 @@ LISTS = {
 
 
 def compared_runs(folder: Path) -> dict[str, Path]:
-    """By side: those that still lie where they did, seen from the comparison's folder.
+    """The folders of runs A and B, if they are still at the paths that the comparison recorded.
 
-    A run is known by the instant at which it started. So neither a run that took its place, nor one whose path a
-    sender guessed, is taken for it.
+    A run must also have the recorded start time. That rules out another run in the same folder, and a private run
+    whose path was written into a comparison that someone sent.
     """
     found = {}
     for side, run in files.read_json(folder / files.COMPARISON).get("runs", {}).items():

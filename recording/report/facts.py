@@ -11,7 +11,7 @@ import numpy as np
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.recording import run_folder as files
-from rollcast.recording.evaluations import read_evaluations, trained_steps
+from rollcast.recording.evaluations import read_progress
 from rollcast.recording.ledger import reading
 from rollcast.recording.report import charts, table
 from rollcast.recording.report import groups as by_group
@@ -47,7 +47,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
             means = {each["name"]: by_group.means_in_results(each) for each in played}
         else:
             means = by_group.means_in_sample(groups, sample)
-        means = by_group.with_silent_failures(groups, means)
+        means = by_group.with_missing_success_as_zero(groups, means)
         listed = by_group.listed_groups(groups, means)
         if not summary:
             totals = ledger.totals()
@@ -60,7 +60,8 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         videos = video_lists(folder, ledger, listed, results)
         with_video = {video["episode"]: video["path"] for each in videos for video in each["videos"] if "kind" in video}
         rows = None if served else table.embedded(ledger, list(with_video), names)
-    summary["evaluations"], stage_results = stages or read_evaluations(folder), None
+    training, stage_results = read_progress(folder), None
+    summary["evaluations"] = stages or training.stages
     if evaluated := files.holds_run(folder / files.EVALUATION):
         stage_results, stage_videos = _evaluations(folder / files.EVALUATION, summary["evaluations"])
         videos = stage_videos + videos
@@ -78,7 +79,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         "sampled": len(sample) if summary["episodes"] > SAMPLE else None,
         "estimated": estimated,
         "evaluated": evaluated,
-        "trained_steps": trained_steps(folder),
+        "trained_steps": training.steps,
         "verdicts": verdicts(summary, names),
         "result_tables": list(filter(None, [stage_results, by_group.policy_table(groups, summary), results])),
         "group_column": results and results["column"],
@@ -127,7 +128,7 @@ def _generations(groups: Collection[Group], means: Mapping[str, by_group.Means])
     for group in groups:
         is_individual = group.individual is not None and group.name.startswith("generation-")
         if is_individual and group.name in means and np.isfinite(mean := means[group.name].return_):
-            found[int(group.subfolders[-1].rpartition("-")[2])].append(mean)
+            found[by_group.generation_number(group.subfolders[-1])].append(mean)
     return found
 
 

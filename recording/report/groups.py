@@ -10,7 +10,7 @@ import numpy as np
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.recording import run_folder as files
-from rollcast.recording.evaluations import read_evaluations
+from rollcast.recording.evaluations import listed_stages, read_evaluations
 
 MOST_GROUPS = 200
 Stage = dict[str, Any]
@@ -30,7 +30,7 @@ def means_in_results(results: Mapping[str, Any]) -> Means:
 
 
 def means_in_sample(groups: Collection[Group], sample: Array) -> dict[str, Means]:
-    """By name, for the groups that have episodes in the sample."""
+    """The means of the groups that have episodes in the sample, by group name."""
     counts = np.bincount(sample["group"])
     returns, successes, signals = (
         np.bincount(sample["group"], values)
@@ -43,7 +43,7 @@ def means_in_sample(groups: Collection[Group], sample: Array) -> dict[str, Means
     return {group.name: means[group.number] for group in groups if group.number in means}
 
 
-def with_silent_failures(groups: Collection[Group], means: Mapping[str, Means]) -> dict[str, Means]:
+def with_missing_success_as_zero(groups: Collection[Group], means: Mapping[str, Means]) -> dict[str, Means]:
     """Some environments give a signal only when they succeed. Beside a group that had one, a group without has 0%."""
     envs = {group.name: group.env for group in groups}
     with_signal = {envs[name] for name, each in means.items() if math.isfinite(each.success)}
@@ -74,7 +74,7 @@ def is_evaluation(folder: Path) -> bool:
 
 def own_stages(folder: Path, may_leave_folder: bool) -> list[Stage]:
     """The stages that were played into this folder. The first release listed them only in the training's checkpoint."""
-    listed: list[Stage] = files.read_json(folder / files.STAGES).get("stages", [])
+    listed = listed_stages(folder)
     if not listed and may_leave_folder and is_evaluation(folder):
         return read_evaluations(folder.resolve().parent)
     return listed
@@ -91,7 +91,7 @@ def stages_by_group(groups: Collection[Group], stages: Sequence[Stage]) -> dict[
 
 
 def display_names(groups: Collection[Group], stages: Sequence[Stage]) -> dict[str, str]:
-    """By a group's own name: what the page calls it."""
+    """Maps each group's stored name to the name that the page shows."""
     by_group, names = stages_by_group(groups, stages), {}
     for group in groups:
         if group.number in by_group:
@@ -106,8 +106,12 @@ def display_names(groups: Collection[Group], stages: Sequence[Stage]) -> dict[st
     return names
 
 
+def generation_number(subfolder: str) -> int:
+    return int(subfolder.rpartition("-")[2])
+
+
 def generation_name(subfolder: str) -> str:
-    return f"Generation {int(subfolder.rpartition('-')[2])}"
+    return f"Generation {generation_number(subfolder)}"
 
 
 def _row(name: str, results: Mapping[str, Any], **link: Any) -> dict[str, Any]:
@@ -170,7 +174,7 @@ def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str)
 
 
 def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """None where all cases are alike, or where their returns are of different tasks."""
+    """The weakest case's row. There is none if all cases score alike, or if their returns are of different tasks."""
     if not table or len({each.case for each in groups}) < 2 or any(each.individual is not None for each in groups):
         return None
     if len(rows := [row for row in table["rows"] if row["episodes"]]) < 2:

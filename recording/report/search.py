@@ -3,7 +3,7 @@
 import json
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.variation import Variation, shown_values
 from rollcast.recording.ledger import Ledger
+from rollcast.recording.report.groups import Stage, display_names
 from rollcast.recording.report.table import table_rows
 from rollcast.recording.varied import bin_numbers
 
@@ -31,8 +32,10 @@ RECORDED_TEXT = """lower(replace(replace(ifnull(info, ''), '": ', '='), '"', '')
 ERROR_TEXT = "lower(ifnull(error, ''))"
 
 
-def search(ledger: Ledger, query: Mapping[str, str], names: Mapping[str, str]) -> dict[str, Any]:
-    """One page of rows, and how many match. `query` is as a browser sent it, and `names` has those of the groups."""
+def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage]) -> dict[str, Any]:
+    """Gives one page of rows, and how many match. `query` is as a browser sent it."""
+    groups = ledger.groups().values()
+    names = display_names(groups, stages)
     tests, values = ["1"], list[Any]()
     try:
         order, offset = ORDERS[query.get("sort", "episode")], min(max(0, int(query.get("offset", 0))), 2**62)
@@ -43,13 +46,13 @@ def search(ledger: Ledger, query: Mapping[str, str], names: Mapping[str, str]) -
                 values.append(float(query[name]))
         if query.get("cell"):
             tests.append(f'"group" {IN_LIST} AND "index" {IN_LIST}')
-            values += map(json.dumps, _in_cell(ledger, json.loads(query["cell"])))
+            values += map(json.dumps, _in_cell(ledger, groups, json.loads(query["cell"])))
     except (KeyError, ValueError, TypeError, IndexError, OverflowError) as error:
         raise InputError(f"The table's query cannot be read: {error}.") from None
     way = "DESC" if query.get("descending") == "true" else "ASC"
     order = f"episode {way}" if order == ORDERS["episode"] else f"{order} {way} NULLS LAST, episode"
     if text := query.get("text", "").strip().lower():
-        test, own_values = _text_test(ledger, text, names)
+        test, own_values = _text_test(ledger, groups, text, names)
         if re.fullmatch("[0-9]{1,18}", text):
             test, order = f"episode = {int(text)} OR {test}", f"episode = {int(text)} DESC, {order}"
         tests.append(f"({test})")
@@ -66,13 +69,12 @@ def _pattern_for(text: str) -> str:
     return before + re.escape(text) + after
 
 
-def _text_test(ledger: Ledger, text: str, names: Mapping[str, str]) -> tuple[str, list[Any]]:
+def _text_test(ledger: Ledger, groups: Collection[Group], text: str, names: Mapping[str, str]) -> tuple[str, list[Any]]:
     """The whole name of a case or a policy finds that alone. Other text is also sought in values and errors."""
-    groups, pattern = ledger.groups().values(), _pattern_for(text)
+    pattern = _pattern_for(text)
     ledger.define("regexp", lambda pattern, text: bool(re.search(pattern, text)))
     known_as = {
-        each.number: (names.get(each.name, each.name).lower(), each.case.lower(), each.policy_label.lower())
-        for each in groups
+        each.number: (names[each.name].lower(), each.case.lower(), each.policy_label.lower()) for each in groups
     }
     if exact := [number for number, own in known_as.items() if text in own]:
         return f'"group" {IN_LIST}', [json.dumps(exact)]
@@ -109,9 +111,9 @@ def _with_listed_value(ledger: Ledger, groups: Iterable[Group], pattern: str) ->
     return list(found)
 
 
-def _in_cell(ledger: Ledger, cell: Mapping[str, Any]) -> tuple[list[int], list[int]]:
+def _in_cell(ledger: Ledger, all_groups: Iterable[Group], cell: Mapping[str, Any]) -> tuple[list[int], list[int]]:
     """The groups and the indices of a heat map's cell."""
-    groups = [group for group in ledger.groups().values() if group.policy_label == cell["policy"]]
+    groups = [group for group in all_groups if group.policy_label == cell["policy"]]
     indices = np.arange(ledger.next_index())
     positions = groups[0].variation.positions(indices)
     inside = np.all([bin_numbers(positions[key], int(count)) == place for key, place, count in cell["bins"]], axis=0)

@@ -16,7 +16,7 @@ from rollcast.core.errors import InputError, RollcastError, RunError, explain
 from rollcast.core.jobs import Jobs
 from rollcast.core.storable import is_nameless
 from rollcast.policies.finding import find_policy
-from rollcast.policies.remote.client import RemotePolicy
+from rollcast.policies.interface import ServedPolicy
 from rollcast.recording.formats import CALLER
 from rollcast.recording.ledger import reading
 from rollcast.standalone.generators import process_generators
@@ -56,7 +56,7 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         stack.enter_context(preserved(process_generators().values()))
         batch = stack.enter_context(contextlib.closing(open_batch(replace(spec, policy=source))))
         stack.callback(close_policy, built := build_policy(source, batch))
-        if isinstance(built, RemotePolicy):  # or a server that is down would be waited for, as during a run
+        if isinstance(built, ServedPolicy):  # otherwise it would wait for a server that is down, as a run does
             built.check_ready()
         sampler, errors = Sampler(batch, ActorConfig.from_settings(settings), built), list[BaseException]()
         sampler.on_error = errors.append

@@ -92,8 +92,9 @@ window.onpopstate = showView;
 
 async function refresh() {
   const page = new DOMParser().parseFromString(await (await ask("./")).text(), "text/html");
-  if (readData(page).identity !== data.identity) return location.reload(); // the folder now holds another run
-  [data, latestVersion] = [readData(page), page.getElementById("page")];
+  const latestData = readData(page);
+  if (latestData.identity !== data.identity) return location.reload(); // the folder now holds another run
+  [data, latestVersion] = [latestData, page.getElementById("page")];
   draw();
   if (playing?.hasFailed && byId("player").open) showPlayer(playing.episode);
   await search();

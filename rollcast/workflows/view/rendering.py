@@ -20,9 +20,9 @@ class BusyError(RunError):
 
 
 class Renderer:
-    """One at a time. A request beyond MOST_WAITING is refused, and a video that nobody waits for is given up.
+    """Renders one episode at a time, into a scratch folder and never into the run's.
 
-    Videos go to a scratch folder, never to the run's.
+    A request beyond MOST_WAITING is refused. A video that no request waits for any more is cancelled.
     """
 
     def __init__(self, env: str | None) -> None:

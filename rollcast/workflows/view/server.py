@@ -20,7 +20,7 @@ from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
 from rollcast.recording.report import charts
 from rollcast.recording.report.comparison_facts import compared_runs
-from rollcast.recording.report.groups import display_names, own_stages
+from rollcast.recording.report.groups import own_stages
 from rollcast.recording.report.listing import entries_in
 from rollcast.recording.report.pages import page_of
 from rollcast.recording.report.search import search
@@ -92,8 +92,7 @@ class Site:
     async def _episodes(self, request: web.Request) -> web.Response:
         def find(top: Path, folder: Path) -> dict[str, Any]:
             with reading(folder) as ledger:
-                names = display_names(ledger.groups().values(), own_stages(folder, may_leave_folder=folder != top))
-                return search(ledger, request.query, names)
+                return search(ledger, request.query, own_stages(folder, may_leave_folder=folder != top))
 
         return web.json_response(await self._read(find, *self._folder(request)))
 
