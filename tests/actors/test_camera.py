@@ -18,7 +18,7 @@ import rollcast
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
 
-class Studio(Counter):
+class WithCamera(Counter):
     observation_space = gym.spaces.Dict(eye=gym.spaces.Dict(left=gym.spaces.Box(0, 255, (16, 16, 3), np.uint8)))
     aim = None
 
@@ -29,7 +29,7 @@ class Studio(Counter):
         return np.full((32, 48, 3), colour or self.aim or colour_for(self.key, self.t), np.uint8)
 
 
-def rendered(env=Studio, policy="random", **options):
+def rendered(env=WithCamera, policy="random", **options):
     summary = run(env, policy, **{"episodes": 3, "best": 1, "env_args": {"length": 7}} | options)
     assert not summary.missing_videos
     return video_frames(summary, summary.videos[0]).astype(int), summary
@@ -38,10 +38,10 @@ def rendered(env=Studio, policy="random", **options):
 @pytest.mark.parametrize("capture", ["reuse", "live"])
 def test_sources_sit_side_by_side(capture):
     sources = ["render", {"colour": BLUE}, "obs:/eye/left", lambda env: [np.ones((32, 16)), np.zeros((8, 4))]]
-    pictures, _ = rendered(picture=sources, render_args={"colour": RED}, capture=capture)
-    assert pictures.shape == (8, 32, 48 + 48 + 32 + 16 + 16, 3)
+    frames, _ = rendered(picture=sources, render_args={"colour": RED}, capture=capture)
+    assert frames.shape == (8, 32, 48 + 48 + 32 + 16 + 16, 3)
     expected = [[RED, BLUE, (0, 10 * step, 0), (255,) * 3, (0,) * 3] for step in range(8)]
-    assert np.abs(pictures[:, 16, [24, 72, 112, 136, 152]] - expected).max() <= 8
+    assert np.abs(frames[:, 16, [24, 72, 112, 136, 152]] - expected).max() <= 8
 
 
 @pytest.mark.parametrize(
@@ -53,15 +53,15 @@ def test_sources_sit_side_by_side(capture):
         ({"picture": lambda env: np.ones((8, 8, 3)), "pixel_range": (0, 255)}, (1, 1, 1)),
     ],
 )
-def test_the_hook_and_declared_pixels(options, colour):
+def test_adjust_camera_bgr_and_pixel_range_set_the_colours(options, colour):
     assert np.abs(rendered(**options)[0] - colour).max() <= 4
 
 
 @pytest.mark.parametrize("capture", ["reuse", "live"])
 @pytest.mark.parametrize(("fps", "rate"), [(None, 20 / 3), (50, 50)])
 def test_every_nth_frame_with_the_last_at_a_set_size_and_rate(capture, fps, rate):
-    pictures, summary = rendered(frame_every=3, size="100x60", fps=fps, capture=capture)
-    assert pictures.shape == (4, 60, 100, 3) and np.abs(pictures[:, 9, 9, 2] - [0, 30, 60, 70]).max() <= 5
+    frames, summary = rendered(frame_every=3, size="100x60", fps=fps, capture=capture)
+    assert frames.shape == (4, 60, 100, 3) and np.abs(frames[:, 9, 9, 2] - [0, 30, 60, 70]).max() <= 5
     with av.open(Path(summary.folder, summary.videos[0]["path"])) as container:
         assert container.streams.video[0].average_rate == pytest.approx(rate)
 
@@ -73,11 +73,11 @@ def test_captions_tell_each_frames_numbers(capture, monkeypatch, caplog):
         cv2, "putText", lambda picture, text, *rest: (written.append(text), put_text(picture, text, *rest))
     )
     with caplog.at_level(logging.INFO, "rollcast"):
-        pictures, summary = rendered(policy=lambda seen: 0, caption=True, capture=capture, episodes=1)
+        frames, summary = rendered(policy=lambda seen: 0, caption=True, capture=capture, episodes=1)
     total = rows(summary)[0]["return"]
     assert written[-2:] == ["episode 0  step 7", f"reward {total / 7:.2f}  return {total:.2f}"]
     assert written[-16:-14] == ["episode 0  step 0", "reward 0.00  return 0.00"]
-    assert pictures[:, :30].min(axis=3).max() > 200 and pictures[:, 60:].min(axis=3).max() < 100
+    assert frames[:, :30].min(axis=3).max() > 200 and frames[:, 60:].min(axis=3).max() < 100
     assert "Video of episode 0: 8 frames, rendered at" in caplog.text
 
 
@@ -106,14 +106,14 @@ class Attentive:
 
 @pytest.mark.parametrize(("capture", "style", "workers"), [("reuse", "blend", 2), ("live", "beside", 0)])
 @pytest.mark.slow
-def test_each_frame_shows_the_map_of_its_own_step(capture, style, workers):
+def test_each_frame_shows_the_heat_map_of_its_own_step(capture, style, workers):
     options = {"overlay": "gaze", "overlay_style": style, "render_args": {"colour": (9, 9, 9)}, "workers": workers}
-    pictures, summary = rendered(policy=Attentive, episodes=300, capture=capture, **options)
-    stored, best = rollcast.open(summary.folder, Studio), summary.videos[0]["episode"]
+    frames, summary = rendered(policy=Attentive, episodes=300, capture=capture, **options)
+    stored, best = rollcast.open(summary.folder, WithCamera), summary.videos[0]["episode"]
     actions = stored.episode(best).actions.tolist()
-    heat = pictures[:, 16, np.array([2, 24, 45]) + 48 * (style == "beside")]
+    heat = frames[:, 16, np.array([2, 24, 45]) + 48 * (style == "beside")]
     assert (heat[..., 0] - heat[..., 2]).argmax(axis=1).tolist() == [*actions, actions[-1]]
-    assert pictures.shape[2] == (96 if style == "beside" else 48)
+    assert frames.shape[2] == (96 if style == "beside" else 48)
     kept = sqlite3.connect(Path(summary.folder, "episodes.sqlite")).execute("SELECT episode FROM maps").fetchall()
     assert kept == [(best,)] * (capture == "reuse")
 
@@ -124,13 +124,13 @@ def test_mujoco_cameras_and_a_hook_that_moves_one(needs):
     Path("camera.py").write_text("def far(env): env.unwrapped.mujoco_renderer.viewer.cam.distance = 30")
     flags = ["--picture=render", "--picture=camera:track", "--adjust-camera=camera.py:far", "--max-steps=2"]
     summary = cli_json("run", "HalfCheetah-v5", *flags, "--episodes=2", "--best=1", "--workers=0", "--size=200")
-    pictures = video_frames(summary, summary["videos"][0]).astype(int)
+    frames = video_frames(summary, summary["videos"][0]).astype(int)
     near = video_frames(plain := run("HalfCheetah-v5", episodes=2, max_steps=2, best=1, size=100), plain.videos[0])
-    assert pictures.shape == (3, 100, 200, 3) and np.abs(pictures[0, :, :100] - near[0]).mean() > 10
-    assert pictures[:, :, 100:].std() > 10
+    assert frames.shape == (3, 100, 200, 3) and np.abs(frames[0, :, :100] - near[0]).mean() > 10
+    assert frames[:, :, 100:].std() > 10
 
 
-def test_replay_takes_the_runs_look_unless_told_otherwise():
+def test_replay_takes_the_runs_video_options_unless_told_otherwise():
     _, summary = rendered("toys:Counter", size=24, frame_every=7)
     stored, other = rollcast.open(summary.folder), (summary.videos[0]["episode"] + 1) % 3
     assert video_frames(summary, {"path": stored.replay(other)}).shape == (2, 16, 24, 3)
@@ -163,7 +163,7 @@ def test_bad_input_is_named(options, message):
 
 
 def test_a_source_that_fails_costs_only_the_videos():
-    summary = run(Studio, episodes=2, best=1, picture="obs:/eye/right")
+    summary = run(WithCamera, episodes=2, best=1, picture="obs:/eye/right")
     assert summary.episodes == 2 and "It has: /eye/left" in summary.missing_videos[0]["reason"]
 
 
@@ -183,7 +183,7 @@ RED_FRAME = np.full((48, 64, 3), (255, 0, 0), np.uint8)
     ],
     ids=["mode", "figure", "palette", "batch of one", "nested lists", "list of images", "tensor"],
 )
-def test_every_kind_of_frame_gives_its_picture(render):
+def test_every_kind_of_frame_gives_the_same_image(render):
     summary = run(type("Drawing", (Counter,), {"render": render}), episodes=1, best=1)
     found = video_frames(summary, summary.videos[0])
     assert found.shape[1:] == RED_FRAME.shape and np.abs(found.astype(int) - RED_FRAME).max() < 5

@@ -1,4 +1,4 @@
-"""Recordings that go by number and by step, and not by rank."""
+"""Videos that are chosen by episode number or by step, and not by rank."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ class Watched(Counter):
 
 
 def rendered_in(summary):
-    """Frames of the run's own episodes: the probe has other seeds."""
+    """The (episode, step) of each frame rendered since the last call, without the probe's, which has other seeds."""
     seeds = {row["seed"]: row["episode"] for row in rows(summary)}
     found, RENDERED[:] = [(seeds[key], step) for key, step in RENDERED if key in seeds], []
     return found

@@ -33,7 +33,7 @@ def test_a_step_limit_truncates_and_keeps_the_final_observation():
 
 
 def test_reused_and_edited_arrays_keep_the_values_they_had():
-    class Thrifty(Counter):
+    class ReusesArrays(Counter):
         action_space = spaces.Box(0, 99, (1,))
         buffer = np.zeros(3, np.float32)
 
@@ -59,7 +59,7 @@ def test_reused_and_edited_arrays_keep_the_values_they_had():
         return out
 
     for policy in (Batched, function):
-        episodes, _ = collect(Thrifty, policy, count=40)
+        episodes, _ = collect(ReusesArrays, policy, count=40)
         assert len(episodes) == 40
         for episode in episodes:
             steps = list(range(episode.length))

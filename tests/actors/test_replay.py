@@ -1,4 +1,4 @@
-"""Decoded videos show the episodes that they are named after, however the frames were had."""
+"""Decoded videos show the episodes that they are named after, whichever way the frames were captured."""
 
 import gc
 import logging
@@ -31,7 +31,7 @@ def assert_true_rankings(summary, best, worst=0):
 
 @pytest.mark.parametrize(("capture", "workers"), [("reuse", 0), ("reuse", 2), ("fresh", 0), ("live", 0), ("live", 2)])
 @pytest.mark.slow
-def test_each_way_of_capturing_shows_the_true_top(capture, workers):
+def test_each_way_of_capturing_shows_the_true_best_and_worst_episodes(capture, workers):
     summary = run(Counter, episodes=150, best=3, worst=2, capture=capture, workers=workers)
     assert_true_rankings(summary, 3, 2)
     for video in summary.videos:
@@ -196,7 +196,7 @@ def test_a_reward_may_differ_in_its_last_bits(noise, videos):
 
 @pytest.mark.parametrize(("workers", "width"), [(0, 1), (0, 4), (2, 4)])
 @pytest.mark.slow
-def test_a_run_that_diverges_after_the_probe_says_so_and_goes_on_live(workers, width, caplog):
+def test_a_run_that_diverges_after_the_probe_says_so_and_switches_to_live_capture(workers, width, caplog):
     class DivergesLate(Counter):
         def reset(self, *, seed=None, options=None):
             self.bonus = (options or {}).get("bonus", 0)  # later episodes score more; the probe plays only the first
@@ -217,13 +217,13 @@ def plain_frames(name, episode):
     gc.collect()  # or the last environment's GL objects are freed in the middle of this one's frames
     env = gym.make(name, render_mode="rgb_array")
     env.reset(seed=episode.seed)
-    pictures, rewards = [env.render()], []
+    frames, rewards = [env.render()], []
     for action in episode.actions:
         rewards.append(float(env.step(action)[1]))
-        pictures.append(env.render())
+        frames.append(env.render())
     env.close()
     assert rewards == episode.rewards.tolist()
-    return np.array(pictures)
+    return np.array(frames)
 
 
 @pytest.mark.parametrize(

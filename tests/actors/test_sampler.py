@@ -31,7 +31,7 @@ def test_sampling_stops_at_the_budget_and_goes_on_where_it_stopped(budget, steps
     assert first.steps + sampler.flush()[0].steps == 50
 
 
-def test_a_series_goes_on_without_end_and_tells_where_it_stands():
+def test_an_endless_series_goes_on_and_reports_its_next_indices():
     sampler = sampler_of(width=2, env_args={"length": 1})
     sampler.submit(jobs([5, 6], shift=1000, stride=7))
     sampler.sample(Budget(batch_steps=150))
@@ -65,7 +65,7 @@ def test_a_fault_names_its_episode_and_step_and_spares_the_others(where, step):
     assert sorted(report.rows.table[["index", "return"]].tolist()) == [(n, 5.0) for n in (0, 2, 3, 4, 5)]
 
 
-def test_when_a_batched_policy_raises_every_episode_in_play_is_in_doubt():
+def test_when_a_batched_policy_raises_every_episode_in_play_gets_an_uncertain_fault():
     class Broken:
         def act(self, observations, context):
             raise ValueError("broken")
@@ -76,7 +76,7 @@ def test_when_a_batched_policy_raises_every_episode_in_play_is_in_doubt():
     assert [(fault.episode, fault.certain) for fault in sampler.flush()[0].faults] == [(0, False), (2, False)]
 
 
-def test_a_series_in_which_nothing_can_begin_is_given_up():
+def test_an_endless_series_is_given_up_when_every_reset_fails():
     class Broken(Counter):
         def reset(self, *, seed=None, options=None):
             raise ValueError("no start")

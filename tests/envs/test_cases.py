@@ -126,7 +126,7 @@ class Tasks(Counter):
         return {"start": self.start, "success": self.start == 1}
 
 
-class Listens:
+class ReadsPrompt:
     def __init__(self, *spaces):
         pass
 
@@ -150,7 +150,9 @@ CASES = [
 
 
 def test_each_case_is_played_summarised_and_rendered_on_its_own_terms():
-    episodes, rollout = collect(Tasks, Listens, count=None, cases=CASES, record="start", best=1, failed=1, workers=2)
+    episodes, rollout = collect(
+        Tasks, ReadsPrompt, count=None, cases=CASES, record="start", best=1, failed=1, workers=2
+    )
     short, fixed, pole = episodes[:20], episodes[20:23], episodes[23:]
     assert [(e.length, e.info["start"], e.extras["prompt"][0]) for e in short] == [
         (n + 1, n, len(f"n{n}")) for n in range(20)
@@ -169,7 +171,7 @@ def test_each_case_is_played_summarised_and_rendered_on_its_own_terms():
     assert len(frames(rollcast.open(rollout.folder, env=Tasks).replay(11))) == 13
 
 
-def test_what_stands_beside_or_in_place_of_the_list_of_cases_is_not_passed_over(caplog):
+def test_a_key_beside_the_cases_warns_and_cases_that_are_no_list_are_refused(caplog):
     Path("a.json").write_text('{"seed": 5, "Cases": [{"name": "a"}, {"name": "b"}]}')
     assert read_cases("a.json") == [Case("a"), Case("b")] and "seed has no effect" in caplog.text
     Path("a.json").write_text('{"cases": {"a": {"seed": 1}, "b": {}}}')

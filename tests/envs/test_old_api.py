@@ -170,7 +170,7 @@ def test_what_cannot_run_gets_its_own_diagnosis(env, message):
     assert not Path("runs").exists()
 
 
-def test_the_advice_works():
+def test_the_advice_for_vector_rewards_works_and_an_old_reset_refuses_options():
     with pytest.raises(rollcast.InputError, match=r"a reward of 2 numbers.*TransformReward\(env, sum\)"):
         rollcast.make_vec(VectorRewards, 2, workers=0, best=0)
     summed = run(lambda: gym.wrappers.TransformReward(VectorRewards(), sum), episodes=3)

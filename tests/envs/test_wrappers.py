@@ -124,5 +124,5 @@ def test_a_dm_control_task_runs_through_shimmy(needs):
         env = gym.make(name)
         env.reset(seed=row["seed"])
         assert row["return"] == pytest.approx(sum(env.step(np.array([0.5]))[1] for _ in range(8)))
-    pictures = video_frames(summary, summary.videos[0]).astype(int)
-    assert pictures.shape == (9, 240, 640, 3) and np.abs(pictures[:, :, :320] - pictures[:, :, 320:]).mean() > 5
+    frames = video_frames(summary, summary.videos[0]).astype(int)
+    assert frames.shape == (9, 240, 640, 3) and np.abs(frames[:, :, :320] - frames[:, :, 320:]).mean() > 5

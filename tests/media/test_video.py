@@ -46,16 +46,16 @@ def test_a_reused_frame_buffer_gives_distinct_frames():
 @pytest.mark.parametrize(("videos", "length"), [(1, 20_000), (1000, 2)])
 @pytest.mark.slow
 def test_memory_does_not_grow_with_frames_or_videos(videos, length):
-    picture, process = np.zeros((64, 64, 3), np.uint8), psutil.Process()
-    encode([picture] * 100)
+    frame, process = np.zeros((64, 64, 3), np.uint8), psutil.Process()
+    encode([frame] * 100)
     before, files, peak = process.memory_info().rss, process.num_fds(), 0
 
-    def pictures():
+    def measured_frames():
         nonlocal peak
-        yield from [picture] * length
+        yield from [frame] * length
         peak = max(peak, process.memory_info().rss)
 
     for _ in range(videos):
-        encode(pictures())
+        encode(measured_frames())
     assert peak - before < 30e6  # the raw frames of the long one are 245 MB
     assert process.num_fds() <= files

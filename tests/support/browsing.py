@@ -9,7 +9,7 @@ expect.set_options(timeout=60_000)
 
 def plays(video):
     def playing():
-        video.evaluate("video => video.scrollIntoView({block: 'center'})")  # only one in sight plays
+        video.evaluate("video => video.scrollIntoView({block: 'center'})")  # a video plays only while it is visible
         return video.evaluate("video => video.currentTime > 0 && video.videoWidth > 0 && !video.paused")
 
     wait_until(playing)

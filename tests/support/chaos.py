@@ -88,12 +88,12 @@ class Chaos:
         self.kill_host(recorder=True)
 
     def started_hosts(self):
-        """Each with its node. One that has its output file has begun to be watched."""
+        """The (node, process) of each Ray actor that has started the process that watches it."""
         found = [(node, host) for node in self.cluster.nodes.values() for host in hosts_under(node.ray)]
         return [(node, host) for node, host in found if is_watched(host)]
 
     def frozen(self):
-        """A worker or the recorder."""
+        """Suspend a worker or the recorder, and wait until the run has ended that process."""
         with contextlib.suppress(psutil.NoSuchProcess):
             (host := self.random.choice(wait_until(self.started_hosts))[1]).suspend()
             wait_until(lambda: has_ended(host), 60)
@@ -140,7 +140,7 @@ class Chaos:
         self.cluster.add(self.random.choice([1, 2])).wait()
 
     def partition(self):
-        """Short cuts heal. After a long one Ray has written the node off, and it is started again."""
+        """Cut a node off the network. After a long outage Ray has declared it dead, so it is started again."""
         number, seconds = self.random.choice([1, 2]), self.random.choice([1, 3, 14])
         with self.cluster.nodes[number].cut_off():
             time.sleep(seconds)

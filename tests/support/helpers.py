@@ -36,7 +36,7 @@ def rows(where):
 
 
 def ledger(where):
-    """What "the same ledger" means."""
+    """Each episode's outcome, and whether it had no error. Two ledgers are the same if these are equal."""
     return [(*(row[name] for name in OUTCOME), row["error"] is None) for row in rows(where)]
 
 

@@ -19,7 +19,7 @@ from processes import wait_until
 
 PORT = 6379
 # Ray's defaults take half a minute to declare a node dead.
-QUICK_VERDICT = {"initial_delay_ms": 2000, "period_ms": 500, "timeout_ms": 2000, "failure_threshold": 4}
+QUICK_HEALTH_CHECK = {"initial_delay_ms": 2000, "period_ms": 500, "timeout_ms": 2000, "failure_threshold": 4}
 
 
 class Namespace:
@@ -100,7 +100,7 @@ class Cluster:
         self.private.mkdir()
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self.variables |= dict.fromkeys(("HOME", "TMPDIR", "RAY_TMPDIR"), str(self.private))
-        self.variables |= {f"RAY_health_check_{name}": str(value) for name, value in QUICK_VERDICT.items()}
+        self.variables |= {f"RAY_health_check_{name}": str(value) for name, value in QUICK_HEALTH_CHECK.items()}
         self.variables |= {
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",

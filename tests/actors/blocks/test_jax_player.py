@@ -96,7 +96,7 @@ def test_an_episode_that_spans_fragments_has_its_first_and_last_version():
     ]
 
 
-def test_normalising_goes_on_a_step_at_a_time():
+def test_episodes_stay_whole_when_normalising_begins_between_fragments():
     with rollcast.Rollout(JaxCounter, counting, workers=0, best=0, max_lag=0) as rollout:
         for count, _ in enumerate(rollout.fragments(10, 4, count=8)):
             if count == 2:

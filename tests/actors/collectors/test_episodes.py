@@ -58,7 +58,7 @@ def test_a_column_has_trailing_shapes_spans_blocks_and_widens():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_whatever_slots_wait_rest_or_fail_each_episode_gets_its_own_steps(seed):
+def test_each_episode_gets_its_own_steps_whichever_slots_wait_idle_or_fail(seed):
     rng, buffer, numbers = np.random.default_rng(seed), StepBuffer(4), itertools.count()
     buffer.columns.rows = 16
     playing, expected, found = {}, {}, {}

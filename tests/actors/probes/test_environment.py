@@ -132,7 +132,7 @@ class InAnIterator(Coin):
         self.draw()
 
 
-CURABLE = [
+RESEEDABLE = [
     InAClosure,
     InAnIterator,
     OwnGenerator,
@@ -144,7 +144,7 @@ CURABLE = [
 ]
 
 
-@pytest.mark.parametrize("env", [*CURABLE, Global, LateGlobal, ModuleLevel])
+@pytest.mark.parametrize("env", [*RESEEDABLE, Global, LateGlobal, ModuleLevel])
 @pytest.mark.slow
 def test_episodes_are_distinct_repeat_and_replay(env):
     summary = run(env, episodes=96, best=1)
@@ -159,7 +159,7 @@ def test_episodes_are_distinct_repeat_and_replay(env):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("env", [InAClosure, OwnGenerator, DrawsOnlyWhenBuilt, Global, LateGlobal, ModuleLevel])
-def test_those_episodes_are_the_same_on_ray(env):
+def test_episodes_of_environments_that_ignore_their_seed_are_the_same_on_ray(env):
     assert ledger(run(env, episodes=96, workers=2, envs_per_worker=3)) == ledger(run(env, episodes=96))
 
 
