@@ -22,7 +22,7 @@ def by_time(observation):
 
 
 class Constant:
-    """Plays its weight, and tells what it was given."""
+    """Uses its weight as the action, and returns parts of its context as extras."""
 
     built = []
 

@@ -26,7 +26,7 @@ class Planted(Counter):
         return {"success": self.rand["friction"] > -0.6 and self.rand["x"] * self.rand["y"] > -0.2}
 
 
-def test_a_planted_cause_leads_the_plots():
+def test_a_planted_cause_comes_first_in_the_plots():
     summary = run(Planted, episodes=1500, record="start:/rand", out="a")
     with contextlib.closing(Ledger(Path("a/episodes.sqlite"))) as ledger:
         failures = Failures(ledger)
@@ -36,8 +36,8 @@ def test_a_planted_cause_leads_the_plots():
     assert {"worker", "start:rand/table"} <= {factor.name for factor in failures.factors}
     assert {"start:rand/x", "start:rand/y"} in [{x.name, y.name} for x, y in failures.pairs()[:6]]
     assert summary.plots == ["plots/failures-by-pair.png", "plots/failures-by-value.png"]
-    picture = matplotlib.image.imread("a/plots/failures-by-value.png")[30:300, :400]
-    red = (np.abs(picture[..., :3] - np.array([0xD9, 0x48, 0x0F]) / 255).max(axis=2) < 0.02).sum(axis=0)
+    image = matplotlib.image.imread("a/plots/failures-by-value.png")[30:300, :400]
+    red = (np.abs(image[..., :3] - np.array([0xD9, 0x48, 0x0F]) / 255).max(axis=2) < 0.02).sum(axis=0)
     assert red[:130].max() > 2 * red[170:].max() > 0  # the first panel's left bars tower over the others
 
 

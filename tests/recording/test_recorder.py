@@ -18,7 +18,7 @@ from rollcast.recording.formats import group_to_json
 from rollcast.recording.recorder import Recorder
 
 
-def test_the_folder_tells_one_story():
+def test_the_ledger_summary_monitor_file_and_description_agree():
     summary = run("CartPole-v1", episodes=300, workers=2, out="a", seed=7)
     found = rows("a")
     returns = [row["return"] for row in found]

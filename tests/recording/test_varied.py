@@ -22,7 +22,7 @@ RANGES = {"mass": (1, 10), "options.tilt": (-1, 1)}
 AGENT = ROOT.parent / "shared/data/agents/ppo/LunarLander-v2_1/LunarLander-v2.zip"
 
 
-def test_each_episode_is_a_plain_loops_with_its_values_and_replays():
+def test_each_episode_equals_a_plain_loop_with_its_values_and_replays():
     summary = run(
         "Pendulum-v1", lambda _: [1.0], vary={"g": (1, 20), "options.x_init": [0.1, 3]}, episodes=8, max_steps=9
     )
@@ -125,12 +125,14 @@ CASES = [
 
 
 def test_values_and_a_cases_arguments_and_fields_are_columns_everywhere(monkeypatch):
-    heard = []
-    stored = rollcast.open(run(PLANTED, vary={"mass": (1, 2)}, cases=CASES, episodes=2, sinks=[heard.append]).folder)
+    sink_rows = []
+    stored = rollcast.open(
+        run(PLANTED, vary={"mass": (1, 2)}, cases=CASES, episodes=2, sinks=[sink_rows.append]).folder
+    )
     mass = stored.row(1)["values"]["mass"]
     expected = {"surface": "=wet", "length": 3, "=site": "moon 1", "fields.surface": "x", "mass": mass}
     assert stored.row(1)["values"] == expected and stored.row(3)["values"] == {"options.goal": [1, 2], "mass": mass}
-    assert sorted(heard, key=lambda row: row["episode"]) == list(stored.rows())
+    assert sorted(sink_rows, key=lambda row: row["episode"]) == list(stored.rows())
     table, pandas = stored.table(), pytest.importorskip("pandas")
     assert table.loc[1, ["length", "values/length", "mass"]].tolist() == [1, 3, mass]
     assert pandas.read_parquet(stored.export("parquet")).loc[3, ["options.goal", "mass"]].tolist() == ["[1, 2]", mass]
@@ -196,7 +198,7 @@ class Fragile(Planted):
         return super().step(1)
 
 
-def test_errors_that_lie_in_a_region_are_placed():
+def test_the_region_where_errors_occur_is_found():
     summary = run(Fragile, push, vary={"mass": (1, 10)}, episodes=128)
     (region,) = summary.varied["policies"][0]["error_regions"]
     assert region["where"] == {"mass": {"low": pytest.approx(8, abs=0.1), "high": None}}

@@ -19,7 +19,7 @@ from toys import Counter, by_step
 import rollcast
 
 
-class Treacherous(Counter):
+class Faulty(Counter):
     def __init__(self, seed, fault):
         super().__init__(length=6)
         self.bad_seed, self.fault = seed, fault
@@ -49,7 +49,7 @@ class Treacherous(Counter):
 def test_an_episode_that_keeps_failing_is_an_error_and_its_neighbours_finish(fault, words):
     expected = ledger(run(Counter, episodes=40, env_args={"length": 6}))
     options = {"env_args": {"seed": expected[5][1], "fault": fault}} | ({"hang_timeout": 2} if fault == "hang" else {})
-    summary = run(Treacherous, episodes=40, workers=2, **options)
+    summary = run(Faulty, episodes=40, workers=2, **options)
     found = ledger(summary)
     assert found[:5] + found[6:] == expected[:5] + expected[6:]
     assert (summary.episodes, summary.errors, found[5][2]) == (39, 1, None)
@@ -130,9 +130,9 @@ def test_killed_actors_and_recorders_change_nothing():
                     hosts[0].send_signal(signal.SIGKILL)
         return numbers, rollout.summary
 
-    (numbers, summary), calm = asyncio.run(main()), run(Counter, by_step, episodes=6000, best=3)
+    (numbers, summary), undisturbed = asyncio.run(main()), run(Counter, by_step, episodes=6000, best=3)
     assert sorted(numbers) == list(range(6000))
-    assert ledger("a") == ledger(calm) and summary.videos == calm.videos
+    assert ledger("a") == ledger(undisturbed) and summary.videos == undisturbed.videos
     assert sorted(int(line.split(",")[3]) for line in Path("a/monitor.csv").read_text().splitlines()[2:]) == sorted(
         numbers
     )
@@ -140,14 +140,14 @@ def test_killed_actors_and_recorders_change_nothing():
 
 @pytest.mark.slow
 def test_a_slow_consumer_holds_the_actors_back():
-    class Pictures(Counter):
+    class ImageObservations(Counter):
         observation_space = spaces.Box(0, 255, (256, 256, 3), np.uint8)
 
         def observe(self):
             return np.full((256, 256, 3), self.t, np.uint8)
 
     async def main():
-        async with rollcast.Rollout(Pictures, workers=2, best=0, out="a") as rollout:
+        async with rollcast.Rollout(ImageObservations, workers=2, best=0, out="a") as rollout:
             consumed = 0
             async for episode in rollout.episodes():
                 assert episode.observations[:, 0, 0, 0].tolist() == list(range(episode.length + 1))
@@ -157,7 +157,7 @@ def test_a_slow_consumer_holds_the_actors_back():
         return rollout.summary
 
     summary = asyncio.run(main())
-    # Two feed items wait, one is in use, and each actor has two or three on the way. Each holds some 30 episodes.
+    # Two deliveries wait, one is in use, and each actor has two or three on the way. Each holds some 30 episodes.
     assert summary.episodes < 150 + 8 * 45 and summary.time_shares["consumer"] > 0
 
 
@@ -184,7 +184,7 @@ def test_cancelling_stops_the_actors_and_leaves_a_valid_run():
     assert rollcast.open("b").summary.episodes == len(rows("b")) > 0
 
 
-def test_more_workers_than_cores_is_said_aloud(caplog, monkeypatch):
+def test_more_workers_than_cores_is_warned_of(caplog, monkeypatch):
     async def one(self, needs):
         return 1
 

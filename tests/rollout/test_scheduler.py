@@ -32,8 +32,10 @@ def test_any_order_of_deliveries_deaths_and_repeats_settles_each_episode_once(si
         held[worker] = [episode for episode in held[worker] if episode not in accepted]
         settled.extend(accepted)
 
-    calm = itertools.islice(itertools.cycle([("deal", 0), ("finish", 0), *(("finish", n) for n in (1, 2, 3))]), 5000)
-    for event, worker in itertools.chain(events, itertools.takewhile(lambda _: scheduler.unfinished, calm)):
+    fault_free = itertools.islice(
+        itertools.cycle([("deal", 0), ("finish", 0), *(("finish", n) for n in (1, 2, 3))]), 5000
+    )
+    for event, worker in itertools.chain(events, itertools.takewhile(lambda _: scheduler.unfinished, fault_free)):
         if event == "deal" and (jobs := scheduler.lease(worker, 4)):
             assert not set(jobs.episodes) & {*settled, *itertools.chain(*held.values())}
             assert (jobs.indices == jobs.episodes - starts[jobs.group] + 7 * jobs.group).all()
@@ -76,12 +78,12 @@ def test_ten_thousand_actors_with_deaths():
     count, workers, chance = 400_000, 10_000, random.Random(0)
     scheduler, times_settled, used = Scheduler([Span(0, 0, 0, count)], {0: 16}), np.zeros(count, int), set()
     while scheduler.unfinished:
-        dealt = {worker: jobs for worker in range(workers) if (jobs := scheduler.lease(worker, workers))}
-        used |= dealt.keys()
-        for worker in chance.sample(list(dealt), len(dealt)):
+        leased = {worker: jobs for worker in range(workers) if (jobs := scheduler.lease(worker, workers))}
+        used |= leased.keys()
+        for worker in chance.sample(list(leased), len(leased)):
             if chance.random() < 0.02:
                 assert scheduler.lose(worker, blame=0) == []
-            episodes = dealt[worker].episodes
+            episodes = leased[worker].episodes
             times_settled[episodes[scheduler.complete(worker, episodes)]] += 1
     assert (times_settled == 1).all() and len(used) == workers
 

@@ -36,17 +36,17 @@ def test_a_stopped_run_resumes_to_the_same_ledger_and_videos(number, workers):
     )
     wait_until(lambda: recorded("a") > 500)
     assert "Another run is writing" in cli(*arguments, "--resume", status=2).stderr
-    family, before = process.children(recursive=True), rows("a")
+    children, before = process.children(recursive=True), rows("a")
     process.send_signal(number)
     out, err = process.communicate(timeout=30)
     assert b"SIGTERM" not in err
     if number != signal.SIGKILL:
         assert (process.returncode, json.loads(out)["episodes"]) == (130, len(rows("a")))
-    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(family, timeout=30)[1])
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=30)[1])
     count = rows("a")[-1]["episode"] + 50
     summary = cli_json(*arguments, "--resume", "--episodes", count, "--workers", 0)
-    calm = run(Counter, episodes=count, best=3, worst=2)
-    assert ledger("a") == ledger(calm) and summary["videos"] == calm.videos and recorded("a") == count
+    uninterrupted = run(Counter, episodes=count, best=3, worst=2)
+    assert ledger("a") == ledger(uninterrupted) and summary["videos"] == uninterrupted.videos and recorded("a") == count
     after = rows("a")
     assert all(after[row["episode"]] == row for row in before)
 

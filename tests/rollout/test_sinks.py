@@ -16,7 +16,7 @@ class Tracker:
         self.summary = summary
 
 
-def test_a_sink_hears_each_row_once_and_a_broken_one_costs_nothing(caplog):
+def test_a_sink_receives_each_row_once_and_a_broken_one_costs_nothing(caplog):
     tracker = Tracker()
     summary = run(Succeeding, episodes=300, workers=2, record="height", sinks=[lambda row: 1 / 0, tracker])
     assert sorted(tracker.rows, key=lambda row: row["episode"]) == rows(summary) and tracker.summary == summary

@@ -1,4 +1,4 @@
-"""The feed, as a learner meets it."""
+"""The streams of episodes and fragments that a learner reads."""
 
 import asyncio
 import os
@@ -46,7 +46,7 @@ def gather(workers, count=12, normalize=False):
     return fragments, rollout
 
 
-def test_fragments_are_true_unbroken_and_carry_final_observations():
+def test_fragments_are_correct_and_contiguous_and_carry_final_observations():
     fragments, rollout = gather(workers=2)
     whole = {
         name: np.concatenate([getattr(each, name) for each in fragments])
@@ -73,7 +73,7 @@ def test_fragments_are_true_unbroken_and_carry_final_observations():
         assert (row["first_version"], row["last_version"], row["length"]) == (versions[0], versions[-1], len(versions))
 
 
-def test_with_no_lag_all_repeats_at_any_number_of_workers_and_statistics_are_exact():
+def test_with_no_lag_fragments_repeat_at_any_number_of_workers_and_statistics_are_exact():
     (raw, plain), (alone, rollout), (spread, _) = gather(0), gather(0, normalize=True), gather(2, normalize=True)
     for one, other in zip(alone, spread, strict=True):
         assert (one.observations == other.observations).all() and (one.rewards == other.rewards).all()
@@ -146,13 +146,13 @@ def test_a_module_takes_weights_in_evaluation_mode_and_a_function_is_refused():
         rollout.set_weights({})
 
 
-def test_teams_do_not_share_the_state_of_a_policy_given_as_an_object():
+def test_batches_do_not_share_the_state_of_a_policy_given_as_an_object():
     with rollout_of(policy=Recurrent(None, None)) as rollout:
         for fragment in rollout.fragments(5, 6, 4):
             assert (fragment.extras["count"] == fragment.observations[..., 2]).all()
 
 
-def test_a_loop_that_another_ended_says_so():
+def test_a_stream_that_a_newer_one_ended_raises():
     with rollout_of() as rollout, pytest.raises(rollcast.InputError, match="one stream at a time"):
         for _ in rollout.fragments(4, 2, 50):
             list(rollout.episodes(1))
@@ -215,8 +215,8 @@ def test_a_learner_actor_gets_the_arrays_returns_weights_and_is_replaced():
     async def main():
         async with rollout_of(workers=2, max_lag=0) as rollout:
             result = await rollout.feed_learner(rollout.fragments(4, 4, 8), Learner, fatal=4)
-            heirs = [episode async for episode in rollout.generation([rollcast.Individual()], 1)]
-            assert set(heirs[0].actions) == {7 % 3}
+            later_episodes = [episode async for episode in rollout.generation([rollcast.Individual()], 1)]
+            assert set(later_episodes[0].actions) == {7 % 3}
             return result, rollout.dropped
 
     (process, count, actions), dropped = asyncio.run(main())
@@ -304,7 +304,7 @@ def test_of_two_streams_at_once_one_is_refused_and_the_other_finishes(workers):
 
 
 class Gated(Counter):
-    """The run's own episodes wait at the gate. The probe's pass."""
+    """Blocks in step() until the test sets `gate`."""
 
     gate = threading.Event()
 

@@ -55,7 +55,7 @@ def test_all_intervals_after_a_stop_are_anytime_valid_in_compare_too():
     assert (unpaired.verdict["winner"], unpaired.success["p_value"]) == ("b", None)
 
 
-def test_equal_policies_play_to_the_most_and_a_resume_goes_on():
+def test_equal_policies_play_to_the_episode_limit_and_a_resume_goes_on():
     twins = [lambda observation: 2, OFTEN]
     assert decided(twins, episodes=20, out="a").decision["episodes"] == 20
     summary = decided(twins, episodes=50, out="a", resume=True)

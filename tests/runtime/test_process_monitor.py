@@ -55,7 +55,7 @@ def test_the_run_goes_on_and_no_child_is_left(number):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 @pytest.mark.slow
-def test_a_vector_environment_is_told_too(number):
+def test_a_vector_environment_raises_for_a_lost_actor_and_works_after_a_reset(number):
     with rollcast.make_vec(Faulty, 1, env_args={"number": int(number)}, hang_timeout=2, workers=1, best=0) as envs:
         envs.reset(seed=1030)
         with pytest.raises(rollcast.RunError, match="call reset"):

@@ -140,7 +140,7 @@ print(len(envs.summary.videos))"""
         said = finish(process, status=2)[1]
         assert "RAY_AUTH_TOKEN" in said and "RAY_AUTH_MODE=disabled" in said
 
-    def test_a_run_waits_aloud_for_its_resources_and_uses_the_node_that_joins(self, cluster):
+    def test_a_run_says_that_it_waits_for_its_resources_and_uses_the_node_that_joins(self, cluster):
         log = cluster.folder / "waiting.log"
         with log.open("w") as file:
             process = cluster.rollcast(*job(cluster, "late", "--resource=arm=1", "--address=auto"), stderr=file)

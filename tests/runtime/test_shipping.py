@@ -24,7 +24,7 @@ def project():
         Path(name).write_text(text)
 
 
-def test_keys_stay_behind_unless_named_and_both_are_said(caplog):
+def test_keys_stay_behind_unless_named_and_sent_and_skipped_files_are_logged(caplog):
     caplog.set_level(logging.INFO, "rollcast")
     assert chosen("env.py") == chosen("assets") == {"env.py", "assets/arm.xml"}
     assert "look like keys: deploy, ray_bootstrap_key.pem, assets/account.json" in caplog.text
@@ -42,13 +42,13 @@ def test_a_home_folder_gives_only_what_is_named_or_imported(home, monkeypatch, c
     assert "is a home folder" in caplog.text
 
 
-def test_a_large_file_stays_behind_unless_named_and_that_is_said(caplog):
+def test_a_large_file_stays_behind_unless_named_and_that_is_logged(caplog):
     Path("assets/mesh.stl").write_bytes(bytes(11 * 2**20))
     assert "assets/mesh.stl" not in chosen("env.py") and "over 10 MB: assets/mesh.stl" in caplog.text
     assert "assets/mesh.stl" in chosen("assets")
 
 
-def test_a_linked_folder_goes_and_what_a_named_folder_lacks_is_said(tmp_path_factory, caplog):
+def test_a_linked_folder_is_sent_and_files_skipped_in_a_named_folder_are_logged(tmp_path_factory, caplog):
     (meshes := tmp_path_factory.mktemp("meshes") / "meshes").mkdir()
     (meshes / "arm.stl").touch()
     for link, target in {"meshes": meshes, "assets/loop": Path.cwd(), "home": Path.home(), "root": "/"}.items():

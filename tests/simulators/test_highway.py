@@ -13,7 +13,7 @@ ARGS = {"config": {"observation": PIXELS | {"scaling": 1.75}, "duration": 8}}
 
 
 def by_the_pixels(observation):
-    """Any change in the picture changes its actions."""
+    """Any change in the image changes its actions."""
     return int(observation[-1].sum()) % 5
 
 

@@ -37,7 +37,7 @@ def test_an_environment_that_was_seeded_when_built_plays_distinct_episodes(gl, a
     assert [row["return"] for row in rollcast.open(alone.folder).rows()] == [row["return"] for row in rows]
 
 
-def test_with_no_seed_of_its_own_it_draws_its_goals_from_the_runs(gl, assert_matches_plain_loop):
+def test_with_no_seed_of_its_own_it_draws_its_goals_from_the_runs_seed(gl, assert_matches_plain_loop):
     summary = rollcast.run(ENV, EXPERT, env_args=ARGS, seed=7, best=1, workers=2, **OPTIONS)
     np.random.seed(7)
     assert_matches_plain_loop(summary, plain(**ARGS), expert, "success", start, warnings=1)

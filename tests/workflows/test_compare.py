@@ -21,10 +21,10 @@ def test_paired_runs_give_the_difference_and_the_worst_changes_side_by_side():
     )
     assert [found[name] for name in ("pairs", "unpaired", "wins", "losses")] == [40, 5, (b > a).sum(), (b < a).sum()]
     worst = found["worst"][0]
-    pictures = frames(Path("c", worst["video"]))
-    assert worst["episode_b"] == (b - a).argmin() and pictures.shape == (length_for(worst["seed"]) + 1, 32, 96, 3)
-    assert pictures[-1, 4, [10, 80]].astype(int) == pytest.approx(
-        np.array([colour_for(worst["seed"], len(pictures) - 1)] * 2), abs=12
+    video_frames = frames(Path("c", worst["video"]))
+    assert worst["episode_b"] == (b - a).argmin() and video_frames.shape == (length_for(worst["seed"]) + 1, 32, 96, 3)
+    assert video_frames[-1, 4, [10, 80]].astype(int) == pytest.approx(
+        np.array([colour_for(worst["seed"], len(video_frames) - 1)] * 2), abs=12
     )
     cli("compare", "a", "b", "--videos", 0, "--min-difference", (b - a).mean() - 0.01)
     cli("compare", "a", "b", "--videos", 0, "--min-difference", (b - a).mean() + 0.01, status=3)

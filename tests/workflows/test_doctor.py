@@ -4,7 +4,7 @@ from pathlib import Path
 from rollcast.workflows.doctor import examine
 
 
-def test_two_opencv_packages_get_a_cure_that_keeps_the_users_own(monkeypatch):
+def test_two_opencv_packages_get_a_fix_that_keeps_the_users_own(monkeypatch):
     Path("opencv_python.dist-info").mkdir()
     Path("opencv_python.dist-info/METADATA").write_text("Name: opencv_python\nVersion: 4.9.0.80\n")
     monkeypatch.syspath_prepend(Path.cwd())

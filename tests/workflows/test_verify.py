@@ -103,7 +103,7 @@ def test_another_action_space_is_named_by_its_shape():
     assert "the actions have the shape (), but the environment takes (1,)" in found["detail"]
 
 
-def test_it_says_by_how_much(dense):
+def test_the_size_of_a_difference_is_reported(dense):
     first = verify(dense, bonus=0.5).differing[0]
     assert (
         first["size"] == pytest.approx(0.5) and first["stored"]["reward_sum"] == rollcast.open(dense).row(0)["return"]
@@ -126,7 +126,7 @@ def test_rounding_noise_that_grows_is_never_called_a_change(dense, sparse):
     assert len(result.differing) > 50 and result.causes.keys() <= {"rounding", "unclear"}
 
 
-def test_with_sparse_rewards_the_fingerprints_place_a_change(sparse):
+def test_with_sparse_rewards_the_fingerprints_locate_a_change(sparse):
     assert verify(sparse).differing == []
     result = verify(sparse, kick_at=50)
     steps = [each["step"] for each in result.differing]

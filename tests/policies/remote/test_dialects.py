@@ -55,7 +55,7 @@ def test_its_errors_and_a_server_chunk_that_is_too_long_are_reported():
 
 
 @pytest.mark.parametrize("options", [{"latency": 2}, {"policy_args": {"chunk": 2}}])
-def test_options_that_act_on_chunks_need_to_know_the_servers(options):
+def test_options_that_act_on_chunks_need_the_servers_chunk_size(options):
     options = options | {"observe": "top=render", "cases": [{"prompt": "reach", "episodes": 2}]}
     with serving(ReachServer(chunk_size=4)) as server:
         with pytest.raises(rollcast.InputError, match="server_chunk=N"):

@@ -58,7 +58,7 @@ def test_waiting_overlaps_across_environments():
     together = threading.Barrier(4, timeout=30)
 
     def infer(request):
-        if request["observation"][1] < 4 and request["observation"][0] == 0:  # the run's episodes, not the trial's
+        if request["observation"][1] < 4 and request["observation"][0] == 0:  # only the run's own episodes wait
             together.wait()
         return {"actions": 0}
 

@@ -137,7 +137,7 @@ def test_a_zoo_atari_folder_brings_its_wrappers_and_frame_stack():
     assert rollout.summary.policy_details["deterministic"] is False and len(set(episode.actions)) == 4
 
 
-def test_statistics_and_a_vector_stack_are_applied_or_missed_aloud(caplog):
+def test_statistics_and_a_vector_stack_are_applied_and_missing_statistics_are_warned_of(caplog):
     normaliser = VecNormalize(make_vec_env("Pendulum-v1"))
     model = trained(sb3.PPO, VecFrameStack(normaliser, 2))
     run("Pendulum-v1", "agent.zip", episodes=1, max_steps=2)
@@ -294,7 +294,7 @@ def test_an_old_ars_file_acts_as_predict():
     assert rollout.summary["return"]["mean"] == 500
 
 
-def test_a_device_in_the_policys_arguments_is_no_code():
+def test_a_device_in_the_policys_arguments_needs_no_trust_code():
     model = trained(sb3.PPO, "Pendulum-v1")
     data = json.loads(zipfile.ZipFile("agent.zip").read("data"))
     data["policy_kwargs"] = {":serialized:": base64.b64encode(pickle.dumps({"device": torch.device("cuda")})).decode()}

@@ -10,7 +10,7 @@ import rollcast
 from rollcast.recording.report import facts, groups
 
 
-def test_a_running_page_tells_of_all_generations_what_the_finished_one_does(monkeypatch):
+def test_a_running_page_shows_the_same_generations_as_the_finished_one(monkeypatch):
     monkeypatch.setattr(groups, "MOST_GROUPS", 4)
     with rollcast.Rollout(Counter, workers=0, best=0) as rollout:
         for _ in range(5):

@@ -55,7 +55,7 @@ def address(request, sent):
 
 
 @pytest.mark.slow
-def test_it_tells_the_run_and_its_videos_play(page, address, sent):
+def test_the_page_shows_the_runs_results_and_its_videos_play(page, address, sent):
     page.goto(address)
     summary = rollcast.open(sent).summary
     mean, low = summary["return"]["mean"], summary["return"]["intervals"]["mean"][0]

@@ -53,7 +53,7 @@ class Disturbed(Counter):
         return super().render()
 
 
-def test_pictures_that_would_change_the_episode_do_not():
+def test_rendering_with_side_effects_does_not_change_the_exported_episode():
     stored = rollcast.open(run(Disturbed, episodes=2, env_args={"length": 5}).folder, Disturbed)
     for arrays in arrays_in(stored.export("npz", picture="render", workers=0)).values():
         assert arrays["observations/render"][:, 0, 0].tolist() == colours(arrays["seed"], 5)
@@ -128,6 +128,6 @@ def test_observations_that_cannot_be_kept_are_refused_before_the_run():
     ("to", "picture", "message"),
     [("npz", ["render", "render,flip"], "Two images"), ("npz", "top", "takes render"), ("csv", "render", "holds no")],
 )
-def test_bad_pictures_are_named(to, picture, message):
+def test_bad_values_of_the_picture_option_are_named(to, picture, message):
     with pytest.raises(rollcast.InputError, match=message):
         rollcast.open(run(f"{TOYS}:Counter", episodes=1).folder).export(to, picture=picture, workers=0)

@@ -32,7 +32,7 @@ def test_minari_loads_the_best_tenth_as_a_plain_loop_plays_it(monkeypatch):
     assert {row["truncated"] for row in best} == {True, False}
 
 
-class Pictured(Succeeding):
+class WithImages(Succeeding):
     observation_space = gym.spaces.Dict(eye=gym.spaces.Box(0, 255, (40, 40, 3), np.uint8), at=Counter.observation_space)
 
     def observe(self):
@@ -42,9 +42,9 @@ class Pictured(Succeeding):
         }
 
 
-def test_nested_observations_and_pictures_come_through_unchanged(monkeypatch):
-    episodes, rollout = collect(Pictured, count=12)
-    stored, wanted = rollcast.open(rollout.folder, Pictured), [episode for episode in episodes if episode.success]
+def test_nested_observations_and_images_come_through_unchanged(monkeypatch):
+    episodes, rollout = collect(WithImages, count=12)
+    stored, wanted = rollcast.open(rollout.folder, WithImages), [episode for episode in episodes if episode.success]
     folder = stored.export("npz", successes=True, workers=0)
     dataset = minari.MinariDataset(stored.export("minari", successes=True, name="lab/arm", workers=0) / "data")
     assert len(list(folder.iterdir())) == len(wanted) < 12
