@@ -177,12 +177,11 @@ def test_a_comparison_of_the_first_release_keeps_its_page():
 def test_errors_cannot_make_a_winner_of_a_case():
     cases = [{"name": name, "seed": 0} for name in ("one", "two")]
     run(REACHING, [RARELY, f"{TOYS}:raising_on_most_seeds"], cases=cases, episodes=40, envs_per_worker=1, out="a")
-    for case in rollcast.compare("a", videos=0).cases:
+    compared = rollcast.compare("a", videos=0).cases
+    assert len(compared) == 2
+    for case in compared:
         assert (case["success"]["gained"], case["success"]["lost"], case["winner"]) == (8, 0, None)
         assert case["success"]["low"] > 0
-
-
-REACHING, RARELY, OFTEN = (f"{TOYS}:{name}" for name in ("Reaching", "always_1", "always_2"))
 
 
 def test_cases_that_are_copies_on_the_same_seeds_add_no_evidence():

@@ -129,7 +129,7 @@ def test_on_ray_and_in_the_doctor():
     options = {"episodes": 50, "best": 1}
     summary = run(f"{TOYS}:Counter", by_step, python=PYTHON, workers=2, **options)
     assert ledger(summary) == ledger(run(f"{TOYS}:Counter", by_step, **options)) and len(summary.videos) == 1
-    assert "FAIL" not in cli("doctor", f"{BARE}:Walk", "--python", PYTHON).stdout
+    assert "PROBLEM" not in cli("doctor", f"{BARE}:Walk", "--python", PYTHON).stdout
 
 
 def test_a_run_resumes_with_an_interpreter_that_has_moved():
