@@ -1,13 +1,12 @@
 """Calls a policy for a batch of slots, and checks what it returns."""
 
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Set
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.chunk_player import AskedPolicy, ChunkPlayer
 from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.local_requests import LocalRequests, checked_extras
@@ -39,25 +38,29 @@ class PolicyRunner:
         self.weights = Weights()
         self._batch, self._overlay, self._stores_extras = batch, overlay, stores_extras
         self._case = {"name": group.case, **group.fields}
-        self._extras: Mapping[str, Array] = {}  # they hold until the next Decision
+        self.extras: Mapping[str, Array] = {}  # they hold until the next Decision
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
+        self._has_acted = False
+        self._waiting: Collection[int] = ()  # the slots that stand still in this batch step
         self._blank_observation = batch.observation_layout.blank(1)[0]
         context = self._context = Context(group.width)
-        self.active = context.active  # which slots have an episode
         # Setting one item of a memoryview takes half as long as setting one of its array.
-        self._first, self._active, self._episodes = context.first.data, context.active.data, context.episodes.data
+        self._first, self.active, self.episodes = context.first.data, context.active.data, context.episodes.data
+        self._all_false = np.zeros(group.width, bool).data
         context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
         batch.global_generators.search("policy", users_part(policy))
         batch.global_generators.isolate("env", traits.global_generators)
         batch.global_generators.isolate("policy", traits.policy_generators)
         self._acts_on_batches, self._slots_with_stream = users_part(policy) is policy, set[int]()
+        self._stream_row = 0  # whose stream a batched policy draws on
         self.observer = Observer(batch)
         self._observed = self.observer.layout() if group.observe else batch.observation_layout
         self._latency, self._in_lockstep = settings.policy.latency, in_lockstep
         self._renders_every_step = traits.observes_every_step or settings.output.keep_observations
         self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
         self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
+        self.plays_chunks = False  # whether there is a player
         self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
         if isinstance(policy, ServedPolicy):
             for slot in range(group.width):  # the last sampler may have left requests behind
@@ -67,6 +70,7 @@ class PolicyRunner:
             self._start_player(self._local_requests)
 
     def _start_player(self, policy: AskedPolicy) -> ChunkPlayer:
+        self.plays_chunks = True
         self._player = ChunkPlayer(
             policy,
             self._batch,
@@ -94,26 +98,32 @@ class PolicyRunner:
         """Notes that these slots begin new episodes. Each value is a Job, or a plain tuple like one."""
         context = self._context
         for slot, (episode, _, seed) in jobs.items():
-            self._first[slot] = self._active[slot] = True
-            self._episodes[slot] = episode
+            self._first[slot] = self.active[slot] = True
+            self.episodes[slot] = episode
             context.rngs.reseed(slot, seed)
-        for slot in jobs if context.answered else ():
-            context.answered.pop(slot, None)
+        if context.answered:
+            context.answered = {slot: action for slot, action in context.answered.items() if slot not in jobs}
         if self._player:
             for slot in jobs:
                 self._player.begin(slot)
                 self._uncounted.discard(slot)
         if context.global_generators.any_isolated:
             self._start_streams(jobs.keys())
-        for slot, (_, index, _) in jobs.items() if self._batch.group.case else ():
-            context.cases[slot] = fill(self._case, index) | {"index": index}
+        if self._batch.group.case:
+            for slot, (_, index, _) in jobs.items():
+                context.cases[slot] = fill(self._case, index) | {"index": index}
 
     def _start_streams(self, slots: Set[int]) -> None:
         """Draws for several episodes at once cannot repeat, so seeding them anew for each would only cost time."""
-        if self._acts_on_batches and np.count_nonzero(self.active) > len(slots):
+        if self._acts_on_batches and self._active_count() > len(slots):
+            if slots <= self._slots_with_stream:
+                return
             slots = slots - self._slots_with_stream
         self._slots_with_stream.update(slots)
         self._context.unseeded_streams.update(slots)
+
+    def _active_count(self) -> int:
+        return self.active.tobytes().count(True)
 
     def reseed(self, slot: int, seed: int) -> None:
         """The slot's episode goes on with new randomness, and its policy is asked again at once."""
@@ -128,27 +138,34 @@ class PolicyRunner:
 
     def pad(self, slot: int) -> None:
         """The slot has no episode, so the policy sees a blank observation there."""
-        self._active[slot] = False
+        self.active[slot] = False
         self._batch.observations[slot] = self._blank_observation
         if self._player:
             self._player.end(slot)
 
-    def requests(self, ends: Iterable[EpisodeEnd]) -> dict[int, Requests]:
+    def requests(self, slots: Iterable[int]) -> dict[int, Requests]:
         """The request counts of the episodes that have just ended, by episode number, where they were counted."""
         if not self._player:
             return {}
-        counted = (end.slot for end in ends if end.slot not in self._uncounted)
-        return {int(self._context.episodes[slot]): self._player.plans[slot].requests for slot in counted}
+        counted = (slot for slot in slots if slot not in self._uncounted)
+        return {self.episodes[slot]: self._player.plans[slot].requests for slot in counted}
 
     def act(self) -> PolicyOutput:
+        """The next actions, with all that came with them."""
+        actions = self.choose_actions()
+        maps = _overlay_maps(self.extras, self._overlay) if self._overlay else None
+        images = self._player.step_images if self._player else {}
+        return PolicyOutput(actions, self.weights.version, self.extras, maps, self._waiting, images)
+
+    def choose_actions(self) -> Array:
         """Raises the policy's own errors, and MisfitError for a result that does not fit."""
         batch, context = self._batch, self._context
         context.infos = batch.policy_infos
         if self._player:
             return self._next_planned(self._player)
         began = perf_counter()
-        # The policy gets a copy, which it may keep or change.
-        result = self._call(batch.observation_layout.tree(batch.observations.copy()))
+        observations = batch.observations.copy()  # the policy may keep or change them
+        result = self._call(self._observed.tree(observations) if self._observed.nested else observations)
         if type(result) is not np.ndarray:
             is_decision = isinstance(result, Decision)
             if isinstance(result.actions if is_decision else result, Chunk):
@@ -157,33 +174,32 @@ class PolicyRunner:
                 (player := self._start_player(self._local_requests)).adopt(answers)
                 return self._next_planned(player)
             if is_decision:
-                self._extras, result = self._checked(result.extras), result.actions
+                self.extras, result = self._checked(result.extras), result.actions
         actions = batch.action_layout.pack(result, context.active)
-        context.first.fill(False)
-        return self._output(actions)
+        self._first[:], self._has_acted = self._all_false, True
+        return actions
 
     def _call(self, observations: Any) -> Any:
         context = self._context
         if context.global_generators.any_isolated:
-            context.switch_stream(int(context.active.argmax()))
+            # Switching takes time, and only an episode that plays alone can repeat its draws.
+            if not self.active[self._stream_row] and not (self._has_acted and self._active_count() > 1):
+                self._stream_row = int(context.active.argmax())
+            context.switch_stream(self._stream_row)
         return self._policy_with_weights.act(observations, context)
 
-    def _next_planned(self, player: ChunkPlayer) -> PolicyOutput:
-        actions, extras, waiting = player.next_step()
+    def _next_planned(self, player: ChunkPlayer) -> Array:
+        actions, extras, self._waiting = player.next_step()
         if extras:
-            self._extras = self._checked(extras)
-        return replace(self._output(actions), waiting=waiting, images=player.step_images)
-
-    def _output(self, actions: Array) -> PolicyOutput:
-        if self._stores_extras and self._extra_shapes is None:
-            self._extra_shapes = {}  # extras that came later would lack their first steps
-        maps = _overlay_maps(self._extras, self._overlay) if self._overlay else None
-        return PolicyOutput(actions, self.weights.version, self._extras, maps)
+            self.extras = self._checked(extras)
+        self._has_acted = True
+        return actions
 
     def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
         arrays = checked_extras(extras, self._batch.group.width)
         shapes = {name: values.shape for name, values in arrays.items()}
-        self._extra_shapes = shapes if self._extra_shapes is None else self._extra_shapes
+        if self._extra_shapes is None:  # stored extras cannot begin late, or they would lack their first steps
+            self._extra_shapes = {} if self._stores_extras and self._has_acted else shapes
         if shapes != self._extra_shapes and (self._stores_extras or shapes.keys() != self._extra_shapes.keys()):
             changed = {name for name, _ in shapes.items() ^ self._extra_shapes.items()}
             raise MisfitError(

@@ -4,7 +4,6 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -23,7 +22,7 @@ from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import RunError
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Job, Jobs
-from rollcast.core.records import Fault, Requests, Rows
+from rollcast.core.records import Fault, Requests
 from rollcast.core.transitions import Transitions
 from rollcast.envs.external.process import InterpreterDiedError
 from rollcast.policies.interface import Policy, PolicyGoneError, RowError
@@ -138,7 +137,7 @@ class Sampler:
             self._seconds["cameras"] += observer.seconds
             observer.seconds = 0.0
         if output and (ends := self.advance(output)[1]):
-            self._requests |= self.runner.requests(ends)
+            self._requests |= self.runner.requests(end.slot for end in ends)
             for slot, _, _, _ in ends:
                 self._free(slot)
         return perf_counter()
@@ -276,7 +275,7 @@ class Sampler:
         if rows and self._observations:
             rows = self._observations.attach_to(rows)
         report = SampleReport(
-            rows=rows and self.videos.attach_to(self._with_requests(rows)),
+            rows=rows and self.videos.attach_to(rows.with_requests(self._requests)),
             faults=self._faults + faults,
             clips=self.videos.sink.take_clips() if self.videos.sink else [],
             warnings=self._warnings + self.batch.warnings,
@@ -292,12 +291,6 @@ class Sampler:
         self._clear_report()
         self.batch.builds, self.batch.build_seconds, self.videos.seconds = 0, 0.0, 0.0
         return report, part or arrays
-
-    def _with_requests(self, rows: Rows) -> Rows:
-        if not self._requests:
-            return rows
-        counted = self._requests.keys() & rows.table["episode"].tolist()
-        return replace(rows, requests={episode: self._requests[episode] for episode in counted})
 
     def close(self) -> None:
         """Drops the episodes in play, and closes the environments."""

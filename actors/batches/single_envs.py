@@ -1,5 +1,6 @@
 """A batch with one Gymnasium environment in each slot."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ from rollcast.private.gymnasium import beneath_step_checks, time_limit_of
 from rollcast.standalone.generators import derived_seed, set_seed
 from rollcast.standalone.objects import is_users_code
 from rollcast.standalone.rendering import render_frame, reset_camera
+
+NUMBERS = (float, int, np.number)
+_shared_end = functools.cache(EpisodeEnd)  # making a new one takes several times as long
 
 
 class SingleEnvBatch(GymnasiumBatch):
@@ -76,7 +80,7 @@ class SingleEnvBatch(GymnasiumBatch):
         is_first_reset, self._has_been_reset[slot] = not self._has_been_reset[slot], True
         try:
             env, traits = self.env(slot, index) if is_first_reset else self.envs[slot], self.group.traits
-            if self.global_generators.any_isolated:
+            if self.global_generators.envs_reach_isolated:
                 self._start_stream(slot, seed)
             if seed is not None and (traits.calls_seed or traits.reseeded_generators):
                 self._reseeders.setdefault(slot, Reseeder(env, self.global_generators)).seed(traits, seed)
@@ -130,7 +134,7 @@ class SingleEnvBatch(GymnasiumBatch):
             convert, self._steps_to_check = self._checked, self._steps_to_check - 1
         rewards, ends = [0.0] * len(envs), []
         generators, has_streams = self.global_generators, self.global_generators.any_isolated_for_envs
-        if generators.any_isolated and not has_streams:
+        if generators.envs_reach_isolated and not has_streams:
             generators.switch("env", 0)  # away from the policy's stream
         for slot in slots:
             watchdog.beats += 1
@@ -142,14 +146,14 @@ class SingleEnvBatch(GymnasiumBatch):
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
                 steps_left[slot] = left = steps_left[slot] - 1
                 if terminated or truncated or left <= 0:
-                    ends.append(EpisodeEnd(slot, bool(terminated), bool(truncated) or left <= 0))
+                    ends.append(_shared_end(slot, bool(terminated), bool(truncated) or left <= 0))
             except Exception as error:
                 ends.append(EpisodeEnd(slot, False, False, error))
                 self.discard(slot)
         return rewards, ends
 
     def _as_number(self, slot: int, reward: Any) -> float:
-        if isinstance(reward, int | float | np.number):
+        if isinstance(reward, NUMBERS):
             return float(reward)
         array = as_array(reward)
         if not array.size or array.dtype.kind not in "biuf":

@@ -150,7 +150,7 @@ class VectorEnvBatch(GymnasiumBatch):
 
     def step_all(self, actions: Array) -> tuple[Array, Array, Array, list[int]]:
         """Gives every slot's reward, `terminated` and `truncated`, and the slots whose episode ended."""
-        if self.global_generators.any_isolated:
+        if self.global_generators.envs_reach_isolated:
             self.global_generators.switch("env", 0)
         observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(actions))
         self._store(observations, info)

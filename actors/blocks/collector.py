@@ -1,5 +1,8 @@
 """Collects blocks of steps into whole episodes."""
 
+import time
+from dataclasses import replace
+
 import numpy as np
 
 from rollcast.actors.batches.interface import LARGEST_REWARD, EnvBatch, bad_reward
@@ -10,7 +13,8 @@ from rollcast.actors.collectors.splitting import EpisodeBatch, EpisodeSplitter, 
 from rollcast.actors.faults import fault_of
 from rollcast.actors.messages import ActorConfig
 from rollcast.core.actions import MisfitError
-from rollcast.core.records import Array, Fault, Rows, blank_table
+from rollcast.core.jobs import Jobs
+from rollcast.core.records import Array, Fault, Requests, Rows, blank_table
 from rollcast.core.transitions import Transitions
 
 
@@ -24,32 +28,34 @@ class BlockCollector(EpisodeReporter):
         self._first_versions = np.zeros(batch.group.width, np.int64)  # of the episodes that go on in the next block
         self._finished: list[EpisodeBatch] = []
         self._faults: list[Fault] = []
+        self._requests: dict[int, Requests] = {}
 
     @property
     def longest(self) -> int:
         """The steps of the longest episode in play."""
         return int(self._splitter.held_steps.max())
 
-    def add(self, block: StepBlock, jobs: SlotJobs, version: int, began: float, ended: float) -> None:
-        """Takes the episodes that are over out of `jobs`. `began` and `ended` are the block's times."""
+    def add(self, block: StepBlock, jobs: SlotJobs, version: int) -> None:
+        """Takes the episodes that are over out of `jobs`."""
         if steps := len(block.active):
             times, slots = np.divmod(np.flatnonzero(block.terminated | block.truncated), block.active.shape[1])
             order = np.argsort(slots.astype(np.uint16), kind="stable")
             table = self._table(block, jobs, times[order], slots[order], version)
-            table["time"] = began + (ended - began) * table["batch_steps"] / steps
+            table["time"] = block.times[times[order]] + (time.time() - time.perf_counter())
             versions = {"versions": np.full(block.active.shape, version)} if self.keeps_observations else {}
             columns = self._splitter.split(block.columns | versions, block.active, table)
             self._take_fingerprints(block, jobs, table)
             for row, place in enumerate(order.tolist() if block.final_infos else ()):
-                self._scorer.end(int(slots[place]), int(table["episode"][row]), block.final_infos[place])
+                self.scorer.end(int(slots[place]), int(table["episode"][row]), block.final_infos[place])
             table["batch_steps"] += self.batch_steps
             self.batch_steps += steps
             if len(table):
                 self._finished.append(EpisodeBatch(table, block.finals[order], columns))
                 self.finished_steps += len(columns["rewards"])
         jobs.in_play = block.in_play
-        if block.failure:
-            self._fail_all(jobs, block.failure)
+        self._requests |= block.requests
+        for failure in block.failures:
+            self._fail(jobs, failure)
 
     def _table(self, block: StepBlock, jobs: SlotJobs, times: Array, slots: Array, version: int) -> Array:
         """The rows of the episodes that ended at these places. Their `batch_steps` count from the block's start."""
@@ -76,26 +82,35 @@ class BlockCollector(EpisodeReporter):
             for stretches in (table, in_play):
                 self._interim.take_from_block(block.next_observations, stretches)
 
-    def _fail_all(self, jobs: SlotJobs, failure: Failure) -> None:
-        slots = np.flatnonzero(jobs.in_play)
-        failed = jobs.at(slots, 0)
-        for slot, (episode, index, _) in zip(slots.tolist(), failed.tolist(), strict=True):
-            step = int(self._splitter.held_steps[slot])
-            self._faults.append(fault_of(episode, index, failure.error, step, certain=slot in failure.to_blame))
-            self._splitter.drop(slot)
-        self._forget(failed["episode"])
-        jobs.remove(jobs.in_play)
-        jobs.in_play = np.zeros_like(jobs.in_play)
+    def _fail(self, jobs: SlotJobs, failure: Failure) -> None:
+        slot, job = failure.slot, jobs.of_slot(failure.slot, 0, 1)
+        episode, index, _ = job.item()
+        step = int(self._splitter.held_steps[slot])
+        self._faults.append(fault_of(episode, index, failure.error, step, failure.certain))
+        self._splitter.drop(slot)
+        self._forget(job["episode"])
+        jobs.remove(np.arange(len(jobs.counts)) == slot)
+
+    def drop_unreported(self, jobs: SlotJobs) -> Jobs:
+        """Forgets the episodes that are in play or have not been flushed. Gives them, with all that have not begun."""
+        unfinished, tables = jobs.unfinished(), [batch.table for batch in self._finished]
+        episodes = np.concatenate([unfinished.episodes, *(table["episode"] for table in tables)])
+        indices = np.concatenate([unfinished.indices, *(table["index"] for table in tables)])
+        self._forget(episodes)
+        self._splitter, self._finished, self.finished_steps = EpisodeSplitter(len(jobs.counts)), [], 0
+        order = np.argsort(episodes)
+        return replace(unfinished, episodes=episodes[order], indices=indices[order])
 
     def flush(self) -> tuple[Rows | None, Transitions | None, list[Fault]]:
         """The episodes that finished since the last call."""
         finished = self._without_bad_steps(join_batches(self._finished)) if self._finished else None
         faults, self._faults, self._finished, self.finished_steps = self._faults, [], [], 0
+        requests, self._requests = self._requests, {}
         if not (finished and len(finished.table)):
             return None, None, faults
         finished.columns["actions"] = finished.columns["actions"].astype(self._batch.action_layout.dtype, copy=False)
         rows, transitions, scoring_faults = self._report(finished)
-        return rows, transitions, faults + scoring_faults
+        return rows.with_requests(requests), transitions, faults + scoring_faults
 
     def _without_bad_steps(self, finished: EpisodeBatch) -> EpisodeBatch:
         """A compiled step cannot raise, so it gives the reward NaN for an action that does not fit."""

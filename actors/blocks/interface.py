@@ -1,20 +1,21 @@
 """`BlockPlayer`: plays many batch steps at a time, and gives them as arrays."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from rollcast.actors.blocks.slot_jobs import SlotJobs
-from rollcast.core.records import Array
+from rollcast.core.records import Array, Requests
 from rollcast.policies.weights import Weights
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An error that ended all the episodes in play."""
+    """An error that ended a slot's episode, or kept it from beginning."""
 
+    slot: int
     error: BaseException
-    to_blame: Collection[int]  # the slots whose episode is surely at fault
+    certain: bool  # False when a neighbour in the batch may be to blame
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,13 @@ class StepBlock:
     active: Array  # (T, B): the places that hold a step of an episode
     terminated: Array
     truncated: Array
-    # One for each episode that ended, in order of time and then of slot:
-    finals: Array
-    final_infos: Sequence[Mapping[str, Any]]  # none where the scorer would find nothing in them
+    times: Array  # (T,): when each step was over, by `time.perf_counter`
+    finals: Array  # one for each episode that ended, in order of time and then of slot
     in_play: Array  # (B,): the slots that have an episode afterwards
     next_observations: Array | None = None  # (T, B, ...), for an engine whose episodes can be replayed
-    failure: Failure | None = None  # it came after the last step
+    final_infos: Sequence[Mapping[str, Any]] = ()  # as `finals`, from a player that has not told the scorer itself
+    requests: Mapping[int, Requests] = field(default_factory=dict)  # by episode, where the policy gives chunks
+    failures: Sequence[Failure] = ()  # they came after their slots' last steps
     seconds: Mapping[str, float] = field(default_factory=dict)  # by activity
 
 
@@ -42,3 +44,6 @@ class BlockPlayer(Protocol):
 
     def play(self, jobs: SlotJobs, most_steps: int, deadline: float) -> StepBlock:
         """Whenever a slot is free, it begins its next waiting job. `deadline` is by `time.perf_counter`."""
+
+    def drop_all(self) -> None:
+        """Gives up the episodes in play."""

@@ -90,6 +90,9 @@ class JaxPlayer:
             with_weights(self._policy, self._batch.observation_layout, weights)
             self._weights = weights
 
+    def drop_all(self) -> None:
+        """There is nothing to do, since only the jobs say which slots have an episode."""
+
     def play(self, jobs: SlotJobs, most_steps: int, deadline: float) -> StepBlock:
         """A block of episodes has a fixed length, since each length needs its own compilation."""
         batch, began, keys = self._batch, perf_counter(), self._batch.wanted_info_keys
@@ -109,10 +112,11 @@ class JaxPlayer:
             rows["active"],
             rows["terminated"],
             rows["truncated"],
+            np.linspace(began, perf_counter(), seeds.shape[1] + 1)[1:],
             following.reshape(seeds.size, *following.shape[2:]).take(ended, axis=0),
-            [_info_at(rows["infos"], divmod(place, len(seeds))) for place in ended.tolist()] if rows["infos"] else (),
             in_play,
             following,
+            [_info_at(rows["infos"], divmod(place, len(seeds))) for place in ended.tolist()] if rows["infos"] else (),
             seconds={"environment": perf_counter() - began},
         )
 

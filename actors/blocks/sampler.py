@@ -8,7 +8,7 @@ from rollcast.actors.blocks.collector import BlockCollector
 from rollcast.actors.blocks.fragments import fragment_of
 from rollcast.actors.blocks.interface import BlockPlayer
 from rollcast.actors.blocks.slot_jobs import SlotJobs
-from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
+from rollcast.actors.messages import Budget, Output, SampleReport
 from rollcast.actors.sampler import ACTIVITIES, LATE_DRAWS_IN_A_BATCH
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.fragments import FragmentPart
@@ -23,11 +23,16 @@ class BlockSampler:
     """A Sampler that plays whole blocks: `submit` jobs, `sample` for a while, and `flush` what was collected."""
 
     def __init__(
-        self, batch: EnvBatch, config: ActorConfig, policy: Policy, player: BlockPlayer, output: Output
+        self,
+        batch: EnvBatch,
+        policy: Policy,
+        player: BlockPlayer,
+        episodes: BlockCollector,
+        run_seed: int,
+        output: Output,
     ) -> None:
         self.batch, self.policy, self.output, self._player = batch, policy, output, player
-        self.jobs = SlotJobs(batch.group, config.settings.env.seed)
-        self._episodes = BlockCollector(batch, config, for_consumer=output == "episodes")
+        self.jobs, self._episodes = SlotJobs(batch.group, run_seed), episodes
         self._fragment: FragmentPart | None = None
         self._version = 0
         self._clear_report()
@@ -55,18 +60,26 @@ class BlockSampler:
                 self._play(most_steps // self.batch.group.width + 1, deadline)
                 if time.perf_counter() >= deadline:
                     break
+        if drawn and self.batch.group.seeded and self.output != "fragments":
+            self._restart_unreported_episodes()
         if drawn and is_users_batched_code(self.policy):
             self._warnings.append(LATE_DRAWS_IN_A_BATCH.format(names=", ".join(drawn)))
 
+    def _restart_unreported_episodes(self) -> None:
+        """The generators that they drew on are isolated now, so this time they can be repeated."""
+        self._player.drop_all()
+        unreported = self._episodes.drop_unreported(self.jobs)
+        self.jobs.clear()
+        self.jobs.add(unreported)
+
     def _play(self, most_steps: int, deadline: float) -> None:
-        began = time.time()
         block = self._player.play(self.jobs, most_steps, deadline)
         watchdog.beats += 1
         if self.output == "fragments":
             self._fragment = fragment_of(block, self.jobs, self._version, self.batch)
             if not self._episodes.keeps_observations:
                 block = replace(block, columns={name: block.columns[name] for name in ("actions", "rewards")})
-        self._episodes.add(block, self.jobs, self._version, began, time.time())
+        self._episodes.add(block, self.jobs, self._version)
         self._steps += int(block.active.sum())
         for activity, seconds in block.seconds.items():
             self._seconds[activity] += seconds

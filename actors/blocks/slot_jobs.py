@@ -69,6 +69,9 @@ class SlotJobs:
         """Removes the first `counts[slot]` jobs of each slot, which are over."""
         self._heads, self.counts = self._heads + counts, self.counts - counts
 
+    def clear(self) -> None:
+        self.counts, self.in_play = np.zeros_like(self.counts), np.zeros_like(self.in_play)
+
     def next_indices(self) -> Array | None:
         """For endless series: each slot's first index that it has not begun."""
         return self.at(self._slots, self.in_play)["index"].copy() if self.stride else None

@@ -10,6 +10,10 @@ from rollcast.core.records import Array
 COLUMN_BYTES, FEWEST_ROWS, MOST_ROWS = 2**24, 16, 2048
 
 
+def rows_that_fit(row_bytes: int) -> int:
+    return min(MOST_ROWS, max(FEWEST_ROWS, COLUMN_BYTES // max(1, row_bytes)))
+
+
 class Columns:
     """Named arrays with a row for each batch step.
 
@@ -31,7 +35,7 @@ class Columns:
         column[self.row] = values
 
     def _new_column(self, values: Array) -> Array:
-        self.rows = min(self.rows, max(FEWEST_ROWS, self.row + 1, COLUMN_BYTES // max(1, values.nbytes)))
+        self.rows = min(self.rows, max(self.row + 1, rows_that_fit(values.nbytes)))
         return np.zeros((self.rows, self._width, *values.shape[1:]), values.dtype)
 
     def written(self) -> dict[str, Array]:

@@ -25,8 +25,8 @@ class EpisodeCollector(EpisodeReporter):
         self.buffer.begin(jobs, version)
         if self._interim:
             self._interim.begin(jobs, self.buffer.batch_steps)
-        for slot in jobs if self._scorer.reads_every_episode else ():
-            self._scorer.begin(slot)
+        for slot in jobs if self.scorer.reads_every_episode else ():
+            self.scorer.begin(slot)
 
     def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
         columns, self._output = self.buffer.columns, output
@@ -40,7 +40,7 @@ class EpisodeCollector(EpisodeReporter):
                 columns.write(EXTRA + name, values)
 
     def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
-        buffer, batch, scorer, waiting = self.buffer, self._batch, self._scorer, self._output.waiting
+        buffer, batch, scorer, waiting = self.buffer, self._batch, self.scorer, self._output.waiting
         if scorer.reads_every_episode:
             scorer.after_step(slots)
         if interim := self._interim:
@@ -61,7 +61,7 @@ class EpisodeCollector(EpisodeReporter):
 
     def success_of(self, episode: int) -> bool | None:
         """Whether an episode that has just ended succeeded, or None if its `info` does not decide that."""
-        return self._scorer.success_of(episode)
+        return self.scorer.success_of(episode)
 
     def drop(self, slot: int) -> None:
         self._forget(np.array([self.buffer.episode(slot)]))

@@ -24,7 +24,7 @@ class EpisodeReporter:
     def __init__(self, batch: EnvBatch, config: ActorConfig, for_consumer: bool) -> None:
         self._batch, self._worker = batch, config.worker
         self.keeps_observations = for_consumer or config.scoring.needs_whole_episodes
-        self._scorer = EpisodeScorer(config.scoring, batch)
+        self.scorer = EpisodeScorer(config.scoring, batch)
         # By episode, for those that may have no seed: the state of `np_random` before the reset.
         self.generator_states: dict[int, list[int]] = {}
         self._interim = InterimFingerprints(batch) if batch.group.seeded else None
@@ -37,9 +37,9 @@ class EpisodeReporter:
         """An episode on which the user's scoring raised is a fault."""
         if not (self._batch.group.seeded or self.generator_states):
             finished.table["seed"] = UNKNOWN  # only the policy has had it
-        info = self._scorer.score(finished.table, finished.columns["rewards"])
+        info = self.scorer.score(finished.table, finished.columns["rewards"])
         transitions = self._transitions(finished, info) if self.keeps_observations else None
-        faults = self._scorer.apply_functions(transitions) if transitions else []
+        faults = self.scorer.apply_functions(transitions) if transitions else []
         rows = Rows(self._batch.group.number, self._worker, finished.table, self._traces(finished), info)
         return rows.without([fault.episode for fault in faults]), transitions, faults
 

@@ -1,5 +1,6 @@
 """Checks the actions that a policy gives against the action space."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,8 @@ class ActionLayout(Layout):
         super().__init__(space)
         few = isinstance(space, spaces.Discrete) and range(space.start, space.start + min(space.n, 1024))
         self._choices = frozenset(few or ())
+        self._is_float_box = isinstance(space, spaces.Box) and self.dtype.kind == "f"
+        self._leaf_layouts = [ActionLayout(leaf) for _, leaf in self.leaves.values()] if self.nested else []
 
     def _storage(self, leaf: Space[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
         if isinstance(leaf, spaces.Text):
@@ -48,19 +51,22 @@ class ActionLayout(Layout):
 
     def pack(self, actions: Any, active: Array) -> Array:
         """Check a batch of actions and cast it to the space's type. Idle rows may hold anything."""
-        plain = self._choices and type(actions) is np.ndarray and actions.dtype == self.dtype
-        if plain and actions.shape == active.shape and self._choices.issuperset(actions.tolist()):
-            return np.asarray(actions)  # the common case, at a fraction of the cost
+        if type(actions) is np.ndarray and actions.dtype == self.dtype and actions.shape == active.shape + self.shape:
+            # The common cases, at a fraction of the cost. A sum of squares is finite only if all its terms are.
+            if self._choices and self._choices.issuperset(actions.tolist()):
+                return actions
+            if self._is_float_box and math.isfinite(np.vdot(actions, actions)):
+                return actions
         if not self.nested:
-            return self._checked(self.space, actions, active)
+            return self._checked(actions, active)
         try:
             by_row = isinstance(actions, list) and all(isinstance(row, Mapping | tuple) for row in actions)
             parts = list(zip(*map(self.parts, actions), strict=True)) if by_row else self.parts(actions)
         except (LookupError, TypeError) as error:
             raise MisfitError(f"The policy's action lacks a part of {self.space} ({error!r}).") from None
         batch = np.zeros(len(active), self.dtype)
-        for (path, (_, leaf)), part in zip(self.leaves.items(), parts, strict=True):
-            batch[path] = self._checked(leaf, part, active)
+        for path, layout, part in zip(self.leaves, self._leaf_layouts, parts, strict=True):
+            batch[path] = layout.pack(part, active)
         return batch
 
     def pack_chunk(self, actions: Any) -> Array:
@@ -76,7 +82,8 @@ class ActionLayout(Layout):
             )
         return self.pack(actions, np.ones(count, bool)).copy()
 
-    def _checked(self, leaf: Space[Any], actions: Any, active: Array) -> Array:
+    def _checked(self, actions: Any, active: Array) -> Array:
+        leaf = self.space
         if hasattr(actions, "log_prob"):
             raise MisfitError("A batched act() returned a distribution. Return its .mode or its .sample().")
         try:

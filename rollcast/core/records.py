@@ -180,6 +180,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.table)
 
+    def with_requests(self, requests: dict[int, Requests]) -> Self:
+        """`requests` may have other episodes' too."""
+        counted = requests.keys() & self.table["episode"].tolist() if requests else ()
+        return replace(self, requests={episode: requests[episode] for episode in counted})
+
     def without(self, episodes: Sequence[int]) -> Self:
         return self.select(~np.isin(self.table["episode"], episodes)) if episodes else self
 

@@ -1,6 +1,7 @@
 """Plays a PettingZoo environment's agents together, as one Gymnasium environment with joint observations."""
 
 import importlib.util
+import math
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -97,13 +98,14 @@ class JointEnv(gym.Env[Any, Any]):
         rewards = dict(zip(self._agents, observation["rewards"], strict=True))
         for name, reward in rewards.items():
             self._returns[name] += reward
-        if not abs(sum(rewards.values())) < np.inf:  # outside the team, nothing else would notice it
+        if not math.isfinite(sum(rewards.values())):  # outside the team, nothing else would notice it
             raise ValueError(f"The rewards are {rewards}. Each must be finite.")
-        is_over = not self._acting
-        truncated = is_over and any(observation["truncated"])
-        ends = zip(observation["terminated"], observation["truncated"], strict=True)
-        terminated = is_over and all(has_terminated for has_terminated, was_cut_off in ends if was_cut_off)
-        return observation, sum(rewards[name] for name in self._team), terminated, truncated, self._info(result[4])
+        terminated = truncated = False
+        if not self._acting:
+            ends = zip(observation["terminated"], observation["truncated"], strict=True)
+            terminated = all(has_terminated for has_terminated, was_cut_off in ends if was_cut_off)
+            truncated = any(observation["truncated"])
+        return observation, sum(map(rewards.__getitem__, self._team)), terminated, truncated, self._info(result[4])
 
     def _observation(self, observations: Any, rewards: Any, terminations: Any, truncations: Any) -> dict[str, Any]:
         """Also notes which agents act next. Some environments leave those that are done in `agents` for a while."""
@@ -114,13 +116,20 @@ class JointEnv(gym.Env[Any, Any]):
         for agent in self._acting:
             if agent not in observations:
                 raise InputError(f"The agent {agent!r} acts next, but has no observation. Return one when it joins.")
-        agents, acting = self._agents.values(), set(self._acting)
+        acting = set(self._acting)
+        seen, active, earned, terminated, truncated = {}, [], [], [], []
+        for name, agent in self._agents.items():
+            seen[name] = observations.get(agent, self._blanks[name])
+            active.append(agent in acting)
+            earned.append(_as_number(rewards.get(agent, 0.0)))
+            terminated.append(bool(terminations.get(agent)))
+            truncated.append(bool(truncations.get(agent)))
         return {
-            "observations": {name: observations.get(agent, self._blanks[name]) for name, agent in self._agents.items()},
-            "active": [agent in acting for agent in agents],
-            "rewards": [_as_number(rewards.get(agent, 0.0)) for agent in agents],
-            "terminated": [bool(terminations.get(agent)) for agent in agents],
-            "truncated": [bool(truncations.get(agent)) for agent in agents],
+            "observations": seen,
+            "active": active,
+            "rewards": earned,
+            "terminated": terminated,
+            "truncated": truncated,
         }
 
     def _info(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
@@ -142,6 +151,6 @@ class JointEnv(gym.Env[Any, Any]):
 
 def _as_number(reward: Any) -> float:
     try:
-        return float(reward) if isinstance(reward, float | int) else float(np.asarray(reward).item())
+        return float(reward) if isinstance(reward, float) else float(np.asarray(reward).item())
     except (TypeError, ValueError):
         raise InputError(f"step() gave an agent the reward {reward!r}. It must be one number.") from None

@@ -37,6 +37,7 @@ class _AgentSet:
     def __init__(self, pattern: str, source: PolicySource, spaces: tuple[Space[Any], Space[Any]], agent: str) -> None:
         self.pattern, self.spaces, self.agents, self.places = pattern, spaces, list[str](), list[int]()
         self.observed, self._acted = Layout(spaces[0]), ActionLayout(spaces[1])
+        self._idle_action = self._acted.blank(1)[0]
         try:
             self.policy = with_weights(source.build(*spaces), self.observed, Weights())
         except InputError as error:
@@ -76,7 +77,7 @@ class _AgentSet:
         except MisfitError as error:
             agent, slots = context.agents[(*error.rows, 0)[0]], {row // len(self.agents) for row in error.rows}
             raise type(error)(f"For the agent {agent}: {error}", tuple(slots)) from None
-        actions[~context.active] = self._acted.blank(1)[0]
+        actions[~context.active] = self._idle_action
         return actions, extras
 
     def keep_answers(self, actions: Array | None, failed_slot: int) -> None:

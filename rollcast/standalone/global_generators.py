@@ -42,6 +42,7 @@ class GlobalGenerators(Opaque):
     def __init__(self, may_reseed: bool = False) -> None:
         self.may_reseed = may_reseed  # false where the caller's own code runs in this process meanwhile
         self.any_isolated = self.any_isolated_for_envs = False
+        self.envs_reach_isolated = False  # whether an environment could draw on one that either side has isolated
         self._found: dict[int, tuple[str, Generator]] = {}  # in the user's code, by id
         self._only_in_policy: set[int] = set()  # those that no environment can reach
         self._names: dict[Side, set[str]] = {"env": set(), "policy": set()}
@@ -81,6 +82,7 @@ class GlobalGenerators(Opaque):
         self._switched["env"] = [(name, each, name in for_envs) for name, each in reachable]
         self._switched["policy"] = [(name, each, name in for_policy) for name, each in isolated]
         self.any_isolated, self.any_isolated_for_envs = bool(isolated), bool(self.isolated("env"))
+        self.envs_reach_isolated = bool(reachable)
 
     def start_stream(self, side: Side, row: int, seed: int) -> None:
         """Seeds a stream and switches to it. The process's generators get the seed itself, as in a plain loop."""

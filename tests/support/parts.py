@@ -1,9 +1,12 @@
 """The actor's parts, built with no run around them."""
 
+from dataclasses import replace
+
 import numpy as np
 from toys import Counter, by_step
 
 from rollcast.actors.batches.kinds import open_batch
+from rollcast.actors.blocks.choice import open_block_sampler
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.policy_building import build_policy
@@ -25,6 +28,13 @@ def sampler_of(env=Counter, policy=by_step, width=3, output="nothing", render=Fa
     return Sampler(
         batch, ActorConfig.from_settings(settings), build_policy(find_policy(policy, settings), batch), output
     )
+
+
+def block_sampler_of(env=Counter, policy=by_step, width=3, output="nothing", may_reseed=False, **options):
+    settings = Settings.from_keywords(options)
+    batch = open_batch(replace(spec_of(env, width), may_reseed=may_reseed))
+    policy = build_policy(find_policy(policy, settings), batch)
+    return open_block_sampler(batch, ActorConfig.from_settings(settings), policy, output)
 
 
 def jobs(indices, shift=0, stride=0):

@@ -1,0 +1,60 @@
+"""Plays a batch of single environments, a block at a time."""
+
+from time import perf_counter
+
+import numpy as np
+
+from rollcast.actors.batches.interface import LARGEST_REWARD, with_bad_rewards_failed
+from rollcast.actors.blocks.slot_jobs import SlotJobs
+from rollcast.actors.blocks.stepwise_player import Outcomes, StepwisePlayer, joined_rows
+from rollcast.core.records import Array
+
+
+class SingleEnvPlayer(StepwisePlayer):
+    """The BlockPlayer for single environments with small observations. It keeps the one after every step."""
+
+    def _start_block(self, jobs: SlotJobs) -> None:
+        super()._start_block(jobs)
+        self._rewards, self._next_observations = list[float](), list[bytes]()
+        self._all_slots = range(self._width)
+
+    def _begin_episodes(self, deadline: float) -> None:
+        batch, idle, begun = self._batch, self._idle, {}
+        for slot in sorted(idle):
+            waiting = self._waiting[slot] or self._fetch(slot)
+            # A slow build waits for the next call, so that progress can be shown.
+            if not waiting or (perf_counter() > deadline and not batch.is_built(slot) and len(idle) < self._width):
+                self._runner.pad(slot)
+                continue
+            _, index, seed = job = waiting.pop()
+            try:
+                batch.reset(slot, seed, index)
+            except Exception as error:
+                self._fail(slot, error)
+            else:
+                begun[slot] = job
+                idle.remove(slot)
+        self._runner.begin(begun)
+
+    def _step(self, row: int, actions: Array) -> None:
+        batch = self._batch
+        rewards, ends = batch.step(self._playing() if self._idle else self._all_slots, actions)
+        if not abs(sum(rewards)) < LARGEST_REWARD:
+            ends = with_bad_rewards_failed(rewards, ends)
+        self._rewards += rewards
+        self._next_observations.append(batch.observations.tobytes())
+        if ends and self._runner.plays_chunks:
+            self._requests |= self._runner.requests(end.slot for end in ends)
+        for slot, terminated, truncated, error in ends:
+            if error:
+                self._fail_in_step([slot], error)
+                continue
+            self._ends += row, slot, terminated, truncated
+            self._idle.add(slot)  # it begins before the policy's next call, or is padded then
+            if batch.infos[slot] or batch.reward_sums or self._scorer.reads_every_episode:
+                self._scorer.end(slot, self._runner.episodes[slot], batch.infos[slot])
+
+    def _outcomes(self, ended: Array) -> Outcomes:
+        rewards = np.fromiter(self._rewards, np.float64, ended.size).reshape(ended.shape)
+        following = joined_rows(self._next_observations, self._batch.observations)
+        return Outcomes(rewards, following[ended], following)
