@@ -39,6 +39,7 @@ class LedgerWriter(Ledger):
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        db.execute("PRAGMA page_size = 16384")  # for a new file. Larger pages take fewer writes
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.executescript(SCHEMA)
