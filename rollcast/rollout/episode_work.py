@@ -78,13 +78,14 @@ class EpisodeWork(Work):
                 raise InputError(fault.text)
             raise RunError(f"The run was stopped in episode {fault.episode}. {fault.text}")
         if report.rows:
-            rows = report.rows.select(self._scheduler.complete(worker, report.rows.table["episode"]))
+            time_share = report.elapsed / request.budget.seconds
+            rows = report.rows.select(self._scheduler.complete(worker, report.rows.table["episode"], time_share))
             self._goal.finish(rows.table["episode"], rows.table["length"])
             self._undecided_rows.append((rows, arrays))
             self._finished_episodes += len(rows)
             self.weights.add_statistics(report.moments)
             self._failures.add_success()
-        failed = [fault for fault in report.faults if self._scheduler.fail(worker, fault)]
+        failed = self._scheduler.fail(worker, report.faults)
         if report.faults or self._goal.has_horizon:
             self.changed.notify()
         await self._record(worker, request.group, failed)

@@ -1,7 +1,8 @@
 """Who plays which episode, and what happens after a fault. No I/O: it can be tested with no actors."""
 
+import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +14,8 @@ from rollcast.core.records import Array, Fault
 # the cause. Once it reaches GIVE_UP_AT, it is recorded as an error.
 BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK = 2, 1
 ISOLATE_AT, GIVE_UP_AT = 2, 4
-MOST_HELD = 2**17  # jobs that one worker may hold
+MOST_HELD = 2**18  # jobs that one worker may hold
+LEAST_TIME_SHARE = 0.05  # a shorter call says too little about the pace of a whole one
 
 
 @dataclass
@@ -21,10 +23,13 @@ class _Lease:
     """The jobs that one worker holds. They are of one group."""
 
     group: int = -1
-    episodes: set[int] = field(default_factory=set)
+    episodes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     per_slot: Array = field(default_factory=lambda: np.zeros(0, int))
     depth: int = 2  # jobs wanted in each slot
     alone: bool = False  # it is one suspect episode
+
+    def __len__(self) -> int:
+        return len(self.episodes)
 
 
 class Scheduler:
@@ -52,7 +57,7 @@ class Scheduler:
         self._isolating_worker: int | None = None  # it gets no new jobs, so that it becomes free to play them
 
     def holds(self, worker: int) -> bool:
-        return bool(self._leases[worker].episodes)
+        return bool(self._leases[worker])
 
     def is_alone(self, worker: int) -> bool:
         return self._leases[worker].alone
@@ -75,7 +80,7 @@ class Scheduler:
     def lease(self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED) -> Jobs | None:
         """Adds to a worker's lease at most `most` episodes, all numbered below `horizon`."""
         lease = self._leases[worker]
-        if not lease.episodes:
+        if not lease:
             lease.alone = bool(self._suspects) and most > 0
             if lease.alone:
                 self._isolating_worker = worker
@@ -84,36 +89,36 @@ class Scheduler:
             self._isolating_worker = worker
         if lease.alone or (self._suspects and self._isolating_worker == worker) or not self._waiting:
             return None
-        group = lease.group if lease.episodes or lease.group in self._waiting else next(iter(self._waiting))
+        group = lease.group if lease or lease.group in self._waiting else next(iter(self._waiting))
         if group not in self._waiting:
             return None
         width = self._widths[group]
-        per_slot = lease.per_slot.tolist() if lease.episodes else [0] * width
+        per_slot = lease.per_slot.tolist() if lease else [0] * width
         # No more than a fair share, so that the last episodes are spread over all workers.
         share = min(-(-self.unfinished // workers), MOST_HELD)
         depth = min(lease.depth, -(-share // width))
-        taken = self._take(self._queues[group], per_slot, depth, min(most, share - len(lease.episodes)), horizon)
+        taken = self._take(self._queues[group], per_slot, depth, min(most, share - len(lease)), horizon)
         if not taken:
             return None
-        if left := self._waiting.pop(group) - len(taken):
+        episodes = np.concatenate([np.arange(part.start, part.stop, part.step) for part in taken])
+        if left := self._waiting.pop(group) - len(episodes):
             self._waiting[group] = left  # at the back: the next idle worker starts on another group
-        episodes = np.array(taken, np.int64)
         return self._give(lease, Jobs(group, episodes, self._indices(episodes)))
 
     @staticmethod
-    def _take(queues: list[deque[range]], per_slot: list[int], depth: int, room: int, horizon: int) -> list[int]:
-        taken: list[int] = []
+    def _take(queues: list[deque[range]], per_slot: list[int], depth: int, room: int, horizon: int) -> list[range]:
+        taken: list[range] = []
         slots = sorted((slot for slot, queue in enumerate(queues) if queue), key=lambda slot: queues[slot][0].start)
         for level in (1, depth):  # first keep every slot busy, then queue up behind
             for slot in slots:
                 queue = queues[slot]
-                while queue and (wanted := min(level - per_slot[slot], room - len(taken))) > 0:
+                while queue and (wanted := min(level - per_slot[slot], room)) > 0:
                     head = queue[0]
                     part = range(head.start, min(head.stop, horizon), head.step)[:wanted]
                     if not part:
                         break
-                    taken += part
-                    per_slot[slot] += len(part)
+                    taken.append(part)
+                    per_slot[slot], room = per_slot[slot] + len(part), room - len(part)
                     queue[0] = head[len(part) :]
                     if not queue[0]:
                         queue.popleft()
@@ -121,53 +126,57 @@ class Scheduler:
 
     def _give(self, lease: _Lease, jobs: Jobs) -> Jobs:
         counts = self._count_by_slot(jobs.group, jobs.indices)
-        lease.per_slot = lease.per_slot + counts if lease.episodes else counts
+        lease.per_slot = lease.per_slot + counts if lease else counts
         lease.group = jobs.group
-        lease.episodes.update(jobs.episodes.tolist())
+        lease.episodes = np.concatenate([lease.episodes, jobs.episodes])
         self.held += len(jobs.episodes)
         return jobs
 
     def _count_by_slot(self, group: int, indices: Array) -> Array:
         return np.bincount(indices % self._widths[group], minlength=self._widths[group])
 
-    def complete(self, worker: int, episodes: Array) -> Array:
-        """Accepts finished episodes. The mask is false for repeats, and for work that was taken away."""
+    def complete(self, worker: int, episodes: Array, time_share: float = 1.0) -> Array:
+        """Accepts finished episodes. The mask is false for repeats, and for work that was taken away.
+
+        `time_share` is how much of a call's time they took. It is less than 1 if the worker ran out of jobs.
+        """
         lease = self._leases[worker]
         accepted, counts = self._release(lease, episodes)
         self.unfinished -= int(accepted.sum())
+        per_call = counts.max(initial=0) / min(1.0, max(time_share, LEAST_TIME_SHARE))
         # Enough for the call in flight, the next one, and a margin: slow episodes queue little, fast ones much.
-        lease.depth = max(2, lease.depth * 4 // 5, 3 * int(counts.max(initial=0)) + 1)
+        lease.depth = max(2, lease.depth * 4 // 5, int(3 * per_call) + 1)
         return accepted
 
     def _release(self, lease: _Lease, episodes: Array) -> tuple[Array, Array]:
-        numbers = episodes.tolist()
-        if lease.episodes.issuperset(numbers):
-            accepted = np.ones(len(numbers), bool)
-        else:
-            accepted = np.array([number in lease.episodes for number in numbers], bool)
+        accepted = np.isin(episodes, lease.episodes)
         if not accepted.any():
             return accepted, np.zeros(0, int)
-        lease.episodes.difference_update(numbers)
+        lease.episodes = lease.episodes[~np.isin(lease.episodes, episodes)]
         counts = self._count_by_slot(lease.group, self._indices(episodes[accepted]))
         lease.per_slot = lease.per_slot - counts
         self.held -= int(accepted.sum())
         return accepted, counts
 
-    def fail(self, worker: int, fault: Fault) -> bool:
-        """Hands the episode out again. True if instead it has failed for good."""
-        lease = self._leases[worker]
-        if not self._release(lease, np.array([fault.episode]))[0].any():
-            return False
-        blame = BLAME_WITHOUT_TRACEBACK if fault.transient else BLAME_WITH_TRACEBACK
-        return self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain) != []
+    def fail(self, worker: int, faults: Sequence[Fault]) -> list[Fault]:
+        """Hands the faults' episodes out again. Gives the faults of those that have instead failed for good."""
+        if not faults:
+            return []
+        lease, final = self._leases[worker], []
+        is_held, _ = self._release(lease, np.array([fault.episode for fault in faults]))
+        for fault in itertools.compress(faults, is_held):
+            blame = BLAME_WITHOUT_TRACEBACK if fault.transient else BLAME_WITH_TRACEBACK
+            if self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain):
+                final.append(fault)
+        return final
 
     def lose(self, worker: int, blame: int) -> list[int]:
         """Hands out a dead worker's episodes again. Gives those that have now failed for good."""
         lease = self._leases.pop(worker, _Lease())
-        self.held -= len(lease.episodes)
+        self.held -= len(lease)
         if self._isolating_worker == worker:
             self._isolating_worker = None
-        return self._retry(sorted(lease.episodes), blame, lease.alone, isolate=True)
+        return self._retry(np.sort(lease.episodes).tolist(), blame, lease.alone, isolate=True)
 
     def _retry(self, episodes: list[int], blame: int, certain: bool, isolate: bool) -> list[int]:
         failed, again = [], []
@@ -180,10 +189,17 @@ class Scheduler:
                 self._suspects.append(episode)
             else:
                 again.append(episode)
-        for episode in reversed(again):
-            job = self._job(episode)
-            queue = self._queues[job.group][int(job.indices[0]) % self._widths[job.group]]
-            queue.appendleft(range(episode, episode + 1))
-            self._waiting[job.group] = self._waiting.get(job.group, 0) + 1
+        if again:
+            self._put_back(np.array(again))
         self.unfinished -= len(failed)
         return failed
+
+    def _put_back(self, episodes: Array) -> None:
+        """Puts some episodes of one group, which are in order, at the heads of their slots' queues."""
+        group = self._job(int(episodes[0])).group
+        width, slots = self._widths[group], self._indices(episodes) % self._widths[group]
+        for slot in np.unique(slots).tolist():
+            own = episodes[slots == slot]
+            for run in reversed(np.split(own, np.flatnonzero(np.diff(own) != width) + 1)):
+                self._queues[group][slot].appendleft(range(run[0], run[-1] + 1, width))
+        self._waiting[group] = self._waiting.get(group, 0) + len(episodes)

@@ -62,7 +62,8 @@ def test_only_the_episodes_that_cause_faults_become_errors(kind, poisoned):
             scheduler.complete(worker, np.array(episodes, int))
             finished += episodes
         elif kind == "batched policy error":
-            failed += [episode for episode in episodes if scheduler.fail(worker, Fault(episode, 0, "", certain=False))]
+            faults = [Fault(episode, 0, "", certain=False) for episode in episodes]
+            failed += [fault.episode for fault in scheduler.fail(worker, faults)]
         else:
             failed += scheduler.lose(worker, blame=2 if kind == "crash" else 1)
     assert (sorted(failed), sorted(finished)) == (sorted(poisoned), sorted(set(range(60)) - poisoned))
@@ -71,6 +72,13 @@ def test_only_the_episodes_that_cause_faults_become_errors(kind, poisoned):
 def test_a_short_run_is_spread_over_all_workers():
     scheduler = Scheduler([Span(0, 0, 0, 16)], {0: 16})
     assert [len(scheduler.lease(worker, 8).episodes) for worker in range(8)] == [2] * 8
+
+
+@pytest.mark.parametrize(("time_share", "depth"), [(3.0, 7), (1.0, 7), (0.25, 25), (0.0, 121)])
+def test_a_worker_that_ran_out_of_jobs_early_gets_enough_for_three_whole_calls(time_share, depth):
+    scheduler = Scheduler([Span(0, 0, 0, 10_000)], {0: 4})
+    scheduler.complete(0, scheduler.lease(0, 2).episodes, time_share)
+    assert np.bincount(scheduler.lease(0, 2).indices % 4).tolist() == [depth] * 4
 
 
 @pytest.mark.slow
