@@ -1,6 +1,5 @@
 """The infos of a shard of `make_vec`, in a form that is quick to send and to batch."""
 
-import contextlib
 import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,20 +10,29 @@ import numpy as np
 from rollcast.core.paths import DEEPEST
 from rollcast.standalone.raw_score import RAW_RETURN
 
-NUMBERS = frozenset((float, bool, int, *(np.dtype(code).type for code in "bhilBHILefd")))
-# A pickle of the dicts. Or, in the usual case of the same numbers in each: by key, their type and their array's bytes.
-PackedInfos = bytes | dict[str, tuple[type, bytes]]
+NUMBER_TYPES: tuple[type, ...] = (float, bool, int, *(np.dtype(code).type for code in "bhilBHILefd"))
+TYPE_CODES = {kind: code for code, kind in enumerate(NUMBER_TYPES)}  # a type itself is slow to pickle
+# A pickle of the dicts. Or, in the usual case of the same numbers in each: by key, their type's code and their bytes.
+PackedInfos = bytes | dict[str, tuple[int, bytes]]
 
 
 def pack_infos(infos: Sequence[Mapping[str, Any]]) -> PackedInfos:
-    first = infos[0]
-    kinds = list(map(type, first.values()))
-    are_numbers = NUMBERS.issuperset(kinds)
-    if are_numbers and all(list(info) == list(first) and list(map(type, info.values())) == kinds for info in infos):
-        columns = zip(first, kinds, zip(*(info.values() for info in infos), strict=True), strict=True)
-        with contextlib.suppress(OverflowError):
-            return {key: (kind, np.array(values, kind).tobytes()) for key, kind, values in columns}
-    return pickled(infos)
+    keys = list(infos[0])
+    values: list[Any] = []
+    for info in infos:
+        if list(info) != keys:
+            return pickled(infos)
+        values += info.values()
+    kinds = list(map(type, values))
+    if kinds != kinds[: len(keys)] * len(infos):
+        return pickled(infos)
+    try:
+        return {
+            key: (TYPE_CODES[kinds[place]], np.array(values[place :: len(keys)], kinds[place]).tobytes())
+            for place, key in enumerate(keys)
+        }
+    except (KeyError, OverflowError):  # no number, or too large a one
+        return pickled(infos)
 
 
 def pickled(value: Any) -> bytes:
@@ -49,7 +57,9 @@ def unpack_infos(packed: PackedInfos, count: int) -> list[dict[str, Any]]:
     """One dict for each of the shard's `count` slots."""
     if isinstance(packed, bytes):
         return list(pickle.loads(packed))
-    columns = {key: list(map(kind, np.frombuffer(data, kind).tolist())) for key, (kind, data) in packed.items()}
+    columns = {}
+    for key, (code, data) in packed.items():
+        columns[key] = list(map(NUMBER_TYPES[code], np.frombuffer(data, NUMBER_TYPES[code]).tolist()))
     return [{key: values[slot] for key, values in columns.items()} for slot in range(count)]
 
 
@@ -59,10 +69,11 @@ def batch_infos(shards: Sequence[PackedInfos]) -> dict[str, Any] | None:
     if len(numbers) < len(shards) or any(shard.keys() != numbers[0].keys() for shard in numbers):
         return None
     batched: dict[str, Any] = {}
-    for key, (kind, _) in numbers[0].items():
-        if any(shard[key][0] is not kind for shard in numbers):
+    for key, (code, _) in numbers[0].items():
+        codes, parts = zip(*[shard[key] for shard in numbers], strict=True)
+        if codes.count(code) < len(codes):
             return None
         if key != RAW_RETURN:
-            batched[key] = np.frombuffer(bytearray().join([shard[key][1] for shard in numbers]), kind)
+            batched[key] = np.frombuffer(bytearray().join(parts), NUMBER_TYPES[code])
             batched[f"_{key}"] = np.frombuffer(bytearray(b"\1" * len(batched[key])), np.bool_)
     return batched
