@@ -61,8 +61,9 @@ class SlotJobs:
             offsets = self.stride * (ranks_within(added) + 1)
             self._append(np.repeat(self._slots, added), last["episode"] + offsets, last["index"] + offsets)
         seeds, counts = np.zeros((len(self._slots), depth), np.uint32), np.minimum(self.counts - self.in_play, depth)
-        ranks = self.in_play[:, None] + np.arange(counts.max())
-        seeds[:, : counts.max()] = self.at(self._slots[:, None], ranks)["seed"]
+        all_seeds, starts = self._table["seed"], self._heads + self.in_play
+        for slot, (start, count) in enumerate(zip(starts.tolist(), counts.tolist(), strict=True)):
+            seeds[slot, :count] = all_seeds[slot, start : start + count]
         return seeds, counts
 
     def remove(self, counts: Array) -> None:
