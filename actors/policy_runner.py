@@ -138,10 +138,16 @@ class PolicyRunner:
 
     def pad(self, slot: int) -> None:
         """The slot has no episode, so the policy sees a blank observation there."""
-        self.active[slot] = False
         self._batch.observations[slot] = self._blank_observation
+        self.end([slot])
+
+    def end(self, slots: Collection[int]) -> None:
+        """These slots have no episode, and their rows keep whatever observations the batch has."""
+        for slot in slots:
+            self.active[slot] = False
         if self._player:
-            self._player.end(slot)
+            for slot in slots:
+                self._player.end(slot)
 
     def requests(self, slots: Iterable[int]) -> dict[int, Requests]:
         """The request counts of the episodes that have just ended, by episode number, where they were counted."""

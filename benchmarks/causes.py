@@ -14,24 +14,24 @@ from rollcast.actors.messages import Budget
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/support"))
 from cause_toys import Planted
-from parts import jobs, sampler_of
+from parts import block_sampler_of, jobs
 
-PAIRS, TURNS = 24, 20
+PAIRS, TURNS = 24, 4
 # Each with the batch steps of one turn.
-ENVS = {"CartPole-v1": 100, "MountainCar-v0": 100, "HalfCheetah-v5": 20, "Humanoid-v5": 2}
+ENVS = {"CartPole-v1": 500, "MountainCar-v0": 500, "HalfCheetah-v5": 100, "Humanoid-v5": 10}
 
 
 def time_ratio(env, batch_steps, first):
     """Two samplers take turns at the same episodes of a random policy, the cheapest there is."""
-    samplers, seconds = [sampler_of(env, "random", width=16) for _ in range(2)], np.zeros(2)
-    samplers[first].episodes._interim = None
+    samplers, seconds = [block_sampler_of(env, "random", width=16) for _ in range(2)], np.zeros(2)
+    samplers[first]._episodes._interim = None
     for sampler in samplers:
-        sampler.submit(jobs(range(16), stride=16))
+        sampler.submit(jobs(range(16_000)))
         sampler.sample(Budget(batch_steps=1))  # builds the environments
     for turn in range(TURNS):
         for place in (turn % 2, 1 - turn % 2):
             began = time.process_time()
-            samplers[place].sample(Budget(batch_steps=batch_steps), watch_generators=False)
+            samplers[place].sample(Budget(batch_steps=batch_steps))
             if turn == TURNS - 1:  # about as often as in a run
                 samplers[place].flush()
             seconds[place] += time.process_time() - began

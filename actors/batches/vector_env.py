@@ -96,6 +96,11 @@ class VectorEnvBatch(GymnasiumBatch):
             if keys is None or "final_info" in info or RAW_RETURN in info or not keys.isdisjoint(info):
                 self.infos = _InfosBySlot(info, len(self._all_slots), final=True)
 
+    @property
+    def has_infos(self) -> bool:
+        """Whether the last step's `info` may hold anything that is wanted."""
+        return self.infos is not self._empty_infos
+
     def reset(self, slot: int, seed: int, index: int) -> bool:
         self._reset_ended()
         if slot not in self._at_start:

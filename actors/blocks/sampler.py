@@ -51,19 +51,24 @@ class BlockSampler:
     def sample(self, budget: Budget) -> None:
         self._began = time.perf_counter()
         deadline = self._began + budget.seconds
-        step_bytes = 8 + (self.batch.observation_layout.row_bytes if self.output == "episodes" else 0)
-        most_steps = budget.most_bytes // step_bytes + 1
         with self.batch.global_generators.isolating() as drawn:
             if self.output == "fragments":  # a fragment is one block
                 self._play(budget.batch_steps, deadline)
-            while self.output != "fragments" and self.jobs.counts.any() and self._episodes.finished_steps < most_steps:
-                self._play(most_steps // self.batch.group.width + 1, deadline)
-                if time.perf_counter() >= deadline:
-                    break
+            else:
+                self._play_episodes(budget, deadline)
         if drawn and self.batch.group.seeded and self.output != "fragments":
             self._restart_unreported_episodes()
         if drawn and is_users_batched_code(self.policy):
             self._warnings.append(LATE_DRAWS_IN_A_BATCH.format(names=", ".join(drawn)))
+
+    def _play_episodes(self, budget: Budget, deadline: float) -> None:
+        episodes, last_step = self._episodes, self._episodes.batch_steps + budget.batch_steps
+        step_bytes = 8 + (self.batch.observation_layout.row_bytes if self.output == "episodes" else 0)
+        most_steps = budget.most_bytes // step_bytes + 1
+        while self.jobs.counts.any() and episodes.finished_steps < most_steps and episodes.batch_steps < last_step:
+            self._play(min(most_steps // self.batch.group.width + 1, last_step - episodes.batch_steps), deadline)
+            if time.perf_counter() >= deadline:
+                break
 
     def _restart_unreported_episodes(self) -> None:
         """The generators that they drew on are isolated now, so this time they can be repeated."""

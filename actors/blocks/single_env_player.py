@@ -16,11 +16,14 @@ class SingleEnvPlayer(StepwisePlayer):
     def _start_block(self, jobs: SlotJobs) -> None:
         super()._start_block(jobs)
         self._rewards, self._next_observations = list[float](), list[bytes]()
+        self._ends: list[int] = []  # of each episode: its last row, its slot, `terminated` and `truncated`
+        self._due = sorted(self._idle)  # the idle slots that may have a job
         self._all_slots = range(self._width)
 
     def _begin_episodes(self, deadline: float) -> None:
+        due, self._due = self._due, []
         batch, idle, begun = self._batch, self._idle, {}
-        for slot in sorted(idle):
+        for slot in due:
             waiting = self._waiting[slot] or self._fetch(slot)
             # A slow build waits for the next call, so that progress can be shown.
             if not waiting or (perf_counter() > deadline and not batch.is_built(slot) and len(idle) < self._width):
@@ -34,7 +37,8 @@ class SingleEnvPlayer(StepwisePlayer):
             else:
                 begun[slot] = job
                 idle.remove(slot)
-        self._runner.begin(begun)
+        if begun:
+            self._runner.begin(begun)
 
     def _step(self, row: int, actions: Array) -> None:
         batch = self._batch
@@ -50,11 +54,15 @@ class SingleEnvPlayer(StepwisePlayer):
                 self._fail_in_step([slot], error)
                 continue
             self._ends += row, slot, terminated, truncated
-            self._idle.add(slot)  # it begins before the policy's next call, or is padded then
+            self._idle.add(slot)
+            self._due.append(slot)  # it begins before the policy's next call, or is padded then
             if batch.infos[slot] or batch.reward_sums or self._scorer.reads_every_episode:
                 self._scorer.end(slot, self._runner.episodes[slot], batch.infos[slot])
 
-    def _outcomes(self, ended: Array) -> Outcomes:
-        rewards = np.fromiter(self._rewards, np.float64, ended.size).reshape(ended.shape)
+    def _outcomes(self, active: Array) -> Outcomes:
+        rows, slots, *flags = np.fromiter(self._ends, np.int64, len(self._ends)).reshape(-1, 4).T
+        terminated, truncated = np.zeros((2, *active.shape), bool)
+        terminated[rows, slots], truncated[rows, slots] = flags
+        rewards = np.fromiter(self._rewards, np.float64, active.size).reshape(active.shape)
         following = joined_rows(self._next_observations, self._batch.observations)
-        return Outcomes(rewards, following[ended], following)
+        return Outcomes(rewards, terminated, truncated, following[terminated | truncated], following)

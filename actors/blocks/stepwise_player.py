@@ -28,6 +28,8 @@ class Outcomes(NamedTuple):
     """What the environments gave in a block, as StepBlock has it."""
 
     rewards: Array
+    terminated: Array
+    truncated: Array
     finals: Array
     next_observations: Array | None = None
 
@@ -53,8 +55,8 @@ class StepwisePlayer(ABC):
         """Steps the slots that are not idle, and notes the episodes that ended or failed."""
 
     @abstractmethod
-    def _outcomes(self, ended: Array) -> Outcomes:
-        """`ended` is true at each episode's last step."""
+    def _outcomes(self, active: Array) -> Outcomes:
+        """Called at the block's end. `active` says which of its places hold a step of an episode."""
 
     def set_weights(self, weights: Weights) -> None:
         self._runner.set_weights(weights)
@@ -105,7 +107,6 @@ class StepwisePlayer(ABC):
         self._actions, self._active = list[bytes](), list[bytes]()
         self._jobs, self._fetched = jobs, jobs.in_play.astype(int).tolist()
         self._waiting: list[list[JobTuple]] = [[] for _ in range(self._width)]  # each slot's next jobs, the last first
-        self._ends: list[int] = []  # of each episode: its last row, its slot, `terminated` and `truncated`
         self._times: list[float] = []
         self._failures: list[Failure] = []
         self._requests: dict[int, Requests] = {}
@@ -141,16 +142,13 @@ class StepwisePlayer(ABC):
 
     def _block(self, seconds: dict[str, float]) -> StepBlock:
         active = joined_rows(self._active, np.asarray(self._runner.active))
-        rows, slots, *flags = np.fromiter(self._ends, np.int64, len(self._ends)).reshape(-1, 4).T
-        terminated, truncated = np.zeros((2, *active.shape), bool)
-        terminated[rows, slots], truncated[rows, slots] = flags
-        outcomes = self._outcomes(terminated | truncated)
+        outcomes = self._outcomes(active)
         actions = joined_rows(self._actions, self._blank_actions)
         return StepBlock(
             {"actions": actions, "rewards": outcomes.rewards} | self._kept.written(),
             active,
-            terminated,
-            truncated,
+            outcomes.terminated,
+            outcomes.truncated,
             np.array(self._times),
             outcomes.finals,
             np.array([slot not in self._idle for slot in range(self._width)]),

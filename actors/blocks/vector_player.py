@@ -23,6 +23,7 @@ class VectorPlayer(StepwisePlayer):
         super()._start_block(jobs)
         self._finals, self._idle_action = [self._batch.observations[:0]], self._blank_actions[0]
         self._rewards = np.empty((self._most_steps, self._width))
+        self._flags = np.zeros((2, self._most_steps, self._width), bool)  # `terminated` and `truncated`
 
     def _begin_episodes(self, deadline: float) -> None:
         batch = self._batch
@@ -40,7 +41,7 @@ class VectorPlayer(StepwisePlayer):
     def _begin(self, slots: Iterable[int]) -> dict[int, JobTuple]:
         jobs = {}
         for slot in slots:
-            if waiting := self._waiting[slot] or self._fetch(slot):
+            if slot in self._idle and (waiting := self._waiting[slot] or self._fetch(slot)):
                 jobs[slot] = waiting.pop()
                 self._idle.remove(slot)
         self._runner.begin(jobs)
@@ -62,16 +63,17 @@ class VectorPlayer(StepwisePlayer):
             ended = [slot for slot in ended if slot not in idle]
         if not ended:
             return
+        self._flags[0, row], self._flags[1, row] = terminated, truncated
         self._finals.append(batch.observations.take(ended, 0))
         runner, scorer = self._runner, self._scorer
         if runner.plays_chunks:
             self._requests |= runner.requests(ended)
-        for slot in ended:
-            self._ends += row, slot, terminated[slot], truncated[slot]
-            if (info := batch.infos[slot]) or scorer.reads_every_episode:
-                scorer.end(slot, runner.episodes[slot], info)
-            runner.pad(slot)
+        if batch.has_infos or scorer.reads_every_episode:
+            for slot in ended:
+                scorer.end(slot, runner.episodes[slot], batch.infos[slot])
+        runner.end(ended)
         idle.update(ended)
 
-    def _outcomes(self, ended: Array) -> Outcomes:
-        return Outcomes(self._rewards[: len(ended)], np.concatenate(self._finals))
+    def _outcomes(self, active: Array) -> Outcomes:
+        terminated, truncated = self._flags[:, : len(active)] & active
+        return Outcomes(self._rewards[: len(active)], terminated, truncated, np.concatenate(self._finals))

@@ -60,7 +60,7 @@ def played(sampler, budget):
     return found
 
 
-@pytest.mark.parametrize("budget", [Budget(), Budget(seconds=0), Budget(most_bytes=2000)])
+@pytest.mark.parametrize("budget", [Budget(), Budget(seconds=0), Budget(most_bytes=2000), Budget(batch_steps=7)])
 @pytest.mark.parametrize("policy", [fails_for_some, in_chunks, Recurrent])
 def test_blocks_give_the_same_episodes_and_faults_as_single_steps(policy, budget):
     options = {"env": Unreliable, "policy": policy, "width": 5, "output": "episodes", "record": "height"}

@@ -75,3 +75,15 @@ def test_a_reward_that_is_no_number_is_never_recorded():
     found = rows(run(vector_of(Faulty), ByStep, episodes=60, envs_per_worker=4))
     assert all("step 11" in row["error"] if row["error"] else row["return"] == row["length"] < 12 for row in found)
     assert len(found) == 60 and any(row["error"] for row in found)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_bad_chunk_costs_only_its_own_episode_and_requests_are_counted(mode):
+    class InChunks:
+        def act(self, observations, context):
+            is_bad = (context.episodes % 7 == 6) & context.first
+            return rollcast.Chunk([[9, 9] if bad else [1, 1] for bad in is_bad])
+
+    found = rows(run(vector_of(Counter, mode, length=5), InChunks, episodes=40, envs_per_worker=4))
+    assert [row["episode"] for row in found if row["error"]] == list(range(6, 40, 7))
+    assert {(row["length"], row["requests"]) for row in found if not row["error"]} == {(5, 3)}
