@@ -15,6 +15,7 @@ from rollcast.core.records import Array, Fault
 BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK = 2, 1
 ISOLATE_AT, GIVE_UP_AT = 2, 4
 MOST_HELD = 2**18  # jobs that one worker may hold
+LEAST_DEPTH = 2  # jobs for each slot
 LEAST_TIME_SHARE = 0.05  # a shorter call says too little about the pace of a whole one
 
 
@@ -25,7 +26,7 @@ class _Lease:
     group: int = -1
     episodes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     per_slot: Array = field(default_factory=lambda: np.zeros(0, int))
-    depth: int = 2  # jobs wanted in each slot
+    depth: int = LEAST_DEPTH  # jobs wanted in each slot
     alone: bool = False  # it is one suspect episode
 
     def __len__(self) -> int:
@@ -92,6 +93,8 @@ class Scheduler:
         group = lease.group if lease or lease.group in self._waiting else next(iter(self._waiting))
         if group not in self._waiting:
             return None
+        if group != lease.group:  # the last group's pace says nothing about this one's
+            lease.depth = LEAST_DEPTH
         width = self._widths[group]
         per_slot = lease.per_slot.tolist() if lease else [0] * width
         # No more than a fair share, so that the last episodes are spread over all workers.
@@ -138,14 +141,14 @@ class Scheduler:
     def complete(self, worker: int, episodes: Array, time_share: float = 1.0) -> Array:
         """Accepts finished episodes. The mask is false for repeats, and for work that was taken away.
 
-        `time_share` is how much of a call's time they took. It is less than 1 if the worker ran out of jobs.
+        `time_share` is how much of a call's time they took. It is less than 1 if the call ended early.
         """
         lease = self._leases[worker]
         accepted, counts = self._release(lease, episodes)
         self.unfinished -= int(accepted.sum())
         per_call = counts.max(initial=0) / min(1.0, max(time_share, LEAST_TIME_SHARE))
         # Enough for the call in flight, the next one, and a margin: slow episodes queue little, fast ones much.
-        lease.depth = max(2, lease.depth * 4 // 5, int(3 * per_call) + 1)
+        lease.depth = max(LEAST_DEPTH, lease.depth * 4 // 5, int(3 * per_call) + 1)
         return accepted
 
     def _release(self, lease: _Lease, episodes: Array) -> tuple[Array, Array]:

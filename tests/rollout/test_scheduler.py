@@ -81,6 +81,13 @@ def test_a_worker_that_ran_out_of_jobs_early_gets_enough_for_three_whole_calls(t
     assert np.bincount(scheduler.lease(0, 2).indices % 4).tolist() == [depth] * 4
 
 
+def test_a_fast_group_does_not_let_one_worker_take_much_of_the_next():
+    scheduler = Scheduler([Span(0, 0, 0, 8), Span(1, 8, 0, 1000)], {0: 4, 1: 4})
+    scheduler.complete(0, scheduler.lease(0, 2).episodes, time_share=0.01)
+    jobs = scheduler.lease(0, 2)
+    assert (jobs.group, len(jobs.episodes)) == (1, 8)
+
+
 @pytest.mark.slow
 def test_ten_thousand_actors_with_deaths():
     count, workers, chance = 400_000, 10_000, random.Random(0)
