@@ -5,6 +5,7 @@ from collections.abc import Collection
 from rollcast.core.actions import ContinuousActionError, MisfitError, NotFiniteError
 from rollcast.core.errors import InputError, explain
 from rollcast.core.records import Fault
+from rollcast.envs.external.process import InterpreterDiedError
 from rollcast.policies.interface import RowError, StateLostError
 
 
@@ -31,3 +32,8 @@ def blame_for(error: Exception, slots: Collection[int]) -> tuple[BaseException, 
     if len(slots) == 1:
         return cause, slots
     return cause, error.rows if isinstance(error, MisfitError) else ()
+
+
+def is_own_fault(error: BaseException, episodes_ended: int) -> bool:
+    """Whether an error in a step is surely its episode's. An interpreter that dies ends all the episodes in it."""
+    return not isinstance(error, InterpreterDiedError) or episodes_ended == 1

@@ -44,7 +44,7 @@ class PolicyRunner:
         self._waiting: Collection[int] = ()  # the slots that stand still in this batch step
         self._blank_observation = batch.observation_layout.blank(1)[0]
         context = self._context = Context(group.width)
-        # Setting one item of a memoryview takes half as long as setting one of its array.
+        # These are memoryviews of the context's arrays, since setting one item of a view takes half as long.
         self._first, self.active, self.episodes = context.first.data, context.active.data, context.episodes.data
         self._all_false = np.zeros(group.width, bool).data
         context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
@@ -60,7 +60,7 @@ class PolicyRunner:
         self._renders_every_step = traits.observes_every_step or settings.output.keep_observations
         self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
         self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
-        self.plays_chunks = False  # whether there is a player
+        self.plays_chunks = False  # whether there is a ChunkPlayer
         self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
         if isinstance(policy, ServedPolicy):
             for slot in range(group.width):  # the last sampler may have left requests behind
@@ -188,9 +188,10 @@ class PolicyRunner:
     def _call(self, observations: Any) -> Any:
         context = self._context
         if context.global_generators.any_isolated:
-            # Switching takes time, and only an episode that plays alone can repeat its draws.
-            if not self.active[self._stream_row] and not (self._has_acted and self._active_count() > 1):
-                self._stream_row = int(context.active.argmax())
+            if not self.active[self._stream_row]:
+                # Switching takes time, and only an episode that plays alone can repeat its draws.
+                keeps_stream = self._has_acted and self._active_count() > 1
+                self._stream_row = self._stream_row if keeps_stream else int(context.active.argmax())
             context.switch_stream(self._stream_row)
         return self._policy_with_weights.act(observations, context)
 

@@ -14,7 +14,7 @@ from rollcast.actors.collectors.fragments import FragmentCollector
 from rollcast.actors.collectors.interface import Collector, PolicyOutput
 from rollcast.actors.collectors.observations import ObservationCollector
 from rollcast.actors.collectors.videos import FrameSink, VideoCollector
-from rollcast.actors.faults import blame_for, fault_of
+from rollcast.actors.faults import blame_for, fault_of, is_own_fault
 from rollcast.actors.job_queues import JobQueues
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
 from rollcast.actors.policy_runner import PolicyRunner
@@ -24,7 +24,6 @@ from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Job, Jobs
 from rollcast.core.records import Fault, Requests
 from rollcast.core.transitions import Transitions
-from rollcast.envs.external.process import InterpreterDiedError
 from rollcast.policies.interface import Policy, PolicyGoneError, RowError
 from rollcast.policies.kinds import is_users_batched_code
 from rollcast.policies.weights import Weights
@@ -205,7 +204,7 @@ class Sampler:
         finished = []
         for end in ends:
             if error := end.error:
-                self._fail(end.slot, error, certain=not isinstance(error, InterpreterDiedError) or len(ends) == 1)
+                self._fail(end.slot, error, certain=is_own_fault(error, len(ends)))
             else:
                 finished.append(end)
         if len(finished) < len(ends):

@@ -7,11 +7,12 @@ import numpy as np
 from rollcast.actors.batches.interface import LARGEST_REWARD, with_bad_rewards_failed
 from rollcast.actors.blocks.slot_jobs import SlotJobs
 from rollcast.actors.blocks.stepwise_player import Outcomes, StepwisePlayer, joined_rows
+from rollcast.actors.faults import is_own_fault
 from rollcast.core.records import Array
 
 
 class SingleEnvPlayer(StepwisePlayer):
-    """The BlockPlayer for single environments with small observations. It keeps the one after every step."""
+    """The BlockPlayer for single environments with small observations. It keeps the observation after each step."""
 
     def _start_block(self, jobs: SlotJobs) -> None:
         super()._start_block(jobs)
@@ -26,7 +27,8 @@ class SingleEnvPlayer(StepwisePlayer):
         for slot in due:
             waiting = self._waiting[slot] or self._fetch(slot)
             # A slow build waits for the next call, so that progress can be shown.
-            if not waiting or (perf_counter() > deadline and not batch.is_built(slot) and len(idle) < self._width):
+            build_waits = perf_counter() > deadline and not batch.is_built(slot) and len(idle) < self._width
+            if build_waits or not waiting:
                 self._runner.pad(slot)
                 continue
             _, index, seed = job = waiting.pop()
@@ -51,7 +53,7 @@ class SingleEnvPlayer(StepwisePlayer):
             self._requests |= self._runner.requests(end.slot for end in ends)
         for slot, terminated, truncated, error in ends:
             if error:
-                self._fail_in_step([slot], error)
+                self._fail_in_step([slot], error, is_own_fault(error, len(ends)))
                 continue
             self._ends += row, slot, terminated, truncated
             self._idle.add(slot)

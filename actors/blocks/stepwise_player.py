@@ -1,4 +1,4 @@
-"""What the players share that call the policy and the environments once for each batch step."""
+"""The base of the block players that call the policy and the environments once for each batch step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -102,6 +102,7 @@ class StepwisePlayer(ABC):
         self._kept.row = row + 1
 
     def _start_block(self, jobs: SlotJobs) -> None:
+        """Sets up the state that lasts for one block."""
         self._kept.clear()
         # Appending bytes is quicker than writing a row of an array.
         self._actions, self._active = list[bytes](), list[bytes]()
@@ -125,9 +126,9 @@ class StepwisePlayer(ABC):
         self._failures.append(Failure(slot, error, certain))
         self._free(slot)
 
-    def _fail_in_step(self, slots: Iterable[int], error: BaseException) -> None:
+    def _fail_in_step(self, slots: Iterable[int], error: BaseException, certain: bool = True) -> None:
         for slot in slots:
-            self._fail(slot, error)
+            self._fail(slot, error, certain)
         self._active[-1] = self._runner.active.tobytes()  # the step that failed is no part of their episodes
 
     def _playing(self) -> list[int]:

@@ -181,7 +181,7 @@ class Rows:
         return len(self.table)
 
     def with_requests(self, requests: dict[int, Requests]) -> Self:
-        """`requests` may have other episodes' too."""
+        """These rows, with their own episodes' entries of `requests`."""
         counted = requests.keys() & self.table["episode"].tolist() if requests else ()
         return replace(self, requests={episode: requests[episode] for episode in counted})
 

@@ -85,6 +85,13 @@ def test_a_crash_or_a_hang_costs_one_episode_and_the_output_is_logged(trouble, w
     assert trouble == "crash" or not psutil.pid_exists(int(Path("pid").read_text()))
 
 
+def test_a_crash_with_no_worker_process_spares_the_episodes_beside_it():
+    options = {"python": PYTHON, "cases": FROM_ZERO, "episodes": 12, "env_args": {"trouble": "crash"}}
+    found = rows(run(f"{BARE}:Troubled", homeward, workers=0, envs_per_worker=6, **options))
+    assert "Segmentation fault" in found.pop(5)["error"]
+    assert [row["return"] for row in found] == pytest.approx([plain_walk(row["seed"]) for row in found])
+
+
 def test_a_busy_simulator_does_not_outlive_a_killed_worker():
     Path("cases.csv").write_text("name,seed\na,5")
     options = "--env-arg=trouble=hang", "--cases=cases.csv", "--workers=0", f"--python={PYTHON}"
