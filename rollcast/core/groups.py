@@ -22,6 +22,14 @@ Caveat = Literal[
 ]
 
 
+# Why episodes depend on earlier ones: they follow a series or a count, a wrapper's running statistics, state that
+# survives a reset, or the policy's own state. With "asked", only the user says so.
+Order = Literal["", "series", "statistics", "leak", "policy", "asked"]
+# The version of the rules by which episodes are played and scored. A stored run keeps its own when it is replayed or
+# resumed. docs/reference/run-folder.md lists the differences.
+FIRST_RULES, RULES = 1, 2
+
+
 @dataclass(frozen=True)
 class EnvTraits:
     """What the probe found out about a group's environment, and about its policy in that environment."""
@@ -36,6 +44,8 @@ class EnvTraits:
     step_limit: int | None = None
     reward_size: int = 1  # the numbers in each step's reward
     caveat: Caveat = ""
+    order: Order = ""
+    env_warnings: Sequence[str] = ()
     ignored_keys: Sequence[str] = ()  # those of --vary whose values changed nothing
     # How it is seeded:
     seed_bits: int = 32  # 31 for a simulator that takes only signed 32-bit seeds
@@ -49,6 +59,9 @@ class EnvTraits:
     steps_draw_globally: bool = False  # its `step` draws on them
     policy_generators: Sequence[str] = ()  # those that the policy was seen to draw on
     policy_shares_stream: bool = False  # the policy draws from the environment's stream, as in a plain loop
+    policy_repeats: bool = True
+    policy_is_pure: bool = False  # it is a JAX function
+    policy_carries_state: bool = False  # from one episode to the next, so one copy of it plays them all
     policy_warnings: Sequence[str] = ()
     server_metadata: dict[str, Any] | None = None  # of a policy behind a ws:// address
     # The images of --observe:
@@ -56,6 +69,7 @@ class EnvTraits:
     observes_every_step: bool = False  # since leaving a frame out would change the episode or later frames
     # Videos:
     frame_seconds: float = 0.0  # to render and encode one frame
+    frame_skip: int = 1  # the simulator's steps in one of the outermost wrapper's
     render_problem: str = ""  # why it gives no frames
     replay_problem: str = ""  # why an episode cannot be played again from its seed and actions
 
@@ -86,11 +100,13 @@ class Group:
     seeded: bool = True  # whether each episode starts from its own seed
     build_seed: int | None = 0  # for what a constructor draws from global generators; None for new numbers each time
     capture: CaptureMethod | None = None  # None until it has been planned
+    in_order: bool = False  # one copy of the environment plays all episodes, one after another
+    rules: int = RULES
     traits: EnvTraits = field(default_factory=EnvTraits)
 
     @property
     def width(self) -> int:
-        return self.traits.width
+        return 1 if self.in_order else self.traits.width
 
     @property
     def named_values(self) -> list[Any]:

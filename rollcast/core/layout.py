@@ -7,12 +7,13 @@ so the code that steps, stores and sends batches never has to walk a tree.
 import functools
 import math
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
 from rollcast.core.records import Array
 
@@ -26,7 +27,12 @@ RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-6, 1e-9  # a few last bits of a floa
 
 def same_reward(first: float, second: float) -> bool:
     """Whether a replay's reward counts as the original's. Some simulators vary in the last bit."""
-    return math.isclose(first, second, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE)
+    both_are_nan = math.isnan(first) and math.isnan(second)
+    return both_are_nan or math.isclose(first, second, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE)
+
+
+class LossyCastError(InputError):
+    """An observation would change by more than rounding, if it were cast to its space's type."""
 
 
 def leaves(space: Space[Any], keys: Keys = ()) -> Iterator[tuple[Keys, Space[Any]]]:
@@ -113,8 +119,49 @@ class Layout:
                 if column.ndim > 1 and np.shape(part) != column.shape[1:]:
                     raise ValueError(f"its shape is {np.shape(part)}")
             self.put(batch, row, observation)
+        except OverflowError as error:
+            raise self.lossy_cast(str(error)) from None
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"The observation does not fit {self.space}: {error}.") from None
+
+    def has_types_of(self, value: Any) -> bool:
+        """Whether each leaf of a value has its space's type, so that storing it changes nothing."""
+        pairs = zip(self.parts(value), self._leaf_types, strict=True)
+        return all(getattr(part, "dtype", type(part)) == dtype or dtype.hasobject for part, dtype in pairs)
+
+    @functools.cached_property
+    def _leaf_types(self) -> list[np.dtype[Any]]:
+        return [self._storage(leaf)[0] for _, leaf in self.leaves.values()]
+
+    @functools.cached_property
+    def has_whole_numbers(self) -> bool:
+        return any(dtype.kind in "biu" for dtype in self._leaf_types)
+
+    def lossy_rows(self, values: Sequence[Any], batch: Array, rows: Iterable[int]) -> dict[int, LossyCastError]:
+        """The rows whose values lost more than rounding as they were put into the batch."""
+        found = {}
+        for (keys, _), column in zip(self.leaves.values(), self.columns(batch), strict=True):
+            dtype = column.dtype
+            if dtype.hasobject or (dtype.kind == "f" and not np.isinf(column).any()):
+                continue
+            for row in rows:
+                part = values[row]
+                for key in keys:
+                    part = part[key]
+                if getattr(part, "dtype", type(part)) != dtype and (loss := _loss(part, dtype)):
+                    found[row] = self.lossy_cast(loss)
+        return found
+
+    def check_batch_cast(self, tree: Any) -> None:
+        for part, dtype in zip(self.parts(tree), self._leaf_types, strict=True):
+            if getattr(part, "dtype", None) != dtype and not dtype.hasobject and (loss := _loss(part, dtype)):
+                raise self.lossy_cast(loss)
+
+    def lossy_cast(self, loss: str) -> LossyCastError:
+        return LossyCastError(
+            f"The observation does not fit the type of {self.space}: {loss}. Declare the type that the environment "
+            "gives in its observation_space, or convert the values there."
+        )
 
     def row(self, tree: Any, row: int) -> Any:
         return nest(self.space, (part[row] for part in self.parts(tree))) if self.nested else tree[row]
@@ -173,6 +220,17 @@ class Layout:
         """Which numbers of a fingerprint come from camera images."""
         columns = self.columns(self.blank(1))
         return np.concatenate([np.full(_fingerprints(column).shape[1], _is_camera(column)) for column in columns])
+
+
+def _loss(value: Any, dtype: np.dtype[Any]) -> str:
+    """What a cast would do to the value, if that is more than rounding a float."""
+    given = as_array(value)
+    if given.dtype == dtype or given.dtype.kind not in "iuf":
+        return ""
+    with np.errstate(all="ignore"):
+        cast = given.astype(dtype)
+    is_lost = np.isinf(cast) & np.isfinite(given) if dtype.kind == "f" else cast != given
+    return f"{given[is_lost][0]} would become {cast[is_lost][0]}" if is_lost.any() else ""
 
 
 def _is_camera(column: Array) -> bool:

@@ -1,7 +1,7 @@
 """Reads the entries of a cases file: CSV, JSON, JSON Lines or YAML."""
 
 import json
-import logging
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
@@ -9,12 +9,14 @@ from typing import Any
 
 import yaml
 
-from rollcast.core.errors import InputError, first_few
+from rollcast.core.errors import InputError
 from rollcast.core.templates import INDEX
 from rollcast.envs.case_columns import column_of
 from rollcast.envs.spreadsheet import cell_value, read_table
 
-log = logging.getLogger("rollcast")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the last is Excel's plain "CSV"
+SHARED_FIELDS = ("prompt", "policy", "score_low", "score_high")  # the free fields that Rollcast itself reads
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 10 * 2**20, 1_000_000, 100
 TOO_DEEP = f"its values are nested more than {MOST_DEPTH} deep. Flatten them"
 YAML_TAG = "tag:yaml.org,2002:"
@@ -25,30 +27,31 @@ YAML_SCALARS = {
     "float": r"[-+]?(\d*\.\d+|\d+\.|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.inf",
     "merge": "<<",
 }
-Entry = tuple[str, Any]  # where it stands, for messages, and its value
+Entry = tuple[str, Any, Mapping[str, Any]]  # where it stands, for messages; its value; and the settings beside its list
 
 
 def list_entries(entries: Any) -> Iterator[Entry]:
+    """In a mapping, the list is under `cases`. Its other keys are settings for every case, notes or YAML's anchors."""
+    shared: dict[str, Any] = {}
     if isinstance(entries, Mapping):
-        entries = _unwrapped(entries)
+        shared = {key: value for key, value in entries.items() if _is_setting(str(key))}
+        entries = next((value for key, value in entries.items() if str(key).lower() == "cases"), None)
     if not isinstance(entries, list | tuple):
-        raise InputError("expected a list of cases, each a mapping such as {name: easy, episodes: 10}")
-    return ((f"case {number}", entry) for number, entry in enumerate(entries, 1))
-
-
-def _unwrapped(wrapper: Mapping[Any, Any]) -> Any:
-    """The value of its key `cases`. Other keys may hold notes or YAML's anchors, but no settings."""
-    if ignored := [str(key) for key in wrapper if column_of(str(key))[0] not in (None, "name")]:
-        log.warning(
-            f"Beside the list of cases, {', '.join(ignored)} has no effect. Give it in each case, or as a flag."
+        raise InputError(
+            "expected a list of cases, by itself or under the key `cases`, each a mapping such as "
+            "{name: easy, episodes: 10}"
         )
-    return next((value for key, value in wrapper.items() if str(key).lower() == "cases"), None)
+    return ((f"case {number}", entry, shared) for number, entry in enumerate(entries, 1))
+
+
+def _is_setting(key: str) -> bool:
+    return column_of(key)[0] not in (None, "name") or key.lower() in SHARED_FIELDS
 
 
 def file_entries(path: Path, as_first_release: bool) -> Iterator[Entry]:
     """The first release took the last of two equal keys, and misread `name: 1.10` and `{"cases": [...]}` in JSON."""
     text, kind = _read_text(path), path.suffix.lower()
-    if kind in (".csv", ".tsv", ".txt"):
+    if kind in TABLE_SUFFIXES:
         return _table_entries(text)
     if kind not in (".yaml", ".yml", ".jsonl", ".ndjson", ".json"):
         raise InputError("expected a .csv, .jsonl or .yaml file. Save it as one of those")
@@ -58,7 +61,7 @@ def file_entries(path: Path, as_first_release: bool) -> Iterator[Entry]:
 
 
 def _read_text(path: Path) -> str:
-    from bs4 import UnicodeDammit  # slow to import
+    import charset_normalizer
 
     try:
         if path.stat().st_size > MOST_BYTES:
@@ -66,27 +69,21 @@ def _read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path") from None
-    # Windows-1252 is Excel's plain "CSV".
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    if (text := decoded.unicode_markup) is None or "\0" in text:
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf).best()
+    if decoded is None or "\0" in (text := str(decoded)):
         raise InputError("it is not a text file. Save it as CSV in UTF-8")
-    if not str(decoded.original_encoding).startswith("utf"):
-        log.warning(
-            f"{path} is not in UTF-8, and is read as {decoded.original_encoding}. "
-            "If its letters come out wrong, save it in UTF-8."
-        )
     return text
 
 
 def _with_names_as_typed(entries: Iterator[Entry], parse_as_text: Callable[[], Iterator[Entry]]) -> Iterator[Entry]:
     """A name such as 1.10 is text, so it comes from a second reading in which decimal numbers stay text."""
     as_text: list[Entry] = []
-    for place, (where, entry) in enumerate(entries):
+    for place, (where, entry, shared) in enumerate(entries):
         for heading, value in entry.items() if isinstance(entry, dict) else ():
             if isinstance(value, float) and column_of(str(heading)) == ("name", ""):
                 as_text = as_text or list(parse_as_text())
                 entry[heading] = as_text[place][1][heading]
-        yield where, entry
+        yield where, entry, shared
 
 
 def _check_size(value: Any) -> None:
@@ -128,21 +125,27 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
             raise InputError(f"from line {line}: {error}") from None
         except ValueError:
             raise InputError(f"from line {line}: a number has too many digits. Put it in quotes") from None
-        if not as_first_release and _holds_cases(entry):
-            entry = [case for _, case in list_entries(entry)]
-        elif isinstance(entry, dict) and (start, stop) == whole_text:
-            _warn_if_it_wraps_cases(entry)
-        for where, each in list_entries(entry) if isinstance(entry, list) else [(f"line {line}", entry)]:
-            _check_size(each)
-            yield where, each
+        _check_size(entry)
+        if isinstance(entry, list) or (not as_first_release and _holds_cases(entry)):
+            yield from list_entries(entry)
+            continue
+        if isinstance(entry, dict) and (start, stop) == whole_text and not as_first_release:
+            _check_is_one_case(entry)
+        yield f"line {line}", entry, {}
 
 
-def _warn_if_it_wraps_cases(entry: dict[str, Any]) -> None:
-    """For a file that is one object. That is a valid case, so it cannot be refused."""
-    if entry and all(column_of(key)[0] is None and isinstance(value, dict | list) for key, value in entry.items()):
-        log.warning(
-            f"The cases file is read as one case, with the free fields {first_few(list(entry), 5)}. "
-            'For several, write a list, or {"cases": [...]}.'
+def _check_is_one_case(entry: dict[str, Any]) -> None:
+    """For a file that is one object."""
+    free = {key: value for key, value in entry.items() if column_of(key)[0] is None}
+    lists = [
+        key for key, value in free.items() if isinstance(value, list) and any(isinstance(each, dict) for each in value)
+    ]
+    if not lists and len(free) == len(entry) and all(isinstance(value, dict | list) for value in free.values()):
+        lists = list(free)
+    if lists:
+        raise InputError(
+            f"it is one object, whose key {lists[0]!r} seems to hold cases. Write a list, or put the list under "
+            '"cases". For a single case with such a field, write a list of one'
         )
 
 
@@ -222,4 +225,4 @@ def _table_entries(text: str) -> Iterator[Entry]:
             _check_size(entry)
         except InputError as error:
             raise InputError(f"line {line}: {error}") from None
-        yield f"line {line}", entry
+        yield f"line {line}", entry, {}

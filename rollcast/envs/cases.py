@@ -3,18 +3,22 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import InputError
+from rollcast.core.groups import FIRST_RULES, RULES
 from rollcast.core.seeding import SEED_COUNT
-from rollcast.core.templates import INDEX, fill
+from rollcast.core.templates import INDEX, fill, uses_index
 from rollcast.envs.case_columns import SPELLINGS, column_of
-from rollcast.envs.case_files import TOO_DEEP, file_entries, list_entries
+from rollcast.envs.case_files import TABLE_SUFFIXES, TOO_DEEP, file_entries, list_entries
 
 MOST_CASES = 10_000
+UNIT_WORDS = "units?|[kcm]?m|[km]?g|m?s|sec|steps|N|Nm|Hz|rad|deg|degrees|Pa|[KJWV]"
+UNIT = rf"[(\[].*[)\]]|\w{{0,4}}[/%°^²³·*][^.]{{0,6}}|-+|(?i:{UNIT_WORDS})"
 LOWEST = {"seed": 0, "max_steps": 1, "episodes": 1}
 
 
@@ -50,21 +54,25 @@ def short_env_name(env: str) -> str:
     return re.split("[:/]", env)[-1]
 
 
-def read_cases(source: Any, as_first_release: bool = False) -> list[Case]:
+def read_cases(source: Any, as_first_release: bool = False, rules: int = RULES) -> list[Case]:
     """`as_first_release` is for resuming a run that began with a misread file. `file_entries` says how."""
     is_file = isinstance(source, str | os.PathLike)
     label, cases = os.fspath(source) if is_file else "cases", dict[str, Case]()
     try:
         entries = file_entries(Path(source).expanduser(), as_first_release) if is_file else list_entries(source)
-        for where, entry in entries:
+        for where, entry, shared in entries:
             try:
                 case = _case(entry, f"case-{len(cases) + 1}", as_first_release)
+                if rules != FIRST_RULES:
+                    case = replace(_with_shared(case, shared), name=unicodedata.normalize("NFC", case.name))
                 if cases.setdefault(case.name, case) is not case:
                     raise InputError(f"the name {case.name!r} is used twice. Give each case its own")
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             if len(cases) > MOST_CASES:
                 raise InputError(f"there are more than {MOST_CASES:,} cases. Use {{index}} for what varies in one")
+        if is_file and rules != FIRST_RULES and Path(source).suffix.lower() in TABLE_SUFFIXES:
+            _check_first_is_no_row_of_units(list(cases.values()))
         if not cases:
             raise InputError("there is no case. Add one")
     except InputError as error:
@@ -72,6 +80,35 @@ def read_cases(source: Any, as_first_release: bool = False) -> list[Case]:
     except RecursionError:
         raise InputError(f"{label}: {TOO_DEEP}.") from None
     return list(cases.values())
+
+
+def _with_shared(case: Case, settings: Mapping[str, Any]) -> Case:
+    """With the settings that stand beside the list of cases, where it has none of its own."""
+    if not settings:
+        return case
+    shared = _case(settings, "", False)
+    options = None if shared.options is None and case.options is None else (shared.options or {}) | (case.options or {})
+    own = {name: value for name, value in vars(case).items() if value is not None}
+    own |= {"env_args": shared.env_args | case.env_args, "options": options, "fields": shared.fields | case.fields}
+    return replace(shared, **own)
+
+
+def _check_first_is_no_row_of_units(cases: list[Case]) -> None:
+    """Such a row has text wherever the others have numbers, and it has no name of its own or looks like units."""
+    if len(cases) < 2:
+        return
+    first, *others = ({**each.fields, **each.env_args, **(each.options or {})} for each in cases)
+    numeric = [
+        key for key in first if {type(each[key]) for each in others if key in each} in ({int}, {float}, {int, float})
+    ]
+    if not numeric or not all(isinstance(first[key], str) and not uses_index(first[key]) for key in numeric):
+        return
+    lacks_a_name = cases[0].name == "case-1" and cases[1].name != "case-2"
+    if lacks_a_name or any(re.fullmatch(UNIT, text) for text in (cases[0].name, *(first[key] for key in numeric))):
+        raise InputError(
+            f"the row under the header has {first[numeric[0]]!r} where the others have numbers, so it looks like a row "
+            "of units. Remove it. If it is a case, give it a name, and put it lower down"
+        )
 
 
 def _case(entry: Any, default_name: str, allows_repeats: bool) -> Case:

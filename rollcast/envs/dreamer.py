@@ -7,11 +7,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rollcast.core.success import SUCCESS_KEYS
 from rollcast.envs.old_api import converted_space
 from rollcast.envs.raw_score import Step
 from rollcast.standalone.spaces import space_holding
-
-INFO_KEYS = ("is_success", "success")
 
 
 def is_dreamer_env(env: Any) -> bool:
@@ -43,7 +42,7 @@ class FromDreamer(gym.Env[Any, Any]):
     def step(self, action: Any) -> Step:
         seen = self._latest = resolved(self.source.step({key: np.asarray(value) for key, value in action.items()}))
         terminated = bool(seen["is_last"] and seen.get("is_terminal", True))
-        info = {key: seen[key] for key in INFO_KEYS if key in seen}
+        info = {key: seen[key] for key in SUCCESS_KEYS if key in seen}
         return seen, seen.get("reward", 0.0), terminated, bool(seen["is_last"]) and not terminated, info
 
     def render(self) -> Any:

@@ -1,10 +1,20 @@
 """Rendering on a machine with no screen."""
 
+import gc
 import os
 import sys
 from pathlib import Path
 
 from rollcast.standalone.rendering import has_display
+
+# dm_control's render thread deadlocks if the garbage collector frees one context while another is being made.
+NO_RENDER_THREAD = "DISABLE_RENDER_THREAD_OFFLOADING"
+
+
+def free_collected_contexts() -> None:
+    """Called before a build, for the case that dm_control was imported too early to do without that thread."""
+    if "dm_control._render" in sys.modules and not os.environ.get(NO_RENDER_THREAD):
+        gc.collect()
 
 
 def _has_library(name: str) -> bool:
@@ -17,6 +27,8 @@ def prepare_rendering() -> None:
     """Choose back ends that need no display. Simulators read these when they are imported."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or pygame would swallow SIGTERM
+    if "dm_control._render" not in sys.modules:
+        os.environ.setdefault(NO_RENDER_THREAD, "1")
     if sys.platform != "linux" or has_display():
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # with "dummy", some simulators draw nothing

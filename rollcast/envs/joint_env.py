@@ -88,7 +88,7 @@ class JointEnv(gym.Env[Any, Any]):
         observation = self._observation(result[0], {}, {}, {})
         if not self._acting:
             raise InputError("After reset(), `agents` is empty. Set it to the agents that act first.")
-        return observation, self._info(result[1])
+        return observation, self._info(result[1], observation)
 
     def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         result = self.env.step({agent: action[str(agent)] for agent in self._acting})
@@ -105,7 +105,8 @@ class JointEnv(gym.Env[Any, Any]):
             ends = zip(observation["terminated"], observation["truncated"], strict=True)
             terminated = all(has_terminated for has_terminated, was_cut_off in ends if was_cut_off)
             truncated = any(observation["truncated"])
-        return observation, sum(map(rewards.__getitem__, self._team)), terminated, truncated, self._info(result[4])
+        info = self._info(result[4], observation)
+        return observation, sum(map(rewards.__getitem__, self._team)), terminated, truncated, info
 
     def _observation(self, observations: Any, rewards: Any, terminations: Any, truncations: Any) -> dict[str, Any]:
         """Also notes which agents act next. Some environments leave those that are done in `agents` for a while."""
@@ -132,9 +133,14 @@ class JointEnv(gym.Env[Any, Any]):
             "truncated": truncated,
         }
 
-    def _info(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
+    def _info(self, infos: Mapping[Any, Any], observation: Mapping[str, Any]) -> dict[str, Any]:
         self._infos = {str(agent): {} for agent in self._acting} | self._infos
-        self._infos |= {str(key): {} if info is None else info for key, info in infos.items()}
+        for key, info in infos.items():
+            # SuperSuit's black_death keeps an agent that has left, with a blank observation and an empty info.
+            seen = observation["observations"].get(str(key))
+            has_left = self._infos.get(str(key)) and not info and isinstance(seen, np.ndarray) and not seen.any()
+            if not has_left:
+                self._infos[str(key)] = {} if info is None else info
         by_key: dict[str, dict[str, Any]] = {}
         for name in self._team:
             for key, value in self._infos.get(name, {}).items():

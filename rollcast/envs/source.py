@@ -17,7 +17,7 @@ from gymnasium.vector import VectorEnv
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, brief, explain, suggest
-from rollcast.core.groups import Group
+from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.envs import jax_detection
 from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
@@ -26,11 +26,23 @@ from rollcast.envs.joint_env import JointEnv, as_parallel_env, has_several_agent
 from rollcast.envs.old_api import adapt, needs_adapter
 from rollcast.envs.raw_score import with_raw_score
 from rollcast.envs.tensor_envs import AsVectorEnv, steps_a_batch
-from rollcast.envs.vector_raw_score import with_raw_scores
+from rollcast.envs.vector_raw_score import check_engine, with_raw_scores
 from rollcast.envs.wrapping import find_wrapper, wrap
+from rollcast.private.gymnasium import time_limit_of
 from rollcast.standalone.building import call_maker
+from rollcast.standalone.errors import UsageError
+from rollcast.standalone.objects import variables_of
+from rollcast.standalone.private import id_time_limits, lift_time_limits
 from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
-from rollcast.standalone.signatures import accepts, parameters, requires
+from rollcast.standalone.signatures import (
+    accepts,
+    named_parameters,
+    parameters,
+    requires,
+    with_booleans_read,
+    with_booleans_read_by_default,
+)
+from rollcast.standalone.variables import SavedVariables, own_copy
 from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
@@ -100,10 +112,16 @@ class EnvSource:
         """What the user named: a class, a factory, an instance or Gymnasium's EnvSpec."""
         return usercode.resolve(self.code)
 
-    def takes_seed(self) -> bool:
-        """Whether the constructor or factory has a parameter named `seed`."""
+    def constructor(self) -> Any:
         maker = self.load()
-        return "seed" in parameters(maker.entry_point if isinstance(maker, EnvSpec) else maker)
+        return maker.entry_point if isinstance(maker, EnvSpec) else maker
+
+    def parameter_names(self) -> list[str]:
+        """Those of the constructor or factory."""
+        return list(named_parameters(self.constructor()))
+
+    def takes_seed(self) -> bool:
+        return "seed" in self.parameter_names()
 
     def code_of(self, group: Group) -> list[Any]:
         """Everything from the user that all copies are built from."""
@@ -116,12 +134,16 @@ class EnvSource:
             return self.by_slot[index % len(self.by_slot)].make(group, render, index, seed)
         prepare_rendering()
         try:
-            args = usercode.located(group.env_args_at(index))
+            args = own_copy(usercode.located(group.env_args_at(index)))  # constructors change what they are given
+            if group.rules != FIRST_RULES:
+                args = with_booleans_read(self.constructor(), args)
             if group.traits.seed_argument:
                 args["seed"] = seed or 0
             return self._make(args, group, render, group.width, seed)
         except InputError:
             raise
+        except UsageError as error:
+            raise InputError(str(error)) from None
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
             raise _not_installed(error, self.name) from None
         except TypeError as error:
@@ -136,6 +158,8 @@ class EnvSource:
         maker, max_steps = self.load(), group.max_steps
         if jax_detection.makes_jax_env(maker):
             raise jax_detection.JaxEnvFoundError
+        if isinstance(maker, functools.partial):
+            maker = functools.partial(maker.func, *own_copy(maker.args), **own_copy(maker.keywords))
         args = with_robosuite_defaults(maker, args, needs_own_cameras=not group.observe)
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
@@ -146,12 +170,11 @@ class EnvSource:
         elif isinstance(maker, EnvSpec):
             if render and accepts(maker.entry_point, "render_mode"):
                 args["render_mode"] = "rgb_array"
-            if max_steps and not group.wrappers:  # under a wrapper that skips frames, steps are counted outside it
-                maker, max_steps = dataclasses.replace(maker, max_episode_steps=max_steps), None
+            limit = _limit_for_make(maker, group)
             if inspect.isclass(maker.entry_point) and not issubclass(maker.entry_point, gym.Env):
                 creator = functools.partial(_make_foreign, maker.entry_point, self.name)
                 maker = dataclasses.replace(maker, entry_point=creator)
-            env = gym.make(dataclasses.replace(maker, disable_env_checker=True), **args)
+            env = gym.make(dataclasses.replace(maker, disable_env_checker=True), **limit | args)
         else:
             if render and accepts(maker, "render_mode"):
                 args["render_mode"] = "rgb_array"
@@ -160,22 +183,40 @@ class EnvSource:
             if "num_envs" in parameters(maker):
                 batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
+            if max_steps and getattr(maker, "func", None) in (_make_envpool, _make_vector):
+                args["max_steps"] = max_steps
+            held = SavedVariables([each for each in variables_of(maker) if inspect.isfunction(maker)])
             env = call_maker(maker, args)
+            held.restore(only_shrunk=True)  # the constructor may have taken its settings out of the factory's dict
         if jax_detection.is_jax_env(env):
             raise jax_detection.JaxEnvFoundError
         if isinstance(env, VectorEnv) or steps_a_batch(env):
             if group.wrappers:
                 raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
+            check_engine(env, self.name, group)
             return with_raw_scores(env) if isinstance(env, VectorEnv) else AsVectorEnv(env)
         if has_several_agents(env):
-            env = JointEnv(wrap(as_parallel_env(env, self.name), group.wrappers, for_agents=True), group.team)
+            env = JointEnv(
+                wrap(as_parallel_env(env, self.name), group.wrappers, group.rules, for_agents=True), group.team
+            )
             return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
         env = _as_gymnasium_env(env, self.name, group.traits.old_api)
         if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             with contextlib.suppress(AttributeError):  # it may be a property
                 env.unwrapped.render_mode = "rgb_array"
-        env = with_raw_score(wrap(env, group.wrappers))
+        own_limits = id_time_limits(env, max_steps) if max_steps and group.rules != FIRST_RULES else []
+        env = with_raw_score(wrap(env, group.wrappers, group.rules))
+        if isinstance(maker, EnvSpec) and not group.wrappers and time_limit_of(env) == max_steps:
+            return env
+        lift_time_limits(own_limits)  # under a wrapper that skips frames, steps are counted outside it
         return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
+
+
+def _limit_for_make(spec: EnvSpec, group: Group) -> dict[str, Any]:
+    """ManiSkill obeys only this keyword. Under wrappers, a higher limit of the id's stays for those that read it."""
+    if not group.max_steps or (group.wrappers and group.rules == FIRST_RULES):
+        return {}
+    return {"max_episode_steps": max(group.max_steps, (spec.max_episode_steps or 0) if group.wrappers else 0)}
 
 
 def _is_built(maker: Any) -> bool:
@@ -246,11 +287,18 @@ def _envpool_factory(name: str) -> Callable[..., Any]:
     return functools.partial(_make_envpool, name)
 
 
-def _make_envpool(name: str, num_envs: int, seed: int, **args: Any) -> Any:
+def _make_envpool(name: str, num_envs: int, seed: int, max_steps: int = 0, **args: Any) -> Any:
+    envpool = usercode.require("envpool", name)
+    defaults = envpool.make_spec(name).config._asdict()
+    if max_steps > defaults["max_episode_steps"]:
+        args = {"max_episode_steps": min(max_steps, 2**31 - 1)} | args
+    args = with_booleans_read_by_default(defaults, args)
+    if args.get("episodic_life"):  # episodes are whole games
+        args["episodic_life"] = False
     # One thread, since each actor has one core. EnvPool adds the slot's number to a signed 32-bit seed.
     args = {"num_threads": 1, "num_envs": num_envs, "seed": seed % 2**30} | args
     with warnings.catch_warnings(action="ignore"):
-        env = usercode.require("envpool", name).make_gymnasium(name, **args)
+        env = envpool.make_gymnasium(name, **args)
         env.single_observation_space, env.single_action_space  # noqa: B018 - made on first use, with a warning
     return env
 
@@ -259,9 +307,12 @@ def _vector_factory(name: str) -> Callable[..., Any]:
     return functools.partial(_make_vector, _with_entry_point(_find_spec(name)))
 
 
-def _make_vector(spec: EnvSpec, num_envs: int, **args: Any) -> Any:
-    creator = spec.vector_entry_point
-    options = parameters(load_env_creator(creator) if isinstance(creator, str) else creator)
+def _make_vector(spec: EnvSpec, num_envs: int, max_steps: int = 0, **args: Any) -> Any:
+    creator = spec.vector_entry_point or spec.entry_point
+    creator = load_env_creator(creator) if isinstance(creator, str) else creator
+    options, args = parameters(creator) if spec.vector_entry_point else {}, with_booleans_read(creator, args)
+    if max_steps > (spec.max_episode_steps or max_steps):
+        spec = dataclasses.replace(spec, max_episode_steps=max_steps)
     if args.get("episodic_life"):
         raise InputError("With episodic_life, every life would be recorded as a whole game. Drop that argument.")
     # ALE's engine clips rewards where no wrapper can see the score, so a wrapper clips them in its place.

@@ -1,11 +1,16 @@
-"""Records the raw score where a vector environment clips or normalises its rewards."""
+"""Makes a vector environment give whole episodes and their raw scores, or refuses it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
+from rollcast.core.errors import InputError
+from rollcast.core.groups import Group
 from rollcast.envs.raw_score import with_raw_score
+from rollcast.standalone.objects import layers
+from rollcast.standalone.private import id_time_limits, lift_time_limits, own_step_limit
 from rollcast.standalone.raw_score import RAW_RETURN, SCORE_MARKERS
 
 
@@ -26,6 +31,54 @@ class _RawScores(VectorWrapper):
         info = info | {RAW_RETURN: self._totals.copy()}
         self._totals[np.logical_or(terminated, truncated)] = 0
         return observations, rewards, terminated, truncated, info
+
+
+class EnvPoolScores:
+    """Adds up the raw rewards that EnvPool's Atari games keep in `info`, where the engine clips those that it gives."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._totals = env, np.zeros(env.num_envs)
+        self.render = env.render
+
+    def reset(self, **keywords: Any) -> Any:
+        self._totals[:] = 0
+        return self._env.reset(**keywords)
+
+    def step(self, actions: Any) -> Any:
+        observations, rewards, terminated, truncated, info = self._env.step(actions)
+        self._totals += info["reward"]
+        info = info | {RAW_RETURN: self._totals.copy()}
+        self._totals[np.logical_or(terminated, truncated)] = 0
+        return observations, rewards, terminated, truncated, info
+
+
+def envpool_config(env: Any) -> Mapping[str, Any]:
+    """Empty for any other engine."""
+    return env.config if hasattr(env, "all_env_ids") else {}
+
+
+def check_engine(env: Any, name: str, group: Group) -> None:
+    """Raises InputError for an engine that would end episodes before the game or --max-steps does."""
+    engine = getattr(env, "unwrapped", env)
+    if envpool_config(engine).get("episodic_life"):
+        raise InputError(f"With episodic_life, {name} would record every life as a whole game. Drop that argument.")
+    if not group.max_steps:
+        return
+    if isinstance(engine, SyncVectorEnv):
+        lift_time_limits([each for single in engine.envs for each in id_time_limits(single, 0)])
+        return
+    limit = envpool_config(engine).get("max_episode_steps") or getattr(engine, "max_episode_steps", None)
+    singles = [
+        getattr(env, "env", None),
+        getattr(env, "_env", None),
+    ]  # ManiSkill's vector wrapper holds its limit there
+    limit = limit or next((found for each in singles for found in map(own_step_limit, layers(each)) if found), None)
+    limit = limit or getattr(getattr(engine, "spec", None), "max_episode_steps", None)
+    if isinstance(limit, int) and limit < group.max_steps:
+        raise InputError(
+            f"{name} ends each episode after {limit:,} steps, and --max-steps cannot raise the limit of an engine that "
+            f"is built already. Build it with max_episode_steps={group.max_steps}, or leave --max-steps out."
+        )
 
 
 def with_raw_scores(env: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:

@@ -10,8 +10,11 @@ import gymnasium as gym
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, explain, suggest
+from rollcast.core.groups import FIRST_RULES
 from rollcast.core.settings import EnvConfig
 from rollcast.envs.wrappers import FlattenPaths, StackFrames, atari
+from rollcast.standalone.signatures import with_booleans_read
+from rollcast.standalone.variables import own_copy
 from rollcast.usercode import Portable
 
 Choice = tuple[str | Portable, dict[str, Any]]
@@ -82,12 +85,12 @@ def _arguments(name: str, wrapper: Any, text: str) -> dict[str, Any]:
         ) from None
 
 
-def wrap(env: Any, wrappers: Sequence[Sequence[Any]], for_agents: bool = False) -> Any:
+def wrap(env: Any, wrappers: Sequence[Sequence[Any]], rules: int, for_agents: bool = False) -> Any:
     """With `for_agents`, the environment and its wrappers are PettingZoo's."""
     for name, args in wrappers:
         wrapper = find_wrapper(name)
         try:
-            env = wrapper(env, **args)
+            env = wrapper(env, **own_copy(args if rules == FIRST_RULES else with_booleans_read(wrapper, args)))
         except InputError:
             raise
         except Exception as error:

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def episode_length_of(env: Any) -> int | None:
-    """Its environments never end by time. Their configuration has the length that its trainers set."""
-    length = getattr(getattr(env, "_config", None), "episode_length", None)
-    return length if isinstance(length, int) else None
+def configured(env: Any, name: str) -> int | None:
+    """A number that its environments leave to their trainers, such as the length of an episode."""
+    value = getattr(getattr(env, "_config", None), name, None)
+    return value if isinstance(value, int) else None

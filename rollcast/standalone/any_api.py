@@ -27,7 +27,7 @@ class AnyApiEnv:
         renamed = {"render_modes": metadata.get("render.modes"), "render_fps": metadata.get("video.frames_per_second")}
         self.metadata = {"render_modes": [], **{key: value for key, value in renamed.items() if value}, **metadata}
         self._takes_seed, self._takes_options = _reset_takes(env, "seed"), _reset_takes(env, "options")
-        self._total_cost = 0.0
+        self._total_cost, self._innermost = 0.0, layers(env)[-1]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
@@ -70,6 +70,7 @@ class AnyApiEnv:
         if len(result) == 4:
             observation, reward, done, info = result
             truncated = bool(done and info and info.get("TimeLimit.truncated"))
+            truncated = truncated or (not done and is_at_horizon(self._innermost))
             return observation, reward, bool(done) and not truncated, truncated, info or {}
         if len(result) == 6 and isinstance(result[5], Mapping):  # any other order cannot be known
             observation, reward, cost, terminated, truncated, info = result
@@ -82,7 +83,13 @@ class AnyApiEnv:
                 "(observation, reward, terminated, truncated, info)."
             )
         observation, reward, terminated, truncated, info = result
-        return observation, reward, terminated, truncated, info or {}
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated or (not terminated and is_at_horizon(self._innermost)),
+            info or {},
+        )
 
     def render(self, **keywords: Any) -> Any:
         if not hasattr(self.env, "render"):
@@ -92,6 +99,12 @@ class AnyApiEnv:
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+
+def is_at_horizon(simulation: Any) -> bool:
+    """For robosuite's environments, which raise at any further step. In LIBERO's, `done` means only success."""
+    own = getattr(simulation, "__dict__", {})
+    return own.get("ignore_done") is False and bool(own.get("timestep", 0) >= own.get("horizon", np.inf))
 
 
 def _reset_takes(env: Any, keyword: str) -> bool:

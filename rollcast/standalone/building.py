@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import importlib
@@ -16,8 +17,9 @@ from typing import Any, NamedTuple
 from .errors import UsageError, suggest
 from .global_generators import IMPORT_SEED, States, seeded
 from .objects import layers
+from .private import id_time_limits, lift_time_limits
 from .robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
-from .signatures import accepts, parameters, requires
+from .signatures import accepts, parameters, requires, with_booleans_read
 
 REGISTRIES = ("gymnasium", "gym")
 _modules: dict[str, tuple[ModuleType, States]] = {}  # each with what its import left in the global generators
@@ -33,6 +35,7 @@ class Recipe(NamedTuple):
     max_steps: int | None  # in place of a registered id's own limit
     needs_own_cameras: bool  # false where the policy's images come from --observe
     seed: int | None  # for what the constructor draws from global generators
+    has_first_rules: bool  # for a run that was stored under those
     folder: str  # where `module:name` is also looked for
 
 
@@ -103,6 +106,17 @@ def find_maker(name: str) -> Any:
     )
 
 
+def constructor_of(maker: Any) -> Any:
+    """What takes the environment's arguments, as far as that can be known."""
+    if not isinstance(maker, Registered):
+        return maker
+    for registry in filter(None, map(sys.modules.get, REGISTRIES)):
+        with contextlib.suppress(Exception):  # the id may be another package's
+            entry_point = registry.spec(maker.env_id).entry_point
+            return load(entry_point) if isinstance(entry_point, str) else entry_point
+    return None
+
+
 def find_wrappers(recipe: Recipe) -> list[Any]:
     """As many of the recipe's wrappers as this interpreter has the packages for. The worker applies the rest."""
     found = []
@@ -116,12 +130,14 @@ def find_wrappers(recipe: Recipe) -> list[Any]:
 
 def build(maker: Any, wrappers: list[Any], recipe: Recipe) -> Any:
     env = _construct(maker, recipe)
+    own_limits = id_time_limits(env, recipe.max_steps) if recipe.max_steps and not recipe.has_first_rules else []
     modes = (getattr(env, "metadata", None) or {}).get("render_modes", ())
     inner = getattr(env, "unwrapped", env)
     if recipe.render and "rgb_array" in modes and getattr(inner, "render_mode", "") is None:
         vars(inner)["render_mode"] = "rgb_array"
     for wrapper in wrappers:
         env = wrapper(env)
+    lift_time_limits(own_limits)  # the worker counts the steps, outside all wrappers
     if not (hasattr(env, "step") and hasattr(env, "reset")):
         raise UsageError(
             f"{recipe.name} gave a {type(env).__name__}, with no reset() and step(). Return an environment."
@@ -139,7 +155,7 @@ def build(maker: Any, wrappers: list[Any], recipe: Recipe) -> Any:
 
 
 def _construct(maker: Any, recipe: Recipe) -> Any:
-    args = recipe.args
+    args = recipe.args if recipe.has_first_rules else with_booleans_read(constructor_of(maker), recipe.args)
     if isinstance(maker, Registered):
         make, maker = functools.partial(maker.make, maker.env_id), maker.make
         if recipe.max_steps and "max_episode_steps" in parameters(maker):

@@ -8,6 +8,7 @@ import random
 import sys
 import zlib
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _TWISTER_BYTES = 4 * (len(_ANY_KEY) + 1)  # the key, and the position in it
 
 
 def is_generator(value: Any) -> bool:
+    if isinstance(getattr(type(value), "__getattribute__", None), FunctionType):
+        return False  # it only forwards to others, as ManiSkill's batched generator does
     if isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
         return not isinstance(value, random.SystemRandom)  # that one has no state
     return type(value).__name__ == "Generator" and type(value).__module__.startswith("torch")

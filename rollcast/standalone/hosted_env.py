@@ -19,6 +19,7 @@ from .private import own_step_limit
 from .raw_score import RAW_RETURN, insert_reward_sum
 from .side_effects import physics_preserved
 from .spaces import describe_space
+from .variables import normalises_observations
 
 OFFERED_METHODS = ("seed", "action_masks")  # that Rollcast calls if an environment has them
 
@@ -39,12 +40,14 @@ class HostedEnv:
         global_generators.isolate("env", [name for name, _ in global_generators.all()])
         self._env, self._constructor_draws, self._wrappers_applied = AnyApiEnv(env), bool(changed), len(wrappers)
         self._reward_sum = insert_reward_sum(env)
+        self._resets = rendering.CallCounter(layers(env)[-1], "reset") if recipe.render else None
+        self._steps: rendering.CallCounter | None = None
         self._generators: dict[str, Generator] | None = None  # its own, as they were last listed
         self._frame = contextlib.ExitStack()
 
     def describe(self) -> dict[str, Any]:
         env, innermost = self._env, layers(self._env)[-1]
-        limits = [limit for limit in map(own_step_limit, layers(env)) if limit]
+        limits = [limit for limit in map(own_step_limit, layers(env)) if limit and limit < 2**31 - 1]
         if hasattr(innermost, "horizon") and hasattr(innermost, "ignore_done") and not innermost.ignore_done:
             limits.append(innermost.horizon)  # robosuite's
         return {
@@ -56,6 +59,7 @@ class HostedEnv:
             "wrappers_applied": self._wrappers_applied,
             "constructor_draws": self._constructor_draws,
             "is_user_defined": is_users_code(type(innermost)),
+            "normalises_observations": normalises_observations(env),
             "versions": building.package_versions(env),
         }
 
@@ -75,10 +79,18 @@ class HostedEnv:
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._global_generators.switch("env", self._number)
+        resets = self._resets and self._resets.calls
         observation, reward, terminated, truncated, info = self._env.step(action)
+        if self._resets and self._resets.calls != resets:
+            info = {**info, rendering.WAS_RESET: True}
         if self._reward_sum:
             info = {**info, RAW_RETURN: self._reward_sum.total}
         return observation, reward, bool(terminated), bool(truncated), info
+
+    def count_steps(self) -> int:
+        """The simulator's own steps since the first call."""
+        self._steps = self._steps or rendering.CallCounter(layers(self._env)[-1], "step")
+        return self._steps.calls
 
     def call_method(self, name: str, args: Sequence[Any]) -> Any:
         self._global_generators.switch("env", self._number)

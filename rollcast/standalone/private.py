@@ -7,6 +7,8 @@ import random
 import sys
 from typing import Any
 
+from .objects import layers
+
 PYTHON_RANDOM: Any = getattr(random, "_inst", None)  # the object whose methods are that module's functions
 
 
@@ -44,6 +46,26 @@ def own_step_limit(wrapper: Any) -> int | None:
     """The limit of a TimeLimit wrapper, and None for any other."""
     limit: int | None = getattr(wrapper, "__dict__", {}).get("_max_episode_steps")
     return limit
+
+
+def id_time_limits(env: Any, max_steps: int) -> list[Any]:
+    """The wrappers that `make` added for an id's limit, or for `max_steps`. Any other limit is the user's own."""
+    spec = getattr(getattr(env, "unwrapped", env), "spec", None)
+    registries = (getattr(sys.modules.get(f"{name}.envs"), "registry", {}) for name in ("gymnasium", "gym"))
+    registered = [each[spec.id] for each in registries if spec and isinstance(each, dict) and spec.id in each]
+    limits = {max_steps, *(each.max_episode_steps for each in registered)} - {None}
+    return [layer for layer in layers(env) if own_step_limit(layer) in limits]
+
+
+def lift_time_limits(wrappers: list[Any]) -> None:
+    for wrapper in wrappers:
+        wrapper._max_episode_steps = 2**31 - 1
+
+
+def ale_frame_skip(env: Any) -> int | None:
+    """The frames that an Atari game plays in each of its own steps, and None for anything else."""
+    skip = getattr(env, "_frameskip", None) if hasattr(env, "ale") else None
+    return skip if isinstance(skip, int) else None
 
 
 def robosuite_observation(env: Any) -> Any:

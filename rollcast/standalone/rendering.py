@@ -9,9 +9,11 @@ from typing import Any
 
 from .errors import UsageError
 from .objects import layers
-from .private import aim_camera_anew, make_viewer
+from .private import aim_camera_anew, ale_frame_skip, make_viewer
 from .signatures import render_keywords
 
+ATARI_FRAME_RATE = 60
+WAS_RESET = "rollcast_was_reset"  # in the last `info`, if the environment began its next episode within that step
 GL_ADVICE = (
     "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
     "(sudo apt-get install libosmesa6), or set MUJOCO_GL=egl on a machine with a GPU."
@@ -75,8 +77,35 @@ def open_viewer(env: Any) -> None:
         make_viewer(renderer, env.render_mode)
 
 
-def frame_rate(env: Any) -> float | None:
-    """The steps in a second of simulated time, if that is known."""
+class CallCounter:
+    """Stands in for a method of one object, and counts its calls."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self._owner, self._name, self.calls = owner, name, 0
+        if name not in vars(owner) and hasattr(type(owner), name):
+            vars(owner)[name] = self
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        self.calls += 1
+        return getattr(type(self._owner), self._name)(self._owner, *args, **keywords)
+
+    def remove(self) -> None:
+        if vars(self._owner).get(self._name) is self:
+            del vars(self._owner)[self._name]
+
+
+def frame_rate(env: Any, frame_skip: int = 1) -> float | None:
+    """The steps in a second of simulated time, if that is known. Wrappers take `frame_skip` steps in each of theirs."""
+    rate, own_rate = (getattr(each, "metadata", None) or {} for each in (env, env.unwrapped))
+    if rate.get("render_fps") != own_rate.get("render_fps"):  # a wrapper has worked it out
+        return float(rate.get("render_fps") or 0) or None
+    simulators_rate = _simulators_frame_rate(env)
+    return simulators_rate and simulators_rate / frame_skip
+
+
+def _simulators_frame_rate(env: Any) -> float | None:
+    if skip := ale_frame_skip(env.unwrapped):  # ALE states one rate, whatever it skips
+        return ATARI_FRAME_RATE / skip
     if callable(getattr(env.unwrapped, "control_timestep", None)):  # Shimmy gives dm_control's milliseconds as its rate
         return float(1 / env.unwrapped.control_timestep())
     return float(env.metadata.get("render_fps") or 0) or None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .any_api import is_at_horizon
 from .generators import is_generator, set_seed
 from .objects import layers
 from .private import robosuite_data, robosuite_observation, robosuite_render_context, robosuite_success
@@ -74,6 +75,7 @@ class RobosuiteEnv(HasCameras):
         observation, reward, done, info = self.env.step(action)
         simulation, success = self._simulation, robosuite_success(self._simulation)
         truncated = bool(done) and getattr(simulation, "timestep", 0) >= getattr(simulation, "horizon", np.inf)
+        truncated = truncated or is_at_horizon(simulation)
         info = info if success is None else {"success": success, **info}
         return observation, reward, bool(done) and not truncated, truncated, info
 

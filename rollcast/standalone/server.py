@@ -11,7 +11,7 @@ from . import building, wire
 from .errors import UsageError
 from .global_generators import GlobalGenerators
 from .hosted_env import HostedEnv
-from .signatures import parameters
+from .signatures import named_parameters
 
 
 class Server:
@@ -39,8 +39,8 @@ class Server:
         except Exception as error:
             return {"error": _describe(error)}
 
-    def takes_seed(self, name: str) -> bool:
-        return "seed" in parameters(building.find_maker(name))
+    def parameter_names(self, name: str) -> list[str]:
+        return list(named_parameters(building.constructor_of(building.find_maker(name))))
 
     def build(self, recipe: dict[str, Any]) -> Any:
         number = min(set(range(len(self._envs) + 1)) - self._envs.keys())

@@ -38,6 +38,7 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         self.wrappers_applied: int = found["wrappers_applied"]
         self.constructor_draws: bool = found["constructor_draws"]
         self.is_user_defined: bool = found["is_user_defined"]
+        self.normalises_observations: bool = found["normalises_observations"]
         self.versions = {name + VERSION_SUFFIX: version for name, version in found["versions"].items()}
         for name in found["methods"]:
             setattr(self, name, functools.partial(self._call_method, name))

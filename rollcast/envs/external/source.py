@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from rollcast import usercode
 from rollcast.core.errors import InputError
-from rollcast.core.groups import Group
+from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.core.settings import EnvConfig
 from rollcast.envs.external.env import ExternalEnv
 from rollcast.envs.external.process import ExternalError, InterpreterProcess
@@ -49,13 +49,13 @@ class ExternalEnvSource(EnvSource):
     def load(self) -> Any:
         return None
 
-    def takes_seed(self) -> bool:
+    def parameter_names(self) -> list[str]:
         process = InterpreterProcess.shared(self.python)
         process.users += 1
         try:
-            return bool(process.call("takes_seed", usercode.located_reference(self.name)))
+            return list(process.call("parameter_names", usercode.located_reference(self.name)))
         except ExternalError:  # its module is in a folder that only a build adds to the path
-            return False
+            return []
         finally:
             process.release()
 
@@ -69,9 +69,10 @@ class ExternalEnvSource(EnvSource):
             args,
             [(usercode.located_reference(name), keywords) for name, keywords in own_wrappers],
             render,
-            None if group.wrappers else group.max_steps,
+            None if group.wrappers and group.rules == FIRST_RULES else group.max_steps,
             not group.observe,
             seed,
+            group.rules == FIRST_RULES,
             str(usercode.locate(self.folder)),
         )
         process = InterpreterProcess(self.python) if self.process_per_slot else InterpreterProcess.shared(self.python)
@@ -80,7 +81,7 @@ class ExternalEnvSource(EnvSource):
         except ExternalError as error:
             raise InputError(self._explain(error)) from None
         try:
-            env = with_raw_score(wrap(inner, group.wrappers[inner.wrappers_applied :]))
+            env = with_raw_score(wrap(inner, group.wrappers[inner.wrappers_applied :], group.rules))
         except BaseException:
             inner.close()
             raise

@@ -8,7 +8,7 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, suggest
-from rollcast.core.groups import Group
+from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.core.templates import uses_index
 from rollcast.envs.functional.brax_env import BraxEnv
 from rollcast.envs.functional.gymnax_env import GymnaxEnv
@@ -16,7 +16,8 @@ from rollcast.envs.functional.interface import FunctionalEnv
 from rollcast.envs.functional.slots import SlotFunctions
 from rollcast.envs.jax_detection import is_gymnax_env, is_id_factory, is_jax_env
 from rollcast.envs.source import EnvSource
-from rollcast.standalone.signatures import accepts
+from rollcast.standalone.signatures import accepts, with_booleans_read
+from rollcast.standalone.variables import own_copy
 
 MOST_KEPT = 4
 _kept: OrderedDict[tuple[str, str], SlotFunctions] = OrderedDict()
@@ -25,8 +26,9 @@ _lock = threading.Lock()
 
 def make_jax_env(source: EnvSource, group: Group, index: int) -> tuple[Any, Any]:
     """The environment, and gymnax's parameters. Arguments that its factory does not take set fields of those."""
-    maker, args = source.load(), usercode.located(group.env_args_at(index))
+    maker, args = source.load(), own_copy(usercode.located(group.env_args_at(index)))
     maker = functools.partial(maker, group.max_steps or 0) if is_id_factory(maker) else maker
+    args = args if group.rules == FIRST_RULES else with_booleans_read(maker, args)
     built = maker if is_jax_env(maker) else maker(**{key: args.pop(key) for key in list(args) if accepts(maker, key)})
     env, params = built if isinstance(built, tuple) else (built, getattr(built, "default_params", None))
     fields = [field.name for field in dataclasses.fields(params)] if is_gymnax_env(env) else []
@@ -53,7 +55,9 @@ def slot_functions(source: EnvSource, group: Group, env_key: str) -> SlotFunctio
 
 def _functional_env(source: EnvSource, group: Group) -> FunctionalEnv:
     env, params = make_jax_env(source, group, 0)
-    functional = GymnaxEnv(env, params) if is_gymnax_env(env) else BraxEnv(env, group.max_steps)
+    functional = (
+        GymnaxEnv(env, params) if is_gymnax_env(env) else BraxEnv(env, group.max_steps, group.rules != FIRST_RULES)
+    )
     for key in keys_by_episode(group) - getattr(functional, "param_names", set()):
         raise InputError(
             f"In a JAX environment, only numbers among gymnax's parameters can differ between episodes, "
