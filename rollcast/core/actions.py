@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout, is_numeric
+from rollcast.core.layout import Layout, LossyCastError, is_numeric
 from rollcast.core.records import Array
 
 
@@ -27,6 +27,11 @@ class NotFiniteError(MisfitError):
 
 class ContinuousActionError(MisfitError):
     """An action for a discrete space is not a whole number."""
+
+
+def is_misfit(error: BaseException) -> bool:
+    """Whether an error shows that the policy or the environment does not fit its space. NaN is one episode's fault."""
+    return isinstance(error, MisfitError | LossyCastError) and not isinstance(error, NotFiniteError)
 
 
 class ActionLayout(Layout):
@@ -107,9 +112,9 @@ class ActionLayout(Layout):
             _refuse(~np.isfinite(batch), batch, active, leaf, NotFiniteError)
             batch = np.nan_to_num(batch, posinf=0, neginf=0)
         cast = batch.astype(leaf.dtype, copy=False)
+        if kind == "f" and cast.dtype.kind != "f":
+            _refuse(batch != np.rint(batch), batch, active, leaf, ContinuousActionError)
         if not isinstance(leaf, spaces.Box):
-            if kind == "f":
-                _refuse(batch != np.rint(batch), batch, active, leaf, ContinuousActionError)
             size = leaf.nvec if isinstance(leaf, spaces.MultiDiscrete) else 2
             size = leaf.n if isinstance(leaf, spaces.Discrete) else size
             offset = cast - getattr(leaf, "start", 0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import enum
 import sys
 import time
 from collections.abc import Container, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.arrays import is_tensor
+from rollcast.private.torch import copy_on_write
 from rollcast.standalone.generators import find_generators, objects_behind_process_generators
 from rollcast.standalone.objects import (
     CONTAINERS,
@@ -20,9 +20,9 @@ from rollcast.standalone.objects import (
     Variable,
     is_users_code,
     parts,
-    variables_of,
     walk,
 )
+from rollcast.standalone.variables import all_variables
 
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
@@ -42,6 +42,7 @@ class Copier:
         self._shared: dict[int, Any] = {id(each): each for each in objects_behind_process_generators()}
         held = {id(value): value for _, value in walk(original)}
         self._shared |= {key: stand_in for key, value in held.items() for stand_in in self._stand_in(value)}
+        self._large_tensors = [each for each in held.values() if id(each) in self._shared and _may_be_state(each)]
         self._share_what_cannot_be_copied(original, set(), is_root=True)
         # deepcopy leaves these pointing at the original: `lambda: self.error`, and `self.queue.append`.
         copied = {key for key, value in held.items() if key not in self._shared and _can_hold_state(value)}
@@ -54,6 +55,7 @@ class Copier:
 
     def copy(self) -> Any:
         memo = self._shared | {id(function): _with_new_cells(function, kept) for function, kept in self._closures}
+        memo |= {id(tensor): copy_on_write(tensor) for tensor in self._large_tensors}
         try:
             for method in self._builtin_methods:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
@@ -105,6 +107,11 @@ class Copier:
             self.share(value)  # whole: half a copy of a connection would be worse than none
         if time.perf_counter() - began > SLOW_COPY_SECONDS:
             self.share(value)
+
+
+def _may_be_state(value: Any) -> bool:
+    """A PyTorch tensor that is no parameter may be a table of weights, or a buffer that the policy writes to."""
+    return hasattr(type(value), "is_inference") and type(value).__name__ != "Parameter" and not value.requires_grad
 
 
 def _is_data(container: Any) -> bool:
@@ -161,9 +168,7 @@ def looks_like_a_model(value: Any) -> bool:
 
 def data_variables(policy: Any) -> list[Variable]:
     """The closures' cells, globals and class attributes in which a policy could keep state."""
-    reached = [value for _, value in walk(policy, through_code=True) if not isinstance(value, enum.EnumMeta)]
-    variables = {(id(each.holder), each.key): each for code in reached for each in variables_of(code)}
-    return [variable for variable in variables.values() if not _is_code(variable.get())]
+    return [variable for variable in all_variables(policy) if not _is_code(variable.get())]
 
 
 @contextlib.contextmanager

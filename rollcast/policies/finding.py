@@ -17,10 +17,10 @@ from rollcast.policies.jax_policy import JaxPolicy, weights_digest
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
 from rollcast.policies.loaders import SUFFIXES, load_file, model_options
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
-from rollcast.policies.remote.source import is_server_address, remote_source
+from rollcast.policies.remote.source import remote_source
 from rollcast.policies.sb3.in_memory import HeldModel, agent_of, held_model
 from rollcast.policies.sb3.zoo import agent_in_folder
-from rollcast.policies.source import PolicySource
+from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.policies.torch_files import torch_file_kind
 from rollcast.usercode import Portable
 
@@ -112,7 +112,8 @@ def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySou
 
 
 def _from_model(held: HeldModel, source: PolicySource, settings: Settings) -> PolicySource:
-    agent, options = agent_of(held.model), model_options(settings, "deterministic")
+    options = model_options(settings, "deterministic", "statistics")
+    agent = agent_of(held.model, settings.policy.policy_args)
     if settings.policy.deterministic is None:
         options["deterministic"] = bool(settings.policy.policy_args.get("deterministic", held.deterministic))
     details = {"deterministic": options["deterministic"], "algorithm": agent.algorithm}

@@ -63,6 +63,7 @@ class EpisodeFunctions:
         self._copies: dict[Hashable, Callable[..., Any]] = {}  # by slot
         self._with_shared_arrays: set[Hashable] = set()
         self._shares_arrays, self._was_called = not self._is_plain, False
+        self.carries_state = False  # a slot keeps its copy from one episode to the next
         self._copy_from(function)
 
     def _copy_from(self, template: Callable[..., Any]) -> None:
@@ -81,6 +82,7 @@ class EpisodeFunctions:
                 raise
             self._shares_arrays = False
             self._copy_from(self._copier.original)
+            self.forget(slot)
             if seed is None:
                 raise StateLostError("The policy keeps state in a large array. Each slot now gets its own.") from None
             return self.call(slot, seed, *args, **keywords)
@@ -95,6 +97,10 @@ class EpisodeFunctions:
         self._with_shared_arrays.discard(slot)
 
     def _begin(self, slot: Hashable, seed: int) -> None:
+        if self.carries_state and slot in self._copies:
+            if self._has_reset:
+                owner_of(self._copies[slot]).reset()
+            return
         self.forget(slot)
         if self._shares_arrays:
             self._with_shared_arrays.add(slot)
@@ -146,7 +152,7 @@ class FunctionPolicy(HoldsRandomness):
         self._wants_info, self._wants_case = wants_info(function), wants_case(function)
         self.users_code, self.warnings = function, self._functions.warnings
         self._deterministic, self._gives_chunks = deterministic, False
-        self._observations = Layout(observation_space)
+        self.observation_of: Callable[[Any, int], Any] = Layout(observation_space).row  # from a batch, by row
         self._actions = ActionLayout(action_space)
         self._padding = self._actions.split(self._actions.blank(1))[0]
 
@@ -160,7 +166,7 @@ class FunctionPolicy(HoldsRandomness):
             if row in answered:  # a second call would advance its state twice
                 actions[row] = answered[row]
                 continue
-            observation = self._observations.row(observations, row)
+            observation = self.observation_of(observations, row)
             seed = context.rngs.seeds[row] if first[row] else None
             if isolated:
                 context.switch_stream(row)
@@ -176,6 +182,10 @@ class FunctionPolicy(HoldsRandomness):
         if self._gives_chunks:
             return Chunk([action.actions if isinstance(action, Chunk) else [action] for action in actions])
         return actions
+
+    def carry_state(self) -> None:
+        """From now on, one copy plays episode after episode, as in a plain loop."""
+        self._functions.carries_state = True
 
     def _keywords(self, context: Context, row: int) -> dict[str, Any]:
         keywords = {"info": context.infos[row]} if self._wants_info else {}

@@ -140,6 +140,8 @@ class HoldsRandomness(ABC):
 class ServedPolicy(ABC):
     """A policy behind a server, whose model could be changed at any time."""
 
+    first_images: Sequence[str] = ()  # the names of those of --observe, for a server that takes images by position
+
     @abstractmethod
     def check_ready(self) -> dict[str, Any]:
         """Called once before a run. Gives the server's metadata."""

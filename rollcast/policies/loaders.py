@@ -82,7 +82,7 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
     from rollcast.policies.sb3.agent import Library, read_agent
 
     options = model_options(settings, "statistics")
-    agent = read_agent(path, content, settings.policy.policy_args.get("statistics"), settings.policy.trust_code)
+    agent = read_agent(path, content, settings.policy.policy_args, settings.policy.trust_code)
     _need(agent.policy_class.module.partition(".")[0] if isinstance(agent.policy_class, Library) else "torch", path)
     _need("stable_baselines3", path)
     if settings.policy.deterministic is None and agent.plays_atari:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import operator
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,6 +21,14 @@ from rollcast.policies.interface import Context
 from rollcast.policies.sampling import choose
 
 ONNX_TYPES = {"float": "float32", "double": "float64"}
+
+
+def names_a_value(name: str) -> bool:
+    """Whether an output or a layer is named as a critic's. Q-values are no such thing: they choose the action."""
+    return (
+        re.fullmatch(r"(?i)(state_?)?(values?|critic|vf|v)(_?(net|head|fn|out|output|layer|linear|function))?", name)
+        is not None
+    )
 
 
 def noise(layout: Layout, scales: Array) -> Array:
@@ -47,7 +56,9 @@ class NetworkPolicy(ABC):
         self.warnings: list[str] = []
         layout = Layout(observation_space)
         try:
-            outputs = self._in_fixed_batches(self.try_forward, layout.tree(layout.blank(2)), 2)
+            outputs = self._first_outputs(layout)
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"The network does not take observations of {observation_space}. Is it a policy for another "
@@ -64,7 +75,17 @@ class NetworkPolicy(ABC):
         if rescale and not is_bounded:
             raise InputError(f"rescale needs a Box of actions with finite bounds, not {action_space}. Drop it.")
         if rescale is None and is_bounded:
-            self._warn_if_squashed(layout)
+            self._refuse_if_squashed(layout)
+
+    def _first_outputs(self, layout: Layout) -> Array:
+        """A network that fails on two rows may keep its memory for a batch of one."""
+        try:
+            return self._in_fixed_batches(self.try_forward, layout.tree(layout.blank(2)), 2)
+        except Exception as error:
+            if self.fixed_rows or isinstance(error, InputError):
+                raise
+        self.fixed_rows = 1
+        return self._in_fixed_batches(self.try_forward, layout.tree(layout.blank(2)), 2)
 
     @abstractmethod
     def forward(self, observations: Any) -> Any: ...
@@ -97,7 +118,7 @@ class NetworkPolicy(ABC):
         rows = [*blank_outputs, *self._outputs_for_noise(layout, np.array([0.1, 0.3, 1, 3]))]
         return all(row.min() >= 0 and abs(row.sum() - 1) < 0.01 for row in rows)
 
-    def _warn_if_squashed(self, layout: Layout) -> None:
+    def _refuse_if_squashed(self, layout: Layout) -> None:
         space: Any = self._space
         if np.allclose(space.low, -1) and np.allclose(space.high, 1):
             return
@@ -106,10 +127,10 @@ class NetworkPolicy(ABC):
         with contextlib.suppress(Exception):  # not every network can be looked into
             squashed = squashed or (reach <= 1 and self.ends_in_tanh(layout.tree(layout.blank(self.fixed_rows or 2))))
         if squashed:
-            self.warnings.append(
+            raise InputError(
                 f"The network's output is squashed to [-1, 1], as by tanh, but the actions' bounds are "
                 f"{space.low.min():g} to {space.high.max():g}. If it was trained with rescaled actions, as SAC and TD3 "
-                "are, give --policy-arg rescale=true. With rescale=false it plays as it is, with no warning."
+                "are, give --policy-arg rescale=true. To play it as it is, give --policy-arg rescale=false."
             )
 
     def outputs(self, observations: Any, context: Context) -> Array:
@@ -159,6 +180,8 @@ class OnnxPolicy(NetworkPolicy):
             raise InputError(f"{name} is cut off, or is not an ONNX model. Export it again. {brief(error)}") from None
         types = {each.name: each.type.removeprefix("tensor(").rstrip(")") for each in self._session.get_inputs()}
         self._types = {name: ONNX_TYPES.get(kind, kind) for name, kind in types.items()}
+        outputs = [each.name for each in self._session.get_outputs()]
+        self._output = next((place for place, name in enumerate(outputs) if not names_a_value(name)), 0)
         rows = self._session.get_inputs()[0].shape[0]
         self.fixed_rows = rows if isinstance(rows, int) else None
         super().__init__(observation_space, action_space, deterministic, rescale)
@@ -169,13 +192,13 @@ class OnnxPolicy(NetworkPolicy):
                 zip(self._types, observations if isinstance(observations, tuple) else [observations], strict=False)
             )
         inputs = {name: observations[name].astype(kind, copy=False) for name, kind in self._types.items()}
-        return np.asarray(self._session.run(None, inputs)[0])
+        return np.asarray(self._session.run(None, inputs)[self._output])
 
     def ends_in_tanh(self, observations: Any) -> bool:
         if importlib.util.find_spec("onnx") is None:
             return False
         graph = importlib.import_module("onnx").load_model_from_string(self._model).graph
-        makers, name = {output: node for node in graph.node for output in node.output}, graph.output[0].name
+        makers, name = {output: node for node in graph.node for output in node.output}, graph.output[self._output].name
         while name in makers and makers[name].op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Cast"):
             name = makers[name].input[0]
         return name in makers and bool(makers[name].op_type == "Tanh")

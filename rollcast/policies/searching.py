@@ -14,7 +14,7 @@ from rollcast.core.settings import Settings
 from rollcast.policies.checkpoints import is_checkpoint, natural_order
 from rollcast.policies.finding import agent_in
 from rollcast.policies.loaders import SUFFIXES
-from rollcast.policies.remote.source import is_server_address
+from rollcast.policies.source import is_server_address
 
 MOST_POLICIES = 10_000
 PLACEHOLDERS = {"algorithm": "[^/]+?", "task": "[^/]+?", "seed": "[^/]+?", "steps": r"\d{1,15}(?:(?:\.\d+)?[kKM])?"}

@@ -1,6 +1,8 @@
 """What a policy's functions accept."""
 
 import inspect
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 
@@ -32,3 +34,14 @@ def wants_case(function: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return any(each.name == "case" and each.default is each.empty for each in parameters)
+
+
+def words_in(code: CodeType) -> Iterator[str]:
+    """The attributes, globals and texts that some code names, and `case` if it has such a parameter."""
+    yield from (*code.co_names, *{"case"}.intersection(code.co_varnames))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from words_in(constant)
+        else:
+            parts = constant if isinstance(constant, tuple | frozenset) else [constant]
+            yield from (part for part in parts if isinstance(part, str))

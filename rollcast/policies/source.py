@@ -1,6 +1,7 @@
 """A description of a policy that can be sent to actors. Each builds an object with `act` from it."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,8 +17,16 @@ from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
 from rollcast.policies.interface import Policy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
-from rollcast.policies.signatures import problem_calling, wants_case, wants_info
+from rollcast.policies.signatures import problem_calling, wants_case, wants_info, words_in
+from rollcast.standalone.errors import UsageError
+from rollcast.standalone.objects import walk
+from rollcast.standalone.signatures import with_booleans_read
+from rollcast.standalone.variables import own_copy
 from rollcast.usercode import Portable
+
+
+def is_server_address(policy: str) -> bool:
+    return policy.startswith(("ws://", "wss://"))
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class PolicySource:
     env_args: dict[str, Any] = field(default_factory=dict)
     training: SavedTraining = field(default_factory=SavedTraining)
     for_agents: Mapping[str, "PolicySource"] = field(default_factory=dict)  # those of --policy-for, by pattern
+    reads_booleans: bool = True  # whether text for a boolean parameter is read as one
 
     def function(self) -> Callable[..., Any] | None:
         """The policy as a function of one observation, if it is one that needs no spaces to be built."""
@@ -66,7 +76,7 @@ class PolicySource:
         return cast(Policy, policy)
 
     def _construct(self, kind: type, *spaces: Space[Any]) -> Any:
-        args = usercode.located(self.args.value)
+        args = self._own_arguments(kind, self.args.value)
         if not problem_calling(kind, **args) and (problem_calling(kind, *spaces, **args) or not expects_spaces(kind)):
             spaces = ()
         self._check_call(kind, "Class(observation_space, action_space, **policy_args)", *spaces, **args)
@@ -80,10 +90,38 @@ class PolicySource:
     def _bound(self, policy: Any, args: Mapping[str, Any]) -> Callable[..., Any]:
         """The method that gives an action, with the policy's arguments filled in."""
         method = action_method(policy)
-        function = functools.partial(method, **usercode.located(args)) if args else method
+        function = functools.partial(method, **self._own_arguments(method, args)) if args else method
         given = {name: None for name, wants in (("info", wants_info), ("case", wants_case)) if wants(function)}
         self._check_call(method, "function(observation, **policy_args)", None, **args, **given)
         return function
+
+    def _own_arguments(self, code: Any, args: Mapping[str, Any]) -> dict[str, Any]:
+        """A policy that takes weights gets its own networks too: with workers=0, they would be the caller's."""
+        own: dict[str, Any] = own_copy(usercode.located(args))
+        if self.takes_weights():
+            own = Copier(own, largest_array=math.inf, share_tensors=False).copy()
+        try:
+            return with_booleans_read(code, own) if self.reads_booleans else own
+        except UsageError as error:
+            raise InputError(f"For the policy {self.name}: {error}") from None
+
+    def reads_field(self, name: str) -> bool:
+        """Whether the policy may read a case's field: it can get the case, and its code or its arguments name that."""
+        if is_server_address(self.name):
+            codes = [
+                usercode.load(each) if isinstance(each, str) else each
+                for each in [self.args.value.get("request")]
+                if each
+            ]
+            if not codes:
+                return name == "prompt"
+        else:
+            codes = [usercode.resolve(self.code)]
+        functions = [value for _, value in walk(codes, through_code=True) if inspect.isfunction(value)]
+        words = {word for function in functions for word in words_in(function.__code__)}
+        words |= {value for value in self.args.value.values() if isinstance(value, str)}
+        can_get_case = is_server_address(self.name) or bool(words & {"case", "cases"})
+        return can_get_case and name in words
 
     def _check_call(self, code: Any, form: str, /, *positional: Any, **keywords: Any) -> None:
         if problem := problem_calling(code, *positional, **keywords):

@@ -3,7 +3,7 @@
 import io
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Context
 from rollcast.policies.kinds import METHODS
-from rollcast.policies.networks import NetworkPolicy, noise
+from rollcast.policies.networks import NetworkPolicy, names_a_value, noise
 from rollcast.policies.sampling import uniform
 from rollcast.policies.state_digest import state_digest
 from rollcast.policies.torch_files import TorchFile
@@ -30,9 +30,13 @@ from rollcast.standalone.global_generators import preserved
 
 MEMORY_CALLS = 16
 OTHER_METHOD = "The module is played through forward(), not {name}(). To play that, give the method: module.{name}."
-LATER_DISTRIBUTION = (
-    "The module returns several outputs, and the first is played as the action, not the distribution after it. "
-    "If the first is a value, return the distribution first."
+OTHER_ACTIONS = (
+    "The module's {name}() gives other actions than its forward(). Say which to play: give the method, as "
+    "module.{name}, or for forward() give torch.nn.Sequential(module)."
+)
+VALUE_OR_ACTION = (
+    "The module returns a tensor and then a distribution, and the tensor may be an action or a value. Wrap it in a "
+    "module that returns only the action, or only the distribution."
 )
 RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "Clone", "ToCopy", "Alias")
 
@@ -71,14 +75,52 @@ class TorchPolicy(NetworkPolicy):
         self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
         self._copier = Copier(self.module) if self.users_code is not None else None
         self._changes_itself = is_script(self.module)  # its attributes cannot be seen from outside
-        self._gives_distribution = self._ignores_distribution = False
+        self._gives_distribution = False
+        self._place: int | None = None  # of the action among several outputs, once that is known
         super().__init__(observation_space, action_space, deterministic, rescale)
         is_recurrent = self._changes_itself and self._remembers(Layout(observation_space))
         self._copies = EpisodeFunctions(self.module) if is_recurrent else None
         self.warnings += self._copies.warnings if self._copies else []
-        self.warnings += [OTHER_METHOD.format(name=name) for name in METHODS if hasattr(self.module, name)]
-        if self._ignores_distribution:
-            self.warnings.append(LATER_DISTRIBUTION)
+        for name in (name for name in METHODS if hasattr(self.module, name)):
+            self._check_other_method(name, Layout(observation_space))
+
+    def _check_other_method(self, name: str, layout: Layout) -> None:
+        """Refuses a module whose own method for acting, such as `predict`, surely disagrees with `forward`."""
+        assert self._copier
+        context, batch = Context(1), noise(layout, np.ones(MEMORY_CALLS))
+        context.active[:] = context.first[:] = True
+        for row in range(MEMORY_CALLS if self.deterministic else 0):
+            observations = layout.tree(batch[row : row + 1].copy())
+            try:
+                with self._torch.no_grad(), preserved(process_generators().values()):
+                    calls = (getattr(self._copier.copy(), name)(self._tensors(observations)) for _ in range(3))
+                    own, *again = (as_array(each).ravel() for each in calls)
+                    played = self.act(observations, context).ravel()
+            except Exception:  # it is not meant to be called in this way
+                break
+            is_fixed = own.shape == played.shape and all(np.array_equal(own, each) for each in again)
+            if is_fixed and own.dtype.kind == "f" and not np.allclose(own, played, 1e-3, 1e-5):
+                raise InputError(OTHER_ACTIONS.format(name=name))
+        self.warnings.append(OTHER_METHOD.format(name=name))
+
+    def _action_output(self, outputs: Any) -> Any:
+        found = outputs[self._place or 0] if isinstance(outputs, tuple | list) else outputs
+        return found.float() if getattr(found, "is_floating_point", bool)() else found
+
+    def _find_action_place(self, outputs: Sequence[Any], values: list[Any]) -> int:
+        """The first output that is not known to be a value. `values` are what the layers named as critics gave."""
+        names, storages = getattr(outputs, "_fields", [""] * len(outputs)), {_storage(each) for each in values} - {None}
+        places = [n for n, each in enumerate(outputs) if not (names_a_value(names[n]) or _storage(each) in storages)]
+        place, *later = places or [0]
+        first, distribution = outputs[place], next((n for n in later if is_distribution(outputs[n])), None)
+        if distribution is None or not getattr(first, "is_floating_point", bool)():
+            return place
+        mode = pick(outputs[distribution], None)
+        if first.numel() != mode.numel() or not mode.is_floating_point():
+            return distribution
+        if first.numel() == len(first) and not self._torch.equal(first.ravel(), mode.ravel()):
+            raise InputError(VALUE_OR_ACTION)
+        return place
 
     def _load_export(self, content: bytes) -> Any:
         from torch.export.passes import move_to_device_pass
@@ -115,19 +157,23 @@ class TorchPolicy(NetworkPolicy):
 
     def forward(self, observations: Any) -> Any:
         with self._torch.inference_mode():
-            return _first(self.module(self._tensors(observations)))
+            return self._action_output(self.module(self._tensors(observations)))
 
     def try_forward(self, observations: Any) -> Array:
         """On a copy, so that neither its state nor its draws reach the run."""
         if not self._copier:
             return as_array(self.forward(observations))
         module = self._copier.copy()
+        values: list[Any] = []
+        for name, layer in () if is_script(module) else module.named_modules():
+            if names_a_value(name.rpartition(".")[2]):
+                layer.register_forward_hook(lambda layer, inputs, output: values.append(output))
         before = state_digest(module)
         with self._torch.no_grad(), preserved(process_generators().values()):
             returned = module(self._tensors(observations))
-        outputs = _first(returned)
-        if isinstance(returned, tuple | list) and any(map(is_distribution, returned[1:])):
-            self._ignores_distribution = getattr(outputs, "is_floating_point", bool)()
+        if isinstance(returned, tuple | list) and self._place is None:
+            self._place = self._find_action_place(returned, values)
+        outputs = self._action_output(returned)
         self._changes_itself |= state_digest(module) != before
         self._gives_distribution = self.can_sample = is_distribution(outputs)
         return as_array(pick(outputs, None) if self._gives_distribution else outputs)
@@ -140,7 +186,7 @@ class TorchPolicy(NetworkPolicy):
             outputs = []
             for each in (module, self._copier.copy()):
                 with self._torch.no_grad(), preserved(process_generators().values()):
-                    output = _first(each(self._tensors(layout.tree(batch[row : row + 1].copy()))))
+                    output = self._action_output(each(self._tensors(layout.tree(batch[row : row + 1].copy()))))
                 outputs.append(as_array(pick(output, None) if is_distribution(output) else output))
             if not np.allclose(outputs[0], outputs[1], equal_nan=True):
                 return True
@@ -153,7 +199,7 @@ class TorchPolicy(NetworkPolicy):
         module = self._copier.copy() if self._copier else self.module
         inputs = each_array(lambda each: each.requires_grad_(each.is_floating_point()), self._tensors(observations))
         with self._torch.enable_grad(), preserved(process_generators().values()):
-            node = getattr(_first(module(inputs)), "grad_fn", None)
+            node = getattr(self._action_output(module(inputs)), "grad_fn", None)
         while node and node.name().startswith(RESHAPING):
             node = node.next_functions[0][0]
         return bool(node and node.name().startswith("Tanh"))
@@ -168,7 +214,7 @@ class TorchPolicy(NetworkPolicy):
             inputs = self._tensors(each_array(lambda array, row=row: array[row : row + 1], observations))
             with self._torch.no_grad():
                 outputs = self._copies.call(row, context.rngs.seeds[row] if context.first[row] else None, inputs)
-            by_row[row] = self._as_array(_first(outputs), context, slice(row, row + 1))
+            by_row[row] = self._as_array(self._action_output(outputs), context, slice(row, row + 1))
         padding = next(iter(by_row.values()))
         return np.concatenate([by_row.get(row, padding) for row in range(len(context.active))])
 
@@ -178,9 +224,8 @@ class TorchPolicy(NetworkPolicy):
         return as_array(pick(outputs, None if self.deterministic else lambda shape: uniform(context, shape[1:], rows)))
 
 
-def _first(outputs: Any) -> Any:
-    first = outputs[0] if isinstance(outputs, tuple | list) else outputs
-    return first.float() if getattr(first, "is_floating_point", bool)() else first
+def _storage(output: Any) -> int | None:
+    return output.untyped_storage().data_ptr() if hasattr(output, "untyped_storage") else None
 
 
 def _small_values(digest: list[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 # An on-policy agent has a value here only if it was trained under VecNormalize. Nothing else in its file shows that.
 ORIGINAL_OBSERVATION = "_last_original_obs"
+LAST_OBSERVATION = "_last_obs"  # as the network got it
 
 
 def best_actions(network: Any, *inputs: Any, **keywords: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.settings import Settings
 from rollcast.policies.weights import Weights
@@ -23,10 +24,11 @@ from rollcast.runtime.tasks import cancel
 POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
 INHERITED = (
     *POLICY_OPTIONS,
-    *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency"),
-    *("success", "success_when", "rank_by", "team", "record"),
+    *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency", "in_order"),
+    *("success", "success_when", "rank_by", "team", "record", "no_audit"),
     *("address", "gpus_per_worker", "resources", "hang_timeout"),
 )
+ARGUMENTS = ("env_args", "policy_args", "render_args")  # those that `evaluate` gets are added to the rollout's
 UNSEEN = 2**32  # added to the run's seed
 
 
@@ -38,7 +40,16 @@ def evaluation_options(settings: Settings, folder: Path, own: Mapping[str, Any])
     options = {name: keywords[name] for name in INHERITED} | vars(settings.frames)
     options |= {"seed": (settings.env.seed + UNSEEN) % 2**63, "best": 1, "cpus_per_worker": 0}
     options |= {"workers": 0 if settings.actors.workers == 0 else 1, "envs_per_worker": settings.actors.envs_per_worker}
-    return options | {"out": folder / files.EVALUATION, "resume": settings.output.resume} | dict(own)
+    added = {name: {**options[name], **own[name]} for name in ARGUMENTS if isinstance(own.get(name), Mapping)}
+    return options | {"out": folder / files.EVALUATION, "resume": settings.output.resume} | dict(own) | added
+
+
+async def _check_repeats(spec: GroupSpec) -> None:
+    if (names := spec.group.traits.global_generators) and spec.group.traits.caveat and not spec.may_reseed:
+        raise InputError(
+            f"{spec.group.env} draws on {', '.join(names)}, which your own code shares when workers=0, so no two "
+            "evaluations would play the same episodes. Give evaluate() workers=1, or draw from self.np_random."
+        )
 
 
 class Evaluation:
@@ -68,7 +79,8 @@ class Evaluator:
         self._training, self._folder, self.options = training, training.folder, options
         if options.keys().isdisjoint(POLICY_OPTIONS):
             policy = training.spec.policies[""]  # as it was at the start, which is how the training's actors have it
-        self._session = Session(Preflight(env, policy, evaluation_options(training.settings, self._folder, options)))
+        preflight = Preflight(env, policy, evaluation_options(training.settings, self._folder, options))
+        self._session = Session(preflight, _check_repeats)
         self._is_open, self._turn = False, asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._unread: list[Evaluation] = []

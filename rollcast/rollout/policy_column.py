@@ -1,6 +1,5 @@
 """Policies that the cases name, in a column `policy`."""
 
-import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -12,7 +11,8 @@ from typing import Any
 from rollcast.core.errors import InputError
 from rollcast.core.groups import field_name, filled_fields
 from rollcast.core.settings import Settings
-from rollcast.core.training import MODEL_SUFFIX, find_task, read_training
+from rollcast.core.training import find_task, read_training
+from rollcast.core.warnings import warn
 from rollcast.envs.cases import Case, short_env_name
 from rollcast.policies.finding import find_policy
 from rollcast.policies.searching import PLACEHOLDERS
@@ -21,7 +21,6 @@ from rollcast.recording.formats import POLICY_COLUMN
 from rollcast.recording.scores import REFERENCE_COLUMNS
 from rollcast.rollout.policy_set import Assignment, PolicySet, labelled, with_named_facts
 
-log = logging.getLogger("rollcast")
 FACT_COLUMNS = {"algorithm": "algorithm", "training_seed": "seed", "training_steps": "steps"}
 FREE_FIELD = (
     "The cases have a column named policy, but {why}. So it is only a free field, and every case is played by the "
@@ -35,10 +34,9 @@ def has_policy_column(cases: Sequence[Case]) -> bool:
 
 def read_policy_column(
     policies: PolicySet, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str]
-) -> bool:
-    """Fills the set. False, with a warning, if the column's values name no policies."""
-    if (sources := _load(cases, settings)) is None:
-        return False
+) -> None:
+    """Fills the set."""
+    sources = _load(cases, settings)
     by_label = labelled(list({source.name: source for source in sources.values()}.values()))
     labels, tasks = {source.name: label for label, source in by_label.items()}, _task_names(cases, env_names)
     folders = [Path(name).parent for name in labels if os.path.isabs(name)]
@@ -60,17 +58,15 @@ def read_policy_column(
         policies.assignments.setdefault(label, []).append(assignment)
     policies.sources, policies.name = by_label, POLICY_COLUMN
     if any(case.seed is not None and _facts(case).keys() & {"algorithm", "seed"} == {"algorithm"} for case in cases):
-        log.warning(
+        warn(
             "The cases' column seed is the first seed of the episodes. If it holds the seed that each policy was "
             "trained with, name it training_seed."
         )
-    return True
 
 
-def _load(cases: Sequence[Case], settings: Settings) -> dict[str, PolicySource] | None:
-    """By case. Once some value is plainly a policy's file or address, any that cannot be loaded is an error."""
+def _load(cases: Sequence[Case], settings: Settings) -> dict[str, PolicySource]:
+    """By case."""
     values = {case.name: filled_fields(case.fields).get("policy") for case in cases}
-    is_meant = any(re.search(rf"{MODEL_SUFFIX}|\.py:|^wss?://", str(value)) for value in values.values())
     loaded, file = dict[str, PolicySource](), settings.env.cases
     for case, value in values.items():
         try:
@@ -79,10 +75,9 @@ def _load(cases: Sequence[Case], settings: Settings) -> dict[str, PolicySource] 
             if str(value) not in loaded:
                 loaded[str(value)] = find_policy(_located(str(value).strip(), file), settings)
         except InputError as error:
-            if is_meant:
-                raise InputError(f"In the case {case!r}: {error}") from None
-            log.warning(FREE_FIELD.format(why=f"its value {value!r} names none"))
-            return None
+            raise InputError(
+                f"In the case {case!r}, the column policy: {error} If it is only a note, rename it."
+            ) from None
     return {case: loaded[str(value)] for case, value in values.items()}
 
 

@@ -1,6 +1,5 @@
 """A run's policies: their labels, the cases that each plays, and where each comes from."""
 
-import logging
 import os
 import re
 from collections import defaultdict
@@ -12,14 +11,15 @@ from typing import Any, NamedTuple
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.settings import Settings
 from rollcast.core.training import TaskMatch, Training, find_task, read_count, read_training
+from rollcast.core.warnings import warn
 from rollcast.envs.cases import Case, Tasks, short_env_name
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.sb3.statistics import StatisticsError
 from rollcast.policies.searching import Found, absolute_path, is_pattern, search
 from rollcast.policies.source import PolicySource
 
-log = logging.getLogger("rollcast")
 SKIPPED_NAMED = 3
 
 
@@ -35,8 +35,11 @@ class Assignment(NamedTuple):
 class PolicySet:
     """A run's policies. Each plays every case, unless a search found it and its path names a task."""
 
-    def __init__(self, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str]) -> None:
-        """`env_names` are by case. The set begins empty."""
+    def __init__(
+        self, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str], checksums: Mapping[str, str]
+    ) -> None:
+        """`env_names` are by case, and `checksums` by label, of a resumed run's policies. The set begins empty."""
+        self._stored_checksums = checksums
         self._settings, self._cases = settings, cases
         self._cases_by_task = defaultdict[str, list[Case]](list)  # a case goes by its name, and by its environment's
         for case in cases:
@@ -64,7 +67,7 @@ class PolicySet:
             self.name, self.assignments[""] = self.sources[""].name, lone_assignments(self._cases)
 
     def _read_folder(self, path: Path) -> None:
-        self.name, self.checkpoints = str(path), CheckpointFolder(path, self._settings)
+        self.name, self.checkpoints = str(path), CheckpointFolder(path, self._settings, self._stored_checksums)
         if self.arrivals() or self.checkpoints.expecting or self._settings.policy.follow:
             return
         if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
@@ -116,6 +119,8 @@ class PolicySet:
         for label, task in tasks.items():
             try:
                 source = find_policy(found[label].name, self._settings)
+            except StatisticsError:
+                raise
             except InputError as error:
                 errors.append(error)
                 continue
@@ -124,7 +129,7 @@ class PolicySet:
         if errors and len(errors) == len(tasks):
             raise errors[0]
         for each in errors:
-            log.warning(f"Skipped: {each}")
+            warn(f"Skipped: {each}")
 
     def _tasks_named(self, paths: Mapping[str, str], must_name_one: bool = False) -> dict[str, str | None]:
         """By label, the task that each path names, if any. Those of tasks that the run does not play are left out."""
@@ -144,9 +149,7 @@ class PolicySet:
                 f"No policy is for a task of this run ({known}): the first is for {paths[others[0]]}. Check the "
                 "environments and the policies' paths."
             )
-        log.warning(
-            f"Skipped, since their paths name no task of this run ({known}): {first_few(others, SKIPPED_NAMED)}."
-        )
+        warn(f"Skipped, since their paths name no task of this run ({known}): {first_few(others, SKIPPED_NAMED)}.")
         return {label: task for label, task in tasks.items() if label not in set(others)}
 
     def _add(

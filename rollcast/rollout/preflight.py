@@ -11,15 +11,16 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings, check_amount
+from rollcast.core.warnings import warnings_kept_in
 from rollcast.policies.remote.dialects import check_chunk_is_known
-from rollcast.policies.remote.source import is_server_address
-from rollcast.policies.source import PolicySource
+from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
 from rollcast.rollout.decidable import check_can_decide
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.resuming import (
+    check_audit_is_overruled,
     check_keeps_live_videos,
     check_same_run,
     check_same_server,
@@ -53,13 +54,19 @@ class Preflight:
             raise InputError("until_decided is for rollcast.run. In a Rollout, your own loop decides when to stop.")
         self.settings, self.caller_waits = settings, caller_waits
         may_reseed = caller_waits or settings.actors.workers != 0
-        self.spec = RunSpec(env, policy, settings, may_reseed, caller_acts, stored or {})
+        self.warnings: list[str] = []  # for the summary
+        with warnings_kept_in(self.warnings):
+            self.spec = RunSpec(
+                env, policy, settings, may_reseed, caller_acts, stored or {}, self._stored_groups.values()
+            )
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = new = describe(self.spec.describe(), settings, self.spec.wrappers)
         if stored and self.folder:
             check_keeps_live_videos(self.folder, stored, self._stored_groups.values(), settings)
             check_same_run(stored, new)
+            check_audit_is_overruled(stored, settings)
             self.description = stored | {"settings": new["settings"], "resumed_by": new["command"]}
+            self.description.pop("refusal", None)  # it comes again, if its cause is still there
 
     def set_goal(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
         """Gives the episodes and steps that the run is to reach. Given neither, a resumed run keeps its own."""

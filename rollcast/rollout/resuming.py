@@ -1,6 +1,5 @@
 """Whether a stored run may be continued with these settings, and what it keeps from before."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +12,17 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.settings import Settings, options_tagged
 from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.warnings import warn
 from rollcast.policies.remote import metadata
-from rollcast.policies.remote.source import is_server_address
+from rollcast.policies.source import is_server_address
 from rollcast.recording.video_store import episode_videos
 
-log = logging.getLogger("rollcast")
 # They change no episode, and a user often sets them only after a run has stopped.
 CONNECTION_ARGS = ("ignore_metadata", "timeout", "reconnect", "proxy")
+
+
+# They say that the policy plays as it is, which is how a run played that began before they were asked for.
+AS_IT_IS = {"rescale": (False,), "statistics": ("none", None)}
 
 
 def inherited_options(description: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,6 +49,10 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
     free = CONNECTION_ARGS if is_server_address(new["policy"]) else ("ignore_metadata",)
     for settings in (before, now):
         settings["policy_args"] = {key: value for key, value in settings["policy_args"].items() if key not in free}
+    if "rules" not in stored:
+        added = now["policy_args"].keys() - before["policy_args"].keys()
+        for key in (key for key in added if now["policy_args"][key] in AS_IT_IS.get(key, ())):
+            del now["policy_args"][key]
     pairs |= {
         flag(name.removesuffix("s") if name.endswith(("_args", "wrappers")) else name): (before[name], now[name])
         for name in options_tagged("fixed")
@@ -56,6 +63,11 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         raise InputError(
             f"This is not the run to resume: {'; '.join(differences)}. Change it back, or choose another --out."
         )
+
+
+def check_audit_is_overruled(stored: Mapping[str, Any], settings: Settings) -> None:
+    if (difference := (stored.get("audit") or {}).get("difference")) and not settings.scoring.no_audit:
+        raise InputError(difference)
 
 
 def check_same_server(group: Group, stored: Group, settings: Settings) -> None:
@@ -73,13 +85,13 @@ def warn_of_unchecked_changes(stored: dict[str, Any], versions: dict[str, str], 
         versions = versions | {"numpy": np.__version__}
     for name, version in versions.items():
         if (before := stored["versions"].get(name, version)) != version:
-            log.warning(
+            warn(
                 f"The run began with {name} {before}, and goes on with {version}. If that changes the environment, "
                 f"its episodes are of two kinds: install {name}=={before}, or start a new run."
             )
     for url in servers:
         if not stored.get("server_metadata", {}).get(url):
-            log.warning(f"The run has no metadata from {url}, so nothing shows that it still serves the same model.")
+            warn(f"The run has no metadata from {url}, so nothing shows that it still serves the same model.")
 
 
 def check_keeps_live_videos(folder: Path, stored: dict[str, Any], groups: Iterable[Group], settings: Settings) -> None:
@@ -94,7 +106,7 @@ def check_keeps_live_videos(folder: Path, stored: dict[str, Any], groups: Iterab
 
 def resumed_group(group: Group, stored: Group, asked_width: int | None) -> Group:
     """The newly probed group, with whatever its stored episodes depend on."""
-    if asked_width is not None and stored.width not in (asked_width, group.width):
+    if asked_width is not None and stored.traits.width not in (asked_width, group.traits.width):
         raise InputError(
             f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now {asked_width}. "
             "A network's actions depend on it, so leave it out."
@@ -102,13 +114,15 @@ def resumed_group(group: Group, stored: Group, asked_width: int | None) -> Group
     if group.policy_checksum != stored.policy_checksum:
         raise InputError(f"This is not the run to resume: {group.policy_label} has changed. Choose another --out.")
     now, before = group.traits, stored.traits
+    if group.in_order != stored.in_order:  # it goes on as it began
+        now = replace(before, server_metadata=now.server_metadata)
     caveat = before.caveat or now.caveat
     if stored.capture != "reuse" and not before.caveat and not _is_reseeded(before) and _is_reseeded(now):
         caveat = "earlier copies"  # the release that began the run did not reseed the environment
     if before.caveat == "one copy":  # a new copy starts the same series again
         caveat = "copies"
     traits = replace(now, width=1 if now.one_slot else before.width, caveat=caveat, fresh=now.fresh or before.fresh)
-    return replace(group, capture=stored.capture, subfolders=stored.subfolders, traits=traits)
+    return replace(group, in_order=stored.in_order, capture=stored.capture, subfolders=stored.subfolders, traits=traits)
 
 
 def _is_reseeded(traits: EnvTraits) -> bool:

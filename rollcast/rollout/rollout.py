@@ -21,6 +21,7 @@ from rollcast.core.records import Array, Episode
 from rollcast.core.settings import MOST_EPISODES, check_amount
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.policies.finding import NO_POLICY
+from rollcast.policies.sb3.in_memory import with_current_statistics
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, check_weights_by_pattern, snapshot
 from rollcast.recording.summary import Summary
@@ -153,6 +154,8 @@ class Rollout:
             whole_number("count", count, 1, 2**62)
         if not self._session.spec.is_plain:
             raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
+        if self._session.settings.env.in_order:
+            raise InputError("Fragments come from several copies side by side. Leave out in_order, or use episodes().")
         return self._stream(lambda feed: play_fragments(self._session, *sizes, count, feed))
 
     def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
@@ -208,7 +211,9 @@ class Rollout:
                 "This policy cannot take weights. Give a class with set_weights(weights), or a PyTorch module."
             )
         if weights is None or not spec.agent_policies:
-            return snapshot(weights)
+            return with_current_statistics(
+                snapshot(weights), self._subject[1], self._session.settings.policy.policy_args
+            )
         check_weights_by_pattern(weights, spec.weight_patterns())
         return (self._weights or {}) | snapshot(weights)
 

@@ -3,9 +3,8 @@
 import contextlib
 import hashlib
 import json
-import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,13 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.observer import read_observe
 from rollcast.core.agents import OTHER_AGENTS
 from rollcast.core.errors import InputError
-from rollcast.core.groups import Group
+from rollcast.core.groups import FIRST_RULES, RULES, Group, field_name
 from rollcast.core.image_edits import split_edits
 from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.settings import Settings
 from rollcast.core.storable import as_json
 from rollcast.core.variation import OPTIONS, Variation
+from rollcast.core.warnings import warn
 from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.external.source import find_env
 from rollcast.envs.source import EnvSource
@@ -36,7 +36,6 @@ from rollcast.recording.scores import reference_scores
 from rollcast.rollout.policy_column import FREE_FIELD, has_policy_column, read_policy_column
 from rollcast.rollout.policy_set import Assignment, PolicySet, lone_assignments
 
-log = logging.getLogger("rollcast")
 MISREAD_CASES = (
     "This run began with a misread cases file: it repeats a key, has a number as a name, or wraps its JSON in "
     '{"cases": ...}. The run goes on with the cases as they were read then. Start a new run to correct them.'
@@ -54,11 +53,13 @@ class RunSpec:
         may_reseed: bool = True,
         caller_acts: bool = False,
         stored: Mapping[str, Any] = {},
+        stored_groups: Iterable[Group] = (),
     ) -> None:
         """With `caller_acts` there is no policy: the caller's own code chooses the actions, as for `make_vec`.
 
         `stored` is the description of the run that is resumed.
         """
+        self._rules: int = stored.get("rules", FIRST_RULES) if stored else RULES
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
         self.wrappers = read_wrappers(settings.env)
@@ -67,22 +68,27 @@ class RunSpec:
         self._check_not_varied("--env-arg", settings.env.env_args, None)
         for case in self.cases:
             self._check_not_varied(f"the case {case.name!r}", case.env_args, case.options)
+        checksums = {group.policy_label: group.policy_checksum for group in stored_groups}
         env_names = {name: each.name for name, each in self._envs.items()}
-        self._policy_set = policies = PolicySet(settings, self.cases, env_names)
+        self._policy_set = policies = PolicySet(settings, self.cases, env_names, checksums)
         if caller_acts:
             policies.name, policies.assignments[""] = CALLER, lone_assignments(self.cases)
         elif not ((policy is None or policy is NO_POLICY) and has_policy_column(self.cases)):
             policies.read(policy)
         elif stored.get("policy") == "random":
-            log.warning(FREE_FIELD.format(why="this run began without using it"))
+            warn(FREE_FIELD.format(why="this run began without using it"))
             policies.read(policy)
-        elif settings.policy.follow or not read_policy_column(policies, settings, self.cases, env_names):
+        elif settings.policy.follow:
             policies.read(policy)
+        else:
+            read_policy_column(policies, settings, self.cases, env_names)
         self.policies, self.checkpoints = policies.sources, policies.checkpoints
         if settings.policy.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
         for case in self.cases if "" not in self.policies else ():
             reference_scores(case.name, case.fields)
+        if self._rules != FIRST_RULES:
+            self._check_fields_are_read()
         self._subfolders: dict[tuple[str, str], str] = {}
         self._taken_subfolders: set[str] = set()  # in lower case
 
@@ -90,17 +96,37 @@ class RunSpec:
         for key in self._settings.env.vary.keys() & {*env_args, *(f"{OPTIONS}{name}" for name in options or ())}:
             raise InputError(f"{key} is set both by --vary and by {giver}. Keep one.")
 
+    def _check_fields_are_read(self) -> None:
+        """A free field that is named as an argument of the environment was surely meant as one."""
+        sources, checked = [*self.policies.values(), *self.agent_policies.values()], set[tuple[str, str]]()
+        parameters: dict[str, list[str]] = {}  # by environment
+        for case in self.cases:
+            env = self._envs[case.name]
+            given = {*case.env_args, *self._settings.env.env_args, *self._settings.env.vary}
+            for name in (name for name in case.fields if name not in given and (env.name, name) not in checked):
+                checked.add((env.name, name))
+                if env.name not in parameters:
+                    parameters[env.name] = env.parameter_names()
+                meant = [
+                    each for each in parameters[env.name] if each.lower() == field_name(name) and each not in given
+                ]
+                if meant and not any(source.reads_field(name) for source in sources):
+                    raise InputError(
+                        f"The cases have a column {name}, which nothing reads, and {env.name} has an argument of that "
+                        f"name. To set it, name the column env_args.{meant[0]}. Otherwise give the column another name."
+                    )
+
     def _read_cases(self, stored_checksum: str) -> None:
         """A resumed run keeps the cases that it began with, also where the first release misread the file."""
         source = self._settings.env.cases
         for as_first_release in (False, True) if stored_checksum and source is not None else ():
             with contextlib.suppress(InputError):
-                self._set_cases(read_cases(source, as_first_release))
+                self._set_cases(read_cases(source, as_first_release, self._rules))
                 if self._cases_checksum() == stored_checksum:
                     if as_first_release:
-                        log.warning(MISREAD_CASES)
+                        warn(MISREAD_CASES)
                     return
-        self._set_cases([Case()] if source is None else read_cases(source))
+        self._set_cases([Case()] if source is None else read_cases(source, rules=self._rules))
 
     def _set_cases(self, cases: list[Case]) -> None:
         self.cases = cases
@@ -206,10 +232,11 @@ class RunSpec:
             policy_checksum=policy.checksum if policy else "",
             training=asdict(assignment.training) if assignment.training else {},
             subfolders=tuple(subfolders),
+            rules=self._rules,
             seeded=config.seeding == "episode" and not self.caller_acts,
             build_seed=None if self.caller_acts else config.seed % SEED_COUNT,
         )
-        policy = policy and replace(policy, for_agents=self.agent_policies)
+        policy = policy and replace(policy, for_agents=self.agent_policies, reads_booleans=self._rules != FIRST_RULES)
         count = 0 if self.is_plain else case.episodes or episodes
         return GroupSpec(group, self._envs[case.name], policy, may_reseed=self._may_reseed, episodes=count)
 

@@ -7,6 +7,7 @@ thrown away, and from then on each client has a copy of the attributes, around o
 """
 
 import copy
+import math
 import pickle
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -19,10 +20,14 @@ from rollcast.core.actions import ActionLayout
 from rollcast.core.arrays import as_array
 from rollcast.core.layout import Layout
 from rollcast.policies.chunks import chunks_by_row
-from rollcast.policies.copying import looks_like_a_model
+from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.interface import Chunk, Context, Decision, Policy
+from rollcast.policies.state_digest import state_digest
+from rollcast.private.torch import write_count
+from rollcast.standalone.objects import walk
 
-MODEL_BYTES = 2**18  # a larger attribute is taken for the model: never copied, and not watched
+MODEL_BYTES = 2**18  # a larger attribute is not pickled at each call. Writes to its arrays and tensors still show
+DIGESTED_CALLS = 20  # in which all that such attributes hold is looked at
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,7 @@ class _Batch:
     def __init__(self, policy: Policy, layout: Layout, rows: int) -> None:
         self.policy, self.observations, self.context = policy, layout.blank(rows), Context(rows)
         self.free = list(reversed(range(rows)))
+        self.tensors = [value for _, value in walk(policy) if hasattr(type(value), "is_inference")]
 
 
 def _pickled(value: Any) -> bytes | None:
@@ -68,14 +74,20 @@ class Batcher:
         self._model = {name for name, data in sizes.items() if data is None or len(data) > MODEL_BYTES}
         self._watching = not getattr(self._policy, "respects_active", False)
 
-    def _state(self, policy: Policy) -> bytes | None:
-        attributes = _attributes(policy).items()
-        return _pickled([(name, id(value) if name in self._model else value) for name, value in attributes])
+        # While it is watched, large arrays are read-only, which is how a write to one shows.
+        self._copier = Copier(self._policy) if self._watching else Copier(self._policy, largest_array=math.inf)
+        self._shares_arrays, self._calls_to_digest = self._watching, DIGESTED_CALLS
+
+    def _state(self, batch: _Batch) -> Any:
+        """None if it cannot be known."""
+        attributes = _attributes(batch.policy).items()
+        small = _pickled([(name, id(value) if name in self._model else value) for name, value in attributes])
+        large = [value for name, value in attributes if name in self._model and self._calls_to_digest > 0]
+        return small and (small, list(map(write_count, batch.tensors)), state_digest(large))
 
     def _new_batch(self) -> _Batch:
         """With a copy of the policy as it was built."""
-        shared = {id(value): value for name, value in _attributes(self._policy).items() if name in self._model}
-        self._batches.append(_Batch(copy.deepcopy(self._policy, shared), self._observed, self._rows))
+        self._batches.append(_Batch(self._copier.copy(), self._observed, self._rows))
         return self._batches[-1]
 
     def _separate(self) -> None:
@@ -106,14 +118,19 @@ class Batcher:
             batch = self._client_rows[waiting[0]][0]
             together = [client for client in waiting if self._client_rows[client][0] is batch][:most]
             clients = {self._client_rows[client][1]: client for client in together}
-            before, generators = self._watching and self._state(batch.policy), batch.context.rngs.saved(clients)
+            before, generators = self._watching and self._state(batch), batch.context.rngs.saved(clients)
             saved = self._saved_attributes(batch.policy) if len(clients) > 1 and not self._watching else None
             failed = False
             try:
                 found: dict[int, Any] = self._act(batch, list(clients))
             except Exception as error:
                 found, failed = dict.fromkeys(clients, error), True
-            if self._watching and (before is None or before != self._state(batch.policy)):
+            wrote_to_array = failed and self._shares_arrays and "read-only" in str(next(iter(found.values())))
+            has_changed = self._watching and (before is None or before != self._state(batch))
+            self._calls_to_digest -= 1
+            if wrote_to_array:
+                self._copier, self._shares_arrays = Copier(self._policy, largest_array=math.inf), False
+            if wrote_to_array or has_changed:
                 batch.context.rngs.restore(generators)
                 self._separate()
             elif failed and len(clients) > 1:  # it is undone and made for each alone, to find which request failed

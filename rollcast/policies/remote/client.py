@@ -81,7 +81,10 @@ class RemotePolicy(ServedPolicy):
         request = self._open[row] = Request(row, None, start, in_flight)
         try:
             link = replica.links[row]
-            request.content = (self._request or link.dialect.default_request)(observation, case)
+            if self._request:
+                request.content = self._request(observation, case)
+            else:
+                request.content = link.dialect.default_request(observation, case, self.first_images)
             link.send(request, self._finished)
         except Exception as error:
             request.error = error
@@ -134,8 +137,8 @@ class RemotePolicy(ServedPolicy):
         replica.note_reply(request.seconds)
         first = request.replies[0]
         own = first if getattr(replica.links[request.row].dialect, "is_rollcast", False) else {}
-        if "warning" in own:
-            self.warnings.append(str(own["warning"]))
+        if "misfit" in own:
+            return self._failure(request, MisfitError(str(own["misfit"])), is_link_sound=True)
         try:
             chunks = [self._as_chunk(self._reply(reply), own.get("is_chunk", False)) for reply in request.replies]
         except Exception as error:

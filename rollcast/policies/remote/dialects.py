@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from websockets.sync.client import ClientConnection
 
 from rollcast.core.errors import InputError
 from rollcast.policies.remote import protocol
+from rollcast.policies.remote.vla_eval_request import vla_eval_request
 
 GREETING_SECONDS = 0.25  # openpi's server speaks first, and vla-eval's waits for the client
 VLA_EVAL_VERSION = 1
@@ -19,7 +20,7 @@ VLA_EVAL_VERSION = 1
 
 @dataclass(frozen=True)
 class EpisodeStart:
-    """What a server is facts with an episode's first request."""
+    """What a server is told with an episode's first request."""
 
     seed: int
     episode: int
@@ -35,9 +36,11 @@ class Dialect(Protocol):
     """One connection's state in a protocol. `exchange` blocks."""
 
     greeting: Any
+    marks_episodes: bool  # whether the server is told when an episode begins
 
-    @staticmethod
-    def default_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]: ...
+    def default_request(
+        self, observation: Any, case: Mapping[str, Any], first_images: Sequence[str]
+    ) -> dict[str, Any]: ...
     def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]: ...
 
 
@@ -47,7 +50,7 @@ class OpenPi:
     def __init__(self, connection: ClientConnection, first_message: str | bytes) -> None:
         self._connection, self.greeting = connection, self._read(first_message)
         self.is_rollcast = isinstance(self.greeting, dict) and protocol.EXTENSION in self.greeting
-        self._has_sent_spaces = False
+        self._has_sent_spaces, self.marks_episodes = False, self.is_rollcast
 
     @staticmethod
     def _read(message: str | bytes) -> Any:
@@ -55,8 +58,7 @@ class OpenPi:
             raise ServerError(message)
         return protocol.unpack(message)
 
-    @staticmethod
-    def default_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]:
+    def default_request(self, observation: Any, case: Mapping[str, Any], first_images: Sequence[str]) -> dict[str, Any]:
         request = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
         return request | ({"prompt": case["prompt"]} if "prompt" in case else {})
 
@@ -73,24 +75,17 @@ class OpenPi:
 
 
 class VlaEval:
-    """Each message is {type, payload, seq, timestamp}. The server is facts where episodes begin and end."""
+    """Each message is {type, payload, seq, timestamp}. The server is told where episodes begin and end."""
 
     def __init__(self, connection: ClientConnection, server_chunk: int, seconds: float) -> None:
         """A server that keeps a chunk of `server_chunk` actions gives out one for each observation, unseen."""
         self._connection, self._server_chunk = connection, server_chunk
-        self._sequence, self._in_episode = 0, False
+        self._sequence, self._in_episode, self.marks_episodes = 0, False, True
         self._send("hello", {"harness_version": "rollcast", "protocol_version": VLA_EVAL_VERSION})
         self.greeting = self._receive("hello", seconds)
 
-    @staticmethod
-    def default_request(observation: Any, case: Mapping[str, Any]) -> dict[str, Any]:
-        """In the layout that its ready servers read."""
-        parts = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
-        images = {name: parts.pop(name) for name in list(parts) if _is_image(parts[name])}
-        request = {"images": images, **parts} if images else parts
-        if "observation" in parts and "state" not in parts:
-            request["state"] = parts["observation"]
-        return request | ({"task_description": case["prompt"]} if "prompt" in case else {})
+    def default_request(self, observation: Any, case: Mapping[str, Any], first_images: Sequence[str]) -> dict[str, Any]:
+        return vla_eval_request(self.greeting, observation, case, first_images)
 
     def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]:
         if start:
@@ -134,10 +129,6 @@ def check_chunk_is_known(greeting: Any, policy_args: Mapping[str, Any], latency:
 
 class SpokeFirstError(Exception):
     """The server was only slow to send openpi's greeting."""
-
-
-def _is_image(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.shape[2] in (1, 3, 4)
 
 
 def _encode(value: Any) -> Any:

@@ -68,6 +68,7 @@ class Link:
             self.dialect = self._open(seconds, OpenPi)
         self._requests = queue.SimpleQueue[tuple[Request, queue.SimpleQueue[Request]] | None]()
         self._unanswered: list[Request] = []
+        self._has_been_used = False
         threading.Thread(target=self._exchange_all, daemon=True).start()
 
     def _open(self, seconds: float, kind: type[Dialect] | None) -> Dialect:
@@ -109,9 +110,15 @@ class Link:
     def is_open(self) -> bool:
         return self._connection.protocol.state is State.OPEN
 
+    @property
+    def can_begin_an_episode(self) -> bool:
+        """A server may keep state for each connection, and openpi's protocol has no way to say that it is over."""
+        return self.is_open and (self.dialect.marks_episodes or not self._has_been_used)
+
     def send(self, request: Request, finished: queue.SimpleQueue[Request]) -> None:
         """The request is put into `finished` once it has its replies or its error."""
         self._unanswered.append(request)
+        self._has_been_used = True
         self._requests.put((request, finished))
 
     def _exchange_all(self) -> None:

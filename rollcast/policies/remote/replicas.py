@@ -151,7 +151,7 @@ class Replicas:
         """Gives the error of one that did not open. Lost replicas are waited for only if there is no other."""
         failure, are_all_lost = None, all(replica.is_lost for replica in self._all)
         for replica in self._all:
-            if row in replica.links and not replica.links[row].is_open:
+            if row in replica.links and not replica.links[row].can_begin_an_episode:
                 replica.close_link(row)
             if replica.is_lost and not are_all_lost:
                 self._check_in_the_background(replica)

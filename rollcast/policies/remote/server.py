@@ -18,20 +18,20 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
+from rollcast.core.actions import is_misfit
 from rollcast.core.arrays import as_array, is_tensor
 from rollcast.core.errors import InputError, explain
 from rollcast.core.layout import Spaces
 from rollcast.core.spaces import build_space
-from rollcast.policies.copying import data_variables, looks_like_a_model
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import ActionRequest, Batcher
+from rollcast.policies.remote.variables import VariablesByClient
 from rollcast.policies.signatures import problem_calling, wants_case
 from rollcast.policies.source import PolicySource
-from rollcast.policies.state_digest import state_digest
 
-WATCHED_CALLS, MOST_SPACES = 20, 8
+MOST_SPACES = 8
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
 _QUIET = logging.getLogger("rollcast.websockets")
 _QUIET.setLevel(logging.CRITICAL)
@@ -72,8 +72,7 @@ class PolicyServer:
         if function and source.details:
             raise InputError("On a server, --deterministic and --stochastic are for model files. Use --policy-arg.")
         self._function = EpisodeFunctions(function) if function else None
-        self._variables = data_variables(function) if function else []
-        self._calls_to_watch = WATCHED_CALLS
+        self._variables = VariablesByClient(function)
         self._playing: dict[Hashable, Mapping[str, Any]] = {}  # the case of each client with a copy of that function
         self._known = known and _SpacesKey(b"", known)
         self._spaces_of: dict[Hashable, _SpacesKey | None] = {}  # by client
@@ -83,7 +82,7 @@ class PolicyServer:
             self._batchers[self._known] = Batcher(source.build, *self._known.spaces, rows)
         self._waiting: dict[ActionRequest, asyncio.Future[Any]] = {}
         self._arrived = asyncio.Event()
-        self._clients = 0
+        self._clients, self._own_clients = 0, set[Hashable]()  # the latter are Rollcast's
         self._thread = ThreadPoolExecutor(1)  # the policy runs off the loop, on one thread
 
     @contextlib.asynccontextmanager
@@ -130,6 +129,9 @@ class PolicyServer:
                 try:
                     reply = protocol.pack(await self._ask(connection.id, message))
                 except Exception as error:  # as openpi does: a text frame, then the end
+                    if is_misfit(error) and connection.id in self._own_clients:  # it stops their run
+                        await connection.send(protocol.pack({"misfit": str(error)}))
+                        continue
                     await connection.send(explain(error))
                     return
                 await connection.send(reply)
@@ -137,11 +139,13 @@ class PolicyServer:
             pass
         finally:
             self._clients -= 1
+            self._own_clients.discard(connection.id)
             with contextlib.suppress(RuntimeError):  # the server is closing
                 self._thread.submit(self._forget, connection.id)
 
     def _forget(self, client: Hashable) -> None:
         self._playing.pop(client, None)
+        self._variables.forget(client)
         if self._function:
             self._function.forget(client)
         self._spaces_of.pop(client, None)
@@ -152,6 +156,8 @@ class PolicyServer:
         request = protocol.unpack(message) if isinstance(message, bytes) else None
         if not isinstance(request, dict):
             raise InputError("Send a binary msgpack map, such as {'observation': array}.")
+        if protocol.EXTENSION in request:
+            self._own_clients.add(client)
         start = request.pop(protocol.EXTENSION, {} if request.pop("reset", False) is True else None)
         if client not in self._spaces_of:
             described = None if self._known else (start or {}).get("spaces")
@@ -215,11 +221,11 @@ class PolicyServer:
             if request.start is not None or request.client not in self._playing:
                 seed = int((request.start or {}).get("seed", secrets.randbits(32)))
                 self._playing[request.client] = (request.start or {}).get("case", {})
-            before = self._variable_states()
+                self._variables.forget(request.client)
             prompt = {} if request.prompt is None else {"prompt": request.prompt}
             keywords = {"case": {**self._playing[request.client], **prompt}} if self._wants_case else {}
-            output = self._function.call(request.client, seed, request.observation, **keywords)
-            warning = self._warning_of_shared_state(before)
+            with self._variables.of(request.client):
+                output = self._function.call(request.client, seed, request.observation, **keywords)
             if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
                 output = output[0]
             if isinstance(output, Chunk):
@@ -229,26 +235,7 @@ class PolicyServer:
                     if isinstance(chunk, list)
                     else chunk
                 )
-                return {"actions": copy.deepcopy(actions), "is_chunk": True, **warning}
-            return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output), **warning}
+                return {"actions": copy.deepcopy(actions), "is_chunk": True}
+            return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output)}
         except Exception as error:
             return error
-
-    def _variable_states(self) -> list[Any]:
-        return [state_digest([each.get()]) for each in self._variables] if self._calls_to_watch else []
-
-    def _warning_of_shared_state(self, before: list[Any]) -> dict[str, str]:
-        """A field for the reply, if one of the first calls changed a closure, a global or a class attribute."""
-        if not self._calls_to_watch:
-            return {}
-        states = zip(self._variables, before, self._variable_states(), strict=True)
-        changed = [each.name for each, old, new in states if old != new and not looks_like_a_model(each.get())]
-        self._calls_to_watch = 0 if changed else self._calls_to_watch - 1
-        if not changed:
-            return {}
-        warning = (
-            f"The served policy changes {', '.join(changed)}, which all its clients share. If its actions depend on "
-            "that, episodes disturb each other. Keep such state in the attributes of an object."
-        )
-        logging.getLogger("rollcast").warning(warning)
-        return {"warning": warning}

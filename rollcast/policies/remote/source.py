@@ -11,10 +11,6 @@ from rollcast.policies.source import PolicySource
 from rollcast.usercode import Portable
 
 
-def is_server_address(policy: str) -> bool:
-    return policy.startswith(("ws://", "wss://"))
-
-
 def replica_urls(text: str) -> list[str]:
     urls = re.split(r"\s*,\s*(?=wss?://)", text.strip().rstrip(","))
     for url in urls:

@@ -3,23 +3,22 @@
 import base64
 import io
 import json
-import logging
 import re
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from gymnasium import Space, spaces
 
 from rollcast.core.errors import InputError, brief
 from rollcast.core.training import SavedTraining
+from rollcast.policies.sb3.statistics import is_outside, read_statistics, statistics_file
 from rollcast.policies.sb3.unpickling import Inert, load_inert
 from rollcast.policies.sb3.zoo import read_companions
-from rollcast.private.sb3 import ORIGINAL_OBSERVATION
+from rollcast.private.sb3 import LAST_OBSERVATION, ORIGINAL_OBSERVATION
 
-log = logging.getLogger("rollcast")
 LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "torch.nn.")
 TRUST = "If you trust whoever made it, pass --trust-code."
 BY_MODULE = {"ppo_recurrent": "RecurrentPPO", "recurrent": "RecurrentPPO", "maskable": "MaskablePPO"}
@@ -68,7 +67,7 @@ class Agent:
         return any(name.endswith(":AtariWrapper") for name, _ in self.wrappers)
 
 
-def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool) -> Agent:
+def read_agent(path: Path, content: bytes, policy_args: Mapping[str, Any], trusted: bool) -> Agent:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             data, weights = json.loads(archive.read("data")), archive.read("policy.pth")
@@ -78,9 +77,7 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             code["policy_kwargs"]["use_sde"] = True
         companions = read_companions(path)
         config = companions.config
-        # Off-policy agents keep an original observation even with no VecNormalize.
-        normalised = bool(config.get("normalize") or (data.get(ORIGINAL_OBSERVATION) and "buffer_size" not in data))
-        file = _statistics_file(path, companions.folder, statistics, normalised, "buffer_size" in data)
+        file = statistics_file(path, companions.folder, policy_args, _was_normalised(data, config, observed))
         return Agent(
             name=path.name,
             algorithm=_algorithm(data),
@@ -93,7 +90,7 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
             files=(*companions.files, *filter(None, [file])),
             training=_training(data),
             **code,
-            **(_read_statistics(file) if file else {}),
+            **(read_statistics(file) if file else {}),
         )
     except InputError:
         raise
@@ -101,6 +98,16 @@ def read_agent(path: Path, content: bytes, statistics: str | None, trusted: bool
         raise InputError(
             f"{path} is cut off, or is not a Stable-Baselines3 agent ({brief(error)}). Copy or save it again."
         ) from None
+
+
+def _was_normalised(data: dict[str, Any], config: dict[str, Any], observed: Space[Any]) -> bool | None:
+    """Whether its observations were normalised in training, or None if nothing shows it."""
+    if "normalize" in config:
+        return bool(config["normalize"]) and not re.search(r"norm_obs\W+False", str(config["normalize"]))
+    if "buffer_size" not in data:  # off-policy agents keep an original observation even with no VecNormalize
+        return bool(data.get(ORIGINAL_OBSERVATION))
+    last = data.get(LAST_OBSERVATION)
+    return is_outside(load_inert(_pickled(last)) if last else None, observed) or None
 
 
 def _training(data: dict[str, Any]) -> SavedTraining:
@@ -150,8 +157,12 @@ def _space(stored: Inert) -> Space[Any]:
     if kind == "Dict":
         return spaces.Dict([(key, _space(part)) for key, part in state["spaces"].items()])  # a dict would be sorted
     if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(state["nvec"])
-    return spaces.MultiBinary(state["n"]) if kind == "MultiBinary" else spaces.Discrete(int(state["n"]))
+        return spaces.MultiDiscrete(state["nvec"], start=state.get("start"))
+    return (
+        spaces.MultiBinary(state["n"])
+        if kind == "MultiBinary"
+        else spaces.Discrete(int(state["n"]), start=int(state.get("start", 0)))
+    )
 
 
 def algorithm_by_module(module: str) -> str | None:
@@ -177,39 +188,3 @@ def _wrappers(config: dict[str, Any], path: Path, trusted: bool) -> tuple[tuple[
         else:
             raise InputError(f"{path} was trained under the wrapper {dotted}, which has to be imported. {TRUST}")
     return tuple(wrappers)
-
-
-def _statistics_file(path: Path, folder: Path, given: str | None, expected: bool, off_policy: bool) -> Path | None:
-    of_checkpoint = path.with_name(re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", path.name))
-    usual = [
-        of_checkpoint,
-        folder / "vecnormalize.pkl",
-        *map(path.with_name, ("vecnormalize.pkl", "vec_normalize.pkl")),
-    ]
-    file = Path(given) if given else next((each for each in usual if each.suffix == ".pkl" and each.is_file()), None)
-    if file and not given and not (expected or off_policy):
-        log.warning(
-            f"{file} is not applied: {path.name} shows no sign of it. To apply it, use --policy-arg statistics=FILE."
-        )
-        return None
-    if file and not (given or expected):
-        log.warning(f"{file} is applied to {path.name}. If the agent was trained without it, move it away.")
-    if file is None and expected:
-        log.warning(
-            f"{path.name} was trained under VecNormalize, but its statistics were not found, so it may score far "
-            "too low. Give them with --policy-arg statistics=vecnormalize.pkl."
-        )
-    return file
-
-
-def _read_statistics(file: Path) -> dict[str, Any]:
-    try:
-        state = load_inert(file.read_bytes()).state
-        moments = state["obs_rms"] if state["norm_obs"] else {}
-        by_key = moments if isinstance(moments, dict) else {None: moments}
-        scales = {
-            key: (each.state["mean"], np.sqrt(each.state["var"] + state["epsilon"])) for key, each in by_key.items()
-        }
-        return {"statistics": scales, "clip": state["clip_obs"]}
-    except Exception as error:
-        raise InputError(f"{file} holds no VecNormalize statistics that can be read ({brief(error)}).") from None

@@ -1,8 +1,8 @@
 """A Stable-Baselines3 model that the caller holds, played as its `.zip` would be."""
 
 import functools
-import logging
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -10,9 +10,10 @@ import numpy as np
 
 from rollcast.core.errors import InputError, brief
 from rollcast.policies.sb3.agent import Agent, algorithm_by_module
-from rollcast.private.sb3 import ORIGINAL_OBSERVATION
+from rollcast.policies.sb3.statistics import given_file, is_outside, missing_statistics, read_statistics
+from rollcast.private.sb3 import LAST_OBSERVATION, ORIGINAL_OBSERVATION
 
-log = logging.getLogger("rollcast")
+STATISTICS = "rollcast.statistics"  # among a held model's weights: those of its VecNormalize
 
 
 class HeldModel(NamedTuple):
@@ -47,7 +48,7 @@ def _has_own_predict(model: Any) -> bool:
     return not all(module.startswith(("stable_baselines3.", "sb3_contrib.")) for module in modules)
 
 
-def agent_of(model: Any) -> Agent:
+def agent_of(model: Any, policy_args: Mapping[str, Any]) -> Agent:
     network = getattr(model, "policy", model)
     try:
         pickled = cloudpickle.dumps(network)  # unlike deepcopy, this takes the tensors that training left behind
@@ -63,23 +64,39 @@ def agent_of(model: Any) -> Agent:
         observation_space=network.observation_space,
         action_space=network.action_space,
         exploration_rate=getattr(model, "exploration_rate", 0.0),
-        **_statistics(model),
+        **_first_statistics(model, policy_args),
     )
+
+
+def with_current_statistics(weights: Any, policy: Any, policy_args: Mapping[str, Any]) -> Any:
+    """For a held model, a snapshot of its weights also gets the statistics that go with them now."""
+    held = None if "statistics" in policy_args else held_model(policy)
+    if held and isinstance(weights, dict) and (found := _statistics(held.model)):
+        return weights | {STATISTICS: found["statistics"]}
+    return weights
+
+
+def _normaliser(model: Any) -> Any:
+    return model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
+
+
+def _first_statistics(model: Any, policy_args: Mapping[str, Any]) -> dict[str, Any]:
+    if "statistics" in policy_args:
+        file = given_file(policy_args["statistics"])
+        return read_statistics(file) if file else {}
+    if hasattr(model, "buffer_size"):
+        was_normalised = is_outside(getattr(model, LAST_OBSERVATION, None), model.observation_space)
+    else:
+        was_normalised = getattr(model, ORIGINAL_OBSERVATION, None) is not None
+    if was_normalised and _normaliser(model) is None:
+        raise missing_statistics("The model")
+    return _statistics(model)
 
 
 def _statistics(model: Any) -> dict[str, Any]:
     """Those of the VecNormalize that it trains in, if any."""
-    normaliser = model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
+    normaliser = _normaliser(model)
     if normaliser is None or not normaliser.norm_obs:
-        if (
-            getattr(model, ORIGINAL_OBSERVATION, None) is not None
-            and not hasattr(model, "buffer_size")
-            and not normaliser
-        ):
-            log.warning(
-                "The model was trained under VecNormalize, but holds no statistics, so it may score far too low. "
-                "Give its .zip, with --policy-arg statistics=vecnormalize.pkl."
-            )
         return {}
     by_key = normaliser.obs_rms if isinstance(normaliser.obs_rms, dict) else {None: normaliser.obs_rms}
     scales = {key: (each.mean.copy(), np.sqrt(each.var + normaliser.epsilon)) for key, each in by_key.items()}

@@ -12,6 +12,7 @@ from rollcast.core.records import Array
 from rollcast.policies.interface import Context
 from rollcast.policies.sampling import choose, normal, uniform
 from rollcast.policies.sb3.agent import Agent
+from rollcast.policies.sb3.in_memory import STATISTICS
 from rollcast.policies.sb3.network import build_network
 from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import load_module
@@ -24,10 +25,9 @@ class _Input:
     def __init__(
         self, given: Space[Any] | None, trained: Space[Any], scale: tuple[Array, Array] | None, clip: float
     ) -> None:
-        self._scale, self._clip = scale, clip
+        self.scale, self._clip = scale, clip
         self._transposed, self._axis, self._depth = False, -1, 1
         self._stack = np.empty(0)
-        self._start = given.start if isinstance(given, spaces.Discrete) else 0
         # VecNormalize lay outside VecFrameStack, so its statistics are for the whole stack.
         self._scales_stack = bool(scale and given and np.size(scale[0]) > np.prod(given.shape or ()))
         if isinstance(given, spaces.Box) and isinstance(trained, spaces.Box) and len(given.shape) == len(trained.shape):
@@ -46,14 +46,15 @@ class _Input:
                 self.fits = any(np.allclose(each, trained.high) for each in bounds)
         else:
             self.fits = type(given) is type(trained) and spaces.flatdim(given or trained) == spaces.flatdim(trained)
+            self.fits = self.fits and np.array_equal(getattr(given, "start", 0), getattr(trained, "start", 0))
 
     def __call__(self, values: Array, context: Context) -> Array:
-        if self._scale and not self._scales_stack:
+        if self.scale and not self._scales_stack:
             values = self._normalised(values)
         if self._transposed:
             values = values.transpose(0, 3, 1, 2)
         if self._depth == 1:
-            return values - self._start if self._start else values
+            return values
         if len(self._stack) != len(values):
             self._stack = np.zeros_like(np.concatenate([values] * self._depth, self._axis))
         self._stack[context.first] = 0
@@ -62,8 +63,8 @@ class _Input:
         return self._normalised(self._stack) if self._scales_stack else self._stack
 
     def _normalised(self, values: Array) -> Array:
-        assert self._scale
-        mean, deviation = self._scale
+        assert self.scale
+        mean, deviation = self.scale
         if self._scales_stack and mean.shape != values.shape[1:]:  # images were normalised with their channels last
             mean, deviation = mean.transpose(2, 0, 1), deviation.transpose(2, 0, 1)
         return np.asarray(np.clip((values - mean) / deviation, -self._clip, self._clip), np.float32)
@@ -71,6 +72,13 @@ class _Input:
 
 def _entries(space: Space[Any]) -> dict[Any, Space[Any]]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
+
+
+def _are_same_actions(given: Any, trained: Any) -> bool:
+    if type(given) is not type(trained) or spaces.flatdim(given) != spaces.flatdim(trained):
+        return False
+    bounds = [name for name in ("low", "high", "nvec", "start") if hasattr(trained, name)]
+    return all(np.allclose(np.ravel(getattr(given, name)), np.ravel(getattr(trained, name))) for name in bounds)
 
 
 def _masks(context: Context, size: int) -> Array:
@@ -101,15 +109,13 @@ class Sb3Policy:
             key: _Input(given.get(key), space, agent.statistics.get(key), agent.clip)
             for key, space in _entries(agent.observation_space).items()
         }
-        same_actions = type(action_space) is type(trained) and spaces.flatdim(action_space) == spaces.flatdim(trained)
-        if not (same_actions and all(each.fits for each in self._inputs.values())):
+        if not (_are_same_actions(action_space, trained) and all(each.fits for each in self._inputs.values())):
             raise InputError(
                 f"{agent.name} is a policy for another environment. It observes {agent.observation_space} and acts in "
                 f"{trained}, but this one has {observation_space} and {action_space}. Check the id and the wrappers."
             )
         self._agent, self._deterministic, self._device = agent, deterministic, device
         self._network = build_network(agent, torch_device(device))
-        self._start = int(action_space.start) if isinstance(action_space, spaces.Discrete) else 0
         self._memory: Any = None
 
     def act(self, observations: Any, context: Context) -> Array:
@@ -128,7 +134,7 @@ class Sb3Policy:
             return np.asarray(
                 network.unscale_action(actions) if network.squash_output else actions.clip(space.low, space.high)
             )
-        return actions + self._start
+        return actions  # the library ignores a Discrete space's `start`, in training too
 
     def _best(self, inputs: Any, context: Context) -> Any:
         network = self._network
@@ -181,5 +187,7 @@ class Sb3Policy:
 class HeldSb3Policy(Sb3Policy):
     """A model that the caller holds, and may go on training."""
 
-    def set_weights(self, weights: dict[str, Array]) -> None:
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        for key, scale in weights.pop(STATISTICS, {}).items():
+            self._inputs[key].scale = scale
         load_module(self._network, weights)
