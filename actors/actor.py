@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from rollcast.actors.audit import Audit, AuditResult
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.blocks.choice import open_block_sampler
@@ -27,7 +28,7 @@ from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.groups import EnvTraits
 from rollcast.core.normaliser import Normaliser
-from rollcast.core.records import Clip, ReplayJob, Video
+from rollcast.core.records import Clip, Earlier, ReplayJob, Video
 from rollcast.core.transitions import Transitions
 from rollcast.envs.external.process import interpreters_kept, set_crash_handler
 from rollcast.envs.headless import prepare_rendering
@@ -51,6 +52,7 @@ class Actor:
         self._policy_key: object = None
         self._policy_has_weights = False
         self._clips: ClipRecorder | None = None
+        self._caught_up: EnvBatch | None = None  # the copy that the next sampler of a run in order goes on with
         self._replayer, self._prober = Replayer(self.stopping), Prober(config)
         self._closing = contextlib.ExitStack()
         self._closing.enter_context(interpreters_kept())
@@ -111,8 +113,11 @@ class Actor:
         )
 
     def _reuse_or_open_batch(self, spec: GroupSpec, render: bool) -> EnvBatch:
+        if caught_up := self._caught_up:
+            self._caught_up = None
+            return caught_up
         last = self._samplers.get(0)
-        if last and last.output != "fragments":
+        if last and last.output != "fragments" and last.batch.group.in_order == spec.group.in_order:
             batch, render = last.batch, render or bool(spec.group.observe)
             if (self._env_key, batch.group.width, batch.renders) == (spec.env_key, spec.group.width, render):
                 last.drop_all()
@@ -120,6 +125,36 @@ class Actor:
                 return batch
         self._close_samplers()
         return open_batch(spec, render)
+
+    def episodes_played(self) -> int | None:
+        """How many episodes of a group in order this actor's copy has played, if it holds one that can go on."""
+        sampler = self._samplers.get(0)
+        if isinstance(sampler, Sampler) and sampler.batch.group.number == self._spec.group.number:
+            return None if sampler.playing else sampler.batch.episodes_begun or None
+        return None
+
+    def catch_up(self, earlier: Earlier) -> str:
+        """Builds the one copy of a group in order, and replays its episodes so far. Says how one differed, if any."""
+        spec, plan = self._spec, plan_capture(self._spec.group, self._config.settings.videos)
+        self._replayer.close()
+        self._close_samplers()
+        if spec.group.traits.policy_carries_state:
+            self._policy_key = None
+        self._caught_up = open_batch(spec, plan.records_live or plan.records_clips)
+        try:
+            with watchdog.watching():
+                self._replayer.catch_up(self._caught_up, earlier)
+        except DivergedError as error:
+            return error.what
+        return ""
+
+    def audit(self, job: ReplayJob, planned_episodes: int, work: int | None) -> AuditResult:
+        with watchdog.watching():
+            self._make_room_for_replay(work)
+            if self._spec.group.width == 1:
+                self._replayer.close()
+            weights = self._spec.weights or self._weights
+            return Audit(self._replayer, self._spec, job, self._config, weights).run(planned_episodes)
 
     def _policy_for(self, spec: GroupSpec, batch: EnvBatch) -> Policy:
         assert spec.policy
@@ -137,6 +172,9 @@ class Actor:
 
     def _close_samplers(self) -> None:
         """Their policies stay open: a copy of the user's object shares its files and connections."""
+        if self._caught_up:
+            self._caught_up.close()
+            self._caught_up = None
         while self._samplers:
             self._samplers.popitem()[1].close()
 

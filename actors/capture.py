@@ -1,6 +1,6 @@
 """Decides where the frames of a group's videos come from. Nothing else does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rollcast.core.groups import CaptureMethod, EnvTraits, Group
 from rollcast.core.settings import VideoSelection
@@ -24,8 +24,17 @@ def plan_capture(group: Group, videos: VideoSelection) -> CapturePlan:
         method,
         records_live=can_render and method == "live" and videos.wants_episode_videos,
         records_clips=can_render and videos.clip_when is not None,
-        may_switch_to_live=videos.capture == "auto" and group.seeded,
+        may_switch_to_live=videos.capture == "auto" and group.seeded and not group.in_order,
     )
+
+
+def side_by_side(group: Group, videos: VideoSelection) -> Group:
+    """A group in order as training plays it: in parallel, and so with episodes that no replay can rebuild."""
+    traits = replace(group.traits, replay_problem=group.traits.replay_problem or "an episode depends on earlier ones")
+    if traits.order == "policy":
+        return replace(group, in_order=False)
+    capture = group.capture if traits.order == "statistics" else _choose_method(traits, videos)
+    return replace(group, in_order=False, traits=traits, capture=capture)
 
 
 def _choose_method(traits: EnvTraits, videos: VideoSelection) -> CaptureMethod:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from rollcast.core.actions import ContinuousActionError, MisfitError, NotFiniteError
+from rollcast.core.actions import MisfitError, NotFiniteError, is_misfit
 from rollcast.core.errors import InputError, explain
 from rollcast.core.records import Fault
 from rollcast.envs.external.process import InterpreterDiedError
@@ -18,7 +18,8 @@ def fault_of(episode: int, index: int, error: BaseException, step: int, certain:
         certain,
         bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
         transient=isinstance(error, StateLostError),
-        fatal=isinstance(error, ContinuousActionError),
+        lost_its_copy=isinstance(error, InterpreterDiedError),
+        fatal=is_misfit(error),
     )
 
 

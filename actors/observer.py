@@ -37,6 +37,10 @@ def space_with_images(space: Space[Any], shapes: Mapping[str, Sequence[int]]) ->
     return spaces.Dict([*{**parts, **images}.items()])
 
 
+def with_images(layout: Layout, observation: Any, images: Images) -> dict[str, Any]:
+    return {**(observation if isinstance(layout.space, spaces.Dict) else {OBSERVATION: observation}), **images}
+
+
 def policy_spaces(batch: EnvBatch) -> Spaces:
     observation_space, action_space = batch.spaces
     return space_with_images(observation_space, batch.group.traits.observed_shapes), action_space
@@ -79,9 +83,7 @@ class Observer:
         """One value from a batch of one observation. It shares no memory with the batch."""
         layout = self._batch.observation_layout
         value = layout.row(layout.tree(observation.copy()), 0)
-        if not images:
-            return value
-        return {**(value if isinstance(layout.space, spaces.Dict) else {OBSERVATION: value}), **images}
+        return with_images(layout, value, images) if images else value
 
     def as_batch(self, slot: int, images: Images, layout: Layout) -> Array:
         """A copy of the slot's observation with these images, as a batch of one in the layout that `layout` gave."""

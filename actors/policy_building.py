@@ -9,7 +9,8 @@ from rollcast.actors.observer import policy_spaces
 from rollcast.actors.watchdog import watchdog
 from rollcast.policies.agents import AgentsPolicy
 from rollcast.policies.builtin import RandomPolicy
-from rollcast.policies.interface import Policy
+from rollcast.policies.function import FunctionPolicy
+from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.policies.jax_policy import from_jitted, random_jax_policy
 from rollcast.policies.source import PolicySource
 from rollcast.standalone.global_generators import seeded
@@ -29,7 +30,12 @@ def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
             return AgentsPolicy(source, *batch.spaces)
         if batch.group.traits.is_jax_env and (compilable := _as_jax_policy(source, batch)):
             return compilable
-        return source.build(*policy_spaces(batch))
+        policy = source.build(*policy_spaces(batch))
+    if isinstance(policy, FunctionPolicy) and batch.group.in_order and batch.group.traits.policy_carries_state:
+        policy.carry_state()
+    if isinstance(policy, ServedPolicy):
+        policy.first_images = list(batch.group.observe)
+    return policy
 
 
 def _as_jax_policy(source: PolicySource, batch: EnvBatch) -> Policy | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -21,12 +22,13 @@ from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.layout import same_reward
-from rollcast.core.records import Array, ReplayJob, Video
+from rollcast.core.records import Array, Earlier, ErrorRow, ReplayJob, Video
 
 T = TypeVar("T")
 Step = tuple[float, EpisodeEnd | None]  # the reward, and the end if it came
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
 MOST_REPEATED_STEPS = 2_000_000
+BeforeStep = Callable[[int], None]
 CALLER_ADVICE = 'A replay does not repeat set_attr, call or options for reset: give make_vec capture="live".'
 
 
@@ -70,6 +72,11 @@ def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
         return use(batch)
 
 
+def _for_video(spec: GroupSpec, job: ReplayJob) -> ReplayJob:
+    """Running statistics change the observations, but not what happens."""
+    return replace(job, checks_observations=False, earlier=()) if spec.group.traits.order == "statistics" else job
+
+
 def _no_video(spec: GroupSpec, job: ReplayJob, error: Exception) -> Video:
     if not isinstance(error, DivergedError):
         return Video(job.episode, problem=brief(error), bad_input=isinstance(error, InputError))
@@ -87,6 +94,7 @@ class Replayer:
         self._disturbed: set[int] = set()  # the groups whose episodes are changed by rendering
 
     def render(self, spec: GroupSpec, job: ReplayJob, camera: Camera) -> Video:
+        job = _for_video(spec, job)
         try:
             return self._attempt(lambda batch: self._render_video(batch, job, camera), spec, render=True)
         except Exception as error:
@@ -95,7 +103,7 @@ class Replayer:
     def check(self, spec: GroupSpec, job: ReplayJob) -> Video | None:
         """Replays the episode without drawing. If it diverges, gives the reason why it will have no video."""
         try:
-            self._attempt(lambda batch: list(self._steps(batch, job)), spec, render=True)
+            self._attempt(lambda batch: list(self._steps(batch, _for_video(spec, job))), spec, render=True)
         except Exception as error:
             return _no_video(spec, job, error)
         return None
@@ -132,10 +140,51 @@ class Replayer:
                     return None
         return difference if first.repeats(second) else replace(difference, cause="unrepeatable", evidence=UNREPEATABLE)
 
-    def _play_to_verify(self, batch: EnvBatch, job: ReplayJob, as_captured: bool) -> Iterator[Step]:
+    def measure(
+        self,
+        batch: EnvBatch,
+        job: ReplayJob,
+        scoring: ScoringConfig,
+        before_step: BeforeStep | None = None,
+        caller_observes: bool = False,
+        every_step: bool = False,
+    ) -> ReplayResult:
+        """Replays an episode to its end in the caller's own batch. With `caller_observes`, that renders --observe."""
+
+        def use(batch: EnvBatch) -> ReplayResult:
+            steps = self._play_to_verify(batch, job, False, not caller_observes, before_step)
+            return observe_replay(batch, job, steps, scoring, every_step)
+
+        return _isolated(use, batch)
+
+    def catch_up(self, batch: EnvBatch, earlier: Earlier) -> None:
+        """Brings the one copy of a run in order to where it was after these episodes. Raises DivergedError."""
+        _isolated(lambda batch: self._play_earlier(batch, earlier), batch)
+
+    def _play_earlier(self, batch: EnvBatch, earlier: Earlier) -> None:
+        if batch.episodes_begun > len(earlier):
+            batch.close()
+        for each in earlier[batch.episodes_begun :]:
+            if isinstance(each, ErrorRow):  # its actions are lost. The next episode's replay shows if that matters
+                with contextlib.suppress(Exception):
+                    batch.reset(0, each.seed or 0, each.index)
+                continue
+            try:
+                deque(self._steps(batch, each), maxlen=0)
+            except DivergedError as error:
+                raise DivergedError(f"in the earlier episode {each.episode}, {error.what}") from None
+
+    def _play_to_verify(
+        self,
+        batch: EnvBatch,
+        job: ReplayJob,
+        as_captured: bool,
+        renders_observed: bool = True,
+        before_step: BeforeStep | None = None,
+    ) -> Iterator[Step]:
         """An environment that cannot be built is bad input. One that fails in `reset` has changed."""
         try:
-            steps = self._play(batch, job)
+            steps = self._play(batch, job, renders_observed, before_step)
         except InputError:
             raise
         except Exception as error:
@@ -199,6 +248,8 @@ class Replayer:
                     progress.advance(float(rewards[step - 1]), batch.infos[0])
                 if job.maps is not None and camera.options.overlay:
                     progress.map = job.maps[min(step, len(rewards) - 1)]
+                if step == len(rewards) and batch.shows_next_episode(0):
+                    continue
                 if step % camera.options.frame_every == 0 or step == len(rewards):
                     capture.add(lambda: camera.frame(batch, 0, progress))
                 if capture.problem:
@@ -212,7 +263,8 @@ class Replayer:
     def _steps_from_the_start(self, batch: EnvBatch, job: ReplayJob, frame_every: int) -> Iterator[int]:
         """Like `_steps`, for where rendering changes the episode: after each frame, it is replayed up to there."""
         length = len(job.trace.rewards)
-        if length * length / frame_every / 2 > MOST_REPEATED_STEPS:
+        earlier_steps = sum(len(each.trace.rewards) for each in job.earlier or () if isinstance(each, ReplayJob))
+        if (length / 2 + earlier_steps) * length / frame_every > MOST_REPEATED_STEPS:
             raise RunError(
                 f"Rendering changes the episode, so each frame needs a replay of its own, and {length:,} steps are too "
                 "many for that. Render fewer with --frame-every, or run with --capture live."
@@ -241,12 +293,18 @@ class Replayer:
                 raise DivergedError(f"it does not end after {length} steps")
             yield step + 1
         layout = batch.observation_layout
-        if not layout.alike(layout.fingerprints(batch.observations)[0], trace.fingerprints[0]):
+        if job.checks_observations and not layout.alike(
+            layout.fingerprints(batch.observations)[0], trace.fingerprints[0]
+        ):
             raise DivergedError("the last observation is different")
 
-    def _play(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[Step]:
+    def _play(
+        self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True, before_step: BeforeStep | None = None
+    ) -> Iterator[Step]:
         """Resets at once. Each item then takes a step, with no check, until the episode or its actions end."""
         trace, actions = job.trace, _actions(batch, job)
+        if job.earlier is not None:
+            self._play_earlier(batch, job.earlier)
         if job.seed is not None:
             batch.reset(0, job.seed, job.index)
         elif trace.generators is not None and trace.generators.any() and isinstance(batch, SingleEnvBatch):
@@ -262,6 +320,8 @@ class Replayer:
                 watchdog.beats += 1
                 if observer:  # as when it was played, since that changed the episode
                     observer.images(0)
+                if before_step:
+                    before_step(step)
                 if job.reseeding and job.reseeding.step == step:
                     batch.reseed(0, job.reseeding.seed)
                 action = actions[step : step + 1]

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from rollcast import usercode
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.core.agents import RETURNS, agents_matching
 from rollcast.core.errors import explain
+from rollcast.core.groups import FIRST_RULES
 from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
 from rollcast.core.settings import Settings
+from rollcast.core.success import SUCCESS_KEYS, SuccessRule
 from rollcast.core.transitions import Transitions
 from rollcast.standalone.any_api import TOTAL_COST
 from rollcast.standalone.raw_score import RAW_RETURN
-from rollcast.usercode import Portable
-
-SUCCESS_KEYS = ("is_success", "success")
+from rollcast.usercode import Portable, names_function
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,9 @@ class ScoringConfig:
     rank_column: str = "return"
     rank_selector: Selector | None = None
     rank_function: str | Portable | None = None
-    success_keys: tuple[str, ...] = SUCCESS_KEYS
+    success_rule: SuccessRule = field(default_factory=SuccessRule)
     success_return: float | None = None
     success_function: str | Portable | None = None
-    success_at_any_step: bool = False
     clip_function: str | Portable | None = None
 
     @classmethod
@@ -48,10 +47,9 @@ class ScoringConfig:
             rank_column="length" if rank == "length" else "return",
             rank_selector=Selector.parse(str(rank)) if by_key else None,
             rank_function=rank_function,
-            success_keys=SUCCESS_KEYS if success is None else keys,
+            success_rule=SuccessRule(SUCCESS_KEYS if success is None else keys, settings.scoring.success_when),
             success_return=success if isinstance(success, float) else None,
             success_function=success_function,
-            success_at_any_step=settings.scoring.success_when == "any",
             clip_function=None if trigger is None else usercode.function(trigger, "--clip-when", "the step count"),
         )
 
@@ -60,20 +58,22 @@ class ScoringConfig:
         return bool(self.rank_function or self.success_function)
 
     @property
-    def reads_only_final_infos(self) -> bool:
+    def records_only_final_infos(self) -> bool:
         selectors = [*self.selectors, *filter(None, [self.rank_selector])]
-        return not (
-            self.success_at_any_step or any(each.at_start or each.summed or each.observed for each in selectors)
-        )
-
-
-def names_function(choice: Any) -> bool:
-    is_text = isinstance(choice, str)
-    return is_text and not choice.startswith(("start:", "sum:", "obs:")) and usercode.is_reference(choice)
+        return not any(each.at_start or each.summed or each.observed for each in selectors)
 
 
 def _function(choice: Any, flag: str) -> str | Portable | None:
     return usercode.function(choice, flag, "an episode") if names_function(choice) or callable(choice) else None
+
+
+class _Ending(NamedTuple):
+    """What an episode's `info` said, kept until its row is made."""
+
+    success: int
+    success_flags: int
+    raw_return: float | None
+    values: dict[str, Any]
 
 
 class EpisodeScorer:
@@ -86,25 +86,35 @@ class EpisodeScorer:
         self._at_start = [selector for selector in selectors if selector.at_start]
         self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
         self._summed = [selector for selector in selectors if selector.summed]
-        self.reads_every_episode = bool(selectors) or config.success_at_any_step  # or only a final info matters
-        batch.wanted_info_keys = None if selectors else {key.strip("/").split("/")[0] for key in config.success_keys}
+        self.reads_every_episode = bool(selectors)  # or only those whose `info` holds something
+        self._rule = replace(config.success_rule, counts_any_nonzero=batch.group.rules == FIRST_RULES)
+        self.success_keys = self._rule.top_keys
+        batch.wanted_info_keys = None if selectors else set(self.success_keys)
         self._starts: list[dict[str, Any]] = [{}] * batch.group.width
         self._sums: list[dict[str, float]] = [{}] * batch.group.width
-        self._success_so_far = [UNKNOWN] * batch.group.width
-        self._ended: dict[int, tuple[int, float | None, dict[str, Any]]] = {}  # success, raw return and values
+        self.success_flags: dict[int, int] = {}  # by slot, for the episodes in play that have had a signal
+        self._ended: dict[int, _Ending] = {}
 
     def begin(self, slot: int) -> None:
         self._starts[slot] = self._read(self._at_start, slot, self._batch.infos[slot])
-        self._success_so_far[slot] = UNKNOWN
         self._sums[slot] = {}
 
     def after_step(self, slots: Collection[int]) -> None:
+        infos, lacks_signal = self._batch.infos, self.success_keys.isdisjoint
         for slot in slots if self._summed else ():
             sums = self._sums[slot]
-            for name, value in self._read(self._summed, slot, self._batch.infos[slot]).items():
+            for name, value in self._read(self._summed, slot, infos[slot]).items():
                 sums[name] = sums.get(name, 0) + value
-        for slot in slots if self._config.success_at_any_step else ():
-            self._success_so_far[slot] = max(self._success_so_far[slot], self._success(self._batch.infos[slot]))
+        for slot in slots if self._batch.has_infos else ():
+            if (info := infos[slot]) and not lacks_signal(info):
+                self.note_signal(slot, info)
+
+    def note_signal(self, slot: int, info: Mapping[str, Any]) -> None:
+        rule, flags = self._rule, self.success_flags
+        flags[slot] = rule.after_step(flags.get(slot, 0), *rule.read(info, self._team))
+
+    def drop(self, slot: int) -> None:
+        self.success_flags.pop(slot, None)
 
     def end(self, slot: int, episode: int, info: Mapping[str, Any]) -> None:
         values = self._starts[slot] | self._read(self._at_end, slot, info) if self.reads_every_episode else {}
@@ -116,10 +126,11 @@ class EpisodeScorer:
             values |= plain_values(info[RETURNS], RETURNS)
         if TOTAL_COST in info:
             values["cost"] = info[TOTAL_COST]
-        self._ended[episode] = (max(self._success_so_far[slot], self._success(info)), lookup(info, RAW_RETURN), values)
+        success, flags = self._rule.at_end(self.success_flags.pop(slot, 0), *self._rule.read(info, self._team))
+        self._ended[episode] = _Ending(success, flags, lookup(info, RAW_RETURN), values)
 
     def success_of(self, episode: int) -> bool | None:
-        success = self._ended.get(episode, (UNKNOWN,))[0]
+        success = self._ended[episode].success if episode in self._ended else UNKNOWN
         return None if success == UNKNOWN else bool(success)
 
     def _read(self, selectors: list[Selector], slot: int, info: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,27 +141,15 @@ class EpisodeScorer:
             values |= selector.read(info, seen)
         return values
 
-    def _success(self, info: Any) -> int:
-        """A team succeeds if each of its agents that has played says so. One that says nothing has not."""
-        own = [self._flag(info[agent]) for agent in self._team if agent in info]
-        return self._flag(info) if max(own, default=UNKNOWN) == UNKNOWN else int(min(own) == 1)
-
-    def _flag(self, info: Any) -> int:
-        for key in self._config.success_keys:
-            if (found := lookup(info, key)) is not None:
-                values = [value for _, value in plain_values(found, "") if not isinstance(value, str)]
-                return int(all(values)) if values else UNKNOWN
-        return UNKNOWN
-
     def score(self, table: Array, rewards: Array) -> dict[int, dict[str, Any]]:
         """Fills in the table's returns, successes and scores, and gives each episode's recorded values."""
         config, recorded = self._config, {}
         # bincount adds in order, so a return has the same bits as in a plain loop.
         table["return"] = np.bincount(np.repeat(np.arange(len(table)), table["length"]), rewards)
-        returns, successes, scores = table["return"], table["success"], table["score"]
+        returns, successes, flags, scores = (table[name] for name in ("return", "success", "success_flags", "score"))
         for position, episode in enumerate(table["episode"].tolist() if self._ended else ()):
             if episode in self._ended:
-                successes[position], raw_return, values = self._ended.pop(episode)
+                successes[position], flags[position], raw_return, values = self._ended.pop(episode)
                 if raw_return is not None:
                     returns[position] = raw_return
                 if values:
@@ -173,7 +172,7 @@ class EpisodeScorer:
         for position, episode in enumerate(transitions.episodes() if self._config.needs_whole_episodes else ()):
             try:
                 if callable(succeeded):
-                    table["success"][position] = episode.success = bool(succeeded(episode))
+                    table["success"][position] = episode.success = self._rule.is_true(succeeded(episode))
                 if callable(score):
                     value = float(score(episode))
                     table["score"][position] = value if math.isfinite(value) else math.nan

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
 from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
-from rollcast.core.divergence import Cause, Measurement, judge
+from rollcast.core.divergence import LAST_BITS, Cause, Measurement, judge
 from rollcast.core.errors import brief
 from rollcast.core.layout import ABSOLUTE_TOLERANCE, PIXEL_NOISE, RELATIVE_TOLERANCE, Layout, same_reward
 from rollcast.core.records import Array, ReplayJob
@@ -31,6 +31,7 @@ class Difference:
     evidence: str
     stored: dict[str, float | None]  # the sum of the rewards, if it is finite, and the length
     replayed: dict[str, float | None]
+    relative_size: float = 0.0  # 0 where it has no size, as for an ending
 
 
 class _Finding(NamedTuple):
@@ -60,30 +61,42 @@ class ReplayResult:
             and all(map(self.layout.alike, self.fingerprints.values(), other.fingerprints.values()))
         )
 
+    def drifts_from_last_bits(self, other: "ReplayResult") -> bool:
+        """Whether the first observation that is not exactly the other's is off by no more than rounding."""
+        pairs = zip(self.fingerprints.items(), other.fingerprints.values(), strict=False)
+        errors = (_compare(self.layout, step, own, theirs)[0].error for (step, own), theirs in pairs)
+        return 0 < next(filter(None, errors), 0) <= LAST_BITS
+
 
 def observe_replay(
-    batch: EnvBatch, job: ReplayJob, steps: Iterator[tuple[float, EpisodeEnd | None]], scoring: ScoringConfig
+    batch: EnvBatch,
+    job: ReplayJob,
+    steps: Iterator[tuple[float, EpisodeEnd | None]],
+    scoring: ScoringConfig,
+    every_step: bool = False,
 ) -> ReplayResult:
-    """Success is read only where `info` decides it."""
+    """Success is read only where `info` decides it. Without `every_step`, only stored fingerprints get a partner."""
     result, wanted = ReplayResult(batch.observation_layout), job.trace.fingerprints_by_step()
-    keys, at_any_step = scoring.success_keys, scoring.success_at_any_step
-    scorer = EpisodeScorer(ScoringConfig(success_keys=keys, success_at_any_step=at_any_step), batch)
+    scorer = EpisodeScorer(ScoringConfig(success_rule=scoring.success_rule), batch)
     for step, (reward, result.end) in enumerate(steps):
         if result.end and result.end.error:
             return result
         result.rewards.append(reward)
         scorer.after_step((0,))
-        if step in wanted:
-            result.fingerprints[step] = result.layout.fingerprints(batch.observations, wanted[step].is_weighted)[0]
+        if every_step or step in wanted:
+            is_weighted = step not in wanted or wanted[step].is_weighted
+            result.fingerprints[step] = result.layout.fingerprints(batch.observations, is_weighted)[0]
     scorer.end(0, job.episode, batch.infos[0])
-    result.success = scorer.success_of(job.episode) if keys else job.success
+    result.success = scorer.success_of(job.episode) if scoring.success_rule.keys else job.success
     return result
 
 
 def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
     rewards, fingerprints = job.trace.rewards.astype(np.float64), job.trace.fingerprints_by_step()
     by_observation = [
-        _compare(result.layout, step, fingerprints[step].values, each) for step, each in result.fingerprints.items()
+        _compare(result.layout, step, fingerprints[step].values, each)
+        for step, each in result.fingerprints.items()
+        if step in fingerprints
     ]
     by_reward = list(_compare_rewards(rewards, result.rewards))
     findings = [finding for _, finding in [*by_observation, *by_reward] if finding] + list(_compare_ends(job, result))
@@ -96,7 +109,8 @@ def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
     measured = sorted(observed + [measurement for measurement, _ in by_reward if is_dense])
     cause, evidence = _explain(first, observed, measured, is_dense)
     stored, replayed = _totals(rewards.tolist()), _totals(result.rewards)
-    return Difference(job.episode, first.step, first.what, first.size, first.detail, cause, evidence, stored, replayed)
+    found = job.episode, first.step, first.what, first.size, first.detail, cause, evidence, stored, replayed
+    return Difference(*found, first.relative_size)
 
 
 def _totals(rewards: list[float]) -> dict[str, float | None]:

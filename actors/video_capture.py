@@ -7,7 +7,16 @@ from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.camera import Camera
 from rollcast.core.errors import brief
 from rollcast.core.records import Array, Video
+from rollcast.media.frames import resized
 from rollcast.media.video import VideoWriter
+
+TINY, ENLARGED = 32, 256  # pixels along the longer side
+
+
+def _enlarged_if_tiny(image: Array) -> Array:
+    """These formats keep one colour for four pixels, and in a tiny image each pixel is an object."""
+    side = max(image.shape[:2])
+    return resized(image, image.shape[1] * 2 * (ENLARGED // side // 2)) if side < TINY else image
 
 
 class VideoCapture:
@@ -15,6 +24,7 @@ class VideoCapture:
 
     def __init__(self, camera: Camera, batch: EnvBatch, slot: int) -> None:
         self._writer = VideoWriter(camera.rate(batch, slot), camera.options.video_format)
+        self._may_enlarge = camera.options.video_format in ("mp4", "avi") and not camera.options.size
         self.problem, self.seconds = "", 0.0
 
     @property
@@ -25,7 +35,7 @@ class VideoCapture:
         if not self.problem:
             began = time.perf_counter()
             try:
-                self._writer.add(frame())
+                self._writer.add(_enlarged_if_tiny(frame()) if self._may_enlarge else frame())
             except Exception as error:
                 self.problem = brief(error)
             self.seconds += time.perf_counter() - began

@@ -23,7 +23,10 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> dict[str
     if len({score.policy for score in scores}) < 2 or max(len(tasks), most_seeds) < 2:
         return None
     scaled = [task for task in tasks.values() if task["high"] > task["low"]]
-    complete = {name: row for name, row in table.items() if scaled and all(task["name"] in row for task in scaled)}
+    whole = {name: row for name, row in table.items() if scaled and all(task["name"] in row for task in scaled)}
+    complete = {
+        name: row for name, row in whole.items() if all(each.is_comparable for own in row.values() for each in own)
+    }
     rng = np.random.default_rng(0)
     samples = {name: _normalised(row, scaled, rng) for name, row in complete.items()}
     extremes = [bound(own) for sample in samples.values() for own, _ in sample.tasks for bound in (min, max)]
@@ -40,9 +43,7 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> dict[str
             for a, b in itertools.islice(pairs, None if len(ranked) <= ALL_PAIRS_UP_TO else len(ranked) - 1)
         ],
         "warnings": benchmark_warnings(table, unscored),
-        "notes": benchmark_notes(
-            table, list(tasks.values()), [name for name in table if scaled and name not in complete]
-        ),
+        "notes": benchmark_notes(table, list(tasks.values()), [name for name in table if scaled and name not in whole]),
     }
 
 
@@ -99,8 +100,10 @@ def _algorithm(name: str, row: dict[str, list[Score]], sample: SeedScores | None
 
 def _cell(scores: list[Score]) -> dict[str, Any]:
     values = np.array([score.value for score in scores])
-    interval = mean_interval(values)
+    interval = mean_interval(values) if all(each.is_comparable for each in scores) else None
+    counts = {key: sum(getattr(each, key) for each in scores) for key in ("episodes", "errors", "mean_episodes")}
     return {
+        **(counts if scores[0].measure == "return" else {}),
         "mean": float(values.mean()),
         "std": float(values.std(ddof=1)) if len(values) > 1 else None,
         "interval": np.clip(interval, 0, 1).tolist() if interval and scores[0].measure == "success" else interval,

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollcast.core.errors import first_few
+from rollcast.core.statistics import MOST_ERRORS
 from rollcast.recording.scores import Score
 
-ENOUGH_SEEDS, NAMED = 10, 5
+NAMED = 5
 Table = dict[str, dict[str, list[Score]]]  # by algorithm and task, one for each seed
 
 
@@ -17,9 +18,6 @@ def benchmark_warnings(table: Table, unscored: Sequence[str]) -> list[str]:
     seeds = {name: [seed for seed in own if seed is not None] for name, own in seeds.items()}
     return _sentences(
         {
-            f"With under {ENOUGH_SEEDS} training seeds, bootstrap intervals are too narrow: {{}}.": [
-                f"{name} has {count}" for name, count in _fewest_seeds(table).items() if 1 < count < ENOUGH_SEEDS
-            ],
             "Files that were trained with different settings are pooled as seeds of one algorithm: {}. To part them, "
             "name {{algorithm}} in the pattern of --policy, or use a cases file.": [
                 f"{name} ({', '.join(found)})" for name, own in cells.items() if (found := _differing_settings(own))
@@ -30,8 +28,8 @@ def benchmark_warnings(table: Table, unscored: Sequence[str]) -> list[str]:
             "The seeds' last checkpoints are more than a tenth apart in training steps: {}.": [
                 name for name, own in steps.items() if own and min(own) < 0.9 * max(own)
             ],
-            "Some episodes are errors, which the scores leave out: {}.": [
-                name for name, own in cells.items() if any(each.errors for each in own)
+            f"Over {MOST_ERRORS:.0%} of the episodes are errors, so the mean return enters no aggregate: {{}}.": [
+                name for name, own in cells.items() if not all(each.is_comparable for each in own)
             ],
             "All episodes of {} are errors, so the tables and curves leave that out.": list(unscored),
         }

@@ -7,20 +7,23 @@ import numpy as np
 
 from rollcast.core.groups import Group
 from rollcast.core.records import Array
+from rollcast.recording.counting import Counting, is_error
+from rollcast.recording.ledger import Ledger
 
 COPIES = (
     "{env} does not follow reset(seed=), and Rollcast found no way to seed it, so its copies play the same episodes, "
     "or the same series of tasks. They are not independent, so there are no intervals. Make reset(seed=) or a seed() "
-    "method decide the whole episode, or play a single copy with --workers 1 --envs-per-worker 1."
+    "method decide the whole episode, or play a single copy with --in-order."
 )
 FIRST_EPISODES = (
     "In {env}, an episode depends on how many came before it, and Rollcast played each as the first of a new copy. If "
     "that is how tasks or noise are meant to vary, all episodes got the same, so there are no intervals. Make "
-    "reset(seed=) decide the whole episode, or play a plain loop with --workers 1 --envs-per-worker 1 --capture reuse."
+    "reset(seed=) decide the whole episode, or start a new run with --in-order."
 )
 ONE_BUILD = (
     "The constructor of {env} draws on a global generator, and all copies got the one draw that --seed gives. The "
-    "results hold for that draw alone. For a new draw in each episode, run with --capture fresh."
+    "results hold for that draw alone, so there are no intervals. For a new draw in each episode, run with --capture "
+    "fresh."
 )
 ONE_START = (
     "{env} starts every episode alike, from one fixed seed of its own. The results hold for that start alone. If the "
@@ -42,6 +45,24 @@ IGNORED_KEY = (
 UNREPEATABLE = "This run does not repeat: in {env}, the same seed and actions can give another episode."
 
 
+ORDER_REASONS = {
+    "series": "an episode depends on how many came before it",
+    "statistics": "a wrapper normalises observations by statistics that still change",
+    "leak": "state survives reset()",
+    "policy": "the policy carries state from one episode to the next",
+    "asked": "--in-order says that episodes may depend on earlier ones",
+}
+IN_ORDER = (
+    "In {env}, {reason}. The results are those of a plain loop, but its episodes are no independent samples, so there "
+    "are no intervals."
+)
+SIDE_BY_SIDE = (
+    "In {env}, {reason}, and training plays several copies side by side, each with a history of its own. So there are "
+    "no intervals. rollcast.run and evaluate() play one copy in order."
+)
+COMPARED_EPISODES = 8
+
+
 class Caveats(NamedTuple):
     """The warnings for a summary, and the groups that get no intervals."""
 
@@ -56,30 +77,40 @@ def vector_reward_warning(env: str, size: int) -> str:
     )
 
 
-def _repeats_one_episode(group: Group, own: Array) -> bool:
-    """Whether all episodes have the same outcome. With --vary, whether those of each combination do."""
+def _repeats_one_episode(ledger: Ledger, group: Group, own: Array) -> bool:
+    """Whether all episodes seem to be the same one. With --vary, whether those of each combination do."""
     cells = own["index"] % group.variation.cells
     outcomes = np.unique(np.column_stack([cells, own["return"], own["length"], own["success"]]), axis=0)
-    return not group.variation.ranges and len(outcomes) == len(np.unique(cells)) < len(own)
+    if group.variation.ranges or not len(outcomes) == len(np.unique(cells)) < len(own):
+        return False
+    # Different episodes often have equal outcomes, such as short ones that earn nothing.
+    jobs = map(ledger.replay_job, own["episode"][cells == cells[0]][:COMPARED_EPISODES].tolist())
+    return len({job.trace.actions.tobytes() + job.trace.fingerprints.tobytes() for job in jobs if job}) <= 1
 
 
-def find_caveats(groups: Iterable[Group], outcomes: Array) -> Caveats:
+def find_caveats(ledger: Ledger, groups: Iterable[Group], counting: Counting) -> Caveats:
     warnings, dependent = dict[str, None](), set[int]()
     for group in groups:
-        warnings |= dict.fromkeys(group.traits.policy_warnings)
+        warnings |= dict.fromkeys([*group.traits.env_warnings, *group.traits.policy_warnings])
         warnings |= {IGNORED_KEY.format(key=key, env=group.env): None for key in group.traits.ignored_keys}
         if group.traits.reward_size > 1:
             warnings[vector_reward_warning(group.env, group.traits.reward_size)] = None
+        # A series that no action changes leaves each episode's outcome independent of the others'.
+        if (order := group.traits.order) and not (group.in_order and order == "series"):
+            text = IN_ORDER if group.in_order else SIDE_BY_SIDE
+            warnings[text.format(env=group.env, reason=ORDER_REASONS[order])] = None
+            dependent.add(group.number)
         if not group.traits.caveat:
             continue
-        own = outcomes[outcomes["group"] == group.number]
+        own = counting.of([group])
+        own = own[~is_error(own)]
         distinct = len(np.unique(own[["return", "length", "success"]]))
-        all_equal = _repeats_one_episode(group, own)
+        all_equal = group.traits.caveat in ("one draw", "alike") and _repeats_one_episode(ledger, group, own)
         applies, text, spoils_intervals = {
             "copies": (True, COPIES, True),
             "earlier copies": (distinct < len(own), EARLIER_COPIES, True),
             "first episodes": (True, FIRST_EPISODES, True),
-            "one build": (True, ONE_BUILD, False),
+            "one build": (True, ONE_BUILD, True),
             "one draw": (True, ONE_DRAW, True) if all_equal else (not group.case, ONE_START, False),
             "alike": (all_equal and not group.case, ALIKE, False),
             "unrepeatable": (group.seeded, UNREPEATABLE, False),

@@ -6,24 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.core.confidence_sequences import Method, method_for
+from rollcast.core.confidence_sequences import Betting
 from rollcast.core.groups import Group
-from rollcast.core.records import UNKNOWN, Array
+from rollcast.core.records import Array
 from rollcast.core.stopping import Progress, choose_best, settle
 from rollcast.core.storable import stored_settings
 from rollcast.core.templates import uses_index
 from rollcast.recording.caveats import find_caveats
+from rollcast.recording.counting import Counting
 from rollcast.recording.ledger import Ledger
 
-ASYMPTOTIC = (
-    "The returns have no known bounds, so the method is asymptotic: it can miss rare outcomes, such as crashes. "
-    "--return-range LOW HIGH makes it exact."
+NEEDS_RANGE = (
+    "To decide by return, --until-decided must know how bad a rare episode can be. Give the lowest and the highest "
+    "possible return as --return-range LOW HIGH."
 )
 BY_INDEX = (
     "The episodes vary with {index}. The decision holds only if their order has nothing to do with their outcome."
 )
 VARIED = "The decision is about the average over the varied values, which are spread evenly and not drawn at random."
-COPIES = "The episodes are copies of each other, so they cannot decide anything. The summary's warning has the fix."
+COPIES = "The episodes are no independent samples, so they cannot decide anything. The summary's warning has the fix."
 BY_RETURN = (
     "No episode had a success signal. If the environment gives one only when it succeeds, use --measure success."
 )
@@ -35,7 +36,7 @@ class _Rounds(NamedTuple):
 
     episodes: Array
     returns: Array  # NaN for an error
-    successes: Array  # UNKNOWN where there is no signal, as in an error
+    successes: Array
 
 
 def shares_seeds(groups: Collection[Group]) -> bool:
@@ -44,27 +45,29 @@ def shares_seeds(groups: Collection[Group]) -> bool:
     return any(count > 1 for count in firsts.values())
 
 
-def has_stopped_early(description: Mapping[str, Any]) -> bool:
-    """Whether the run's length may depend on its results, so that only anytime-valid intervals hold."""
-    return bool(stored_settings(description)["until_decided"] or description.get("most_until_decided"))
-
-
 def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | None = None) -> dict[str, Any]:
     """The summary's "decision". With `most_rounds`, it is the decision as it stood after so many."""
     settings, groups, by_policy = stored_settings(description), ledger.groups().values(), defaultdict(list)
     for group in sorted(groups, key=lambda group: group.number):
         by_policy[group.policy_label].append(group)
     most_rounds = most_rounds or description["goal"]["rounds"]
-    played = _read_rounds(ledger, list(by_policy.values()), most_rounds)
-    has_signal = any((each.successes != UNKNOWN).any() for each in played)
-    by = _measure(settings, has_signal, len(played))
+    counting = Counting(ledger, description, below_index=most_rounds)
+    has_signal = bool(counting.with_signal)
+    by = _measure(settings, has_signal, len(by_policy))
+    if by == "success" and has_signal:  # a task with no signal is left out
+        for label, own in by_policy.items():
+            by_policy[label] = [each for each in own if each.number in counting.with_signal] or own
+    played = [_read_rounds(counting, own) for own in by_policy.values()]
     bounds = (0, 1) if by == "success" else settings["return_range"]
-    method = method_for(bounds, shares_seeds(groups))
-    values, problem = _usable_values(played, by, bounds)
-    if any(group.traits.caveat for group in groups):
-        outcomes = ledger.outcome_table()
-        if find_caveats(groups, outcomes).dependent:
-            values, problem = [each[:0] for each in values], COPIES
+    low, high = bounds or (0, 1)
+    method = Betting(low, high, shares_seeds(groups))
+    problem: str | None
+    if not bounds:
+        values, problem = [each.returns[:0] for each in played], NEEDS_RANGE
+    elif find_caveats(ledger, groups, counting).dependent:
+        values, problem = [each.returns[:0] for each in played], COPIES
+    else:
+        values, problem = _usable_values(played, by, bounds)
     if len(values) > 1:
         progress = choose_best(values, method, most_rounds)
     else:
@@ -73,7 +76,6 @@ def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | No
     remaining = [place for place in range(len(values)) if place not in progress.defeats]
     is_held_up = not progress.outcome and any(len(values[place]) < len(played[place].returns) for place in remaining)
     notes = {
-        ASYMPTOTIC: not bounds,
         NO_SIGNAL: by == "success" and not has_signal,
         BY_RETURN: by == "return" and settings["measure"] == "auto" and not bounds and settings["min_return"] is None,
         BY_INDEX: any(uses_index([group.env_args, group.options, group.fields]) for group in groups),
@@ -86,7 +88,7 @@ def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | No
         "episodes": progress.rounds * values[0].shape[1],
         "outcome": progress.outcome,
         "by": by,
-        "method": method.name,
+        "method": "betting",
         "threshold": settings[f"min_{by}"] if len(values) == 1 else None,
         "policies": policies,
         "notes": [note for note, applies in notes.items() if applies],
@@ -94,17 +96,11 @@ def decide(ledger: Ledger, description: Mapping[str, Any], most_rounds: int | No
     }
 
 
-def _read_rounds(ledger: Ledger, policies: list[list[Group]], most_rounds: int) -> list[_Rounds]:
-    pages = ledger.pages(f'"group", "index", return, ifnull(success, {UNKNOWN})', f'"index" < {most_rounds:d}')
-    table = np.concatenate([np.empty((0, 5)), *(np.array(page, float) for page in pages)])
-    table = table[np.lexsort((table[:, 2], table[:, 1]))]
-    found = []
-    for groups in policies:
-        cases = [table[slice(*np.searchsorted(table[:, 1], [each.number, each.number + 1]))] for each in groups]
-        whole = min(int((rows[:, 2] == np.arange(len(rows))).sum()) for rows in cases)
-        rounds = np.stack([rows[:whole] for rows in cases], axis=1)
-        found.append(_Rounds(rounds[..., 0].astype(int), rounds[..., 3], rounds[..., 4]))
-    return found
+def _read_rounds(counting: Counting, groups: list[Group]) -> _Rounds:
+    cases = [np.sort(counting.of([group]), order="index") for group in groups]
+    whole = min(int((rows["index"] == np.arange(len(rows))).sum()) for rows in cases)
+    rounds = np.stack([rows[:whole] for rows in cases], axis=1)
+    return _Rounds(rounds["episode"], rounds["return"], rounds["success"])
 
 
 def _measure(settings: Mapping[str, Any], has_signal: bool, policies: int) -> str:
@@ -122,9 +118,8 @@ def _usable_values(played: list[_Rounds], by: str, bounds: Any) -> tuple[list[Ar
         return [(each.successes == 1).astype(float) for each in played], None
     values, problems = [], []
     for each in played:
-        returns = np.where(np.isnan(each.returns), bounds[0], each.returns) if bounds else each.returns
-        is_unusable = (returns < bounds[0]) | (returns > bounds[1]) if bounds else np.isnan(returns)
-        for index, case in np.argwhere(is_unusable)[:1]:
+        returns = np.where(np.isnan(each.returns), bounds[0], each.returns)
+        for index, case in np.argwhere((returns < bounds[0]) | (returns > bounds[1]))[:1]:
             problems.append((index, _problem(each.episodes[index, case], returns[index, case])))
             returns = returns[:index]
         values.append(returns)
@@ -132,18 +127,13 @@ def _usable_values(played: list[_Rounds], by: str, bounds: Any) -> tuple[list[Ar
 
 
 def _problem(episode: int, value: float) -> str:
-    if np.isnan(value):
-        return (
-            f"Episode {episode} is an error, and leaving it out could favour its policy. Give --return-range LOW HIGH, "
-            "so that errors count as LOW, and continue with --resume."
-        )
     return (
         f"Episode {episode} has the return {value:g}, outside --return-range. Widen that, and continue with --resume."
     )
 
 
 def _describe_policies(
-    names: list[str], values: list[Array], progress: Progress, method: Method
+    names: list[str], values: list[Array], progress: Progress, method: Betting
 ) -> list[dict[str, Any]]:
     described = []
     for place, name in enumerate(names):

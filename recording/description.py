@@ -1,5 +1,6 @@
 """run.json: what was run, with which settings and packages."""
 
+import hashlib
 import os
 import re
 import sys
@@ -8,13 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from rollcast import usercode
+from rollcast.core.groups import RULES
 from rollcast.core.image_edits import split_edits
 from rollcast.core.settings import Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json
 from rollcast.envs.packages import common_versions
 from rollcast.envs.wrapping import Choice
 from rollcast.recording.formats import FORMAT
-from rollcast.usercode import Portable
+from rollcast.standalone.objects import attributes, variables_of
+from rollcast.usercode import Portable, names_function
 
 
 def _stored_name(choice: Any) -> Any:
@@ -23,6 +26,17 @@ def _stored_name(choice: Any) -> Any:
         return usercode.name_of(choice.value if isinstance(choice, Portable) else choice).replace("<", OPAQUE, 1)
     name, edits = split_edits(choice)
     return usercode.absolute(name) + edits if isinstance(name, str) and usercode.is_reference(name) else choice
+
+
+def _success_checksum(success: Any) -> dict[str, str]:
+    """Tells apart functions of one name, such as lambdas, and closures around different numbers."""
+    if names_function(success):
+        success = usercode.load(success)
+    if not callable(success):
+        return {}
+    values = [each.get() for each in variables_of(success)] + list(attributes(success).values())
+    numbers = [value for value in values if isinstance(value, int | float | str | tuple) and "0x" not in repr(value)]
+    return {"success_checksum": hashlib.sha256(f"{usercode.checksum(success)}{numbers}".encode()).hexdigest()}
 
 
 def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
@@ -40,6 +54,8 @@ def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Cho
     }
     return {
         "format": FORMAT,
+        "rules": RULES,
+        **_success_checksum(settings.scoring.success),
         **subject,
         "seed": settings.env.seed,
         "settings": as_json(settings.plain().keywords() | arguments),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollcast.core.errors import InputError
-from rollcast.core.statistics import wilson_interval
+from rollcast.core.statistics import rate_interval
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import run_folder as files
 from rollcast.recording.tensorboard import EventFile
@@ -36,8 +36,8 @@ def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     if all(stage.get("success_rate") is None for stage in stages):
         return stages
     return [
-        stage | {"success_rate": 0.0, "success_interval": wilson_interval(0, stage["episodes"])}
-        if stage.get("episodes") and stage.get("success_rate") is None
+        stage | {"success_rate": 0.0, "success_interval": rate_interval(0, played)}
+        if (played := stage.get("episodes", 0) + stage.get("errors", 0)) and stage.get("success_rate") is None
         else stage
         for stage in stages
     ]
@@ -52,6 +52,8 @@ def add_evaluation(folder: Path, stage: dict[str, Any]) -> dict[str, Any]:
     *_, stage = stages = _with_success_rates([*listed_stages(folder / files.EVALUATION), stage])
     files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": stages})
     scalars = {"eval/mean_reward": stage["mean"], "eval/success_rate": stage["success_rate"]}
+    if stage["errors"]:
+        scalars["eval/error_rate"] = stage["errors"] / (stage["episodes"] + stage["errors"])
     # TensorBoard follows only the newest file of a folder, so these must not lie beside the training's curves.
     with contextlib.closing(EventFile(folder / files.TENSORBOARD / files.EVALUATION)) as file:
         file.write_scalars(stage["steps"], {tag: value for tag, value in scalars.items() if value is not None})

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.agents import RETURNS
-from rollcast.core.records import Array
-from rollcast.core.statistics import wilson_interval
+from rollcast.core.records import UNKNOWN, Array
+from rollcast.core.statistics import rate_interval
+from rollcast.recording.counting import Counting
 from rollcast.recording.ledger import Ledger
 
 MOST_EPISODES, MOST_VALUES = 50_000, 200  # a larger run is sampled evenly
@@ -68,20 +69,23 @@ def evidence(bins: Array, failed: Array) -> float:
 class Failures:
     """Each episode's success, beside the values that may explain it."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        stride = ledger.totals().episodes // MOST_EPISODES + 1
-        groups, columns = ledger.groups(), defaultdict[str, dict[int, Any]](dict)
-        pages = ledger.pages('success, worker, "group", info', f"error IS NULL AND episode % {stride} = 0")
-        outcomes = []
-        for position, (_, success, worker, group, info) in enumerate(itertools.chain.from_iterable(pages)):
-            outcomes.append(success)
+    def __init__(self, ledger: Ledger, counting: Counting) -> None:
+        groups, columns = counting.groups, defaultdict[str, dict[int, Any]](dict)
+        counted = np.concatenate([counting.played[:0], *(counting.counted([group]) for group in groups.values())])
+        stride = len(counted) // MOST_EPISODES + 1
+        counted = counted[(counted["success"] != UNKNOWN) & (counted["episode"] % stride == 0)]
+        successes, outcomes = dict(counted[["episode", "success"]].tolist()), list[int]()
+        pages = ledger.pages('worker, "group", info', f"episode % {stride} = 0")
+        rows = (row for page in pages for row in page if row[0] in successes)
+        for position, (episode, worker, group, info) in enumerate(rows):
+            outcomes.append(successes[episode])
             values = {"worker": worker, "group": groups[group].name if len(groups) > 1 and group in groups else None}
             for name, value in (values | json.loads(info or "{}")).items():
                 is_outcome = name.startswith(f"{RETURNS}/") and group in groups and groups[group].traits.agents
                 if value is not None and not is_outcome and (name in columns or len(columns) < MOST_VALUES):
                     columns[name][position] = value
         self.failed = np.array([success != 1 for success in outcomes], bool)
-        self.known = any(success is not None for success in outcomes)
+        self.known = bool(outcomes)
         factors = [_factor(name, [column.get(n) for n in range(len(outcomes))]) for name, column in columns.items()]
         factors = [factor for factor in factors if len(factor.labels) > 1 or factor.name == "worker"]
         self.factors = sorted(factors, key=lambda factor: -evidence(factor.bins, self.failed))
@@ -117,7 +121,7 @@ class Failures:
     def _rates_by_bin(self, bins: Array, labels: list[str]) -> dict[str, Any]:
         rates, (counts, failures) = [], count_by_bin(bins, self.failed, len(labels))
         for label, count, failed in zip(labels, counts.tolist(), failures.tolist(), strict=True):
-            estimate = {"mean": failed / count, "interval": wilson_interval(failed, count)} if count else {}
+            estimate = {"mean": failed / count, "interval": rate_interval(failed, count)} if count else {}
             rates.append({"label": label, "episodes": count, **estimate})
         return {"evidence": evidence(bins, self.failed), "bins": rates}
 

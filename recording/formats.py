@@ -7,7 +7,7 @@ passes over keys and columns that it does not know, and takes a field's default 
 from collections.abc import Mapping
 from typing import Any
 
-from rollcast.core.groups import EnvTraits, Group
+from rollcast.core.groups import FIRST_RULES, EnvTraits, Group
 from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, Traces
 from rollcast.core.storable import as_typed_json, from_typed_json
@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS episodes (
     episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
     return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
     worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
-    trace INTEGER, info TEXT, requests INTEGER, latency REAL);
+    trace INTEGER, info TEXT, requests INTEGER, latency REAL, success_flags INTEGER);
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
     generators BLOB, narrow_steps BLOB, interim_counts BLOB, interim_steps BLOB, interim_fingerprints BLOB);
@@ -52,7 +52,11 @@ EPISODE_COLUMNS = {
 # Columns that the first release did not have, with their types. A writer adds them to an older ledger.
 REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
 OPTIONAL_TRACES = ("generators", "narrow_steps", "interim_counts", "interim_steps", "interim_fingerprints")
-OPTIONAL_COLUMNS = {"episodes": REQUEST_COLUMNS, "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB")}
+SUCCESS_FLAGS = "success_flags"  # rollcast/core/success.py has its bits
+OPTIONAL_COLUMNS = {
+    "episodes": REQUEST_COLUMNS | {SUCCESS_FLAGS: "INTEGER"},
+    "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB"),
+}
 ERROR_COLUMNS = {
     "episode": "episode",
     "group": "group",
@@ -97,6 +101,8 @@ GROUP_KEYS = {
     "seeded": "seeded",
     "build_seed": "build_seed",
     "capture": "capture",
+    "in_order": "in_order",
+    "rules": "rules",
 }
 USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe")
 # A group's description holds these beside the keys above.
@@ -124,6 +130,12 @@ TRAIT_KEYS = {
     "seed_argument": "seed_argument",
     "one_slot": "one_slot",
     "caveat": "caveat",
+    "order": "order",
+    "frame_skip": "frame_skip",
+    "policy_repeats": "policy_repeats",
+    "policy_is_pure": "policy_is_pure",
+    "policy_carries_state": "policy_carries_state",
+    "env_warnings": "env_warnings",
     "ignored_keys": "ignored_keys",
     "policy_warnings": "policy_warnings",
     "server_metadata": "server_metadata",
@@ -148,5 +160,11 @@ def group_to_json(group: Group) -> dict[str, Any]:
 
 def group_from_json(stored: Mapping[str, Any]) -> Group:
     typed = {name: from_typed_json(stored[name]) for name in USERS_VALUES if name in stored}
-    stored = {"fresh": stored["capture"] == "fresh", **stored, **typed, "shelves": tuple(stored["shelves"])}
+    stored = {
+        "fresh": stored["capture"] == "fresh",
+        "rules": FIRST_RULES,
+        **stored,
+        **typed,
+        "shelves": tuple(stored["shelves"]),
+    }
     return Group(**field_values(stored, GROUP_KEYS), traits=EnvTraits(**field_values(stored, TRAIT_KEYS)))

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rollcast.core.errors import first_few
-from rollcast.core.statistics import Interval
+from rollcast.core.statistics import Interval, has_too_many_errors
+from rollcast.recording.counting import over_how_many
 
 MEASURES = {"success": ("success rate", ".1%"), "return": ("mean return", ",.2f")}
 
@@ -17,6 +18,7 @@ class Figure(NamedTuple):
     interval: Interval = None
     form: str = ",.2f"
     note: str = ""
+    extent: str = ""  # for a mean over fewer episodes than were played
 
 
 def headline(summary: Mapping[str, Any]) -> list[Figure]:
@@ -24,20 +26,19 @@ def headline(summary: Mapping[str, Any]) -> list[Figure]:
     if stages := summary.get("evaluations"):
         last, label = stages[-1], stages[-1].get("label")
         note = label if isinstance(label, str) else f"after {last['steps']:,} steps"
-        if errors := last.get("errors"):
-            note += f"; {errors:,} of {errors + last['episodes']:,} episodes were errors"
+        note = "; ".join(filter(None, [note, over_how_many(last)]))
         figures = [Figure("Last evaluation", last["mean"], last.get("interval"), note=note)]
         if last.get("success_rate") is not None:
             figures.append(Figure("Its success", last["success_rate"], last["success_interval"], ".1%"))
         return figures
-    groups = summary["groups"]
+    groups = [] if summary.get("refusal") else summary["groups"]
     if (count := len({group["policy"] for group in groups})) > 1:
         return [Figure("Policies", count, form=",.0f"), *_leader(summary)]
     if individuals := [
         each for each in groups if each["shelf"].startswith(("generation-", "stages/")) and each["episodes"]
     ]:
         last_ones = [each for each in individuals if each["shelf"] == individuals[-1]["shelf"]]
-        return [_highest(last_ones, "return", "Best of the last generation" if len(last_ones) > 1 else "Last stage")]
+        return _highest(last_ones, "return", "Best of the last generation" if len(last_ones) > 1 else "Last stage")
     return []
 
 
@@ -45,7 +46,13 @@ def _leader(summary: Mapping[str, Any]) -> list[Figure]:
     if decision := summary.get("decision"):
         words, form = MEASURES[decision["by"]]
         return [
-            Figure(f"The winner's {words}", *_estimate(each, decision["by"]), form, each["name"])
+            Figure(
+                f"The winner's {words}",
+                *_estimate(each, decision["by"]),
+                form,
+                each["name"],
+                _extent(each, decision["by"]),
+            )
             for each in summary["policies"]
             if each["name"] == decision["winner"]
         ]
@@ -56,24 +63,54 @@ def _leader(summary: Mapping[str, Any]) -> list[Figure]:
         if len(ranked) < len(benchmark["algorithms"]):  # one that has no aggregates may be the best
             return []
         return [Figure("Highest IQM", **each["iqm"], form=".3f", note=each["name"]) for each in ranked[:1]]
-    played = [group for group in summary["groups"] if group["episodes"]]
-    if not played or len({group["case"] for group in played}) > 1:
+    groups = summary["groups"]
+    if len({group["case"] for group in groups}) > 1:
         return []
-    measure = "return" if summary["success_rate"] is None else "success"
-    return [_highest(played, measure, f"Highest {MEASURES[measure][0]}")]
+    measure = "success" if any(group["success_rate"] is not None for group in groups) else "return"
+    return _highest(groups, measure, f"Highest {MEASURES[measure][0]}")
 
 
-def _estimate(results: Mapping[str, Any], measure: str) -> tuple[float, Interval]:
+def _estimate(results: Mapping[str, Any], measure: str) -> tuple[float | None, Interval]:
     if measure == "success":
-        return results["success_rate"] or 0.0, results["success_interval"]
+        return results["success_rate"], results["success_interval"]
     return results["return"]["mean"], results["return"]["intervals"]["mean"]
 
 
-def _highest(groups: Sequence[Mapping[str, Any]], measure: str, label: str) -> Figure:
+def _extent(results: Mapping[str, Any], measure: str) -> str:
+    return over_how_many(results) if measure == "return" else ""
+
+
+def _highest(groups: Sequence[Mapping[str, Any]], measure: str, label: str) -> list[Figure]:
     """The highest of several is partly luck, so it gets no interval."""
-    best = max(groups, key=lambda group: _estimate(group, measure)[0])
+    rivals = [each for each in groups if _estimate(each, measure)[0] is not None]
+    if measure == "return" and len(groups) > 1:
+        rivals = [each for each in rivals if not has_too_many_errors(each["episodes"], each["errors"])]
+    if not rivals:
+        return []
+    best = max(rivals, key=lambda group: _estimate(group, measure)[0] or 0)
     value, interval = _estimate(best, measure)
-    return Figure(label, value, interval if len(groups) == 1 else None, MEASURES[measure][1], best["name"])
+    interval = interval if len(groups) == 1 else None
+    return [Figure(label, value, interval, MEASURES[measure][1], best["name"], _extent(best, measure))]
+
+
+def success_words(results: Mapping[str, Any], when: str) -> str:
+    """At which step a success rate counts, and the other rate if that differs. `when` is the summary's."""
+    words = {"end": "at the end", "any": "at any step", "auto": "by each task's own rule"}
+    others = [
+        f"{rate:.1%} {words[step]}" for step, rate in (results.get("success_rates") or {}).items() if step != when
+    ]
+    used, played = results.get("success_episodes"), results["episodes"] + results["errors"]
+    extent = [f"over {used:,} of {played:,} episodes"] if used and used < played else []
+    return "; ".join([words[when], *others, *extent])
+
+
+def why_no_estimate(summary: Mapping[str, Any]) -> str:
+    """For a run of one policy that has episodes, but no mean return."""
+    if not summary["episodes"] or summary["return"]["mean"] is not None:
+        return ""
+    if summary.get("refusal"):
+        return "the run was refused"
+    return "short episodes end first, so it needs a whole batch of episodes with the same weights, in every case"
 
 
 def _assumed_checkpoints(curves: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -14,7 +14,9 @@ from rollcast.recording.scores import Score, one_for_each_step
 def learning_curves(scores: Sequence[Score]) -> list[dict[str, Any]]:
     """One for each algorithm and task that has a training run with two checkpoints or more. Nothing is smoothed."""
     runs = defaultdict[tuple[str, str], dict[str | None, list[Score]]](dict)
-    with_steps = [score for score in one_for_each_step(scores) if score.training.steps is not None]
+    with_steps = [
+        score for score in one_for_each_step(scores) if score.training.steps is not None and score.is_comparable
+    ]
     joined = _folders_of_one_run(with_steps)
     for score in with_steps:
         training = score.training

@@ -7,7 +7,9 @@ import itertools
 import json
 import sqlite3
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +18,15 @@ import numpy as np
 from rollcast.core.agents import returns_in
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
-from rollcast.core.jobs import Span
-from rollcast.core.records import UNKNOWN, Array, ReplayJob, Traces
+from rollcast.core.jobs import UNLIMITED, Span
+from rollcast.core.records import UNKNOWN, Array, Earlier, ErrorRow, ReplayJob, Traces
 from rollcast.core.storable import as_json
 from rollcast.recording.formats import (
+    ERROR_COLUMNS,
     REQUEST_COLUMNS,
     SCHEMA,
     SPAN_COLUMNS,
+    SUCCESS_FLAGS,
     TRACE_COLUMNS,
     field_values,
     group_from_json,
@@ -45,19 +49,22 @@ OUTCOME = np.dtype(
 OUTCOME_COLUMNS = f'"group", "index", return, length, ifnull(success, {UNKNOWN}), score'
 
 
+# With errors too, which have the length 0, the return NaN and unknown versions.
+PLAYED = np.dtype([*OUTCOME.descr[:-1], ("success_flags", "i1"), ("first_version", "i8"), ("last_version", "i8")])
+
+
+IS_IN_ORDER = "SELECT max(json_extract(description, '$.in_order')) FROM groups WHERE number = ?"
+
+
 class Totals(NamedTuple):
     """Sums over the whole ledger."""
 
     episodes: int  # without the errors
     errors: int
     steps: int
-    returns: float  # their sum
-    successes: int
 
     def plus(self, table: Array) -> "Totals":
-        steps, returns = int(table["length"].sum()), float(table["return"].sum())
-        successes = self.successes + int(np.count_nonzero(table["success"] == 1))
-        return Totals(self.episodes + len(table), self.errors, self.steps + steps, self.returns + returns, successes)
+        return Totals(self.episodes + len(table), self.errors, self.steps + int(table["length"].sum()))
 
 
 def _array(blob: bytes | None) -> Any:
@@ -83,6 +90,7 @@ class Ledger:
         self._db = self._connect(path)
         self._groups: dict[int, Group] = {}  # those whose rows have been read
         self._groups_by_name: dict[str, Group] = {}
+        self._earlier: dict[int, list[ReplayJob | ErrorRow]] = defaultdict(list)  # by group, as far as they were read
         self._unpacked = functools.lru_cache(8)(self._unpack)  # neighbouring episodes share a few rows of `traces`
 
     def _connect(self, path: Path) -> sqlite3.Connection:
@@ -144,6 +152,7 @@ class Ledger:
             row["info"] = json.loads(row["info"]) if row["info"] else {}
             row |= returns_of(group, row["info"])
             del row["trace"]
+            row.pop(SUCCESS_FLAGS, None)
             for name in REQUEST_COLUMNS:
                 if row.get(name, 0) is None:
                     del row[name]
@@ -195,23 +204,39 @@ class Ledger:
         ).fetchone()
         return group, length
 
-    def outcomes(self, start: int = 0) -> Iterator[Array]:
-        """Pages of OUTCOME, for every episode from `start` on that is not an error."""
-        for page in self.pages(OUTCOME_COLUMNS, "error IS NULL", start):
+    def outcomes(self) -> Iterator[Array]:
+        """Pages of OUTCOME, for every episode that is not an error."""
+        for page in self.pages(OUTCOME_COLUMNS, "error IS NULL"):
             yield np.array(page, OUTCOME)
 
-    def outcome_table(self, start: int = 0) -> Array:
+    def outcome_table(self) -> Array:
         """All the pages of `outcomes`, as one array."""
-        return np.concatenate([np.empty(0, OUTCOME), *self.outcomes(start)])
+        return np.concatenate([np.empty(0, OUTCOME), *self.outcomes()])
+
+    def played(self, start: int = 0, below_index: int = UNLIMITED) -> Array:
+        """PLAYED for the episodes from `start` on."""
+        flags = f"ifnull({SUCCESS_FLAGS}, 0)" if self._has_column(SUCCESS_FLAGS) else "0"
+        known = (f"ifnull({name}, {UNKNOWN})" for name in ("success", "first_version", "last_version"))
+        columns = '"group", "index", return, ifnull(length, 0), {}, {flags}, {}, {}'.format(*known, flags=flags)
+        pages = self.pages(columns, f'"index" < {below_index:d}', start)
+        return np.concatenate([np.empty(0, PLAYED), *(np.array(page, PLAYED) for page in pages)])
+
+    def count_flags(self, *masks: int) -> dict[int, list[int]]:
+        """By group: its episodes, and for each mask those whose success flags have all of its bits."""
+        counts = "".join(f", count(nullif({SUCCESS_FLAGS} & {mask:d} = {mask:d}, 0))" for mask in masks)
+        query = f'SELECT "group", count(return){counts} FROM episodes GROUP BY "group"'
+        return {group: own for group, *own in self._db.execute(query)} if self._has_column(SUCCESS_FLAGS) else {}
+
+    def _has_column(self, name: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM pragma_table_info('episodes') WHERE name = ?", (name,)).fetchone())
 
     def totals(self) -> Totals:
-        query = "SELECT count(*), count(error), total(length), total(return), total(success) FROM episodes"
-        count, errors, steps, returns, successes = self._db.execute(query).fetchone()
-        return Totals(count - errors, errors, int(steps), returns, int(successes))
+        count, errors, steps = self._db.execute("SELECT count(*), count(error), total(length) FROM episodes").fetchone()
+        return Totals(count - errors, errors, int(steps))
 
     def request_totals(self) -> tuple[int, int, float]:
         """The episodes whose requests were counted, those requests, and the seconds that they took."""
-        if not self._db.execute("SELECT 1 FROM pragma_table_info('episodes') WHERE name = 'requests'").fetchone():
+        if not self._has_column("requests"):
             return 0, 0, 0.0
         query = "SELECT count(requests), total(requests), total(requests * latency) FROM episodes"
         episodes, requests, seconds = self._db.execute(query).fetchone()
@@ -242,7 +267,32 @@ class Ledger:
         return [gap for gap in gaps if gap.count > 0]
 
     def replay_job(self, episode: int) -> ReplayJob | None:
-        """None if the episode's actions were not kept."""
+        """None if its actions were not kept, or in a run in order those of an episode before it."""
+        job = self._lone_job(episode)
+        if job and self._db.execute(IS_IN_ORDER, (job.group,)).fetchone()[0]:
+            earlier = self.earlier_episodes(job.group, job.index)
+            return replace(job, earlier=earlier) if len(earlier) == job.index else None
+        return job
+
+    def earlier_episodes(self, group: int, index: int) -> Earlier:
+        """The group's episodes before an index, up to the first that is missing or has no actions."""
+        known = self._earlier[group]
+        query = 'SELECT * FROM episodes WHERE "group" = ? AND "index" >= ? AND "index" < ? ORDER BY "index"'
+        for row in self._records(query, group, len(known), index) if len(known) < index else ():
+            found = ErrorRow(**field_values(row, ERROR_COLUMNS)) if row["error"] else self._lone_job(row["episode"])
+            if row["index"] != len(known) or found is None:
+                break
+            known.append(found)
+        return known[:index]
+
+    def last_with_actions(self, groups: Collection[int]) -> tuple[int, int] | None:
+        """An episode's number, and its group."""
+        query = """SELECT episode, "group" FROM episodes WHERE trace IS NOT NULL
+            AND "group" IN (SELECT value FROM json_each(?)) ORDER BY episode DESC LIMIT 1"""
+        found: tuple[int, int] | None = self._db.execute(query, (json.dumps(list(groups)),)).fetchone()
+        return found
+
+    def _lone_job(self, episode: int) -> ReplayJob | None:
         query = 'SELECT "group", "index", seed, trace, success, terminated FROM episodes WHERE episode = ?'
         found = self._db.execute(query, (episode,)).fetchone()
         if found is None or found[3] is None:

@@ -21,6 +21,7 @@ from rollcast.recording.formats import (
     REQUEST_COLUMNS,
     SCHEMA,
     SPAN_COLUMNS,
+    SUCCESS_FLAGS,
     TRACE_COLUMNS,
     stored_values,
 )
@@ -88,6 +89,8 @@ class LedgerWriter(Ledger):
         order, table = np.argsort(rows.table["episode"]), rows.table
         shared = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
         columns = {name: table[field][order] for name, field in EPISODE_COLUMNS.items()}
+        if table["success_flags"].any():
+            columns[SUCCESS_FLAGS] = table["success_flags"][order]
         episodes = columns["episode"].tolist() if rows.info or rows.requests else []
         if rows.info:
             columns["info"] = np.array([json.dumps(rows.info.get(episode, {})) for episode in episodes], object)

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rollcast.core.records import Array
-from rollcast.core.statistics import wilson_interval
+from rollcast.core.statistics import rate_interval
 from rollcast.recording.failures import MOST_PAIRS_SHOWN, MOST_SHOWN, Factor, Failures, count_by_bin
 from rollcast.recording.run_folder import PLOTS, replacing
 
@@ -67,7 +67,7 @@ def _histogram(axes: Any, factor: Factor, failed: Array) -> None:
     episodes, failures = count_by_bin(factor.bins, failed, len(factor.labels))
     places = np.flatnonzero(episodes)
     rates = failures[places] / episodes[places]
-    low, high = np.array([wilson_interval(int(failures[place]), int(episodes[place])) for place in places]).T
+    low, high = np.array([rate_interval(int(failures[place]), int(episodes[place])) for place in places]).T
     axes.bar(places, 100 * episodes[places] / episodes.sum(), 0.95, color=GREY)
     axes.bar(places, 100 * rates, 0.5, color=RED, yerr=100 * np.abs([rates - low, high - rates]), ecolor="#495057")
     axes.axhline(100 * failed.mean(), color="#495057", linestyle=":", linewidth=1)

@@ -14,10 +14,11 @@ import numpy as np
 
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
-from rollcast.core.records import Array, ErrorRow, ReplayJob, Rows, Video, join_tables
+from rollcast.core.records import Array, ErrorRow, ReplayJob, Rows, Video, blank_table, join_tables
 from rollcast.core.settings import Settings
 from rollcast.core.storable import stored_settings
 from rollcast.recording import run_folder as files
+from rollcast.recording.counting import Counting, is_error, refusal_of
 from rollcast.recording.decision import decide
 from rollcast.recording.formats import group_from_json
 from rollcast.recording.ledger import Totals
@@ -126,7 +127,8 @@ class Recorder:
     @writes
     def record(self, *reports: Rows) -> list[VideoRequest]:
         """Stores episodes, and gives some of the videos that are now wanted. A repeated delivery changes nothing."""
-        ranked_only = self._settings.output.keep_actions == "ranked"
+        needs_all_actions = any(self._groups[rows.group].in_order for rows in reports)
+        ranked_only = self._settings.output.keep_actions == "ranked" and not needs_all_actions
         for rows in reports:
             self._store_observations(rows)
         new = self.ledger.add([replace(rows, traces=None) for rows in reports] if ranked_only else reports)
@@ -163,9 +165,22 @@ class Recorder:
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
-        new = len(errors) - len(list(self.ledger.chosen([error.episode for error in errors])))
-        self.ledger.add_errors(errors, time.time())
-        self._totals = self._totals._replace(errors=self._totals.errors + new)
+        recorded = {row["episode"] for row in self.ledger.chosen([error.episode for error in errors])}
+        new = [error for error in errors if error.episode not in recorded]
+        self.ledger.add_errors(errors, now := time.time())
+        self._totals = self._totals._replace(errors=self._totals.errors + len(new))
+        table = blank_table(sum(not self._groups[error.group].policy_label for error in new))
+        table["time"] = now
+        self._curves.add(table)
+
+    @writes
+    def note(self, facts: dict[str, Any]) -> None:
+        """Adds to the run's description what was found while it played: warnings, the audit, or a refusal."""
+        self._description |= facts
+        files.write_json(self._folder / files.DESCRIPTION, self._description)
+
+    def refusal(self, least_episodes: int) -> str:
+        return refusal_of(self.ledger, self._description, True, least_episodes)
 
     def request_videos(self, most: int | None = None) -> list[VideoRequest]:
         """The ranked episodes that still need a replay. One that no replay can show is marked as having no video."""
@@ -195,17 +210,16 @@ class Recorder:
 
     def describe_stage(self, span: Span) -> dict[str, Any]:
         """The results of the latest stage of a training run's evaluations."""
-        group, outcomes = self._groups[span.group], self.ledger.outcome_table(span.episode)
-        results = Estimator.for_run([group], outcomes, self._description).results(outcomes, [group])
-        videos = episode_videos(self._folder, group.subfolders[-1])
+        group, counting = self._groups[span.group], Counting(self.ledger, self._description, span.episode)
+        results = Estimator.for_run(self.ledger, counting, self._description).results([group])
+        videos, outcomes = episode_videos(self._folder, group.subfolders[-1]), counting.of([group])
         return {
-            "episodes": len(outcomes),
-            "errors": span.count - len(outcomes),
+            **{name: results[name] for name in ("episodes", "errors")},
             "mean": results["return"]["mean"],
             "interval": results["return"]["intervals"]["mean"],
             **{name: results[name] for name in ("success_rate", "success_interval")},
             "videos": [f"{files.EVALUATION}/{place.path.as_posix()}" for place in videos],
-            "returns": outcomes["return"].tolist(),
+            "returns": outcomes["return"][~is_error(outcomes)].tolist(),
         }
 
     @writes

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from rollcast.recording.counting import Counting
 from rollcast.recording.failures import Failures
 from rollcast.recording.ledger import reading
-from rollcast.recording.run_folder import FAILURE_RATES, write_json
+from rollcast.recording.run_folder import FAILURE_RATES, read_description, write_json
 
 
 class Reporter:
@@ -12,7 +13,7 @@ class Reporter:
 
     def draw_plots(self, folder: Path) -> None:
         with reading(folder) as ledger:
-            failures = Failures(ledger)
+            failures = Failures(ledger, Counting(ledger, read_description(folder)))
         if failures.known:
             from rollcast.recording.plots import draw_failures  # Matplotlib is slow to import
 

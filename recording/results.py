@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.confidence_sequences import as_rounds, method_for
+from rollcast.core.confidence_sequences import Betting, as_rounds
 from rollcast.core.errors import brief
 from rollcast.core.groups import Group
-from rollcast.core.records import Array
+from rollcast.core.records import UNKNOWN, Array
 from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.statistics import (
     ESTIMATES,
@@ -17,19 +17,24 @@ from rollcast.core.statistics import (
     clustered_mean_interval,
     describe,
     design_effect,
+    has_too_many_errors,
     mean_interval,
-    wilson_interval,
+    rate_interval,
 )
 from rollcast.core.storable import stored_settings
+from rollcast.core.success import ENDED_TRUE, WAS_TRUE
 from rollcast.core.variation import Variation
 from rollcast.recording.caveats import find_caveats
-from rollcast.recording.decision import has_stopped_early, shares_seeds
+from rollcast.recording.counting import Counting, has_stopped_early, is_error
+from rollcast.recording.decision import shares_seeds
+from rollcast.recording.ledger import Ledger
 
 
 @dataclass
 class Estimator:
     """Gives each set of a run's episodes the kind of interval that holds for it, or none."""
 
+    counting: Counting
     warnings: list[str]
     dependent: set[int] = field(default_factory=set)  # the groups whose episodes are copies of each other
     anytime_valid: bool = False  # the run's length depends on its results
@@ -39,10 +44,11 @@ class Estimator:
     first_seeds: dict[int, int] = field(default_factory=dict)  # by group, where the user gave them
 
     @classmethod
-    def for_run(cls, groups: Collection[Group], outcomes: Array, description: Mapping[str, Any]) -> "Estimator":
-        settings = stored_settings(description)
+    def for_run(cls, ledger: Ledger, counting: Counting, description: Mapping[str, Any]) -> "Estimator":
+        settings, groups = stored_settings(description), counting.groups.values()
         return cls(
-            *find_caveats(groups, outcomes),
+            counting,
+            *find_caveats(ledger, groups, counting),
             has_stopped_early(description),
             settings["return_range"],
             shares_seeds(groups),
@@ -50,30 +56,39 @@ class Estimator:
             {group.number: group.first_seed for group in groups if group.first_seed is not None},
         )
 
-    def results(self, outcomes: Array, groups: Collection[Group]) -> dict[str, Any]:
-        """`outcomes` are those of `groups`."""
-        has_intervals = self._has_intervals(outcomes, groups)
-        # Where the signal exists at all, an episode that ends without it did not succeed.
-        has_success = bool((outcomes["success"] >= 0).any())
-        success_rate, success_interval = self.mean(outcomes, groups, "success") if has_success else (None, None)
+    def results(self, groups: Collection[Group]) -> dict[str, Any]:
+        played, counted = self.counting.of(groups), self.counting.counted(groups)
+        errors, finished = int(is_error(played).sum()), counted[~is_error(counted)]
+        success_rate, success_interval = self.mean(counted, groups, "success")
+        has_intervals = self._has_intervals(counted, groups, "return")
+        described = {
+            column: self._described(finished, column, has_intervals) | _extremes(played[column][~is_error(played)])
+            for column in ("return", "length")
+        }
         return {
-            "episodes": len(outcomes),
-            "steps": int(outcomes["length"].sum()),
-            "return": self._described(outcomes, "return", has_intervals),
-            "length": self._described(outcomes, "length", has_intervals),
+            "episodes": len(played) - errors,
+            "errors": errors,
+            "steps": int(played["length"].sum()),
+            "mean_episodes": len(finished),
+            **described,
+            "success_episodes": int((counted["success"] != UNKNOWN).sum()),
             "success_rate": success_rate,
             "success_interval": success_interval,
+            "success_rates": _rates_by_step(counted),
         }
 
-    def mean(self, outcomes: Array, groups: Collection[Group], measure: str) -> tuple[float, Interval]:
-        """The success rate or the mean return of one or more episodes."""
-        values = outcomes["success"] == 1 if measure == "success" else outcomes[measure]
-        has_interval = self._has_intervals(outcomes, groups)
-        return float(values.mean()), self._mean_interval(values, outcomes, measure) if has_interval else None
+    def mean(self, outcomes: Array, groups: Collection[Group], measure: str) -> tuple[float | None, Interval]:
+        """The success rate or the mean return of some counted episodes."""
+        used = outcomes[outcomes["success"] != UNKNOWN if measure == "success" else ~is_error(outcomes)]
+        if not len(used):
+            return None, None
+        has_interval = self._has_intervals(outcomes, groups, measure)
+        return float(used[measure].mean()), self._mean_interval(used[measure], used, measure) if has_interval else None
 
-    def _has_intervals(self, outcomes: Array, groups: Collection[Group]) -> bool:
-        if self.anytime_valid and len({group.policy_label for group in groups}) > 1:
-            return False  # the mixture of policies changes as they are beaten
+    def _has_intervals(self, outcomes: Array, groups: Collection[Group], measure: str) -> bool:
+        errors = int(is_error(outcomes).sum())
+        if measure != "success" and has_too_many_errors(len(outcomes) - errors, errors):
+            return False
         return bool(len(outcomes)) and not any(group.number in self.dependent for group in groups)
 
     def _mean_interval(self, values: Array, outcomes: Array, column: str) -> Interval:
@@ -82,13 +97,13 @@ class Estimator:
                 values, outcomes, {"success": (0, 1), "return": self.return_range}.get(column)
             )
         if not self._repeats_seeds(outcomes):
-            return wilson_interval(int(values.sum()), len(values)) if column == "success" else mean_interval(values)
+            return rate_interval(int(values.sum()), len(values)) if column == "success" else mean_interval(values)
         seeds = self.seed_numbers(outcomes)
         if column != "success":
             return clustered_mean_interval(values.astype(np.float64), seeds)
         rate = float(values.mean())
         count = len(values) / design_effect(2 * (values - rate), seeds)
-        return wilson_interval(rate * count, count)
+        return rate_interval(rate * count, count)
 
     def _repeats_seeds(self, outcomes: Array) -> bool:
         may_repeat = self.cells > 1 or len(self.first_seeds) > 1
@@ -107,14 +122,27 @@ class Estimator:
         except Exception as error:  # the rest of the summary matters more
             self.warnings.append(f"Some statistics could not be computed ({brief(error)}).")
             found, has_intervals = dict.fromkeys(ESTIMATES), False
-            found |= {name: float(getattr(values, name)()) if len(values) else None for name in ("mean", "min", "max")}
+            found["mean"] = float(values.mean()) if len(values) else None
         if self.anytime_valid or not has_intervals or self._repeats_seeds(outcomes):
             mean = self._mean_interval(values, outcomes, column) if has_intervals else None
             found["intervals"] = dict.fromkeys(ESTIMATES) | {"mean": mean}
         return found
 
     def _anytime_interval(self, values: Array, outcomes: Array, bounds: Any) -> Interval:
-        if bounds and not bounds[0] <= values.min() <= values.max() <= bounds[1]:
+        if not bounds or not bounds[0] <= values.min() <= values.max() <= bounds[1]:
             return None
         rounds = as_rounds(values.astype(np.float64), outcomes["index"], outcomes["group"])
-        return method_for(bounds, self.shared_seeds).interval(rounds)
+        return Betting(bounds[0], bounds[1], self.shared_seeds).interval(rounds)
+
+
+def _extremes(values: Array) -> dict[str, float | None]:
+    """They are facts and no estimates, so they are of all episodes."""
+    return {"min": float(values.min()), "max": float(values.max())} if len(values) else {"min": None, "max": None}
+
+
+def _rates_by_step(counted: Array) -> dict[str, float] | None:
+    """The rate at the last step and that at any step, where `info` decides success and the two differ."""
+    flags = counted["success_flags"][counted["success"] != UNKNOWN]
+    at_end, at_any = flags & ENDED_TRUE != 0, flags & WAS_TRUE != 0
+    is_known = at_any.sum() >= (counted["success"] == 1).sum()  # a resumed run's first episodes may have no flags
+    return {"end": float(at_end.mean()), "any": float(at_any.mean())} if is_known and (at_end != at_any).any() else None

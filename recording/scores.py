@@ -10,7 +10,7 @@ from typing import Any
 from rollcast.core.algorithm_names import name_algorithms
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group, filled_fields
-from rollcast.core.statistics import Interval
+from rollcast.core.statistics import Interval, has_too_many_errors
 from rollcast.core.training import Training
 
 REFERENCE_COLUMNS = ("score_low", "score_high")
@@ -28,7 +28,12 @@ class Score:
     interval: Interval
     episodes: int
     errors: int
+    mean_episodes: int  # those that a mean return is over
     reference: tuple[float, float] | None  # the scores that the user maps to 0 and 1
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.measure == "success" or not has_too_many_errors(self.episodes, self.errors)
 
 
 def reference_scores(case: str, fields: Mapping[str, Any]) -> tuple[float, float] | None:
@@ -49,11 +54,11 @@ def read_scores(played: Sequence[Played], measure: str) -> list[Score]:
     """With the measure "auto", a task goes by success if any of its episodes has a signal."""
     parts = defaultdict[tuple[str, str], list[Played]](list)  # several cases may name the same task
     for group, results in played:
-        if group.training and results["episodes"]:
+        if group.training and _has_estimate(results):
             parts[group.policy_label, group.training["task"]].append((group, results))
     with_signal = {task for (_, task), own in parts.items() if any(each["success_rate"] is not None for _, each in own)}
     by_success = {task for _, task in parts if measure == "success" or (measure == "auto" and task in with_signal)}
-    scores = {key: _score(own, key[1] in by_success) for key, own in parts.items()}
+    scores = {key: score for key, own in parts.items() if (score := _score(own, key[1] in by_success))}
     named = name_algorithms([(score.policy, score.training) for score in scores.values()])
     return [replace(score, training=training) for score, training in zip(scores.values(), named, strict=True)]
 
@@ -70,21 +75,38 @@ def one_for_each_step(scores: Sequence[Score]) -> list[Score]:
 
 
 def without_a_score(played: Sequence[Played]) -> list[str]:
-    """The groups whose episodes are all errors."""
-    return [group.name for group, results in played if group.training and results["errors"] and not results["episodes"]]
+    """The groups whose episodes are all errors, and which have no success rate."""
+    failed = (
+        group
+        for group, results in played
+        if results["errors"] and not results["episodes"] and not _has_estimate(results)
+    )
+    return [group.name for group in failed if group.training]
 
 
-def _score(parts: list[Played], by_success: bool) -> Score:
-    (group, first), episodes = parts[0], sum(results["episodes"] for _, results in parts)
-    values = [(each["success_rate"] or 0.0) if by_success else each["return"]["mean"] for _, each in parts]
+def _has_estimate(results: Mapping[str, Any]) -> bool:
+    return bool(results["mean_episodes"] or results["success_episodes"])
+
+
+def _score(parts: list[Played], by_success: bool) -> Score | None:
+    """A task whose cases have no signal at all scores 0 by success, which only --measure success asks for."""
+    (group, first), all_results = parts[0], [results for _, results in parts]
+    weights = [each["success_episodes" if by_success else "mean_episodes"] for each in all_results]
+    values = [(each["success_rate"] if by_success else each["return"]["mean"]) or 0.0 for each in all_results]
+    if not (by_success or any(weights)):
+        return None
     interval = first["success_interval"] if by_success else first["return"]["intervals"]["mean"]
+    episodes, errors, in_mean = (
+        sum(each[key] for each in all_results) for key in ("episodes", "errors", "mean_episodes")
+    )
     return Score(
         group.policy_label,
         Training.from_stored(group.training),
         "success" if by_success else "return",
-        sum(value * (each["episodes"] / episodes) for value, (_, each) in zip(values, parts, strict=True)),
+        sum(value * (weight / sum(weights)) for value, weight in zip(values, weights, strict=True) if weight) + 0.0,
         interval if len(parts) == 1 else None,
         episodes,
-        sum(results["errors"] for _, results in parts),
+        errors,
+        in_mean,
         reference_scores(group.case, group.fields),
     )

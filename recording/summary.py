@@ -1,17 +1,15 @@
 """The summary of a run, worked out from its ledger and its videos."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rollcast.core.groups import Group
-from rollcast.core.records import Array
 from rollcast.core.storable import stored_settings
 from rollcast.recording.agent_returns import agent_means
 from rollcast.recording.benchmark import benchmark
+from rollcast.recording.counting import Counting, success_when
 from rollcast.recording.decision import decide
 from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.learning_curves import learning_curves
@@ -38,8 +36,7 @@ class Summary(dict[str, Any]):
 
 def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summary:
     """The part of the summary that follows from the folder. The caller adds the status and the timings."""
-    outcomes = ledger.outcome_table()
-    errors = ledger.totals().errors
+    counting = Counting(ledger, description)
     videos = []
     for place in episode_videos(folder):
         if row := ledger.row(place.episode):
@@ -53,12 +50,11 @@ def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summ
         seed=description["seed"],
         status="unfinished",
         steps_per_second=None,
-        **estimates(ledger, ledger.groups().values(), outcomes, errors, description),
-        decision=decision_of(ledger, description),
+        **estimates(ledger, counting, description),
+        decision=None if counting.refusal else decision_of(ledger, description),
         evaluations=read_evaluations(folder),
         tables=[],
         **_requests(ledger),
-        success_when=description["settings"]["success_when"],
         plots=plots(folder),
         videos=videos,
         **montages(folder),
@@ -80,34 +76,31 @@ def plots(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png"))
 
 
-def estimates(
-    ledger: Ledger,
-    groups: Collection[Group],
-    outcomes: Array,
-    errors: int,
-    description: Mapping[str, Any],
-    only: Collection[int] | None = None,
-) -> dict[str, Any]:
-    """With `only`, just the groups with those numbers get results of their own. Tables and curves need them all."""
-    first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if errors else ()
-    settings = stored_settings(description)
-    estimator, named = Estimator.for_run(groups, outcomes, description), [group for group in groups if group.name]
-    shown = [group for group in named if only is None or group.number in only]
-    by_group, by_policy = _results_by_group_and_policy(ledger, shown, outcomes, estimator) if shown else ([], [])
-    played = _played(named, by_group) if len(shown) == len(named) else []
+def estimates(ledger: Ledger, counting: Counting, description: Mapping[str, Any]) -> dict[str, Any]:
+    settings, groups = stored_settings(description), counting.groups.values()
+    estimator, named = Estimator.for_run(ledger, counting, description), [group for group in groups if group.name]
+    results = estimator.results(groups)
+    first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if results["errors"] else ()
+    by_group, by_policy = _results_by_group_and_policy(named, estimator)
+    played = _played(named, by_group)
     scores = read_scores(played, settings["measure"])
     # Policies that were beaten early have too few episodes for a table.
     table = None if estimator.anytime_valid else benchmark(scores, without_a_score(played))
     return {
-        "errors": errors,
-        **estimator.results(outcomes, groups),
+        **results,
+        "success_when": success_when(counting, groups, settings),
+        "refusal": counting.refusal or None,
+        "audit": description.get("audit"),
         "groups": by_group,
-        "policies": by_policy if len(shown) == len(named) else [],
+        "policies": by_policy,
         "benchmark": table,
         "curves": learning_curves(scores),
-        **({"agents": agents} if (agents := agent_means(ledger, groups)) else {}),
-        "varied": varied_results(ledger, groups, outcomes, estimator, settings),
-        "warnings": [*dict.fromkeys(estimator.warnings), *(table["warnings"] if table else ())],
+        **({"agents": agents} if (agents := agent_means(ledger, counting)) else {}),
+        "varied": varied_results(estimator, settings),
+        "warnings": [
+            *dict.fromkeys([*description.get("warnings", ()), *estimator.warnings]),
+            *(table["warnings"] if table else ()),
+        ],
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],
     }
 
@@ -122,17 +115,10 @@ def _played(groups: Iterable[Group], results: list[dict[str, Any]]) -> list[Play
 
 
 def _results_by_group_and_policy(
-    ledger: Ledger, groups: list[Group], outcomes: Array, estimator: Estimator
+    groups: list[Group], estimator: Estimator
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """For each case, checkpoint or individual; and, where there are several policies, for each over its cases."""
-    errors = Counter(group for page in ledger.pages('"group"', "error IS NOT NULL") for _, group in page)
-    outcomes = outcomes[np.argsort(outcomes["group"], kind="stable")]
-
-    def results(own: list[Group]) -> dict[str, Any]:
-        parts = [outcomes[slice(*np.searchsorted(outcomes["group"], [each.number, each.number + 1]))] for each in own]
-        return {"errors": sum(errors[each.number] for each in own)} | estimator.results(np.concatenate(parts), own)
-
-    by_group, policies = {}, defaultdict(list)
+    results, by_group, policies = estimator.results, {}, defaultdict(list)
     for group in groups:
         names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.subfolders[-1]}
         by_group[group.name] = names | results([group])

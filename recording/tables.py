@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.recording import run_folder as files
+from rollcast.recording.counting import over_how_many
 from rollcast.recording.scores import Score
 
 Rows = list[list[str]]  # the first has the headings
@@ -42,7 +43,7 @@ def _task_rows(benchmark: Mapping[str, Any]) -> Rows:
 
 def _cell(cell: Mapping[str, Any], form: str) -> str:
     spread = "" if cell["std"] is None else f" ± {cell['std']:{form}}"
-    return f"{cell['mean']:{form}}{spread} ({len(cell['seeds'])})"
+    return f"{cell['mean']:{form}}{spread} ({len(cell['seeds'])}) {over_how_many(cell)}".strip()
 
 
 def _estimate(estimate: Mapping[str, Any]) -> str:
@@ -121,7 +122,7 @@ def _result_records(benchmark: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
     measures = {task["name"]: task["measure"] for task in benchmark["tasks"]}
     for each in benchmark["algorithms"]:
         for task, cell in each["tasks"].items():
-            spread = {"std": cell["std"], "seeds": len(cell["seeds"])}
+            spread = {"std": cell["std"], "seeds": len(cell["seeds"]), "note": over_how_many(cell)}
             yield record(each["name"], task, measures[task], cell["mean"], cell["interval"], **spread)
     for each in benchmark["algorithms"]:
         yield from (record(each["name"], "", name, **each[name]) for name in AGGREGATES if each[name])

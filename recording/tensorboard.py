@@ -74,9 +74,11 @@ class Curves:
         self._file, totals = EventFile(folder / TENSORBOARD), ledger.totals()
         self._episodes, self._steps = totals.episodes, totals.steps
         self._recent = np.empty((0, 3))
+        self._has_signal, self._has_errors = False, bool(totals.errors)
         self._first: tuple[float, int] | None = None  # the time and the steps, at this process's first episode
 
     def add(self, unordered: Array) -> None:
+        """An error has the length 0. It counts as a failure, and the means leave it out."""
         if not len(unordered):
             return
         order = np.lexsort((unordered["episode"], unordered["time"]))
@@ -88,8 +90,15 @@ class Curves:
         while place < len(order) - 1:
             place = min(len(order) - 1, place + 1 + (self._episodes + place + 1) // 100)
             returns, lengths, successes = values[max(0, kept + place + 1 - WINDOW) : kept + place + 1].T
-            scalars = {"rollout/ep_rew_mean": returns.mean(), "rollout/ep_len_mean": lengths.mean()}
-            if successes.max() >= 0:
+            is_finished, scalars = lengths > 0, {}
+            if is_finished.any():
+                scalars["rollout/ep_rew_mean"] = returns[is_finished].mean()
+                scalars["rollout/ep_len_mean"] = lengths[is_finished].mean()
+            self._has_signal |= bool(successes.max() >= 0)
+            self._has_errors |= not is_finished.all()
+            if self._has_errors:
+                scalars["rollout/error_rate"] = 1 - is_finished.mean()
+            if self._has_signal:
                 scalars["rollout/success_rate"] = (successes == 1).mean()
             if place == len(order) - 1 and (seconds := table["time"][place] - self._first[0]) > 0:
                 scalars["time/fps"] = (steps[place] - self._first[1]) / seconds

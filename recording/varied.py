@@ -2,17 +2,16 @@
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.groups import Group
-from rollcast.core.records import Array
+from rollcast.core.records import UNKNOWN, Array
 from rollcast.core.regions import Between, Bound, Bounds, are_inside, find_regions
 from rollcast.core.variation import Variation, shown_value
-from rollcast.recording.ledger import Ledger
+from rollcast.recording.counting import is_error, split_by_policy
 from rollcast.recording.results import Estimator
 
 DEFAULT_THRESHOLD = 0.5
@@ -21,22 +20,17 @@ MOST_MAPS, MOST_CELLS = 6, 900
 MOST_SEARCHED = 2**15  # episodes. The first ones are as evenly spread as all
 
 
-def varied_results(
-    ledger: Ledger, groups: Collection[Group], outcomes: Array, estimator: Estimator, settings: Mapping[str, Any]
-) -> dict[str, Any] | None:
-    if not (variation := next((group.variation for group in groups), None)) or not len(outcomes):
+def varied_results(estimator: Estimator, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+    counting = estimator.counting
+    if not (variation := next((group.variation for group in counting.groups.values()), None)):
         return None
-    by_success = settings["measure"] != "return" and bool((outcomes["success"] >= 0).any())
-    measure = "success" if by_success else "return"
+    by_success = settings["measure"] != "return" and bool(counting.with_signal)
+    measure, policies = "success" if by_success else "return", []
     threshold = DEFAULT_THRESHOLD if settings["min_success"] is None else settings["min_success"]
-    by_policy, policies = defaultdict(list), []
-    for group in groups:
-        by_policy[group.policy_label].append(group)
-    errors = defaultdict(list)
-    for _, number, index in itertools.chain.from_iterable(ledger.pages('"group", "index"', "error IS NOT NULL")):
-        errors[number].append(index)
-    for label, own in by_policy.items():
-        if len(played := outcomes[np.isin(outcomes["group"], [group.number for group in own])]):
+    for label, own in split_by_policy(counting.groups.values()).items():
+        played = counting.counted(own)
+        played = played[played["success"] != UNKNOWN] if by_success else played
+        if not is_error(played).all():
             results = _PolicyResults(variation, played, own, estimator, measure)
             regions = list(results.regions(threshold)) if by_success else []
             policies.append(
@@ -45,10 +39,12 @@ def varied_results(
                     "curves": results.curves(),
                     "maps": results.maps(),
                     "regions": regions,
-                    "error_regions": list(results.error_regions([n for group in own for n in errors[group.number]])),
+                    "error_regions": list(results.error_regions()),
                 }
             )
-    cells_played = len(np.unique(outcomes["index"] % variation.cells))
+    if not policies:
+        return None
+    cells_played = len(np.unique(counting.played["index"] % variation.cells))
     return {
         "measure": measure,
         "threshold": threshold if by_success else None,
@@ -75,8 +71,9 @@ class _PolicyResults:
 
     def _estimate(self, chosen: Array) -> dict[str, Any]:
         outcomes = self._outcomes[chosen]
-        mean, interval = self._estimator.mean(outcomes, self._groups, self._measure) if len(outcomes) else (None, None)
-        return {"episodes": len(outcomes), "mean": mean, "interval": interval}
+        mean, interval = self._estimator.mean(outcomes, self._groups, self._measure)
+        left_out = 0 if self._measure == "success" else int(is_error(outcomes).sum())
+        return {"episodes": len(outcomes) - left_out, "errors": left_out, "mean": mean, "interval": interval}
 
     def _bins(self, key: str, wanted: float, most: int) -> list[dict[str, Any]]:
         """A range gets a power of two, since a Sobol sequence fills those evenly."""
@@ -135,13 +132,12 @@ class _PolicyResults:
                 "is_clear": region.is_clear and not are_copies,
             }
 
-    def error_regions(self, error_indices: list[int]) -> Iterator[dict[str, Any]]:
-        """Where errors are clearly more frequent than overall. No rate counts them, so `regions` cannot show it."""
-        if not error_indices:
+    def error_regions(self) -> Iterator[dict[str, Any]]:
+        """Where errors are clearly more frequent than overall."""
+        indices, has_result, positions = self._outcomes["index"], ~is_error(self._outcomes), self._positions
+        if has_result.all():
             return
-        indices = np.concatenate([self._outcomes["index"], error_indices])
-        searched = np.argsort(indices, kind="stable")[:MOST_SEARCHED]
-        has_result, positions = np.arange(len(indices)) < len(self._outcomes), self._variation.positions(indices)
+        searched = slice(MOST_SEARCHED)
         first_positions, seeds = {key: each[searched] for key, each in positions.items()}, indices[searched]
         left, lists = np.ones(len(indices), bool), self._variation.lists
         for region in find_regions(first_positions, lists, has_result[searched], seeds, float(has_result.mean())):

@@ -19,7 +19,7 @@ def varied_sentences(varied: Mapping[str, Any]) -> Iterator[str]:
 
 def _about_errors(region: Mapping[str, Any]) -> str:
     counts = "{errors:,} of {episodes:,} episodes".format(**region)
-    return f"Where {_conditions(region)}, {counts} are errors, which the rates and means leave out."
+    return f"Where {_conditions(region)}, {counts} are errors, which count as failures, and which means leave out."
 
 
 def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[str]:

@@ -109,6 +109,11 @@ def is_reference(text: str) -> bool:
     return re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d][\w.]*", text) is not None
 
 
+def names_function(choice: Any) -> bool:
+    """For an option that also takes a path into `info`, which may begin with a word and a colon too."""
+    return isinstance(choice, str) and not choice.startswith(("start:", "sum:", "obs:")) and is_reference(choice)
+
+
 def absolute(reference: str) -> str:
     """The reference in a form that holds in any working folder."""
     where, _, name = reference.rpartition(":")

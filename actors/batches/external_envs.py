@@ -1,7 +1,8 @@
 """A batch whose environments run in another interpreter."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -52,6 +53,13 @@ class ExternalEnvBatch(SingleEnvBatch):
 
     def is_user_defined(self) -> bool:
         return self._external(0).is_user_defined
+
+    def normalises_observations(self) -> bool:
+        return super().normalises_observations() or self._external(0).normalises_observations
+
+    @contextlib.contextmanager
+    def counting_steps(self) -> Iterator[Callable[[], int]]:
+        yield functools.partial(self._external(0).call, "count_steps")
 
     def package_versions(self) -> dict[str, str]:
         return self._external(0).versions

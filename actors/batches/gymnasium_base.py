@@ -14,11 +14,14 @@ from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError
+from rollcast.envs.headless import free_collected_contexts
 from rollcast.envs.reseeding import own_generators
+from rollcast.envs.source import EnvSource
 from rollcast.standalone.generators import Generator
 from rollcast.standalone.global_generators import States, preserved, seeded
 from rollcast.standalone.rendering import claim_gl_context, frame_rate, release_gl_context
 from rollcast.standalone.side_effects import physics_preserved
+from rollcast.standalone.variables import SavedVariables, all_variables
 
 
 class GymnasiumBatch(EnvBatch):
@@ -30,6 +33,10 @@ class GymnasiumBatch(EnvBatch):
         self.constructor_draws = False  # whether a build was seen to draw on global generators
         self.global_generators.search("env", self.source.code_of(self.group))
         self.global_generators.isolate("env", self.group.traits.global_generators)
+        self.variables = _variables_at_first(self.source)
+        if self.group.in_order:  # an episode cannot start again there, so no draw may come as a surprise
+            for side in ("env", "policy"):
+                self.global_generators.isolate(side, [name for name, _ in self.global_generators.all()])
         self._has_been_reset = [False] * self.group.width
         self._own_generators: dict[int, list[Generator]] = {}  # by slot
         self.set_spaces(spec.spaces or _spaces_of(self.env(0)))
@@ -41,6 +48,9 @@ class GymnasiumBatch(EnvBatch):
 
     def _build(self, index: int, seed: int | None) -> Any:
         began = perf_counter()
+        if self.group.in_order:
+            self.variables.restore()
+        free_collected_contexts()
         with watchdog.watching(False):  # a slow start is no hang
             try:
                 return self._make(index, seed)
@@ -78,7 +88,7 @@ class GymnasiumBatch(EnvBatch):
             self.global_generators.start_stream("env", slot, seed)
 
     def frame_rate(self, slot: int) -> float | None:
-        return frame_rate(self.env(slot))
+        return frame_rate(self.env(slot), self.group.traits.frame_skip)
 
     def ask_envs(self, method: str) -> list[Any]:
         found = (env and env.has_wrapper_attr(method) and env.get_wrapper_attr(method) for env in self.envs)
@@ -114,6 +124,21 @@ class GymnasiumBatch(EnvBatch):
     def close(self) -> None:
         for slot in range(len(self.envs)):
             self.discard(slot)
+
+
+MOST_REMEMBERED = 64
+_first_variables: dict[tuple[str, int], tuple[Any, SavedVariables]] = {}
+
+
+def _variables_at_first(source: EnvSource) -> SavedVariables:
+    """The globals and class attributes of the user's environment, as they were before this run built a copy here."""
+    maker = source.constructor()
+    if (key := (source.token, id(maker))) not in _first_variables:
+        _first_variables[key] = maker, SavedVariables(all_variables(maker))
+    found = _first_variables[key][1]
+    if len(_first_variables) > MOST_REMEMBERED:
+        del _first_variables[next(iter(_first_variables))]
+    return found
 
 
 def _spaces_of(env: Any) -> tuple[Any, Any]:

@@ -16,6 +16,7 @@ from rollcast.core.layout import Layout, Spaces
 from rollcast.core.records import Array
 from rollcast.envs.packages import supplying_packages
 from rollcast.standalone.global_generators import GlobalGenerators
+from rollcast.standalone.variables import own_copy
 from rollcast.usercode import Portable
 
 LARGEST_REWARD = 1e50  # so that the statistics of returns stay finite
@@ -55,6 +56,7 @@ class EnvBatch(ABC):
         self.builds, self.build_seconds = 0, 0.0  # the environments built since the last report
         self.reward_sums: dict[int, Array] = {}  # by slot, where rewards are vectors. Its `reset` must remove it
         self.reward_size = 1  # the numbers in a reward, as far as has been seen
+        self.episodes_begun = 0  # since its environments were built, in a batch that can tell one history from another
         self.warnings: list[str] = []  # for the user, who is shown each once
         self._functions: dict[str, Any] = {}  # the user's functions that have been loaded, by reference
 
@@ -67,9 +69,15 @@ class EnvBatch(ABC):
     def spaces(self) -> Spaces:
         return self.observation_layout.space, self.action_layout.space
 
+    @property
+    def has_infos(self) -> bool:
+        """False if the last step's infos surely hold nothing that is wanted."""
+        return True
+
     def env_args_for(self, index: int) -> dict[str, Any]:
         """The user's arguments for the environment. They differ between episodes by --vary and `{index}`."""
-        return usercode.located(self.group.env_args_at(index))
+        arguments: dict[str, Any] = own_copy(usercode.located(self.group.env_args_at(index)))
+        return arguments
 
     def options_for(self, index: int) -> dict[str, Any] | None:
         """The options for an episode's reset."""
@@ -143,6 +151,10 @@ class EnvBatch(ABC):
     def frame_rate(self, slot: int) -> float | None:
         """The steps in a second of simulated time, if that is known."""
         return None
+
+    def shows_next_episode(self, slot: int) -> bool:
+        """Whether the slot's environment has reset itself within the step that ended its episode."""
+        return False
 
     def ask_envs(self, method: str) -> list[Any]:
         """What a method of each slot's environment gives, such as `action_masks`, or None where there is none."""

@@ -1,7 +1,8 @@
 """A batch with one Gymnasium environment in each slot."""
 
+import contextlib
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,24 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.arrays import as_array
 from rollcast.core.errors import InputError
+from rollcast.core.groups import FIRST_RULES
 from rollcast.core.jobs import UNLIMITED
 from rollcast.core.records import Array
 from rollcast.core.seeding import restored_generator
+from rollcast.core.success import SUCCESS_KEYS
 from rollcast.core.templates import uses_index
 from rollcast.envs.joint_env import JointEnv
 from rollcast.envs.reseeding import Reseeder, own_generators
+from rollcast.envs.tensor_envs import FINAL_KEYS
 from rollcast.private.gymnasium import beneath_step_checks, time_limit_of
 from rollcast.standalone.generators import derived_seed, set_seed
-from rollcast.standalone.objects import is_users_code
-from rollcast.standalone.rendering import render_frame, reset_camera
+from rollcast.standalone.objects import is_users_code, layers
+from rollcast.standalone.rendering import WAS_RESET, CallCounter, render_frame, reset_camera
+from rollcast.standalone.variables import normalises_observations
 
 NUMBERS = (float, int, np.number)
+FINAL_OBSERVATION_KEYS = (*FINAL_KEYS, "terminal_observation")
+AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
 _shared_end = functools.cache(EpisodeEnd)  # making a new one takes several times as long
 
 
@@ -43,6 +50,10 @@ class SingleEnvBatch(GymnasiumBatch):
         self._stepped_layers: list[Any] = [None] * group.width
         self._step_limits, self._steps_left = [UNLIMITED] * group.width, [UNLIMITED] * group.width
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
+        self.given_observations: list[Any] = [None] * group.width  # before they were cast
+        self._has_first_rules = group.rules == FIRST_RULES
+        self._casts_may_lose = self.observation_layout.has_whole_numbers and not self._has_first_rules
+        self._resets: dict[int, tuple[CallCounter, int]] = {}  # by slot: with their count when its episode began
 
     @classmethod
     def accepts(cls, spec: GroupSpec) -> bool:
@@ -55,10 +66,28 @@ class SingleEnvBatch(GymnasiumBatch):
     def is_built(self, slot: int) -> bool:
         return self.envs[slot] is not None
 
+    @property
+    def has_infos(self) -> bool:
+        return any(self.infos)
+
     def is_user_defined(self) -> bool:
         """Whether the environment's class is the user's own, and no package's."""
         env = self.env(0).unwrapped
         return is_users_code(type(getattr(env.env, "unwrapped", env.env) if isinstance(env, JointEnv) else env))
+
+    def normalises_observations(self) -> bool:
+        return normalises_observations(self.env(0))
+
+    @contextlib.contextmanager
+    def counting_steps(self) -> Iterator[Callable[[], int]]:
+        """Gives a function that counts the simulator's own steps in slot 0."""
+        counter = CallCounter(layers(self.env(0))[-1], "step")
+        yield lambda: counter.calls
+        counter.remove()
+
+    def shows_next_episode(self, slot: int) -> bool:
+        counter, calls = self._resets.get(slot, (None, 0))
+        return bool(counter and counter.calls > calls) or not AUTORESET_KEYS.isdisjoint(self.infos[slot] or ())
 
     def step_limit(self) -> int | None:
         env = self.env(0)
@@ -66,10 +95,11 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def reset(self, slot: int, seed: int, index: int) -> bool:
         group = self.group
-        if self.built_by_index or group.traits.fresh or slot in self._outdated:
+        if self.built_by_index or group.traits.fresh or (slot in self._outdated and not group.in_order):
             self.discard(slot)
             self.envs[slot] = self._build(index, seed if group.traits.fresh else group.build_seed)
         is_seeded = group.seeded or not self._has_been_reset[slot]
+        self.episodes_begun += 1
         self.reset_with(slot, seed if is_seeded else None, self.options_for(index), index)
         return True
 
@@ -82,7 +112,7 @@ class SingleEnvBatch(GymnasiumBatch):
             env, traits = self.env(slot, index) if is_first_reset else self.envs[slot], self.group.traits
             if self.global_generators.envs_reach_isolated:
                 self._start_stream(slot, seed)
-            if seed is not None and (traits.calls_seed or traits.reseeded_generators):
+            if seed is not None and (traits.calls_seed or traits.reseeded_generators) and not self.group.in_order:
                 self._reseeders.setdefault(slot, Reseeder(env, self.global_generators)).seed(traits, seed)
             layer = env if is_first_reset else self._stepped_layers[slot]
             if layer is env and options is None:
@@ -96,15 +126,36 @@ class SingleEnvBatch(GymnasiumBatch):
                 raise InputError(
                     f"reset() gave a {type(result).__name__}. It must return (observation, info), where info is a dict."
                 )
-            self.infos[slot] = result[1]
+            self.given_observations[slot], self.infos[slot] = result
             layout = self.observation_layout
             (layout.put_checked if is_first_reset else layout.put)(self.observations, slot, result[0])
+            if is_first_reset:
+                self._note_types(result[0])
+            if self._casts_may_lose:
+                for error in layout.lossy_rows(self.given_observations, self.observations, (slot,)).values():
+                    raise error
             if self.renders:
                 self._own_generators.pop(slot, None)  # a reset may replace them
                 reset_camera(env)
+                self._count_resets(slot, env)
         except Exception:
-            self.discard(slot)
+            self._give_up(slot)
             raise
+
+    def _give_up(self, slot: int) -> None:
+        """After an error. A run in order goes on with its one copy, as a loop that catches the error would."""
+        if not self.group.in_order:
+            self.discard(slot)
+        elif self._stepped_layers[slot] is None:
+            self._has_been_reset[slot] = False
+
+    def _note_types(self, observation: Any) -> None:
+        if not (self._has_first_rules or self.observation_layout.has_types_of(observation)):
+            self._casts_may_lose = True
+
+    def _count_resets(self, slot: int, env: Any) -> None:
+        counter = self._resets[slot][0] if slot in self._resets else CallCounter(layers(env)[-1], "reset")
+        self._resets[slot] = counter, counter.calls
 
     def _choose_stepped_layer(self, slot: int, env: Any) -> None:
         """TimeLimit and OrderEnforcing cost 5% of a cheap step, so `step` does their job where nobody looks at them."""
@@ -128,7 +179,7 @@ class SingleEnvBatch(GymnasiumBatch):
     def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.
         envs, steps_left, observations, infos = self._stepped_layers, self._steps_left, self.observations, self.infos
-        values = self.action_layout.split(actions)
+        values, given = self.action_layout.split(actions), self.given_observations
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
             convert, self._steps_to_check = self._checked, self._steps_to_check - 1
@@ -143,14 +194,42 @@ class SingleEnvBatch(GymnasiumBatch):
             try:
                 observation, reward, terminated, truncated, infos[slot] = envs[slot].step(values[slot])
                 observations[slot] = convert(observation) if convert else observation
+                given[slot] = observation
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
                 steps_left[slot] = left = steps_left[slot] - 1
                 if terminated or truncated or left <= 0:
                     ends.append(_shared_end(slot, bool(terminated), bool(truncated) or left <= 0))
+                    if infos[slot] and not AUTORESET_KEYS.isdisjoint(infos[slot]):
+                        self._take_finals_from_info(slot)
             except Exception as error:
-                ends.append(EpisodeEnd(slot, False, False, error))
-                self.discard(slot)
-        return rewards, ends
+                ends.append(EpisodeEnd(slot, False, False, self._explained(error)))
+                self._give_up(slot)
+        return rewards, self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
+
+    def _take_finals_from_info(self, slot: int) -> None:
+        """A wrapper has reset the environment within this step, and has put what the step gave into `info`."""
+        info = self.infos[slot]
+        if self._has_first_rules:
+            return
+        if isinstance(info.get("final_info"), Mapping):
+            outer = {key: value for key, value in info.items() if key not in SUCCESS_KEYS}  # they are the reset's
+            self.infos[slot] = outer | dict(info["final_info"])
+        for key in FINAL_OBSERVATION_KEYS:
+            if info.get(key) is not None:
+                self.observation_layout.put(self.observations, slot, info[key])
+                self.given_observations[slot] = info[key]
+
+    def _explained(self, error: Exception) -> Exception:
+        is_from_the_cast = isinstance(error, OverflowError) and error.__traceback__ and not error.__traceback__.tb_next
+        return self.observation_layout.lossy_cast(str(error)) if is_from_the_cast else error
+
+    def _with_lossy_casts_failed(self, slots: Collection[int], ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
+        if ends and (failed := {end.slot for end in ends if end.error}):
+            slots = [slot for slot in slots if slot not in failed]
+        if not (lossy := self.observation_layout.lossy_rows(self.given_observations, self.observations, slots)):
+            return ends
+        errors = [EpisodeEnd(slot, False, False, error) for slot, error in lossy.items()]
+        return [end for end in ends if end.slot not in lossy] + errors
 
     def _as_number(self, slot: int, reward: Any) -> float:
         if isinstance(reward, NUMBERS):
@@ -162,6 +241,7 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def _checked(self, observation: Any) -> Any:
         self.observation_layout.put_checked(batch := self.observation_layout.blank(1), 0, observation)
+        self._note_types(observation)
         return batch[0]
 
     def start_rendering(self) -> None:
@@ -177,6 +257,9 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def release(self, slot: int) -> Any:
         self._outdated.discard(slot)
+        if slot in self._resets:
+            self._resets.pop(slot)[0].remove()
+        self.episodes_begun = 0
         self._stepped_layers[slot] = None
         self._reseeders.pop(slot, None)
         self._last_frames.pop(slot, None)

@@ -16,8 +16,10 @@ from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
 from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
+from rollcast.core.groups import FIRST_RULES
 from rollcast.core.records import Array
 from rollcast.envs.tensor_envs import FINAL_KEYS, FromTensors, as_arrays, autoreset_mode, device_of
+from rollcast.envs.vector_raw_score import EnvPoolScores, envpool_config
 from rollcast.standalone.generators import derived_seed, find_generators, set_seed
 from rollcast.standalone.raw_score import RAW_RETURN
 
@@ -89,16 +91,18 @@ class VectorEnvBatch(GymnasiumBatch):
             layout.put_all(self._latest, observations)
         else:
             self._latest = observations
+        if self.group.rules != FIRST_RULES and (layout.nested or getattr(observations, "dtype", None) != layout.dtype):
+            layout.check_batch_cast(observations)
         keys, self._frames_are_stale = self.wanted_info_keys, True
         self.infos = self.policy_infos = self._empty_infos
         if info:
             self.policy_infos = _InfosBySlot(info, len(self._all_slots), final=False)
-            if keys is None or "final_info" in info or RAW_RETURN in info or not keys.isdisjoint(info):
-                self.infos = _InfosBySlot(info, len(self._all_slots), final=True)
+            names = info if keys is None else (*keys, "final_info", RAW_RETURN)
+            if wanted := {key: info[key] for name in names for key in (name, f"_{name}") if key in info}:
+                self.infos = _InfosBySlot(wanted, len(self._all_slots), final=True)
 
     @property
     def has_infos(self) -> bool:
-        """Whether the last step's `info` may hold anything that is wanted."""
         return self.infos is not self._empty_infos
 
     def reset(self, slot: int, seed: int, index: int) -> bool:
@@ -130,6 +134,8 @@ class VectorEnvBatch(GymnasiumBatch):
             self.envs[0] = self._build(0, seed)
         if is_first:
             self._engine, self._mode = self.env(0), None
+            if envpool_config(self._engine).get("reward_clip"):
+                self._engine = EnvPoolScores(self._engine)
             # Each slot adds its number to the seed.
             seed %= 2**31 - len(self._all_slots) if self.group.traits.seed_bits == 31 else 2**32
             for path, generator in find_generators(self.env(0), with_unused=False):  # in case it ignores the seed

@@ -21,7 +21,7 @@ from rollcast.policies.jax_policy import JaxPolicy
 def needs_each_step(batch: EnvBatch, config: ActorConfig) -> bool:
     settings = config.settings
     options = settings.policy.latency, settings.frames.overlay, settings.output.keep_observations
-    return batch.renders or batch.group.width == 1 or any(options) or not config.scoring.reads_only_final_infos
+    return batch.renders or batch.group.width == 1 or any(options) or not config.scoring.records_only_final_infos
 
 
 def can_compile(batch: EnvBatch, policy: Policy) -> bool:
@@ -56,5 +56,5 @@ def open_block_sampler(batch: EnvBatch, config: ActorConfig, policy: Policy, out
         from rollcast.actors.blocks.jax_player import JaxPlayer
 
         assert isinstance(batch, JaxEnvBatch) and isinstance(policy, JaxPolicy)
-        player = JaxPlayer(batch, policy, keeps_observations, is_for_fragments=output == "fragments")
+        player = JaxPlayer(batch, policy, episodes.scorer.success_keys, keeps_observations, output == "fragments")
     return BlockSampler(batch, policy, player, episodes, config.settings.env.seed, output)

@@ -45,8 +45,8 @@ class BlockCollector(EpisodeReporter):
             versions = {"versions": np.full(block.active.shape, version)} if self.keeps_observations else {}
             columns = self._splitter.split(block.columns | versions, block.active, table)
             self._take_fingerprints(block, jobs, table)
-            for row, place in enumerate(order.tolist() if block.final_infos else ()):
-                self.scorer.end(int(slots[place]), int(table["episode"][row]), block.final_infos[place])
+            if block.infos:
+                self._tell_scorer(block, times[order], table)
             table["batch_steps"] += self.batch_steps
             self.batch_steps += steps
             if len(table):
@@ -73,6 +73,16 @@ class BlockCollector(EpisodeReporter):
         self._first_versions[counts > 0] = version
         return table
 
+    def _tell_scorer(self, block: StepBlock, times: Array, table: Array) -> None:
+        """`times` are those at which the table's episodes ended."""
+        places = zip(times.tolist(), table["slot"].tolist(), strict=True)
+        ended = dict(zip(places, table["episode"].tolist(), strict=True))
+        for place, info in block.infos.items():
+            if place in ended:
+                self.scorer.end(place[1], ended[place], info)
+            else:
+                self.scorer.note_signal(place[1], info)
+
     def _take_fingerprints(self, block: StepBlock, jobs: SlotJobs, table: Array) -> None:
         if self._interim and block.next_observations is not None:
             slots = np.flatnonzero(block.in_play)
@@ -97,6 +107,7 @@ class BlockCollector(EpisodeReporter):
         episodes = np.concatenate([unfinished.episodes, *(table["episode"] for table in tables)])
         indices = np.concatenate([unfinished.indices, *(table["index"] for table in tables)])
         self._forget(episodes)
+        self.scorer.success_flags.clear()
         self._splitter, self._finished, self.finished_steps = EpisodeSplitter(len(jobs.counts)), [], 0
         order = np.argsort(episodes)
         return replace(unfinished, episodes=episodes[order], indices=indices[order])

@@ -31,7 +31,9 @@ class StepBlock:
     finals: Array  # one for each episode that ended, in order of time and then of slot
     in_play: Array  # (B,): the slots that have an episode afterwards
     next_observations: Array | None = None  # (T, B, ...), for an engine whose episodes can be replayed
-    final_infos: Sequence[Mapping[str, Any]] = ()  # as `finals`, from a player that has not told the scorer itself
+    # By (time, slot) and in that order, from a player that has not told the scorer itself: the `info` of each last
+    # step, and of each step at which the success signal may have changed.
+    infos: Mapping[tuple[int, int], Mapping[str, Any]] = field(default_factory=dict)
     requests: Mapping[int, Requests] = field(default_factory=dict)  # by episode, where the policy gives chunks
     failures: Sequence[Failure] = ()  # they came after their slots' last steps
     seconds: Mapping[str, float] = field(default_factory=dict)  # by activity

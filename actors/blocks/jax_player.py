@@ -78,9 +78,16 @@ def _compiled_scan(functions: SlotFunctions, policy: JaxPolicy, wanted: _Wanted)
 class JaxPlayer:
     """The BlockPlayer for JAX. Weights, seeds and parameters are arguments, so new ones need no compilation."""
 
-    def __init__(self, batch: JaxEnvBatch, policy: JaxPolicy, keeps_observations: bool, is_for_fragments: bool) -> None:
+    def __init__(
+        self,
+        batch: JaxEnvBatch,
+        policy: JaxPolicy,
+        success_keys: frozenset[str],
+        keeps_observations: bool,
+        is_for_fragments: bool,
+    ) -> None:
         self._batch, self._policy, self._weights = batch, policy, Weights()
-        self._keeps_observations = keeps_observations
+        self._success_keys, self._keeps_observations = success_keys, keeps_observations
         step_bytes = batch.group.width * max(1, batch.observation_layout.row_bytes)
         most = MOST_STEPS if batch.is_cheap else MOST_PHYSICS_STEPS
         self._steps = 0 if is_for_fragments else min(most, max(FEWEST_STEPS, BLOCK_BYTES // step_bytes))
@@ -116,9 +123,20 @@ class JaxPlayer:
             following.reshape(seeds.size, *following.shape[2:]).take(ended, axis=0),
             in_play,
             following,
-            [_info_at(rows["infos"], divmod(place, len(seeds))) for place in ended.tolist()] if rows["infos"] else (),
+            self._infos(rows) if rows["infos"] else {},
             seconds={"environment": perf_counter() - began},
         )
+
+    def _infos(self, rows: dict[str, Any]) -> dict[tuple[int, int], Any]:
+        """Reading every step's would take far longer than playing it."""
+        active, ended = rows["active"], rows["terminated"] | rows["truncated"]
+        is_read = ended.copy()
+        for signal in jax.tree.leaves([rows["infos"][key] for key in self._success_keys & rows["infos"].keys()]):
+            has_changed = (signal[1:] != signal[:-1]).reshape(*active[1:].shape, signal[0, 0].size).any(axis=2)
+            is_read[0] = True
+            is_read[1:] |= has_changed | ended[:-1]
+        places = [(time, slot) for time, slot in np.argwhere(is_read & active).tolist()]
+        return {place: _info_at(rows["infos"], place) for place in places}
 
     def _columns(self, rows: dict[str, Any]) -> dict[str, Any]:
         columns = {"actions": rows["actions"], "rewards": rows["rewards"]}

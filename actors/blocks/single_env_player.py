@@ -43,12 +43,14 @@ class SingleEnvPlayer(StepwisePlayer):
             self._runner.begin(begun)
 
     def _step(self, row: int, actions: Array) -> None:
-        batch = self._batch
-        rewards, ends = batch.step(self._playing() if self._idle else self._all_slots, actions)
+        batch, scorer, slots = self._batch, self._scorer, self._playing() if self._idle else self._all_slots
+        rewards, ends = batch.step(slots, actions)
         if not abs(sum(rewards)) < LARGEST_REWARD:
             ends = with_bad_rewards_failed(rewards, ends)
         self._rewards += rewards
         self._next_observations.append(batch.observations.tobytes())
+        if batch.has_infos:
+            scorer.after_step(slots)
         if ends and self._runner.plays_chunks:
             self._requests |= self._runner.requests(end.slot for end in ends)
         for slot, terminated, truncated, error in ends:
@@ -58,8 +60,8 @@ class SingleEnvPlayer(StepwisePlayer):
             self._ends += row, slot, terminated, truncated
             self._idle.add(slot)
             self._due.append(slot)  # it begins before the policy's next call, or is padded then
-            if batch.infos[slot] or batch.reward_sums or self._scorer.reads_every_episode:
-                self._scorer.end(slot, self._runner.episodes[slot], batch.infos[slot])
+            if batch.infos[slot] or scorer.success_flags or batch.reward_sums or scorer.reads_every_episode:
+                scorer.end(slot, self._runner.episodes[slot], batch.infos[slot])
 
     def _outcomes(self, active: Array) -> Outcomes:
         rows, slots, *flags = np.fromiter(self._ends, np.int64, len(self._ends)).reshape(-1, 4).T

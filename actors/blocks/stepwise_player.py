@@ -120,6 +120,7 @@ class StepwisePlayer(ABC):
 
     def _free(self, slot: int) -> None:
         self._idle.add(slot)
+        self._scorer.drop(slot)
         self._runner.pad(slot)
 
     def _fail(self, slot: int, error: BaseException, certain: bool = True) -> None:

@@ -59,6 +59,8 @@ class VectorPlayer(StepwisePlayer):
             self._fail_in_step(self._playing(), error)
             return
         watchdog.beats += 1
+        if batch.has_infos:
+            self._scorer.after_step(self._playing())
         if not idle.isdisjoint(ended):
             ended = [slot for slot in ended if slot not in idle]
         if not ended:
@@ -68,7 +70,7 @@ class VectorPlayer(StepwisePlayer):
         runner, scorer = self._runner, self._scorer
         if runner.plays_chunks:
             self._requests |= runner.requests(ended)
-        if batch.has_infos or scorer.reads_every_episode:
+        if batch.has_infos or scorer.success_flags or scorer.reads_every_episode:
             for slot in ended:
                 scorer.end(slot, runner.episodes[slot], batch.infos[slot])
         runner.end(ended)

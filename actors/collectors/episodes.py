@@ -41,8 +41,7 @@ class EpisodeCollector(EpisodeReporter):
 
     def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
         buffer, batch, scorer, waiting = self.buffer, self._batch, self.scorer, self._output.waiting
-        if scorer.reads_every_episode:
-            scorer.after_step(slots)
+        scorer.after_step(slots)
         if interim := self._interim:
             if waiting:
                 interim.postpone(waiting)
@@ -50,7 +49,7 @@ class EpisodeCollector(EpisodeReporter):
                 interim.take_due(slots, buffer)
         finals = batch.observations
         if ends:
-            ended, reads_all = [], scorer.reads_every_episode or batch.reward_sums
+            ended, reads_all = [], scorer.reads_every_episode or scorer.success_flags or batch.reward_sums
             for slot, _, _, _ in ends:
                 ended.append(slot)
                 if reads_all or batch.infos[slot]:
@@ -66,6 +65,7 @@ class EpisodeCollector(EpisodeReporter):
     def drop(self, slot: int) -> None:
         self._forget(np.array([self.buffer.episode(slot)]))
         self.buffer.drop(slot)
+        self.scorer.drop(slot)
 
     def drop_finished(self) -> list[tuple[int, int]]:
         """Forgets the episodes that have not been flushed, and gives their numbers and indices."""

@@ -98,7 +98,8 @@ class VideoCollector:
 
     def _end(self, slot: int) -> None:
         self._progress[slot].success = self._success_of(self._progress[slot].episode)
-        self._render(slot, final=True)
+        if not self._batch.shows_next_episode(slot):
+            self._render(slot, final=True)
         began, progress = perf_counter(), self._progress.pop(slot)
         if slot in self._captures:
             self._finished_videos[progress.episode] = self._captures.pop(slot).finish(progress.episode, progress.blank)

@@ -20,6 +20,7 @@ from rollcast.core.templates import uses_index
 from rollcast.envs.reseeding import own_generators, seed_method
 from rollcast.standalone.generators import get_state, set_state
 from rollcast.standalone.instance_generators import NP_RANDOM
+from rollcast.standalone.variables import kept_numbers, number_holders
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
@@ -30,9 +31,8 @@ REPEATED = "a short trial showed that episodes repeat from their seeds, for {ste
 LEAKS = "state survives reset(), so each episode gets a new environment"
 REBUILT = "only the constructor makes episodes differ, so each episode gets a new environment"
 UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"
-COUNTER = "an episode's start depends on earlier resets, so results depend on the number of workers"
-COPIES = "{what} depends on earlier resets and not on its seed, so all copies play the same series of episodes"
-ONE_COPY = "episodes depend on earlier resets, so the one copy plays its own series of episodes, as in a plain loop"
+COPIES = "an episode depends on earlier resets and not on its seed, so all copies play the same series of episodes"
+IN_ORDER = "the episodes before each one are replayed first, since one copy plays them in order"
 SHARED = "copies of the environment share state, so each worker has one"
 FROM_NP_RANDOM = "episodes repeated from the state of np_random, in a short probe"
 NOT_FROM_NP_RANDOM = "episodes do not repeat from np_random alone. That slows each step: see best=0 and rank_every"
@@ -79,7 +79,9 @@ class EnvProbe:
             if may_reseed:
                 self._try_reseeding()
             self.reason = REPEATED.format(steps=self.episodes.steps)
-            if not self._repeats:
+            if env is not None and self.batch.normalises_observations():
+                self._note(order="statistics")
+            elif not self._repeats:
                 self._diagnose(may_rebuild)
             elif self._alike:
                 self._explain_alike(may_rebuild)
@@ -211,29 +213,116 @@ class EnvProbe:
         seeds, other_seeds = self.seeds[:count], self.seeds[count : 2 * count]
         series = self._series_in_a_new_copy(seeds)
         if not episodes.same(self._series_in_a_new_copy(seeds), series):
-            self._give_up(UNSEEDED, "unrepeatable")
+            if self._repeats_from_the_first_variables(seeds) or self._starts_follow_a_list():
+                self._note_series()
+            else:
+                self._give_up(UNSEEDED, "unrepeatable")
         elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not self.batch.built_by_index:
             if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
-                start_moves = self._start_moves()
-                self._note(fresh=may_rebuild and not start_moves)  # at least no state leaks then
-                self._give_up(COPIES.format(what="an episode's start" if start_moves else "an episode"), "copies")
-        elif self._start_moves() or not may_rebuild:
-            self._give_up(COUNTER, "copies" if self._follows_the_episode_count(series[0]) else "unrepeatable")
+                self._note_series()
+        elif self._start_moves(self._starts()) or any(
+            self._follows_the_episode_count(series[0], length) for length in (1, episodes.steps)
+        ):
+            self._note_series()
+        elif not may_rebuild or self._has_a_counter(series[0], seeds):
+            self._note(order="leak")
         else:
-            lengths = (1, episodes.steps) if self._is_user_defined else ()
-            is_series = any(self._follows_the_episode_count(series[0], length) for length in lengths)
-            self._note(fresh=True, caveat="first episodes" if is_series else "")
+            self._note(fresh=True)
             self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])
 
-    def _follows_the_episode_count(self, first: ProbeEpisode, earlier_steps: int = 1) -> bool:
-        """Whether an episode depends on how many came before it, whichever those were. All copies then go in step."""
+    def _note_series(self) -> None:
+        if self.batch.built_by_index or self.traits.fresh:  # no copy plays two episodes, so the series is in a global
+            self._give_up(COPIES, "copies")
+        else:
+            self._note(order="series")
+
+    def _repeats_from_the_first_variables(self, seeds: list[int]) -> bool:
+        """Whether new copies play alike once the globals and class attributes are as they were at first."""
+        both = []
+        for _ in range(2):
+            self.episodes.close()
+            self.batch.variables.restore()
+            both.append(self.episodes.play_series(seeds))
+        return self.episodes.same(*both)
+
+    def _starts_follow_a_list(self) -> bool:
+        """For an environment whose steps do not repeat."""
+        starts = self._starts()
+        return (
+            self._start_moves(starts)
+            and self.episodes.same(self._starts(), starts)
+            and self.episodes.same(self._starts(), starts)
+        )
+
+    def _follows_the_episode_count(self, first: ProbeEpisode, earlier_steps: int) -> bool:
+        """Whether an episode depends on how many came before it, whatever their seeds and their actions were."""
         episodes, steps, thirds = self.episodes, self.episodes.steps, list[ProbeEpisode]()
-        for earlier in (self.seeds[1:3], self.seeds[3:5]):
+        for actions, earlier in enumerate((self.seeds[1:3], self.seeds[3:5])):
             episodes.steps = earlier_steps
+            episodes.choose_actions(actions)
             self._series_in_a_new_copy(earlier)
             episodes.steps = steps
+            episodes.choose_actions(0)
             thirds.append(episodes.play(self.seeds[0]))
-        return episodes.same(thirds[:1], thirds[1:]) and not episodes.same(thirds[:1], [first])
+        return episodes.same(thirds[:1], thirds[1:]) and episodes.clearly_differ(thirds[0], first)
+
+    def _has_a_counter(self, first: ProbeEpisode, seeds: list[int]) -> bool:
+        """Whether all that survives a reset is whole numbers that go up by one now and then, as wins and levels do."""
+        episodes, history = self.episodes, list[dict[str, Any]]()
+        episodes.close()
+        for seed in [*seeds, *seeds]:
+            history.append(kept_numbers(self.batch.env(0)))
+            episodes.play(seed)
+        env = self.batch.env(0)
+        history.append(kept_numbers(env))
+        counts: dict[str, list[Any]] = {path: [each.get(path) for each in history] for path in history[0]}
+        counters = [
+            path
+            for path, values in counts.items()
+            if all(isinstance(value, int | np.integer) for value in values)
+            and 1 in (rises := set(np.diff(values)))
+            and rises <= {0, 1}
+        ]
+        if not counters or episodes.same([episodes.play(seeds[0])], [first]):
+            return False
+        for path in counters:
+            holder, _, name = path.rpartition("/")
+            if isinstance(getattr(number_holders(env)[holder], name), int | np.integer):
+                setattr(number_holders(env)[holder], name, history[0][path])
+        return episodes.same([episodes.play(seeds[0])], [first])
+
+    def check_order(self, is_asked: bool) -> None:
+        """Whether the one copy of a run in order repeats. As in a plain loop, only `reset` is given its seeds."""
+        self._note(order=self.traits.order or ("asked" if is_asked else ""))
+        if not self.traits.order:
+            return
+        traits = self.traits
+        self._note(calls_seed=False, reseeded_generators=())
+        with self._global_generators.watching():
+            repeats = self._repeats_from_the_first_variables(self.seeds[: len(self.traces)])
+        self._note(calls_seed=traits.calls_seed, reseeded_generators=traits.reseeded_generators)
+        if repeats:
+            self.reason = IN_ORDER
+        else:
+            self._give_up(UNSEEDED, "unrepeatable")
+
+    def leave_order_to_the_caller(self) -> None:
+        """The copies of `make_vec` play side by side in any case."""
+        if self.traits.order == "series":
+            self._give_up(COPIES, "copies")
+        elif self.traits.order:
+            self._give_up(UNSEEDED, "unrepeatable")
+        self._note(order="")
+
+    def measure_frame_skip(self) -> None:
+        """Counts the simulator's steps in one step of its wrappers."""
+        batch = self.batch
+        with contextlib.suppress(Exception), self._global_generators.watching():
+            batch.reset(0, self.seeds[0], 0)
+            with batch.counting_steps() as steps:
+                before = steps()
+                batch.step([0], batch.action_layout.blank(2))
+                self._note(frame_skip=max(1, steps() - before))
 
     def check_constructor_draws(self) -> None:
         """Every copy is built from the same global seed. If that seed matters, the run shows only one such build."""
@@ -245,22 +334,19 @@ class EnvProbe:
         self.batch.group = replace(self.batch.group, build_seed=build_seed)
         self.episodes.close()
 
-    def play_as_a_plain_loop(self) -> None:
-        """For a run with a single copy of an environment that ignores seeds: nothing else plays the same series."""
-        self._note(fresh=False)
-        self._give_up(ONE_COPY, "one copy")
-
     def _give_up(self, reason: str, caveat: str) -> None:
         self.reason = reason
         self._note(replay_problem=reason, caveat=caveat)
 
-    def _start_moves(self) -> bool:
-        """Whether resets with one seed start in clearly different places."""
-        self.episodes.close()
+    def _starts(self) -> list[ProbeEpisode]:
+        """Where a new copy starts, time after time, from one seed."""
         steps, self.episodes.steps = self.episodes.steps, 0
-        starts = [each for trace in self.episodes.play_series(self.seeds[:1] * 4) for each in trace.fingerprints]
+        starts = self._series_in_a_new_copy(self.seeds[:1] * len(self.traces) * 2)
         self.episodes.steps = steps
-        return any(not np.allclose(start, starts[0], atol=1e-3) for start in starts)
+        return starts
+
+    def _start_moves(self, starts: list[ProbeEpisode]) -> bool:
+        return any(self.episodes.clearly_differ(start, starts[0]) for start in starts if start.fingerprints)
 
     def _try_rebuilding(self, with_seed_argument: bool) -> bool:
         """Whether episodes differ once each gets a new copy, built with its seed. If so, that is kept."""
@@ -308,7 +394,9 @@ class EnvProbe:
                     together, alone = episodes.play_together({**pair}), self.traces[place : place + 2]
                     if together[1].errors and not together[1].fingerprints and alone[-1].fingerprints:
                         raise together[1].errors[0]
-                    if not self.traits.replay_problem and not episodes.same(together, (alone * 2)[:2]):
+                    if not (self.traits.replay_problem or self.traits.order) and not episodes.same(
+                        together, (alone * 2)[:2]
+                    ):
                         return self._explain_difference(pair, alone, may_rebuild)
                     if episodes.step_seconds * episodes.steps > SECONDS:
                         break

@@ -1,5 +1,7 @@
 """Finds the shapes of the images of --observe, and whether frames can be left out without changing anything."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rollcast.actors.observer import Images, Observer
@@ -15,6 +17,7 @@ EVERY_STEP = (
     "In {env}, rendering changes the episode or the next frames. So that leaving frames out changes nothing, the "
     "images of --observe are rendered at every step, which is slower."
 )
+IMAGES_LEAK = "the images of --observe show some of the last episode, so each episode gets a new environment"
 BLANK = "In {env}, the image {name!r} of --observe is blank. Look at it in a video, with the same source as --picture."
 
 
@@ -30,8 +33,12 @@ def probe_observing(found: ProbeResult, episodes: ShortEpisodes, thorough: bool)
             for name in (name for name, image in images.items() if is_blank(image)):
                 found = found.with_warning(BLANK.format(env=batch.group.env, name=name))
             can_repeat = batch.seeds_each_slot and found.traits.caveat not in NOT_REPLAYABLE
+            can_repeat = can_repeat and not found.traits.order
+            if thorough and can_repeat and not found.traits.fresh and _shows_the_last_episode(episodes, observer):
+                found, batch.group = found.with_traits(fresh=True), batch.group.with_traits(fresh=True)
+                found = replace(found, reason=IMAGES_LEAK)
             if thorough and can_repeat and _skipping_matters(episodes, observer):
-                return found.with_traits(observes_every_step=True).with_warning(EVERY_STEP.format(env=batch.group.env))
+                return found.with_traits(observes_every_step=True).with_note(EVERY_STEP.format(env=batch.group.env))
     except RunError as error:
         raise InputError(f"--observe gets no image from {batch.group.env}. {error}") from None
     return found
@@ -49,7 +56,30 @@ def _first_images(episodes: ShortEpisodes, observer: Observer) -> Images:
     raise RunError(f"Its reset() fails:\n{explain(errors[0])}")
 
 
+def _same_images(first: Images, second: Images) -> bool:
+    differences = (np.abs(image.astype(int) - second.get(name, 0)) for name, image in first.items())
+    return all(each.max() <= 2 * PIXEL_NOISE for each in differences)
+
+
+def _shows_the_last_episode(episodes: ShortEpisodes, observer: Observer) -> bool:
+    """Whether an episode's first images differ between a used copy and a new one. PushT draws its last action."""
+
+    def first_images(in_a_new_copy: bool) -> Images:
+        if in_a_new_copy:
+            episodes.close()
+        episodes.batch.reset(0, SEED, 0)
+        return observer.images(0)
+
+    try:
+        new = first_images(in_a_new_copy=True)
+        episodes.play(SEED + 1)
+        return not _same_images(first_images(False), new) and _same_images(first_images(True), new)
+    except Exception:  # the run's own episodes will tell
+        return False
+
+
 def _skipping_matters(episodes: ShortEpisodes, observer: Observer) -> bool:
+    _first_images(episodes, observer)
     observer.seconds = 0
     observer.images(0)  # the first frame was slower
     episodes.steps = int(np.clip(SECONDS / max(observer.seconds, 1e-9), LEAST_STEPS, episodes.steps))
@@ -60,8 +90,7 @@ def _skipping_matters(episodes: ShortEpisodes, observer: Observer) -> bool:
         return played, {} if played.errors else observer.images(0)
 
     def same(first: tuple[ProbeEpisode, Images], second: tuple[ProbeEpisode, Images]) -> bool:
-        differences = (np.abs(image.astype(int) - second[1].get(name, 0)) for name, image in first[1].items())
-        return episodes.same([first[0]], [second[0]]) and all(each.max() <= 2 * PIXEL_NOISE for each in differences)
+        return episodes.same([first[0]], [second[0]]) and _same_images(first[1], second[1])
 
     skipping = play(False)
     repeats = same(play(False), skipping)  # otherwise a difference would be by chance

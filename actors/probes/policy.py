@@ -1,6 +1,7 @@
 """Tries a policy before the run: does it fit, does it repeat, and do its slots leave each other alone?"""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,8 +23,10 @@ from rollcast.core.records import Array
 from rollcast.policies.chunks import chunks_by_row
 from rollcast.policies.copying import variables_set_aside
 from rollcast.policies.interface import Context, Policy, ServedPolicy
+from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import batched_call_advice, is_function, users_part
 from rollcast.policies.tensors import with_tensors
+from rollcast.standalone.generators import find_generators, set_seed
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
@@ -32,8 +35,7 @@ NOISE_CALLS = 64
 
 SHARED_STATE = (
     "The policy keeps state that all its slots share, such as in a closure, a global or a class attribute, so each "
-    "worker plays one episode at a time. That state also carries over from one episode to the next, so results may "
-    "depend on the number of workers. Keep it in the attributes of an object, and each episode gets its own."
+    "worker plays one episode at a time. Keep it in the attributes of an object, and each episode gets its own."
 )
 HIDDEN_STATE = (
     "The policy gave different actions for the same observations: it has state or randomness that Rollcast cannot "
@@ -52,19 +54,26 @@ BATCH_DIFFERS = (
     "context.rngs, and clear any state where context.first is true."
 )
 
+BATCH_CARRIES = (
+    "The policy keeps its state when an episode begins, so one row plays all episodes. To play in parallel, clear "
+    "that state where context.first is true."
+)
+
 COMPILED = "The policy is compiled together with the JAX environment."
 STEP_BY_STEP = (
     "The JAX environment is played a step at a time. It is many times faster compiled together with its policy, which "
     "must be random, a function under jax.jit or a rollcast.JaxPolicy, with no option that reads each step."
 )
 SAME_NOISE = (
-    "The policy's actions look random, but follow the same series in every episode, because each episode starts from a "
-    "copy of the object. If they are meant to be random, draw them at each call from np.random, or from a NumPy, "
-    "PyTorch or JAX generator in an attribute: Rollcast seeds those for each episode."
+    "The policy's actions look random, but each copy of the object gives the same series, so one copy plays all "
+    "episodes. To play in parallel, draw them at each call from np.random, or from a NumPy, PyTorch or JAX generator "
+    "in an attribute: Rollcast seeds those for each episode."
 )
 
 
-def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config: ActorConfig) -> PolicyProbeResult:
+def probe_policy(
+    policy: Policy, build: Callable[[], Policy], batch: EnvBatch, samples: list[Sample], config: ActorConfig
+) -> PolicyProbeResult:
     """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
     server_metadata = policy.check_ready() if isinstance(policy, ServedPolicy) else None
     generators = batch.global_generators
@@ -74,6 +83,8 @@ def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config:
     if users_part(policy) is not None and samples:
         try:
             found = _compare_passes(_Passes(policy, batch, samples))
+            if found.warnings == (BATCH_DIFFERS,) and _new_copies_agree(build, batch, samples):
+                found = replace(found, repeats=True, carries_state=True, warnings=(BATCH_CARRIES,))
         except Exception as error:  # it may need weights, or refuse observations that its actions did not lead to
             if isinstance(cause := error.__cause__ or error, ContinuousActionError):
                 raise InputError(str(cause)) from None
@@ -82,7 +93,23 @@ def probe_policy(policy: Policy, batch: EnvBatch, samples: list[Sample], config:
     if batch.group.traits.is_jax_env:
         is_compiled = can_compile(batch, policy) and not needs_each_step(batch, config)
         found = replace(found, note=COMPILED if is_compiled else STEP_BY_STEP)
-    return replace(found, warnings=tuple(filter(None, warnings)), server_metadata=server_metadata)
+    return replace(
+        found,
+        warnings=tuple(filter(None, warnings)),
+        server_metadata=server_metadata,
+        is_pure=isinstance(policy, JaxPolicy),
+    )
+
+
+def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: list[Sample]) -> bool:
+    """For a batched policy that does not repeat itself: whether that is from its own state, and not from chance."""
+    first, second = (_Passes(build(), batch, samples) for _ in range(2))
+    for _, generator in find_generators(second.policy):
+        set_seed(generator, 1)
+    with batch.global_generators.watching():
+        one, other = first.actions(), second.actions()
+    shared = min(len(one), len(other))
+    return first.same(one[:shared], other[:shared])
 
 
 def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
@@ -113,22 +140,23 @@ class _Passes:
         self.width = 1 + NEIGHBOURS if self.is_function else batch.group.width
         self._calls: int | None = None  # as many as the first pass had time for
 
-    def actions(self, neighbours: int = 0) -> Array:
+    def actions(self, neighbours: int = 0, rounds: int = 1) -> Array:
+        """Row 0's actions. With several `rounds` over the samples, those of the last."""
         batch, context = self.batch, Context(self.width)
         context.global_generators = batch.global_generators
         context.cases = [{"name": batch.group.case, "index": 0, **batch.group.fields}] * self.width
         observations, chosen = self._observed.blank(self.width), []
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
-            for call in range(self._calls or len(self._samples)):
+            for call in [*range(self._calls or len(self._samples))] * rounds:
                 for row in range(min(call, neighbours, self.width - 1), -1, -1):  # row r joins at call r
                     self._show(context, observations, row, call)
                 watchdog.beats += 1
                 chosen.append(self._first_rows_actions(observations, context))
                 if not self._calls and len(chosen) >= LEAST_CALLS and time.perf_counter() > deadline:
                     break
-        self._calls = len(chosen)
-        return np.concatenate(chosen)
+        self._calls = len(chosen) // rounds
+        return np.concatenate(chosen[-self._calls :])
 
     def _first_rows_actions(self, observations: Array, context: Context) -> Array:
         layout, result = self.batch.action_layout, self._called.act(self._observed.tree(observations.copy()), context)
@@ -196,7 +224,9 @@ def _compare_passes(passes: _Passes) -> PolicyProbeResult:
         repeats = passes.same(passes.actions(), alone)
         slots_mix = repeats and passes.width > 1 and not passes.same(passes.actions(NEIGHBOURS), alone)
         if passes.is_function and repeats and not slots_mix and _repeats_its_noise(passes):
-            return replace(found, warnings=(SAME_NOISE,))
+            return replace(found, carries_state=True, warnings=(SAME_NOISE,))
+        if passes.is_function and repeats and not passes.same(passes.actions(rounds=2), alone):
+            return replace(found, one_slot=True, carries_state=True, warnings=(SHARED_STATE,))
     if passes.is_function and (slots_mix or not repeats):
         return replace(found, one_slot=True, repeats=repeats, warnings=(SHARED_STATE if repeats else HIDDEN_STATE,))
     if slots_mix:

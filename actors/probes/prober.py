@@ -1,12 +1,14 @@
 """An actor's first look at a group, before any episode is recorded: at its environment, and then at its policies."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from rollcast.actors.batches.external_envs import ExternalEnvBatch
 from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
@@ -14,6 +16,7 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
+from rollcast.actors.policy_building import build_policy
 from rollcast.actors.probes.agents import check_agent_options
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
 from rollcast.actors.probes.observing import probe_observing
@@ -29,9 +32,9 @@ from rollcast.core.groups import EnvTraits
 from rollcast.core.variation import shown_values
 from rollcast.envs.external.process import interpreters_kept
 from rollcast.policies.interface import Policy
+from rollcast.standalone.objects import layers
 
 VECTOR_ENV_WIDTH = 64
-ALIKE = "Every episode starts alike, whatever its seed. A deterministic policy will play one episode over and over."
 VECTOR_REWARD = (
     "step() gave a reward of {size} numbers, and a vector environment gives one for each slot. Combine them in step(), "
     "or wrap a gymnasium.Env as gymnasium.wrappers.TransformReward(env, sum) in a function that builds it."
@@ -117,6 +120,16 @@ class Prober:
             raise InputError(f"{group.env} cannot seed single episodes, so they cannot be replayed. Drop --capture.")
         if not can_seed and group.varied:
             raise InputError(f"{group.env} cannot give single episodes their own values for --vary. Use --cases.")
+        if self._config.settings.env.in_order and traits.is_vector_env:
+            raise InputError(f"{group.env} steps a whole batch, so it cannot play --in-order. Give a single one.")
+        if (
+            self._config.settings.env.in_order
+            and getattr(batch, "built_by_index", False) | group.variation.varies_arguments
+        ):
+            raise InputError(
+                "--in-order plays one copy, and here each episode has arguments of its own. Give those values to "
+                "reset as options, or leave --in-order out."
+            )
         if spec.policy and not (can_seed and group.seeded):
             traits = replace(traits, replay_problem=NO_SEEDS)
         found = ProbeResult(traits, batch.spaces, can_seed and group.seeded, batch.build_seconds, traits.replay_problem)
@@ -125,6 +138,10 @@ class Prober:
     def probe_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         """Finds out how the environment must be seeded, whether it replays, and whether it renders."""
         found = self._probe_fixed_env(spec.with_values_of(0), measured, similar)
+        if spec.group.variation.varies_arguments:  # each episode gets a new copy, so none has a history
+            found = found.with_traits(order="")
+        elif self._config.settings.env.in_order and not found.traits.order:
+            found = found.with_traits(order="asked")
         if not spec.group.varied or similar:
             return found
         if self._batch:
@@ -143,7 +160,7 @@ class Prober:
     def _probe_episodes(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         spec = replace(spec.with_group(traits=measured.traits, seeded=measured.seeded), spaces=measured.spaces)
         similar = None if measured.traits.is_vector_env or (similar and similar.is_vector_env) else similar
-        if similar and (similar.fresh or similar.caveat in NOT_REPLAYABLE):
+        if similar and (similar.fresh or similar.caveat in NOT_REPLAYABLE or similar.order):
             return measured.with_traits(caveat=similar.caveat)
         if measured.traits.is_vector_env:
             batch = self._open(spec, env=self._take_env())
@@ -167,7 +184,7 @@ class Prober:
         self._samples = episodes.samples
         if not repeats:
             found = measured.without_replay(UNSEEDED).with_traits(caveat="unrepeatable")
-            return self._time_frame(spec, found.with_warning(f"In {spec.group.env}, {UNSEEDED}."))
+            return self._time_frame(spec, found.with_note(f"In {spec.group.env}, {UNSEEDED}."))
         found = measured.with_traits(caveat="alike" if episodes.all_alike(played) else "")
         found = replace(found, reason=REPEATED.format(steps=episodes.steps))
         return self._probe_rendering(spec, found, seeds[0], played[0], episodes.steps)
@@ -175,33 +192,44 @@ class Prober:
     def _probe_single_env(self, spec: GroupSpec, measured: ProbeResult, thorough: bool) -> ProbeResult:
         actors, caller_acts = self._config.settings.actors, not spec.policy
         constructor_draws = isinstance(self._batch, GymnasiumBatch) and self._batch.constructor_draws
-        probe, problem = EnvProbe(spec, self._take_env(), thorough), ""
+        probe, problem, notes = EnvProbe(spec, self._take_env(), thorough), "", list[str]()
         self._batch, probe.batch.constructor_draws = probe.batch, constructor_draws
-        may_rebuild = not caller_acts and self._videos.capture != "reuse"
+        in_order = self._config.settings.env.in_order
+        may_rebuild = not (caller_acts or in_order) and self._videos.capture != "reuse"
         probe.check_seeding(may_reseed=not caller_acts, may_rebuild=may_rebuild)
         self._samples, reward_size = list(probe.episodes.samples), probe.batch.reward_size
         if caller_acts and reward_size > 1:
             raise InputError(VECTOR_REWARD.format(size=reward_size))
-        if probe.traits.caveat == "copies" and probe.traits.width == 1 and actors.workers in (0, 1):
-            probe.play_as_a_plain_loop()
         if thorough and not caller_acts:
             if probe.traits.width > 1 and (problem := probe.try_second_copy(may_rebuild)):
-                probe.warnings.append(f"In {spec.group.env}, {problem}.")
-            elif constructor_draws and not (probe.traits.fresh or probe.traits.caveat):
+                notes.append(f"In {spec.group.env}, {problem}.")
+            if constructor_draws and not (probe.traits.fresh or probe.traits.caveat or probe.traits.order):
                 probe.check_constructor_draws()
-        warnings = [*probe.warnings, *_seeding_warnings(probe, spec, bool(self._config.settings.env.vary))]
+        if caller_acts:
+            probe.leave_order_to_the_caller()
+        else:
+            probe.check_order(in_order)
+        probe.warnings += _unseeded_draws(probe, spec)
+        if probe.traits.caveat == "copies" or (probe.traits.caveat == "unrepeatable" and spec.group.seeded):
+            notes.append(f"In {spec.group.env}, {probe.reason}.")
         if caller_acts and self._videos.capture == "auto" and self._videos.wants_episode_videos:
             probe.check_replay_without_seeds()
             if probe.traits.replay_problem:
-                warnings.append(f"In {spec.group.env}, {probe.reason}.")
+                notes.append(f"In {spec.group.env}, {probe.reason}.")
+        if len(layers(probe.batch.env(0))) > 1 or isinstance(probe.batch, ExternalEnvBatch):
+            probe.measure_frame_skip()
         traits = replace(probe.traits, one_slot=probe.traits.one_slot or bool(problem), reward_size=reward_size)
         # Such an environment has always had one slot by default, and a network's last bits depend on that.
         draws_from_own_seed = traits.seeds_global_generators and traits.steps_draw_globally
         if problem or (draws_from_own_seed and not actors.envs_per_worker):
             traits = replace(traits, width=1)
         reason = probe.reason if measured.seeded or caller_acts else NO_SEEDS
-        found = replace(measured, traits=traits, reason=reason, warnings=tuple(warnings))
-        if thorough:
+        found = replace(measured, traits=replace(traits, env_warnings=()), reason=reason, notes=tuple(notes))
+        for warning in probe.warnings:
+            found = found.with_warning(warning)
+        if thorough and traits.order:
+            found = self._time_frame(spec, found)
+        elif thorough:
             found = self._probe_rendering(spec, found, probe.seeds[0], probe.traces[0], probe.episodes.steps)
         if caller_acts and traits.caveat != "copies":  # the caller decides whether episodes have seeds
             return found.with_traits(caveat="")
@@ -225,9 +253,11 @@ class Prober:
         return probe_rendering(found, episodes, self._config, seed, expected)
 
     def probe_policy(self, spec: GroupSpec, policy_for: Callable[[EnvBatch], Policy]) -> PolicyProbeResult:
-        trial = spec.with_values_of(0).with_group(first_seed=None, case=f"trial of {spec.group.case}")
+        trial = spec.with_values_of(0).with_group(first_seed=None, in_order=False, case=f"trial of {spec.group.case}")
         batch = self._open(trial, env=self._take_env())
-        found = probe_policy(policy_for(batch), batch, self._samples, self._config)
+        assert spec.policy
+        build = functools.partial(build_policy, spec.policy, batch)
+        found = probe_policy(policy_for(batch), build, batch, self._samples, self._config)
         if found.global_generators and not spec.may_reseed:
             warning = NOT_RESEEDED.format(who="The policy", names=", ".join(found.global_generators))
             return replace(found, warnings=(*found.warnings, warning))
@@ -240,12 +270,8 @@ def probe_here(spec: GroupSpec, config: ActorConfig) -> ProbeResult:
         return prober.probe_env(spec, prober.measure_env(spec, None), None)
 
 
-def _seeding_warnings(probe: EnvProbe, spec: GroupSpec, is_varied: bool) -> list[str]:
-    group, traits, warnings = spec.group, probe.traits, []
+def _unseeded_draws(probe: EnvProbe, spec: GroupSpec) -> list[str]:
+    traits = probe.traits
     if traits.global_generators and traits.caveat and not spec.may_reseed:
-        warnings.append(NOT_RESEEDED.format(who=group.env, names=", ".join(traits.global_generators)))
-    if traits.caveat == "copies" or (traits.caveat == "unrepeatable" and group.seeded):
-        warnings.append(f"In {group.env}, {probe.reason}.")
-    if traits.caveat in ("alike", "one draw") and spec.policy and not group.case and not is_varied:
-        warnings.append(ALIKE)
-    return warnings
+        return [NOT_RESEEDED.format(who=spec.group.env, names=", ".join(traits.global_generators))]
+    return []

@@ -17,6 +17,7 @@ from rollcast.core.errors import brief
 SECONDS = 0.2  # of rendering, to see whether it changes an episode
 NOT_REPLAYABLE = ("unrepeatable", "copies", "one copy")
 RENDERING_CHANGES = "rendering changes the episode"
+ACCEPT = "For the results and videos of a loop that renders, give --capture live."
 
 
 def time_frame(found: ProbeResult, batch: EnvBatch, seed: int, camera: Camera) -> ProbeResult:
@@ -36,7 +37,7 @@ def time_frame(found: ProbeResult, batch: EnvBatch, seed: int, camera: Camera) -
 
 def _without_videos(found: ProbeResult, batch: EnvBatch, problem: str) -> ProbeResult:
     warning = f"There will be no videos of {batch.group.env} (--best 0 asks for none). {problem}"
-    return found.with_traits(render_problem=problem).with_warning(warning)
+    return found.with_traits(render_problem=problem).with_note(warning)
 
 
 def probe_rendering(
@@ -59,14 +60,16 @@ def probe_rendering(
     replays, disturbs = replays and episodes.same([afterwards], [start]), not episodes.same([rendered], [afterwards])
     if found.traits.caveat in NOT_REPLAYABLE or (replays and not disturbs):
         return found
+    cause = RENDERING_CHANGES if disturbs else "a copy that was built to render plays differently"
     # A replay can undo each frame's effect by starting again, if the episodes are short enough for that.
     is_short = (found.traits.step_limit or 0) ** 2 / frame_every / 2 <= MOST_REPEATED_STEPS
     if replays and is_short and not found.traits.replay_problem:
         found = replace(found, reason=f"{RENDERING_CHANGES}, so each frame gets a replay of its own")
+    elif config.settings.videos.capture == "auto" and found.seeded:
+        return _without_videos(found, batch, f"{cause.capitalize()}, so videos would change the results. {ACCEPT}")
     else:
         found = found.without_replay(RENDERING_CHANGES)
     plan = plan_capture(replace(batch.group, traits=found.traits), config.settings.videos)
     if plan.records_live or plan.records_clips:
-        cause = RENDERING_CHANGES if disturbs else "a copy that was built to render plays differently"
         return found.with_warning(f"In {batch.group.env}, {cause}: a run without videos may give other results.")
     return found

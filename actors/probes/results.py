@@ -16,14 +16,17 @@ class ProbeResult:
     seeded: bool  # whether each episode will start from its own seed
     build_seconds: float  # for one copy
     reason: str = ""  # why episodes can or cannot be replayed
-    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # for the log alone: they concern speed, or the summary has its own words for them
     versions: dict[str, str] = field(default_factory=dict)  # of the packages that supply the environment
 
     def with_traits(self, **traits: Any) -> "ProbeResult":
         return replace(self, traits=replace(self.traits, **traits))
 
     def with_warning(self, warning: str) -> "ProbeResult":
-        return replace(self, warnings=(*self.warnings, warning))
+        return self.with_traits(env_warnings=(*self.traits.env_warnings, warning))
+
+    def with_note(self, note: str) -> "ProbeResult":
+        return replace(self, notes=(*self.notes, note))
 
     def without_replay(self, problem: str) -> "ProbeResult":
         return replace(self.with_traits(replay_problem=problem), reason=problem)
@@ -36,6 +39,8 @@ class PolicyProbeResult:
     one_slot: bool = False  # its slots affect each other
     global_generators: tuple[str, ...] = ()  # those that the policy draws on
     repeats: bool = True
+    is_pure: bool = False  # it is a JAX function
+    carries_state: bool = False  # in a plain loop, an episode's actions would depend on the episodes before it
     server_metadata: dict[str, Any] | None = None
     note: str = ""  # for the user, on whether the policy is compiled with a JAX environment
     warnings: tuple[str, ...] = ()

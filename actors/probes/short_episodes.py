@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
@@ -40,9 +42,13 @@ class ShortEpisodes:
         self.batch, self.steps = batch, steps
         self.step_seconds = 0.0  # of the latest episode
         self.samples: list[Sample] = []
+        self.choose_actions(0)
+
+    def choose_actions(self, seed: int) -> None:
+        """Draws the actions that the episodes get from now on."""
         layout = self.batch.action_layout
         space = copy.deepcopy(layout.space)
-        space.seed(0)
+        space.seed(seed)
         self._actions = layout.blank(STEPS)
         for step in range(STEPS):
             layout.put(self._actions, step, space.sample())
@@ -118,6 +124,13 @@ class ShortEpisodes:
             and all(map(same_reward, one.rewards, other.rewards))
             and all(map(alike, one.fingerprints, other.fingerprints))
             for one, other in zip(first, second, strict=True)
+        )
+
+    def clearly_differ(self, one: ProbeEpisode, other: ProbeEpisode) -> bool:
+        """By more than a simulator's rounding could cause in a few steps."""
+        pairs = (one.rewards, other.rewards), (one.fingerprints, other.fingerprints)
+        return len(one.fingerprints) != len(other.fingerprints) or not all(
+            np.allclose(own, theirs, atol=1e-3, equal_nan=True) for own, theirs in pairs
         )
 
     def all_alike(self, traces: Sequence[ProbeEpisode]) -> bool:

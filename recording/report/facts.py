@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.groups import Group
+from rollcast.core.jobs import UNLIMITED
 from rollcast.core.records import Array
 from rollcast.recording import run_folder as files
+from rollcast.recording.counting import Counting
 from rollcast.recording.evaluations import read_progress
-from rollcast.recording.ledger import reading
+from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.report import charts, table
 from rollcast.recording.report import groups as by_group
 from rollcast.recording.report.branches import branch_cards
@@ -42,21 +44,14 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
     stages = by_group.own_stages(folder, may_leave_folder)
     with reading(folder) as ledger:
         sample, groups = ledger.sample(SAMPLE), ledger.groups().values()
-        if summary:
-            played = [each for each in summary["groups"] if each["episodes"] or each["errors"]]
-            means = {each["name"]: by_group.means_in_results(each) for each in played}
-        else:
-            means = by_group.means_in_sample(groups, sample)
-        means = by_group.with_missing_success_as_zero(groups, means)
-        listed = by_group.listed_groups(groups, means)
         if not summary:
-            totals = ledger.totals()
-            summary = estimates(ledger, groups, sample, totals.errors, description, {each.number for each in listed})
-            summary |= {"episodes": totals.episodes, "steps": totals.steps}
-            estimated = totals.episodes > SAMPLE
+            summary, estimated = _estimates_so_far(ledger, description)
+        played = [each for each in summary["groups"] if each["episodes"] or each["errors"]]
+        means = {each["name"]: by_group.means_in_results(each) for each in played}
+        listed = by_group.listed_groups(groups, means)
         names = by_group.display_names(groups, stages)
         results = by_group.stage_table(groups, stages, "")
-        results = results or by_group.group_table(groups, listed, summary, names, means)
+        results = results or by_group.group_table(groups, listed, summary, names)
         videos = video_lists(folder, ledger, listed, results)
         with_video = {video["episode"]: video["path"] for each in videos for video in each["videos"] if "kind" in video}
         rows = None if served else table.embedded(ledger, list(with_video), names)
@@ -92,7 +87,12 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         "failures": failures_section(folder),
         "now": time.time(),
         "learning": "goal" not in description,
-        "charts": _charts(sample[:0] if has_several_policies else sample, summary["episodes"], generations, status),
+        "charts": _charts(
+            sample[:0] if has_several_policies or summary.get("refusal") else sample,
+            summary["episodes"],
+            generations,
+            status,
+        ),
         "command": command_for(description, groups),
         "data": {
             "identity": description["started"],
@@ -104,6 +104,14 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
             "with_video": with_video,
         },
     }
+
+
+def _estimates_so_far(ledger: Ledger, description: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """From the first episodes of each group. Also says whether there are more than those."""
+    totals = ledger.totals()
+    is_large = totals.episodes > SAMPLE
+    first = -(-SAMPLE // len(ledger.groups())) if is_large else UNLIMITED
+    return estimates(ledger, Counting(ledger, description, below_index=first), description) | totals._asdict(), is_large
 
 
 def _evaluations(folder: Path, stages: list[by_group.Stage]) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:

@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rollcast.core.groups import Group
-from rollcast.core.records import Array
+from rollcast.core.statistics import has_too_many_errors
 from rollcast.recording import run_folder as files
+from rollcast.recording.counting import over_how_many
 from rollcast.recording.evaluations import listed_stages, read_evaluations
 
 MOST_GROUPS = 200
@@ -24,33 +23,11 @@ class Means(NamedTuple):
 
 
 def means_in_results(results: Mapping[str, Any]) -> Means:
-    if not results["episodes"]:  # it has only errors
+    rate, mean = results["success_rate"], results["return"]["mean"]
+    if mean is None:
         return Means(-math.inf, -math.inf)
-    return Means(math.inf if results["success_rate"] is None else results["success_rate"], results["return"]["mean"])
-
-
-def means_in_sample(groups: Collection[Group], sample: Array) -> dict[str, Means]:
-    """The means of the groups that have episodes in the sample, by group name."""
-    counts = np.bincount(sample["group"])
-    returns, successes, signals = (
-        np.bincount(sample["group"], values)
-        for values in (sample["return"], sample["success"] == 1, sample["success"] >= 0)
-    )
-    means = {
-        n: Means(successes[n] / counts[n] if signals[n] else math.inf, returns[n] / counts[n])
-        for n in np.flatnonzero(counts).tolist()
-    }
-    return {group.name: means[group.number] for group in groups if group.number in means}
-
-
-def with_missing_success_as_zero(groups: Collection[Group], means: Mapping[str, Means]) -> dict[str, Means]:
-    """Some environments give a signal only when they succeed. Beside a group that had one, a group without has 0%."""
-    envs = {group.name: group.env for group in groups}
-    with_signal = {envs[name] for name, each in means.items() if math.isfinite(each.success)}
-    return {
-        name: each._replace(success=0.0) if each.success == math.inf and envs[name] in with_signal else each
-        for name, each in means.items()
-    }
+    can_lead = not has_too_many_errors(results["episodes"], results["errors"])
+    return Means(math.inf if rate is None else rate, mean if can_lead else -math.inf)
 
 
 def listed_groups(groups: Collection[Group], means: Mapping[str, Means]) -> list[Group]:
@@ -117,7 +94,8 @@ def generation_name(subfolder: str) -> str:
 def _row(name: str, results: Mapping[str, Any], **link: Any) -> dict[str, Any]:
     kept = {key: results[key] for key in ("episodes", "errors", "success_rate", "success_interval")}
     returns = {"mean": results["return"]["mean"], "interval": results["return"]["intervals"]["mean"]}
-    return {"name": name, **kept, **returns, **link}
+    more = {"extent": over_how_many(results), "success_rates": results.get("success_rates")}
+    return {"name": name, **kept, **returns, **more, **link}
 
 
 def group_table(
@@ -125,12 +103,8 @@ def group_table(
     listed: Sequence[Group],
     summary: Mapping[str, Any],
     names: Mapping[str, str],
-    means: Mapping[str, Means],
 ) -> dict[str, Any] | None:
     by_name, count = {each["name"]: each for each in summary["groups"]}, sum(bool(group.name) for group in groups)
-    by_name |= {
-        name: by_name[name] | {"success_rate": 0.0} for name in by_name if name in means and not means[name].success
-    }
     rows = [_row(names[each.name], by_name[each.name], group=each.number) for each in listed if each.name in by_name]
     if not rows:
         return None
@@ -152,10 +126,9 @@ def policy_table(groups: Collection[Group], summary: Mapping[str, Any]) -> dict[
     policies, cases = summary.get("policies") or [], {each["case"] for each in summary["groups"]}
     if len(cases) < 2 or len(summary["groups"]) != len(policies) * len(cases) or len({each.env for each in groups}) > 1:
         return None
-    played = [each for each in policies if each["episodes"]]
-    if summary["success_rate"] is not None:
-        played = [each | {"success_rate": each["success_rate"] or 0.0} for each in played]
-    played.sort(key=means_in_results, reverse=True)
+    played = sorted(
+        (each for each in policies if each["episodes"] or each["errors"]), key=means_in_results, reverse=True
+    )
     rows = [_row(each["name"], each) for each in played[:MOST_GROUPS]]
     return {"title": "Policies", "column": "Policy", "order": "over all cases", "rows": rows, "note": ""}
 
@@ -165,7 +138,10 @@ def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str)
     numbers = {stage["generation"]: number for number, stage in stages_by_group(groups, stages).items()}
     absent = dict.fromkeys(("episodes", "errors", "interval", "success_rate", "success_interval"))
     rows = [
-        absent | stage | {"name": stage_name(stage), "group": numbers.get(stage["generation"]), "folder": folder}
+        absent
+        | stage
+        | {"name": stage_name(stage), "group": numbers.get(stage["generation"]), "folder": folder}
+        | {"extent": over_how_many(stage)}
         for stage in stages[::-1][:MOST_GROUPS]
     ]
     note = f"The latest {len(rows)} of {len(stages):,}. summary.json has all." if len(stages) > len(rows) else ""
@@ -177,7 +153,7 @@ def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> 
     """The weakest case's row. There is none if all cases score alike, or if their returns are of different tasks."""
     if not table or len({each.case for each in groups}) < 2 or any(each.individual is not None for each in groups):
         return None
-    if len(rows := [row for row in table["rows"] if row["episodes"]]) < 2:
+    if len(rows := [row for row in table["rows"] if row["mean"] is not None]) < 2:
         return None
     if rows[0]["success_rate"] is None and len({group.env for group in groups}) > 1:
         return None

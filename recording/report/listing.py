@@ -6,6 +6,7 @@ from typing import Any
 
 from rollcast.core.errors import RollcastError
 from rollcast.recording import run_folder as files
+from rollcast.recording.counting import over_how_many
 from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.headline import headline
 from rollcast.recording.report import comparison
@@ -46,6 +47,7 @@ def _entry(folder: Path) -> dict[str, Any]:
             numbers |= {name: last.get(name) for name in ("mean", "success_rate")}
         entry = {"env": description["env"], "policy": description["policy"], "started": float(description["started"])}
         entry |= {name: float(value) for name, value in numbers.items() if value is not None}
-        return entry | {"state": state_of(summary, status)}
+        extent = over_how_many((stages or [summary or status])[-1]) if "mean" in entry else ""
+        return entry | {"state": state_of(summary, status), "extent": extent}
     except (RollcastError, OSError, LookupError, TypeError, ValueError):
         return {"state": "unreadable", "started": 0}

@@ -13,6 +13,8 @@ import jinja2
 from markupsafe import Markup
 
 from rollcast.recording import run_folder as files
+from rollcast.recording.counting import over_how_many
+from rollcast.recording.headline import success_words, why_no_estimate
 from rollcast.recording.report import comparison
 from rollcast.recording.report.comparison_facts import comparison_facts
 from rollcast.recording.report.facts import gather
@@ -37,6 +39,9 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(script=Markup(script), digest=digest, style=Markup((HERE / "page.css").read_text("utf-8")))
     templates.filters.update(
         number=_number,
+        over_how_many=over_how_many,
+        success_words=success_words,
+        why_no_estimate=why_no_estimate,
         count=lambda value: _number(value, ",.0f"),
         percent=lambda value: _number(value, ".1%"),
         shortened=lambda text, *most: shortened(str(text), *most),
@@ -68,10 +73,13 @@ def page_of(folder: Path, top: Path | None = None) -> bytes:
     return _render("listing.html", in_list=in_list, name=folder.resolve().name, entries=entries_in(folder), data=data)
 
 
-def write_page(folder: Path) -> None:
-    page = page_of(folder)
+def write_page(folder: Path) -> dict[str, Any]:
+    """For a run, gives the summary that the page shows."""
+    facts = gather(folder, served=False) if files.holds_run(folder) else {}
+    page = _render("run.html", in_list=False, **facts) if facts else page_of(folder)
     with files.replacing(folder / files.PAGE, durable=False) as file:
         file.write(page)
+    return dict(facts.get("summary", {}))
 
 
 def notebook_card(folder: Path) -> str:

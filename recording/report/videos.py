@@ -41,7 +41,7 @@ def video_lists(
     results = {
         each.subfolders[-1]: by_number.get(each.number) for each in listed if is_stages or each.individual is None
     }
-    policies = {each.subfolders[0]: each.policy_label for each in listed if each.policy_label}
+    policies = {each.subfolders[1]: each.policy_label for each in listed if each.policy_label}
     return [
         {
             "key": prefix + subfolder,

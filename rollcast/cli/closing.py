@@ -37,10 +37,16 @@ def table_lines(table: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
+    from rollcast.recording.counting import over_how_many
+
     table = [("", "episodes", "errors", "mean return", "success")] if groups else []
     for group in groups[:MOST_GROUPS]:
-        mean = estimate(group["return"]["mean"], group["return"]["intervals"]["mean"])
+        mean = (
+            f"{estimate(group['return']['mean'], group['return']['intervals']['mean'])} {over_how_many(group)}".strip()
+        )
         success = estimate(group["success_rate"], group["success_interval"], ".0%")
+        if rates := group["success_rates"]:
+            success += " ({end:.0%} at the end, {any:.0%} at any step)".format(**rates)
         table.append((group["name"], f"{group['episodes']:,}", f"{group['errors']:,}", mean, success))
     yield from table_lines(table)
     if len(groups) > MOST_GROUPS:
@@ -75,6 +81,8 @@ def closing_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["errors"]:
         command = f"rollcast episodes {shlex.quote(folder)} --errors"
         yield f"Errors   {summary['errors']:,} episode(s) could not be played. See: {command}"
+    if audit := summary["audit"]:
+        yield f"Audit    {audit['checked']}"
     if shares := [f"{name} {share:.0%}" for name, share in summary["time_shares"].items() if share >= 0.005]:
         yield f"Time     {', '.join(shares)}"
     if summary["hint"]:
@@ -97,21 +105,26 @@ def headline_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     from rollcast.recording.headline import headline
 
     for figure in headline(summary):
-        note = f" ({printable(figure.note)})" if figure.note else ""
+        note = f" ({printable(', '.join(filter(None, [figure.note, figure.extent])))})" if figure.note else ""
         yield f"{figure.label} {estimate(figure.value, figure.interval, figure.form)}{note}"
 
 
 def _pooled_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    if summary["episodes"]:
-        returns = summary["return"]
+    from rollcast.recording.counting import over_how_many
+    from rollcast.recording.headline import success_words, why_no_estimate
+
+    if reason := why_no_estimate(summary):
+        yield f"Return   no estimate: {reason}"
+    elif summary["episodes"]:
+        returns, extent = summary["return"], over_how_many(summary)
         mean, median, iqm, std = (
             estimate(returns[name], returns["intervals"][name]) for name in ("mean", "median", "iqm", "std")
         )
         legend = "  [95% intervals]" if returns["intervals"]["mean"] else ""
-        yield f"Return   mean {mean}, median {median}, IQM {iqm}"
+        yield f"Return   mean {mean}, median {median}, IQM {iqm}{extent and f', {extent}'}"
         yield f"         std {std}, from {returns['min']:,.2f} to {returns['max']:,.2f}{legend}"
     if summary["success_rate"] is not None:
-        when = "at any step" if summary["success_when"] == "any" else "at the end"
+        when = success_words(summary, summary["success_when"])
         yield f"Success  {estimate(summary['success_rate'], summary['success_interval'], '.1%')} {when}"
 
 

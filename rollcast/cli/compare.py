@@ -7,6 +7,7 @@ import click
 from rollcast.cli.closing import MOST_GROUPS, policy_name, table_lines
 from rollcast.cli.options import check_threshold, stand_in_option, team_option, threshold_option
 from rollcast.cli.output import output_to_stderr, printable
+from rollcast.core.errors import InputError
 
 LISTED = 5
 POLICY_HELP = "Choose one of a run's policies. Give it once for both runs, or twice for A and then B."
@@ -37,11 +38,12 @@ def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> Non
     with output_to_stderr(), logging_to_stderr():
         result = compare.compare(run_a, run_b, **options)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_lines(result)))
+    if result["different_rules"] and (min_return is not None or min_success is not None):
+        raise InputError(result["different_rules"])
+    if result["errors"]["too_many"]:
+        check_threshold("With so many errors, the difference", None, min_return)
     check_threshold("The difference", result["difference"]["mean"], min_return)
-    success, what = result["success"], "The difference in success"
-    check_threshold(what, success and success["difference"], min_success)
-    if success:
-        check_threshold(f"{what}, with B's errors as failures,", success["difference_if_errors_of_b_fail"], min_success)
+    check_threshold("The difference in success", result["success"] and result["success"]["difference"], min_success)
 
 
 def _lines(result: Mapping[str, Any]) -> Iterator[str]:

@@ -44,10 +44,10 @@ UNTIL_DECIDED_HELP = """Stop once one policy is clearly the best, or a single po
 
 SECTIONS = {
     "Common options": "--policy --episodes --out --seed --env-arg --success --best --worst --failed --workers",
-    "Environment": "--cases --vary --wrapper --max-steps --steps --seeding --python --process-per-slot",
+    "Environment": "--cases --vary --wrapper --max-steps --steps --seeding --in-order --python --process-per-slot",
     "Policy": "--policy-arg --deterministic --trust-code --follow --observe --latency --policy-for --team",
     "Scores and decisions": "--success-when --record --min-success --min-return --until-decided --interval-width "
-    "--return-range --measure",
+    "--return-range --measure --no-audit",
     "Which videos to keep": "--rank-by --every --rank-every --clip-when --clip-length --slot --grid --capture",
     "What videos show": "--picture --caption --size --fps --frame-every --video-format --render-arg --adjust-camera "
     "--overlay --overlay-style --bgr --pixel-range",
@@ -112,7 +112,18 @@ EXAMPLES = (
     help="Store values from info with each episode. Repeatable.",
 )
 @literal_option("--success", "WHAT", SUCCESS_HELP)
-@click.option("--success-when", metavar="end|any", help="Count success at the last step (the default), or at any step.")
+@click.option(
+    "--success-when",
+    metavar="end|any",
+    help="Count success at the last step, or at any.  [default: any for info's success, otherwise end]",
+)
+@click.option(
+    "--in-order",
+    is_flag=True,
+    default=None,
+    help="Play one copy of the environment, episode after episode, as a plain loop does.",
+)
+@click.option("--no-audit", is_flag=True, help="Do not check episodes by playing them again in a new environment.")
 @threshold_option("--min-return", "Exit with 3 if the mean return is below this.")
 @threshold_option("--min-success", "Exit with 3 if the success rate is below this, from 0 to 1.", 0, 1)
 @click.option("--until-decided", is_flag=True, help=UNTIL_DECIDED_HELP)
@@ -126,7 +137,7 @@ EXAMPLES = (
     "--return-range",
     type=(float, float),
     metavar="LOW HIGH",
-    help="The lowest and highest possible return, which make --until-decided exact.",
+    help="The lowest and highest possible return, which --until-decided needs to decide by return.",
 )
 @click.option(
     "--measure",

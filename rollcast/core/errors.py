@@ -23,7 +23,7 @@ class RollcastError(Exception):
 
 
 class InputError(RollcastError, ValueError):
-    """Bad input, found before any episode was recorded. Exit status 2."""
+    """Bad input, or a run that is refused because its results would be wrong. Exit status 2."""
 
 
 class RunError(RollcastError, RuntimeError):

@@ -30,6 +30,7 @@ ROW = np.dtype(
         ("return", "f8"),
         ("success", "i1"),
         ("score", "f8"),
+        ("success_flags", "i1"),
     ]
 )
 
@@ -185,6 +186,16 @@ class Rows:
         counted = requests.keys() & self.table["episode"].tolist() if requests else ()
         return replace(self, requests={episode: requests[episode] for episode in counted})
 
+    def replay_job(self, row: Any) -> "ReplayJob":
+        """For one row of the table."""
+        assert self.traces
+        episode, index, seed, success = (int(row[name]) for name in ("episode", "index", "seed", "success"))
+        trace, succeeded = (
+            self.traces.select(self.traces.episodes == episode),
+            None if success == UNKNOWN else bool(success),
+        )
+        return ReplayJob(episode, self.group, index, seed, trace, None, succeeded, bool(row["terminated"]))
+
     def without(self, episodes: Sequence[int]) -> Self:
         return self.select(~np.isin(self.table["episode"], episodes)) if episodes else self
 
@@ -215,7 +226,8 @@ class Fault:
     certain: bool = True  # False when a neighbour in the batch may be to blame
     bad_input: bool = False  # the user's input is at fault, so every episode would fail alike
     transient: bool = False  # the cause is likely outside the episode, such as a server that restarted
-    fatal: bool = False  # the policy does not fit the environment, so the other episodes' scores mean nothing
+    lost_its_copy: bool = False  # the interpreter that held the environment has died
+    fatal: bool = False  # an action or an observation does not fit its space, so the other scores mean nothing
 
 
 @dataclass(frozen=True)
@@ -250,6 +262,11 @@ class ReplayJob:
     success: bool | None = None
     terminated: bool | None = None
     reseeding: Reseeding | None = None  # for a try of `branch`
+    earlier: "Earlier | None" = None  # in a run in order, the group's episodes before it, which are played first
+    checks_observations: bool = True
+
+
+Earlier = Sequence[ReplayJob | ErrorRow]  # a group's first episodes, in order
 
 
 @dataclass(frozen=True)

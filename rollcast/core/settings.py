@@ -12,8 +12,10 @@ from typing import Any, Literal
 from rollcast.core.checks import flag, label, real_number, whole_number
 from rollcast.core.config import Config, Tag, at_least, check_keywords, choice, emptied, mapping, option, whole
 from rollcast.core.errors import InputError
+from rollcast.core.literals import literal
 from rollcast.core.ranking import Kind, Ranking
 from rollcast.core.records import Episode
+from rollcast.core.success import When
 from rollcast.core.vary_option import read_vary
 from rollcast.core.video_options import VideoOptions
 
@@ -56,6 +58,7 @@ class EnvConfig(Config):
     cases: Any = option(None, None, "needs policy", plain=_plain_cases)
     python: str | os.PathLike[str] | None = option(None, _interpreter, "needs policy")
     process_per_slot: bool = option(False, None, "inherited", "needs policy")
+    in_order: bool = option(False, None, "inherited", "fixed", "needs policy")
 
 
 def _named_sources(name: str, value: Any) -> dict[str, Any]:
@@ -169,6 +172,9 @@ def _rank_by(name: str, value: Any) -> Any:
 
 
 def _success(name: str, value: Any) -> Any:
+    """Text that reads as a number is a return to reach."""
+    if isinstance(value, str) and isinstance(parsed := literal(value), int | float):
+        value = parsed
     return value if isinstance(value, str) or callable(value) else real_number(name, value)
 
 
@@ -194,7 +200,8 @@ class ScoringOptions(Config):
     team: Sequence[str] = option((), read_team, "fixed", "needs policy")
     record: Sequence[str] = option((), _paths, "fixed")
     success: str | float | Callable[[Episode], bool] | None = option(None, _success, "fixed", plain=label)
-    success_when: Literal["end", "any"] = option("end", choice(("end", "any")), "fixed")
+    success_when: When = option("auto", choice(("auto", "end", "any")), "inherited", "fixed")
+    no_audit: bool = option(False, None, "needs policy")
 
 
 def _range(name: str, value: Any) -> tuple[float, float]:
@@ -272,6 +279,10 @@ class Settings:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        if "audit" in keywords:  # as other switches are turned off
+            keywords = {name: value for name, value in keywords.items() if name != "audit"} | {
+                "no_audit": not keywords["audit"]
+            }
         check_keywords(keywords, all_options())
         configs = {}
         for name, default in vars(cls()).items():
@@ -285,6 +296,8 @@ class Settings:
             raise InputError("--min-success needs --until-decided or --vary. Add one of them, or leave it out.")
         if self.env.vary and self.env.seeding == "worker":
             raise InputError("--vary needs a seed for each episode. Leave out --seeding worker.")
+        if self.env.in_order and self.videos.capture == "fresh":
+            raise InputError("--in-order plays one copy, and --capture fresh a new one each time. Drop one of them.")
         if self.env.process_per_slot and self.env.python is None:
             raise InputError("--process-per-slot needs --python. To use this same interpreter, give its path.")
         if self.policy.policy_for and self.policy.shared_inference:

@@ -7,16 +7,28 @@ import numpy as np
 
 from rollcast.core.records import Array
 
-Interval = list[float] | None  # None where the sample is too small
+Interval = list[float] | None  # None where the sample is too small, or shows no spread
+MOST_ERRORS = 0.01  # of the episodes played. With more, a mean that leaves them out says too little
 ESTIMATES = ("mean", "std", "median", "iqm")
 ALPHA, Z = 0.05, 1.959963984540054
 
 
-def _around(centre: float, error: float, freedom: float, alpha: float = ALPHA) -> list[float]:
+def has_too_many_errors(episodes: int, errors: int) -> bool:
+    """Whether a mean return gets no interval, wins no comparison and passes no gate."""
+    return errors > MOST_ERRORS * (episodes + errors)
+
+
+def between(low: float, high: float) -> Interval:
+    """None if the ends differ only by rounding: equal values do not show that no other can come."""
+    return None if math.isclose(low, high, rel_tol=1e-12) else [float(low), float(high)]
+
+
+def around(centre: float, error: float, freedom: float, alpha: float = ALPHA) -> Interval:
+    """Student's t, from a standard error and its degrees of freedom."""
     from scipy.special import stdtrit
 
     margin = float(stdtrit(freedom, 1 - alpha / 2)) * error
-    return [float(centre - margin), float(centre + margin)]
+    return between(centre - margin, centre + margin)
 
 
 def _mean(values: Array) -> float:
@@ -33,7 +45,7 @@ def _deviation(values: Array, ddof: int = 0) -> float:
 def mean_interval(values: Array, alpha: float = ALPHA) -> Interval:
     """Student's t."""
     n = len(values)
-    return _around(_mean(values), _deviation(values, ddof=1) / math.sqrt(n), n - 1, alpha) if n > 1 else None
+    return around(_mean(values), _deviation(values, ddof=1) / math.sqrt(n), n - 1, alpha) if n > 1 else None
 
 
 def clustered_mean_interval(values: Array, clusters: Array, alpha: float = ALPHA) -> Interval:
@@ -41,7 +53,7 @@ def clustered_mean_interval(values: Array, clusters: Array, alpha: float = ALPHA
     sums = np.bincount(clusters, values - _mean(values))
     if (count := len(sums)) < 2:
         return None
-    return _around(_mean(values), _deviation(sums, ddof=1) * math.sqrt(count) / len(values), count - 1, alpha)
+    return around(_mean(values), _deviation(sums, ddof=1) * math.sqrt(count) / len(values), count - 1, alpha)
 
 
 def design_effect(values: Array, clusters: Array) -> float:
@@ -61,7 +73,7 @@ def difference_interval(first: Array, second: Array, alpha: float = ALPHA) -> In
     a, b = (_deviation(sample, ddof=1) / math.sqrt(len(sample)) for sample in (first, second))
     error = math.hypot(a, b)
     freedom = 1 / ((a / error) ** 4 / (len(first) - 1) + (b / error) ** 4 / (len(second) - 1)) if error else 1
-    return _around(_mean(second) - _mean(first), error, freedom, alpha)
+    return around(_mean(second) - _mean(first), error, freedom, alpha)
 
 
 def _median_interval(ordered: Array) -> Interval:
@@ -71,7 +83,7 @@ def _median_interval(ordered: Array) -> Interval:
     n = len(ordered)
     ranks = np.arange(max(0, int(n / 2 - math.sqrt(n)) - 2), n // 2)
     ranks = ranks[bdtr(ranks, n, 0.5) <= 0.025]
-    return [float(ordered[ranks[-1]]), float(ordered[n - 1 - ranks[-1]])] if len(ranks) else None
+    return between(ordered[ranks[-1]], ordered[n - 1 - ranks[-1]]) if len(ranks) else None
 
 
 def _iqm(ordered: Array) -> tuple[float, Interval]:
@@ -82,14 +94,14 @@ def _iqm(ordered: Array) -> tuple[float, Interval]:
         return _mean(middle), None
     winsorised = np.clip(ordered, middle[0], middle[-1])
     error = _deviation(winsorised) * math.sqrt(n / (len(middle) * (len(middle) - 1)))
-    return _mean(middle), _around(_mean(middle), error, len(middle) - 1)
+    return _mean(middle), around(_mean(middle), error, len(middle) - 1)
 
 
 def _std_interval(ordered: Array) -> Interval:
     """Bonett's, which allows for heavy tails."""
     n, spread = len(ordered), ordered[-1] - ordered[0]
     if n < 6 or not spread:
-        return None if n < 6 else [0.0, 0.0]
+        return None
     trim = int(n / (2 * math.sqrt(n - 4)))
     unit = (ordered - ordered[0]) / spread
     kurtosis = (((unit - unit[trim : n - trim].mean()) / unit.std()) ** 4).mean()
@@ -98,10 +110,13 @@ def _std_interval(ordered: Array) -> Interval:
     return [_deviation(ordered, ddof=1) * math.sqrt(scale * math.exp(sign * margin)) for sign in (-1, 1)]
 
 
-def wilson_interval(successes: float, n: float) -> list[float]:
-    centre = (successes + Z**2 / 2) / (n + Z**2)
-    margin = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
-    return [0.0 if successes == 0 else centre - margin, 1.0 if successes == n else centre + margin]
+def rate_interval(successes: float, n: float) -> list[float]:
+    """Clopper and Pearson's, which holds at every true rate."""
+    from scipy.special import betaincinv
+
+    low = betaincinv(successes, n - successes + 1, ALPHA / 2) if successes > 0 else 0
+    high = betaincinv(successes + 1, n - successes, 1 - ALPHA / 2) if successes < n else 1
+    return [float(low), float(high)]
 
 
 def describe(values: Array) -> dict[str, Any]:

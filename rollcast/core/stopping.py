@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rollcast.core.confidence_sequences import Method
+from rollcast.core.confidence_sequences import Betting
 from rollcast.core.records import Array
 from rollcast.core.statistics import ALPHA
 
@@ -43,7 +43,7 @@ def block_ends(cases: int, most_rounds: int) -> Iterator[int]:
         yield end
 
 
-def choose_best(values: Sequence[Array], method: Method, most_rounds: int) -> Progress:
+def choose_best(values: Sequence[Array], method: Betting, most_rounds: int) -> Progress:
     """Drops each policy once one that remains is clearly better. `values` are each policy's (rounds, cases).
 
     Every ordered pair has its own test, at Bonferroni's share of the error rate.
@@ -70,7 +70,7 @@ def choose_best(values: Sequence[Array], method: Method, most_rounds: int) -> Pr
     return Progress(used, None, defeats)
 
 
-def settle(values: Array, method: Method, most_rounds: int, threshold: float | None, width: float | None) -> Progress:
+def settle(values: Array, method: Betting, most_rounds: int, threshold: float | None, width: float | None) -> Progress:
     """For one policy: until its mean is clearly above or below the threshold, or its interval is narrow enough."""
     values, found = values[:most_rounds], list[Progress]()
     sides: dict[Outcome, int] = {"above": 1, "below": -1}

@@ -6,6 +6,7 @@ from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings
 from rollcast.core.variation import Variation
+from rollcast.recording.decision import NEEDS_RANGE
 from rollcast.rollout.spec import RunSpec
 
 MOST_POLICIES = 1000
@@ -40,6 +41,10 @@ def check_can_decide(spec: RunSpec, settings: Settings, episodes: int | None, st
         _check_one_policy(settings)
     else:
         _check_several_policies(settings)
+    verdict = settings.verdict
+    is_by_return = verdict.measure == "return" or (len(spec.policies) == 1 and verdict.min_return is not None)
+    if is_by_return and not verdict.return_range:
+        raise InputError(NEEDS_RANGE)
 
 
 def _check_one_policy(settings: Settings) -> None:

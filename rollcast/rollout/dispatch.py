@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.messages import SampleReport, SampleRequest
 from rollcast.learner.feed import EpisodeFeed
-from rollcast.recording.recorder import VideoRequest
+from rollcast.rollout.audit import Auditor
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.pool import RESIZE_SECONDS, ActorPool, Worker
 from rollcast.rollout.videos import VideoScheduler
@@ -37,6 +39,14 @@ class Work(ABC):
     @abstractmethod
     def is_done(self) -> bool: ...
 
+    @property
+    def is_ending(self) -> bool:
+        """Whether a worker that is idle now will get no more episodes."""
+        return False
+
+    async def prepare(self, worker: Worker, request: SampleRequest) -> None:  # noqa: B027
+        """Called just before the request is sent."""
+
     @abstractmethod
     def next_request(self, worker: int, is_busy: bool) -> SampleRequest | None:
         """None if the worker has nothing more to do for now."""
@@ -50,27 +60,39 @@ class Work(ABC):
         """The worker has a new actor, which has no jobs. `request` is None if the old one died in a replay."""
 
 
-async def dispatch(work: Work, videos: VideoScheduler) -> None:
+async def dispatch(work: Work, videos: VideoScheduler, auditor: Auditor) -> None:
+    def claim_replay(worker: Worker) -> Callable[[], Awaitable[None]] | None:
+        if not work.allows_replays:
+            return None
+        if job := None if work.is_ending else auditor.claim(worker.number):
+            return functools.partial(auditor.audit, worker, job, work.number)
+        video = videos.claim()
+        return functools.partial(videos.replay_claimed, worker, video, work.number) if video else None
+
     async def serve(worker: Worker) -> bool:
         calls: deque[tuple[SampleRequest, Pending[SampleReport], Pending[Any]]] = deque()
-        video: VideoRequest | None = None  # it waits until the worker's samples are in
+        replay: Callable[[], Awaitable[None]] | None = None  # it waits until the worker's samples are in
         try:
             while not work.is_done:
-                video = video or (videos.claim() if work.allows_replays else None)
-                while not video and len(calls) < work.calls_in_flight:
+                replay = replay or claim_replay(worker)
+                while not replay and len(calls) < work.calls_in_flight:
                     if not (request := work.next_request(worker.number, is_busy=bool(calls))):
                         break
                     work.pool.assign(worker, request.group)
                     work.weights.deliver(worker)
+                    await work.prepare(worker, request)
                     calls.append((request, *worker.submit_pair(Actor.sample, request)))
                 if calls:
                     await _receive(work, worker, *calls[0])
                     calls.popleft()
-                elif video:
-                    await videos.replay_claimed(worker, video, work.number)
-                    video = None
+                elif replay:
+                    await replay()
+                    replay = None
+                elif work.is_ending and auditor.owes_a_late_one(worker.number):  # while the others still play
+                    await auditor.audit_late(worker)
                 else:
                     await _wait_for_change(work)
+            await auditor.audit_late(worker)
         except ActorDiedError as death:
             await work.on_actor_death(worker, death, calls[0][0] if calls else None)
         return work.is_done

@@ -1,10 +1,11 @@
 """Work that plays whole episodes. An episode that is lost or fails is handed out again."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from rollcast.actors.messages import Budget, SampleReport, SampleRequest
-from rollcast.core.errors import InputError, RunError
+from rollcast.core.errors import RunError
 from rollcast.core.jobs import UNLIMITED, Span
 from rollcast.core.records import ErrorRow, Fault, Rows
 from rollcast.learner.feed import EpisodeFeed
@@ -12,6 +13,7 @@ from rollcast.learner.feed_item import FeedItem
 from rollcast.rollout.dispatch import Work
 from rollcast.rollout.early_failures import EarlyFailureCheck
 from rollcast.rollout.goals import Goal
+from rollcast.rollout.in_order import InOrderCopies
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.scheduler import BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK, Scheduler
@@ -31,6 +33,11 @@ def call_budget(workers: int, feeding: bool) -> Budget:
     return Budget(seconds, most_bytes=max(2**22, min(2**26, 2**27 // workers)))
 
 
+def _before(report: SampleReport, index: int) -> SampleReport:
+    rows = report.rows and report.rows.select(report.rows.table["index"] < index)
+    return replace(report, rows=rows or None, faults=[fault for fault in report.faults if fault.index < index])
+
+
 class EpisodeWork(Work):
     """Plays the spans' episodes until the goal is met. The scheduler says who plays which."""
 
@@ -46,7 +53,10 @@ class EpisodeWork(Work):
         super().__init__(pool, ingest, weights, feed)
         groups = {span.group: pool.specs[span.group].group for span in spans}
         widths = {number: group.width for number, group in groups.items()}
-        self._goal, self._scheduler, self._stats = goal, Scheduler(spans, widths), ingest.stats
+        self._in_order = {number for number, group in groups.items() if group.in_order}
+        self._goal, self._scheduler, self._stats = goal, Scheduler(spans, widths, self._in_order), ingest.stats
+        self._copies, self._first_weights = InOrderCopies(pool, ingest), weights.latest
+        self.allows_replays = not self._in_order  # a replay would take the one copy's place
         self._failures = EarlyFailureCheck(spans, any_finished=self._stats.episodes > 0)
         self._widest = max(widths.values(), default=1)
         # Finished, but not yet known to belong to a run by steps. The goal's horizon bounds both lists.
@@ -55,11 +65,19 @@ class EpisodeWork(Work):
         self._reports_being_recorded = self._finished_episodes = 0
         self._may_be_endless = not all(group.traits.step_limit for group in groups.values())
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
-        self.calls_in_flight = 1 if pool.backend.is_in_process else 2
+        self.calls_in_flight = 1 if pool.backend.is_in_process or self._in_order else 2
 
     @property
     def is_done(self) -> bool:
         return (self._goal.met or not self._scheduler.unfinished) and not self._reports_being_recorded
+
+    @property
+    def is_ending(self) -> bool:
+        return self._goal.met or not self._scheduler.has_waiting
+
+    async def prepare(self, worker: Worker, request: SampleRequest) -> None:
+        if request.jobs and self._in_order:
+            await self._copies.prepare(worker, request.jobs)
 
     def next_request(self, worker: int, is_busy: bool) -> SampleRequest | None:
         workers, scheduler, feed = self.pool.size, self._scheduler, self.feed
@@ -73,10 +91,10 @@ class EpisodeWork(Work):
         return SampleRequest(self.number, scheduler.group_of(worker), jobs, budget, "episodes" if feed else "nothing")
 
     async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
-        for fault in (fault for fault in report.faults if fault.fatal):
-            if not self._stats.new_episodes:
-                raise InputError(fault.text)
-            raise RunError(f"The run was stopped in episode {fault.episode}. {fault.text}")
+        await self.ingest.refuse_misfits(worker, request.group, report.faults)
+        lost = [fault for fault in report.faults if fault.transient or fault.lost_its_copy]
+        if lost := lost if request.group in self._in_order else []:
+            report = _before(report, lost[0].index)
         if report.rows:
             time_share = report.elapsed / request.budget.seconds
             rows = report.rows.select(self._scheduler.complete(worker, report.rows.table["episode"], time_share))
@@ -84,15 +102,21 @@ class EpisodeWork(Work):
             self._undecided_rows.append((rows, arrays))
             self._finished_episodes += len(rows)
             self.weights.add_statistics(report.moments)
+            self.weights.first_played = self.weights.first_played or self._first_weights
             self._failures.add_success()
         failed = self._scheduler.fail(worker, report.faults)
         if report.faults or self._goal.has_horizon:
             self.changed.notify()
         await self._record(worker, request.group, failed)
+        if lost:
+            self._copies.lose(worker, lost[0].text)
+            self._scheduler.lose(worker, 0)
+            self.changed.notify()
         self._warn_if_endless(report)
 
     async def on_actor_death(self, worker: Worker, death: ActorDiedError, request: SampleRequest | None) -> None:
         scheduler, worker.deaths_in_a_row = self._scheduler, 0  # the scheduler limits how often an episode may kill
+        self._copies.lose(worker.number, str(death))
         if not scheduler.is_alone(worker.number):
             log.warning(f"Worker {worker.number} died. It is replaced, and its episodes are handed out again.")
         blame = BLAME_WITH_TRACEBACK if death.crash_log else BLAME_WITHOUT_TRACEBACK

@@ -8,9 +8,13 @@ import numpy as np
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import SampleReport
-from rollcast.core.records import Clip, ErrorRow, Fault, Rows, Video
+from rollcast.core.records import Clip, Earlier, ErrorRow, Fault, Rows, Video
+from rollcast.core.success import has_lost_its_start
 from rollcast.core.variation import shown_values
+from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
+from rollcast.rollout.audit import Auditor
+from rollcast.rollout.findings import Findings
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.sinks import UserSinks
 from rollcast.rollout.stats import RunStats
@@ -18,6 +22,7 @@ from rollcast.rollout.videos import VideoScheduler
 
 log = logging.getLogger("rollcast")
 TRACEBACKS_SHOWN = 3
+FIRST_SUCCESS_CHECK = 32  # episodes, before which "nearly all" says too little
 
 
 class Ingest:
@@ -31,19 +36,21 @@ class Ingest:
         stats: RunStats,
         specs: Mapping[int, GroupSpec],
         run_seed: int,
+        findings: Findings,
+        auditor: Auditor,
     ) -> None:
         self._recorder, self._videos, self._sinks, self.stats = recorder, videos, sinks, stats
         self._specs, self._run_seed = specs, run_seed
-        self._logged_warnings: set[str] = set()
+        self.findings, self._auditor = findings, auditor
+        self._next_success_check = FIRST_SUCCESS_CHECK
 
     async def note_progress(self, reports: Mapping[int, SampleReport]) -> None:
         """Takes all but the episodes from some workers' reports. Their clips of the same steps become one."""
         clips: dict[int, dict[int, Video]] = defaultdict(dict)
         for worker, report in reports.items():
             self.stats.add_report(worker, report)
-            for warning in set(report.warnings) - self._logged_warnings:
-                self._logged_warnings.add(warning)
-                log.warning(warning)
+            for warning in report.warnings:
+                await self.findings.warn(warning)
             for clip in report.clips:
                 clips[clip.step].update(clip.videos)
         for step, videos in clips.items():
@@ -55,6 +62,18 @@ class Ingest:
         await self._sinks.add(rows, self._specs[rows.group].group)
         for video in rows.videos.values():
             self._videos.announce(video)
+        self._auditor.note(rows)
+        if self.stats.episodes >= self._next_success_check and has_lost_its_start(rows.table):
+            self._next_success_check = 2 * self.stats.episodes
+            await self.findings.check_success_rule(FIRST_SUCCESS_CHECK)
+
+    async def refuse_misfits(self, worker: int, group: int, faults: list[Fault]) -> None:
+        for fault in faults:
+            if fault.fatal:
+                await self.findings.refuse(self.error_row(worker, group, fault).error)
+
+    async def earlier_episodes(self, group: int, index: int) -> Earlier:
+        return await self._recorder.read(Ledger.earlier_episodes, group, index)
 
     async def record_errors(self, errors: list[ErrorRow]) -> None:
         if errors:
@@ -69,6 +88,7 @@ class Ingest:
         """Records episodes that cannot be played again, because their steps have already reached the caller."""
         if report.rows:
             await self.record(report.rows)
+        await self.refuse_misfits(worker, group, report.faults)
         await self.record_errors([self.error_row(worker, group, fault) for fault in report.faults])
 
     def error_row(self, worker: int, group_number: int, fault: Fault) -> ErrorRow:

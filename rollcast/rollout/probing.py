@@ -13,8 +13,8 @@ from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
 from rollcast.core.settings import VideoSelection
-from rollcast.policies.remote.source import is_server_address
-from rollcast.recording.caveats import IGNORED_KEY, vector_reward_warning
+from rollcast.policies.source import is_server_address
+from rollcast.recording.caveats import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.stats import RunStats
 from rollcast.runtime.supervisor import ActorDiedError
@@ -25,6 +25,7 @@ SHARED_STREAM = (
     "The environment seeds a global generator, and both it and the policy draw on that at each step. Episodes are "
     "those of a plain loop, but cannot be replayed without the policy, so videos are captured live."
 )
+IN_ORDER = "In {env}, {reason}. So one copy plays the episodes in order, as a plain loop does, except in training."
 SLOW_START_SECONDS = 10  # for a worker to build all its slots
 
 
@@ -100,6 +101,9 @@ class ProbeScheduler:
     def _with_findings(self, spec: GroupSpec) -> GroupSpec:
         found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
+        traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
+        if policy.carries_state:
+            traits = replace(traits, policy_carries_state=True, order="policy")
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
             first_seen = self._server_metadata.setdefault(spec.group.policy_label, policy.server_metadata)
             traits = replace(traits, server_metadata=first_seen)
@@ -110,11 +114,13 @@ class ProbeScheduler:
             traits = replace(traits, policy_shares_stream=True, global_generators=both)
         if replay_lacks_policy_draws(traits):
             self._log_once(logging.INFO, SHARED_STREAM)
-        if policy.one_slot:
+        if policy.one_slot or policy.carries_state:
             if traits.is_vector_env:
                 raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
-            traits = replace(traits, width=1, one_slot=True)
-        group = replace(spec.group, traits=traits, seeded=found.seeded)
+            traits = replace(traits, width=1, one_slot=True) if policy.one_slot else traits
+        group = replace(spec.group, traits=traits, seeded=found.seeded, in_order=bool(traits.order))
+        if traits.order not in ("", "asked"):
+            self._log_once(logging.INFO, IN_ORDER.format(env=group.env, reason=ORDER_REASONS[traits.order]))
         return replace(
             spec, group=replace(group, capture=plan_capture(group, self._videos).method), spaces=found.spaces
         )
@@ -130,7 +136,7 @@ class ProbeScheduler:
 
     def _log_findings(self, spec: GroupSpec, found: ProbeResult, is_first_of_family: bool) -> None:
         traits, env, videos = found.traits, spec.group.env, self._videos
-        for warning in found.warnings:
+        for warning in (*traits.env_warnings, *found.notes):
             self._log_once(logging.WARNING, warning)
         for key in traits.ignored_keys:
             self._log_once(logging.WARNING, IGNORED_KEY.format(key=key, env=env))

@@ -31,8 +31,8 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     if stats.wanted_steps:
         done, new, wanted = stats.steps, stats.new_steps, stats.wanted_steps
         parts.insert(0, f"{done:,}/{wanted:,} steps")
-    if stats.mean_return is not None:
-        parts.append(f"mean return {stats.mean_return:,.2f}")
+    if (running := stats.running_estimates())["mean_return"] is not None:
+        parts.append("mean return {mean_return:,.2f} over {mean_episodes:,}".format(**running))
     if time.monotonic() - stats.built < BUILDING_SECONDS:
         parts.append(f"{stats.builds:,} environment{'' if stats.builds == 1 else 's'} built")
     if stats.errors:

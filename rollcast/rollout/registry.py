@@ -1,5 +1,7 @@
 """Enters groups in the ledger, and makes them known to the actors."""
 
+from dataclasses import replace
+
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.groups import Group
 from rollcast.core.jobs import Jobs, Span, first_episodes
@@ -48,6 +50,10 @@ class GroupRegistry:
 
     async def series(self, slots: int, batch_width: int) -> Jobs:
         return self.numbers.series(slots, batch_width, await self._recorder.read(Ledger.next_number))
+
+    async def replace_group(self, group: Group) -> None:
+        self._pool.put_spec(replace(self._pool.specs[group.number], group=group))
+        await self._store([group.number], [])
 
     async def mark_unrepeatable(self, env_family: str, capture_live: bool) -> None:
         """A replay has diverged. That holds for all groups of its family of environments."""

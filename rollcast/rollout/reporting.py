@@ -75,7 +75,7 @@ class Reporting:
         def write() -> None:
             from rollcast.recording.report.pages import write_page  # slow to import
 
-            write_page(self._folder)
+            self._stats.estimates = write_page(self._folder)
 
         await self._write("The page", write)
 

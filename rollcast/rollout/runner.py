@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rollcast.actors.capture import side_by_side
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.jobs import Span, first_episodes
 from rollcast.core.settings import MOST_EPISODES
@@ -22,6 +23,8 @@ async def play_episodes(
 ) -> None:
     """Brings the run to so many episodes or steps, or, with `more`, plays so many more. With neither, plays all."""
     with session.tasks.foreground():
+        if feed and _is_training(session, is_endless=session.spec.is_plain and not (episodes or steps)):
+            await _train_side_by_side(session)
         stats, numbers = session.stats, session.registry.numbers
         planned = numbers.of_whole_run()
         stats.set_totals(await session.recorder.call(Recorder.totals))
@@ -40,6 +43,19 @@ async def play_episodes(
         await _play(session, spans, goal, feed)
 
 
+def _is_training(session: Session, is_endless: bool) -> bool:
+    """Whether the policy has had new weights since it began to play, or may get them in a stream with no end."""
+    takes_weights = any(source.takes_weights() for source in session.spec.policies.values())
+    return session.weights.have_changed or (is_endless and takes_weights)
+
+
+async def _train_side_by_side(session: Session) -> None:
+    session.auditor.note_training()
+    for group in [spec.group for spec in session.pool.specs.values() if spec.group.individual is None]:
+        if group.in_order and not session.settings.env.in_order:
+            await session.registry.replace_group(side_by_side(group, session.settings.videos))
+
+
 async def play_rounds(session: Session, groups: list[int], rounds: int) -> None:
     """Plays those of these groups' first episodes that the run lacks."""
     if session.spec.is_plain:
@@ -52,16 +68,19 @@ async def play_rounds(session: Session, groups: list[int], rounds: int) -> None:
 
 
 async def _play(session: Session, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
-    await dispatch(EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal), session.videos)
+    await dispatch(
+        EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal), session.videos, session.auditor
+    )
     session.stats.seems_endless = False
 
 
 async def play_fragments(session: Session, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
     with session.tasks.foreground():
+        await _train_side_by_side(session)
         session.stats.wanted_steps = count and session.stats.steps + count * length * batch
         series = await session.registry.series(batch, shard_width(session.pool.specs[PLAIN_GROUP].group, batch))
         work = FragmentWork(session.pool, session.ingest, session.weights, feed, series, length, count)
-        await dispatch(work, session.videos)
+        await dispatch(work, session.videos, session.auditor)
 
 
 async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed | None) -> list[Span]:
@@ -69,6 +88,8 @@ async def play_generation(session: Session, specs: list[GroupSpec], feed: Episod
     with session.tasks.foreground():
         spans = await session.registry.register(await session.preflight.check_groups(specs, session.probes))
         await _play(session, spans, Goal(), feed)
+        if session.stats.has_success:
+            await session.findings.check_success_rule()
         for span in spans:  # replays need no weights, so their memory is freed
             session.pool.put_spec(replace(session.pool.specs[span.group], weights=None))
         await session.videos.render_remaining(grids_within=specs[0].group.subfolders[-1])

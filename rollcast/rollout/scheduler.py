@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,7 +36,9 @@ class _Lease:
 class Scheduler:
     """Hands out episodes. Each is waiting, leased to one worker, or finished, and only that worker can finish it."""
 
-    def __init__(self, spans: list[Span], widths: Mapping[int, int]) -> None:
+    def __init__(self, spans: list[Span], widths: Mapping[int, int], in_order: Collection[int] = ()) -> None:
+        """Each of the groups `in_order` stays with one worker, and none of its episodes is tried twice."""
+        self._in_order, self._owners = in_order, dict[int, int]()  # the latter has the worker of each such group
         spans = sorted(spans, key=lambda span: span.episode)
         self._spans, self._widths = spans, widths
         self._starts = np.array([span.episode for span in spans], np.int64)
@@ -56,6 +58,10 @@ class Scheduler:
         self._blame: Counter[int] = Counter()
         self._suspects: deque[int] = deque()  # to be played alone
         self._isolating_worker: int | None = None  # it gets no new jobs, so that it becomes free to play them
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting or self._suspects)
 
     def holds(self, worker: int) -> bool:
         return bool(self._leases[worker])
@@ -90,7 +96,8 @@ class Scheduler:
             self._isolating_worker = worker
         if lease.alone or (self._suspects and self._isolating_worker == worker) or not self._waiting:
             return None
-        group = lease.group if lease or lease.group in self._waiting else next(iter(self._waiting))
+        free = (each for each in self._waiting if self._owners.get(each, worker) == worker)
+        group = lease.group if lease or lease.group in self._waiting else next(free, -1)
         if group not in self._waiting:
             return None
         if group != lease.group:  # the last group's pace says nothing about this one's
@@ -103,6 +110,8 @@ class Scheduler:
         taken = self._take(self._queues[group], per_slot, depth, min(most, share - len(lease)), horizon)
         if not taken:
             return None
+        if group in self._in_order:
+            self._owners[group] = worker
         episodes = np.concatenate([np.arange(part.start, part.stop, part.step) for part in taken])
         if left := self._waiting.pop(group) - len(episodes):
             self._waiting[group] = left  # at the back: the next idle worker starts on another group
@@ -167,6 +176,9 @@ class Scheduler:
             return []
         lease, final = self._leases[worker], []
         is_held, _ = self._release(lease, np.array([fault.episode for fault in faults]))
+        if lease.group in self._in_order:
+            self.unfinished -= int(is_held.sum())
+            return list(itertools.compress(faults, is_held))
         for fault in itertools.compress(faults, is_held):
             blame = BLAME_WITHOUT_TRACEBACK if fault.transient else BLAME_WITH_TRACEBACK
             if self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain):
@@ -177,6 +189,8 @@ class Scheduler:
         """Hands out a dead worker's episodes again. Gives those that have now failed for good."""
         lease = self._leases.pop(worker, _Lease())
         self.held -= len(lease)
+        if self._owners.pop(lease.group, None) is not None:
+            blame = 0
         if self._isolating_worker == worker:
             self._isolating_worker = None
         return self._retry(np.sort(lease.episodes).tolist(), blame, lease.alone, isolate=True)

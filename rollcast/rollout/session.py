@@ -11,11 +11,14 @@ from typing import Any, Protocol, Self
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.layout import Spaces
+from rollcast.core.warnings import warnings_kept_in
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.recording.summary import Summary
 from rollcast.rollout import progress
+from rollcast.rollout.audit import Auditor
+from rollcast.rollout.findings import Findings
 from rollcast.rollout.inference_client import InferenceClient
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.numbering import EpisodeNumbers
@@ -56,7 +59,6 @@ class Session:
         self._last_check = last_check
         self.preflight, self.settings, self.spec = preflight, preflight.settings, preflight.spec
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
-        self.stats.has_several_policies = not (self.spec.caller_acts or "" in self.spec.policies)
         self.summary: Summary | None = None
         self.stream: Any = None  # the latest `Stream` that was started
         self.side_work: SideWork | None = None
@@ -143,7 +145,8 @@ class Session:
             specs = await self.preflight.check_groups(self.preflight.group_specs(policies), self.probes)
             if self._last_check:
                 await self._last_check(specs[0])
-            self.preflight.note_findings(specs, self.probes.versions)
+            with warnings_kept_in(self.preflight.warnings):
+                self.preflight.note_findings(specs, self.probes.versions)
             await self._start_recording(folder := self._claim_folder(lock))
             backend.keep_output_in(folder / files.LOGS)
             await self.registry.register(specs)
@@ -172,10 +175,15 @@ class Session:
         self.weights = WeightStore(await recorder.read(Ledger.latest_version))
         numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
         self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups))
-        self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings)
+        self.findings = Findings(recorder, description := self.preflight.description)
+        self.auditor = Auditor(pool, recorder, self.registry, self.weights, self.findings, stats, settings, description)
+        self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor)
+        await self.findings.keep(self.preflight.warnings)
         self._sinks = UserSinks(settings.output.sinks)
         self._closing.callback(self._sinks.close)
-        self.ingest = Ingest(recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed)
+        self.ingest = Ingest(
+            recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor
+        )
         self._reporting = Reporting(pool.backend, folder, stats)
         self._closing.push_async_callback(self._reporting.close)
         self.status_file = StatusFile(pool.backend, folder, stats, pool.workers)
@@ -197,7 +205,10 @@ class Session:
         with self.tasks.foreground():
             if self.side_work:
                 await self.side_work.wait()
+            if self.stats.has_success or self.preflight.is_resuming:
+                await self.findings.check_success_rule()
             await self.videos.render_remaining()
+            await self.auditor.finish()
             await self._reporting.draw()
 
     async def _close(self, error: BaseException | None) -> None:
@@ -221,6 +232,10 @@ class Session:
         await self.status_file.write()
         await self.pool.close()
         self.summary = await self.recorder.call(Recorder.finish, facts)
+        with warnings_kept_in(self.preflight.warnings):
+            warn_of_unused_options(self.summary, self.settings, self.stats)
+        if not set(self.preflight.warnings) <= set(self.summary["warnings"]):
+            await self.findings.keep(self.preflight.warnings)
+            self.summary = await self.recorder.call(Recorder.finish, facts)
         await self._reporting.write_page()
         await self._sinks.finish(self.summary)
-        warn_of_unused_options(self.summary, self.settings, self.stats)

@@ -33,8 +33,7 @@ class RunStats:
     episodes: int = 0
     errors: int = 0
     steps: int = 0
-    returns: float = 0.0
-    successes: int = 0
+    estimates: dict[str, Any] = field(default_factory=dict)  # the summary so far, as the page last showed it
     dropped: int = 0
     recorded: set[str] = field(default_factory=set)  # the paths that have had a value
     has_success: bool = False
@@ -50,7 +49,6 @@ class RunStats:
     longest: int = 0  # the steps of the longest recorded episode
     seems_endless: bool = False
     is_served: bool = False  # whether the policy is behind an address
-    has_several_policies: bool = False
     # Of this process alone, where the above include a resumed run's past:
     new_episodes: int = 0
     new_steps: int = 0
@@ -63,7 +61,7 @@ class RunStats:
     last_stepped: dict[int, float] = field(default_factory=dict)
 
     def set_totals(self, totals: Totals) -> None:
-        self.episodes, self.errors, self.steps, self.returns, self.successes = totals
+        self.episodes, self.errors, self.steps = totals
 
     def add_report(self, worker: int, report: SampleReport) -> None:
         if report.steps:
@@ -86,26 +84,18 @@ class RunStats:
         self.steps += steps
         self.new_steps += steps
         self.longest = max(self.longest, int(rows.table["length"].max(initial=0)))
-        self.returns += float(rows.table["return"].sum())
         if len(self.recorded) < MOST_PATHS:
             self.recorded.update(*rows.info.values())
-        self.successes += int((rows.table["success"] == 1).sum())
         self.has_success |= bool((rows.table["success"] >= 0).any())
         self.last = time.monotonic()
 
     def add_dropped(self, count: int) -> None:
         self.dropped += count
 
-    @property
-    def mean_return(self) -> float | None:
-        """None where it would pool different policies."""
-        return self.returns / self.episodes if self.episodes and not self.has_several_policies else None
-
-    @property
-    def success_rate(self) -> float | None:
-        """None without a signal, and where it would pool different policies."""
-        is_known = self.has_success or self.successes > 0
-        return self.successes / self.episodes if is_known and self.mean_return is not None else None
+    def running_estimates(self) -> dict[str, Any]:
+        """A mean of all that has ended would favour short episodes, so these are the page's."""
+        known = {name: self.estimates.get(name) for name in ("mean_episodes", "success_rate")}
+        return known | {"mean_return": self.estimates.get("return", {}).get("mean")}
 
     @property
     def elapsed(self) -> float:

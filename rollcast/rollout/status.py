@@ -37,8 +37,10 @@ class StatusFile:
             self._history.append((round(seconds, 3), stats.worker_steps.total()))
         if len(self._history) > MOST_POINTS:
             self._history, self._spacing = self._history[::2], 2 * self._spacing
-        status = {name: getattr(stats, name) for name in ("episodes", "steps", "wanted_episodes", "wanted_steps")}
-        status |= stats.facts() | {"mean_return": stats.mean_return, "success_rate": stats.success_rate}
+        status = {
+            name: getattr(stats, name) for name in ("episodes", "errors", "steps", "wanted_episodes", "wanted_steps")
+        }
+        status |= stats.facts() | stats.running_estimates()
         status |= {"time": time.time(), "history": self._history, "actors": list(map(self._actor, self.workers))}
         with contextlib.suppress(OSError):  # the recorder tells of a full disk
             write_json(self._folder / STATUS, status, durable=False)

@@ -2,8 +2,9 @@
 
 import logging
 
-from rollcast.core.errors import RunError
+from rollcast.core.errors import InputError, RunError
 from rollcast.core.stopping import block_ends
+from rollcast.recording.decision import NEEDS_RANGE
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.runner import play_rounds
 from rollcast.rollout.session import Session
@@ -19,6 +20,8 @@ async def play_until_decided(session: Session) -> None:
             groups = [number for number, spec in session.pool.specs.items() if spec.group.policy_label in remaining]
             await play_rounds(session, groups, end)
             decision = await session.recorder.call(Recorder.decision, end)
+            if decision["problem"] == NEEDS_RANGE:
+                raise InputError(" ".join([*decision["notes"][:1], NEEDS_RANGE, "Then continue with --resume."]))
             if decision["problem"]:
                 raise RunError(f"No decision can be made. {decision['problem']}")
             if decision["outcome"]:

@@ -14,6 +14,7 @@ from rollcast.core.settings import Settings
 from rollcast.envs.headless import blank_frames_advice
 from rollcast.recording.montage import write_clip, write_grids
 from rollcast.recording.recorder import Recorder, VideoRequest, writes
+from rollcast.rollout.audit import Auditor
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.registry import GroupRegistry
@@ -41,7 +42,9 @@ class VideoScheduler:
         stats: RunStats,
         folder: Path,
         settings: Settings,
+        auditor: Auditor,
     ) -> None:
+        self._auditor = auditor
         self._pool, self._recorder, self._registry, self._stats = pool, recorder, registry, stats
         self._folder, self._settings = folder, settings
         self.wanted: list[VideoRequest] = []  # from the recorder's latest answer
@@ -114,6 +117,7 @@ class VideoScheduler:
         await self._recorder.call(Recorder.store_video, video)
         spec = self._pool.specs[group]
         if video.diverged and spec.group.seeded and spec.group.traits.caveat != "unrepeatable":
+            await self._auditor.suspect(video.episode, group)
             switches = self._may_switch_to_live(group)
             log.warning(
                 f"This run does not repeat: a replay of episode {video.episode} of {spec.group.env} went differently, "

@@ -16,6 +16,12 @@ class WeightStore:
         self.latest = Weights(version)  # its values are a reference to them
         self.normaliser: Normaliser | None = None  # it goes on gathering; that of `latest` stays as published
         self._has_published = False
+        self.first_played: Weights | None = None  # the latest, when the first episode was recorded
+
+    @property
+    def have_changed(self) -> bool:
+        """Whether there have been new weights since the first episode, as in training."""
+        return self.first_played is not None and self.latest is not self.first_played
 
     def publish(self, values: Ref, version: int) -> None:
         self.latest, self._has_published = Weights(version, values, self.normaliser), True

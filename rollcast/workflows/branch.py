@@ -18,7 +18,7 @@ from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors
 from rollcast.core.records import ReplayJob
 from rollcast.core.settings import Settings
-from rollcast.core.statistics import mean_interval, wilson_interval
+from rollcast.core.statistics import mean_interval, rate_interval
 from rollcast.core.storable import is_nameless, stored_settings
 from rollcast.media.video import together
 from rollcast.policies.finding import find_policy
@@ -128,6 +128,11 @@ def _spec_and_job(run: Run, episode: int, policy: Any, settings: Settings) -> tu
         raise InputError(f"Episode {episode} is an error, and has no stored actions. `rollcast replay` plays it again.")
     with reading(run.folder) as ledger:
         group = ledger.groups()[ledger.group_and_length(episode)[0]]
+        if group.in_order:
+            raise InputError(
+                "The run was played in order, so a try would need all the episodes before it. Branch a run "
+                "whose reset(seed=) decides the whole episode."
+            )
         if problem := why_it_cannot_replay(group):
             raise InputError(f"Episode {episode} cannot be replayed. {problem}")
         if run.description["policy"] == CALLER or row["seed"] is None:
@@ -203,7 +208,7 @@ def _estimates(by_step: Mapping[int, list[Try]]) -> dict[str, Any]:
             {
                 "step": step,
                 "success_rate": successes / len(own) if has_signal else None,
-                "success_interval": wilson_interval(successes, len(own)) if has_signal and not are_identical else None,
+                "success_interval": rate_interval(successes, len(own)) if has_signal and not are_identical else None,
                 "return": float(returns.mean()) if len(returns) else None,
                 "return_interval": None if are_identical else mean_interval(returns),
                 "errors": len(own) - len(returns),

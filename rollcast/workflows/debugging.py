@@ -39,6 +39,8 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         log.warning(
             "The folder lacks the weights that this episode had, so it may go differently. --policy gives others."
         )
+    if group.in_order:
+        log.warning("The run was played in order, and this plays the episode alone, so it may go differently.")
     if is_nameless(group.observe):
         raise InputError(
             "A source of --observe was a Python function, which the folder cannot name. Debug with workers=0."

@@ -4,6 +4,7 @@ import logging
 import time
 from typing import Any
 
+from rollcast.core.warnings import warnings_kept_in
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.recorder import Recorder
@@ -38,7 +39,7 @@ def run(
             counted in its `errors`.
 
     Raises:
-        InputError: For bad input, before anything is recorded.
+        InputError: For bad input, or where the result would not be a plain loop's. What was recorded is kept.
         RunError: If the run cannot go on. What was recorded is kept.
     """
     with preserved(process_generators().values()):
@@ -49,6 +50,11 @@ def run(
 
 
 def run_session(session: Session, episodes: int | None, steps: int | None) -> None:
+    with warnings_kept_in(session.preflight.warnings):
+        _run_session(session, episodes, steps)
+
+
+def _run_session(session: Session, episodes: int | None, steps: int | None) -> None:
     if session.settings.verdict.until_decided:
         session.spec.wait_for_checkpoints()
     goal = session.preflight.set_goal(episodes, steps)

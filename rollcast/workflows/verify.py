@@ -10,7 +10,6 @@ from dataclasses import asdict
 from typing import Any
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.scoring import names_function
 from rollcast.actors.verification import Difference
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError, bad_paths_as_input_errors
@@ -23,6 +22,7 @@ from rollcast.recording.summary import Summary
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
+from rollcast.usercode import names_function
 from rollcast.workflows.replayable import ReplayableRun, why_it_cannot_replay
 from rollcast.workflows.stored import open_run
 from rollcast.workflows.stored_actors import JobBatches, StoredActors, stored_actors

@@ -89,7 +89,7 @@ def _probed(spec: GroupSpec, config: ActorConfig) -> GroupSpec:
         spec, source = replace(spec.with_group(traits=found.traits), spaces=found.spaces), spec.policy
         assert source
         tried = prober.probe_policy(spec, lambda batch: build_policy(source, batch))
-    for warning in (*found.warnings, *tried.warnings):
+    for warning in (*found.traits.env_warnings, *found.notes, *tried.warnings):
         log.warning(warning)
     return spec.with_traits(width=1) if tried.one_slot else spec
 

@@ -3,9 +3,8 @@ import math
 import numpy as np
 import pytest
 import simulations as simulate
-from scipy import integrate, stats
 
-from rollcast.core.confidence_sequences import STAKES, WEIGHTS, Asymptotic, Betting, as_rounds, p_value
+from rollcast.core.confidence_sequences import STAKES, WEIGHTS, Betting, as_rounds, p_value
 
 
 def test_the_evidence_is_the_capital_of_a_plain_loop_of_bets():
@@ -16,17 +15,8 @@ def test_the_evidence_is_the_capital_of_a_plain_loop_of_bets():
     assert WEIGHTS.sum() == pytest.approx(1)
 
 
-def test_the_asymptotic_evidence_is_a_mixture_of_scipys_noncentral_t():
-    values = np.random.default_rng(0).normal(0.4, 1, 25)
-    t = stats.ttest_1samp(values, 0).statistic
-    mixed = integrate.quad(lambda d: stats.nct.pdf(t, 24, 5 * d) * stats.norm.pdf(d, 0, 40**-0.5), -1.2, 2)[0]
-    found = Asymptotic().log_evidence(values[:, None], 0)[-1]
-    assert found == pytest.approx(math.log(2 * mixed / stats.t.pdf(t, 24)), abs=1e-4)
-
-
-@pytest.mark.parametrize("method", [Betting(), Asymptotic()])
-def test_an_interval_ends_where_the_evidence_is_just_enough(method):
-    values = np.random.default_rng(1).beta(2, 5, (80, 3))
+def test_an_interval_ends_where_the_evidence_is_just_enough():
+    method, values = Betting(), np.random.default_rng(1).beta(2, 5, (80, 3))
     low, high = method.interval(values)
     assert low < values.mean() < high
     assert [p_value(method, values, limit) for limit in (low, high)] == pytest.approx([0.05, 0.05], rel=1e-4)
@@ -36,8 +26,6 @@ def test_intervals_at_the_extremes():
     assert Betting().interval(np.ones((1, 1)))[0] < 0.03
     (low, high), mirrored = Betting().interval(np.zeros((100, 1))), Betting().interval(np.ones((100, 1)))
     assert low == 0 and 0.036 < high < 0.07 and mirrored == pytest.approx([1 - high, 1])  # 0.036 is Clopper-Pearson's
-    assert Asymptotic().interval(np.ones((19, 1))) is None
-    assert Asymptotic().interval(np.full((20, 1), 1e15)) == [1e15, 1e15]
 
 
 def test_a_missing_episode_is_no_bet():
@@ -61,4 +49,4 @@ def test_cases_with_unequal_rates_or_shared_seeds_keep_their_coverage():
 def test_coverage_at_every_round():
     assert min(map(simulate.anytime_coverage, (0.01, 0.5, 0.99))) >= 0.94
     assert simulate.anytime_paired_coverage((0.97, 0.99)) >= 0.94
-    assert min(map(simulate.asymptotic_coverage, ("normal", "exponential"))) >= 0.94
+    assert simulate.false_winners_by_return(200) <= 0.05

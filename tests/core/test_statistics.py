@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rollcast.core.statistics import describe, difference_interval, wilson_interval
+from rollcast.core.statistics import describe, difference_interval, rate_interval
 
 
 @pytest.mark.parametrize("n", [10, 37, 1000])
@@ -21,7 +21,7 @@ def test_the_numbers_agree_with_scipy_and_rliable(n):
     welch = stats.ttest_ind(other[3:], values, equal_var=False).confidence_interval()
     assert difference_interval(values, other[3:]) == pytest.approx(list(welch))
     for successes in (0, 3, n):
-        assert wilson_interval(successes, n) == pytest.approx(
+        assert rate_interval(successes, n) == pytest.approx(
             list(stats.binomtest(successes, n).proportion_ci(method="wilson"))
         )
 
@@ -38,8 +38,8 @@ def test_intervals_cover_the_truth_about_95_times_in_100(law):
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.5, 0.9])
-def test_wilson_intervals_cover(rate):
-    intervals = [wilson_interval(k, 60) for k in np.random.default_rng(0).binomial(60, rate, 3000)]
+def test_rate_intervals_cover(rate):
+    intervals = [rate_interval(k, 60) for k in np.random.default_rng(0).binomial(60, rate, 3000)]
     assert 0.92 <= np.mean([low <= rate <= high for low, high in intervals]) <= 0.98
 
 
@@ -83,7 +83,7 @@ def test_the_interval_of_a_difference_is_finite_and_holds_it(first, second):
 
 
 @given(st.integers(1, 10**9), st.sampled_from([0, 1]), st.booleans())
-def test_wilson_intervals_hold_rates_at_the_edges(n, few, flipped):
+def test_rate_intervals_hold_rates_at_the_edges(n, few, flipped):
     successes = n - few if flipped else few
-    low, high = wilson_interval(successes, n)
+    low, high = rate_interval(successes, n)
     assert 0 <= low <= successes / n <= high <= 1 and low < high

@@ -8,7 +8,7 @@ from toys import Counter
 
 import rollcast
 from rollcast.core.confidence_sequences import Betting
-from rollcast.core.statistics import wilson_interval
+from rollcast.core.statistics import rate_interval
 
 REACHING = f"{TOYS}:Reaching"
 NEVER, RARELY, OFTEN = (f"{TOYS}:always_{action}" for action in range(3))  # 0%, 20% and 70%
@@ -46,7 +46,7 @@ def test_all_intervals_after_a_stop_are_anytime_valid_in_compare_too():
     rare, best = (successes(summary, group["name"]) for group in summary.groups)
     group = summary.groups[1]
     assert group["success_interval"] == Betting().interval(best) and group["return"]["intervals"]["iqm"] is None
-    assert np.ptp(group["success_interval"]) > np.ptp(wilson_interval(best.sum(), len(best)))
+    assert np.ptp(group["success_interval"]) > np.ptp(rate_interval(best.sum(), len(best)))
     found = rollcast.compare("a", videos=0)
     assert [found.success["low"], found.success["high"]] == Betting(-1, 1).interval(best - rare)
     assert found.verdict["winner"] == "b" and "anytime-valid" in found.notes[0]
@@ -128,4 +128,4 @@ def test_a_resume_neither_undoes_a_decision_nor_narrows_its_intervals():
     assert run(REACHING, [RARELY, OFTEN], episodes=played, out="a", resume=True).groups == first.groups
     assert "anytime-valid" in rollcast.compare("a", videos=0).notes[0]
     whole = run(REACHING, [RARELY, OFTEN], episodes=200, out="a", resume=True).groups[1]
-    assert whole["success_interval"] == wilson_interval(round(200 * whole["success_rate"]), 200)
+    assert whole["success_interval"] == rate_interval(round(200 * whole["success_rate"]), 200)

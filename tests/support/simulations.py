@@ -1,21 +1,23 @@
 """Simulated outcomes with known truths, put through Rollcast's own statistics. For tests and benchmarks/verdicts.py."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 from scipy import stats
 
 from rollcast.core import success_difference
 from rollcast.core.aggregates import SeedScores
-from rollcast.core.confidence_sequences import Asymptotic, Betting
-from rollcast.core.statistics import wilson_interval
+from rollcast.core.confidence_sequences import Betting
+from rollcast.core.statistics import describe, rate_interval
 from rollcast.core.stopping import block_ends, choose_best
 
 TRIALS, ROUNDS = 2000, 1000
-RETURNS = {  # each with the mean 0
+RETURNS = {
     "normal": lambda rng, size: rng.normal(size=size),
-    "exponential": lambda rng, size: rng.exponential(size=size) - 1,
-    "crashing in 2%": lambda rng, size: rng.normal(size=size) - 50 * (rng.random(size) < 0.02) + 1,
+    "exponential": lambda rng, size: rng.exponential(size=size),
+    "two peaks": lambda rng, size: rng.normal(size=size) + 10 * (rng.random(size) < 0.7),
+    "crashing in 2%": lambda rng, size: rng.normal(size=size) - 50 * (rng.random(size) < 0.02),
 }
 
 
@@ -34,8 +36,10 @@ def false_winners(count, rate, trials=TRIALS):
     return np.mean([bool(each.defeats) for each in found])  # even one policy that is dropped counts
 
 
-def false_winners_by_return(shape):
-    found = (choose_best(RETURNS[shape](rng, (2, ROUNDS, 1)), Asymptotic(), ROUNDS) for rng in generators())
+def false_winners_by_return(trials=TRIALS):
+    """Two policies with the mean return 98: one is steady, and one gets 100 or crashes."""
+    pairs = (np.stack([np.full(ROUNDS, 98.0), 100.0 * (rng.random(ROUNDS) < 0.98)]) for rng in generators(trials))
+    found = (choose_best(pair[..., None], Betting(0, 100), ROUNDS) for pair in pairs)
     return np.mean([each.outcome == "winner" for each in found])
 
 
@@ -62,13 +66,21 @@ def anytime_paired_coverage(rates):
     return np.mean([always_covers(Betting(-1, 1), each, rates[1] - rates[0]) for each in differences])
 
 
-def asymptotic_coverage(shape):
-    return np.mean([always_covers(Asymptotic(), RETURNS[shape](rng, (ROUNDS, 1)), 0) for rng in generators()])
+def return_coverage(shape, count, trials=TRIALS):
+    """For each estimate of a summary: the share of its intervals that hold the truth."""
+    many, covered = RETURNS[shape](np.random.default_rng(0), 4 * 10**6), defaultdict(list)
+    truths = {"mean": many.mean(), "median": np.median(many), "iqm": stats.trim_mean(many, 0.25), "std": many.std()}
+    for rng in generators(trials):
+        for name, interval in describe(RETURNS[shape](rng, count))["intervals"].items():
+            covered[name] += [interval[0] <= truths[name] <= interval[1]] if interval else []
+    return {name: np.mean(covered[name]) if covered[name] else None for name in truths}
 
 
-def wilson_coverage(rate, count):
-    intervals = (wilson_interval(int(rng.binomial(count, rate)), count) for rng in generators())
-    return np.mean([low <= rate <= high for low, high in intervals])
+def lowest_rate_coverage(count):
+    """Worked out exactly, over a fine grid of true rates."""
+    rates, successes = np.linspace(0.0005, 0.9995, 1999)[:, None], np.arange(count + 1)
+    low, high = np.array([rate_interval(each, count) for each in successes]).T
+    return (stats.binom.pmf(successes, count, rates) * ((low <= rates) & (rates <= high))).sum(axis=1).min()
 
 
 def paired_coverage(rates, count):
@@ -77,16 +89,22 @@ def paired_coverage(rates, count):
     return np.mean([each.low <= rates[1] - rates[0] <= each.high for each in found])
 
 
-def bootstrap_coverage(seeds):
+def bootstrap_coverage(seeds, trials=TRIALS):
     """Five tasks, whose seeds' scores have Beta distributions, from mostly failing to mostly solved."""
-    shapes, covered = [(1, 4), (2, 3), (2, 2), (3, 2), (4, 1)], {"iqm": [], "mean": [], "optimality_gap": []}
+    shapes, covered = [(1, 4), (2, 3), (2, 2), (3, 2), (4, 1)], defaultdict(list)
     many = np.concatenate([np.random.default_rng(0).beta(*shape, 10**6) for shape in shapes])
     truths = {"iqm": stats.trim_mean(many, 0.25), "mean": many.mean(), "optimality_gap": 1 - many.mean()}
-    for rng in generators():
-        sample = SeedScores([rng.beta(*shape, seeds) for shape in shapes], range(len(shapes)), rng)
-        for name, truth in truths.items():
-            low, high = getattr(sample, name)()["interval"]
-            covered[name].append(low <= truth <= high)
+    truths |= {"median": 0.5, "profile": (many > 0.5).mean(), "improvement": 0.5}
+    for rng in generators(trials):
+        sample, rival = (SeedScores([rng.beta(*shape, seeds) for shape in shapes], range(5), rng) for _ in range(2))
+        found = {name: getattr(sample, name)() for name in ("iqm", "mean", "median", "optimality_gap")}
+        found |= {
+            "profile": sample.profile(np.array([0.5]))[0],
+            "improvement": sample.probability_of_improvement(rival),
+        }
+        for name, estimate in found.items():
+            if interval := estimate["interval"]:
+                covered[name].append(interval[0] <= truths[name] <= interval[1])
     return {name: np.mean(each) for name, each in covered.items()}
 
 

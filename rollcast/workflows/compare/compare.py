@@ -15,7 +15,12 @@ from rollcast.core.errors import InputError
 from rollcast.core.settings import read_team
 from rollcast.recording.report.charts import bins
 from rollcast.recording.summary import Summary
-from rollcast.workflows.compare.differences import check_same_envs, check_same_teams, describe_differences
+from rollcast.workflows.compare.differences import (
+    check_same_envs,
+    check_same_teams,
+    describe_differences,
+    different_success_rules,
+)
 from rollcast.workflows.compare.estimates import Samples, case_table
 from rollcast.workflows.compare.output import write_comparison
 from rollcast.workflows.compare.sides import Key, read_sides
@@ -52,9 +57,10 @@ def compare(
     check_same_teams(*sides)
     samples, differences = Samples.of(*sides), describe_differences(*sides)
     _warn(samples, differences)
-    returns, pairs = samples.returns(), len(samples.keys[0]) if samples.is_paired else 0
-    by_success = goes_by_success(samples)[0]
-    table = case_table(samples, by_success)
+    returns, by_success = samples.returns(), goes_by_success(samples)[0]
+    shared = len(samples.keys[0]) if samples.is_paired else 0
+    pairs = len((samples if by_success else samples.finished).keys[0]) if shared else 0
+    table = case_table(samples, by_success, has_verdict=not different_success_rules(*sides))
     result = Summary(
         a=str(a),
         b=str(a if b is None else b),
@@ -65,12 +71,12 @@ def compare(
         differences=differences,
         paired=samples.is_paired,
         pairs=pairs,
-        unpaired=sum(len(side.outcomes) for side in sides) - 2 * pairs,
+        unpaired=sum(len(side.outcomes) for side in sides) - 2 * shared,
         difference={"mean": returns["difference"], "low": returns["low"], "high": returns["high"]},
         means={name: returns[name] for name in "ab"},
         errors=_errors(samples),
     )
-    result.update(_changed_pairs(samples, by_success, max(LISTED, videos)) | table)
+    result.update(_changed_pairs(samples.finished, by_success, max(LISTED, videos)) | table)
     if out is not None or videos:
         write_comparison(result, sides, videos, out)
     return result
@@ -89,21 +95,21 @@ def _warn(samples: Samples, differences: list[str]) -> None:
         )
     if not samples.has_intervals:
         log.warning(
-            "A run's episodes are copies of each other, as its summary says, so the difference has no interval."
+            "A run's episodes are no independent samples, as its summary says, so the difference has no interval."
         )
 
 
 def _errors(samples: Samples) -> dict[str, Any]:
     """How many there are in A alone, in B alone and in both, and the first of each side's own."""
-    a, b = samples.sides
-    counts, first = {"both": len(a.errors.keys() & b.errors.keys()) if samples.is_paired else 0}, []
+    in_both = set(samples.errors[0]) & set(samples.errors[1]) if samples.is_paired else set()
+    counts, first = {"both": len(in_both)}, []
     for place, (name, side) in enumerate(zip("ab", samples.sides, strict=True)):
-        keys = samples.errors[place]
+        keys = [key for key in samples.errors[place] if key not in in_both]
         counts[name] = len(keys)
         for key in keys[:LISTED]:
             row = side.run.row(side.errors[key])
             first.append({"side": name, "case": key[0], **{each: row[each] for each in ("episode", "seed", "error")}})
-    return counts | {"first": first}
+    return counts | {"too_many": samples.has_too_many_errors, "first": first}
 
 
 def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, Any]:

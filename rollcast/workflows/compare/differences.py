@@ -13,8 +13,7 @@ from rollcast.core.vary_option import vary_texts
 from rollcast.recording.report.table import shortened
 from rollcast.workflows.compare.sides import Side
 
-SUCCESS_OPTIONS = ("success", "success_when")
-OPTIONS = (*SUCCESS_OPTIONS, "seeding", "latency")
+OPTIONS = ("success", "seeding", "latency", "in_order")
 CASES_NAMED, LONGEST_VALUE = 3, 80
 
 
@@ -44,8 +43,26 @@ def check_same_teams(a: Side, b: Side) -> None:
             )
 
 
-def define_success_alike(a: Side, b: Side) -> bool:
-    return all(a.settings[name] == b.settings[name] for name in SUCCESS_OPTIONS)
+def different_success_rules(a: Side, b: Side) -> str:
+    """Empty if both runs count the same things as a success. Otherwise, how to make them."""
+    checksums = [side.run.description.get("success_checksum") for side in (a, b)]
+    is_same = checksums[0] == checksums[1] if all(checksums) else a.settings["success"] == b.settings["success"]
+    goes_by_step = (a.has_success or b.has_success) and not isinstance(a.settings["success"], float)
+    if is_same and not (goes_by_step and a.success_steps.isdisjoint(b.success_steps)):
+        return ""
+    first, second = _success_flags(a), _success_flags(b)
+    edited = ", whose code differs" if first == second else ""
+    return (
+        f"The runs count success by different rules, so there is no verdict: A has {first}, and B has "
+        f"{second}{edited}. Play B again as a new run with {first}, and compare that."
+    )
+
+
+def _success_flags(side: Side) -> str:
+    success, when = side.settings["success"], side.settings["success_when"]
+    flags = {"--success": None if success is None else f"{success:g}" if isinstance(success, float) else success}
+    flags["--success-when"] = None if when == "auto" else when
+    return " ".join(f"{name} {value}" for name, value in flags.items() if value) or "no --success or --success-when"
 
 
 def describe_differences(a: Side, b: Side) -> list[str]:

@@ -9,10 +9,19 @@ from typing import Any
 import numpy as np
 
 from rollcast.core import success_difference
-from rollcast.core.confidence_sequences import as_rounds, method_for, p_value
+from rollcast.core.confidence_sequences import Betting, as_rounds, p_value
+from rollcast.core.layout import same_reward
 from rollcast.core.records import Array
-from rollcast.core.statistics import ALPHA, clustered_mean_interval, design_effect, difference_interval, mean_interval
-from rollcast.recording.decision import has_stopped_early, shares_seeds
+from rollcast.core.statistics import (
+    ALPHA,
+    clustered_mean_interval,
+    design_effect,
+    difference_interval,
+    has_too_many_errors,
+    mean_interval,
+)
+from rollcast.recording.counting import has_stopped_early
+from rollcast.recording.decision import shares_seeds
 from rollcast.workflows.compare.sides import Key, Side
 
 KeysOfEach = tuple[list[Key], list[Key]]  # A's, and B's
@@ -25,16 +34,41 @@ class Samples:
 
     sides: tuple[Side, Side]
     keys: KeysOfEach
-    errors: KeysOfEach  # of paired episodes, only those that the other side played to their end
     is_paired: bool
 
     @classmethod
     def of(cls, a: Side, b: Side) -> "Samples":
         shared = [key for key in a.outcomes if key in b.outcomes and key[1] >= 0]
-        if not shared:
-            return cls((a, b), (list(a.outcomes), list(b.outcomes)), (list(a.errors), list(b.errors)), False)
-        errors = [key for key in a.errors if key in b.outcomes], [key for key in b.errors if key in a.outcomes]
-        return cls((a, b), (shared, shared), errors, True)
+        if all(key in a.errors or key in b.errors for key in shared):
+            return cls((a, b), (list(a.outcomes), list(b.outcomes)), False)
+        return cls((a, b), (shared, shared), True)
+
+    @functools.cached_property
+    def errors(self) -> KeysOfEach:
+        a, b = ([key for key in keys if key in side.errors] for side, keys in zip(self.sides, self.keys, strict=True))
+        return a, b
+
+    @functools.cached_property
+    def finished(self) -> "Samples":
+        """Without the errors, and without their partners."""
+        a, b = map(set, self.errors)
+        return self._without((a | b, a | b) if self.is_paired else (a, b))
+
+    @functools.cached_property
+    def with_signal(self) -> "Samples":
+        """Without the cases in which neither side has a success signal."""
+        cases = self.sides[0].cases_with_signal | self.sides[1].cases_with_signal
+        silent = {key for keys in self.keys for key in keys if key[0] not in cases}
+        return self._without((silent, silent))
+
+    def _without(self, left_out: tuple[set[Key], set[Key]]) -> "Samples":
+        a, b = ([key for key in keys if key not in own] for keys, own in zip(self.keys, left_out, strict=True))
+        return replace(self, keys=(a, b))
+
+    @property
+    def has_too_many_errors(self) -> bool:
+        counts = zip(map(len, self.keys), map(len, self.errors), strict=True)
+        return any(has_too_many_errors(played - errors, errors) for played, errors in counts)
 
     @property
     def has_intervals(self) -> bool:
@@ -67,10 +101,16 @@ class Samples:
 
     def by_case(self) -> dict[str, "Samples"]:
         """The cases that both sides have episodes in."""
-        keys, errors = _by_case(self.keys), _by_case(self.errors)
-        return {case: replace(self, keys=own, errors=errors[case]) for case, own in keys.items() if all(own)}
+        return {case: replace(self, keys=own) for case, own in _by_case(self.keys).items() if all(own)}
 
     def returns(self, alpha: float = ALPHA) -> Estimate:
+        """Over the episodes that are no errors. "steady" is true where B is ahead or behind by the same in each."""
+        if not all(self.finished.keys):
+            return dict.fromkeys(("a", "b", "difference", "low", "high")) | {"steady": False}
+        estimate = self.finished._returns(alpha)
+        return estimate | {"low": None, "high": None, "steady": False} if self.has_too_many_errors else estimate
+
+    def _returns(self, alpha: float) -> Estimate:
         a, b = self.values("return_")
         if not self.repeats_seeds:
             interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
@@ -82,44 +122,39 @@ class Samples:
             interval = self._anytime_estimate((a, b), self._return_range((a, b)), alpha)[0]
         low, high = interval if interval and self.has_intervals else (None, None)
         means = {"a": float(a.mean()), "b": float(b.mean())}
-        return means | {"difference": means["b"] - means["a"], "low": low, "high": high}
+        # Values with no spread have no interval, but the sign test still holds.
+        seeds = min(len({key[1] for key in keys}) for keys in self.keys)
+        is_steady = not interval and self.has_intervals and not self.stopped_early and 2 * 0.5**seeds < alpha
+        is_steady = is_steady and not same_reward(means["a"], means["b"])
+        return means | {"difference": means["b"] - means["a"], "low": low, "high": high, "steady": is_steady}
 
-    def success(self, alpha: float = ALPHA, errors_fail: int | None = None) -> Estimate:
-        """With `errors_fail`, the errors of that side count as its failures."""
-        values = list(self.values("success"))
-        if errors_fail is not None:
-            errors, other = self.errors[errors_fail], 1 - errors_fail
-            values[errors_fail] = np.append(values[errors_fail], np.zeros(len(errors), bool))
-            partners = [self.sides[other].outcomes[key].success for key in errors if self.is_paired]
-            values[other] = np.append(values[other], np.array(partners, bool))
-        a, b = values
+    def success(self, alpha: float = ALPHA) -> Estimate | None:
+        """Errors count as failures. None if no case has a signal."""
+        return self.with_signal._success(alpha) if all(self.with_signal.keys) else None
+
+    def _success(self, alpha: float) -> Estimate:
+        a, b = values = self.values("success")
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
-            unit = self._design_effect(b.astype(float) - a, 0, errors_fail)
+            unit = self._design_effect(b.astype(float) - a, 0)
             found = success_difference.paired(gained / unit, lost / unit, len(a) / unit, alpha)
             changes = {"gained": gained, "lost": lost, "difference": (gained - lost) / len(a)}
         else:
             counts = []
             for place, own in enumerate(values):
-                unit = self._design_effect(2 * (own - own.mean()), place, errors_fail)
+                unit = self._design_effect(2 * (own - own.mean()), place)
                 counts.append((round(own.sum() / unit), round(len(own) / unit)))
             found = success_difference.unpaired(counts[0], counts[1], alpha)
             changes = {"difference": float(b.mean() - a.mean())}
         estimate: Estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
         estimate |= dict(zip(("difference", "low", "high", "p_value"), found, strict=True))
         if self.stopped_early:
-            (estimate["low"], estimate["high"]), estimate["p_value"] = self._anytime_estimate(
-                (a, b), (0, 1), alpha, errors_fail
-            )
+            interval, estimate["p_value"] = self._anytime_estimate((a, b), (0, 1), alpha)
+            estimate["low"], estimate["high"] = interval or (None, None)
         return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
 
-    def _keys_of(self, place: int, errors_fail: int | None) -> list[Key]:
-        """Of one side's values, which may end with the errors that count as failures."""
-        has_errors = errors_fail is not None and (self.is_paired or place == errors_fail)
-        return self.keys[place] + (self.errors[errors_fail or 0] if has_errors else [])
-
-    def _design_effect(self, values: Array, place: int, errors_fail: int | None) -> float:
-        return design_effect(values, _seed_numbers(self._keys_of(place, errors_fail))) if self.repeats_seeds else 1
+    def _design_effect(self, values: Array, place: int) -> float:
+        return design_effect(values, _seed_numbers(self.keys[place])) if self.repeats_seeds else 1
 
     def _return_range(self, returns: tuple[Array, Array]) -> Any:
         """The bounds that a run was given, if both sides keep to them."""
@@ -128,14 +163,13 @@ class Samples:
             bounds if bounds and all(bounds[0] <= each.min() and each.max() <= bounds[1] for each in returns) else None
         )
 
-    def _anytime_estimate(
-        self, values: tuple[Array, Array], bounds: Any, alpha: float, errors_fail: int | None = None
-    ) -> tuple[Any, float | None]:
-        """The interval of the difference, and for pairs its p-value. The values may end with one side's errors."""
-        method = method_for(bounds, any(shares_seeds(side.groups.values()) for side in self.sides))
+    def _anytime_estimate(self, values: tuple[Array, Array], bounds: Any, alpha: float) -> tuple[Any, float | None]:
+        """The interval of the difference, and for pairs its p-value. Without bounds there is neither."""
+        if not bounds:
+            return None, None
+        method = Betting(bounds[0], bounds[1], any(shares_seeds(side.groups.values()) for side in self.sides))
         tables = []
-        for place, side in enumerate(self.sides):
-            keys = self._keys_of(place, errors_fail)
+        for place, (side, keys) in enumerate(zip(self.sides, self.keys, strict=True)):
             if self.has_grid:
                 tables.append(_seed_means(values[place], keys)[:, None])
                 continue
@@ -146,10 +180,6 @@ class Samples:
             return method.interval(differences, alpha), p_value(method, differences)
         a, b = (method.interval(table, alpha / 2) for table in tables)
         return a and b and [b[0] - a[1], b[1] - a[0]], None
-
-    def wins_despite_errors(self, winner: str, alpha: float = ALPHA) -> bool:
-        estimate = self.success(alpha, errors_fail="ab".index(winner))
-        return (estimate["p_value"] or 0) < alpha and winner_of(estimate) == winner
 
 
 def _seed_numbers(keys: list[Key]) -> Array:
@@ -171,6 +201,8 @@ def _by_case(keys: KeysOfEach) -> dict[str, KeysOfEach]:
 
 
 def winner_of(estimate: Estimate) -> str | None:
+    if estimate.get("steady"):
+        return "b" if estimate["difference"] > 0 else "a"
     if estimate["low"] is None:
         return None
     if estimate.get("p_value") is not None:  # it agrees with the interval, and has no rounding error
@@ -178,7 +210,7 @@ def winner_of(estimate: Estimate) -> str | None:
     return "b" if estimate["low"] > 0 else "a" if estimate["high"] < 0 else None
 
 
-def case_table(samples: Samples, by_success: bool) -> dict[str, Any]:
+def case_table(samples: Samples, by_success: bool, has_verdict: bool) -> dict[str, Any]:
     """With Bonferroni's correction, so that all the cases' intervals hold together at 95%."""
     cases = samples.by_case()
     if len(cases) < 2:
@@ -189,9 +221,7 @@ def case_table(samples: Samples, by_success: bool) -> dict[str, Any]:
         if success and success["p_value"] is not None:
             success["p_value"] = min(1.0, success["p_value"] * len(cases))
         counts = dict(zip("ab", map(len, own.keys), strict=True))
-        winner = winner_of(success or returns)
-        if success and winner and not own.wins_despite_errors(winner, alpha):
-            winner = None
+        winner = winner_of(success or returns) if has_verdict else None
         rows.append({"case": case, "episodes": counts, "success": success, "return": returns, "winner": winner})
     all_counts = {len(keys) for own in cases.values() for keys in own.keys}
     if samples.is_paired and len(all_counts) == 1:  # every case has the same weight already
@@ -204,8 +234,10 @@ def case_table(samples: Samples, by_success: bool) -> dict[str, Any]:
     return {"cases": rows, "average": average}
 
 
-def _average(estimates: list[Estimate]) -> Estimate:
+def _average(of_cases: list[Estimate | None]) -> Estimate | None:
     """Averages independent estimates. Their margins on each side add as squares, as in Zou and Donner's method."""
+    if not (estimates := [each for each in of_cases if each and each["difference"] is not None]):
+        return None
     average: Estimate = {name: float(np.mean([each[name] for each in estimates])) for name in ("a", "b", "difference")}
     if any(each["low"] is None for each in estimates):
         return average | {"low": None, "high": None}

@@ -2,16 +2,22 @@
 
 import functools
 import json
+import math
+import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rollcast.core.agents import agents_matching, returns_in
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.storable import stored_settings
+from rollcast.core.success import ENDED_TRUE, WAS_TRUE, When
 from rollcast.recording.caveats import find_caveats
+from rollcast.recording.counting import Counting, is_error, success_when
 from rollcast.recording.ledger import reading
 from rollcast.workflows.stored import Run
 
@@ -21,7 +27,7 @@ POLICIES_NAMED = 20
 
 
 class Outcome(NamedTuple):
-    """The result of an episode that was played to its end."""
+    """The result of an episode. An error is a failure, and its return is NaN."""
 
     episode: int
     return_: float
@@ -35,10 +41,11 @@ class Side:
     run: Run
     label: str  # where the run has several policies
     groups: dict[str, Group]  # by case
-    outcomes: dict[Key, Outcome]
+    outcomes: dict[Key, Outcome]  # of the episodes that count
     errors: dict[Key, int]  # the episode of each
-    indices: dict[Key, int]  # of both kinds, in their cases
+    indices: dict[Key, int]  # in their cases
     cases_with_signal: set[str]  # of success
+    success_steps: set[When]  # the values of --success-when that would give these very successes
     has_copies: bool
     has_learned: bool  # its weights changed from one episode to another
     teams: dict[str, list[str]]  # by case: the agents whose returns are added up, where there are several
@@ -128,29 +135,46 @@ def _read_side(run: Run, label: str, groups: list[Group], team: Sequence[str]) -
     teams = {group.number: _team_of(group, team or group.team) for group in groups}
     rescored = {group.number for group in groups if teams[group.number] != _team_of(group, group.team)}
     by_number, outcomes, errors, indices = {group.number: group for group in groups}, {}, {}, {}
-    with_signal, versions = set[str](), set[int]()
     with reading(run.folder) as ledger:
-        for page in ledger.pages('"group", "index", seed, return, success, last_version, error IS NOT NULL, info'):
-            for episode, group, index, seed, total, success, version, is_error, info in (
-                row for row in page if row[1] in by_number
-            ):
-                if group in rescored and not is_error:
-                    total, success = sum(returns_in(json.loads(info), teams[group]).values()), None
-                key = by_number[group].case, -1 - episode if seed is None else seed, _values(by_number[group], index)
-                indices[key] = index
-                if is_error:
+        counting = Counting(ledger, run.description)
+        if counting.refusal:
+            raise InputError(f"{run.folder} has no results to compare. {counting.refusal}")
+        played = counting.of(groups)
+        has_learned = len(np.unique(played["last_version"][~is_error(played)])) > 1
+        counted = (
+            played if has_learned else np.concatenate([played[:0], *(counting.counted([each]) for each in groups)])
+        )
+        results = {episode: rest for episode, *rest in counted[["episode", "return", "success"]].tolist()}
+        for page in ledger.pages('"group", "index", seed, info'):
+            for episode, group, index, seed, info in (row for row in page if row[0] in results):
+                total, success = results[episode]
+                key = _case(by_number[group]), -1 - episode if seed is None else seed, _values(by_number[group], index)
+                if math.isnan(total):
                     errors[key] = episode
-                else:
-                    outcomes[key] = Outcome(episode, total, bool(success))
-                    versions.add(version)
-                    if success is not None:
-                        with_signal.add(key[0])
-        if not outcomes:
+                elif group in rescored:
+                    total = sum(returns_in(json.loads(info), teams[group]).values())
+                outcomes[key], indices[key] = Outcome(episode, total, success == 1 and group not in rescored), index
+        if len(outcomes) == len(errors):
             whose = f" of {label}" if label else ""
-            raise InputError(f"{run.folder} has no finished episode{whose} to compare.")
-        has_copies = bool(find_caveats(groups, ledger.outcome_table()).dependent)
-    by_case = {group.case: group for group in groups}
-    teams_by_case = {group.case: teams[group.number] for group in groups if group.traits.agents}
+            advice = " Finish it with --resume." if len(counted) < len(played) else ""
+            raise InputError(f"{run.folder} has no finished episode{whose} to compare.{advice}")
+        has_copies = bool(find_caveats(ledger, groups, counting).dependent)
+    with_signal = {_case(group) for group in groups if group.number in counting.with_signal - rescored}
+    by_case = {_case(group): group for group in groups}
+    steps = _success_steps(counting, groups, stored_settings(run.description))
+    teams_by_case = {_case(group): teams[group.number] for group in groups if group.traits.agents}
     return Side(
-        run, label, by_case, outcomes, errors, indices, with_signal, has_copies, len(versions) > 1, teams_by_case
+        run, label, by_case, outcomes, errors, indices, with_signal, steps, has_copies, has_learned, teams_by_case
     )
+
+
+def _case(group: Group) -> str:
+    return unicodedata.normalize("NFC", group.case)
+
+
+def _success_steps(counting: Counting, groups: list[Group], settings: Mapping[str, Any]) -> set[When]:
+    """A run that was given no --success-when fits both, if no episode lost its success again."""
+    flags = counting.of(groups)["success_flags"]
+    if settings["success_when"] == "auto" and ((flags & WAS_TRUE != 0) == (flags & ENDED_TRUE != 0)).all():
+        return {"auto", "end", "any"}
+    return {settings["success_when"], success_when(counting, groups, settings)}

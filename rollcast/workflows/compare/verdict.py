@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollcast.core.errors import first_few
-from rollcast.workflows.compare.differences import define_success_alike
+from rollcast.core.statistics import MOST_ERRORS
+from rollcast.workflows.compare.differences import different_success_rules
 from rollcast.workflows.compare.estimates import Estimate, Samples, winner_of
 
 LISTED = 5
@@ -14,20 +15,20 @@ LISTED = 5
 def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[str, Any]:
     """Gives the "success", "verdict" and "notes" of a comparison, from the returns' estimate and the table by case."""
     by_success, notes = goes_by_success(samples)
+    other_rules = different_success_rules(*samples.sides)
     if samples.stopped_early:
         notes.append("A run was played with --until-decided, so the intervals and the p-value are anytime-valid.")
     if samples.repeats_seeds:
         notes.append("Several episodes share each seed, so the intervals and the p-value take a seed as their unit.")
     success = samples.success() if by_success else None
     winner, by = winner_of(success or returns), "success" if success else "return"
-    if objections := list(_objections(samples, winner, by, table["average"])):
+    if objections := list(filter(None, [other_rules, *_objections(samples, winner, by, table["average"])])):
         winner = None
     elif success:
         notes += _about_returns(success, returns)
-    if success:
-        success["difference_if_errors_of_b_fail"] = samples.success(errors_fail=1)["difference"]
     notes += [*objections, *_about_cases(samples, by_success)]
-    return {"success": success, "verdict": {"winner": winner, "by": by}, "notes": notes}
+    verdict = {"winner": winner, "by": by}
+    return {"success": success, "verdict": verdict, "different_rules": other_rules or None, "notes": notes}
 
 
 def _objections(samples: Samples, winner: str | None, by: str, average: dict[str, Any] | None) -> Iterator[str]:
@@ -38,18 +39,14 @@ def _objections(samples: Samples, winner: str | None, by: str, average: dict[str
                 f"The weights of {name} changed as it played, so its episodes are of no one policy. Evaluate the "
                 "trained policy with `rollcast run ENV --policy ...`, and compare that run."
             )
-    if winner and by == "success" and not samples.wins_despite_errors(winner):
-        rates = samples.success(errors_fail="ab".index(winner))
-        yield (
-            f"{winner.upper()} succeeds more often, but not clearly once its errors count as failures: the rates are "
-            f"then {rates['a']:.1%} for A and {rates['b']:.1%} for B."
-        )
+    if by == "return" and samples.has_too_many_errors:
+        yield f"Over {MOST_ERRORS:.0%} of a side's episodes are errors, so its mean return can decide nothing."
     if (
         winner
         and average
         and not samples.is_paired
         and not _mix_cases_alike(samples)
-        and winner_of(average[by]) != winner
+        and (not average[by] or winner_of(average[by]) != winner)
     ):
         yield "The runs play their cases in different proportions, and the average over cases has no such winner."
 
@@ -65,19 +62,21 @@ def _about_cases(samples: Samples, by_success: bool) -> Iterator[str]:
         yield f"The table leaves out {first_few(missing, LISTED)}, where a side has no finished episode to compare."
     with_signal = a.cases_with_signal | b.cases_with_signal
     if by_success and (silent := [case for case in compared if case not in with_signal]):
-        yield f"No episode in {first_few(silent, LISTED)} has a success signal, so all of those count as failures."
+        yield f"No episode in {first_few(silent, LISTED)} has a success signal, so the success rates leave that out."
 
 
 def goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
     """With the notes that explain it."""
     a, b = samples.sides
+    if different_success_rules(a, b):
+        return False, []
     if a.has_success == b.has_success:
         return a.has_success, []
     silent = "B" if a.has_success else "A"
     same_wrappers = all(a.groups[case].wrappers == b.groups[case].wrappers for case in a.groups.keys() & b.groups)
-    if define_success_alike(a, b) and same_wrappers:  # some environments set the key only when they succeed
+    if same_wrappers:  # some environments set the key only when they succeed
         return True, [f"No episode of {silent} ended with a success signal, so all count as failures."]
-    return False, [f"{silent} has no success signal, so the verdict is by return. Run both with the same --success."]
+    return False, [f"{silent} has no success signal, so the verdict is by return. Run both with the same wrappers."]
 
 
 def _about_returns(success: Estimate, returns: Estimate) -> list[str]:
