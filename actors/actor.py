@@ -148,13 +148,13 @@ class Actor:
             return error.what
         return ""
 
-    def audit(self, job: ReplayJob, planned_episodes: int, work: int | None) -> AuditResult:
+    def audit(self, job: ReplayJob, best: ReplayJob, planned_episodes: int, work: int | None) -> AuditResult:
         with watchdog.watching():
             self._make_room_for_replay(work)
             if self._spec.group.width == 1:
                 self._replayer.close()
             weights = self._spec.weights or self._weights
-            return Audit(self._replayer, self._spec, job, self._config, weights).run(planned_episodes)
+            return Audit(self._replayer, self._spec, job, self._config, weights).run(best, planned_episodes)
 
     def _policy_for(self, spec: GroupSpec, batch: EnvBatch) -> Policy:
         assert spec.policy

@@ -5,8 +5,9 @@ That is a new environment, a new copy of the policy, one slot, and observations 
 
 import contextlib
 import copy
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -41,9 +42,9 @@ IN_A_NEW_ENV = (
     "start a new run with --in-order. If state leaks through reset(), start one with --capture fresh. " + GO_ON
 )
 IN_ONE_ENV = (
-    "The audit played {episode} {times} times in one environment, and then at step {step} {detail}.\nSo the "
-    "environment changes as it is played, and copies side by side do not give a plain loop's result. Start a new run "
-    "with --in-order. " + GO_ON
+    "The audit played {episode} again in an environment that had played {times:,} episodes, and at step {step} "
+    "{detail}.\nSo the environment changes as it is played, and copies side by side do not give a plain loop's result. "
+    "Start a new run with --in-order. " + GO_ON
 )
 IN_THE_POLICY = (
     "The audit played {episode} again with a new copy of the policy, and at step {step} {detail}.\nSo its actions "
@@ -134,22 +135,23 @@ class Audit:
         self._asks_policy &= not config.settings.policy.shared_inference
         self._as_given = not weights.normaliser
 
-    def run(self, planned_episodes: int) -> AuditResult:
+    def run(self, best: ReplayJob, planned_episodes: int) -> AuditResult:
+        """`best` is the group's best episode, which is the likeliest to move a curriculum on."""
         try:
-            return self._run(planned_episodes)
+            return self._run(itertools.islice(itertools.cycle([best, self._job]), 2 * planned_episodes))
         except InputError as error:
             return AuditResult(skipped=f"a new copy could not be built ({brief(error).splitlines()[-1]})")
 
-    def _run(self, planned_episodes: int) -> AuditResult:
+    def _run(self, later: Iterable[ReplayJob]) -> AuditResult:
         with self._replay() as first:
             difference, answers = find_difference(self._job, first.result), first.answers
-            if not difference and (found := self._repeat_in_one_copy(first, planned_episodes)):
+            if not difference and (found := self._play_on_in_one_copy(first, later)):
                 return found
         if difference:
             return self._judge_environment(difference)
         if answers and answers.has_raised and self._as_given:  # it may need the cast that the run makes
             self._as_given = False
-            return self._run(1)
+            return self._run(())
         if answers and self._is_beyond_ties(answers):
             return self._judge_policy(answers)
         return AuditResult(asked_policy=bool(answers and not answers.has_raised))
@@ -178,7 +180,7 @@ class Audit:
             )
             yield _Replay(batch, result, answers, numbers)
 
-    def _repeat_in_one_copy(self, first: _Replay, times: int) -> AuditResult | None:
+    def _play_on_in_one_copy(self, first: _Replay, later: Iterable[ReplayJob]) -> AuditResult | None:
         """A plain loop's copy plays all episodes, and so may reach a level that no copy of the run did.
 
         That can be only if the user's code keeps some number through a reset, so no other environment pays for it.
@@ -192,12 +194,15 @@ class Audit:
             numbers = kept_numbers(batch.env(0))
         if numbers == first.numbers_at_start:
             return None
-        for count in range(1, times):
+        for count, job in enumerate(later, 1):
             difference = find_difference(job, self._replayer.measure(batch, job, self._config.scoring))
             if difference and not _is_rounding(difference):
                 batch.close()
-                if not find_difference(job, self._replayer.measure(batch, job, self._config.scoring)):
-                    return self._stop(IN_ONE_ENV, difference.step, difference.detail, times=count)
+                self._job = job
+                if in_a_new_one := find_difference(job, self._replayer.measure(batch, job, self._config.scoring)):
+                    batch.close()
+                    return self._judge_environment(in_a_new_one)
+                return self._stop(IN_ONE_ENV, difference.step, difference.detail, times=count)
             if difference or time.perf_counter() > deadline:
                 break
         return None
@@ -206,6 +211,8 @@ class Audit:
         noise = AuditResult(noise_in="environment")
         if _is_rounding(difference):
             return noise
+        if difference.what == "error":  # as where a licence or a port allows no further copy
+            return AuditResult(skipped=f"in a new environment, {difference.detail}")
         with self._replay(asks_policy=False, every_step=True) as second:
             used = self._replayer.measure(second.batch, self._job, self._config.scoring, every_step=True)
         with self._replay(asks_policy=False, every_step=True) as third:

@@ -72,6 +72,11 @@ def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
         return use(batch)
 
 
+def _render_as_captured(batch: EnvBatch) -> None:
+    with batch.while_rendering(0):
+        batch.render(0, False, {})
+
+
 def _for_video(spec: GroupSpec, job: ReplayJob) -> ReplayJob:
     """Running statistics change the observations, but not what happens."""
     return replace(job, checks_observations=False, earlier=()) if spec.group.traits.order == "statistics" else job
@@ -191,11 +196,11 @@ class Replayer:
             yield 0.0, EpisodeEnd(0, False, False, RunError(error.what) if isinstance(error, DivergedError) else error)
             return
         if as_captured:
-            batch.render(0, False, {})
+            _render_as_captured(batch)
         for step in steps:
             yield step
             if as_captured:
-                batch.render(0, False, {})
+                _render_as_captured(batch)
 
     def package_versions(self, spec: GroupSpec) -> dict[str, str]:
         return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
@@ -209,7 +214,7 @@ class Replayer:
         def steps() -> Iterator[int]:
             for step in self._steps(batch, job):
                 yield step
-                batch.render(0, False, {})
+                _render_as_captured(batch)
 
         return _arrays(batch, job, sources, steps())
 

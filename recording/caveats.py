@@ -83,6 +83,8 @@ def _repeats_one_episode(ledger: Ledger, group: Group, own: Array) -> bool:
     outcomes = np.unique(np.column_stack([cells, own["return"], own["length"], own["success"]]), axis=0)
     if group.variation.ranges or not len(outcomes) == len(np.unique(cells)) < len(own):
         return False
+    if group.traits.caveat == "one draw":
+        return True
     # Different episodes often have equal outcomes, such as short ones that earn nothing.
     jobs = map(ledger.replay_job, own["episode"][cells == cells[0]][:COMPARED_EPISODES].tolist())
     return len({job.trace.actions.tobytes() + job.trace.fingerprints.tobytes() for job in jobs if job}) <= 1

@@ -26,7 +26,9 @@ def headline(summary: Mapping[str, Any]) -> list[Figure]:
     if stages := summary.get("evaluations"):
         last, label = stages[-1], stages[-1].get("label")
         note = label if isinstance(label, str) else f"after {last['steps']:,} steps"
-        note = "; ".join(filter(None, [note, over_how_many(last)]))
+        has_only_errors = last.get("errors") and not last["episodes"]
+        extent = f"all {last['errors']:,} episodes were errors" if has_only_errors else over_how_many(last)
+        note = "; ".join(filter(None, [note, extent]))
         figures = [Figure("Last evaluation", last["mean"], last.get("interval"), note=note)]
         if last.get("success_rate") is not None:
             figures.append(Figure("Its success", last["success_rate"], last["success_interval"], ".1%"))

@@ -23,37 +23,37 @@ class SeedScores:
 
     def __init__(self, scores: Sequence[Array], strata: Sequence[Hashable], rng: np.random.Generator) -> None:
         """Tasks with the same stratum were played by the same policies, so their seeds are resampled together."""
-        self._by_task, self._seeds = scores, min(map(len, scores))
+        self._by_task, self.seeds = scores, min(map(len, scores))
         shares: dict[Hashable, Array] = {}
         for own, stratum in zip(scores, strata, strict=True):
             if stratum not in shares:
                 equal = np.full(len(own), 1 / len(own))
-                resamples = rng.multinomial(len(own), equal, RESAMPLES if self._seeds > 1 else 0) / len(own)
+                resamples = rng.multinomial(len(own), equal, RESAMPLES if self.seeds > 1 else 0) / len(own)
                 shares[stratum] = np.vstack([equal, resamples])  # the first row gives the estimate itself
         self._task_weights = [shares[stratum] for stratum in strata]
         self._scores, self._weights = np.concatenate(scores), np.hstack(self._task_weights) / len(scores)
 
     def mean(self) -> Estimate:
-        return _estimate(self._weights @ self._scores, self._seeds)
+        return _estimate(self._weights @ self._scores, self.seeds)
 
     def median(self) -> Estimate:
         """Of the tasks' means."""
         means = [weights @ scores for weights, scores in zip(self._task_weights, self._by_task, strict=True)]
-        return _estimate(np.median(means, axis=0), self._seeds)
+        return _estimate(np.median(means, axis=0), self.seeds)
 
     def iqm(self) -> Estimate:
         """The mean of the middle half. As in SciPy, the number that is cut from each end is rounded down."""
         order, cut = np.argsort(self._scores), len(self._scores) // 4 / len(self._scores)
         kept = np.diff(self._weights[:, order].cumsum(axis=1).clip(cut, 1 - cut), axis=1, prepend=cut)
-        return _estimate(kept @ self._scores[order] / (1 - 2 * cut), self._seeds)
+        return _estimate(kept @ self._scores[order] / (1 - 2 * cut), self.seeds)
 
     def optimality_gap(self) -> Estimate:
         """How far the scores fall short of 1, on average."""
-        return _estimate(self._weights @ np.maximum(1 - self._scores, 0), self._seeds, lowest=0)
+        return _estimate(self._weights @ np.maximum(1 - self._scores, 0), self.seeds, lowest=0)
 
     def profile(self, thresholds: Array) -> list[Estimate]:
         """For each threshold, the share of scores above it."""
-        return [_share(each, self._seeds) for each in (self._weights @ (self._scores[:, None] > thresholds)).T]
+        return [_share(each, self.seeds) for each in (self._weights @ (self._scores[:, None] > thresholds)).T]
 
     @property
     def tasks(self) -> list[tuple[Array, Array]]:
@@ -62,7 +62,7 @@ class SeedScores:
 
     def probability_of_improvement(self, other: "SeedScores") -> Estimate:
         """That a seed of this algorithm beats one of the other on a task, with ties as halves."""
-        seeds = min(self._seeds, other._seeds)
+        seeds = min(self.seeds, other.seeds)
         rows = None if seeds > 1 else 1
         by_task = []
         for (own, own_weights), (theirs, their_weights) in zip(self.tasks, other.tasks, strict=True):

@@ -174,7 +174,9 @@ def data_variables(policy: Any) -> list[Variable]:
 @contextlib.contextmanager
 def variables_set_aside(policy: Any) -> Iterator[None]:
     """Inside, the policy's closures, globals and class attributes hold copies, so that a probe leaves no trace."""
-    originals = [(variable, variable.get()) for variable in data_variables(policy)]
+    # An episode's copy of the policy has its own of these, also in a closure such as `lambda: self.steps`.
+    own = {id(value) for _, value in walk(policy) if is_users_code(type(value))}
+    originals = [(variable, variable.get()) for variable in data_variables(policy) if id(variable.get()) not in own]
     copier = Copier([value for _, value in originals], LARGEST_VARIABLE)
     for _, generator in find_generators(policy, through_code=True):
         copier.share(generator)  # the run seeds these, so they must stay the same objects

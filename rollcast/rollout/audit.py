@@ -38,6 +38,13 @@ class _Candidate(NamedTuple):
     job: ReplayJob
 
 
+class _Best(NamedTuple):
+    """A worker's best episode in one group."""
+
+    outcome: tuple[int, float]  # its success and its return
+    job: ReplayJob
+
+
 def why_no_audit(group: Group, settings: Settings) -> str:
     """Empty for a group whose episodes can be audited."""
     if settings.scoring.no_audit:
@@ -74,6 +81,7 @@ class Auditor:
         self._is_training = False
         self._uses: dict[tuple[int, int], Array] = {}  # by worker and group: the episodes of each slot
         self._candidates: dict[int, dict[int, _Candidate]] = {}  # by worker, then by group
+        self._best: dict[tuple[int, int], _Best] = {}  # by worker and group
         self._suspects: dict[int, list[ReplayJob]] = defaultdict(list)  # by worker
         self._played, self._played_when_audited = Counter[int](), Counter[int]()  # by group
         self._played_when_ended = 0
@@ -100,11 +108,14 @@ class Auditor:
         uses = self._uses.setdefault((rows.worker, rows.group), np.zeros(width, int))
         uses += np.bincount(table["slot"], minlength=width)
         self._played[rows.group] += len(table)
+        best = table[np.lexsort((table["return"], table["success"]))[-1]]
+        outcome, known = best[["success", "return"]].item(), self._best.get((rows.worker, rows.group))
+        if not known or outcome > known.outcome:
+            self._best[rows.worker, rows.group] = _Best(outcome, rows.replay_job(best))
         latest = np.zeros(width, np.int64)
         np.maximum.at(latest, table["slot"], table["episode"])
         table = table[table["episode"] == latest[table["slot"]]]
-        # A success is the likeliest episode to move a curriculum on.
-        row = table[np.lexsort((table["episode"], table["success"], uses[table["slot"]]))[-1]]
+        row = table[np.lexsort((table["episode"], uses[table["slot"]]))[-1]]
         own = self._candidates.setdefault(rows.worker, {})
         if rows.group not in own or uses[row["slot"]] >= own[rows.group].uses:
             own[rows.group] = _Candidate(int(uses[row["slot"]]), rows.replay_job(row))
@@ -173,7 +184,8 @@ class Auditor:
         self._weights.deliver(worker)
         planned = max(spec.episodes or self._stats.wanted_episodes or 0, self._played[job.group])
         self._skipped = "the worker died in the replay"
-        result = await worker.call(Actor.audit, job, planned, work)
+        best = self._best.get((worker.number, job.group))
+        result = await worker.call(Actor.audit, job, best.job if best else job, planned, work)
         seconds, self._skipped = time.monotonic() - began, result.skipped
         self._seconds_spent, self._seconds_per_step = self._seconds_spent + seconds, seconds / len(job.trace.rewards)
         if result.skipped:

@@ -27,7 +27,7 @@ def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return tuple(own_copy(part, copies) for part in value)
     if isinstance(value, np.ndarray):
         return value.copy() if value.nbytes <= LARGE_BYTES else value
-    is_record = isinstance(value, SimpleNamespace) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
+    is_record = isinstance(value, SimpleNamespace) or _is_plain_dataclass(value)
     if not (is_record or isinstance(value, (dict, list, set, deque))):
         return value
     new: Any = copy.copy(value)
@@ -40,6 +40,11 @@ def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
             if not isinstance(part, _SCALARS) and (own := own_copy(part, copies)) is not part:
                 new[key] = own
     return new
+
+
+def _is_plain_dataclass(value: Any) -> bool:
+    """One that pickles itself in its own way stands for something else."""
+    return dataclasses.is_dataclass(type(value)) and type(value).__reduce__ is object.__reduce__
 
 
 def all_variables(code: Any) -> list[Variable]:

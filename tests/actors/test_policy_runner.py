@@ -167,5 +167,5 @@ def test_extras_hold_until_the_next_decision_and_cannot_begin_late():
     assert episode.extras["time"].tolist() == fragment.extras["time"][:, 0].tolist() == [0, 0, 2, 2, 4, 4]
     late = options | {"policy_args": {"parity": 1}}
     assert rollcast.run(Counter, Sometimes, episodes=2, **late).errors == 0  # nothing stores them
-    with rollcast.Rollout(Counter, Sometimes, **late) as rollout, pytest.raises(rollcast.RunError, match="same extras"):
+    with rollcast.Rollout(Counter, Sometimes, **late) as rollout, pytest.raises(rollcast.InputError, match="extras"):
         list(rollout.episodes(20))

@@ -111,12 +111,11 @@ class WearsOut(RendersWithItsGenerator):
     [
         (Unseeded, "live capture: the same seed"),
         (SharesGlobalRandomness, "by replay: a short trial"),
-        (CountsResets, "live capture: an episode's start depends on earlier resets"),
+        (CountsResets, "by replay: the episodes before each one are replayed first"),
         (RendersWithPrivateRandomness, "by replay: a short trial"),
         (NudgedByRendering, "by replay: rendering changes the episode, so each frame gets a replay"),
-        (DamagedByRendering, "live capture: rendering changes"),
         (RendersWithItsGenerator, "by replay: a short trial"),
-        (WearsOut, "replay in new environments"),
+        (WearsOut, "by replay: the episodes before each one are replayed first"),
     ],
 )
 def test_awkward_environments_get_true_videos_with_no_flag(env, said, caplog):
@@ -143,15 +142,21 @@ def test_a_policy_that_draws_in_turn_with_such_an_environment_matches_a_plain_lo
     assert len(summary.videos) == 1
 
 
-def test_episodes_that_all_start_alike_are_warned_of(caplog):
+def test_videos_never_change_the_results_unless_live_capture_is_asked_for():
+    summary = run(DamagedByRendering, episodes=20, best=1)
+    assert ledger(summary) == ledger(run(DamagedByRendering, episodes=20))
+    assert summary.videos == [] and "--capture live" in summary.missing_videos[0]["reason"]
+    live = run(DamagedByRendering, episodes=20, best=1, capture="live")
+    assert len(live.videos) == 1 and "rendering changes the episode" in live.warnings[0]
+
+
+def test_one_episode_that_is_played_over_and_over_is_warned_of():
     class Rigid(Counter):
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=20)
 
-    run(Counter, episodes=2)
-    assert "starts alike" not in caplog.text
-    run(Rigid, episodes=2)
-    assert "starts alike" in caplog.text
+    assert run(Rigid, episodes=5).warnings == []  # the policy's chance makes them differ
+    assert len(run(Rigid, lambda observation: 0, episodes=5).warnings) == 1
 
 
 def test_a_replay_that_differs_is_listed_and_not_shown():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import simulations as simulate
 from scipy import stats
 
 from rollcast.core.aggregates import SeedScores
@@ -18,13 +19,13 @@ def test_the_aggregates_are_rliables(shape):
         assert getattr(sample(x), name)()["value"] == pytest.approx(getattr(metrics, f"aggregate_{name}")(x))
     found = sample(x).probability_of_improvement(sample(y[:4]))
     assert found["value"] == pytest.approx(metrics.probability_of_improvement(x, y[:4]))
-    assert (found["interval"] is None) == (shape[0] == 1)
+    assert found["interval"] is None  # a share needs ten seeds on each side
     assert [each["value"] for each in sample(x).profile(np.array([0, 0.5]))] == pytest.approx(
         [(x > 0).mean(), (x > 0.5).mean()]
     )
 
 
-def test_the_intervals_are_those_of_scipys_stratified_bootstrap():
+def test_the_intervals_are_t_intervals_from_scipys_stratified_bootstrap():
     table = np.random.default_rng(1).normal([0.1, 0.5, 0.9], 0.2, (10, 3))
     expected = stats.bootstrap(
         tuple(table.T),
@@ -32,7 +33,15 @@ def test_the_intervals_are_those_of_scipys_stratified_bootstrap():
         method="percentile",
         rng=0,
     )
-    assert sample(table).iqm()["interval"] == pytest.approx(expected.confidence_interval, abs=0.008)
+    interval = stats.t.interval(
+        0.95, 9, stats.trim_mean(table.ravel(), 0.25), expected.standard_error * (10 / 9) ** 0.5
+    )
+    assert sample(table).iqm()["interval"] == pytest.approx(list(interval), abs=0.004)
+
+
+def test_three_seeds_are_covered_95_times_in_100():
+    found = simulate.bootstrap_coverage(3, trials=150)
+    assert found.keys() == {"iqm", "mean", "median", "optimality_gap"} and min(found.values()) >= 0.94
 
 
 def test_seeds_that_played_all_tasks_are_resampled_together():

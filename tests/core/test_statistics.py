@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import simulations as simulate
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -22,7 +23,7 @@ def test_the_numbers_agree_with_scipy_and_rliable(n):
     assert difference_interval(values, other[3:]) == pytest.approx(list(welch))
     for successes in (0, 3, n):
         assert rate_interval(successes, n) == pytest.approx(
-            list(stats.binomtest(successes, n).proportion_ci(method="wilson"))
+            list(stats.binomtest(successes, n).proportion_ci(method="exact"))
         )
 
 
@@ -37,10 +38,9 @@ def test_intervals_cover_the_truth_about_95_times_in_100(law):
         assert 0.92 <= np.mean([each[name][0] <= value <= each[name][1] for each in found]) <= 0.99, name
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.5, 0.9])
-def test_rate_intervals_cover(rate):
-    intervals = [rate_interval(k, 60) for k in np.random.default_rng(0).binomial(60, rate, 3000)]
-    assert 0.92 <= np.mean([low <= rate <= high for low, high in intervals]) <= 0.98
+@pytest.mark.parametrize("count", [1, 10, 20, 100])
+def test_rate_intervals_cover_every_true_rate(count):
+    assert simulate.lowest_rate_coverage(count) >= 0.95
 
 
 def test_one_episode_has_estimates_and_no_intervals():
@@ -60,11 +60,11 @@ def degenerate_samples(draw):
 
 
 @pytest.mark.parametrize("n", [1, 2, 6, 20, 1000])
-def test_equal_values_give_that_value_and_no_spread(n):
+def test_equal_values_give_that_value_and_no_interval(n):
     for value in np.linspace(-7, 3, 100).tolist():
         found = describe(np.full(n, value))
         assert [found[name] for name in ("mean", "median", "iqm", "min", "max", "std")] == [value] * 5 + [0]
-        assert n < 6 or found["intervals"] == dict.fromkeys(("mean", "median", "iqm"), [value] * 2) | {"std": [0, 0]}
+        assert set(found["intervals"].values()) == {None}
 
 
 @given(degenerate_samples())

@@ -171,9 +171,10 @@ def test_each_case_is_played_summarised_and_rendered_on_its_own_terms():
     assert len(frames(rollcast.open(rollout.folder, env=Tasks).replay(11))) == 13
 
 
-def test_a_key_beside_the_cases_warns_and_cases_that_are_no_list_are_refused(caplog):
+def test_the_key_of_the_list_may_have_capitals_and_cases_that_are_no_list_are_refused():
     Path("a.json").write_text('{"seed": 5, "Cases": [{"name": "a"}, {"name": "b"}]}')
-    assert read_cases("a.json") == [Case("a"), Case("b")] and "seed has no effect" in caplog.text
+    assert read_cases("a.json") == [Case("a", seed=5), Case("b", seed=5)]
+    assert read_cases("a.json", rules=1) == [Case("a"), Case("b")]
     Path("a.json").write_text('{"cases": {"a": {"seed": 1}, "b": {}}}')
     with pytest.raises(rollcast.InputError, match="expected a list of cases"):
         read_cases("a.json")
@@ -190,13 +191,46 @@ def test_a_run_with_cases_extends_and_refuses_other_cases():
         run(Counter, cases=cases[:1], out="a", resume=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "warning"),
-    [
-        ("a.json", b'{"tasks": [{"seed": 1}, {"seed": 2}]}', "is read as one case, with the free fields tasks"),
-        ("a.csv", "name\ncafé".encode() + b"\xe9", "is read as windows-1252"),
-    ],
-)
-def test_a_file_that_may_be_misread_gets_a_warning(name, content, warning, caplog):
-    Path(name).write_bytes(content)
-    assert len(read_cases(name)) == 1 and warning in caplog.text
+def test_a_list_under_another_key_is_refused():
+    Path("a.json").write_text('{"tasks": [{"seed": 1}, {"seed": 2}]}')
+    Path("a.yaml").write_text("tasks: [{seed: 1}, {seed: 2}]")
+    for name in ("a.json", "a.yaml"):
+        with pytest.raises(rollcast.InputError, match=r"under (the key )?.cases"):
+            read_cases(name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["café", "Größe", "ü", "5 €", "naïve\u2019s"])
+def test_each_documented_encoding_is_read(encoding, name):
+    for padding in ("", "x"):  # an even number of bytes could be UTF-16 too
+        Path("a.csv").write_text(f"name\n{name}{padding}\n", encoding)
+        assert read_cases("a.csv") == [Case(name + padding)]
+
+
+def test_a_name_is_the_same_in_either_unicode_form():
+    assert read_cases([{"name": "cafe\u0301"}]) == [Case("caf\u00e9")]
+    assert read_cases([{"name": "cafe\u0301"}], rules=1) == [Case("cafe\u0301")]
+
+
+@pytest.mark.parametrize("row", [",m/s", "unit,m/s", ",knots", "-,(kg)", "[-],[N]"])
+def test_a_row_of_units_is_refused(row):
+    Path("a.csv").write_text(f"name,env_args.wind\n{row}\ncalm,0\nstorm,9.5\n")
+    with pytest.raises(rollcast.InputError, match="row of units"):
+        read_cases("a.csv")
+
+
+def test_a_first_case_with_a_word_where_others_have_numbers_stays_a_case():
+    Path("a.csv").write_text("name,env_args.wind\nmixed,random\ncalm,0\nstorm,9.5\n")
+    assert [case.env_args["wind"] for case in read_cases("a.csv")] == ["random", 0, 9.5]
+
+
+def test_settings_beside_the_list_apply_to_every_case():
+    Path("a.yaml").write_text(
+        "env_args: {wind: 1, mass: 2}\nmax_steps: 9\nprompt: go\nnote: unused\n"
+        "cases: [{name: a}, {name: b, max_steps: 3, env_args: {wind: 5}}]"
+    )
+    shared = {"fields": {"prompt": "go"}}
+    assert read_cases("a.yaml") == [
+        Case("a", env_args={"wind": 1, "mass": 2}, max_steps=9, **shared),
+        Case("b", env_args={"wind": 5, "mass": 2}, max_steps=3, **shared),
+    ]

@@ -334,17 +334,22 @@ def test_weights_reach_neither_the_next_individual_nor_the_callers_object():
     assert (played, policy.action[0]) == ({0: 0, 1: 2, 2: 0}, 0)
 
 
-def test_the_summary_names_the_policy_and_a_policy_column_that_names_none_is_warned_of(tmp_path):
+def test_the_summary_names_the_policy_and_a_policy_column_that_names_none_is_refused(tmp_path):
     (tmp_path / "cases.csv").write_text("name,policy\neasy,cautious\n")
     arguments = ["run", "CartPole-v1", "--cases=cases.csv", "--episodes=2", "--best=0", "--workers=0"]
-    done = cli(*arguments)
-    assert "Policy   random\n" in done.stdout and "a column named policy" in done.stderr
-    assert "a column named policy" not in cli(*arguments, "--policy=random").stderr
+    assert "the column policy: 'cautious' is not a policy" in cli(*arguments, status=2).stderr
+    assert "Policy   random\n" in cli(*arguments, "--policy=random").stdout
 
 
-def test_a_served_function_that_changes_a_closure_is_warned_of(caplog):
-    run("CartPole-v1", in_a_closure(), episodes=2, max_steps=5, shared_inference=True, workers=1)
-    assert "The served policy changes previous, which all its clients share" in caplog.text
+def test_a_served_function_that_changes_a_closure_has_its_own_for_each_client():
+    served = run("CartPole-v1", in_a_closure(), episodes=8, max_steps=60, shared_inference=True, workers=1)
+    for row in rows(served):
+        env, policy, total, done = gym.make("CartPole-v1", max_episode_steps=60), in_a_closure(), 0, False
+        observation, _ = env.reset(seed=row["seed"])
+        while not done:
+            observation, reward, terminated, truncated, _ = env.step(policy(observation))
+            total, done = total + reward, terminated or truncated
+        assert row["return"] == total
 
 
 class ScipyCoin:
@@ -385,7 +390,7 @@ def test_the_episodes_copies_do_not_draw_the_same_numbers(make, caplog):
     assert ledger(again) == ledger(summary)
 
 
-def test_noise_that_was_drawn_beforehand_is_warned_of_in_the_summary():
+def test_noise_that_was_drawn_beforehand_is_played_in_order():
     class Prepared:
         def __init__(self):
             self.noise = iter(np.random.default_rng(0).integers(2, size=900).tolist())
@@ -393,8 +398,9 @@ def test_noise_that_was_drawn_beforehand_is_warned_of_in_the_summary():
         def __call__(self, observation):
             return next(self.noise)
 
-    (warning,) = run(Counter, Prepared(), episodes=5)["warnings"]
-    assert "the same series in every episode" in warning
+    episodes, rollout = collect(Counter, Prepared(), count=5)
+    actions = np.concatenate([episode.actions for episode in episodes]).tolist()
+    assert actions == list(Prepared().noise)[: len(actions)] and "the same series" in rollout.summary.warnings[0]
 
 
 class HoldsItself:
@@ -482,7 +488,7 @@ class TwoWays(torch.nn.Module):
 
 class ValueFirst(torch.nn.Module):
     def forward(self, observations):
-        return observations[:, 0] * 0, torch.distributions.Categorical(torch.ones(len(observations), 3))
+        return observations[:, 0] * 0, torch.distributions.Categorical(torch.arange(3.0).repeat(len(observations), 1))
 
 
 @pytest.mark.parametrize(
@@ -491,12 +497,15 @@ class ValueFirst(torch.nn.Module):
         (ResetWithArguments(), "reset() is not called"),
         (Flagged(), "`explore` got the context"),
         (TwoWays(), "not get_action()"),
-        (ValueFirst(), "not the distribution after it"),
     ],
 )
 def test_what_may_not_be_meant_is_warned_of_in_the_summary(policy, text):
     (warning,) = run(Counter, policy, episodes=3)["warnings"]
     assert text in warning
+
+
+def test_a_value_before_a_distribution_is_not_played():
+    assert ledger(run(Counter, ValueFirst(), episodes=5)) == ledger(run(Counter, lambda observation: 2, episodes=5))
 
 
 def test_a_state_dict_and_probabilities_are_told_what_they_lack():

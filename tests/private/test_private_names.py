@@ -28,6 +28,8 @@ from rollcast.private import sb3 as private_sb3
 from rollcast.private import torch as private_torch
 from rollcast.standalone import private as shared
 
+TUPLE_METHODS = ("_replace", "_asdict")  # they are public, despite their names
+
 
 def test_no_other_file_reaches_into_an_objects_private_names():
     found = []
@@ -35,7 +37,11 @@ def test_no_other_file_reaches_into_an_objects_private_names():
         for path in (ROOT / folder).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())) if "private" not in (path.parent.name, path.stem) else ():
                 is_private = isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr[-1] != "_"
-                if is_private and ast.unparse(node.value) not in ("self", "cls", "super()") and node.attr != "_replace":
+                if (
+                    is_private
+                    and ast.unparse(node.value) not in ("self", "cls", "super()")
+                    and node.attr not in TUPLE_METHODS
+                ):
                     found.append(f"{path.name}: {ast.unparse(node)}")
     assert found == []
 

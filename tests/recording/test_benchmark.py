@@ -69,8 +69,8 @@ def test_one_command_gives_rliables_aggregates_and_the_tables(logs):
     with open("a/tables/results.csv") as file:
         found = {(row["algorithm"], row["task"], row["measure"]): float(row["value"]) for row in csv.DictReader(file)}
     assert found["good", "short", "return"] == pytest.approx(scores[1, :, 0].mean())
-    assert "Warning  With under 10 training seeds" in printed and "Return   mean" not in printed
-    assert "<dt>Mean return" not in Path("a/index.html").read_text() and summary["return"]["mean"] > 0
+    assert "Return   mean" not in printed
+    assert "<dt>Mean return" not in Path("a/index.html").read_text() and summary["return"]["mean"] is None
 
 
 def test_placeholders_name_the_parts_and_cases_give_reference_scores(logs):
@@ -107,11 +107,9 @@ def test_a_policy_column_gives_each_case_its_policy_and_text_stays_text(logs):
         rollcast.run("tasks.py:long", cases="cases.csv")
 
 
-def test_a_policy_column_stays_a_free_field_if_it_names_none_or_the_run_began_so(logs, caplog):
-    free = rollcast.run(
-        "tasks.py:short", cases=[{"policy": "random"}, {"policy": "bold"}], workers=0, best=0, progress=False
-    )
-    assert free.policy == "random" and "'bold' names none" in caplog.text
+def test_a_policy_column_must_load_unless_the_run_began_without_it(logs):
+    with pytest.raises(rollcast.InputError, match="'bold' is not a policy"):
+        rollcast.run("tasks.py:short", cases=[{"policy": "random"}, {"policy": "bold"}], workers=0)
     cases = [{"policy": f"{TOYS}:always_2"}]
     run("tasks.py:short", "random", cases=cases, episodes=3, out="a")  # as the first release did with no policy
     resumed = rollcast.run("tasks.py:short", cases=cases, episodes=6, out="a", resume=True, workers=0)

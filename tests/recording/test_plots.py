@@ -9,6 +9,7 @@ from helpers import run
 from toys import Counter
 
 import rollcast
+from rollcast.recording.counting import Counting
 from rollcast.recording.failures import Failures, count_by_bin
 from rollcast.recording.ledger import Ledger
 
@@ -29,7 +30,7 @@ class Planted(Counter):
 def test_a_planted_cause_comes_first_in_the_plots():
     summary = run(Planted, episodes=1500, record="start:/rand", out="a")
     with contextlib.closing(Ledger(Path("a/episodes.sqlite"))) as ledger:
-        failures = Failures(ledger)
+        failures = Failures(ledger, Counting(ledger, rollcast.open("a").description))
     first = failures.factors[0]
     episodes, failed = count_by_bin(first.bins, failures.failed)
     assert first.name == "start:rand/friction" and failed[0] == episodes[0] and (failed / episodes)[3:].max() < 0.4

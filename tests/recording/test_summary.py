@@ -11,7 +11,7 @@ def test_equal_returns_give_a_summary():
         def reward(self, action):
             return 0.1
 
-    assert run(Steady, episodes=20, env_args={"length": 1})["return"]["intervals"]["std"] == [0, 0]
+    assert run(Steady, episodes=20, env_args={"length": 1})["return"]["intervals"]["std"] is None
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,8 @@ def test_a_grids_cells_share_their_seeds_and_a_seed_is_one_unit():
     assert summary["return"]["intervals"]["mean"] == pytest.approx(
         stats.ttest_1samp(by_seed["return"], 0).confidence_interval()
     )
-    wilson = stats.binomtest(int(by_seed["success"].sum()), 40).proportion_ci(method="wilson")
-    assert summary.success_interval == pytest.approx(wilson) and summary["return"]["intervals"]["median"] is None
+    exact = stats.binomtest(int(by_seed["success"].sum()), 40).proportion_ci()
+    assert summary.success_interval == pytest.approx(list(exact)) and summary["return"]["intervals"]["median"] is None
 
 
 def test_a_grid_with_too_few_episodes_says_so():

@@ -101,4 +101,4 @@ def test_a_collapse_is_0_percent_and_errors_are_in_the_headline():
     assert [stage["success_rate"] for stage in rollout.summary.evaluations] == [0, rates[1], 0]
     failed = {"steps": 9, "mean": None, "episodes": 0, "errors": 5}
     (figure,) = headline(rollout.summary | {"evaluations": [*rollout.summary.evaluations, failed]})
-    assert (figure.value, figure.note) == (None, "after 9 steps; 5 of 5 episodes were errors")
+    assert (figure.value, figure.note) == (None, "after 9 steps; all 5 episodes were errors")

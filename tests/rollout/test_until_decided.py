@@ -80,22 +80,22 @@ def test_one_policy_settles_a_threshold_or_a_width():
     assert narrow.decision["episodes"] == narrow.episodes < 200 and np.ptp(narrow.success_interval) <= 0.25
 
 
-def test_returns_go_by_their_bounds_or_by_an_asymptotic_sequence():
-    free = decided([NEVER, OFTEN], Counter).decision
-    assert (free["winner"], free["method"], free["episodes"]) == ("toys.py:always_2", "asymptotic", 25)
-    assert "asymptotic" in free["notes"][0] and "--measure success" in free["notes"][1]
+def test_returns_need_their_bounds():
+    with pytest.raises(rollcast.InputError, match=r"--measure success.*--return-range LOW HIGH"):
+        decided([NEVER, OFTEN], Counter)
     with pytest.raises(rollcast.RunError, match="outside --return-range"):
         decided([NEVER, OFTEN], Counter, return_range=(0, 5), out="a")
     bounded = decided([NEVER, OFTEN], Counter, return_range=(0, 30), out="a", resume=True).decision
     assert (bounded["winner"], bounded["method"], bounded["notes"]) == ("toys.py:always_2", "betting", [])
-    assert decided([NEVER, OFTEN], measure="return").decision["winner"] == "toys.py:always_0"  # failures run longer
+    by_return = decided([NEVER, OFTEN], measure="return", return_range=(0, 10))
+    assert by_return.decision["winner"] == "toys.py:always_0"  # failures run longer
 
 
 def test_errors_never_help_a_policy():
     policies = [f"{TOYS}:raising_on_most_seeds", OFTEN]  # the first succeeds whenever it does not raise
     decision = decided(policies).decision
     assert (decision["winner"], decision["notes"]) == ("toys.py:always_2", ["Errors count as failures."])
-    with pytest.raises(rollcast.RunError, match="Give --return-range"):
+    with pytest.raises(rollcast.InputError, match="--return-range LOW HIGH"):
         decided(policies, Counter, out="a")
     assert (
         decided(policies, Counter, out="a", resume=True, return_range=(0, 30)).decision["winner"] == "toys.py:always_2"

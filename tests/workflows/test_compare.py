@@ -75,7 +75,7 @@ def test_the_verdict_is_by_success_where_failures_collect_more_reward():
     assert done.stderr.startswith("The difference in success is -0.")
 
 
-def test_a_policy_that_never_sets_the_key_has_failed_and_another_definition_leaves_only_returns():
+def test_a_policy_that_never_sets_the_key_has_failed_and_another_rule_gives_no_verdict():
     for out, policy in {"a": OFTEN, "b": NEVER}.items():
         run(REACHING, policy, env_args={"quiet": True, "reach": 10}, episodes=10, out=out)
     found = rollcast.compare("a", "b", videos=0)
@@ -83,8 +83,10 @@ def test_a_policy_that_never_sets_the_key_has_failed_and_another_definition_leav
     run(Counter, NEVER, episodes=10, out="c")
     run(Counter, OFTEN, episodes=10, out="d", success=1)
     found = rollcast.compare("c", "d", videos=0)
-    assert (found.success, found.verdict) == (None, {"winner": "b", "by": "return"})
+    assert (found.success, found.verdict) == (None, {"winner": None, "by": "return"})
     assert found.differences == ["--success is not set in A and 1.0 in B"]
+    for gate in ("--min-difference=0", "--min-success-difference=0"):
+        assert "Play B again as a new run with no --success" in cli("compare", "c", "d", gate, status=2).stderr
 
 
 def test_errors_on_one_side_are_counted_and_shown_and_cannot_make_a_winner():
@@ -92,9 +94,9 @@ def test_errors_on_one_side_are_counted_and_shown_and_cannot_make_a_winner():
     run(REACHING, f"{TOYS}:raising_on_most_seeds", episodes=60, out="b", envs_per_worker=1)
     errors = sum(row["seed"] % 10 >= 2 for row in rows("a"))
     found = rollcast.compare("a", "b", videos=0, out="c")
-    assert [found.errors[name] for name in ("a", "b", "both")] == [0, errors, 0] and found.pairs == 60 - errors
-    assert found.success["low"] > 0 and found.verdict["winner"] is None
-    assert found.success["difference_if_errors_of_b_fail"] == pytest.approx(1 - errors / 60 - successes("a").mean())
+    assert [found.errors[name] for name in ("a", "b", "both")] == [0, errors, 0] and found.pairs == 60
+    assert found.success["difference"] == pytest.approx(1 - errors / 60 - successes("a").mean())
+    assert found.verdict["winner"] is None and found.difference["low"] is None
     assert "out of &lt;b&gt;reach" in Path("c/index.html").read_text()
     done = cli("compare", "a", "b", "--videos=0", "--min-success-difference=0.5", status=3)
     assert f"{errors} in B alone" in done.stdout and "out of <b>reach" in done.stdout
@@ -180,8 +182,7 @@ def test_errors_cannot_make_a_winner_of_a_case():
     compared = rollcast.compare("a", videos=0).cases
     assert len(compared) == 2
     for case in compared:
-        assert (case["success"]["gained"], case["success"]["lost"], case["winner"]) == (8, 0, None)
-        assert case["success"]["low"] > 0
+        assert (case["success"]["gained"], case["success"]["lost"], case["winner"]) == (8, 8, None)
 
 
 def test_cases_that_are_copies_on_the_same_seeds_add_no_evidence():
@@ -212,8 +213,9 @@ def test_another_mix_of_cases_makes_no_winner():
 def test_cases_that_are_all_errors_or_have_no_signal_are_named():
     cases = [{"name": "fine"}, {"name": "silent", "env": f"{TOYS}:Counter"}, {"name": "lost", "seed": 2, "episodes": 5}]
     summary = run(REACHING, [OFTEN, f"{TOYS}:raising_on_most_seeds"], cases=cases, episodes=30)
-    notes = " ".join(rollcast.compare(summary.folder, videos=0).notes)
-    assert "leaves out lost" in notes and "No episode in silent" in notes
+    found = rollcast.compare(summary.folder, videos=0)
+    by_name = {each["case"]: each["success"] for each in found.cases}
+    assert by_name["lost"]["b"] == 0 and by_name["silent"] is None and "No episode in silent" in " ".join(found.notes)
 
 
 def test_the_episodes_of_a_learning_policy_give_no_verdict():

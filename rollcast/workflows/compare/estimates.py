@@ -107,10 +107,10 @@ class Samples:
         """Over the episodes that are no errors. "steady" is true where B is ahead or behind by the same in each."""
         if not all(self.finished.keys):
             return dict.fromkeys(("a", "b", "difference", "low", "high")) | {"steady": False}
-        estimate = self.finished._returns(alpha)
+        estimate = self.finished.returns_of_all(alpha)
         return estimate | {"low": None, "high": None, "steady": False} if self.has_too_many_errors else estimate
 
-    def _returns(self, alpha: float) -> Estimate:
+    def returns_of_all(self, alpha: float) -> Estimate:
         a, b = self.values("return_")
         if not self.repeats_seeds:
             interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
@@ -130,9 +130,9 @@ class Samples:
 
     def success(self, alpha: float = ALPHA) -> Estimate | None:
         """Errors count as failures. None if no case has a signal."""
-        return self.with_signal._success(alpha) if all(self.with_signal.keys) else None
+        return self.with_signal.success_of_all(alpha) if all(self.with_signal.keys) else None
 
-    def _success(self, alpha: float) -> Estimate:
+    def success_of_all(self, alpha: float) -> Estimate:
         a, b = values = self.values("success")
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())

@@ -171,11 +171,10 @@ def test_a_reward_that_is_no_number_is_an_error_row_with_its_step():
         )
 
 
-def test_an_action_that_does_not_fit_is_an_error_row_that_says_so():
+def test_an_action_that_does_not_fit_stops_the_run():
     policy = rollcast.JaxPolicy(lambda weights, observation, key: jnp.where(observation[2] == 14, 7, 0))
-    for row in rows(run(JaxCounter, policy, episodes=20, envs_per_worker=4)):
-        is_refused = "at step 14" in (row["error"] or "") and "action 7 does not fit" in row["error"]
-        assert is_refused == (length_for(row["seed"]) > 14)
+    with pytest.raises(rollcast.InputError, match="at step 14:\nThe policy's action 7 does not fit"):
+        run(JaxCounter, policy, episodes=20, envs_per_worker=4)
 
 
 def test_an_environment_with_braxs_interface_equals_a_plain_loop():

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import collect, rows, run
@@ -82,7 +83,7 @@ def test_a_bad_chunk_costs_only_its_own_episode_and_requests_are_counted(mode):
     class InChunks:
         def act(self, observations, context):
             is_bad = (context.episodes % 7 == 6) & context.first
-            return rollcast.Chunk([[9, 9] if bad else [1, 1] for bad in is_bad])
+            return rollcast.Chunk([[np.nan, np.nan] if bad else [1.0, 1.0] for bad in is_bad])
 
     found = rows(run(vector_of(Counter, mode, length=5), InChunks, episodes=40, envs_per_worker=4))
     assert [row["episode"] for row in found if row["error"]] == list(range(6, 40, 7))

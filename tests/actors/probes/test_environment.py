@@ -38,7 +38,7 @@ class Coin(gym.Env):
         self.t += 1
         if self.draws_at_reset or self.t == self.length:
             self.x = self.draw()
-        return np.array([self.x]), self.x, self.t == self.length, False, {"success": self.x < 0.5}
+        return np.array([self.x]), self.x, self.t == self.length, False, {"is_success": self.x < 0.5}
 
     def render(self):
         return np.full((16, 16, 3), 20 + 200 * self.x, np.uint8)
@@ -184,20 +184,18 @@ def test_a_constructor_seed_that_follows_the_index_is_left_alone():
         assert row["return"] == plain_return(OwnGenerator(row["index"]))
 
 
-def test_copies_that_cannot_be_seeded_get_a_warning_and_no_interval():
-    summary = run(Native, episodes=48, out="a")
-    assert summary.success_interval is None and set(summary["return"]["intervals"].values()) == {None}
-    assert "its copies play the same episodes" in summary.warnings[0]
-    assert "its copies play the same episodes" in Path("a/index.html").read_text()
-    run(Native, episodes=48, out="b")
-    assert rollcast.compare("a", "b", videos=0).difference["low"] is None
+def test_copies_that_cannot_be_seeded_get_a_warning_and_no_interval_in_training():
+    with rollcast.Rollout(Native, "random", workers=0, best=0, out="a") as rollout:
+        list(rollout.fragments(30, 4, count=2))
+    assert rollout.summary.success_interval is None and set(rollout.summary["return"]["intervals"].values()) == {None}
+    assert "side by side" in rollout.summary.warnings[0] and "side by side" in Path("a/index.html").read_text()
 
 
-def test_the_advice_for_copies_gives_a_plain_loops_series_until_it_is_resumed():
-    summary, env = run(Native, episodes=48, envs_per_worker=1, out="a"), Native()
-    assert [row["return"] for row in rows("a")] == [plain_return(env) for _ in range(48)]
+def test_a_generator_that_is_out_of_reach_gives_a_plain_loops_series_also_when_resumed():
+    summary, env = run(Native, episodes=48, out="a"), Native()
     assert summary.success_interval and summary.warnings == []
-    assert run(Native, episodes=60, envs_per_worker=1, out="a", resume=True).success_interval is None
+    run(Native, episodes=60, out="a", resume=True)
+    assert [row["return"] for row in rows("a")] == [plain_return(env) for _ in range(60)]
 
 
 class OneTask(Coin):
@@ -224,9 +222,9 @@ def test_one_fixed_draw_played_over_and_over_gets_no_interval():
     assert run(OneTask, episodes=20, env_args={"seed": "{index}"}).success_interval
 
 
-@pytest.mark.parametrize("env", ["FrozenLake-v1", "Blackjack-v1"])
-def test_small_tasks_whose_episodes_coincide_keep_their_intervals(env):
-    summary = run(env, lambda observation: 1, episodes=100)
+@pytest.mark.parametrize(("env", "action"), [("FrozenLake-v1", 1), ("Blackjack-v1", 0)])
+def test_small_tasks_whose_episodes_coincide_keep_their_intervals(env, action):
+    summary = run(env, lambda observation: action, episodes=100)
     assert summary["return"]["intervals"]["mean"] and summary.warnings == []
 
 
@@ -292,16 +290,16 @@ def test_run_and_replay_leave_the_callers_generators_as_they_were():
     assert generator_states() == before
 
 
-def test_a_rollout_in_this_process_never_reseeds_and_says_so(caplog):
+def test_a_rollout_in_this_process_never_reseeds_and_says_so(caplog, capsys):
     class Recording(Coin):
         def draw(self):
-            drawn.append(np.random.random())
-            return drawn[-1]
+            print(value := np.random.random())
+            return value
 
-    drawn = []
     np.random.seed(5)
     collect(Recording, count=8)
-    assert drawn == np.random.RandomState(5).random(len(drawn)).tolist()
+    drawn = list(map(float, capsys.readouterr().out.split()))
+    assert drawn and drawn == np.random.RandomState(5).random(len(drawn)).tolist()
     assert caplog.text.count("draws on np.random, which your own code shares when workers=0") == 1
     collect("CartPole-v1", lambda observation: random.randint(0, 1), count=2)
     assert "The policy draws on random, which your own code shares" in caplog.text
@@ -351,11 +349,11 @@ TEN_CASES = [{"name": f"task-{task}", "env_args": {"task": task}} for task in ra
 
 
 def test_ten_cases_take_one_build_each_to_probe_and_one_for_each_slot_in_use(counted):
-    wide = run(Counted, cases=TEN_CASES, episodes=10)
+    wide = run(Counted, cases=TEN_CASES, episodes=10, no_audit=True)
     assert (counted.built, counted.most_alive) == (10 + 1 + 100, 10)
     counted.built = counted.most_alive = 0
     assert ledger(run(Counted, cases=TEN_CASES, episodes=10, envs_per_worker=1)) == ledger(wide)
-    assert (counted.built, counted.most_alive) == (20, 1)
+    assert (counted.built, counted.most_alive) == (20 + 1, 1)  # and one for the audit
 
 
 @pytest.mark.parametrize("capture", ["auto", "fresh", "live"])
@@ -507,11 +505,10 @@ class VisibleTaskList(TaskList):
         return super().observe() + np.float32([0, 0, self.task])
 
 
-@pytest.mark.parametrize(("env", "advice"), [(TaskList, {"capture": "reuse"}), (VisibleTaskList, {})])
-def test_a_list_of_tasks_gets_no_interval_and_advice_that_gives_a_plain_loops_mean(env, advice):
+@pytest.mark.parametrize("env", [TaskList, VisibleTaskList])
+def test_a_list_of_tasks_gives_a_plain_loops_mean(env):
     summary = run(env, episodes=48)
-    assert summary["return"]["intervals"]["mean"] is None and "--envs-per-worker 1" in summary.warnings[0]
-    assert run(env, episodes=48, workers=1, envs_per_worker=1, **advice)["return"]["mean"] == 23.5
+    assert summary["return"]["mean"] == 23.5 and summary.warnings == []
 
 
 def test_state_that_copies_share_is_noticed_where_it_shows_only_at_the_end():
@@ -545,7 +542,7 @@ def test_ten_cases_of_a_task_with_no_randomness_take_twenty_builds(counted):
             self.key, self.t, self.length = 0, 0, 5
             return self.observe(), {}
 
-    run(Fixed, cases=TEN_CASES, episodes=10, envs_per_worker=1)
+    run(Fixed, cases=TEN_CASES, episodes=10, envs_per_worker=1, no_audit=True)
     assert counted.built == 20
 
 

@@ -24,7 +24,7 @@ def test_episodes_videos_replays_and_exports_are_a_plain_loops():
     summary = run(f"{BARE}:Walk", homeward, python=PYTHON, episodes=40, best=1, record=["pid", "has_rollcast"])
     found, stored = rows(summary), rollcast.open(summary.folder)
     assert [row["return"] for row in found] == pytest.approx([plain_walk(row["seed"]) for row in found])
-    assert 0 < summary.success_rate < 1 and summary.warnings == []
+    assert 0 < summary.success_rates["end"] < summary.success_rate and summary.warnings == []
     (pid,) = {row["info"]["pid"] for row in found}
     assert not psutil.pid_exists(pid) and not any(row["info"]["has_rollcast"] for row in found)
     video = video_frames(summary, summary.videos[0])

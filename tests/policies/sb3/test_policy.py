@@ -137,11 +137,12 @@ def test_a_zoo_atari_folder_brings_its_wrappers_and_frame_stack():
     assert rollout.summary.policy_details["deterministic"] is False and len(set(episode.actions)) == 4
 
 
-def test_statistics_and_a_vector_stack_are_applied_and_missing_statistics_are_warned_of(caplog):
+def test_statistics_and_a_vector_stack_are_applied_and_missing_statistics_are_refused():
     normaliser = VecNormalize(make_vec_env("Pendulum-v1"))
     model = trained(sb3.PPO, VecFrameStack(normaliser, 2))
-    run("Pendulum-v1", "agent.zip", episodes=1, max_steps=2)
-    assert "statistics were not found" in caplog.text
+    with pytest.raises(rollcast.InputError, match="statistics were not found"):
+        run("Pendulum-v1", "agent.zip", episodes=1, max_steps=2)
+    assert run("Pendulum-v1", "agent.zip", episodes=1, max_steps=2, policy_args={"statistics": "none"}).episodes == 1
     normaliser.save("vecnormalize.pkl")
     (episode,), _ = collect("Pendulum-v1", "agent.zip", count=1, max_steps=20)
     seen = np.concatenate([np.zeros((1, 3)), normaliser.normalize_obs(episode.observations[:-1])])
