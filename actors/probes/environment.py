@@ -220,9 +220,7 @@ class EnvProbe:
         elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not self.batch.built_by_index:
             if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
                 self._note_series()
-        elif self._start_moves(self._starts()) or any(
-            self._follows_the_episode_count(series[0], length) for length in (1, episodes.steps)
-        ):
+        elif self._start_moves(self._starts()) or self._follows_the_episode_count(series[0]):
             self._note_series()
         elif not may_rebuild or self._has_a_counter(series[0], seeds):
             self._note(order="leak")
@@ -254,17 +252,25 @@ class EnvProbe:
             and self.episodes.same(self._starts(), starts)
         )
 
-    def _follows_the_episode_count(self, first: ProbeEpisode, earlier_steps: int) -> bool:
+    def _follows_the_episode_count(self, first: ProbeEpisode) -> bool:
         """Whether an episode depends on how many came before it, whatever their seeds and their actions were."""
-        episodes, steps, thirds = self.episodes, self.episodes.steps, list[ProbeEpisode]()
+        counts = (2, 1)  # a list of two tasks is back at its start after two
+        lengths = (1, self.episodes.steps)
+        return any(self._depends_only_on_count(first, count, length) for count in counts for length in lengths)
+
+    def _depends_only_on_count(self, first: ProbeEpisode, count: int, earlier_steps: int) -> bool:
+        episodes, steps, later = self.episodes, self.episodes.steps, list[ProbeEpisode]()
         for actions, earlier in enumerate((self.seeds[1:3], self.seeds[3:5])):
             episodes.steps = earlier_steps
             episodes.choose_actions(actions)
-            self._series_in_a_new_copy(earlier)
+            self._series_in_a_new_copy(earlier[:count])
             episodes.steps = steps
             episodes.choose_actions(0)
-            thirds.append(episodes.play(self.seeds[0]))
-        return episodes.same(thirds[:1], thirds[1:]) and episodes.clearly_differ(thirds[0], first)
+            later.append(episodes.play(self.seeds[0]))
+            # Box2D solves its contacts in an order that depends on the count, but that is no other task.
+            if not (episodes.clearly_differ if self._is_user_defined else _rewards_are_far_apart)(later[0], first):
+                return False
+        return episodes.same(later[:1], later[1:])
 
     def _has_a_counter(self, first: ProbeEpisode, seeds: list[int]) -> bool:
         """Whether all that survives a reset is whole numbers that go up by one now and then, as wins and levels do."""
@@ -436,3 +442,9 @@ class EnvProbe:
                     self._note(replay_problem=self.reason)
                     break
         batch.discard(1)
+
+
+def _rewards_are_far_apart(one: ProbeEpisode, other: ProbeEpisode) -> bool:
+    if len(one.rewards) != len(other.rewards):
+        return True
+    return not np.allclose(one.rewards, other.rewards, rtol=0, atol=0.1 * np.abs(one.rewards).max(initial=0))

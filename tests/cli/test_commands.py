@@ -83,7 +83,7 @@ def test_an_error_in_the_users_code_shows_their_traceback():
 def test_a_terminal_gets_a_live_display_and_a_log_plain_lines():
     arguments = ("run", "CartPole-v1", "--workers", 0, "--episodes", 8000, "--best", 1)
     logged = cli(*arguments)
-    assert "steps/s, mean return" in logged.stderr and "\x1b" not in logged.stderr
+    assert "/8,000 episodes" in logged.stderr and "\x1b" not in logged.stderr
     assert "videos/best/1-episode-" in logged.stdout
     ours, theirs = pty.openpty()
     with subprocess.Popen(

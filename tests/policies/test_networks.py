@@ -119,7 +119,7 @@ def test_continuous_distributions_give_the_samples_that_pytorch_would(kind):
 
 @pytest.mark.parametrize("path", [None, "a.onnx", "a.pt2"])
 @pytest.mark.slow
-def test_a_tanh_that_cannot_reach_the_bounds_is_warned_of_and_can_be_rescaled(path, caplog):
+def test_a_tanh_that_cannot_reach_the_bounds_is_refused_until_rescale_is_given(path):
     def played(module, **options):
         (episode,), _ = collect("Pendulum-v1", save(module, path) if path else module, 1, max_steps=5, **options)
         return episode.actions, module.eval()(torch.tensor(episode.observations[:-1])).detach().numpy()
@@ -127,9 +127,11 @@ def test_a_tanh_that_cannot_reach_the_bounds_is_warned_of_and_can_be_rescaled(pa
     played(network(3, 1))
     squashed = network(3, 1).append(torch.nn.Tanh())
     actions, outputs = played(squashed, policy_args={"rescale": True})
-    assert actions == pytest.approx(2 * outputs, abs=1e-5) and "squashed" not in caplog.text
-    actions, outputs = played(squashed)
-    assert actions == pytest.approx(outputs, abs=1e-5) and caplog.text.count("--policy-arg rescale=true") == 1
+    assert actions == pytest.approx(2 * outputs, abs=1e-5)
+    with pytest.raises(rollcast.InputError, match=r"rescale=true.*rescale=false"):
+        played(squashed)
+    actions, outputs = played(squashed, policy_args={"rescale": False})
+    assert actions == pytest.approx(outputs, abs=1e-5)
 
 
 def test_torchscript_needs_trust_and_a_state_dict_is_told_what_it_lacks():

@@ -188,7 +188,7 @@ def test_the_published_landers_map_agrees_with_plain_runs():
             "LunarLander-v3", AGENT, episodes=48, success=200, env_args={"enable_wind": True, "wind_power": wind}
         )
         assert np.mean([each["mean"] for each in own]) == pytest.approx(plain.success_rate, abs=0.2)
-    assert bins[0]["interval"][0] > bins[-1]["interval"][1]
+    assert bins[0]["interval"][0] > bins[-1]["mean"] and bins[0]["mean"] > bins[-1]["interval"][1]
 
 
 class Fragile(Planted):

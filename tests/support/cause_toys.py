@@ -144,7 +144,7 @@ class Chaotic(gym.Env):
         self.t += 1
         done = self.t == self.length
         reward = (0.0 if self.sparse else self.x) + self.bonus * done
-        return np.array([self.x, action]), reward, done, False, {"success": self.x > self.goal}
+        return np.array([self.x, action]), reward, done, False, {"is_success": self.x > self.goal}
 
 
 class Scene(gym.Env):

@@ -4,6 +4,7 @@ Each is switched on after the probe, and stays on through the audit, as a real o
 """
 
 import contextlib
+import functools
 import tempfile
 from unittest import mock
 
@@ -49,7 +50,8 @@ class Pid:
 def around(kind, name, replacement):
     """`replacement` gets the original method first."""
     original = getattr(kind, name)
-    return mock.patch.object(kind, name, lambda *args, **keywords: replacement(original, *args, **keywords))
+    patched = functools.wraps(original)(lambda *args, **keywords: replacement(original, *args, **keywords))
+    return mock.patch.object(kind, name, patched)
 
 
 def neighbours_observation(call, self, observations):
@@ -101,7 +103,9 @@ FAULTS = {
     ),
     "observations are cast to half precision": lambda: around(PolicyRunner, "_call", half_precision),
     "the policy gets the live buffer, not a copy": lambda: around(PolicyRunner, "_call", live_buffer),
-    "all copies get one dict of arguments": lambda: mock.patch("rollcast.envs.source.own_copy", lambda args: shared(args)),
+    "all copies get one dict of arguments": lambda: mock.patch(
+        "rollcast.envs.source.own_copy", lambda args: shared(args)
+    ),
     "only a copy's first reset gets the options": lambda: around(SingleEnvBatch, "reset_with", options_only_once),
     "a used copy gets its first seed again": lambda: around(SingleEnvBatch, "reset_with", first_seed_again),
     "a policy's state is carried to the next episode": lambda: around(EpisodeFunctions, "_begin", state_carried_over),

@@ -185,3 +185,15 @@ def raising_on_most_seeds(observation):
     if (int(observation[0]) << 16 | int(observation[1])) % 10 >= 2:
         raise ValueError("out of <b>reach</b>")
     return 2
+
+
+class Levels(Counter):
+    """After `every` episodes, the last step pays less. A probe's ten steps never get there."""
+
+    def __init__(self, render_mode=None, every=3):
+        super().__init__(render_mode, length=320)
+        self.finished, self.every = 0, every
+
+    def reward(self, action):
+        self.finished += self.t == self.length
+        return float(self.t == self.length and self.finished <= self.every)

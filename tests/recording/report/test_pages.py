@@ -58,8 +58,8 @@ def address(request, sent):
 def test_the_page_shows_the_runs_results_and_its_videos_play(page, address, sent):
     page.goto(address)
     summary = rollcast.open(sent).summary
-    mean, low = summary["return"]["mean"], summary["return"]["intervals"]["mean"][0]
-    for figure in (f"{mean:.2f}", f"{low:.2f} to", f"{summary.success_rate:.1%}"):
+    mean, low = summary["return"]["mean"], summary.success_interval[0]
+    for figure in (f"{mean:.2f}", f"over {summary.episodes} of 40", f"{summary.success_rate:.1%}", f"{low:.1%} to"):
         expect(page.locator("#overview")).to_contain_text(figure)
     videos = page.locator(".video-card video").all()
     assert len(videos) == 9 and page.locator(".chart svg").count() == 2
