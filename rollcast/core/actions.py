@@ -107,7 +107,11 @@ class ActionLayout(Layout):
             _refuse(np.array([value not in leaf for value in batch.tolist()]), batch, active, leaf, MisfitError)
             return batch.astype(f"U{leaf.max_length}")
         if kind not in "biuf":
-            raise MisfitError(f"The policy's action {batch[0]!r} does not fit {leaf}: return numbers.")
+            given = actions if isinstance(actions, list) else batch
+            rows = tuple(row for row, each in enumerate(given) if np.asarray(each).dtype.kind not in "biuf")
+            raise MisfitError(
+                f"The policy's action {given[min(rows, default=0)]!r} does not fit {leaf}: return numbers.", rows
+            )
         if kind == "f" and not np.isfinite(batch).all():
             _refuse(~np.isfinite(batch), batch, active, leaf, NotFiniteError)
             batch = np.nan_to_num(batch, posinf=0, neginf=0)

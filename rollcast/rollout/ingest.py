@@ -68,7 +68,7 @@ class Ingest:
             await self.findings.check_success_rule(FIRST_SUCCESS_CHECK)
 
     async def refuse_misfits(self, worker: int, group: int, faults: list[Fault]) -> None:
-        for fault in faults:
+        for fault in sorted(faults, key=lambda fault: not fault.certain):
             if fault.fatal:
                 await self.findings.refuse(self.error_row(worker, group, fault).error)
 

@@ -212,3 +212,43 @@ def test_blank_frames_and_observations_are_warned_of(capture, caplog):
     assert (
         caplog.text.count("video is blank") == 1 and "every image observation in a short probe was blank" in caplog.text
     )
+
+
+def seconds_of(summary):
+    with av.open(str(Path(summary.folder, summary.videos[0]["path"]))) as container:
+        return float(container.streams.video[0].frames / container.streams.video[0].average_rate)
+
+
+@pytest.mark.parametrize(
+    ("env", "steps_a_second"),
+    [
+        (lambda render_mode: gym.wrappers.MaxAndSkipObservation(Counter(render_mode, length=200), 4), 20 / 4),
+        ("ALE/Pong-v5", 60 / 4),
+    ],
+)
+def test_a_video_runs_in_real_time_under_frame_skipping(env, steps_a_second):
+    assert seconds_of(run(env, episodes=1, max_steps=29, best=1)) == pytest.approx(30 / steps_a_second)
+
+
+@pytest.mark.parametrize("capture", ["auto", "live"])
+def test_a_video_does_not_end_on_the_next_episodes_start(capture):
+    class ResetsWhenDone(Counter):
+        def step(self, action):
+            result = super().step(action)
+            if result[2]:
+                self.reset(seed=0)
+            return result
+
+    summary = run(ResetsWhenDone, episodes=2, best=1, env_args={"length": 6}, capture=capture)
+    assert np.rint(video_frames(summary, summary.videos[0])[:, 9, 9, 2] / 10).tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_tiny_video_keeps_each_pixels_colour():
+    class Tiny(Counter):
+        def render(self):
+            return np.array([[RED, BLUE, RED], [BLUE, RED, BLUE], [RED, BLUE, RED]], np.uint8)
+
+    summary = run(Tiny, episodes=1, best=1)
+    frame = video_frames(summary, summary.videos[0])[0]
+    cell = len(frame) // 3
+    assert frame[cell // 2 :: cell, cell // 2 :: cell] == pytest.approx(Tiny().render().astype(int), abs=6)

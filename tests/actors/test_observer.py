@@ -199,3 +199,21 @@ def test_one_rows_error_does_not_call_its_neighbours_twice():
 def test_bad_input_is_named(observe, message):
     with pytest.raises(rollcast.InputError, match=message):
         run(Counter, observe=observe)
+
+
+def test_an_image_that_shows_the_last_action_does_not_depend_on_the_slots_last_episode():
+    class DrawsItsAction(Counter):
+        last = 0
+
+        def step(self, action):
+            self.last = action + 1
+            return super().step(action)
+
+        def render(self):
+            return np.full((32, 32, 3), 80 * self.last, np.uint8)
+
+    def policy(observation):
+        return int(observation["eye"][0, 0, 0]) // 80 % 3
+
+    for episode in collect(DrawsItsAction, policy, observe="eye=render", envs_per_worker=2)[0]:
+        assert episode.actions.tolist() == [step % 3 for step in range(episode.length)]

@@ -19,3 +19,21 @@ def test_a_lost_life_does_not_end_the_episode():
     lives = episode.observations[:, 73]  # where this game keeps them
     assert set(lives) >= {3, 2, 1} and episode.terminated
     assert episode.rewards.max() == 1 and episode.return_ >= 5 * episode.rewards.sum() > 0
+
+
+@pytest.mark.slow
+def test_envpools_atari_records_whole_games_and_raw_scores():
+    options = {"episodes": 2, "envs_per_worker": 2}
+    whole = ledger(run("envpool:SpaceInvaders-v5", **options))
+    as_for_training = {"episodic_life": True, "reward_clip": True}
+    assert ledger(run("envpool:SpaceInvaders-v5", env_args=as_for_training, **options)) == whole
+    assert all(each[2] >= 5 and each[2] % 5 == 0 for each in whole)
+
+
+def test_short_atari_episodes_and_nan_rewards_get_no_false_warning(caplog):
+    class Diverging(Counter):
+        def reward(self, action):
+            return float("nan") if self.key % 4 == 0 else 1
+
+    assert run("ALE/Pong-v5", episodes=4, max_steps=20, envs_per_worker=1).warnings == []
+    assert run(Diverging, episodes=20).warnings == [] and "repeat" not in caplog.text

@@ -3,8 +3,9 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
-from helpers import TOYS, ledger, run
+from helpers import TOYS, ledger, rows, run
 from toys import Counter
 
 import rollcast
@@ -26,3 +27,76 @@ def test_a_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(rollcast.InputError, match=r'pip install ".\[atari\]"'):
         run("ALE/Pong-v5")
+
+
+class Configured(Counter):
+    def __init__(self, config, table=None, hard: bool = False, mode="no"):
+        super().__init__(length=config["sizes"].pop() + 10 * hard)
+        self.facts = {"table": id(table), "mode": mode}
+
+    def info(self):
+        return self.facts
+
+
+def test_each_copy_gets_its_own_dicts_and_lists_and_large_arrays_stay_shared():
+    args = {"config": {"sizes": [3, 4]}, "table": np.zeros(10**6)}
+    for env, given in ((Configured, args), (functools.partial(Configured, **args), {})):
+        found = rows(run(env, episodes=40, env_args=given, record="table"))
+        assert {(row["length"], row["info"]["table"]) for row in found} == {(4, id(args["table"]))}
+    assert args["config"] == {"sizes": [3, 4]}
+
+
+@pytest.mark.parametrize(("text", "length"), [("no", 1), ("Off", 1), ("FALSCH", 1), ("yes", 11), ("WAHR", 11)])
+def test_text_for_a_switch_is_read_as_one_and_other_text_stays_text(text, length):
+    args = {"config": {"sizes": [1]}, "hard": text, "mode": text}
+    (row,) = rows(run(Configured, episodes=1, env_args=args, record="mode"))
+    assert (row["length"], row["info"]["mode"]) == (length, text)
+
+
+def test_text_that_says_neither_is_refused_for_a_switch():
+    with pytest.raises(rollcast.InputError, match="hard is a switch, and 'maybe' cannot be read"):
+        run(Configured, env_args={"config": {"sizes": [1]}, "hard": "maybe"})
+
+
+def test_a_column_that_is_named_as_an_argument_must_be_read_by_the_policy():
+    def reading(observation, case):
+        return case["length"] % 3
+
+    with pytest.raises(rollcast.InputError, match=r"name the column env_args\.length"):
+        run(Counter, cases=[{"length": 4}])
+    assert run(Counter, reading, cases=[{"length": 4}], episodes=2).episodes == 2
+
+
+@pytest.mark.parametrize("max_steps", [50, 300])  # the id's own limit is 200
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        ("MountainCar-v0", {"wrappers": "gymnasium.wrappers:FlattenObservation"}),
+        (lambda: gym.wrappers.FlattenObservation(gym.make("MountainCar-v0")), {}),
+        ("gymnasium.vector:MountainCar-v0", {}),
+        ("envpool:MountainCar-v0", {}),
+    ],
+)
+def test_max_steps_holds_under_wrappers_and_in_engines(env, options, max_steps):
+    summary = run(env, episodes=2, envs_per_worker=2, max_steps=max_steps, **options)
+    assert {(row["length"], row["truncated"]) for row in rows(summary)} == {(max_steps, True)}
+
+
+def test_max_steps_beyond_the_limit_of_an_engine_that_is_built_already_is_refused():
+    with pytest.raises(rollcast.InputError, match="max_episode_steps=600"):
+        run(lambda: gym.make_vec("CartPole-v1", 2), episodes=2, max_steps=600)
+
+
+def test_an_episode_is_truncated_at_a_horizon_where_done_means_only_success():
+    class LikeLibero(Counter):
+        def __init__(self):
+            super().__init__(length=99)
+            self.horizon, self.ignore_done = 7, False
+
+        def step(self, action):
+            assert self.t < self.horizon, "executing action in terminated episode"
+            observation, reward, *_ = super().step(action)
+            self.timestep = self.t
+            return observation, reward, False, {}
+
+    assert {(row["length"], row["truncated"]) for row in rows(run(LikeLibero, episodes=3))} == {(7, True)}

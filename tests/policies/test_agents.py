@@ -229,3 +229,17 @@ def test_a_team_has_not_succeeded_where_only_some_of_its_agents_say_so():
             return *results, {agent: info for agent, info in infos.items() if info["is_success"]}
 
     assert all(row["success"] == (row["seed"] % 9973 % 2 == 0) for row in rows(run(OnlyWinners, episodes=12)))
+
+
+def test_the_success_of_an_agent_that_has_left_outlasts_blank_steps():
+    class KeepsTheDead(Relay):
+        """As SuperSuit's black_death does."""
+
+        def step(self, actions):
+            observations, *rest, infos = super().step(actions)
+            if self.time > 3:
+                observations["runner_0"], infos["runner_0"] = np.zeros(3, np.float32), {}
+            return observations, *rest, infos
+
+    found = rows(run(KeepsTheDead, episodes=20))
+    assert [row["success"] for row in found] == [row["seed"] % 9973 % 2 == 0 for row in found]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import collect, ledger, rows, run
 from processes import wait_until
-from toys import Counter
+from toys import Counter, by_step
 
 import rollcast
 
@@ -148,3 +148,38 @@ def test_torchscript_needs_trust_and_a_state_dict_is_told_what_it_lacks():
         torch.save(module.state_dict(), name)
         with pytest.raises(rollcast.InputError, match=r"state dict \(0.weight, 0.bias, .*lacks the network's class"):
             run("CartPole-v1", name)
+
+
+class CriticFirst(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.critic, self.actor = torch.nn.Linear(3, 1), torch.nn.Linear(3, 1)
+
+    def forward(self, observations):
+        return self.critic(observations), self.actor(observations)
+
+
+def test_a_value_is_never_played_as_the_action():
+    class Unnamed(CriticFirst):
+        def forward(self, observations):
+            return observations[:, :1] * 9, torch.distributions.Normal(self.actor(observations), 1)
+
+    module, options = CriticFirst(), {"episodes": 2, "max_steps": 9}
+    assert ledger(run("Pendulum-v1", module, **options)) == ledger(run("Pendulum-v1", module.actor, **options))
+    with pytest.raises(rollcast.InputError, match="may be an action or a value"):
+        run("Pendulum-v1", Unnamed(), **options)
+
+
+class MemoryForOne(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(1, 3))
+
+    def forward(self, observations):
+        self.steps.add_(torch.ones_like(observations))
+        return ((self.steps[:, 0] - 1) % 3).long()
+
+
+def test_torchscript_that_keeps_memory_for_a_batch_of_one_plays():
+    torch.jit.script(MemoryForOne()).save("script.pt")
+    assert ledger(run(Counter, "script.pt", episodes=40, trust_code=True)) == ledger(run(Counter, by_step, episodes=40))

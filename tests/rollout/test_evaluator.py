@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import frames, ledger, rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import Counter, Reaching
@@ -102,3 +103,34 @@ def test_a_collapse_is_0_percent_and_errors_are_in_the_headline():
     failed = {"steps": 9, "mean": None, "episodes": 0, "errors": 5}
     (figure,) = headline(rollout.summary | {"evaluations": [*rollout.summary.evaluations, failed]})
     assert (figure.value, figure.note) == (None, "after 9 steps; all 5 episodes were errors")
+
+
+def test_arguments_are_added_to_the_rollouts_own_and_the_callers_network_is_never_changed():
+    class Holder:
+        def __init__(self, observation_space, action_space, network, offset=0):
+            self.network, self.offset = network, offset
+
+        def set_weights(self, weights):
+            self.network.bias.data[:] = weights["bias"]
+
+        def act(self, observations, context):
+            return np.full(len(observations), int(self.network.bias.item()) + self.offset)
+
+    network = torch.nn.Linear(1, 1)
+    network.bias.data[:] = 0
+    options = {"workers": 0, "best": 0, "policy_args": {"network": network}, "env_args": {"quiet": True}}
+    with rollcast.Rollout(Reaching, Holder, **options) as rollout:
+        rollout.set_weights({"bias": 1})
+        result = rollout.evaluate(10, policy_args={"offset": 1}, env_args={"reach": 10})
+    assert (result.success_rate, network.bias.item()) == (1, 0)
+    assert rollcast.open(rollout.folder / "evaluation").description["settings"]["env_args"].keys() == {"quiet", "reach"}
+
+
+def test_an_evaluation_that_could_not_repeat_in_this_process_is_refused():
+    class Global(Counter):
+        def reward(self, action):
+            return np.random.random()
+
+    refused = pytest.raises(rollcast.InputError, match=r"np\.random.*workers=1")
+    with rollcast.Rollout(Global, Constant, workers=0, best=0) as rollout, refused:
+        rollout.evaluate(5)

@@ -31,17 +31,18 @@ def gl():
 
 
 def plain_episode(env, policy, seed, start, render, frame_every=1):
-    """An episode from a plain Gymnasium loop: its observations, rewards, last info, and frames if wanted."""
-    observations, rewards, ended = [start(env, seed)], [], False
+    """An episode from a plain Gymnasium loop: its observations, rewards, infos, and frames if wanted."""
+    observations, rewards, infos, ended = [start(env, seed)], [], [], False
     frames = [np.array(env.render())] if render else []
     while not ended:
         observation, reward, terminated, truncated, info = env.step(policy(observations[-1]))
         observations.append(observation)
         rewards.append(float(reward))
+        infos.append(dict(info))
         ended = terminated or truncated
         if render and (ended or len(rewards) % frame_every == 0):
             frames.append(np.array(env.render()))
-    return observations, rewards, info, frames
+    return observations, rewards, infos, frames
 
 
 @pytest.fixture
@@ -52,11 +53,13 @@ def assert_matches_plain_loop():
         run = rollcast.open(summary.folder)
         rows, exported = list(run.rows()), run.export("npz", workers=0)
         assert (summary.errors, summary.missing_videos, len(summary.warnings)) == (0, [], warnings)
-        assert summary["return"]["intervals"]["mean"] and summary.videos
+        assert bool(summary["return"]["intervals"]["mean"]) == (not warnings) and summary.videos
+        assert summary.audit["episodes"] and not summary.audit["difference"]
         for row in rows:
-            observations, rewards, info, _ = plain_episode(env, policy, row["seed"], start, render=False)
+            observations, rewards, infos, _ = plain_episode(env, policy, row["seed"], start, render=False)
             assert (row["return"], row["length"]) == (pytest.approx(sum(rewards), rel=1e-9), len(rewards))
-            assert success_key is None or row["success"] == bool(info[success_key])
+            counted = infos if success_key == "success" else infos[-1:]
+            assert success_key is None or row["success"] == any(info[success_key] for info in counted)
             arrays = np.load(exported / f"episode-{row['episode']}.npz")
             for key in observations[0] if isinstance(observations[0], dict) else [None]:
                 expected = [each if key is None else each[key] for each in observations]

@@ -67,3 +67,18 @@ def test_the_expert_beats_a_policy_that_fails_and_collects_more_reward():
     found = rollcast.compare("both", videos=0)
     assert (found.success["a"], found.success["b"], found.verdict) == (1, 0, {"winner": "a", "by": "success"})
     assert found.difference["low"] > 0 and found.notes[0].startswith("Returns point the other way")
+
+
+@pytest.mark.parametrize("task", ["door-open", "peg-insert-side"])
+def test_experts_that_lose_their_success_again_get_their_true_rate_with_no_flag(task):
+    name = {"door-open": "SawyerDoorOpenV3Policy", "peg-insert-side": "SawyerPegInsertionSideV3Policy"}[task]
+    args = {"env_name": f"{task}-v3", "seed": 0}
+    summary = rollcast.run(ENV, f"metaworld.policies:{name}", env_args=args, episodes=10, best=0, envs_per_worker=2)
+    env, policy, solved = gym.make("Meta-World/MT1", **args), getattr(metaworld.policies, name)(), []
+    for row in rollcast.open(summary.folder).rows():
+        observation, successes = start(env, row["seed"]), []
+        for _ in range(500):
+            observation, *_, info = env.step(policy.get_action(observation).astype(np.float32))
+            successes.append(info["success"])
+        solved.append(any(successes))
+    assert summary.success_rate == np.mean(solved) > summary.success_rates["end"]

@@ -31,3 +31,19 @@ def test_episodes_equal_a_plain_loop_and_the_best_is_replayed(name, gl):
     with av.open(str(rollout.folder / summary.videos[0]["path"])) as video:
         frames = np.array([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)], float)
     assert len(frames) == summary.videos[0]["length"] + 1 and np.abs(frames[-1] - frames[0]).max() > 30
+
+
+def test_action_repeat_is_applied_as_its_trainers_do():
+    def make():
+        return registry.load(
+            "CartpoleBalance", config_overrides={"impl": "jax", "action_repeat": 4, "episode_length": 20}
+        )
+
+    with rollcast.Rollout(make, workers=0, best=0, envs_per_worker=2) as rollout:
+        (episode,) = rollout.episodes(1)
+    env = make()
+    state, step, total = jax.jit(env.reset)(jax.random.PRNGKey(episode.seed)), jax.jit(env.step), 0
+    for action in np.repeat(episode.actions, 4, axis=0):
+        state = step(state, action)
+        total += float(state.reward)
+    assert (episode.length, episode.return_) == (5, pytest.approx(total, abs=1e-3))

@@ -34,3 +34,13 @@ def test_the_guide(recipe):
     assert len(rows) == 6 and all(row["requests"] == -(-row["length"] // 8) for row in rows)
     info = json.loads(Path("runs/pusht/exports/lerobot/meta/info.json").read_text())
     assert info["total_episodes"] == sum(row["success"] for row in rows) > 0
+
+
+def test_the_observed_image_does_not_depend_on_the_slots_last_episode():
+    def by_pixels(observation):
+        return np.full(2, int(observation["top"].sum()) % 512, np.float32)
+
+    options = {"episodes": 4, "max_steps": 3, "best": 0, "workers": 0, "observe": "top=render", "record": "obs:/0"}
+    runs = (rollcast.run("gym_pusht:gym_pusht/PushT-v0", by_pixels, envs_per_worker=n, **options) for n in (1, 4))
+    narrow, wide = ([row["info"] for row in rollcast.open(each.folder).rows()] for each in runs)
+    assert narrow == wide and len({str(each) for each in wide}) == 4

@@ -197,3 +197,13 @@ class Levels(Counter):
     def reward(self, action):
         self.finished += self.t == self.length
         return float(self.t == self.length and self.finished <= self.every)
+
+
+class Misread(Counter):
+    """Rules 1 and 2 differ on it: in text for its switch, and in a half success that follows a whole one."""
+
+    def __init__(self, render_mode=None, hard=False):
+        super().__init__(render_mode, length=5 if hard else 3)
+
+    def info(self):
+        return {"success": (0, 1, 0, 0, self.key % 2 / 2)[self.t - 1]}

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cli, frames, ledger, run
+from helpers import ROOT, cli, frames, ledger, rows, run
 
 import rollcast
 from rollcast.recording.report.pages import page_of
@@ -83,3 +83,11 @@ def test_a_run_whose_episodes_were_copies_gets_no_interval_when_it_is_resumed():
     assert (
         "seem to be copies of each other" in resumed["warnings"][0] and resumed["return"]["intervals"]["mean"] is None
     )
+
+
+def test_a_stored_run_keeps_the_rules_that_it_began_with():
+    options = {"env_args": {"hard": "no"}, "episodes": 30}
+    assert rollcast.verify("rules", workers=0)["differing"] == []
+    resumed = run("toys:Misread", out="rules", resume=True, **options)
+    assert [(row["length"], row["success"]) for row in rows(resumed)] == [(5, row["seed"] % 2) for row in rows(resumed)]
+    assert {(row["length"], row["success"]) for row in rows(run("toys:Misread", **options))} == {(3, True)}

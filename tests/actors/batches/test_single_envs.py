@@ -1,7 +1,10 @@
 import gymnasium as gym
+import numpy as np
 import pytest
 from helpers import rows, run
 from toys import Counter, length_for
+
+import rollcast
 
 
 class Doubling(gym.Wrapper):
@@ -29,3 +32,34 @@ def test_step_limits_end_episodes_as_in_a_plain_loop(layers):
             ends, length = env.step(0)[2:4], length + 1
         assert (row["length"], row["terminated"], row["truncated"]) == (length, *ends)
         assert length <= length_for(row["seed"])
+
+
+def late_observation(value, dtype):
+    class Declared(Counter):
+        observation_space = gym.spaces.Box(0, 200, (1,), dtype)
+
+        def observe(self):
+            return np.array([value if self.t > 15 else 1.0])  # later than the probe looks
+
+    return Declared
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(0.5, np.int64), (300.0, np.uint8), (-1.0, np.uint8), (1e6, np.float16)])
+def test_a_cast_that_drops_a_fraction_or_overflows_is_refused(value, dtype):
+    with pytest.raises(rollcast.InputError, match=f"{value} would become"):
+        run(late_observation(value, dtype), episodes=4, env_args={"length": 20})
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(0.1, np.float32), (7.0, np.uint8)])
+def test_a_cast_that_only_rounds_is_made(value, dtype):
+    assert run(late_observation(value, dtype), episodes=4, env_args={"length": 20}).errors == 0
+
+
+@pytest.mark.parametrize("action", [3, [0, 1], 0.5, "left", None])
+def test_an_action_that_does_not_fit_stops_the_run_whenever_it_first_comes(action):
+    def policy(observation):
+        return action if observation[1] == 150 else 0
+
+    with pytest.raises(rollcast.InputError, match="Episode 150"):
+        run(Counter, policy, cases=[{"seed": 0}], episodes=300, out="a")
+    assert rollcast.open("a").summary.episodes and rollcast.open("a").summary["return"]["mean"] is None

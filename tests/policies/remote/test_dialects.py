@@ -1,5 +1,6 @@
 """vla-eval's real server, which Rollcast must tell from openpi's by itself."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import vla_eval.api
@@ -7,6 +8,7 @@ from helpers import ledger, rows, run
 from toys import Counter, by_step
 from vla_benchmark import Reach, ReachServer
 from vla_eval.model_servers.predict import PredictModelServer
+from vla_eval.specs import IMAGE_RGB, LANGUAGE, RAW
 
 import rollcast
 
@@ -62,3 +64,36 @@ def test_options_that_act_on_chunks_need_the_servers_chunk_size(options):
             run(Reach, server.url, **options)
         options["policy_args"] = options.get("policy_args", {}) | {"server_chunk": 4}
         assert run(Reach, server.url, **options).episodes == 2
+
+
+class Robot(Counter):
+    observation_space = gym.spaces.Dict(
+        agent_pos=gym.spaces.Box(0, 9, (8,)), pixels=gym.spaces.Dict(top=gym.spaces.Box(0, 255, (16, 16, 3), np.uint8))
+    )
+
+    def observe(self):
+        return {"agent_pos": np.full(8, 5, np.float32), "pixels": {"top": np.full((16, 16, 3), 7, np.uint8)}}
+
+
+def test_the_server_gets_what_its_hello_asks_for_or_the_run_is_refused():
+    seen = []
+
+    class Server(PredictModelServer):
+        def get_action_spec(self):
+            return {}
+
+        def get_observation_spec(self):
+            return {"image": IMAGE_RGB, "wrist": IMAGE_RGB, "state": RAW, "language": LANGUAGE}
+
+        def predict(self, obs, ctx):
+            seen.append((list(obs["images"]), obs["state"].tolist(), obs["task_description"]))
+            return {"actions": np.array([0])}
+
+    prompt, camera = {"cases": [{"prompt": "lift", "episodes": 1}]}, {"observe": "wrist=render"}
+    with serving(Server()) as server:
+        for options, lacking in ((prompt, "2 image"), (camera, "a prompt")):
+            with pytest.raises(rollcast.InputError, match=f"The server asks for {lacking}"):
+                run(Robot, server.url, **options)
+        assert not seen
+        run(Robot, server.url, **prompt, **camera)
+    assert seen[-1] == (["wrist", "top"], [5] * 8, "lift")

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from helpers import TOYS, cli, collect, contents, ledger, rows, run
 from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
@@ -328,3 +329,37 @@ def test_a_server_that_is_too_busy_for_handshakes_is_not_taken_for_gone():
         thread.block(server.wait_closed())
         thread.stop()
     assert (summary.episodes, summary.errors) == (192, 0)
+
+
+def test_a_server_that_keeps_state_for_each_connection_starts_each_episode_afresh():
+    connection = threading.local()  # each has a thread of its own
+
+    def infer(request):
+        connection.steps = getattr(connection, "steps", -1) + 1
+        return {"actions": connection.steps % 3}
+
+    with openpi_server(infer) as url:
+        assert ledger(run(Counter, url, episodes=20, envs_per_worker=2)) == ledger(run(Counter, by_step, episodes=20))
+
+
+@pytest.mark.parametrize("zeros", [np.zeros, torch.zeros])
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_a_large_buffer_that_a_served_policy_changes_is_not_shared(zeros, is_batched):
+    class One:
+        def __init__(self):
+            self.buffer = zeros(2**19)
+
+        def __call__(self, observation):
+            self.buffer[-1] += 1
+            return int(self.buffer[-1] - 1) % 3
+
+    class Batched:
+        def __init__(self, observation_space, action_space):
+            self.buffer = zeros(2**19)
+
+        def act(self, observations, context):
+            self.buffer[-1] = 0 if context.first[0] else self.buffer[-1] + 1
+            return np.full(len(observations), int(self.buffer[-1]) % 3)
+
+    found = run(Counter, Batched if is_batched else One(), episodes=20, envs_per_worker=4, shared_inference=True)
+    assert ledger(found) == ledger(run(Counter, by_step, episodes=20))

@@ -319,3 +319,44 @@ def test_a_subclasss_own_predict_is_played():
 
     episodes, _ = collect("CartPole-v1", AlwaysRight("MlpPolicy", "CartPole-v1", n_steps=64), count=4)
     assert {action for episode in episodes for action in episode.actions.tolist()} == {1}
+
+
+class FromMinusOne(gym.ActionWrapper):
+    def __init__(self):
+        super().__init__(gym.make("Acrobot-v1"))
+        self.action_space = gym.spaces.Discrete(4, start=-1)
+
+    def action(self, action):
+        return action % 3
+
+
+def test_a_discrete_space_with_a_start_gets_predicts_actions():
+    model = sb3.PPO("MlpPolicy", FromMinusOne(), seed=0)
+    model.policy.action_net.bias.data[3] = -99  # the library would give 3, which the space lacks
+    model.save("agent.zip")
+    assert_agrees(model, collect(FromMinusOne, "agent.zip", count=2, max_steps=20)[0])
+
+
+def test_an_agent_is_refused_on_a_space_with_other_bounds():
+    sb3.PPO("MlpPolicy", "Pendulum-v1").save("agent.zip")
+    with pytest.raises(rollcast.InputError, match="a policy for another environment"):
+        run(lambda: gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), -1, 1), "agent.zip")
+
+
+def test_a_live_model_is_evaluated_with_its_current_statistics():
+    normaliser = VecNormalize(make_vec_env("Pendulum-v1"))
+    model, options = sb3.PPO("MlpPolicy", normaliser, seed=0), {"workers": 0, "best": 0, "max_steps": 20}
+    with rollcast.Rollout("Pendulum-v1", model, **options) as rollout:
+        normaliser.obs_rms.mean += 3
+        rollout.set_weights(model.policy.state_dict())
+        assert_agrees(model, list(rollout.episodes(2)), normaliser.normalize_obs)
+
+
+def test_statistics_under_a_name_of_their_own_are_used_or_asked_for():
+    normaliser = VecNormalize(make_vec_env("Pendulum-v1"))
+    model = trained(sb3.PPO, normaliser)
+    normaliser.save("stats.pkl")
+    with pytest.raises(rollcast.InputError, match=r"stats\.pkl.*statistics=FILE"):
+        run("Pendulum-v1", "agent.zip")
+    Path("stats.pkl").rename("agent_vecnormalize.pkl")
+    assert_agrees(model, collect("Pendulum-v1", "agent.zip", count=1, max_steps=20)[0], normaliser.normalize_obs)

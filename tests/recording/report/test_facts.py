@@ -76,3 +76,10 @@ def test_a_case_that_never_gave_the_signal_is_the_weakest():
         ]
         assert found["weakest_case"]["name"] == "hard"
         Path("a/summary.json").unlink(missing_ok=True)
+
+
+def test_each_list_of_videos_is_headed_with_its_own_policy():
+    summary = run(Counter, [f"{TOYS}:always_0", f"{TOYS}:always_2"], episodes=4, best=1, env_args={"length": 9})
+    lists = facts.gather(Path(summary.folder), served=False)["video_lists"]
+    shown = {each["name"]: rollcast.open(summary.folder).row(each["videos"][0]["episode"])["group"] for each in lists}
+    assert shown == {"": "toys.py:always_2"} | {name: name for name in ("toys.py:always_0", "toys.py:always_2")}
