@@ -61,12 +61,14 @@ nav:
       - reference/exports.md
       - reference/environments.md
       - reference/randomness.md
+      - reference/in-order.md
       - reference/jax.md
       - reference/agents.md
       - reference/robots.md
       - reference/policies.md
       - reference/remote.md
       - reference/evaluation.md
+      - reference/audit.md
       - reference/videos.md
       - reference/comparing.md
       - reference/stopping.md

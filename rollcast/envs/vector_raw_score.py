@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from rollcast.core.errors import InputError
-from rollcast.core.groups import Group
+from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.envs.raw_score import with_raw_score
 from rollcast.standalone.objects import layers
 from rollcast.standalone.private import id_time_limits, lift_time_limits, own_step_limit
@@ -60,7 +60,13 @@ def envpool_config(env: Any) -> Mapping[str, Any]:
 def check_engine(env: Any, name: str, group: Group) -> None:
     """Raises InputError for an engine that would end episodes before the game or --max-steps does."""
     engine = getattr(env, "unwrapped", env)
-    if envpool_config(engine).get("episodic_life"):
+    ale_args = engine.spec.kwargs if hasattr(engine, "ale") and engine.spec else {"reward_clipping": False}
+    if ale_args.get("reward_clipping", True) and group.rules != FIRST_RULES:
+        raise InputError(
+            f"{name} clips its rewards inside ALE's engine, which hides the game's score. Build it with "
+            "reward_clipping=False, and clip them with gymnasium.wrappers.vector.ClipReward if you need to."
+        )
+    if envpool_config(engine).get("episodic_life") or ale_args.get("episodic_life"):
         raise InputError(f"With episodic_life, {name} would record every life as a whole game. Drop that argument.")
     if not group.max_steps:
         return
@@ -68,16 +74,17 @@ def check_engine(env: Any, name: str, group: Group) -> None:
         lift_time_limits([each for single in engine.envs for each in id_time_limits(single, 0)])
         return
     limit = envpool_config(engine).get("max_episode_steps") or getattr(engine, "max_episode_steps", None)
-    singles = [
-        getattr(env, "env", None),
-        getattr(env, "_env", None),
-    ]  # ManiSkill's vector wrapper holds its limit there
+    singles = [getattr(env, name, None) for name in ("env", "_env")]  # where ManiSkill's wrapper holds its limit
     limit = limit or next((found for each in singles for found in map(own_step_limit, layers(each)) if found), None)
     limit = limit or getattr(getattr(engine, "spec", None), "max_episode_steps", None)
-    if isinstance(limit, int) and limit < group.max_steps:
+    check_max_steps_holds(name, limit, group.max_steps)
+
+
+def check_max_steps_holds(name: str, own_limit: Any, max_steps: int | None) -> None:
+    if isinstance(own_limit, int) and own_limit < (max_steps or 0):
         raise InputError(
-            f"{name} ends each episode after {limit:,} steps, and --max-steps cannot raise the limit of an engine that "
-            f"is built already. Build it with max_episode_steps={group.max_steps}, or leave --max-steps out."
+            f"{name} ends each episode after {own_limit:,} steps, and --max-steps cannot raise the limit of an engine "
+            f"that is built already. Build it with a limit of {max_steps}, or leave --max-steps out."
         )
 
 

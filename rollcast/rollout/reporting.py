@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from rollcast.rollout.stats import RunStats
 from rollcast.runtime.backend import Backend, Needs
 from rollcast.runtime.supervisor import SupervisedActor
 
-log = logging.getLogger("rollcast")
 PAUSE_FACTOR = 20  # the pause is this many times as long as the drawing took
 FIRST_PAGE_SECONDS = 1  # so that even a run that is killed early has one
 
@@ -67,7 +65,7 @@ class Reporting:
                 await self._reporter.call(Reporter.draw_plots, self._folder)
                 self._drawn = episodes
             except Exception as error:
-                log.warning(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
+                self._stats.warn(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
         await self._write("TensorBoard's videos", lambda: self._videos.update(self._stats.steps))
 
@@ -87,7 +85,7 @@ class Reporting:
         try:
             await asyncio.to_thread(write_under_lock)
         except Exception as error:
-            log.warning(f"{what} could not be written: {brief(error)}")
+            self._stats.warn(f"{what} could not be written: {brief(error)}")
 
     async def close(self) -> None:
         reporter, self._reporter = self._reporter, None

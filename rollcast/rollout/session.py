@@ -179,7 +179,7 @@ class Session:
         self.auditor = Auditor(pool, recorder, self.registry, self.weights, self.findings, stats, settings, description)
         self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor)
         await self.findings.keep(self.preflight.warnings)
-        self._sinks = UserSinks(settings.output.sinks)
+        self._sinks = UserSinks(settings.output.sinks, stats.warn)
         self._closing.callback(self._sinks.close)
         self.ingest = Ingest(
             recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor
@@ -234,8 +234,8 @@ class Session:
         self.summary = await self.recorder.call(Recorder.finish, facts)
         with warnings_kept_in(self.preflight.warnings):
             warn_of_unused_options(self.summary, self.settings, self.stats)
-        if not set(self.preflight.warnings) <= set(self.summary["warnings"]):
-            await self.findings.keep(self.preflight.warnings)
+        if not set(warnings := [*self.preflight.warnings, *self.stats.warnings]) <= set(self.summary["warnings"]):
+            await self.findings.keep(warnings)
             self.summary = await self.recorder.call(Recorder.finish, facts)
         await self._reporting.write_page()
         await self._sinks.finish(self.summary)

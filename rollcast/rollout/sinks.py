@@ -1,7 +1,6 @@
 """The user's own outputs, such as an experiment tracker. They live in the caller's process, with its connections."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +11,12 @@ from rollcast.recording.formats import EPISODE_COLUMNS, REQUEST_COLUMNS
 from rollcast.recording.ledger import returns_of, values_of
 from rollcast.runtime.threads import SerialThread
 
-log = logging.getLogger("rollcast")
-
 
 class UserSinks:
     """Calls the sinks on one thread. The rows' actor gets no more work meanwhile, so a slow sink slows the run."""
 
-    def __init__(self, sinks: Sequence[Any]) -> None:
-        self._sinks = list(sinks)
+    def __init__(self, sinks: Sequence[Any], warn: Callable[[str], None]) -> None:
+        self._sinks, self._warn = list(sinks), warn
         self._serial = SerialThread("rollcast-sinks") if sinks else None
 
     async def add(self, rows: Rows, group: Group) -> None:
@@ -39,7 +36,7 @@ class UserSinks:
                 try:
                     call(sink)
                 except Exception as error:  # the records matter more
-                    log.warning(f"A sink failed, and gets no more episodes. The run goes on.\n{explain(error)}")
+                    self._warn(f"A sink failed, and gets no more episodes. The run goes on.\n{explain(error)}")
                     self._sinks.remove(sink)
 
         if self._serial:

@@ -131,13 +131,13 @@ class VideoScheduler:
             log.info(f"Video of episode {video.episode}: {video.pace}")
         if video.blank and not self._has_warned_of_blank:
             self._has_warned_of_blank = True
-            log.warning(f"Every frame of episode {video.episode}'s video is blank. {blank_frames_advice()}")
+            self._stats.warn(f"Every frame of episode {video.episode}'s video is blank. {blank_frames_advice()}")
 
     async def store_clip(self, clip: Clip) -> None:
         """The actor that sent it gets no more work until it is stored."""
         videos = clip.videos.values()
         for problem in {video.problem for video in videos} - {""}:
-            log.warning(f"The clip from step {clip.step} lacks a slot. {problem}")
+            self._stats.warn(f"The clip from step {clip.step} lacks a slot. {problem}")
         if await asyncio.to_thread(writes(write_clip), self._folder, clip, self._settings):
             whole = Video(0, frames=sum(video.frames for video in videos), seconds=sum(each.seconds for each in videos))
             log.info(f"Clip from step {clip.step}, over {len(videos)} slot(s): {whole.pace}")

@@ -44,7 +44,8 @@ def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
 
 def _is_plain_dataclass(value: Any) -> bool:
     """One that pickles itself in its own way stands for something else."""
-    return dataclasses.is_dataclass(type(value)) and type(value).__reduce__ is object.__reduce__
+    kind: Any = type(value)
+    return kind.__reduce__ is object.__reduce__ and dataclasses.is_dataclass(kind)
 
 
 def all_variables(code: Any) -> list[Variable]:

@@ -5,6 +5,8 @@ from helpers import collect, ledger, run
 from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
 from toys import Counter
 
+import rollcast
+
 
 @pytest.mark.parametrize("wrap", [lambda env: gym.wrappers.ClipReward(env, 0, 0.1), gym.wrappers.NormalizeReward])
 def test_records_hold_the_raw_score(wrap):
@@ -37,3 +39,9 @@ def test_short_atari_episodes_and_nan_rewards_get_no_false_warning(caplog):
 
     assert run("ALE/Pong-v5", episodes=4, max_steps=20, envs_per_worker=1).warnings == []
     assert run(Diverging, episodes=20).warnings == [] and "repeat" not in caplog.text
+
+
+def test_ales_engine_is_refused_where_it_hides_the_score():
+    with pytest.raises(rollcast.InputError, match="reward_clipping=False"):
+        run(lambda: gym.make_vec("ALE/Pong-v5", 2), episodes=2, max_steps=5)
+    assert run(lambda: gym.make_vec("ALE/Pong-v5", 2, reward_clipping=False), episodes=2, max_steps=5).episodes == 2

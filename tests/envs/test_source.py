@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import gymnax
 import numpy as np
 import pytest
 from helpers import TOYS, ledger, rows, run
@@ -83,8 +84,9 @@ def test_max_steps_holds_under_wrappers_and_in_engines(env, options, max_steps):
 
 
 def test_max_steps_beyond_the_limit_of_an_engine_that_is_built_already_is_refused():
-    with pytest.raises(rollcast.InputError, match="max_episode_steps=600"):
-        run(lambda: gym.make_vec("CartPole-v1", 2), episodes=2, max_steps=600)
+    for env in (lambda: gym.make_vec("CartPole-v1", 2), lambda: gymnax.make("CartPole-v1")):
+        with pytest.raises(rollcast.InputError, match=r"after 500 steps.*a limit of 600"):
+            run(env, episodes=2, max_steps=600)
 
 
 def test_an_episode_is_truncated_at_a_horizon_where_done_means_only_success():

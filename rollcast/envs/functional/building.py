@@ -16,6 +16,7 @@ from rollcast.envs.functional.interface import FunctionalEnv
 from rollcast.envs.functional.slots import SlotFunctions
 from rollcast.envs.jax_detection import is_gymnax_env, is_id_factory, is_jax_env
 from rollcast.envs.source import EnvSource
+from rollcast.envs.vector_raw_score import check_max_steps_holds
 from rollcast.standalone.signatures import accepts, with_booleans_read
 from rollcast.standalone.variables import own_copy
 
@@ -58,6 +59,9 @@ def _functional_env(source: EnvSource, group: Group) -> FunctionalEnv:
     functional = (
         GymnaxEnv(env, params) if is_gymnax_env(env) else BraxEnv(env, group.max_steps, group.rules != FIRST_RULES)
     )
+    is_given = not {"max_steps_in_episode", "episode_length"}.isdisjoint([*group.env_args, *group.varied])
+    if group.rules != FIRST_RULES and not is_given:
+        check_max_steps_holds(source.name, functional.step_limit, group.max_steps)
     for key in keys_by_episode(group) - getattr(functional, "param_names", set()):
         raise InputError(
             f"In a JAX environment, only numbers among gymnax's parameters can differ between episodes, "
