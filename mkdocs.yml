@@ -84,3 +84,4 @@ nav:
   - About:
       - performance.md
       - architecture.md
+      - CHANGELOG.md

@@ -22,7 +22,7 @@ def site_path(path):
 
 def on_files(files, config):
     examples = [path for path in (ROOT / "examples").rglob("*") if path.is_file() and path.suffix != ".pyc"]
-    for path in (ROOT / "README.md", ROOT / "cluster.yaml", *examples):
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "cluster.yaml", *examples):
         files.append(File.generated(config, site_path(path.relative_to(ROOT).as_posix()), abs_src_path=str(path)))
     return files
 

@@ -60,6 +60,8 @@ def envpool_config(env: Any) -> Mapping[str, Any]:
 def check_engine(env: Any, name: str, group: Group) -> None:
     """Raises InputError for an engine that would end episodes before the game or --max-steps does."""
     engine = getattr(env, "unwrapped", env)
+    if getattr(env, "auto_reset", True) is False:  # ManiSkill's wrapper
+        raise InputError(f"With auto_reset=False, {name} never begins another episode in a slot. Drop that argument.")
     ale_args = engine.spec.kwargs if hasattr(engine, "ale") and engine.spec else {"reward_clipping": False}
     if ale_args.get("reward_clipping", True) and group.rules != FIRST_RULES:
         raise InputError(

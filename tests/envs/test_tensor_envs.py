@@ -123,3 +123,13 @@ def test_flags_in_a_column_and_infos_for_the_whole_batch_are_read():
 
     episodes, _ = collect(Untidy, Batched, count=20, envs_per_worker=4)
     assert [episode.success for episode in episodes] == [each.observations["state"][0, 0] % 2 == 0 for each in episodes]
+
+
+def test_an_engine_that_was_told_never_to_reset_is_refused():
+    def make():
+        engine = gym.make_vec("CartPole-v1", 2)
+        engine.auto_reset = False
+        return engine
+
+    with pytest.raises(rollcast.InputError, match="auto_reset=False"):
+        run(make)

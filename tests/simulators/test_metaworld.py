@@ -69,9 +69,9 @@ def test_the_expert_beats_a_policy_that_fails_and_collects_more_reward():
     assert found.difference["low"] > 0 and found.notes[0].startswith("Returns point the other way")
 
 
-@pytest.mark.parametrize("task", ["door-open", "peg-insert-side"])
+@pytest.mark.parametrize("task", ["door-open", "push"])
 def test_experts_that_lose_their_success_again_get_their_true_rate_with_no_flag(task):
-    name = {"door-open": "SawyerDoorOpenV3Policy", "peg-insert-side": "SawyerPegInsertionSideV3Policy"}[task]
+    name = {"door-open": "SawyerDoorOpenV3Policy", "push": "SawyerPushV3Policy"}[task]
     args = {"env_name": f"{task}-v3", "seed": 0}
     summary = rollcast.run(ENV, f"metaworld.policies:{name}", env_args=args, episodes=10, best=0, envs_per_worker=2)
     env, policy, solved = gym.make("Meta-World/MT1", **args), getattr(metaworld.policies, name)(), []
