@@ -13,6 +13,7 @@ import numpy as np
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.probes.history import HistoryProbe
 from rollcast.actors.probes.short_episodes import STEPS, ProbeEpisode, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.core.errors import brief
 from rollcast.core.seeding import episode_seeds, generator_state
@@ -20,7 +21,6 @@ from rollcast.core.templates import uses_index
 from rollcast.envs.reseeding import own_generators, seed_method
 from rollcast.standalone.generators import get_state, set_state
 from rollcast.standalone.instance_generators import NP_RANDOM
-from rollcast.standalone.variables import kept_numbers, number_holders
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
@@ -203,99 +203,35 @@ class EnvProbe:
             name for name in first if name not in shared and not first[name] == again.get(name) != between.get(name)
         )
 
-    def _series_in_a_new_copy(self, seeds: list[int]) -> list[ProbeEpisode]:
-        self.episodes.close()
-        return self.episodes.play_series(seeds)
-
     def _diagnose(self, may_rebuild: bool) -> None:
         """Why a seed gave two different episodes."""
         episodes, count = self.episodes, len(self.traces)
         seeds, other_seeds = self.seeds[:count], self.seeds[count : 2 * count]
-        series = self._series_in_a_new_copy(seeds)
-        if not episodes.same(self._series_in_a_new_copy(seeds), series):
-            if self._repeats_from_the_first_variables(seeds) or self._starts_follow_a_list():
+        series, history = episodes.series_in_a_new_copy(seeds), self._history()
+        if not episodes.same(self.episodes.series_in_a_new_copy(seeds), series):
+            if history.repeats_from_the_first_variables() or history.starts_follow_a_list():
                 self._note_series()
             else:
                 self._give_up(UNSEEDED, "unrepeatable")
-        elif episodes.same(self._series_in_a_new_copy(other_seeds), series) and not self.batch.built_by_index:
+        elif episodes.same(self.episodes.series_in_a_new_copy(other_seeds), series) and not self.batch.built_by_index:
             if not (may_rebuild and self._try_rebuilding(with_seed_argument=True)):
                 self._note_series()
-        elif self._start_moves(self._starts()) or self._follows_the_episode_count(series[0]):
+        elif history.start_moves() or history.follows_the_episode_count(series[0]):
             self._note_series()
-        elif not may_rebuild or self._has_a_counter(series[0], seeds):
+        elif not may_rebuild or history.has_a_counter(series[0]):
             self._note(order="leak")
         else:
             self._note(fresh=True)
             self.reason, self.traces = LEAKS, episodes.play_series(seeds[:1])
+
+    def _history(self) -> HistoryProbe:
+        return HistoryProbe(self.batch, self.episodes, self.seeds, len(self.traces), self._is_user_defined)
 
     def _note_series(self) -> None:
         if self.batch.built_by_index or self.traits.fresh:  # no copy plays two episodes, so the series is in a global
             self._give_up(COPIES, "copies")
         else:
             self._note(order="series")
-
-    def _repeats_from_the_first_variables(self, seeds: list[int]) -> bool:
-        """Whether new copies play alike once the globals and class attributes are as they were at first."""
-        both = []
-        for _ in range(2):
-            self.episodes.close()
-            self.batch.variables.restore()
-            both.append(self.episodes.play_series(seeds))
-        return self.episodes.same(*both)
-
-    def _starts_follow_a_list(self) -> bool:
-        """For an environment whose steps do not repeat."""
-        starts = self._starts()
-        return (
-            self._start_moves(starts)
-            and self.episodes.same(self._starts(), starts)
-            and self.episodes.same(self._starts(), starts)
-        )
-
-    def _follows_the_episode_count(self, first: ProbeEpisode) -> bool:
-        """Whether an episode depends on how many came before it, whatever their seeds and their actions were."""
-        counts = (2, 1)  # a list of two tasks is back at its start after two
-        lengths = (1, self.episodes.steps)
-        return any(self._depends_only_on_count(first, count, length) for count in counts for length in lengths)
-
-    def _depends_only_on_count(self, first: ProbeEpisode, count: int, earlier_steps: int) -> bool:
-        episodes, steps, later = self.episodes, self.episodes.steps, list[ProbeEpisode]()
-        for actions, earlier in enumerate((self.seeds[1:3], self.seeds[3:5])):
-            episodes.steps = earlier_steps
-            episodes.choose_actions(actions)
-            self._series_in_a_new_copy(earlier[:count])
-            episodes.steps = steps
-            episodes.choose_actions(0)
-            later.append(episodes.play(self.seeds[0]))
-            # Box2D solves its contacts in an order that depends on the count, but that is no other task.
-            if not (episodes.clearly_differ if self._is_user_defined else _rewards_are_far_apart)(later[0], first):
-                return False
-        return episodes.same(later[:1], later[1:])
-
-    def _has_a_counter(self, first: ProbeEpisode, seeds: list[int]) -> bool:
-        """Whether all that survives a reset is whole numbers that go up by one now and then, as wins and levels do."""
-        episodes, history = self.episodes, list[dict[str, Any]]()
-        episodes.close()
-        for seed in [*seeds, *seeds]:
-            history.append(kept_numbers(self.batch.env(0)))
-            episodes.play(seed)
-        env = self.batch.env(0)
-        history.append(kept_numbers(env))
-        counts: dict[str, list[Any]] = {path: [each.get(path) for each in history] for path in history[0]}
-        counters = [
-            path
-            for path, values in counts.items()
-            if all(isinstance(value, int | np.integer) for value in values)
-            and 1 in (rises := set(np.diff(values)))
-            and rises <= {0, 1}
-        ]
-        if not counters or episodes.same([episodes.play(seeds[0])], [first]):
-            return False
-        for path in counters:
-            holder, _, name = path.rpartition("/")
-            if isinstance(getattr(number_holders(env)[holder], name), int | np.integer):
-                setattr(number_holders(env)[holder], name, history[0][path])
-        return episodes.same([episodes.play(seeds[0])], [first])
 
     def check_order(self, is_asked: bool) -> None:
         """Whether the one copy of a run in order repeats. As in a plain loop, only `reset` is given its seeds."""
@@ -305,7 +241,7 @@ class EnvProbe:
         traits = self.traits
         self._note(calls_seed=False, reseeded_generators=())
         with self._global_generators.watching():
-            repeats = self._repeats_from_the_first_variables(self.seeds[: len(self.traces)])
+            repeats = self._history().repeats_from_the_first_variables()
         self._note(calls_seed=traits.calls_seed, reseeded_generators=traits.reseeded_generators)
         if repeats:
             self.reason = IN_ORDER
@@ -335,7 +271,7 @@ class EnvProbe:
         build_seed = self._spec.group.build_seed or 0
         self.batch.group = replace(self.batch.group, build_seed=build_seed + 1)
         with self._global_generators.watching():
-            if not self.episodes.same(self._series_in_a_new_copy(self.seeds[:1]), self.traces[:1]):
+            if not self.episodes.same(self.episodes.series_in_a_new_copy(self.seeds[:1]), self.traces[:1]):
                 self._note(caveat="one build")
         self.batch.group = replace(self.batch.group, build_seed=build_seed)
         self.episodes.close()
@@ -343,16 +279,6 @@ class EnvProbe:
     def _give_up(self, reason: str, caveat: str) -> None:
         self.reason = reason
         self._note(replay_problem=reason, caveat=caveat)
-
-    def _starts(self) -> list[ProbeEpisode]:
-        """Where a new copy starts, time after time, from one seed."""
-        steps, self.episodes.steps = self.episodes.steps, 0
-        starts = self._series_in_a_new_copy(self.seeds[:1] * len(self.traces) * 2)
-        self.episodes.steps = steps
-        return starts
-
-    def _start_moves(self, starts: list[ProbeEpisode]) -> bool:
-        return any(self.episodes.clearly_differ(start, starts[0]) for start in starts if start.fingerprints)
 
     def _try_rebuilding(self, with_seed_argument: bool) -> bool:
         """Whether episodes differ once each gets a new copy, built with its seed. If so, that is kept."""
@@ -442,9 +368,3 @@ class EnvProbe:
                     self._note(replay_problem=self.reason)
                     break
         batch.discard(1)
-
-
-def _rewards_are_far_apart(one: ProbeEpisode, other: ProbeEpisode) -> bool:
-    if len(one.rewards) != len(other.rewards):
-        return True
-    return not np.allclose(one.rewards, other.rewards, rtol=0, atol=0.1 * np.abs(one.rewards).max(initial=0))

@@ -126,6 +126,10 @@ class ShortEpisodes:
             for one, other in zip(first, second, strict=True)
         )
 
+    def series_in_a_new_copy(self, seeds: list[int]) -> list[ProbeEpisode]:
+        self.close()
+        return self.play_series(seeds)
+
     def clearly_differ(self, one: ProbeEpisode, other: ProbeEpisode) -> bool:
         """By more than a simulator's rounding could cause in a few steps."""
         pairs = (one.rewards, other.rewards), (one.fingerprints, other.fingerprints)
