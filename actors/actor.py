@@ -148,7 +148,7 @@ class Actor:
             return error.what
         return ""
 
-    def audit(self, job: ReplayJob, best: ReplayJob, planned_episodes: int, work: int | None) -> AuditResult:
+    def audit(self, job: ReplayJob, best: list[ReplayJob], planned_episodes: int, work: int | None) -> AuditResult:
         with watchdog.watching():
             self._make_room_for_replay(work)
             if self._spec.group.width == 1:

@@ -7,7 +7,7 @@ import contextlib
 import copy
 import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -30,11 +30,12 @@ from rollcast.policies.copying import variables_set_aside
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.kinds import is_function, users_part
 from rollcast.policies.weights import Weights
-from rollcast.standalone.variables import kept_numbers
+from rollcast.standalone.variables import fast_forward, kept_numbers
 
 ACTION_TOLERANCE = 0.01  # of the episode's largest action, which covers a network in half precision
 STEPS_PER_TIE, LEAST_STEPS_FOR_A_TIE = 50, 5
 REPEATING_SECONDS = 0.25
+MOST_RETRIES, RETRY_SECONDS = 200, 3  # before a run is stopped, in case the episode met some rare noise
 GO_ON = "If the difference does not matter, what was recorded is kept: go on with --resume --no-audit."
 IN_A_NEW_ENV = (
     "The audit played {episode} again in a new environment, and at step {step} {detail}.\nSo earlier episodes change "
@@ -135,23 +136,23 @@ class Audit:
         self._asks_policy &= not config.settings.policy.shared_inference
         self._as_given = not weights.normaliser
 
-    def run(self, best: ReplayJob, planned_episodes: int) -> AuditResult:
-        """`best` is the group's best episode, which is the likeliest to move a curriculum on."""
+    def run(self, best: Sequence[ReplayJob], planned_episodes: int) -> AuditResult:
+        """`best` are the group's best episodes, which are the likeliest to move a curriculum on."""
         try:
-            return self._run(itertools.islice(itertools.cycle([best, self._job]), 2 * planned_episodes))
+            return self._run([*best, self._job], planned_episodes)
         except InputError as error:
             return AuditResult(skipped=f"a new copy could not be built ({brief(error).splitlines()[-1]})")
 
-    def _run(self, later: Iterable[ReplayJob]) -> AuditResult:
+    def _run(self, later: Sequence[ReplayJob], planned_episodes: int) -> AuditResult:
         with self._replay() as first:
             difference, answers = find_difference(self._job, first.result), first.answers
-            if not difference and (found := self._play_on_in_one_copy(first, later)):
+            if not difference and (found := self._play_on(first, later, planned_episodes)):
                 return found
         if difference:
             return self._judge_environment(difference)
         if answers and answers.has_raised and self._as_given:  # it may need the cast that the run makes
             self._as_given = False
-            return self._run(())
+            return self._run((), 0)
         if answers and self._is_beyond_ties(answers):
             return self._judge_policy(answers)
         return AuditResult(asked_policy=bool(answers and not answers.has_raised))
@@ -180,32 +181,64 @@ class Audit:
             )
             yield _Replay(batch, result, answers, numbers)
 
-    def _play_on_in_one_copy(self, first: _Replay, later: Iterable[ReplayJob]) -> AuditResult | None:
+    def _play_on(self, first: _Replay, later: Sequence[ReplayJob], planned: int) -> AuditResult | None:
         """A plain loop's copy plays all episodes, and so may reach a level that no copy of the run did.
 
         That can be only if the user's code keeps some number through a reset, so no other environment pays for it.
         """
-        batch, job, group = first.batch, self._job, self._spec.group
-        if not first.numbers_at_start or group.traits.fresh or getattr(batch, "built_by_index", True):
+        batch, group = first.batch, self._spec.group
+        if not (later and first.numbers_at_start) or group.traits.fresh or getattr(batch, "built_by_index", True):
             return None
-        deadline, numbers = time.perf_counter() + REPEATING_SECONDS, first.numbers_at_start
-        with contextlib.suppress(Exception), batch.global_generators.watching():
-            batch.reset(0, job.seed or 0, job.index)
-            numbers = kept_numbers(batch.env(0))
-        if numbers == first.numbers_at_start:
+        if (numbers := self._numbers_after_reset(batch)) == first.numbers_at_start and later[
+            0
+        ].success == self._job.success:
             return None
-        for count, job in enumerate(later, 1):
+        for count, job in self._later_episodes(batch, later, planned, numbers):
             difference = find_difference(job, self._replayer.measure(batch, job, self._config.scoring))
-            if difference and not _is_rounding(difference):
+            if difference and (_is_rounding(difference) or difference.what == "error"):
+                break
+            if difference:
                 batch.close()
                 self._job = job
                 if in_a_new_one := find_difference(job, self._replayer.measure(batch, job, self._config.scoring)):
                     batch.close()
                     return self._judge_environment(in_a_new_one)
+                batch.close()
+                if self._shows_noise():
+                    return AuditResult(noise_in="environment")
                 return self._stop(IN_ONE_ENV, difference.step, difference.detail, times=count)
-            if difference or time.perf_counter() > deadline:
-                break
         return None
+
+    def _later_episodes(
+        self, batch: EnvBatch, later: Sequence[ReplayJob], planned: int, before: dict[str, Any]
+    ) -> Iterator[tuple[int, ReplayJob]]:
+        """Each with the number of episodes before it. Where time runs out, the copy's counters are moved on."""
+        deadline = time.perf_counter() + REPEATING_SECONDS
+        yield 1, later[0]
+        if (after := self._numbers_after_reset(batch)) == before and later[0].success != self._job.success:
+            return
+        for count, job in zip(range(2, planned), itertools.cycle(later[::-1])):
+            if time.perf_counter() > deadline:
+                if fast_forward(batch.env(0), before, after, planned - count):
+                    yield from [(planned, later[0])] * 2  # a new level may begin only once an episode has ended
+                return
+            yield count, job
+
+    def _numbers_after_reset(self, batch: EnvBatch) -> dict[str, Any]:
+        with contextlib.suppress(Exception), batch.global_generators.watching():
+            batch.reset(0, self._job.seed or 0, self._job.index)
+            return kept_numbers(batch.env(0))
+        return {}
+
+    def _shows_noise(self) -> bool:
+        """Whether plain replays differ from each other now and then."""
+        with self._replay(asks_policy=False) as first:
+            pass
+        for _ in _retries():
+            with self._replay(asks_policy=False) as again:
+                if not first.result.repeats(again.result):
+                    return True
+        return False
 
     def _judge_environment(self, difference: Difference) -> AuditResult:
         noise = AuditResult(noise_in="environment")
@@ -223,7 +256,7 @@ class Audit:
         group = self._spec.group
         if group.capture == "live" and not self._replayer.verify(self._spec, self._job, self._config.scoring):
             return AuditResult()  # it was rendered as it played, and is what a loop that renders gives
-        return self._stop(IN_A_NEW_ENV, difference.step, difference.detail)
+        return noise if self._shows_noise() else self._stop(IN_A_NEW_ENV, difference.step, difference.detail)
 
     def _is_beyond_ties(self, answers: _Answers) -> bool:
         steps = len(self._job.trace.rewards)
@@ -232,14 +265,12 @@ class Audit:
 
     def _judge_policy(self, answers: _Answers) -> AuditResult:
         stored = self._job.trace.actions
-        with self._replay(redraws=True) as second:
-            again = second.answers
-        if (
-            not again
-            or len(again.actions) != len(answers.actions)
-            or again.differing_steps(np.concatenate(answers.actions)).size
-        ):
-            return AuditResult(noise_in="policy")
+        for _ in _retries():
+            with self._replay(redraws=True) as second:
+                again = second.answers
+            is_whole = again and len(again.actions) == len(answers.actions)
+            if not (again and is_whole) or again.differing_steps(np.concatenate(answers.actions)).size:
+                return AuditResult(noise_in="policy")
         step = int(answers.differing_steps(stored)[0])
         with np.printoptions(precision=4, threshold=8):
             detail = f"the action is {answers.actions[step][0]}, and was {stored[step]}"
@@ -249,6 +280,11 @@ class Audit:
         job, group = self._job, self._spec.group
         episode = f"episode {job.episode} (seed {job.seed})" + (f" of {group.name!r}" if group.name else "")
         return AuditResult(difference=message.format(episode=episode, step=step, detail=detail, **more))
+
+
+def _retries() -> Iterator[int]:
+    deadline = time.perf_counter() + RETRY_SECONDS
+    return itertools.takewhile(lambda count: not count or time.perf_counter() < deadline, range(MOST_RETRIES))
 
 
 def _is_rounding(difference: Difference) -> bool:

@@ -7,6 +7,7 @@ from rollcast.core.errors import InputError, explain
 from rollcast.core.records import Fault
 from rollcast.envs.external.process import InterpreterDiedError
 from rollcast.policies.interface import RowError, StateLostError
+from rollcast.standalone.errors import SwitchError
 
 
 def fault_of(episode: int, index: int, error: BaseException, step: int, certain: bool = True) -> Fault:
@@ -16,10 +17,10 @@ def fault_of(episode: int, index: int, error: BaseException, step: int, certain:
         explain(error),
         step,
         certain,
-        bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
+        bad_input=isinstance(error, InputError | SwitchError) and not isinstance(error, NotFiniteError),
         transient=isinstance(error, StateLostError),
         lost_its_copy=isinstance(error, InterpreterDiedError),
-        fatal=is_misfit(error),
+        fatal=is_misfit(error) or isinstance(error, SwitchError),
     )
 
 

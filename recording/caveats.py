@@ -25,6 +25,10 @@ ONE_BUILD = (
     "results hold for that draw alone, so there are no intervals. For a new draw in each episode, run with --capture "
     "fresh."
 )
+OWN_BUILDS = (
+    "The constructor of {env} draws something that no seed decides, so each copy plays a task of its own, and there "
+    "are no intervals. For a new draw in each episode, run with --capture fresh."
+)
 ONE_START = (
     "{env} starts every episode alike, from one fixed seed of its own. The results hold for that start alone. If the "
     "constructor takes a seed, --env-arg seed={{index}} varies it."
@@ -101,6 +105,9 @@ def find_caveats(ledger: Ledger, groups: Iterable[Group], counting: Counting) ->
         if (order := group.traits.order) and not (group.in_order and order == "series"):
             text = IN_ORDER if group.in_order else SIDE_BY_SIDE
             warnings[text.format(env=group.env, reason=ORDER_REASONS[order])] = None
+            dependent.add(group.number)
+        if group.traits.copies_differ and group.traits.caveat == "unrepeatable" and not group.traits.fresh:
+            warnings[OWN_BUILDS.format(env=group.env)] = None
             dependent.add(group.number)
         if not group.traits.caveat:
             continue

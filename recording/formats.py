@@ -131,6 +131,7 @@ TRAIT_KEYS = {
     "one_slot": "one_slot",
     "caveat": "caveat",
     "order": "order",
+    "copies_differ": "copies_differ",
     "frame_skip": "frame_skip",
     "policy_repeats": "policy_repeats",
     "policy_is_pure": "policy_is_pure",

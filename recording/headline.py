@@ -138,6 +138,8 @@ def decision_sentence(decision: Mapping[str, Any]) -> str:
         return f"The interval of the {words} is as narrow as asked, after {count}."
     if decision["outcome"]:
         return f"The {words} is {decision['outcome']} {decision['threshold']:{form}}, settled after {count}."
+    if decision.get("problem"):
+        return "No decision can be made."
     if len(remaining) > 1:
         return f"Undecided by {decision['by']} after {count} of each: {first_few(remaining, 5)} cannot be told apart."
     return f"Undecided after {count}."

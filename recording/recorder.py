@@ -94,8 +94,9 @@ class Recorder:
         self._sinks: list[Sink] = [
             MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"]),
         ]
-        self._curves: Sink = Curves(folder, self.ledger)
-        for sink in (*self._sinks, self._curves):
+        self._curves = Curves(folder, self.ledger, is_planned="goal" in self._description)
+        self._closing.callback(self._curves.close)
+        for sink in self._sinks:
             self._closing.callback(sink.close)
         self._videos = VideoStore(folder, self._settings)
         for page in self.ledger.outcomes() if self._settings.videos.wants_episode_videos else ():
@@ -137,7 +138,7 @@ class Recorder:
             for sink in self._sinks:
                 sink.add(table)
             if not self._groups[group].policy_label:  # a running mean over several policies would hide each
-                self._curves.add(table)
+                self._curves.add(table, self._groups[group].width)
             self._totals = self._totals.plus(table)
             self._videos.offer(self._groups[group], table)
         displaced = self._videos.arrange()
@@ -169,9 +170,10 @@ class Recorder:
         new = [error for error in errors if error.episode not in recorded]
         self.ledger.add_errors(errors, now := time.time())
         self._totals = self._totals._replace(errors=self._totals.errors + len(new))
-        table = blank_table(sum(not self._groups[error.group].policy_label for error in new))
-        table["time"] = now
-        self._curves.add(table)
+        if episodes := [error.episode for error in new if not self._groups[error.group].policy_label]:
+            table = blank_table(len(episodes))
+            table["episode"], table["time"] = episodes, now
+            self._curves.add(table, self._groups[new[0].group].width)
 
     @writes
     def note(self, facts: dict[str, Any]) -> None:
@@ -236,6 +238,8 @@ class Recorder:
         summary = summarise(self._folder, self.ledger, self._description)
         summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))
         try:
+            if facts["status"] == "finished":
+                writes(self._curves.add)(blank_table(0), 1)
             summary["tables"] = self.write_results(summary)
             writes(files.write_json)(self._folder / files.SUMMARY, summary)
         except RunError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rollcast.core.confidence_sequences import Betting, as_rounds
 from rollcast.core.errors import brief
-from rollcast.core.groups import Group
+from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.core.records import UNKNOWN, Array
 from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.statistics import (
@@ -74,7 +74,7 @@ class Estimator:
             "success_episodes": int((counted["success"] != UNKNOWN).sum()),
             "success_rate": success_rate,
             "success_interval": success_interval,
-            "success_rates": _rates_by_step(counted),
+            "success_rates": None if any(group.rules == FIRST_RULES for group in groups) else _rates_by_step(counted),
         }
 
     def mean(self, outcomes: Array, groups: Collection[Group], measure: str) -> tuple[float | None, Interval]:
@@ -144,5 +144,4 @@ def _rates_by_step(counted: Array) -> dict[str, float] | None:
     """The rate at the last step and that at any step, where `info` decides success and the two differ."""
     flags = counted["success_flags"][counted["success"] != UNKNOWN]
     at_end, at_any = flags & ENDED_TRUE != 0, flags & WAS_TRUE != 0
-    is_known = at_any.sum() >= (counted["success"] == 1).sum()  # a resumed run's first episodes may have no flags
-    return {"end": float(at_end.mean()), "any": float(at_any.mean())} if is_known and (at_end != at_any).any() else None
+    return {"end": float(at_end.mean()), "any": float(at_any.mean())} if (at_end != at_any).any() else None

@@ -26,6 +26,7 @@ from rollcast.private.gymnasium import beneath_step_checks, time_limit_of
 from rollcast.standalone.generators import derived_seed, set_seed
 from rollcast.standalone.objects import is_users_code, layers
 from rollcast.standalone.rendering import WAS_RESET, CallCounter, render_frame, reset_camera
+from rollcast.standalone.signatures import with_switches_guarded
 from rollcast.standalone.variables import normalises_observations
 
 NUMBERS = (float, int, np.number)
@@ -100,7 +101,9 @@ class SingleEnvBatch(GymnasiumBatch):
             self.envs[slot] = self._build(index, seed if group.traits.fresh else group.build_seed)
         is_seeded = group.seeded or not self._has_been_reset[slot]
         self.episodes_begun += 1
-        self.reset_with(slot, seed if is_seeded else None, self.options_for(index), index)
+        options = self.options_for(index)
+        options = with_switches_guarded(options) if options and not self._has_first_rules else options
+        self.reset_with(slot, seed if is_seeded else None, options, index)
         return True
 
     def reset_with(self, slot: int, seed: int | None, options: dict[str, Any] | None, index: int) -> None:
@@ -150,7 +153,7 @@ class SingleEnvBatch(GymnasiumBatch):
             self._has_been_reset[slot] = False
 
     def _note_types(self, observation: Any) -> None:
-        if not (self._has_first_rules or self.observation_layout.has_types_of(observation)):
+        if not (self._casts_may_lose or self._has_first_rules or self.observation_layout.has_types_of(observation)):
             self._casts_may_lose = True
 
     def _count_resets(self, slot: int, env: Any) -> None:
@@ -199,6 +202,8 @@ class SingleEnvBatch(GymnasiumBatch):
                 steps_left[slot] = left = steps_left[slot] - 1
                 if terminated or truncated or left <= 0:
                     ends.append(_shared_end(slot, bool(terminated), bool(truncated) or left <= 0))
+                    if getattr(observation, "dtype", None) is not observations.dtype:
+                        self._note_types(observation)
                     if infos[slot] and not AUTORESET_KEYS.isdisjoint(infos[slot]):
                         self._take_finals_from_info(slot)
             except Exception as error:

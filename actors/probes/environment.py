@@ -15,12 +15,13 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.probes.history import HistoryProbe
 from rollcast.actors.probes.short_episodes import STEPS, ProbeEpisode, ShortEpisodes, raise_bad_input, two_slots
-from rollcast.core.errors import brief
+from rollcast.core.errors import InputError, brief
 from rollcast.core.seeding import episode_seeds, generator_state
 from rollcast.core.templates import uses_index
 from rollcast.envs.reseeding import own_generators, seed_method
 from rollcast.standalone.generators import get_state, set_state
 from rollcast.standalone.instance_generators import NP_RANDOM
+from rollcast.standalone.objects import layers
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
@@ -28,7 +29,11 @@ LONG_SECONDS = 0.03  # for one episode of a user-defined environment
 SIGNED_LIMIT = 2**31
 
 REPEATED = "a short trial showed that episodes repeat from their seeds, for {steps} steps"
-LEAKS = "state survives reset(), so each episode gets a new environment"
+LEAKS = "state survives reset(), so each episode gets a new environment (if it is meant to, give --in-order)"
+ONE_OBJECT = (
+    "{env} gives the same object at each call, and its episodes do not repeat from their seeds. Build a new one "
+    "in the function, or give the object itself, which is copied. To play that one object, give --envs-per-worker 1."
+)
 REBUILT = "only the constructor makes episodes differ, so each episode gets a new environment"
 UNSEEDED = "the same seed and actions do not give the same episode, so runs will not repeat"
 COPIES = "an episode depends on earlier resets and not on its seed, so all copies play the same series of episodes"
@@ -322,6 +327,7 @@ class EnvProbe:
         pairs = [{0: seeds[n], 1: seeds[n + 1]} for n in range(len(self.traces) - 1)][:FEW_EPISODES]
         try:
             with self._global_generators.watching():
+                is_one_object = layers(self.batch.env(0))[-1] is layers(self.batch.env(1))[-1]
                 for place, pair in enumerate(pairs or [{0: seeds[0], 1: seeds[0]}]):
                     together, alone = episodes.play_together({**pair}), self.traces[place : place + 2]
                     if together[1].errors and not together[1].fingerprints and alone[-1].fingerprints:
@@ -341,6 +347,8 @@ class EnvProbe:
             )
         finally:
             self.batch.discard(1)
+        if is_one_object and self.traits.replay_problem:
+            raise InputError(ONE_OBJECT.format(env=self._spec.group.env))
         return ""
 
     def _explain_difference(self, pair: dict[int, int], alone: list[ProbeEpisode], may_rebuild: bool) -> str:
@@ -348,6 +356,9 @@ class EnvProbe:
         episodes.close()
         if episodes.same([episodes.play(pair[1])], alone[-1:]):
             return SHARED
+        in_a_new_copy = episodes.play(pair[1])
+        is_steady = episodes.same([episodes.play(pair[1])], [in_a_new_copy])
+        self._note(copies_differ=is_steady and episodes.clearly_differ(in_a_new_copy, alone[-1]))
         self._diagnose(may_rebuild)
         return ""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.probes.short_episodes import ProbeEpisode, ShortEpisodes
-from rollcast.standalone.variables import kept_numbers, number_holders
+from rollcast.standalone.variables import own_attributes, own_copy
 
 
 class HistoryProbe:
@@ -70,29 +70,34 @@ class HistoryProbe:
         return episodes.same(later[:1], later[1:])
 
     def has_a_counter(self, first: ProbeEpisode) -> bool:
-        """Whether all that survives a reset is whole numbers that go up by one now and then, as wins and levels do."""
-        episodes, seeds, history = self._episodes, self._seeds[: self._count], list[dict[str, Any]]()
+        """Whether all that survives a reset is counts, such as of wins, of visits, or of tasks that were solved."""
+        episodes, seeds, tallies = self._episodes, self._seeds[: self._count], list[dict[str, int | None]]()
         episodes.close()
-        for seed in [*seeds, *seeds]:
-            history.append(kept_numbers(self._batch.env(0)))
-            episodes.play(seed)
         env = self._batch.env(0)
-        history.append(kept_numbers(env))
-        counts: dict[str, list[Any]] = {path: [each.get(path) for each in history] for path in history[0]}
-        counters = [
-            path
-            for path, values in counts.items()
-            if all(isinstance(value, int | np.integer) for value in values)
-            and 1 in (rises := set(np.diff(values)))
-            and rises <= {0, 1}
-        ]
+        at_first = {path: own_copy(getattr(holder, name)) for holder, name, path in own_attributes(env)}
+        for seed in [*seeds, *seeds]:
+            tallies.append({path: _tally(getattr(holder, name)) for holder, name, path in own_attributes(env)})
+            episodes.play(seed)
+        counters = [path for path, value in at_first.items() if _counts_up([each.get(path) for each in tallies], value)]
         if not counters or episodes.same([episodes.play(seeds[0])], [first]):
             return False
-        for path in counters:
-            holder, _, name = path.rpartition("/")
-            if isinstance(getattr(number_holders(env)[holder], name), int | np.integer):
-                setattr(number_holders(env)[holder], name, history[0][path])
+        for holder, name, path in own_attributes(env):
+            if path in counters:
+                object.__setattr__(holder, name, at_first[path])
         return episodes.same([episodes.play(seeds[0])], [first])
+
+
+def _tally(value: Any) -> int | None:
+    if isinstance(value, set):
+        return len(value)
+    counts = value.values() if isinstance(value, dict) else [value]
+    return sum(counts) if all(isinstance(each, int | np.integer) for each in counts) else None
+
+
+def _counts_up(tallies: list[Any], value: Any) -> bool:
+    """A lone number that jumps is more likely a position."""
+    rises = set() if None in tallies else set(np.diff(tallies))
+    return bool(rises - {0}) and min(rises) >= 0 and (max(rises) == 1 or isinstance(value, dict | set))
 
 
 def _rewards_are_far_apart(one: ProbeEpisode, other: ProbeEpisode) -> bool:

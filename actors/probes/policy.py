@@ -21,17 +21,18 @@ from rollcast.core.errors import InputError
 from rollcast.core.jobs import Jobs
 from rollcast.core.records import Array
 from rollcast.policies.chunks import chunks_by_row
-from rollcast.policies.copying import variables_set_aside
+from rollcast.policies.copying import data_variables, variables_set_aside
 from rollcast.policies.interface import Context, Policy, ServedPolicy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import batched_call_advice, is_function, users_part
 from rollcast.policies.tensors import with_tensors
 from rollcast.standalone.generators import find_generators, set_seed
+from rollcast.standalone.objects import Variable
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
 NEIGHBOURS = 2
-NOISE_CALLS = 64
+NOISE_CALLS, MANY_ROUNDS = 64, 10_001
 
 SHARED_STATE = (
     "The policy keeps state that all its slots share, such as in a closure, a global or a class attribute, so each "
@@ -141,14 +142,17 @@ class _Passes:
         self._calls: int | None = None  # as many as the first pass had time for
 
     def actions(self, neighbours: int = 0, rounds: int = 1) -> Array:
-        """Row 0's actions. With several `rounds` over the samples, those of the last."""
+        """Row 0's actions. With two `rounds` over the samples, those of the second, as if far more had come between."""
         batch, context = self.batch, Context(self.width)
         context.global_generators = batch.global_generators
         context.cases = [{"name": batch.group.case, "index": 0, **batch.group.fields}] * self.width
-        observations, chosen = self._observed.blank(self.width), []
+        observations, chosen = self._observed.blank(self.width), list[Array]()
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
+            numbers = [(each, each.get()) for each in data_variables(users_part(self.policy))] if rounds > 1 else []
             for call in [*range(self._calls or len(self._samples))] * rounds:
+                if not call and chosen:
+                    _move_counters_on(numbers, len(chosen))
                 for row in range(min(call, neighbours, self.width - 1), -1, -1):  # row r joins at call r
                     self._show(context, observations, row, call)
                 watchdog.beats += 1
@@ -191,6 +195,13 @@ class _Passes:
             return False
         pairs = zip(*map(self.batch.action_layout.columns, (first, second)), strict=True)
         return all(np.allclose(a, b, 1e-4, 1e-6) if a.dtype.kind == "f" else (a == b).all() for a, b in pairs)
+
+
+def _move_counters_on(before: list[tuple[Variable, Any]], calls: int) -> None:
+    """Those that have counted every call, and so are never reset."""
+    for variable, value in before:
+        if type(value) is int and variable.get() == value + calls:
+            variable.set(value + calls * MANY_ROUNDS)
 
 
 def _repeats_its_noise(passes: _Passes) -> bool:

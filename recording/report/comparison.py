@@ -46,7 +46,8 @@ def case_rows(result: Mapping[str, Any]) -> list[list[str]]:
     def cells(estimate: Mapping[str, Any] | None) -> list[str]:
         if not estimate or estimate["difference"] is None:
             return ["-"] * 3
-        return [format(estimate["a"], form), format(estimate["b"], form), change(estimate, form)]
+        difference = f"{change(estimate, form)} {estimate.get('extent', '')}".strip()
+        return [format(estimate["a"], form), format(estimate["b"], form), difference]
 
     rows = [["Case", "Pairs" if result["paired"] else "Episodes", "A", "B", "B minus A", "Better"]]
     for case in result["cases"]:

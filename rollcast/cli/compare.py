@@ -58,9 +58,10 @@ def _lines(result: Mapping[str, Any]) -> Iterator[str]:
     if success:
         test = "" if success["p_value"] is None else f", p = {success['p_value']:.2g}"
         yield f"Success       A {success['a']:.1%}, B {success['b']:.1%}: {words.change(success, '.1%')}{test}"
+    extent = f", {result['means_extent']}" if result["means_extent"] else ""
     legend = "" if returns["low"] is None else "  [95% intervals]"
     change = words.change(returns | {"difference": returns["mean"]}, ",.2f")
-    yield f"Mean return   A {returns['a']:,.2f}, B {returns['b']:,.2f}: {change}{legend}"
+    yield f"Mean return   A {returns['a']:,.2f}, B {returns['b']:,.2f}: {change}{extent}{legend}"
     if result["paired"]:
         counts = "B wins {wins:,}, loses {losses:,} and ties {ties:,}".format(**result)
         counts = "B gains {gained:,} successes and loses {lost:,}".format(**success) if success else counts

@@ -1,7 +1,6 @@
 """Reads the entries of a cases file: CSV, JSON, JSON Lines or YAML."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
@@ -16,7 +15,7 @@ from rollcast.envs.spreadsheet import cell_value, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the last is Excel's plain "CSV"
-SHARED_FIELDS = ("prompt", "policy", "score_low", "score_high")  # the free fields that Rollcast itself reads
+LIST_NAMES = ("tasks", "envs", "environments", "scenarios")
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 10 * 2**20, 1_000_000, 100
 TOO_DEEP = f"its values are nested more than {MOST_DEPTH} deep. Flatten them"
 YAML_TAG = "tag:yaml.org,2002:"
@@ -31,21 +30,17 @@ Entry = tuple[str, Any, Mapping[str, Any]]  # where it stands, for messages; its
 
 
 def list_entries(entries: Any) -> Iterator[Entry]:
-    """In a mapping, the list is under `cases`. Its other keys are settings for every case, notes or YAML's anchors."""
-    shared: dict[str, Any] = {}
+    """In a mapping, the list is under `cases`. Its other keys are settings for every case, or YAML's anchors."""
+    beside: dict[str, Any] = {}
     if isinstance(entries, Mapping):
-        shared = {key: value for key, value in entries.items() if _is_setting(str(key))}
-        entries = next((value for key, value in entries.items() if str(key).lower() == "cases"), None)
+        beside = {key: value for key, value in entries.items() if str(key).lower() != "cases"}
+        entries = next((value for key, value in entries.items() if key not in beside), None)
     if not isinstance(entries, list | tuple):
         raise InputError(
             "expected a list of cases, by itself or under the key `cases`, each a mapping such as "
             "{name: easy, episodes: 10}"
         )
-    return ((f"case {number}", entry, shared) for number, entry in enumerate(entries, 1))
-
-
-def _is_setting(key: str) -> bool:
-    return column_of(key)[0] not in (None, "name") or key.lower() in SHARED_FIELDS
+    return ((f"case {number}", entry, beside) for number, entry in enumerate(entries, 1))
 
 
 def file_entries(path: Path, as_first_release: bool) -> Iterator[Entry]:
@@ -69,7 +64,8 @@ def _read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path") from None
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf).best()
+    # The first that can decode it wins. By the looks of a longer sample, `€5` would be taken for Windows-1252.
+    decoded = charset_normalizer.from_bytes(data, steps=1, chunk_size=1, cp_isolation=ENCODINGS).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise InputError("it is not a text file. Save it as CSV in UTF-8")
     return text
@@ -134,12 +130,14 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
         yield f"line {line}", entry, {}
 
 
+def seems_to_hold_cases(key: str, value: Any) -> bool:
+    return isinstance(value, list) and (key.lower() in LIST_NAMES or any(isinstance(each, dict) for each in value))
+
+
 def _check_is_one_case(entry: dict[str, Any]) -> None:
     """For a file that is one object."""
     free = {key: value for key, value in entry.items() if column_of(key)[0] is None}
-    lists = [
-        key for key, value in free.items() if isinstance(value, list) and any(isinstance(each, dict) for each in value)
-    ]
+    lists = [key for key, value in free.items() if seems_to_hold_cases(key, value)]
     if not lists and len(free) == len(entry) and all(isinstance(value, dict | list) for value in free.values()):
         lists = list(free)
     if lists:

@@ -14,11 +14,15 @@ from rollcast.core.groups import FIRST_RULES, RULES
 from rollcast.core.seeding import SEED_COUNT
 from rollcast.core.templates import INDEX, fill, uses_index
 from rollcast.envs.case_columns import SPELLINGS, column_of
-from rollcast.envs.case_files import TABLE_SUFFIXES, TOO_DEEP, file_entries, list_entries
+from rollcast.envs.case_files import TABLE_SUFFIXES, TOO_DEEP, file_entries, list_entries, seems_to_hold_cases
 
 MOST_CASES = 10_000
-UNIT_WORDS = "units?|[kcm]?m|[km]?g|m?s|sec|steps|N|Nm|Hz|rad|deg|degrees|Pa|[KJWV]"
-UNIT = rf"[(\[].*[)\]]|\w{{0,4}}[/%°^²³·*][^.]{{0,6}}|-+|(?i:{UNIT_WORDS})"
+UNIT_WORDS = (
+    "[kcm]?m|[km]?g|m?s|secs?|N|Nm|Hz|rad|deg|Pa|[KJWV]|lbs?|ft|mph|rpm|int|float|"
+    "(kilo|centi|milli)?(met(re|er)|gram|second|minute|degree|radian|newton|step|unit|number|percent)s?"
+)
+UNIT = rf"(?i:(?!n/a$)([(\[].*[)\]]|\w{{0,4}}[/%°^²³·*][^.]{{0,6}}|{UNIT_WORDS}))"
+NO_NAME = r"(?i:[(\[].*[)\]]|-+|units?)"
 LOWEST = {"seed": 0, "max_steps": 1, "episodes": 1}
 
 
@@ -60,17 +64,22 @@ def read_cases(source: Any, as_first_release: bool = False, rules: int = RULES) 
     label, cases = os.fspath(source) if is_file else "cases", dict[str, Case]()
     try:
         entries = file_entries(Path(source).expanduser(), as_first_release) if is_file else list_entries(source)
-        for where, entry, shared in entries:
+        keys_in_cases = set[Any]()
+        beside: Mapping[str, Any] = {}
+        for where, entry, beside in entries:
             try:
                 case = _case(entry, f"case-{len(cases) + 1}", as_first_release)
+                keys_in_cases.update(entry)
                 if rules != FIRST_RULES:
-                    case = replace(_with_shared(case, shared), name=unicodedata.normalize("NFC", case.name))
+                    case = replace(_with_shared(case, beside), name=unicodedata.normalize("NFC", case.name))
                 if cases.setdefault(case.name, case) is not case:
                     raise InputError(f"the name {case.name!r} is used twice. Give each case its own")
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
             if len(cases) > MOST_CASES:
                 raise InputError(f"there are more than {MOST_CASES:,} cases. Use {{index}} for what varies in one")
+        if rules != FIRST_RULES:
+            _check_nothing_is_left_out(beside, keys_in_cases)
         if is_file and rules != FIRST_RULES and Path(source).suffix.lower() in TABLE_SUFFIXES:
             _check_first_is_no_row_of_units(list(cases.values()))
         if not cases:
@@ -82,8 +91,24 @@ def read_cases(source: Any, as_first_release: bool = False, rules: int = RULES) 
     return list(cases.values())
 
 
-def _with_shared(case: Case, settings: Mapping[str, Any]) -> Case:
+def _is_setting(key: str, value: Any) -> bool:
+    """Any other key beside the list is the file's name, or holds YAML's anchors."""
+    column = column_of(key)[0]
+    return column != "name" and (column is not None or not isinstance(value, dict | list))
+
+
+def _check_nothing_is_left_out(beside: Mapping[str, Any], keys_in_cases: set[Any]) -> None:
+    for key, value in ((str(key), value) for key, value in beside.items() if not _is_setting(str(key), value)):
+        if seems_to_hold_cases(key, value):
+            raise InputError(f"the key {key!r} seems to hold cases too. Move them under `cases`")
+        settings = {each for each in value if column_of(str(each))[0]} if isinstance(value, dict) else set()
+        if settings - keys_in_cases - {"name"}:
+            raise InputError(f"no case uses the settings under {key!r}. To give them to all, put them beside `cases`")
+
+
+def _with_shared(case: Case, beside: Mapping[str, Any]) -> Case:
     """With the settings that stand beside the list of cases, where it has none of its own."""
+    settings = {key: value for key, value in beside.items() if _is_setting(str(key), value)}
     if not settings:
         return case
     shared = _case(settings, "", False)
@@ -103,11 +128,11 @@ def _check_first_is_no_row_of_units(cases: list[Case]) -> None:
     ]
     if not numeric or not all(isinstance(first[key], str) and not uses_index(first[key]) for key in numeric):
         return
-    lacks_a_name = cases[0].name == "case-1" and cases[1].name != "case-2"
-    if lacks_a_name or any(re.fullmatch(UNIT, text) for text in (cases[0].name, *(first[key] for key in numeric))):
+    lacks_a_name = (cases[0].name == "case-1" and cases[1].name != "case-2") or re.fullmatch(NO_NAME, cases[0].name)
+    if lacks_a_name or any(re.fullmatch(UNIT, first[key]) for key in numeric):
         raise InputError(
             f"the row under the header has {first[numeric[0]]!r} where the others have numbers, so it looks like a row "
-            "of units. Remove it. If it is a case, give it a name, and put it lower down"
+            "of units. Remove it. If it is a case, put it lower down"
         )
 
 

@@ -31,7 +31,6 @@ from rollcast.envs.wrapping import find_wrapper, wrap
 from rollcast.private.gymnasium import time_limit_of
 from rollcast.standalone.building import call_maker
 from rollcast.standalone.errors import UsageError
-from rollcast.standalone.objects import variables_of
 from rollcast.standalone.private import id_time_limits, lift_time_limits
 from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
 from rollcast.standalone.signatures import (
@@ -41,8 +40,9 @@ from rollcast.standalone.signatures import (
     requires,
     with_booleans_read,
     with_booleans_read_by_default,
+    with_switches_guarded,
 )
-from rollcast.standalone.variables import SavedVariables, own_copy
+from rollcast.standalone.variables import build_from_own_variables, own_copy
 from rollcast.usercode import Portable
 
 # Ids that exist only once a package has been imported.
@@ -137,6 +137,7 @@ class EnvSource:
             args = own_copy(usercode.located(group.env_args_at(index)))  # constructors change what they are given
             if group.rules != FIRST_RULES:
                 args = with_booleans_read(self.constructor(), args)
+                args = with_switches_guarded(args, known=self.parameter_names)
             if group.traits.seed_argument:
                 args["seed"] = seed or 0
             return self._make(args, group, render, group.width, seed)
@@ -185,9 +186,7 @@ class EnvSource:
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
             if max_steps and getattr(maker, "func", None) in (_make_envpool, _make_vector):
                 args["max_steps"] = max_steps
-            held = SavedVariables([each for each in variables_of(maker) if inspect.isfunction(maker)])
-            env = call_maker(maker, args)
-            held.restore(only_shrunk=True)  # the constructor may have taken its settings out of the factory's dict
+            env = build_from_own_variables(maker, lambda: call_maker(maker, args))
         if jax_detection.is_jax_env(env):
             raise jax_detection.JaxEnvFoundError
         if isinstance(env, VectorEnv) or steps_a_batch(env):

@@ -174,10 +174,11 @@ def data_variables(policy: Any) -> list[Variable]:
 @contextlib.contextmanager
 def variables_set_aside(policy: Any) -> Iterator[None]:
     """Inside, the policy's closures, globals and class attributes hold copies, so that a probe leaves no trace."""
-    # An episode's copy of the policy has its own of these, also in a closure such as `lambda: self.steps`.
-    own = {id(value) for _, value in walk(policy) if is_users_code(type(value))}
-    originals = [(variable, variable.get()) for variable in data_variables(policy) if id(variable.get()) not in own]
+    originals = [(variable, variable.get()) for variable in data_variables(policy)]
     copier = Copier([value for _, value in originals], LARGEST_VARIABLE)
+    for _, part in walk(policy):
+        if is_users_code(type(part)):  # each episode gets its own, also in a closure such as `lambda: self.steps`
+            copier.share(part)
     for _, generator in find_generators(policy, through_code=True):
         copier.share(generator)  # the run seeds these, so they must stay the same objects
     for (variable, value), duplicate in zip(originals, copier.copy(), strict=True):

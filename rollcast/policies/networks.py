@@ -23,12 +23,14 @@ from rollcast.policies.sampling import choose
 ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
+VALUE_WORDS = {"value", "values", "critic", "vf", "v", "baseline"}
+OTHER_WORDS = {"q", "action", "actions", "actor", "policy", "attn", "attention", "proj"}
+
+
 def names_a_value(name: str) -> bool:
     """Whether an output or a layer is named as a critic's. Q-values are no such thing: they choose the action."""
-    return (
-        re.fullmatch(r"(?i)(state_?)?(values?|critic|vf|v)(_?(net|head|fn|out|output|layer|linear|function))?", name)
-        is not None
-    )
+    words = set(re.findall("[a-z]+", name.lower()))
+    return bool(words & VALUE_WORDS) and not words & OTHER_WORDS
 
 
 def noise(layout: Layout, scales: Array) -> Array:
@@ -43,7 +45,7 @@ def noise(layout: Layout, scales: Array) -> Array:
 
 
 class NetworkPolicy(ABC):
-    """The first output is the action. For Discrete(n) it may be n logits, probabilities or Q-values instead."""
+    """The action is the first output that is no value. For Discrete(n), it may be n scores such as logits."""
 
     respects_active = True
     fixed_rows: int | None = None  # where the network was exported for one batch size
@@ -122,8 +124,9 @@ class NetworkPolicy(ABC):
         space: Any = self._space
         if np.allclose(space.low, -1) and np.allclose(space.high, 1):
             return
-        reach = np.abs(self._outputs_for_noise(layout, np.array([1, 10, 1e2, 1e2, 1e3, 1e3, 1e4, 1e4]))).max(initial=0)
-        squashed = 0.999 < reach <= 1
+        outputs = self._outputs_for_noise(layout, np.array([1, 10, 1e2, 1e2, 1e3, 1e3, 1e4, 1e4]))
+        reach, may_be_sigmoid = np.abs(outputs).max(initial=0), outputs.min(initial=0) >= 0
+        squashed = 0.999 < reach <= 1 and not (may_be_sigmoid and space.low.min() >= 0 and space.high.max() <= 1)
         with contextlib.suppress(Exception):  # not every network can be looked into
             squashed = squashed or (reach <= 1 and self.ends_in_tanh(layout.tree(layout.blank(self.fixed_rows or 2))))
         if squashed:

@@ -8,7 +8,7 @@ from rollcast.private.torch import write_count
 from rollcast.standalone.objects import LARGE_BYTES, LONGEST_CONTAINER, parts, walk
 
 
-def state_digest(root: Any) -> list[Any]:
+def state_digest(root: Any, largest_array: int = LARGE_BYTES) -> list[Any]:
     """A list that changes when a number, a small array or a tensor inside the object does. Nothing is copied whole."""
     digest: list[Any] = []
     for path, value in walk(root):
@@ -17,6 +17,6 @@ def state_digest(root: Any) -> list[Any]:
         elif hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
             digest.append((path, id(value), write_count(value)))
         elif isinstance(value, np.ndarray | np.generic):
-            digest.append((path, value.tobytes() if value.nbytes <= LARGE_BYTES else id(value)))
+            digest.append((path, value.tobytes() if value.nbytes <= largest_array else id(value)))
         digest += [(path, name, repr(part)) for name, part in parts(value) if isinstance(part, int | float | str)]
     return digest

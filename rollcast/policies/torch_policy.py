@@ -3,14 +3,14 @@
 import io
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from rollcast import usercode
-from rollcast.core.arrays import as_array
+from rollcast.core.arrays import as_array, is_tensor
 from rollcast.core.errors import InputError, brief
 from rollcast.core.layout import Layout
 from rollcast.core.records import Array
@@ -104,13 +104,41 @@ class TorchPolicy(NetworkPolicy):
         self.warnings.append(OTHER_METHOD.format(name=name))
 
     def _action_output(self, outputs: Any) -> Any:
-        found = outputs[self._place or 0] if isinstance(outputs, tuple | list) else outputs
+        found = _as_list(outputs)[self._place or 0]
         return found.float() if getattr(found, "is_floating_point", bool)() else found
 
-    def _find_action_place(self, outputs: Sequence[Any], values: list[Any]) -> int:
-        """The first output that is not known to be a value. `values` are what the layers named as critics gave."""
-        names, storages = getattr(outputs, "_fields", [""] * len(outputs)), {_storage(each) for each in values} - {None}
-        places = [n for n, each in enumerate(outputs) if not (names_a_value(names[n]) or _storage(each) in storages)]
+    def _try(self, module: Any, observations: Any) -> Any:
+        with self._torch.no_grad(), preserved(process_generators().values()):
+            return module(self._tensors(observations))
+
+    def _new_module(self) -> Any:
+        return self._copier.copy() if self._copier else self.module
+
+    def _outputs_of_critics(self, outputs: list[Any], observations: Any) -> list[int]:
+        """The places of those with one number a row that change when the layers that are named as critics do."""
+        module = self._new_module()
+        weights = [(each, each.detach().clone()) for name, each in module.named_parameters() if names_a_value(name)]
+        for weight, _ in weights:
+            weight.data += 1
+        try:
+            changed = _as_list(self._try(module, observations))
+        finally:
+            for weight, saved in weights:
+                weight.data.copy_(saved)
+        single = [n for n, each in enumerate(outputs) if is_tensor(each) and each.shape[1:].numel() == 1]
+        return [n for n in single if not self._torch.equal(outputs[n], changed[n])] if weights else []
+
+    def _find_action_place(self, returned: Any, observations: Any) -> int:
+        """The first output that is not known to be a value."""
+        outputs, names = (
+            _as_list(returned),
+            returned if isinstance(returned, Mapping) else getattr(returned, "_fields", ()),
+        )
+        if named := [n for n, name in enumerate(names) if name in ("action", "actions")]:
+            return named[0]
+        values = [n for n, name in enumerate(names) if names_a_value(str(name))]
+        values += self._outputs_of_critics(outputs, observations)
+        places = [n for n in range(len(outputs)) if n not in values]
         place, *later = places or [0]
         first, distribution = outputs[place], next((n for n in later if is_distribution(outputs[n])), None)
         if distribution is None or not getattr(first, "is_floating_point", bool)():
@@ -161,20 +189,13 @@ class TorchPolicy(NetworkPolicy):
 
     def try_forward(self, observations: Any) -> Array:
         """On a copy, so that neither its state nor its draws reach the run."""
-        if not self._copier:
-            return as_array(self.forward(observations))
-        module = self._copier.copy()
-        values: list[Any] = []
-        for name, layer in () if is_script(module) else module.named_modules():
-            if names_a_value(name.rpartition(".")[2]):
-                layer.register_forward_hook(lambda layer, inputs, output: values.append(output))
-        before = state_digest(module)
-        with self._torch.no_grad(), preserved(process_generators().values()):
-            returned = module(self._tensors(observations))
-        if isinstance(returned, tuple | list) and self._place is None:
-            self._place = self._find_action_place(returned, values)
+        module = self._new_module()
+        before = self._copier and state_digest(module)
+        returned = self._try(module, observations)
+        self._changes_itself |= bool(self._copier) and state_digest(module) != before
+        if len(_as_list(returned)) > 1 and self._place is None:
+            self._place = self._find_action_place(returned, observations)
         outputs = self._action_output(returned)
-        self._changes_itself |= state_digest(module) != before
         self._gives_distribution = self.can_sample = is_distribution(outputs)
         return as_array(pick(outputs, None) if self._gives_distribution else outputs)
 
@@ -196,7 +217,7 @@ class TorchPolicy(NetworkPolicy):
         return _small_values(state_digest(module)) != _small_values(before)
 
     def ends_in_tanh(self, observations: Any) -> bool:
-        module = self._copier.copy() if self._copier else self.module
+        module = self._new_module()
         inputs = each_array(lambda each: each.requires_grad_(each.is_floating_point()), self._tensors(observations))
         with self._torch.enable_grad(), preserved(process_generators().values()):
             node = getattr(self._action_output(module(inputs)), "grad_fn", None)
@@ -224,8 +245,10 @@ class TorchPolicy(NetworkPolicy):
         return as_array(pick(outputs, None if self.deterministic else lambda shape: uniform(context, shape[1:], rows)))
 
 
-def _storage(output: Any) -> int | None:
-    return output.untyped_storage().data_ptr() if hasattr(output, "untyped_storage") else None
+def _as_list(outputs: Any) -> list[Any]:
+    if isinstance(outputs, tuple | list):
+        return list(outputs)
+    return list(outputs.values()) if isinstance(outputs, Mapping) else [outputs]
 
 
 def _small_values(digest: list[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.capture import plan_capture, replay_lacks_policy_draws
+from rollcast.actors.capture import replay_lacks_policy_draws
 from rollcast.core.groups import Group
 from rollcast.core.records import Array, ReplayJob, Rows
 from rollcast.core.settings import Settings
@@ -26,7 +26,7 @@ from rollcast.runtime.supervisor import ActorDiedError
 
 SHARE = 0.02  # of the workers' time. The rest of the promised 3% is for estimates that are too low
 CALL_SECONDS = 0.01
-MOST_LISTED = 100
+MOST_LISTED, MOST_BEST = 100, 32
 OVERRULED = "The run went on with --no-audit, although the audit had found a difference. {difference}"
 POLICY_NOISE = "This run does not repeat: the policy gave different actions in two plain replays of episode {episode}."
 
@@ -39,10 +39,11 @@ class _Candidate(NamedTuple):
 
 
 class _Best(NamedTuple):
-    """A worker's best episode in one group."""
+    """One of a worker's best episodes in a group."""
 
     outcome: tuple[int, float]  # its success and its return
-    job: ReplayJob
+    rows: Rows
+    place: int
 
 
 def why_no_audit(group: Group, settings: Settings) -> str:
@@ -81,7 +82,7 @@ class Auditor:
         self._is_training = False
         self._uses: dict[tuple[int, int], Array] = {}  # by worker and group: the episodes of each slot
         self._candidates: dict[int, dict[int, _Candidate]] = {}  # by worker, then by group
-        self._best: dict[tuple[int, int], _Best] = {}  # by worker and group
+        self._best: dict[tuple[int, int], list[_Best]] = defaultdict(list)  # by worker and group, the best first
         self._suspects: dict[int, list[ReplayJob]] = defaultdict(list)  # by worker
         self._played, self._played_when_audited = Counter[int](), Counter[int]()  # by group
         self._played_when_ended = 0
@@ -108,10 +109,7 @@ class Auditor:
         uses = self._uses.setdefault((rows.worker, rows.group), np.zeros(width, int))
         uses += np.bincount(table["slot"], minlength=width)
         self._played[rows.group] += len(table)
-        best = table[np.lexsort((table["return"], table["success"]))[-1]]
-        outcome, known = best[["success", "return"]].item(), self._best.get((rows.worker, rows.group))
-        if not known or outcome > known.outcome:
-            self._best[rows.worker, rows.group] = _Best(outcome, rows.replay_job(best))
+        self._keep_best(rows)
         latest = np.zeros(width, np.int64)
         np.maximum.at(latest, table["slot"], table["episode"])
         table = table[table["episode"] == latest[table["slot"]]]
@@ -119,6 +117,14 @@ class Auditor:
         own = self._candidates.setdefault(rows.worker, {})
         if rows.group not in own or uses[row["slot"]] >= own[rows.group].uses:
             own[rows.group] = _Candidate(int(uses[row["slot"]]), rows.replay_job(row))
+
+    def _keep_best(self, rows: Rows) -> None:
+        best, outcomes = self._best[rows.worker, rows.group], rows.table[["success", "return"]]
+        order = np.lexsort((outcomes["return"], outcomes["success"]))[-MOST_BEST:]
+        if len(best) < MOST_BEST or outcomes[order[-1]].item() > best[-1].outcome:
+            kept = rows.select(np.isin(np.arange(len(rows)), order))
+            best += [_Best(each, kept, n) for n, each in enumerate(kept.table[["success", "return"]].tolist())]
+            best[:] = sorted(best, key=lambda each: each.outcome, reverse=True)[:MOST_BEST]
 
     async def suspect(self, episode: int, group: int) -> None:
         """The replay for a video has differed from this episode. It is audited whatever that costs."""
@@ -184,8 +190,8 @@ class Auditor:
         self._weights.deliver(worker)
         planned = max(spec.episodes or self._stats.wanted_episodes or 0, self._played[job.group])
         self._skipped = "the worker died in the replay"
-        best = self._best.get((worker.number, job.group))
-        result = await worker.call(Actor.audit, job, best.job if best else job, planned, work)
+        best = [each.rows.replay_job(each.rows.table[each.place]) for each in self._best[worker.number, job.group]]
+        result = await worker.call(Actor.audit, job, best, planned, work)
         seconds, self._skipped = time.monotonic() - began, result.skipped
         self._seconds_spent, self._seconds_per_step = self._seconds_spent + seconds, seconds / len(job.trace.rewards)
         if result.skipped:
@@ -197,8 +203,7 @@ class Auditor:
         if result.difference:
             await self._findings.refuse(result.difference)
         if result.noise_in == "environment":
-            switches = plan_capture(spec.group, self._settings.videos).may_switch_to_live
-            await self._registry.mark_unrepeatable(spec.env_family, capture_live=switches)
+            await self._registry.mark_unrepeatable(spec.env_family, capture_live=False)  # the best may still replay
         elif result.noise_in == "policy":
             await self._findings.warn(POLICY_NOISE.format(episode=job.episode))
 
@@ -227,5 +232,5 @@ class Auditor:
             return f"No episode was audited: {next(filter(None, reasons))}."
         which = f"Episode {episodes[0]} was" if len(episodes) == 1 else f"{len(episodes)} episodes were"
         how = "with a new copy of the policy" if self._report["policy"] else "without the policy"
-        outcome = "One differed" if self._report["difference"] else "No fault was found"
+        outcome = "A difference was found" if self._report["difference"] else "No fault was found"
         return f"{which} played again in a new environment, {how}. {outcome}."

@@ -147,7 +147,8 @@ class ProbeScheduler:
         if is_first_of_family and (traits.fresh or (videos.wants_episode_videos and not traits.render_problem)):
             method = plan_capture(spec.with_group(traits=traits).group, videos).method
             lead = f"Videos by {METHODS[method]}" if videos.wants_episode_videos else f"In {env}"
-            self._log_once(logging.INFO, f"{lead}: {found.reason if videos.capture == 'auto' else 'as asked'}.")
+            if videos.capture == "auto" or videos.wants_episode_videos:
+                self._log_once(logging.INFO, f"{lead}: {found.reason if videos.capture == 'auto' else 'as asked'}.")
 
     def _log_once(self, level: int, message: str) -> None:
         if message not in self._logged:

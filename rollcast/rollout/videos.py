@@ -116,9 +116,9 @@ class VideoScheduler:
     async def _store(self, video: Video, group: int) -> None:
         await self._recorder.call(Recorder.store_video, video)
         spec = self._pool.specs[group]
-        if video.diverged and spec.group.seeded and spec.group.traits.caveat != "unrepeatable":
+        switches = self._may_switch_to_live(group) and spec.group.capture != "live"
+        if video.diverged and spec.group.seeded and (switches or spec.group.traits.caveat != "unrepeatable"):
             await self._auditor.suspect(video.episode, group)
-            switches = self._may_switch_to_live(group)
             log.warning(
                 f"This run does not repeat: a replay of episode {video.episode} of {spec.group.env} went differently, "
                 "at a later step than the check before the run "

@@ -10,6 +10,10 @@ class UsageError(Exception):
     """The user's input cannot work. It is shown without a traceback."""
 
 
+class SwitchError(UsageError):
+    """The user's code has taken a text such as "no" for true."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the names nearest to `word`, or nothing."""
     by_lower_case = {name.lower(): name for name in known}

@@ -64,7 +64,7 @@ def layers(env: Any) -> list[Any]:
 
 def attributes(value: Any) -> dict[str, Any]:
     """An instance's own attributes, from its dict and its slots."""
-    found = dict(vars(value)) if type(value).__dictoffset__ else {}
+    found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}
     for kind in type(value).__mro__ if hasattr(type(value), "__slots__") else ():
         for name, member in vars(kind).items():
             if inspect.ismemberdescriptor(member) and not name.startswith("__") and hasattr(value, name):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from .errors import UsageError
+from .errors import SwitchError, UsageError
 
 
 def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
@@ -60,7 +60,36 @@ def named_parameters(function: Any) -> dict[str, inspect.Parameter]:
 def with_booleans_read(function: Any, args: Mapping[str, Any]) -> dict[str, Any]:
     """Reads text that is given for a boolean parameter. Python would take any for true, also "no"."""
     known = named_parameters(function) if any(isinstance(value, str) for value in args.values()) else {}
-    return with_booleans_read_by_default({name: False for name, each in known.items() if _is_boolean(each)}, args)
+    switches = {name: each for name, each in known.items() if _is_boolean(each) and isinstance(args.get(name), str)}
+    # A default of False may also stand for "none of the kinds that text names".
+    unsure = [name for name, each in switches.items() if each.annotation is each.empty and _truth(args[name]) is None]
+    read = with_booleans_read_by_default({name: False for name in switches if name not in unsure}, args)
+    return {**read, **{name: NoSwitch(args[name]) for name in unsure}}
+
+
+class NoSwitch(str):
+    """Text that may have been meant as false. It is text in every way, but code that takes it for true is refused."""
+
+    def __bool__(self) -> bool:
+        raise SwitchError(
+            f"The text {str(self)!r} is used as a switch, and any text would be true. Write true or false."
+        )
+
+
+def with_switches_guarded(values: Any, known: Callable[[], Collection[str]] = tuple) -> Any:
+    """For options, nested settings and a factory's `**keywords`, where no signature shows what is a switch."""
+    if type(values) is not dict:
+        return values
+    return {
+        key: NoSwitch(value)
+        if type(value) is str and len(value) > 1 and _truth(value) is False and key not in known()
+        else with_switches_guarded(value)
+        for key, value in values.items()
+    }
+
+
+def _truth(text: str) -> bool | None:
+    return next((truth for truth, words in TRUTH_WORDS.items() if text.strip().lower() in words), None)
 
 
 def _is_boolean(parameter: inspect.Parameter) -> bool:
@@ -73,11 +102,9 @@ def with_booleans_read_by_default(defaults: Mapping[str, Any], args: Mapping[str
     """The same, for settings that are known by their default values."""
     read, texts = dict(args), {name: value for name, value in args.items() if isinstance(value, str)}
     for name in (name for name in texts if isinstance(defaults.get(name), bool)):
-        word = texts[name].strip().lower()
-        meanings = [truth for truth, words in TRUTH_WORDS.items() if word in words]
-        if not meanings:
+        read[name] = _truth(texts[name])
+        if read[name] is None:
             raise UsageError(
                 f"The argument {name} is a switch, and {texts[name]!r} cannot be read. Write true or false."
             )
-        read[name] = meanings[0]
     return read

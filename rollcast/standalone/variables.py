@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import dis
 import enum
+import inspect
+import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .objects import LARGE_BYTES, Variable, attributes, is_users_code, layers, variables_of, walk
+from .objects import LARGE_BYTES, LONGEST_CONTAINER, Variable, attributes, is_users_code, layers, variables_of, walk
 
 _SCALARS = (bool, int, float, str, type(None))
+_NUMBERS = (int, float, np.number)
 
 
 def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
@@ -78,23 +82,60 @@ class SavedVariables:
                 with contextlib.suppress(Exception):  # Python may be unable to copy a series
                     self._saved.append((variable, _saved(value)))
 
-    def restore(self, only_shrunk: bool = False) -> None:
-        """With `only_shrunk`, just the dicts and lists that have lost items."""
+    def restore(self) -> None:
         for variable, value in self._saved:
             now, is_container = variable.get(), isinstance(value, (dict, list))
-            if only_shrunk and not _has_shrunk(now, value):
-                continue
             if is_container and type(now) is type(value):  # in place, since other code may hold it too
                 now.clear()
                 (now.update if isinstance(now, dict) else now.extend)(own_copy(value))
             elif now is not value:
                 variable.set(_saved(value))
 
+    def keep_only_spoilt(self) -> bool:
+        """Forgets all but the dicts and lists that have lost or changed an item. Says whether there are any."""
+        self._saved = [(variable, value) for variable, value in self._saved if _is_spoilt(variable.get(), value)]
+        return bool(self._saved)
 
-def _has_shrunk(now: Any, before: Any) -> bool:
+    @contextlib.contextmanager
+    def copies_in_place(self) -> Iterator[None]:
+        originals = [variable.get() for variable, _ in self._saved]
+        for variable, value in self._saved:
+            variable.set(own_copy(value))
+        try:
+            yield
+        finally:
+            for (variable, _), original in zip(self._saved, originals):
+                variable.set(original)
+
+
+def _is_spoilt(now: Any, before: Any) -> bool:
     if isinstance(now, dict) and isinstance(before, dict):
-        return any(key not in now or _has_shrunk(now[key], part) for key, part in before.items())
+        return any(
+            key not in now or (now[key] is not part and isinstance(part, _SCALARS)) or _is_spoilt(now[key], part)
+            for key, part in before.items()
+        )
     return isinstance(now, list) and isinstance(before, list) and len(now) < len(before)
+
+
+def build_from_own_variables(factory: Any, build: Callable[[], Any]) -> Any:
+    """For `lambda: Task(CONFIG)`. If the constructor changes that dict, the copy is built again from one of its own."""
+    if not inspect.isfunction(factory) or _keeps_count(factory):
+        return build()
+    saved = SavedVariables(list(variables_of(factory)))
+    env = build()
+    if not saved.keep_only_spoilt():
+        return env
+    saved.restore()
+    with contextlib.suppress(Exception):
+        env.close()
+    with saved.copies_in_place():
+        return build()
+
+
+def _keeps_count(factory: Any) -> bool:
+    """Whether the function itself changes a container, as one does that gives each copy the next port."""
+    stores = any(each.opname == "STORE_SUBSCR" for each in dis.get_instructions(factory))
+    return stores or not {"pop", "update", "remove"}.isdisjoint(factory.__code__.co_names)
 
 
 def number_holders(env: Any) -> dict[str, Any]:
@@ -104,14 +145,37 @@ def number_holders(env: Any) -> dict[str, Any]:
     return {**{path: part for path, part in held if is_users_code(type(part))}, **own}
 
 
+def own_attributes(env: Any) -> Iterator[tuple[Any, str, str]]:
+    """Each of those objects with the name of one of its attributes, and a path for that."""
+    for path, holder in number_holders(env).items():
+        yield from ((holder, name, f"{path}/{name}") for name in attributes(holder))
+
+
 def kept_numbers(env: Any) -> dict[str, Any]:
-    """The numbers in those objects' attributes, and the lengths of their lists, by path."""
-    return {
-        f"{path}/{name}": len(value) if isinstance(value, (list, deque, dict, set)) else value
-        for path, holder in number_holders(env).items()
-        for name, value in attributes(holder).items()
-        if isinstance(value, (int, float, np.number, list, deque, dict, set))
-    }
+    """By path: the numbers in those attributes, and for a container or a small array its size and its numbers."""
+    found: dict[str, Any] = {}
+    for holder, name, path in own_attributes(env):
+        value = getattr(holder, name)
+        if isinstance(value, _NUMBERS):
+            found[path] = value
+        elif isinstance(value, np.ndarray) and value.nbytes <= LARGE_BYTES:
+            found[path] = value.tobytes()
+        elif isinstance(value, (list, deque, dict, set)):
+            parts = itertools.islice(value.values() if isinstance(value, dict) else value, LONGEST_CONTAINER)
+            found[path] = len(value), [part for part in parts if isinstance(part, _NUMBERS)]
+    return found
+
+
+def fast_forward(env: Any, before: dict[str, Any], after: dict[str, Any], episodes: int) -> bool:
+    """Moves on by so many episodes each whole number that one episode made rise. Says whether there was one."""
+    counters = [
+        (holder, name, after[path] - before[path])
+        for holder, name, path in own_attributes(env)
+        if type(before.get(path)) is type(after.get(path)) is int and after[path] > before[path]
+    ]
+    for holder, name, rise in counters:
+        object.__setattr__(holder, name, getattr(holder, name) + episodes * rise)
+    return bool(counters)
 
 
 def normalises_observations(env: Any) -> bool:

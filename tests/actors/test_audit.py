@@ -1,3 +1,4 @@
+import collections
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from helpers import TOYS, cli, ledger, run
 from toys import Counter, Levels, Network, by_step
 
 import rollcast
+from rollcast.actors import audit
 
 
 @pytest.mark.parametrize("every", [3, 25])  # with 25, no copy of the run gets to the second level
@@ -88,3 +90,48 @@ def test_training_is_not_audited():
 def test_faults_that_are_planted_in_rollcast_are_caught(fault):
     # The audit builds its environment as the run does, so a fault there is in both.
     assert planted_faults.is_caught(fault) == (fault != "all copies get one dict of arguments")
+
+
+class LevelsInAnArray(Levels):
+    def __init__(self):
+        super().__init__(every=25)
+        self.counts = np.zeros(1)
+
+    def reward(self, action):
+        self.counts += self.t == self.length
+        return float(self.t == self.length and self.counts[0] <= self.every)
+
+
+class LevelsInASet(Levels):
+    def __init__(self):
+        super().__init__(every=25)
+        self.solved = set()
+
+    def reward(self, action):
+        self.solved |= {self.key} if self.t == self.length else set()
+        return float(self.t == self.length and len(self.solved) <= self.every)
+
+
+@pytest.mark.parametrize(
+    ("env", "seconds"), [(LevelsInAnArray, 60), (LevelsInASet, 60), (lambda: Levels(every=25), 0)]
+)  # with no time to play on, as in a slow simulator, the counter is moved on
+def test_a_curriculum_is_found_however_it_counts(env, seconds, monkeypatch):
+    monkeypatch.setattr(audit, "REPEATING_SECONDS", seconds)
+    with pytest.raises(rollcast.InputError, match="--in-order"):
+        run(env, episodes=40, envs_per_worker=4)
+
+
+def test_a_counter_that_changes_nothing_is_no_fault():
+    summary = run(Levels, episodes=40, env_args={"every": 1000})
+    assert summary["return"]["mean"] == 1 and summary.audit["episodes"]
+
+
+def test_rare_noise_in_the_audited_episode_is_no_fault():
+    plays = collections.deque([0])  # of the late step, in any copy
+
+    class Rarely(Counter):
+        def reward(self, action):
+            plays[0] += self.t == 310
+            return float(self.t == 310 and plays[0] % 8 == 1)
+
+    assert "does not repeat" in run(Rarely, episodes=1, env_args={"length": 320}).warnings[0]

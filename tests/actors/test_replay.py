@@ -150,13 +150,13 @@ def test_videos_never_change_the_results_unless_live_capture_is_asked_for():
     assert len(live.videos) == 1 and "rendering changes the episode" in live.warnings[0]
 
 
-def test_one_episode_that_is_played_over_and_over_is_warned_of():
+def test_episodes_that_all_start_alike_are_warned_of():
     class Rigid(Counter):
         def reset(self, *, seed=None, options=None):
             return super().reset(seed=20)
 
-    assert run(Rigid, episodes=5).warnings == []  # the policy's chance makes them differ
-    assert len(run(Rigid, lambda observation: 0, episodes=5).warnings) == 1
+    assert run(Counter, episodes=2).warnings == []
+    assert "starts every episode alike" in run(Rigid, episodes=5).warnings[0]
 
 
 def test_a_replay_that_differs_is_listed_and_not_shown():

@@ -200,7 +200,7 @@ def test_a_list_under_another_key_is_refused():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("name", ["café", "Größe", "ü", "5 €", "naïve\u2019s"])
+@pytest.mark.parametrize("name", ["café", "Größe", "ü", "5 €", "pay €5", "Lego™", "naïve\u2019s"])
 def test_each_documented_encoding_is_read(encoding, name):
     for padding in ("", "x"):  # an even number of bytes could be UTF-16 too
         Path("a.csv").write_text(f"name\n{name}{padding}\n", encoding)
@@ -212,24 +212,32 @@ def test_a_name_is_the_same_in_either_unicode_form():
     assert read_cases([{"name": "cafe\u0301"}], rules=1) == [Case("cafe\u0301")]
 
 
-@pytest.mark.parametrize("row", [",m/s", "unit,m/s", ",knots", "-,(kg)", "[-],[N]"])
+@pytest.mark.parametrize("row", [",m/s", "unit,m/s", ",knots", "-,(kg)", "[-],[N]", "text,metres"])
 def test_a_row_of_units_is_refused(row):
     Path("a.csv").write_text(f"name,env_args.wind\n{row}\ncalm,0\nstorm,9.5\n")
     with pytest.raises(rollcast.InputError, match="row of units"):
         read_cases("a.csv")
 
 
-def test_a_first_case_with_a_word_where_others_have_numbers_stays_a_case():
-    Path("a.csv").write_text("name,env_args.wind\nmixed,random\ncalm,0\nstorm,9.5\n")
-    assert [case.env_args["wind"] for case in read_cases("a.csv")] == ["random", 0, 9.5]
+@pytest.mark.parametrize("word", ["random", "n/a", "-"])
+def test_a_first_case_with_a_word_where_others_have_numbers_stays_a_case(word):
+    Path("a.csv").write_text(f"name,env_args.wind\nS,{word}\ncalm,0\nstorm,9.5\n")
+    assert [case.env_args["wind"] for case in read_cases("a.csv")] == [word, 0, 9.5]
+
+
+@pytest.mark.parametrize("beside", ["more: [{name: b}]", "defaults: {env_args: {mass: 3}}"])
+def test_cases_or_settings_beside_the_list_that_would_be_left_out_are_refused(beside):
+    Path("a.yaml").write_text(f"{beside}\ncases: [{{name: a}}]")
+    with pytest.raises(rollcast.InputError, match=beside.split(":")[0]):
+        read_cases("a.yaml")
 
 
 def test_settings_beside_the_list_apply_to_every_case():
     Path("a.yaml").write_text(
-        "env_args: {wind: 1, mass: 2}\nmax_steps: 9\nprompt: go\nnote: unused\n"
+        "env_args: {wind: 1, mass: 2}\nmax_steps: 9\nprompt: go\ngoal: 3\n"
         "cases: [{name: a}, {name: b, max_steps: 3, env_args: {wind: 5}}]"
     )
-    shared = {"fields": {"prompt": "go"}}
+    shared = {"fields": {"prompt": "go", "goal": 3}}
     assert read_cases("a.yaml") == [
         Case("a", env_args={"wind": 1, "mass": 2}, max_steps=9, **shared),
         Case("b", env_args={"wind": 5, "mass": 2}, max_steps=3, **shared),

@@ -102,3 +102,41 @@ def test_an_episode_is_truncated_at_a_horizon_where_done_means_only_success():
             return observation, reward, False, {}
 
     assert {(row["length"], row["truncated"]) for row in rows(run(LikeLibero, episodes=3))} == {(7, True)}
+
+
+def test_a_factorys_dict_that_the_constructor_changes_is_each_copys_own():
+    class Doubling(Counter):
+        def __init__(self, config):
+            config["length"] *= 2
+            super().__init__(length=config["length"] + config.pop("more", 0))
+
+    config = {"length": 2, "more": 1}
+    assert {row["length"] for row in rows(run(lambda: Doubling(config), episodes=20))} == {5}
+    assert config == {"length": 2, "more": 1}
+
+
+class Switched(Counter):
+    def __init__(self, norm=False, **more):
+        super().__init__(length=1)
+        self.norm, self.more = norm, more
+
+    def reset(self, *, seed=None, options=None):
+        self.more = self.more | (options or {})
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        is_hard = self.more.get("hard") or self.more.get("config", {}).get("hard")
+        return 10 * bool(is_hard) + (self.norm == "layer") + (self.more.get("country") == "no")
+
+
+@pytest.mark.parametrize(
+    "case", [{"options": {"hard": "FALSCH"}}, {"env_args": {"hard": "no"}}, {"env_args": {"config": {"hard": "off"}}}]
+)
+def test_where_no_signature_shows_a_switch_text_is_refused_once_it_is_used_as_one(case):
+    with pytest.raises(rollcast.InputError, match="is used as a switch"):
+        run(Switched, cases=[case], episodes=2)
+
+
+def test_text_that_is_used_as_text_stays_text_there():
+    summary = run(Switched, env_args={"norm": "layer"}, cases=[{"options": {"country": "no"}}], episodes=2)
+    assert summary["return"]["mean"] == 2

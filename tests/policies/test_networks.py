@@ -2,6 +2,7 @@ import os
 import threading
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -183,3 +184,30 @@ class MemoryForOne(torch.nn.Module):
 def test_torchscript_that_keeps_memory_for_a_batch_of_one_plays():
     torch.jit.script(MemoryForOne()).save("script.pt")
     assert ledger(run(Counter, "script.pt", episodes=40, trust_code=True)) == ledger(run(Counter, by_step, episodes=40))
+
+
+@pytest.mark.parametrize("form", ["traced", "exported", "dict"])
+def test_a_value_is_passed_over_in_files_and_in_dicts(form):
+    class AsDict(CriticFirst):
+        def forward(self, observations):
+            return dict(zip(("estimate", "mean"), super().forward(observations), strict=True))
+
+    module, example = AsDict() if form == "dict" else CriticFirst(), (torch.zeros(1, 3),)
+    if form == "traced":
+        torch.jit.trace(module, example).save(policy := "a.pt")
+    elif form == "exported":
+        torch.export.save(torch.export.export(module, example), policy := "a.pt2")
+    else:
+        policy = module
+    options = {"episodes": 2, "max_steps": 9, "envs_per_worker": 1}
+    found = run("Pendulum-v1", policy, trust_code=True, **options)
+    assert ledger(found) == ledger(run("Pendulum-v1", module.actor, **options))
+
+
+def test_a_sigmoid_that_fits_the_bounds_is_not_taken_for_a_tanh():
+    def env():
+        return gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), 0, 1)
+
+    module = torch.nn.Sequential(torch.nn.Linear(3, 1), torch.nn.Sigmoid())
+    (episode,), _ = collect(env, module, 1, max_steps=5)
+    assert episode.actions == pytest.approx(module(torch.tensor(episode.observations[:-1])).detach().numpy(), abs=1e-5)

@@ -1,3 +1,4 @@
+import collections
 import itertools
 import os
 from pathlib import Path
@@ -6,7 +7,7 @@ import gymnasium as gym
 import habits
 import numpy as np
 import pytest
-from helpers import rows, run, video_frames
+from helpers import collect, rows, run, video_frames
 from toys import Counter, by_step
 
 import rollcast
@@ -123,3 +124,37 @@ def test_what_cannot_be_played_in_order_is_refused():
     for env, options in (("gymnasium.vector:CartPole-v1", {}), (Counter, {"vary": {"length": [2, 3]}})):
         with pytest.raises(rollcast.InputError, match="--in-order"):
             run(env, episodes=4, in_order=True, **options)
+
+
+def test_a_count_of_visits_is_a_counter_and_no_leak():
+    class Curious(Counter):
+        def __init__(self):
+            super().__init__(length=3)
+            self.visits = collections.Counter()
+
+        def reward(self, action):
+            self.visits[self.key % 5] += 1
+            return 1 / self.visits[self.key % 5]
+
+    summary, env = run(Curious, episodes=20), Curious()
+    for row in rows(summary):
+        env.reset(seed=row["seed"])
+        assert row["return"] == sum(env.step(0)[1] for _ in range(3))
+
+
+def test_a_policy_whose_count_of_calls_matters_only_late_is_played_in_order():
+    calls = 0
+
+    def policy(observation):
+        nonlocal calls
+        calls += 1
+        return int(calls > 1000)
+
+    episodes, _ = collect(Counter, policy, count=30, env_args={"length": 50})
+    assert np.concatenate([episode.actions for episode in episodes]).tolist() == [0] * 1000 + [1] * 500
+
+
+def test_a_factory_that_gives_one_object_with_a_history_is_refused():
+    env = Starts()
+    with pytest.raises(rollcast.InputError, match="the same object at each call"):
+        run(lambda: env, episodes=20)

@@ -103,9 +103,7 @@ FAULTS = {
     ),
     "observations are cast to half precision": lambda: around(PolicyRunner, "_call", half_precision),
     "the policy gets the live buffer, not a copy": lambda: around(PolicyRunner, "_call", live_buffer),
-    "all copies get one dict of arguments": lambda: mock.patch(
-        "rollcast.envs.source.own_copy", lambda args: shared(args)
-    ),
+    "all copies get one dict of arguments": lambda: mock.patch("rollcast.envs.source.with_switches_guarded", shared),
     "only a copy's first reset gets the options": lambda: around(SingleEnvBatch, "reset_with", options_only_once),
     "a used copy gets its first seed again": lambda: around(SingleEnvBatch, "reset_with", first_seed_again),
     "a policy's state is carried to the next episode": lambda: around(EpisodeFunctions, "_begin", state_carried_over),
@@ -115,7 +113,7 @@ FAULTS = {
 _first_arguments = {}
 
 
-def shared(args):
+def shared(args, known):
     return _first_arguments.setdefault("args", args)
 
 

@@ -99,6 +99,10 @@ def test_errors_on_one_side_are_counted_and_shown_and_cannot_make_a_winner():
     assert found.verdict["winner"] is None and found.difference["low"] is None
     assert "out of &lt;b&gt;reach" in Path("c/index.html").read_text()
     done = cli("compare", "a", "b", "--videos=0", "--min-success-difference=0.5", status=3)
+    assert (
+        f"over {60 - errors} of 60 pairs" in done.stdout
+        and f"over {60 - errors} of 60" in Path("c/index.html").read_text()
+    )
     assert f"{errors} in B alone" in done.stdout and "out of <b>reach" in done.stdout
 
 

@@ -90,4 +90,5 @@ def test_a_stored_run_keeps_the_rules_that_it_began_with():
     assert rollcast.verify("rules", workers=0)["differing"] == []
     resumed = run("toys:Misread", out="rules", resume=True, **options)
     assert [(row["length"], row["success"]) for row in rows(resumed)] == [(5, row["seed"] % 2) for row in rows(resumed)]
+    assert resumed.success_rates is None  # its first episodes do not say what happened before their last step
     assert {(row["length"], row["success"]) for row in rows(run("toys:Misread", **options))} == {(3, True)}

@@ -24,12 +24,14 @@ def statistics_file(agent: Path, folder: Path, policy_args: Mapping[str, Any], i
     if "statistics" in policy_args:
         return given_file(policy_args["statistics"])
     of_checkpoint = agent.with_name(re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", agent.name))
-    beside = [file for file in sorted({*agent.parent.glob("*.pkl"), *folder.glob("*.pkl")}) if _holds_statistics(file)]
-    own = [file for file in beside if file == of_checkpoint or _bare_name(file) == _bare_name(agent) != ""]
-    usual = [file for file in (folder / "vecnormalize.pkl", *map(agent.with_name, USUAL_NAMES)) if file.is_file()]
-    is_alone = not any(other != agent for other in agent.parent.glob("*.zip"))
     if is_needed is False:
         return None
+    if of_checkpoint != agent and of_checkpoint.is_file():
+        return of_checkpoint
+    beside = [file for file in sorted({*agent.parent.iterdir(), *folder.glob("*")}) if _holds_statistics(file)]
+    own = [file for file in beside if _bare_name(file) == _bare_name(agent) != ""]
+    usual = [file for file in (folder / "vecnormalize.pkl", *map(agent.with_name, USUAL_NAMES)) if file.is_file()]
+    is_alone = not any(other != agent for other in agent.parent.glob("*.zip"))
     # With no sign that it needs any, a file that is named for no agent may be another one's.
     if found := own + (usual if is_needed or is_alone or (usual and usual[0].parent != agent.parent) else []):
         return found[0]
@@ -70,9 +72,11 @@ def _is_named_for_an_agent(file: Path) -> bool:
 
 
 def _holds_statistics(file: Path) -> bool:
+    if file.suffix == ".zip" or not file.is_file():
+        return False
     try:
         with file.open("rb") as opened:
-            return b"VecNormalize" in opened.read(512)
+            return re.match(rb"(?s)\x80.{0,120}VecNormalize", opened.read(512)) is not None  # a pickle of one
     except OSError:
         return False
 

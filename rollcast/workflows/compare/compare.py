@@ -74,6 +74,7 @@ def compare(
         unpaired=sum(len(side.outcomes) for side in sides) - 2 * shared,
         difference={"mean": returns["difference"], "low": returns["low"], "high": returns["high"]},
         means={name: returns[name] for name in "ab"},
+        means_extent=returns.get("extent"),
         errors=_errors(samples),
     )
     result.update(_changed_pairs(samples.finished, by_success, max(LISTED, videos)) | table)

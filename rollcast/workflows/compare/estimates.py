@@ -108,6 +108,9 @@ class Samples:
         if not all(self.finished.keys):
             return dict.fromkeys(("a", "b", "difference", "low", "high")) | {"steady": False}
         estimate = self.finished.returns_of_all(alpha)
+        used, played = (sum(map(len, each.keys)) // (1 + self.is_paired) for each in (self.finished, self))
+        if used < played:
+            estimate["extent"] = f"over {used:,} of {played:,} {'pairs' if self.is_paired else 'episodes'}"
         return estimate | {"low": None, "high": None, "steady": False} if self.has_too_many_errors else estimate
 
     def returns_of_all(self, alpha: float) -> Estimate:

@@ -63,3 +63,13 @@ def test_an_action_that_does_not_fit_stops_the_run_whenever_it_first_comes(actio
     with pytest.raises(rollcast.InputError, match="Episode 150"):
         run(Counter, policy, cases=[{"seed": 0}], episodes=300, out="a")
     assert rollcast.open("a").summary.episodes and rollcast.open("a").summary["return"]["mean"] is None
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_an_overflow_is_refused_although_the_first_observations_had_the_declared_type():
+    class Widening(Counter):
+        def observe(self):
+            return super().observe() if self.t < 15 else np.full(3, 1e300)
+
+    with pytest.raises(rollcast.InputError, match="would become inf"):
+        run(Widening, episodes=4, env_args={"length": 20})

@@ -557,3 +557,17 @@ def test_a_limit_on_copies_is_handled_or_named(counted, licences):
     errors = [row["error"] for row in rows(run(Limited, episodes=8)) if row["error"]]
     assert len(errors) == (0 if licences == 1 else 4) and all("--envs-per-worker 4" in text for text in errors)
     assert run(Limited, episodes=8, envs_per_worker=licences).errors == 0
+
+
+def test_copies_that_each_draw_a_task_of_their_own_give_no_interval_until_each_episode_does():
+    class OwnTask(Counter):
+        def __init__(self):
+            super().__init__()
+            self.bias = np.random.default_rng().uniform(0, 1e6)
+
+        def reward(self, action):
+            return self.bias
+
+    summary = run(OwnTask, episodes=32)
+    assert summary["return"]["intervals"]["mean"] is None and "--capture fresh" in summary.warnings[0]
+    assert run(OwnTask, episodes=32, capture="fresh")["return"]["intervals"]["mean"]

@@ -363,3 +363,14 @@ def test_a_large_buffer_that_a_served_policy_changes_is_not_shared(zeros, is_bat
 
     found = run(Counter, Batched if is_batched else One(), episodes=20, envs_per_worker=4, shared_inference=True)
     assert ledger(found) == ledger(run(Counter, by_step, episodes=20))
+
+
+def test_a_large_buffer_in_a_served_functions_closure_is_not_shared():
+    buffer = np.zeros(2**19)
+
+    def policy(observation):
+        buffer[-1] += 1
+        return int(buffer[-1] - 1) % 3
+
+    found = run(Counter, policy, episodes=20, envs_per_worker=4, shared_inference=True)
+    assert ledger(found) == ledger(run(Counter, by_step, episodes=20))

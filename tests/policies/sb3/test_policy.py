@@ -355,8 +355,8 @@ def test_a_live_model_is_evaluated_with_its_current_statistics():
 def test_statistics_under_a_name_of_their_own_are_used_or_asked_for():
     normaliser = VecNormalize(make_vec_env("Pendulum-v1"))
     model = trained(sb3.PPO, normaliser)
-    normaliser.save("stats.pkl")
-    with pytest.raises(rollcast.InputError, match=r"stats\.pkl.*statistics=FILE"):
+    normaliser.save("stats.pickle")
+    with pytest.raises(rollcast.InputError, match=r"stats\.pickle.*statistics=FILE"):
         run("Pendulum-v1", "agent.zip")
-    Path("stats.pkl").rename("agent_vecnormalize.pkl")
+    Path("stats.pickle").rename("agent_vecnormalize.pkl")
     assert_agrees(model, collect("Pendulum-v1", "agent.zip", count=1, max_steps=20)[0], normaliser.normalize_obs)
