@@ -139,7 +139,7 @@ class Audit:
     def run(self, best: Sequence[ReplayJob], planned_episodes: int) -> AuditResult:
         """`best` are the group's best episodes, which are the likeliest to move a curriculum on."""
         try:
-            return self._run([*best, self._job], planned_episodes)
+            return self._run([*best, self._job] if best else (), planned_episodes)
         except InputError as error:
             return AuditResult(skipped=f"a new copy could not be built ({brief(error).splitlines()[-1]})")
 

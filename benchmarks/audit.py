@@ -32,13 +32,13 @@ EPISODES, REPEATS = 200, 3
 
 
 def share_of_the_audit(env, options):
-    """The time during which an audit is under way, as a share of the run's. Other workers play on meanwhile."""
+    """The audits' time, as a share of the run's. One in mid-run holds up one worker, and the last one holds up all."""
     seconds, audit = [], Auditor._audit
 
-    async def timed(*args):
+    async def timed(auditor, worker, job, work):
         began = time.perf_counter()
-        await audit(*args)
-        seconds.append(time.perf_counter() - began)
+        await audit(auditor, worker, job, work)
+        seconds.append((time.perf_counter() - began) / (1 if work is None else max(1, options["workers"])))
 
     with mock.patch.object(Auditor, "_audit", timed), tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()

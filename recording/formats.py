@@ -131,6 +131,7 @@ TRAIT_KEYS = {
     "one_slot": "one_slot",
     "caveat": "caveat",
     "order": "order",
+    "has_own_numbers": "has_own_numbers",
     "copies_differ": "copies_differ",
     "frame_skip": "frame_skip",
     "policy_repeats": "policy_repeats",

@@ -22,6 +22,7 @@ from rollcast.envs.reseeding import own_generators, seed_method
 from rollcast.standalone.generators import get_state, set_state
 from rollcast.standalone.instance_generators import NP_RANDOM
 from rollcast.standalone.objects import layers
+from rollcast.standalone.variables import kept_numbers
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
 LONG_EPISODES, LONG_STEPS = 30, 300  # where short episodes are all alike
@@ -78,6 +79,7 @@ class EnvProbe:
         self._states_when_built = {name: get_state(generator) for name, generator in generators.items()}
         with self._global_generators.watching() as drawn:
             self._play_both_ways(first_time=True)
+        self._note(has_own_numbers=self.batch.is_built(0) and bool(kept_numbers(self.batch.env(0))))
         if drawn:
             self._isolate(drawn)
         with self._global_generators.watching():

@@ -45,6 +45,7 @@ class EnvTraits:
     reward_size: int = 1  # the numbers in each step's reward
     caveat: Caveat = ""
     order: Order = ""
+    has_own_numbers: bool = False  # the user's own code holds some, which may count episodes
     copies_differ: bool = False  # each copy repeats its own episodes, but they are not another copy's
     env_warnings: Sequence[str] = ()
     ignored_keys: Sequence[str] = ()  # those of --vary whose values changed nothing

@@ -24,8 +24,9 @@ from rollcast.rollout.stats import RunStats
 from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.supervisor import ActorDiedError
 
-SHARE = 0.02  # of the workers' time. The rest of the promised 3% is for estimates that are too low
+SHARE = 0.015  # of the workers' time. The rest of the promised 3% is for the others' wait at the end
 CALL_SECONDS = 0.01
+ONE_SLOT_FACTOR = 2  # an episode alone has no others to share a step's overhead with
 MOST_LISTED, MOST_BEST = 100, 32
 OVERRULED = "The run went on with --no-audit, although the audit had found a difference. {difference}"
 POLICY_NOISE = "This run does not repeat: the policy gave different actions in two plain replays of episode {episode}."
@@ -85,9 +86,9 @@ class Auditor:
         self._best: dict[tuple[int, int], list[_Best]] = defaultdict(list)  # by worker and group, the best first
         self._suspects: dict[int, list[ReplayJob]] = defaultdict(list)  # by worker
         self._played, self._played_when_audited = Counter[int](), Counter[int]()  # by group
-        self._played_when_ended = 0
+        self._played_when_ended, self._first_workers = 0, dict[int, int]()  # the latter by group
         self._turn, self._seconds_spent, self._skipped = asyncio.Lock(), 0.0, ""
-        self._seconds_per_step: float | None = None  # as last measured
+        self._last_cost: tuple[float, int] | None = None  # the seconds and the steps
 
     def note_training(self) -> None:
         """The run's own policy is a learner's from now on."""
@@ -105,11 +106,16 @@ class Auditor:
         """These episodes have been recorded."""
         if not (rows.traces and len(rows)) or self._why_not(rows.group):
             return
-        table, width = rows.table, self._pool.specs[rows.group].group.width
+        group = self._pool.specs[rows.group].group
+        # Of a JAX environment, only the worker that probed it has compiled a replay, and that one reports first.
+        if group.traits.is_jax_env and self._first_workers.setdefault(rows.group, rows.worker) != rows.worker:
+            return
+        table, width = rows.table, group.width
         uses = self._uses.setdefault((rows.worker, rows.group), np.zeros(width, int))
         uses += np.bincount(table["slot"], minlength=width)
         self._played[rows.group] += len(table)
-        self._keep_best(rows)
+        if group.traits.has_own_numbers:
+            self._keep_best(rows)
         latest = np.zeros(width, np.int64)
         np.maximum.at(latest, table["slot"], table["episode"])
         table = table[table["episode"] == latest[table["slot"]]]
@@ -154,11 +160,12 @@ class Auditor:
         """It counts the time that the run is expected to take, so that its first audit can come early."""
         stats, width = self._stats, self._pool.specs[job.group].group.width
         seconds, steps = sum(stats.seconds.values()), max(1, stats.worker_steps.total())
-        if self._seconds_per_step is None:  # a batched policy may take as long for one row as for all
+        if self._last_cost is None:  # a batched policy may take as long for one row as for all
             cost = (seconds + stats.seconds["policy"] * (width - 1)) / steps * len(job.trace.rewards)
             cost += stats.build_seconds / max(1, stats.builds) + CALL_SECONDS
-        else:
-            cost = self._seconds_per_step * len(job.trace.rewards)
+            cost *= ONE_SLOT_FACTOR
+        else:  # a shorter episode saves little where the build takes most of the time
+            cost = self._last_cost[0] * max(1, len(job.trace.rewards) / self._last_cost[1])
         done = stats.episodes / stats.wanted_episodes if stats.wanted_episodes else 1
         reserved = 0 if self._played_when_ended else cost
         return self._seconds_spent + cost + reserved <= SHARE * seconds / max(done, 1e-3)
@@ -193,13 +200,14 @@ class Auditor:
         best = [each.rows.replay_job(each.rows.table[each.place]) for each in self._best[worker.number, job.group]]
         result = await worker.call(Actor.audit, job, best, planned, work)
         seconds, self._skipped = time.monotonic() - began, result.skipped
-        self._seconds_spent, self._seconds_per_step = self._seconds_spent + seconds, seconds / len(job.trace.rewards)
+        self._seconds_spent, self._last_cost = self._seconds_spent + seconds, (seconds, len(job.trace.rewards))
         if result.skipped:
             return
         episodes = list(dict.fromkeys([*self._report["episodes"], job.episode]))[:MOST_LISTED]
         self._report = {"episodes": episodes, "policy": self._report["policy"] or result.asked_policy}
         self._report["difference"] = result.difference or None
-        await self._store()
+        if result.difference or work is not None:  # `finish` stores the late one
+            await self._store()
         if result.difference:
             await self._findings.refuse(result.difference)
         if result.noise_in == "environment":
