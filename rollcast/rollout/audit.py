@@ -157,7 +157,7 @@ class Auditor:
         return self._candidates[worker].pop(group).job
 
     def _can_afford(self, job: ReplayJob) -> bool:
-        """It counts the time that the run is expected to take, so that its first audit can come early."""
+        """For the first audit, it counts the time that the run is expected to take, so that one can come early."""
         stats, width = self._stats, self._pool.specs[job.group].group.width
         seconds, steps = sum(stats.seconds.values()), max(1, stats.worker_steps.total())
         if self._last_cost is None:  # a batched policy may take as long for one row as for all
@@ -166,7 +166,7 @@ class Auditor:
             cost *= ONE_SLOT_FACTOR
         else:  # a shorter episode saves little where the build takes most of the time
             cost = self._last_cost[0] * max(1, len(job.trace.rewards) / self._last_cost[1])
-        done = stats.episodes / stats.wanted_episodes if stats.wanted_episodes else 1
+        done = stats.episodes / stats.wanted_episodes if stats.wanted_episodes and not self._last_cost else 1
         reserved = 0 if self._played_when_ended else cost
         return self._seconds_spent + cost + reserved <= SHARE * seconds / max(done, 1e-3)
 
