@@ -1,6 +1,7 @@
 """Reads the entries of a cases file: CSV, JSON, JSON Lines or YAML."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from rollcast.envs.case_columns import column_of
 from rollcast.envs.spreadsheet import cell_value, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the last is Excel's plain "CSV"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that can decode a file wins. The last is Excel's plain "CSV"
 LIST_NAMES = ("tasks", "envs", "environments", "scenarios")
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 10 * 2**20, 1_000_000, 100
 TOO_DEEP = f"its values are nested more than {MOST_DEPTH} deep. Flatten them"
@@ -64,8 +65,8 @@ def _read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path") from None
-    # The first that can decode it wins. By the looks of a longer sample, `€5` would be taken for Windows-1252.
-    decoded = charset_normalizer.from_bytes(data, steps=1, chunk_size=1, cp_isolation=ENCODINGS).best()
+    matches = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=ENCODINGS)
+    decoded = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise InputError("it is not a text file. Save it as CSV in UTF-8")
     return text

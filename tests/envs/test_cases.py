@@ -207,6 +207,14 @@ def test_each_documented_encoding_is_read(encoding, name):
         assert read_cases("a.csv") == [Case(name + padding)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_that_looks_odd_is_decoded_like_any_other(encoding):
+    texts = {"a.json": '[{"name":"€5"}]', "a.yaml": "- {name: €5}", "a.csv": "# “€”\nname\n€5\n"}
+    for name, text in texts.items():
+        Path(name).write_text(text, encoding)
+        assert read_cases(name) == [Case("€5")]
+
+
 def test_a_name_is_the_same_in_either_unicode_form():
     assert read_cases([{"name": "cafe\u0301"}]) == [Case("caf\u00e9")]
     assert read_cases([{"name": "cafe\u0301"}], rules=1) == [Case("cafe\u0301")]
