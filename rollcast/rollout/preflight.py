@@ -1,6 +1,7 @@
 """Every check of a run's input. None of them writes anything, so bad input leaves nothing behind."""
 
 import functools
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +43,10 @@ class Preflight:
     ) -> None:
         """`caller_waits` says that the caller runs none of its own code until the run is over."""
         settings = Settings.from_keywords(options)
+        if re.match(r"(?i)[a-z][a-z0-9+]+://", str(settings.output.out)):
+            raise InputError(
+                f"--out takes a folder, and {settings.output.out} is a URL. Copy the folder there afterwards."
+            )
         self.folder = None if settings.output.out is None else Path(settings.output.out).expanduser().absolute()
         self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
@@ -68,12 +73,25 @@ class Preflight:
             self.description = stored | {"settings": new["settings"], "resumed_by": new["command"]}
             self.description.pop("refusal", None)  # it comes again, if its cause is still there
 
+    def _check_goal_is_not_lowered(self, episodes: int) -> None:
+        """Short episodes end first, so the run would be called finished with gaps where the long ones are."""
+        goal = self.description.get("goal", {})
+        if not self.folder or episodes >= (goal.get("episodes") or 0) or "rounds" in goal:
+            return
+        if files.read_json(self.folder / files.SUMMARY).get("status") != "finished":
+            raise InputError(
+                f"This run has not finished its {goal['episodes']:,} episodes, so it cannot end at {episodes:,}. "
+                "Resume it without --episodes, or start a new run."
+            )
+
     def set_goal(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
         """Gives the episodes and steps that the run is to reach. Given neither, a resumed run keeps its own."""
         check_amount(episodes, steps)
         if steps and not self.spec.is_plain:
             raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
         until_decided = self.settings.verdict.until_decided
+        if episodes and not until_decided:
+            self._check_goal_is_not_lowered(episodes)
         stored_rounds = self.description.get("goal", {}).get("rounds", 0)
         if episodes or steps or "goal" not in self.description:
             default = DEFAULT_MOST_EPISODES if until_decided else DEFAULT_EPISODES

@@ -138,3 +138,23 @@ def test_an_over_long_path_is_bad_input():
     assert "too long" in cli("view", long, status=2).stderr and os.listdir() == ["a"]
     longest = Path("y" * 200, "y" * (run_folder.LONGEST_PATH - len(str(Path.cwd())) - 202))
     assert run(Counter, episodes=2, best=1, out=longest).videos
+
+
+def test_a_url_is_refused_as_the_folder():
+    with pytest.raises(rollcast.InputError, match="is a URL"):
+        run(Counter, out="s3://bucket/run")
+    assert not list(Path().iterdir())
+
+
+def test_an_unfinished_run_cannot_be_resumed_to_fewer_episodes():
+    def policy(observation):
+        return 9 if Path("broken").exists() and observation[1] == 30 else 0
+
+    options = {"cases": [{"seed": 0}], "out": "a", "resume": True}
+    Path("broken").touch()
+    with pytest.raises(rollcast.InputError, match="does not fit"):
+        run(Counter, policy, episodes=100, **options)
+    Path("broken").unlink()
+    with pytest.raises(rollcast.InputError, match="has not finished its 100 episodes"):
+        run(Counter, policy, episodes=5, **options)
+    assert run(Counter, policy, **options).episodes == 100

@@ -86,6 +86,8 @@ def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str 
     table = ledger.outcome_table()
     numbers = {each.name: number for number, each in ledger.groups().items()}
     chosen = {number for name, number in numbers.items() if group is None or f"{name}/".startswith(f"{group}/")}
+    if group in numbers:  # the case `pick` is not the case `pick/hard`
+        chosen = {numbers[group]}
     if group is not None and not chosen:
         raise InputError(f"The run has no case, checkpoint or generation {group!r}.{suggest(group, numbers)}")
     table = table[np.isin(table["group"], list(chosen))]

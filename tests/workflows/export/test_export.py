@@ -123,3 +123,9 @@ def test_bad_input_is_named_and_nothing_is_replaced(options, message):
     with pytest.raises(rollcast.InputError, match=message):
         rollcast.open(run(f"{TOYS}:Counter", episodes=2).folder).export(**{"to": "csv"} | options)
     assert Path("mine.csv").read_text() == "mine"
+
+
+def test_a_groups_exact_name_wins_over_a_prefix():
+    summary = run("CartPole-v1", cases=[{"name": "pick"}, {"name": "pick/hard"}], episodes=2)
+    lines = rollcast.open(summary.folder).export("csv", group="pick").read_text().splitlines()
+    assert len(lines) == 1 + 2 and "hard" not in "".join(lines)
