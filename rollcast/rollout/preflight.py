@@ -78,10 +78,11 @@ class Preflight:
         goal = self.description.get("goal", {})
         if not self.folder or episodes >= (goal.get("episodes") or 0) or "rounds" in goal:
             return
-        if files.read_json(self.folder / files.SUMMARY).get("status") != "finished":
+        is_finished = files.read_json(self.folder / files.SUMMARY).get("status") == "finished"
+        if not is_finished and episodes < (reached := self._next_index()):
             raise InputError(
                 f"This run has not finished its {goal['episodes']:,} episodes, so it cannot end at {episodes:,}. "
-                "Resume it without --episodes, or start a new run."
+                f"Resume it without --episodes, or with at least {reached:,}."
             )
 
     def set_goal(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:

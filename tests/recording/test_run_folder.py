@@ -146,15 +146,10 @@ def test_a_url_is_refused_as_the_folder():
     assert not list(Path().iterdir())
 
 
-def test_an_unfinished_run_cannot_be_resumed_to_fewer_episodes():
-    def policy(observation):
-        return 9 if Path("broken").exists() and observation[1] == 30 else 0
-
-    options = {"cases": [{"seed": 0}], "out": "a", "resume": True}
-    Path("broken").touch()
-    with pytest.raises(rollcast.InputError, match="does not fit"):
-        run(Counter, policy, episodes=100, **options)
-    Path("broken").unlink()
+def test_an_unfinished_run_cannot_end_before_its_last_recorded_episode():
+    options = {"out": "a", "resume": True}
+    run(Counter, episodes=100, **options)
+    Path("a/summary.json").unlink()  # as after a kill
     with pytest.raises(rollcast.InputError, match="has not finished its 100 episodes"):
-        run(Counter, policy, episodes=5, **options)
-    assert run(Counter, policy, **options).episodes == 100
+        run(Counter, episodes=5, **options)
+    assert run(Counter, **options).episodes == 100
