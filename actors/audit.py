@@ -189,9 +189,8 @@ class Audit:
         batch, group = first.batch, self._spec.group
         if not (later and first.numbers_at_start) or group.traits.fresh or getattr(batch, "built_by_index", True):
             return None
-        if (numbers := self._numbers_after_reset(batch)) == first.numbers_at_start and later[
-            0
-        ].success == self._job.success:
+        numbers, is_like_the_best = self._numbers_after_reset(batch), later[0].success == self._job.success
+        if numbers == first.numbers_at_start and is_like_the_best:
             return None
         for count, job in self._later_episodes(batch, later, planned, numbers):
             difference = find_difference(job, self._replayer.measure(batch, job, self._config.scoring))

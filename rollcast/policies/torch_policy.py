@@ -130,10 +130,8 @@ class TorchPolicy(NetworkPolicy):
 
     def _find_action_place(self, returned: Any, observations: Any) -> int:
         """The first output that is not known to be a value."""
-        outputs, names = (
-            _as_list(returned),
-            returned if isinstance(returned, Mapping) else getattr(returned, "_fields", ()),
-        )
+        outputs = _as_list(returned)
+        names = returned if isinstance(returned, Mapping) else getattr(returned, "_fields", ())
         if named := [n for n, name in enumerate(names) if name in ("action", "actions")]:
             return named[0]
         values = [n for n, name in enumerate(names) if names_a_value(str(name))]
@@ -206,14 +204,12 @@ class TorchPolicy(NetworkPolicy):
         for row in range(MEMORY_CALLS):
             outputs = []
             for each in (module, self._copier.copy()):
-                with self._torch.no_grad(), preserved(process_generators().values()):
-                    output = self._action_output(each(self._tensors(layout.tree(batch[row : row + 1].copy()))))
+                output = self._action_output(self._try(each, layout.tree(batch[row : row + 1].copy())))
                 outputs.append(as_array(pick(output, None) if is_distribution(output) else output))
             if not np.allclose(outputs[0], outputs[1], equal_nan=True):
                 return True
         before = state_digest(module)  # a step counter may matter only late in an episode
-        with self._torch.no_grad(), preserved(process_generators().values()):
-            module(self._tensors(layout.tree(batch[-1:].copy())))
+        self._try(module, layout.tree(batch[-1:].copy()))
         return _small_values(state_digest(module)) != _small_values(before)
 
     def ends_in_tanh(self, observations: Any) -> bool:
