@@ -19,7 +19,7 @@ from rollcast.actors.watchdog import watchdog
 from rollcast.core.groups import FIRST_RULES
 from rollcast.core.records import Array
 from rollcast.envs.tensor_envs import FINAL_KEYS, FromTensors, as_arrays, autoreset_mode, device_of
-from rollcast.envs.vector_raw_score import EnvPoolScores, envpool_config
+from rollcast.envs.vector_raw_score import RawScores, envpool_config
 from rollcast.standalone.generators import derived_seed, find_generators, set_seed
 from rollcast.standalone.raw_score import RAW_RETURN
 
@@ -134,8 +134,8 @@ class VectorEnvBatch(GymnasiumBatch):
             self.envs[0] = self._build(0, seed)
         if is_first:
             self._engine, self._mode = self.env(0), None
-            if envpool_config(self._engine).get("reward_clip"):
-                self._engine = EnvPoolScores(self._engine)
+            if envpool_config(self._engine).get("reward_clip") and self.group.rules != FIRST_RULES:
+                self._engine = RawScores(self._engine, reward_key="reward")
             # Each slot adds its number to the seed.
             seed %= 2**31 - len(self._all_slots) if self.group.traits.seed_bits == 31 else 2**32
             for path, generator in find_generators(self.env(0), with_unused=False):  # in case it ignores the seed

@@ -1,5 +1,6 @@
 """Reads the entries of a cases file: CSV, JSON, JSON Lines or YAML."""
 
+import functools
 import json
 import math
 import re
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from rollcast.core.errors import InputError
+from rollcast.core.groups import FIRST_RULES
 from rollcast.core.templates import INDEX
 from rollcast.envs.case_columns import column_of
 from rollcast.envs.spreadsheet import cell_value, read_table
@@ -44,14 +46,14 @@ def list_entries(entries: Any) -> Iterator[Entry]:
     return ((f"case {number}", entry, beside) for number, entry in enumerate(entries, 1))
 
 
-def file_entries(path: Path, as_first_release: bool) -> Iterator[Entry]:
+def file_entries(path: Path, as_first_release: bool, rules: int) -> Iterator[Entry]:
     """The first release took the last of two equal keys, and misread `name: 1.10` and `{"cases": [...]}` in JSON."""
     text, kind = _read_text(path), path.suffix.lower()
     if kind in TABLE_SUFFIXES:
         return _table_entries(text)
     if kind not in (".yaml", ".yml", ".jsonl", ".ndjson", ".json"):
         raise InputError("expected a .csv, .jsonl or .yaml file. Save it as one of those")
-    parse = _yaml_entries if kind in (".yaml", ".yml") else _json_entries
+    parse = _yaml_entries if kind in (".yaml", ".yml") else functools.partial(_json_entries, rules)
     entries = parse(text, as_first_release, False)
     return entries if as_first_release else _with_names_as_typed(entries, lambda: parse(text, False, True))
 
@@ -105,7 +107,7 @@ def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> Iterator[Entry]:
+def _json_entries(rules: int, text: str, as_first_release: bool, decimals_as_text: bool) -> Iterator[Entry]:
     decoder = json.JSONDecoder(
         object_pairs_hook=dict if as_first_release else _dict_of_unique_keys,
         parse_float=str if decimals_as_text else float,
@@ -126,7 +128,7 @@ def _json_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> 
         if isinstance(entry, list) or (not as_first_release and _holds_cases(entry)):
             yield from list_entries(entry)
             continue
-        if isinstance(entry, dict) and (start, stop) == whole_text and not as_first_release:
+        if isinstance(entry, dict) and (start, stop) == whole_text and rules != FIRST_RULES:
             _check_is_one_case(entry)
         yield f"line {line}", entry, {}
 

@@ -63,7 +63,7 @@ def read_cases(source: Any, as_first_release: bool = False, rules: int = RULES) 
     is_file = isinstance(source, str | os.PathLike)
     label, cases = os.fspath(source) if is_file else "cases", dict[str, Case]()
     try:
-        entries = file_entries(Path(source).expanduser(), as_first_release) if is_file else list_entries(source)
+        entries = file_entries(Path(source).expanduser(), as_first_release, rules) if is_file else list_entries(source)
         keys_in_cases = set[Any]()
         beside: Mapping[str, Any] = {}
         for where, entry, beside in entries:

@@ -184,15 +184,16 @@ class EnvSource:
             if "num_envs" in parameters(maker):
                 batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
-            if max_steps and getattr(maker, "func", None) in (_make_envpool, _make_vector):
-                args["max_steps"] = max_steps
+            if getattr(maker, "func", None) in (_make_envpool, _make_vector):
+                args["group"] = group
             env = build_from_own_variables(maker, lambda: call_maker(maker, args))
         if jax_detection.is_jax_env(env):
             raise jax_detection.JaxEnvFoundError
         if isinstance(env, VectorEnv) or steps_a_batch(env):
             if group.wrappers:
                 raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
-            check_engine(env, self.name, group)
+            if group.rules != FIRST_RULES:
+                check_engine(env, self.name, group)
             return with_raw_scores(env) if isinstance(env, VectorEnv) else AsVectorEnv(env)
         if has_several_agents(env):
             env = JointEnv(
@@ -286,14 +287,15 @@ def _envpool_factory(name: str) -> Callable[..., Any]:
     return functools.partial(_make_envpool, name)
 
 
-def _make_envpool(name: str, num_envs: int, seed: int, max_steps: int = 0, **args: Any) -> Any:
+def _make_envpool(name: str, num_envs: int, seed: int, group: Group, **args: Any) -> Any:
     envpool = usercode.require("envpool", name)
-    defaults = envpool.make_spec(name).config._asdict()
-    if max_steps > defaults["max_episode_steps"]:
-        args = {"max_episode_steps": min(max_steps, 2**31 - 1)} | args
-    args = with_booleans_read_by_default(defaults, args)
-    if args.get("episodic_life"):  # episodes are whole games
-        args["episodic_life"] = False
+    if group.rules != FIRST_RULES:
+        defaults = envpool.make_spec(name).config._asdict()
+        if group.max_steps and group.max_steps > defaults["max_episode_steps"]:
+            args = {"max_episode_steps": min(group.max_steps, 2**31 - 1)} | args
+        args = with_booleans_read_by_default(defaults, args)
+        if args.get("episodic_life"):  # episodes are whole games
+            args["episodic_life"] = False
     # One thread, since each actor has one core. EnvPool adds the slot's number to a signed 32-bit seed.
     args = {"num_threads": 1, "num_envs": num_envs, "seed": seed % 2**30} | args
     with warnings.catch_warnings(action="ignore"):
@@ -306,12 +308,14 @@ def _vector_factory(name: str) -> Callable[..., Any]:
     return functools.partial(_make_vector, _with_entry_point(_find_spec(name)))
 
 
-def _make_vector(spec: EnvSpec, num_envs: int, max_steps: int = 0, **args: Any) -> Any:
+def _make_vector(spec: EnvSpec, num_envs: int, group: Group, **args: Any) -> Any:
     creator = spec.vector_entry_point or spec.entry_point
     creator = load_env_creator(creator) if isinstance(creator, str) else creator
-    options, args = parameters(creator) if spec.vector_entry_point else {}, with_booleans_read(creator, args)
-    if max_steps > (spec.max_episode_steps or max_steps):
-        spec = dataclasses.replace(spec, max_episode_steps=max_steps)
+    options = parameters(creator) if spec.vector_entry_point else {}
+    if group.rules != FIRST_RULES:
+        args = with_booleans_read(creator, args)
+        if group.max_steps and group.max_steps > (spec.max_episode_steps or group.max_steps):
+            spec = dataclasses.replace(spec, max_episode_steps=group.max_steps)
     if args.get("episodic_life"):
         raise InputError("With episodic_life, every life would be recorded as a whole game. Drop that argument.")
     # ALE's engine clips rewards where no wrapper can see the score, so a wrapper clips them in its place.

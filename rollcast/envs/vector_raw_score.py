@@ -7,19 +7,20 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from rollcast.core.errors import InputError
-from rollcast.core.groups import FIRST_RULES, Group
+from rollcast.core.groups import Group
 from rollcast.envs.raw_score import with_raw_score
 from rollcast.standalone.objects import layers
 from rollcast.standalone.private import id_time_limits, lift_time_limits, own_step_limit
 from rollcast.standalone.raw_score import RAW_RETURN, SCORE_MARKERS
 
 
-class _RawScores(VectorWrapper):
+class RawScores(VectorWrapper):
     """Adds up each row's rewards, and puts the totals so far in `info`."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+    def __init__(self, env: Any, reward_key: str = "") -> None:
+        """`reward_key` is where `info` has the raw rewards, as in EnvPool's Atari games, which clip the others."""
         super().__init__(env)
-        self._totals = np.zeros(env.num_envs)
+        self._totals, self._reward_key = np.zeros(env.num_envs), reward_key
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         self._totals[(options or {}).get("reset_mask", slice(None))] = 0
@@ -27,26 +28,8 @@ class _RawScores(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        self._totals += np.reshape(rewards, (len(self._totals), -1)).sum(axis=1)
-        info = info | {RAW_RETURN: self._totals.copy()}
-        self._totals[np.logical_or(terminated, truncated)] = 0
-        return observations, rewards, terminated, truncated, info
-
-
-class EnvPoolScores:
-    """Adds up the raw rewards that EnvPool's Atari games keep in `info`, where the engine clips those that it gives."""
-
-    def __init__(self, env: Any) -> None:
-        self._env, self._totals = env, np.zeros(env.num_envs)
-        self.render = env.render
-
-    def reset(self, **keywords: Any) -> Any:
-        self._totals[:] = 0
-        return self._env.reset(**keywords)
-
-    def step(self, actions: Any) -> Any:
-        observations, rewards, terminated, truncated, info = self._env.step(actions)
-        self._totals += info["reward"]
+        raw = info[self._reward_key] if self._reward_key else rewards
+        self._totals += np.reshape(raw, (len(self._totals), -1)).sum(axis=1)
         info = info | {RAW_RETURN: self._totals.copy()}
         self._totals[np.logical_or(terminated, truncated)] = 0
         return observations, rewards, terminated, truncated, info
@@ -63,7 +46,7 @@ def check_engine(env: Any, name: str, group: Group) -> None:
     if getattr(env, "auto_reset", True) is False:  # ManiSkill's wrapper
         raise InputError(f"With auto_reset=False, {name} never begins another episode in a slot. Drop that argument.")
     ale_args = engine.spec.kwargs if hasattr(engine, "ale") and engine.spec else {"reward_clipping": False}
-    if ale_args.get("reward_clipping", True) and group.rules != FIRST_RULES:
+    if ale_args.get("reward_clipping", True):
         raise InputError(
             f"{name} clips its rewards inside ALE's engine, which hides the game's score. Build it with "
             "reward_clipping=False, and clip them with gymnasium.wrappers.vector.ClipReward if you need to."
@@ -102,5 +85,5 @@ def with_raw_scores(env: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:
         if layer.envs != singles:  # they report their own scores, from further inside
             return env
     if innermost_marker:
-        innermost_marker.env = _RawScores(innermost_marker.env)
+        innermost_marker.env = RawScores(innermost_marker.env)
     return env

@@ -14,7 +14,7 @@ from rollcast.core.settings import Settings, options_tagged
 from rollcast.core.storable import is_nameless, stored_settings
 from rollcast.core.warnings import warn
 from rollcast.policies.remote import metadata
-from rollcast.policies.source import is_server_address
+from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording.video_store import episode_videos
 
 # They change no episode, and a user often sets them only after a run has stopped.
@@ -63,6 +63,15 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         raise InputError(
             f"This is not the run to resume: {'; '.join(differences)}. Change it back, or choose another --out."
         )
+
+
+def check_agents_play_as_before(stored: Mapping[str, Any], policies: Iterable[PolicySource]) -> None:
+    for policy in policies if "rules" not in stored else ():
+        if getattr(policy.args.value.get("agent"), "has_shifted_space", False):
+            raise InputError(
+                f"This run began with a release that misread the `start` of the Discrete space of {policy.name}, so "
+                "its episodes are not that agent's. Start a new run, with another --out."
+            )
 
 
 def check_audit_is_overruled(stored: Mapping[str, Any], settings: Settings) -> None:

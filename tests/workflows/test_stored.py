@@ -1,8 +1,10 @@
 """What users have stored opens whole. The first release wrote the folders in tests/stored: never remake them."""
 
+import json
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from helpers import ROOT, cli, frames, ledger, rows, run
 
@@ -92,3 +94,35 @@ def test_a_stored_run_keeps_the_rules_that_it_began_with():
     assert [(row["length"], row["success"]) for row in rows(resumed)] == [(5, row["seed"] % 2) for row in rows(resumed)]
     assert resumed.success_rates is None  # its first episodes do not say what happened before their last step
     assert {(row["length"], row["success"]) for row in rows(run("toys:Misread", **options))} == {(3, True)}
+
+
+def as_begun_by_rules_1(folder):
+    description = json.loads((Path(folder) / "run.json").read_text())
+    del description["rules"]
+    (Path(folder) / "run.json").write_text(json.dumps(description))
+
+
+@pytest.mark.parametrize("engine", ["envpool", "gymnasium.vector"])
+def test_a_stored_run_on_an_engine_keeps_its_step_limit(engine):
+    options = {"max_steps": 300, "envs_per_worker": 2, "out": "a", "resume": True}
+    run(f"{engine}:MountainCar-v0", episodes=2, **options)
+    as_begun_by_rules_1("a")
+    assert [row["length"] for row in rows(run(f"{engine}:MountainCar-v0", episodes=4, **options))] == [300] * 2 + [
+        200
+    ] * 2
+
+
+def test_a_stored_run_that_misread_an_agents_space_is_not_resumed():
+    from stable_baselines3 import PPO
+
+    def shifted():
+        space = gym.spaces.Discrete(3, start=-1)
+        return gym.wrappers.TransformAction(gym.make("CartPole-v1"), abs, space)
+
+    agent = PPO("MlpPolicy", shifted(), device="cpu")
+    agent.policy.action_net.bias.data[0] = 100  # the library gives 0 for it, and ignores the start
+    agent.save("agent.zip")
+    run(shifted, "agent.zip", episodes=2, out="a")
+    as_begun_by_rules_1("a")
+    with pytest.raises(rollcast.InputError, match="misread the `start`"):
+        run(shifted, "agent.zip", episodes=4, out="a", resume=True)

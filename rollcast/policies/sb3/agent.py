@@ -63,6 +63,12 @@ class Agent:
     training: SavedTraining = field(default_factory=SavedTraining)
 
     @property
+    def has_shifted_space(self) -> bool:
+        """Whether it observes or acts in a Discrete space that does not start at 0."""
+        observed = getattr(self.observation_space, "spaces", {"": self.observation_space}).values()
+        return any(isinstance(each, spaces.Discrete) and each.start for each in (*observed, self.action_space))
+
+    @property
     def plays_atari(self) -> bool:
         return any(name.endswith(":AtariWrapper") for name, _ in self.wrappers)
 
