@@ -29,6 +29,7 @@ from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 
 MEMORY_CALLS = 16
+DRAWS = 30  # a method that samples gives the same unlikely action so often once in a billion
 OTHER_METHOD = "The module is played through forward(), not {name}(). To play that, give the method: module.{name}."
 OTHER_ACTIONS = (
     "The module's {name}() gives other actions than its forward(). Say which to play: give the method, as "
@@ -89,19 +90,24 @@ class TorchPolicy(NetworkPolicy):
         assert self._copier
         context, batch = Context(1), noise(layout, np.ones(MEMORY_CALLS))
         context.active[:] = context.first[:] = True
+        agreed = 0
         for row in range(MEMORY_CALLS if self.deterministic else 0):
             observations = layout.tree(batch[row : row + 1].copy())
             try:
                 with self._torch.no_grad(), preserved(process_generators().values()):
-                    calls = (getattr(self._copier.copy(), name)(self._tensors(observations)) for _ in range(3))
-                    own, *again = (as_array(each).ravel() for each in calls)
                     played = self.act(observations, context).ravel()
+                    calls = (getattr(self._copier.copy(), name)(self._tensors(observations)) for _ in range(DRAWS))
+                    own = as_array(next(calls)).ravel()
+                    if own.shape == played.shape and np.allclose(own, played, 1e-3, 1e-5):
+                        agreed += 1
+                        continue
+                    is_fixed = all(np.array_equal(own, as_array(each).ravel()) for each in calls)
             except Exception:  # it is not meant to be called in this way
                 break
-            is_fixed = own.shape == played.shape and all(np.array_equal(own, each) for each in again)
-            if is_fixed and own.dtype.kind == "f" and not np.allclose(own, played, 1e-3, 1e-5):
+            if is_fixed and own.shape == played.shape and (own.dtype.kind == "f") == (played.dtype.kind == "f"):
                 raise InputError(OTHER_ACTIONS.format(name=name))
-        self.warnings.append(OTHER_METHOD.format(name=name))
+        if agreed < MEMORY_CALLS:
+            self.warnings.append(OTHER_METHOD.format(name=name))
 
     def _action_output(self, outputs: Any) -> Any:
         found = _as_list(outputs)[self._place or 0]

@@ -483,7 +483,21 @@ class TwoWays(torch.nn.Module):
         return torch.zeros(len(observations), 3)
 
     def get_action(self, observation):
-        return 1
+        return torch.randint(3, (1,))
+
+
+def test_a_module_whose_own_method_gives_other_discrete_actions_is_refused():
+    class Disagreeing(TwoWays):
+        def get_action(self, observation):
+            return 1
+
+    class Agreeing(TwoWays):
+        def get_action(self, observation):
+            return 0
+
+    with pytest.raises(rollcast.InputError, match=r"get_action\(\) gives other actions"):
+        run(Counter, Disagreeing(), episodes=3)
+    assert run(Counter, Agreeing(), episodes=3)["warnings"] == []
 
 
 class ValueFirst(torch.nn.Module):
