@@ -61,6 +61,11 @@ def groups_with_signal(played: Array, groups: Collection[Group], settings: Mappi
     }
 
 
+def unbroken_count(numbers: Array, start: int) -> int:
+    """How many of these sorted numbers follow on from `start` with no gap. Behind a gap, short episodes abound."""
+    return int((numbers == start + np.arange(len(numbers))).sum())
+
+
 def refusal_of(ledger: Ledger, description: Mapping[str, Any], may_be_ambiguous: bool, least_episodes: int = 1) -> str:
     """Why the run has no results, if it was refused after it had begun to record, or must be."""
     if description.get("refusal") or not may_be_ambiguous:
@@ -110,7 +115,7 @@ class Counting:
         if (earlier := own[~is_error(own) & (own["first_version"] < latest)]).size:
             start = int(earlier["index"].max()) + 1
         indices = np.sort(own["index"][own["index"] >= start])
-        count = int((indices == start + np.arange(len(indices))).sum())
+        count = unbroken_count(indices, start)
         is_whole = count == len(indices) and start + count >= self._planned[group.number]
         return range(start, start + (count if is_whole else count - count % group.width))
 

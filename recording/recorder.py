@@ -25,9 +25,10 @@ from rollcast.recording.ledger import Totals
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.results import Estimator
+from rollcast.recording.running_curves import Curves
 from rollcast.recording.summary import Summary, scores_of, summarise
 from rollcast.recording.tables import write_tables
-from rollcast.recording.tensorboard import Curves, write_learning_curves
+from rollcast.recording.tensorboard import write_learning_curves
 from rollcast.recording.video_files import is_whole, remove
 from rollcast.recording.video_store import VideoStore, episode_videos
 
@@ -94,7 +95,7 @@ class Recorder:
         self._sinks: list[Sink] = [
             MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"]),
         ]
-        self._curves = Curves(folder, self.ledger, is_planned="goal" in self._description)
+        self._curves = Curves(folder, self.ledger, description)
         self._closing.callback(self._curves.close)
         for sink in self._sinks:
             self._closing.callback(sink.close)
@@ -138,7 +139,7 @@ class Recorder:
             for sink in self._sinks:
                 sink.add(table)
             if not self._groups[group].policy_label:  # a running mean over several policies would hide each
-                self._curves.add(table, self._groups[group].width)
+                self._curves.add(table, self._groups[group])
             self._totals = self._totals.plus(table)
             self._videos.offer(self._groups[group], table)
         displaced = self._videos.arrange()
@@ -170,15 +171,17 @@ class Recorder:
         new = [error for error in errors if error.episode not in recorded]
         self.ledger.add_errors(errors, now := time.time())
         self._totals = self._totals._replace(errors=self._totals.errors + len(new))
-        if episodes := [error.episode for error in new if not self._groups[error.group].policy_label]:
-            table = blank_table(len(episodes))
-            table["episode"], table["time"] = episodes, now
-            self._curves.add(table, self._groups[new[0].group].width)
+        for error in (error for error in new if not self._groups[error.group].policy_label):
+            table = blank_table(1)
+            table["episode"], table["time"] = error.episode, now
+            self._curves.add(table, self._groups[error.group])
 
     @writes
     def note(self, facts: dict[str, Any]) -> None:
         """Adds to the run's description what was found while it played: warnings, the audit, or a refusal."""
         self._description |= facts
+        if facts.get("refusal"):
+            self._curves.withdraw()
         files.write_json(self._folder / files.DESCRIPTION, self._description)
 
     def refusal(self, least_episodes: int) -> str:
@@ -233,17 +236,24 @@ class Recorder:
         scores = scores_of(self._groups.values(), summary["groups"], stored_settings(self._description))
         return write_tables(self._folder, summary["benchmark"], scores)
 
-    def finish(self, facts: dict[str, Any]) -> Summary:
-        """Writes the summary, with the caller's facts about how the run went."""
+    def summarise(self, facts: dict[str, Any]) -> Summary:
+        """With the caller's facts about how the run went."""
         summary = summarise(self._folder, self.ledger, self._description)
         summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))
+        return summary
+
+    def finish(self, summary: Summary, warnings: list[str]) -> Summary:
+        """Writes the summary, with all of the run's warnings."""
+        summary["warnings"] = list(dict.fromkeys([*warnings, *summary["warnings"]]))
         try:
-            if facts["status"] == "finished":
-                writes(self._curves.add)(blank_table(0), 1)
+            if warnings:
+                self.note({"warnings": warnings})
+            if summary["status"] == "finished":
+                writes(self._curves.finish)()
             summary["tables"] = self.write_results(summary)
             writes(files.write_json)(self._folder / files.SUMMARY, summary)
         except RunError:
-            if facts["status"] == "finished":  # otherwise the first failure is the one to tell
+            if summary["status"] == "finished":  # otherwise the first failure is the one to tell
                 raise
         return summary
 

@@ -1,7 +1,6 @@
-"""TensorBoard's event files: the usual curves, and the best videos."""
+"""TensorBoard's event files: their format, learning curves, and the best videos."""
 
 import contextlib
-import heapq
 import itertools
 import shutil
 import struct
@@ -10,17 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
-from rollcast.core.records import Array, blank_table, join_tables
 from rollcast.media.frames import resized
 from rollcast.media.video import decode, encode
-from rollcast.recording.ledger import Ledger
 from rollcast.recording.run_folder import TENSORBOARD, safe_name
 from rollcast.recording.video_files import read_video
 from rollcast.recording.video_store import VideoPath, episode_videos
 
-WINDOW = 100  # episodes in a mean, as in Stable-Baselines3
 GIF_WIDTH, GIF_FRAMES, LONGEST = 240, 100, 3000  # the last in frames of the original
 RANKS, VIDEOS_AT_ONCE = 3, 12
 
@@ -66,85 +60,6 @@ def _record(**fields: Any) -> bytes:
 
     event = Event(wall_time=time.time(), **fields).SerializeToString()
     return checked(struct.pack("<Q", len(event))) + checked(event)
-
-
-class InOrderOfNumber:
-    """Holds episodes back until all before them have ended, and gives whole batches, since short ones end first."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        played = ledger.played()
-        self._next = int((played["episode"] == np.arange(len(played))).sum())
-        self._held: list[tuple[int, Array]] = []  # a heap, by each table's first episode
-        self.later = blank_table(len(played) - self._next)  # those that an earlier process held back
-        for name in ("episode", "return", "length", "success"):
-            self.later[name] = played[name][self._next :]
-        self._hold(self.later)
-
-    def _hold(self, table: Array) -> None:
-        if len(table):
-            heapq.heappush(self._held, (int(table["episode"].min()), table))
-
-    def add(self, table: Array, width: int) -> Array:
-        self._hold(table)
-        near, reach = [table[:0]], self._next
-        while self._held and self._held[0][0] <= reach:
-            near.append(heapq.heappop(self._held)[1])
-            reach += len(near[-1])
-        table = join_tables(near)
-        table = table[np.argsort(table["episode"])]
-        count = int((table["episode"] == self._next + np.arange(len(table))).sum())
-        count = max(0, count - (self._next + count) % width)
-        self._next += count
-        self._hold(table[count:])
-        return table[:count]
-
-
-class Curves:
-    """Writes running means: a point whenever the episodes have grown by 1%, and one at the end of each `add`."""
-
-    def __init__(self, folder: Path, ledger: Ledger, is_planned: bool) -> None:
-        """A stream's numbers have gaps, so its episodes come in the order in which they end."""
-        self._file, totals = EventFile(folder / TENSORBOARD), ledger.totals()
-        self._episodes, self._steps = totals.episodes, totals.steps
-        self._by_number = InOrderOfNumber(ledger) if is_planned else None
-        self._steps -= int(self._by_number.later["length"].sum()) if self._by_number else 0
-        self._recent = np.empty((0, 3))
-        self._has_signal, self._has_errors = False, bool(totals.errors)
-        self._first: tuple[float, int] | None = None  # the time and the steps, at this process's first episode
-
-    def add(self, unordered: Array, width: int) -> None:
-        """An error has the length 0. It counts as a failure, and the means leave it out."""
-        if self._by_number:
-            unordered = self._by_number.add(unordered, width)
-        if not len(unordered):
-            return
-        order = np.lexsort((unordered["episode"], unordered["episode" if self._by_number else "time"]))
-        table = {name: unordered[name][order] for name in ("time", "return", "length", "success")}
-        steps, kept = self._steps + np.cumsum(table["length"]), len(self._recent)
-        values = np.concatenate([self._recent, np.stack([table[name] for name in ("return", "length", "success")], 1)])
-        self._first = self._first or (table["time"][0] or time.time(), steps[0])
-        place = -1
-        while place < len(order) - 1:
-            place = min(len(order) - 1, place + 1 + (self._episodes + place + 1) // 100)
-            returns, lengths, successes = values[max(0, kept + place + 1 - WINDOW) : kept + place + 1].T
-            is_finished, scalars = lengths > 0, {}
-            if is_finished.any():
-                scalars["rollout/ep_rew_mean"] = returns[is_finished].mean()
-                scalars["rollout/ep_len_mean"] = lengths[is_finished].mean()
-            self._has_signal |= bool(successes.max() >= 0)
-            self._has_errors |= not is_finished.all()
-            if self._has_errors:
-                scalars["rollout/error_rate"] = 1 - is_finished.mean()
-            if self._has_signal:
-                scalars["rollout/success_rate"] = (successes == 1).mean()
-            if place == len(order) - 1 and (seconds := table["time"][place] - self._first[0]) > 0:
-                scalars["time/fps"] = (steps[place] - self._first[1]) / seconds
-            self._file.write_scalars(int(steps[place]), scalars)
-        self._file.flush()
-        self._episodes, self._steps, self._recent = self._episodes + len(order), int(steps[-1]), values[-WINDOW:]
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def write_learning_curves(folder: Path, curves: Sequence[Mapping[str, Any]]) -> None:

@@ -37,7 +37,7 @@ ROW = np.dtype(
 
 def join_tables(tables: Sequence[Array]) -> Array:
     """Joins their bytes, which is many times faster than NumPy's way of copying field by field."""
-    return np.concatenate([np.ascontiguousarray(table).view(np.uint8) for table in tables]).view(ROW)
+    return np.concatenate([np.ascontiguousarray(table).view(np.uint8) for table in tables]).view(tables[0].dtype)
 
 
 def blank_table(count: int) -> Array:

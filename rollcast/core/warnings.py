@@ -2,23 +2,41 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 
 log = logging.getLogger("rollcast")
-_kept: ContextVar[list[str] | None] = ContextVar("rollcast_warnings", default=None)
+MOST_KEPT = 50
+
+
+class Warnings:
+    """One run's warnings. Each is logged once, and kept for the run's description."""
+
+    def __init__(self, stored: Iterable[str] = ()) -> None:
+        self._kept, self._logged = dict.fromkeys(stored), set[str]()
+
+    def add(self, text: str) -> None:
+        if text not in self._logged:
+            log.warning(text)
+            self._logged.add(text)
+            self._kept[text] = None
+
+    def kept(self) -> list[str]:
+        return list(self._kept)[:MOST_KEPT]
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Meanwhile, `warn` adds to these."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Warnings | None] = ContextVar("rollcast_warnings", default=None)
 
 
 def warn(text: str) -> None:
-    log.warning(text)
-    if (kept := _kept.get()) is not None:
-        kept.append(text)
-
-
-@contextlib.contextmanager
-def warnings_kept_in(kept: list[str]) -> Iterator[None]:
-    token = _kept.set(kept)
-    try:
-        yield
-    finally:
-        _kept.reset(token)
+    """For code that also runs outside a run, such as what loads a policy."""
+    (_current.get() or Warnings()).add(text)

@@ -1,33 +1,27 @@
 """What a run finds out about itself while it plays. The run's description keeps it, so every reader sees it."""
 
-import logging
-from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from rollcast.core.errors import InputError
+from rollcast.core.warnings import Warnings
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.recorder_client import RecorderClient
-
-log = logging.getLogger("rollcast")
-MOST_WARNINGS = 50
 
 
 class Findings:
     """Stores warnings, and the refusal that leaves a run without results."""
 
-    def __init__(self, recorder: RecorderClient, description: Mapping[str, Any]) -> None:
-        self._recorder, self._warnings = recorder, dict.fromkeys(description.get("warnings", ()))
+    def __init__(self, recorder: RecorderClient, warnings: Warnings) -> None:
+        self._recorder, self.warnings, self._stored = recorder, warnings, list[str]()
 
     async def warn(self, text: str) -> None:
-        if text not in self._warnings:
-            log.warning(text)
-            await self.keep([text])
+        self.warnings.add(text)
+        await self.store_warnings()
 
-    async def keep(self, warnings: Iterable[str]) -> None:
-        """For warnings that have been logged already."""
-        if new := [text for text in warnings if text not in self._warnings]:
-            self._warnings |= dict.fromkeys(new)
-            await self._recorder.call(Recorder.note, {"warnings": list(self._warnings)[:MOST_WARNINGS]})
+    async def store_warnings(self) -> None:
+        if (kept := self.warnings.kept()) != self._stored:
+            self._stored = kept
+            await self._recorder.call(Recorder.note, {"warnings": kept})
 
     async def refuse(self, text: str) -> NoReturn:
         await self._recorder.call(Recorder.note, {"refusal": text})

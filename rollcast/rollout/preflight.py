@@ -12,7 +12,7 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.settings import Settings, check_amount
-from rollcast.core.warnings import warnings_kept_in
+from rollcast.core.warnings import Warnings
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
@@ -21,6 +21,7 @@ from rollcast.recording.ledger import reading
 from rollcast.rollout.decidable import check_can_decide
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.resuming import (
+    check_agents_play_as_before,
     check_audit_is_overruled,
     check_keeps_live_videos,
     check_same_run,
@@ -59,8 +60,8 @@ class Preflight:
             raise InputError("until_decided is for rollcast.run. In a Rollout, your own loop decides when to stop.")
         self.settings, self.caller_waits = settings, caller_waits
         may_reseed = caller_waits or settings.actors.workers != 0
-        self.warnings: list[str] = []  # for the summary
-        with warnings_kept_in(self.warnings):
+        self.warnings = Warnings(stored.get("warnings", ()) if stored else ())
+        with self.warnings.current():
             self.spec = RunSpec(
                 env, policy, settings, may_reseed, caller_acts, stored or {}, self._stored_groups.values()
             )
@@ -69,6 +70,7 @@ class Preflight:
         if stored and self.folder:
             check_keeps_live_videos(self.folder, stored, self._stored_groups.values(), settings)
             check_same_run(stored, new)
+            check_agents_play_as_before(stored, self.spec.policies.values())
             check_audit_is_overruled(stored, settings)
             self.description = stored | {"settings": new["settings"], "resumed_by": new["command"]}
             self.description.pop("refusal", None)  # it comes again, if its cause is still there

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rollcast.core.errors import brief
+from rollcast.core.warnings import Warnings
 from rollcast.recording.reporter import Reporter
 from rollcast.recording.tensorboard import BestVideos
 from rollcast.rollout.stats import RunStats
@@ -35,8 +36,8 @@ async def prepare_first_page() -> None:
 class Reporting:
     """Writes the plots, the page and the TensorBoard videos. A failure is only a warning, and the run goes on."""
 
-    def __init__(self, backend: Backend, folder: Path, stats: RunStats) -> None:
-        self._backend, self._folder, self._stats = backend, folder, stats
+    def __init__(self, backend: Backend, folder: Path, stats: RunStats, warnings: Warnings) -> None:
+        self._backend, self._folder, self._stats, self._warnings = backend, folder, stats, warnings
         # It is started when first needed, since most runs have nothing to plot.
         self._reporter: SupervisedActor[Reporter] | None = None
         self._drawn = 0
@@ -65,7 +66,7 @@ class Reporting:
                 await self._reporter.call(Reporter.draw_plots, self._folder)
                 self._drawn = episodes
             except Exception as error:
-                self._stats.warn(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
+                self._warnings.add(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
         await self._write("TensorBoard's videos", lambda: self._videos.update(self._stats.steps))
 
@@ -85,7 +86,7 @@ class Reporting:
         try:
             await asyncio.to_thread(write_under_lock)
         except Exception as error:
-            self._stats.warn(f"{what} could not be written: {brief(error)}")
+            self._warnings.add(f"{what} could not be written: {brief(error)}")
 
     async def close(self) -> None:
         reporter, self._reporter = self._reporter, None

@@ -11,7 +11,6 @@ from typing import Any, Protocol, Self
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.layout import Spaces
-from rollcast.core.warnings import warnings_kept_in
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
@@ -145,7 +144,7 @@ class Session:
             specs = await self.preflight.check_groups(self.preflight.group_specs(policies), self.probes)
             if self._last_check:
                 await self._last_check(specs[0])
-            with warnings_kept_in(self.preflight.warnings):
+            with self.preflight.warnings.current():
                 self.preflight.note_findings(specs, self.probes.versions)
             await self._start_recording(folder := self._claim_folder(lock))
             backend.keep_output_in(folder / files.LOGS)
@@ -175,16 +174,17 @@ class Session:
         self.weights = WeightStore(await recorder.read(Ledger.latest_version))
         numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
         self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups))
-        self.findings = Findings(recorder, description := self.preflight.description)
+        description, warnings = self.preflight.description, self.preflight.warnings
+        self.findings = Findings(recorder, warnings)
         self.auditor = Auditor(pool, recorder, self.registry, self.weights, self.findings, stats, settings, description)
-        self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor)
-        await self.findings.keep(self.preflight.warnings)
-        self._sinks = UserSinks(settings.output.sinks, stats.warn)
+        self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor, warnings)
+        await self.findings.store_warnings()
+        self._sinks = UserSinks(settings.output.sinks, warnings.add)
         self._closing.callback(self._sinks.close)
         self.ingest = Ingest(
             recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor
         )
-        self._reporting = Reporting(pool.backend, folder, stats)
+        self._reporting = Reporting(pool.backend, folder, stats, warnings)
         self._closing.push_async_callback(self._reporting.close)
         self.status_file = StatusFile(pool.backend, folder, stats, pool.workers)
         self.tasks.start_background(self.status_file.keep_current)
@@ -231,11 +231,9 @@ class Session:
         await self.videos.store_unfinished_clips()
         await self.status_file.write()
         await self.pool.close()
-        self.summary = await self.recorder.call(Recorder.finish, facts)
-        with warnings_kept_in(self.preflight.warnings):
-            warn_of_unused_options(self.summary, self.settings, self.stats)
-        if not set(warnings := [*self.preflight.warnings, *self.stats.warnings]) <= set(self.summary["warnings"]):
-            await self.findings.keep(warnings)
-            self.summary = await self.recorder.call(Recorder.finish, facts)
+        summary = await self.recorder.call(Recorder.summarise, facts)
+        with self.preflight.warnings.current():
+            warn_of_unused_options(summary, self.settings, self.stats)
+        self.summary = await self.recorder.call(Recorder.finish, summary, self.preflight.warnings.kept())
         await self._reporting.write_page()
         await self._sinks.finish(self.summary)

@@ -1,6 +1,5 @@
 """Running totals, for the progress display and the summary."""
 
-import logging
 import math
 import time
 from collections import Counter, defaultdict
@@ -12,7 +11,6 @@ from rollcast.core.records import Rows
 from rollcast.recording.ledger import Totals
 
 DOMINANT, WORTH_A_HINT = 0.45, 5  # a share of the workers' time, and its seconds in all
-log = logging.getLogger("rollcast")
 MOST_PATHS = 10_000
 HINTS = {
     "environment": None,
@@ -37,7 +35,6 @@ class RunStats:
     steps: int = 0
     estimates: dict[str, Any] = field(default_factory=dict)  # the summary so far, as the page last showed it
     dropped: int = 0
-    warnings: dict[str, None] = field(default_factory=dict)
     recorded: set[str] = field(default_factory=set)  # the paths that have had a value
     has_success: bool = False
     wanted_episodes: int | None = None
@@ -91,11 +88,6 @@ class RunStats:
             self.recorded.update(*rows.info.values())
         self.has_success |= bool((rows.table["success"] >= 0).any())
         self.last = time.monotonic()
-
-    def warn(self, text: str) -> None:
-        """For something that the run's records lack. The summary and the page get it at the end."""
-        log.warning(text)
-        self.warnings[text] = None
 
     def add_dropped(self, count: int) -> None:
         self.dropped += count

@@ -11,6 +11,7 @@ from rollcast.actors.capture import plan_capture
 from rollcast.core.errors import RollcastError
 from rollcast.core.records import Clip, Video
 from rollcast.core.settings import Settings
+from rollcast.core.warnings import Warnings
 from rollcast.envs.headless import blank_frames_advice
 from rollcast.recording.montage import write_clip, write_grids
 from rollcast.recording.recorder import Recorder, VideoRequest, writes
@@ -43,8 +44,9 @@ class VideoScheduler:
         folder: Path,
         settings: Settings,
         auditor: Auditor,
+        warnings: Warnings,
     ) -> None:
-        self._auditor = auditor
+        self._auditor, self._warnings = auditor, warnings
         self._pool, self._recorder, self._registry, self._stats = pool, recorder, registry, stats
         self._folder, self._settings = folder, settings
         self.wanted: list[VideoRequest] = []  # from the recorder's latest answer
@@ -131,13 +133,13 @@ class VideoScheduler:
             log.info(f"Video of episode {video.episode}: {video.pace}")
         if video.blank and not self._has_warned_of_blank:
             self._has_warned_of_blank = True
-            self._stats.warn(f"Every frame of episode {video.episode}'s video is blank. {blank_frames_advice()}")
+            self._warnings.add(f"Every frame of episode {video.episode}'s video is blank. {blank_frames_advice()}")
 
     async def store_clip(self, clip: Clip) -> None:
         """The actor that sent it gets no more work until it is stored."""
         videos = clip.videos.values()
         for problem in {video.problem for video in videos} - {""}:
-            self._stats.warn(f"The clip from step {clip.step} lacks a slot. {problem}")
+            self._warnings.add(f"The clip from step {clip.step} lacks a slot. {problem}")
         if await asyncio.to_thread(writes(write_clip), self._folder, clip, self._settings):
             whole = Video(0, frames=sum(video.frames for video in videos), seconds=sum(each.seconds for each in videos))
             log.info(f"Clip from step {clip.step}, over {len(videos)} slot(s): {whole.pace}")

@@ -4,7 +4,6 @@ import logging
 import time
 from typing import Any
 
-from rollcast.core.warnings import warnings_kept_in
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.recorder import Recorder
@@ -50,7 +49,7 @@ def run(
 
 
 def run_session(session: Session, episodes: int | None, steps: int | None) -> None:
-    with warnings_kept_in(session.preflight.warnings):
+    with session.preflight.warnings.current():
         _run_session(session, episodes, steps)
 
 

@@ -88,7 +88,7 @@ def test_a_repeated_delivery_changes_nothing(new_recorder, keep_actions):
 
     def recorded(folder, deliveries):
         folder.mkdir()
-        (folder / "run.json").write_text(json.dumps({"format": 1, "env": "toy", "started": 0}))
+        (folder / "run.json").write_text(json.dumps({"format": 1, "env": "toy", "started": 0, "settings": {}}))
         recorder = None
         for count in deliveries:
             if recorder and new_recorder:

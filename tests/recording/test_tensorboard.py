@@ -2,10 +2,10 @@ import io
 
 import numpy as np
 import pytest
-from helpers import rows, run
+from helpers import rows
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import Counter, Succeeding, colour_for
+from toys import Succeeding, colour_for
 
 import rollcast
 
@@ -26,20 +26,3 @@ def test_tensorboard_reads_the_curves_while_the_run_goes_on_and_then_the_best_vi
         rows("a")[rollout.summary.videos[0]["episode"]]["seed"],
     )
     assert gif.n_frames == 4 and gif.convert("RGB").getpixel((5, 5)) == pytest.approx(colour_for(seed, 0), abs=6)
-
-
-def test_a_runs_curves_follow_the_episodes_numbers_so_short_ones_are_not_favoured():
-    class QuickToFail(Counter):
-        def reset(self, *, seed=None, options=None):
-            self.fixed_length = 200 if seed % 2 else 1
-            return super().reset(seed=seed)
-
-        def info(self):
-            return {"is_success": self.t == 200}
-
-    for episodes in (21, 50):
-        run(QuickToFail, episodes=episodes, out="a", resume=True)
-    found, points = rows("a"), EventAccumulator("a/tensorboard").Reload().Scalars("rollout/success_rate")
-    steps, successes = (np.cumsum([row[name] for row in found]) for name in ("length", "success"))
-    assert [point.step for point in points] == steps.tolist()
-    assert [point.value for point in points[:21]] == pytest.approx(successes[:21] / np.arange(1, 22))
