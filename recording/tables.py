@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rollcast.core.printable import printable
 from rollcast.recording import run_folder as files
 from rollcast.recording.counting import over_how_many
 from rollcast.recording.scores import Score
@@ -79,9 +80,13 @@ def _remarks(benchmark: Mapping[str, Any]) -> list[str]:
     return [*benchmark["warnings"], *benchmark["notes"]]
 
 
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
 def _markdown(benchmark: Mapping[str, Any]) -> str:
     def text(cell: str) -> str:
-        return re.sub(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(cell.split()))
+        return re.sub(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(cell))
 
     parts = []
     for caption, (headings, *rows) in tables(benchmark).items():
@@ -93,10 +98,10 @@ def _markdown(benchmark: Mapping[str, Any]) -> str:
 
 def _latex(benchmark: Mapping[str, Any]) -> str:
     def text(cell: str) -> str:
-        escaped = " ".join(cell.split()).translate(str.maketrans(LATEX))
+        escaped = _one_line(cell).translate(str.maketrans(LATEX))
         return re.sub(r"(^|\{\[\}|, )-(?=\d)", r"\1$-$", escaped)
 
-    lines = [r"% Needs \usepackage{booktabs}", *(f"% {' '.join(note.split())}" for note in _remarks(benchmark))]
+    lines = [r"% Needs \usepackage{booktabs}", *(f"% {_one_line(note)}" for note in _remarks(benchmark))]
     for caption, rows in tables(benchmark).items():
         headings, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
         lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{text(caption)}}}"]
@@ -134,7 +139,9 @@ def _csv(records: Iterable[dict[str, Any]]) -> str:
     records, text = list(records), io.StringIO()
     writer = csv.DictWriter(text, list(records[0]))
     writer.writeheader()
-    writer.writerows({name: as_csv_cell(value) for name, value in each.items()} for each in records)
+    for record in records:
+        cells = (printable(value) if isinstance(value, str) else value for value in record.values())
+        writer.writerow(dict(zip(record, map(as_csv_cell, cells), strict=True)))
     return text.getvalue()
 
 

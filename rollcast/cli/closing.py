@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from rollcast.cli.output import printable
+from rollcast.core.printable import printable
 
 LISTED, MOST_GROUPS = 12, 60
 
@@ -167,7 +167,8 @@ def _policy(summary: Mapping[str, Any]) -> str:
 def _video_lines(summary: Mapping[str, Any], folder: str) -> Iterator[str]:
     videos = summary["videos"]
     for video in videos[:LISTED]:
-        label = f"{video['kind'].capitalize()} {video['rank'] or ''}"
+        is_displaced = not video["rank"] and video["kind"] != "every"
+        label = "Earlier" if is_displaced else f"{video['kind'].capitalize()} {video['rank'] or ''}"
         yield f"{label:<8} {printable(Path(folder, video['path']))}  (return {video['return']:,.2f})"
     if len(videos) > LISTED:
         yield f"         and {len(videos) - LISTED:,} more under {Path(folder, 'videos')}"

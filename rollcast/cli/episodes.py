@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from rollcast.cli.output import printable
+from rollcast.core.printable import printable
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Keeps standard output for a command's result, and makes users' text safe to print."""
+"""Keeps standard output for a command's result."""
 
 import contextlib
 import os
@@ -18,8 +18,3 @@ def output_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def printable(text: object) -> str:
-    """Users' text, with nothing that a terminal would obey."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
