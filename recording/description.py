@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -11,7 +10,8 @@ from typing import Any
 from rollcast import usercode
 from rollcast.core.groups import RULES
 from rollcast.core.image_edits import split_edits
-from rollcast.core.settings import Settings
+from rollcast.core.secrets import Scrubber, without_secrets
+from rollcast.core.settings import ARGUMENTS, Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json
 from rollcast.envs.packages import common_versions
 from rollcast.envs.wrapping import Choice
@@ -39,14 +39,14 @@ def _success_checksum(success: Any) -> dict[str, str]:
     return {"success_checksum": hashlib.sha256(f"{usercode.checksum(success)}{numbers}".encode()).hexdigest()}
 
 
-def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice]) -> dict[str, Any]:
-    arguments = {
-        "env_args": settings.env.env_args,
+def describe(
+    subject: dict[str, Any], settings: Settings, wrappers: Sequence[Choice], scrubber: Scrubber
+) -> dict[str, Any]:
+    given = {name: without_secrets(settings.keywords()[name]) for name in ARGUMENTS}
+    arguments = given | {
         "vary": as_typed_json(settings.env.vary),
-        "policy_args": {name: value for name, value in settings.policy.policy_args.items() if name != "api_key"},
         "policy_for": {pattern: name for pattern, name, _ in subject.get("agent_policies", ())},
-        "render_args": settings.frames.render_args,
-        "wrappers": [(_stored_name(name), as_typed_json(args)) for name, args in wrappers],
+        "wrappers": [(_stored_name(name), as_typed_json(without_secrets(args))) for name, args in wrappers],
         "picture": list(map(_stored_name, settings.frames.picture)),
         "observe": {name: _stored_name(source) for name, source in settings.policy.observe.items()},
         "adjust_camera": _stored_name(settings.frames.adjust_camera),
@@ -59,8 +59,11 @@ def describe(subject: dict[str, Any], settings: Settings, wrappers: Sequence[Cho
         **subject,
         "seed": settings.env.seed,
         "settings": as_json(settings.plain().keywords() | arguments),
+        "typed_arguments": {
+            name: typed for name, args in given.items() if (typed := as_typed_json(args)) != as_json(args)
+        },
         "started": time.time(),
-        "command": [re.sub(r"api_key=.*", "api_key=...", word) for word in sys.argv],
+        "command": scrubber.command(sys.argv),
         "working_folder": os.getcwd(),
         "versions": common_versions(),
     }

@@ -10,6 +10,7 @@ from typing import Any
 from rollcast.core.groups import FIRST_RULES, EnvTraits, Group
 from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow, Traces
+from rollcast.core.secrets import without_secrets
 from rollcast.core.storable import as_typed_json, from_typed_json
 
 FORMAT = 1
@@ -140,6 +141,7 @@ TRAIT_KEYS = {
     "env_warnings": "env_warnings",
     "ignored_keys": "ignored_keys",
     "policy_warnings": "policy_warnings",
+    "built_weights": "built_weights",
     "server_metadata": "server_metadata",
     "observed_shapes": "observed_shapes",
     "observes_every_step": "observes_every_step",
@@ -157,7 +159,7 @@ def field_values(stored: Mapping[str, Any], table: Mapping[str, str]) -> dict[st
 def group_to_json(group: Group) -> dict[str, Any]:
     stored = stored_values(group, GROUP_KEYS) | stored_values(group.traits, TRAIT_KEYS)
     stored["wrappers"] = [list(wrapper) for wrapper in group.wrappers]
-    return stored | {name: as_typed_json(stored[name]) for name in USERS_VALUES}
+    return stored | {name: as_typed_json(without_secrets(stored[name])) for name in USERS_VALUES}
 
 
 def group_from_json(stored: Mapping[str, Any]) -> Group:

@@ -9,8 +9,10 @@ from typing import Any
 
 from rollcast.core.checks import flag
 from rollcast.core.groups import Group
-from rollcast.core.settings import options_tagged
-from rollcast.core.storable import from_typed_json, is_nameless, stored_settings
+from rollcast.core.literals import literal
+from rollcast.core.secrets import Scrubber, without_secrets
+from rollcast.core.settings import ARGUMENTS, options_tagged
+from rollcast.core.storable import as_json, is_nameless, stored_settings, typed_settings
 from rollcast.core.vary_option import vary_texts
 from rollcast.recording.formats import POLICY_COLUMN
 
@@ -19,17 +21,19 @@ REPEATED = {"env_args": "env_arg", "policy_args": "policy_arg", "render_args": "
 
 def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> str:
     """`rollcast run`, if that can name it all. Otherwise the commands that made the run."""
-    settings, defaults = stored_settings(description), stored_settings({"settings": {}})
+    settings, defaults = without_secrets(typed_settings(description)), stored_settings({"settings": {}})
     incidental = options_tagged("incidental")
     changed = {
-        name: value for name, value in settings.items() if value != defaults.get(name) and name not in incidental
+        name: value for name, value in settings.items() if as_json(value) != defaults[name] and name not in incidental
     }
     named = [description["env"], description["policy"], *changed.values(), *settings["picture"]]
     named += settings["policy_for"].values()
     nameless = any(isinstance(each, str) and each.startswith("<") for each in named) or is_nameless(changed)
-    holds_numpy = any(re.search(r"\barray\(|\bnp\.", repr((each.env_args, each.wrappers))) for each in groups)
+    arguments = [*(settings[name] for name in ARGUMENTS), *(args for _, args in settings["wrappers"])]
+    if "typed_arguments" not in description:  # an earlier release kept the types only there
+        arguments += [each.env_args for each in groups]
     lines = [shlex.join(["cd", description["working_folder"]])]
-    if "goal" not in description or nameless or holds_numpy:
+    if "goal" not in description or nameless or not all(map(_can_be_typed, arguments)):
         lines += [_as_typed(description[key]) for key in ("command", "resumed_by") if key in description]
         return "\n".join([*lines, "# If that names the run's folder, change the name first."])
     words, several = ["rollcast", "run", description["env"]], len({each.policy_label for each in groups}) > 1
@@ -38,20 +42,26 @@ def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> st
             words += ["--policy", policy]
     goal = {name: description["goal"][name] for name in ("episodes", "steps")}
     for name, value in (goal | {"seed": settings["seed"]} | changed).items():
-        words += flags_for(name, from_typed_json(value))
+        words += flags_for(name, value)
     return "\n".join([*lines, shlex.join(words)])
 
 
 def _as_typed(command: list[str]) -> str:
-    program, *words = command or [""]
+    program, *words = Scrubber().command(command) or [""]
     own = PurePath(program).name == "rollcast" or PurePath(program).parts[-2:] == ("rollcast", "__main__.py")
     return shlex.join(["rollcast", *words] if own else ["python", program, *words])
 
 
-def _text(value: Any) -> str:
-    """As the command line reads it back: text that would be taken for a number is quoted."""
-    plain = isinstance(value, str) and value[:1] not in "0123456789+-.[{(\"'"
-    return value if plain and value.lower() not in ("true", "false", "null", "none", "nan") else json.dumps(value)
+def _text(value: Any) -> str | None:
+    """The plainest text that the command line reads back as this very value, if there is one."""
+    forms = (value if isinstance(value, str) else None, json.dumps(as_json(value)), repr(value))
+    return next(
+        (text for text in forms if text is not None and "\0" not in text and repr(literal(text)) == repr(value)), None
+    )
+
+
+def _can_be_typed(args: Mapping[str, Any]) -> bool:
+    return all(re.fullmatch(r"[^=\s]+", str(key)) and _text(value) is not None for key, value in args.items())
 
 
 def flags_for(name: str, value: Any) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollcast.core.image_edits import split_edits
 from rollcast.core.records import Array
+from rollcast.core.secrets import without_secrets
 from rollcast.core.seeding import episode_seeds
 from rollcast.core.templates import fill
 from rollcast.core.variation import OPTIONS, Variation, split_values
@@ -65,6 +66,7 @@ class EnvTraits:
     policy_is_pure: bool = False  # it is a JAX function
     policy_carries_state: bool = False  # from one episode to the next, so one copy of it plays them all
     policy_warnings: Sequence[str] = ()
+    built_weights: str = ""  # a checksum of the arrays that a policy's class holds once it is built
     server_metadata: dict[str, Any] | None = None  # of a policy behind a ws:// address
     # The images of --observe:
     observed_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
@@ -139,7 +141,7 @@ class Group:
             values = self.env_args | {OPTIONS + key: value for key, value in (self.options or {}).items()}
             for name, value in self.fields.items():
                 values[f"fields.{name}" if name in values or name in self.varied else name] = value
-        filled: dict[str, Any] = fill(values, index)
+        filled: dict[str, Any] = without_secrets(fill(values, index))
         return filled | self.variation.values_at(index)
 
     def with_fixed_values(self, values: Mapping[str, Any]) -> "Group":

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from rollcast.core.settings import Settings
 
 OPAQUE, TYPE = "<object ", "__type__"
 NUMBERS = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")
+BUILT_TYPES: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "dict": dict, "path": Path}
 
 
 def as_json(value: Any) -> Any:
@@ -30,9 +32,13 @@ def as_json(value: Any) -> Any:
 
 
 def as_typed_json(value: Any) -> Any:
-    """Like `as_json`, but keeps the types of tuples and NumPy values, since an environment may depend on them."""
+    """Like `as_json`, but keeps the types of tuples, keys, paths and NumPy values, since code may depend on them."""
     if isinstance(value, Mapping):
-        return {str(key): as_typed_json(part) for key, part in value.items()}
+        if all(isinstance(key, str) and key != TYPE for key in value):
+            return {key: as_typed_json(part) for key, part in value.items()}
+        return {TYPE: "dict", "value": [[as_typed_json(key), as_typed_json(part)] for key, part in value.items()]}
+    if isinstance(value, Path):
+        return {TYPE: "path", "value": os.fspath(value)}
     if isinstance(value, list | tuple):
         parts = list(map(as_typed_json, value))
         return {TYPE: "tuple", "value": parts} if isinstance(value, tuple) else parts
@@ -49,8 +55,8 @@ def from_typed_json(value: Any) -> Any:
         return value
     if value.get(TYPE) in NUMBERS:
         return np.array(value["value"], value[TYPE])[()]
-    if value.get(TYPE) == "tuple":
-        return tuple(from_typed_json(value["value"]))
+    if kind := BUILT_TYPES.get(str(value.get(TYPE))):
+        return kind(from_typed_json(value["value"]))
     return {key: from_typed_json(part) for key, part in value.items()}
 
 
@@ -63,3 +69,9 @@ def stored_settings(description: Mapping[str, Any]) -> dict[str, Any]:
     """By keyword. An option that the run's release did not have gets its default, and an unknown one is left out."""
     defaults = as_json(Settings().keywords())
     return {name: description["settings"].get(name, default) for name, default in defaults.items()}
+
+
+def typed_settings(description: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `stored_settings`, with the arguments as they were given, for code that gets them again."""
+    typed: dict[str, Any] = from_typed_json(stored_settings(description) | description.get("typed_arguments", {}))
+    return typed

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 
+from rollcast.core.secrets import Scrubber
+
 log = logging.getLogger("rollcast")
 MOST_KEPT = 50
 
@@ -14,6 +16,7 @@ class Warnings:
 
     def __init__(self, stored: Iterable[str] = ()) -> None:
         self._kept, self._logged = dict.fromkeys(stored), set[str]()
+        self.scrubber = Scrubber()
 
     def add(self, text: str) -> None:
         if text not in self._logged:
@@ -22,7 +25,7 @@ class Warnings:
             self._kept[text] = None
 
     def kept(self) -> list[str]:
-        return list(self._kept)[:MOST_KEPT]
+        return list(map(self.scrubber, self._kept))[:MOST_KEPT]
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

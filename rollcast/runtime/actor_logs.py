@@ -7,6 +7,8 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from rollcast.core.secrets import Scrubber
+
 MOST_LOG_BYTES = 2**21  # then the file becomes NAME.earlier.log, in place of the one before
 MOST_LINE_BYTES, MOST_SHOWN_CHARACTERS = 2**16, 1000
 PERIOD_SECONDS, LINES_PER_PERIOD, REPEATS_LISTED = 10, 200, 10
@@ -23,8 +25,8 @@ class ActorLogs:
         self._unfinished_lines: dict[str, bytes] = {}
         self._console = _Console()
 
-    def write_to(self, folder: Path) -> None:
-        self._folder = folder
+    def write_to(self, folder: Path, scrubber: Scrubber) -> None:
+        self._folder, self._scrubber = folder, scrubber
         while self._unwritten:
             self.keep(*self._unwritten.popitem())
 
@@ -51,7 +53,7 @@ class ActorLogs:
             if path.exists() and path.stat().st_size + len(text) > MOST_LOG_BYTES:
                 path.replace(path.with_suffix(".earlier.log"))
             with path.open("a", encoding="utf-8", newline="") as file:
-                file.write(text.decode(errors="replace"))
+                file.write(self._scrubber(text.decode(errors="replace")))
 
     def close(self) -> None:
         self._console.end_period(has_logs=self._folder is not None)

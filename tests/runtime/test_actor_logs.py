@@ -9,6 +9,7 @@ from pathlib import Path
 from helpers import cli, rows, run
 from toys import Counter
 
+from rollcast.core.secrets import Scrubber
 from rollcast.runtime import node_files
 from rollcast.runtime.actor_logs import LINES_PER_PERIOD, MOST_LOG_BYTES, ActorLogs
 
@@ -60,7 +61,7 @@ def test_a_traceback_shows_the_users_file_line_and_case_and_the_callers_log_leve
 def test_a_flood_is_bounded_on_the_node_in_the_folder_and_on_the_terminal(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     logs, offset, file = ActorLogs(), 0, node_files.output_file("name")
-    logs.write_to(Path("logs"))
+    logs.write_to(Path("logs"), Scrubber())
     for burst in range(12):
         with file.open("a") as output:
             output.writelines(f"{burst} {line} {'x' * 100}\n" for line in range(20_000))
@@ -80,5 +81,5 @@ def test_lines_are_joined_across_reads_and_cannot_steer_the_terminal(capsys):
     for piece in (b"caf\xc3", b"\xa9 \x1b[31mred\x07\nbad \xff\nno end", b""):
         logs.add("worker 0", piece)
     assert capsys.readouterr().err == "[worker 0] café red\n[worker 0] bad \ufffd\n[worker 0] no end\n"
-    logs.write_to(Path("logs"))
+    logs.write_to(Path("logs"), Scrubber())
     assert Path("logs/worker-0.log").read_text().endswith("no end\n")

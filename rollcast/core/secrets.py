@@ -1,0 +1,82 @@
+"""Arguments that are secrets. A run folder holds a placeholder for each, and a later command must be given it again."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rollcast.core.errors import InputError
+
+PLACEHOLDER = "<hidden>"
+NAME = r"(?:\w*[_.-])?(?:api[_-]?key|token|password|secret)"
+SHORTEST_SCRUBBED = 6  # a shorter one would be found in any text
+# In an address, and where one is typed after its name.
+_IN_TEXT = re.compile(rf"(?i)(://[^/:@\s]*:)[^/@\s]+(?=@)|([?&]{NAME}=)[^&,\s]+")
+_TYPED = re.compile(rf"(?is)(?<![^\W_])({NAME}[\"']?\s*[=:]).+")
+
+
+def is_secret_name(name: Any) -> bool:
+    return isinstance(name, str) and re.fullmatch(NAME, name, re.IGNORECASE) is not None
+
+
+def secrets_in(value: Any) -> Iterator[tuple[str, str]]:
+    """Each one's name and text, at any depth of dicts and lists."""
+    if isinstance(value, Mapping):
+        yield from ((name, part) for name, part in value.items() if _is_secret(name, part))
+    for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ():
+        yield from secrets_in(part)
+
+
+def _is_secret(name: Any, value: Any) -> bool:
+    return isinstance(value, str) and bool(value) and is_secret_name(name)
+
+
+def _replaced(value: Any, new: Callable[[str, str], Any]) -> Any:
+    if not any(secrets_in(value)):
+        return value
+    if isinstance(value, Mapping):
+        return {
+            name: new(name, part) if _is_secret(name, part) else _replaced(part, new) for name, part in value.items()
+        }
+    parts = [_replaced(part, new) for part in value]
+    return tuple(parts) if isinstance(value, tuple) else parts
+
+
+def without_secrets(value: Any) -> Any:
+    return _replaced(value, lambda name, text: PLACEHOLDER)
+
+
+def with_secrets(stored: Any, given: Mapping[str, Any], flag: str) -> Any:
+    """Fills each placeholder with the secret of that name. `flag` is the one that gives them."""
+    filled = _replaced(stored, {**dict(secrets_in(given)), **given}.get)
+    check_secrets_are_given(filled, flag)
+    return filled
+
+
+def check_secrets_are_given(value: Any, flag: str) -> None:
+    for name in (name for name, text in secrets_in(value) if text == PLACEHOLDER):
+        raise InputError(f"The run's argument {name} is a secret, so it was not stored. Give it: {flag} {name}=...")
+
+
+def address_without_secrets(address: str) -> str:
+    return _IN_TEXT.sub(lambda found: (found[1] or found[2]) + PLACEHOLDER, address)
+
+
+class Scrubber:
+    """Takes a run's secrets out of text that may quote them, such as a traceback or a log."""
+
+    def __init__(self, arguments: Any = ()) -> None:
+        texts = {text for _, text in secrets_in(arguments) if len(text) >= SHORTEST_SCRUBBED}
+        self._texts = sorted(texts, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._texts:
+            text = text.replace(secret, PLACEHOLDER)
+        return address_without_secrets(text)
+
+    def command(self, words: list[str]) -> list[str]:
+        """The word after a flag such as --token goes too."""
+        follows_flag = [False, *(word.startswith("-") and is_secret_name(word.lstrip("-")) for word in words)]
+        return [
+            PLACEHOLDER if is_value else _TYPED.sub(rf"\1{PLACEHOLDER}", self(word))
+            for word, is_value in zip(words, follows_flag, strict=False)
+        ]
