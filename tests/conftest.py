@@ -1,7 +1,10 @@
+import atexit
 import os
 import shutil
 import signal
 import subprocess
+import tempfile
+import unittest.mock
 
 import numpy as np
 import pytest
@@ -13,6 +16,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "RAY_ADDRESS"):
     os.environ.pop(name, None)
+os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(
+    prefix="rollcast-trust-"
+)  # the tests' runs stay out of the user's record
+atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"])
 prepare_rendering()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on its ignoring of Ctrl-C
 
@@ -20,6 +27,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job wou
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def as_another_user(tmp_path_factory):
+    """Within it, no run folder has been made or trusted."""
+    data = str(tmp_path_factory.mktemp("data"))
+    return lambda: unittest.mock.patch.dict(os.environ, XDG_DATA_HOME=data)
 
 
 def _has(need):

@@ -7,14 +7,16 @@ import click
 
 from rollcast.cli.closing import estimate, table_lines
 from rollcast.cli.options import (
+    deterministic_option,
     given,
     literal_option,
-    model_options,
     moved_python_option,
     pool_options,
     stand_in_option,
+    stored_code_options,
 )
-from rollcast.cli.output import output_to_stderr, printable
+from rollcast.cli.output import output_to_stderr
+from rollcast.core.printable import printable
 
 
 @click.command()
@@ -35,7 +37,8 @@ from rollcast.cli.output import output_to_stderr, printable
     "What counts as success: an info key, a return to reach, or file.py:function.  [default: the run's]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@model_options
+@deterministic_option
+@stored_code_options
 @stand_in_option
 @moved_python_option
 @pool_options

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import MOST_GROUPS, policy_name, table_lines
-from rollcast.cli.options import check_threshold, stand_in_option, team_option, threshold_option
-from rollcast.cli.output import output_to_stderr, printable
+from rollcast.cli.options import check_threshold, stand_in_option, stored_code_options, team_option, threshold_option
+from rollcast.cli.output import output_to_stderr
 from rollcast.core.errors import InputError
+from rollcast.core.printable import printable
 
 LISTED = 5
 POLICY_HELP = "Choose one of a run's policies. Give it once for both runs, or twice for A and then B."
@@ -25,6 +26,7 @@ VIDEOS_HELP = "Make side-by-side videos of K lost successes, K gained ones, and 
 )
 @team_option
 @stand_in_option
+@stored_code_options
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")
 @threshold_option(
     "--min-success-difference", "Exit with 3 if B's success rate minus A's is below this, from -1 to 1.", -1, 1

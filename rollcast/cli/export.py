@@ -2,7 +2,14 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, literal_option, moved_python_option, pool_options, stand_in_option
+from rollcast.cli.options import (
+    given,
+    literal_option,
+    moved_python_option,
+    pool_options,
+    stand_in_option,
+    stored_code_options,
+)
 from rollcast.cli.output import output_to_stderr
 
 
@@ -23,6 +30,7 @@ from rollcast.cli.output import output_to_stderr
 @click.option("--skip-diverged", is_flag=True, help="Leave out and count the episodes whose replay differs.")
 @stand_in_option
 @moved_python_option
+@stored_code_options
 @pool_options
 def export(run: str, env: str | None, python: str | None, **options: Any) -> None:
     """Write the episodes of the run folder RUN in another tool's format, and print the path."""

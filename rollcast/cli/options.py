@@ -44,8 +44,16 @@ max_steps_option = click.option("--max-steps", type=int, metavar="N", help="Trun
 seeding_option = click.option(
     "--seeding", metavar="episode|worker", help="Seed each episode (the default), or each environment once."
 )
+allow_changes_option = click.option(
+    "--allow-changes", is_flag=True, help="Resume although code, weights or files have changed. The summary says so."
+)
 stand_in_option = click.option(
     "--env", metavar="ENV", help="The environment, if it has moved or the run was given a Python object."
+)
+stored_code_options = _together(
+    click.option("--trust-code", is_flag=True, help="Let a folder that someone else made run the code that it names."),
+    pairs_option("--env-arg", "env_args", "A keyword for the environment, such as a secret. Repeatable."),
+    pairs_option("--policy-arg", "policy_args", "A keyword for the policy, such as a secret. Repeatable."),
 )
 moved_python_option = click.option("--python", metavar="PATH", help="The environment's interpreter, if it has moved.")
 host_option = click.option(
@@ -63,6 +71,9 @@ pool_options = _together(
         help="How many worker processes play; 0 plays in this process.  [default: one for each core]",
     ),
     click.option("--address", metavar="ADDRESS", help="Join this Ray cluster.  [default: $RAY_ADDRESS, or none]"),
+    click.option(
+        "--send-env", multiple=True, metavar="NAME", help="Send this environment variable to other nodes. Repeatable."
+    ),
 )
 env_options = _together(
     pairs_option("--env-arg", "env_args", "A keyword for the environment. Repeatable."),
@@ -78,14 +89,15 @@ env_options = _together(
         "--process-per-slot", is_flag=True, default=None, help="With --python: a process for each environment."
     ),
 )
+deterministic_option = click.option(
+    "--deterministic/--stochastic",
+    default=None,
+    help="Play a model's most likely action, or sample one.  [default: deterministic]",
+)
 model_options = _together(
     pairs_option("--policy-arg", "policy_args", "A keyword for the policy. Repeatable."),
-    click.option(
-        "--deterministic/--stochastic",
-        default=None,
-        help="Play a model's most likely action, or sample one.  [default: deterministic]",
-    ),
-    click.option("--trust-code", is_flag=True, help="Let a model file run the code that it holds."),
+    deterministic_option,
+    click.option("--trust-code", is_flag=True, help="Let a model file, or a folder that is resumed, run its code."),
 )
 team_option = click.option(
     "--team", multiple=True, metavar="AGENT", help="Score only these agents, by name or pattern.  [default: all]"

@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import format_option, frame_options, given, moved_python_option, stand_in_option
+from rollcast.cli.options import (
+    format_option,
+    frame_options,
+    given,
+    moved_python_option,
+    stand_in_option,
+    stored_code_options,
+)
 from rollcast.cli.output import output_to_stderr
 from rollcast.core.errors import InputError, explain
 
@@ -29,6 +36,7 @@ def _show_users_traceback(kind: object, error: BaseException, frames: TracebackT
     metavar="SPEC",
     help="If the episode is an error, play it again with this policy, in place of the run's.",
 )
+@stored_code_options
 @frame_options
 @format_option
 def replay(
@@ -39,10 +47,11 @@ def replay(
     An episode that is an error is played again in this process, where breakpoints and pdb work.
     """
     from rollcast.runtime.console import logging_to_stderr
+    from rollcast.workflows.replayable import OPENING_KEYWORDS
     from rollcast.workflows.stored import open_run
 
     with output_to_stderr(), logging_to_stderr():
-        stored = open_run(run, env, python)
+        stored = open_run(run, env, python, **{name: options.pop(name) for name in OPENING_KEYWORDS})
         if stored.row(episode)["error"]:
             faulthandler.enable()  # for a crash in native code
             # The error leaves the program, for `python -m pdb` to catch. Otherwise it is shown from the user's code on.

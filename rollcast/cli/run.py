@@ -10,6 +10,7 @@ from rollcast.cli.closing import closing_lines
 from rollcast.cli.help_sections import SectionedCommand
 from rollcast.cli.options import (
     agent_options,
+    allow_changes_option,
     check_threshold,
     env_options,
     format_option,
@@ -51,9 +52,9 @@ SECTIONS = {
     "Which videos to keep": "--rank-by --every --rank-every --clip-when --clip-length --slot --grid --capture",
     "What videos show": "--picture --caption --size --fps --frame-every --video-format --render-arg --adjust-camera "
     "--overlay --overlay-style --bgr --pixel-range",
-    "Workers and clusters": "--address --envs-per-worker --cpus-per-worker --gpus-per-worker --resource "
+    "Workers and clusters": "--address --send-env --envs-per-worker --cpus-per-worker --gpus-per-worker --resource "
     "--hang-timeout --shared-inference --inference-gpus",
-    "The run folder": "--resume --json --keep-actions --keep-observations --plot-interval",
+    "The run folder": "--resume --allow-changes --json --keep-actions --keep-observations --plot-interval",
 }
 EXAMPLES = (
     "# Evaluate your policy, and keep videos of its best and worst episodes:\n"
@@ -74,6 +75,7 @@ EXAMPLES = (
 @click.option("--out", metavar="DIR", help="The run folder.  [default: a new one under runs/]")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option("--resume", is_flag=True, help="Finish or extend the run in --out.")
+@allow_changes_option
 @env_options
 @click.option("--vary", multiple=True, metavar="KEY=LOW:HIGH|A,B,C", help=VARY_HELP)
 @model_options

@@ -6,6 +6,7 @@ import click
 
 from rollcast.cli.closing import estimate, headline_lines, page_line, short_path
 from rollcast.cli.options import (
+    allow_changes_option,
     env_options,
     given,
     max_steps_option,
@@ -15,6 +16,7 @@ from rollcast.cli.options import (
     seeding_option,
 )
 from rollcast.cli.output import output_to_stderr
+from rollcast.core.secrets import without_secrets
 
 
 @click.command()
@@ -25,6 +27,7 @@ from rollcast.cli.output import output_to_stderr
     "--out", metavar="DIR", help="The run folder. It can later be given as --policy.  [default: a new one under runs/]"
 )
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint in --out.")
+@allow_changes_option
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @pairs_option("--set", "settings", "A setting of PPO, such as learning_rate=3e-4. Repeatable.")
 @click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")
@@ -73,7 +76,7 @@ def train(
             again = ["rollcast", "run", env, "--policy", folder]
             again += [word for each in options["wrappers"] for word in ("--wrapper", each)]
             for name in ("env_args", "max_steps", "python", "process_per_slot"):
-                again += flags_for(name, options[name])
+                again += flags_for(name, without_secrets(options[name]))
             lines += headline_lines(summary) if training.evaluations else []
             lines.append(page_line(folder))
             lines.append(f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(again)}")

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, pool_options
-from rollcast.cli.output import output_to_stderr, printable
+from rollcast.cli.options import given, pool_options, stored_code_options
+from rollcast.cli.output import output_to_stderr
+from rollcast.core.printable import printable
 
 LISTED = 5
 
@@ -16,6 +17,7 @@ LISTED = 5
 @click.option("--python", metavar="PATH", help="Replay in this Python, which has another version of the simulator.")
 @click.option("--env", metavar="ENV", help="Replay in this environment, in place of the run's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with every episode that differs.")
+@stored_code_options
 @pool_options
 def verify(run: str, as_json: bool, **options: Any) -> None:
     """Replay the stored actions of the run folder RUN, to see whether the simulator has changed.

@@ -26,6 +26,10 @@ class InputError(RollcastError, ValueError):
     """Bad input, or a run that is refused because its results would be wrong. Exit status 2."""
 
 
+class UntrustedError(InputError):
+    """A file or a folder would run code, and the user has not given --trust-code."""
+
+
 class RunError(RollcastError, RuntimeError):
     """The run could not go on. What was recorded is kept. Exit status 1."""
 

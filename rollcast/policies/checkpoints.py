@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, UntrustedError
 from rollcast.core.settings import Settings
 from rollcast.core.warnings import warn
 from rollcast.policies.finding import find_policy
@@ -46,6 +46,8 @@ class CheckpointFolder:
                 if age > SETTLED_SECONDS:
                     source = find_policy(path, self._settings)
                     found[self._label(path, source)], self._seen[path] = source, version
+            except UntrustedError:
+                raise
             except InputError as error:
                 # Training saves the statistics just after the model.
                 if isinstance(error, StatisticsError) and (age > ABANDONED_SECONDS or not self._settings.policy.follow):

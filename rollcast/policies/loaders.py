@@ -63,8 +63,7 @@ def load_file(path: Path, settings: Settings) -> PolicySource:
     if kind is None:
         writer = "torch.export.save" if path.suffix == ".pt2" else "torch.jit.save"
         raise InputError(f"{path} is cut off, or is not from {writer}. Copy or export it again.")
-    if kind != "export":
-        check_is_playable(path, content, kind, settings.policy.trust_code)
+    check_is_playable(path, content, kind, settings.policy.trust_code)
     return _source(path, [content], "torch_policy:TorchPolicy", {"module": content, "kind": kind}, options)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollcast import usercode
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, UntrustedError
 
 TorchFile = Literal["export", "script", "pickle"]
 OLD_MAGIC = b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"  # how torch.save began its files before version 1.6
@@ -34,8 +34,8 @@ def check_is_playable(path: Path, content: bytes, kind: TorchFile, trusted: bool
             f"the network, call network.load_state_dict(torch.load({path.name!r})), and give --policy file.py:network."
         )
     if not trusted:
-        what = "TorchScript" if kind == "script" else "a pickled Python object"
-        raise InputError(
+        what = {"export": "an export that holds pickles", "script": "TorchScript"}.get(kind, "a pickled Python object")
+        raise UntrustedError(
             f"{path} is {what}, and loading it runs code. If you trust whoever made it, pass --trust-code."
         )
 

@@ -8,6 +8,7 @@ from rollcast.core.jobs import Jobs, Span, first_episodes
 from rollcast.recording.formats import group_to_json
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
+from rollcast.recording.trust import Trust
 from rollcast.rollout.numbering import EpisodeNumbers
 from rollcast.rollout.pool import ActorPool
 from rollcast.rollout.recorder_client import RecorderClient
@@ -17,9 +18,9 @@ class GroupRegistry:
     """Keeps the ledger's groups, the pool's specs and the episodes' numbers in agreement."""
 
     def __init__(
-        self, pool: ActorPool, recorder: RecorderClient, numbers: EpisodeNumbers, stored: dict[int, Group]
+        self, pool: ActorPool, recorder: RecorderClient, numbers: EpisodeNumbers, stored: dict[int, Group], trust: Trust
     ) -> None:
-        self._pool, self._recorder, self.numbers = pool, recorder, numbers
+        self._pool, self._recorder, self.numbers, self._trust = pool, recorder, numbers, trust
         self._group_numbers = {group.name: number for number, group in stored.items()}
         self.generations = sum(group.individual == 0 for group in stored.values())  # how many have begun
         self._captured_live: set[str] = set()  # the families of environments whose replays have diverged
@@ -66,5 +67,6 @@ class GroupRegistry:
         await self._store([spec.group.number for spec in affected], [])
 
     async def _store(self, groups: list[int], spans: list[Span]) -> None:
-        stored = [group_to_json(self._pool.specs[number].group) for number in groups]
-        await self._recorder.call(Recorder.plan, stored, spans)
+        own = [self._pool.specs[number].group for number in groups]
+        self._trust.add_groups(own)
+        await self._recorder.call(Recorder.plan, list(map(group_to_json, own)), spans)

@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ from rollcast.standalone.global_generators import preserved
 from rollcast.workflows.replayable import render, why_it_cannot_replay
 from rollcast.workflows.stored import Run, open_run
 from rollcast.workflows.stored_actors import StoredActors, stored_actors
-from rollcast.workflows.stored_policy import playing_settings, stored_policy, with_agent_policies
+from rollcast.workflows.stored_policy import playing_settings, stored_policy, with_agent_policies, with_fields
 
 log = logging.getLogger("rollcast")
 MOST_POINTS, MOST_TRIES = 1000, 10_000
@@ -64,9 +64,11 @@ def branch(
     deterministic: bool | None = None,
     trust_code: bool = False,
     env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
     python: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     address: str | None = None,
+    send_env: Sequence[str] = (),
 ) -> Summary:
     """Replay an episode to each of several steps, let a policy carry on from there, and report how often it succeeds.
 
@@ -74,16 +76,10 @@ def branch(
     """
     whole_number("points", points, 2, MOST_POINTS)
     whole_number("tries", tries, 1, MOST_TRIES)
-    run = open_run(folder, env, python)
-    given = {
-        "success": success,
-        "policy_args": policy_args,
-        "deterministic": deterministic,
-        "trust_code": trust_code or None,
-    }
-    settings = _settings(
-        run, policy, {name: value for name, value in given.items() if value is not None}, workers, address
-    )
+    run = open_run(folder, env, python, trust_code=trust_code, env_args=env_args, policy_args=policy_args)
+    given = {"success": success, "deterministic": deterministic, "trust_code": trust_code or None}
+    given |= {"workers": workers, "address": address, "send_env": send_env}
+    settings = _settings(run, policy, {name: value for name, value in given.items() if value is not None})
     with preserved(process_generators().values()):
         spec, job = _spec_and_job(run, episode, policy, settings)
         assert spec.policy
@@ -110,17 +106,14 @@ def branch(
     return result
 
 
-def _settings(run: Run, policy: Any, given: dict[str, Any], workers: int | None, address: str | None) -> Settings:
+def _settings(run: Run, policy: Any, given: dict[str, Any]) -> Settings:
     """Another policy gets none of the options that the run gave to its own."""
     stored = stored_settings(run.description)
     if str(stored["success"]).startswith("<") and "success" not in given:
         raise InputError("The run's success was decided by a Python function. Give it again: --success file.py:name.")
     if policy is not None:
         given = {"policy_args": {}, "deterministic": None, "latency": 0} | given
-    elif "policy_args" in given and not is_nameless(stored["policy_args"]):
-        given["policy_args"] = {**stored["policy_args"], **given["policy_args"]}
-    changes = given | {"workers": workers, "address": address, "record": (), "rank_by": "return", "best": 0}
-    return playing_settings(run, policy is not None or "policy_args" in given, changes)
+    return playing_settings(run, policy is not None, given | {"record": (), "rank_by": "return", "best": 0})
 
 
 def _spec_and_job(run: Run, episode: int, policy: Any, settings: Settings) -> tuple[GroupSpec, ReplayJob]:
@@ -144,7 +137,8 @@ def _spec_and_job(run: Run, episode: int, policy: Any, settings: Settings) -> tu
         raise InputError(
             "A source of --observe was a Python function, which the folder cannot name. Run with file.py:name."
         )
-    spec = run.spec(replace(group, capture="reuse"))  # the tries are not rendered, so a replay must do without that too
+    # The tries are not rendered, so a replay must do without that too.
+    spec = with_fields(run, run.spec(replace(group, capture="reuse")))
     if policy is None:
         if row["last_version"] > 0 or group.individual is not None:
             raise InputError(

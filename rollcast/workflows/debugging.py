@@ -22,7 +22,7 @@ from rollcast.recording.ledger import reading
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 from rollcast.workflows.replayable import ReplayableRun
-from rollcast.workflows.stored_policy import playing_settings, stored_policy, with_agent_policies
+from rollcast.workflows.stored_policy import playing_settings, stored_policy, with_agent_policies, with_fields
 
 log = logging.getLogger("rollcast")
 
@@ -45,7 +45,7 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         raise InputError(
             "A source of --observe was a Python function, which the folder cannot name. Debug with workers=0."
         )
-    spec, settings = run.spec(group), playing_settings(run, has_own_policy=policy is not None)
+    spec, settings = with_fields(run, run.spec(group)), playing_settings(run, has_own_policy=policy is not None)
     source = (
         stored_policy(run, group, settings)
         if policy is None

@@ -1,10 +1,11 @@
 """What it takes to replay a stored run's episodes: their actions, and the code that builds their environments."""
 
 import contextlib
+import itertools
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,30 +17,57 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.probes.prober import NO_SEEDS
 from rollcast.actors.replay import Replayer
 from rollcast.core.checks import flag
+from rollcast.core.config import mapping
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
+from rollcast.core.secrets import secrets_in, with_secrets
 from rollcast.core.settings import EnvConfig
-from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.storable import is_nameless, typed_settings
 from rollcast.core.video_options import VideoOptions
 from rollcast.envs.external.source import find_env
 from rollcast.envs.headless import blank_frames_advice
-from rollcast.envs.wrapping import BUILT_IN
 from rollcast.recording import run_folder as files
-from rollcast.recording.ledger import Ledger
+from rollcast.recording.ledger import Ledger, reading
+from rollcast.recording.trust import Trust, code_in_group, code_in_video_options
 from rollcast.recording.video_files import write_video
 
 log = logging.getLogger("rollcast")
+OPENING_KEYWORDS = ("trust_code", "env_args", "policy_args")
 
 
 class ReplayableRun:
-    """The part of `Run` that replays need. `env` and `python` stand in for those that the folder names."""
+    """The part of `Run` that replays need. `rollcast.open` explains the arguments."""
 
-    def __init__(self, folder: Path, env: Any = None, python: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        env: Any = None,
+        python: str | os.PathLike[str] | None = None,
+        trust_code: bool = False,
+        env_args: Mapping[str, Any] | None = None,
+        policy_args: Mapping[str, Any] | None = None,
+    ) -> None:
         self.folder = folder
         self.description = files.read_description(folder)
-        self._env, self._python = env, python
+        self._env, self._python, self.trust = env, python, Trust(self.description)
+        self.env_args, self.policy_args = dict[str, Any](), dict[str, Any]()
+        self._accept(trust_code, env_args, policy_args)
+
+    def _accept(self, trust_code: bool = False, env_args: Any = None, policy_args: Any = None) -> None:
+        self.env_args |= mapping("env_args", env_args or {})
+        self.policy_args |= mapping("policy_args", policy_args or {})
+        if trust_code:
+            self.trust.add()
+            with reading(self.folder) as ledger:
+                self.trust.add_groups(ledger.groups().values())
+
+    def _others(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes those of a method's keywords that `rollcast.open` has too, and gives the rest."""
+        others = dict(keywords)
+        self._accept(*(others.pop(name, None) for name in OPENING_KEYWORDS))
+        return others
 
     @property
     def env_config(self) -> EnvConfig:
@@ -50,7 +78,7 @@ class ReplayableRun:
 
     @property
     def _settings(self) -> dict[str, Any]:
-        return stored_settings(self.description)
+        return typed_settings(self.description)
 
     def replay_job(self, ledger: Ledger, episode: int) -> ReplayJob:
         if replay_job := ledger.replay_job(episode):
@@ -67,6 +95,8 @@ class ReplayableRun:
                 f"The run's {name} was made from Python objects, which the folder cannot name. "
                 f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
             )
+        self.trust.check(self.folder, code_in_video_options(stored))
+        stored = with_secrets(stored, self.env_args, "--env-arg")
         options = VideoOptions.from_keywords(stored | changes | {"video_format": video_format})
         return Camera.from_options(options, may_import=self.env_config.python is None)
 
@@ -98,21 +128,27 @@ class ReplayableRun:
                 f"{path} cannot be read ({brief(error)}). Restore it from a copy, or remove it to replay the episode."
             ) from None
 
-    def names_code(self, group: Group) -> bool:
-        """Whether a replay needs more than Gymnasium's and Rollcast's own code, or has a path among its arguments."""
-        settings, wrappers = self._settings, [name for name, _ in group.wrappers]
-        sources = [*settings["picture"], *group.observe.values()]
-        images = [each for each in sources if not str(each).startswith(("obs:", "camera:"))]
-        arguments = [args for name, args in group.wrappers if name not in BUILT_IN]
-        texts = _texts([group.env_args, group.options, group.varied, settings["render_args"], images, arguments])
-        return (
-            bool(settings["adjust_camera"] or settings["python"])
-            or any(":" in name or name in ("RecordVideo", "HumanRendering") for name in (group.env, *wrappers))
-            or any(mark in text for text in texts for mark in "/\\.:")
-        )
+    def check_may_render(self, group: Group) -> None:
+        """Raises UntrustedError if that would run the folder's code unasked. It loads nothing."""
+        self.trust.check(self.folder, code_in_video_options(self._settings))
+        self._check_may_build(group)
+
+    def _check_may_build(self, group: Group) -> None:
+        python = self.env_config.python if self._python is None else None
+        named = itertools.chain([str(python)] if python else [], code_in_group(group, with_env=self._env is None))
+        self.trust.check(self.folder, named, group)
+
+    def _with_given_arguments(self, group: Group) -> Group:
+        """Those of the user's that supply no secret are keywords for the environment."""
+        stored = {name: getattr(group, name) for name in ("env_args", "wrappers", "options")}
+        secrets = {name for name, _ in secrets_in([stored, group.fields, self._settings["render_args"]])}
+        filled = with_secrets(stored, self.env_args, "--env-arg")
+        others = {name: value for name, value in self.env_args.items() if name not in secrets}
+        return replace(group, **filled | {"env_args": filled["env_args"] | others})
 
     def spec(self, group: Group) -> GroupSpec:
         """The group with the code that replays it."""
+        stored = group
         if self._env is not None:  # the caller's factory supplies what could not be stored
             group = replace(group, env_args={}) if is_nameless(group.env_args) else group
             group = replace(group, wrappers=()) if is_nameless(group.wrappers) else group
@@ -121,9 +157,10 @@ class ReplayableRun:
                 f"The run's environment {group.env} was made from Python objects, which the folder cannot name. "
                 "Give it again, with its wrappers: rollcast.open(folder, env=...), or --env file.py:name."
             )
-        if self._env is None and self.names_code(group):
-            usercode.add_to_path(Path(self.description["working_folder"]))  # for `module:name`
-        folder = self.description["working_folder"] if self._env is None else None
+        self._check_may_build(stored)
+        group, folder = self._with_given_arguments(group), None
+        if self._env is None and self.trust.holds():
+            usercode.add_to_path(Path(folder := self.description["working_folder"]))  # for `module:name`
         return GroupSpec(group, find_env(group.env if self._env is None else self._env, self.env_config, folder))
 
 
@@ -152,10 +189,3 @@ def render(spec: GroupSpec, replay_job: ReplayJob, camera: Camera) -> bytes:
     if video.blank:
         log.warning(f"Every frame of that video is blank. {blank_frames_advice()}")
     return video.data
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        yield from _texts(part)

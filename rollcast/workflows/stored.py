@@ -5,7 +5,7 @@ import logging
 import numbers
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.replay import Replayer
+from rollcast.core.config import check_keywords
 from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.records import Episode, ReplayJob
 from rollcast.core.video_options import VideoOptions
 from rollcast.media.video import converted
@@ -31,15 +32,24 @@ from rollcast.workflows.replayable import ReplayableRun, render
 log = logging.getLogger("rollcast")
 
 
-def open_run(folder: str | os.PathLike[str], env: Any = None, python: str | os.PathLike[str] | None = None) -> "Run":
+def open_run(
+    folder: str | os.PathLike[str],
+    env: Any = None,
+    python: str | os.PathLike[str] | None = None,
+    *,
+    trust_code: bool = False,
+    env_args: Mapping[str, Any] | None = None,
+    policy_args: Mapping[str, Any] | None = None,
+) -> "Run":
     """Open a run folder.
 
     `env` stands in for an environment that the folder cannot name, such as a notebook's class, and `python` for an
-    interpreter that has moved.
+    interpreter that has moved. `trust_code` lets a folder that someone else made run the code that it names, from now
+    on. `env_args` and `policy_args` give the secrets that were not stored.
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"Give the path of a run folder, not {folder!r}.")
-    return Run(Path(folder).expanduser(), env, python)
+    return Run(Path(folder).expanduser(), env, python, trust_code, env_args, policy_args)
 
 
 class Run(ReplayableRun):
@@ -82,7 +92,7 @@ class Run(ReplayableRun):
         """Write the episodes in another tool's format, and give the path. Keywords mirror `rollcast export`."""
         from rollcast.workflows.export.export import export
 
-        return export(self, to, out, **options)
+        return export(self, to, out, **self._others(options))
 
     def _repr_html_(self) -> str:
         from rollcast.recording.report.pages import notebook_card
@@ -111,12 +121,15 @@ class Run(ReplayableRun):
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             return _as_episode(row, replayer.observe(spec, replay_job))
 
+    @bad_paths_as_input_errors()
     def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **video_options: Any) -> Path:
         """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path.
 
-        The suffix of `out` chooses the format. Keywords, such as `caption=True`, replace the run's own.
+        The suffix of `out` chooses the format, and no file is overwritten there. Keywords, such as `caption=True`,
+        replace the run's own.
         """
         self.row(episode)
+        video_options, is_named = self._others(video_options), out is not None
         if out is None:
             suffix = VideoOptions(video_format=video_options.get("video_format", self._settings["video_format"])).suffix
             out = self.folder / files.VIDEOS / f"episode-{episode}{suffix}"
@@ -125,6 +138,8 @@ class Run(ReplayableRun):
             raise InputError(f"{path} must end in .mp4, .gif or .avi, or in .frames for a folder of PNG files.")
         if video_options.pop("video_format", video_format) != video_format:
             raise InputError(f"The name {path} asks for {video_format}. Change it, or leave --video-format out.")
+        if is_named and path.exists() and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
+            raise InputError(f"{path} exists. Remove it, or choose another --out.")
         data = self.video_bytes(episode, video_format, **video_options)
         try:
             write_video(path, data)
@@ -132,12 +147,14 @@ class Run(ReplayableRun):
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --out.") from None
         return path
 
-    def debug(self, episode: int, policy: Any = None) -> None:
+    def debug(self, episode: int, policy: Any = None, **options: Any) -> None:
         """Play an error's episode again in this thread, and raise what the environment or the policy raises.
 
-        `policy` stands in for one that the folder cannot name.
+        `policy` stands in for one that the folder cannot name. The keywords are those of `rollcast.open`.
         """
         from rollcast.workflows.debugging import play_again
+
+        check_keywords(self._others(options), ())
 
         if not (row := self.row(episode))["error"]:
             raise InputError(f"Episode {episode} is no error. replay() renders it, and episode() gives its arrays.")

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -40,16 +40,21 @@ def verify(
     env: Any = None,
     workers: int | None = None,
     address: str | None = None,
+    send_env: Sequence[str] = (),
+    trust_code: bool = False,
+    env_args: Mapping[str, Any] | None = None,
+    policy_args: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Replay a run's stored actions, with no policy, and report the episodes that differ.
 
     `episodes` limits the check to the first so many, taken from all cases and policies in turn. `python` is another
-    interpreter for the environment, and `env` stands in for the run's.
+    interpreter for the environment, and `env` stands in for the run's. The last three are as for `rollcast.open`.
     """
     if episodes is not None:
         whole_number("episodes", episodes, 1, MOST_EPISODES)
-    run = open_run(folder, env, python)
-    settings = Settings.from_keywords({"workers": workers, "address": address} | _success_options(run))
+    run = open_run(folder, env, python, trust_code=trust_code, env_args=env_args, policy_args=policy_args)
+    pool = {"workers": workers, "address": address, "send_env": send_env}
+    settings = Settings.from_keywords(pool | _success_options(run))
     with reading(run.folder) as ledger, preserved(process_generators().values()):
         chosen, skipped = _choose(run, ledger, episodes)
         groups = ledger.groups()

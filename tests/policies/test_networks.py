@@ -37,7 +37,7 @@ def save(module, path, rows=None):
 def test_each_format_acts_as_its_module(path, rows):
     for env, module in (("CartPole-v1", network(4, 2)), ("Pendulum-v1", network(3, 1))):
         policy = save(module, path, rows) if path else module
-        episodes, _ = collect(env, policy, count=3, max_steps=10, envs_per_worker=4)
+        episodes, _ = collect(env, policy, count=3, max_steps=10, envs_per_worker=4, trust_code=True)
         assert len(episodes) == 3
         for episode in episodes:
             outputs = module.eval()(torch.tensor(episode.observations[:-1])).detach().numpy()
@@ -48,13 +48,22 @@ def test_each_format_acts_as_its_module(path, rows):
 @pytest.mark.slow
 def test_stochastic_play_repeats_and_bad_files_are_named(path):
     save(network(4, 2), path)
-    drawn = [ledger(run("CartPole-v1", path, episodes=20, deterministic=False, workers=n)) for n in (0, 1)]
-    assert drawn[0] == drawn[1] != ledger(run("CartPole-v1", path, episodes=20))
+    options = {"episodes": 20, "trust_code": path == "a.pt2"}
+    drawn = [ledger(run("CartPole-v1", path, deterministic=False, workers=n, **options)) for n in (0, 1)]
+    assert drawn[0] == drawn[1] != ledger(run("CartPole-v1", path, **options))
     with pytest.raises(rollcast.InputError, match="another environment"):
-        run("Acrobot-v1", path)
+        run("Acrobot-v1", path, **options)
     Path(path).write_bytes(Path(path).read_bytes()[:300])
     with pytest.raises(rollcast.InputError, match="cut off"):
         run("CartPole-v1", path)
+
+
+@pytest.mark.parametrize("policy", ["steps/1.pt2", "steps", "steps/*.pt2"])
+def test_an_export_is_not_loaded_unless_it_is_trusted(policy):
+    Path("steps").mkdir()
+    os.utime(save(network(4, 2), "steps/1.pt2"), (0, 0))
+    with pytest.raises(rollcast.InputError, match="--trust-code"):
+        run("CartPole-v1", policy)
 
 
 @pytest.mark.slow
@@ -69,13 +78,14 @@ def test_checkpoints_play_the_same_episodes_and_a_half_written_one_is_waited_for
         Path("steps/10.pt2").write_bytes(late)
 
     (writer := threading.Thread(target=finish_writing)).start()
-    summary = run("CartPole-v1", "steps", episodes=12, out="a", best=1)
+    options = {"episodes": 12, "trust_code": True}
+    summary = run("CartPole-v1", "steps", out="a", best=1, **options)
     writer.join()
     assert [(group["name"], group["episodes"]) for group in summary.groups] == [("2.pt2", 12), ("10.pt2", 12)]
-    alone = [row[1:] for path in ("steps/2.pt2", "late.pt2") for row in ledger(run("CartPole-v1", path, episodes=12))]
+    alone = [row[1:] for path in ("steps/2.pt2", "late.pt2") for row in ledger(run("CartPole-v1", path, **options))]
     assert [row[1:] for row in ledger("a")] == alone
     assert {video["shelf"] for video in summary.videos} == {"", "checkpoints/2.pt2", "checkpoints/10.pt2"}
-    assert ledger(run("CartPole-v1", ["steps/2.pt2", "late.pt2"], episodes=12, workers=1)) == ledger("a")
+    assert ledger(run("CartPole-v1", ["steps/2.pt2", "late.pt2"], workers=1, **options)) == ledger("a")
 
 
 class Fixed(torch.nn.Module):
@@ -122,7 +132,8 @@ def test_continuous_distributions_give_the_samples_that_pytorch_would(kind):
 @pytest.mark.slow
 def test_a_tanh_that_cannot_reach_the_bounds_is_refused_until_rescale_is_given(path):
     def played(module, **options):
-        (episode,), _ = collect("Pendulum-v1", save(module, path) if path else module, 1, max_steps=5, **options)
+        policy = save(module, path) if path else module
+        (episode,), _ = collect("Pendulum-v1", policy, 1, max_steps=5, trust_code=True, **options)
         return episode.actions, module.eval()(torch.tensor(episode.observations[:-1])).detach().numpy()
 
     played(network(3, 1))

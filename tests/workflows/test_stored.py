@@ -68,7 +68,7 @@ def test_a_run_that_was_resumed_resumes_again():
 
 
 def test_a_run_with_a_generation_replays_and_goes_on():
-    stored = rollcast.open("generation")
+    stored = rollcast.open("generation", trust_code=True)
     assert [row["group"] for row in stored.rows()] == ["", "", *["generation-0000/0"] * 2, *["generation-0000/1"] * 2]
     assert stored.episode(5).actions.tolist() == [1] * 3
     with rollcast.Rollout(
@@ -89,7 +89,7 @@ def test_a_run_whose_episodes_were_copies_gets_no_interval_when_it_is_resumed():
 
 def test_a_stored_run_keeps_the_rules_that_it_began_with():
     options = {"env_args": {"hard": "no"}, "episodes": 30}
-    assert rollcast.verify("rules", workers=0)["differing"] == []
+    assert rollcast.verify("rules", workers=0, trust_code=True)["differing"] == []
     resumed = run("toys:Misread", out="rules", resume=True, **options)
     assert [(row["length"], row["success"]) for row in rows(resumed)] == [(5, row["seed"] % 2) for row in rows(resumed)]
     assert resumed.success_rates is None  # its first episodes do not say what happened before their last step
@@ -126,3 +126,10 @@ def test_a_stored_run_that_misread_an_agents_space_is_not_resumed():
     as_begun_by_rules_1("a")
     with pytest.raises(rollcast.InputError, match="misread the `start`"):
         run(shifted, "agent.zip", episodes=4, out="a", resume=True)
+
+
+def test_replay_overwrites_no_file_that_is_named():
+    Path("mine.mp4").write_text("mine")
+    with pytest.raises(rollcast.InputError, match="exists"):
+        rollcast.open("run").replay(3, "mine.mp4")
+    assert Path("mine.mp4").read_text() == "mine"

@@ -153,7 +153,7 @@ def test_it_works_on_the_first_releases_runs(name):
     shutil.copytree(ROOT / "tests/stored/format-1" / name, name)
     description = run_folder.read_description(Path(name))
     run_folder.write_json(Path(name, "run.json"), description | {"versions": {"numpy": "1.0.0", "absent": "1"}})
-    result = rollcast.verify(name, workers=0)
+    result = rollcast.verify(name, workers=0, trust_code=True)
     assert result.checked == rollcast.open(name).summary.episodes and result.differing == []
     assert result.versions == {"numpy": {"run": "1.0.0", "now": np.__version__}}
 

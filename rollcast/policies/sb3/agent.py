@@ -12,7 +12,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from rollcast.core.errors import InputError, brief
+from rollcast.core.errors import InputError, UntrustedError, brief
 from rollcast.core.training import SavedTraining
 from rollcast.policies.sb3.statistics import is_outside, read_statistics, statistics_file
 from rollcast.policies.sb3.unpickling import Inert, load_inert
@@ -152,7 +152,9 @@ def _code(entry: dict[str, Any], path: Path, trusted: bool) -> Any:
         return convert(load_inert(_pickled(entry)))
     except LookupError:
         if not trusted:
-            raise InputError(f"{path} needs code of its own, such as a custom network, to be run. {TRUST}") from None
+            raise UntrustedError(
+                f"{path} needs code of its own, such as a custom network, to be run. {TRUST}"
+            ) from None
         return _pickled(entry)
 
 
@@ -192,5 +194,5 @@ def _wrappers(config: dict[str, Any], path: Path, trusted: bool) -> tuple[tuple[
         elif name in KNOWN_WRAPPERS or trusted:
             wrappers.append((KNOWN_WRAPPERS.get(name, f"{module}:{name}"), args or {}))
         else:
-            raise InputError(f"{path} was trained under the wrapper {dotted}, which has to be imported. {TRUST}")
+            raise UntrustedError(f"{path} was trained under the wrapper {dotted}, which has to be imported. {TRUST}")
     return tuple(wrappers)

@@ -1,11 +1,12 @@
 """`rollcast.compare`: puts a comparison together."""
 
+import functools
 import itertools
 import json
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,19 +41,22 @@ def compare(
     env: Any = None,
     policy: str | Sequence[str] = (),
     team: str | Sequence[str] = (),
+    trust_code: bool = False,
+    env_args: Mapping[str, Any] | None = None,
+    policy_args: Mapping[str, Any] | None = None,
 ) -> Summary:
     """B minus A, over the episodes that share a seed. `out` gets a page, and changed episodes side by side.
 
     Where a run has several policies, `policy` names one for both sides, or A's and then B's. Without `b`, both sides
     come from run `a`. With several agents, `team` names those whose returns are compared, in place of the runs' own.
+    The last three are as for `rollcast.open`.
     """
     whole_number("videos", videos, 0, 1000)
     names = [policy] if isinstance(policy, str) else policy
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise InputError(f"policy takes the name of one of a run's policies, or a list of two; not {policy!r}.")
-    sides = read_sides(
-        [open_run(folder, env) for folder in ([a] if b is None else [a, b])], names, read_team("team", team)
-    )
+    opened = functools.partial(open_run, env=env, trust_code=trust_code, env_args=env_args, policy_args=policy_args)
+    sides = read_sides(list(map(opened, [a] if b is None else [a, b])), names, read_team("team", team))
     check_same_envs(*sides)
     check_same_teams(*sides)
     samples, differences = Samples.of(*sides), describe_differences(*sides)

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ def export(
     skip_diverged: bool = False,
     workers: int | None = None,
     address: str | None = None,
+    send_env: Sequence[str] = (),
 ) -> Path:
     """Gives the path of what was written. Of a run that is still going, it takes the episodes recorded so far."""
     one_of("to", to, FORMATS)
@@ -46,7 +48,7 @@ def export(
     if to not in DATA_SETS and (images or skip_diverged):
         raise InputError(f"--to {to} holds no observations. Drop --picture and --skip-diverged, or export --to npz.")
     diverged: list[int] | None = [] if skip_diverged else None
-    settings = Settings.from_keywords({"workers": workers, "address": address})
+    settings = Settings.from_keywords({"workers": workers, "address": address, "send_env": send_env})
     name = datasets.dataset_id(name or run.folder.resolve().name)
     root = (run.folder / "exports" / FILE_NAMES.get(to, to) if out is None else Path(out).expanduser()).absolute()
     target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import os
+import secrets
 import socket
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -29,15 +30,14 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def token_for(host: str) -> str | None:
-    if is_loopback(host):
-        return None
-    if not (token := os.environ.get(KEY_VARIABLE)):
+def tokens_for(host: str) -> list[str]:
+    """A new one, since even loopback is open to every user of the machine; and then the user's own, if there is one."""
+    if not ((own := os.environ.get(KEY_VARIABLE)) or is_loopback(host)):
         raise InputError(
             f"Listening on {host} needs a token: set {KEY_VARIABLE} to a long random text. "
             "Or stay on loopback, and use a tunnel: ssh -L 8765:localhost:8765."
         )
-    return token
+    return [secrets.token_urlsafe(24), *filter(None, [own])]
 
 
 def query_without_token(request: web.Request) -> str:
@@ -46,7 +46,7 @@ def query_without_token(request: web.Request) -> str:
     return f"?{query}" if query else ""
 
 
-def guard(host: str, token: str | None) -> Middleware:
+def guard(host: str, tokens: list[str]) -> Middleware:
     """A page of another site may send requests here, also under a name of its own that resolves to this machine."""
     names = {host.lower(), socket.gethostname().lower()}
 
@@ -55,10 +55,10 @@ def guard(host: str, token: str | None) -> Middleware:
             name = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
         except ValueError:
             return False
-        return is_loopback(name) or bool(token and (name in names or _address(name)))
+        return is_loopback(name) or bool(not is_loopback(host) and (name in names or _address(name)))
 
     def is_token(given: str) -> bool:
-        return hmac.compare_digest(given.encode(errors="replace"), (token or "").encode(errors="replace"))
+        return any(hmac.compare_digest(*(text.encode(errors="replace") for text in (given, each))) for each in tokens)
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -72,15 +72,18 @@ def guard(host: str, token: str | None) -> Middleware:
             foreign and request.headers.get("Sec-Fetch-Mode") != "navigate"
         ):
             raise web.HTTPForbidden(text="Requests from other sites are refused.")
-        if token and is_token(request.query.get("token", "")):
-            moved = web.HTTPFound(f"./{query_without_token(request)}")  # so that the token leaves the address bar
-            moved.set_cookie(COOKIE, token, httponly=True, samesite="Lax")
+        cookie = f"{COOKIE}-{request.url.port}"  # a browser shares cookies between the ports of a host
+        bearer, in_address = request.headers.get("Authorization", ""), is_token(request.query.get("token", ""))
+        if not (in_address or is_token(request.cookies.get(cookie, "")) or is_token(bearer.removeprefix("Bearer "))):
+            raise web.HTTPUnauthorized(text="Open the whole address that `rollcast view` printed, with its ?token=...")
+        if in_address and "text/html" in request.headers.get("Accept", ""):  # so that it leaves the address bar
+            moved = web.HTTPFound(f"./{request.rel_url.raw_name}{query_without_token(request)}")
+            moved.set_cookie(cookie, tokens[0], httponly=True, samesite="Lax")
             raise moved
-        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if token and not (is_token(request.cookies.get(COOKIE, "")) or is_token(bearer)):
-            raise web.HTTPUnauthorized(text=f"Add ?token=... to the address, with the server's {KEY_VARIABLE}.")
         response = await handler(request)
         response.headers.update(HEADERS)
+        if in_address:
+            response.set_cookie(cookie, tokens[0], httponly=True, samesite="Lax")
         return response
 
     return check

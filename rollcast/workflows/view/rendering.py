@@ -6,9 +6,12 @@ import itertools
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from rollcast.core.errors import RunError
+from rollcast.recording.report.command import flags_for
 from rollcast.runtime.tasks import cancel
 
 MOST_WAITING, MOST_KEPT, LONGEST_SECONDS = 4, 32, 900
@@ -25,8 +28,10 @@ class Renderer:
     A request beyond MOST_WAITING is refused. A video that no request waits for any more is cancelled.
     """
 
-    def __init__(self, env: str | None) -> None:
-        self._env, self._scratch = env, tempfile.TemporaryDirectory(prefix="rollcast-view-")
+    def __init__(self, opening: Mapping[str, Any]) -> None:
+        """`opening` are keywords of `rollcast.open`."""
+        self._flags = [word for name, value in opening.items() for word in flags_for(name, value)]
+        self._scratch = tempfile.TemporaryDirectory(prefix="rollcast-view-")
         self._turn, self._numbers = asyncio.Lock(), itertools.count()
         self._rendered: dict[Key, Path] = {}  # oldest first
         self._jobs: dict[Key, asyncio.Task[Path]] = {}  # those that a request waits for
@@ -60,7 +65,7 @@ class Renderer:
     async def _render(self, key: Key) -> Path:
         out = self.folder / f"{next(self._numbers)}.mp4"
         async with self._turn:
-            await self._replay(str(key[0]), str(key[1]), f"--out={out}", *([f"--env={self._env}"] if self._env else []))
+            await self._replay(str(key[0]), str(key[1]), f"--out={out}", *self._flags)
         self._rendered[key] = out
         for old in list(self._rendered)[:-MOST_KEPT]:
             self._rendered.pop(old).unlink()

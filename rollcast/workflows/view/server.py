@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import errno
+import html
 import logging
 import re
+import tempfile
 import webbrowser
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ import numpy as np
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from rollcast.core.errors import InputError, RollcastError, brief
+from rollcast.core.errors import InputError, RollcastError, UntrustedError, brief
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
 from rollcast.recording.report import charts
@@ -26,7 +28,7 @@ from rollcast.recording.report.pages import page_of
 from rollcast.recording.report.search import search
 from rollcast.recording.video_store import episode_videos
 from rollcast.workflows.stored import Run
-from rollcast.workflows.view.access import guard, inside, query_without_token, token_for
+from rollcast.workflows.view.access import guard, inside, query_without_token, tokens_for
 from rollcast.workflows.view.rendering import BusyError, Renderer
 
 log = logging.getLogger("rollcast")
@@ -42,16 +44,16 @@ READ = (
     files.STAGES,
 )
 UNTRUSTED = (
-    "Rendering this episode would run code or open files that the run folder names. "
-    "If you trust whoever made it, start `rollcast view` with --trust-code."
+    "Rendering this episode would run code or open files that the run folder names, and you have not made or trusted "
+    "it. If you trust whoever made it, start `rollcast view` with --trust-code."
 )
 
 
 class Site:
     """The routes of `rollcast view`."""
 
-    def __init__(self, top: Path, renderer: Renderer, readers: Executor, trusted: bool) -> None:
-        self._top, self._renderer, self._readers, self._trusted = top, renderer, readers, trusted
+    def __init__(self, top: Path, renderer: Renderer, readers: Executor, opening: Mapping[str, Any]) -> None:
+        self._top, self._renderer, self._readers, self._opening = top, renderer, readers, opening
 
     def routes(self) -> list[web.RouteDef]:
         folder = "/{folder:(?:.*/)?}"
@@ -99,7 +101,7 @@ class Site:
     async def _render(self, request: web.Request) -> web.Response:
         """Why an episode has no video is part of the answer: its rewards may still be shown."""
         top, folder = self._folder(request)
-        run, episode = Run(folder), int(request.match_info["episode"])
+        run, episode = Run(folder, **self._opening), int(request.match_info["episode"])
         row, shown = await self._read(self._look_up, top, run, episode)
         if not (shown["video"] or shown["problem"]):
             try:
@@ -119,13 +121,18 @@ class Site:
         for path in stored:
             for each in (run.folder / path, *(run.folder / path).glob("*.png")):
                 inside(top, each)
-        allowed = stored or self._trusted or not (group and run.names_code(group))
+        problem = row["error"]
+        try:
+            if group and not stored:
+                run.check_may_render(group)
+        except UntrustedError:
+            problem = UNTRUSTED
         return row, {
             "return": row["return"],
             "length": row["length"],
             "curves": "".join(charts.reward_curves(job.trace.rewards.astype(np.float64))) if job else "",
             "video": next((path.as_posix() for path in stored if path.suffix == ".mp4"), None),
-            "problem": row["error"] or (None if allowed else UNTRUSTED),
+            "problem": problem,
         }
 
     async def _rendered(self, request: web.Request) -> web.FileResponse:
@@ -175,15 +182,18 @@ async def _plain_errors(request: web.Request, handler: Handler) -> web.StreamRes
 
 @contextlib.asynccontextmanager
 async def serving(
-    folder: Path, host: str = "127.0.0.1", port: int | None = None, trusted: bool = False, env: str | None = None
+    folder: Path, host: str = "127.0.0.1", port: int | None = None, opening: Mapping[str, Any] = {}
 ) -> AsyncIterator[str]:
-    """Gives the address. With no port, it is the usual one if that is free."""
-    top, token = _top(folder), token_for(host)
+    """Gives the address, with its token. With no port, it is the usual one if that is free.
+
+    `opening` are keywords of `rollcast.open`, for the runs whose episodes are rendered.
+    """
+    top, tokens = _top(folder), tokens_for(host)
     async with contextlib.AsyncExitStack() as stack:
-        renderer = Renderer(env)
+        renderer = Renderer(opening)
         stack.push_async_callback(renderer.close)
-        application = web.Application(middlewares=[guard(host, token), _plain_errors], client_max_size=1024)
-        application.add_routes(Site(top, renderer, stack.enter_context(ThreadPoolExecutor(2)), trusted).routes())
+        application = web.Application(middlewares=[guard(host, tokens), _plain_errors], client_max_size=1024)
+        application.add_routes(Site(top, renderer, stack.enter_context(ThreadPoolExecutor(2)), opening).routes())
         runner = web.AppRunner(
             application,
             handler_cancellation=True,  # a request ends when its browser stops waiting
@@ -200,15 +210,16 @@ async def serving(
             except OSError as error:
                 if port is not None or error.errno != errno.EADDRINUSE:
                     raise InputError(f"Cannot listen on {host}: {error.strerror}. Change --host or --port.") from None
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/?token={tokens[0]}"
 
 
-async def view(folder: Path, host: str, port: int | None, trusted: bool, env: str | None, show: bool) -> None:
-    async with serving(folder, host, port, trusted, env) as address:
+async def view(folder: Path, host: str, port: int | None, show: bool, opening: Mapping[str, Any]) -> None:
+    async with serving(folder, host, port, opening) as address:
         print(address, flush=True)
-        if token_for(host):
-            log.info("Add ?token=... to the address, with the token.")
         log.info("Ctrl-C stops it.")
-        if show:
-            await asyncio.to_thread(webbrowser.open, address)
-        await asyncio.Event().wait()
+        # Other users can read a browser's command line, so it gets a private file that leads on.
+        with tempfile.NamedTemporaryFile("w", prefix="rollcast-view-", suffix=".html") as page:
+            if show:
+                print(f'<meta http-equiv="refresh" content="0;url={html.escape(address)}">', file=page, flush=True)
+                await asyncio.to_thread(webbrowser.open, Path(page.name).as_uri())
+            await asyncio.Event().wait()

@@ -120,11 +120,12 @@ def test_bad_input_gives_that_interpreters_own_error_and_leaves_no_folder():
     assert not Path("a").exists()
 
 
-def test_the_stored_path_counts_as_code_and_can_be_replaced():
+def test_the_stored_path_counts_as_code_and_can_be_replaced(as_another_user):
     Path("python").write_text(f'#!/bin/sh\nexec {PYTHON} "$@"')
     Path("python").chmod(0o755)
     stored = rollcast.open(run("CartPole-v1", python="./python", episodes=2, out="a").folder)
-    assert stored.names_code(rollcast.core.groups.Group(env="CartPole-v1"))
+    with as_another_user(), pytest.raises(rollcast.InputError, match="--trust-code"):
+        rollcast.open("a").episode(1)
     Path("python").unlink()
     with pytest.raises(rollcast.InputError, match="cannot be run"):
         stored.episode(1)

@@ -121,7 +121,7 @@ def test_the_address_holds_the_view_through_a_reload_back_and_forward(page, addr
 
 
 def test_a_garbled_address_and_a_double_click_stay_within_the_table(page, address):
-    page.goto(f"{address}?sort=nothing&low=abc&cell=%7B&group=%22%5D&page=99&find=storm")
+    page.goto(f"{address}{'&' if '?' in address else '?'}sort=nothing&low=abc&cell=%7B&group=%22%5D&page=99&find=storm")
     expect(page.locator("#matches")).to_have_text("26 to 45 of 45")
     page.get_by_role("button", name="Previous").click()
     expect(page.locator("#matches")).to_have_text("1 to 25 of 45")
@@ -289,7 +289,7 @@ def test_a_comparison_leads_to_its_runs_and_plays_its_pairs(page, top):
         run(f"{TOYS}:Counter", lambda seen, action=action: action, episodes=6, out=f"runs/{name}")
     result = rollcast.compare("runs/a", "runs/b", videos=1, out="runs/c")
     with opened(top or "runs/c", bool(top), "--trust-code") as address:
-        page.goto(address + "c/" * (top == "runs"))
+        page.goto(address.replace("/?", "/c/?") if top == "runs" else address)
         pairs, (first, second) = page.locator("#worst tbody tr"), result.worst[:2]
         expect(page.locator("#worst figcaption")).to_contain_text(f"episode {first['episode_b']}")
         pairs.first.click()

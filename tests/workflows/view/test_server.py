@@ -24,7 +24,8 @@ Env = toys.Counter
 
 def ask(address, path, method="GET", **headers):
     """The path goes out as it is written."""
-    connection = http.client.HTTPConnection(urlsplit(address).netloc)
+    connection, token = http.client.HTTPConnection(urlsplit(address).netloc), address.partition("?token=")[2]
+    headers = {"Authorization": f"Bearer {token}"} | headers
     connection.request(method, path, headers={name.replace("_", "-"): value for name, value in headers.items()})
     reply = connection.getresponse()
     reply.body = reply.read()
@@ -41,13 +42,14 @@ def site(tmp_path_factory):
     run(f"{place}/trap.py:Env", episodes=9, out=place / "runs/sent")
     run("CartPole-v1", episodes=1, out=place / "runs/linked")
     (place / "ran").unlink()
+    stranger = os.environ | {"XDG_DATA_HOME": str(place / "stranger")}
     (place / "runs/notes.txt").write_text("SECRET")
     (place / "runs/sent/index.html").write_text("<script>alert(1)</script>")
     (place / "runs/sent/page.html").write_text("<script>alert(1)</script>")
     (place / "runs/pole/videos/leak.mp4").symlink_to(place / "secret.json")
     (place / "runs/linked/summary.json").unlink()
     (place / "runs/linked/summary.json").symlink_to(place / "secret.json")
-    with viewing(place / "runs") as address:
+    with viewing(place / "runs", env=stranger) as address:
         yield address, place
 
 
@@ -60,10 +62,21 @@ def test_it_serves_nothing_outside_the_runs(site):
     assert b"./pole/" in listing and b"SECRET" not in listing
 
 
+def test_loopback_needs_the_token_in_the_printed_address(site):
+    address, _ = site
+    bare, _, query = address.partition("?")
+    assert [ask(bare, path).status for path in ("/", "/pole/run.json", "/?token=", "/?token=wrong")] == [401] * 4
+    assert len(query) > 30 and ask(bare, f"/pole/run.json?{query}").status == 200
+
+
 def test_other_hosts_and_origins_are_refused(site):
     address, _ = site
     assert address.startswith("http://127.0.0.1:")
-    assert ask(address, "/", Host="localhost:9").status == ask(address, "/", Origin=address[:-1]).status == 200
+    assert (
+        ask(address, "/", Host="localhost:9").status
+        == ask(address, "/", Origin=address.partition("/?")[0]).status
+        == 200
+    )
     refused = [{"Host": "evil.example"}, {"Host": "127.0.0.1.evil.example"}, {"Origin": "http://evil.example"}]
     for headers in (*refused, {"Origin": "null"}, {"Sec_Fetch_Site": "cross-site"}):
         assert ask(address, "/pole/-/render/1", "POST", **headers).status == 403
@@ -119,9 +132,10 @@ def test_listening_elsewhere_needs_a_token(site, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: resolve("127.0.0.1", *rest, **more))
 
     def visit(address):
+        address = address.partition("?")[0]
         assert [ask(address, path).status for path in ("/", "/?token=wrong", "/pole/run.json")] == [401] * 3
         cookie = ask(address, "/?token=sesame").headers["Set-Cookie"]
-        assert ask(address, "/pole/?find=a+b&token=sesame").headers["Location"] == "./?find=a+b"
+        assert ask(address, "/pole/?find=a+b&token=sesame", Accept="text/html").headers["Location"] == "./?find=a+b"
         assert "HttpOnly" in cookie and ask(address, "/", Cookie=cookie.partition(";")[0]).status == 200
         assert ask(address, "/", Authorization="Bearer sesame", Host="evil.example").status == 403
 
