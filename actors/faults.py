@@ -6,7 +6,7 @@ from rollcast.core.actions import MisfitError, NotFiniteError, is_misfit
 from rollcast.core.errors import InputError, explain
 from rollcast.core.records import Fault
 from rollcast.envs.external.process import InterpreterDiedError
-from rollcast.policies.interface import RowError, StateLostError
+from rollcast.policies.interface import RowError, ServerSilentError, StateLostError
 from rollcast.standalone.errors import SwitchError
 
 
@@ -19,6 +19,7 @@ def fault_of(episode: int, index: int, error: BaseException, step: int, certain:
         certain,
         bad_input=isinstance(error, InputError | SwitchError) and not isinstance(error, NotFiniteError),
         transient=isinstance(error, StateLostError),
+        blameless=isinstance(error, ServerSilentError),
         lost_its_copy=isinstance(error, InterpreterDiedError),
         fatal=is_misfit(error) or isinstance(error, SwitchError),
     )

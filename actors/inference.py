@@ -18,7 +18,9 @@ class InferenceActor:
 
         async def serve() -> None:
             try:
-                async with PolicyServer(source, None, rows, token).listening(host, port) as bound:
+                async with PolicyServer(source, None, rows, token, {"policy": source.name}).listening(
+                    host, port
+                ) as bound:
                     self._stop = asyncio.get_running_loop().create_future()
                     started.set_result(bound)
                     await self._stop

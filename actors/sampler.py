@@ -24,7 +24,7 @@ from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Job, Jobs
 from rollcast.core.records import Fault, Requests
 from rollcast.core.transitions import Transitions
-from rollcast.policies.interface import Policy, PolicyGoneError, RowError
+from rollcast.policies.interface import Policy, PolicyGoneError, RowError, ServedPolicy
 from rollcast.policies.kinds import is_users_batched_code
 from rollcast.policies.weights import Weights
 
@@ -70,7 +70,7 @@ class Sampler:
             in_lockstep = output == "fragments" or bool(frame_sink) or not batch.can_pause_slots
             self.runner = PolicyRunner(policy, batch, config.settings, stores_extras, in_lockstep)
         self.playing: dict[int, Job] = {}  # by slot
-        self.policy_failed = False
+        self.policy_failed, self._served = False, policy if isinstance(policy, ServedPolicy) else None
         self.on_error: Callable[[BaseException], None] = lambda error: None  # for a debugger, which needs its frames
         self._due: list[int] = []  # the idle slots that have a job
         self._deadline = math.inf  # after which no more environments are built in this call
@@ -273,6 +273,8 @@ class Sampler:
             moments = arrays.measure(normaliser)
         if rows and self._observations:
             rows = self._observations.attach_to(rows)
+        if self._served:
+            self._warnings += self._served.take_warnings()
         report = SampleReport(
             rows=rows and self.videos.attach_to(rows.with_requests(self._requests)),
             faults=self._faults + faults,

@@ -226,6 +226,7 @@ class Fault:
     certain: bool = True  # False when a neighbour in the batch may be to blame
     bad_input: bool = False  # the user's input is at fault, so every episode would fail alike
     transient: bool = False  # the cause is likely outside the episode, such as a server that restarted
+    blameless: bool = False  # it surely is, so this attempt does not count
     lost_its_copy: bool = False  # the interpreter that held the environment has died
     fatal: bool = False  # an action or an observation does not fit its space, so the other scores mean nothing
 

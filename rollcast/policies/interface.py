@@ -151,6 +151,10 @@ class ServedPolicy(ABC):
         """From now on, a server with other metadata is refused."""
 
     @abstractmethod
+    def take_warnings(self) -> list[str]:
+        """What the summary should say of the servers, since the last call."""
+
+    @abstractmethod
     def ask(self, row: int, observation: Any, context: Context) -> None:
         """Sends one row's request, and does not wait."""
 
@@ -172,6 +176,10 @@ class RowError(Exception):
 
 class StateLostError(RunError):
     """The policy can go on, but not with the episodes in play: they start again."""
+
+
+class ServerSilentError(StateLostError):
+    """The server answers nothing at all, so no episode is to blame."""
 
 
 class PolicyGoneError(RunError):

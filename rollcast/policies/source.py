@@ -50,6 +50,10 @@ class PolicySource:
         code = usercode.resolve(self.code)
         return None if isinstance(code, type) or is_batched(code) else self._bound(code, self.args.value)
 
+    def is_users_class(self) -> bool:
+        code = usercode.resolve(self.code)
+        return isinstance(code, type) and not code.__module__.startswith("rollcast.")
+
     def takes_weights(self) -> bool:
         code = usercode.resolve(self.code)
         return hasattr(code, "set_weights") or hasattr(code, "load_state_dict")

@@ -180,7 +180,7 @@ class Scheduler:
             self.unfinished -= int(is_held.sum())
             return list(itertools.compress(faults, is_held))
         for fault in itertools.compress(faults, is_held):
-            blame = BLAME_WITHOUT_TRACEBACK if fault.transient else BLAME_WITH_TRACEBACK
+            blame = 0 if fault.blameless else BLAME_WITHOUT_TRACEBACK if fault.transient else BLAME_WITH_TRACEBACK
             if self._retry([fault.episode], blame, fault.certain or lease.alone, isolate=not fault.certain):
                 final.append(fault)
         return final

@@ -24,7 +24,7 @@ def served(spec, *options, port=0, key=""):
 
 
 @contextlib.contextmanager
-def openpi_server(infer, metadata=dict):
+def openpi_server(infer, metadata=dict, port=0):
     """As openpi's own server behaves, with its own serialiser. `infer` may raise SystemExit to hang up."""
 
     def talk(connection):
@@ -34,6 +34,6 @@ def openpi_server(infer, metadata=dict):
                 reply = infer(msgpack_numpy.unpackb(message))
                 connection.send(reply if isinstance(reply, str) else msgpack_numpy.packb(reply))
 
-    with serve(talk, "127.0.0.1", 0) as server:
+    with serve(talk, "127.0.0.1", port) as server:
         threading.Thread(target=server.serve_forever).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"

@@ -13,7 +13,7 @@ from rollcast.core.actions import ActionLayout, MisfitError
 from rollcast.core.checks import real_number, whole_number
 from rollcast.core.errors import InputError
 from rollcast.core.layout import Layout
-from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, StateLostError
+from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, ServerSilentError, StateLostError
 from rollcast.policies.remote import metadata, protocol
 from rollcast.policies.remote.dialects import EpisodeStart
 from rollcast.policies.remote.link import ErrorReplyError, LinkOptions, Request
@@ -69,6 +69,10 @@ class RemotePolicy(ServedPolicy):
         if expected != self._replicas.expected:
             self.close()
         self._replicas.expected = expected
+
+    def take_warnings(self) -> list[str]:
+        found, self._replicas.warnings = self._replicas.warnings, []
+        return found
 
     def ask(self, row: int, observation: Any, context: Context) -> None:
         start, case, replicas = None, context.cases[row], self._replicas
@@ -145,6 +149,8 @@ class RemotePolicy(ServedPolicy):
             return self._failure(request, error, is_link_sound=True)
         del self._open[request.row]
         actions = [action for chunk in chunks for action in chunk][: self._chunk]
+        if self._replicas.are_several and _has_nan(actions) and self._replicas.set_aside(replica, "NaN"):
+            return Answer(request.row, None, {}, 0.0, StateLostError(f"The server at {replica.url} answered with NaN."))
         return Answer(request.row, actions, own.get("extras", {}), request.seconds)
 
     def _failure(self, request: Request, error: Exception, is_link_sound: bool = False) -> Answer:
@@ -154,16 +160,18 @@ class RemotePolicy(ServedPolicy):
             replica.close_link(request.row)
         if not is_link_sound and isinstance(error, NETWORK_ERRORS):
             error = self._loss(replica, error)
-        elif isinstance(error, ErrorReplyError) and self._replicas.set_aside(replica, str(error)):
+        elif isinstance(error, ErrorReplyError) and self._replicas.set_aside(replica, _in_brief(error)):
             error = StateLostError(str(error))
         return Answer(request.row, None, {}, 0.0, error)
 
     def _loss(self, replica: Replica, error: Exception) -> StateLostError:
         what = f"gave no answer in {self._timeout:g} s" if isinstance(error, TimeoutError) else "went away"
         self._replicas.note_loss(replica, f"it {what}")
-        return StateLostError(
-            f"The policy server at {replica.url} {what}. If it is only slow, raise --policy-arg timeout."
-        )
+        is_silent = isinstance(error, TimeoutError) and time.monotonic() - replica.last_reply > self._timeout / 2
+        if is_silent:
+            self._replicas.note_silence(replica)
+        kind = ServerSilentError if is_silent else StateLostError
+        return kind(f"The policy server at {replica.url} {what}. If it is only slow, raise --policy-arg timeout.")
 
     def _as_chunk(self, actions: Any, is_chunk: bool) -> list[Any]:
         layout = self._acted
@@ -186,6 +194,16 @@ class RemotePolicy(ServedPolicy):
     def close(self) -> None:
         self._open.clear()
         self._replicas.close()
+
+
+def _in_brief(error: Exception) -> str:
+    return f"an error ({str(error).strip().splitlines()[-1]})"
+
+
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_has_nan, value.values() if isinstance(value, Mapping) else value))
+    return np.asarray(value).dtype.kind == "f" and bool(np.isnan(value).any())
 
 
 def _tupled(action: Any) -> Any:

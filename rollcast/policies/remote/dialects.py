@@ -105,7 +105,7 @@ class VlaEval:
 
     def _receive(self, kind: str, seconds: float | None = None) -> Any:
         data = self._connection.recv(seconds)
-        message = msgpack.unpackb(data, object_hook=_decode) if isinstance(data, bytes) else None
+        message = protocol.unpack(data, _decode) if isinstance(data, bytes) else None
         found = message.get("type") if isinstance(message, dict) else None
         if kind == "hello" and found != kind:
             raise SpokeFirstError

@@ -21,6 +21,11 @@ log = logging.getLogger("rollcast")
 MOST_FILES = 10_000
 MOST_CHARACTERS = 500  # a longer value is stored as its digest
 VARIES = "<differs for each connection>"
+# What vla-eval's servers always send, and openpi's for a robot.
+SAME_FOR_ANY_MODEL = (
+    *("harness_version", "protocol_version", "model_server", "capabilities"),
+    *("observation_params", "action_spec", "observation_spec", "reset_pose"),
+)
 Metadata = dict[str, Any]
 IF_SAME_MODEL = "If the model is the same, name the keys that may change in --policy-arg ignore_metadata=KEY,KEY."
 
@@ -83,6 +88,13 @@ def changed_keys(before: Metadata, now: Metadata, ignored: Collection[str] = ())
         for key in before | now
         if key not in ignored and before.get(key) not in (now.get(key), VARIES) and now.get(key) != VARIES
     ]
+
+
+def identifies_model(found: Metadata, ignored: Collection[str]) -> bool:
+    """Whether anything in it may tell one checkpoint from another."""
+    return any(
+        key not in (*SAME_FOR_ANY_MODEL, *ignored) and value not in (VARIES, None) for key, value in found.items()
+    )
 
 
 def describe_change(before: Metadata, now: Metadata, ignored: Collection[str] = ()) -> str:

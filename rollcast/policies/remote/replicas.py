@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -30,7 +31,9 @@ TOO_BUSY = (
     "Fewer --workers or --envs-per-worker would play as fast."
 )
 REPLICA_LOST = "The replica at {url} does not answer ({cause}). The others play its episodes until it is back."
-REPLICA_FAILED = "The replica at {url} answered with an error ({error}). The others play its episodes for a while."
+REPLICA_FAILED = "The replica at {url} answered with {what}, so it was set aside, and the others played its episodes."
+SILENT = "The policy server at {url} has answered nothing for {seconds:.0f} s."
+UNKNOWN_MODEL = "The server at {url} was down and is back, and its metadata does not show that it has the same model."
 
 
 @dataclass(eq=False)
@@ -41,6 +44,9 @@ class Replica:
     links: dict[int, Link] = field(default_factory=dict)  # by row
     kind: type[Dialect] | None = None
     is_lost: bool = False
+    has_greeted: bool = False
+    was_down: bool = False  # it refused a connection after that, so another process may have its address
+    is_set_aside: bool = False  # for its answers, and not for a lack of them
     next_check: float = 0.0
     latency: float = 0.0  # of its recent replies
     last_reply: float = -STALE_SECONDS
@@ -80,6 +86,8 @@ class Replicas:
         )
         self.expected: metadata.Metadata | None = None  # once it is set, a server with other metadata is refused
         self.of_row: dict[int, Replica] = {}  # for episodes in play
+        self.are_several, self.warnings = len(urls) > 1, list[str]()
+        self._silent_since = -math.inf  # the first time-out that no reply has followed
 
     def read_metadata(self) -> tuple[metadata.Metadata, list[str]]:
         """Gives the servers' metadata, and warnings. It is called before a run, so it raises if no server answers."""
@@ -115,10 +123,19 @@ class Replicas:
     def _connect(self, replica: Replica, seconds: float) -> Link:
         try:
             link = Link(replica.url, self._options, seconds, replica.kind)
-        except Exception:
+        except Exception as error:
             replica.kind = None  # another kind of server may take its place
+            is_known = replica.has_greeted or not self.are_several  # a lone one answered before the run began
+            replica.was_down |= isinstance(error, ConnectionRefusedError) and is_known
             raise
-        replica.kind = type(link.dialect)
+        if (
+            replica.was_down
+            and self.expected is not None
+            and not metadata.identifies_model(self.expected, self._ignored)
+        ):
+            link.close()
+            raise PolicyGoneError(f"{UNKNOWN_MODEL.format(url=replica.url)} If it has, continue with --resume.")
+        replica.kind, replica.has_greeted = type(link.dialect), True
         return link
 
     def assign(self, row: int, episode: int, rows_in_play: list[int]) -> None:
@@ -200,28 +217,48 @@ class Replicas:
             log.warning(REPLICA_LOST.format(url=replica.url, cause=cause))
         self._leave_out(replica, RECHECK_SECONDS)
 
-    def set_aside(self, replica: Replica, error: str) -> bool:
-        """It has answered with an error. Gives whether another is left, which may not have the same fault."""
+    def note_silence(self, replica: Replica) -> None:
+        """It takes connections, and answers nothing. If all are so for as long as a lost one may be, the run stops."""
+        now, last_reply = time.monotonic(), max(each.last_reply for each in self._all)
+        self._leave_out(replica, SET_ASIDE_SECONDS)
+        if self._silent_since < last_reply:
+            self._silent_since = now
+            log.warning(f"{SILENT.format(url=replica.url, seconds=self._timeout)} Its episodes start again.")
+        if now - self._silent_since >= self._reconnect_seconds and not self._has_another(replica):
+            raise PolicyGoneError(
+                f"{SILENT.format(url=self._urls, seconds=now - self._silent_since + self._timeout)} Start it again, "
+                "then continue with --resume. If it is only slow, raise --policy-arg timeout."
+            )
+
+    def set_aside(self, replica: Replica, what: str) -> bool:
+        """It has answered with an error or NaN. Gives whether another is left, which may not have the same fault."""
         if not self._has_another(replica):
+            for each in (each for each in self._all if each.is_set_aside):  # the episode may have been the cause
+                each.next_check = min(each.next_check, time.monotonic())
             return False
         if not replica.is_lost:
-            log.warning(REPLICA_FAILED.format(url=replica.url, error=error.strip().splitlines()[-1]))
+            self.warnings.append(REPLICA_FAILED.format(url=replica.url, what=what))
         self._leave_out(replica, SET_ASIDE_SECONDS)
+        replica.is_set_aside = True
         return True
 
     def _has_another(self, replica: Replica) -> bool:
         return any(each is not replica and not each.is_lost for each in self._all)
 
     def _leave_out(self, replica: Replica, seconds: float) -> None:
-        replica.is_lost, replica.next_check = True, time.monotonic() + seconds
+        replica.is_lost, replica.is_set_aside, replica.next_check = True, False, time.monotonic() + seconds
         for row in [row for row in replica.links if self.of_row.get(row) is not replica]:
             replica.close_link(row)
 
     def _check_in_the_background(self, replica: Replica) -> None:
         def check() -> None:
             with contextlib.suppress(Exception):
-                self._connect(replica, self._timeout).close()
-                replica.is_lost = False
+                try:
+                    self._connect(replica, self._timeout).close()
+                except PolicyGoneError:
+                    self.warnings.append(f"{UNKNOWN_MODEL.format(url=replica.url)} So it got no more episodes.")
+                    return
+                replica.is_lost = replica.is_set_aside = False
             replica.next_check = time.monotonic() + RECHECK_SECONDS
 
         if time.monotonic() > replica.next_check:

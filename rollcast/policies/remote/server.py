@@ -5,6 +5,7 @@ import contextlib
 import copy
 import hmac
 import logging
+import math
 import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable, Mapping
@@ -21,7 +22,7 @@ from websockets.http11 import Request, Response
 from rollcast.core.actions import is_misfit
 from rollcast.core.arrays import as_array, is_tensor
 from rollcast.core.errors import InputError, explain
-from rollcast.core.layout import Spaces
+from rollcast.core.layout import Spaces, leaves
 from rollcast.core.spaces import build_space
 from rollcast.policies.function import EpisodeFunctions
 from rollcast.policies.interface import Chunk
@@ -31,7 +32,7 @@ from rollcast.policies.remote.variables import VariablesByClient
 from rollcast.policies.signatures import problem_calling, wants_case
 from rollcast.policies.source import PolicySource
 
-MOST_SPACES = 8
+MOST_SPACES, SMALL_SPACE = 8, 2**20  # the latter in elements
 GATHER_SECONDS = 0.002  # the longest a request waits for others to join its batch
 _QUIET = logging.getLogger("rollcast.websockets")
 _QUIET.setLevel(logging.CRITICAL)
@@ -46,7 +47,14 @@ class _SpacesKey:
 
     @classmethod
     def of(cls, described: Any) -> "_SpacesKey":
-        return cls(protocol.pack(described), (build_space(described[0]), build_space(described[1])))
+        description, built = protocol.pack(described), (build_space(described[0]), build_space(described[1]))
+        # A few bytes can describe a space, such as a MultiBinary, whose every sample fills the memory.
+        if (
+            sum(math.prod(leaf.shape or ()) for each in built for _, leaf in leaves(each))
+            > len(description) + SMALL_SPACE
+        ):
+            raise InputError("The spaces are far larger than their description. Start the server with --env.")
+        return cls(description, built)
 
 
 class PolicyServer:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollcast.core.errors import InputError
+from rollcast.core.secrets import address_without_secrets
 from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.source import PolicySource
 from rollcast.usercode import Portable
@@ -24,4 +25,6 @@ def replica_urls(text: str) -> list[str]:
 def remote_source(url: str, args: Mapping[str, Any]) -> PolicySource:
     url = ",".join(replica_urls(url))
     sent = {"url": url, "api_key": os.environ.get(KEY_VARIABLE), **args}
-    return PolicySource(url, "", "rollcast.policies.remote.client:RemotePolicy", Portable(sent))
+    return PolicySource(
+        address_without_secrets(url), "", "rollcast.policies.remote.client:RemotePolicy", Portable(sent)
+    )

@@ -164,8 +164,8 @@ def test_dead_silent_and_failing_servers_get_clear_messages():
         run(Counter, url)
     never = threading.Event()
     with openpi_server(lambda request: {"actions": int(never.wait(60))}) as url:
-        with pytest.raises(rollcast.RunError, match=r"no answer in 0\.2 s"):
-            run(Counter, url, episodes=1, policy_args={"timeout": 0.2})
+        with pytest.raises(rollcast.RunError, match="has answered nothing"):
+            run(Counter, url, episodes=1, policy_args={"timeout": 0.2, "reconnect": 0})
         never.set()
 
 
@@ -235,7 +235,7 @@ def test_a_resume_may_change_how_it_connects_but_not_how_it_plays():
         assert run(Counter, url, policy_args={"reconnect": 600, "timeout": 5}, **again).episodes == 4
 
 
-def test_an_openpi_servers_metadata_is_compared_except_what_varies_or_is_ignored(caplog):
+def test_an_openpi_servers_metadata_is_compared_except_what_varies_or_is_ignored():
     metadata, count = {"pose": np.zeros(900), "raw": b"\xff", "nan": np.nan, "started": 1}, itertools.count()
     with openpi_server(lambda request: {"actions": 0}, lambda: metadata | {"connection": next(count)}) as url:
         run(Counter, url, episodes=2, out="a")
@@ -247,10 +247,7 @@ def test_an_openpi_servers_metadata_is_compared_except_what_varies_or_is_ignored
         metadata["pose"][450] = 1
         with pytest.raises(rollcast.InputError, match="its 'pose' was"):
             run(Counter, url, episodes=6, **again)
-    with openpi_server(lambda request: {"actions": 0}) as url:
-        for _ in range(2):
-            run(Counter, url, episodes=2, out="b", resume=True)
-    assert caplog.text.count("nothing shows that it still serves the same model") == 1
+        assert "its 'pose' was" in run(Counter, url, episodes=6, allow_changes=True, **again).warnings[0]
 
 
 @pytest.mark.parametrize("kind", ["stateless", "stateful", "respects_active"])

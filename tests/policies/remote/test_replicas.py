@@ -1,6 +1,9 @@
 import contextlib
+import itertools
+import sys
 import threading
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from helpers import ledger, rows, run
@@ -8,6 +11,7 @@ from servers import openpi_server
 from toys import Counter, by_step
 
 import rollcast
+from rollcast.policies.remote import link
 from rollcast.policies.remote.replicas import least_loaded
 
 
@@ -89,3 +93,54 @@ def test_a_slot_that_waits_holds_up_no_other():
     with openpi_server(infer) as url:
         summary = run(Counter, url, cases=[{"seed": 0, "episodes": 2}], env_args={"length": 10})
     assert (summary.episodes, summary.errors, others_finished.is_set()) == (2, 0, True)
+
+
+def test_a_replica_that_alone_answers_with_nan_is_set_aside_and_named():
+    with openpi_server(lambda _: {"actions": 0}) as sound, openpi_server(lambda _: {"actions": float("nan")}) as bad:
+        summary = run(Counter, f"{sound},{bad}", episodes=100)
+    assert ledger(summary) == ledger(run(Counter, lambda observation: 0, episodes=100))
+    assert [f"{bad} answered with NaN" in warning for warning in summary.warnings] == [True]
+
+
+def test_a_server_that_hangs_stops_the_run_and_costs_no_episode():
+    mended, requests = threading.Event(), itertools.count()
+    options = {"episodes": 60, "envs_per_worker": 4, "out": "a", "resume": True}
+    with openpi_server(lambda _: {"actions": 0 * (next(requests) < 100 or mended.wait())}) as url:
+        try:
+            with pytest.raises(rollcast.RunError, match="has answered nothing"):
+                run(Counter, url, policy_args={"timeout": 0.2, "reconnect": 1.5}, **options)
+        finally:
+            mended.set()
+        assert ledger(run(Counter, url, **options)) == ledger(run(Counter, lambda observation: 0, episodes=60))
+
+
+@pytest.mark.parametrize("metadata", [{}, {"reset_pose": [0]}, {"checkpoint": "a"}])
+def test_a_server_that_was_down_is_used_again_only_if_it_names_its_model(metadata, monkeypatch):
+    server, connect = contextlib.ExitStack(), link.connect
+    url = server.enter_context(openpi_server(lambda _: {"actions": 0}, lambda: metadata))
+
+    def restart_once_refused(*arguments, **keywords):
+        try:
+            return connect(*arguments, **keywords)
+        except ConnectionRefusedError:
+            server.enter_context(openpi_server(lambda _: {"actions": 0}, lambda: metadata, int(url.split(":")[2])))
+            raise
+
+    class Stopping(Counter):
+        def reset(self, *, seed=None, options=None):
+            if Path("a/monitor.csv").exists() and not Path("stopped").exists() and rows("a"):
+                Path("stopped").touch()
+                server.close()
+            return super().reset(seed=seed)
+
+    monkeypatch.setattr(link, "connect", restart_once_refused)
+    stops = pytest.raises(rollcast.RunError, match="was down and is back")
+    with server, contextlib.nullcontext() if "checkpoint" in metadata else stops:
+        assert run(Stopping, url, episodes=30, envs_per_worker=1, out="a").episodes == 30
+    assert Path("stopped").exists()
+
+
+def test_a_dropped_connection_is_no_reason_to_stop():
+    requests = itertools.count()
+    with openpi_server(lambda _: sys.exit() if next(requests) == 100 else {"actions": 0}) as url:
+        assert ledger(run(Counter, url, episodes=40)) == ledger(run(Counter, lambda observation: 0, episodes=40))
