@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from rollcast.actors.branching import BranchRequest, BranchSampler, Try
 from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.memory_watch import MemoryWatch
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.policy_building import build_policy, close_policy
@@ -52,6 +54,7 @@ class Actor:
         self._policy_key: object = None
         self._policy_has_weights = False
         self._clips: ClipRecorder | None = None
+        self._memory: MemoryWatch | None = None
         self._caught_up: EnvBatch | None = None  # the copy that the next sampler of a run in order goes on with
         self._replayer, self._prober = Replayer(self.stopping), Prober(config)
         self._closing = contextlib.ExitStack()
@@ -61,6 +64,7 @@ class Actor:
         """Called only on an actor that has a process of its own."""
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
         set_crash_handler(watchdog.crash)
+        self._memory = MemoryWatch()
 
     def set_group(self, spec: GroupSpec) -> None:
         """Sets the group that later calls sample or replay."""
@@ -88,9 +92,17 @@ class Actor:
         if request.jobs:
             sampler.submit(request.jobs)
         sampler.set_weights(weights)
+        # Replacing the one copy of a run in order would only replay its leak.
+        memory, budget = None if spec.group.in_order else self._memory, request.budget
+        if memory and request.output != "fragments":
+            budget = replace(budget, seconds=min(budget.seconds, memory.safe_seconds))
         with watchdog.watching():
-            sampler.sample(request.budget)
-            return sampler.flush()
+            if not (memory and memory.leaked):
+                sampler.sample(budget)
+            report, arrays = sampler.flush()
+        if memory:
+            memory.look(report, spec.group.width * len(self._samplers))
+        return replace(report, leaked_bytes=memory.leaked) if memory and memory.leaked else report, arrays
 
     def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler | BlockSampler:
         assert spec.policy and request.jobs, "the first request for a sampler brings jobs"
@@ -220,9 +232,10 @@ class Actor:
                     raise kind(f"Episode {job.episode} cannot be rebuilt. {explain(error)}") from None
         return results
 
-    def verify(self, jobs: list[ReplayJob]) -> list[Difference]:
+    def verify(self, jobs: list[ReplayJob], work: int | None = None) -> list[Difference]:
         """Gives the episodes that differ."""
         with watchdog.watching():
+            self._make_room_for_replay(work)
             found = (self._replayer.verify(self._spec, job, self._config.scoring) for job in jobs)
             return [difference for difference in found if difference]
 

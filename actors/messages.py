@@ -67,3 +67,4 @@ class SampleReport:
     longest: int  # the steps of the longest episode that is still in play
     next_indices: Array | None  # where each slot plays an endless series: the first index that it has not begun
     moments: dict[str, Moments] = field(default_factory=dict)  # for the normaliser
+    leaked_bytes: int = 0  # where the actor has leaked so much that it is to be replaced

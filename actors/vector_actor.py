@@ -18,11 +18,13 @@ from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, SampleReport
 from rollcast.actors.packed_infos import PackedInfos, pack_infos, pickled
+from rollcast.actors.probes.trial_episode import play_trial, replay_trial
 from rollcast.actors.sampler import Sampler
+from rollcast.actors.verification import Difference
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.jobs import Jobs
-from rollcast.core.records import UNKNOWN, Array
+from rollcast.core.records import UNKNOWN, Array, ReplayJob
 from rollcast.core.seeding import generator_state
 from rollcast.envs.headless import prepare_rendering
 from rollcast.usercode import Portable
@@ -50,6 +52,12 @@ class VectorActor:
 
     def start_watchdog(self, crash_log: Path) -> None:
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
+
+    def play_trial(self, spec: GroupSpec) -> ReplayJob | None:
+        return play_trial(spec, self._config.scoring)
+
+    def replay_trial(self, spec: GroupSpec, job: ReplayJob) -> Difference | None:
+        return replay_trial(spec, job, self._config.scoring)
 
     def build(self, spec: GroupSpec, slots: range) -> dict[str, Any]:
         """Builds the environments of these slots of the whole, and gives their metadata."""

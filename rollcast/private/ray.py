@@ -69,6 +69,12 @@ def without_dashboard() -> Iterator[None]:
         yield
 
 
+def forbid_automatic_start() -> None:
+    """After `ray.shutdown`, any late call would start a stock Ray, which contacts cloud metadata addresses."""
+    if hook := sys.modules.get("ray._private.auto_init_hook"):
+        vars(hook)["enable_auto_connect"] = False
+
+
 def raylet_pid() -> int:
     """Of the node that this program started. Ray tells no process ids."""
     return int(sys.modules["ray"]._private.worker._global_node.all_processes["raylet"][0].process.pid)

@@ -15,10 +15,11 @@ from rollcast.actors.messages import SampleReport, SampleRequest
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.ingest import Ingest
+from rollcast.rollout.node_check import NodeCheck
 from rollcast.rollout.pool import RESIZE_SECONDS, ActorPool, Worker
 from rollcast.rollout.videos import VideoScheduler
 from rollcast.rollout.weights import WeightStore
-from rollcast.runtime.supervisor import ActorDiedError, Pending
+from rollcast.runtime.supervisor import ActorDiedError, ActorLeakedError, Pending
 from rollcast.runtime.tasks import Signal
 
 _WORK_NUMBERS = itertools.count()
@@ -60,7 +61,7 @@ class Work(ABC):
         """The worker has a new actor, which has no jobs. `request` is None if the old one died in a replay."""
 
 
-async def dispatch(work: Work, videos: VideoScheduler, auditor: Auditor) -> None:
+async def dispatch(work: Work, videos: VideoScheduler, auditor: Auditor, nodes: NodeCheck) -> None:
     def claim_replay(worker: Worker) -> Callable[[], Awaitable[None]] | None:
         if not work.allows_replays:
             return None
@@ -83,7 +84,7 @@ async def dispatch(work: Work, videos: VideoScheduler, auditor: Auditor) -> None
                     await work.prepare(worker, request)
                     calls.append((request, *worker.submit_pair(Actor.sample, request)))
                 if calls:
-                    await _receive(work, worker, *calls[0])
+                    await _receive(work, nodes, worker, *calls[0])
                     calls.popleft()
                 elif replay:
                     await replay()
@@ -102,13 +103,23 @@ async def dispatch(work: Work, videos: VideoScheduler, auditor: Auditor) -> None
 
 
 async def _receive(
-    work: Work, worker: Worker, request: SampleRequest, pending: Pending[SampleReport], pending_arrays: Pending[Any]
+    work: Work,
+    nodes: NodeCheck,
+    worker: Worker,
+    request: SampleRequest,
+    pending: Pending[SampleReport],
+    pending_arrays: Pending[Any],
 ) -> None:
     report, arrays = await worker.get(pending), pending_arrays.ref
     if work.feed and not work.feed.by_reference:  # before they are recorded, or they could be lost with their node
         arrays = await worker.get(pending_arrays)
+    if work.allows_replays:
+        await nodes.admit(worker, request, report)
     await work.ingest.note_progress({worker.number: report})
     await work.on_report(worker.number, request, report, arrays)
+    if report.leaked_bytes and not work.is_done:
+        await worker.renew()
+        raise ActorLeakedError(report.leaked_bytes)
 
 
 async def _wait_for_change(work: Work) -> None:

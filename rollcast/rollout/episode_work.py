@@ -92,6 +92,8 @@ class EpisodeWork(Work):
 
     async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
         await self.ingest.refuse_misfits(worker, request.group, report.faults)
+        if report.leaked_bytes:  # they may have lacked memory, and are handed out again with its other episodes
+            report = replace(report, faults=[])
         lost = [fault for fault in report.faults if fault.transient or fault.lost_its_copy]
         if lost := lost if request.group in self._in_order else []:
             report = _before(report, lost[0].index)
@@ -118,7 +120,9 @@ class EpisodeWork(Work):
         scheduler, worker.deaths_in_a_row = self._scheduler, 0  # the scheduler limits how often an episode may kill
         self._copies.lose(worker.number, str(death))
         if not scheduler.is_alone(worker.number):
-            log.warning(f"Worker {worker.number} died. It is replaced, and its episodes are handed out again.")
+            log.warning(
+                f"Worker {worker.number} {death.in_brief}. It is replaced, and its episodes are handed out again."
+            )
         blame = BLAME_WITH_TRACEBACK if death.crash_log else BLAME_WITHOUT_TRACEBACK
         if request is None or death.crash_log is None:  # it died in a replay, or with its node
             blame = 0

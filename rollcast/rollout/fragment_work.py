@@ -10,19 +10,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollcast.actors.messages import Budget, SampleReport, SampleRequest
-from rollcast.core.errors import RunError
+from rollcast.core.errors import InputError, RunError
 from rollcast.core.groups import Group
 from rollcast.core.jobs import UNLIMITED, Jobs
+from rollcast.core.layout import Layout, Spaces
+from rollcast.core.settings import MOST_SLOTS
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.learner.feed_item import FeedItem
 from rollcast.rollout.dispatch import Work
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.pool import GIVING_UP, ActorPool, Worker
 from rollcast.rollout.weights import WeightStore
+from rollcast.runtime.machine import Memory
 from rollcast.runtime.supervisor import MOST_DEATHS_IN_A_ROW, ActorDiedError
 
 log = logging.getLogger("rollcast")
 MOST_AHEAD = 2  # fragments that a shard may be ahead of the slowest
+STEP_BYTES, LEAST_COPIES = 32, 2  # a step's reward, flags and numbers; a fragment as it is played, and as it is given
 
 
 def shard_width(group: Group, batch: int) -> int:
@@ -33,6 +37,17 @@ def shard_width(group: Group, batch: int) -> int:
             f"The batch must be a multiple of the vector environment's {group.width} environments, not {batch}."
         )
     return width
+
+
+def check_fragments_fit(spaces: Spaces, group: Group, length: int, batch: int) -> None:
+    if batch > MOST_SLOTS and not (group.traits.is_vector_env or group.traits.is_jax_env):
+        raise InputError(f"A batch of {batch:,} needs as many environments, and the most is {MOST_SLOTS:,}. Lower it.")
+    size, memory = length * batch * (sum(Layout(space).row_bytes for space in spaces) + STEP_BYTES), Memory().total
+    if size * LEAST_COPIES > memory:
+        raise InputError(
+            f"One fragment of {length:,} steps in {batch:,} slots takes {size / 2**30:,.1f} GB. Several are held at "
+            f"once, and this machine has {memory / 2**30:.0f} GB of memory. Lower the length or the batch."
+        )
 
 
 @dataclass
@@ -115,7 +130,7 @@ class FragmentWork(Work):
                 raise RunError(f"{GIVING_UP} {death}")
             if shard.deaths_in_a_row > 1:  # one of its next episodes may be the cause, so they are skipped
                 shard.series = shard.series.starting_at(shard.series.indices + shard.series.stride)
-        log.warning(f"Worker {worker.number} died. It is replaced, and its slots begin new episodes.")
+        log.warning(f"Worker {worker.number} {death.in_brief}. It is replaced, and its slots begin new episodes.")
         for shard in self._shards:
             if shard.worker == worker.number:
                 shard.worker, shard.is_on_worker = None, False

@@ -42,7 +42,13 @@ class RecorderClient:
         self._answered = Signal()
 
     def open(self, folder: Path, settings: Settings) -> None:
-        self._actor.configure(Recorder.open, folder, settings.plain())
+        self._opening = folder, settings.plain()
+        self._actor.configure(Recorder.open, *self._opening)
+
+    def move_to(self, backend: Backend) -> None:
+        """For when the recorder's own back end is lost."""
+        self._actor = SupervisedActor(backend, Recorder, (), Needs(beside_caller=True), GIVING_UP)
+        self._actor.configure(Recorder.open, *self._opening)
 
     async def call(self, method: Callable[Concatenate[Recorder, P], T], /, *args: P.args, **keywords: P.kwargs) -> T:
         while True:

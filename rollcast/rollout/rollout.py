@@ -26,7 +26,9 @@ from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, check_weights_by_pattern, snapshot
 from rollcast.recording.summary import Summary
 from rollcast.rollout.evaluator import Evaluator
+from rollcast.rollout.fragment_work import check_fragments_fit
 from rollcast.rollout.learner_client import feed_learner
+from rollcast.rollout.numbering import PLAIN_GROUP
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import play_episodes, play_fragments, play_generation
 from rollcast.rollout.session import Session
@@ -156,6 +158,7 @@ class Rollout:
             raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
         if self._session.settings.env.in_order:
             raise InputError("Fragments come from several copies side by side. Leave out in_order, or use episodes().")
+        check_fragments_fit(self._open_session.spaces, self._session.pool.specs[PLAIN_GROUP].group, *sizes)
         return self._stream(lambda feed: play_fragments(self._session, *sizes, count, feed))
 
     def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:

@@ -68,9 +68,8 @@ async def play_rounds(session: Session, groups: list[int], rounds: int) -> None:
 
 
 async def _play(session: Session, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
-    await dispatch(
-        EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal), session.videos, session.auditor
-    )
+    work = EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal)
+    await dispatch(work, session.videos, session.auditor, session.nodes)
     session.stats.seems_endless = False
 
 
@@ -80,7 +79,7 @@ async def play_fragments(session: Session, length: int, batch: int, count: int |
         session.stats.wanted_steps = count and session.stats.steps + count * length * batch
         series = await session.registry.series(batch, shard_width(session.pool.specs[PLAIN_GROUP].group, batch))
         work = FragmentWork(session.pool, session.ingest, session.weights, feed, series, length, count)
-        await dispatch(work, session.videos, session.auditor)
+        await dispatch(work, session.videos, session.auditor, session.nodes)
 
 
 async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed | None) -> list[Span]:

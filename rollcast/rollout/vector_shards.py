@@ -10,8 +10,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.vector_actor import VectorActor
-from rollcast.core.errors import RollcastError, RunError
+from rollcast.actors.verification import Difference
+from rollcast.core.errors import InputError, RollcastError, RunError
 from rollcast.core.jobs import Jobs
+from rollcast.core.records import ReplayJob
+from rollcast.rollout.node_check import other_task_message
 from rollcast.rollout.pool import GIVING_UP, needs_of
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.session import Session
@@ -63,7 +66,31 @@ class VectorShards(list[VectorShard]):
             actor = SupervisedActor(backend, VectorActor, args, needs, GIVING_UP, number)
             self.append(VectorShard(actor, range(number * size // count, (number + 1) * size // count)))
         self.session.close_later(self.close)
+        if backend.elastic and not spec.group.traits.caveat:
+            await self._check_nodes()
         self.metadata = (await asyncio.gather(*map(self._build_envs, self)))[0]
+
+    async def _check_nodes(self) -> None:
+        """The caller gets each step at once, so the nodes are compared before the first."""
+        await asyncio.gather(*(shard.actor.ready() for shard in self))
+        first, *others = {shard.actor.handle.node: shard.actor for shard in self}.values()
+
+        async def changes(actor: SupervisedActor[VectorActor], job: ReplayJob) -> Difference | None:
+            with contextlib.suppress(ActorDiedError, InputError):  # building tells of those
+                difference = await actor.call(VectorActor.replay_trial, self._spec, job)
+                return difference if difference and difference.cause == "change" else None
+            return None
+
+        job = None
+        with contextlib.suppress(ActorDiedError, InputError):
+            job = await first.call(VectorActor.play_trial, self._spec) if others else None
+        if job and not await changes(first, job):
+            for actor, difference in zip(
+                others, await asyncio.gather(*(changes(each, job) for each in others)), strict=True
+            ):
+                if difference:
+                    nodes = actor.handle.node, first.handle.node
+                    raise InputError(await other_task_message(self.session.pool.backend, *nodes, difference))
 
     async def _build_envs(self, shard: VectorShard) -> dict[str, Any]:
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rollcast.core.errors import RunError
+from rollcast.core.secrets import Scrubber
 from rollcast.runtime.machine import available_cores
 
 Ref = Any  # a value that may not be ready, or not here. As an argument of a call, it arrives as the value.
@@ -15,6 +16,10 @@ Ref = Any  # a value that may not be ready, or not here. As an argument of a cal
 
 class LostError(Exception):
     """An actor's process or node is gone."""
+
+
+class OutOfMemoryError(LostError):
+    """Ray has ended an actor's process, because its node's memory ran low."""
 
 
 class LostValueError(RunError):
@@ -78,6 +83,7 @@ class Backend(ABC):
 
     is_in_process = False
     elastic = False  # whether nodes can come and go
+    is_lost = False  # Ray's head has gone, and all actors with it
     cores = available_cores()  # of the caller's machine
 
     @abstractmethod
@@ -107,7 +113,11 @@ class Backend(ABC):
         """Shows what the actors print, until it is cancelled. In this process, that needs no help."""
         return
 
-    def keep_output_in(self, folder: Path) -> None:
+    async def watch_head(self) -> None:
+        """Raises RunError once the back end `is_lost`."""
+        return
+
+    def keep_output_in(self, folder: Path, scrubber: Scrubber) -> None:
         return
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What this machine allows: how many cores, and where sockets fit."""
+"""What this machine allows: how many cores, how much memory, and where sockets fit."""
 
 import contextlib
 import os
@@ -7,6 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 LONGEST_SOCKET_FOLDER = 30  # a Unix socket's path has at most 103 bytes, of which Ray needs about 70
 
 
@@ -17,23 +20,55 @@ def available_cores() -> int:
     if slurm.isdecimal():
         limits.append(int(slurm))
     if sys.platform == "linux":
-        limits += cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+        limits += cgroup_quotas()
     return max(1, min(limits))
 
 
-def cgroup_quotas(membership: Path, root: Path) -> Iterator[int]:
-    """In whole cores, for the process's cgroup and those above it, in version 1 or 2."""
+def _cgroups(membership: Path, root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
+    """The folders of the process's cgroup and of those above it, each with whether it is of version 1."""
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(path.lstrip("/"))
-        for folder in (root / controllers / each for each in (group, *group.parents)):
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from ((root / controllers / each, bool(controllers)) for each in (group, *group.parents))
+
+
+def cgroup_quotas(membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> Iterator[int]:
+    """In whole cores."""
+    for folder, is_first_version in _cgroups(membership, root, "cpu"):
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_first_version else ("cpu.max",)
+        with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+            if quota > 0:
+                yield quota // period
+
+
+class Memory:
+    """The memory that this machine's processes may use, within this one's cgroups, in bytes."""
+
+    def __init__(self, membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> None:
+        self.total, self._statistics = psutil.virtual_memory().total, None
+        for folder, is_first_version in _cgroups(membership, root, "memory"):
             with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                if quota > 0:
-                    yield quota // period
+                limit = int((folder / ("memory.limit_in_bytes" if is_first_version else "memory.max")).read_text())
+                if limit < self.total:
+                    self.total, self._statistics = limit, folder / "memory.stat"
+
+    def free(self) -> int:
+        """Cached files count as free."""
+        free = psutil.virtual_memory().available
+        if self._statistics:
+            counts = dict(line.split() for line in self._statistics.read_text().splitlines())
+            used = sum(int(counts.get(name, 0)) for name in ("anon", "shmem", "total_rss", "total_shmem"))
+            free = min(free, self.total - used)
+        return int(free)
+
+
+def out_of_memory_kills() -> int:
+    """How many processes Linux has ended for that reason since it started."""
+    with contextlib.suppress(OSError, KeyError):
+        return int(dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())["oom_kill"])
+    return 0
 
 
 def folder_for_sockets(wanted: str | None = None) -> str:

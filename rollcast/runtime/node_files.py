@@ -6,8 +6,11 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from rollcast.runtime.machine import out_of_memory_kills
+
 MOST_READ_BYTES = 2**20  # of more output than this between two reads, the middle is left out
 MOST_FILE_BYTES = 2**23
+OUT_OF_MEMORY = "Out of memory"  # in place of a crash log
 
 
 class Output(NamedTuple):
@@ -23,6 +26,15 @@ def output_file(name: str) -> Path:
 
 def crash_log_file(name: str) -> Path:
     return Path(tempfile.gettempdir(), f"rollcast-{name}.fault")
+
+
+def _kills_file(name: str) -> Path:
+    return Path(tempfile.gettempdir(), f"rollcast-{name}.kills")
+
+
+def note_memory_kills(name: str) -> None:
+    """At an actor's start. If the count has risen when it dies with no word, the system has likely ended it."""
+    _kills_file(name).write_text(str(out_of_memory_kills()))
 
 
 def redirect_output(name: str) -> None:
@@ -45,7 +57,10 @@ class NodeFiles:
         output, crash_log = _read_output(name, offset), ""
         with contextlib.suppress(OSError):
             crash_log = crash_log_file(name).read_text(errors="replace")
-        for path in (output_file(name), crash_log_file(name)):
+        with contextlib.suppress(OSError, ValueError):
+            if not crash_log and out_of_memory_kills() > int(_kills_file(name).read_text()):
+                crash_log = OUT_OF_MEMORY
+        for path in (output_file(name), crash_log_file(name), _kills_file(name)):
             with contextlib.suppress(OSError):
                 path.unlink()
         return output, crash_log

@@ -1,7 +1,7 @@
 """Watches one actor from a process of its own: it ends an actor that is frozen, and then all that the actor started.
 
 A simulator's child holds the actor's sockets open, so Ray would not see the actor's death while that child lives.
-This file is run as a script, and imports nothing of Rollcast's.
+This file is run as a script, and imports nothing of Rollcast's until the actor has ended.
 """
 
 import contextlib
@@ -73,3 +73,6 @@ if __name__ == "__main__":
     with contextlib.suppress(psutil.NoSuchProcess):
         _wait_for_end(psutil.Process(int(sys.argv[1])), float(sys.argv[3]))
     _end_children(int(sys.argv[1]), sys.argv[2])
+    from rollcast.runtime.mirror import remove_unused
+
+    remove_unused()  # where the caller was killed, no other process is left to do it

@@ -6,24 +6,39 @@ import functools
 import os
 import secrets
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollcast.core.errors import InputError, RollcastError, RunError, explain
-from rollcast.runtime import shipping
+from rollcast.core.secrets import Scrubber
+from rollcast.runtime import mirror, shipping
 from rollcast.runtime.actor_logs import ActorLogs
-from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, LostError, LostValueError, Needs, Ref
+from rollcast.runtime.backend import (
+    Backend,
+    CallChannel,
+    Channel,
+    Handle,
+    LostError,
+    LostValueError,
+    Needs,
+    OutOfMemoryError,
+    Ref,
+)
+from rollcast.runtime.head_watch import HeadWatch
 from rollcast.runtime.ray_host import CallerContext, Host
 from rollcast.runtime.ray_output import RayOutput
-from rollcast.runtime.ray_start import USUAL_PRIORITY
+from rollcast.runtime.ray_start import USUAL_PRIORITY, disconnect
 from rollcast.runtime.socket_channel import SocketChannel
 
-CLOSING_SECONDS = 3
+CLOSING_SECONDS, WATCH_SECONDS = 3, 0.5
+HEAD_LOST = "Ray's head is gone, and the workers with it. What was recorded is kept: start Ray again, then --resume."
 LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
 _NODES: Any = ray.nodes
 _HOST: Any = ray.remote(Host)
@@ -40,7 +55,8 @@ def _own_errors() -> Iterator[None]:
             raise LostValueError(f"Data that an actor needs was lost with a node:\n{error.cause}") from None
         raise RunError(f"An actor failed:\n{error}") from None
     except LOSSES as error:
-        raise LostError(str(error)) from None
+        lacked_memory = isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error)
+        raise (OutOfMemoryError if lacked_memory else LostError)(str(error)) from None
     except ray.exceptions.RayError as error:
         raise RunError(f"Ray failed: {explain(error)}") from None
 
@@ -56,7 +72,7 @@ class RayHandle(Handle):
             needs,
             pickled_factory,
         )
-        self._node_ref, self.node = actor.node.remote(), None
+        self._place_ref, self.node = actor.place.remote(), None
         # On a cluster, what it needs depends on where it lands.
         self._built = self._build(None) if needs.beside_caller or not backend.elastic else None
         self._methods: dict[int, Any] = {}
@@ -69,10 +85,12 @@ class RayHandle(Handle):
         caller_context, threads = self._backend.caller_context, max(1, int(self._needs.cpus), self._needs.threads)
         if files is not None:
             # The variables may hold secrets, and describe another machine.
-            caller_context = replace(caller_context, variables={})
+            caller_context = replace(caller_context, variables=self._backend.sent_variables)
         return self._actor.build.remote(caller_context, threads, self._pickled_factory, files)
 
     def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
+        if self._backend.is_lost:
+            raise RunError(HEAD_LOST)
         if returns not in self._methods:
             self._methods[returns] = self._actor.call.options(num_returns=returns)
         refs = self._methods[returns].remote(method, *args)
@@ -91,16 +109,23 @@ class RayHandle(Handle):
         return CallChannel(lambda method, *args: self.call(method, *args)[0], _own_errors()(ray.get))
 
     async def ready(self) -> None:
-        self.node = await self.get(self._node_ref)
+        self.node, process = await self.get(self._place_ref)
+        if self._needs.beside_caller:
+            with contextlib.suppress(psutil.Error):  # such as where the actor has a container of its own
+                if (found := psutil.Process(process[0])).create_time() == process[1]:
+                    self._backend.beside_caller.append(found)
         self._backend.output.locate(self._name, self.node)
         self._built = self._built or self._build(self._backend.files if self._is_remote else None)
         await self.get(self._built)
 
     async def crash_log(self) -> str | None:
+        self._backend.check_head()
         ray.kill(self._actor)  # one that was only cut off must not come back
         return await self._backend.output.finish(self._name)
 
     async def close(self) -> None:
+        if self._backend.is_lost:
+            return
         if self.node is not None:
             with contextlib.suppress(LostError, RollcastError, TimeoutError):
                 await asyncio.wait_for(self.ask("close"), CLOSING_SECONDS)
@@ -111,7 +136,13 @@ class RayHandle(Handle):
 class RayBackend(Backend):
     """Starts actors on the Ray that this program is connected to."""
 
-    def __init__(self, embedded: bool, named_files: list[Path], hang_timeout: float) -> None:
+    def __init__(
+        self, embedded: bool, named_files: list[Path], hang_timeout: float, sent_variables: dict[str, str]
+    ) -> None:
+        """`sent_variables` are the only ones that other nodes get."""
+        self.sent_variables, self._head = sent_variables, HeadWatch()
+        self._disconnecting: Future[None] | None = None
+        self.beside_caller: list[psutil.Process] = []  # the actors that write to the run folder
         self.elastic = not embedded
         self.caller_context = CallerContext.here()
         self._named_files, self._hang_timeout = named_files, hang_timeout
@@ -121,12 +152,34 @@ class RayBackend(Backend):
     async def relay_output(self) -> None:
         await self.output.relay()
 
-    def keep_output_in(self, folder: Path) -> None:
-        self._logs.write_to(folder)
+    async def watch_head(self) -> None:
+        while True:
+            self.is_lost |= await asyncio.to_thread(self._head.has_lost_head)
+            self._check_not_lost()
+            await asyncio.sleep(WATCH_SECONDS)
+
+    def check_head(self) -> None:
+        """Before a call that needs this node's Ray process."""
+        self.is_lost = self.is_lost or self._head.has_lost_own_node()
+        self._check_not_lost()
+
+    def _check_not_lost(self) -> None:
+        self.is_lost |= not ray.is_initialized()  # another run of this program has seen it first
+        if self.is_lost:
+            while self.beside_caller:  # a recorder in this process is to take over
+                with contextlib.suppress(psutil.Error):
+                    self.beside_caller.pop().kill()
+            self._disconnecting = self._disconnecting or disconnect()
+            raise RunError(HEAD_LOST)
+
+    def keep_output_in(self, folder: Path, scrubber: Scrubber) -> None:
+        self._logs.write_to(folder, scrubber)
 
     async def close(self) -> None:
-        self.output.close()
+        self.output.close(is_ray_up=not self.is_lost)
         self._logs.close()
+        if self._disconnecting:
+            await asyncio.wrap_future(self._disconnecting)
 
     def has_gpu(self) -> bool:
         return bool(ray.cluster_resources().get("GPU"))
@@ -135,12 +188,13 @@ class RayBackend(Backend):
     def files(self) -> Ref:
         files = shipping.choose_files(self._named_files)
         self._logs.keep("sent files", b"".join(os.fsencode(path) + b"\n" for path in files))
-        return ray.put(shipping.pack(files))
+        return ray.put(mirror.pack(files))
 
     def nodes(self) -> dict[str, str]:
         return {node["NodeID"]: node["NodeManagerAddress"] for node in _NODES() if node["Alive"]}
 
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
+        self.check_head()
         node = self.caller_context.node if needs.beside_caller else needs.node
         name = secrets.token_hex(8)
         self.output.follow(name, label)
@@ -155,6 +209,7 @@ class RayBackend(Backend):
         return RayHandle(self, actor, name, needs, cloudpickle.dumps((factory, args)))
 
     def put(self, value: Any) -> Ref:
+        self.check_head()
         try:
             return ray.put(value)
         except TypeError as error:  # Ray's wrapping of whatever pickling raised

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import psutil
 import ray
 
 from rollcast import usercode
 from rollcast.core.errors import explain
-from rollcast.runtime import process_monitor, shipping
-from rollcast.runtime.node_files import crash_log_file, redirect_output
+from rollcast.runtime import mirror, process_monitor
+from rollcast.runtime.node_files import crash_log_file, note_memory_kills, redirect_output
 from rollcast.runtime.socket_channel import ChannelServer
 from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
 
@@ -50,13 +51,12 @@ class CallerContext:
         return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables, levels)
 
     def enter(self, files: bytes | None) -> None:
+        os.environ.update(self.variables)
         if files is None:
-            os.environ.update(self.variables)
             folder, path = Path(self.folder), list(self.path)
         else:
-            mirror = shipping.unpack(files)
-            usercode.use_mirror(mirror)
-            folder, *entries = (mirror / entry.lstrip("/") for entry in (self.folder, *self.path))
+            usercode.use_mirror(root := mirror.unpack(files))
+            folder, *entries = (root / entry.lstrip("/") for entry in (self.folder, *self.path))
             folder.mkdir(parents=True, exist_ok=True)
             path = [str(entry) for entry in entries if entry.exists()]
         os.chdir(folder)
@@ -86,11 +86,13 @@ class Host:
     def __init__(self, name: str, frozen_seconds: float) -> None:
         self._name = name
         redirect_output(name)
+        note_memory_kills(name)
         _set_up_glibc()
         process_monitor.start(name, frozen_seconds)
 
-    def node(self) -> str:
-        return node_id()
+    def place(self) -> tuple[str, tuple[int, float]]:
+        """Its node, and its process's id and start."""
+        return node_id(), (os.getpid(), psutil.Process().create_time())
 
     def build(self, caller_context: CallerContext, threads: int, pickled_factory: bytes, files: bytes | None) -> None:
         caller_context.enter(files)
@@ -102,8 +104,8 @@ class Host:
             self._object.start_watchdog(crash_log_file(self._name))
 
     def call(self, method: str, *args: Any) -> Any:
-        if method == "close" and not hasattr(self._object, method):
-            return None
+        if method == "close":
+            return self._close()
         try:
             with self._limit():
                 return getattr(self._object, method)(*args)
@@ -112,6 +114,12 @@ class Host:
             if not innermost.f_globals.get("__name__", "").startswith("ray."):  # its own way to stop on SIGTERM
                 crash_log_file(self._name).write_text(explain(error))
             raise
+
+    def _close(self) -> None:
+        try:
+            getattr(self._object, "close", object)()
+        finally:
+            mirror.leave()
 
     def listen(self) -> str:
         self._channel_server = ChannelServer()

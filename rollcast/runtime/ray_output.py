@@ -83,10 +83,10 @@ class RayOutput:
         self._logs.add(actor.label, output.data, is_last=True)
         return str(crash_log) if actor.node else None
 
-    def close(self) -> None:
+    def close(self, is_ray_up: bool) -> None:
         for name, actor in self._actors.items():  # any whose replacement was interrupted
             if actor.node not in self._readers:
                 self._logs.add(actor.label, NodeFiles().take(name, actor.offset)[0].data, is_last=True)
         self._actors.clear()
-        for reader in self._readers.values():
+        for reader in self._readers.values() if is_ray_up else ():
             ray.kill(reader)

@@ -16,12 +16,13 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, RunError
 from rollcast.private.av import keeping_scalers
 from rollcast.private.ray import (
     NEWEST_TESTED,
     OLDEST_TESTED,
     UntestedRayError,
+    forbid_automatic_start,
     quiet_driver,
     raylet_pid,
     without_dashboard,
@@ -65,6 +66,21 @@ def connect(address: str | None) -> Future[bool]:
     return _Starter.serial.submit(lambda: _connect(address))
 
 
+def disconnect() -> Future[None]:
+    """From a Ray whose head is gone, which would otherwise end this program a minute later."""
+    assert _Starter.serial
+    forbid_automatic_start()
+    return _Starter.serial.submit(sys.modules["ray"].shutdown)
+
+
+def is_on_this_machine(address: str | None) -> bool:
+    """Whether the actors will be on the embedded Ray."""
+    ray = sys.modules.get("ray")
+    if ray and ray.is_initialized():
+        return bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
+    return address in (None, "", "local")
+
+
 def _connect(address: str | None) -> bool:
     import ray
 
@@ -102,6 +118,8 @@ def _join(address: str) -> None:
         if versions := re.search(r"(?s)Version mismatch.*?Ray: (\S+)\s+Python: (\S+)", str(error)):
             advice = f"Use the cluster's Python {versions[2]}, and its Ray: pip install ray=={versions[1]}"
         raise InputError(f"No Ray cluster could be joined at {address} ({error}). {advice}") from None
+    except Exception as error:  # Ray has no class for its time-outs
+        raise RunError(f"The Ray cluster at {address} did not let this program join ({error}). Try again.") from None
 
 
 def _start_embedded() -> None:
@@ -127,6 +145,12 @@ def _start_embedded() -> None:
             f"Rollcast cannot start Ray {ray.__version__} without the risk that it contacts cloud metadata addresses. "
             f'The releases from {oldest} to {newest} work: pip install --force-reinstall --no-deps "ray=={newest}.*". '
             "With this one, use --workers 0, or join a cluster with --address."
+        ) from None
+    except Exception as error:  # Ray has no class for its time-outs
+        ray.shutdown()
+        raise RunError(
+            f"Ray did not start ({str(error).strip().partition('. ')[0]}). A busy machine or a slow temporary folder "
+            "can cause that. Try again, set RAY_TMPDIR to a local folder, or use --workers 0, which needs no Ray."
         ) from None
 
 

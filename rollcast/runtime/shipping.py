@@ -1,18 +1,13 @@
-"""Takes the user's files to nodes that do not share the caller's disk."""
+"""Chooses the user's files for nodes that do not share the caller's disk."""
 
 import fnmatch
-import hashlib
-import io
 import logging
 import os
 import re
-import shutil
-import tempfile
-import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from rollcast.core.errors import MIRROR_PREFIX, first_few
+from rollcast.core.errors import first_few
 from rollcast.usercode import own_module_files
 
 log = logging.getLogger("rollcast")
@@ -57,20 +52,30 @@ HOME_NOT_SENT = (
 
 
 def _files_under(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
-    """Links are followed, but not in a circle or to a home folder. What is hidden or cannot go is `passed_over`."""
+    """Links are followed, but not in a circle, or out of the project. What does not go is `passed_over`."""
+    bounds = _bounds_of_links(folder)
     above = {str(folder): {folder.resolve()}}
     for parent, folders, names in os.walk(folder, followlinks=True):
         inside, is_wanted = above.pop(parent), {name: _is_sendable(name) for name in (*folders, *names)}
+        for name in (name for name in is_wanted if os.path.islink(os.path.join(parent, name))):
+            is_wanted[name] &= any(map(Path(os.path.realpath(Path(parent, name))).is_relative_to, bounds))
         for name in folders:
             path = Path(parent, name)
             is_source = not any(os.path.exists(path / marker) for marker in NOT_SOURCES)
             is_new = not any(each.is_relative_to(path.resolve()) for each in inside)
-            is_wanted[name] &= is_source and is_new and not (path.is_symlink() and _is_home(path))
+            is_wanted[name] &= is_source and is_new
             above[os.path.join(parent, name)] = inside | {path.resolve()}
         passed_over += [Path(parent, name) for name in sorted(is_wanted) if not is_wanted[name] and name != CACHE]
         folders[:] = [name for name in sorted(folders) if is_wanted[name]]
         paths = (Path(parent, name) for name in sorted(names) if is_wanted[name])
         yield from (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+
+
+def _bounds_of_links(folder: Path) -> list[Path]:
+    """The files of a model in Hugging Face's cache are all links to its `blobs`."""
+    real = folder.resolve()
+    blobs = [each.with_name("blobs") for each in real.parents if each.name == "snapshots"]
+    return [each for each in (real, Path.cwd(), *blobs) if not _is_home(each)]
 
 
 def _is_sendable(name: str) -> bool:
@@ -117,7 +122,7 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
         log.warning(
             f"Not sent to the other nodes, from the folders that you named: {_some(lacking)}. Name each to send it."
         )
-    for count, path in enumerate(other_files(nearby_folders, [])):
+    for count, path in enumerate(other_files(nearby_folders, nearby_lacking := list[Path]())):
         if (size := path.stat().st_size) <= LARGEST_FILE:
             if (room := room - size) < 0 or count > MOST_FILES:
                 log.warning(f"The working folder is too large to send whole: other nodes lack {path} and later files.")
@@ -125,6 +130,10 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
             chosen.add(path)
         else:
             too_large.append(path)
+    if links := [
+        path for path in nearby_lacking if path.is_symlink() and _is_sendable(path.name) and path not in named
+    ]:
+        log.warning(f"Not sent to the other nodes, since they are links: {_some(links)}. Name each to send it.")
     if too_large:
         log.warning(
             f"Not sent to the other nodes, since they are over {LARGEST_FILE >> 20} MB: {_some(too_large)}. "
@@ -145,27 +154,3 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
 def _some(paths: Collection[Path]) -> str:
     names = [str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths]
     return first_few(names, MOST_LISTED)
-
-
-def pack(files: list[Path]) -> bytes:
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", strict_timestamps=False) as archive:
-        for path in files:
-            archive.write(path, path.relative_to(path.anchor))
-    return data.getvalue()
-
-
-def unpack(data: bytes) -> Path:
-    """The folder that mirrors the caller's file system. A node's actors share it."""
-    digest = hashlib.sha256(bytes(Path.home()) + data).hexdigest()  # each user has a mirror of their own
-    mirror = Path(tempfile.gettempdir(), MIRROR_PREFIX + digest[:24])
-    if not mirror.exists():
-        partial = tempfile.mkdtemp(prefix=MIRROR_PREFIX)
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            for member in archive.infolist():
-                os.chmod(archive.extract(member, partial), member.external_attr >> 16 & 0o700)
-        try:
-            os.rename(partial, mirror)
-        except OSError:  # a neighbour was first
-            shutil.rmtree(partial)
-    return mirror

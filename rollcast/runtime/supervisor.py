@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from rollcast.core.errors import RunError
-from rollcast.runtime.backend import Backend, Handle, LostError, Needs, Ref
+from rollcast.runtime.backend import Backend, Handle, LostError, Needs, OutOfMemoryError, Ref
+from rollcast.runtime.node_files import OUT_OF_MEMORY
 
 A = TypeVar("A")  # the actor's class
 P = ParamSpec("P")
@@ -21,7 +22,13 @@ class ActorDiedError(Exception):
     def __init__(self, crash_log: str | None) -> None:
         self.crash_log = crash_log  # its traceback; "" if it left none; None if its whole node was lost
 
+    @property
+    def in_brief(self) -> str:
+        return "ran out of memory" if self.crash_log == OUT_OF_MEMORY else "died"
+
     def __str__(self) -> str:
+        if self.crash_log == OUT_OF_MEMORY:
+            return "The worker was ended because memory ran out. Lower --workers or --envs-per-worker, or add memory."
         if not self.crash_log:
             return (
                 "The worker's process died without a traceback: it was killed or frozen, ran out of memory, or exited."
@@ -29,6 +36,18 @@ class ActorDiedError(Exception):
         if self.crash_log.startswith("Timeout"):
             return f"The worker hung. If a step can really take so long, raise --hang-timeout.\n{self.crash_log}"
         return f"The worker crashed.\n{self.crash_log}"
+
+
+class ActorLeakedError(ActorDiedError):
+    """An actor was replaced before its leak used up the memory. Nothing that it was playing is to blame."""
+
+    def __init__(self, leaked_bytes: int) -> None:
+        super().__init__(None)
+        self._leaked_bytes = leaked_bytes
+
+    @property
+    def in_brief(self) -> str:
+        return f"has leaked {self._leaked_bytes >> 20:,} MB of memory, which is running low"
 
 
 @dataclass(frozen=True)
@@ -74,13 +93,19 @@ class SupervisedActor(Generic[A]):
             except LostError as error:
                 await self.replace(handle, f"It died while starting: {error}")
 
-    async def replace(self, dead: Handle, cause: str = "") -> ActorDiedError:
+    async def renew(self) -> None:
+        """Ends an actor that is well, and starts another."""
+        await self.handle.close()
+        self._spawn()
+
+    async def replace(self, dead: Handle, cause: str = "", lacked_memory: bool = False) -> ActorDiedError:
         """Several callers may notice one death, and only the first starts a new actor."""
         if dead is not self.handle:
             return ActorDiedError("")
         self.deaths, self.deaths_in_a_row = self.deaths + 1, self.deaths_in_a_row + 1
         self._spawn()
-        death = ActorDiedError(await dead.crash_log())
+        crash_log = await dead.crash_log()
+        death = ActorDiedError(OUT_OF_MEMORY if lacked_memory else crash_log)
         if self.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW:
             raise RunError(f"{self._giving_up} {cause or death}")
         return death
@@ -115,8 +140,8 @@ class SupervisedActor(Generic[A]):
                 if self._unconfirmed.get(name) is ref:
                     del self._unconfirmed[name]
             result: T = await pending.handle.get(pending.ref)
-        except LostError:
-            raise await self.replace(pending.handle) from None
+        except LostError as error:
+            raise await self.replace(pending.handle, lacked_memory=isinstance(error, OutOfMemoryError)) from None
         self.deaths_in_a_row = 0
         return result
 

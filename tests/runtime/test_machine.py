@@ -1,8 +1,12 @@
 from pathlib import Path
 
 import pytest
+from helpers import run
 
-from rollcast.runtime.machine import available_cores, cgroup_quotas
+import rollcast
+from rollcast.runtime import node_files
+from rollcast.runtime.machine import Memory, available_cores, cgroup_quotas
+from rollcast.runtime.supervisor import ActorDiedError
 
 
 @pytest.mark.parametrize(
@@ -38,3 +42,31 @@ def test_another_system_needs_no_linux_call(monkeypatch):
     monkeypatch.delattr("os.sched_getaffinity")
     monkeypatch.setattr("os.cpu_count", lambda: 12)
     assert available_cores() == 12
+
+
+def test_memory_is_counted_within_a_cgroup_and_its_cached_files_are_free():
+    Path("root/job").mkdir(parents=True)
+    Path("membership").write_text("0::/job\n")
+    Path("root/job/memory.max").write_text("1000\n")
+    Path("root/job/memory.stat").write_text("anon 300\nfile 600\nshmem 100\n")
+    memory = Memory(Path("membership"), Path("root"))
+    assert (memory.total, memory.free()) == (1000, 600)
+
+
+def test_sizes_that_cannot_fit_are_refused_at_once():
+    with pytest.raises(rollcast.InputError, match="--workers 10000 would use up"):
+        run("CartPole-v1", workers=10_000)
+    assert not Path("runs").exists()
+    with rollcast.Rollout("CartPole-v1", workers=0, best=0) as rollout:
+        for length, batch, text in ((2**20, 2**16, "GB"), (1, 2**20, "as many environments")):
+            with pytest.raises(rollcast.InputError, match=text):
+                rollout.fragments(length, batch)
+
+
+def test_memory_is_named_where_the_system_has_ended_a_process_for_it(monkeypatch):
+    monkeypatch.setattr(node_files, "out_of_memory_kills", iter([4, 4, 4, 5]).__next__)
+    said = []
+    for name in ("first", "second"):
+        node_files.note_memory_kills(name)
+        said.append(ActorDiedError(node_files.NodeFiles().take(name, 0)[1]).in_brief)
+    assert said == ["died", "ran out of memory"]

@@ -33,6 +33,14 @@ class Pole(CartPoleEnv):
         time.sleep(self.pause)
         return *super().step(action)[:4], {"node": os.environ["NODE_NUMBER"]}
 """,
+    "level.py": """
+import os, time
+import gymnasium as gym
+
+def make(scale=1):
+    level = float(os.environ.get("LEVEL", 0)) + scale * float(os.environ["NODE_NUMBER"])
+    return gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: time.sleep(0.0005) or reward + level)
+""",
     "policy.py": """
 class Linear:
     def __init__(self, observation_space, action_space, weights):
@@ -86,13 +94,44 @@ class TestOnACluster:
         for line in (f"node {node} niceness 0 key {node == 0}" for node in range(3)):
             assert line in said and any(line in path.read_text() for path in logs.glob("worker-*.log"))
         assert "assets/gravity.txt" in (logs / "sent-files.log").read_text()
-        assert "Sent to the other nodes: 5 file(s)" in said and "An autoscaler then adds one node at most" in said
+        assert "Sent to the other nodes: 6 file(s)" in said and "An autoscaler then adds one node at most" in said
         finish(cluster.rollcast(*job(cluster, "alone", "--episodes=400", "--workers=0"), **PIPES))
         rows = read(cluster, "spread")
         assert outcomes(rows) == outcomes(read(cluster, "alone"))
         assert {row["info"]["node"] for row in rows} == {"0", "1", "2"}
         assert len(list(cluster.head.outside(cluster.private / "work/spread/videos/best").iterdir())) == 3
         assert not cluster.nodes[1].outside(cluster.private / "work").exists()
+        assert not list(cluster.nodes[1].outside(cluster.private).glob("rollcast-files-*"))
+
+    def test_a_node_that_plays_another_task_is_refused_until_it_gets_the_variable(self, cluster):
+        def play(out, *options, status=0):
+            arguments = ["run", "level.py:make", "--address=auto", "--best=0", "--episodes=200", f"--out={out}"]
+            return finish(cluster.rollcast(*arguments, *options, variables={"LEVEL": "1000"}, **PIPES), status)[1]
+
+        assert "--send-env" in play("mixed", "--env-arg=scale=0", status=2)
+        assert len({row["return"] > 0 for row in read(cluster, "mixed")}) == 1
+        play("sent", "--env-arg=scale=1e-7", "--send-env=LEVEL")  # the nodes differ by rounding
+        rows = read(cluster, "sent")
+        assert all(row["return"] > 0 for row in rows) and len({row["worker"] for row in rows}) == 3
+
+    def test_a_vector_environment_whose_nodes_differ_is_refused(self, cluster):
+        code = f"""import rollcast
+for scale in (1e-7, 1):
+    rollcast.make_vec("level.py:make", 3, address="{cluster.address}", best=0, env_args={{"scale": scale}}).close()
+    print("made")"""
+        process = cluster.head.start(sys.executable, "-c", code, folder=cluster.private / "work", **PIPES)
+        out, said = finish(process, status=1)
+        assert out.split() == ["made"] and "plays another task" in said
+
+    def test_the_sent_files_are_removed_also_after_the_caller_is_killed(self, cluster):
+        def mirrors():
+            return list(cluster.nodes[1].outside(cluster.private).glob("rollcast-files-*/.sent"))
+
+        process = cluster.rollcast(*job(cluster, "killed", "--episodes=100000000", "--address=auto"), **PIPES)
+        wait_until(mirrors)
+        process.children()[0].kill()
+        process.communicate()
+        wait_until(lambda: not mirrors())
 
     def test_another_interpreter_gets_the_users_files_on_every_node(self, cluster):
         options = ["--episodes=200", "--env-arg=pause=0.001"]
@@ -153,8 +192,8 @@ print(len(envs.summary.videos))"""
 @pytest.mark.slow
 def test_every_kind_of_fault_loses_nothing(needs):
     needs("namespaces", "nft")
-    faults, episodes = run_chaos(9, seed=1)
-    assert len(faults) == 9 and episodes > 100
+    faults, episodes, _ = run_chaos(12, seed=1)
+    assert len(faults) == 12 and episodes > 100
 
 
 def test_a_dead_address_is_bad_input():

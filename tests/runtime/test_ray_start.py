@@ -165,3 +165,45 @@ def test_the_slurm_example_runs_with_a_long_temporary_folder_a_proxy_and_the_job
     subprocess.run(["bash", "examples/slurm.sbatch"], env=guarded_home(tmp_path / "home") | variables, check=True)
     summary = json.loads(Path("runs/lander/summary.json").read_text())
     assert (summary["episodes"], summary["workers"], os.listdir(scratch)) == (5, 1, ["ray"])
+
+
+def test_a_ray_that_is_slow_to_start_gives_a_message(tmp_path):
+    code = """import ray, ray._private.node, rollcast.cli.main as cli
+def time_out(self, *arguments, **keywords):
+    raise Exception("The current node timed out during startup. This could happen because ...")
+ray._private.node.Node.start_head_processes = time_out
+cli.main(["run", "CartPole-v1"])"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=guarded_home(tmp_path / "home"), capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "Ray did not start (The current node timed out" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+LEARNER = """
+import json, psutil, sys, rollcast, torch
+network = torch.nn.Linear(4, 2)
+try:
+    with rollcast.Rollout("CartPole-v1", network, workers=1, best=1, out="a") as rollout:
+        for count, fragment in enumerate(rollout.fragments(32, 2)):
+            if count == 5:
+                for child in psutil.Process().children():
+                    if child.name() in sys.argv[1:]:
+                        child.kill()
+                        child.wait()
+            rollout.set_weights(network)
+except rollcast.RunError as error:
+    print(json.dumps([str(error), rollout.summary.status, rollout.summary.episodes, fragment.rewards.sum().item()]))
+print(rollcast.run("CartPole-v1", episodes=2, workers=1, best=0).episodes)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", [["gcs_server", "raylet"], ["gcs_server"]])
+def test_losing_the_head_raises_and_writes_the_summary_and_a_new_run_can_start(lost, tmp_path):
+    command = [sys.executable, "-c", LEARNER, *lost]
+    done = subprocess.run(command, env=guarded_home(tmp_path / "home"), capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    (error, status, episodes, _), later = map(json.loads, done.stdout.splitlines())
+    assert "head is gone" in error and (status, later) == ("failed", 2)
+    assert json.loads(Path("a/summary.json").read_text())["episodes"] == episodes > 0

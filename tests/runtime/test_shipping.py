@@ -48,14 +48,20 @@ def test_a_large_file_stays_behind_unless_named_and_that_is_logged(caplog):
     assert "assets/mesh.stl" in chosen("assets")
 
 
-def test_a_linked_folder_is_sent_and_files_skipped_in_a_named_folder_are_logged(tmp_path_factory, caplog):
+def test_a_link_out_of_the_project_is_followed_only_if_named_and_files_skipped_in_a_named_folder_are_logged(
+    tmp_path_factory, caplog
+):
     (meshes := tmp_path_factory.mktemp("meshes") / "meshes").mkdir()
     (meshes / "arm.stl").touch()
     for link, target in {"meshes": meshes, "assets/loop": Path.cwd(), "home": Path.home(), "root": "/"}.items():
         Path(link).symlink_to(target)
+    Path("inner").symlink_to("assets")
+    Path("secret.txt").symlink_to(meshes / "arm.stl")
     Path("assets/.zarray").touch()
     Path(os.fsdecode(b"caf\xe9.txt")).touch()
-    assert chosen("env.py", "assets") == {"env.py", "assets/arm.xml", "meshes/arm.stl"}
+    assert chosen("env.py", "assets") == {"env.py", "assets/arm.xml", "inner/arm.xml"}
+    assert "since they are links: home, meshes, root, secret.txt" in caplog.text
+    assert "meshes/arm.stl" in chosen("meshes")
     assert "from the folders that you named: assets/.zarray, assets/loop" in caplog.text
 
 
