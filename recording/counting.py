@@ -104,6 +104,7 @@ class Counting:
             for group in (group for group in self.groups.values() if not group.name):
                 planned[group.number] = min(goal["episodes"] or UNLIMITED, group.width)
         self._planned = {number: min(planned[number], below_index) for number in self.groups}
+        self._unfinishable = set(description.get("unfinishable", ()))
         self._unbiased = {number: self._unbiased_indices(group) for number, group in self.groups.items()}
 
     def _unbiased_indices(self, group: Group) -> range:
@@ -117,6 +118,8 @@ class Counting:
         indices = np.sort(own["index"][own["index"] >= start])
         count = unbroken_count(indices, start)
         is_whole = count == len(indices) and start + count >= self._planned[group.number]
+        if group.name in self._unfinishable and not is_whole:
+            return range(0)
         return range(start, start + (count if is_whole else count - count % group.width))
 
     def of(self, groups: Collection[Group]) -> Array:

@@ -1,6 +1,7 @@
 """The recorder actor: the only writer of the ledger and of all that follows from it."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import sqlite3
@@ -100,10 +101,11 @@ class Recorder:
         for sink in self._sinks:
             self._closing.callback(sink.close)
         self._videos = VideoStore(folder, self._settings)
-        for page in self.ledger.outcomes() if self._settings.videos.wants_episode_videos else ():
+        for page in self.ledger.outcomes() if self._videos.has_work else ():
             for group in np.unique(page["group"]):
                 self._videos.offer(self._groups[group], page[page["group"] == group])
         self._videos.arrange()
+        self._videos.remove_replaced()
 
     def _remove_cut_off_videos(self) -> None:
         """Removes incomplete videos, so that they are rendered again. One that no replay can make is kept."""
@@ -145,6 +147,7 @@ class Recorder:
         displaced = self._videos.arrange()
         for rows in reports:
             self._keep_for_videos(rows, displaced, ranked_only)
+        self._videos.remove_replaced()
         return self.request_videos(MOST_REQUESTS_IN_REPLY)
 
     def _keep_for_videos(self, rows: Rows, displaced: set[int], with_actions: bool) -> None:
@@ -179,7 +182,7 @@ class Recorder:
     @writes
     def note(self, facts: dict[str, Any]) -> None:
         """Adds to the run's description what was found while it played: warnings, the audit, or a refusal."""
-        self._description |= facts
+        self._description |= copy.deepcopy(facts)  # in one process, they are still the caller's
         if facts.get("refusal"):
             self._curves.withdraw()
         files.write_json(self._folder / files.DESCRIPTION, self._description)
@@ -209,6 +212,7 @@ class Recorder:
     @writes
     def store_video(self, video: Video) -> None:
         self._videos.store(video)
+        self._videos.remove_replaced()
 
     def decision(self, most_rounds: int) -> dict[str, Any]:
         return decide(self.ledger, self._description, most_rounds)
@@ -242,12 +246,12 @@ class Recorder:
         summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))
         return summary
 
-    def finish(self, summary: Summary, warnings: list[str]) -> Summary:
-        """Writes the summary, with all of the run's warnings."""
-        summary["warnings"] = list(dict.fromkeys([*warnings, *summary["warnings"]]))
+    def finish(self, summary: Summary, found: dict[str, Any]) -> Summary:
+        """Writes the summary. `found` are the last facts for `note`, with all of the run's warnings."""
+        summary["warnings"] = list(dict.fromkeys([*found["warnings"], *summary["warnings"]]))
         try:
-            if warnings:
-                self.note({"warnings": warnings})
+            if any(self._description.get(name, []) != value for name, value in found.items()):
+                self.note(found)
             if summary["status"] == "finished":
                 writes(self._curves.finish)()
             summary["tables"] = self.write_results(summary)

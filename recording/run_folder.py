@@ -20,7 +20,7 @@ from rollcast.recording.formats import FORMAT
 
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
-LOGS, OBSERVATIONS, LOCK = "logs", "observations", ".lock"
+LOGS, OBSERVATIONS, LOCK, SINKS = "logs", "observations", ".lock", "sinks.json"
 TABLES, EVALUATION, STAGES = "tables", "evaluation", "stages.json"  # the last lies in the second
 VERIFICATION, BRANCHES, BRANCH = "verification.json", "branches", "branch.json"  # the last lies two folders down
 FAILURE_RATES = f"{PLOTS}/failures.json"

@@ -88,7 +88,7 @@ class BestVideos:
         self._written: set[VideoPath] = set()
 
     def update(self, steps: int) -> None:
-        best = [place for place in episode_videos(self._folder) if place.kind == "best"]
+        best = [place for place in episode_videos(self._folder) if place.kind == "best" and place.rank]
         new = [
             place for place in best if place.rank <= (1 if place.subfolder else RANKS) and place not in self._written
         ]

@@ -1,10 +1,12 @@
 """Keeps the videos folder in step with the rankings."""
 
 import contextlib
+import math
 import os
 import re
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +27,7 @@ class VideoPath(NamedTuple):
 
     subfolder: str
     kind: str
-    rank: int  # 0 for the kind "every", which is no ranking
+    rank: int  # 0 for the kind "every", and for a video that has lost its rank and waits for its replacement
     episode: int
     suffix: str
 
@@ -57,27 +59,47 @@ def episode_videos(folder: Path, within: str = "") -> list[VideoPath]:
     """The videos of single episodes that a run has made."""
     names = filter(None, map(NAME.fullmatch, stored_videos(folder, within)))
     places = [VideoPath(name[1] or "", name[2], int(name[3] or 0), int(name[4]), name[5]) for name in names]
-    places = [place for place in places if (place.kind == "every") == (place.rank == 0)]
-    return sorted(places, key=lambda place: (place.subfolder, KINDS.index(place.kind), place.rank, place.episode))
+    places = [place for place in places if not (place.kind == "every" and place.rank)]
+    return sorted(
+        places, key=lambda each: (each.subfolder, KINDS.index(each.kind), each.rank or math.inf, each.episode)
+    )
 
 
 class VideoStore:
-    """Ranks the episodes that it is offered, says which lack a video, and renames files as ranks change."""
+    """Ranks the episodes that it is offered, says which lack a video, and renames files as ranks change.
+
+    A video that loses its rank stays, with no rank in its name, until its ranking has enough others on the disk.
+    """
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder, self._settings = folder, settings
-        self._rankings: dict[str, list[Ranking]] = defaultdict(settings.videos.rankings)  # by subfolder
+        self._rankings: dict[str, list[Ranking]] = defaultdict(self._new_rankings)  # by subfolder
         self._ranked_places: dict[str, set[VideoPath]] = defaultdict(set)  # by subfolder, as last arranged
         self._places: dict[int, set[VideoPath]] = {}  # by episode: where its video belongs
         self._filled: dict[int, set[VideoPath]] = defaultdict(set)  # by episode: where it is
-        for place in episode_videos(folder):
-            if place.suffix == settings.frames.suffix:
+        self._displaced: dict[tuple[str, str], list[VideoPath]] = defaultdict(list)  # by ranking, the latest last
+        # The kinds that are not asked for, but have videos from before, with how many. They get and lose none.
+        self._only_kept = Counter[str]()
+        for place in (place for place in episode_videos(folder) if place.suffix == settings.frames.suffix):
+            if place.rank or place.kind == "every":
                 self._filled[place.episode].add(place)
+            else:
+                self._displaced[place.subfolder, place.kind].append(place)
+            if place.rank and not getattr(settings.videos, place.kind):
+                self._only_kept[place.kind] = max(self._only_kept[place.kind], place.rank)
+        self._may_have_replaced = set(self._displaced)
         # `arrange` looks only at these, so that its cost does not grow with the run.
         self._changed_subfolders: set[str] = set()
         self._changed_episodes = set(self._filled)
         self._wanted: OrderedDict[int, None] = OrderedDict()  # ranked episodes with no video yet
         self._problems: dict[int, str] = {}
+
+    def _new_rankings(self) -> list[Ranking]:
+        return replace(self._settings.videos, **self._only_kept).rankings()  # type: ignore[arg-type]
+
+    @property
+    def has_work(self) -> bool:
+        return self._settings.videos.wants_episode_videos or bool(self._only_kept)
 
     def is_ranked(self, episode: int) -> bool:
         return episode in self._places
@@ -109,6 +131,7 @@ class VideoStore:
                 VideoPath(subfolder, ranking.kind, rank, episode, self._settings.frames.suffix)
                 for ranking in self._rankings[subfolder]
                 for rank, episode in enumerate(ranking.episodes, 1)
+                if ranking.kind not in self._only_kept or self._has_video(episode, subfolder, ranking.kind)
             }
             for place in before - now:
                 self._places[place.episode].remove(place)
@@ -117,7 +140,9 @@ class VideoStore:
                 self._add_place(place)
         changed, self._changed_episodes = self._changed_episodes, set()
         displaced = {episode for episode in changed if not self._places.get(episode)}
-        for episode in displaced:
+        for episode in sorted(
+            displaced, key=lambda episode: -min((each.rank for each in self._filled.get(episode, ())), default=0)
+        ):
             self._move_files(episode, set())
             for by_episode in (self._places, self._wanted, self._problems):
                 by_episode.pop(episode, None)
@@ -127,24 +152,41 @@ class VideoStore:
                 self._wanted[episode] = None
         return displaced
 
+    def _has_video(self, episode: int, subfolder: str, kind: str) -> bool:
+        return any(place[:2] == (subfolder, kind) for place in self._filled.get(episode, ()))
+
     def _move_files(self, episode: int, places: set[VideoPath]) -> None:
-        if not (filled := self._filled.get(episode)):
-            return
-        stale = [place for place in filled - places if place.rank]
+        filled = self._filled[episode]
         for place in places - filled:
+            waiting = self._displaced.get(place[:2], [])
+            own = [each for each in (*(filled - places), *waiting) if each._replace(rank=place.rank) == place]
             with contextlib.suppress(FileNotFoundError):  # the user took it: it is rendered again
-                if stale:
-                    filled.remove(source := stale.pop())
-                    (self._folder / source.path).replace(self._prepared(place))
+                if own:
+                    (filled if own[0].rank else waiting).remove(own[0])
+                    (self._folder / own[0].path).replace(self._folder / place.path)
                     filled.add(place)
                 elif filled:
                     self._write(place, read_video(self._folder / min(filled).path))
-        for place in stale:
-            remove(self._folder / place.path)
-            remove((self._folder / place.path).with_stem(GRID))  # it would go on showing this episode
+            self._may_have_replaced.add(place[:2])
+        for place in [place for place in filled - places if place.rank]:
             filled.remove(place)
+            remove((self._folder / place.path).with_stem(GRID))  # it would go on showing this episode
+            with contextlib.suppress(FileNotFoundError):
+                (self._folder / place.path).replace(self._folder / (unranked := place._replace(rank=0)).path)
+                self._displaced[place[:2]].append(unranked)
+                self._may_have_replaced.add(place[:2])
         if not filled:
             del self._filled[episode]
+
+    def remove_replaced(self) -> None:
+        """Each ranking keeps as many displaced videos as it has places with no video."""
+        while self._may_have_replaced:
+            subfolder, kind = ranking = self._may_have_replaced.pop()
+            if (waiting := self._displaced.get(ranking)) and getattr(self._settings.videos, kind):
+                places = (place for place in self._ranked_places[subfolder] if place.kind == kind)
+                empty = sum(place not in self._filled.get(place.episode, ()) for place in places)
+                while len(waiting) > empty:
+                    remove(self._folder / waiting.pop(0).path)
 
     def store(self, video: Video) -> None:
         if video.episode in self._wanted:
@@ -153,17 +195,13 @@ class VideoStore:
             else:
                 for place in self._places[video.episode]:
                     self._write(place, video.data)
+                    self._may_have_replaced.add(place[:2])
             del self._wanted[video.episode]
 
     def missing(self, otherwise: str) -> list[dict[str, Any]]:
         """The places with no video, each with the reason."""
         empty = [place for episode, each in self._places.items() for place in each - self._filled.get(episode, set())]
         return [place.describe() | {"reason": self._problems.get(place.episode, otherwise)} for place in sorted(empty)]
-
-    def _prepared(self, place: VideoPath) -> Path:
-        path = self._folder / place.path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
 
     def _write(self, place: VideoPath, data: bytes) -> None:
         write_video(self._folder / place.path, data)

@@ -27,11 +27,13 @@ from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpi
 from rollcast.actors.probes.variation import WHOLE_NUMBERS, find_ignored_keys
 from rollcast.actors.probes.vector_env import probe_vector_env
 from rollcast.core.agents import agents_in
+from rollcast.core.definitions import arrays_of, digest
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
 from rollcast.core.variation import shown_values
 from rollcast.envs.external.process import interpreters_kept
 from rollcast.policies.interface import Policy
+from rollcast.policies.kinds import users_part
 from rollcast.standalone.objects import layers
 
 VECTOR_ENV_WIDTH = 64
@@ -257,7 +259,13 @@ class Prober:
         batch = self._open(trial, env=self._take_env())
         assert spec.policy
         build = functools.partial(build_policy, spec.policy, batch)
-        found = probe_policy(policy_for(batch), build, batch, self._samples, self._config)
+        policy = policy_for(batch)
+        # Only a class can load weights that the caller has not seen. The arrays that playing changes are its state.
+        loaded = users_part(policy) if spec.policy.is_users_class() else None
+        before = arrays_of(loaded).items()
+        found = probe_policy(policy, build, batch, self._samples, self._config)
+        if weights := sorted(before & arrays_of(loaded).items()):
+            found = replace(found, built_weights=digest(weights))
         if found.global_generators and not spec.may_reseed:
             warning = NOT_RESEEDED.format(who="The policy", names=", ".join(found.global_generators))
             return replace(found, warnings=(*found.warnings, warning))

@@ -41,6 +41,7 @@ class PolicyProbeResult:
     repeats: bool = True
     is_pure: bool = False  # it is a JAX function
     carries_state: bool = False  # in a plain loop, an episode's actions would depend on the episodes before it
+    built_weights: str = ""
     server_metadata: dict[str, Any] | None = None
     note: str = ""  # for the user, on whether the policy is compiled with a JAX environment
     warnings: tuple[str, ...] = ()

@@ -15,11 +15,13 @@ from rollcast.core.errors import InputError
 from rollcast.core.literals import literal
 from rollcast.core.ranking import Kind, Ranking
 from rollcast.core.records import Episode
+from rollcast.core.secrets import is_secret_name
 from rollcast.core.success import When
 from rollcast.core.vary_option import read_vary
 from rollcast.core.video_options import VideoOptions
 
 MOST_EPISODES = 2**32  # as many as there are seeds
+ARGUMENTS = ("env_args", "policy_args", "render_args")  # the options that hold keywords for the user's code
 IMAGE_NAME = r"[\w./-]+"
 MOST_SLOTS, MOST_VIDEOS = 65_536, 100_000
 
@@ -110,6 +112,13 @@ def _resources(name: str, value: Any) -> Any:
     return value
 
 
+def _variable_names(name: str, value: Any) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value or ()
+    if not isinstance(names, Sequence) or not all(isinstance(each, str) and "=" not in each for each in names):
+        raise InputError("--send-env takes the name of an environment variable, with no value. Set that in your shell.")
+    return tuple(names)
+
+
 @dataclass(frozen=True)
 class WorkerConfig(Config):
     """Where the actors run, and what each one gets."""
@@ -117,6 +126,7 @@ class WorkerConfig(Config):
     workers: int | None = option(None, whole(0, 10_000), "incidental")
     envs_per_worker: int | None = option(None, whole(1, MOST_SLOTS), "needs policy")
     address: str | None = option(None, None, "incidental")
+    send_env: Sequence[str] = option((), _variable_names)
     cpus_per_worker: float = option(1, at_least(0))
     gpus_per_worker: float = option(0, at_least(0))
     resources: Mapping[str, float] = option({}, _resources)
@@ -255,6 +265,7 @@ class OutputConfig(Config):
 
     out: str | os.PathLike[str] | None = option(None, _path, "incidental", plain=lambda out: out and os.fspath(out))
     resume: bool = option(False, None, "incidental")
+    allow_changes: bool = option(False, None, "incidental")
     keep_actions: Literal["all", "ranked"] = option("all", choice(("all", "ranked")), "inherited")
     keep_observations: bool = option(False, None, "inherited")
     plot_interval: float = option(30, at_least(0.1))
@@ -294,6 +305,10 @@ class Settings:
             raise InputError("--resume needs --out, to say which run to continue.")
         if self.verdict.min_success is not None and not (self.verdict.until_decided or self.env.vary):
             raise InputError("--min-success needs --until-decided or --vary. Add one of them, or leave it out.")
+        for name in filter(is_secret_name, self.env.vary):
+            raise InputError(
+                f"{name} is named as a secret, and those are not stored. To vary it, give it another name."
+            )
         if self.env.vary and self.env.seeding == "worker":
             raise InputError("--vary needs a seed for each episode. Leave out --seeding worker.")
         if self.env.in_order and self.videos.capture == "fresh":

@@ -51,6 +51,10 @@ def why_no_audit(group: Group, settings: Settings) -> str:
     """Empty for a group whose episodes can be audited."""
     if settings.scoring.no_audit:
         return "--no-audit was given"
+    return why_no_plain_replay(group)
+
+
+def why_no_plain_replay(group: Group) -> str:
     if group.in_order:
         return "they are played in order, as in a plain loop"
     if not group.seeded:
@@ -80,7 +84,7 @@ class Auditor:
         self._pool, self._recorder, self._registry, self._weights = pool, recorder, registry, weights
         self._findings, self._stats, self._settings = findings, stats, settings
         self._report: dict[str, Any] = description.get("audit") or {"episodes": [], "policy": False, "difference": None}
-        self._is_training = False
+        self._is_training, self._changed = False, description.get("changed", 0)
         self._uses: dict[tuple[int, int], Array] = {}  # by worker and group: the episodes of each slot
         self._candidates: dict[int, dict[int, _Candidate]] = {}  # by worker, then by group
         self._best: dict[tuple[int, int], list[_Best]] = defaultdict(list)  # by worker and group, the best first
@@ -131,6 +135,11 @@ class Auditor:
             kept = rows.select(np.isin(np.arange(len(rows)), order))
             best += [_Best(each, kept, n) for n, each in enumerate(kept.table[["success", "return"]].tolist())]
             best[:] = sorted(best, key=lambda each: each.outcome, reverse=True)[:MOST_BEST]
+
+    async def is_from_before_a_change(self, episode: int) -> bool:
+        """Whether other code played it, so that a replay is expected to differ."""
+        row = self._changed and await self._recorder.read(Ledger.row, episode)
+        return bool(row and row["time"] < self._changed)
 
     async def suspect(self, episode: int, group: int) -> None:
         """The replay for a video has differed from this episode. It is audited whatever that costs."""
@@ -221,7 +230,8 @@ class Auditor:
         # A resumed run may have had nothing left to play.
         if is_owed and not self._stats.new_episodes and not await self._recorder.read(Ledger.latest_version):
             groups = [number for number in self._pool.specs if not self._why_not(number)]
-            if last := await self._recorder.read(Ledger.last_with_actions, groups):
+            last = await self._recorder.read(Ledger.last_with_actions, groups)
+            if last and not await self.is_from_before_a_change(last[0]):
                 await self.suspect(*last)
         for worker in self._pool.workers:
             if self._suspects[worker.number] or (is_owed and self.owes_a_late_one(worker.number)):

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings
+from rollcast.core.settings import ARGUMENTS, Settings
 from rollcast.policies.weights import Weights
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import add_evaluation
@@ -26,9 +26,8 @@ INHERITED = (
     *POLICY_OPTIONS,
     *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency", "in_order"),
     *("success", "success_when", "rank_by", "team", "record", "no_audit"),
-    *("address", "gpus_per_worker", "resources", "hang_timeout"),
+    *("address", "send_env", "allow_changes", "gpus_per_worker", "resources", "hang_timeout"),
 )
-ARGUMENTS = ("env_args", "policy_args", "render_args")  # those that `evaluate` gets are added to the rollout's
 UNSEEN = 2**32  # added to the run's seed
 
 

@@ -59,7 +59,7 @@ class Ingest:
     async def record(self, rows: Rows) -> None:
         self._videos.wanted = await self._recorder.record(rows)
         self.stats.add_rows(rows)
-        await self._sinks.add(rows, self._specs[rows.group].group)
+        await self._sinks.add(rows.table["episode"])
         for video in rows.videos.values():
             self._videos.announce(video)
         self._auditor.note(rows)
@@ -78,6 +78,7 @@ class Ingest:
     async def record_errors(self, errors: list[ErrorRow]) -> None:
         if errors:
             await self._recorder.call(Recorder.record_errors, errors)
+            await self._sinks.add([error.episode for error in errors])
         for error in errors:
             self.stats.errors += 1
             # While no episode has finished, the run may be about to stop with the same traceback.
@@ -98,4 +99,4 @@ class Ingest:
         group_name = f" of {'the case ' if group.name == group.case else ''}{group.name!r}" if group.name else ""
         values = f", {shown_values(group.variation.values_at(fault.index))}" if group.varied else ""
         text = f"Episode {fault.episode} (seed {seed}{values}){group_name} failed{where}:\n{fault.text.rstrip()}"
-        return ErrorRow(fault.episode, group_number, fault.index, seed, worker, text)
+        return ErrorRow(fault.episode, group_number, fault.index, seed, worker, self.findings.warnings.scrubber(text))

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollcast.core.errors import InputError, first_few
+from rollcast.core.errors import InputError, UntrustedError, first_few
+from rollcast.core.groups import Group
 from rollcast.core.settings import Settings
 from rollcast.core.training import TaskMatch, Training, find_task, read_count, read_training
 from rollcast.core.warnings import warn
@@ -18,7 +19,7 @@ from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.loaders import SUFFIXES
 from rollcast.policies.sb3.statistics import StatisticsError
 from rollcast.policies.searching import Found, absolute_path, is_pattern, search
-from rollcast.policies.source import PolicySource
+from rollcast.policies.source import PolicySource, is_server_address
 
 SKIPPED_NAMED = 3
 
@@ -36,10 +37,10 @@ class PolicySet:
     """A run's policies. Each plays every case, unless a search found it and its path names a task."""
 
     def __init__(
-        self, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str], checksums: Mapping[str, str]
+        self, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str], stored: Iterable[Group]
     ) -> None:
-        """`env_names` are by case, and `checksums` by label, of a resumed run's policies. The set begins empty."""
-        self._stored_checksums = checksums
+        """`env_names` are by case, and `stored` are a resumed run's groups. The set begins empty."""
+        self._stored = {group.policy_label: group for group in stored}
         self._settings, self._cases = settings, cases
         self._cases_by_task = defaultdict[str, list[Case]](list)  # a case goes by its name, and by its environment's
         for case in cases:
@@ -67,7 +68,8 @@ class PolicySet:
             self.name, self.assignments[""] = self.sources[""].name, lone_assignments(self._cases)
 
     def _read_folder(self, path: Path) -> None:
-        self.name, self.checkpoints = str(path), CheckpointFolder(path, self._settings, self._stored_checksums)
+        checksums = {label: group.policy_checksum for label, group in self._stored.items()}
+        self.name, self.checkpoints = str(path), CheckpointFolder(path, self._settings, checksums)
         if self.arrivals() or self.checkpoints.expecting or self._settings.policy.follow:
             return
         if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
@@ -104,11 +106,19 @@ class PolicySet:
         self.name = ", ".join(names)
         roots = [each.root for each in found] + [Path(each.name).parent for each in given if os.path.isabs(each.name)]
         top = Path(os.path.commonpath(roots) if roots else "/")
-        for label, source in labelled(given).items():
+        for label, source in self._with_servers_labels(labelled(given)).items():
             path_text = os.path.relpath(source.name, top.parent) if os.path.isabs(source.name) else label
             match = find_task(path_text, self._cases_by_task) if self._has_tasks else None
             self._add(label, source, path_text, match and match.task, in_folder=False)
         self._add_found({os.path.relpath(each.name, top): each for each in found}, top.parent)
+
+    def _with_servers_labels(self, sources: dict[str, PolicySource]) -> dict[str, PolicySource]:
+        """Servers keep their labels in a resumed run. Those at new addresses take the free ones, in order."""
+        stored = {group.policy: label for label, group in self._stored.items() if is_server_address(group.policy)}
+        names = [source.name for source in sources.values() if is_server_address(source.name)]
+        free = (label for name, label in stored.items() if name not in names)
+        labels = stored | dict(zip((name for name in names if name not in stored), free, strict=False))
+        return {labels.get(source.name, label): source for label, source in sources.items()}
 
     def _add_found(self, found: dict[str, Found], above: Path) -> None:
         paths = {
@@ -119,7 +129,7 @@ class PolicySet:
         for label, task in tasks.items():
             try:
                 source = find_policy(found[label].name, self._settings)
-            except StatisticsError:
+            except (StatisticsError, UntrustedError):
                 raise
             except InputError as error:
                 errors.append(error)

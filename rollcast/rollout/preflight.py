@@ -1,7 +1,9 @@
 """Every check of a run's input. None of them writes anything, so bad input leaves nothing behind."""
 
 import functools
+import os
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +13,31 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
+from rollcast.core.secrets import Scrubber, check_secrets_are_given
 from rollcast.core.settings import Settings, check_amount
-from rollcast.core.warnings import Warnings
+from rollcast.core.warnings import Warnings, warn
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
+from rollcast.recording.trust import Trust, code_in_video_options
+from rollcast.rollout.checksums import Checksums
 from rollcast.rollout.decidable import check_can_decide
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.resuming import (
+    changed_agent_policies,
+    changes_in_group,
     check_agents_play_as_before,
     check_audit_is_overruled,
+    check_changes_are_allowed,
     check_keeps_live_videos,
+    check_same_look,
     check_same_run,
-    check_same_server,
     inherited_options,
+    resumed_description,
     resumed_group,
-    warn_of_unchecked_changes,
+    warn_of_other_versions,
 )
 from rollcast.rollout.spec import RunSpec
 
@@ -51,9 +60,15 @@ class Preflight:
         self.folder = None if settings.output.out is None else Path(settings.output.out).expanduser().absolute()
         self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
+        self.is_trusted = True  # whether the description will hold only what this user has named or trusted
         if stored and self.folder:
             files.check_writable(self.folder)
-            settings = Settings.from_keywords(inherited_options(stored) | dict(options))
+            inherited = {name: value for name, value in inherited_options(stored).items() if name not in options}
+            if not settings.policy.trust_code:
+                (trust := Trust(stored)).check(self.folder, code_in_video_options(inherited))
+                self.is_trusted = trust.holds() or stored["working_folder"] == os.getcwd()
+            check_secrets_are_given(inherited, "--render-arg")
+            settings = Settings.from_keywords(inherited | dict(options))
         elif self.folder:
             files.check_unused(self.folder)
         if settings.verdict.until_decided and not caller_waits:
@@ -65,15 +80,43 @@ class Preflight:
             self.spec = RunSpec(
                 env, policy, settings, may_reseed, caller_acts, stored or {}, self._stored_groups.values()
             )
+        check_secrets_are_given(settings.policy.policy_args, "--policy-arg")
+        check_secrets_are_given(self.spec.arguments(), "--env-arg")
+        self.warnings.scrubber = scrubber = Scrubber(self.spec.arguments())
         self.actor_config = ActorConfig.from_settings(settings)
-        self.description = new = describe(self.spec.describe(), settings, self.spec.wrappers)
+        self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)
+        self._stored = stored or {}
+        self.checksums = Checksums(self.spec, settings, self._stored.get("checksums", {}))
         if stored and self.folder:
-            check_keeps_live_videos(self.folder, stored, self._stored_groups.values(), settings)
-            check_same_run(stored, new)
-            check_agents_play_as_before(stored, self.spec.policies.values())
-            check_audit_is_overruled(stored, settings)
-            self.description = stored | {"settings": new["settings"], "resumed_by": new["command"]}
-            self.description.pop("refusal", None)  # it comes again, if its cause is still there
+            self._check_resume(self.folder, stored, self.description)
+        self.description["checksums"] = self.checksums.current
+
+    def _check_resume(self, folder: Path, stored: dict[str, Any], new: dict[str, Any]) -> None:
+        settings = self.settings
+        check_keeps_live_videos(folder, stored, self._stored_groups.values(), settings)
+        check_same_run(stored, new)
+        if settings.videos.wants_videos:
+            check_same_look(folder, stored, new)
+        check_agents_play_as_before(stored, self.spec.policies.values())
+        check_audit_is_overruled(stored, settings)
+        self.description = resumed_description(stored, new, settings.videos.wants_videos)
+        changed = self.checksums.changed(stored.get("checksums", {}), self._has_fixed_weights)
+        self._note_changes([*changed, *(changed_agent_policies(stored, new) if self._has_fixed_weights else ())])
+
+    def _note_changes(self, changes: list[str]) -> None:
+        if changes and self._next_index():
+            with self.warnings.current():
+                check_changes_are_allowed(changes, self.settings)
+            self.description["changed"] = time.time()
+
+    @functools.cached_property
+    def _has_fixed_weights(self) -> bool:
+        """False for a resumed run that trains, or follows a training."""
+        if self.settings.policy.follow or any(group.individual is not None for group in self._stored_groups.values()):
+            return False
+        assert self.folder
+        with reading(self.folder, untouched=True) as ledger:
+            return not ledger.latest_version()
 
     def _check_goal_is_not_lowered(self, episodes: int) -> None:
         """Short episodes end first, so the run would be called finished with gaps where the long ones are."""
@@ -118,16 +161,17 @@ class Preflight:
 
     async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
         """Gives the specs as they are to be played."""
-        checked, policy = [], self.settings.policy
+        checked, policy, changes = [], self.settings.policy, list[str]()
         for spec in await probes.probe(specs):
             group, slot = spec.group, self.settings.videos.slot
             check_chunk_is_known(group.traits.server_metadata, policy.policy_args, policy.latency)
             if stored := self._stored_groups.get(group.name):
-                check_same_server(group, stored, self.settings)
+                changes += changes_in_group(spec, stored, self._stored, self.settings, self._has_fixed_weights)
                 group = resumed_group(group, stored, self.settings.actors.envs_per_worker)
             if slot is not None and slot >= group.width:
                 raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
             checked.append(replace(spec, group=group))
+        self._note_changes(list(dict.fromkeys(changes)))
         return checked
 
     def note_findings(self, specs: list[GroupSpec], versions: dict[str, str]) -> None:
@@ -139,10 +183,27 @@ class Preflight:
         }
         stored_versions = self.description["versions"]
         if self.is_resuming:
-            warn_of_unchecked_changes(self.description, versions, servers)
+            warn_of_other_versions(self.description, versions)
+            self._note_lost_checkpoints({spec.group.name for spec in specs})
         self.description["versions"] = versions | stored_versions if self.is_resuming else stored_versions | versions
         if servers:
             self.description["server_metadata"] = servers
+
+    def _note_lost_checkpoints(self, present: set[str]) -> None:
+        """Nothing can finish a group whose policy is gone, and its recorded episodes are the short ones."""
+        gone = {
+            each.number: each for each in self._stored_groups.values() if each.policy_label and each.name not in present
+        }
+        assert self.folder
+        with reading(self.folder, untouched=True) as ledger:
+            lost = [
+                gone[span.group] for span in ledger.missing([span for span in ledger.spans() if span.group in gone])
+            ]
+        self.description["unfinishable"] = list(dict.fromkeys(group.name for group in lost))
+        for label in dict.fromkeys(group.policy_label for group in lost):
+            warn(
+                f"{label} was only partly played and is gone, so it has no score. To finish it, put it back and resume."
+            )
 
     def _next_index(self) -> int:
         if not (self.folder and self.is_resuming):

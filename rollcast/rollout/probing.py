@@ -102,6 +102,7 @@ class ProbeScheduler:
         found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
+        traits = replace(traits, built_weights=policy.built_weights)
         if policy.carries_state:
             traits = replace(traits, policy_carries_state=True, order="policy")
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too

@@ -1,27 +1,33 @@
 """Whether a stored run may be continued with these settings, and what it keeps from before."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.checks import flag
-from rollcast.core.errors import InputError
+from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import EnvTraits, Group
+from rollcast.core.secrets import Scrubber, check_secrets_are_given, without_secrets
 from rollcast.core.settings import Settings, options_tagged
-from rollcast.core.storable import is_nameless, stored_settings
+from rollcast.core.storable import as_json, from_typed_json, is_nameless, stored_settings
+from rollcast.core.video_options import VideoOptions
 from rollcast.core.warnings import warn
 from rollcast.policies.remote import metadata
 from rollcast.policies.source import PolicySource, is_server_address
+from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_store import episode_videos
+from rollcast.usercode import is_reference
 
 # They change no episode, and a user often sets them only after a run has stopped.
 CONNECTION_ARGS = ("ignore_metadata", "timeout", "reconnect", "proxy")
-
-
-# They say that the policy plays as it is, which is how a run played that began before they were asked for.
+MOST_NAMED = (
+    6  # They say that the policy plays as it is, which is how a run played that began before they were asked for.
+)
 AS_IT_IS = {"rescale": (False,), "statistics": ("none", None)}
 
 
@@ -32,23 +38,45 @@ def inherited_options(description: Mapping[str, Any]) -> dict[str, Any]:
     return options if options["every"] or options.get("clip_when") else options | {"slot": None}
 
 
+def resumed_description(stored: dict[str, Any], new: dict[str, Any], wants_videos: bool) -> dict[str, Any]:
+    """The stored one, with what may differ at a resume. A refusal comes again, if its cause is still there."""
+    kept = {name: value for name, value in stored.items() if name != "refusal"}
+    kept["command"] = Scrubber(stored["settings"]).command(stored["command"])  # an earlier release stored secrets
+    look = {} if wants_videos else {name: stored_settings(stored)[name] for name in vars(VideoOptions())}
+    renewed = {
+        name: new[name] for name in ("policy", "policy_checksum", "agent_policies", "typed_arguments") if name in new
+    }
+    return kept | renewed | {"settings": new["settings"] | look, "resumed_by": new["command"]}
+
+
+def _comparable(value: Any, has_checksums: bool) -> Any:
+    """A server may move. Where the run has checksums, those judge a lambda, and not the checksum in its name."""
+    if isinstance(value, str):
+        value = re.sub(r"wss?://\S+?(?=, |$)", "ws://", value)
+        return re.sub(r" [0-9a-f]{8}>", ">", value) if has_checksums else value
+    if isinstance(value, dict):
+        return {name: _comparable(part, has_checksums) for name, part in value.items()}
+    return [_comparable(part, has_checksums) for part in value] if isinstance(value, list) else value
+
+
 def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
+    """Refuses other options. --allow-changes is not for those."""
+    has_checksums = "checksums" in stored
     pairs = {"the environment": (stored["env"], new["env"]), "the policy": (stored["policy"], new["policy"])}
     if stored["policy"] == new["policy"]:
-        pairs["the policy's checksum"] = stored["policy_checksum"], new["policy_checksum"]
         before, now = stored["policy_details"], new["policy_details"]
         names = ({"deterministic"} | before.keys()) - {"files"}  # a later release may record more
         pairs["the way of playing the policy"] = (
-            {name: before[name] for name in sorted(names & before.keys())},
-            {name: now[name] for name in sorted(names & now.keys())},
+            {name: before.get(name) for name in sorted(names & before.keys())},
+            {name: now.get(name) for name in sorted(names & now.keys())},
         )
-    if stored["settings"].get("policy_for") == new["settings"]["policy_for"]:
-        pairs["--policy-for, with its checksums,"] = stored.get("agent_policies"), new.get("agent_policies")
     pairs["the cases' checksum"] = stored["cases_checksum"], new["cases_checksum"]
-    before, now = stored_settings(stored), dict(new["settings"])
-    free = CONNECTION_ARGS if is_server_address(new["policy"]) else ("ignore_metadata",)
+    before, now = (without_secrets(as_json(from_typed_json(stored_settings(each)))) for each in (stored, new))
+    free = ("api_key", *(CONNECTION_ARGS if is_server_address(new["policy"]) else ["ignore_metadata"]))
     for settings in (before, now):
         settings["policy_args"] = {key: value for key, value in settings["policy_args"].items() if key not in free}
+    for name, given in (("env_args", "--env-arg"), ("policy_args", "--policy-arg")):
+        check_secrets_are_given({key: value for key, value in before[name].items() if key not in now[name]}, given)
     if "rules" not in stored:
         added = now["policy_args"].keys() - before["policy_args"].keys()
         for key in (key for key in added if now["policy_args"][key] in AS_IT_IS.get(key, ())):
@@ -58,7 +86,13 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         for name in options_tagged("fixed")
     }
     if differences := [
-        f"{what} was {old!r}, and is now {value!r}" for what, (old, value) in pairs.items() if old != value
+        f"{what} was {old!r}, and is now {value!r}"
+        for what, (old, value) in pairs.items()
+        if (
+            old != value
+            if what.endswith("-arg")
+            else _comparable(old, has_checksums) != _comparable(value, has_checksums)
+        )
     ]:
         raise InputError(
             f"This is not the run to resume: {'; '.join(differences)}. Change it back, or choose another --out."
@@ -79,17 +113,55 @@ def check_audit_is_overruled(stored: Mapping[str, Any], settings: Settings) -> N
         raise InputError(difference)
 
 
-def check_same_server(group: Group, stored: Group, settings: Settings) -> None:
-    before, now = stored.traits.server_metadata, group.traits.server_metadata
-    ignored = metadata.ignored_keys(settings.policy.policy_args.get("ignore_metadata"))
-    if before is not None and now is not None and (change := metadata.describe_change(before, now, ignored)):
+def has_policy_changed(name: str, before: str, now: str, stored: Mapping[str, Any]) -> bool:
+    """By the checksums of its file. For code in a file, those of its definitions say more, where the run has them."""
+    return before != now and not (is_reference(name) and "checksums" in stored)
+
+
+def changed_agent_policies(stored: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    pairs = zip(stored.get("agent_policies", ()), new.get("agent_policies", ()), strict=False)
+    return [name for (*_, before), (_, name, now) in pairs if has_policy_changed(name, before, now, stored)]
+
+
+def changes_in_group(
+    spec: GroupSpec, before: Group, stored: Mapping[str, Any], settings: Settings, with_weights: bool
+) -> Iterator[str]:
+    """What differs in its policy, as the probe found it."""
+    name, then, now = spec.policy.name if spec.policy else "", before.traits, spec.group.traits
+    is_exempt = not with_weights and "checksums" in stored and name.startswith("<")
+    if has_policy_changed(name, before.policy_checksum, spec.group.policy_checksum, stored) and not is_exempt:
+        yield f"the policy {name}"
+    if with_weights and then.built_weights and now.built_weights not in ("", then.built_weights):
+        yield f"the weights that {name} loads"
+    if then.server_metadata is not None and now.server_metadata is not None:
+        ignored = metadata.ignored_keys(settings.policy.policy_args.get("ignore_metadata"))
+        if change := metadata.describe_change(then.server_metadata, now.server_metadata, ignored):
+            yield f"the server has another model ({change}. {metadata.IF_SAME_MODEL.rstrip('.')})"
+
+
+def check_changes_are_allowed(changes: Sequence[str], settings: Settings) -> None:
+    what = first_few(changes, MOST_NAMED)
+    if not settings.output.allow_changes:
         raise InputError(
-            f"This is not the run to resume: the server has another model: {change}. Start the first one again, or "
-            f"choose another --out. {metadata.IF_SAME_MODEL}"
+            f"This is not the run to resume, since its episodes would be of two kinds. What has changed: {what}. "
+            "Change it back, choose another --out, or go on with --allow-changes."
+        )
+    warn(f"The run went on with --allow-changes, so its episodes may be of two kinds. What had changed: {what}.")
+
+
+def check_same_look(folder: Path, stored: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    before, now = stored_settings(stored), stored_settings(new)
+    changed = [name for name in vars(VideoOptions()) if without_secrets(before[name]) != now[name]]
+    if changed and episode_videos(folder):
+        name = changed[0]
+        raise InputError(
+            f"The run's videos were made with {flag(name.removesuffix('_args') + '_arg' * name.endswith('_args'))} "
+            f"{before[name]!r}, and new ones would have {now[name]!r}. Keep that as it was; `rollcast replay` renders "
+            f"any episode with other options. To render them all anew, first move {folder / VIDEOS} away."
         )
 
 
-def warn_of_unchecked_changes(stored: dict[str, Any], versions: dict[str, str], servers: dict[str, Any]) -> None:
+def warn_of_other_versions(stored: dict[str, Any], versions: dict[str, str]) -> None:
     if stored["versions"].get("numpy", np.__version__)[0] != np.__version__[0]:  # 1 and 2 round float32 differently
         versions = versions | {"numpy": np.__version__}
     for name, version in versions.items():
@@ -98,15 +170,12 @@ def warn_of_unchecked_changes(stored: dict[str, Any], versions: dict[str, str], 
                 f"The run began with {name} {before}, and goes on with {version}. If that changes the environment, "
                 f"its episodes are of two kinds: install {name}=={before}, or start a new run."
             )
-    for url in servers:
-        if not stored.get("server_metadata", {}).get(url):
-            warn(f"The run has no metadata from {url}, so nothing shows that it still serves the same model.")
 
 
 def check_keeps_live_videos(folder: Path, stored: dict[str, Any], groups: Iterable[Group], settings: Settings) -> None:
     live = any(group.capture == "live" for group in groups)
     for place in episode_videos(folder) if live else ():
-        if place.rank and (count := getattr(settings.videos, place.kind)) != "all" and place.rank > count:
+        if place.rank and (count := getattr(settings.videos, place.kind)) not in (0, "all") and place.rank > count:
             raise InputError(
                 f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "
                 f"Keep it at {stored['settings'][place.kind]}, or move them out of {folder} first."
@@ -120,11 +189,9 @@ def resumed_group(group: Group, stored: Group, asked_width: int | None) -> Group
             f"This is not the run to resume: --envs-per-worker was {stored.width}, and is now {asked_width}. "
             "A network's actions depend on it, so leave it out."
         )
-    if group.policy_checksum != stored.policy_checksum:
-        raise InputError(f"This is not the run to resume: {group.policy_label} has changed. Choose another --out.")
     now, before = group.traits, stored.traits
     if group.in_order != stored.in_order:  # it goes on as it began
-        now = replace(before, server_metadata=now.server_metadata)
+        now = replace(before, server_metadata=now.server_metadata, built_weights=now.built_weights)
     caveat = before.caveat or now.caveat
     if stored.capture != "reuse" and not before.caveat and not _is_reseeded(before) and _is_reseeded(now):
         caveat = "earlier copies"  # the release that began the run did not reseed the environment

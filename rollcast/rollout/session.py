@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,18 +16,20 @@ from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.recording.summary import Summary
+from rollcast.recording.trust import Trust
 from rollcast.rollout import progress
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.findings import Findings
 from rollcast.rollout.inference_client import InferenceClient
 from rollcast.rollout.ingest import Ingest
+from rollcast.rollout.node_check import NodeCheck
 from rollcast.rollout.numbering import EpisodeNumbers
 from rollcast.rollout.pool import ActorPool
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.registry import GroupRegistry
-from rollcast.rollout.reporting import Reporting, prepare_first_page
+from rollcast.rollout.reporting import PAUSE_FACTOR, Reporting, prepare_first_page
 from rollcast.rollout.sinks import UserSinks
 from rollcast.rollout.stats import RunStats
 from rollcast.rollout.status import StatusFile
@@ -35,8 +38,11 @@ from rollcast.rollout.videos import VideoScheduler
 from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.choice import open_backend
 from rollcast.runtime.console import logging_to_stderr
+from rollcast.runtime.local import LocalBackend
 from rollcast.runtime.tasks import LoopThread, TaskOwner
 from rollcast.runtime.threads import CallerThread
+
+WATCH_SECONDS = 0.5
 
 
 class SideWork(Protocol):
@@ -123,6 +129,7 @@ class Session:
             backend = await open_backend(settings, self.spec.named_files(), self._caller_thread)
             closing.push_async_callback(backend.close)
             self.tasks.start_background(backend.relay_output)
+            self.tasks.start_background(backend.watch_head)
             if not backend.is_in_process:
                 self.tasks.start_background(prepare_first_page)
             # Where the caller acts, other actors step the environments. The pool then only probes and replays.
@@ -147,10 +154,12 @@ class Session:
             with self.preflight.warnings.current():
                 self.preflight.note_findings(specs, self.probes.versions)
             await self._start_recording(folder := self._claim_folder(lock))
-            backend.keep_output_in(folder / files.LOGS)
+            backend.keep_output_in(folder / files.LOGS, self.preflight.warnings.scrubber)
             await self.registry.register(specs)
+            await self.nodes.resume(self.recorder, self.auditor)
             (folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
             self._is_open = True
+            await self._sinks.catch_up()
 
     def _claim_folder(self, lock: contextlib.ExitStack) -> Path:
         """The first write. Every check has been made by now."""
@@ -161,6 +170,8 @@ class Session:
             if not self.preflight.is_resuming:
                 files.check_unused(folder)  # another run may have taken it meanwhile
             files.write_json(folder / files.DESCRIPTION, self.preflight.description)
+            if self.preflight.is_trusted:
+                Trust(self.preflight.description).add()
         except OSError as error:
             raise InputError(
                 f"The run folder cannot be written: {error}. Make room or allow writing, or choose another --out."
@@ -173,13 +184,14 @@ class Session:
         stats.set_totals(await recorder.call(Recorder.totals))
         self.weights = WeightStore(await recorder.read(Ledger.latest_version))
         numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
-        self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups))
         description, warnings = self.preflight.description, self.preflight.warnings
+        self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups), Trust(description))
         self.findings = Findings(recorder, warnings)
         self.auditor = Auditor(pool, recorder, self.registry, self.weights, self.findings, stats, settings, description)
+        self.nodes = NodeCheck(pool, self.findings)
         self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor, warnings)
         await self.findings.store_warnings()
-        self._sinks = UserSinks(settings.output.sinks, warnings.add)
+        self._sinks = UserSinks(settings.output.sinks, folder, warnings.add)
         self._closing.callback(self._sinks.close)
         self.ingest = Ingest(
             recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor
@@ -188,7 +200,17 @@ class Session:
         self._closing.push_async_callback(self._reporting.close)
         self.status_file = StatusFile(pool.backend, folder, stats, pool.workers)
         self.tasks.start_background(self.status_file.keep_current)
+        self.tasks.start_background(self._watch_named_files)
         self.tasks.start_background(functools.partial(self._reporting.keep_current, settings.output.plot_interval))
+
+    async def _watch_named_files(self) -> None:
+        """So that a run which is killed has noted the files that it writes."""
+        checksums = self.preflight.checksums
+        while True:
+            began = time.monotonic()
+            if await asyncio.to_thread(checksums.drop_written_files):
+                await self.recorder.call(Recorder.note, {"checksums": checksums.current})
+            await asyncio.sleep(max(WATCH_SECONDS, PAUSE_FACTOR * (time.monotonic() - began)))
 
     def close_later(self, close: Callable[[], Awaitable[None]]) -> None:
         self._closing.push_async_callback(close)
@@ -207,6 +229,7 @@ class Session:
                 await self.side_work.wait()
             if self.stats.has_success or self.preflight.is_resuming:
                 await self.findings.check_success_rule()
+            await self._sinks.catch_up()
             await self.videos.render_remaining()
             await self.auditor.finish()
             await self._reporting.draw()
@@ -228,12 +251,17 @@ class Session:
     async def _finish(self, status: str) -> None:
         workers = 0 if self.settings.actors.workers == 0 else len(self.status_file.workers)
         facts = {"status": status, "workers": workers, "folder": str(self.folder), **self.stats.facts()}
-        await self.videos.store_unfinished_clips()
+        if self.pool.backend.is_lost:
+            self.recorder.move_to(LocalBackend())
+        else:
+            await self.videos.store_unfinished_clips()
         await self.status_file.write()
         await self.pool.close()
         summary = await self.recorder.call(Recorder.summarise, facts)
         with self.preflight.warnings.current():
             warn_of_unused_options(summary, self.settings, self.stats)
-        self.summary = await self.recorder.call(Recorder.finish, summary, self.preflight.warnings.kept())
+        self.preflight.checksums.drop_written(self.pool.backend.is_in_process)
+        found = {"warnings": self.preflight.warnings.kept(), "checksums": self.preflight.checksums.current}
+        self.summary = await self.recorder.call(Recorder.finish, summary, found)
         await self._reporting.write_page()
         await self._sinks.finish(self.summary)

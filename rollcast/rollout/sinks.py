@@ -1,43 +1,101 @@
 """The user's own outputs, such as an experiment tracker. They live in the caller's process, with its connections."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import explain
-from rollcast.core.groups import Group
-from rollcast.core.records import UNKNOWN, Rows
-from rollcast.recording.formats import EPISODE_COLUMNS, REQUEST_COLUMNS
-from rollcast.recording.ledger import returns_of, values_of
+from rollcast.recording import run_folder as files
+from rollcast.recording.ledger import PAGE, Ledger
 from rollcast.runtime.threads import SerialThread
+
+NOTE_EVERY = 100  # rows, which a sink may get again after a kill
+
+
+class _Delivered:
+    """The episodes that one sink has had, as ranges. They come nearly in order, so those are few."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        self._stops = dict(ranges)  # by start
+        self._starts = {stop: start for start, stop in self._stops.items()}
+
+    def add(self, episode: int) -> None:
+        start, stop = self._starts.pop(episode, episode), self._stops.pop(episode + 1, episode + 1)
+        self._stops[start], self._starts[stop] = stop, start
+
+    def ranges(self) -> list[tuple[int, int]]:
+        return sorted(self._stops.items())
+
+    def gaps(self, stop: int) -> Iterator[range]:
+        start = 0
+        for begin, end in (*self.ranges(), (stop, stop)):
+            yield range(start, begin)
+            start = end
 
 
 class UserSinks:
-    """Calls the sinks on one thread. The rows' actor gets no more work meanwhile, so a slow sink slows the run."""
+    """Gives the sinks rows from the ledger, on one thread, and notes in the folder which ones each has had.
 
-    def __init__(self, sinks: Sequence[Any], warn: Callable[[str], None]) -> None:
-        self._sinks, self._warn = list(sinks), warn
+    The rows' actor gets no more work meanwhile, so a slow sink slows the run.
+    """
+
+    def __init__(self, sinks: Sequence[Any], folder: Path, warn: Callable[[str], None]) -> None:
+        self._sinks, self._folder, self._warn = dict(enumerate(sinks)), folder, warn
+        stored = files.read_json(folder / files.SINKS).get("delivered", [])
+        self._delivered = [_Delivered(each) for each in (*stored, *[()] * (len(sinks) - len(stored)))]
         self._serial = SerialThread("rollcast-sinks") if sinks else None
+        self._is_stopping = False
 
-    async def add(self, rows: Rows, group: Group) -> None:
-        def deliver(sink: Any) -> None:
-            add = getattr(sink, "add", sink)
-            for values in rows.table[list(EPISODE_COLUMNS.values())].tolist():
-                add(_row(dict(zip(EPISODE_COLUMNS, values, strict=True)), rows, group))
+    async def add(self, episodes: Iterable[int]) -> None:
+        """The ledger has these now."""
+        await self._each(lambda place, ledger: self._deliver(place, ledger.chosen(list(map(int, episodes)))))
 
-        await self._each(deliver)
+    async def catch_up(self) -> None:
+        """Delivers what a kill, or a loop that was left, has kept from a sink."""
+
+        def deliver_gaps(place: int, ledger: Ledger) -> None:
+            for gap in list(self._delivered[place].gaps(ledger.next_number())):
+                for start in gap[::PAGE]:
+                    self._deliver(place, ledger.chosen(list(range(start, min(start + PAGE, gap.stop)))))
+
+        await self._each(deliver_gaps)
+
+    def _deliver(self, place: int, rows: Iterable[dict[str, Any]]) -> None:
+        add, count = getattr(self._sinks[place], "add", self._sinks[place]), 0
+        try:
+            for count, row in enumerate(itertools.takewhile(lambda _: not self._is_stopping, rows), 1):
+                episode = row["episode"]  # the sink may change the row
+                add(row)
+                self._delivered[place].add(episode)
+                if count % NOTE_EVERY == 0:
+                    self._note()
+        finally:
+            if count:
+                self._note()
+
+    def _note(self) -> None:
+        with contextlib.suppress(OSError):  # the recorder tells of a full disk
+            delivered = [each.ranges() for each in self._delivered]
+            files.write_json(self._folder / files.SINKS, {"delivered": delivered}, durable=False)
 
     async def finish(self, summary: dict[str, Any]) -> None:
-        await self._each(lambda sink: sink.close(summary) if hasattr(sink, "close") else None)
+        self._is_stopping = True  # a resume delivers the rest
+        await self._each(lambda place, _: getattr(self._sinks[place], "close", lambda summary: None)(summary))
 
-    async def _each(self, call: Callable[[Any], None]) -> None:
+    async def _each(self, call: Callable[[int, Ledger], None]) -> None:
         def run() -> None:
-            for sink in list(self._sinks):
-                try:
-                    call(sink)
-                except Exception as error:  # the records matter more
-                    self._warn(f"A sink failed, and gets no more episodes. The run goes on.\n{explain(error)}")
-                    self._sinks.remove(sink)
+            with contextlib.closing(Ledger(self._folder / files.LEDGER)) as ledger:
+                for place in list(self._sinks):
+                    try:
+                        call(place, ledger)
+                    except Exception as error:  # the records matter more
+                        self._warn(
+                            f"A sink failed, and gets no more until --resume. The run goes on.\n{explain(error)}"
+                        )
+                        del self._sinks[place]
 
         if self._serial:
             await asyncio.wrap_future(self._serial.submit(run))
@@ -45,25 +103,3 @@ class UserSinks:
     def close(self) -> None:
         if self._serial:
             self._serial.stop()
-
-
-def _row(row: dict[str, Any], rows: Rows, group: Group) -> dict[str, Any]:
-    """As the ledger shows it."""
-    requests = rows.requests.get(row["episode"])
-    return (
-        row
-        | (dict(zip(REQUEST_COLUMNS, requests, strict=True)) if requests else {})
-        | {
-            "group": group.name,
-            "worker": rows.worker,
-            "seed": None if row["seed"] == UNKNOWN else row["seed"],
-            "terminated": bool(row["terminated"]),
-            "truncated": bool(row["truncated"]),
-            "success": None if row["success"] == UNKNOWN else bool(row["success"]),
-            "score": row["score"] if row["score"] == row["score"] else None,
-            "error": None,
-            "info": dict(rows.info.get(row["episode"], {})),
-        }
-        | values_of(group, row["index"])
-        | returns_of(group, rows.info.get(row["episode"], {}))
-    )

@@ -16,8 +16,9 @@ from rollcast.core.agents import OTHER_AGENTS
 from rollcast.core.errors import InputError
 from rollcast.core.groups import FIRST_RULES, RULES, Group, field_name
 from rollcast.core.image_edits import split_edits
+from rollcast.core.secrets import without_secrets
 from rollcast.core.seeding import SEED_COUNT
-from rollcast.core.settings import Settings
+from rollcast.core.settings import ARGUMENTS, Settings
 from rollcast.core.storable import as_json
 from rollcast.core.variation import OPTIONS, Variation
 from rollcast.core.warnings import warn
@@ -59,18 +60,18 @@ class RunSpec:
 
         `stored` is the description of the run that is resumed.
         """
+        self._stored_cases = stored.get("cases_checksum", "")
         self._rules: int = stored.get("rules", FIRST_RULES) if stored else RULES
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
         self.wrappers = read_wrappers(settings.env)
         self._observe, self.agent_policies = read_observe(settings), find_agent_policies(settings)
-        self._read_cases(stored.get("cases_checksum", ""))
+        self._read_cases(self._stored_cases)
         self._check_not_varied("--env-arg", settings.env.env_args, None)
         for case in self.cases:
             self._check_not_varied(f"the case {case.name!r}", case.env_args, case.options)
-        checksums = {group.policy_label: group.policy_checksum for group in stored_groups}
         env_names = {name: each.name for name, each in self._envs.items()}
-        self._policy_set = policies = PolicySet(settings, self.cases, env_names, checksums)
+        self._policy_set = policies = PolicySet(settings, self.cases, env_names, stored_groups)
         if caller_acts:
             policies.name, policies.assignments[""] = CALLER, lone_assignments(self.cases)
         elif not ((policy is None or policy is NO_POLICY) and has_policy_column(self.cases)):
@@ -134,7 +135,17 @@ class RunSpec:
 
     def _cases_checksum(self) -> str:
         cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
-        return hashlib.sha256(json.dumps(as_json(cases), sort_keys=True).encode()).hexdigest()
+        texts = (json.dumps(as_json(each), sort_keys=True).encode() for each in (cases, without_secrets(cases)))
+        with_secrets, without = (hashlib.sha256(text).hexdigest() for text in texts)
+        return with_secrets if with_secrets == self._stored_cases else without  # an earlier release took them in
+
+    def envs(self) -> list[EnvSource]:
+        return list({id(env): env for env in self._envs.values()}.values())
+
+    def arguments(self) -> list[Any]:
+        """All that the user's code is given."""
+        cases = [(case.env_args, case.options, case.fields) for case in self.cases]
+        return [*(self._settings.keywords()[name] for name in ARGUMENTS), self.wrappers, cases]
 
     def _env_of(self, case: Case) -> EnvSource:
         try:

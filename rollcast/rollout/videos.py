@@ -116,6 +116,8 @@ class VideoScheduler:
         self._stats.videos += 1
 
     async def _store(self, video: Video, group: int) -> None:
+        if video.diverged and await self._auditor.is_from_before_a_change(video.episode):
+            video = Video(video.episode, problem="It was played before the change that --allow-changes let pass.")
         await self._recorder.call(Recorder.store_video, video)
         spec = self._pool.specs[group]
         switches = self._may_switch_to_live(group) and spec.group.capture != "live"

@@ -33,6 +33,7 @@ from rollcast.runtime.tasks import cancel
 
 log = logging.getLogger("rollcast")
 CHECKPOINT_SECONDS = 5
+EVALUATED = ("network", "statistics")  # the sections of a checkpoint that an evaluation needs
 
 
 class Training:
@@ -56,6 +57,11 @@ class Training:
                 )
         self.steps: int = self._stored[0]["steps"] if self._stored else 0
         self.evaluations: list[dict[str, Any]] = self._stored[0]["evaluations"] if self._stored else []
+        # By their steps: the weights and statistics of the evaluations that are under way. The checkpoint holds them.
+        self._under_way: dict[int, dict[str, Any]] = {}
+        for steps in self._stored[0].get("under_way", ()) if self._stored else ():
+            assert self._stored
+            self._under_way[steps] = {name: self._stored[1].get(f"{name}-{steps}", {}) for name in EVALUATED}
         # Two batches at least, so that two cores have work. The width does not depend on the machine: runs repeat.
         width = max(
             size for size in range(1, max(1, min(16, self.settings.envs // 2)) + 1) if self.settings.envs % size == 0
@@ -78,6 +84,7 @@ class Training:
             self._prepare(stack)
             listings: list[asyncio.Task[None]] = []
             try:
+                self._resume_evaluations(listings)
                 await self._learn(rollout, listings)
                 await asyncio.gather(*listings)
             finally:
@@ -98,13 +105,35 @@ class Training:
         self._paths: list[str] = []
         with contextlib.suppress(InputError):  # images alone have nothing to normalise
             self._paths = vector_paths(layout, settings.normalize)
-        statistics = self._stored[1]["statistics"] if self._stored else None
-        rollout.normalize(self._paths, rewards=settings.scale_rewards, gamma=settings.gamma, statistics=statistics)
+        self._normalize(self._stored[1]["statistics"] if self._stored else None)
         if self._stored:
             self._ppo.restore(self._stored[1]["network"], self._stored[1]["optimiser"])
         self._shapes = space_shapes(*spaces)
         self._publish()
         self._save()
+
+    def _normalize(self, statistics: Mapping[str, Any] | None) -> None:
+        settings = self.settings
+        self.rollout.normalize(self._paths, rewards=settings.scale_rewards, gamma=settings.gamma, statistics=statistics)
+
+    def _resume_evaluations(self, listings: list[asyncio.Task[None]]) -> None:
+        """Each is played with the weights that it had."""
+        is_last_listed = any(stage["steps"] == self.steps for stage in self.evaluations)
+        if self.settings.evaluations and self.steps >= self._goal and not is_last_listed:
+            self._under_way[self.steps] = self._good
+        for steps, saved in list(self._under_way.items()):
+            self._normalize(saved["statistics"])
+            self.rollout.set_weights(saved["network"])
+            self._evaluate(steps, saved, listings)
+        if self._under_way:
+            self._normalize(self._good["statistics"])
+            self._publish()
+
+    def _evaluate(self, steps: int, saved: Mapping[str, Any], listings: list[asyncio.Task[None]]) -> None:
+        """`saved` are the weights that the rollout has now."""
+        self._under_way[steps] = {name: saved[name] for name in EVALUATED}
+        evaluation = self.rollout.evaluate(self.settings.evaluation_episodes, label=steps, **self._evaluation)
+        listings.append(asyncio.create_task(self._list_evaluation(evaluation)))
 
     async def _learn(self, rollout: Rollout, listings: list[asyncio.Task[None]]) -> None:
         settings, saved = self.settings, time.monotonic()
@@ -123,8 +152,7 @@ class Training:
             self._publish()
             evaluations_due = min(self.steps, self._goal) * settings.evaluations // self._goal
             if evaluations_due > before * settings.evaluations // self._goal:
-                evaluation = rollout.evaluate(settings.evaluation_episodes, label=self.steps, **self._evaluation)
-                listings.append(asyncio.create_task(self._list_evaluation(evaluation)))
+                self._evaluate(self.steps, self._good, listings)
             if time.monotonic() - saved > CHECKPOINT_SECONDS:
                 self._save()
                 saved = time.monotonic()
@@ -138,6 +166,7 @@ class Training:
     async def _list_evaluation(self, evaluation: Awaitable[Summary]) -> None:
         """The training goes on meanwhile."""
         stage = await evaluation
+        del self._under_way[stage.steps]
         self.evaluations.append({name: value for name, value in stage.items() if name != "returns"})
         if stage.episodes:
             log.info(f"After {stage.steps:,} steps: mean return {stage.mean:,.2f} on {stage.episodes} fixed episodes")
@@ -149,6 +178,7 @@ class Training:
             "steps": self.steps,
             "settings": asdict(self.settings),
             "evaluations": self.evaluations,
+            "under_way": list(self._under_way),
         }
         notes |= {
             "env": str(self._env),
@@ -156,7 +186,10 @@ class Training:
             "normalised": self._paths,
             "scaled": self.settings.scale_rewards,
         }
-        arrays = {f"{section}/{name}": array for section, each in self._good.items() for name, array in each.items()}
+        sections = self._good | {
+            f"{name}-{steps}": each[name] for steps, each in self._under_way.items() for name in each
+        }
+        arrays = {f"{section}/{name}": array for section, each in sections.items() for name, array in each.items()}
         try:
             with replacing(self.rollout.folder / CHECKPOINT) as file:
                 file.write(safetensors.numpy.save(arrays, {"rollcast": json.dumps(notes)}))

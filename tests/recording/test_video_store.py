@@ -20,6 +20,7 @@ def offer(store, scores, subfolders=("",), render=True):
     wanted = list(store.wanted())
     for episode in wanted if render else ():
         store.store(Video(episode, str(episode).encode()))
+    store.remove_replaced()
     return wanted
 
 
@@ -58,3 +59,23 @@ def test_a_new_store_keeps_the_files_and_asks_only_for_those_that_are_gone():
     offer(store_of(best=2), {0: 1, 1: 2})
     Path("videos/best/2-episode-0.mp4").unlink()
     assert offer(store_of(best=2), {0: 1, 1: 2}) == [0]
+
+
+def test_a_displaced_video_stays_until_its_replacement_is_on_disk_also_across_a_restart():
+    offer(store := store_of(best=2), {0: 1, 1: 2})
+    offer(store, {2: 3, 3: 4}, render=False)
+    assert files() == {"best/episode-0.mp4": "0", "best/episode-1.mp4": "1"}
+    offer(store := store_of(best=2), {0: 1, 1: 2, 2: 3, 3: 4}, render=False)
+    store.store(Video(3, b"3"))
+    store.store(Video(2, problem="no frames"))
+    store.remove_replaced()
+    assert files() == {"best/1-episode-3.mp4": "3", "best/episode-1.mp4": "1"}
+    assert offer(store_of(best=3), {0: 1, 1: 2, 2: 3, 3: 4}) == [2]
+    assert files() == {f"best/{rank}-episode-{4 - rank}.mp4": str(4 - rank) for rank in (1, 2, 3)}
+
+
+def test_a_ranking_that_is_switched_off_loses_no_video_and_its_ranks_stay_true():
+    offer(store_of(best=2), {0: 1, 1: 2})
+    for _ in range(2):
+        assert offer(store_of(best=0), {0: 1, 1: 2, 2: 3}) == []
+        assert files() == {"best/2-episode-1.mp4": "1", "best/episode-0.mp4": "0"}

@@ -83,7 +83,7 @@ def test_an_edited_policy_is_refused():
     Path("p.py").write_text("def act(observation): return 0")
     run(Counter, "p.py:act", episodes=3, out="a")
     Path("p.py").write_text("def act(observation): return 1")
-    with pytest.raises(rollcast.InputError, match="checksum"):
+    with pytest.raises(rollcast.InputError, match="the policy's act"):
         run(Counter, "p.py:act", episodes=9, out="a", resume=True)
 
 

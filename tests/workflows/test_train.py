@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ from processes import holds_ledger, hosts_under, wait_until
 
 import rollcast
 from rollcast.policies.ppo import read_checkpoint
+from rollcast.workflows.train import Training
 
 QUICK = ["--workers=0", "--set=evaluations=0", "--set=length=16", "--set=envs=4", "--set=epochs=2"]
 
@@ -90,3 +92,23 @@ def test_bad_settings_are_refused(option, message):
 def test_the_command_to_evaluate_with_has_the_same_environment():
     flags = ["--env-arg", "g=2.5", "--max-steps", "9"]
     assert cli("train", "Pendulum-v1", "--steps=64", "--out=a", *QUICK, *flags).stdout.split()[-4:] == flags
+
+
+def test_a_resume_plays_the_evaluations_that_were_under_way(monkeypatch):
+    def train(out):
+        settings = {"length": 16, "envs": 4, "epochs": 1, "evaluations": 3, "evaluation_episodes": 4, "max_lag": 0}
+        training = Training("CartPole-v1", 384, settings, "cpu", 0, {"workers": 0, "out": out, "resume": True})
+        asyncio.run(training.run())
+        return [(stage["steps"], stage["mean"]) for stage in training.evaluations]
+
+    async def stop_before_any_is_listed(self, evaluation):
+        await evaluation
+        while self.steps < 384:
+            await asyncio.sleep(0)
+        raise rollcast.RunError("stopped")
+
+    with monkeypatch.context() as patch, pytest.raises(rollcast.RunError, match="stopped"):
+        patch.setattr(Training, "_list_evaluation", stop_before_any_is_listed)
+        train("a")
+    assert checkpoint()[0]["evaluations"] == []
+    assert train("a") == train("undisturbed") and checkpoint()[0]["under_way"] == []

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+from helpers import contents, ledger, run
+from servers import openpi_server
+from stable_baselines3 import PPO
+from toys import Counter
+
+import rollcast
+
+
+def test_videos_of_another_look_are_refused_before_anything_is_written():
+    run(Counter, episodes=3, best=2, size=40, out="a")
+    before = contents("a")
+    for change in ({"size": 60}, {"fps": 5}, {"caption": True}, {"render_args": {"angle": 1}}):
+        with pytest.raises(rollcast.InputError, match="videos were made with --"):
+            run(Counter, episodes=9, best=2, out="a", resume=True, **change)
+    assert contents("a") == before
+    Path("a/videos").rename("old")
+    assert len(run(Counter, episodes=9, best=2, size=60, out="a", resume=True).videos) == 2
+
+
+def test_a_resume_without_videos_deletes_none_and_keeps_their_look():
+    run(Counter, episodes=3, best=2, size=40, out="a")
+    videos = sorted(contents("a/videos").values(), key=str)
+    assert run(Counter, episodes=90, best=0, size=60, out="a", resume=True).missing_videos == []
+    assert sorted(contents("a/videos").values(), key=str) == videos
+    assert [video["rank"] for video in run(Counter, episodes=90, best=2, out="a", resume=True).videos] == [1, 2]
+    assert rollcast.open("a").description["settings"]["size"] == [40]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_servers_may_have_new_addresses(count):
+    def play(episodes, out):
+        with openpi_server(lambda _: {"actions": 0}) as first, openpi_server(lambda _: {"actions": 2}) as second:
+            return run(Counter, [first, second] if count == 2 else first, episodes=episodes, out=out, resume=True)
+
+    play(3, "a")
+    resumed, whole = play(6, "a"), play(6, "b")
+    assert (resumed.episodes, resumed.warnings) == (6 * count, [])
+    assert sorted(row[1:] for row in ledger(resumed)) == sorted(row[1:] for row in ledger(whole))
+
+
+def test_a_checkpoint_that_was_half_played_and_deleted_gets_no_score():
+    PPO("MlpPolicy", gym.make("CartPole-v1"), device="cpu").save("models/1.zip")
+    os.utime("models/1.zip", (0, 0))
+    cases = [{"name": "only", "episodes": 5000}]
+    with rollcast.Rollout("CartPole-v1", "models", cases=cases, workers=0, best=0, out="a") as rollout:
+        list(rollout.episodes(40))
+    Path("models/1.zip").rename("models/2.zip")
+    summary = run("CartPole-v1", "models", cases=[{"name": "only", "episodes": 20}], out="a", resume=True)
+    gone, new = summary.groups
+    assert (gone["episodes"], gone["return"]["mean"]) == (40, None) and new["return"]["mean"] > 0
+    assert "1.zip was only partly played" in summary.warnings[0]
