@@ -1,4 +1,7 @@
-"""Seeded faults against one run on a three-node cluster. It must end with an undisturbed run's ledger. Needs root."""
+"""Seeded faults against one run on a three-node cluster. Needs root.
+
+It must end with an undisturbed run's ledger and videos, and its sink must have had every row.
+"""
 
 import collections
 import contextlib
@@ -7,11 +10,12 @@ import random
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
-from helpers import contents
+from helpers import contents, frames
 from namespace_cluster import Cluster
 from processes import has_ended, holds_ledger, hosts_under, is_watched, wait_until
 
@@ -30,9 +34,29 @@ def make(pause, render_mode=None):
 
     env = gym.make("CartPole-v1", render_mode=render_mode)
     return gym.wrappers.TransformReward(env, pause_and_fork)
+
+def act(observation):
+    while os.path.exists("hung"):
+        time.sleep(0.05)
+    return int(observation[2] * 10**4) % 2
 """
+# A sink needs Python. This gives the exit statuses of the command line.
+JOB = """
+import json, sys, rollcast
+options = {"env_args": {"pause": 0.001}, "policy_args": {"timeout": 4, "reconnect": 10}, "envs_per_worker": 8}
+options |= {"out": "small/run", "resume": True, "hang_timeout": 8} | json.loads(sys.argv[1])
+with open("sink.txt", "a", buffering=1) as sink:
+    try:
+        rollcast.run("env.py:make", sinks=[lambda row: sink.write(f"{row['episode']} {row['return']}\\n")], **options)
+    except rollcast.RollcastError as error:
+        print(error)
+        sys.exit(2 if isinstance(error, rollcast.InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+"""
+KEY, VIDEOS = {"ROLLCAST_API_KEY": "made-up-key"}, 3
 FAULTS = {"actor": 10, "recorder": 4, "caller": 2, "node": 1, "partition": 2, "disk": 1}  # with their weights
-FAULTS |= {"frozen": 3, "forked": 3, "refused_resume": 2}
+FAULTS |= {"frozen": 3, "forked": 3, "refused_resume": 2, "interrupted_resume": 2, "hung_server": 1, "head": 1}
 OUTCOME = ("episode", "seed", "return", "length", "terminated", "truncated", "success", "error")
 
 
@@ -45,12 +69,17 @@ class Chaos:
         (self.work / "env.py").write_text(ENV)
         self.log = (cluster.folder / "caller.log").open("w")
         self.seen = {}  # every row that was ever read back
+        self.server = f"ws://{cluster.head.address}:8000"
+        serving = ["serve", "env.py:act", f"--host={cluster.head.address}", "--port=8000"]
+        assert "Serving" in cluster.rollcast(*serving, variables=KEY, stderr=subprocess.PIPE).stderr.readline()
+        self.start(10)  # so that there are videos to lose
+        assert self.caller.wait(120) == 0
         self.start(10**9)
 
-    def start(self, episodes, *changes):
-        arguments = ["--env-arg=pause=0.001", f"--address={self.cluster.address}", "--out=small/run", "--resume"]
-        arguments += [f"--episodes={episodes}", "--hang-timeout=8", *changes]
-        self.caller = self.cluster.rollcast("run", "env.py:make", *arguments, stdout=self.log, stderr=self.log)
+    def start(self, episodes, **changes):
+        options = {"episodes": episodes, "policy": self.server, "address": self.cluster.address} | changes
+        command, output = [sys.executable, "-c", JOB, json.dumps(options)], {"stdout": self.log, "stderr": self.log}
+        self.caller = self.cluster.head.start(*command, folder=self.cluster.private / "work", variables=KEY, **output)
 
     def monitored(self):
         with contextlib.suppress(FileNotFoundError):
@@ -72,6 +101,13 @@ class Chaos:
         rows = {row["episode"]: row for row in self.read("small/run")}
         assert promised <= rows.keys() and all(rows.get(number) == row for number, row in self.seen.items())
         self.seen = rows
+        wait_until(lambda: not any(map(holds_ledger, hosts_under(self.cluster.head.ray))))  # it renames videos
+        lengths = self.video_lengths("small/run")
+        assert len(lengths) >= VIDEOS
+        assert all(count == rows[int(re.search(r"(\d+)\.", name)[1])]["length"] + 1 for name, count in lengths.items())
+
+    def video_lengths(self, run):
+        return {path.name: len(frames(path)) for path in (self.work / run).glob("videos/best/[!.]*")}
 
     def kill_host(self, recorder):
         def candidates():
@@ -121,7 +157,7 @@ class Chaos:
         self.signal_caller(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
         wait_until(lambda: all(map(has_ended, recorders)))  # SQLite may fold its log into the ledger as they exit
         before = contents(self.work / "small/run")
-        self.start(7, "--best=1", self.random.choice(["--envs-per-worker=4", "--seed=1"]))
+        self.start(10**9, best=1, **self.random.choice([{"envs_per_worker": 4}, {"seed": 1}, {"size": 64}]))
         assert self.caller.wait(120) == 2
         changed = {path for path, _ in contents(self.work / "small/run").items() ^ before.items()}
         assert not changed, changed
@@ -134,6 +170,36 @@ class Chaos:
     def caller_fault(self):
         self.signal_caller(signal.SIGKILL)
         self.check_nothing_is_lost()
+        self.start(10**9)
+
+    def interrupted_resume(self):
+        """A resume is stopped at any point of its start."""
+        self.signal_caller(signal.SIGKILL)
+        self.start(10**9)
+        time.sleep(self.random.random() * 8)
+        self.signal_caller(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+        self.check_nothing_is_lost()
+        self.start(10**9)
+
+    def check_it_has_failed(self):
+        assert self.caller.wait(120) == 1
+        assert json.loads((self.work / "small/run/summary.json").read_text())["status"] == "failed"
+        self.check_nothing_is_lost()
+
+    def hung_server(self):
+        self.await_progress()
+        (self.work / "hung").touch()
+        self.check_it_has_failed()
+        (self.work / "hung").unlink()
+        self.start(10**9)
+
+    def head(self):
+        self.await_progress()
+        self.cluster.head.kill_ray()
+        self.check_it_has_failed()
+        self.cluster.head.start_ray().wait()
+        for node in [self.cluster.add(number) for number in (1, 2)]:
+            node.wait()
         self.start(10**9)
 
     def node(self):
@@ -176,18 +242,18 @@ class Chaos:
         self.start(count)
         assert self.caller.wait(120) == 0
         self.check_nothing_is_lost()
-        calm = ["run", "env.py:make", "--env-arg=pause=0", f"--episodes={count}", "--workers=0", "--out=calm"]
+        calm = ["run", "env.py:make", "--policy=env.py:act", "--env-arg=pause=0", f"--episodes={count}"]
+        calm += ["--workers=0", "--out=calm"]
         assert self.cluster.rollcast(*calm, stdout=self.log, stderr=self.log).wait() == 0
         expected, found = (
             [[row[name] for name in OUTCOME] for row in rows] for rows in (self.read("calm"), self.seen.values())
         )
         assert found == expected
         assert sorted(int(line.rpartition(",")[2]) for line in self.monitored()) == list(range(count))
-        videos = [
-            sorted(path.name for path in (self.work / run).glob("videos/best/*")) for run in ("calm", "small/run")
-        ]
-        assert videos[0] == videos[1] != []
-        return count
+        assert self.video_lengths("calm") == self.video_lengths("small/run") != {}
+        delivered = (self.work / "sink.txt").read_text().splitlines()
+        assert set(delivered) == {f"{row['episode']} {row['return']}" for row in self.seen.values()}
+        return count, len(delivered) - count
 
 
 def run_chaos(count, seed):
@@ -198,7 +264,7 @@ def run_chaos(count, seed):
         try:
             chaos = Chaos(cluster, seed)
             chaos.inflict(faults)
-            return collections.Counter(faults), chaos.finish()
+            return collections.Counter(faults), *chaos.finish()
         except BaseException:
             print((cluster.folder / "caller.log").read_text()[-4000:])
             raise

@@ -69,10 +69,20 @@ class Node(Namespace):
             mount -t tmpfs tmpfs {private}; echo {{}} > {private}/ray_bootstrap_config.yaml""")
         role = [f"--address={cluster.address}"] if number else ["--head", f"--port={PORT}", "--disable-usage-stats"]
         self._log = cluster.folder / f"{port}.log"
+        self._ray_options = [*role, f"--num-cpus={cpus}", "--object-store-memory=300000000", *options]
+        self.start_ray()
+
+    def start_ray(self):
         with self._log.open("w") as log:
             ray = [Path(sys.executable).with_name("ray"), "start", "--block", f"--node-ip-address={self.address}"]
-            sizes = [f"--num-cpus={cpus}", "--object-store-memory=300000000"]
-            self.ray = self.start(*ray, *role, *sizes, *options, stdout=log, stderr=log)
+            self.ray = self.start(*ray, *self._ray_options, stdout=log, stderr=log)
+        return self
+
+    def kill_ray(self):
+        for process in self.ray.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.ray.wait()
 
     def wait(self):
         wait_until(lambda: "Ray runtime started" in self._log.read_text() or self.ray.poll() is not None)
