@@ -80,6 +80,8 @@ nav:
       - reference/training.md
       - reference/cluster.md
       - reference/guarantees.md
+      - reference/resuming.md
+      - reference/trust.md
       - reference/debugging.md
   - About:
       - performance.md
