@@ -61,6 +61,7 @@ class AuditResult:
 
     asked_policy: bool = False
     difference: str = ""  # the message with which the run stops
+    detail: str = ""  # its gist
     noise_in: Literal["", "environment", "policy"] = ""  # the run is sound, but does not repeat
     skipped: str = ""  # why the episode could not be audited
 
@@ -278,7 +279,8 @@ class Audit:
     def _stop(self, message: str, step: int, detail: str, **more: Any) -> AuditResult:
         job, group = self._job, self._spec.group
         episode = f"episode {job.episode} (seed {job.seed})" + (f" of {group.name!r}" if group.name else "")
-        return AuditResult(difference=message.format(episode=episode, step=step, detail=detail, **more))
+        text = message.format(episode=episode, step=step, detail=detail, **more)
+        return AuditResult(difference=text, detail=f"at step {step} {detail}")
 
 
 def _retries() -> Iterator[int]:

@@ -182,6 +182,8 @@ class Recorder:
     @writes
     def note(self, facts: dict[str, Any]) -> None:
         """Adds to the run's description what was found while it played: warnings, the audit, or a refusal."""
+        if all(self._description.get(name) == value for name, value in facts.items()):
+            return
         self._description |= copy.deepcopy(facts)  # in one process, they are still the caller's
         if facts.get("refusal"):
             self._curves.withdraw()
@@ -250,8 +252,7 @@ class Recorder:
         """Writes the summary. `found` are the last facts for `note`, with all of the run's warnings."""
         summary["warnings"] = list(dict.fromkeys([*found["warnings"], *summary["warnings"]]))
         try:
-            if any(self._description.get(name, []) != value for name, value in found.items()):
-                self.note(found)
+            self.note(found)
             if summary["status"] == "finished":
                 writes(self._curves.finish)()
             summary["tables"] = self.write_results(summary)

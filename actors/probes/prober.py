@@ -26,8 +26,9 @@ from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.actors.probes.variation import WHOLE_NUMBERS, find_ignored_keys
 from rollcast.actors.probes.vector_env import probe_vector_env
+from rollcast.checksums.definitions import built_data
+from rollcast.checksums.files import digest
 from rollcast.core.agents import agents_in
-from rollcast.core.definitions import arrays_of, digest
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
 from rollcast.core.variation import shown_values
@@ -262,9 +263,9 @@ class Prober:
         policy = policy_for(batch)
         # Only a class can load weights that the caller has not seen. The arrays that playing changes are its state.
         loaded = users_part(policy) if spec.policy.is_users_class() else None
-        before = arrays_of(loaded).items()
+        before = built_data(loaded).items()
         found = probe_policy(policy, build, batch, self._samples, self._config)
-        if weights := sorted(before & arrays_of(loaded).items()):
+        if weights := sorted(before & built_data(loaded).items()):
             found = replace(found, built_weights=digest(weights))
         if found.global_generators and not spec.may_reseed:
             warning = NOT_RESEEDED.format(who="The policy", names=", ".join(found.global_generators))

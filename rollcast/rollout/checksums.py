@@ -1,18 +1,13 @@
 """The checksums of all that a run depends on besides its options, so that a resume can see a change."""
 
-import ast
-import contextlib
-import glob
-import hashlib
-import itertools
-import os
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rollcast import usercode
-from rollcast.core.definitions import WEIGHTS_SUFFIXES, Definitions, digest
+from rollcast.checksums.definitions import Definitions
+from rollcast.checksums.files import module_files, path_checksum, stamp, with_imports
+from rollcast.core.groups import field_name
 from rollcast.core.settings import Settings
 from rollcast.core.storable import as_json, is_nameless
 from rollcast.envs.external.source import ExternalEnvSource
@@ -20,7 +15,7 @@ from rollcast.envs.wrapping import find_wrapper, is_named_code
 from rollcast.policies.source import PolicySource
 from rollcast.rollout.spec import RunSpec
 
-MOST_FILES, MOST_BYTES, BLOCKS = 10_000, 2**30, 64  # for each named path. Beyond the bytes, its files are sampled
+Named = list[tuple[str, Any]]
 WEIGHTS = "the policy's weights or data"  # begins the names of those that training changes
 Stored = dict[str, str | None]  # by a name for the user. None for what the run itself writes
 
@@ -34,46 +29,46 @@ class Checksums:
         self._named_objects = self._objects()
         self._in_memory = self._read_definitions()
         env_arguments = [settings.env.env_args, settings.env.vary, [args for _, args in spec.wrappers]]
-        self._add_files("the file", [*env_arguments, *((case.env_args, case.options) for case in spec.cases)])
+        for case in spec.cases:
+            fields = [value for name, value in case.fields.items() if field_name(name) != "policy"]
+            env_arguments += [case.env_args, case.options, fields]
+        self._add_files("the file", env_arguments)
         self._add_files(f"{WEIGHTS} in", settings.policy.policy_args)
-        self._stamps = {name: _stamp(path) for name, path in self._paths.items()}
-        files = {name: checksum for name, path in self._paths.items() if (checksum := _path_checksum(path))}
+        self._stamps = {name: stamp(path) for name, path in self._paths.items()}
+        files = {name: checksum for name, path in self._paths.items() if (checksum := path_checksum(path))}
         self.current: Stored = {**self._in_memory, **files} | {name: None for name in stored if not stored[name]}
 
     def _read_definitions(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for owner, objects in self._named_objects.items():
-            read = Definitions({name: value for name, value in objects.items() if not isinstance(value, Path)})
+            read = Definitions(
+                (name, value) for name, value in objects if value is not None and not isinstance(value, Path)
+            )
             found |= {f"the {owner}'s {name}": checksum for name, checksum in read.code.items()}
             values = f"{WEIGHTS} in" if owner == "policy" else f"the {owner}'s value"
             found |= {f"{values} {name}": checksum for name, checksum in read.values.items()}
             self._add_files(f"{WEIGHTS} in" if owner == "policy" else "the file", list(read.files))
-            unloaded = [value for value in objects.values() if isinstance(value, Path)]
-            for path in _with_imports([*unloaded, *_module_files(read.imports)]):
+            unloaded = [value for _, value in objects if isinstance(value, Path)]
+            for path in with_imports([*unloaded, *module_files(read.bytecode.imports)]):
                 self._paths[f"the {owner}'s {path}"] = path
         return found
 
-    def _objects(self) -> dict[str, dict[str, Any]]:
-        """By owner, and then by a name. A path stands for code that cannot be loaded in this interpreter."""
-        spec, settings, envs = self._spec, self._settings, dict[str, Any]()
+    def _objects(self) -> dict[str, Named]:
+        """By owner. A path stands for code that cannot be loaded in this interpreter."""
+        spec, settings, envs = self._spec, self._settings, Named()
         for source in (each for env in spec.envs() for each in env.by_slot or [env]):
             is_external = isinstance(source, ExternalEnvSource)
-            envs.setdefault(_plain_name(source.name), _file_of(source.name) if is_external else source.load())
+            envs.append((_plain_name(source.name), _file_of(source.name) if is_external else source.load()))
         for name, args in spec.wrappers:
             is_external = bool(settings.env.python and is_named_code(name))
-            wrapper = _file_of(str(name)) if is_external else find_wrapper(name)
-            envs |= {f"wrapper {len(envs)}": wrapper} | _objects_in(args)
+            envs += [("wrapper", _file_of(str(name)) if is_external else find_wrapper(name)), *_objects_in(args)]
         for arguments in (settings.env.env_args, *(case.env_args for case in spec.cases)):
-            envs |= _objects_in(arguments)
-        envs |= {name: _function(source, settings) for name, source in settings.policy.observe.items()}
-        sources = {**spec.policies, **spec.agent_policies}
-        policies = {
-            f"{label} {_plain_name(source.name)}".strip(): code
-            for label, source in sources.items()
-            if (code := _code_of(source)) is not None
-        }
-        scoring = {name: _function(getattr(settings.scoring, name), settings) for name in ("success", "rank_by")}
-        return {"environment": envs, "policy": policies | _objects_in(settings.policy.policy_args), "score": scoring}
+            envs += _objects_in(arguments)
+        envs += [(name, _function(source, settings)) for name, source in settings.policy.observe.items()]
+        sources = (*spec.policies.items(), *spec.agent_policies.items())
+        policies = [(f"{label} {_plain_name(source.name)}".strip(), _code_of(source)) for label, source in sources]
+        scoring = [(name, _function(getattr(settings.scoring, name), settings)) for name in ("success", "rank_by")]
+        return {"environment": envs, "policy": policies + _objects_in(settings.policy.policy_args), "score": scoring}
 
     def _add_files(self, lead: str, arguments: Any) -> None:
         self._paths |= {f"{lead} {path}": path for path in usercode.named_files(_leaves(arguments))}
@@ -84,7 +79,7 @@ class Checksums:
 
     def drop_written_files(self) -> bool:
         """Says whether there were any."""
-        written = [name for name, stamp in self._stamps.items() if _stamp(self._paths[name]) != stamp]
+        written = [name for name, before in self._stamps.items() if stamp(self._paths[name]) != before]
         for name in written:
             self.current[name] = None
             del self._stamps[name]
@@ -116,9 +111,9 @@ def _function(choice: Any, settings: Settings) -> Any:
     return choice if callable(choice) else None
 
 
-def _objects_in(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _objects_in(arguments: Mapping[str, Any]) -> Named:
     """Those that the run's settings cannot hold."""
-    return {str(name): value for name, value in arguments.items() if is_nameless(as_json(value))}
+    return [(str(name), value) for name, value in arguments.items() if is_nameless(as_json(value))]
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -129,75 +124,6 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _module_files(imports: Iterable[tuple[str, Path]]) -> Iterator[Path]:
-    """The user's own: those beside the code that imports them, or in the working folder."""
-    for module, folder in imports:
-        for place in (each.joinpath(*module.split(".")) for each in (folder, Path.cwd()) if module):
-            yield from filter(os.path.isfile, (Path(f"{place}.py"), place / "__init__.py"))
-
-
 def _file_of(reference: str) -> Path | None:
     where = reference.rpartition(":")[0]
-    return Path(where) if where.endswith(".py") else next(_module_files([(where, Path.cwd())]), None)
-
-
-def _parsed(path: Path) -> ast.AST:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):  # whoever loads it tells the user
-        return ast.parse(path.read_bytes())
-    return ast.Pass()
-
-
-def _with_imports(paths: list[Path]) -> list[Path]:
-    found = list(dict.fromkeys(paths))
-    for path in found:
-        nodes = list(ast.walk(_parsed(path)))
-        modules = [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
-        modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-        own = _module_files((module, path.parent) for module in modules if module.partition(".")[0] != "rollcast")
-        found += [each for each in dict.fromkeys(own) if each not in found]
-    return found
-
-
-def _files_in(path: Path) -> list[Path]:
-    """Hidden files, such as a download's locks, are no part of a folder. Nor is the calling script."""
-    if not path.is_dir():
-        return [path] if path.is_file() else []
-    names = itertools.islice(glob.iglob("**", root_dir=path, recursive=True), MOST_FILES)
-    script = Path(sys.argv[0]).absolute()
-    return [
-        file for name in sorted(names) if (file := path / name).is_file() and file.suffix != ".pyc" and file != script
-    ]
-
-
-def _stamp(path: Path) -> list[tuple[Path, int, int]]:
-    """Weights that are replaced while a run goes on are a training's, and not the run's own work."""
-    stamps = []
-    for file in (file for file in _files_in(path) if file.suffix not in (*WEIGHTS_SUFFIXES, ".py")):
-        with contextlib.suppress(OSError):
-            stamps.append((file, file.stat().st_size, file.stat().st_mtime_ns))
-    return stamps
-
-
-def _path_checksum(path: Path) -> str:
-    """Empty if it holds no byte, like a file that is only a signal."""
-    if path.suffix == ".py":
-        return digest(ast.dump(_parsed(path)))
-    files, found = _files_in(path), []
-    for file in files:
-        with contextlib.suppress(OSError):
-            if size := file.stat().st_size:
-                found.append(
-                    (file.relative_to(path).as_posix(), size, _file_checksum(file, size, MOST_BYTES // len(files)))
-                )
-    return digest(*found) if found else ""
-
-
-def _file_checksum(path: Path, size: int, most_bytes: int) -> str:
-    if size <= most_bytes:
-        return usercode.checksum(path)
-    found = hashlib.sha256()
-    with path.open("rb") as file:
-        for block in range(BLOCKS):
-            file.seek(block * size // BLOCKS)
-            found.update(file.read(most_bytes // BLOCKS))
-    return found.hexdigest()
+    return Path(where) if where.endswith(".py") else next(module_files([(where, Path.cwd())]), None)

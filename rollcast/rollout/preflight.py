@@ -2,17 +2,19 @@
 
 import functools
 import os
-import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollcast.actors.actor import Actor
+from rollcast.actors.audit import AuditResult
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
+from rollcast.core.records import ReplayJob
 from rollcast.core.secrets import Scrubber, check_secrets_are_given
 from rollcast.core.settings import Settings, check_amount
 from rollcast.core.warnings import Warnings, warn
@@ -22,11 +24,14 @@ from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
 from rollcast.recording.trust import Trust, code_in_video_options
+from rollcast.rollout.audit import why_no_audit
 from rollcast.rollout.checksums import Checksums
 from rollcast.rollout.decidable import check_can_decide
+from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.resuming import (
     changed_agent_policies,
+    changed_look,
     changes_in_group,
     check_agents_play_as_before,
     check_audit_is_overruled,
@@ -53,11 +58,7 @@ class Preflight:
     ) -> None:
         """`caller_waits` says that the caller runs none of its own code until the run is over."""
         settings = Settings.from_keywords(options)
-        if re.match(r"(?i)[a-z][a-z0-9+]+://", str(settings.output.out)):
-            raise InputError(
-                f"--out takes a folder, and {settings.output.out} is a URL. Copy the folder there afterwards."
-            )
-        self.folder = None if settings.output.out is None else Path(settings.output.out).expanduser().absolute()
+        self.folder = None if settings.output.out is None else files.out_path(settings.output.out).absolute()
         self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
         self.is_trusted = True  # whether the description will hold only what this user has named or trusted
@@ -82,7 +83,8 @@ class Preflight:
             )
         check_secrets_are_given(settings.policy.policy_args, "--policy-arg")
         check_secrets_are_given(self.spec.arguments(), "--env-arg")
-        self.warnings.scrubber = scrubber = Scrubber(self.spec.arguments())
+        sent = {name: os.environ.get(name) for name in settings.actors.send_env}
+        self.warnings.scrubber = scrubber = Scrubber([self.spec.arguments(), sent])
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)
         self._stored = stored or {}
@@ -112,7 +114,8 @@ class Preflight:
     @functools.cached_property
     def _has_fixed_weights(self) -> bool:
         """False for a resumed run that trains, or follows a training."""
-        if self.settings.policy.follow or any(group.individual is not None for group in self._stored_groups.values()):
+        has_generations = any(group.individual is not None for group in self._stored_groups.values())
+        if self.settings.policy.follow or self._stored.get("trains") or has_generations:
             return False
         assert self.folder
         with reading(self.folder, untouched=True) as ledger:
@@ -167,12 +170,45 @@ class Preflight:
             check_chunk_is_known(group.traits.server_metadata, policy.policy_args, policy.latency)
             if stored := self._stored_groups.get(group.name):
                 changes += changes_in_group(spec, stored, self._stored, self.settings, self._has_fixed_weights)
+                self._check_new_look_renders(group)
                 group = resumed_group(group, stored, self.settings.actors.envs_per_worker)
             if slot is not None and slot >= group.width:
                 raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
             checked.append(replace(spec, group=group))
         self._note_changes(list(dict.fromkeys(changes)))
         return checked
+
+    async def check_last_episode(self, specs: list[GroupSpec], pool: ActorPool) -> None:
+        """The audit of a resumed run's last episode shows what no checksum can, such as an environment variable."""
+        if not (self.folder and "checksums" in self._stored) or self.description.get("changed") != self._stored.get(
+            "changed"
+        ):
+            return
+        stored, audited = self._stored_groups, (each for each in specs if not why_no_audit(each.group, self.settings))
+        by_number = {stored[spec.group.name].number: spec for spec in audited if spec.group.name in stored}
+        with reading(self.folder, untouched=True) as ledger:
+            last = ledger.last_with_actions(by_number)
+            row, job = (ledger.row(last[0]), ledger.replay_job(last[0])) if last else (None, None)
+        if not (row and job) or row["time"] < self._stored.get("changed", 0):
+            return
+        # A Rollout's own loop may have normalised what the policy saw.
+        spec = by_number[job.group].with_group(number=job.group)
+        spec = spec if self.caller_waits and self._has_fixed_weights else replace(spec, policy=None)
+
+        def audit(worker: Worker, job: ReplayJob) -> Awaitable[AuditResult]:
+            worker.configure(Actor.set_group, pool.backend.put(spec))
+            return worker.call(Actor.audit, job, [], 0, None)
+
+        (result,) = await pool.map(audit, [job])
+        if isinstance(result, AuditResult) and result.difference:
+            self._note_changes(
+                [f"something that has no checksum, since episode {job.episode} now differs ({result.detail})"]
+            )
+
+    def _check_new_look_renders(self, group: Group) -> None:
+        """Otherwise later resumes would inherit options that give no video."""
+        if group.traits.render_problem and changed_look(self._stored, self.description):
+            raise InputError(f"The new video options give no frames. {group.traits.render_problem}")
 
     def note_findings(self, specs: list[GroupSpec], versions: dict[str, str]) -> None:
         """Adds what the probe found to the description. `versions` are of the packages that supply the environments."""

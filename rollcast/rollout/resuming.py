@@ -13,7 +13,7 @@ from rollcast.core.checks import flag
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.secrets import Scrubber, check_secrets_are_given, without_secrets
-from rollcast.core.settings import Settings, options_tagged
+from rollcast.core.settings import ARGUMENTS, Settings, options_tagged
 from rollcast.core.storable import as_json, from_typed_json, is_nameless, stored_settings
 from rollcast.core.video_options import VideoOptions
 from rollcast.core.warnings import warn
@@ -149,13 +149,18 @@ def check_changes_are_allowed(changes: Sequence[str], settings: Settings) -> Non
     warn(f"The run went on with --allow-changes, so its episodes may be of two kinds. What had changed: {what}.")
 
 
+def changed_look(stored: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """The options for what videos show that differ."""
+    before, now = without_secrets(stored_settings(stored)), stored_settings(new)
+    return [name for name in vars(VideoOptions()) if before[name] != now[name]]
+
+
 def check_same_look(folder: Path, stored: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    before, now = stored_settings(stored), stored_settings(new)
-    changed = [name for name in vars(VideoOptions()) if without_secrets(before[name]) != now[name]]
-    if changed and episode_videos(folder):
+    before, now = without_secrets(stored_settings(stored)), stored_settings(new)
+    if (changed := changed_look(stored, new)) and episode_videos(folder):
         name = changed[0]
         raise InputError(
-            f"The run's videos were made with {flag(name.removesuffix('_args') + '_arg' * name.endswith('_args'))} "
+            f"The run's videos were made with {flag(name.removesuffix('s') if name in ARGUMENTS else name)} "
             f"{before[name]!r}, and new ones would have {now[name]!r}. Keep that as it was; `rollcast replay` renders "
             f"any episode with other options. To render them all anew, first move {folder / VIDEOS} away."
         )

@@ -45,12 +45,17 @@ async def play_episodes(
 
 def _is_training(session: Session, is_endless: bool) -> bool:
     """Whether the policy has had new weights since it began to play, or may get them in a stream with no end."""
-    takes_weights = any(source.takes_weights() for source in session.spec.policies.values())
-    return session.weights.have_changed or (is_endless and takes_weights)
+    return session.weights.have_changed or (is_endless and _takes_weights(session))
+
+
+def _takes_weights(session: Session) -> bool:
+    return any(source.takes_weights() for source in session.spec.policies.values())
 
 
 async def _train_side_by_side(session: Session) -> None:
     session.auditor.note_training()
+    if _takes_weights(session):  # a resume may then bring others, even if none have been sent yet
+        await session.recorder.call(Recorder.note, {"trains": True})
     for group in [spec.group for spec in session.pool.specs.values() if spec.group.individual is None]:
         if group.in_order and not session.settings.env.in_order:
             await session.registry.replace_group(side_by_side(group, session.settings.videos))

@@ -149,6 +149,7 @@ class Session:
                 self.tasks.start_background(inference.keep_alive)
             self.probes = ProbeScheduler(self.pool, settings.videos, self.stats)
             specs = await self.preflight.check_groups(self.preflight.group_specs(policies), self.probes)
+            await self.preflight.check_last_episode(specs, self.pool)
             if self._last_check:
                 await self._last_check(specs[0])
             with self.preflight.warnings.current():
@@ -188,7 +189,7 @@ class Session:
         self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups), Trust(description))
         self.findings = Findings(recorder, warnings)
         self.auditor = Auditor(pool, recorder, self.registry, self.weights, self.findings, stats, settings, description)
-        self.nodes = NodeCheck(pool, self.findings)
+        self.nodes = NodeCheck(pool, self.findings, stats)
         self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor, warnings)
         await self.findings.store_warnings()
         self._sinks = UserSinks(settings.output.sinks, folder, warnings.add)

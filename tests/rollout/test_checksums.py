@@ -1,8 +1,10 @@
 """A resumed run is one experiment."""
 
 import json
+import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -104,7 +106,7 @@ def play(episodes, policy="act", **options):
         ("size = 1", "size = 2", "value Task.size"),
         ("GOAL, CONFIG = 3", "GOAL, CONFIG = 4", "value GOAL"),
         ('"bonus": 1', '"bonus": 2', "value CONFIG"),
-        ("scale=2", "scale=3", "value ARGS"),
+        ("scale=2", "scale=3", "value ARGS.scale"),
         ("value * ARGS", "value + ARGS", "environment's shaped"),
         ("int(TABLE[0])", "int(TABLE[0]) - 1", "policy's act"),
         ("OFFSET = 0", "OFFSET = 1", "helper.py"),
@@ -215,3 +217,46 @@ def test_an_environment_in_another_interpreter_counts_by_its_file():
     cli(*command, "--episodes=2")
     edit("OFFSET = 0", "OFFSET = 1", "helper.py")
     assert "helper.py" in cli(*command, "--episodes=4", status=2).stderr
+
+
+def test_what_playing_changes_in_an_agent_hides_no_change_of_its_weights():
+    def play_with(weight):
+        agent = types.SimpleNamespace(weight=np.array([weight]), last=None)
+
+        def act(observation):
+            agent.last = observation
+            return int(agent.weight[0] > 0)
+
+        return run(Counter, act, episodes=weight + 1, out="a", resume=True)
+
+    play_with(1)
+    with pytest.raises(rollcast.InputError, match=r"agent\.weight"):
+        play_with(2)
+
+
+def test_each_of_several_factories_of_one_name_counts():
+    def play_with(*lengths):
+        cases = [{"env": (lambda length: lambda: Counter(length=length))(each)} for each in lengths]
+        return run(Counter, cases=cases, episodes=2, out="a", resume=True)
+
+    play_with(1, 2, 3)
+    with pytest.raises(rollcast.InputError, match="value length"):
+        play_with(1, 4, 3)
+
+
+@pytest.mark.parametrize("variable", ["REWARD", "ACTION"])
+def test_a_change_that_no_checksum_sees_is_found_in_the_last_episode(variable, monkeypatch):
+    class Level(Counter):
+        def reward(self, action):
+            return float(os.environ["REWARD"]) + action
+
+    def play_with(episodes, **options):
+        return run(Level, lambda _: int(os.environ["ACTION"]), episodes=episodes, out="a", resume=True, **options)
+
+    for name in ("REWARD", "ACTION"):
+        monkeypatch.setenv(name, "1")
+    play_with(3)
+    monkeypatch.setenv(variable, "2")
+    with pytest.raises(rollcast.InputError, match="episode 2 now differs"):
+        play_with(6)
+    assert len(rows("a")) == 3 and play_with(6, allow_changes=True).episodes == 6 and play_with(9).episodes == 9

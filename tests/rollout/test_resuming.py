@@ -54,3 +54,11 @@ def test_a_checkpoint_that_was_half_played_and_deleted_gets_no_score():
     gone, new = summary.groups
     assert (gone["episodes"], gone["return"]["mean"]) == (40, None) and new["return"]["mean"] > 0
     assert "1.zip was only partly played" in summary.warnings[0]
+
+
+def test_video_options_that_give_no_frames_are_not_stored_by_a_resume():
+    run(Counter, episodes=3, out="a")
+    before = contents("a")
+    with pytest.raises(rollcast.InputError, match="give no frames"):
+        run(Counter, episodes=6, best=1, picture="obs:absent", out="a", resume=True)
+    assert contents("a") == before
