@@ -274,7 +274,7 @@ class Sampler:
         if rows and self._observations:
             rows = self._observations.attach_to(rows)
         if self._served:
-            self._warnings += self._served.take_warnings()
+            self._warnings += self._served.server_warnings()
         report = SampleReport(
             rows=rows and self.videos.attach_to(rows.with_requests(self._requests)),
             faults=self._faults + faults,

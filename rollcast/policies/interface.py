@@ -151,8 +151,8 @@ class ServedPolicy(ABC):
         """From now on, a server with other metadata is refused."""
 
     @abstractmethod
-    def take_warnings(self) -> list[str]:
-        """What the summary should say of the servers, since the last call."""
+    def server_warnings(self) -> list[str]:
+        """What the summary should say of the servers so far."""
 
     @abstractmethod
     def ask(self, row: int, observation: Any, context: Context) -> None:
@@ -179,7 +179,7 @@ class StateLostError(RunError):
 
 
 class ServerSilentError(StateLostError):
-    """The server answers nothing at all, so no episode is to blame."""
+    """No server gives any sound answer, so no episode is to blame."""
 
 
 class PolicyGoneError(RunError):

@@ -76,8 +76,10 @@ def with_weights(policy: Any, layout: Layout, weights: Weights, tensor_device: s
             values = snapshot(weights.values)  # those in Ray's store are read-only
             if hasattr(policy, "set_weights"):
                 policy.set_weights(values)
-            else:
+            elif hasattr(policy, "load_state_dict"):
                 load_module(policy, values)
+            else:
+                raise InputError("A class that takes weights must act on a whole batch: act(observations, context).")
         if hasattr(policy, "load_state_dict"):
             policy.eval()
     except Exception as error:

@@ -70,9 +70,8 @@ class RemotePolicy(ServedPolicy):
             self.close()
         self._replicas.expected = expected
 
-    def take_warnings(self) -> list[str]:
-        found, self._replicas.warnings = self._replicas.warnings, []
-        return found
+    def server_warnings(self) -> list[str]:
+        return list(self._replicas.warnings)
 
     def ask(self, row: int, observation: Any, context: Context) -> None:
         start, case, replicas = None, context.cases[row], self._replicas
@@ -138,19 +137,20 @@ class RemotePolicy(ServedPolicy):
         if request.error:
             return self._failure(request, request.error)
         replica = self._replicas.of_row[request.row]
-        replica.note_reply(request.seconds)
         first = request.replies[0]
         own = first if getattr(replica.links[request.row].dialect, "is_rollcast", False) else {}
         if "misfit" in own:
             return self._failure(request, MisfitError(str(own["misfit"])), is_link_sound=True)
         try:
             chunks = [self._as_chunk(self._reply(reply), own.get("is_chunk", False)) for reply in request.replies]
-        except Exception as error:
-            return self._failure(request, error, is_link_sound=True)
+        except Exception as problem:
+            return self._failure(request, problem, is_link_sound=True)
         del self._open[request.row]
         actions = [action for chunk in chunks for action in chunk][: self._chunk]
-        if self._replicas.are_several and _has_nan(actions) and self._replicas.set_aside(replica, "NaN"):
-            return Answer(request.row, None, {}, 0.0, StateLostError(f"The server at {replica.url} answered with NaN."))
+        is_bad = self._replicas.are_several and not _is_finite(actions)
+        if is_bad and (error := self._replicas.judge_bad_answer(replica, "NaN or infinity")):
+            return Answer(request.row, None, {}, 0.0, error)
+        replica.note_reply(request.seconds, is_sound=not is_bad)
         return Answer(request.row, actions, own.get("extras", {}), request.seconds)
 
     def _failure(self, request: Request, error: Exception, is_link_sound: bool = False) -> Answer:
@@ -160,8 +160,8 @@ class RemotePolicy(ServedPolicy):
             replica.close_link(request.row)
         if not is_link_sound and isinstance(error, NETWORK_ERRORS):
             error = self._loss(replica, error)
-        elif isinstance(error, ErrorReplyError) and self._replicas.set_aside(replica, _in_brief(error)):
-            error = StateLostError(str(error))
+        elif isinstance(error, ErrorReplyError):
+            error = self._replicas.judge_bad_answer(replica, _in_brief(error)) or error
         return Answer(request.row, None, {}, 0.0, error)
 
     def _loss(self, replica: Replica, error: Exception) -> StateLostError:
@@ -200,10 +200,10 @@ def _in_brief(error: Exception) -> str:
     return f"an error ({str(error).strip().splitlines()[-1]})"
 
 
-def _has_nan(value: Any) -> bool:
+def _is_finite(value: Any) -> bool:
     if isinstance(value, Mapping | list | tuple):
-        return any(map(_has_nan, value.values() if isinstance(value, Mapping) else value))
-    return np.asarray(value).dtype.kind == "f" and bool(np.isnan(value).any())
+        return all(map(_is_finite, value.values() if isinstance(value, Mapping) else value))
+    return np.asarray(value).dtype.kind != "f" or bool(np.isfinite(value).all())
 
 
 def _tupled(action: Any) -> Any:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from websockets.exceptions import ConnectionClosed, InvalidMessage, WebSocketException
 
 from rollcast.core.errors import InputError, brief
-from rollcast.policies.interface import PolicyGoneError
+from rollcast.policies.interface import PolicyGoneError, ServerSilentError, StateLostError
 from rollcast.policies.remote import metadata
 from rollcast.policies.remote.dialects import Dialect
 from rollcast.policies.remote.link import Link, LinkOptions
@@ -21,7 +21,7 @@ log = logging.getLogger("rollcast")
 BUSY_SECONDS = 1  # a server that drops a handshake after holding it this long is alive
 DROPPED = (InvalidMessage, ConnectionClosed, ConnectionResetError)
 NETWORK_ERRORS = (OSError, WebSocketException)
-MOST_AT_ONCE = 64
+MOST_AT_ONCE, MOST_WARNINGS, RETRY_SECONDS = 64, 5, 0.25
 RECHECK_SECONDS = 2  # between two attempts to reach a lost replica
 SET_ASIDE_SECONDS = 30  # for one that answered with an error, since its handshake would still work
 STALE_SECONDS = 10  # after which a replica's measured latency no longer counts against it
@@ -31,8 +31,6 @@ TOO_BUSY = (
     "Fewer --workers or --envs-per-worker would play as fast."
 )
 REPLICA_LOST = "The replica at {url} does not answer ({cause}). The others play its episodes until it is back."
-REPLICA_FAILED = "The replica at {url} answered with {what}, so it was set aside, and the others played its episodes."
-SILENT = "The policy server at {url} has answered nothing for {seconds:.0f} s."
 UNKNOWN_MODEL = "The server at {url} was down and is back, and its metadata does not show that it has the same model."
 
 
@@ -46,12 +44,13 @@ class Replica:
     is_lost: bool = False
     has_greeted: bool = False
     was_down: bool = False  # it refused a connection after that, so another process may have its address
-    is_set_aside: bool = False  # for its answers, and not for a lack of them
+    is_suspect: bool = False  # it was set aside for an answer, and has given no sound one since
     next_check: float = 0.0
     latency: float = 0.0  # of its recent replies
     last_reply: float = -STALE_SECONDS
 
-    def note_reply(self, seconds: float) -> None:
+    def note_reply(self, seconds: float, is_sound: bool) -> None:
+        self.is_suspect &= not is_sound
         self.latency += (seconds - self.latency) * (SMOOTHING if self.latency else 1)
         self.last_reply = time.monotonic()
 
@@ -86,7 +85,7 @@ class Replicas:
         )
         self.expected: metadata.Metadata | None = None  # once it is set, a server with other metadata is refused
         self.of_row: dict[int, Replica] = {}  # for episodes in play
-        self.are_several, self.warnings = len(urls) > 1, list[str]()
+        self.are_several, self.warnings = len(urls) > 1, dict[str, None]()
         self._silent_since = -math.inf  # the first time-out that no reply has followed
 
     def read_metadata(self) -> tuple[metadata.Metadata, list[str]]:
@@ -155,7 +154,7 @@ class Replicas:
                     f"({brief(error)}). "
                     "Start it again, then continue with --resume."
                 )
-            time.sleep(0.25)
+            time.sleep(RETRY_SECONDS)
         now, in_use = time.monotonic(), list(self.of_row.values())
         latencies = [each.latency if now - each.last_reply < STALE_SECONDS else 0.0 for each in reached]
         self.of_row[row] = reached[least_loaded(latencies, list(map(in_use.count, reached)), episode)]
@@ -219,34 +218,45 @@ class Replicas:
 
     def note_silence(self, replica: Replica) -> None:
         """It takes connections, and answers nothing. If all are so for as long as a lost one may be, the run stops."""
-        now, last_reply = time.monotonic(), max(each.last_reply for each in self._all)
         self._leave_out(replica, SET_ASIDE_SECONDS)
-        if self._silent_since < last_reply:
-            self._silent_since = now
-            log.warning(f"{SILENT.format(url=replica.url, seconds=self._timeout)} Its episodes start again.")
-        if now - self._silent_since >= self._reconnect_seconds and not self._has_another(replica):
+        if seconds := self._seconds_without_answers(replica):
             raise PolicyGoneError(
-                f"{SILENT.format(url=self._urls, seconds=now - self._silent_since + self._timeout)} Start it again, "
-                "then continue with --resume. If it is only slow, raise --policy-arg timeout."
+                f"The policy server at {self._urls} has answered nothing for {seconds + self._timeout:.0f} s. Start it "
+                "again, then continue with --resume. If it is only slow, raise --policy-arg timeout."
             )
 
-    def set_aside(self, replica: Replica, what: str) -> bool:
-        """It has answered with an error or NaN. Gives whether another is left, which may not have the same fault."""
-        if not self._has_another(replica):
-            for each in (each for each in self._all if each.is_set_aside):  # the episode may have been the cause
-                each.next_check = min(each.next_check, time.monotonic())
-            return False
-        if not replica.is_lost:
-            self.warnings.append(REPLICA_FAILED.format(url=replica.url, what=what))
-        self._leave_out(replica, SET_ASIDE_SECONDS)
-        replica.is_set_aside = True
-        return True
+    def _seconds_without_answers(self, replica: Replica) -> float:
+        """0 until they are too many, and while another replica may answer."""
+        if self._silent_since < max(each.last_reply for each in self._all):
+            self._silent_since = time.monotonic()
+            log.warning(f"The policy server at {replica.url} gives no sound answer. Its episodes start again.")
+        seconds = time.monotonic() - self._silent_since
+        return max(seconds, 1e-9) if seconds >= self._reconnect_seconds and not self._has_another(replica) else 0
+
+    def judge_bad_answer(self, replica: Replica, what: str) -> StateLostError | None:
+        """It has answered with an error or NaN. None if the episode is the likelier cause."""
+        text = f"The replica at {replica.url} answered with {what}"
+        if self._has_another(replica):
+            if len(self.warnings) < MOST_WARNINGS:
+                self.warnings[f"{text}, so it was set aside, and the others played its episodes."] = None
+            self._leave_out(replica, SET_ASIDE_SECONDS)
+            replica.is_suspect = True
+            return StateLostError(text)
+        if replica.is_suspect and not all(each.is_suspect for each in self._all):  # the sound ones are lost
+            if self._seconds_without_answers(replica):
+                raise PolicyGoneError(f"{text}, and no other answers. Start them again, then continue with --resume.")
+            self._leave_out(replica, SET_ASIDE_SECONDS)
+            time.sleep(RETRY_SECONDS)
+            return ServerSilentError(text)
+        for each in (each for each in self._all if each.is_suspect):  # they may have been set aside for this episode
+            each.next_check = min(each.next_check, time.monotonic())
+        return None
 
     def _has_another(self, replica: Replica) -> bool:
         return any(each is not replica and not each.is_lost for each in self._all)
 
     def _leave_out(self, replica: Replica, seconds: float) -> None:
-        replica.is_lost, replica.is_set_aside, replica.next_check = True, False, time.monotonic() + seconds
+        replica.is_lost, replica.next_check = True, time.monotonic() + seconds
         for row in [row for row in replica.links if self.of_row.get(row) is not replica]:
             replica.close_link(row)
 
@@ -256,9 +266,9 @@ class Replicas:
                 try:
                     self._connect(replica, self._timeout).close()
                 except PolicyGoneError:
-                    self.warnings.append(f"{UNKNOWN_MODEL.format(url=replica.url)} So it got no more episodes.")
+                    self.warnings[f"{UNKNOWN_MODEL.format(url=replica.url)} So it got no more episodes."] = None
                     return
-                replica.is_lost = replica.is_set_aside = False
+                replica.is_lost = False
             replica.next_check = time.monotonic() + RECHECK_SECONDS
 
         if time.monotonic() > replica.next_check:

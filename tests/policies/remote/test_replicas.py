@@ -95,11 +95,26 @@ def test_a_slot_that_waits_holds_up_no_other():
     assert (summary.episodes, summary.errors, others_finished.is_set()) == (2, 0, True)
 
 
-def test_a_replica_that_alone_answers_with_nan_is_set_aside_and_named():
-    with openpi_server(lambda _: {"actions": 0}) as sound, openpi_server(lambda _: {"actions": float("nan")}) as bad:
-        summary = run(Counter, f"{sound},{bad}", episodes=100)
+@pytest.mark.parametrize(("action", "order"), [(float("nan"), 1), (float("nan"), -1), (float("inf"), 1)])
+def test_a_replica_that_alone_answers_with_nan_is_set_aside_and_named(action, order):
+    with openpi_server(lambda _: {"actions": 0}) as sound, openpi_server(lambda _: {"actions": action}) as bad:
+        summary = run(Counter, ",".join([sound, bad][::order]), episodes=100)
     assert ledger(summary) == ledger(run(Counter, lambda observation: 0, episodes=100))
     assert [f"{bad} answered with NaN" in warning for warning in summary.warnings] == [True]
+
+
+def test_such_a_replica_costs_no_episode_when_the_sound_one_hangs():
+    mended, requests = threading.Event(), itertools.count()
+    with (
+        openpi_server(lambda _: {"actions": 0 * (next(requests) < 100 or mended.wait())}) as sound,
+        openpi_server(lambda _: {"actions": float("nan")}) as bad,
+    ):
+        try:
+            with pytest.raises(rollcast.RunError, match="--resume"):
+                run(Counter, f"{sound},{bad}", envs_per_worker=4, policy_args={"timeout": 0.2, "reconnect": 2}, out="a")
+        finally:
+            mended.set()
+    assert {row["error"] for row in rows("a")} == {None}
 
 
 def test_a_server_that_hangs_stops_the_run_and_costs_no_episode():
