@@ -15,6 +15,7 @@ from rollcast.core.layout import ABSOLUTE_TOLERANCE, PIXEL_NOISE, RELATIVE_TOLER
 from rollcast.core.records import Array, ReplayJob
 
 LEAST_DENSE_STEPS = 4
+RENDERER_LEVELS = 8  # of 255, over a block of an image. MuJoCo's antialiasing alone makes 4
 LEAST_CHANGED_REWARD = 1e-4  # relative. A smaller difference may come from bits that a fingerprint lacks
 
 
@@ -42,6 +43,7 @@ class _Finding(NamedTuple):
     detail: str
     size: float | None = None
     relative_size: float = 0.0
+    is_faint: bool = False  # only images differ, and by no more than those of two renderers
 
 
 @dataclass
@@ -102,7 +104,7 @@ def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
     findings = [finding for _, finding in [*by_observation, *by_reward] if finding] + list(_compare_ends(job, result))
     if not findings:
         return None
-    first = min(findings, key=lambda finding: finding.step)
+    first = min(findings, key=lambda finding: (finding.is_faint, finding.step))
     # A reward that takes few values would agree whatever the state is.
     is_dense = len(np.unique(rewards)) >= max(LEAST_DENSE_STEPS, len(rewards) / 2)
     observed = [measurement for measurement, _ in by_observation]
@@ -123,6 +125,8 @@ def _explain(
 ) -> tuple[Cause, str]:
     if first.what in ("error", "spaces"):
         return "change", "The stored actions no longer play as they did."
+    if first.is_faint:
+        return "unclear", "Only images differ, and by a few levels, as those of another renderer do."
     later = [each for each in observed if each.step >= first.step]
     is_noise = first.what == "reward" and first.relative_size < LEAST_CHANGED_REWARD
     if first.what != "observation" and later and not later[0].error and not is_noise:
@@ -153,7 +157,10 @@ def _compare(layout: Layout, step: int, stored: Array, replayed: Array) -> tuple
         return measurement, None
     subject = "a mean over a part of the observation" if layout.has_large_leaves else "the observation"
     detail = f"{subject} differs by up to {size:.3g}" if math.isfinite(size) else "the observation is not finite"
-    return measurement, _Finding(step, "observation", detail, size if math.isfinite(size) else None, measurement.error)
+    finding = _Finding(step, "observation", detail, size if math.isfinite(size) else None, measurement.error)
+    if size <= RENDERER_LEVELS and layout.alike(np.where(layout.camera_places, stored, replayed), stored):
+        return Measurement(step, 0), finding._replace(is_faint=True)
+    return measurement, finding
 
 
 def _scales(layout: Layout, magnitudes: Array) -> Array:

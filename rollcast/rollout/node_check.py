@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -14,15 +15,17 @@ from rollcast.rollout.audit import Auditor, why_no_plain_replay
 from rollcast.rollout.findings import Findings
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.stats import RunStats
 from rollcast.runtime.backend import Backend
 from rollcast.runtime.supervisor import ActorDiedError
 
+QUIET_SECONDS = 30  # without a step on any other node, after which none is waited for
 OTHER_TASK = (
     "The node {node} plays another task than {first} did. In a replay of a short episode, at step {step} {detail}. "
     "{evidence}\nThe likely causes are an environment variable that only some nodes have (send it with --send-env "
-    "NAME), a file that was not sent (name a hidden, linked or large one in --env-arg), and other versions of packages "
-    "(compare them with `rollcast doctor --address`). None of that node's episodes were recorded. If it was the one "
-    "that is wrong, mend it and continue with --resume. Otherwise start a new run."
+    "NAME), a file that was not sent (name a hidden, linked or large one in --env-arg), and another renderer or "
+    "package (compare them with `rollcast doctor --address`). None of that node's episodes were recorded. If it is "
+    "the one that is wrong, mend it and continue with --resume. Otherwise start a new run."
 )
 
 
@@ -44,8 +47,10 @@ class _Reference(NamedTuple):
 class NodeCheck:
     """Each node replays the run's first episode, and the first of each environment that it goes on to play."""
 
-    def __init__(self, pool: ActorPool, findings: Findings) -> None:
-        self._pool, self._findings = pool, findings
+    def __init__(self, pool: ActorPool, findings: Findings, stats: RunStats) -> None:
+        self._pool, self._findings, self._stats = pool, findings, stats
+        self._waiting_since = 0.0
+        self._failing = set[str | None]()  # the nodes that had faults before any episode had been played
         self._references: dict[str, _Reference] = {}  # by environment, the run's first one first
         self._passed: dict[str | None, set[str]] = defaultdict(set)  # by node
         self._turns: dict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -69,11 +74,24 @@ class NodeCheck:
             shortest = rows.table[rows.table["length"].argmin()]
             self._references[spec.env_key] = _Reference(rows.replay_job(shortest), worker, node)
             self._passed[node].add(spec.env_key)
+        if not self._references:
+            await self._wait_for_another_node(node)
         async with self._turns[node]:
             for key in (*list(self._references)[:1], spec.env_key):
                 if key in self._references and key not in self._passed[node]:
                     await self._check(worker, self._references[key], request.work)
                     self._passed[node].add(key)
+
+    async def _wait_for_another_node(self, node: str | None) -> None:
+        """Faults would become errors, though the node may only lack a file. So the others get to play first."""
+        began = self._waiting_since = self._waiting_since or time.monotonic()
+        self._failing.add(node)
+        while not self._references:
+            others = [each for each in self._pool.workers if each.handle.node not in self._failing]
+            last_steps = (self._stats.last_stepped.get(each.number, began) for each in others)
+            if not others or time.monotonic() - max(began, *last_steps) > QUIET_SECONDS:
+                return
+            await asyncio.sleep(0.1)
 
     async def _check(self, worker: Worker, reference: _Reference, work: int) -> None:
         if not (difference := await self._change_on(worker, reference.job, work)):

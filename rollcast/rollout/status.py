@@ -31,7 +31,7 @@ class StatusFile:
 
     async def write(self) -> None:
         stats, nodes = self._stats, {worker.handle.node for worker in self.workers}
-        if self._backend.elastic and not self._backend.is_lost and nodes - self._addresses.keys():
+        if self._backend.elastic and nodes - self._addresses.keys():
             self._addresses |= dict.fromkeys(nodes, "") | await asyncio.to_thread(self._backend.nodes)
         if (seconds := stats.playing_seconds) - self._history[-1][0] >= self._spacing:
             self._history.append((round(seconds, 3), stats.worker_steps.total()))

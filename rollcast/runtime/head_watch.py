@@ -33,7 +33,10 @@ class HeadWatch:
         """Any call to Ray would then end the program at once."""
         return isinstance(_knock(self._own), ConnectionRefusedError)
 
+    def head_answers(self) -> bool:
+        return _knock(self._head) is None
+
     def has_lost_head(self) -> bool:
         now = time.monotonic()
-        self._silent_since = (self._silent_since or now) if _knock(self._head) else None
+        self._silent_since = None if self.head_answers() else self._silent_since or now
         return now - (self._silent_since or now) > PATIENCE_SECONDS or self.has_lost_own_node()

@@ -45,6 +45,12 @@ def redirect_output(name: str) -> None:
     os.close(descriptor)
 
 
+def remove_files(name: str) -> None:
+    for path in (output_file(name), crash_log_file(name), _kills_file(name)):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
 class NodeFiles:
     """Reads those files: in the caller for its own node, and as an actor on each other node. It keeps no state."""
 
@@ -60,9 +66,7 @@ class NodeFiles:
         with contextlib.suppress(OSError, ValueError):
             if not crash_log and out_of_memory_kills() > int(_kills_file(name).read_text()):
                 crash_log = OUT_OF_MEMORY
-        for path in (output_file(name), crash_log_file(name), _kills_file(name)):
-            with contextlib.suppress(OSError):
-                path.unlink()
+        remove_files(name)
         return output, crash_log
 
 

@@ -14,6 +14,7 @@ import psutil
 
 ACTOR_VARIABLE = "ROLLCAST_ACTOR"  # marks the programs that an actor starts
 POLL_SECONDS, GRACE_SECONDS = 0.2, 1
+FETCHING_SECONDS = 60  # that the caller has to fetch a dead actor's last output, while the node's Ray runs
 
 
 def start(name: str, frozen_seconds: float) -> None:
@@ -69,10 +70,27 @@ def _end_children(actor_pid: int, name: str) -> None:
         psutil.wait_procs(children, GRACE_SECONDS)
 
 
-if __name__ == "__main__":
-    with contextlib.suppress(psutil.NoSuchProcess):
-        _wait_for_end(psutil.Process(int(sys.argv[1])), float(sys.argv[3]))
-    _end_children(int(sys.argv[1]), sys.argv[2])
-    from rollcast.runtime.mirror import remove_unused
+def _remove_files(name: str, ray_process: psutil.Process | None) -> None:
+    """Where the caller was killed or the head was lost, no other process is left to do it."""
+    from rollcast.runtime import mirror, node_files
 
-    remove_unused()  # where the caller was killed, no other process is left to do it
+    mirror.remove_unused()
+    deadline = time.monotonic() + FETCHING_SECONDS
+    while node_files.output_file(name).exists() and time.monotonic() < deadline and _is_running(ray_process):
+        time.sleep(POLL_SECONDS)
+    node_files.remove_files(name)
+
+
+def _is_running(process: psutil.Process | None) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+if __name__ == "__main__":
+    ray_process = None
+    with contextlib.suppress(psutil.NoSuchProcess):
+        ray_process = (watched := psutil.Process(int(sys.argv[1]))).parent()
+        _wait_for_end(watched, float(sys.argv[3]))
+    _end_children(int(sys.argv[1]), sys.argv[2])
+    _remove_files(sys.argv[2], ray_process)

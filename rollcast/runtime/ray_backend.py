@@ -142,6 +142,7 @@ class RayBackend(Backend):
         """`sent_variables` are the only ones that other nodes get."""
         self.sent_variables, self._head = sent_variables, HeadWatch()
         self._disconnecting: Future[None] | None = None
+        self._last_nodes: list[dict[str, Any]] = []
         self.beside_caller: list[psutil.Process] = []  # the actors that write to the run folder
         self.elastic = not embedded
         self.caller_context = CallerContext.here()
@@ -182,7 +183,7 @@ class RayBackend(Backend):
             await asyncio.wrap_future(self._disconnecting)
 
     def has_gpu(self) -> bool:
-        return bool(ray.cluster_resources().get("GPU"))
+        return any(node["Resources"].get("GPU") for node in self._live_nodes())
 
     @functools.cached_property
     def files(self) -> Ref:
@@ -190,8 +191,14 @@ class RayBackend(Backend):
         self._logs.keep("sent files", b"".join(os.fsencode(path) + b"\n" for path in files))
         return ray.put(mirror.pack(files))
 
+    def _live_nodes(self) -> list[dict[str, Any]]:
+        """As last seen. A question to a head that is gone cannot be taken back, and would end the program."""
+        if not self.is_lost and self._head.head_answers():
+            self._last_nodes = [node for node in _NODES() if node["Alive"]]
+        return self._last_nodes
+
     def nodes(self) -> dict[str, str]:
-        return {node["NodeID"]: node["NodeManagerAddress"] for node in _NODES() if node["Alive"]}
+        return {node["NodeID"]: node["NodeManagerAddress"] for node in self._live_nodes()}
 
     def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
         self.check_head()
@@ -222,7 +229,7 @@ class RayBackend(Backend):
     async def capacity(self, needs: Needs) -> int:
         wanted = {"CPU": needs.cpus, "GPU": needs.gpus, **needs.resources}
         wanted = {name: amount for name, amount in wanted.items() if amount} or {"CPU": 1}
-        nodes = [node["Resources"] for node in await asyncio.to_thread(_NODES) if node["Alive"]]
+        nodes = [node["Resources"] for node in await asyncio.to_thread(self._live_nodes)]
         room = sum(min(int(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items()) for node in nodes)
         if not room and not self.elastic:
             raise InputError(

@@ -37,6 +37,10 @@ class Pole(CartPoleEnv):
 import os, time
 import gymnasium as gym
 
+def only_on_the_head():
+    slow = lambda reward: time.sleep(0.002) or reward / (os.environ["NODE_NUMBER"] == "0")
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), slow)
+
 def make(scale=1):
     level = float(os.environ.get("LEVEL", 0)) + scale * float(os.environ["NODE_NUMBER"])
     return gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: time.sleep(0.0005) or reward + level)
@@ -113,6 +117,13 @@ class TestOnACluster:
         play("sent", "--env-arg=scale=1e-7", "--send-env=LEVEL")  # the nodes differ by rounding
         rows = read(cluster, "sent")
         assert all(row["return"] > 0 for row in rows) and len({row["worker"] for row in rows}) == 3
+
+    def test_a_node_where_every_episode_raises_is_refused_and_leaves_no_error(self, cluster):
+        process = cluster.rollcast(
+            "run", "level.py:only_on_the_head", "--address=auto", "--best=0", "--out=raises", **PIPES
+        )
+        assert "plays another task" in finish(process, status=2)[1]
+        assert not any(row["error"] for row in read(cluster, "raises"))
 
     def test_a_vector_environment_whose_nodes_differ_is_refused(self, cluster):
         code = f"""import rollcast

@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from cause_toys import Chaotic, Scene, push_in_chunks
@@ -191,3 +192,14 @@ def test_a_run_that_cannot_be_replayed_is_refused_and_left_alone(env, options, w
     with pytest.raises(rollcast.InputError, match=words):
         rollcast.verify(folder, env=env, workers=0)
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(("levels", "bonus", "cause"), [(4, 0, "unclear"), (40, 0, "change"), (4, 1, "change")])
+def test_images_that_differ_as_a_renderers_do_are_no_change_and_hide_none(levels, bonus, cause):
+    def camera(levels, bonus):
+        env = gym.wrappers.TransformReward(Counter(length=3), lambda reward: reward + bonus)
+        image, space = np.full((64, 64, 3), 100 + levels, np.uint8), gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)
+        return gym.wrappers.TransformObservation(env, lambda _: image, space)
+
+    run(lambda: camera(0, 0), episodes=2, out="a")
+    assert rollcast.verify("a", env=lambda: camera(levels, bonus), workers=0).causes == {cause: 2}
