@@ -29,6 +29,13 @@ LONGEST_PATH = 470  # in bytes. SQLite opens no file whose path has over 512, an
 COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
 
 
+def out_path(out: str | os.PathLike[str]) -> Path:
+    """What the user gave as any command's --out."""
+    if re.match(r"(?i)[a-z][a-z0-9+]+://", str(out)):
+        raise InputError(f"--out takes a path on this machine, and {out} is a URL. Copy the result there afterwards.")
+    return Path(out).expanduser()
+
+
 def observations_path(folder: Path, episode: int) -> Path:
     """Where --keep-observations stores an episode."""
     return folder / OBSERVATIONS / f"episode-{episode}.npz"

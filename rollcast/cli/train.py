@@ -16,7 +16,7 @@ from rollcast.cli.options import (
     seeding_option,
 )
 from rollcast.cli.output import output_to_stderr
-from rollcast.core.secrets import without_secrets
+from rollcast.core.secrets import Scrubber
 
 
 @click.command()
@@ -76,8 +76,10 @@ def train(
             again = ["rollcast", "run", env, "--policy", folder]
             again += [word for each in options["wrappers"] for word in ("--wrapper", each)]
             for name in ("env_args", "max_steps", "python", "process_per_slot"):
-                again += flags_for(name, without_secrets(options[name]))
+                again += flags_for(name, options[name])
             lines += headline_lines(summary) if training.evaluations else []
             lines.append(page_line(folder))
-            lines.append(f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(again)}")
+            lines.append(
+                f"Trained for {training.steps:,} steps. Evaluate with: {shlex.join(Scrubber().command(again))}"
+            )
             click.echo(json.dumps(summary | result, indent=2) if as_json else "\n".join(lines))

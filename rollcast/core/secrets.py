@@ -1,5 +1,6 @@
 """Arguments that are secrets. A run folder holds a placeholder for each, and a later command must be given it again."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from rollcast.core.errors import InputError
 
 PLACEHOLDER = "<hidden>"
-NAME = r"(?:\w*[_.-])?(?:api[_-]?key|token|password|secret)"
+_LAST_WORDS = r"(?:api|secret|access|private)[_-]?key|token|password|secret"
+NAME = rf"(?:\w*(?:[_.-]|(?-i:(?<=[a-z])(?=[A-Z]))))?(?:{_LAST_WORDS})"
 SHORTEST_SCRUBBED = 6  # a shorter one would be found in any text
 # In an address, and where one is typed after its name.
 _IN_TEXT = re.compile(rf"(?i)(://[^/:@\s]*:)[^/@\s]+(?=@)|([?&]{NAME}=)[^&,\s]+")
@@ -18,24 +20,33 @@ def is_secret_name(name: Any) -> bool:
     return isinstance(name, str) and re.fullmatch(NAME, name, re.IGNORECASE) is not None
 
 
-def secrets_in(value: Any) -> Iterator[tuple[str, str]]:
-    """Each one's name and text, at any depth of dicts and lists."""
+def secrets_in(value: Any) -> Iterator[tuple[str, Any]]:
+    """Each one's name and value, at any depth of dicts and lists."""
     if isinstance(value, Mapping):
-        yield from ((name, part) for name, part in value.items() if _is_secret(name, part))
+        yield from ((name, part) for name, part in value.items() if is_secret(name, part))
     for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ():
         yield from secrets_in(part)
 
 
-def _is_secret(name: Any, value: Any) -> bool:
-    return isinstance(value, str) and bool(value) and is_secret_name(name)
+def is_secret(name: Any, value: Any) -> bool:
+    """Also an address that holds a password. A number is one only under another name than a token's."""
+    if isinstance(value, str):
+        return bool(value and (value == PLACEHOLDER or is_secret_name(name) or _IN_TEXT.search(value)))
+    if type(value) is int:
+        return (
+            len(f"{value % 10**20}") >= SHORTEST_SCRUBBED
+            and is_secret_name(name)
+            and not name.lower().endswith("token")
+        )
+    return isinstance(value, list | tuple) and is_secret_name(name) and any(isinstance(each, str) for each in value)
 
 
-def _replaced(value: Any, new: Callable[[str, str], Any]) -> Any:
+def _replaced(value: Any, new: Callable[[str, Any], Any]) -> Any:
     if not any(secrets_in(value)):
         return value
     if isinstance(value, Mapping):
         return {
-            name: new(name, part) if _is_secret(name, part) else _replaced(part, new) for name, part in value.items()
+            name: new(name, part) if is_secret(name, part) else _replaced(part, new) for name, part in value.items()
         }
     parts = [_replaced(part, new) for part in value]
     return tuple(parts) if isinstance(value, tuple) else parts
@@ -65,7 +76,9 @@ class Scrubber:
     """Takes a run's secrets out of text that may quote them, such as a traceback or a log."""
 
     def __init__(self, arguments: Any = ()) -> None:
-        texts = {text for _, text in secrets_in(arguments) if len(text) >= SHORTEST_SCRUBBED}
+        found = (value if isinstance(value, list | tuple) else [value] for _, value in secrets_in(arguments))
+        given = {text for values in found for text in map(str, values) if len(text) >= SHORTEST_SCRUBBED}
+        texts = {form for text in given for form in (text, repr(text)[1:-1], json.dumps(text)[1:-1])}
         self._texts = sorted(texts, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import SampleReport
+from rollcast.core.printable import printable
 from rollcast.core.records import Clip, Earlier, ErrorRow, Fault, Rows, Video
 from rollcast.core.success import has_lost_its_start
 from rollcast.core.variation import shown_values
@@ -83,7 +84,7 @@ class Ingest:
             self.stats.errors += 1
             # While no episode has finished, the run may be about to stop with the same traceback.
             if self.stats.errors <= (TRACEBACKS_SHOWN if self.stats.episodes else 1):
-                log.warning(error.error)
+                log.warning("\n".join(map(printable, error.error.splitlines())))
 
     async def record_without_retries(self, worker: int, group: int, report: SampleReport) -> None:
         """Records episodes that cannot be played again, because their steps have already reached the caller."""

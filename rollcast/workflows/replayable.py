@@ -62,6 +62,8 @@ class ReplayableRun:
             self.trust.add()
             with reading(self.folder) as ledger:
                 self.trust.add_groups(ledger.groups().values())
+            if files.holds_run(stages := self.folder / files.EVALUATION) and not stages.is_symlink():
+                ReplayableRun(stages, trust_code=True)
 
     def _others(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """Takes those of a method's keywords that `rollcast.open` has too, and gives the rest."""

@@ -133,7 +133,7 @@ class Run(ReplayableRun):
         if out is None:
             suffix = VideoOptions(video_format=video_options.get("video_format", self._settings["video_format"])).suffix
             out = self.folder / files.VIDEOS / f"episode-{episode}{suffix}"
-        path = Path(out).expanduser()
+        path = files.out_path(out)
         if (video_format := FORMATS.get(path.suffix.lower())) is None:
             raise InputError(f"{path} must end in .mp4, .gif or .avi, or in .frames for a folder of PNG files.")
         if video_options.pop("video_format", video_format) != video_format:

@@ -38,11 +38,14 @@ def holders(folder):
     return [path for path, data in contents(folder).items() if data and b"MADE-UP" in data]
 
 
-def test_only_text_under_a_secrets_name_is_hidden():
-    kept = {"tokens": "a", "tokenizer": "b", "token": 3, "secretive": "c", "password": ""}
+def test_what_is_hidden():
+    kept = {"tokens": "a", "tokenizer": "b", "eos_token": 128009, "secretive": "c", "password": "", "untoken": "d"}
     assert without_secrets(kept) == kept
     hidden = without_secrets([{"HF_TOKEN": "a", "deep": ({"wandb_api_key": "b"},)}])
     assert hidden == [{"HF_TOKEN": "<hidden>", "deep": ({"wandb_api_key": "<hidden>"},)}]
+    given = {"accessToken": "a", "secret_key": "b", "token": ["c"], "password": 84629173, "db": "sql://me:d@host"}
+    assert set(without_secrets(given).values()) == {"<hidden>"}
+    assert "quo" not in Scrubber(quoted := {"password": "back\\slash 'quo\"te"})(f"{quoted}")
     words = ["train.py", "--api-key", "ab", "--hf_token=cd", "--tokens=5", "ws://me:pw@host/?token=x"]
     assert Scrubber().command(words)[1:] == [
         *("--api-key", "<hidden>", "--hf_token=<hidden>", "--tokens=5"),

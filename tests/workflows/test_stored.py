@@ -133,3 +133,15 @@ def test_replay_overwrites_no_file_that_is_named():
     with pytest.raises(rollcast.InputError, match="exists"):
         rollcast.open("run").replay(3, "mine.mp4")
     assert Path("mine.mp4").read_text() == "mine"
+
+
+def test_no_command_takes_a_url_for_a_local_path():
+    stored, url = rollcast.open("run"), "s3://bucket/a"
+    for use in (
+        lambda: stored.replay(3, f"{url}.mp4"),
+        lambda: stored.export("csv", url),
+        lambda: rollcast.compare("run", "run", out=url),
+    ):
+        with pytest.raises(rollcast.InputError, match="is a URL"):
+            use()
+    assert not Path("s3:").exists()

@@ -19,7 +19,7 @@ VIDEO_PREFIXES = {"lost": "lost-", "gained": "gained-", "worst": ""}  # by list 
 
 def write_comparison(result: Summary, sides: tuple[Side, Side], videos: int, out: Any) -> None:
     try:
-        folder = files.new_folder("compare") if out is None else Path(out).expanduser()
+        folder = files.new_folder("compare") if out is None else files.out_path(out)
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Choose another --out.")
         folder.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from rollcast.core.checks import one_of, whole_number
 from rollcast.core.errors import InputError, bad_paths_as_input_errors, suggest
 from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import Ledger, reading
-from rollcast.recording.run_folder import export_scratch
+from rollcast.recording.run_folder import export_scratch, out_path
 from rollcast.workflows.export import datasets, lerobot, tables
 from rollcast.workflows.export.episodes import named_images, read_episodes
 from rollcast.workflows.replayable import ReplayableRun
@@ -50,7 +50,7 @@ def export(
     diverged: list[int] | None = [] if skip_diverged else None
     settings = Settings.from_keywords({"workers": workers, "address": address, "send_env": send_env})
     name = datasets.dataset_id(name or run.folder.resolve().name)
-    root = (run.folder / "exports" / FILE_NAMES.get(to, to) if out is None else Path(out).expanduser()).absolute()
+    root = (run.folder / "exports" / FILE_NAMES.get(to, to) if out is None else out_path(out)).absolute()
     target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
     if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
         raise InputError(f"The suffix of {root} does not match --to {to}. Change one of them.")
