@@ -112,7 +112,7 @@ def test_the_ledger_is_the_same_at_any_worker_count_and_after_a_resume(tmp_path)
     expected = ledger(run(CARTPOLE, f"{TOYS}:leaning", episodes=700))
     run(CARTPOLE, leaning, episodes=150, workers=1, out=tmp_path / "run")
     assert ledger(run(CARTPOLE, leaning, episodes=700, workers=2, out=tmp_path / "run", resume=True)) == expected
-    with pytest.raises(rollcast.InputError, match="checksum"):
+    with pytest.raises(rollcast.InputError, match="weights"):
         run(CARTPOLE, rollcast.JaxPolicy(lean, -LEANING), out=tmp_path / "run", resume=True)
     comparison = rollcast.compare(run(CARTPOLE, upright, episodes=700, workers=1).folder, tmp_path / "run", videos=0)
     assert (comparison.pairs, comparison.verdict["winner"]) == (700, "b")

@@ -202,8 +202,9 @@ def test_a_video_plays_on_as_it_loses_its_rank_and_a_paused_one_stays_paused(pag
         first.focus()
         improve(2)
         caption = "video => getComputedStyle(video.nextElementSibling, '::before').content"
-        wait_until(lambda: first.evaluate(caption) == '"no longer ranked"')
+        expect(page.locator("#videos .video-card")).to_contain_text("earlier best")
         rollout._session.thread.block(rollout._session.render())
+        wait_until(lambda: first.evaluate(caption) == '"no longer ranked"')
         assert [path.name for path in Path("a/videos/best").iterdir()] == ["1-episode-1.mp4"]
         expect(page.locator("#videos .video-card:not([data-outdated])")).to_contain_text("episode 1")
         assert first.evaluate("v => v.isConnected && !v.paused && v.currentTime > 60 && !v.restarted && !v.error")
