@@ -104,7 +104,8 @@ class Counting:
             for group in (group for group in self.groups.values() if not group.name):
                 planned[group.number] = min(goal["episodes"] or UNLIMITED, group.width)
         self._planned = {number: min(planned[number], below_index) for number in self.groups}
-        self._unfinishable = set(description.get("unfinishable", ()))
+        self._absent = set(description.get("absent_groups", ()))  # their checkpoints were gone at a resume
+        self.unfinishable: dict[str, None] = {}  # the labels of those that were only partly played
         self._unbiased = {number: self._unbiased_indices(group) for number, group in self.groups.items()}
 
     def _unbiased_indices(self, group: Group) -> range:
@@ -118,7 +119,8 @@ class Counting:
         indices = np.sort(own["index"][own["index"] >= start])
         count = unbroken_count(indices, start)
         is_whole = count == len(indices) and start + count >= self._planned[group.number]
-        if group.name in self._unfinishable and not is_whole:
+        if group.name in self._absent and not is_whole:
+            self.unfinishable[group.policy_label] = None
             return range(0)
         return range(start, start + (count if is_whole else count - count % group.width))
 

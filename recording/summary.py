@@ -22,6 +22,7 @@ from rollcast.recording.varied import varied_results
 from rollcast.recording.video_store import episode_videos
 
 ERRORS_SHOWN = 10
+UNFINISHABLE = "{} was only partly played and is gone, so it has no score. To finish it, put it back and resume."
 
 
 class Summary(dict[str, Any]):
@@ -99,6 +100,7 @@ def estimates(ledger: Ledger, counting: Counting, description: Mapping[str, Any]
         "varied": varied_results(estimator, settings),
         "warnings": [
             *dict.fromkeys([*description.get("warnings", ()), *estimator.warnings]),
+            *map(UNFINISHABLE.format, counting.unfinishable),
             *(table["warnings"] if table else ()),
         ],
         "first_errors": [{name: row[name] for name in ("episode", "seed", "error")} for row in first],

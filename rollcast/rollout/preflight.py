@@ -2,40 +2,33 @@
 
 import functools
 import os
-import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast.actors.actor import Actor
-from rollcast.actors.audit import AuditResult
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
-from rollcast.core.records import ReplayJob
 from rollcast.core.secrets import Scrubber, check_secrets_are_given
 from rollcast.core.settings import Settings, check_amount
-from rollcast.core.warnings import Warnings, warn
+from rollcast.core.warnings import Warnings
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
 from rollcast.recording.ledger import reading
 from rollcast.recording.trust import Trust, code_in_video_options
-from rollcast.rollout.audit import why_no_audit
+from rollcast.rollout.changes import ChangeCheck
 from rollcast.rollout.checksums import Checksums
 from rollcast.rollout.decidable import check_can_decide
-from rollcast.rollout.pool import ActorPool, Worker
+from rollcast.rollout.pool import ActorPool
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.resuming import (
-    changed_agent_policies,
     changed_look,
-    changes_in_group,
     check_agents_play_as_before,
     check_audit_is_overruled,
-    check_changes_are_allowed,
     check_keeps_live_videos,
     check_same_look,
     check_same_run,
@@ -67,7 +60,10 @@ class Preflight:
             inherited = {name: value for name, value in inherited_options(stored).items() if name not in options}
             if not settings.policy.trust_code:
                 (trust := Trust(stored)).check(self.folder, code_in_video_options(inherited))
-                self.is_trusted = trust.holds() or stored["working_folder"] == os.getcwd()
+                is_plain = stored["working_folder"] == os.getcwd() and not any(
+                    code_in_video_options(stored["settings"])
+                )
+                self.is_trusted = trust.holds() or is_plain
             check_secrets_are_given(inherited, "--render-arg")
             settings = Settings.from_keywords(inherited | dict(options))
         elif self.folder:
@@ -88,6 +84,7 @@ class Preflight:
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)
         self._stored = stored or {}
+        self._changes: ChangeCheck | None = None
         self.checksums = Checksums(self.spec, settings, self._stored.get("checksums", {}))
         if stored and self.folder:
             self._check_resume(self.folder, stored, self.description)
@@ -102,24 +99,8 @@ class Preflight:
         check_agents_play_as_before(stored, self.spec.policies.values())
         check_audit_is_overruled(stored, settings)
         self.description = resumed_description(stored, new, settings.videos.wants_videos)
-        changed = self.checksums.changed(stored.get("checksums", {}), self._has_fixed_weights)
-        self._note_changes([*changed, *(changed_agent_policies(stored, new) if self._has_fixed_weights else ())])
-
-    def _note_changes(self, changes: list[str]) -> None:
-        if changes and self._next_index():
-            with self.warnings.current():
-                check_changes_are_allowed(changes, self.settings)
-            self.description["changed"] = time.time()
-
-    @functools.cached_property
-    def _has_fixed_weights(self) -> bool:
-        """False for a resumed run that trains, or follows a training."""
-        has_generations = any(group.individual is not None for group in self._stored_groups.values())
-        if self.settings.policy.follow or self._stored.get("trains") or has_generations:
-            return False
-        assert self.folder
-        with reading(self.folder, untouched=True) as ledger:
-            return not ledger.latest_version()
+        self._changes = ChangeCheck(folder, stored, self._stored_groups, self.description, settings, self.warnings)
+        self._changes.check_checksums(self.checksums)
 
     def _check_goal_is_not_lowered(self, episodes: int) -> None:
         """Short episodes end first, so the run would be called finished with gaps where the long ones are."""
@@ -164,46 +145,23 @@ class Preflight:
 
     async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
         """Gives the specs as they are to be played."""
-        checked, policy, changes = [], self.settings.policy, list[str]()
-        for spec in await probes.probe(specs):
+        checked, policy, probed = [], self.settings.policy, await probes.probe(specs)
+        if self._changes:
+            self._changes.check_probed(probed)
+        for spec in probed:
             group, slot = spec.group, self.settings.videos.slot
             check_chunk_is_known(group.traits.server_metadata, policy.policy_args, policy.latency)
             if stored := self._stored_groups.get(group.name):
-                changes += changes_in_group(spec, stored, self._stored, self.settings, self._has_fixed_weights)
                 self._check_new_look_renders(group)
                 group = resumed_group(group, stored, self.settings.actors.envs_per_worker)
             if slot is not None and slot >= group.width:
                 raise InputError(f"--slot {slot} is beyond the batch of {group.width}. Slots count from 0.")
             checked.append(replace(spec, group=group))
-        self._note_changes(list(dict.fromkeys(changes)))
         return checked
 
     async def check_last_episode(self, specs: list[GroupSpec], pool: ActorPool) -> None:
-        """The audit of a resumed run's last episode shows what no checksum can, such as an environment variable."""
-        if not (self.folder and "checksums" in self._stored) or self.description.get("changed") != self._stored.get(
-            "changed"
-        ):
-            return
-        stored, audited = self._stored_groups, (each for each in specs if not why_no_audit(each.group, self.settings))
-        by_number = {stored[spec.group.name].number: spec for spec in audited if spec.group.name in stored}
-        with reading(self.folder, untouched=True) as ledger:
-            last = ledger.last_with_actions(by_number)
-            row, job = (ledger.row(last[0]), ledger.replay_job(last[0])) if last else (None, None)
-        if not (row and job) or row["time"] < self._stored.get("changed", 0):
-            return
-        # A Rollout's own loop may have normalised what the policy saw.
-        spec = by_number[job.group].with_group(number=job.group)
-        spec = spec if self.caller_waits and self._has_fixed_weights else replace(spec, policy=None)
-
-        def audit(worker: Worker, job: ReplayJob) -> Awaitable[AuditResult]:
-            worker.configure(Actor.set_group, pool.backend.put(spec))
-            return worker.call(Actor.audit, job, [], 0, None)
-
-        (result,) = await pool.map(audit, [job])
-        if isinstance(result, AuditResult) and result.difference:
-            self._note_changes(
-                [f"something that has no checksum, since episode {job.episode} now differs ({result.detail})"]
-            )
+        if self._changes:  # a Rollout's own loop may have normalised what the policy saw
+            await self._changes.check_last_episode(specs, pool, with_policy=self.caller_waits)
 
     def _check_new_look_renders(self, group: Group) -> None:
         """Otherwise later resumes would inherit options that give no video."""
@@ -220,26 +178,11 @@ class Preflight:
         stored_versions = self.description["versions"]
         if self.is_resuming:
             warn_of_other_versions(self.description, versions)
-            self._note_lost_checkpoints({spec.group.name for spec in specs})
+            stored = (name for name, group in self._stored_groups.items() if group.policy_label)
+            self.description["absent_groups"] = sorted(set(stored) - {spec.group.name for spec in specs})
         self.description["versions"] = versions | stored_versions if self.is_resuming else stored_versions | versions
         if servers:
             self.description["server_metadata"] = servers
-
-    def _note_lost_checkpoints(self, present: set[str]) -> None:
-        """Nothing can finish a group whose policy is gone, and its recorded episodes are the short ones."""
-        gone = {
-            each.number: each for each in self._stored_groups.values() if each.policy_label and each.name not in present
-        }
-        assert self.folder
-        with reading(self.folder, untouched=True) as ledger:
-            lost = [
-                gone[span.group] for span in ledger.missing([span for span in ledger.spans() if span.group in gone])
-            ]
-        self.description["unfinishable"] = list(dict.fromkeys(group.name for group in lost))
-        for label in dict.fromkeys(group.policy_label for group in lost):
-            warn(
-                f"{label} was only partly played and is gone, so it has no score. To finish it, put it back and resume."
-            )
 
     def _next_index(self) -> int:
         if not (self.folder and self.is_resuming):

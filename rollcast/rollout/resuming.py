@@ -1,27 +1,24 @@
 """Whether a stored run may be continued with these settings, and what it keeps from before."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.checks import flag
-from rollcast.core.errors import InputError, first_few
+from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.secrets import Scrubber, check_secrets_are_given, without_secrets
 from rollcast.core.settings import ARGUMENTS, Settings, options_tagged
 from rollcast.core.storable import as_json, from_typed_json, is_nameless, stored_settings
 from rollcast.core.video_options import VideoOptions
 from rollcast.core.warnings import warn
-from rollcast.policies.remote import metadata
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_store import episode_videos
-from rollcast.usercode import is_reference
 
 # They change no episode, and a user often sets them only after a run has stopped.
 CONNECTION_ARGS = ("ignore_metadata", "timeout", "reconnect", "proxy")
@@ -111,42 +108,6 @@ def check_agents_play_as_before(stored: Mapping[str, Any], policies: Iterable[Po
 def check_audit_is_overruled(stored: Mapping[str, Any], settings: Settings) -> None:
     if (difference := (stored.get("audit") or {}).get("difference")) and not settings.scoring.no_audit:
         raise InputError(difference)
-
-
-def has_policy_changed(name: str, before: str, now: str, stored: Mapping[str, Any]) -> bool:
-    """By the checksums of its file. For code in a file, those of its definitions say more, where the run has them."""
-    return before != now and not (is_reference(name) and "checksums" in stored)
-
-
-def changed_agent_policies(stored: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    pairs = zip(stored.get("agent_policies", ()), new.get("agent_policies", ()), strict=False)
-    return [name for (*_, before), (_, name, now) in pairs if has_policy_changed(name, before, now, stored)]
-
-
-def changes_in_group(
-    spec: GroupSpec, before: Group, stored: Mapping[str, Any], settings: Settings, with_weights: bool
-) -> Iterator[str]:
-    """What differs in its policy, as the probe found it."""
-    name, then, now = spec.policy.name if spec.policy else "", before.traits, spec.group.traits
-    is_exempt = not with_weights and "checksums" in stored and name.startswith("<")
-    if has_policy_changed(name, before.policy_checksum, spec.group.policy_checksum, stored) and not is_exempt:
-        yield f"the policy {name}"
-    if with_weights and then.built_weights and now.built_weights not in ("", then.built_weights):
-        yield f"the weights that {name} loads"
-    if then.server_metadata is not None and now.server_metadata is not None:
-        ignored = metadata.ignored_keys(settings.policy.policy_args.get("ignore_metadata"))
-        if change := metadata.describe_change(then.server_metadata, now.server_metadata, ignored):
-            yield f"the server has another model ({change}. {metadata.IF_SAME_MODEL.rstrip('.')})"
-
-
-def check_changes_are_allowed(changes: Sequence[str], settings: Settings) -> None:
-    what = first_few(changes, MOST_NAMED)
-    if not settings.output.allow_changes:
-        raise InputError(
-            f"This is not the run to resume, since its episodes would be of two kinds. What has changed: {what}. "
-            "Change it back, choose another --out, or go on with --allow-changes."
-        )
-    warn(f"The run went on with --allow-changes, so its episodes may be of two kinds. What had changed: {what}.")
 
 
 def changed_look(stored: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -77,3 +77,11 @@ def test_a_folder_of_ones_own_that_comes_back_edited_is_not_trusted(place):
     with pytest.raises(rollcast.InputError, match="--trust-code"):
         rollcast.open("a").replay(0)
     assert not Path("ran").exists()
+
+
+def test_a_resume_that_passes_over_a_folders_code_does_not_trust_it(as_another_user):
+    sent(as_another_user, "a", "CartPole-v1", adjust_camera="trap.py:look")
+    run("CartPole-v1", episodes=14, adjust_camera=None, out="a", resume=True)
+    with pytest.raises(rollcast.InputError, match="--trust-code"):
+        rollcast.open("a").replay(0)
+    assert not Path("ran").exists()

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -54,6 +55,10 @@ def test_a_checkpoint_that_was_half_played_and_deleted_gets_no_score():
     gone, new = summary.groups
     assert (gone["episodes"], gone["return"]["mean"]) == (40, None) and new["return"]["mean"] > 0
     assert "1.zip was only partly played" in summary.warnings[0]
+    shutil.copy2("models/2.zip", "models/1.zip")
+    with rollcast.Rollout("CartPole-v1", "models", cases=cases, workers=0, best=0, out="a", resume=True) as rollout:
+        pass
+    assert rollout.summary.groups[0]["return"]["mean"] > 0 and "partly" not in str(rollout.summary.warnings)
 
 
 def test_video_options_that_give_no_frames_are_not_stored_by_a_resume():
