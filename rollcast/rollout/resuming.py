@@ -22,9 +22,7 @@ from rollcast.recording.video_store import episode_videos
 
 # They change no episode, and a user often sets them only after a run has stopped.
 CONNECTION_ARGS = ("ignore_metadata", "timeout", "reconnect", "proxy")
-MOST_NAMED = (
-    6  # They say that the policy plays as it is, which is how a run played that began before they were asked for.
-)
+# They say that the policy plays as it is, which is how a run played that began before they were asked for.
 AS_IT_IS = {"rescale": (False,), "statistics": ("none", None)}
 
 
