@@ -31,7 +31,7 @@ class MemoryWatch:
             self._children = self._process.children(recursive=True)  # such as the interpreter of --python
         size, room, self._builds = self._size(), self._room(), self._builds + report.builds
         pace = (size - self._last) / max(SHORTEST_CALL, report.elapsed - report.build_seconds)
-        self._last, self._pace = size, max(1, pace, self._pace / 4**report.elapsed)  # an idle call shows no pace
+        self._last, self._pace = size, max(1, pace, self._pace * 0.25**report.elapsed)  # an idle call shows no pace
         self.safe_seconds = max(SHORTEST_CALL, max(room, LEAST_GROWTH) / self._pace / SAFETY_FACTOR)
         if self._first is None or (report.builds and self._builds <= width):
             self._first = size if report.rows else None

@@ -6,6 +6,8 @@ from helpers import ledger, run
 from toys import Counter
 
 import rollcast
+from rollcast.actors.memory_watch import MemoryWatch
+from rollcast.actors.messages import SampleReport
 
 
 class Leaking(Counter):
@@ -27,3 +29,9 @@ def test_fragments_go_on_through_a_leak(caplog):
     with rollcast.Rollout(Leaking, workers=1, best=0) as rollout:
         assert len(list(rollout.fragments(16, 8, 40))) == 40
     assert rollout.summary.errors == 0 and "has leaked" in caplog.text
+
+
+def test_a_call_of_many_minutes_is_no_leak():
+    watch = MemoryWatch()
+    watch.look(SampleReport(None, [], [], [], 0, 3600.0, {}, 1, 3599.0, 0, None), width=1)
+    assert watch.leaked == 0 and watch.safe_seconds > 0
