@@ -128,6 +128,13 @@ class Recorder:
         self.ledger.plan(groups, spans)
         self._groups |= {group["number"]: group_from_json(group) for group in groups}
 
+    def begin_stream(self, spans: list[Span]) -> None:
+        self._curves.begin_stream(spans)
+
+    @writes
+    def end_stream(self) -> None:
+        self._curves.end_stream()
+
     @writes
     def record(self, *reports: Rows) -> list[VideoRequest]:
         """Stores episodes, and gives some of the videos that are now wanted. A repeated delivery changes nothing."""

@@ -2,13 +2,14 @@
 
 import heapq
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.core.groups import Group
+from rollcast.core.jobs import Span
 from rollcast.core.records import Array, join_tables
 from rollcast.core.storable import stored_settings
 from rollcast.recording.counting import groups_with_signal, is_error, unbroken_count
@@ -62,8 +63,9 @@ class _Held:
 class Curves:
     """Writes a point whenever the episodes have grown by 1%, and one at the end of each `add`.
 
-    A run's episodes come in the order of their numbers. A stream's numbers have gaps, so only its first batch does.
-    After that, its long episodes end at their true rate, and come in the order in which they end.
+    Episodes come in the order of their numbers, since short ones end first and failed ones are tried again later.
+    The numbers of fragments and of `make_vec` have gaps, so only their first batch does. After that, their long
+    episodes end at their true rate, and come in the order in which they end.
     """
 
     def __init__(self, folder: Path, ledger: Ledger, description: Mapping[str, Any]) -> None:
@@ -73,6 +75,7 @@ class Curves:
         self._episodes, self._steps, self._has_errors = totals.episodes, totals.steps, bool(totals.errors)
         self._held: _Held | None = None  # for a stream, until its first episode shows the batch
         self._first_unplayed, self._is_steady = ledger.next_number(), False
+        self._spans: Sequence[Span] = ()  # those that a stream of whole episodes is playing
         self._recent, self._signals = np.empty(0, POINT), np.empty(0, POINT)
         self._first: tuple[float, int] | None = None  # the time and the steps, at this process's first episode
         if not self._is_stream:
@@ -82,13 +85,31 @@ class Curves:
             self._note_signals(points := _points(played, played["group"], 0))
             self._held.add(points[start:])
 
+    def begin_stream(self, spans: Sequence[Span]) -> None:
+        """`spans` are the episodes that it plays, or none for fragments. The last stream may have been broken off."""
+        if self._is_stream and (spans or self._spans):
+            self._skip(self._held.rest() if self._held else self._recent[:0])
+            self._spans, self._held, self._is_steady = spans, _Held(0) if spans else None, not spans
+
+    def end_stream(self) -> None:
+        if self._spans:
+            self.finish()
+
+    def _places_in_stream(self, episodes: Array) -> Array:
+        starts, counts = np.array([(span.episode, span.count) for span in self._spans]).T
+        spans = np.searchsorted(starts, episodes, "right") - 1
+        places: Array = episodes - starts[spans] + (np.cumsum(counts) - counts)[spans]
+        return places
+
     def add(self, table: Array, group: Group) -> None:
         """An error has the length 0. It counts as a failure, and the means leave it out."""
         self._groups[group.number], points = group, _points(table, group.number, table["time"])
         self._note_signals(points)
+        if self._spans:
+            points["episode"] = self._places_in_stream(points["episode"])
         if self._is_steady:
             self._write(points[np.lexsort((points["episode"], points["time"]))])
-        elif self._is_stream:
+        elif self._is_stream and not self._spans:
             self._add_to_first_batch(points, group.width)
         elif self._held:
             self._held.add(points)
@@ -147,7 +168,7 @@ class Curves:
         return scalars
 
     def finish(self) -> None:
-        """For a run that has finished, whose last batch may be a small one."""
+        """For a run or a stream that has finished, whose last batch may be a small one."""
         if self._held:
             self._write(self._held.take(1))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast.actors.actor import Actor
+from rollcast.actors.audit import REPEATING_SECONDS
 from rollcast.actors.capture import replay_lacks_policy_draws
 from rollcast.core.groups import Group
 from rollcast.core.records import Array, ReplayJob, Rows
@@ -167,12 +168,12 @@ class Auditor:
 
     def _can_afford(self, job: ReplayJob) -> bool:
         """For the first audit, it counts the time that the run is expected to take, so that one can come early."""
-        stats, width = self._stats, self._pool.specs[job.group].group.width
+        stats, group = self._stats, self._pool.specs[job.group].group
         seconds, steps = sum(stats.seconds.values()), max(1, stats.worker_steps.total())
         if self._last_cost is None:  # a batched policy may take as long for one row as for all
-            cost = (seconds + stats.seconds["policy"] * (width - 1)) / steps * len(job.trace.rewards)
+            cost = (seconds + stats.seconds["policy"] * (group.width - 1)) / steps * len(job.trace.rewards)
             cost += stats.build_seconds / max(1, stats.builds) + CALL_SECONDS
-            cost *= ONE_SLOT_FACTOR
+            cost = cost * ONE_SLOT_FACTOR + (REPEATING_SECONDS if group.traits.has_own_numbers else 0)
         else:  # a shorter episode saves little where the build takes most of the time
             cost = self._last_cost[0] * max(1, len(job.trace.rewards) / self._last_cost[1])
         done = stats.episodes / stats.wanted_episodes if stats.wanted_episodes and not self._last_cost else 1

@@ -74,7 +74,9 @@ async def play_rounds(session: Session, groups: list[int], rounds: int) -> None:
 
 async def _play(session: Session, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
     work = EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal)
+    await session.recorder.call(Recorder.begin_stream, spans)
     await dispatch(work, session.videos, session.auditor, session.nodes)
+    await session.recorder.call(Recorder.end_stream)
     session.stats.seems_endless = False
 
 
@@ -84,6 +86,7 @@ async def play_fragments(session: Session, length: int, batch: int, count: int |
         session.stats.wanted_steps = count and session.stats.steps + count * length * batch
         series = await session.registry.series(batch, shard_width(session.pool.specs[PLAIN_GROUP].group, batch))
         work = FragmentWork(session.pool, session.ingest, session.weights, feed, series, length, count)
+        await session.recorder.call(Recorder.begin_stream, [])
         await dispatch(work, session.videos, session.auditor, session.nodes)
 
 

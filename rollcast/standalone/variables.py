@@ -20,6 +20,7 @@ from .objects import LARGE_BYTES, LONGEST_CONTAINER, Variable, attributes, is_us
 
 _SCALARS = (bool, int, float, str, type(None))
 _NUMBERS = (int, float, np.number)
+MOST_ADDED = 100_000  # to a container that grows with each episode
 
 
 def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
@@ -167,15 +168,42 @@ def kept_numbers(env: Any) -> dict[str, Any]:
 
 
 def fast_forward(env: Any, before: dict[str, Any], after: dict[str, Any], episodes: int) -> bool:
-    """Moves on by so many episodes each whole number that one episode made rise. Says whether there was one."""
-    counters = [
-        (holder, name, after[path] - before[path])
-        for holder, name, path in own_attributes(env)
-        if type(before.get(path)) is type(after.get(path)) is int and after[path] > before[path]
-    ]
-    for holder, name, rise in counters:
-        object.__setattr__(holder, name, getattr(holder, name) + episodes * rise)
-    return bool(counters)
+    """Moves on by so many episodes each count that one episode made rise. Says whether there was one."""
+    moved = False
+    for holder, name, path in list(own_attributes(env)):
+        if path in before and path in after and before[path] != after[path]:
+            with contextlib.suppress(Exception):  # it may have changed its type or its shape
+                object.__setattr__(holder, name, _moved_on(getattr(holder, name), before[path], after[path], episodes))
+                moved = True
+    return moved
+
+
+def _moved_on(value: Any, before: Any, after: Any, episodes: int) -> Any:
+    """`before` and `after` are as `kept_numbers` gives them."""
+    if isinstance(value, np.ndarray):
+        before, after = (np.frombuffer(each, value.dtype).reshape(value.shape) for each in (before, after))
+        return (value + episodes * _rise(before, after)).astype(value.dtype)
+    if not isinstance(value, (list, deque, dict, set)):
+        return type(value)(value + episodes * _rise(before, after))
+    more = min(MOST_ADDED, episodes * (after[0] - before[0]))
+    if isinstance(value, set):
+        value.update(object() for _ in range(more))
+    elif more and isinstance(value, dict):
+        value.update(dict.fromkeys((object() for _ in range(more)), list(value.values())[-1]))
+    elif more:
+        value.extend([value[-1]] * more)  # type: ignore[union-attr]
+    else:
+        keys = value if isinstance(value, dict) else range(len(value))
+        counts = [key for key in keys if isinstance(value[key], _NUMBERS)]
+        for key, then, now in zip(counts, before[1], after[1]):
+            value[key] = _moved_on(value[key], then, now, episodes)
+    return value
+
+
+def _rise(before: Any, after: Any) -> Any:
+    """A rise by a fraction is more likely that of a running mean, which would level off."""
+    rise = np.asarray(after, float) - before
+    return np.where((rise > 0) & (rise % 1 == 0), rise, 0)
 
 
 def normalises_observations(env: Any) -> bool:

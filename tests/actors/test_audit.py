@@ -112,9 +112,24 @@ class LevelsInASet(Levels):
         return float(self.t == self.length and len(self.solved) <= self.every)
 
 
-@pytest.mark.parametrize(
-    ("env", "seconds"), [(LevelsInAnArray, 60), (LevelsInASet, 60), (lambda: Levels(every=25), 0)]
-)  # with no time to play on, as in a slow simulator, the counter is moved on
+class LevelsInLists(Levels):
+    def __init__(self, counts_in):
+        super().__init__(every=25)
+        self.returns, self.wins, self.counts_in = [], {"name": "easy", "easy": 0}, counts_in
+
+    def reward(self, action):
+        if self.t == self.length:
+            self.returns.append(0.5)
+            self.wins["easy"] += 1
+        count = len(self.returns) if self.counts_in == "list" else self.wins["easy"]
+        return float(self.t == self.length and count <= self.every)
+
+
+CURRICULA = LevelsInAnArray, LevelsInASet, lambda: Levels(every=25)
+
+
+@pytest.mark.parametrize("seconds", [60, 0])  # with no time to play on, as in a slow simulator, counts are moved on
+@pytest.mark.parametrize("env", [*CURRICULA, lambda: LevelsInLists("list"), lambda: LevelsInLists("dict")])
 def test_a_curriculum_is_found_however_it_counts(env, seconds, monkeypatch):
     monkeypatch.setattr(audit, "REPEATING_SECONDS", seconds)
     with pytest.raises(rollcast.InputError, match="--in-order"):

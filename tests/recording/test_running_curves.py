@@ -36,6 +36,22 @@ def test_a_streams_curves_begin_with_its_first_whole_batch():
     assert [point.value for point in success_points("a")[:16]] == pytest.approx(successes / np.arange(1, 17))
 
 
+def test_errors_of_a_stream_stay_in_their_places_although_they_are_tried_again_later():
+    class Brittle(Counter):
+        def reward(self, action):
+            return 1 / (self.key % 9)
+
+    with rollcast.Rollout(Brittle, workers=0, best=0, out="a") as rollout:
+        next(iter(rollout.episodes(3)))
+        for count in (300, 90):
+            list(rollout.episodes(count))
+    is_error = [row["error"] is not None for row in rows("a")]
+    points = EventAccumulator("a/tensorboard").Reload().Scalars("rollout/error_rate")
+    rates = np.convolve(is_error, np.full(100, 0.01), "valid")
+    assert points[-1].value == pytest.approx(rates[-1])
+    assert max(point.value for point in points[-100:]) <= rates.max() + 1e-6
+
+
 def test_a_task_with_no_signal_is_left_out_of_the_success_curve():
     cases = [{"name": "rated", "env": "toys:Succeeding"}, {"name": "unrated", "env": "CartPole-v1"}]
     summary = run(Succeeding, cases=cases, episodes=20, out="a")
