@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 from measure import ratios, spread, tree_of
 from workload import Mlp
@@ -16,6 +17,19 @@ import rollcast
 ROOT = Path(__file__).resolve().parents[1]
 ROUNDS, WARM_SECONDS, SECONDS = 3, 2, 5
 OPTIONS = {"workers": 2, "best": 0}
+
+
+class Camera(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 255, (84, 84, 3), np.uint8), gym.spaces.Discrete(2)
+    image = np.ones((84, 84, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps_left = 50 + seed % 50
+        return self.image, {}
+
+    def step(self, action):
+        self.steps_left -= 1
+        return self.image, 1.0, not self.steps_left, False, {}
 
 
 def rate(step_counts):
@@ -29,7 +43,7 @@ def rate(step_counts):
 
 
 def evaluation(env):
-    return rollcast.run(env, Mlp, steps=700_000, progress=False, **OPTIONS)["steps_per_second"]
+    return run_of(env, Mlp, 700_000)
 
 
 def episodes(env):
@@ -49,7 +63,32 @@ def make_vec(env):
         return rate(iter(lambda: len(envs.step(actions)[1]), None))
 
 
-WAYS = (evaluation, episodes, fragments, make_vec)
+def run_of(env, policy, steps, **options):
+    return rollcast.run(env, policy, steps=steps, progress=False, **OPTIONS | options)["steps_per_second"]
+
+
+def one_slot(env):
+    return run_of(env, Mlp, 200_000, envs_per_worker=1)
+
+
+def summed_values(env):
+    return run_of(env, Mlp, 400_000, record="sum:obs:/0")
+
+
+def images(env):
+    with rollcast.Rollout(Camera, "random", **OPTIONS) as rollout:
+        return rate(episode.length for episode in rollout.episodes())
+
+
+def vector_engine(env):
+    return run_of("gymnasium.vector:CartPole-v1", Mlp, 10_000_000)
+
+
+def jax(env):
+    return run_of("gymnax:CartPole-v1", "random", 15_000_000)
+
+
+WAYS = (evaluation, episodes, fragments, make_vec, one_slot, summed_values, images, vector_engine, jax)
 
 
 def measure(tree, env):

@@ -1,4 +1,4 @@
-"""Every way of sampling gives what release 483ca9d gave. That release wrote golden.json: never remake it."""
+"""Every way of sampling gives what releases gave. 483ca9d and e544a6b wrote the golden files: never remake one."""
 
 import json
 
@@ -7,7 +7,11 @@ import pytest
 from helpers import ROOT
 from scenarios import ONE_WORKER_SCENARIOS, SCENARIOS
 
-GOLDEN = json.loads((ROOT / "tests/stored/golden.json").read_text())
+GOLDEN = {
+    name: result
+    for path in ROOT.glob("tests/stored/golden*.json")
+    for name, result in json.loads(path.read_text()).items()
+}
 
 
 def assert_same(found, expected, where):

@@ -18,7 +18,6 @@ from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import vector_paths
-from rollcast.core.settings import Settings
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.torch_policy import torch_device
@@ -71,10 +70,11 @@ class Training:
             "envs_per_worker": width,
             "workers": workers if options.get("address") else min(workers, available_cores()),
         }
-        self.rollout = Rollout(env, TRAINING_POLICY, **defaults | options, best=0, max_lag=self.settings.max_lag)
+        keywords = defaults | options | {"best": 0, "max_lag": self.settings.max_lag}
+        self.rollout = Rollout(env, TRAINING_POLICY, **keywords)
         self._evaluation = {"policy_args": {"deterministic": True}, "best": self._best, "envs_per_worker": None}
         if self.settings.evaluations and self.rollout.folder:  # checked now, before the training's folder is written
-            inherited = Settings.from_keywords(options)
+            inherited = Preflight(env, TRAINING_POLICY, keywords).settings  # with those of a stored run
             Preflight(env, TRAINING_POLICY, evaluation_options(inherited, self.rollout.folder, self._evaluation))
         usercode.require("torch", "rollcast train")
         self._device = torch_device(device)

@@ -1,4 +1,4 @@
-"""What users have stored opens whole. The first release wrote the folders in tests/stored: never remake them."""
+"""What users have stored opens whole. Releases wrote the folders in tests/stored: never remake them."""
 
 import json
 import shutil
@@ -145,3 +145,50 @@ def test_no_command_takes_a_url_for_a_local_path():
         with pytest.raises(rollcast.InputError, match="is a URL"):
             use()
     assert not Path("s3:").exists()
+
+
+LATER = ROOT / "tests/stored/format-1-e544a6b"
+# What each of those folders was played with, besides `best=1` and `size=32`.
+LATER_RUNS = {
+    "cases": ("Pendulum-v1", "random", {"cases": "cases.csv", "max_steps": 9}),
+    "varied": ("Pendulum-v1", "random", {"vary": {"g": (2.0, 12.0)}, "max_steps": 9}),
+    "policies": ("toys:Succeeding", ["toys:by_step", "random"], {}),
+    "agents": ("agent_toys:Relay", "random", {}),
+    "branched": ("CartPole-v1", "random", {"success": 15}),
+}
+
+
+@pytest.fixture
+def later_copies(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(LATER, "later"))
+
+
+@pytest.mark.parametrize("name", LATER_RUNS)
+def test_a_run_of_e544a6b_reads_replays_shows_and_resumes(name, later_copies):
+    (env, policy, options), stored = LATER_RUNS[name], rollcast.open(name, trust_code=True)
+    written = json.loads(Path(name, "summary.json").read_text())
+    assert (stored.summary.episodes, stored.summary["return"]) == (len(rows(name)), written["return"])
+    assert [stored.episode(row["episode"]).return_ for row in rows(name)] == [row["return"] for row in rows(name)]
+    assert written["videos"][0]["path"].encode() in page_of(Path(name))
+    before = ledger(name)
+    resumed = run(env, policy, out=name, resume=True, episodes=10, best=1, size=32, **options)
+    assert ledger(resumed)[: len(before)] == before
+    assert sorted(row[1:] for row in ledger(resumed)) == sorted(
+        row[1:] for row in ledger(run(env, policy, episodes=10, **options))
+    )
+
+
+def test_kept_observations_of_e544a6b_open(later_copies):
+    stored = rollcast.open("observations", trust_code=True)
+    for row in stored.rows():
+        assert stored.episode(row["episode"]).observations[:, 2].tolist() == list(range(row["length"] + 1))
+
+
+def test_a_branch_of_e544a6b_is_on_the_page(later_copies):
+    assert b"branches/episode-1-random/video.mp4" in page_of(Path("branched"))
+
+
+def test_a_training_run_of_e544a6b_plays_and_trains_on_after_its_evaluations(later_copies):
+    assert run("CartPole-v1", "trained", episodes=10)["return"]["mean"] > 100
+    cli("train", "CartPole-v1", "--steps=6144", "--out=trained", "--resume", "--workers=0", "--best=0")
+    assert [stage["steps"] for stage in rollcast.open("trained").summary["evaluations"]][:2] == [2048, 4096]
