@@ -9,9 +9,7 @@ from typing import Any
 from rollcast.actors.audit import Audit, AuditResult
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.blocks.choice import open_block_sampler
-from rollcast.actors.blocks.sampler import BlockSampler
-from rollcast.actors.branching import BranchRequest, BranchSampler, Try
+from rollcast.actors.branching import Brancher, BranchRequest, Try
 from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
 from rollcast.actors.group_spec import GroupSpec
@@ -47,13 +45,14 @@ class Actor:
         self.stopping = threading.Event()  # set where the actor is a thread, which cannot be killed
         self._config, self._weights = config, Weights()
         self._work = -1  # the number of the work that the samplers belong to
-        self._samplers: dict[int, Sampler | BlockSampler] = {}  # by shard. Only fragments need more than one
+        self._samplers: dict[int, Sampler] = {}  # by shard. Only fragments need more than one
         self._env_key = ""  # the `env_key` of the samplers' environments
         self._has_one_slot = False  # whether the samplers' group has a width of 1
         self._policy: Policy | None = None  # kept from one group's episodes to the next
         self._policy_key: object = None
         self._policy_has_weights = False
         self._clips: ClipRecorder | None = None
+        self._brancher: Brancher | None = None
         self._memory: MemoryWatch | None = None
         self._caught_up: EnvBatch | None = None  # the copy that the next sampler of a run in order goes on with
         self._replayer, self._prober = Replayer(self.stopping), Prober(config)
@@ -80,14 +79,7 @@ class Actor:
         if not sampler or request.work != self._work or request.group != sampler.batch.group.number:
             sampler = self._samplers[request.shard] = self._new_sampler(spec, request)
         weights = spec.weights or self._weights
-        records_live = plan_capture(spec.group, self._config.settings.videos).records_live
-        if isinstance(sampler, BlockSampler) and (records_live or weights.normaliser):  # both need each step
-            unfinished = sampler.jobs.unfinished()
-            sampler = self._samplers[request.shard] = Sampler(
-                sampler.batch, self._config, sampler.policy, sampler.output
-            )
-            sampler.submit(unfinished)
-        if isinstance(sampler, Sampler) and records_live:
+        if plan_capture(spec.group, self._config.settings.videos).records_live:
             sampler.record_live()
         if request.jobs:
             sampler.submit(request.jobs)
@@ -104,7 +96,7 @@ class Actor:
             memory.look(report, spec.group.width * len(self._samplers))
         return replace(report, leaked_bytes=memory.leaked) if memory and memory.leaked else report, arrays
 
-    def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler | BlockSampler:
+    def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler:
         assert spec.policy and request.jobs, "the first request for a sampler brings jobs"
         plan, for_fragments = plan_capture(spec.group, self._config.settings.videos), request.output == "fragments"
         # Clips show one batch of the run: that of the first shard, or of worker 0.
@@ -120,7 +112,7 @@ class Actor:
             batch = self._reuse_or_open_batch(spec, plan.records_live or has_clips)
             policy = self._policy_for(spec, batch)
         self._work, self._env_key, self._has_one_slot = request.work, spec.env_key, spec.group.width == 1
-        return open_block_sampler(batch, self._config, policy, request.output) or Sampler(
+        return Sampler(
             batch, self._config, policy, request.output, self._clips if has_clips else None, spec.group.width
         )
 
@@ -132,7 +124,7 @@ class Actor:
         if last and last.output != "fragments" and last.batch.group.in_order == spec.group.in_order:
             batch, render = last.batch, render or bool(spec.group.observe)
             if (self._env_key, batch.group.width, batch.renders) == (spec.env_key, spec.group.width, render):
-                last.drop_all()
+                last.player.drop_all()
                 batch.group = spec.group
                 return batch
         self._close_samplers()
@@ -141,8 +133,8 @@ class Actor:
     def episodes_played(self) -> int | None:
         """How many episodes of a group in order this actor's copy has played, if it holds one that can go on."""
         sampler = self._samplers.get(0)
-        if isinstance(sampler, Sampler) and sampler.batch.group.number == self._spec.group.number:
-            return None if sampler.playing else sampler.batch.episodes_begun or None
+        if sampler and sampler.batch.group.number == self._spec.group.number:
+            return None if sampler.jobs.in_play.any() else sampler.batch.episodes_begun or None
         return None
 
     def catch_up(self, earlier: Earlier) -> str:
@@ -214,7 +206,7 @@ class Actor:
         for sampler in self._samplers.values():
             if work != self._work:
                 sampler.close()
-            elif isinstance(sampler, Sampler) and sampler.output != "fragments":
+            elif sampler.output != "fragments":
                 sampler.finish_episodes(self.stopping)
                 sampler.close()
 
@@ -245,14 +237,13 @@ class Actor:
 
     def branch(self, request: BranchRequest) -> list[Try]:
         """An actor that branches does so for one group only."""
-        if not self._samplers:
+        if not self._brancher:
             self._replayer.close()
             batch = open_batch(self._spec)
-            self._samplers[0] = BranchSampler(batch, self._config, self._policy_for(self._spec, batch))
-        sampler = self._samplers[0]
-        assert isinstance(sampler, BranchSampler)
+            self._brancher = Brancher(batch, self._config, self._policy_for(self._spec, batch))
+            self._samplers[0] = self._brancher.sampler
         with watchdog.watching():
-            return sampler.play(request, self.stopping)
+            return self._brancher.play(request, self.stopping)
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         self._replayer.close()

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rollcast.actors.actions import PolicyRunner
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
@@ -20,7 +21,6 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import with_images
 from rollcast.actors.policy_building import build_policy
-from rollcast.actors.policy_runner import PolicyRunner
 from rollcast.actors.replay import Replayer
 from rollcast.actors.verification import Difference, ReplayResult, find_difference
 from rollcast.core.divergence import SMALL

@@ -2,19 +2,20 @@
 
 import hashlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
-from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.actions import PolicyRunner
+from rollcast.actors.batches.interface import EnvBatch
+from rollcast.actors.hooks import Hook
 from rollcast.actors.messages import ActorConfig, Budget, SampleReport
 from rollcast.actors.sampler import Sampler
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Job, Jobs
 from rollcast.core.layout import same_reward
-from rollcast.core.records import UNKNOWN, ReplayJob, Reseeding
+from rollcast.core.records import UNKNOWN, Array, ReplayJob, Reseeding
 from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.standalone.generators import derived_seed
 
@@ -42,29 +43,77 @@ class Try:
     error: str = ""
 
 
-class BranchSampler(Sampler):
-    """Plays the tries of `rollcast branch`.
+class StoredThenPolicy(PolicyRunner):
+    """Gives the episode's stored actions up to the branch, and then the policy's.
 
-    Before the branch, the policy is called as it was in the episode, so that it builds up the same state.
-
-    Only its actions are replaced. The episode has its own slot in a batch of the run's width, since a network's last
-    bits depend on both.
+    Before the branch, the policy is called as it was in the episode, so that it builds up the same state. The episode
+    has its own slot in a batch of the run's width, since a network's last bits depend on both.
     """
 
+    def prepare(self, request: BranchRequest, seed: int) -> None:
+        self._request, self._seed, self._slot = request, seed, request.job.index % len(self.active)
+        self.env_seed = derived_seed(seed, "environment")
+
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        super().begin(jobs)
+        self._step = -1
+        if isinstance(self.policy, ServedPolicy):  # a server takes a seed only at an episode's start
+            self.reseed(self._slot, self._seed)
+
+    def choose_actions(self) -> Array:
+        request, self._step = self._request, self._step + 1
+        if self._step == request.step:
+            self.reseed(self._slot, self._seed)
+        actions = super().choose_actions().copy()
+        if self._step < request.step:
+            actions[self._slot] = request.job.trace.actions[self._step]
+        elif self._step == request.step and request.reseeds_env:
+            self._batch.reseed(self._slot, self.env_seed)
+        return actions
+
+
+class _PrefixCheck(Hook):
+    """Holds the steps before the branch to the stored episode."""
+
+    def __init__(self, batch: EnvBatch, request: BranchRequest) -> None:
+        self._batch, self._request = batch, request
+        self._stored_fingerprints = request.job.trace.fingerprints_by_step()
+
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        self._step = -1
+
+    def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
+        job, layout, step = self._request.job, self._batch.observation_layout, self._step + 1
+        self._step, slot = step, job.index % len(rewards)
+        if step >= self._request.step:
+            return
+        is_same = slot in slots and not ended and same_reward(rewards[slot], float(job.trace.rewards[step]))
+        if is_same and (stored := self._stored_fingerprints.get(step)) is not None:
+            (found,) = layout.fingerprints(self._batch.observations[slot : slot + 1], stored.is_weighted)
+            is_same = layout.alike(found, stored.values)
+        if not is_same:
+            raise InputError(
+                f"Replaying the recorded actions of episode {job.episode} gave a different result at step {step}. "
+                "If state survives reset(), run with --capture fresh, and branch that run."
+            )
+
+
+class Brancher:
+    """Plays the tries of `rollcast branch`."""
+
     def __init__(self, batch: EnvBatch, config: ActorConfig, policy: Policy) -> None:
-        super().__init__(batch, config, policy)
-        generators = batch.global_generators
-        names = [name for name, _ in generators.all()]  # no probe has seen which of them this policy draws on
-        generators.isolate("env", names)
-        generators.isolate("policy", names)
+        self._source = StoredThenPolicy(policy, batch, config.settings, config.scoring.needs_whole_episodes)
+        self.sampler = Sampler(batch, config, self._source)
+        for side in ("env", "policy"):  # no probe has seen which of them this policy draws on
+            batch.global_generators.isolate(side, [name for name, _ in batch.global_generators.all()])
         if isinstance(policy, ServedPolicy) and batch.group.traits.server_metadata is None:
             policy.check_ready()
 
     def play(self, request: BranchRequest, stopping: threading.Event) -> list[Try]:
-        self._request, self._stored_fingerprints = request, request.job.trace.fingerprints_by_step()
-        self._slot, tries = request.job.index % self.batch.group.width, list[Try]()
+        self._request, tries = request, list[Try]()
+        self.sampler.hooks[:] = [_PrefixCheck(self.sampler.batch, request)]
         for number in request.tries:
-            self._seed = derived_seed(request.job.seed or 0, f"try {number}")
+            self._source.prepare(request, derived_seed(request.job.seed or 0, f"try {number}"))
             for _ in range(ATTEMPTS):
                 report = self._play_once(stopping)
                 if not any(fault.transient for fault in report.faults):
@@ -73,51 +122,13 @@ class BranchSampler(Sampler):
         return tries
 
     def _play_once(self, stopping: threading.Event) -> SampleReport:
-        job = self._request.job
-        self.submit(Jobs(job.group, np.array([job.episode]), np.array([job.index])))
-        while self.busy:
+        job, sampler = self._request.job, self.sampler
+        sampler.submit(Jobs(job.group, np.array([job.episode]), np.array([job.index])))
+        while sampler.busy:
             if stopping.is_set():
                 raise RunError("The run was stopped.")
-            self.sample(Budget(seconds=0.5))
-        return self.flush()[0]
-
-    def begin(self, jobs: Mapping[int, Job], version: int = 0) -> None:
-        super().begin(jobs, version)
-        if isinstance(self.runner.policy, ServedPolicy):  # a server takes a seed only at an episode's start
-            self.runner.reseed(self._slot, self._seed)
-
-    def _act(self) -> PolicyOutput | None:
-        request, step = self._request, self.episodes.buffer.length(self._slot)
-        if step == request.step:
-            self.runner.reseed(self._slot, self._seed)
-        output = super()._act()
-        if output and step < request.step:
-            actions = output.actions.copy()
-            actions[self._slot] = request.job.trace.actions[step]
-            return replace(output, actions=actions)
-        if output and step == request.step and request.reseeds_env:
-            self.batch.reseed(self._slot, self._env_seed)
-        return output
-
-    @property
-    def _env_seed(self) -> int:
-        return derived_seed(self._seed, "environment")
-
-    def advance(self, output: PolicyOutput) -> tuple[list[float], list[EpisodeEnd]]:
-        job, slot, layout = self._request.job, self._slot, self.batch.observation_layout
-        step = self.episodes.buffer.length(slot)
-        rewards, ends = super().advance(output)
-        if step < self._request.step:
-            is_same = not ends and same_reward(rewards[slot], float(job.trace.rewards[step]))
-            if is_same and (stored := self._stored_fingerprints.get(step)) is not None:
-                (found,) = layout.fingerprints(self.batch.observations[slot : slot + 1], stored.is_weighted)
-                is_same = layout.alike(found, stored.values)
-            if not is_same:
-                raise InputError(
-                    f"Replaying the recorded actions of episode {job.episode} gave a different result at step {step}. "
-                    "If state survives reset(), run with --capture fresh, and branch that run."
-                )
-        return rewards, ends
+            sampler.sample(Budget(seconds=0.5))
+        return sampler.flush()[0]
 
     def _as_try(self, report: SampleReport, wants_replay: bool) -> Try:
         for fault in report.faults:
@@ -129,6 +140,6 @@ class BranchSampler(Sampler):
         digest = hashlib.sha256(trace.actions.tobytes() + trace.rewards.tobytes() + row["success"].tobytes()).digest()
         success, job = None if row["success"] == UNKNOWN else bool(row["success"]), None
         if success and wants_replay:
-            reseeding = Reseeding(request.step, self._env_seed) if request.reseeds_env else None
+            reseeding = Reseeding(request.step, self._source.env_seed) if request.reseeds_env else None
             job = replace(request.job, trace=trace, maps=None, success=True, terminated=None, reseeding=reseeding)
         return Try(success, float(row["return"]), digest, job)

@@ -28,6 +28,7 @@ T = TypeVar("T")
 Step = tuple[float, EpisodeEnd | None]  # the reward, and the end if it came
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
 MOST_REPEATED_STEPS = 2_000_000
+ONE_SLOT = np.ones(1, bool)
 BeforeStep = Callable[[int], None]
 CALLER_ADVICE = 'A replay does not repeat set_attr, call or options for reset: give make_vec capture="live".'
 
@@ -331,8 +332,8 @@ class Replayer:
                     batch.reseed(0, job.reseeding.seed)
                 action = actions[step : step + 1]
                 is_narrow = trace.narrow_steps is not None and trace.narrow_steps[step]
-                (reward,), ends = batch.step((0,), action.astype(batch.action_layout.dtype) if is_narrow else action)
-                yield reward, ends[0] if ends else None
+                rewards, ends = batch.step(ONE_SLOT, action.astype(batch.action_layout.dtype) if is_narrow else action)
+                yield rewards.item(), ends[0] if ends else None
                 if ends:
                     return
 

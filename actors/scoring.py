@@ -1,7 +1,7 @@
 """Each finished episode's return, success, score and recorded values."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -57,11 +57,6 @@ class ScoringConfig:
     def needs_whole_episodes(self) -> bool:
         return bool(self.rank_function or self.success_function)
 
-    @property
-    def records_only_final_infos(self) -> bool:
-        selectors = [*self.selectors, *filter(None, [self.rank_selector])]
-        return not any(each.at_start or each.summed or each.observed for each in selectors)
-
 
 def _function(choice: Any, flag: str) -> str | Portable | None:
     return usercode.function(choice, flag, "an episode") if names_function(choice) or callable(choice) else None
@@ -87,6 +82,7 @@ class EpisodeScorer:
         self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
         self._summed = [selector for selector in selectors if selector.summed]
         self.reads_every_episode = bool(selectors)  # or only those whose `info` holds something
+        self.reads_every_step = bool(self._at_start or self._summed)
         self._rule = replace(config.success_rule, counts_any_nonzero=batch.group.rules == FIRST_RULES)
         self.success_keys = self._rule.top_keys
         batch.wanted_info_keys = None if selectors else set(self.success_keys)
@@ -95,28 +91,39 @@ class EpisodeScorer:
         self.success_flags: dict[int, int] = {}  # by slot, for the episodes in play that have had a signal
         self._ended: dict[int, _Ending] = {}
 
-    def begin(self, slot: int) -> None:
-        self._starts[slot] = self._read(self._at_start, slot, self._batch.infos[slot])
-        self._sums[slot] = {}
+    def begin(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            self._starts[slot] = self._read(self._at_start, slot, self._batch.infos[slot])
+            self._sums[slot] = {}
 
     def after_step(self, slots: Collection[int]) -> None:
         infos, lacks_signal = self._batch.infos, self.success_keys.isdisjoint
+        rule, flags = self._rule, self.success_flags
         for slot in slots if self._summed else ():
             sums = self._sums[slot]
             for name, value in self._read(self._summed, slot, infos[slot]).items():
                 sums[name] = sums.get(name, 0) + value
         for slot in slots if self._batch.has_infos else ():
             if (info := infos[slot]) and not lacks_signal(info):
-                self.note_signal(slot, info)
-
-    def note_signal(self, slot: int, info: Mapping[str, Any]) -> None:
-        rule, flags = self._rule, self.success_flags
-        flags[slot] = rule.after_step(flags.get(slot, 0), *rule.read(info, self._team))
+                flags[slot] = rule.after_step(flags.get(slot, 0), *rule.read(info, self._team))
 
     def drop(self, slot: int) -> None:
         self.success_flags.pop(slot, None)
 
-    def end(self, slot: int, episode: int, info: Mapping[str, Any]) -> None:
+    def forget(self, episodes: Iterable[int]) -> None:
+        for episode in episodes:
+            self._ended.pop(episode, None)
+
+    def end(self, slots: Iterable[int], episodes: Sequence[int]) -> None:
+        """These slots' episodes have ended. `episodes` has the number of each slot's."""
+        batch = self._batch
+        reads_all = self.reads_every_episode or self.success_flags or batch.reward_sums
+        if reads_all or batch.has_infos:
+            for slot in slots:
+                if (info := batch.infos[slot]) or reads_all:
+                    self._end(slot, episodes[slot], info)
+
+    def _end(self, slot: int, episode: int, info: Mapping[str, Any]) -> None:
         values = self._starts[slot] | self._read(self._at_end, slot, info) if self.reads_every_episode else {}
         if self._sums[slot]:
             values |= plain_values(self._sums[slot], "")

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
+from rollcast.actors.actions import ActionSource
 from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.camera import EpisodeProgress
 from rollcast.actors.capture import plan_capture
 from rollcast.actors.clips import ClipRecorder
-from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.episodes import CallersStart
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, SampleReport
 from rollcast.actors.packed_infos import PackedInfos, pack_infos, pickled
+from rollcast.actors.players import Failure, StepPlayer
 from rollcast.actors.probes.trial_episode import play_trial, replay_trial
 from rollcast.actors.sampler import Sampler
 from rollcast.actors.verification import Difference
@@ -44,7 +46,7 @@ class StepResult(NamedTuple):
 
 
 class VectorActor:
-    """Holds a shard of the vector environment's slots, which it counts from 0. Its sampler has no policy."""
+    """Holds a shard of the vector environment's slots, which it counts from 0. It drives the player itself."""
 
     def __init__(self, config: ActorConfig) -> None:
         prepare_rendering()
@@ -77,7 +79,11 @@ class VectorActor:
         """Starts the sampler. `series` has the numbers of each slot's episodes."""
         plan = plan_capture(self._group, self._config.settings.videos)
         self._clips = ClipRecorder(self._config, self._first_slot, steps_so_far) if plan.records_clips else None
-        self._sampler = Sampler(self._batch, self._config, None, frame_sink=self._clips, full_width=self._group.width)
+        self._sampler = Sampler(
+            self._batch, self._config, ActionSource(self._batch), "nothing", self._clips, self._group.width
+        )
+        assert isinstance(self._sampler.player, StepPlayer)
+        self._player = self._sampler.player
         self._sampler.submit(series)
         if plan.records_live:
             self._sampler.record_live()
@@ -98,24 +104,37 @@ class VectorActor:
         return observations.copy() if observations.dtype.hasobject else observations.tobytes()
 
     def _begin(self, slot: int, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
-        sampler = self._sampler
-        # An episode that a reset cuts short is not recorded, and the new one takes its number.
-        job = sampler.drop(slot) if slot in sampler.playing else sampler.queues.pop(slot)
+        sampler, jobs = self._sampler, self._sampler.jobs
+        if self._player.source.active[slot]:  # an episode that is cut short is not recorded, and leaves its number
+            self._collect()
+            episode, _, _ = job = jobs.head(slot)
+            self._player.drop(slot)
+            sampler.episodes.drop(slot, episode)
+        else:
+            episode, _, _ = job = (jobs.ahead[slot] or jobs.look_ahead(slot)).pop()
         try:
-            state = generator_state(self._batch.env(slot, job.episode).unwrapped.np_random)
-            self._batch.reset_with(slot, seed, options, job.episode)
+            state = generator_state(self._batch.env(slot, episode).unwrapped.np_random)
+            self._batch.reset_with(slot, seed, options, episode)
         except Exception as error:
-            sampler.add_fault(job, error)
+            self._player.fail(Failure(slot, error))
+            self._collect()
             raise self._failure(slot, "reset", error) from None
-        sampler.episodes.generator_states[job.episode] = state
-        sampler.begin({slot: job._replace(seed=UNKNOWN if seed is None or seed >= 2**63 else seed)})
+        sampler.episodes.callers_starts[episode] = CallersStart(
+            UNKNOWN if seed is None or seed >= 2**63 else seed, state
+        )
+        self._player.begin({slot: job})
+
+    def _collect(self) -> None:
+        self._sampler.collect(self._player.take_block())
 
     def step(self, action_bytes: bytes, are_float64: bool, resets_in_same_step: bool) -> StepResult:
         """Its arguments are of the plainest types, since the caller waits while they are pickled."""
         batch, layout, finals = self._batch, self._batch.action_layout, {}
         actions = np.frombuffer(action_bytes, np.float64 if are_float64 else layout.dtype).reshape(-1, *layout.shape)
         with watchdog.busy():
-            rewards, ends = self._sampler.advance(PolicyOutput(actions, 0, {}))
+            rewards, ends = self._player.step(actions)
+            if self._player.is_full:
+                self._collect()
             for end in ends:
                 if end.error:
                     raise self._failure(end.slot, "step", end.error)
@@ -127,7 +146,7 @@ class VectorActor:
                     finals[slot] = final, pickled(dict(batch.infos[slot]))
             for slot in due:
                 self._begin(slot)
-        return StepResult(self._observations(), rewards, ends, pack_infos(batch.infos), finals)
+        return StepResult(self._observations(), rewards.tolist(), ends, pack_infos(batch.infos), finals)
 
     def _failure(self, slot: int, method: str, error: Exception) -> RunError:
         return RunError(f"Environment {self._first_slot + slot} failed in {method}():\n{explain(error)}")
@@ -160,16 +179,15 @@ class VectorActor:
         """Its `next_indices` include the episodes in play, whose numbers a new actor would use again."""
         if last and self._clips:
             self._clips.finish()
-        report, _ = self._sampler.flush()
-        assert report.next_indices is not None
-        for slot, job in self._sampler.playing.items():
-            report.next_indices[slot] = job.index_in_group
+        self._collect()
+        report, jobs = self._sampler.flush()[0], self._sampler.jobs
+        report = replace(report, next_indices=report.next_indices - jobs.stride * jobs.in_play)
         if report.rows:
             report.rows.table["slot"] += np.int32(self._first_slot)
         return report
 
     def close(self) -> None:
         if hasattr(self, "_sampler"):
-            self._sampler.drop_all()
+            self._player.drop_all()
         if hasattr(self, "_batch"):
             self._batch.close()

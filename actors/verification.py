@@ -88,7 +88,7 @@ def observe_replay(
         if every_step or step in wanted:
             is_weighted = step not in wanted or wanted[step].is_weighted
             result.fingerprints[step] = result.layout.fingerprints(batch.observations, is_weighted)[0]
-    scorer.end(0, job.episode, batch.infos[0])
+    scorer.end([0], [job.episode])
     result.success = scorer.success_of(job.episode) if scoring.success_rule.keys else job.success
     return result
 

@@ -14,7 +14,7 @@ from rollcast.actors.messages import Budget
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/support"))
 from cause_toys import Planted
-from parts import block_sampler_of, jobs
+from parts import jobs, sampler_of
 
 PAIRS, TURNS = 24, 4
 # Each with the batch steps of one turn.
@@ -23,7 +23,7 @@ ENVS = {"CartPole-v1": 500, "MountainCar-v0": 500, "HalfCheetah-v5": 100, "Human
 
 def time_ratio(env, batch_steps, first):
     """Two samplers take turns at the same episodes of a random policy, the cheapest there is."""
-    samplers, seconds = [block_sampler_of(env, "random", width=16) for _ in range(2)], np.zeros(2)
+    samplers, seconds = [sampler_of(env, "random", width=16, may_reseed=False) for _ in range(2)], np.zeros(2)
     samplers[first]._episodes._interim = None
     for sampler in samplers:
         sampler.submit(jobs(range(16_000)))

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -64,23 +64,24 @@ class ExternalEnvBatch(SingleEnvBatch):
     def package_versions(self) -> dict[str, str]:
         return self._external(0).versions
 
-    def reset(self, slot: int, seed: int, index: int) -> bool:
+    def reset(self, slot: int, seed: int, index: int) -> None:
         if self.is_built(slot) and not self._external(slot).process.is_alive:
             self.discard(slot)
-        return super().reset(slot, seed, index)
+        super().reset(slot, seed, index)
 
     def reseed(self, slot: int, seed: int) -> None:
         super().reseed(slot, seed)
         self._external(slot).call("start_stream", seed)
 
-    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
+    def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
+        slots = active.nonzero()[0].tolist()
         if self._steps_together is None and slots:
-            wrappers = layers(self.envs[next(iter(slots))])[:-1]
+            wrappers = layers(self.envs[slots[0]])[:-1]
             self._steps_together = all(type(wrapper).step in PASS_THROUGH_STEPS for wrapper in wrappers)
         if self._steps_together:
             values = self.action_layout.split(actions)
             send_steps([self.envs[slot].unwrapped for slot in slots], [values[slot] for slot in slots])
-        return super().step(slots, actions)
+        return super().step(active, actions)
 
     @contextlib.contextmanager
     def while_rendering(self, slot: int, keeps_draws: bool = False) -> Iterator[None]:

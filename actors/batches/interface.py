@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -29,6 +30,9 @@ class EpisodeEnd(NamedTuple):
     terminated: bool
     truncated: bool
     error: Exception | None = None
+
+
+shared_end = functools.cache(EpisodeEnd)  # making a new one takes several times as long
 
 
 class EnvBatch(ABC):
@@ -99,19 +103,19 @@ class EnvBatch(ABC):
         """
 
     @abstractmethod
-    def reset(self, slot: int, seed: int, index: int) -> bool:
+    def reset(self, slot: int, seed: int, index: int) -> None:
         """Begins the group's episode `index` in a slot, with `options_for(index)`, and leaves the other slots alone.
 
-        Gives False if the slot cannot begin yet. It is then asked again after the next step. An exception counts
-        against this episode alone.
+        It is called for one of the `ready_slots`, or for any while no episode is in play. An exception counts against
+        this episode alone.
         """
 
     @abstractmethod
-    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
-        """Steps the given slots, which may be none. `actions` has a row for every slot of the batch.
+    def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
+        """Steps the slots that are true in `active`, which may be none. `actions` has a row for every slot.
 
-        Gives a reward for every slot, 0 for those that did not step, and the episodes that ended. An episode is
-        truncated after `group.max_steps` steps. An environment's exception is not raised, but ends its episode.
+        Gives a float64 reward for every slot, 0 for those that did not step, and the episodes that ended. An episode
+        is truncated after `group.max_steps` steps. An environment's exception is not raised, but ends its episode.
         """
 
     @abstractmethod
@@ -123,6 +127,10 @@ class EnvBatch(ABC):
         """Frees the environments. A later `reset` must still work."""
 
     # The rest is optional.
+
+    def ready_slots(self, freed: Collection[int]) -> Collection[int]:
+        """The slots that can begin an episode now. `freed` are those that have become idle since the last call."""
+        return freed
 
     def build(self, slot: int) -> None:  # noqa: B027
         """For a batch that builds its environments on demand: builds the slot's now."""
@@ -180,8 +188,13 @@ def bad_reward(reward: float) -> RunError:
     return RunError(f"The reward is {reward}. It must be finite, and below 1e50.")
 
 
-def with_bad_rewards_failed(rewards: list[float], ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
+def has_bad_reward(rewards: Array) -> Array:
+    is_bad: Array = ~np.isfinite(rewards) if rewards.itemsize < 8 else ~(abs(rewards) < LARGEST_REWARD)
+    return is_bad
+
+
+def with_bad_rewards_failed(rewards: Array, ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
     """A step's ends, with an error for any slot whose reward is NaN or beyond LARGEST_REWARD."""
-    bad = {slot: reward for slot, reward in enumerate(rewards) if not abs(reward) < LARGEST_REWARD}
-    errors = [EpisodeEnd(slot, False, False, bad_reward(reward)) for slot, reward in bad.items()]
+    bad = np.flatnonzero(has_bad_reward(rewards)).tolist()
+    errors = [EpisodeEnd(slot, False, False, bad_reward(float(rewards[slot]))) for slot in bad]
     return [end for end in ends if end.slot not in bad] + errors

@@ -82,7 +82,7 @@ class JaxEnvBatch(EnvBatch):
         mask[list(slots)] = True
         return mask
 
-    def reset(self, slot: int, seed: int, index: int) -> bool:
+    def reset(self, slot: int, seed: int, index: int) -> None:
         if self.has_params_by_episode:
             own = self._env.as_arrays(self._make(self.group, index)[1])
             self.params = self._map(functools.partial(_with_row, slot), self.params, own)
@@ -90,23 +90,23 @@ class JaxEnvBatch(EnvBatch):
         self.slots = self.functions.reset(self.slots, self._mask([slot]), seeds, self.params)
         self.observations[slot] = self.packed(self.slots.observations, (self._size,))[slot]
         self.infos.batched[slot] = {}
-        return True
 
-    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
+    def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
+        slots = np.flatnonzero(active).tolist()
         width, mask = len(actions), self._mask(slots)
         self._actions[:width] = actions
         try:
             acted = self.action_layout.tree(self._actions.copy())
             self.slots, outcome = self.functions.step(self.slots, mask, acted, self.params)
         except Exception as error:
-            return [0.0] * width, [EpisodeEnd(slot, False, False, error) for slot in slots]
+            return np.zeros(width), [EpisodeEnd(slot, False, False, error) for slot in slots]
         self.observations[mask[:width]] = self.packed(self.slots.observations, (self._size,))[mask]
         for slot in slots:
             self.infos.batched[slot] = outcome.infos
         terminated, truncated = np.asarray(outcome.terminated), np.asarray(outcome.truncated)
         ended = np.flatnonzero(terminated | truncated).tolist()
         ends = [EpisodeEnd(slot, bool(terminated[slot]), bool(truncated[slot])) for slot in ended]
-        return np.asarray(outcome.rewards)[:width].tolist(), ends
+        return np.array(outcome.rewards, np.float64)[:width], ends
 
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         state, observation = self._map(functools.partial(_row, slot), (self.slots.states, self.slots.observations))

@@ -1,14 +1,15 @@
 """A batch with one Gymnasium environment in each slot."""
 
 import contextlib
-import functools
+from array import array
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
-from rollcast.actors.batches.interface import EpisodeEnd
+from rollcast.actors.batches.interface import EpisodeEnd, shared_end
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.arrays import as_array
@@ -32,7 +33,6 @@ from rollcast.standalone.variables import normalises_observations
 NUMBERS = (float, int, np.number)
 FINAL_OBSERVATION_KEYS = (*FINAL_KEYS, "terminal_observation")
 AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
-_shared_end = functools.cache(EpisodeEnd)  # making a new one takes several times as long
 
 
 class SingleEnvBatch(GymnasiumBatch):
@@ -50,6 +50,7 @@ class SingleEnvBatch(GymnasiumBatch):
         # By slot: the layer whose `step` is called, and the steps until its episode is truncated here.
         self._stepped_layers: list[Any] = [None] * group.width
         self._step_limits, self._steps_left = [UNLIMITED] * group.width, [UNLIMITED] * group.width
+        self._slots, self._no_rewards = range(group.width), bytes(8 * group.width)
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
         self.given_observations: list[Any] = [None] * group.width  # before they were cast
         self._has_first_rules = group.rules == FIRST_RULES
@@ -94,7 +95,7 @@ class SingleEnvBatch(GymnasiumBatch):
         env = self.env(0)
         return time_limit_of(env) or (env.step_limit if isinstance(env, JointEnv) else None)
 
-    def reset(self, slot: int, seed: int, index: int) -> bool:
+    def reset(self, slot: int, seed: int, index: int) -> None:
         group = self.group
         if self.built_by_index or group.traits.fresh or (slot in self._outdated and not group.in_order):
             self.discard(slot)
@@ -104,7 +105,6 @@ class SingleEnvBatch(GymnasiumBatch):
         options = self.options_for(index)
         options = with_switches_guarded(options) if options and not self._has_first_rules else options
         self.reset_with(slot, seed if is_seeded else None, options, index)
-        return True
 
     def reset_with(self, slot: int, seed: int | None, options: dict[str, Any] | None, index: int) -> None:
         """Resets the slot's environment with exactly this seed and these options."""
@@ -179,14 +179,15 @@ class SingleEnvBatch(GymnasiumBatch):
         self._start_stream(slot, seed)
         self._outdated.add(slot)  # `reset` need not seed all of those again
 
-    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
+    def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.
         envs, steps_left, observations, infos = self._stepped_layers, self._steps_left, self.observations, self.infos
         values, given = self.action_layout.split(actions), self.given_observations
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
             convert, self._steps_to_check = self._checked, self._steps_to_check - 1
-        rewards, ends = [0.0] * len(envs), []
+        rewards, ends = array("d", self._no_rewards), []  # an item of this is quicker to set than one of NumPy's
+        slots = list(compress(self._slots, active.tobytes()))
         generators, has_streams = self.global_generators, self.global_generators.any_isolated_for_envs
         if generators.envs_reach_isolated and not has_streams:
             generators.switch("env", 0)  # away from the policy's stream
@@ -201,7 +202,7 @@ class SingleEnvBatch(GymnasiumBatch):
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
                 steps_left[slot] = left = steps_left[slot] - 1
                 if terminated or truncated or left <= 0:
-                    ends.append(_shared_end(slot, bool(terminated), bool(truncated) or left <= 0))
+                    ends.append(shared_end(slot, bool(terminated), bool(truncated) or left <= 0))
                     if getattr(observation, "dtype", None) is not observations.dtype:
                         self._note_types(observation)
                     if infos[slot] and not AUTORESET_KEYS.isdisjoint(infos[slot]):
@@ -209,7 +210,7 @@ class SingleEnvBatch(GymnasiumBatch):
             except Exception as error:
                 ends.append(EpisodeEnd(slot, False, False, self._explained(error)))
                 self._give_up(slot)
-        return rewards, self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
+        return np.frombuffer(rewards), self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
 
     def _take_finals_from_info(self, slot: int) -> None:
         """A wrapper has reset the environment within this step, and has put what the step gave into `info`."""
@@ -239,10 +240,10 @@ class SingleEnvBatch(GymnasiumBatch):
     def _as_number(self, slot: int, reward: Any) -> float:
         if isinstance(reward, NUMBERS):
             return float(reward)
-        array = as_array(reward)
-        if not array.size or array.dtype.kind not in "biuf":
+        parts = as_array(reward)
+        if not parts.size or parts.dtype.kind not in "biuf":
             raise InputError(f"step() gave the reward {reward!r}. It must be a number, or a vector of numbers.")
-        return self.add_reward_vector(slot, array) if array.size > 1 else float(array.item())
+        return self.add_reward_vector(slot, parts) if parts.size > 1 else float(parts.item())
 
     def _checked(self, observation: Any) -> Any:
         self.observation_layout.put_checked(batch := self.observation_layout.blank(1), 0, observation)

@@ -4,16 +4,18 @@ Such an environment starts its slots' episodes by itself. A slot joins the run o
 reset step nor half an episode is ever recorded.
 """
 
+import contextlib
 import copy
+import itertools
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
-from rollcast.actors.batches.interface import EpisodeEnd
+from rollcast.actors.batches.interface import EpisodeEnd, shared_end
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.groups import FIRST_RULES
@@ -65,15 +67,15 @@ class VectorEnvBatch(GymnasiumBatch):
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)
-        self._all_slots = frozenset(range(self.group.width))
+        self._all_slots = range(self.group.width)
         self._engine: Any = None  # the environment, or an adapter that converts its tensors
         self._mode: AutoresetMode | None = None  # known once an episode has ended
         self.tensor_device = ""
         self._idle_action = self.action_layout.blank(1)[0]
         self._latest, self._empty_infos = self.observations.copy(), self.infos
         self._at_start: Collection[int] = ()  # the slots that the environment has just reset
-        self._ended: Sequence[int] = ()  # the slots whose episode ended in the last step
-        self._episodes_in_play = self._batch_steps = 0
+        self._ended: Collection[int] = ()  # the slots whose episode ended in the last step
+        self._batch_steps = 0
         self._last_allowed_steps = np.zeros(self.group.width, int)
         self._frames: Any = None
         self._frames_are_stale = True
@@ -105,25 +107,21 @@ class VectorEnvBatch(GymnasiumBatch):
     def has_infos(self) -> bool:
         return self.infos is not self._empty_infos
 
-    def reset(self, slot: int, seed: int, index: int) -> bool:
-        self._reset_ended()
-        if slot not in self._at_start:
-            if self._episodes_in_play:
-                return False
-            self.reset_all(seed)
-        self.observations[slot] = self._latest[slot]
-        self.reward_sums.pop(slot, None)
-        self._episodes_in_play += 1
-        if self.group.max_steps:
-            self._last_allowed_steps[slot] = self._batch_steps + self.group.max_steps
-        return True
-
-    def load_first_observations(self) -> Collection[int]:
-        """Gives the slots that the environment has just reset, and puts their first observations in place."""
-        self._reset_ended()
+    def ready_slots(self, freed: Collection[int]) -> Collection[int]:
+        """Those that the environment has just reset. Their first observations are put in place."""
+        with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
+            self._reset_ended()
         if self._at_start:
             self.observations[:] = self._latest
         return self._at_start
+
+    def reset(self, slot: int, seed: int, index: int) -> None:
+        if slot not in self._at_start:
+            self.observations[:] = self.reset_all(seed)
+        if self.reward_sums:
+            self.reward_sums.pop(slot, None)
+        if self.group.max_steps:
+            self._last_allowed_steps[slot] = self._batch_steps + self.group.max_steps
 
     def reset_all(self, seed: int) -> Array:
         """Gives every slot's first observation. The seed is used only the first time after a build."""
@@ -153,19 +151,20 @@ class VectorEnvBatch(GymnasiumBatch):
     def _reset_ended(self) -> None:
         if self._mode is AutoresetMode.DISABLED and self._ended:
             self.global_generators.switch("env", 0)
-            mask = np.isin(np.arange(len(self._all_slots)), self._ended)
+            mask = np.isin(np.arange(len(self._all_slots)), list(self._ended))
             before = self.policy_infos
             self._store(*self._engine.reset(options={**(self.group.options or {}), "reset_mask": mask}))
             self.policy_infos = [(self.policy_infos if reset else before)[slot] for slot, reset in enumerate(mask)]
             self._at_start, self._ended = self._ended, ()
 
-    def step_all(self, actions: Array) -> tuple[Array, Array, Array, list[int]]:
-        """Gives every slot's reward, `terminated` and `truncated`, and the slots whose episode ended."""
+    def _step_all(self, actions: Array) -> tuple[Array, Array, Array]:
+        """Gives every slot's reward, `terminated` and `truncated`."""
         if self.global_generators.envs_reach_isolated:
             self.global_generators.switch("env", 0)
         observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(actions))
         self._store(observations, info)
-        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        terminated, truncated = np.asarray(terminated, bool).ravel(), np.asarray(truncated, bool).ravel()
+        ended = dict.fromkeys((terminated | truncated).nonzero()[0].tolist())  # a set that keeps its order
         if ended and not self._mode:
             self._mode = autoreset_mode(self.envs[0], info)
         if self._mode is AutoresetMode.SAME_STEP:
@@ -176,7 +175,7 @@ class VectorEnvBatch(GymnasiumBatch):
         else:
             self.observations[:], self._at_start = self._latest, self._ended  # this step was their reset
         self._ended, rewards = ended, np.asarray(rewards)
-        return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated, ended
+        return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated
 
     def _final_observation(self, slot: int, info: Mapping[str, Any]) -> Any:
         layout, finals = self.observation_layout, next((info[key] for key in FINAL_KEYS if key in info), None)
@@ -185,33 +184,24 @@ class VectorEnvBatch(GymnasiumBatch):
             return layout.split(self.observations[slot : slot + 1])[0]
         return layout.row(finals, slot) if isinstance(finals, Mapping | tuple) else finals[slot]
 
-    def step(self, slots: Collection[int], actions: Array) -> tuple[list[float], list[EpisodeEnd]]:
-        watchdog.beats += 1
-        self._episodes_in_play = len(slots)
-        if not slots:
-            return [0.0] * len(self._all_slots), []
-        idle, actions = self._all_slots.difference(slots), actions.copy()
-        for slot in idle:
-            actions[slot] = self._idle_action
+    def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
+        rewards, idle, actions = np.zeros(len(active)), (~active).nonzero()[0], actions.copy()
+        if len(idle) == len(active):
+            return rewards, []
+        actions[idle] = self._idle_action
         try:
             self._reset_ended()
-            rewards, terminated, truncated, ended = self.step_all(actions)
+            given, terminated, truncated = self._step_all(actions)
+            rewards[:] = given if given.ndim == 1 else list(itertools.starmap(self.add_reward_vector, enumerate(given)))
         except Exception as error:
             self.discard(0)
-            return [0.0] * len(self._all_slots), [EpisodeEnd(slot, False, False, error) for slot in slots]
+            return rewards, [EpisodeEnd(slot, False, False, error) for slot in np.flatnonzero(active).tolist()]
+        rewards[idle] = 0
         self._batch_steps += 1
-        ends = [EpisodeEnd(slot, bool(terminated[slot]), bool(truncated[slot])) for slot in ended if slot not in idle]
         if self.group.max_steps:
-            at_limit = set((self._last_allowed_steps == self._batch_steps).nonzero()[0].tolist())
-            ends += [EpisodeEnd(slot, False, True) for slot in at_limit.difference(ended, idle)]
-        if rewards.ndim == 1:
-            values = rewards.astype(np.float64).tolist()
-        else:
-            values = [self.add_reward_vector(slot, reward) for slot, reward in enumerate(rewards)]
-        for slot in idle:
-            values[slot] = 0.0
-        self._episodes_in_play -= len(ends)
-        return values, ends
+            truncated = truncated | ((self._last_allowed_steps == self._batch_steps) & ~terminated)
+        ended = ((terminated | truncated) & active).nonzero()[0]
+        return rewards, list(map(shared_end, ended.tolist(), terminated[ended].tolist(), truncated[ended].tolist()))
 
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         env = self.env(0)
@@ -227,5 +217,5 @@ class VectorEnvBatch(GymnasiumBatch):
         return self._frames[slot]
 
     def release(self, slot: int) -> Any:
-        self._episodes_in_play, self._at_start, self._ended = 0, (), ()
+        self._at_start, self._ended = (), ()
         return super().release(slot)

@@ -270,7 +270,7 @@ class EnvProbe:
             batch.reset(0, self.seeds[0], 0)
             with batch.counting_steps() as steps:
                 before = steps()
-                batch.step([0], batch.action_layout.blank(2))
+                batch.step(np.array([True, False]), batch.action_layout.blank(2))
                 self._note(frame_skip=max(1, steps() - before))
 
     def check_constructor_draws(self) -> None:

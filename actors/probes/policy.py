@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.actors.actions import PolicyRunner
 from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.blocks.choice import can_compile, needs_each_step
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.observer import Observer
+from rollcast.actors.players import Failure
 from rollcast.actors.probes.results import PolicyProbeResult
 from rollcast.actors.probes.short_episodes import Sample
-from rollcast.actors.sampler import Sampler
+from rollcast.actors.sampler import Sampler, can_compile
 from rollcast.actors.scoring import ScoringConfig
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.actions import ContinuousActionError
@@ -92,7 +93,7 @@ def probe_policy(
     own = policy.warnings if users_part(policy) is not policy and hasattr(policy, "warnings") else []
     warnings = (*own, batched_call_advice(policy, only_if_optional=True), *found.warnings)
     if batch.group.traits.is_jax_env:
-        is_compiled = can_compile(batch, policy) and not needs_each_step(batch, config)
+        is_compiled = can_compile(batch, policy, config.settings)
         found = replace(found, note=COMPILED if is_compiled else STEP_BY_STEP)
     return replace(
         found,
@@ -115,11 +116,13 @@ def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: lis
 
 def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
     """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
-    sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), policy)
+    sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), PolicyRunner(policy, batch, config.settings))
+    failures = list[Failure]()
+    sampler.on_failure = failures.append
     sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
     sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
     for fault in sampler.flush()[0].faults:
-        advice = batched_call_advice(policy) if sampler.policy_failed else ""
+        advice = batched_call_advice(policy) if any(each.in_policy for each in failures) else ""
         if fault.bad_input or advice:
             raise InputError(f"{fault.text}\n{advice}".rstrip())
 

@@ -83,13 +83,13 @@ class ShortEpisodes:
             if step == self.steps:
                 break
             watchdog.beats += 1
-            rewards, ends = batch.step(slots, self._actions[[step % STEPS] * 2])
+            rewards, ends = batch.step(np.array([0 in slots, 1 in slots]), self._actions[[step % STEPS] * 2])
             errors, step = {end.slot: end.error for end in ends}, step + 1
             for slot in slots:
                 if error := errors.get(slot):
                     traces[slot].errors.append(error)
                 else:
-                    traces[slot].rewards.append(rewards[slot])
+                    traces[slot].rewards.append(float(rewards[slot]))
                     traces[slot].fingerprints.append(self._fingerprint(slot))
             slots = [slot for slot in slots if slot not in errors]
             self._keep_sample(slots if step <= STEPS else [], first=False)

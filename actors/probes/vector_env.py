@@ -26,7 +26,9 @@ def probe_vector_env(batch: VectorEnvBatch) -> EnvTraits:
             except Exception:
                 return replace(batch.group.traits, seed_bits=32)  # the run's own episodes will tell
     with generators.watching():
-        batch.step([0], batch.action_layout.blank(batch.group.width))  # an error here is left for the run
+        batch.step(
+            np.arange(batch.group.width) == 0, batch.action_layout.blank(batch.group.width)
+        )  # an error here is left for the run
     traits = replace(batch.group.traits, global_generators=tuple(drawn), reward_size=batch.reward_size)
     traits = replace(traits, tensor_device=batch.tensor_device)
     if drawn or all(start == first[0] for start in first):

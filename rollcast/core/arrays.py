@@ -1,5 +1,7 @@
 """NumPy arrays from other libraries' tensors, and a type that holds the values of two."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,3 +30,16 @@ def widened(column: Array, values: Array) -> Array:
         return column
     mixes_text_and_numbers = (column.dtype.kind in "SU") != (values.dtype.kind in "SU")
     return column.astype(object if mixes_text_and_numbers else np.result_type(column, values), copy=False)
+
+
+def _widest_type(pieces: Sequence[Array]) -> np.dtype[Any]:
+    return functools.reduce(widened, (np.empty(0, dtype) for dtype in {piece.dtype for piece in pieces})).dtype
+
+
+def joined(pieces: Sequence[Array]) -> Array:
+    """End to end, in a type that holds them all."""
+    return np.concatenate(pieces, dtype=_widest_type(pieces), casting="unsafe")
+
+
+def stacked(rows: Sequence[Array]) -> Array:
+    return joined(rows).reshape(len(rows), *rows[0].shape)

@@ -4,19 +4,13 @@ An episode has a *number*, which is unique in its run, and an *index* in its gro
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from rollcast.core.records import Array
 
 UNLIMITED = 2**62
 
 
-class Job(NamedTuple):
-    """One episode to play."""
-
-    episode: int
-    index_in_group: int
-    seed: int
+Job = tuple[int, int, int]  # an episode's number, its index and its seed
 
 
 @dataclass(frozen=True)

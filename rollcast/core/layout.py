@@ -77,6 +77,7 @@ class Layout:
         self.dtype: np.dtype[Any] = np.dtype(fields, align=True) if self.nested else fields[0][1]
         self.shape: tuple[int, ...] = () if self.nested else fields[0][2]
         self.row_bytes = self.dtype.itemsize * int(np.prod(self.shape))
+        self.boxed_bytes = self.row_bytes if self.row_bytes < LARGE_ROW_BYTES else 8
 
     def _storage(self, leaf: Space[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
         return (np.dtype(leaf.dtype), leaf.shape or ()) if is_numeric(leaf) else (np.dtype(object), ())
@@ -171,9 +172,9 @@ class Layout:
         return nest(self.space, map(np.ascontiguousarray, self.columns(batch))) if self.nested else batch
 
     def boxed(self, batch: Array, rows: Iterable[int] | None = None) -> Array:
-        """Large rows, or only some, as an array of references to their copies. Rearranging those moves no pixels."""
+        """A copy. Large rows, or only some, become an array of references, so rearranging them moves no pixels."""
         if self.row_bytes < LARGE_ROW_BYTES:
-            return batch
+            return batch.copy()
         boxes = np.empty(len(batch), object)
         for row in range(len(batch)) if rows is None else rows:
             boxes[row] = batch[row].copy()

@@ -13,6 +13,7 @@ from rollcast.core.records import Array
 
 CLIP, EPSILON = 10.0, 1e-8
 RETURNS = "returns"  # beside the observations' paths, which all begin with a slash
+Scales = Mapping[str, tuple[Array, Array] | None]  # by path: the mean and the deviation, once there are any
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ def vector_paths(layout: Layout, choice: bool | str | Sequence[str]) -> list[str
             )
         chosen += under
     return chosen
+
+
+def scaled(layout: Layout, tree: Any, scales: Scales) -> Any:
+    """Normalises observations, be they NumPy's or JAX's."""
+    parts = []
+    for path, part in zip(layout.leaves, layout.parts(tree), strict=True):
+        if scale := scales.get(path):
+            part = ((part - scale[0]) / scale[1]).clip(-CLIP, CLIP)
+        parts.append(part.astype(np.float32) if path in scales else part)
+    return nest(layout.space, iter(parts))
 
 
 @dataclass(frozen=True)
@@ -112,13 +123,11 @@ class Normaliser:
             moments={name: other.moments[name] if name == RETURNS else each for name, each in self.moments.items()},
         )
 
+    def scales(self) -> Scales:
+        return {path: (each.mean, each.deviation) if each.count else None for path, each in self.moments.items()}
+
     def observations(self, layout: Layout, tree: Any) -> Any:
-        parts = []
-        for path, part in zip(layout.leaves, layout.parts(tree), strict=True):
-            if (moments := self.moments.get(path)) and moments.count:
-                part = ((part - moments.mean) / moments.deviation).clip(-CLIP, CLIP)
-            parts.append(part.astype(np.float32) if moments else part)
-        return nest(layout.space, iter(parts))
+        return scaled(layout, tree, self.scales())
 
     def rewards(self, rewards: Array) -> Array:
         moments = self.moments.get(RETURNS)

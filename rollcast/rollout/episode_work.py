@@ -1,5 +1,6 @@
 """Work that plays whole episodes. An episode that is lost or fails is handed out again."""
 
+import itertools
 import logging
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ log = logging.getLogger("rollcast")
 # Seconds of sampling for each call. Records must reach the disk within a second; a consumer wants them sooner.
 INTERVAL, FEEDING_INTERVAL = 0.7, 0.25
 REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
+ROUND_DEPTHS = (2, 121)  # jobs for each slot. The first round is short, so that results show soon
 ENDLESS_STEPS, ENDLESS_SECONDS = 1000, 3
 
 
@@ -64,6 +66,10 @@ class EpisodeWork(Work):
         self._undecided_errors: list[ErrorRow] = []
         self._reports_being_recorded = self._finished_episodes = 0
         self._may_be_endless = not all(group.traits.step_limit for group in groups.values())
+        # An engine passes over the episodes that start while their slot has no job. So that timing does not decide
+        # which those are, a lone worker gets more jobs only when it has none, and as many as a fast one would.
+        self._plays_in_rounds = pool.size == 1 and any(group.traits.is_vector_env for group in groups.values())
+        self._depths = itertools.chain(ROUND_DEPTHS, itertools.repeat(UNLIMITED))
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
         self.calls_in_flight = 1 if pool.backend.is_in_process or self._in_order else 2
 
@@ -84,6 +90,10 @@ class EpisodeWork(Work):
         if self._goal.met or (feed and feed.full) or (is_busy and scheduler.is_alone(worker)):
             return None
         most = feed.allowance - self._finished_episodes - scheduler.held if feed else UNLIMITED
+        if self._plays_in_rounds and scheduler.holds(worker):
+            most = 0
+        elif self._plays_in_rounds:
+            scheduler.set_depth(worker, next(self._depths))
         jobs = scheduler.lease(worker, workers, self._goal.horizon(workers * self._widest), most)
         if not scheduler.holds(worker):
             return None

@@ -72,6 +72,10 @@ class Scheduler:
     def group_of(self, worker: int) -> int:
         return self._leases[worker].group
 
+    def set_depth(self, worker: int, depth: int) -> None:
+        """How many jobs its next lease has for each slot, whatever its pace."""
+        self._leases[worker].depth = depth
+
     def index_of(self, episode: int) -> int:
         return int(self._indices(np.array([episode]))[0])
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rollcast.actors.actions import PolicyRunner
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.policy_building import build_policy, close_policy
@@ -60,8 +61,9 @@ def play_again(run: ReplayableRun, row: dict[str, Any], policy: Any) -> None:
         stack.callback(close_policy, built := build_policy(source, batch))
         if isinstance(built, ServedPolicy):  # otherwise it would wait for a server that is down, as a run does
             built.check_ready()
-        sampler, errors = Sampler(batch, ActorConfig.from_settings(settings), built), list[BaseException]()
-        sampler.on_error = errors.append
+        config, errors = ActorConfig.from_settings(settings), list[BaseException]()
+        sampler = Sampler(batch, config, PolicyRunner(built, batch, settings, config.scoring.needs_whole_episodes))
+        sampler.on_failure = lambda failure: errors.append(failure.error)
         sampler.submit(Jobs(group.number, np.array([row["episode"]]), np.array([row["index"]])))
         try:
             while sampler.busy:

@@ -19,7 +19,7 @@ def test_each_job_plays_once_in_its_own_slot_with_its_own_seed():
 
 
 @pytest.mark.parametrize(
-    ("budget", "steps"), [(Budget(batch_steps=7), 7), (Budget(seconds=0), 1), (Budget(most_bytes=8 * 15), 20)]
+    ("budget", "steps"), [(Budget(batch_steps=7), 7), (Budget(seconds=0), 1), (Budget(most_bytes=8 * 15), 34)]
 )
 def test_sampling_stops_at_the_budget_and_goes_on_where_it_stopped(budget, steps):
     sampler = sampler_of(width=1, env_args={"length": 10})

@@ -32,10 +32,9 @@ class ArrayBatch(EnvBatch):
         self.bonuses[slot] = (self.options_for(index) or {}).get("bonus", 0)
         self.observation_layout.put(self.observations, slot, (seed >> 16, seed & 0xFFFF, 0))
         self.infos[slot] = {"t": 0}
-        return True
 
-    def step(self, slots, actions):
-        slots, rewards, ends = list(slots), np.zeros(self.group.width), []
+    def step(self, active, actions):
+        slots, rewards, ends = np.flatnonzero(active).tolist(), np.zeros(self.group.width), []
         self.times[slots] += 1
         self.observations[slots, 2] = self.times[slots]
         rewards[slots] = self.keys[slots] % 1009 / 1009 + actions[slots] / 8 + self.bonuses[slots]
@@ -47,7 +46,7 @@ class ArrayBatch(EnvBatch):
                 ends.append(EpisodeEnd(slot, False, False, ValueError("broken")))
             elif terminated or truncated:
                 ends.append(EpisodeEnd(slot, terminated, truncated))
-        return rewards.tolist(), ends
+        return rewards, ends
 
     def render(self, slot, final, args):
         return np.full((32, 48, 3), colour_for(int(self.keys[slot]), int(self.times[slot])), np.uint8)

@@ -6,7 +6,6 @@ import numpy as np
 from toys import Counter, by_step
 
 from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.blocks.choice import open_block_sampler
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.policy_building import build_policy
@@ -22,19 +21,13 @@ def spec_of(env=Counter, width=3, is_vector_env=False, **group):
     return GroupSpec(Group(traits=EnvTraits(width=width, is_vector_env=is_vector_env), **group), EnvSource.find(env))
 
 
-def sampler_of(env=Counter, policy=by_step, width=3, output="nothing", render=False, env_args=None, **options):
+def sampler_of(
+    env=Counter, policy=by_step, width=3, output="nothing", render=False, env_args=None, may_reseed=True, **options
+):
     settings = Settings.from_keywords(options)
-    batch = open_batch(spec_of(env, width, env_args=env_args or {}), render)
-    return Sampler(
-        batch, ActorConfig.from_settings(settings), build_policy(find_policy(policy, settings), batch), output
-    )
-
-
-def block_sampler_of(env=Counter, policy=by_step, width=3, output="nothing", may_reseed=False, **options):
-    settings = Settings.from_keywords(options)
-    batch = open_batch(replace(spec_of(env, width), may_reseed=may_reseed))
+    batch = open_batch(replace(spec_of(env, width, env_args=env_args or {}), may_reseed=may_reseed), render)
     policy = build_policy(find_policy(policy, settings), batch)
-    return open_block_sampler(batch, ActorConfig.from_settings(settings), policy, output)
+    return Sampler(batch, ActorConfig.from_settings(settings), policy, output)
 
 
 def jobs(indices, shift=0, stride=0):

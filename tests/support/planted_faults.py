@@ -14,9 +14,9 @@ from gymnasium import spaces
 from helpers import ledger, run
 
 import rollcast
+from rollcast.actors.actions import PolicyRunner
 from rollcast.actors.actor import Actor
 from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.policy_runner import PolicyRunner
 from rollcast.policies.function import EpisodeFunctions
 
 

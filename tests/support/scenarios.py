@@ -201,7 +201,8 @@ SCENARIOS = {
 }
 # A hosted engine is seeded once for each actor, so its episodes depend on their number.
 ONE_WORKER_SCENARIOS = {
-    "engine": whole_run(hosted_vector_env, by_step, episodes=10),
+    # Releases gave these to a batched policy, and to a function the episodes of "engine" in golden.json.
+    "engine with a function": whole_run(hosted_vector_env, by_step, episodes=10),
     "worker seeding": whole_run(Counter, by_step, episodes=10, seeding="worker"),
     **{f"engine {mode.name}": whole_run(engine(mode), ByStep, episodes=40) for mode in gym.vector.AutoresetMode},
     **{f"engine fragments {mode.name}": engine_fragments(mode) for mode in gym.vector.AutoresetMode},

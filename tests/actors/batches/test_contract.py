@@ -40,7 +40,7 @@ KINDS = {
     "single": (SingleEnvBatch, Timed),
     **{f"vector, {mode.name}": (VectorEnvBatch, vector_env(mode)) for mode in AutoresetMode},
     "another interpreter": (ExternalEnvBatch, Timed),
-    "JAX": (JaxEnvBatch, None),  # a compiled step cannot raise, nor take options: see tests/actors/blocks/
+    "JAX": (JaxEnvBatch, None),  # a compiled step cannot raise, nor take options: see test_jax_player.py
     "arrays": (ArrayBatch, ArrayCounter),
 }
 
@@ -72,11 +72,12 @@ def play(batch, count, slots=range(WIDTH), at_each_state=lambda slot, final: Non
     """Drives the batch as a sampler does. Gives each episode's seed, observations, rewards, last info and end."""
     playing, finished, seeds = {}, [], iter(range(100, 10_000))
     while len(finished) < count:
-        for slot in sorted(set(slots) - playing.keys()):
-            if batch.reset(slot, seed := next(seeds), seed):
-                playing[slot] = seed, [batch.observations[slot].tolist()], []
-                at_each_state(slot, False)
-        rewards, ends = batch.step(playing, np.arange(WIDTH))
+        idle = set(slots) - playing.keys()
+        for slot in sorted(idle.intersection(batch.ready_slots(idle)) or (() if playing else idle)):
+            batch.reset(slot, seed := next(seeds), seed)
+            playing[slot] = seed, [batch.observations[slot].tolist()], []
+            at_each_state(slot, False)
+        rewards, ends = batch.step(np.isin(range(WIDTH), list(playing)), np.arange(WIDTH))
         assert len(rewards) == WIDTH and not any(rewards[slot] for slot in range(WIDTH) if slot not in playing)
         for slot, (_, observations, own_rewards) in playing.items():
             observations.append(batch.observations[slot].tolist())
@@ -121,15 +122,19 @@ def test_options_and_arguments_reach_the_episode_with_its_index_filled_in(open_b
     assert all(seed <= rewards[0] < seed + 2 for seed, _, rewards, _, _ in finished)
     batch = open_batch(env_args={"fails_at": "{index}"})
     for index in (1, 2):
-        assert batch.reset(0, 22, index)
-        assert [bool(batch.step([0], np.zeros(WIDTH, int))[1]) for _ in range(index)] == [False, True][-index:]
+        batch.reset(0, 22, index)
+        assert [bool(batch.step(np.arange(WIDTH) == 0, np.zeros(WIDTH, int))[1]) for _ in range(index)] == [
+            False,
+            True,
+        ][-index:]
 
 
 def test_a_step_of_no_slots_changes_nothing(open_batch):
     batch = open_batch()
-    assert batch.reset(0, 7, 0)
+    batch.reset(0, 7, 0)
     before = batch.observations.copy()
-    assert batch.step([], np.zeros(WIDTH, int)) == ([0.0] * WIDTH, [])
+    rewards, ends = batch.step(np.zeros(WIDTH, bool), np.zeros(WIDTH, int))
+    assert (rewards.tolist(), ends) == ([0.0] * WIDTH, [])
     assert (batch.observations == before).all()
 
 

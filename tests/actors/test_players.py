@@ -2,7 +2,7 @@ import time
 
 import numpy as np
 import pytest
-from parts import block_sampler_of, jobs, sampler_of, seed_of
+from parts import jobs, sampler_of, seed_of
 from toys import Counter, Recurrent, by_step
 
 from rollcast import Chunk
@@ -62,22 +62,12 @@ def played(sampler, budget):
 
 @pytest.mark.parametrize("budget", [Budget(), Budget(seconds=0), Budget(most_bytes=2000), Budget(batch_steps=7)])
 @pytest.mark.parametrize("policy", [fails_for_some, in_chunks, Recurrent])
-def test_blocks_give_the_same_episodes_and_faults_as_single_steps(policy, budget):
+def test_episodes_and_faults_depend_neither_on_where_blocks_end_nor_on_hooks(policy, budget):
     options = {"env": Unreliable, "policy": policy, "width": 5, "output": "episodes", "record": "height"}
-    expected = played(sampler_of(**options), Budget())
+    expected = played(sampler_of(**options), Budget(batch_steps=1))
     assert len(expected) == 130 and {each[1] for each in expected.values() if isinstance(each[0], int)} >= {0, 2, 3}
-    assert played(block_sampler_of(**options), budget) == expected
-
-
-def test_when_a_batched_policy_raises_every_episode_in_play_gets_an_uncertain_fault():
-    class Broken:
-        def act(self, observations, context):
-            raise ValueError("broken")
-
-    sampler = block_sampler_of(policy=Broken())
-    sampler.submit(jobs([0, 2]))
-    sampler.sample(Budget())
-    assert [(fault.episode, fault.certain) for fault in sampler.flush()[0].faults] == [(0, False), (2, False)]
+    assert played(sampler_of(**options), budget) == expected
+    assert played(sampler_of(**options, keep_observations=True), budget) == expected
 
 
 def test_episodes_that_drew_on_a_global_generator_are_played_again_with_it_seeded():
@@ -85,7 +75,7 @@ def test_episodes_that_drew_on_a_global_generator_are_played_again_with_it_seede
         def reward(self, action):
             return np.random.random()
 
-    sampler = block_sampler_of(Drawing, may_reseed=True)
+    sampler = sampler_of(Drawing, may_reseed=True)
     sampler.submit(jobs(range(30)))
     sampler.sample(Budget(most_bytes=400))
     assert sampler.flush()[0].rows is None
@@ -104,7 +94,7 @@ def test_an_episode_has_the_time_of_its_last_step_and_the_versions_of_its_first_
             stepped_at[self.key] = time.time()
             return {}
 
-    sampler = block_sampler_of(Watched, width=2)
+    sampler = sampler_of(Watched, width=2)
     sampler.submit(jobs(range(40)))
     sampler.sample(Budget(seconds=0))
     sampler.set_weights(Weights(version=1))
@@ -115,7 +105,7 @@ def test_an_episode_has_the_time_of_its_last_step_and_the_versions_of_its_first_
 
 
 def test_past_the_deadline_only_one_environment_is_built_in_a_call():
-    sampler = block_sampler_of(width=4)
+    sampler = sampler_of(width=4)
     sampler.submit(jobs(range(4)))
     sampler.sample(Budget(seconds=0))
     assert sampler.flush()[0].builds == 1

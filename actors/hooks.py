@@ -1,4 +1,4 @@
-"""Collects each episode's observations as a file, for --keep-observations."""
+"""Hooks: what a player tells of each step. The one for --keep-observations is here, and that for frames apart."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,13 +6,33 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from gymnasium import spaces
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
-from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.actions import ActionSource
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.observer import Images, Observer
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Job
 from rollcast.core.records import Array, Rows
+
+
+class Hook:
+    """It reads observations, infos and frames from the batch when it is called, since the next step overwrites them."""
+
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        """These slots have been reset for their episodes."""
+
+    def before_step(self, slots: Collection[int], actions: Array, source: ActionSource) -> None:
+        """These slots are about to step."""
+
+    def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
+        """These slots have stepped. One whose step failed is not among them: it has been dropped."""
+
+    def drop(self, slot: int) -> None:
+        """The slot's episode, if it has one, will not be finished."""
+
+    def attach_to(self, rows: Rows) -> Rows:
+        """The rows of the finished episodes, with what this hook has of them."""
+        return rows
 
 
 @dataclass
@@ -25,7 +45,7 @@ class _Steps:
     rewards: list[float] = field(default_factory=list)
 
 
-class ObservationCollector:
+class ObservationHook(Hook):
     """Holds each episode in memory until it ends. It stores what the policy sees, with the images of --observe."""
 
     def __init__(self, batch: EnvBatch) -> None:
@@ -39,22 +59,21 @@ class ObservationCollector:
         self._playing: dict[int, _Steps] = {}  # by slot
         self._files: dict[int, bytes] = {}  # by episode
 
-    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
-        self._playing |= {slot: _Steps(job.episode) for slot, job in jobs.items()}
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        self._playing |= {slot: _Steps(episode) for slot, (episode, _, _) in jobs.items()}
 
-    def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
+    def before_step(self, slots: Collection[int], actions: Array, source: ActionSource) -> None:
         for slot in slots:
-            self._add_observation(slot, output.images.get(slot, {}))
-            self._playing[slot].actions.append(output.actions[slot : slot + 1].copy())
+            self._add_observation(slot, source.images.get(slot, {}))
+            self._playing[slot].actions.append(actions[slot : slot + 1].copy())
 
     def _add_observation(self, slot: int, images: Images) -> None:
         self._playing[slot].observations.append(self._observer.as_batch(slot, images, self._layout))
 
-    def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
+    def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
         for slot in slots:
-            if slot in self._playing:
-                self._playing[slot].rewards.append(rewards[slot])
-        for slot, *_ in ends:
+            self._playing[slot].rewards.append(rewards[slot])
+        for slot in ended:
             self._add_observation(slot, self._observer.images(slot, final=True))
             steps, batch = self._playing.pop(slot), self._batch
             columns = np.concatenate(steps.observations), np.concatenate(steps.actions), np.array(steps.rewards)

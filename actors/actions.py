@@ -1,4 +1,4 @@
-"""Calls a policy for a batch of slots, and checks what it returns."""
+"""Sources of actions: the caller of `make_vec`, or a policy, whose results are checked here."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
 from time import perf_counter
@@ -8,11 +8,11 @@ import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.chunk_player import AskedPolicy, ChunkPlayer
-from rollcast.actors.collectors.interface import PolicyOutput
 from rollcast.actors.local_requests import LocalRequests, checked_extras
-from rollcast.actors.observer import Observer
+from rollcast.actors.observer import Images, Observer
 from rollcast.core.actions import MisfitError
 from rollcast.core.errors import InputError
+from rollcast.core.jobs import Job
 from rollcast.core.records import Array, Requests
 from rollcast.core.settings import Settings
 from rollcast.core.templates import fill
@@ -23,29 +23,78 @@ from rollcast.policies.tensors import with_tensors
 from rollcast.policies.weights import Weights, with_weights
 
 
-class PolicyRunner:
+class ActionSource:
+    """Knows which slots have an episode, and what came with their actions. In this base, the caller chooses those."""
+
+    mixes_types = True  # whether actions may be float64 at some steps, whatever their space says
+
+    def __init__(self, batch: EnvBatch) -> None:
+        self._batch, self.context = batch, Context(batch.group.width)
+        # These are memoryviews of the context's arrays, since setting one item of a view takes half as long.
+        self.active, self.episodes = self.context.active.data, self.context.episodes.data
+        self._blank_observation = batch.observation_layout.blank(1)[0]
+        self.plays_chunks = False
+        self.waiting: list[int] = []  # the slots that stand still in this batch step, until their policy replies
+        self.extras: Mapping[str, Array] = {}  # they hold until the next Decision
+        self.maps: Array | None = None  # (slots, height, width), for a video's overlay
+        self.images: Mapping[int, Images] = {}  # by slot: those of --observe, if they were rendered for this step
+
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        for slot, (episode, _, _) in jobs.items():
+            self.active[slot], self.episodes[slot] = True, episode
+
+    def end(self, slots: Collection[int]) -> None:
+        """These slots have no episode, and their rows keep whatever observations the batch has."""
+        for slot in slots:
+            self.active[slot] = False
+
+    def pad(self, slot: int) -> None:
+        """The slot has no episode, so a policy sees a blank observation there."""
+        self._batch.observations[slot] = self._blank_observation
+        self.end([slot])
+
+    def choose_actions(self) -> Array:
+        """One for each slot. Raises the policy's own errors, and MisfitError for a result that does not fit."""
+        raise NotImplementedError("the caller chooses them")
+
+    def set_weights(self, weights: Weights) -> None:
+        """Only a policy has any."""
+
+    def requests(self, slots: Iterable[int]) -> dict[int, Requests]:
+        """The request counts of the episodes that have just ended, by episode number, where they were counted."""
+        return {}
+
+    def take_camera_seconds(self) -> float:
+        return 0.0
+
+
+class PolicyRunner(ActionSource):
     """Keeps the policy's `Context` up to date as episodes begin and end. Row r of the policy's batch is slot r."""
 
+    mixes_types = False
+
     def __init__(
-        self, policy: Policy, batch: EnvBatch, settings: Settings, stores_extras: bool, in_lockstep: bool
+        self,
+        policy: Policy,
+        batch: EnvBatch,
+        settings: Settings,
+        stores_extras: bool = False,
+        in_lockstep: bool = False,
     ) -> None:
         """Extras that are stored must keep their shapes. With `in_lockstep`, no slot steps without the others."""
+        super().__init__(batch)
         group, traits, overlay = batch.group, batch.group.traits, settings.frames.overlay
         self.policy, self._tensor_device = policy, traits.tensor_device
         self._policy_with_weights = with_tensors(policy, traits.tensor_device)
         if traits.server_metadata is not None and isinstance(policy, ServedPolicy):
             policy.expect_metadata(traits.server_metadata)
         self.weights = Weights()
-        self._batch, self._overlay, self._stores_extras = batch, overlay, stores_extras
+        self._overlay, self._stores_extras = overlay, stores_extras
         self._case = {"name": group.case, **group.fields}
-        self.extras: Mapping[str, Array] = {}  # they hold until the next Decision
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
         self._has_acted = False
-        self._waiting: Collection[int] = ()  # the slots that stand still in this batch step
-        self._blank_observation = batch.observation_layout.blank(1)[0]
-        context = self._context = Context(group.width)
-        # These are memoryviews of the context's arrays, since setting one item of a view takes half as long.
-        self._first, self.active, self.episodes = context.first.data, context.active.data, context.episodes.data
+        context = self.context
+        self._first = context.first.data
         self._all_false = np.zeros(group.width, bool).data
         context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
@@ -60,7 +109,6 @@ class PolicyRunner:
         self._renders_every_step = traits.observes_every_step or settings.output.keep_observations
         self._local_requests = LocalRequests(self._call, self._observed, batch.action_layout, context)
         self._player: ChunkPlayer | None = None  # most policies are simply called at every step, which is faster
-        self.plays_chunks = False  # whether there is a ChunkPlayer
         self._uncounted: set[int] = set()  # the slots whose episode began before there was a player
         if isinstance(policy, ServedPolicy):
             for slot in range(group.width):  # the last sampler may have left requests behind
@@ -75,7 +123,7 @@ class PolicyRunner:
             policy,
             self._batch,
             self.observer,
-            self._context,
+            self.context,
             self._latency,
             self._in_lockstep,
             self._renders_every_step,
@@ -94,9 +142,8 @@ class PolicyRunner:
                 self._player.discard_plans()
             self.weights = weights
 
-    def begin(self, jobs: Mapping[int, tuple[int, int, int]]) -> None:
-        """Notes that these slots begin new episodes. Each value is a Job, or a plain tuple like one."""
-        context = self._context
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        context = self.context
         for slot, (episode, _, seed) in jobs.items():
             self._first[slot] = self.active[slot] = True
             self.episodes[slot] = episode
@@ -120,14 +167,14 @@ class PolicyRunner:
                 return
             slots = slots - self._slots_with_stream
         self._slots_with_stream.update(slots)
-        self._context.unseeded_streams.update(slots)
+        self.context.unseeded_streams.update(slots)
 
     def _active_count(self) -> int:
         return self.active.tobytes().count(True)
 
     def reseed(self, slot: int, seed: int) -> None:
         """The slot's episode goes on with new randomness, and its policy is asked again at once."""
-        context = self._context
+        context = self.context
         context.rngs.reseed_in_place(slot, seed)
         context.shares_stream = False
         context.unseeded_streams.add(slot)
@@ -136,13 +183,7 @@ class PolicyRunner:
         if self._player:
             self._player.discard_plans()
 
-    def pad(self, slot: int) -> None:
-        """The slot has no episode, so the policy sees a blank observation there."""
-        self._batch.observations[slot] = self._blank_observation
-        self.end([slot])
-
     def end(self, slots: Collection[int]) -> None:
-        """These slots have no episode, and their rows keep whatever observations the batch has."""
         for slot in slots:
             self.active[slot] = False
         if self._player:
@@ -150,22 +191,23 @@ class PolicyRunner:
                 self._player.end(slot)
 
     def requests(self, slots: Iterable[int]) -> dict[int, Requests]:
-        """The request counts of the episodes that have just ended, by episode number, where they were counted."""
         if not self._player:
             return {}
         counted = (slot for slot in slots if slot not in self._uncounted)
         return {self.episodes[slot]: self._player.plans[slot].requests for slot in counted}
 
-    def act(self) -> PolicyOutput:
-        """The next actions, with all that came with them."""
-        actions = self.choose_actions()
-        maps = _overlay_maps(self.extras, self._overlay) if self._overlay else None
-        images = self._player.step_images if self._player else {}
-        return PolicyOutput(actions, self.weights.version, self.extras, maps, self._waiting, images)
+    def take_camera_seconds(self) -> float:
+        seconds, self.observer.seconds = self.observer.seconds, 0.0
+        return seconds
 
     def choose_actions(self) -> Array:
-        """Raises the policy's own errors, and MisfitError for a result that does not fit."""
-        batch, context = self._batch, self._context
+        actions = self._next_actions()
+        if self._overlay:
+            self.maps = _overlay_maps(self.extras, self._overlay)
+        return actions
+
+    def _next_actions(self) -> Array:
+        batch, context = self._batch, self.context
         context.infos = batch.policy_infos
         if self._player:
             return self._next_planned(self._player)
@@ -186,7 +228,7 @@ class PolicyRunner:
         return actions
 
     def _call(self, observations: Any) -> Any:
-        context = self._context
+        context = self.context
         if context.global_generators.any_isolated:
             if not self.active[self._stream_row]:
                 # Switching takes time, and only an episode that plays alone can repeat its draws.
@@ -196,7 +238,8 @@ class PolicyRunner:
         return self._policy_with_weights.act(observations, context)
 
     def _next_planned(self, player: ChunkPlayer) -> Array:
-        actions, extras, self._waiting = player.next_step()
+        actions, extras, self.waiting = player.next_step()
+        self.images = player.step_images
         if extras:
             self.extras = self._checked(extras)
         self._has_acted = True

@@ -1,11 +1,10 @@
 """Fingerprints of a few observations along each episode. With sparse rewards, only they show where replays differ."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.collectors.step_buffer import StepBuffer
 from rollcast.core.jobs import Job
 from rollcast.core.records import Array
 
@@ -25,30 +24,31 @@ class InterimFingerprints:
     def __init__(self, batch: EnvBatch) -> None:
         self._batch = batch
         self.due_at = [-1] * batch.group.width  # by slot: the batch step in which it is next looked at
+        self._due_steps = [0] * batch.group.width  # and which step of its episode that is
         self._places: list[int] = []  # the episode and the step of each, in the order of taking
         self._fingerprints = batch.observation_layout.fingerprints(batch.observations[:1])[:0]  # of the first places
         self._observations: list[Array] = []  # of the rest
         self._most_held = MOST_HELD_BYTES // max(1, batch.observation_layout.row_bytes) + 1
 
     def begin(self, jobs: Mapping[int, Job], now: int) -> None:
-        for slot, job in jobs.items():
-            self.due_at[slot] = now + job.index_in_group % FIRST_STEPS
+        """`now` counts the batch steps so far."""
+        for slot, (_, index, _) in jobs.items():
+            self._due_steps[slot] = step = index % FIRST_STEPS
+            self.due_at[slot] = now + step
 
-    def postpone(self, waiting: Collection[int]) -> None:
-        """These slots took no step in this batch step."""
+    def take_due(self, now: int, stepped: Array, waiting: Collection[int], episodes: Sequence[int]) -> None:
+        """Called after a batch step. `episodes` has the number of each slot's."""
         for slot in waiting:
             self.due_at[slot] += 1
-
-    def take_due(self, stepped: Collection[int], buffer: StepBuffer) -> None:
-        """Called after a batch step, before the buffer has counted it."""
-        now, slot = buffer.batch_steps, -1
+        slot = -1
         for _ in range(self.due_at.count(now)):
             slot = self.due_at.index(now, slot + 1)
-            if slot in stepped:
-                step = buffer.length(slot)
-                self._places += buffer.episode(slot), step
+            if stepped[slot]:
+                step = self._due_steps[slot]
+                self._places += episodes[slot], step
                 self._observations.append(self._batch.observations[slot : slot + 1].copy())
-                self.due_at[slot] += LEAST_GAP + step // GAP_DIVISOR
+                self.due_at[slot] += (gap := LEAST_GAP + step // GAP_DIVISOR)
+                self._due_steps[slot] += gap
                 if len(self._observations) >= self._most_held:
                     self._convert()
 

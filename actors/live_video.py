@@ -8,10 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
+from rollcast.actors.actions import ActionSource
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.camera import EpisodeProgress
-from rollcast.actors.collectors.interface import PolicyOutput
+from rollcast.actors.hooks import Hook
 from rollcast.actors.messages import ActorConfig
+from rollcast.actors.scoring import EpisodeScorer
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.core.jobs import Job
 from rollcast.core.ranking import RankingFilter
@@ -30,8 +32,8 @@ class FrameSink(Protocol):
     def take_clips(self) -> list[Clip]: ...
 
 
-class VideoCollector:
-    """The Collector of frames. It renders a state after the policy has seen it, so that overlays can be drawn."""
+class VideoHook(Hook):
+    """The Hook for frames. It renders a state after the policy has seen it, so that overlays can be drawn."""
 
     def __init__(
         self,
@@ -39,11 +41,11 @@ class VideoCollector:
         config: ActorConfig,
         sink: FrameSink | None,
         full_width: int,
-        success_of: Callable[[int], bool | None],
+        scorer: EpisodeScorer,
     ) -> None:
         """`full_width` is the group's width, of which this batch may be a shard."""
         self._batch, self._camera, self._selection = batch, config.camera, config.settings.videos
-        self.sink, self._full_width, self._success_of = sink, full_width, success_of
+        self.sink, self._full_width, self._success_of = sink, full_width, scorer.success_of
         self.seconds = 0.0
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
         self._ranking_filters = [RankingFilter(ranking) for ranking in self._selection.rankings()]
@@ -64,37 +66,37 @@ class VideoCollector:
     def is_needed(self) -> bool:
         return bool(self._records_live or self._has_overlay or self.sink)
 
-    def begin(self, jobs: Mapping[int, Job], version: int) -> None:
-        for slot, job in jobs.items():
-            self._begin(slot, job)
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        for slot, (episode, index, _) in jobs.items():
+            self._begin(slot, episode, index)
 
-    def _begin(self, slot: int, job: Job) -> None:
-        selection, self._progress[slot] = self._selection, EpisodeProgress(job.episode, job.index_in_group)
-        is_ranked = self._ranking_filters and job.episode % selection.rank_every == 0
-        if is_ranked or (selection.every and selection.picks(job.episode, job.index_in_group, self._full_width)):
+    def _begin(self, slot: int, episode: int, index: int) -> None:
+        selection, self._progress[slot] = self._selection, EpisodeProgress(episode, index)
+        is_ranked = self._ranking_filters and episode % selection.rank_every == 0
+        if is_ranked or (selection.every and selection.picks(episode, index, self._full_width)):
             if self._records_live:
                 self._captures[slot] = VideoCapture(self._camera, self._batch, slot)
             elif self._has_overlay:
                 self._maps[slot] = []
 
-    def before_step(self, slots: Collection[int], output: PolicyOutput) -> None:
+    def before_step(self, slots: Collection[int], actions: Array, source: ActionSource) -> None:
         if self.sink:
             self.sink.tick()
         for slot, progress in self._progress.items():
-            if slot in output.waiting:
+            if slot in source.waiting:
                 continue
-            progress.map = None if output.maps is None else output.maps[slot]
+            progress.map = None if source.maps is None else source.maps[slot]
             if slot in self._maps and progress.map is not None:
                 self._maps[slot].append(progress.map)
             self._render(slot, final=False)
 
-    def after_step(self, slots: Collection[int], rewards: list[float], ends: list[EpisodeEnd]) -> None:
+    def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
         for slot, progress in self._progress.items():
             if slot in slots:
-                progress.advance(rewards[slot], self._batch.infos[slot])
-        for end in ends if self._progress else ():
-            if end.slot in self._progress:
-                self._end(end.slot)
+                progress.advance(float(rewards[slot]), self._batch.infos[slot])
+        for slot in ended:
+            if slot in self._progress:
+                self._end(slot)
 
     def _end(self, slot: int) -> None:
         self._progress[slot].success = self._success_of(self._progress[slot].episode)

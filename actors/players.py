@@ -1,0 +1,292 @@
+"""Players: each plays many batch steps at a time, and gives them as one block of arrays."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from time import perf_counter
+from typing import Protocol
+
+import numpy as np
+
+from rollcast.actors.actions import ActionSource
+from rollcast.actors.batches.interface import LARGEST_REWARD, EnvBatch, EpisodeEnd, with_bad_rewards_failed
+from rollcast.actors.faults import blame_for, is_own_fault
+from rollcast.actors.fingerprints import InterimFingerprints
+from rollcast.actors.hooks import Hook
+from rollcast.actors.scoring import EpisodeScorer
+from rollcast.actors.slot_jobs import SlotJobs
+from rollcast.actors.watchdog import watchdog
+from rollcast.core.arrays import stacked
+from rollcast.core.jobs import Job
+from rollcast.core.records import Array, Requests
+from rollcast.policies.interface import PolicyGoneError, RowError
+from rollcast.policies.weights import Weights
+
+EXTRA = "extra:"  # keeps the policy's columns apart from the rest
+BLOCK_BYTES, FEWEST_ROWS, MOST_ROWS = 2**24, 16, 2048
+ACTIVITIES = ("environment", "reset", "policy", "cameras")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error that ended a slot's episode, or kept it from beginning."""
+
+    slot: int
+    error: BaseException
+    certain: bool = True  # False when a neighbour in the batch may be to blame
+    in_policy: bool = False
+
+
+@dataclass(frozen=True)
+class StepBlock:
+    """T batch steps of B slots. The k-th episode that ends in a slot is that of the slot's k-th job."""
+
+    # Each is (T, B, ...): `actions` and `rewards`, and if observations are kept, boxed `observations` and the extras.
+    columns: dict[str, Array]
+    active: Array  # (T, B): the places that hold a step of an episode. A slot that is idle or waits has none
+    terminated: Array
+    truncated: Array
+    times: Array  # (T,): when each step was over, by `time.perf_counter`
+    finals: Array  # one for each episode that ended, in order of time and then of slot
+    in_play: Array  # (B,): the slots that have an episode afterwards
+    seconds: Mapping[str, float]  # by activity
+    next_observations: Array | None = None  # (T, B, ...), from a player that has taken no fingerprints itself
+    requests: Mapping[int, Requests] = field(default_factory=dict)  # by episode, where the policy gives chunks
+    failures: Sequence[Failure] = ()  # they came after their slots' last steps
+
+
+class Player(Protocol):
+    """A batch of environments together with what chooses their actions."""
+
+    def set_weights(self, weights: Weights) -> None: ...
+
+    def play(self, most_steps: int, deadline: float) -> StepBlock:
+        """Whenever a slot is free, it begins its next job. `deadline` is by `time.perf_counter`."""
+
+    def drop_all(self) -> None:
+        """Gives up the episodes in play."""
+
+
+@dataclass(frozen=True)
+class Readers:
+    """All that must be told of steps as they are played, since the next step overwrites infos and observations."""
+
+    scorer: EpisodeScorer
+    fingerprints: InterimFingerprints | None
+    hooks: list[Hook]  # empty in a default run
+    keeps_observations: bool  # those that were acted on, and the policy's extras
+
+
+class StepPlayer:
+    """Fills a block one batch step at a time. A block ends early when an episode fails.
+
+    `play` is a loop over `begin` and `step`. A caller who chooses the actions calls those itself, and then
+    `take_block` at the latest when the block `is_full`.
+    """
+
+    def __init__(self, batch: EnvBatch, source: ActionSource, jobs: SlotJobs, readers: Readers) -> None:
+        self._batch, self.source, self._jobs = batch, source, jobs
+        self._scorer, self._fingerprints, self._hooks = readers.scorer, readers.fingerprints, readers.hooks
+        self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
+        row_bytes = batch.action_layout.row_bytes + batch.observation_layout.boxed_bytes
+        self._most_rows = min(MOST_ROWS, max(FEWEST_ROWS, BLOCK_BYTES // max(1, row_bytes * batch.group.width)))
+        self.begins_episodes = True
+        self._playing = self._batch_steps = 0
+        self._due: list[int] = []  # the idle slots that may have a job
+        self._start_block()
+
+    def _start_block(self) -> None:
+        self._kept: dict[str, list[Array]] = defaultdict(list)
+        self._actions = self._kept["actions"]
+        self._active, self._rewards = list[bytes](), list[bytes]()  # appending bytes is quicker than copying arrays
+        self._times: list[float] = []
+        self._ends: list[int] = []  # of each episode: its last row, its slot, `terminated` and `truncated`
+        self._finals = [self._batch.observations[:0]]
+        self._failures: list[Failure] = []
+        self._requests: dict[int, Requests] = {}
+        self._reset_seconds = self._policy_seconds = self._step_seconds = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._failures) or len(self._times) >= self._most_rows
+
+    def set_weights(self, weights: Weights) -> None:
+        self.source.set_weights(weights)
+
+    def play(self, most_steps: int, deadline: float) -> StepBlock:
+        source, width, failures, times = self.source, len(self._slots), self._failures, self._times
+        self._due = np.flatnonzero(~source.context.active).tolist()
+        now = perf_counter()
+        for _ in range(min(most_steps, self._most_rows)):
+            if self._playing < width and self.begins_episodes:
+                self._begin_due(deadline)
+            asked = perf_counter()
+            self._reset_seconds += asked - now
+            if not self._playing:
+                break
+            try:
+                actions = source.choose_actions()
+            except PolicyGoneError:
+                raise
+            except Exception as error:
+                self._fail_for_policy(error)
+                break
+            self._policy_seconds += perf_counter() - asked
+            self.step(actions)
+            if (now := times[-1]) >= deadline or failures:
+                break
+        return self.take_block()
+
+    def _begin_due(self, deadline: float) -> None:
+        due, self._due = self._due, []
+        self._reset(self._batch.ready_slots(due), deadline)
+        if not (self._playing or self._failures):  # now even a vector environment may be reset
+            self._reset(self._slots, deadline)
+
+    def _reset(self, slots: Iterable[int], deadline: float) -> None:
+        batch, jobs, active, begun = self._batch, self._jobs, self.source.active, dict[int, Job]()
+        for slot in slots:
+            if active[slot]:
+                continue
+            waiting = jobs.ahead[slot] or jobs.look_ahead(slot)
+            # A slow build waits for the next call, so that progress can be shown.
+            if not waiting or (perf_counter() > deadline and (self._playing or begun) and not batch.is_built(slot)):
+                self.source.pad(slot)
+                continue
+            _, index, seed = job = waiting.pop()
+            try:
+                batch.reset(slot, seed, index)
+            except Exception as error:
+                self.fail(Failure(slot, error))
+                self.source.pad(slot)
+            else:
+                begun[slot] = job
+        if begun:
+            self.begin(begun)
+
+    def begin(self, jobs: Mapping[int, Job]) -> None:
+        """These slots have been reset for their jobs."""
+        self._playing += len(jobs)
+        self.source.begin(jobs)
+        if self._fingerprints:
+            self._fingerprints.begin(jobs, self._batch_steps)
+        if self._scorer.reads_every_step:
+            self._scorer.begin(jobs)
+        for hook in self._hooks:
+            hook.begin(jobs)
+
+    def step(self, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
+        """Steps the slots that have an episode and do not wait. Gives what the batch gave."""
+        began, batch, source, hooks = perf_counter(), self._batch, self.source, self._hooks
+        stepping = source.context.active
+        if source.waiting:
+            stepping = stepping.copy()
+            stepping[source.waiting] = False
+        self._actions.append(actions.copy())
+        if self._keeps_observations:
+            self._keep_observations(stepping)
+        for hook in hooks:
+            hook.before_step(self._listed(stepping), actions, source)
+        rewards, ends = batch.step(stepping, actions)
+        watchdog.beats += 1
+        if not rewards.dot(rewards) < LARGEST_REWARD**2:
+            ends = with_bad_rewards_failed(rewards, ends)
+        ended = self._note_ends(ends) if ends else ()
+        if len(ended) < len(ends):  # the step that failed is no part of its episode
+            stepping = stepping & source.context.active
+        self._active.append(stepping.tobytes())
+        self._rewards.append(rewards.tobytes())
+        if self._scorer.reads_every_step or batch.has_infos:
+            self._scorer.after_step(self._listed(stepping))
+        fingerprints = self._fingerprints
+        if fingerprints and (source.waiting or self._batch_steps in fingerprints.due_at):
+            fingerprints.take_due(self._batch_steps, stepping, source.waiting, source.episodes)
+        if ended:
+            self._scorer.end(ended, source.episodes)
+        for hook in hooks:
+            hook.after_step(self._listed(stepping), rewards, ended)
+        if ended:
+            self._free(ended)
+        self._batch_steps += 1
+        self._times.append(now := perf_counter())
+        self._step_seconds += now - began
+        return rewards, ends
+
+    def _listed(self, mask: Array) -> list[int]:
+        return list(compress(self._slots, mask.tobytes()))
+
+    def _keep_observations(self, stepping: Array) -> None:
+        rows = None if self._jobs.stride else compress(self._slots, stepping)  # a fragment has no gaps
+        self._kept["observations"].append(self._batch.observation_layout.boxed(self._batch.observations, rows))
+        for name, values in self.source.extras.items():
+            self._kept[EXTRA + name].append(values)
+
+    def _note_ends(self, ends: list[EpisodeEnd]) -> list[int]:
+        """Gives the slots whose episodes ended with no error."""
+        row, notes, ended = len(self._times), self._ends, []
+        for slot, terminated, truncated, error in ends:
+            if error is None:
+                notes += row, slot, terminated, truncated
+                ended.append(slot)
+            else:
+                self.fail(Failure(slot, error, is_own_fault(error, len(ends))))
+        self._finals.append(self._batch.observations.take(ended, 0))
+        return ended
+
+    def _free(self, slots: list[int]) -> None:
+        if self.source.plays_chunks:
+            self._requests |= self.source.requests(slots)
+        self.source.end(slots)
+        self._playing -= len(slots)
+        self._due += slots  # each begins before the policy's next call, or is padded then
+
+    def _fail_for_policy(self, error: Exception) -> None:
+        """The policy's state is in doubt for every slot, unless it names the one to blame."""
+        slots = [error.row] if isinstance(error, RowError) else self._listed(self.source.context.active)
+        cause, to_blame = blame_for(error, slots)
+        for slot in slots:
+            self.fail(Failure(slot, cause, certain=slot in to_blame, in_policy=True))
+
+    def fail(self, failure: Failure) -> None:
+        self._failures.append(failure)
+        self.drop(failure.slot)
+
+    def drop(self, slot: int) -> None:
+        """Gives up the slot's episode, if it has one."""
+        self._playing -= self.source.active[slot]
+        self._scorer.drop(slot)
+        for hook in self._hooks:
+            hook.drop(slot)
+        self.source.end([slot])
+
+    def drop_all(self) -> None:
+        for slot in self._listed(self.source.context.active):
+            self.drop(slot)
+
+    def take_block(self) -> StepBlock:
+        shape, source = (len(self._times), len(self._slots)), self.source
+        rows, slots, *flags = np.fromiter(self._ends, np.int64, len(self._ends)).reshape(-1, 4).T
+        terminated, truncated = np.zeros((2, *shape), bool)
+        terminated[rows, slots], truncated[rows, slots] = flags
+        columns = {name: stacked(rows) for name, rows in self._kept.items() if rows}
+        columns["rewards"] = np.frombuffer(bytearray().join(self._rewards)).reshape(shape)
+        if source.mixes_types:
+            is_narrow = [actions.dtype == self._batch.action_layout.dtype for actions in self._actions]
+            columns["narrow_steps"] = np.repeat(is_narrow, shape[1]).reshape(shape)
+        cameras = source.take_camera_seconds()
+        seconds = self._step_seconds, self._reset_seconds, self._policy_seconds - cameras, cameras
+        block = StepBlock(
+            columns,
+            np.frombuffer(bytearray().join(self._active), bool).reshape(shape),
+            terminated,
+            truncated,
+            np.array(self._times),
+            np.concatenate(self._finals).take(np.argsort(rows * shape[1] + slots, kind="stable"), 0),
+            source.context.active.copy(),
+            dict(zip(ACTIVITIES, seconds, strict=True)),
+            requests=self._requests,
+            failures=self._failures,
+        )
+        self._start_block()
+        return block
