@@ -33,7 +33,7 @@ class ActionSource:
         # These are memoryviews of the context's arrays, since setting one item of a view takes half as long.
         self.active, self.episodes = self.context.active.data, self.context.episodes.data
         self._blank_observation = batch.observation_layout.blank(1)[0]
-        self.plays_chunks = False
+        self.plays_chunks = self.may_wait = False
         self.waiting: list[int] = []  # the slots that stand still in this batch step, until their policy replies
         self.extras: Mapping[str, Array] = {}  # they hold until the next Decision
         self.maps: Array | None = None  # (slots, height, width), for a video's overlay
@@ -114,6 +114,7 @@ class PolicyRunner(ActionSource):
             for slot in range(group.width):  # the last sampler may have left requests behind
                 policy.cancel(slot)
             self._start_player(policy)
+            self.may_wait = not in_lockstep
         elif group.observe or self._latency:
             self._start_player(self._local_requests)
 
@@ -144,10 +145,11 @@ class PolicyRunner(ActionSource):
 
     def begin(self, jobs: Mapping[int, Job]) -> None:
         context = self.context
+        first, active, episodes, reseed = self._first, self.active, self.episodes, context.rngs.reseed
         for slot, (episode, _, seed) in jobs.items():
-            self._first[slot] = self.active[slot] = True
-            self.episodes[slot] = episode
-            context.rngs.reseed(slot, seed)
+            first[slot] = active[slot] = True
+            episodes[slot] = episode
+            reseed(slot, seed)
         if context.answered:
             context.answered = {slot: action for slot, action in context.answered.items() if slot not in jobs}
         if self._player:
@@ -201,12 +203,6 @@ class PolicyRunner(ActionSource):
         return seconds
 
     def choose_actions(self) -> Array:
-        actions = self._next_actions()
-        if self._overlay:
-            self.maps = _overlay_maps(self.extras, self._overlay)
-        return actions
-
-    def _next_actions(self) -> Array:
         batch, context = self._batch, self.context
         context.infos = batch.policy_infos
         if self._player:
@@ -225,6 +221,8 @@ class PolicyRunner(ActionSource):
                 self.extras, result = self._checked(result.extras), result.actions
         actions = batch.action_layout.pack(result, context.active)
         self._first[:], self._has_acted = self._all_false, True
+        if self._overlay:
+            self.maps = _overlay_maps(self.extras, self._overlay)
         return actions
 
     def _call(self, observations: Any) -> Any:
@@ -243,6 +241,8 @@ class PolicyRunner(ActionSource):
         if extras:
             self.extras = self._checked(extras)
         self._has_acted = True
+        if self._overlay:
+            self.maps = _overlay_maps(self.extras, self._overlay)
         return actions
 
     def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:

@@ -25,6 +25,7 @@ from rollcast.policies.weights import Weights
 
 EXTRA = "extra:"  # keeps the policy's columns apart from the rest
 BLOCK_BYTES, FEWEST_ROWS, MOST_ROWS = 2**24, 16, 2048
+SMALL_BATCH_BYTES, LARGEST_SQUARE = 2**13, LARGEST_REWARD**2
 ACTIVITIES = ("environment", "reset", "policy", "cameras")
 
 
@@ -87,7 +88,11 @@ class StepPlayer:
 
     def __init__(self, batch: EnvBatch, source: ActionSource, jobs: SlotJobs, readers: Readers) -> None:
         self._batch, self.source, self._jobs = batch, source, jobs
-        self._scorer, self._fingerprints, self._hooks = readers.scorer, readers.fingerprints, readers.hooks
+        self._scorer, self._hooks = readers.scorer, readers.hooks
+        # To keep all of a few small observations is quicker than to pick out the final ones and those to fingerprint.
+        is_small = batch.observations.nbytes <= SMALL_BATCH_BYTES and not batch.observations.dtype.hasobject
+        self._keeps_following = is_small and not source.may_wait
+        self._fingerprints = None if self._keeps_following else readers.fingerprints
         self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
         row_bytes = batch.action_layout.row_bytes + batch.observation_layout.boxed_bytes
         self._most_rows = min(MOST_ROWS, max(FEWEST_ROWS, BLOCK_BYTES // max(1, row_bytes * batch.group.width)))
@@ -98,8 +103,8 @@ class StepPlayer:
 
     def _start_block(self) -> None:
         self._kept: dict[str, list[Array]] = defaultdict(list)
-        self._actions = self._kept["actions"]
-        self._active, self._rewards = list[bytes](), list[bytes]()  # appending bytes is quicker than copying arrays
+        # Appending bytes is quicker than copying arrays.
+        self._actions, self._active, self._rewards, self._following = (list[bytes]() for _ in range(4))
         self._times: list[float] = []
         self._ends: list[int] = []  # of each episode: its last row, its slot, `terminated` and `truncated`
         self._finals = [self._batch.observations[:0]]
@@ -120,7 +125,11 @@ class StepPlayer:
         now = perf_counter()
         for _ in range(min(most_steps, self._most_rows)):
             if self._playing < width and self.begins_episodes:
-                self._begin_due(deadline)
+                due, self._due = self._due, []
+                if ready := self._batch.ready_slots(due):
+                    self._reset(ready, deadline)
+                if not (self._playing or failures):  # now even a vector environment may be reset
+                    self._reset(self._slots, deadline)
             asked = perf_counter()
             self._reset_seconds += asked - now
             if not self._playing:
@@ -138,14 +147,9 @@ class StepPlayer:
                 break
         return self.take_block()
 
-    def _begin_due(self, deadline: float) -> None:
-        due, self._due = self._due, []
-        self._reset(self._batch.ready_slots(due), deadline)
-        if not (self._playing or self._failures):  # now even a vector environment may be reset
-            self._reset(self._slots, deadline)
-
     def _reset(self, slots: Iterable[int], deadline: float) -> None:
-        batch, jobs, active, begun = self._batch, self._jobs, self.source.active, dict[int, Job]()
+        batch, jobs, active = self._batch, self._jobs, self.source.active
+        begun: dict[int, Job] = {}
         for slot in slots:
             if active[slot]:
                 continue
@@ -183,31 +187,38 @@ class StepPlayer:
         if source.waiting:
             stepping = stepping.copy()
             stepping[source.waiting] = False
-        self._actions.append(actions.copy())
+        self._actions.append(actions.tobytes())
         if self._keeps_observations:
             self._keep_observations(stepping)
         for hook in hooks:
             hook.before_step(self._listed(stepping), actions, source)
         rewards, ends = batch.step(stepping, actions)
         watchdog.beats += 1
-        if not rewards.dot(rewards) < LARGEST_REWARD**2:
-            ends = with_bad_rewards_failed(rewards, ends)
-        ended = self._note_ends(ends) if ends else ()
+        if not rewards.dot(rewards) < LARGEST_SQUARE:
+            ends = with_bad_rewards_failed(rewards, stepping, ends)
+        ended = self._note_ends(ends) if ends else []
         if len(ended) < len(ends):  # the step that failed is no part of its episode
             stepping = stepping & source.context.active
         self._active.append(stepping.tobytes())
         self._rewards.append(rewards.tobytes())
         if self._scorer.reads_every_step or batch.has_infos:
             self._scorer.after_step(self._listed(stepping))
-        fingerprints = self._fingerprints
-        if fingerprints and (source.waiting or self._batch_steps in fingerprints.due_at):
-            fingerprints.take_due(self._batch_steps, stepping, source.waiting, source.episodes)
+        if self._keeps_following:
+            self._following.append(batch.observations.tobytes())
+        else:
+            self._finals.append(batch.observations.take(ended, 0))
+            if self._fingerprints:
+                self._fingerprints.take_due(self._batch_steps, stepping, source.waiting, source.episodes)
         if ended:
             self._scorer.end(ended, source.episodes)
         for hook in hooks:
             hook.after_step(self._listed(stepping), rewards, ended)
         if ended:
-            self._free(ended)
+            if source.plays_chunks:
+                self._requests |= source.requests(ended)
+            source.end(ended)
+            self._playing -= len(ended)
+            self._due += ended  # each begins before the policy's next call, or is padded then
         self._batch_steps += 1
         self._times.append(now := perf_counter())
         self._step_seconds += now - began
@@ -231,15 +242,7 @@ class StepPlayer:
                 ended.append(slot)
             else:
                 self.fail(Failure(slot, error, is_own_fault(error, len(ends))))
-        self._finals.append(self._batch.observations.take(ended, 0))
         return ended
-
-    def _free(self, slots: list[int]) -> None:
-        if self.source.plays_chunks:
-            self._requests |= self.source.requests(slots)
-        self.source.end(slots)
-        self._playing -= len(slots)
-        self._due += slots  # each begins before the policy's next call, or is padded then
 
     def _fail_for_policy(self, error: Exception) -> None:
         """The policy's state is in doubt for every slot, unless it names the one to blame."""
@@ -269,24 +272,44 @@ class StepPlayer:
         rows, slots, *flags = np.fromiter(self._ends, np.int64, len(self._ends)).reshape(-1, 4).T
         terminated, truncated = np.zeros((2, *shape), bool)
         terminated[rows, slots], truncated[rows, slots] = flags
-        columns = {name: stacked(rows) for name, rows in self._kept.items() if rows}
-        columns["rewards"] = np.frombuffer(bytearray().join(self._rewards)).reshape(shape)
-        if source.mixes_types:
-            is_narrow = [actions.dtype == self._batch.action_layout.dtype for actions in self._actions]
-            columns["narrow_steps"] = np.repeat(is_narrow, shape[1]).reshape(shape)
+        columns = {name: stacked(rows) for name, rows in self._kept.items()} | self._action_columns()
+        columns["rewards"] = _joined_rows(self._rewards, np.zeros(shape[1]))
+        if self._keeps_following:
+            following = _joined_rows(self._following, self._batch.observations)
+            finals = following[terminated | truncated]
+        else:
+            following, finals = None, np.concatenate(self._finals).take(np.lexsort((slots, rows)), 0)
         cameras = source.take_camera_seconds()
         seconds = self._step_seconds, self._reset_seconds, self._policy_seconds - cameras, cameras
         block = StepBlock(
             columns,
-            np.frombuffer(bytearray().join(self._active), bool).reshape(shape),
+            _joined_rows(self._active, source.context.active),
             terminated,
             truncated,
             np.array(self._times),
-            np.concatenate(self._finals).take(np.argsort(rows * shape[1] + slots, kind="stable"), 0),
+            finals,
             source.context.active.copy(),
             dict(zip(ACTIVITIES, seconds, strict=True)),
-            requests=self._requests,
-            failures=self._failures,
+            following,
+            self._requests,
+            self._failures,
         )
         self._start_block()
         return block
+
+    def _action_columns(self) -> dict[str, Array]:
+        """The caller of `make_vec` may give float64 at some steps, and a replay needs the type that each step had."""
+        narrow = self._batch.action_layout.blank(len(self._slots))
+        is_narrow = [len(row) == narrow.nbytes for row in self._actions] if self.source.mixes_types else []
+        if all(is_narrow):
+            actions = _joined_rows(self._actions, narrow)
+        else:
+            rows = map(np.frombuffer, self._actions, [narrow.dtype if each else np.float64 for each in is_narrow])
+            actions = stacked([row.reshape(narrow.shape) for row in rows])
+        types = {"narrow_steps": np.tile(is_narrow, (len(narrow), 1)).T} if is_narrow else {}
+        return {"actions": actions} | types
+
+
+def _joined_rows(rows: list[bytes], example: Array) -> Array:
+    """A (time, slot, ...) array, from the bytes of arrays like the example."""
+    return np.frombuffer(bytearray().join(rows), example.dtype).reshape(len(rows), *example.shape)

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -32,7 +31,11 @@ class EpisodeEnd(NamedTuple):
     error: Exception | None = None
 
 
-shared_end = functools.cache(EpisodeEnd)  # making a new one takes several times as long
+def possible_ends(width: int) -> list[list[list[EpisodeEnd]]]:
+    """By slot, `terminated` and `truncated`. Making a new one takes several times as long as looking one up."""
+    return [
+        [[EpisodeEnd(slot, one, other) for other in (False, True)] for one in (False, True)] for slot in range(width)
+    ]
 
 
 class EnvBatch(ABC):
@@ -114,8 +117,9 @@ class EnvBatch(ABC):
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         """Steps the slots that are true in `active`, which may be none. `actions` has a row for every slot.
 
-        Gives a float64 reward for every slot, 0 for those that did not step, and the episodes that ended. An episode
-        is truncated after `group.max_steps` steps. An environment's exception is not raised, but ends its episode.
+        Gives a float64 array with their rewards, which the next step may overwrite, and the episodes that ended. An
+        episode is truncated after `group.max_steps` steps. An environment's exception is not raised, but ends its
+        episode.
         """
 
     @abstractmethod
@@ -193,8 +197,8 @@ def has_bad_reward(rewards: Array) -> Array:
     return is_bad
 
 
-def with_bad_rewards_failed(rewards: Array, ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
+def with_bad_rewards_failed(rewards: Array, active: Array, ends: list[EpisodeEnd]) -> list[EpisodeEnd]:
     """A step's ends, with an error for any slot whose reward is NaN or beyond LARGEST_REWARD."""
-    bad = np.flatnonzero(has_bad_reward(rewards)).tolist()
+    bad = np.flatnonzero(has_bad_reward(rewards) & active).tolist()
     errors = [EpisodeEnd(slot, False, False, bad_reward(float(rewards[slot]))) for slot in bad]
     return [end for end in ends if end.slot not in bad] + errors

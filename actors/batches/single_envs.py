@@ -1,7 +1,6 @@
 """A batch with one Gymnasium environment in each slot."""
 
 import contextlib
-from array import array
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
-from rollcast.actors.batches.interface import EpisodeEnd, shared_end
+from rollcast.actors.batches.interface import EpisodeEnd, possible_ends
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.arrays import as_array
@@ -50,7 +49,12 @@ class SingleEnvBatch(GymnasiumBatch):
         # By slot: the layer whose `step` is called, and the steps until its episode is truncated here.
         self._stepped_layers: list[Any] = [None] * group.width
         self._step_limits, self._steps_left = [UNLIMITED] * group.width, [UNLIMITED] * group.width
-        self._slots, self._no_rewards = range(group.width), bytes(8 * group.width)
+        self._slots, self._ends, self._rewards = (
+            list(range(group.width)),
+            possible_ends(group.width),
+            np.zeros(group.width),
+        )
+        self._reward_items: Any = self._rewards.data  # setting an item of a view takes half as long
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
         self.given_observations: list[Any] = [None] * group.width  # before they were cast
         self._has_first_rules = group.rules == FIRST_RULES
@@ -186,8 +190,10 @@ class SingleEnvBatch(GymnasiumBatch):
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
             convert, self._steps_to_check = self._checked, self._steps_to_check - 1
-        rewards, ends = array("d", self._no_rewards), []  # an item of this is quicker to set than one of NumPy's
-        slots = list(compress(self._slots, active.tobytes()))
+        rewards, ends, slots = self._reward_items, [], self._slots
+        if False in (is_active := active.tobytes()):
+            slots = list(compress(slots, is_active))
+            self._rewards.fill(0)  # as the caller of `make_vec` expects
         generators, has_streams = self.global_generators, self.global_generators.any_isolated_for_envs
         if generators.envs_reach_isolated and not has_streams:
             generators.switch("env", 0)  # away from the policy's stream
@@ -202,15 +208,16 @@ class SingleEnvBatch(GymnasiumBatch):
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
                 steps_left[slot] = left = steps_left[slot] - 1
                 if terminated or truncated or left <= 0:
-                    ends.append(shared_end(slot, bool(terminated), bool(truncated) or left <= 0))
+                    ends.append(self._ends[slot][bool(terminated)][bool(truncated) or left <= 0])
                     if getattr(observation, "dtype", None) is not observations.dtype:
                         self._note_types(observation)
                     if infos[slot] and not AUTORESET_KEYS.isdisjoint(infos[slot]):
                         self._take_finals_from_info(slot)
             except Exception as error:
                 ends.append(EpisodeEnd(slot, False, False, self._explained(error)))
+                rewards[slot] = 0.0
                 self._give_up(slot)
-        return np.frombuffer(rewards), self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
+        return self._rewards, self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
 
     def _take_finals_from_info(self, slot: int) -> None:
         """A wrapper has reset the environment within this step, and has put what the step gave into `info`."""

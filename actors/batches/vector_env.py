@@ -8,14 +8,14 @@ import contextlib
 import copy
 import itertools
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
-from rollcast.actors.batches.interface import EpisodeEnd, shared_end
+from rollcast.actors.batches.interface import EpisodeEnd, possible_ends
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.groups import FIRST_RULES
@@ -70,8 +70,10 @@ class VectorEnvBatch(GymnasiumBatch):
         self._all_slots = range(self.group.width)
         self._engine: Any = None  # the environment, or an adapter that converts its tensors
         self._mode: AutoresetMode | None = None  # known once an episode has ended
+        self._needs_resets = self._resets_in_next_step = False  # as that mode says, but quicker to read
         self.tensor_device = ""
-        self._idle_action = self.action_layout.blank(1)[0]
+        self._idle_actions, self._no_rewards = self.action_layout.blank(self.group.width), np.zeros(self.group.width)
+        self._ends = possible_ends(self.group.width)
         self._latest, self._empty_infos = self.observations.copy(), self.infos
         self._at_start: Collection[int] = ()  # the slots that the environment has just reset
         self._ended: Collection[int] = ()  # the slots whose episode ended in the last step
@@ -109,8 +111,9 @@ class VectorEnvBatch(GymnasiumBatch):
 
     def ready_slots(self, freed: Collection[int]) -> Collection[int]:
         """Those that the environment has just reset. Their first observations are put in place."""
-        with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
-            self._reset_ended()
+        if self._needs_resets:
+            with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
+                self._reset_ended()
         if self._at_start:
             self.observations[:] = self._latest
         return self._at_start
@@ -149,7 +152,7 @@ class VectorEnvBatch(GymnasiumBatch):
         return np.asarray(self._latest)
 
     def _reset_ended(self) -> None:
-        if self._mode is AutoresetMode.DISABLED and self._ended:
+        if self._ended:
             self.global_generators.switch("env", 0)
             mask = np.isin(np.arange(len(self._all_slots)), list(self._ended))
             before = self.policy_infos
@@ -163,17 +166,20 @@ class VectorEnvBatch(GymnasiumBatch):
             self.global_generators.switch("env", 0)
         observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(actions))
         self._store(observations, info)
-        terminated, truncated = np.asarray(terminated, bool).ravel(), np.asarray(truncated, bool).ravel()
+        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
         ended = dict.fromkeys((terminated | truncated).nonzero()[0].tolist())  # a set that keeps its order
         if ended and not self._mode:
             self._mode = autoreset_mode(self.envs[0], info)
-        if self._mode is AutoresetMode.SAME_STEP:
+            self._needs_resets = self._mode is AutoresetMode.DISABLED
+            self._resets_in_next_step = self._mode is AutoresetMode.NEXT_STEP
+        if ended and self._mode is AutoresetMode.SAME_STEP:
             finals = [self._final_observation(slot, info) for slot in ended]
             self.observations[:], self._at_start = self._latest, ended
             for slot, final in zip(ended, finals, strict=True):
                 self.observation_layout.put(self.observations, slot, final)
         else:
-            self.observations[:], self._at_start = self._latest, self._ended  # this step was their reset
+            self.observations[:] = self._latest
+            self._at_start = self._ended if self._resets_in_next_step else ()
         self._ended, rewards = ended, np.asarray(rewards)
         return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated
 
@@ -185,23 +191,27 @@ class VectorEnvBatch(GymnasiumBatch):
         return layout.row(finals, slot) if isinstance(finals, Mapping | tuple) else finals[slot]
 
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
-        rewards, idle, actions = np.zeros(len(active)), (~active).nonzero()[0], actions.copy()
-        if len(idle) == len(active):
-            return rewards, []
-        actions[idle] = self._idle_action
+        if True not in (is_active := active.tobytes()):
+            return self._no_rewards, []
+        own_actions = self._idle_actions.copy()
+        np.copyto(own_actions.T, actions.T, where=active)
         try:
-            self._reset_ended()
-            given, terminated, truncated = self._step_all(actions)
-            rewards[:] = given if given.ndim == 1 else list(itertools.starmap(self.add_reward_vector, enumerate(given)))
+            if self._needs_resets:
+                self._reset_ended()
+            rewards, terminated, truncated = self._step_all(own_actions)
+            if rewards.ndim > 1:
+                rewards = np.array(list(itertools.starmap(self.add_reward_vector, enumerate(rewards))))
+            rewards = rewards.astype(np.float64, copy=False)
         except Exception as error:
             self.discard(0)
-            return rewards, [EpisodeEnd(slot, False, False, error) for slot in np.flatnonzero(active).tolist()]
-        rewards[idle] = 0
-        self._batch_steps += 1
+            return self._no_rewards, [EpisodeEnd(slot, False, False, error) for slot in active.nonzero()[0].tolist()]
+        ended: Iterable[int] = self._ended
         if self.group.max_steps:
-            truncated = truncated | ((self._last_allowed_steps == self._batch_steps) & ~terminated)
-        ended = ((terminated | truncated) & active).nonzero()[0]
-        return rewards, list(map(shared_end, ended.tolist(), terminated[ended].tolist(), truncated[ended].tolist()))
+            self._batch_steps += 1
+            truncated = truncated.ravel() | ((self._last_allowed_steps == self._batch_steps) & ~terminated.ravel())
+            ended = (terminated.ravel() | truncated).nonzero()[0].tolist()
+        ends, is_terminated, is_truncated = self._ends, terminated.tobytes(), truncated.tobytes()
+        return rewards, [ends[slot][is_terminated[slot]][is_truncated[slot]] for slot in ended if is_active[slot]]
 
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         env = self.env(0)

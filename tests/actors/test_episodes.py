@@ -66,7 +66,8 @@ def test_each_episode_gets_its_own_steps_and_fingerprints_whichever_slots_wait(s
             self.waiting = np.flatnonzero(self.context.active & (rng.random(4) < 0.3)).tolist()
             return batch.observations[:, 2].astype(int) % 3
 
-    sampler, traces = Sampler(batch, ActorConfig.from_settings(Settings()), Hesitant(batch)), []
+    (source := Hesitant(batch)).may_wait = True
+    sampler, traces = Sampler(batch, ActorConfig.from_settings(Settings()), source), []
     sampler.submit(jobs(range(10)))
     while sampler.busy:
         sampler.sample(Budget(batch_steps=int(rng.integers(1, 60))))
