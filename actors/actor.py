@@ -16,12 +16,12 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.memory_watch import MemoryWatch
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.observer import policy_spaces
+from rollcast.actors.playback import Difference
 from rollcast.actors.policy_building import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
-from rollcast.actors.verification import Difference
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, explain

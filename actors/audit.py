@@ -20,9 +20,9 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import with_images
+from rollcast.actors.playback import Difference, Playback, find_difference
 from rollcast.actors.policy_building import build_policy
 from rollcast.actors.replay import Replayer
-from rollcast.actors.verification import Difference, ReplayResult, find_difference
 from rollcast.core.divergence import SMALL
 from rollcast.core.errors import InputError, brief
 from rollcast.core.records import Array, ReplayJob
@@ -116,7 +116,7 @@ class _Replay(NamedTuple):
     """One plain replay, in an environment that is still open."""
 
     batch: EnvBatch
-    result: ReplayResult
+    result: Playback
     answers: _Answers | None
     numbers_at_start: dict[str, Any]
 

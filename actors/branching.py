@@ -11,10 +11,10 @@ from rollcast.actors.actions import PolicyRunner
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.hooks import Hook
 from rollcast.actors.messages import ActorConfig, Budget, SampleReport
+from rollcast.actors.playback import Playback
 from rollcast.actors.sampler import Sampler
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Job, Jobs
-from rollcast.core.layout import same_reward
 from rollcast.core.records import UNKNOWN, Array, ReplayJob, Reseeding
 from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.standalone.generators import derived_seed
@@ -77,21 +77,17 @@ class _PrefixCheck(Hook):
 
     def __init__(self, batch: EnvBatch, request: BranchRequest) -> None:
         self._batch, self._request = batch, request
-        self._stored_fingerprints = request.job.trace.fingerprints_by_step()
+        self._expected = Playback.stored(request.job, batch.observation_layout)
 
     def begin(self, jobs: Mapping[int, Job]) -> None:
-        self._step = -1
+        self._found = self._expected.partner()
 
     def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
-        job, layout, step = self._request.job, self._batch.observation_layout, self._step + 1
-        self._step, slot = step, job.index % len(rewards)
+        job, step = self._request.job, len(self._found.rewards)
         if step >= self._request.step:
             return
-        is_same = slot in slots and not ended and same_reward(rewards[slot], float(job.trace.rewards[step]))
-        if is_same and (stored := self._stored_fingerprints.get(step)) is not None:
-            (found,) = layout.fingerprints(self._batch.observations[slot : slot + 1], stored.is_weighted)
-            is_same = layout.alike(found, stored.values)
-        if not is_same:
+        self._found.add(self._batch, slot := job.index % len(rewards), rewards.item(slot), None)
+        if slot not in slots or ended or not self._found.keeps_to(self._expected):
             raise InputError(
                 f"Replaying the recorded actions of episode {job.episode} gave a different result at step {step}. "
                 "If state survives reset(), run with --capture fresh, and branch that run."

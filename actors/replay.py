@@ -9,26 +9,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
+from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.camera import Camera, EpisodeProgress
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.observer import Observer
-from rollcast.actors.scoring import ScoringConfig
-from rollcast.actors.verification import Difference, ReplayResult, find_difference, observe_replay
+from rollcast.actors.playback import Difference, Playback, find_difference, play_actions
+from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
 from rollcast.actors.video_capture import VideoCapture
-from rollcast.actors.watchdog import watchdog
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, brief
-from rollcast.core.layout import same_reward
 from rollcast.core.records import Array, Earlier, ErrorRow, ReplayJob, Video
 
 T = TypeVar("T")
-Step = tuple[float, EpisodeEnd | None]  # the reward, and the end if it came
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
 MOST_REPEATED_STEPS = 2_000_000
-ONE_SLOT = np.ones(1, bool)
 BeforeStep = Callable[[int], None]
 CALLER_ADVICE = 'A replay does not repeat set_attr, call or options for reset: give make_vec capture="live".'
 
@@ -129,11 +125,10 @@ class Replayer:
     def verify(self, spec: GroupSpec, job: ReplayJob, scoring: ScoringConfig) -> Difference | None:
         """An episode that differs is replayed in a new environment too, which shows whether replays repeat at all."""
 
-        def replay(as_captured: bool = False) -> ReplayResult:
-            def use(batch: EnvBatch) -> ReplayResult:
-                return observe_replay(batch, job, self._play_to_verify(batch, job, as_captured), scoring)
-
-            return self._attempt(use, spec, render=as_captured)
+        def replay(as_captured: bool = False) -> Playback:
+            return self._attempt(
+                lambda batch: self._play_to_the_end(batch, job, scoring, as_captured), spec, as_captured
+            )
 
         if not find_difference(job, first := replay()):
             return None
@@ -154,14 +149,10 @@ class Replayer:
         before_step: BeforeStep | None = None,
         caller_observes: bool = False,
         every_step: bool = False,
-    ) -> ReplayResult:
+    ) -> Playback:
         """Replays an episode to its end in the caller's own batch. With `caller_observes`, that renders --observe."""
-
-        def use(batch: EnvBatch) -> ReplayResult:
-            steps = self._play_to_verify(batch, job, False, not caller_observes, before_step)
-            return observe_replay(batch, job, steps, scoring, every_step)
-
-        return _isolated(use, batch)
+        how = {"renders_observed": not caller_observes, "before_step": before_step}
+        return _isolated(lambda batch: self._play_to_the_end(batch, job, scoring, False, every_step, **how), batch)
 
     def catch_up(self, batch: EnvBatch, earlier: Earlier) -> None:
         """Brings the one copy of a run in order to where it was after these episodes. Raises DivergedError."""
@@ -180,28 +171,36 @@ class Replayer:
             except DivergedError as error:
                 raise DivergedError(f"in the earlier episode {each.episode}, {error.what}") from None
 
-    def _play_to_verify(
+    def _play_to_the_end(
         self,
         batch: EnvBatch,
         job: ReplayJob,
-        as_captured: bool,
-        renders_observed: bool = True,
-        before_step: BeforeStep | None = None,
-    ) -> Iterator[Step]:
+        scoring: ScoringConfig,
+        as_captured: bool = False,
+        every_step: bool = False,
+        **how: Any,
+    ) -> Playback:
         """An environment that cannot be built is bad input. One that fails in `reset` has changed."""
+        playback = Playback.stored(job, batch.observation_layout).partner(every_step)
+        scorer = EpisodeScorer(ScoringConfig(success_rule=scoring.success_rule), batch)
         try:
-            steps = self._play(batch, job, renders_observed, before_step)
+            steps = self._play(batch, job, playback, **how)
         except InputError:
             raise
         except Exception as error:
-            yield 0.0, EpisodeEnd(0, False, False, RunError(error.what) if isinstance(error, DivergedError) else error)
-            return
+            return replace(playback, error=RunError(error.what) if isinstance(error, DivergedError) else error)
         if as_captured:
             _render_as_captured(batch)
-        for step in steps:
-            yield step
+        for _ in steps:
+            if playback.error:
+                return playback
+            scorer.after_step([0])
             if as_captured:
                 _render_as_captured(batch)
+        if scoring.success_rule.keys:  # success is read only where `info` decides it
+            scorer.end([0], [job.episode])
+            playback.success = scorer.success_of(job.episode)
+        return playback
 
     def package_versions(self, spec: GroupSpec) -> dict[str, str]:
         return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
@@ -283,32 +282,27 @@ class Replayer:
                 steps = self._steps(batch, job)
                 for _ in range(step + 1):
                     next(steps)
-        next(steps, None)  # the check of the last observation
 
     def _steps(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[int]:
         """Pauses after the reset and after each step. Without `renders_observed`, the caller renders --observe."""
-        trace, length = job.trace, len(job.trace.rewards)
-        results = self._play(batch, job, renders_observed)
+        expected = Playback.stored(job, batch.observation_layout)
+        steps = self._play(batch, job, found := expected.partner(), renders_observed)
         yield 0
-        for step, (reward, end) in enumerate(results):
-            if end and end.error:
-                raise DivergedError(f"step {step} raised {brief(end.error)}")
-            if not same_reward(reward, float(trace.rewards[step])):
-                raise DivergedError(f"step {step} gave the reward {reward}, not {trace.rewards[step]}")
-            if bool(end) != (step == length - 1):
-                raise DivergedError(f"it does not end after {length} steps")
-            yield step + 1
-        layout = batch.observation_layout
-        if job.checks_observations and not layout.alike(
-            layout.fingerprints(batch.observations)[0], trace.fingerprints[0]
-        ):
-            raise DivergedError("the last observation is different")
+        for step, _ in enumerate(steps, 1):
+            if not found.keeps_to(expected) and (difference := find_difference(job, found)):
+                raise DivergedError(f"at step {difference.step} {difference.detail}")
+            yield step
 
     def _play(
-        self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True, before_step: BeforeStep | None = None
-    ) -> Iterator[Step]:
+        self,
+        batch: EnvBatch,
+        job: ReplayJob,
+        playback: Playback,
+        renders_observed: bool = True,
+        before_step: BeforeStep | None = None,
+    ) -> Iterator[object]:
         """Resets at once. Each item then takes a step, with no check, until the episode or its actions end."""
-        trace, actions = job.trace, _actions(batch, job)
+        trace, stored = job.trace, _actions(batch, job)
         if job.earlier is not None:
             self._play_earlier(batch, job.earlier)
         if job.seed is not None:
@@ -319,25 +313,20 @@ class Replayer:
             raise DivergedError("it had no seed, and its random state could not be kept")
         observer = Observer(batch) if renders_observed and batch.group.traits.observes_every_step else None
 
-        def steps() -> Iterator[Step]:
-            for step in range(len(actions)):
+        def actions() -> Iterator[Array]:
+            for step in range(len(stored)):
                 if self._stopping.is_set():
                     raise RunError("The run was stopped.")
-                watchdog.beats += 1
                 if observer:  # as when it was played, since that changed the episode
                     observer.images(0)
                 if before_step:
                     before_step(step)
                 if job.reseeding and job.reseeding.step == step:
                     batch.reseed(0, job.reseeding.seed)
-                action = actions[step : step + 1]
                 is_narrow = trace.narrow_steps is not None and trace.narrow_steps[step]
-                rewards, ends = batch.step(ONE_SLOT, action.astype(batch.action_layout.dtype) if is_narrow else action)
-                yield rewards.item(), ends[0] if ends else None
-                if ends:
-                    return
+                yield stored[step : step + 1].astype(batch.action_layout.dtype if is_narrow else stored.dtype)
 
-        return steps()
+        return play_actions(batch, {0: playback}, actions())
 
     def close(self) -> None:
         if self._batch:

@@ -19,10 +19,10 @@ from rollcast.actors.episodes import CallersStart
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig, SampleReport
 from rollcast.actors.packed_infos import PackedInfos, pack_infos, pickled
+from rollcast.actors.playback import Difference
 from rollcast.actors.players import Failure, StepPlayer
 from rollcast.actors.probes.trial_episode import play_trial, replay_trial
 from rollcast.actors.sampler import Sampler
-from rollcast.actors.verification import Difference
 from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.jobs import Jobs

@@ -13,8 +13,9 @@ import numpy as np
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.playback import Playback
 from rollcast.actors.probes.history import HistoryProbe
-from rollcast.actors.probes.short_episodes import STEPS, ProbeEpisode, ShortEpisodes, raise_bad_input, two_slots
+from rollcast.actors.probes.short_episodes import STEPS, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.core.errors import InputError, brief
 from rollcast.core.seeding import episode_seeds, generator_state
 from rollcast.core.templates import uses_index
@@ -55,7 +56,7 @@ class EnvProbe:
         self.batch = batch
         self.batch.envs[0], self.episodes = env, ShortEpisodes(self.batch)
         self.reason, self.warnings = "", list[str]()
-        self.traces: list[ProbeEpisode] = []  # of the latest series, for later checks to compare with
+        self.traces: list[Playback] = []  # of the latest series, for later checks to compare with
         self._count = EPISODES if thorough and not self.batch.built_by_index else FEW_EPISODES
         self._thorough = thorough
         self._repeats = self._alike = False
@@ -99,7 +100,7 @@ class EnvProbe:
         episodes, seeds = self.episodes, self.seeds
         episodes.samples.clear()
         traces = [episodes.play(seeds[0])]
-        if traces[0].errors and first_time:
+        if traces[0].error and first_time:
             self._find_interface()
             return self._play_both_ways()
         if first_time and self._is_user_defined and len(traces[0].rewards) == STEPS:
@@ -317,7 +318,7 @@ class EnvProbe:
 
     def _warn_of_blank_observations(self) -> None:
         cameras = self.batch.observation_layout.camera_places
-        fingerprints = [each for trace in self.traces for each in trace.fingerprints]
+        fingerprints = [each for trace in self.traces for each in trace.fingerprints.values()]
         if cameras.any() and fingerprints and not np.array(fingerprints)[:, cameras].any():
             self.warnings.append(
                 f"In {self._spec.group.env}, every image observation in a short probe was blank (all black)."
@@ -332,8 +333,8 @@ class EnvProbe:
                 is_one_object = layers(self.batch.env(0))[-1] is layers(self.batch.env(1))[-1]
                 for place, pair in enumerate(pairs or [{0: seeds[0], 1: seeds[0]}]):
                     together, alone = episodes.play_together({**pair}), self.traces[place : place + 2]
-                    if together[1].errors and not together[1].fingerprints and alone[-1].fingerprints:
-                        raise together[1].errors[0]
+                    if together[1].error and not together[1].fingerprints and alone[-1].fingerprints:
+                        raise together[1].error
                     if not (self.traits.replay_problem or self.traits.order) and not episodes.same(
                         together, (alone * 2)[:2]
                     ):
@@ -353,7 +354,7 @@ class EnvProbe:
             raise InputError(ONE_OBJECT.format(env=self._spec.group.env))
         return ""
 
-    def _explain_difference(self, pair: dict[int, int], alone: list[ProbeEpisode], may_rebuild: bool) -> str:
+    def _explain_difference(self, pair: dict[int, int], alone: list[Playback], may_rebuild: bool) -> str:
         episodes = self.episodes
         episodes.close()
         if episodes.same([episodes.play(pair[1])], alone[-1:]):

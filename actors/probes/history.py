@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.probes.short_episodes import ProbeEpisode, ShortEpisodes
+from rollcast.actors.playback import Playback
+from rollcast.actors.probes.short_episodes import ShortEpisodes
 from rollcast.standalone.variables import own_attributes, own_copy
 
 
@@ -19,7 +20,7 @@ class HistoryProbe:
         self._batch, self._episodes, self._seeds = batch, episodes, seeds
         self._count, self._is_user_defined = count, is_user_defined
 
-    def _starts(self) -> list[ProbeEpisode]:
+    def _starts(self) -> list[Playback]:
         """Where a new copy starts, time after time, from one seed."""
         steps, self._episodes.steps = self._episodes.steps, 0
         starts = self._episodes.series_in_a_new_copy(self._seeds[:1] * self._count * 2)
@@ -49,14 +50,14 @@ class HistoryProbe:
             both.append(self._episodes.play_series(self._seeds[: self._count]))
         return self._episodes.same(*both)
 
-    def follows_the_episode_count(self, first: ProbeEpisode) -> bool:
+    def follows_the_episode_count(self, first: Playback) -> bool:
         """Whether an episode depends on how many came before it, whatever their seeds and their actions were."""
         counts = (2, 1)  # a list of two tasks is back at its start after two
         lengths = (1, self._episodes.steps)
         return any(self._depends_only_on_count(first, count, length) for count in counts for length in lengths)
 
-    def _depends_only_on_count(self, first: ProbeEpisode, count: int, earlier_steps: int) -> bool:
-        episodes, steps, later = self._episodes, self._episodes.steps, list[ProbeEpisode]()
+    def _depends_only_on_count(self, first: Playback, count: int, earlier_steps: int) -> bool:
+        episodes, steps, later = self._episodes, self._episodes.steps, list[Playback]()
         for actions, earlier in enumerate((self._seeds[1:3], self._seeds[3:5])):
             episodes.steps = earlier_steps
             episodes.choose_actions(actions)
@@ -69,7 +70,7 @@ class HistoryProbe:
                 return False
         return episodes.same(later[:1], later[1:])
 
-    def has_a_counter(self, first: ProbeEpisode) -> bool:
+    def has_a_counter(self, first: Playback) -> bool:
         """Whether all that survives a reset is counts, such as of wins, of visits, or of tasks that were solved."""
         episodes, seeds, tallies = self._episodes, self._seeds[: self._count], list[dict[str, int | None]]()
         episodes.close()
@@ -100,7 +101,7 @@ def _counts_up(tallies: list[Any], value: Any) -> bool:
     return bool(rises - {0}) and min(rises) >= 0 and (max(rises) == 1 or isinstance(value, dict | set))
 
 
-def _rewards_are_far_apart(one: ProbeEpisode, other: ProbeEpisode) -> bool:
+def _rewards_are_far_apart(one: Playback, other: Playback) -> bool:
     if len(one.rewards) != len(other.rewards):
         return True
     return not np.allclose(one.rewards, other.rewards, rtol=0, atol=0.1 * np.abs(one.rewards).max(initial=0))

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from rollcast.actors.observer import Images, Observer
+from rollcast.actors.playback import Playback
 from rollcast.actors.probes.rendering import NOT_REPLAYABLE
 from rollcast.actors.probes.results import ProbeResult
-from rollcast.actors.probes.short_episodes import ProbeEpisode, ShortEpisodes
+from rollcast.actors.probes.short_episodes import ShortEpisodes
 from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.layout import PIXEL_NOISE
 from rollcast.media.frames import is_blank
@@ -84,12 +85,12 @@ def _skipping_matters(episodes: ShortEpisodes, observer: Observer) -> bool:
     observer.images(0)  # the first frame was slower
     episodes.steps = int(np.clip(SECONDS / max(observer.seconds, 1e-9), LEAST_STEPS, episodes.steps))
 
-    def play(at_every_step: bool) -> tuple[ProbeEpisode, Images]:
+    def play(at_every_step: bool) -> tuple[Playback, Images]:
         observer.keeps_draws = at_every_step
-        played = episodes.play(SEED, (lambda: observer.images(0)) if at_every_step else None)
-        return played, {} if played.errors else observer.images(0)
+        played = episodes.play(SEED, lambda: at_every_step and observer.images(0))
+        return played, {} if played.error else observer.images(0)
 
-    def same(first: tuple[ProbeEpisode, Images], second: tuple[ProbeEpisode, Images]) -> bool:
+    def same(first: tuple[Playback, Images], second: tuple[Playback, Images]) -> bool:
         return episodes.same([first[0]], [second[0]]) and _same_images(first[1], second[1])
 
     skipping = play(False)

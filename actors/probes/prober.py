@@ -16,6 +16,7 @@ from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
+from rollcast.actors.playback import Playback
 from rollcast.actors.policy_building import build_policy
 from rollcast.actors.probes.agents import check_agent_options
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
@@ -23,7 +24,7 @@ from rollcast.actors.probes.observing import probe_observing
 from rollcast.actors.probes.policy import probe_policy
 from rollcast.actors.probes.rendering import NOT_REPLAYABLE, probe_rendering, time_frame
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
-from rollcast.actors.probes.short_episodes import ProbeEpisode, Sample, ShortEpisodes, raise_bad_input, two_slots
+from rollcast.actors.probes.short_episodes import Sample, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.actors.probes.variation import WHOLE_NUMBERS, find_ignored_keys
 from rollcast.actors.probes.vector_env import probe_vector_env
 from rollcast.checksums.definitions import built_data
@@ -247,7 +248,7 @@ class Prober:
             return time_frame(found, batch, 0, self._config.camera)
 
     def _probe_rendering(
-        self, spec: GroupSpec, found: ProbeResult, seed: int, expected: ProbeEpisode, steps: int
+        self, spec: GroupSpec, found: ProbeResult, seed: int, expected: Playback, steps: int
     ) -> ProbeResult:
         """`expected` is the seed's episode, of at most `steps` steps, in a copy that was not built to render."""
         if not self._videos.wants_videos:

@@ -8,8 +8,9 @@ from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.camera import Camera, EpisodeProgress
 from rollcast.actors.capture import plan_capture
 from rollcast.actors.messages import ActorConfig
+from rollcast.actors.playback import Playback
 from rollcast.actors.probes.results import ProbeResult
-from rollcast.actors.probes.short_episodes import ProbeEpisode, ShortEpisodes
+from rollcast.actors.probes.short_episodes import ShortEpisodes
 from rollcast.actors.replay import MOST_REPEATED_STEPS
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.core.errors import brief
@@ -41,7 +42,7 @@ def _without_videos(found: ProbeResult, batch: EnvBatch, problem: str) -> ProbeR
 
 
 def probe_rendering(
-    found: ProbeResult, episodes: ShortEpisodes, config: ActorConfig, seed: int, expected: ProbeEpisode
+    found: ProbeResult, episodes: ShortEpisodes, config: ActorConfig, seed: int, expected: Playback
 ) -> ProbeResult:
     """`expected` is the seed's episode in a copy that was not built to render."""
     batch, camera, frame_every = episodes.batch, config.camera, config.settings.frames.frame_every
@@ -56,7 +57,7 @@ def probe_rendering(
             afterwards = episodes.play(seed)
     except Exception as error:
         return _without_videos(found, batch, brief(error))
-    start = ProbeEpisode(expected.rewards[: episodes.steps], expected.fingerprints[: episodes.steps + 1], [])
+    start = expected.first_steps(episodes.steps)
     replays, disturbs = replays and episodes.same([afterwards], [start]), not episodes.same([rendered], [afterwards])
     if found.traits.caveat in NOT_REPLAYABLE or (replays and not disturbs):
         return found

@@ -2,29 +2,20 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.watchdog import watchdog
+from rollcast.actors.playback import RESET, Playback, play_actions
 from rollcast.core.errors import InputError
-from rollcast.core.layout import same_reward
 from rollcast.core.records import Array
 
 STEPS = 10  # resets reveal more than length does
 MOST_SAMPLES = 100
 Start = int | Callable[[int], None]  # a seed, or a function that resets a slot in another way
-
-
-class ProbeEpisode(NamedTuple):
-    """What one short episode showed, from its reset on."""
-
-    rewards: list[float]
-    fingerprints: list[Array]  # of the observations: one more than the rewards, unless the reset failed
-    errors: list[Exception]  # the one that ended it, if any
 
 
 class Sample(NamedTuple):
@@ -46,23 +37,18 @@ class ShortEpisodes:
 
     def choose_actions(self, seed: int) -> None:
         """Draws the actions that the episodes get from now on."""
-        layout = self.batch.action_layout
-        space = copy.deepcopy(layout.space)
-        space.seed(seed)
-        self._actions = layout.blank(STEPS)
-        for step in range(STEPS):
-            layout.put(self._actions, step, space.sample())
+        self._actions = self.batch.action_layout.random(STEPS, seed)
 
     def close(self) -> None:
         """Closes the environments. The next episode gets a new one."""
         self.batch.close()
 
-    def play(self, start: Start, at_each_state: Callable[[], object] | None = None) -> ProbeEpisode:
+    def play(self, start: Start, at_each_state: Callable[[], object] = lambda: None) -> Playback:
         return self.play_together({0: start}, at_each_state)[0]
 
-    def play_series(self, seeds: Sequence[int], seconds: float = float("inf"), least: int = 3) -> list[ProbeEpisode]:
+    def play_series(self, seeds: Sequence[int], seconds: float = float("inf"), least: int = 3) -> list[Playback]:
         """One after another in the same slot, as many as there is time for."""
-        traces, deadline = list[ProbeEpisode](), time.perf_counter() + seconds
+        traces, deadline = list[Playback](), time.perf_counter() + seconds
         for seed in seeds:
             traces.append(self.play(seed))
             if len(traces) >= least and time.perf_counter() > deadline:
@@ -70,33 +56,25 @@ class ShortEpisodes:
         return traces
 
     def play_together(
-        self, starts: dict[int, Start], at_each_state: Callable[[], object] | None = None
-    ) -> list[ProbeEpisode]:
+        self, starts: dict[int, Start], at_each_state: Callable[[], object] = lambda: None
+    ) -> list[Playback]:
         """Side by side, as in a run. Errors are left for the run to report with their episode, except in building."""
-        batch, traces = self.batch, {slot: ProbeEpisode([], [], []) for slot in starts}
-        slots = [slot for slot, start in starts.items() if self._reset(slot, start, traces[slot])]
-        self._keep_sample(slots, first=True)
+        batch, layout = self.batch, self.batch.observation_layout
+        traces = {slot: Playback(layout, others=False) for slot in starts}
+        playing = {slot: traces[slot] for slot, start in starts.items() if self._reset(slot, start, traces[slot])}
+        self._keep_sample(playing, first=True)
         began, step = time.perf_counter(), 0
-        while slots:
-            if at_each_state:
-                at_each_state()
-            if step == self.steps:
-                break
-            watchdog.beats += 1
-            rewards, ends = batch.step(np.array([0 in slots, 1 in slots]), self._actions[[step % STEPS] * 2])
-            errors, step = {end.slot: end.error for end in ends}, step + 1
-            for slot in slots:
-                if error := errors.get(slot):
-                    traces[slot].errors.append(error)
-                else:
-                    traces[slot].rewards.append(float(rewards[slot]))
-                    traces[slot].fingerprints.append(self._fingerprint(slot))
-            slots = [slot for slot in slots if slot not in errors]
-            self._keep_sample(slots if step <= STEPS else [], first=False)
+        if playing:
+            at_each_state()
+            actions = (self._actions[[step % STEPS] * 2] for step in range(self.steps))
+            for step, slots in enumerate(play_actions(batch, playing, actions), 1):
+                self._keep_sample(slots if step <= STEPS else [], first=False)
+                if slots:
+                    at_each_state()
         self.step_seconds = (time.perf_counter() - began) / max(1, step)
         return list(traces.values())
 
-    def _reset(self, slot: int, start: Start, trace: ProbeEpisode) -> bool:
+    def _reset(self, slot: int, start: Start, trace: Playback) -> bool:
         self.batch.build(slot)
         try:
             if isinstance(start, int):
@@ -104,40 +82,30 @@ class ShortEpisodes:
             else:
                 start(slot)
         except Exception as error:
-            trace.errors.append(error)
+            trace.error = error
             return False
-        trace.fingerprints.append(self._fingerprint(slot))
+        trace.take_fingerprint(self.batch, slot, RESET)
         return True
 
-    def _fingerprint(self, slot: int) -> Array:
-        fingerprint: Array = self.batch.observation_layout.fingerprints(self.batch.observations[slot : slot + 1])[0]
-        return fingerprint
-
-    def _keep_sample(self, slots: list[int], first: bool) -> None:
+    def _keep_sample(self, slots: Collection[int], first: bool) -> None:
         if 0 in slots and len(self.samples) < MOST_SAMPLES:
             self.samples.append(Sample(self.batch.observations[:1].copy(), copy.copy(self.batch.infos[0]), first))
 
-    def same(self, first: Sequence[ProbeEpisode], second: Sequence[ProbeEpisode]) -> bool:
-        alike = self.batch.observation_layout.alike
-        return all(
-            len(one.fingerprints) == len(other.fingerprints)
-            and all(map(same_reward, one.rewards, other.rewards))
-            and all(map(alike, one.fingerprints, other.fingerprints))
-            for one, other in zip(first, second, strict=True)
-        )
+    def same(self, first: Sequence[Playback], second: Sequence[Playback]) -> bool:
+        return all(one.repeats(other) for one, other in zip(first, second, strict=True))
 
-    def series_in_a_new_copy(self, seeds: list[int]) -> list[ProbeEpisode]:
+    def series_in_a_new_copy(self, seeds: list[int]) -> list[Playback]:
         self.close()
         return self.play_series(seeds)
 
-    def clearly_differ(self, one: ProbeEpisode, other: ProbeEpisode) -> bool:
+    def clearly_differ(self, one: Playback, other: Playback) -> bool:
         """By more than a simulator's rounding could cause in a few steps."""
-        pairs = (one.rewards, other.rewards), (one.fingerprints, other.fingerprints)
+        pairs = (one.rewards, other.rewards), ([*one.fingerprints.values()], [*other.fingerprints.values()])
         return len(one.fingerprints) != len(other.fingerprints) or not all(
             np.allclose(own, theirs, atol=1e-3, equal_nan=True) for own, theirs in pairs
         )
 
-    def all_alike(self, traces: Sequence[ProbeEpisode]) -> bool:
+    def all_alike(self, traces: Sequence[Playback]) -> bool:
         return bool(traces[0].rewards) and self.same(traces[1:], traces[:-1])
 
 
@@ -146,8 +114,7 @@ def two_slots(spec: GroupSpec) -> GroupSpec:
     return spec.narrowed(2)
 
 
-def raise_bad_input(traces: Sequence[ProbeEpisode]) -> None:
+def raise_bad_input(traces: Sequence[Playback]) -> None:
     for trace in traces:
-        for error in trace.errors:
-            if isinstance(error, InputError):
-                raise error
+        if isinstance(trace.error, InputError):
+            raise trace.error

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.probes.short_episodes import ProbeEpisode, ShortEpisodes, two_slots
+from rollcast.actors.playback import Playback
+from rollcast.actors.probes.short_episodes import ShortEpisodes, two_slots
 from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout, same_reward
+from rollcast.core.layout import Layout
 from rollcast.core.paths import plain_values
 from rollcast.core.variation import shown_value
 
@@ -20,9 +21,8 @@ WHOLE_NUMBERS = "\nA range gives floats. If a key needs whole numbers, give a li
 class _Trial(NamedTuple):
     """One episode with fixed random actions."""
 
-    episode: ProbeEpisode
+    episode: Playback
     last_info: str
-    observed: Layout
 
 
 def find_ignored_keys(spec: GroupSpec) -> tuple[str, ...]:
@@ -39,12 +39,8 @@ def find_ignored_keys(spec: GroupSpec) -> tuple[str, ...]:
 
 def _play_alike(spec: GroupSpec, key: str, values: list[object], steps: int) -> bool:
     first, *others = (_play(spec, key, value, steps) for value in values)
-    return not first.episode.errors and all(
-        (other.last_info, len(other.episode.rewards)) == (first.last_info, len(first.episode.rewards))
-        and not other.episode.errors
-        and all(map(same_reward, first.episode.rewards, other.episode.rewards))
-        and all(map(first.observed.alike, first.episode.fingerprints, other.episode.fingerprints))
-        for other in others
+    return not first.episode.error and all(
+        other.last_info == first.last_info and other.episode.repeats(first.episode) for other in others
     )
 
 
@@ -63,4 +59,4 @@ def _play(spec: GroupSpec, key: str, value: object, steps: int) -> _Trial:
             f"{where}, the spaces are {batch.spaces}, and with other values {spec.spaces}. Varied episodes share one "
             "policy, so they need the same actions and shape of observations. Give such values as --cases."
         )
-    return _Trial(episode, repr(list(plain_values(batch.infos[0], ""))), observed)
+    return _Trial(episode, repr(list(plain_values(batch.infos[0], ""))))

@@ -1,5 +1,6 @@
 """Checks the actions that a policy gives against the action space."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -53,6 +54,14 @@ class ActionLayout(Layout):
                 "Discrete, MultiDiscrete, MultiBinary or Text actions, or a Dict or Tuple of them."
             )
         return super()._storage(leaf)
+
+    def random(self, count: int, seed: int) -> Array:
+        """A batch of the space's own samples."""
+        space, batch = copy.deepcopy(self.space), self.blank(count)
+        space.seed(seed)
+        for row in range(count):
+            self.put(batch, row, space.sample())
+        return batch
 
     def pack(self, actions: Any, active: Array) -> Array:
         """Check a batch of actions and cast it to the space's type. Idle rows may hold anything."""

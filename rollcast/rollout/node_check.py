@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.messages import SampleReport, SampleRequest
-from rollcast.actors.verification import Difference
+from rollcast.actors.playback import Difference
 from rollcast.core.records import ReplayJob
 from rollcast.recording.ledger import Ledger
 from rollcast.rollout.audit import Auditor, why_no_plain_replay

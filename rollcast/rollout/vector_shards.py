@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.playback import Difference
 from rollcast.actors.vector_actor import VectorActor
-from rollcast.actors.verification import Difference
 from rollcast.core.errors import InputError, RollcastError, RunError
 from rollcast.core.jobs import Jobs
 from rollcast.core.records import ReplayJob

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.verification import Difference
+from rollcast.actors.playback import Difference
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError, bad_paths_as_input_errors
 from rollcast.core.settings import MOST_EPISODES, Settings

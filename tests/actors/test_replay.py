@@ -166,7 +166,7 @@ def test_a_replay_that_differs_is_listed_and_not_shown():
 
     summary = run(DriftsLate, episodes=5, best=2, env_args={"length": 310})
     assert summary.videos == [] and not list(Path(summary.folder).rglob("*.mp4"))
-    assert ["step 305 gave the reward" in video["reason"] for video in summary.missing_videos] == [True, True]
+    assert ["at step 305 the reward is" in video["reason"] for video in summary.missing_videos] == [True, True]
 
 
 @pytest.mark.parametrize("capture", ["auto", "live"])

@@ -1,19 +1,23 @@
-"""Replays an episode's actions to their end, and measures how far the result is from the stored episode."""
+"""The one loop that plays given actions, and the one comparison of what they gave.
+
+Videos, exports, `verify`, `branch`, the probe and the audit all use both.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
-from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
+from rollcast.actors.watchdog import watchdog
 from rollcast.core.divergence import LAST_BITS, Cause, Measurement, judge
 from rollcast.core.errors import brief
-from rollcast.core.layout import ABSOLUTE_TOLERANCE, PIXEL_NOISE, RELATIVE_TOLERANCE, Layout, same_reward
+from rollcast.core.layout import ABSOLUTE_TOLERANCE, PIXEL_NOISE, Layout, same_reward
 from rollcast.core.records import Array, ReplayJob
 
+RESET = -1  # as a step: that of an episode's first observation
 LEAST_DENSE_STEPS = 4
 RENDERER_LEVELS = 8  # of 255, over a block of an image. MuJoCo's antialiasing alone makes 4
 LEAST_CHANGED_REWARD = 1e-4  # relative. A smaller difference may come from bits that a fingerprint lacks
@@ -47,61 +51,111 @@ class _Finding(NamedTuple):
 
 
 @dataclass
-class ReplayResult:
-    """What one replay gave."""
+class Playback:
+    """What some actions gave in one slot, or what a stored episode says that they give."""
 
     layout: Layout
+    # The steps to take fingerprints at, with whether each is weighted; and the same for all others, or None for none.
+    wanted: Mapping[int, bool] = field(default_factory=dict)
+    others: bool | None = None
     rewards: list[float] = field(default_factory=list)
     fingerprints: dict[int, Array] = field(default_factory=dict)  # by step
-    end: EpisodeEnd | None = None
+    has_ended: bool = False
+    terminated: bool | None = None  # None where that is not known
+    error: Exception | None = None
     success: bool | None = None
 
-    def repeats(self, other: "ReplayResult") -> bool:
-        return (
-            (len(self.rewards), self.success) == (len(other.rewards), other.success)
-            and np.allclose(self.rewards, other.rewards, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE, equal_nan=True)
-            and all(map(self.layout.alike, self.fingerprints.values(), other.fingerprints.values()))
-        )
+    @classmethod
+    def stored(cls, job: ReplayJob, layout: Layout) -> "Playback":
+        found = job.trace.fingerprints_by_step() if job.checks_observations else {}
+        wanted = {step: each.is_weighted for step, each in found.items()}
+        fingerprints = {step: each.values for step, each in found.items()}
+        rewards = job.trace.rewards.astype(np.float64).tolist()
+        return cls(layout, wanted, None, rewards, fingerprints, True, job.terminated, None, job.success)
 
-    def drifts_from_last_bits(self, other: "ReplayResult") -> bool:
+    def partner(self, every_step: bool = False) -> "Playback":
+        """An empty one that takes the fingerprints which this one has."""
+        return Playback(self.layout, self.wanted, True if every_step else None, success=self.success)
+
+    def first_steps(self, count: int) -> "Playback":
+        if count >= len(self.rewards) + bool(self.error):
+            return self
+        fingerprints = {step: each for step, each in self.fingerprints.items() if step < count}
+        return Playback(self.layout, self.wanted, self.others, self.rewards[:count], fingerprints)
+
+    def add(self, batch: EnvBatch, slot: int, reward: float, end: EpisodeEnd | None) -> None:
+        """The slot has taken a step."""
+        if end and end.error:
+            self.error = end.error
+            return
+        self.take_fingerprint(batch, slot, len(self.rewards))
+        self.rewards.append(reward)
+        if end:
+            self.has_ended, self.terminated = True, end.terminated
+
+    def take_fingerprint(self, batch: EnvBatch, slot: int, step: int) -> None:
+        if (is_weighted := self.wanted.get(step, self.others)) is not None:
+            self.fingerprints[step] = self.layout.fingerprints(batch.observations[slot : slot + 1], is_weighted)[0]
+
+    def agrees_at(self, other: "Playback", step: int) -> bool:
+        if step != RESET and not same_reward(self.rewards[step], other.rewards[step]):
+            return False
+        own, theirs = self.fingerprints.get(step), other.fingerprints.get(step)
+        return own is None or theirs is None or self.layout.alike(own, theirs)
+
+    def keeps_to(self, expected: "Playback") -> bool:
+        """For a playback that is under way: whether its latest step, and its end if that has come, are as expected."""
+        if self.has_ended or self.error or len(self.rewards) >= len(expected.rewards):
+            return self.repeats(expected)
+        return self.agrees_at(expected, len(self.rewards) - 1)
+
+    def repeats(self, other: "Playback") -> bool:
+        own, theirs = (
+            (len(each.rewards), RESET in each.fingerprints, each.has_ended, not each.error, bool(each.success))
+            for each in (self, other)
+        )
+        ends_alike = self.terminated == other.terminated or None in (self.terminated, other.terminated)
+        return own == theirs and ends_alike and all(self.agrees_at(other, step) for step in range(RESET, own[0]))
+
+    def drifts_from_last_bits(self, other: "Playback") -> bool:
         """Whether the first observation that is not exactly the other's is off by no more than rounding."""
         pairs = zip(self.fingerprints.items(), other.fingerprints.values(), strict=False)
         errors = (_compare(self.layout, step, own, theirs)[0].error for (step, own), theirs in pairs)
         return 0 < next(filter(None, errors), 0) <= LAST_BITS
 
 
-def observe_replay(
-    batch: EnvBatch,
-    job: ReplayJob,
-    steps: Iterator[tuple[float, EpisodeEnd | None]],
-    scoring: ScoringConfig,
-    every_step: bool = False,
-) -> ReplayResult:
-    """Success is read only where `info` decides it. Without `every_step`, only stored fingerprints get a partner."""
-    result, wanted = ReplayResult(batch.observation_layout), job.trace.fingerprints_by_step()
-    scorer = EpisodeScorer(ScoringConfig(success_rule=scoring.success_rule), batch)
-    for step, (reward, result.end) in enumerate(steps):
-        if result.end and result.end.error:
-            return result
-        result.rewards.append(reward)
-        scorer.after_step((0,))
-        if every_step or step in wanted:
-            is_weighted = step not in wanted or wanted[step].is_weighted
-            result.fingerprints[step] = result.layout.fingerprints(batch.observations, is_weighted)[0]
-    scorer.end([0], [job.episode])
-    result.success = scorer.success_of(job.episode) if scoring.success_rule.keys else job.success
-    return result
+def play_actions(batch: EnvBatch, playbacks: Mapping[int, Playback], actions: Iterable[Array]) -> Iterator[list[int]]:
+    """Steps the playbacks' slots, which have been reset. After each step, gives those whose episode goes on."""
+    slots = list(playbacks)
+    active = np.isin(np.arange(batch.group.width), slots)
+    for action in actions:
+        watchdog.beats += 1
+        rewards, ends = batch.step(active, action)
+        ended = {end.slot: end for end in ends}
+        for slot in slots:
+            playbacks[slot].add(batch, slot, rewards.item(slot), ended.get(slot))
+        if ended:
+            slots, active[list(ended)] = [slot for slot in slots if slot not in ended], False
+        yield slots
+        if not slots:
+            return
 
 
-def find_difference(job: ReplayJob, result: ReplayResult) -> Difference | None:
-    rewards, fingerprints = job.trace.rewards.astype(np.float64), job.trace.fingerprints_by_step()
+def find_difference(job: ReplayJob, result: Playback) -> Difference | None:
+    """Where a replay, which may be under way, first differs from its episode, and what the likely cause is."""
+    expected = Playback.stored(job, result.layout)
+    if result.repeats(expected):
+        return None
+    rewards, fingerprints = np.array(expected.rewards), expected.fingerprints
     by_observation = [
-        _compare(result.layout, step, fingerprints[step].values, each)
+        _compare(result.layout, step, fingerprints[step], each)
         for step, each in result.fingerprints.items()
         if step in fingerprints
     ]
     by_reward = list(_compare_rewards(rewards, result.rewards))
-    findings = [finding for _, finding in [*by_observation, *by_reward] if finding] + list(_compare_ends(job, result))
+    findings = [finding for _, finding in [*by_observation, *by_reward] if finding] + list(
+        _compare_ends(expected, result)
+    )
     if not findings:
         return None
     first = min(findings, key=lambda finding: (finding.is_faint, finding.step))
@@ -186,15 +240,16 @@ def _compare_rewards(stored: Array, replayed: list[float]) -> Iterator[tuple[Mea
         return
 
 
-def _compare_ends(job: ReplayJob, result: ReplayResult) -> Iterator[_Finding]:
-    end, length, stored_length = result.end, len(result.rewards), len(job.trace.rewards)
-    if end and end.error:
-        yield _Finding(length, "error", f"it stops with an error ({brief(end.error).splitlines()[-1]})")
-    elif not end:
-        yield _Finding(length - 1, "ending", f"it goes on after its {length:,} steps")
+def _compare_ends(expected: Playback, result: Playback) -> Iterator[_Finding]:
+    length, stored_length = len(result.rewards), len(expected.rewards)
+    if result.error:
+        yield _Finding(length, "error", f"it stops with an error ({brief(result.error).splitlines()[-1]})")
+    elif not result.has_ended:
+        if length >= stored_length:
+            yield _Finding(length - 1, "ending", f"it goes on after its {length:,} steps")
     elif length < stored_length:
         yield _Finding(length - 1, "ending", f"it ends after {length:,} of its {stored_length:,} steps")
-    elif job.terminated not in (None, end.terminated):
-        yield _Finding(length - 1, "ending", f"it is now {'terminated' if end.terminated else 'truncated'}")
-    elif bool(job.success) != bool(result.success):
+    elif expected.terminated not in (None, result.terminated):
+        yield _Finding(length - 1, "ending", f"it is now {'terminated' if result.terminated else 'truncated'}")
+    elif bool(expected.success) != bool(result.success):
         yield _Finding(length - 1, "success", f"it {'now' if result.success else 'no longer'} succeeds")
