@@ -12,7 +12,7 @@ VERSION_numpy := 3.8
 # One short line for each package, in place of pip's several. Its errors go to standard error, and pass unchanged.
 PIP_PROGRESS := sed -nu 's/^Collecting \([A-Za-z0-9_.-]*\).*/  fetching \1/p; s/^Installing collected.*/  installing them all, which takes most of the time/p'
 
-.PHONY: demo test test-slow test-simulators test-lowest lint docs bench
+.PHONY: demo test test-slow test-simulators test-lowest lint options docs bench
 
 demo: .venv/.demo
 	@echo "Starting Ray, and playing:"
@@ -48,6 +48,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change to rollcast/options/settings.py.
+options: .venv/.dev
+	$(BIN)/python scripts/write_options.py
 
 docs: .venv/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build

@@ -55,6 +55,7 @@ nav:
       - Overview and words: reference/index.md
       - reference/tried.md
       - reference/commands.md
+      - reference/options.md
       - reference/python.md
       - reference/page.md
       - reference/run-folder.md

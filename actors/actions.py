@@ -14,9 +14,9 @@ from rollcast.core.actions import MisfitError
 from rollcast.core.errors import InputError
 from rollcast.core.jobs import Job
 from rollcast.core.records import Array, Requests
-from rollcast.core.settings import Settings
 from rollcast.core.templates import fill
 from rollcast.media.overlays import levels
+from rollcast.options.settings import Settings
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, Policy, ServedPolicy
 from rollcast.policies.kinds import users_part
 from rollcast.policies.tensors import with_tensors

@@ -11,10 +11,10 @@ from rollcast.core.errors import RunError
 from rollcast.core.records import Array
 from rollcast.core.templates import fill
 from rollcast.core.variation import shown_values
-from rollcast.core.video_options import VideoOptions
 from rollcast.media.frames import in_a_row, is_blank, resized
 from rollcast.media.overlays import blended, captioned, heat
 from rollcast.media.video import DEFAULT_FPS
+from rollcast.options.settings import VideoOptions
 from rollcast.standalone.raw_score import RAW_RETURN
 from rollcast.standalone.rendering import open_viewer
 from rollcast.usercode import Portable

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from rollcast.core.groups import CaptureMethod, EnvTraits, Group
-from rollcast.core.settings import VideoSelection
+from rollcast.options.settings import VideoSelection
 
 
 @dataclass(frozen=True)

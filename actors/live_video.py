@@ -16,7 +16,7 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.actors.scoring import EpisodeScorer
 from rollcast.actors.video_capture import VideoCapture
 from rollcast.core.jobs import Job
-from rollcast.core.ranking import RankingFilter
+from rollcast.core.ranking import RankingFilter, rankings
 from rollcast.core.records import Array, Clip, Rows, Video
 
 
@@ -48,7 +48,7 @@ class VideoHook(Hook):
         self.sink, self._full_width, self._success_of = sink, full_width, scorer.success_of
         self.seconds = 0.0
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
-        self._ranking_filters = [RankingFilter(ranking) for ranking in self._selection.rankings()]
+        self._ranking_filters = [RankingFilter(ranking) for ranking in rankings(self._selection)]
         # By slot, for episodes in play:
         self._progress: dict[int, EpisodeProgress] = {}
         self._captures: dict[int, VideoCapture] = {}

@@ -9,7 +9,7 @@ from rollcast.actors.scoring import ScoringConfig
 from rollcast.core.jobs import UNLIMITED, Jobs
 from rollcast.core.normaliser import Moments
 from rollcast.core.records import Array, Clip, Fault, Rows
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 
 # The arrays that a consumer wants, besides the rows that the recorder always gets.
 Output = Literal["nothing", "episodes", "fragments"]

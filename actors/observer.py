@@ -12,8 +12,8 @@ from rollcast.actors.image_sources import ImageSource, portable_source
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout, Spaces
 from rollcast.core.records import Array
-from rollcast.core.settings import Settings
 from rollcast.media.frames import in_a_row
+from rollcast.options.settings import Settings
 
 OBSERVATION = "observation"  # the key under which an observation goes if it is not a dict
 Images = dict[str, Array]

@@ -20,8 +20,8 @@ from rollcast.actors.watchdog import watchdog
 from rollcast.core.errors import RunError, explain
 from rollcast.core.fragments import FragmentPart
 from rollcast.core.jobs import Jobs
-from rollcast.core.settings import Settings
 from rollcast.core.transitions import Transitions
+from rollcast.options.settings import Settings
 from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import is_users_batched_code

@@ -14,9 +14,9 @@ from rollcast.core.errors import explain
 from rollcast.core.groups import FIRST_RULES
 from rollcast.core.paths import Selector, lookup, plain_values
 from rollcast.core.records import UNKNOWN, Array, Fault
-from rollcast.core.settings import Settings
 from rollcast.core.success import SUCCESS_KEYS, SuccessRule
 from rollcast.core.transitions import Transitions
+from rollcast.options.settings import Settings
 from rollcast.standalone.any_api import TOTAL_COST
 from rollcast.standalone.raw_score import RAW_RETURN
 from rollcast.usercode import Portable, names_function

@@ -13,7 +13,7 @@ from measure import REPEATS, ratios, run_script, spread, tree_of
 import rollcast
 from rollcast.core.groups import Group
 from rollcast.core.records import ROW, Rows, Traces
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.formats import FORMAT, group_to_json
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable
 
 from rollcast.core.jobs import UNLIMITED
-from rollcast.core.settings import OutputConfig
 from rollcast.learner.feed_item import FeedItem
+from rollcast.options.settings import OutputConfig
 from rollcast.runtime.tasks import Signal
 
 

@@ -11,10 +11,10 @@ from rollcast import usercode
 from rollcast.core.groups import RULES
 from rollcast.core.image_edits import split_edits
 from rollcast.core.secrets import Scrubber, without_secrets
-from rollcast.core.settings import ARGUMENTS, Settings
 from rollcast.core.storable import OPAQUE, as_json, as_typed_json
 from rollcast.envs.packages import common_versions
 from rollcast.envs.wrapping import Choice
+from rollcast.options.settings import ARGUMENTS, Settings
 from rollcast.recording.formats import FORMAT
 from rollcast.standalone.objects import attributes, variables_of
 from rollcast.usercode import Portable, names_function

@@ -4,8 +4,8 @@ import itertools
 from pathlib import Path
 
 from rollcast.core.records import Clip
-from rollcast.core.settings import Settings
 from rollcast.media.video import together
+from rollcast.options.settings import Settings
 from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_files import read_video, write_video
 from rollcast.recording.video_store import GRID, episode_videos, stored_videos

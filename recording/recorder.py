@@ -16,8 +16,8 @@ import numpy as np
 from rollcast.core.errors import RunError
 from rollcast.core.jobs import Span
 from rollcast.core.records import Array, ErrorRow, ReplayJob, Rows, Video, blank_table, join_tables
-from rollcast.core.settings import Settings
 from rollcast.core.storable import stored_settings
+from rollcast.options.settings import Settings
 from rollcast.recording import run_folder as files
 from rollcast.recording.counting import Counting, is_error, refusal_of
 from rollcast.recording.decision import decide
@@ -27,11 +27,12 @@ from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.results import Estimator
 from rollcast.recording.running_curves import Curves
-from rollcast.recording.summary import Summary, scores_of, summarise
+from rollcast.recording.summary import scores_of, summarise
 from rollcast.recording.tables import write_tables
 from rollcast.recording.tensorboard import write_learning_curves
 from rollcast.recording.video_files import is_whole, remove
 from rollcast.recording.video_store import VideoStore, episode_videos
+from rollcast.results import Summary
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -20,19 +20,10 @@ from rollcast.recording.run_folder import PLOTS
 from rollcast.recording.scores import Played, Score, read_scores, without_a_score
 from rollcast.recording.varied import varied_results
 from rollcast.recording.video_store import episode_videos
+from rollcast.results import Summary
 
 ERRORS_SHOWN = 10
 UNFINISHABLE = "{} was only partly played and is gone, so it has no score. To finish it, put it back and resume."
-
-
-class Summary(dict[str, Any]):
-    """The content of summary.json. Keys are attributes too: `summary.episodes`."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
 
 
 def summarise(folder: Path, ledger: Ledger, description: dict[str, Any]) -> Summary:

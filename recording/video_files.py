@@ -5,10 +5,10 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from rollcast.core.video_options import SUFFIXES
+from rollcast.options.settings import VIDEO_SUFFIXES
 from rollcast.recording.run_folder import partial_for, replacing
 
-FORMATS = {suffix: name for name, suffix in SUFFIXES.items()}
+FORMATS = {suffix: name for name, suffix in VIDEO_SUFFIXES.items()}
 
 PNG_ENDING, GIF_ENDING = b"IEND\xaeB`\x82", b"\0;"
 
@@ -16,7 +16,7 @@ PNG_ENDING, GIF_ENDING = b"IEND\xaeB`\x82", b"\0;"
 def write_video(path: Path, data: bytes) -> None:
     """It appears whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix != SUFFIXES["png"]:
+    if path.suffix != VIDEO_SUFFIXES["png"]:
         with replacing(path) as file:
             file.write(data)
         return
@@ -45,9 +45,9 @@ def is_whole(path: Path) -> bool:
         frames = list(path.glob("*.png"))
         has_last = (path / f"{len(frames) - 1:06}.png").exists()
         return has_last and all(frame.read_bytes().endswith(PNG_ENDING) for frame in frames)
-    if path.suffix == SUFFIXES["gif"] and not path.read_bytes().endswith(GIF_ENDING):
+    if path.suffix == VIDEO_SUFFIXES["gif"] and not path.read_bytes().endswith(GIF_ENDING):
         return False
-    if path.suffix == SUFFIXES["avi"]:  # its header gives its size, and a player needs the index at its end
+    if path.suffix == VIDEO_SUFFIXES["avi"]:  # its header gives its size, and a player needs the index at its end
         with path.open("rb") as file:
             if 8 + int.from_bytes(file.read(8)[4:], "little") > path.stat().st_size:
                 return False

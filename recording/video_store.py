@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollcast.core.groups import Group
-from rollcast.core.ranking import Ranking
+from rollcast.core.ranking import Ranking, rankings
 from rollcast.core.records import Array, Video
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_files import FORMATS, read_video, remove, write_video
 
@@ -95,7 +95,7 @@ class VideoStore:
         self._problems: dict[int, str] = {}
 
     def _new_rankings(self) -> list[Ranking]:
-        return replace(self._settings.videos, **self._only_kept).rankings()  # type: ignore[arg-type]
+        return rankings(replace(self._settings.videos, **self._only_kept))  # type: ignore[arg-type]
 
     @property
     def has_work(self) -> bool:

@@ -1,7 +1,7 @@
 """Rollouts for reinforcement learning: play on many actors, record every episode, keep the best videos."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rollcast.adapters.driver import Driver
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Chunk, Context, Decision
     from rollcast.policies.jax_policy import JaxPolicy
+    from rollcast.results import Branching, Comparison, Evaluation, Summary, Verification
     from rollcast.rollout.rollout import Individual, Rollout
     from rollcast.workflows.branch import branch
     from rollcast.workflows.compare.compare import compare
@@ -21,11 +22,14 @@ if TYPE_CHECKING:
     from rollcast.workflows.verify import verify
 
 __all__ = [
+    "Branching",
     "Chunk",
+    "Comparison",
     "Context",
     "Decision",
     "Driver",
     "Episode",
+    "Evaluation",
     "FlattenPaths",
     "Fragment",
     "Individual",
@@ -36,6 +40,8 @@ __all__ = [
     "Rollout",
     "RunError",
     "StackFrames",
+    "Summary",
+    "Verification",
     "branch",
     "compare",
     "make_vec",
@@ -46,6 +52,7 @@ __all__ = [
 
 # Imported on first use, so that `rollcast --help` answers at once.
 _HOMES = {
+    **dict.fromkeys(("Branching", "Comparison", "Evaluation", "Summary", "Verification"), "results"),
     "Chunk": "policies.interface",
     "Context": "policies.interface",
     "Decision": "policies.interface",
@@ -70,12 +77,14 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
-    value = getattr(importlib.import_module(f"rollcast.{_HOMES[name]}"), "open_run" if name == "open" else name)
-    globals()[name] = value
-    return value
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"rollcast.{_HOMES[name]}"), "open_run" if name == "open" else name)
+        globals()[name] = value
+        return value
 
 
 def __dir__() -> list[str]:

@@ -77,10 +77,9 @@ def test_examples_run(page, capsys):
     assert list(Path("runs").rglob("summary.json"))
 
 
-def test_the_reference_names_every_command_option_and_public_name():
+def test_the_reference_names_every_command_and_public_name():
     commands, python = ((ROOT / f"docs/reference/{name}.md").read_text() for name in ("commands", "python"))
-    flags = [flag for option in main.commands["run"].params for flag in option.opts if flag.startswith("--")]
-    assert [name for name in (*main.commands, *flags) if f"`{name}" not in commands] == []
+    assert [name for name in main.commands if f"`{name}" not in commands] == []
     assert [name for name in rollcast.__all__ if f"::: rollcast.{name}\n" not in python] == []
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.agents import agents_matching, matches
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 
 
 def check_agent_options(spec: GroupSpec, agents: Sequence[str], settings: Settings) -> None:

@@ -7,16 +7,13 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from rollcast.core.checks import flag
 from rollcast.core.groups import Group
 from rollcast.core.literals import literal
 from rollcast.core.secrets import Scrubber, without_secrets
-from rollcast.core.settings import ARGUMENTS, options_tagged
 from rollcast.core.storable import as_json, is_nameless, stored_settings, typed_settings
 from rollcast.core.vary_option import vary_texts
+from rollcast.options.settings import ARGUMENTS, OPTIONS, options_tagged
 from rollcast.recording.formats import POLICY_COLUMN
-
-REPEATED = {"env_args": "env_arg", "policy_args": "policy_arg", "render_args": "render_arg", "resources": "resource"}
 
 
 def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> str:
@@ -65,25 +62,24 @@ def _can_be_typed(args: Mapping[str, Any]) -> bool:
 
 
 def flags_for(name: str, value: Any) -> list[str]:
-    if name == "deterministic" and value is False:
-        return ["--stochastic"]
+    flag, _, opposite = (OPTIONS[name].flag if name in OPTIONS else f"--{name}").partition("/")
     if value is None or isinstance(value, bool):
-        return [flag(name)] if value else []
-    if name in REPEATED:
-        name, texts = REPEATED[name], [f"{key}={_text(part)}" for key, part in value.items()]
+        return [flag] if value else [opposite] if opposite and value is False else []
+    if name in (*ARGUMENTS, "resources"):
+        texts = [f"{key}={_text(part)}" for key, part in value.items()]
     elif name == "wrappers":
         calls = [(each, ", ".join(f"{key}={part!r}" for key, part in args.items())) for each, args in value]
-        name, texts = "wrapper", [f"{each}({args})" if args else each for each, args in calls]
+        texts = [f"{each}({args})" if args else each for each, args in calls]
     elif name == "vary":
         texts = vary_texts(value)
     elif name in ("observe", "policy_for"):
         texts = [f"{key}={part if isinstance(part, str) else json.dumps(part)}" for key, part in value.items()]
     elif name in ("pixel_range", "return_range"):
-        return [flag(name), *map(str, value)]
+        return [flag, *map(str, value)]
     elif name == "size":
         texts = ["x".join(map(str, value))]
     else:
         texts = [
             each if isinstance(each, str) else json.dumps(each) for each in (value if type(value) is list else [value])
         ]
-    return [word for text in texts for word in (flag(name), text)]
+    return [word for text in texts for word in (flag, text)]

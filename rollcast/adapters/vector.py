@@ -7,7 +7,7 @@ import numbers
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack, cast
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -19,13 +19,14 @@ from rollcast.adapters.hosted_slots import HostedSlots, Indices
 from rollcast.core.checks import one_of
 from rollcast.core.errors import InputError
 from rollcast.core.records import Array
-from rollcast.core.settings import MOST_SLOTS, options_tagged
 from rollcast.envs.attributes import call_method, set_attribute
 from rollcast.media.frames import tiled
 from rollcast.media.window import Window
+from rollcast.options.keywords import VectorOptions
+from rollcast.options.settings import MOST_SLOTS, lists_keywords, options_tagged
 from rollcast.private.gymnasium import add_info
 from rollcast.private.python import call_before_threads_end
-from rollcast.recording.summary import Summary
+from rollcast.results import Summary
 from rollcast.rollout.vector_client import VectorClient, VectorStep
 from rollcast.standalone.raw_score import RAW_RETURN
 
@@ -33,8 +34,14 @@ Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 MODES = {key: mode for mode in AutoresetMode for key in (mode, mode.value, mode.name.lower())}
 
 
+@lists_keywords(VectorOptions)
 def make_vec(
-    env: Any, num_envs: int | None = None, *, autoreset_mode: AutoresetMode | str = "next_step", **options: Any
+    env: object,
+    num_envs: int | None = None,
+    *,
+    autoreset_mode: AutoresetMode | str = "next_step",
+    render_mode: Literal["rgb_array"] | None = None,
+    **options: Unpack[VectorOptions],
 ) -> "HostedVectorEnv":
     """`num_envs` copies of an environment, or a list of them, as a vector environment that records its episodes.
 
@@ -51,9 +58,9 @@ def make_vec(
     for name in options.keys() & options_tagged("needs policy"):
         raise InputError(f"make_vec takes no {name}: your own code chooses the actions and the resets. Drop it.")
     one_of("capture", options.get("capture", "auto"), ("auto", "reuse", "live"))
-    if options.pop("render_mode", None) not in (None, "rgb_array"):
+    if render_mode not in (None, "rgb_array"):
         raise InputError('The render_mode of make_vec is always "rgb_array". For a window, call render(mode="window").')
-    return HostedVectorEnv(VectorClient(env, int(size), options), MODES[autoreset_mode], options.get("seed"))
+    return HostedVectorEnv(VectorClient(env, int(size), dict(options)), MODES[autoreset_mode], options.get("seed"))
 
 
 class HostedVectorEnv(VectorEnv[Any, Any, Any]):
@@ -82,9 +89,9 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         return self._client.session.folder
 
     @property
-    def summary(self) -> Summary | None:
+    def summary(self) -> Summary:
         """What `rollcast.run` returns. It is None until `close()`."""
-        return self._client.session.summary
+        return cast(Summary, self._client.session.summary)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None

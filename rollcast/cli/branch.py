@@ -7,11 +7,12 @@ import click
 
 from rollcast.cli.closing import estimate, table_lines
 from rollcast.cli.options import (
-    deterministic_option,
+    POOL_OPTIONS,
+    flags,
     given,
+    json_option,
     literal_option,
     moved_python_option,
-    pool_options,
     stand_in_option,
     stored_code_options,
 )
@@ -36,12 +37,12 @@ from rollcast.core.printable import printable
     "WHAT",
     "What counts as success: an info key, a return to reach, or file.py:function.  [default: the run's]",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@deterministic_option
+@json_option
+@flags("deterministic")
 @stored_code_options
 @stand_in_option
 @moved_python_option
-@pool_options
+@flags(*POOL_OPTIONS)
 def branch(run: str, episode: int, as_json: bool, **options: Any) -> None:
     """Find the step after which EPISODE of the run folder RUN could no longer succeed.
 

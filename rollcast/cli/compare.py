@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 from rollcast.cli.closing import MOST_GROUPS, policy_name, table_lines
-from rollcast.cli.options import check_threshold, stand_in_option, stored_code_options, team_option, threshold_option
+from rollcast.cli.options import (
+    check_threshold,
+    flags,
+    json_option,
+    stand_in_option,
+    stored_code_options,
+    threshold_option,
+)
 from rollcast.cli.output import output_to_stderr
 from rollcast.core.errors import InputError
 from rollcast.core.printable import printable
@@ -19,12 +26,12 @@ VIDEOS_HELP = "Make side-by-side videos of K lost successes, K gained ones, and 
 @click.argument("run_a")
 @click.argument("run_b", required=False)
 @click.option("--policy", multiple=True, metavar="NAME", help=POLICY_HELP)
-@click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
+@json_option
 @click.option("--videos", type=int, default=3, show_default=True, metavar="K", help=VIDEOS_HELP)
 @click.option(
     "--out", metavar="DIR", help="The folder for the page and the videos.  [default: a new folder under runs/]"
 )
-@team_option
+@flags("team")
 @stand_in_option
 @stored_code_options
 @threshold_option("--min-difference", "Exit with 3 if B's mean return minus A's is below this.")

@@ -3,13 +3,13 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import env_options, given
+from rollcast.cli.options import ENV_OPTIONS, flags, given
 from rollcast.cli.output import output_to_stderr
 
 
 @click.command()
 @click.argument("env", default="CartPole-v1")
-@env_options
+@flags(*ENV_OPTIONS)
 @click.option("--address", metavar="ADDRESS", help="Check every node of this Ray cluster.")
 def doctor(env: str, env_args: dict[str, Any], address: str | None, **options: Any) -> None:
     """Show versions and cores, and check that ENV (by default CartPole-v1) can render and encode here."""

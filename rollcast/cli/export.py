@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 from rollcast.cli.options import (
+    POOL_OPTIONS,
+    flags,
     given,
     literal_option,
     moved_python_option,
-    pool_options,
     stand_in_option,
     stored_code_options,
 )
@@ -31,7 +32,7 @@ from rollcast.cli.output import output_to_stderr
 @stand_in_option
 @moved_python_option
 @stored_code_options
-@pool_options
+@flags(*POOL_OPTIONS)
 def export(run: str, env: str | None, python: str | None, **options: Any) -> None:
     """Write the episodes of the run folder RUN in another tool's format, and print the path."""
     from rollcast.runtime.console import logging_to_stderr

@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from rollcast.cli.options import (
-    format_option,
-    frame_options,
+    flags,
     given,
     moved_python_option,
     stand_in_option,
@@ -15,6 +14,7 @@ from rollcast.cli.options import (
 )
 from rollcast.cli.output import output_to_stderr
 from rollcast.core.errors import InputError, explain
+from rollcast.options.settings import VideoOptions
 
 
 def _show_users_traceback(kind: object, error: BaseException, frames: TracebackType | None) -> None:
@@ -37,8 +37,7 @@ def _show_users_traceback(kind: object, error: BaseException, frames: TracebackT
     help="If the episode is an error, play it again with this policy, in place of the run's.",
 )
 @stored_code_options
-@frame_options
-@format_option
+@flags(*(each.name for each in VideoOptions.options))
 def replay(
     run: str, episode: int, out: str | None, env: str | None, python: str | None, policy: str | None, **options: Any
 ) -> None:

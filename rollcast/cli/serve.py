@@ -2,7 +2,13 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import env_options, given, host_option, model_options
+from rollcast.cli.options import (
+    ENV_OPTIONS,
+    MODEL_OPTIONS,
+    flags,
+    given,
+    host_option,
+)
 
 
 @click.command()
@@ -19,8 +25,7 @@ from rollcast.cli.options import env_options, given, host_option, model_options
 @click.option(
     "--env", metavar="ENV", help="The environment whose spaces the policy gets. Rollcast's clients send theirs."
 )
-@env_options
-@model_options
+@flags(*ENV_OPTIONS, *MODEL_OPTIONS)
 @click.option(
     "--batch",
     type=click.IntRange(1, 4096),
@@ -41,7 +46,7 @@ def serve(spec: str, host: str, port: int, env: str | None, batch: int, max_mess
     """Serve the policy SPEC over WebSocket, in the openpi protocol."""
     import asyncio
 
-    from rollcast.core.settings import Settings
+    from rollcast.options.settings import Settings
     from rollcast.runtime.console import logging_to_stderr
     from rollcast.workflows import serve
 

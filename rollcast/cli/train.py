@@ -6,14 +6,12 @@ import click
 
 from rollcast.cli.closing import estimate, headline_lines, page_line, short_path
 from rollcast.cli.options import (
-    allow_changes_option,
-    env_options,
+    ENV_OPTIONS,
+    POOL_OPTIONS,
+    flags,
     given,
-    max_steps_option,
+    json_option,
     pairs_option,
-    pool_options,
-    seed_option,
-    seeding_option,
 )
 from rollcast.cli.output import output_to_stderr
 from rollcast.core.secrets import Scrubber
@@ -22,23 +20,20 @@ from rollcast.core.secrets import Scrubber
 @click.command()
 @click.argument("env")
 @click.option("--steps", type=int, required=True, metavar="N", help="Train until N steps have been played.")
-@seed_option
+@flags("seed")
 @click.option(
     "--out", metavar="DIR", help="The run folder. It can later be given as --policy.  [default: a new one under runs/]"
 )
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint in --out.")
-@allow_changes_option
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@flags("allow_changes")
+@json_option
 @pairs_option("--set", "settings", "A setting of PPO, such as learning_rate=3e-4. Repeatable.")
 @click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")
 @click.option(
     "--device", default="cpu", show_default=True, metavar="DEVICE", help="The learner's device, such as cuda:1."
 )
 @click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
-@env_options
-@max_steps_option
-@seeding_option
-@pool_options
+@flags(*ENV_OPTIONS, "max_steps", "seeding", *POOL_OPTIONS)
 def train(
     env: str,
     steps: int,

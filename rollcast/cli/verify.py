@@ -4,7 +4,12 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import given, pool_options, stored_code_options
+from rollcast.cli.options import (
+    POOL_OPTIONS,
+    flags,
+    given,
+    stored_code_options,
+)
 from rollcast.cli.output import output_to_stderr
 from rollcast.core.printable import printable
 
@@ -18,7 +23,7 @@ LISTED = 5
 @click.option("--env", metavar="ENV", help="Replay in this environment, in place of the run's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with every episode that differs.")
 @stored_code_options
-@pool_options
+@flags(*POOL_OPTIONS)
 def verify(run: str, as_json: bool, **options: Any) -> None:
     """Replay the stored actions of the run folder RUN, to see whether the simulator has changed.
 

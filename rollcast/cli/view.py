@@ -2,7 +2,11 @@ from typing import Any
 
 import click
 
-from rollcast.cli.options import host_option, stand_in_option, stored_code_options
+from rollcast.cli.options import (
+    host_option,
+    stand_in_option,
+    stored_code_options,
+)
 
 
 @click.command()

@@ -3,15 +3,12 @@ from typing import Any
 import click
 
 from rollcast.cli.options import (
-    agent_options,
-    env_options,
-    frame_options,
+    ENV_OPTIONS,
+    MODEL_OPTIONS,
+    flags,
     given,
-    max_steps_option,
-    model_options,
-    request_options,
-    seed_option,
 )
+from rollcast.options.settings import VideoOptions
 
 
 @click.command()
@@ -21,13 +18,17 @@ from rollcast.cli.options import (
 )
 @click.option("--envs", type=int, default=4, show_default=True, metavar="N", help="Environments in the window.")
 @click.option("--episodes", type=int, metavar="N", help="Stop after episodes 0 to N-1.  [default: never]")
-@seed_option
-@max_steps_option
-@env_options
-@model_options
-@agent_options
-@request_options
-@frame_options
+@flags(
+    "seed",
+    "max_steps",
+    *ENV_OPTIONS,
+    *MODEL_OPTIONS,
+    "policy_for",
+    "team",
+    "observe",
+    "latency",
+    *(each.name for each in VideoOptions.options if each.name != "video_format"),
+)
 def watch(env: str, policy: str, envs: int, episodes: int | None, **options: Any) -> None:
     """Show a policy playing ENV, live in a window. Escape or Q closes it."""
     from rollcast.runtime.console import logging_to_stderr

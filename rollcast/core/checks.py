@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any
 
 from rollcast.core.errors import InputError
 
@@ -12,24 +11,31 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def whole_number(name: str, value: Any, low: int, high: int) -> int:
+def whole_number(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise InputError(f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}.")
     return int(value)
 
 
-def real_number(name: str, value: Any, low: float = -math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value) or value < low:
+def real_number(name: str, value: object, low: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value) or float(value) < low:
         bound = f" of at least {low:g}" if math.isfinite(low) else ""
         raise InputError(f"{flag(name)} must be a finite number{bound}, not {value!r}.")
     return float(value)
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+def truth_value(name: str, value: object) -> bool:
+    """Any text would count as true."""
+    if value not in (True, False, None):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def label(value: Any) -> Any:
+def label(value: object) -> object:
     """A function as its name in angle brackets; anything else as it is."""
     return f"<{getattr(value, '__qualname__', type(value).__name__)}>" if callable(value) else value

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from rollcast.core.errors import InputError
-from rollcast.core.video_options import LARGEST_SIDE, read_size
+from rollcast.options.readers import LARGEST_SIDE, read_size
 
 FLIP_AXES = {"": 0, "vertical": 0, "true": 0, "horizontal": 1}
 _SUFFIX = re.compile(r"((?:,\s*(?:size|flip|rotate)\s*(?:=[^,{}:/]*)?)+)$")

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from rollcast.core.records import Array
+from rollcast.options.settings import VideoSelection
 
 Kind = Literal["best", "worst", "failed"]
 
@@ -67,3 +68,8 @@ class RankingFilter:
                 self._passed.append((key, episode))
                 passed.add(episode)
         return passed
+
+
+def rankings(videos: VideoSelection) -> list[Ranking]:
+    kinds: tuple[Kind, ...] = ("best", "worst", "failed")
+    return [Ranking(kind, getattr(videos, kind), videos.rank_every) for kind in kinds if getattr(videos, kind)]

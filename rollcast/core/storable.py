@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 
 OPAQUE, TYPE = "<object ", "__type__"
 NUMBERS = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")

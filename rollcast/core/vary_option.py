@@ -16,7 +16,7 @@ MOST_KEYS, MOST_VALUES, MOST_CELLS = 16, 100, 100_000
 FORMS = "Write KEY=LOW:HIGH for a range, or KEY=A,B,C for a list"
 
 
-def read_vary(name: str, given: Any) -> dict[str, Any]:
+def read_vary(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:

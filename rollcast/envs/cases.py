@@ -43,14 +43,29 @@ class Case:
 class Tasks(list[dict[str, Any]]):
     """The cases that several ENV arguments stand for. A policy whose path names one of them plays only that."""
 
-    @classmethod
-    def of(cls, envs: Sequence[str]) -> "Tasks":
-        names = list(map(short_env_name, envs))
-        if len(set(envs)) < len(envs):
-            raise InputError("An ENV is given twice. Give each once.")
-        return cls(
-            {"name": name if names.count(name) == 1 else env, "env": env} for name, env in zip(names, envs, strict=True)
+
+def as_tasks(envs: Sequence[object], options: Mapping[str, Any]) -> tuple[object, Mapping[str, Any]]:
+    """The first of a list of environments, and the options with a case for each if there are several."""
+    if len(envs) == 1:
+        return envs[0], options
+    texts = [env for env in envs if isinstance(env, str)]
+    if not envs or len(texts) < len(envs):
+        raise InputError("Several environments are a list of ids, or of names such as file.py:Name. Or give cases.")
+    if files := [env for env in texts if os.path.exists(env) and not re.search(r"-v\d+$", env)]:
+        raise InputError(
+            f"{files[0]} is a path, not an environment. If the shell expanded a pattern for --policy, put it in quotes."
         )
+    if options.get("cases") is not None:
+        raise InputError(
+            "Give several ENV or --cases, not both. A cases file can name each case's environment in a column env."
+        )
+    if len(set(texts)) < len(texts):
+        raise InputError("An ENV is given twice. Give each once.")
+    names = list(map(short_env_name, texts))
+    tasks = (
+        {"name": name if names.count(name) == 1 else env, "env": env} for name, env in zip(names, texts, strict=True)
+    )
+    return envs[0], {**options, "cases": Tasks(tasks)}
 
 
 def short_env_name(env: str) -> str:

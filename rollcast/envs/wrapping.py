@@ -11,8 +11,8 @@ import gymnasium as gym
 from rollcast import usercode
 from rollcast.core.errors import InputError, explain, suggest
 from rollcast.core.groups import FIRST_RULES
-from rollcast.core.settings import EnvConfig
 from rollcast.envs.wrappers import FlattenPaths, StackFrames, atari
+from rollcast.options.settings import EnvConfig
 from rollcast.standalone.signatures import with_booleans_read
 from rollcast.standalone.variables import own_copy
 from rollcast.usercode import Portable

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 from rollcast.policies.source import PolicySource
 

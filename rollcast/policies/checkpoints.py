@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.core.errors import InputError, UntrustedError
-from rollcast.core.settings import Settings
 from rollcast.core.warnings import warn
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 from rollcast.policies.loaders import SUFFIXES
 from rollcast.policies.sb3.statistics import StatisticsError

@@ -10,7 +10,7 @@ from typing import Any
 from rollcast import usercode
 from rollcast.core.arrays import is_tensor
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.policies.builtin import RandomPolicy
 from rollcast.policies.function import FLAGS_REFUSED
 from rollcast.policies.jax_policy import JaxPolicy, weights_digest

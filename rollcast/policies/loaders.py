@@ -11,8 +11,8 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, suggest
-from rollcast.core.settings import Settings
 from rollcast.core.training import SavedTraining
+from rollcast.options.settings import Settings
 from rollcast.policies.ppo import read_checkpoint
 from rollcast.policies.source import PolicySource
 from rollcast.policies.torch_files import check_is_playable, torch_file_kind

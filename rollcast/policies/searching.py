@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rollcast import usercode
 from rollcast.core.errors import InputError, suggest
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.policies.checkpoints import is_checkpoint, natural_order
 from rollcast.policies.finding import agent_in
 from rollcast.policies.loaders import SUFFIXES

@@ -14,7 +14,7 @@ from rollcast.actors.audit import REPEATING_SECONDS
 from rollcast.actors.capture import replay_lacks_policy_draws
 from rollcast.core.groups import Group
 from rollcast.core.records import Array, ReplayJob, Rows
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.findings import Findings

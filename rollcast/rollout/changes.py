@@ -12,8 +12,8 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
-from rollcast.core.settings import Settings
 from rollcast.core.warnings import Warnings
+from rollcast.options.settings import Settings
 from rollcast.policies.remote import metadata
 from rollcast.recording.ledger import reading
 from rollcast.rollout.audit import why_no_audit

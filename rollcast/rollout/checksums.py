@@ -8,10 +8,10 @@ from rollcast import usercode
 from rollcast.checksums.definitions import Definitions
 from rollcast.checksums.files import module_files, path_checksum, stamp, with_imports
 from rollcast.core.groups import field_name
-from rollcast.core.settings import Settings
 from rollcast.core.storable import as_json, is_nameless
 from rollcast.envs.external.source import ExternalEnvSource
 from rollcast.envs.wrapping import find_wrapper, is_named_code
+from rollcast.options.settings import Settings
 from rollcast.policies.source import PolicySource
 from rollcast.rollout.spec import RunSpec
 
@@ -28,7 +28,7 @@ class Checksums:
         self._paths: dict[str, Path] = {}  # by name
         self._named_objects = self._objects()
         self._in_memory = self._read_definitions()
-        env_arguments = [settings.env.env_args, settings.env.vary, [args for _, args in spec.wrappers]]
+        env_arguments: list[object] = [settings.env.env_args, settings.env.vary, [args for _, args in spec.wrappers]]
         for case in spec.cases:
             fields = [value for name, value in case.fields.items() if field_name(name) != "policy"]
             env_arguments += [case.env_args, case.options, fields]

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
-from rollcast.core.settings import Settings
 from rollcast.core.variation import Variation
+from rollcast.options.settings import Settings
 from rollcast.recording.decision import NEEDS_RANGE
 from rollcast.rollout.spec import RunSpec
 

@@ -6,16 +6,16 @@ from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
-from rollcast.core.settings import ARGUMENTS, Settings
+from rollcast.options.settings import ARGUMENTS, NOT_FOR_EVALUATIONS, Settings, options_tagged
 from rollcast.policies.weights import Weights
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import add_evaluation
 from rollcast.recording.recorder import Recorder, writes
-from rollcast.recording.summary import Summary
+from rollcast.results import Evaluation
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import play_generation
 from rollcast.rollout.session import Session
@@ -33,7 +33,7 @@ UNSEEN = 2**32  # added to the run's seed
 
 def evaluation_options(settings: Settings, folder: Path, own: Mapping[str, Any]) -> dict[str, Any]:
     """The options of the evaluations' run. Its one actor asks for no CPU, since the training may hold them all."""
-    if unfit := own.keys() & {"out", "resume", "cases", "follow"}:
+    if unfit := own.keys() & {*NOT_FOR_EVALUATIONS, *options_tagged("run only"), *options_tagged("rollout only")}:
         raise InputError(f"evaluate() takes no {min(unfit)}: it plays the rollout's environment, into its folder.")
     keywords = settings.keywords()
     options = {name: keywords[name] for name in INHERITED} | vars(settings.frames)
@@ -51,19 +51,22 @@ async def _check_repeats(spec: GroupSpec) -> None:
         )
 
 
-class Evaluation:
+class PendingEvaluation:
     """One stage, which is under way or done. A wait that is cancelled does not end it."""
 
-    def __init__(self, future: Future[Summary]) -> None:
+    def __init__(self, future: Future[Evaluation]) -> None:
         self._future, self.is_read = future, False
 
-    def result(self) -> Summary:
+    def result(self) -> Evaluation:
         try:
             return self._future.result()
         finally:
             self.is_read = self._future.done()
 
-    def __await__(self) -> Generator[Any, None, Summary]:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"Under `async with`, await evaluate() before you read its {name}.")
+
+    def __await__(self) -> Generator[Any, None, Evaluation]:
         done = asyncio.wrap_future(self._future)
         done.add_done_callback(lambda _: done.cancelled() or done.exception())  # `result` raises it
         yield from asyncio.wait([done]).__await__()
@@ -82,16 +85,16 @@ class Evaluator:
         self._session = Session(preflight, _check_repeats)
         self._is_open, self._turn = False, asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._unread: list[Evaluation] = []
+        self._unread: list[PendingEvaluation] = []
 
-    def submit(self, weights: Weights, episodes: int, label: int | str) -> Evaluation:
+    def submit(self, weights: Weights, episodes: int, label: int | str) -> PendingEvaluation:
         """The weights' values are a reference to them, as the training's actors get it."""
         steps = self._training.stats.steps if isinstance(label, str) else label
-        evaluation = Evaluation(self._training.thread.submit(self._evaluate(weights, episodes, label, steps)))
+        evaluation = PendingEvaluation(self._training.thread.submit(self._evaluate(weights, episodes, label, steps)))
         self._unread = [*(each for each in self._unread if not each.is_read), evaluation]
         return evaluation
 
-    async def _evaluate(self, weights: Weights, episodes: int, label: int | str, steps: int) -> Summary:
+    async def _evaluate(self, weights: Weights, episodes: int, label: int | str, steps: int) -> Evaluation:
         task = asyncio.current_task()
         assert task
         self._tasks.add(task)
@@ -106,7 +109,7 @@ class Evaluator:
             stage |= await self._session.thread.wait(self._play(weights, episodes, str(label)))
             returns = stage.pop("returns")
             stage = await asyncio.to_thread(writes(add_evaluation), self._folder, stage)
-        return Summary(stage, returns=returns)
+        return Evaluation(stage, returns=returns)
 
     async def _play(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:
         """Runs on the evaluation's own loop. A label that comes again gets a stage of its own."""

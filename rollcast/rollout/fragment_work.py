@@ -14,9 +14,9 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.groups import Group
 from rollcast.core.jobs import UNLIMITED, Jobs
 from rollcast.core.layout import Layout, Spaces
-from rollcast.core.settings import MOST_SLOTS
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.learner.feed_item import FeedItem
+from rollcast.options.settings import MOST_SLOTS
 from rollcast.rollout.dispatch import Work
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.pool import GIVING_UP, ActorPool, Worker

@@ -7,7 +7,7 @@ import secrets
 from dataclasses import replace
 
 from rollcast.actors.inference import InferenceActor
-from rollcast.core.settings import PolicyConfig
+from rollcast.options.settings import PolicyConfig
 from rollcast.policies.remote.source import remote_source
 from rollcast.policies.source import PolicySource
 from rollcast.runtime.backend import Backend, Needs

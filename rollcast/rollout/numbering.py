@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rollcast.core.jobs import Jobs, Span
-from rollcast.core.settings import MOST_EPISODES
+from rollcast.options.settings import MOST_EPISODES
 
 PLAIN_GROUP = 0
 

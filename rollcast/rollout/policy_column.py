@@ -10,10 +10,10 @@ from typing import Any
 
 from rollcast.core.errors import InputError
 from rollcast.core.groups import field_name, filled_fields
-from rollcast.core.settings import Settings
 from rollcast.core.training import find_task, read_training
 from rollcast.core.warnings import warn
 from rollcast.envs.cases import Case, short_env_name
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 from rollcast.policies.searching import PLACEHOLDERS
 from rollcast.policies.source import PolicySource

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from rollcast.core.errors import InputError, UntrustedError, first_few
 from rollcast.core.groups import Group
-from rollcast.core.settings import Settings
 from rollcast.core.training import TaskMatch, Training, find_task, read_count, read_training
 from rollcast.core.warnings import warn
 from rollcast.envs.cases import Case, Tasks, short_env_name
+from rollcast.options.settings import Settings
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.loaders import SUFFIXES

@@ -11,7 +11,7 @@ from typing import TypeVar
 from rollcast.actors.actor import Actor
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
-from rollcast.core.settings import WorkerConfig
+from rollcast.options.settings import WorkerConfig
 from rollcast.runtime.backend import Backend, Needs, Ref
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
 from rollcast.runtime.tasks import Signal, task_group

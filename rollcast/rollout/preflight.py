@@ -12,8 +12,9 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.secrets import Scrubber, check_secrets_are_given
-from rollcast.core.settings import Settings, check_amount
 from rollcast.core.warnings import Warnings
+from rollcast.envs.cases import as_tasks
+from rollcast.options.settings import Settings, check_amount, check_each_has_effect, refuse_tagged
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
@@ -50,6 +51,8 @@ class Preflight:
         self, env: Any, policy: Any, options: Mapping[str, Any], caller_waits: bool = False, caller_acts: bool = False
     ) -> None:
         """`caller_waits` says that the caller runs none of its own code until the run is over."""
+        if isinstance(env, list | tuple) and not caller_acts:
+            env, options = as_tasks(env, options)
         settings = Settings.from_keywords(options)
         self.folder = None if settings.output.out is None else files.out_path(settings.output.out).absolute()
         self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
@@ -68,8 +71,13 @@ class Preflight:
             settings = Settings.from_keywords(inherited | dict(options))
         elif self.folder:
             files.check_unused(self.folder)
-        if settings.verdict.until_decided and not caller_waits:
-            raise InputError("until_decided is for rollcast.run. In a Rollout, your own loop decides when to stop.")
+        if caller_waits:
+            refuse_tagged("rollout only", options, "is for a Rollout, which feeds your own loop. Leave it out.")
+        else:
+            refuse_tagged(
+                "run only", options, "is for rollcast.run. In a Rollout, your own loop decides what is played."
+            )
+        check_each_has_effect(options, settings)
         self.settings, self.caller_waits = settings, caller_waits
         may_reseed = caller_waits or settings.actors.workers != 0
         self.warnings = Warnings(stored.get("warnings", ()) if stored else ())

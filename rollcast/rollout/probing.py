@@ -12,7 +12,7 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits
-from rollcast.core.settings import VideoSelection
+from rollcast.options.settings import VideoSelection
 from rollcast.policies.source import is_server_address
 from rollcast.recording.caveats import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
 from rollcast.rollout.pool import ActorPool, Worker

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from rollcast.core.records import Rows
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder, VideoRequest
 from rollcast.runtime.backend import Backend, Needs

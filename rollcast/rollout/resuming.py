@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.checks import flag
 from rollcast.core.errors import InputError
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.secrets import Scrubber, check_secrets_are_given, without_secrets
-from rollcast.core.settings import ARGUMENTS, Settings, options_tagged
 from rollcast.core.storable import as_json, from_typed_json, is_nameless, stored_settings
-from rollcast.core.video_options import VideoOptions
 from rollcast.core.warnings import warn
+from rollcast.options.settings import ARGUMENTS, OPTIONS, Settings, VideoOptions, options_tagged
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_store import episode_videos
@@ -76,18 +74,12 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         added = now["policy_args"].keys() - before["policy_args"].keys()
         for key in (key for key in added if now["policy_args"][key] in AS_IT_IS.get(key, ())):
             del now["policy_args"][key]
-    pairs |= {
-        flag(name.removesuffix("s") if name.endswith(("_args", "wrappers")) else name): (before[name], now[name])
-        for name in options_tagged("fixed")
-    }
+    pairs |= {OPTIONS[name].flag: (before[name], now[name]) for name in options_tagged("fixed")}
+    exact = [OPTIONS[name].flag for name in ARGUMENTS]  # the user's own texts are no names of servers or lambdas
     if differences := [
         f"{what} was {old!r}, and is now {value!r}"
         for what, (old, value) in pairs.items()
-        if (
-            old != value
-            if what.endswith("-arg")
-            else _comparable(old, has_checksums) != _comparable(value, has_checksums)
-        )
+        if (old != value if what in exact else _comparable(old, has_checksums) != _comparable(value, has_checksums))
     ]:
         raise InputError(
             f"This is not the run to resume: {'; '.join(differences)}. Change it back, or choose another --out."
@@ -119,7 +111,7 @@ def check_same_look(folder: Path, stored: Mapping[str, Any], new: Mapping[str, A
     if (changed := changed_look(stored, new)) and episode_videos(folder):
         name = changed[0]
         raise InputError(
-            f"The run's videos were made with {flag(name.removesuffix('s') if name in ARGUMENTS else name)} "
+            f"The run's videos were made with {OPTIONS[name].flag} "
             f"{before[name]!r}, and new ones would have {now[name]!r}. Keep that as it was; `rollcast replay` renders "
             f"any episode with other options. To render them all anew, first move {folder / VIDEOS} away."
         )

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import numbers
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack, cast
 
 from gymnasium import Space
 
@@ -18,13 +18,14 @@ from rollcast.core.fragments import Fragment
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import Normaliser, vector_paths
 from rollcast.core.records import Array, Episode
-from rollcast.core.settings import MOST_EPISODES, check_amount
 from rollcast.learner.feed import EpisodeFeed
+from rollcast.options.keywords import EvaluationOptions, RolloutOptions
+from rollcast.options.settings import MOST_EPISODES, check_amount, lists_keywords
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.sb3.in_memory import with_current_statistics
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, check_weights_by_pattern, snapshot
-from rollcast.recording.summary import Summary
+from rollcast.results import Evaluation, Summary
 from rollcast.rollout.evaluator import Evaluator
 from rollcast.rollout.fragment_work import check_fragments_fit
 from rollcast.rollout.learner_client import feed_learner
@@ -46,7 +47,7 @@ class Individual:
     env_args: Mapping[str, Any] = field(default_factory=dict)
 
 
-class _AwaitableVersion(int):
+class Version(int):
     """A version number that may be awaited, or not: so one method serves `async with` and plain `with`."""
 
     def __await__(self) -> Generator[None, None, int]:
@@ -71,7 +72,8 @@ class Rollout:
     `asyncio.wait_for(anext(episodes), 1)`, loses nothing, and the stream goes on.
     """
 
-    def __init__(self, env: Any, policy: Any = NO_POLICY, **options: Any) -> None:
+    @lists_keywords(RolloutOptions)
+    def __init__(self, env: object, policy: object = NO_POLICY, **options: Unpack[RolloutOptions]) -> None:
         self._session = Session(Preflight(env, policy, options))
         self._is_open = self._was_entered = False
         self._weights: Any = None
@@ -80,14 +82,14 @@ class Rollout:
         self._is_async = False
 
     @property
-    def folder(self) -> Path | None:
-        """The run folder. If Rollcast chooses its name, that is known once the block is entered."""
-        return self._session.folder
+    def folder(self) -> Path:
+        """The run folder. If Rollcast chooses its name, this is None until the block is entered."""
+        return cast(Path, self._session.folder)
 
     @property
-    def summary(self) -> Summary | None:
+    def summary(self) -> Summary:
         """What `rollcast.run` returns. It is None until the block is left."""
-        return self._session.summary
+        return cast(Summary, self._session.summary)
 
     def _check_first_entry(self) -> None:
         if self._was_entered:
@@ -181,15 +183,13 @@ class Rollout:
         stream = self._stream(play)
         return stream
 
-    def evaluate(self, episodes: int, *, label: int | str | None = None, **options: Any) -> Any:
+    def evaluate(
+        self, episodes: int, *, label: int | str | None = None, **options: Unpack[EvaluationOptions]
+    ) -> Evaluation:
         """Play the current weights on fixed, unseen episodes, beside any running stream, and give the results.
 
         `label` names the stage: the training steps so far, or a text. The first call's keywords are the options of
         the evaluations' own run. Under `async with`, the evaluation begins at once, and the results are awaited.
-
-        The result is a dict whose keys are attributes too: `label`, `steps`, `episodes`, `errors`, `mean`, `interval`,
-        `success_rate`, `success_interval`, `returns`, `generation` (its number among the stages) and `videos` (paths
-        from the run folder).
         """
         session = self._open_session
         whole_number("episodes", episodes, 1, MOST_EPISODES)
@@ -202,7 +202,7 @@ class Rollout:
         elif options and options != self._evaluator.options:
             raise InputError("All evaluations of a rollout have the options of the first. Leave them out here.")
         evaluation = self._evaluator.submit(session.weights.latest, episodes, label)
-        return evaluation if self._is_async else evaluation.result()
+        return cast(Evaluation, evaluation) if self._is_async else evaluation.result()
 
     def _snapshot(self, weights: Any) -> Any:
         """With `policy_for`, a policy that the weights leave out keeps the rollout's last."""
@@ -220,7 +220,7 @@ class Rollout:
         check_weights_by_pattern(weights, spec.weight_patterns())
         return (self._weights or {}) | snapshot(weights)
 
-    def set_weights(self, weights: Any) -> Awaitable[int]:
+    def set_weights(self, weights: Any) -> Version:
         """Send the workers a snapshot of the weights, and give its version. Awaiting the result is optional.
 
         `weights` is a PyTorch module or nested arrays. The policy's own `set_weights` gets them as NumPy arrays. The
@@ -229,7 +229,7 @@ class Rollout:
         store = self._open_session.weights
         self._weights = self._snapshot(weights)
         store.publish(self._session.pool.backend.put(self._weights), store.latest.version + 1)
-        return _AwaitableVersion(store.latest.version)
+        return Version(store.latest.version)
 
     def normalize(
         self,

@@ -5,8 +5,8 @@ from dataclasses import replace
 from rollcast.actors.capture import side_by_side
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.jobs import Span, first_episodes
-from rollcast.core.settings import MOST_EPISODES
 from rollcast.learner.feed import EpisodeFeed
+from rollcast.options.settings import MOST_EPISODES
 from rollcast.policies.source import PolicySource
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder

@@ -15,8 +15,8 @@ from rollcast.core.layout import Spaces
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
-from rollcast.recording.summary import Summary
 from rollcast.recording.trust import Trust
+from rollcast.results import Summary
 from rollcast.rollout import progress
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.findings import Findings

@@ -18,7 +18,6 @@ from rollcast.core.groups import FIRST_RULES, RULES, Group, field_name
 from rollcast.core.image_edits import split_edits
 from rollcast.core.secrets import without_secrets
 from rollcast.core.seeding import SEED_COUNT
-from rollcast.core.settings import ARGUMENTS, Settings
 from rollcast.core.storable import as_json
 from rollcast.core.variation import OPTIONS, Variation
 from rollcast.core.warnings import warn
@@ -26,6 +25,7 @@ from rollcast.envs.cases import Case, read_cases
 from rollcast.envs.external.source import find_env
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
+from rollcast.options.settings import ARGUMENTS, Settings
 from rollcast.policies.by_agent import find_agent_policies
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.ppo import TRAINING_POLICY
@@ -232,7 +232,7 @@ class RunSpec:
             env_args={**(policy.env_args if policy else {}), **config.env_args, **case.env_args},
             wrappers=(*self.wrappers, *(policy.wrappers if policy else ())),
             options=case.options,
-            varied=config.vary,
+            varied=dict(config.vary),
             max_steps=case.max_steps or config.max_steps,
             observe=self._observe,
             team=self._settings.scoring.team,

@@ -1,9 +1,9 @@
 """Warnings, at a run's end, of options that found nothing to work on."""
 
 from rollcast.core.paths import LONGEST_VECTOR, Selector
-from rollcast.core.settings import Settings
 from rollcast.core.warnings import warn
-from rollcast.recording.summary import Summary
+from rollcast.options.settings import Settings
+from rollcast.results import Summary
 from rollcast.rollout.stats import RunStats
 
 

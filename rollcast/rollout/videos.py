@@ -10,9 +10,9 @@ from rollcast.actors.actor import Actor
 from rollcast.actors.capture import plan_capture
 from rollcast.core.errors import RollcastError
 from rollcast.core.records import Clip, Video
-from rollcast.core.settings import Settings
 from rollcast.core.warnings import Warnings
 from rollcast.envs.headless import blank_frames_advice
+from rollcast.options.settings import Settings
 from rollcast.recording.montage import write_clip, write_grids
 from rollcast.recording.recorder import Recorder, VideoRequest, writes
 from rollcast.rollout.audit import Auditor

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rollcast.core.errors import InputError
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.runtime import ray_start
 from rollcast.runtime.backend import Backend
 from rollcast.runtime.local import LocalBackend

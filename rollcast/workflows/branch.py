@@ -17,15 +17,15 @@ from rollcast.core.branch_points import first_points, largest_drop, last_saved_s
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors
 from rollcast.core.records import ReplayJob
-from rollcast.core.settings import Settings
 from rollcast.core.statistics import mean_interval, rate_interval
 from rollcast.core.storable import is_nameless, stored_settings
 from rollcast.media.video import together
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 from rollcast.recording import run_folder as files
 from rollcast.recording.formats import CALLER
 from rollcast.recording.ledger import reading
-from rollcast.recording.summary import Summary
+from rollcast.results import Branching
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
@@ -69,7 +69,7 @@ def branch(
     workers: int | None = None,
     address: str | None = None,
     send_env: Sequence[str] = (),
-) -> Summary:
+) -> Branching:
     """Replay an episode to each of several steps, let a policy carry on from there, and report how often it succeeds.
 
     The policy is the run's with new randomness, unless `policy` names another. Keywords mirror `rollcast branch`.
@@ -92,7 +92,7 @@ def branch(
         with stored_actors([spec], settings, named) as actors:
             _check_replays(actors, job, checks_success=success is None)
             by_step = _play(actors, job, points, tries, reseed_env)
-        result = Summary(
+        result = Branching(
             episode=job.episode,
             length=len(job.trace.rewards),
             policy=spec.policy.name,
@@ -218,7 +218,7 @@ def _estimates(by_step: Mapping[int, list[Try]]) -> dict[str, Any]:
     }
 
 
-def _notes(result: Summary, by_step: Mapping[int, list[Try]], job: ReplayJob, success: Any) -> Iterator[str]:
+def _notes(result: Branching, by_step: Mapping[int, list[Try]], job: ReplayJob, success: Any) -> Iterator[str]:
     if job.success and success is None:
         yield f"Episode {result['episode']} itself succeeded."
     if result["identical"]:
@@ -230,7 +230,7 @@ def _notes(result: Summary, by_step: Mapping[int, list[Try]], job: ReplayJob, su
         yield f"{len(errors):,} tries were errors, and count as failures. The first: {first}"
 
 
-def _store(run: Run, result: Summary, spec: GroupSpec, by_step: Mapping[int, list[Try]]) -> None:
+def _store(run: Run, result: Branching, spec: GroupSpec, by_step: Mapping[int, list[Try]]) -> None:
     """A later call for the same episode and policy replaces the result."""
     policy = files.safe_name(result["policy"].rpartition("/")[2] or result["policy"])
     folder = f"{files.BRANCHES}/episode-{result['episode']}-{policy}{'-reseeded' if result['reseed_env'] else ''}"
@@ -246,7 +246,7 @@ def _store(run: Run, result: Summary, spec: GroupSpec, by_step: Mapping[int, lis
         result["video"] = None
 
 
-def _video(run: Run, result: Summary, spec: GroupSpec, recovery: ReplayJob | None) -> bytes:
+def _video(run: Run, result: Branching, spec: GroupSpec, recovery: ReplayJob | None) -> bytes:
     """The episode, beside a recovery if there is one."""
     own = run.video_bytes(result["episode"])
     if not recovery:

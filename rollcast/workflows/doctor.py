@@ -12,11 +12,11 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.actors.probes.prober import probe_here
 from rollcast.core.errors import RollcastError
 from rollcast.core.groups import Group
-from rollcast.core.settings import EnvConfig, Settings
 from rollcast.envs.external.source import ExternalEnvSource, find_env
 from rollcast.envs.packages import common_versions
 from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import read_wrappers
+from rollcast.options.settings import EnvConfig, Settings
 from rollcast.policies.finding import find_policy
 from rollcast.runtime.backend import Needs
 from rollcast.runtime.choice import open_backend

@@ -16,18 +16,16 @@ from rollcast.actors.capture import replay_lacks_policy_draws
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.probes.prober import NO_SEEDS
 from rollcast.actors.replay import Replayer
-from rollcast.core.checks import flag
-from rollcast.core.config import mapping
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
 from rollcast.core.secrets import secrets_in, with_secrets
-from rollcast.core.settings import EnvConfig
 from rollcast.core.storable import is_nameless, typed_settings
-from rollcast.core.video_options import VideoOptions
 from rollcast.envs.external.source import find_env
 from rollcast.envs.headless import blank_frames_advice
+from rollcast.options.readers import mapping
+from rollcast.options.settings import OPTIONS, EnvConfig, VideoOptions
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.trust import Trust, code_in_group, code_in_video_options
@@ -95,7 +93,7 @@ class ReplayableRun:
         for name in (name for name, value in stored.items() if is_nameless(value)):
             raise InputError(
                 f"The run's {name} was made from Python objects, which the folder cannot name. "
-                f"Give it again: replay(episode, {name}=...), or {flag(name.removesuffix('s'))}."
+                f"Give it again: replay(episode, {name}=...), or {OPTIONS[name].flag}."
             )
         self.trust.check(self.folder, code_in_video_options(stored))
         stored = with_secrets(stored, self.env_args, "--env-arg")

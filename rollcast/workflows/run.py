@@ -2,12 +2,14 @@
 
 import logging
 import time
-from typing import Any
+from typing import Unpack
 
+from rollcast.options.keywords import RunOptions
+from rollcast.options.settings import lists_keywords
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.recorder import Recorder
-from rollcast.recording.summary import Summary
+from rollcast.results import Summary
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import add_policies, play_episodes
 from rollcast.rollout.session import Session
@@ -19,14 +21,20 @@ from rollcast.standalone.global_generators import preserved
 log = logging.getLogger("rollcast")
 
 
+@lists_keywords(RunOptions)
 def run(
-    env: Any, policy: Any = NO_POLICY, *, episodes: int | None = None, steps: int | None = None, **options: Any
+    env: object,
+    policy: object = NO_POLICY,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    **options: Unpack[RunOptions],
 ) -> Summary:
     """Play episodes, record them in a run folder, render the chosen videos, and return the summary.
 
     Args:
         env: A Gymnasium id, a name such as `"file.py:Name"`, a class, a function that builds an environment, or an
-            environment, which is then copied.
+            environment, which is then copied. A list of ids or names is several tasks.
         policy: A function, an object, a class, a model file or a `ws://` address, or a list of several. By default
             the actions are random.
         episodes: How many to play of each case, by default 100.
@@ -42,7 +50,7 @@ def run(
         RunError: If the run cannot go on. What was recorded is kept.
     """
     with preserved(process_generators().values()):
-        session = Session(Preflight(env, policy, {"progress": True} | options, caller_waits=True))
+        session = Session(Preflight(env, policy, {"progress": True, **options}, caller_waits=True))
         run_session(session, episodes, steps)
     assert session.summary is not None
     return session.summary

@@ -10,9 +10,9 @@ from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.groups import Group
 from rollcast.core.layout import Spaces
-from rollcast.core.settings import Settings
 from rollcast.envs.external.source import find_env
 from rollcast.envs.wrapping import read_wrappers
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 from rollcast.policies.remote import metadata
 from rollcast.policies.remote.protocol import KEY_VARIABLE

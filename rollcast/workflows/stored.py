@@ -7,29 +7,42 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.replay import Replayer
-from rollcast.core.config import check_keywords
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.records import Episode, ReplayJob
-from rollcast.core.video_options import VideoOptions
 from rollcast.media.video import converted
+from rollcast.options.declaration import check_keywords
+from rollcast.options.keywords import OpeningOptions, PoolOptions, ReplayOptions
+from rollcast.options.settings import VideoOptions
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import reading
-from rollcast.recording.summary import Summary, summarise
+from rollcast.recording.summary import summarise
 from rollcast.recording.video_files import FORMATS, read_video, write_video
 from rollcast.recording.video_store import episode_videos
+from rollcast.results import Summary
 from rollcast.runtime.console import logging_to_stderr
 from rollcast.workflows.export.tables import COLUMNS, flat
 from rollcast.workflows.replayable import ReplayableRun, render
 
 log = logging.getLogger("rollcast")
+
+
+class ExportOptions(OpeningOptions, PoolOptions, total=False):
+    """The flags of `rollcast export`."""
+
+    best: int | str | None
+    successes: bool
+    group: str | None
+    name: str | None
+    picture: Any
+    skip_diverged: bool
 
 
 def open_run(
@@ -88,10 +101,11 @@ class Run(ReplayableRun):
         table["seed"] = pandas.array([row["seed"] for row in rows], "Int64")  # floats would round them
         return table.set_index("episode")
 
-    def export(self, to: str, out: str | os.PathLike[str] | None = None, **options: Any) -> Path:
+    def export(self, to: str, out: str | os.PathLike[str] | None = None, **options: Unpack[ExportOptions]) -> Path:
         """Write the episodes in another tool's format, and give the path. Keywords mirror `rollcast export`."""
         from rollcast.workflows.export.export import export
 
+        check_keywords(options, ExportOptions.__annotations__)
         return export(self, to, out, **self._others(options))
 
     def _repr_html_(self) -> str:
@@ -122,14 +136,14 @@ class Run(ReplayableRun):
             return _as_episode(row, replayer.observe(spec, replay_job))
 
     @bad_paths_as_input_errors()
-    def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **video_options: Any) -> Path:
+    def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **options: Unpack[ReplayOptions]) -> Path:
         """Write an episode's video, by default to videos/episode-N.mp4 in the run folder, and give its path.
 
         The suffix of `out` chooses the format, and no file is overwritten there. Keywords, such as `caption=True`,
         replace the run's own.
         """
         self.row(episode)
-        video_options, is_named = self._others(video_options), out is not None
+        video_options, is_named = self._others(options), out is not None
         if out is None:
             suffix = VideoOptions(video_format=video_options.get("video_format", self._settings["video_format"])).suffix
             out = self.folder / files.VIDEOS / f"episode-{episode}{suffix}"
@@ -147,7 +161,7 @@ class Run(ReplayableRun):
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --out.") from None
         return path
 
-    def debug(self, episode: int, policy: Any = None, **options: Any) -> None:
+    def debug(self, episode: int, policy: object = None, **options: Unpack[OpeningOptions]) -> None:
         """Play an error's episode again in this thread, and raise what the environment or the policy raises.
 
         `policy` stands in for one that the folder cannot name. The keywords are those of `rollcast.open`.

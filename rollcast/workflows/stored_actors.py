@@ -8,7 +8,7 @@ from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.core.records import ReplayJob
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.runtime.choice import open_backend
 from rollcast.runtime.supervisor import ActorDiedError

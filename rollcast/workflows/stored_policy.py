@@ -11,8 +11,8 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.secrets import PLACEHOLDER, with_secrets
-from rollcast.core.settings import Settings
 from rollcast.core.storable import is_nameless, typed_settings
+from rollcast.options.settings import Settings
 from rollcast.policies.by_agent import find_agent_policies
 from rollcast.policies.finding import find_policy
 from rollcast.policies.source import PolicySource, is_server_address

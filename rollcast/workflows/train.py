@@ -19,11 +19,12 @@ from rollcast.core.errors import InputError, RunError
 from rollcast.core.layout import Layout
 from rollcast.core.normaliser import vector_paths
 from rollcast.learner.hyperparameters import Hyperparameters
+from rollcast.options.keywords import EvaluationOptions
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.torch_policy import torch_device
 from rollcast.policies.weights import snapshot
 from rollcast.recording.run_folder import replacing
-from rollcast.recording.summary import Summary
+from rollcast.results import Evaluation
 from rollcast.rollout.evaluator import evaluation_options
 from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.rollout import Rollout
@@ -70,9 +71,13 @@ class Training:
             "envs_per_worker": width,
             "workers": workers if options.get("address") else min(workers, available_cores()),
         }
-        keywords = defaults | options | {"best": 0, "max_lag": self.settings.max_lag}
+        keywords: dict[str, Any] = defaults | options | {"best": 0, "max_lag": self.settings.max_lag}
         self.rollout = Rollout(env, TRAINING_POLICY, **keywords)
-        self._evaluation = {"policy_args": {"deterministic": True}, "best": self._best, "envs_per_worker": None}
+        self._evaluation: EvaluationOptions = {
+            "policy_args": {"deterministic": True},
+            "best": self._best,
+            "envs_per_worker": None,
+        }
         if self.settings.evaluations and self.rollout.folder:  # checked now, before the training's folder is written
             inherited = Preflight(env, TRAINING_POLICY, keywords).settings  # with those of a stored run
             Preflight(env, TRAINING_POLICY, evaluation_options(inherited, self.rollout.folder, self._evaluation))
@@ -163,7 +168,7 @@ class Training:
         self.rollout.set_weights(self._good["network"])
         self._good["statistics"] = self.rollout.statistics
 
-    async def _list_evaluation(self, evaluation: Awaitable[Summary]) -> None:
+    async def _list_evaluation(self, evaluation: Awaitable[Evaluation]) -> None:
         """The training goes on meanwhile."""
         stage = await evaluation
         del self._under_way[stage.steps]

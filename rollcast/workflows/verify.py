@@ -13,12 +13,12 @@ from rollcast.actors.actor import Actor
 from rollcast.actors.playback import Difference
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError, bad_paths_as_input_errors
-from rollcast.core.settings import MOST_EPISODES, Settings
 from rollcast.core.storable import stored_settings
 from rollcast.envs.external.env import VERSION_SUFFIX
+from rollcast.options.settings import MOST_EPISODES, Settings
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger, reading
-from rollcast.recording.summary import Summary
+from rollcast.results import Verification
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
@@ -44,7 +44,7 @@ def verify(
     trust_code: bool = False,
     env_args: Mapping[str, Any] | None = None,
     policy_args: Mapping[str, Any] | None = None,
-) -> Summary:
+) -> Verification:
     """Replay a run's stored actions, with no policy, and report the episodes that differ.
 
     `episodes` limits the check to the first so many, taken from all cases and policies in turn. `python` is another
@@ -62,7 +62,7 @@ def verify(
         with stored_actors(specs, settings) as actors:
             versions = _versions(actors, list({spec.env_key: spec.group.number for spec in specs}.values()))
             differing = list(_differences(actors, run, ledger, chosen))
-    result = Summary(
+    result = Verification(
         checked=len(chosen),
         differing=list(map(asdict, differing)),
         causes=dict(Counter(each.cause for each in differing).most_common()),

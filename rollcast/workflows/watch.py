@@ -20,10 +20,10 @@ from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.jobs import Jobs
 from rollcast.core.records import Array, Clip
-from rollcast.core.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.envs.external.process import interpreters_kept
 from rollcast.media.frames import tiled
 from rollcast.media.window import NO_DISPLAY, Window
+from rollcast.options.settings import MOST_EPISODES, Settings, check_amount
 from rollcast.rollout.spec import RunSpec
 from rollcast.standalone.rendering import has_display
 

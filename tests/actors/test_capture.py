@@ -2,7 +2,7 @@ import pytest
 
 from rollcast.actors.capture import plan_capture
 from rollcast.core.groups import EnvTraits, Group
-from rollcast.core.settings import VideoSelection
+from rollcast.options.settings import VideoSelection
 
 SHARED_STREAM = {"policy_shares_stream": True, "steps_draw_globally": True}
 

@@ -9,7 +9,7 @@ from rollcast.actors.episodes import EpisodeSplitter
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.sampler import Sampler
 from rollcast.core.records import blank_table
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 
 
 def test_episodes_that_span_several_flushes_equal_a_plain_loops():

@@ -9,8 +9,8 @@ from helpers import TOYS, cli_json, collect, rows, run, video_frames
 from toys import Counter
 
 import rollcast
-from rollcast.core.settings import EnvConfig
 from rollcast.envs.wrapping import read_wrappers
+from rollcast.options.settings import EnvConfig
 
 
 class Arm(Counter):

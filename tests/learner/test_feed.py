@@ -1,8 +1,8 @@
 import asyncio
 
-from rollcast.core.settings import OutputConfig
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.learner.feed_item import FeedItem
+from rollcast.options.settings import OutputConfig
 
 
 def item(*episodes):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import stable_baselines3 as sb3
 
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.policies.checkpoints import CheckpointFolder
 
 

@@ -13,7 +13,7 @@ from rollcast.actors.messages import Budget
 from rollcast.core.groups import Group
 from rollcast.core.jobs import Span
 from rollcast.core.records import ErrorRow
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.formats import group_to_json
 from rollcast.recording.recorder import Recorder
 

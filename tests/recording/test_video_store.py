@@ -4,7 +4,7 @@ import numpy as np
 
 from rollcast.core.groups import Group
 from rollcast.core.records import ROW, Video
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.video_store import VideoStore
 
 

@@ -12,8 +12,8 @@ from rollcast.actors.policy_building import build_policy
 from rollcast.actors.sampler import Sampler
 from rollcast.core.groups import EnvTraits, Group
 from rollcast.core.jobs import Jobs
-from rollcast.core.settings import Settings
 from rollcast.envs.source import EnvSource
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 
 

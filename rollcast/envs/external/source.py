@@ -11,12 +11,12 @@ import gymnasium as gym
 from rollcast import usercode
 from rollcast.core.errors import InputError
 from rollcast.core.groups import FIRST_RULES, Group
-from rollcast.core.settings import EnvConfig
 from rollcast.envs.external.env import ExternalEnv
 from rollcast.envs.external.process import ExternalError, InterpreterProcess
 from rollcast.envs.raw_score import with_raw_score
 from rollcast.envs.source import ENGINES, EnvSource
 from rollcast.envs.wrapping import find_wrapper, is_named_code, wrap
+from rollcast.options.settings import EnvConfig
 from rollcast.standalone.building import Recipe
 
 

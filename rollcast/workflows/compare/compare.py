@@ -13,9 +13,9 @@ import numpy as np
 
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError
-from rollcast.core.settings import read_team
+from rollcast.options.readers import texts
 from rollcast.recording.report.charts import bins
-from rollcast.recording.summary import Summary
+from rollcast.results import Comparison
 from rollcast.workflows.compare.differences import (
     check_same_envs,
     check_same_teams,
@@ -44,7 +44,7 @@ def compare(
     trust_code: bool = False,
     env_args: Mapping[str, Any] | None = None,
     policy_args: Mapping[str, Any] | None = None,
-) -> Summary:
+) -> Comparison:
     """B minus A, over the episodes that share a seed. `out` gets a page, and changed episodes side by side.
 
     Where a run has several policies, `policy` names one for both sides, or A's and then B's. Without `b`, both sides
@@ -56,7 +56,7 @@ def compare(
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise InputError(f"policy takes the name of one of a run's policies, or a list of two; not {policy!r}.")
     opened = functools.partial(open_run, env=env, trust_code=trust_code, env_args=env_args, policy_args=policy_args)
-    sides = read_sides(list(map(opened, [a] if b is None else [a, b])), names, read_team("team", team))
+    sides = read_sides(list(map(opened, [a] if b is None else [a, b])), names, texts("team", team))
     check_same_envs(*sides)
     check_same_teams(*sides)
     samples, differences = Samples.of(*sides), describe_differences(*sides)
@@ -65,7 +65,7 @@ def compare(
     shared = len(samples.keys[0]) if samples.is_paired else 0
     pairs = len((samples if by_success else samples.finished).keys[0]) if shared else 0
     table = case_table(samples, by_success, has_verdict=not different_success_rules(*sides))
-    result = Summary(
+    result = Comparison(
         a=str(a),
         b=str(a if b is None else b),
         env=sides[0].run.description["env"],

@@ -10,14 +10,14 @@ from rollcast.core.errors import InputError, RollcastError, first_few
 from rollcast.media.video import together
 from rollcast.recording import run_folder as files
 from rollcast.recording.report.pages import write_page
-from rollcast.recording.summary import Summary
+from rollcast.results import Comparison
 from rollcast.workflows.compare.sides import Side
 
 log = logging.getLogger("rollcast")
 VIDEO_PREFIXES = {"lost": "lost-", "gained": "gained-", "worst": ""}  # by list of pairs
 
 
-def write_comparison(result: Summary, sides: tuple[Side, Side], videos: int, out: Any) -> None:
+def write_comparison(result: Comparison, sides: tuple[Side, Side], videos: int, out: Any) -> None:
     try:
         folder = files.new_folder("compare") if out is None else files.out_path(out)
         if folder.exists() and any(folder.iterdir()):

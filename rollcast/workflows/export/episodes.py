@@ -11,7 +11,8 @@ from rollcast.actors.image_sources import ImageSource, portable_source
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError
 from rollcast.core.image_edits import split_edits
-from rollcast.core.settings import IMAGE_NAME, Settings
+from rollcast.options.readers import IMAGE_NAME
+from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
 from rollcast.workflows.export.replays import replays
 from rollcast.workflows.replayable import ReplayableRun

@@ -13,7 +13,7 @@ import numpy as np
 
 from rollcast.core.checks import one_of, whole_number
 from rollcast.core.errors import InputError, bad_paths_as_input_errors, suggest
-from rollcast.core.settings import MOST_EPISODES, Settings
+from rollcast.options.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.run_folder import export_scratch, out_path
 from rollcast.workflows.export import datasets, lerobot, tables

@@ -8,7 +8,7 @@ from rollcast.actors.actor import Actor
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import RunError
 from rollcast.core.image_edits import split_edits
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.workflows.replayable import ReplayableRun

@@ -22,9 +22,9 @@ from rollcast.actors.batches.external_envs import ExternalEnvBatch
 from rollcast.actors.batches.jax_envs import JaxEnvBatch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
-from rollcast.core.settings import EnvConfig
 from rollcast.envs.external.process import interpreters_kept
 from rollcast.envs.external.source import find_env
+from rollcast.options.settings import EnvConfig
 
 WIDTH = 3
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from rollcast.core.settings import Settings
+from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
 from rollcast.policies.remote.metadata import changed_keys, of_policy
 
