@@ -65,12 +65,12 @@ bench: .venv/.dev .venv-metaworld/.ready
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.demo: pyproject.toml | $(BIN)/pip
+.venv/.demo: pyproject.toml rollcast/entry_points.txt | $(BIN)/pip
 	@echo "Installing Rollcast into .venv, with Ray, Gymnasium and Box2D. This takes a minute or two, the first time only."
 	@$(BIN)/pip install --editable ".[box2d]" | $(PIP_PROGRESS)
 	@touch $@
 
-.venv/.dev: pyproject.toml tests/references.txt | $(BIN)/pip
+.venv/.dev: pyproject.toml rollcast/entry_points.txt tests/references.txt | $(BIN)/pip
 	@echo "Installing Rollcast into .venv, with PyTorch, JAX, the simulators and the test tools. This takes several minutes."
 	@$(BIN)/pip install --editable ".[dev]" | $(PIP_PROGRESS)
 	$(BIN)/pip install --quiet --no-deps --requirement tests/references.txt

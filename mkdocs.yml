@@ -56,6 +56,7 @@ nav:
       - reference/tried.md
       - reference/commands.md
       - reference/options.md
+      - reference/plugins.md
       - reference/python.md
       - reference/page.md
       - reference/run-folder.md

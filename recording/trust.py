@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rollcast import plugins
 from rollcast.core.errors import UntrustedError
 from rollcast.core.groups import Group
-from rollcast.envs.source import ENGINES
 from rollcast.envs.wrapping import BUILT_IN
 from rollcast.recording.formats import group_to_json
 
@@ -99,7 +99,11 @@ def code_in_group(group: Group, with_env: bool) -> Iterator[str]:
 def _is_registered_id(env: str) -> bool:
     """Also `package:Id`, where that is an installed package of environments."""
     where, _, name = env.rpartition(":")
-    return not where or where in ENGINES or bool(re.search(r"-v\d+$", name) and _is_package_of_envs(where))
+    return (
+        not where
+        or where in plugins.built_in("envs")
+        or bool(re.search(r"-v\d+$", name) and _is_package_of_envs(where))
+    )
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
     from rollcast.adapters.driver import Driver
     from rollcast.adapters.vector import make_vec
     from rollcast.core.errors import InputError, RollcastError, RunError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rollcast.rollout.rollout import Individual, Rollout
     from rollcast.workflows.branch import branch
     from rollcast.workflows.compare.compare import compare
+    from rollcast.workflows.export.interface import Export, ExportFormat
     from rollcast.workflows.run import run
     from rollcast.workflows.stored import open_run as open  # noqa: A004
     from rollcast.workflows.verify import verify
@@ -28,8 +30,12 @@ __all__ = [
     "Context",
     "Decision",
     "Driver",
+    "EnvBatch",
     "Episode",
+    "EpisodeEnd",
     "Evaluation",
+    "Export",
+    "ExportFormat",
     "FlattenPaths",
     "Fragment",
     "Individual",
@@ -53,6 +59,8 @@ __all__ = [
 # Imported on first use, so that `rollcast --help` answers at once.
 _HOMES = {
     **dict.fromkeys(("Branching", "Comparison", "Evaluation", "Summary", "Verification"), "results"),
+    **dict.fromkeys(("EnvBatch", "EpisodeEnd"), "actors.batches.interface"),
+    **dict.fromkeys(("Export", "ExportFormat"), "workflows.export.interface"),
     "Chunk": "policies.interface",
     "Context": "policies.interface",
     "Decision": "policies.interface",

@@ -10,10 +10,8 @@ import gymnasium as gym
 from rollcast import usercode
 from rollcast.actors.batches.interface import EpisodeEnd
 from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.records import Array
 from rollcast.envs.external.env import ExternalEnv, send_steps
-from rollcast.envs.external.source import ExternalEnvSource
 from rollcast.envs.raw_score import SCORE_WRAPPERS
 from rollcast.envs.wrappers import StackFrames
 from rollcast.standalone.objects import layers
@@ -33,10 +31,6 @@ class ExternalEnvBatch(SingleEnvBatch):
     """The batch for --python. One message steps all slots, unless a local wrapper changes or repeats actions."""
 
     _steps_together: bool | None = None  # known once a copy has been built
-
-    @classmethod
-    def accepts(cls, spec: GroupSpec) -> bool:
-        return isinstance(spec.env, ExternalEnvSource)
 
     def _external(self, slot: int) -> ExternalEnv:
         env: ExternalEnv = self.env(slot).unwrapped

@@ -41,10 +41,10 @@ def possible_ends(width: int) -> list[list[list[EpisodeEnd]]]:
 class EnvBatch(ABC):
     """A fixed number of slots, each of which plays one episode at a time. A batch knows no policy.
 
-    A subclass calls `set_spaces` in its constructor, and builds its environments from `spec.env.load()` and
+    A subclass calls `set_spaces` in its constructor, and builds its environments with the arguments of
     `env_args_for`. After each reset or step of a slot it stores the observation, with
     `observation_layout.put(observations, slot, value)`, and assigns `infos[slot]`. After an episode's last step those
-    are the final ones. tests/actors/batches/test_contract.py checks a kind of batch against these rules.
+    are the final ones. `rollcast.testing.check_env_batch` checks a subclass against these rules.
     """
 
     seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
@@ -97,14 +97,6 @@ class EnvBatch(ABC):
         self.reward_sums[slot] = self.reward_sums.get(slot, 0.0) + parts
         return float(parts.sum())
 
-    @classmethod
-    @abstractmethod
-    def accepts(cls, spec: GroupSpec) -> bool:
-        """Whether this kind of batch plays the spec's environment.
-
-        `spec.env.load()` gives the class or the factory that the user named, not yet called.
-        """
-
     @abstractmethod
     def reset(self, slot: int, seed: int, index: int) -> None:
         """Begins the group's episode `index` in a slot, with `options_for(index)`, and leaves the other slots alone.
@@ -122,15 +114,14 @@ class EnvBatch(ABC):
         episode.
         """
 
-    @abstractmethod
+    # The rest is optional.
+
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         """An image of the slot's state. `final` says that its episode has just ended; `args` are the user's."""
+        return None
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Frees the environments. A later `reset` must still work."""
-
-    # The rest is optional.
 
     def ready_slots(self, freed: Collection[int]) -> Collection[int]:
         """The slots that can begin an episode now. `freed` are those that have become idle since the last call."""

@@ -59,10 +59,6 @@ class JaxEnvBatch(EnvBatch):
         self.infos = self.policy_infos = _LatestInfos(self.group.width)
         self._actions = self.action_layout.blank(self._size)
 
-    @classmethod
-    def accepts(cls, spec: GroupSpec) -> bool:
-        return spec.group.traits.is_jax_env
-
     @functools.cached_property
     def slots(self) -> Any:
         """The states of all slots."""
@@ -129,9 +125,6 @@ class JaxEnvBatch(EnvBatch):
 
     def frame_rate(self, slot: int) -> float | None:
         return self.functions.env.frame_rate
-
-    def close(self) -> None:
-        """Compiled functions hold nothing that needs closing."""
 
 
 def _row(slot: int, values: Any) -> Any:

@@ -1,23 +1,32 @@
 """The kinds of `EnvBatch`, and the choice among them."""
 
+import functools
+from collections.abc import Callable
+
 from rollcast.actors.batches.external_envs import ExternalEnvBatch
-from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.batches.jax_envs import JaxEnvBatch
 from rollcast.actors.batches.single_envs import SingleEnvBatch
 from rollcast.actors.batches.vector_env import VectorEnvBatch
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError, RollcastError, explain
+from rollcast.envs.external.source import ExternalEnvSource
 from rollcast.envs.jax_detection import JaxEnvFoundError
-
-# The first that accepts an environment plays it. The last accepts any, so add a new kind before it.
-BATCH_KINDS: list[type[EnvBatch]] = [ExternalEnvBatch, JaxEnvBatch, VectorEnvBatch, SingleEnvBatch]
 
 
 def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:
-    kind = next(kind for kind in BATCH_KINDS if kind.accepts(spec))
-    if spec.group.wrappers and not issubclass(kind, GymnasiumBatch):
-        raise InputError(f"Wrappers are for Gymnasium environments, and {spec.env.name} is not one. Drop --wrapper.")
+    traits, maker = spec.group.traits, spec.env.load()
+    kind: Callable[[GroupSpec, bool], EnvBatch] = SingleEnvBatch
+    if isinstance(spec.env, ExternalEnvSource):
+        kind = ExternalEnvBatch
+    elif traits.is_vector_env:
+        kind = VectorEnvBatch
+    elif traits.is_jax_env or _is_batch_class(maker):
+        if spec.group.wrappers:
+            raise InputError(
+                f"Wrappers are for Gymnasium environments, and {spec.env.name} is not one. Drop --wrapper."
+            )
+        kind = JaxEnvBatch if traits.is_jax_env else maker
     try:
         return kind(spec, render)
     except JaxEnvFoundError:
@@ -27,3 +36,9 @@ def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:
     except Exception as error:
         raise InputError(f"{spec.env.name} could not be built:\n{explain(error)}") from None
     return open_batch(spec.with_traits(is_jax_env=True), render)
+
+
+def _is_batch_class(maker: object) -> bool:
+    """A plug-in's own kind of batch, alone or with some keywords."""
+    kind = maker.func if isinstance(maker, functools.partial) else maker
+    return isinstance(kind, type) and issubclass(kind, EnvBatch)

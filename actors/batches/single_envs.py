@@ -61,10 +61,6 @@ class SingleEnvBatch(GymnasiumBatch):
         self._casts_may_lose = self.observation_layout.has_whole_numbers and not self._has_first_rules
         self._resets: dict[int, tuple[CallCounter, int]] = {}  # by slot: with their count when its episode began
 
-    @classmethod
-    def accepts(cls, spec: GroupSpec) -> bool:
-        return True
-
     def build(self, slot: int) -> None:
         if not (self.built_by_index or self.group.traits.fresh):  # `reset` builds those
             self.env(slot)

@@ -82,10 +82,6 @@ class VectorEnvBatch(GymnasiumBatch):
         self._frames: Any = None
         self._frames_are_stale = True
 
-    @classmethod
-    def accepts(cls, spec: GroupSpec) -> bool:
-        return spec.group.traits.is_vector_env
-
     def env(self, slot: int, index: int = 0) -> Any:
         return super().env(0)
 

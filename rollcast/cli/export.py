@@ -16,7 +16,7 @@ from rollcast.cli.output import output_to_stderr
 
 @click.command()
 @click.argument("run")
-@click.option("--to", required=True, metavar="lerobot|minari|parquet|csv|npz|npy", help="The format.")
+@click.option("--to", required=True, metavar="lerobot|minari|parquet|csv|npz|npy", help="The format, or a plug-in's.")
 @click.option("--out", metavar="PATH", help="The file or folder.  [default: under RUN/exports/]")
 @literal_option("--best", "K|P%", "Only the best K episodes, or the best P percent.")
 @click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")

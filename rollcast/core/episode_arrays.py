@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from rollcast.core.actions import ActionLayout
 from rollcast.core.layout import Layout
-from rollcast.core.records import Array
+from rollcast.core.records import Array, Episode
 from rollcast.core.spaces import build_space
 from rollcast.standalone.spaces import describe_space
 
@@ -36,6 +37,20 @@ class EpisodeArrays(NamedTuple):
             for path, column in zip(layout.leaves, layout.columns(batch), strict=True):
                 arrays[f"{kind}{path}".rstrip("/")] = column.astype(str) if column.dtype == object else column
         return arrays
+
+    def as_episode(self, row: Mapping[str, Any]) -> Episode:
+        """With its row of the ledger."""
+        one_version = row["first_version"] == row["last_version"]
+        return Episode(
+            number=row["episode"],
+            observations=self.observation_layout.tree(self.observations),
+            actions=self.action_layout.tree(self.actions),
+            rewards=self.rewards,
+            extras={},
+            versions=np.full(row["length"], row["first_version"] if one_version else -1),
+            return_=row["return"],
+            **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
+        )
 
     def to_npz(self) -> bytes:
         spaces = [describe_space(layout.space) for layout in (self.observation_layout, self.action_layout)]

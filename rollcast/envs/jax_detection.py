@@ -44,30 +44,29 @@ def makes_jax_env(maker: Any) -> bool:
     return is_jax_env(maker) or is_id_factory(maker)
 
 
-def factory_for(library: str, name: str) -> Callable[..., Any]:
+def _factory(library: str, module: str, make: Callable[..., object], name: str) -> Callable[..., object]:
     """The library is imported only by the actors: JAX takes most of a GPU's memory in the process that starts it."""
-    module, make = LIBRARIES[library]
     if importlib.util.find_spec(module) is None:
         raise usercode.missing_package(module, f"{library}:{name}")
     return functools.partial(make, name)
 
 
 def is_id_factory(maker: Any) -> bool:
-    """Whether it is from `factory_for`. It then takes --max-steps first, which may raise the id's own limit."""
+    """Whether it is from `_factory`. It then takes --max-steps first, which may raise the id's own limit."""
     return getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
 
 
 def _make_gymnax(name: str, max_steps: int, /, **args: Any) -> Any:
     """Arguments that name a field of its parameters set that. The rest are for its constructor."""
-    gymnax = usercode.require("gymnax", f"gymnax:{name}")
-    if name not in gymnax.registered_envs:
-        raise InputError(f"gymnax has no environment {name!r}.{suggest(name, gymnax.registered_envs)}")
-    env, params = gymnax.make(name)
+    library = usercode.require("gymnax", f"gymnax:{name}")
+    if name not in library.registered_envs:
+        raise InputError(f"gymnax has no environment {name!r}.{suggest(name, library.registered_envs)}")
+    env, params = library.make(name)
     fields = [field.name for field in dataclasses.fields(params)]
     for key in (key for key in args if key not in fields and not accepts(type(env), key)):
         known = [*fields, *parameters(type(env))]
         raise InputError(f"gymnax:{name} takes no argument {key!r}.{suggest(key, known)} Check --env-arg.")
-    env, params = gymnax.make(name, **{key: value for key, value in args.items() if key not in fields})
+    env, params = library.make(name, **{key: value for key, value in args.items() if key not in fields})
     limit = {"max_steps_in_episode": min(max(max_steps, params.max_steps_in_episode), 2**31 - 1)}
     return env, params.replace(**limit | {key: value for key, value in args.items() if key in fields})
 
@@ -97,9 +96,6 @@ def _make_playground(name: str, max_steps: int, /, **args: Any) -> Any:
     return registry.load(name, config_overrides={"impl": "jax", **args})
 
 
-# By the prefix of their ids: the module, and what builds an environment.
-LIBRARIES = {
-    "gymnax": ("gymnax", _make_gymnax),
-    "brax": ("brax", _make_brax),
-    "playground": ("mujoco_playground", _make_playground),
-}
+gymnax = functools.partial(_factory, "gymnax", "gymnax", _make_gymnax)
+brax = functools.partial(_factory, "brax", "brax", _make_brax)
+playground = functools.partial(_factory, "playground", "mujoco_playground", _make_playground)

@@ -6,21 +6,21 @@ import dataclasses
 import functools
 import inspect
 import secrets
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rollcast import usercode
-from rollcast.core.errors import InputError, brief, explain, suggest
+from rollcast import plugins, usercode
+from rollcast.core.errors import InputError, explain
 from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.envs import jax_detection
 from rollcast.envs.diagnosis import check_is_single_env, not_registered
 from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
+from rollcast.envs.engines import find_spec, not_installed, takes_group, with_entry_point
 from rollcast.envs.headless import prepare_rendering
 from rollcast.envs.joint_env import JointEnv, as_parallel_env, has_several_agents, pettingzoo_factory
 from rollcast.envs.old_api import adapt, needs_adapter
@@ -39,14 +39,11 @@ from rollcast.standalone.signatures import (
     parameters,
     requires,
     with_booleans_read,
-    with_booleans_read_by_default,
     with_switches_guarded,
 )
 from rollcast.standalone.variables import build_from_own_variables, own_copy
 from rollcast.usercode import Portable
 
-# Ids that exist only once a package has been imported.
-PLUGINS = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
 MAIN_THREAD = (
     "With workers=0, environments are built outside the main thread while your own code or event loop runs there. "
     "Use workers=1."
@@ -85,7 +82,7 @@ class EnvSource:
         if isinstance(env, list | tuple):
             return cls.find_each(env)
         if isinstance(env, EnvSpec):
-            return cls(env.id, Portable(_with_entry_point(env)))
+            return cls(env.id, Portable(with_entry_point(env)))
         if not isinstance(env, str):
             return cls(
                 usercode.name_of(env),
@@ -94,8 +91,8 @@ class EnvSource:
         if env.endswith(".py"):
             raise InputError(f"Say what to take from {env}: write {env}:name, with a factory or an Env class.")
         where, _, name = env.rpartition(":")
-        if where in ENGINES:
-            return cls(env, Portable(ENGINES[where](name)))
+        if where and not where.endswith(".py") and plugins.exists("envs", where):
+            return dataclasses.replace(cls.find(plugins.call("envs", where, env, name)), name=env)
         if where:
             module = usercode.load_module(where)
             env = usercode.absolute(env)
@@ -106,7 +103,7 @@ class EnvSource:
                 return cls(env, env)
             if not any(name in (each, each.rpartition("-v")[0]) for each in gym.registry):
                 raise not_registered(module, where, name)
-        return cls(env, Portable(_with_entry_point(_find_spec(name))))
+        return cls(env, Portable(with_entry_point(find_spec(name))))
 
     def load(self) -> Any:
         """What the user named: a class, a factory, an instance or Gymnasium's EnvSpec."""
@@ -146,7 +143,7 @@ class EnvSource:
         except UsageError as error:
             raise InputError(str(error)) from None
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
-            raise _not_installed(error, self.name) from None
+            raise not_installed(error, self.name) from None
         except TypeError as error:
             if "keyword argument" in str(error) or "required" in str(error):
                 raise InputError(f"{self.name} could not be built: {error}. Check --env-arg.") from None
@@ -184,7 +181,7 @@ class EnvSource:
             if "num_envs" in parameters(maker):
                 batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
-            if getattr(maker, "func", None) in (_make_envpool, _make_vector):
+            if takes_group(maker):
                 args["group"] = group
             env = build_from_own_variables(maker, lambda: call_maker(maker, args))
         if jax_detection.is_jax_env(env):
@@ -245,85 +242,3 @@ def _as_gymnasium_env(env: Any, name: str, old_api: bool = False) -> Any:
 def _make_foreign(creator: Any, name: str, **args: Any) -> Any:
     """The entry point for an id whose class is no gymnasium.Env, which `gymnasium.make` would refuse."""
     return _as_gymnasium_env(creator(**args), name)
-
-
-def _find_spec(name: str) -> EnvSpec:
-    for prefix, module in PLUGINS.items():
-        if name.startswith(prefix) or (module == "ale_py" and "NoFrameskip" in name):
-            usercode.require(module, name)
-    if name in gym.registry:
-        return gym.registry[name]
-    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
-    if versions:
-        return max(versions, key=lambda spec: spec.version or 0)
-    raise InputError(
-        f"There is no environment {name!r}.{suggest(name, gym.registry)} "
-        "For one that a package registers, write package:Id; for your own, file.py:name."
-    )
-
-
-def _with_entry_point(spec: EnvSpec) -> EnvSpec:
-    """The spec with its class loaded, so that it works where the id was never registered."""
-    if not isinstance(spec.entry_point, str):
-        return spec
-    try:
-        creator: Any = load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
-    except (ImportError, gym.error.DependencyNotInstalled) as error:
-        raise _not_installed(error, spec.id) from None
-
-
-def _not_installed(error: Exception, name: str) -> InputError:
-    cause = error.__cause__ or error
-    if isinstance(cause, ModuleNotFoundError) and cause.name:
-        return usercode.missing_package(cause.name, name)
-    return InputError(f"{name} cannot be loaded: {brief(error)}")
-
-
-def _envpool_factory(name: str) -> Callable[..., Any]:
-    known = usercode.require("envpool", f"envpool:{name}").list_all_envs()
-    if name not in known:
-        raise InputError(f"EnvPool has no environment {name!r}.{suggest(name, known)}")
-    return functools.partial(_make_envpool, name)
-
-
-def _make_envpool(name: str, num_envs: int, seed: int, group: Group, **args: Any) -> Any:
-    envpool = usercode.require("envpool", name)
-    if group.rules != FIRST_RULES:
-        defaults = envpool.make_spec(name).config._asdict()
-        if group.max_steps and group.max_steps > defaults["max_episode_steps"]:
-            args = {"max_episode_steps": min(group.max_steps, 2**31 - 1)} | args
-        args = with_booleans_read_by_default(defaults, args)
-        if args.get("episodic_life"):  # episodes are whole games
-            args["episodic_life"] = False
-    # One thread, since each actor has one core. EnvPool adds the slot's number to a signed 32-bit seed.
-    args = {"num_threads": 1, "num_envs": num_envs, "seed": seed % 2**30} | args
-    with warnings.catch_warnings(action="ignore"):
-        env = envpool.make_gymnasium(name, **args)
-        env.single_observation_space, env.single_action_space  # noqa: B018 - made on first use, with a warning
-    return env
-
-
-def _vector_factory(name: str) -> Callable[..., Any]:
-    return functools.partial(_make_vector, _with_entry_point(_find_spec(name)))
-
-
-def _make_vector(spec: EnvSpec, num_envs: int, group: Group, **args: Any) -> Any:
-    creator = spec.vector_entry_point or spec.entry_point
-    creator = load_env_creator(creator) if isinstance(creator, str) else creator
-    options = parameters(creator) if spec.vector_entry_point else {}
-    if group.rules != FIRST_RULES:
-        args = with_booleans_read(creator, args)
-        if group.max_steps and group.max_steps > (spec.max_episode_steps or group.max_steps):
-            spec = dataclasses.replace(spec, max_episode_steps=group.max_steps)
-    if args.get("episodic_life"):
-        raise InputError("With episodic_life, every life would be recorded as a whole game. Drop that argument.")
-    # ALE's engine clips rewards where no wrapper can see the score, so a wrapper clips them in its place.
-    if "reward_clipping" in options and (spec.kwargs | args).get("reward_clipping", options["reward_clipping"].default):
-        args["reward_clipping"] = False
-        return gym.wrappers.vector.ClipReward(gym.make_vec(spec, num_envs, **args), -1, 1)
-    return gym.make_vec(spec, num_envs, **args)
-
-
-ENGINES: dict[str, Callable[[str], Any]] = {"envpool": _envpool_factory, "gymnasium.vector": _vector_factory}
-ENGINES |= {library: functools.partial(jax_detection.factory_for, library) for library in jax_detection.LIBRARIES}

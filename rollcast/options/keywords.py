@@ -59,6 +59,8 @@ class _Seed(TypedDict, total=False):
     """Store the observations, so that an export needs no replay."""
     plot_interval: float
     """The time between updates of the plots and the page. Default: 30."""
+    track: Sequence[str]
+    """Send each episode's row, and the summary, to this plug-in."""
     sinks: Sequence[Any]
     """Functions, or objects with add(row), that get each episode's row."""
     progress: bool

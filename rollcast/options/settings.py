@@ -286,6 +286,8 @@ class OutputConfig(Config):
     keep_observations: bool = option(
         False, "", "Store the observations, so that an export needs no replay.", None, "inherited")
     plot_interval: float = option(30, "SECONDS", "The time between updates of the plots and the page.", at_least(0.1))
+    track: Sequence[str] = option(
+        (), "NAME", "Send each episode's row, and the summary, to this plug-in.", read.texts, "inherited", "incidental")
     sinks: Sequence[Any] = option(
         (), "SINK", "Functions, or objects with add(row), that get each episode's row.",
         read.sinks, "incidental", "python only", plain=_emptied)

@@ -11,7 +11,7 @@ from rollcast.core.errors import InputError, UntrustedError
 from rollcast.core.warnings import warn
 from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
-from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.loaders import searched_suffixes
 from rollcast.policies.sb3.statistics import StatisticsError
 from rollcast.policies.source import PolicySource
 from rollcast.policies.torch_files import torch_file_kind
@@ -68,9 +68,8 @@ class CheckpointFolder:
 
 
 def is_checkpoint(path: Path, settings: Settings) -> bool:
-    # Other .pt files, such as an optimiser's state, often lie beside the checkpoints.
     is_script = settings.policy.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
-    return (path.suffix in SUFFIXES or is_script) and not path.name.startswith(".")
+    return (path.suffix in searched_suffixes() or is_script) and not path.name.startswith(".")
 
 
 def natural_order(path: Path) -> list[Any]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollcast import usercode
+from rollcast import plugins, usercode
 from rollcast.core.arrays import is_tensor
 from rollcast.core.errors import InputError
 from rollcast.options.settings import Settings
@@ -15,7 +15,7 @@ from rollcast.policies.builtin import RandomPolicy
 from rollcast.policies.function import FLAGS_REFUSED
 from rollcast.policies.jax_policy import JaxPolicy, weights_digest
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
-from rollcast.policies.loaders import SUFFIXES, load_file, model_options
+from rollcast.policies.loaders import ModelFile, load_torch, model_options, read_bytes
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
 from rollcast.policies.remote.source import remote_source
 from rollcast.policies.sb3.in_memory import HeldModel, agent_of, held_model
@@ -44,6 +44,8 @@ def agent_in(folder: Path) -> Path | None:
 def find_policy(policy: Any, settings: Settings) -> PolicySource:
     if isinstance(policy, PolicySource):
         return policy
+    if isinstance(policy, ModelFile):
+        return policy.source(settings)
     args = Portable(dict(settings.policy.policy_args))
     if isinstance(policy, os.PathLike):
         policy = os.fspath(policy)
@@ -73,9 +75,25 @@ def find_policy(policy: Any, settings: Settings) -> PolicySource:
     path = (path.is_dir() and agent_in(path)) or path
     if not path.exists() and path.with_name(f"{path.name}.zip").is_file():  # as Stable-Baselines3 names its files
         path = path.with_name(f"{path.name}.zip")
-    if path.suffix not in (*SUFFIXES, ".pt", ".pth") and not (path.is_file() and torch_file_kind(path)):
-        raise InputError(f"{policy!r} is not a policy that Rollcast can load. Give {FORMS}.")
-    return load_file(path, settings)
+    if plugins.exists("policies", path.suffix[1:]):
+        return _from_file(path, settings)
+    if path.is_file() and torch_file_kind(path):
+        return find_policy(load_torch(path), settings)
+    others = "".join(
+        f" Plug-ins add .{name}." for name in plugins.names("policies") if name not in plugins.built_in("policies")
+    )
+    raise InputError(f"{policy!r} is not a policy that Rollcast can load. Give {FORMS}.{others}")
+
+
+def _from_file(path: Path, settings: Settings) -> PolicySource:
+    """Whatever a plug-in makes of the file, the run knows the policy by that file."""
+    if not os.access(path, os.R_OK):
+        read_bytes(path)  # which says why not
+    loaded = plugins.call("policies", path.suffix[1:], path, path)
+    source = find_policy(loaded, settings)
+    return (
+        source if isinstance(loaded, ModelFile) else replace(source, name=str(path), checksum=usercode.checksum(path))
+    )
 
 
 def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySource:

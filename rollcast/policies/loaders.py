@@ -1,15 +1,17 @@
 """Model files as policies. Their bytes are read once, here, so every actor plays the same snapshot."""
 
+import functools
 import hashlib
 import importlib.util
 import logging
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollcast import usercode
+from rollcast import plugins, usercode
 from rollcast.core.errors import InputError, suggest
 from rollcast.core.training import SavedTraining
 from rollcast.options.settings import Settings
@@ -19,7 +21,6 @@ from rollcast.policies.torch_files import check_is_playable, torch_file_kind
 from rollcast.usercode import Portable
 
 log = logging.getLogger("rollcast")
-SUFFIXES = (".zip", ".onnx", ".pt2", ".safetensors")
 
 
 def model_options(settings: Settings, *own: str) -> dict[str, Any]:
@@ -40,24 +41,46 @@ def _need(module: str, path: Path) -> None:
         raise usercode.missing_package(module, path.name)
 
 
-def load_file(path: Path, settings: Settings) -> PolicySource:
+@dataclass(frozen=True)
+class ModelFile:
+    """What a built-in format's `load(path)` gives. It is read once the run's options, such as the device, are known."""
+
+    reader: Callable[[Path, bytes, Settings], PolicySource]
+    path: Path
+
+    def source(self, settings: Settings) -> PolicySource:
+        return self.reader(self.path, read_bytes(self.path), settings)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         hint = suggest(path.name, (other.name for other in path.parent.glob(f"*{path.suffix}")))
         raise InputError(f"The policy {path} cannot be read: {error.strerror}.{hint}") from None
-    if path.suffix == ".zip":
-        return _sb3(path, content, settings)
-    if path.suffix == ".safetensors":
-        steps, options = read_checkpoint(content, path)[0]["steps"], model_options(settings)
-        training = SavedTraining(steps=steps, settings={"algorithm": "rollcast train"})
-        return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training=training)
+
+
+def searched_suffixes() -> list[str]:
+    """Those that mark a policy in a folder. Other .pt files, such as an optimiser's state, often lie beside one."""
+    return [f".{name}" for name in plugins.names("policies") if name not in ("pt", "pth")]
+
+
+def _checkpoint(path: Path, content: bytes, settings: Settings) -> PolicySource:
+    steps, options = read_checkpoint(content, path)[0]["steps"], model_options(settings)
+    training = SavedTraining(steps=steps, settings={"algorithm": "rollcast train"})
+    return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training=training)
+
+
+def _onnx(path: Path, content: bytes, settings: Settings) -> PolicySource:
     options = model_options(settings, "rescale")
-    if path.suffix == ".onnx":
-        _need("onnxruntime", path)
-        data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]
-        files = [(path.name, content), *data]
-        return _source(path, [part for _, part in files], "networks:OnnxPolicy", {"files": files}, options)
+    _need("onnxruntime", path)
+    data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]
+    files = [(path.name, content), *data]
+    return _source(path, [part for _, part in files], "networks:OnnxPolicy", {"files": files}, options)
+
+
+def _torch(path: Path, content: bytes, settings: Settings) -> PolicySource:
+    options = model_options(settings, "rescale")
     _need("torch", path)
     kind = "export" if path.suffix == ".pt2" and zipfile.is_zipfile(path) else torch_file_kind(path)
     if kind is None:
@@ -102,3 +125,7 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
         env_args=agent.env_args,
         training=agent.training,
     )
+
+
+load_sb3, load_onnx = functools.partial(ModelFile, _sb3), functools.partial(ModelFile, _onnx)
+load_torch, load_checkpoint = functools.partial(ModelFile, _torch), functools.partial(ModelFile, _checkpoint)

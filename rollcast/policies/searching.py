@@ -13,7 +13,7 @@ from rollcast.core.errors import InputError, suggest
 from rollcast.options.settings import Settings
 from rollcast.policies.checkpoints import is_checkpoint, natural_order
 from rollcast.policies.finding import agent_in
-from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.loaders import searched_suffixes
 from rollcast.policies.source import is_server_address
 
 MOST_POLICIES = 10_000
@@ -57,7 +57,7 @@ def search(policy: Any, settings: Settings) -> list[Found]:
     if len(found) > MOST_POLICIES:
         raise InputError(f"{policy} holds more than {MOST_POLICIES:,} policies. Choose some with a narrower pattern.")
     if not found:
-        raise InputError(f"No {', '.join(SUFFIXES)} file was found for {policy}. Check the path with `ls`.")
+        raise InputError(f"No {', '.join(searched_suffixes())} file was found for {policy}. Check the path with `ls`.")
     return sorted(found.values(), key=lambda each: natural_order(Path(each.name)))
 
 

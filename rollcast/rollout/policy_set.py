@@ -16,7 +16,7 @@ from rollcast.envs.cases import Case, Tasks, short_env_name
 from rollcast.options.settings import Settings
 from rollcast.policies.checkpoints import CheckpointFolder
 from rollcast.policies.finding import agent_in, find_policy
-from rollcast.policies.loaders import SUFFIXES
+from rollcast.policies.loaders import searched_suffixes
 from rollcast.policies.sb3.statistics import StatisticsError
 from rollcast.policies.searching import Found, absolute_path, is_pattern, search
 from rollcast.policies.source import PolicySource, is_server_address
@@ -73,7 +73,9 @@ class PolicySet:
         if self.arrivals() or self.checkpoints.expecting or self._settings.policy.follow:
             return
         if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
-            raise InputError(f"{path} holds no readable {', '.join(SUFFIXES)} file. Use --follow to wait for one.")
+            raise InputError(
+                f"{path} holds no readable {', '.join(searched_suffixes())} file. Use --follow to wait for one."
+            )
         self.checkpoints = None
         self._read_list([path])
 

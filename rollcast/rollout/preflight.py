@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rollcast import plugins
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
@@ -78,6 +79,8 @@ class Preflight:
                 "run only", options, "is for rollcast.run. In a Rollout, your own loop decides what is played."
             )
         check_each_has_effect(options, settings)
+        for name in settings.output.track:
+            plugins.load("sinks", name, "--track")
         self.settings, self.caller_waits = settings, caller_waits
         may_reseed = caller_waits or settings.actors.workers != 0
         self.warnings = Warnings(stored.get("warnings", ()) if stored else ())

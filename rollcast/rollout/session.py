@@ -192,7 +192,7 @@ class Session:
         self.nodes = NodeCheck(pool, self.findings, stats)
         self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor, warnings)
         await self.findings.store_warnings()
-        self._sinks = UserSinks(settings.output.sinks, folder, warnings.add)
+        self._sinks = UserSinks(settings.output, folder, warnings.add)
         self._closing.callback(self._sinks.close)
         self.ingest = Ingest(
             recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor

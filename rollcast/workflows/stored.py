@@ -9,12 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.replay import Replayer
-from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.records import Episode, ReplayJob
 from rollcast.media.video import converted
@@ -130,10 +127,10 @@ class Run(ReplayableRun):
         """
         row = self.row(number)
         if not row["error"] and self.has_observations(number):
-            return _as_episode(row, self.kept_arrays(number))
+            return self.kept_arrays(number).as_episode(row)
         spec, replay_job = self._replay_job(number)
         with contextlib.closing(Replayer(threading.Event())) as replayer:
-            return _as_episode(row, replayer.observe(spec, replay_job))
+            return replayer.observe(spec, replay_job).as_episode(row)
 
     @bad_paths_as_input_errors()
     def replay(self, episode: int, out: str | os.PathLike[str] | None = None, **options: Unpack[ReplayOptions]) -> Path:
@@ -197,17 +194,3 @@ class Run(ReplayableRun):
         with reading(self.folder) as ledger:
             replay_job = self.replay_job(ledger, episode)
             return self.spec(ledger.groups()[replay_job.group]), replay_job
-
-
-def _as_episode(row: dict[str, Any], arrays: EpisodeArrays) -> Episode:
-    one_version = row["first_version"] == row["last_version"]
-    return Episode(
-        number=row["episode"],
-        observations=arrays.observation_layout.tree(arrays.observations),
-        actions=arrays.action_layout.tree(arrays.actions),
-        rewards=arrays.rewards,
-        extras={},
-        versions=np.full(row["length"], row["first_version"] if one_version else -1),
-        return_=row["return"],
-        **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
-    )

@@ -3,12 +3,10 @@
 import numpy as np
 from toys import Counter, colour_for, length_for
 
-from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
+from rollcast import EnvBatch, EpisodeEnd
 
 
 class ArrayCounter:
-    """What a user would name as the environment."""
-
     def __init__(self, fails_at=None):
         self.fails_at = fails_at
 
@@ -16,19 +14,14 @@ class ArrayCounter:
 class ArrayBatch(EnvBatch):
     def __init__(self, spec, render=False):
         super().__init__(spec, render)
-        self.make_task = spec.env.load()
-        self.tasks = [self.make_task(**self.env_args_for(0))] * self.group.width
+        self.tasks = [ArrayCounter(**self.env_args_for(0))] * self.group.width
         self.bonuses = np.zeros(self.group.width)
         self.set_spaces((Counter.observation_space, Counter.action_space))
         self.keys, self.times = np.zeros((2, self.group.width), np.int64)
 
-    @classmethod
-    def accepts(cls, spec):
-        return spec.env.load() is ArrayCounter
-
     def reset(self, slot, seed, index):
         self.keys[slot], self.times[slot] = seed, 0
-        self.tasks[slot] = self.make_task(**self.env_args_for(index))
+        self.tasks[slot] = ArrayCounter(**self.env_args_for(index))
         self.bonuses[slot] = (self.options_for(index) or {}).get("bonus", 0)
         self.observation_layout.put(self.observations, slot, (seed >> 16, seed & 0xFFFF, 0))
         self.infos[slot] = {"t": 0}
@@ -50,6 +43,3 @@ class ArrayBatch(EnvBatch):
 
     def render(self, slot, final, args):
         return np.full((32, 48, 3), colour_for(int(self.keys[slot]), int(self.times[slot])), np.uint8)
-
-    def close(self):
-        pass

@@ -8,13 +8,13 @@ from typing import Any
 
 import gymnasium as gym
 
-from rollcast import usercode
+from rollcast import plugins, usercode
 from rollcast.core.errors import InputError
 from rollcast.core.groups import FIRST_RULES, Group
 from rollcast.envs.external.env import ExternalEnv
 from rollcast.envs.external.process import ExternalError, InterpreterProcess
 from rollcast.envs.raw_score import with_raw_score
-from rollcast.envs.source import ENGINES, EnvSource
+from rollcast.envs.source import EnvSource
 from rollcast.envs.wrapping import find_wrapper, is_named_code, wrap
 from rollcast.options.settings import EnvConfig
 from rollcast.standalone.building import Recipe
@@ -28,8 +28,10 @@ def find_env(env: Any, config: EnvConfig, folder: str | None = None) -> EnvSourc
         raise InputError("With --python, the environment is loaded there by name. Give an id, or file.py:name.")
     if env.endswith(".py"):
         raise InputError(f"Say what to take from {env}: write {env}:name, with a factory or an Env class.")
-    if env.rpartition(":")[0] in ENGINES:
+    if env.rpartition(":")[0] in plugins.built_in("envs"):
         raise InputError(f"{env} steps several environments. With --python, give one: Rollcast builds copies.")
+    if plugins.exists("envs", env.rpartition(":")[0]):
+        raise InputError(f"The plug-in for {env} runs in this interpreter. Leave out --python.")
     name = usercode.absolute(env)
     return ExternalEnvSource(name, name, (), os.fspath(config.python), config.process_per_slot, folder or os.getcwd())
 

@@ -22,8 +22,7 @@ from rollcast.core.records import Array
 from rollcast.core.storable import as_json, as_typed_json, is_nameless
 from rollcast.core.templates import uses_index
 from rollcast.core.trees import each_array
-from rollcast.recording.ledger import Ledger
-from rollcast.workflows.export.episodes import Episodes
+from rollcast.workflows.export.interface import Episodes, Export, ExportFormat
 from rollcast.workflows.export.replays import BATCH_BYTES, BATCH_STEPS
 from rollcast.workflows.export.tables import value_columns
 
@@ -41,9 +40,9 @@ def _values(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None} | too_large
 
 
-def write_npz(episodes: Episodes, folder: Path) -> None:
+def write_npz(export: Export, folder: Path) -> None:
     folder.mkdir()
-    for row, arrays in episodes:
+    for row, arrays in export.arrays:
         facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
         named = arrays.by_name() | {name: row[name] for name in facts if row[name] is not None}
         named |= _values(row)
@@ -55,15 +54,14 @@ def dataset_id(name: str) -> str:
     return name if re.search(r"-v\d+$", name) else f"{name}-v0"
 
 
-def write_minari(
-    ledger: Ledger, episodes: Episodes, root: Path, name: str, description: dict[str, Any], adds_images: bool
-) -> None:
-    """With `adds_images`, the environment alone would give other observations, so Minari is not told how to make it."""
+def write_minari(export: Export, path: Path) -> None:
+    """With added images, the environment alone would give other observations, so Minari is not told how to make it."""
+    name, description, root = export.name, export.description, path.parents[len(Path(export.name).parts) - 1]
     minari, dataset = usercode.require("minari", "A Minari data set"), None
     usercode.require("h5py", "A Minari data set")
     buffer = usercode.require("minari.data_collector", "A Minari data set").EpisodeBuffer
     spaces: dict[str, Any] = {}
-    for batch in _batched(episodes):
+    for batch in _batched(export.arrays):
         buffers, rows = [], [row for row, _ in batch]
         for row, arrays in batch:
             own = {"observation_space": _observation_space(arrays), "action_space": arrays.action_layout.space}
@@ -78,7 +76,7 @@ def write_minari(
             about = {"algorithm_name": description["policy"], "description": f"Episodes of {description['env']}"}
             # Minari has no other way to be told where to write, and warns of each optional field.
             with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=str(root)), warnings.catch_warnings(action="ignore"):
-                spec = None if adds_images else _spec(list(ledger.groups().values()))
+                spec = None if export.adds_images else _spec(list(export.ledger.groups().values()))
                 dataset = minari.create_dataset_from_buffers(name, [], spec, jpeg_encoding=False, **spaces, **about)
         dataset.update_dataset_from_buffer(buffers)
         origins = [
@@ -136,3 +134,7 @@ def _spec(groups: list[Group]) -> Any:
         return None
     limit = group.max_steps or spec.max_episode_steps
     return dataclasses.replace(spec, kwargs=spec.kwargs | group.env_args, max_episode_steps=limit)
+
+
+NPZ = ExportFormat(write_npz, holds_observations=True)
+MINARI = ExportFormat(write_minari, holds_observations=True, names_data_sets=True)

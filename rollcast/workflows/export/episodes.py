@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import logging
 import re
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from typing import Any
 
 from rollcast.actors.image_sources import ImageSource, portable_source
@@ -23,7 +23,6 @@ ADVICE = (
     "If the environment is unchanged, it does not repeat from a seed. --skip-diverged leaves such episodes out, and a "
     "run with --keep-observations needs no replay, except for images that its --observe did not give."
 )
-Episodes = Iterable[tuple[dict[str, Any], EpisodeArrays]]  # each with its row of the ledger
 
 
 def named_images(picture: Any, may_import: bool) -> dict[str, Any] | None:

@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.checks import one_of, whole_number
-from rollcast.core.errors import InputError, bad_paths_as_input_errors, suggest
+from rollcast import plugins
+from rollcast.core.checks import whole_number
+from rollcast.core.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors, explain, suggest
+from rollcast.options.readers import text
 from rollcast.options.settings import MOST_EPISODES, Settings
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.run_folder import export_scratch, out_path
-from rollcast.workflows.export import datasets, lerobot, tables
+from rollcast.workflows.export import datasets
 from rollcast.workflows.export.episodes import named_images, read_episodes
+from rollcast.workflows.export.interface import Export, ExportFormat
 from rollcast.workflows.replayable import ReplayableRun
 
 log = logging.getLogger("rollcast")
-DATA_SETS = ("lerobot", "minari", "npz")  # the formats that hold observations
-FORMATS = ("lerobot", "minari", "parquet", "csv", "npz", "npy")
-FILE_NAMES = {"parquet": "episodes.parquet", "csv": "episodes.csv"}  # the others are folders
 
 
 @bad_paths_as_input_errors()
@@ -43,41 +43,43 @@ def export(
     send_env: Sequence[str] = (),
 ) -> Path:
     """Gives the path of what was written. Of a run that is still going, it takes the episodes recorded so far."""
-    one_of("to", to, FORMATS)
+    form: ExportFormat = plugins.load("exports", text("to", to), "--to")
+    if name and not form.names_data_sets:
+        raise InputError(f"--name is for a Minari data set, and does nothing for --to {to}. Name its place with --out.")
     images = named_images(picture, may_import=run.env_config.python is None)
-    if to not in DATA_SETS and (images or skip_diverged):
+    if not form.holds_observations and (images or skip_diverged):
         raise InputError(f"--to {to} holds no observations. Drop --picture and --skip-diverged, or export --to npz.")
     diverged: list[int] | None = [] if skip_diverged else None
     settings = Settings.from_keywords({"workers": workers, "address": address, "send_env": send_env})
     name = datasets.dataset_id(name or run.folder.resolve().name)
-    root = (run.folder / "exports" / FILE_NAMES.get(to, to) if out is None else out_path(out)).absolute()
-    target = root / name if to == "minari" else root  # Minari keeps many data sets in one folder
-    if root.suffix in (".csv", ".parquet") and root.suffix != f".{to}":
+    root = (
+        run.folder / "exports" / (f"episodes{form.suffix}" if form.suffix else to) if out is None else out_path(out)
+    ).absolute()
+    target = root / name if form.names_data_sets else root
+    if root.suffix in (".csv", ".parquet") and root.suffix != form.suffix:
         raise InputError(f"The suffix of {root} does not match --to {to}. Change one of them.")
-    if target.exists() and not (target.is_dir() and to not in FILE_NAMES and not any(target.iterdir())):
-        flags = "--out or --name" if to == "minari" else "--out"
+    if target.exists() and not (target.is_dir() and not form.suffix and not any(target.iterdir())):
+        flags = "--out or --name" if form.names_data_sets else "--out"
         raise InputError(f"{target} exists. Remove it, or choose another {flags}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
-        episodes = _choose(ledger, best, successes, group, with_errors=to in FILE_NAMES)
+        episodes = _choose(ledger, best, successes, group, with_errors=form.holds_errors)
         arrays = read_episodes(run, ledger, episodes, settings, images, diverged)
         stack.callback(arrays.close)
         try:
             scratch = stack.enter_context(export_scratch(target.parent))
-            made = scratch / (name if to == "minari" else "export")
-            writers: dict[str, Any] = {
-                "csv": lambda: tables.write_csv(ledger, episodes, made),
-                "parquet": lambda: tables.write_parquet(ledger, episodes, made),
-                "npy": lambda: tables.write_monitors(ledger, episodes, made, run.description["started"]),
-                "npz": lambda: datasets.write_npz(arrays, made),
-                "lerobot": lambda: lerobot.write_lerobot(arrays, ledger.groups(), made),
-                "minari": lambda: datasets.write_minari(ledger, arrays, scratch, name, run.description, bool(images)),
-            }
-            writers[to]()
+            made = scratch / (name if form.names_data_sets else f"export{form.suffix}")
+            form.write(Export(run.description, ledger, episodes, arrays, name, bool(images)), made)
+            if not made.exists():
+                raise RunError(f"The plug-in {to} wrote nothing. It must make the path that it is given.")
             made.replace(target)
+        except RollcastError:
+            raise
         except OSError as error:
             raise InputError(
                 f"{target} cannot be written: {error}. Make room or allow writing, or choose another --out."
             ) from None
+        except Exception as error:
+            raise RunError(f"The export to {to} failed:\n{explain(error)}") from None
     loading = f" With MINARI_DATASETS_PATH={root}, minari.load_dataset({name!r}) opens them."
     log.info(f"Exported {len(episodes) - len(diverged or ()):,} episodes.{loading if to == 'minari' else ''}")
     return target

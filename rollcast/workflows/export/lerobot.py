@@ -11,11 +11,10 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.core.errors import InputError
-from rollcast.core.groups import Group
 from rollcast.core.records import Array
 from rollcast.core.templates import fill
 from rollcast.media.encoders import Mp4
-from rollcast.workflows.export.episodes import Episodes
+from rollcast.workflows.export.interface import Export, ExportFormat
 from rollcast.workflows.export.lerobot_features import Feature, FeatureStatistics, features_of
 from rollcast.workflows.export.tables import column_types, value_columns
 
@@ -27,10 +26,10 @@ FILES_IN_CHUNK, DEFAULT_FPS = 1000, 30
 KEYFRAME_EVERY = 2  # training reads frames at random
 
 
-def write_lerobot(episodes: Episodes, groups: dict[int, Group], folder: Path) -> None:
-    by_name = {group.name: group for group in groups.values()}
+def write_lerobot(export: Export, folder: Path) -> None:
+    by_name = {group.name: group for group in export.ledger.groups().values()}
     with contextlib.closing(_Writer(folder)) as writer:
-        for row, arrays in episodes:
+        for row, arrays in export.arrays:
             group = by_name[row["group"]]
             task = fill(group.fields.get("prompt") or group.case or group.env.rpartition(":")[2], row["index"])
             writer.add(row, features_of(row, arrays), str(task), arrays.frame_rate or DEFAULT_FPS)
@@ -152,3 +151,6 @@ class _Writer:
     def close(self) -> None:
         if self._steps_file:
             self._steps_file.close()
+
+
+LEROBOT = ExportFormat(write_lerobot, holds_observations=True)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from rollcast import usercode
-from rollcast.recording.ledger import PAGE, Ledger
+from rollcast.recording.ledger import PAGE
 from rollcast.recording.tables import as_csv_cell
+from rollcast.workflows.export.interface import Export, ExportFormat
 
 COLUMNS: dict[str, type] = {"episode": int, "group": str, "index": int, "seed": int, "return": float, "length": int}
 COLUMNS |= {"terminated": bool, "truncated": bool, "success": bool, "score": float, "error": str, "worker": int}
@@ -51,25 +52,24 @@ def column_types(rows: Iterable[dict[str, Any]]) -> dict[str, type]:
     return {name: next((kind for kind in (str, float, int, bool) if kind in seen[name]), str) for name in seen}
 
 
-def _columns(ledger: Ledger, episodes: list[int]) -> dict[str, type]:
+def _columns(export: Export) -> dict[str, type]:
+    ledger = export.ledger
     has_own = ledger.count("info IS NOT NULL") or any(group.values_at(0) for group in ledger.groups().values())
     columns = COLUMNS | OPTIONAL_COLUMNS if ledger.request_totals()[0] else COLUMNS
-    return columns | column_types(map(_own_columns, ledger.chosen(episodes) if has_own else ()))
+    return columns | column_types(map(_own_columns, export.rows() if has_own else ()))
 
 
-def write_csv(ledger: Ledger, episodes: list[int], path: Path) -> None:
+def write_csv(export: Export, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        writer = csv.DictWriter(file, list(_columns(ledger, episodes)))
+        writer = csv.DictWriter(file, list(_columns(export)))
         writer.writerow({name: as_csv_cell(name) for name in writer.fieldnames})
-        writer.writerows(
-            {name: as_csv_cell(value) for name, value in flat(row).items()} for row in ledger.chosen(episodes)
-        )
+        writer.writerows({name: as_csv_cell(value) for name, value in flat(row).items()} for row in export.rows())
 
 
-def write_parquet(ledger: Ledger, episodes: list[int], path: Path) -> None:
+def write_parquet(export: Export, path: Path) -> None:
     arrow, parquet = (usercode.require(name, "Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     types = {bool: arrow.bool_(), int: arrow.int64(), float: arrow.float64(), str: arrow.string()}
-    columns, rows = _columns(ledger, episodes), map(flat, ledger.chosen(episodes))
+    columns, rows = _columns(export), map(flat, export.rows())
     schema = arrow.schema({name: types[kind] for name, kind in columns.items()})
 
     def column(page: list[dict[str, Any]], name: str) -> Iterator[Any]:
@@ -80,17 +80,24 @@ def write_parquet(ledger: Ledger, episodes: list[int], path: Path) -> None:
             writer.write_table(arrow.table({name: list(column(page, name)) for name in columns}, schema))
 
 
-def write_monitors(ledger: Ledger, episodes: list[int], folder: Path, started: float) -> None:
+def write_monitors(export: Export, folder: Path) -> None:
     """In the order of finishing. A slot's episodes are counted before any are left out."""
-    pages = ledger.pages("worker, slot, time, batch_steps, length, return", "error IS NULL")
+    pages = export.ledger.pages("worker, slot, time, batch_steps, length, return", "error IS NULL")
     table = np.concatenate([np.empty((0, 7)), *map(np.array, pages)])
-    wanted, counts, records = set(episodes), Counter[tuple[float, float]](), defaultdict(list)
+    wanted, counts, records = set(export.numbers), Counter[tuple[float, float]](), defaultdict(list)
     for episode, worker, slot, time, frame, length, score in map(
         np.ndarray.tolist, table[np.argsort(table[:, 3], kind="stable")]
     ):
         if episode in wanted:
-            records[int(worker)].append((slot, time - started, counts[worker, slot], frame, length, score))
+            records[int(worker)].append(
+                (slot, time - export.description["started"], counts[worker, slot], frame, length, score)
+            )
         counts[worker, slot] += 1
     folder.mkdir()
     for worker, rows in records.items():
         np.save(folder / f"monitor-worker-{worker}.npy", np.array(rows, MONITOR), allow_pickle=False)
+
+
+CSV = ExportFormat(write_csv, ".csv", holds_errors=True)
+PARQUET = ExportFormat(write_parquet, ".parquet", holds_errors=True)
+NPY = ExportFormat(write_monitors)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from array_batch import ArrayBatch, ArrayCounter
+from array_batch import ArrayBatch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import TOYS, ledger, rows, run, video_frames
 from parts import spec_of
@@ -41,12 +41,8 @@ KINDS = {
     **{f"vector, {mode.name}": (VectorEnvBatch, vector_env(mode)) for mode in AutoresetMode},
     "another interpreter": (ExternalEnvBatch, Timed),
     "JAX": (JaxEnvBatch, None),  # a compiled step cannot raise, nor take options: see test_jax_player.py
-    "arrays": (ArrayBatch, ArrayCounter),
+    "arrays": (ArrayBatch, ArrayBatch),
 }
-
-
-def test_every_kind_of_rollcasts_own_is_checked():
-    assert set(kinds.BATCH_KINDS) <= {kind for kind, _ in KINDS.values()}
 
 
 @pytest.fixture(params=[name for name, (_, env) in KINDS.items() if env])
@@ -58,8 +54,9 @@ def open_batch(request):
             spec = spec_of(env, WIDTH, is_vector_env=kind is VectorEnvBatch, **group)
             if kind is ExternalEnvBatch:
                 spec = replace(spec, env=find_env(f"{TOYS}:Timed", EnvConfig(python=sys.executable)))
-            assert kind.accepts(spec)
-            return stack.enter_context(contextlib.closing(kind(spec, render=True)))
+            batch = stack.enter_context(contextlib.closing(kinds.open_batch(spec, render=True)))
+            assert type(batch) is kind
+            return batch
 
         yield opened
 
@@ -157,20 +154,15 @@ def test_a_closed_batch_can_be_used_again(open_batch):
     assert play(batch, 5) == first
 
 
-@pytest.fixture
-def with_array_batch(monkeypatch):
-    monkeypatch.setattr(kinds, "BATCH_KINDS", [ArrayBatch, *kinds.BATCH_KINDS])
-
-
-def test_a_new_kind_gets_a_ledger_videos_replays_and_fragments(with_array_batch):
-    summary = run(ArrayCounter, by_step, episodes=40, best=1)
+def test_a_new_kind_gets_a_ledger_videos_replays_and_fragments():
+    summary = run(ArrayBatch, by_step, episodes=40, best=1)
     assert ledger(summary) == ledger(run(Counter, by_step, episodes=40)) and summary.warnings == []
     best = rows(summary)[summary.videos[0]["episode"]]
     colours = [colour_for(best["seed"], time) for time in range(best["length"] + 1)]
     assert np.abs(video_frames(summary, summary.videos[0]).mean(axis=(1, 2)) - colours).max() < 5
-    assert rollcast.open(summary.folder, ArrayCounter).episode(3).return_ == rows(summary)[3]["return"]
+    assert rollcast.open(summary.folder, ArrayBatch).episode(3).return_ == rows(summary)[3]["return"]
     fragments = []
-    for env in (ArrayCounter, Counter):
+    for env in (ArrayBatch, Counter):
         with rollcast.Rollout(env, by_step, workers=0, best=0) as rollout:
             fragments += rollout.fragments(30, 4, count=1)
     assert (fragments[0].next_observations == fragments[1].next_observations).all()
@@ -179,13 +171,13 @@ def test_a_new_kind_gets_a_ledger_videos_replays_and_fragments(with_array_batch)
 @pytest.mark.parametrize(
     ("options", "words"), [({"wrappers": ["FlattenObservation"]}, "Drop --wrapper"), ({"env_args": {"x": 1}}, "'x'")]
 )
-def test_what_a_new_kind_cannot_do_is_bad_input(with_array_batch, options, words):
+def test_what_a_new_kind_cannot_do_is_bad_input(options, words):
     with pytest.raises(rollcast.InputError, match=words):
-        run(ArrayCounter, **options)
+        run(ArrayBatch, **options)
 
 
-def test_a_new_kind_that_does_not_follow_its_seeds_is_found_out(with_array_batch, monkeypatch):
+def test_a_new_kind_that_does_not_follow_its_seeds_is_found_out(monkeypatch):
     reset, rng = ArrayBatch.reset, np.random.default_rng(0)
     monkeypatch.setattr(ArrayBatch, "reset", lambda self, slot, _, index: reset(self, slot, rng.integers(2**32), index))
-    summary = run(ArrayCounter, episodes=10, best=1)
+    summary = run(ArrayBatch, episodes=10, best=1)
     assert "does not repeat" in summary.warnings[0] and len(summary.videos) == 1
