@@ -3,13 +3,14 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rollcast import usercode
 from rollcast.actors.batches.interface import EnvBatch
 from rollcast.core.agents import RETURNS, agents_matching
+from rollcast.core.checks import is_label
 from rollcast.core.errors import explain
 from rollcast.core.groups import FIRST_RULES
 from rollcast.core.paths import Selector, lookup, plain_values
@@ -20,6 +21,13 @@ from rollcast.options.settings import Settings
 from rollcast.standalone.any_api import TOTAL_COST
 from rollcast.standalone.raw_score import RAW_RETURN
 from rollcast.usercode import Portable, names_function
+
+
+def success_kind(success: object) -> Literal["default", "key", "return", "function"]:
+    """What --success names, as the user gave it or as a folder stores it."""
+    if callable(success) or names_function(success) or is_label(success):
+        return "function"
+    return "default" if success is None else "key" if isinstance(success, str) else "return"
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,13 @@ class ScoringConfig:
         rank_function, success_function = _function(rank, "--rank-by"), _function(success, "--success")
         trigger = None if isinstance(settings.videos.clip_when, int) else settings.videos.clip_when
         by_key = isinstance(rank, str) and rank not in ("return", "length") and not rank_function
-        keys = (success,) if isinstance(success, str) and not success_function else ()
+        keys = {"default": SUCCESS_KEYS, "key": (str(success),)}.get(success_kind(success), ())
         return cls(
             selectors=tuple(map(Selector.parse, settings.scoring.record)),
             rank_column="length" if rank == "length" else "return",
             rank_selector=Selector.parse(str(rank)) if by_key else None,
             rank_function=rank_function,
-            success_rule=SuccessRule(SUCCESS_KEYS if success is None else keys, settings.scoring.success_when),
+            success_rule=SuccessRule(keys, settings.scoring.success_when),
             success_return=success if isinstance(success, float) else None,
             success_function=success_function,
             clip_function=None if trigger is None else usercode.function(trigger, "--clip-when", "the step count"),

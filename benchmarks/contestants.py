@@ -43,7 +43,6 @@ def _rollcast(name, cores, policy, consume):
     import rollcast
     from rollcast.recording.run_folder import LEDGER
     from rollcast.rollout.preflight import Preflight
-    from rollcast.rollout.runner import play_episodes
     from rollcast.rollout.session import Session
 
     seconds = 2 * WARM_SECONDS + TIMED_SECONDS
@@ -62,7 +61,7 @@ def _rollcast(name, cores, policy, consume):
     def evaluate(options):
         """What `rollcast run` does, stopped by the clock."""
         with Session(Preflight(name, policy, options)) as session:
-            playing = session.thread.submit(play_episodes(session, 10**9, None))
+            playing = session.thread.submit(session.runner.play_episodes(10**9, None))
             while not (playing.done() or len(session.stats.worker_episodes) == cores):
                 time.sleep(0.1)
             time.sleep(seconds)

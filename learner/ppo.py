@@ -13,10 +13,9 @@ from rollcast.core.fragments import Fragment
 from rollcast.core.records import Array
 from rollcast.core.trees import each_array
 from rollcast.learner.hyperparameters import Hyperparameters
-from rollcast.learner.mlp_gradient import MlpGradient
 from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, cnn_features
 
-MOST_PARAMETERS_BY_HAND = 100_000  # a smaller MLP on a CPU gets its gradient from MlpGradient, and not from autograd
+ADAM_NAMES = {"step": "step", "mean": "exp_avg", "square": "exp_avg_sq"}  # as stored, and as PyTorch has them
 
 
 def advantages(
@@ -91,14 +90,10 @@ class Ppo:
         views = torch.split(self._flat, sizes), torch.split(self._gradient, sizes)
         for parameter, values, gradient in zip(parameters, *views, strict=True):
             parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
-        self._by_hand: MlpGradient | None = None
-        if device == "cpu" and self._inputs.image is None and len(self._flat) < MOST_PARAMETERS_BY_HAND:
-            self._by_hand = MlpGradient(self.network, self._discrete, settings)
-        self.optimiser = {
-            "step": torch.zeros(()),
-            "mean": torch.zeros_like(self._flat),
-            "square": torch.zeros_like(self._flat),
-        }
+        self._adam = torch.optim.Adam([self._flat], eps=1e-5, fused=True)
+        self.optimiser = {name: torch.zeros_like(self._flat) for name in ADAM_NAMES}
+        self.optimiser["step"] = torch.zeros((), device=device)
+        self._adam.state[self._flat] = {theirs: self.optimiser[own] for own, theirs in ADAM_NAMES.items()}
 
     def restore(self, network: dict[str, Array], optimiser: dict[str, Array]) -> None:
         self.network.load_state_dict({name: torch.tensor(value) for name, value in network.items()})
@@ -128,22 +123,17 @@ class Ppo:
             torch.as_tensor(each.ravel(), dtype=torch.float32, device=self._device)
             for each in (fragment.extras["log_prob"], advantage, advantage + values)
         ]
-        rate = settings.learning_rate * (1 - progress) if settings.anneal else settings.learning_rate
+        self._adam.param_groups[0]["lr"] = settings.learning_rate * (1 - progress if settings.anneal else 1)
         rng = np.random.default_rng([self._seed, int(self.optimiser["step"])])
         for _ in range(settings.epochs):
             order = rng.permutation(np.flatnonzero(fragment.active))
             for rows in np.array_split(order, max(1, len(order) // settings.minibatch)):
-                self._differentiate([*columns, *inputs], rows)
-                self._step(rate)
+                chosen = torch.as_tensor(rows, device=self._device)
+                self._gradient.zero_()
+                self._loss(*(each.index_select(0, chosen) for each in (*columns, *inputs))).backward()  # type: ignore[no-untyped-call]
+                nn.utils.clip_grad_norm_(self._flat, settings.max_gradient)
+                self._adam.step()
         return bool(self._flat.isfinite().all() and self.network.log_std.exp().isfinite().all())
-
-    def _differentiate(self, columns: list[Tensor], rows: Array) -> None:
-        if self._by_hand:
-            self._by_hand(*(column.numpy()[rows] for column in columns))
-        else:
-            chosen = torch.as_tensor(rows, device=self._device)
-            self._gradient.zero_()
-            self._loss(*(column.index_select(0, chosen) for column in columns)).backward()  # type: ignore[no-untyped-call]
 
     def _loss(
         self, choices: Tensor, old_log_probs: Tensor, advantage: Tensor, targets: Tensor, *inputs: Tensor
@@ -164,13 +154,3 @@ class Ppo:
             entropy = -(all_log_probs.exp() * all_log_probs).sum(dim=1).mean() if self._discrete else log_std.sum()
             loss = loss - settings.entropy * entropy
         return loss + settings.value_weight * nn.functional.mse_loss(values, targets)
-
-    def _step(self, rate: float) -> None:
-        """Gradient clipping, then Adam. torch.optim would take a second to import, and most of a small step."""
-        gradient, state = self._gradient, self.optimiser
-        gradient *= (self._settings.max_gradient / (gradient.norm() + 1e-6)).clamp(max=1)
-        count = int(state["step"].add_(1))
-        state["mean"].lerp_(gradient, 0.1)
-        state["square"].lerp_(gradient.square(), 0.001)
-        scale = (state["square"] / (1 - 0.999**count)).sqrt_().add_(1e-5)
-        self._flat.addcdiv_(state["mean"], scale, value=-rate / (1 - 0.9**count))

@@ -1,17 +1,20 @@
-"""Format 1 of the run folder, spelled out. docs/reference/run-folder.md describes it.
+"""Format 1 of the run folder, and all that reads the folders of earlier releases.
 
-The names on the left of each table are in users' files, and never change. Rename a field only on the right. A reader
-passes over keys and columns that it does not know, and takes a field's default where a key is absent.
+A record is stored under its fields' names, which are then in users' files: a field that is renamed goes into RENAMED. A
+reader passes over keys and columns that it does not know, and takes a field's default where a key is absent.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
 
 from rollcast.core.groups import FIRST_RULES, EnvTraits, Group
 from rollcast.core.jobs import Span
-from rollcast.core.records import ErrorRow, Traces
+from rollcast.core.records import ROW, ErrorRow, Traces
 from rollcast.core.secrets import without_secrets
 from rollcast.core.storable import as_typed_json, from_typed_json
+from rollcast.envs.cases import Case
 
 FORMAT = 1
 CALLER = "<the caller>"  # the policy's name where the caller's own code chooses the actions
@@ -33,23 +36,8 @@ CREATE TABLE IF NOT EXISTS spans (
 COMMIT;
 """
 
-# Each maps a stored name to the field that holds its value.
-EPISODE_COLUMNS = {
-    "episode": "episode",
-    "index": "index",
-    "seed": "seed",
-    "slot": "slot",
-    "first_version": "first_version",
-    "last_version": "last_version",
-    "length": "length",
-    "terminated": "terminated",
-    "truncated": "truncated",
-    "batch_steps": "batch_steps",
-    "time": "time",
-    "return": "return",
-    "success": "success",
-    "score": "score",
-}
+EPISODE_COLUMNS = [name for name in ROW.names or () if name != "success_flags"]
+RENAMED = {"subfolders": "shelves", "is_vector_env": "native"}  # the fields that are stored under another name
 # Columns that the first release did not have, with their types. A writer adds them to an older ledger.
 REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
 OPTIONAL_TRACES = ("generators", "narrow_steps", "interim_counts", "interim_steps", "interim_fingerprints")
@@ -58,106 +46,22 @@ OPTIONAL_COLUMNS = {
     "episodes": REQUEST_COLUMNS | {SUCCESS_FLAGS: "INTEGER"},
     "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB"),
 }
-ERROR_COLUMNS = {
-    "episode": "episode",
-    "group": "group",
-    "index": "index",
-    "seed": "seed",
-    "worker": "worker",
-    "error": "error",
-}
-SPAN_COLUMNS = {"group": "group", "episode": "episode", "index": "index", "count": "count"}
-TRACE_COLUMNS = {
-    "episodes": "episodes",
-    "lengths": "lengths",
-    "actions": "actions",
-    "rewards": "rewards",
-    "fingerprints": "fingerprints",
-    "generators": "generators",
-    "narrow_steps": "narrow_steps",
-    "interim_counts": "interim_counts",
-    "interim_steps": "interim_steps",
-    "interim_fingerprints": "interim_fingerprints",
-}
-GROUP_KEYS = {
-    "number": "number",
-    "name": "name",
-    "case": "case",
-    "env": "env",
-    "env_args": "env_args",
-    "wrappers": "wrappers",
-    "options": "options",
-    "varied": "varied",
-    "max_steps": "max_steps",
-    "observe": "observe",
-    "team": "team",
-    "first_seed": "first_seed",
-    "fields": "fields",
-    "individual": "individual",
-    "policy_label": "policy_label",
-    "policy": "policy",
-    "policy_checksum": "policy_checksum",
-    "training": "training",
-    "shelves": "subfolders",
-    "seeded": "seeded",
-    "build_seed": "build_seed",
-    "capture": "capture",
-    "in_order": "in_order",
-    "rules": "rules",
-}
 USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe")
-# A group's description holds these beside the keys above.
-TRAIT_KEYS = {
-    "width": "width",
-    "native": "is_vector_env",
-    "tensor_device": "tensor_device",
-    "is_jax_env": "is_jax_env",
-    "agents": "agents",
-    "step_limit": "step_limit",
-    "reward_size": "reward_size",
-    "frame_seconds": "frame_seconds",
-    "render_problem": "render_problem",
-    "replay_problem": "replay_problem",
-    "old_api": "old_api",
-    "seed_bits": "seed_bits",
-    "calls_seed": "calls_seed",
-    "reseeded_generators": "reseeded_generators",
-    "global_generators": "global_generators",
-    "seeds_global_generators": "seeds_global_generators",
-    "steps_draw_globally": "steps_draw_globally",
-    "policy_generators": "policy_generators",
-    "policy_shares_stream": "policy_shares_stream",
-    "fresh": "fresh",
-    "seed_argument": "seed_argument",
-    "one_slot": "one_slot",
-    "caveat": "caveat",
-    "order": "order",
-    "has_own_numbers": "has_own_numbers",
-    "copies_differ": "copies_differ",
-    "frame_skip": "frame_skip",
-    "policy_repeats": "policy_repeats",
-    "policy_is_pure": "policy_is_pure",
-    "policy_carries_state": "policy_carries_state",
-    "env_warnings": "env_warnings",
-    "ignored_keys": "ignored_keys",
-    "policy_warnings": "policy_warnings",
-    "built_weights": "built_weights",
-    "server_metadata": "server_metadata",
-    "observed_shapes": "observed_shapes",
-    "observes_every_step": "observes_every_step",
-}
+Record = TypeVar("Record", Span, ErrorRow, Traces, Group, EnvTraits)
 
 
-def stored_values(record: Span | ErrorRow | Traces | Group | EnvTraits, table: Mapping[str, str]) -> dict[str, Any]:
-    return {stored: getattr(record, field) for stored, field in table.items()}
+def stored_values(record: Record) -> dict[str, Any]:
+    return {RENAMED.get(each.name, each.name): getattr(record, each.name) for each in fields(record)}
 
 
-def field_values(stored: Mapping[str, Any], table: Mapping[str, str]) -> dict[str, Any]:
-    return {field: stored[name] for name, field in table.items() if name in stored}
+def field_values(kind: type[Record], stored: Mapping[str, Any]) -> dict[str, Any]:
+    names = {each.name: RENAMED.get(each.name, each.name) for each in fields(kind)}
+    return {name: stored[key] for name, key in names.items() if key in stored}
 
 
 def group_to_json(group: Group) -> dict[str, Any]:
-    stored = stored_values(group, GROUP_KEYS) | stored_values(group.traits, TRAIT_KEYS)
+    stored = stored_values(group)
+    stored |= stored_values(stored.pop("traits"))
     stored["wrappers"] = [list(wrapper) for wrapper in group.wrappers]
     return stored | {name: as_typed_json(without_secrets(stored[name])) for name in USERS_VALUES}
 
@@ -171,4 +75,33 @@ def group_from_json(stored: Mapping[str, Any]) -> Group:
         **typed,
         "shelves": tuple(stored["shelves"]),
     }
-    return Group(**field_values(stored, GROUP_KEYS), traits=EnvTraits(**field_values(stored, TRAIT_KEYS)))
+    return Group(**field_values(Group, stored), traits=EnvTraits(**field_values(EnvTraits, stored)))
+
+
+def rules_of(description: Mapping[str, Any]) -> int:
+    return int(description.get("rules", FIRST_RULES))
+
+
+def is_of_first_release(description: Mapping[str, Any]) -> bool:
+    return "typed_arguments" not in description
+
+
+def policy_of(group: Group, description: Mapping[str, Any]) -> str:
+    """The first release stored only a group's label: of one of a list of policies, or of a checkpoint in a folder."""
+    name, label = description["policy"], group.policy_label
+    if group.policy or not label:
+        return str(group.policy or name)
+    listed = [each for each in name.split(", ") if f"/{each}".endswith((f"/{label}", f"/{label.partition('-')[2]}"))]
+    return str(listed[0] if listed else Path(name, label))
+
+
+def stored_cases(groups: Iterable[Group], spans: Iterable[Span], description: Mapping[str, Any]) -> list[Case]:
+    """The cases as a run played them. One whose count of episodes was not the run's keeps its own."""
+    counts, cases = {span.group: span.index + span.count for span in spans}, {}
+    for group in groups:
+        count = counts.get(group.number)
+        own_count = None if count == description.get("goal", {}).get("episodes") else count
+        env = None if group.env == description["env"] else group.env
+        values = group.env_args, group.options, group.first_seed, group.max_steps, own_count, group.fields
+        cases[group.case] = Case(group.case, env, *values)
+    return list(cases.values())

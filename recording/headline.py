@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rollcast.core.errors import first_few
+from rollcast.core.groups import GENERATION, STAGES
 from rollcast.core.statistics import Interval, has_too_many_errors
 from rollcast.recording.counting import over_how_many
 
@@ -36,9 +37,7 @@ def headline(summary: Mapping[str, Any]) -> list[Figure]:
     groups = [] if summary.get("refusal") else summary["groups"]
     if (count := len({group["policy"] for group in groups})) > 1:
         return [Figure("Policies", count, form=",.0f"), *_leader(summary)]
-    if individuals := [
-        each for each in groups if each["shelf"].startswith(("generation-", "stages/")) and each["episodes"]
-    ]:
+    if individuals := [each for each in groups if each["shelf"].startswith((GENERATION, STAGES)) and each["episodes"]]:
         last_ones = [each for each in individuals if each["shelf"] == individuals[-1]["shelf"]]
         return _highest(last_ones, "return", "Best of the last generation" if len(last_ones) > 1 else "Last stage")
     return []

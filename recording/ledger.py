@@ -22,12 +22,9 @@ from rollcast.core.jobs import UNLIMITED, Span
 from rollcast.core.records import UNKNOWN, Array, Earlier, ErrorRow, ReplayJob, Traces
 from rollcast.core.storable import as_json
 from rollcast.recording.formats import (
-    ERROR_COLUMNS,
     REQUEST_COLUMNS,
     SCHEMA,
-    SPAN_COLUMNS,
     SUCCESS_FLAGS,
-    TRACE_COLUMNS,
     field_values,
     group_from_json,
 )
@@ -120,9 +117,7 @@ class Ledger:
         return {number: group_from_json(json.loads(text)) for number, text in stored}
 
     def spans(self) -> list[Span]:
-        return [
-            Span(**field_values(row, SPAN_COLUMNS)) for row in self._records("SELECT * FROM spans ORDER BY episode")
-        ]
+        return [Span(**field_values(Span, row)) for row in self._records("SELECT * FROM spans ORDER BY episode")]
 
     def pages(self, columns: str, where: str = "1", start: int = 0) -> Iterator[list[Any]]:
         """Pages of (episode, *columns), in episode order."""
@@ -279,7 +274,7 @@ class Ledger:
         known = self._earlier[group]
         query = 'SELECT * FROM episodes WHERE "group" = ? AND "index" >= ? AND "index" < ? ORDER BY "index"'
         for row in self._records(query, group, len(known), index) if len(known) < index else ():
-            found = ErrorRow(**field_values(row, ERROR_COLUMNS)) if row["error"] else self._lone_job(row["episode"])
+            found = ErrorRow(**field_values(ErrorRow, row)) if row["error"] else self._lone_job(row["episode"])
             if row["index"] != len(known) or found is None:
                 break
             known.append(found)
@@ -313,7 +308,7 @@ class Ledger:
 
     def _unpack(self, trace: int) -> dict[int, Traces]:
         for row in self._records("SELECT * FROM traces WHERE id = ?", trace):
-            traces = Traces(**{field: _array(blob) for field, blob in field_values(row, TRACE_COLUMNS).items()})
+            traces = Traces(**{field: _array(blob) for field, blob in field_values(Traces, row).items()})
             return {int(each.episodes[0]): each for each in traces.each()}
         return {}
 

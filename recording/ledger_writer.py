@@ -16,13 +16,10 @@ from rollcast.core.records import Array, ErrorRow, Rows, Traces
 from rollcast.recording.bulk_insert import insert_episodes
 from rollcast.recording.formats import (
     EPISODE_COLUMNS,
-    ERROR_COLUMNS,
     OPTIONAL_COLUMNS,
     REQUEST_COLUMNS,
     SCHEMA,
-    SPAN_COLUMNS,
     SUCCESS_FLAGS,
-    TRACE_COLUMNS,
     stored_values,
 )
 from rollcast.recording.ledger import Ledger
@@ -68,7 +65,7 @@ class LedgerWriter(Ledger):
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO groups (number, description) VALUES (?, ?)", described)
             for span in spans:
-                self._insert_row("spans", stored_values(span, SPAN_COLUMNS))
+                self._insert_row("spans", stored_values(span))
 
     def add(self, reports: Sequence[Rows]) -> list[Rows]:
         """Writes the reports' rows, and gives those that are new."""
@@ -88,7 +85,7 @@ class LedgerWriter(Ledger):
             return rows
         order, table = np.argsort(rows.table["episode"]), rows.table
         shared = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
-        columns = {name: table[field][order] for name, field in EPISODE_COLUMNS.items()}
+        columns = {name: table[name][order] for name in EPISODE_COLUMNS}
         if table["success_flags"].any():
             columns[SUCCESS_FLAGS] = table["success_flags"][order]
         episodes = columns["episode"].tolist() if rows.info or rows.requests else []
@@ -102,13 +99,13 @@ class LedgerWriter(Ledger):
     def _insert_traces(self, traces: Traces | None) -> int | None:
         if traces is None:
             return None
-        arrays = stored_values(traces, TRACE_COLUMNS)
+        arrays = stored_values(traces)
         return self._insert_row("traces", {name: _blob(array) for name, array in arrays.items()})
 
     def add_errors(self, errors: list[ErrorRow], time: float) -> None:
         with self._db:
             for error in errors:
-                self._insert_row("episodes", stored_values(error, ERROR_COLUMNS) | {"time": time})
+                self._insert_row("episodes", stored_values(error) | {"time": time})
 
     def keep_traces(self, traces: Traces, kept: set[int], dropped: set[int]) -> None:
         """Store and remove the actions of single episodes, for a run that keeps only ranked ones."""

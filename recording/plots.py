@@ -1,10 +1,10 @@
 """The failure plots, as image files in the run folder."""
 
 import contextlib
+import io
 import math
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from rollcast.core.records import Array
 from rollcast.core.statistics import rate_interval
 from rollcast.recording.failures import MOST_PAIRS_SHOWN, MOST_SHOWN, Factor, Failures, count_by_bin
-from rollcast.recording.run_folder import PLOTS, replacing
+from rollcast.recording.run_folder import PLOTS
 
 MOST_POINTS = 4000
 RED, BLUE, GREY = "#d9480f", "#1971c2", "#ced4da"
@@ -22,7 +22,7 @@ STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False
 
 
 @contextlib.contextmanager
-def _panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
+def _panels(drawn: dict[str, bytes], name: str, count: int, title: str) -> Iterator[list[Any]]:
     columns = min(3, count)
     rows = math.ceil(count / columns)
     # Matplotlib warns of glyphs that its font lacks, which users' names may hold.
@@ -30,22 +30,21 @@ def _panels(path: Path, count: int, title: str) -> Iterator[list[Any]]:
         figure = Figure(figsize=(max(6, 4 * columns), 3 * rows + 0.4), layout="constrained")
         figure.suptitle(title)
         yield [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-        path.parent.mkdir(exist_ok=True)
-        with replacing(path) as file:
-            figure.savefig(file, format="png", dpi=100)
+        figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+        drawn[f"{PLOTS}/{name}"] = file.getvalue()
 
 
-def draw_failures(failures: Failures, folder: Path) -> None:
-    failed = failures.failed
+def draw_failures(failures: Failures) -> dict[str, bytes]:
+    failed, drawn = failures.failed, dict[str, bytes]()
     factors = [each for place, each in enumerate(failures.factors) if place < MOST_SHOWN or each.name == "worker"]
     factors = [each for each in factors if len(each.labels) > 1] or factors  # a lone worker tells nothing
     title = "Failure rate by value, most telling first (95% intervals; grey: share of episodes)"
-    with _panels(folder / PLOTS / "failures-by-value.png", len(factors), title) as panels:
+    with _panels(drawn, "failures-by-value.png", len(factors), title) as panels:
         for axes, factor in zip(panels, factors, strict=True):
             _histogram(axes, factor, failed)
     if pairs := failures.pairs()[:MOST_PAIRS_SHOWN]:
         shown = np.arange(len(failed)) % (len(failed) // MOST_POINTS + 1) == 0
-        with _panels(folder / PLOTS / "failures-by-pair.png", len(pairs), "Failures by pair of values") as panels:
+        with _panels(drawn, "failures-by-pair.png", len(pairs), "Failures by pair of values") as panels:
             for axes, (x, y) in zip(panels, pairs, strict=True):
                 assert x.numbers is not None and y.numbers is not None
                 for rows, colour, marker, label in ((~failed, BLUE, ".", "succeeded"), (failed, RED, "x", "failed")):
@@ -61,6 +60,7 @@ def draw_failures(failures: Failures, folder: Path) -> None:
                 axes.set(xlabel=x.name[-50:], ylabel=y.name[-40:])
                 axes.locator_params(nbins=5)
             panels[0].legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+    return drawn
 
 
 def _histogram(axes: Any, factor: Factor, failed: Array) -> None:

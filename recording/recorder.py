@@ -1,4 +1,4 @@
-"""The recorder actor: the only writer of the ledger and of all that follows from it."""
+"""The recorder actor: the only writer of a run's folder, once that has been claimed."""
 
 import contextlib
 import copy
@@ -6,37 +6,40 @@ import functools
 import itertools
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from rollcast.core.errors import RunError
+from rollcast.core.errors import RunError, brief
 from rollcast.core.jobs import Span
-from rollcast.core.records import Array, ErrorRow, ReplayJob, Rows, Video, blank_table, join_tables
+from rollcast.core.records import Array, ErrorRow, Rows, Video, blank_table, join_tables
 from rollcast.core.storable import stored_settings
 from rollcast.options.settings import Settings
 from rollcast.recording import run_folder as files
 from rollcast.recording.counting import Counting, is_error, refusal_of
 from rollcast.recording.decision import decide
+from rollcast.recording.evaluations import add_evaluation
 from rollcast.recording.formats import group_from_json
 from rollcast.recording.ledger import Totals
 from rollcast.recording.ledger_writer import LedgerWriter
 from rollcast.recording.monitor import MonitorFile
+from rollcast.recording.montage import free_clip_path
 from rollcast.recording.results import Estimator
 from rollcast.recording.running_curves import Curves
 from rollcast.recording.summary import scores_of, summarise
 from rollcast.recording.tables import write_tables
 from rollcast.recording.tensorboard import write_learning_curves
-from rollcast.recording.video_files import is_whole, remove
+from rollcast.recording.video_files import is_whole, remove, write_video
 from rollcast.recording.video_store import VideoStore, episode_videos
 from rollcast.results import Summary
 
 P = ParamSpec("P")
 T = TypeVar("T")
 MOST_REQUESTS_IN_REPLY = 8
+NOT_RECORDED = "It was not recorded as it played."
 
 
 class Sink(Protocol):
@@ -48,12 +51,13 @@ class Sink(Protocol):
 
 @dataclass(frozen=True)
 class VideoRequest:
-    """A ranked episode that a replay could show."""
+    """A ranked episode that has no video yet."""
 
     episode: int
     group: int
     seconds: float  # an estimate of the cost
     length: int
+    problem: str  # why no replay can show it
 
 
 def writes(method: Callable[P, T]) -> Callable[P, T]:
@@ -73,7 +77,7 @@ def writes(method: Callable[P, T]) -> Callable[P, T]:
 
 
 class Recorder:
-    """Writes the ledger, the monitor file, TensorBoard's curves and the videos folder.
+    """Writes the ledger and all that follows from it. Pages, plots and grids take long to make, so others bring those.
 
     It holds no state that the folder lacks, so a new recorder carries on where a dead one stopped.
     """
@@ -129,6 +133,11 @@ class Recorder:
         self.ledger.plan(groups, spans)
         self._groups |= {group["number"]: group_from_json(group) for group in groups}
 
+    @writes
+    def begin(self) -> None:
+        """The run is about to play, so its summary would be out of date."""
+        (self._folder / files.SUMMARY).unlink(missing_ok=True)
+
     def begin_stream(self, spans: list[Span]) -> None:
         self._curves.begin_stream(spans)
 
@@ -155,8 +164,9 @@ class Recorder:
         displaced = self._videos.arrange()
         for rows in reports:
             self._keep_for_videos(rows, displaced, ranked_only)
-        self._videos.remove_replaced()
-        return self.request_videos(MOST_REQUESTS_IN_REPLY)
+        requests = self.video_requests(MOST_REQUESTS_IN_REPLY)
+        self.store_videos(*(Video(each.episode, problem=each.problem) for each in requests if each.problem))
+        return [each for each in requests if not each.problem]
 
     def _keep_for_videos(self, rows: Rows, displaced: set[int], with_actions: bool) -> None:
         is_ranked = self._videos.is_ranked
@@ -200,29 +210,45 @@ class Recorder:
     def refusal(self, least_episodes: int) -> str:
         return refusal_of(self.ledger, self._description, True, least_episodes)
 
-    def request_videos(self, most: int | None = None) -> list[VideoRequest]:
-        """The ranked episodes that still need a replay. One that no replay can show is marked as having no video."""
+    def video_requests(self, most: int | None = None) -> list[VideoRequest]:
+        """The ranked episodes that have no video yet."""
         requests = []
-        for episode in list(itertools.islice(self._videos.wanted(), most)):
+        for episode in itertools.islice(self._videos.wanted(), most):
             number, length = self.ledger.group_and_length(episode)
-            group, traits = self._groups[number], self._groups[number].traits
-            if traits.render_problem or group.capture == "live":
-                self._videos.store(Video(episode, problem=traits.render_problem or "It was not recorded as it played."))
-            else:
-                requests.append(VideoRequest(episode, number, (length + 1) * traits.frame_seconds, length))
+            group = self._groups[number]
+            problem = group.traits.render_problem or (NOT_RECORDED if group.capture == "live" else "")
+            requests.append(VideoRequest(episode, number, (length + 1) * group.traits.frame_seconds, length, problem))
         return requests
 
-    def replay_job(self, episode: int) -> ReplayJob | None:
-        """None if the episode's actions were not kept. It is then marked as having no video."""
-        job = self.ledger.replay_job(episode)
-        if job is None:
-            self._videos.store(Video(episode, problem="Its actions were not kept."))
-        return job
+    @writes
+    def store_videos(self, *videos: Video) -> None:
+        for video in videos:
+            self._videos.store(video)
+        self._videos.remove_replaced()
 
     @writes
-    def store_video(self, video: Video) -> None:
-        self._videos.store(video)
-        self._videos.remove_replaced()
+    def store_clips(self, by_stem: Mapping[str, bytes]) -> None:
+        for stem, data in by_stem.items():
+            write_video(free_clip_path(self._folder, stem, self._settings.frames.suffix), data)
+
+    @writes
+    def store_grid(self, path: Path, data: bytes) -> None:
+        write_video(path, data)
+
+    def store_derived(self, by_path: Mapping[str, bytes]) -> str:
+        """Writes files that a run can go on without, such as its page. If that fails, gives the reason."""
+        try:
+            for name, data in by_path.items():
+                (self._folder / name).parent.mkdir(exist_ok=True, parents=True)
+                with files.replacing(self._folder / name, durable=False) as file:
+                    file.write(data)
+        except OSError as error:
+            return brief(error)
+        return ""
+
+    @writes
+    def add_evaluation(self, stage: dict[str, Any]) -> dict[str, Any]:
+        return add_evaluation(self._folder, stage)
 
     def decision(self, most_rounds: int) -> dict[str, Any]:
         return decide(self.ledger, self._description, most_rounds)

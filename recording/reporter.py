@@ -5,17 +5,18 @@ from pathlib import Path
 from rollcast.recording.counting import Counting
 from rollcast.recording.failures import Failures
 from rollcast.recording.ledger import reading
-from rollcast.recording.run_folder import FAILURE_RATES, read_description, write_json
+from rollcast.recording.run_folder import FAILURE_RATES, json_bytes, read_description
 
 
 class Reporter:
     """The actor that draws the failure plots."""
 
-    def draw_plots(self, folder: Path) -> None:
+    def draw_plots(self, folder: Path) -> dict[str, bytes]:
+        """Gives the files, by their paths in the run folder."""
         with reading(folder) as ledger:
             failures = Failures(ledger, Counting(ledger, read_description(folder)))
-        if failures.known:
-            from rollcast.recording.plots import draw_failures  # Matplotlib is slow to import
+        if not failures.known:
+            return {}
+        from rollcast.recording.plots import draw_failures  # Matplotlib is slow to import
 
-            draw_failures(failures, folder)
-            write_json(folder / FAILURE_RATES, failures.rates(), durable=False)
+        return draw_failures(failures) | {FAILURE_RATES: json_bytes(failures.rates())}

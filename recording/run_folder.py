@@ -63,7 +63,11 @@ def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
 
 def write_json(path: Path, value: Any, durable: bool = True) -> None:
     with replacing(path, durable) as file:
-        file.write(json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")
+        file.write(json_bytes(value))
+
+
+def json_bytes(value: object) -> bytes:
+    return json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"
 
 
 def read_json(path: Path) -> dict[str, Any]:

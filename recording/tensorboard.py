@@ -32,8 +32,8 @@ class EventFile:
     def write(self, step: int, values: list[dict[str, Any]]) -> None:
         if self._file is None:
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._file = (self._folder / f"events.out.tfevents.{int(time.time())}.rollcast.{time.time_ns()}").open("xb")
-            self._file.write(_record(file_version="brain.Event:2"))
+            self._file = (self._folder / _file_name()).open("xb")
+            self._file.write(_header())
         self._file.write(_record(step=step, summary={"value": values}))
 
     def write_scalars(self, step: int, scalars: Mapping[str, Any]) -> None:
@@ -81,24 +81,35 @@ def write_learning_curves(folder: Path, curves: Sequence[Mapping[str, Any]]) -> 
 
 
 class BestVideos:
-    """Writes the best videos to TensorBoard as small GIFs, the only kind of video that it plays."""
+    """Gives the best videos to TensorBoard as small GIFs, the only kind of video that it plays."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._written: set[VideoPath] = set()
 
-    def update(self, steps: int) -> None:
+    def new_file(self, steps: int) -> dict[str, bytes]:
+        """An event file with those that are new, by its path in the run folder."""
         best = [place for place in episode_videos(self._folder) if place.kind == "best" and place.rank]
         new = [
             place for place in best if place.rank <= (1 if place.subfolder else RANKS) and place not in self._written
         ]
+        events = []
+        for place in new[:VIDEOS_AT_ONCE]:
+            with contextlib.suppress(FileNotFoundError):  # it has just been displaced
+                tag = "/".join(filter(None, ("videos", place.subfolder, f"best-{place.rank}")))
+                image = _gif(read_video(self._folder / place.path))
+                events.append(_record(step=steps, summary={"value": [{"tag": tag, "image": image}]}))
+                self._written.add(place)
         # TensorBoard follows only the newest file while it grows, so these must not lie beside the curves.
-        with contextlib.closing(EventFile(self._folder / TENSORBOARD / "videos")) as file:
-            for place in new[:VIDEOS_AT_ONCE]:
-                with contextlib.suppress(FileNotFoundError):  # it has just been displaced
-                    tag = "/".join(filter(None, ("videos", place.subfolder, f"best-{place.rank}")))
-                    file.write(steps, [{"tag": tag, "image": _gif(read_video(self._folder / place.path))}])
-                    self._written.add(place)
+        return {f"{TENSORBOARD}/videos/{_file_name()}": _header() + b"".join(events)} if events else {}
+
+
+def _file_name() -> str:
+    return f"events.out.tfevents.{int(time.time())}.rollcast.{time.time_ns()}"
+
+
+def _header() -> bytes:
+    return _record(file_version="brain.Event:2")
 
 
 def _gif(video: bytes) -> dict[str, Any]:

@@ -25,14 +25,8 @@ WIDTH, EPISODES, STEPS = 3, 7, 40
 @contextlib.contextmanager
 def _short_run(env: object, policy: object = "random", **options: Any) -> Iterator[Summary]:
     with tempfile.TemporaryDirectory() as folder:
-        defaults: dict[str, Any] = {
-            "episodes": EPISODES,
-            "max_steps": STEPS,
-            "workers": 0,
-            "best": 0,
-            "progress": False,
-        }
-        summary = rollcast.run(env, policy, **defaults | {"out": Path(folder, "run")} | options)
+        quiet: dict[str, Any] = {"workers": 0, "best": 0, "progress": False, "out": Path(folder, "run")}
+        summary = rollcast.run(env, policy, **{"episodes": EPISODES, "max_steps": STEPS, **quiet, **options})
         assert not summary.errors, summary.first_errors[0]["error"]
         assert not summary.warnings, summary.warnings[0]
         yield summary

@@ -16,9 +16,12 @@ from typing import Any
 
 import cloudpickle
 
-from rollcast.core.errors import InputError, explain, suggest
+from rollcast.core.errors import InputError, explain
 from rollcast.core.pickling import dumps_with_sources
+from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
+from rollcast.standalone.loading import add_to_path as add_to_path
+from rollcast.standalone.loading import defined_in, import_module, states_after_import
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -42,7 +45,6 @@ EXTRAS = {  # the extra that brings each optional module
     "shimmy": "dm-control",
     "dm_control": "dm-control",
 }
-_generator_states: dict[str, States] = {}  # by module: what its import left in the generators that it seeded or used
 _mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
 
 
@@ -122,26 +124,20 @@ def absolute(reference: str) -> str:
 
 def load(reference: str) -> Any:
     where, _, name = reference.rpartition(":")
-    found: Any = load_module(where)
-    for part in name.split("."):
-        if not hasattr(found, part):
-            public = [other for other in dir(found) if not other.startswith("_")]
-            raise InputError(f"{where} defines no {name!r}.{suggest(part, public)}")
-        found = getattr(found, part)
-    return found
+    try:
+        return defined_in(load_module(where), where, name)
+    except UsageError as error:
+        raise InputError(str(error)) from None
 
 
 def load_module(where: str) -> ModuleType:
     try:
         if where.endswith(".py"):
-            return _load_file(locate(Path(where).expanduser().resolve()))
+            return import_module(str(locate(Path(where).expanduser().resolve())))
         add_to_path(Path.cwd())
-        if where not in sys.modules:
-            with seeded(IMPORT_SEED) as _generator_states[where]:
-                importlib.import_module(where)
-        return importlib.import_module(where)
-    except InputError:
-        raise
+        return import_module(where)
+    except (InputError, UsageError) as error:
+        raise InputError(str(error)) from None
     except ModuleNotFoundError as error:
         if f"{where}.".startswith(f"{error.name}.") and error.name not in EXTRAS:
             raise InputError(f"There is no module {where}. Install it, or name a file as file.py:name.") from None
@@ -151,32 +147,7 @@ def load_module(where: str) -> ModuleType:
 
 
 def generator_states(code: "str | Portable") -> States:
-    """The state in which a plain script would find the process's generators, after importing this code."""
-    return _generator_states.get(load_module(code.rpartition(":")[0]).__name__, {}) if isinstance(code, str) else {}
-
-
-def add_to_path(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-
-
-def _load_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.{suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
-    source = path.read_bytes()
-    # The name follows the content, so an edited file takes effect and no real module is shadowed.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
-    if name not in sys.modules:
-        add_to_path(path.parent)
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            with seeded(IMPORT_SEED) as _generator_states[name]:
-                exec(compile(source, path, "exec"), module.__dict__)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    return states_after_import(load_module(code.rpartition(":")[0])) if isinstance(code, str) else {}
 
 
 def own_module_files() -> Iterator[Path]:

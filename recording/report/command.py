@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from rollcast.core.checks import is_label
 from rollcast.core.groups import Group
 from rollcast.core.literals import literal
 from rollcast.core.secrets import Scrubber, without_secrets
 from rollcast.core.storable import as_json, is_nameless, stored_settings, typed_settings
 from rollcast.core.vary_option import vary_texts
 from rollcast.options.settings import ARGUMENTS, OPTIONS, options_tagged
-from rollcast.recording.formats import POLICY_COLUMN
+from rollcast.recording.formats import POLICY_COLUMN, is_of_first_release
 
 
 def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> str:
@@ -25,9 +26,9 @@ def command_for(description: Mapping[str, Any], groups: Collection[Group]) -> st
     }
     named = [description["env"], description["policy"], *changed.values(), *settings["picture"]]
     named += settings["policy_for"].values()
-    nameless = any(isinstance(each, str) and each.startswith("<") for each in named) or is_nameless(changed)
+    nameless = any(map(is_label, named)) or is_nameless(changed)
     arguments = [*(settings[name] for name in ARGUMENTS), *(args for _, args in settings["wrappers"])]
-    if "typed_arguments" not in description:  # an earlier release kept the types only there
+    if is_of_first_release(description):  # it kept the types only there
         arguments += [each.env_args for each in groups]
     lines = [shlex.join(["cd", description["working_folder"]])]
     if "goal" not in description or nameless or not all(map(_can_be_typed, arguments)):

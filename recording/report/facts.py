@@ -134,7 +134,7 @@ def _generations(groups: Collection[Group], means: Mapping[str, by_group.Means])
     """By generation: the mean return of each of its individuals."""
     found = defaultdict(list)
     for group in groups:
-        is_individual = group.individual is not None and group.name.startswith("generation-")
+        is_individual = group.kind == "individual"
         if is_individual and group.name in means and np.isfinite(mean := means[group.name].return_):
             found[by_group.generation_number(group.subfolders[-1])].append(mean)
     return found

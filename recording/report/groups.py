@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollcast.core.groups import Group
+from rollcast.core.groups import STAGES, Group
 from rollcast.core.statistics import has_too_many_errors
 from rollcast.recording import run_folder as files
 from rollcast.recording.counting import over_how_many
@@ -73,8 +73,8 @@ def display_names(groups: Collection[Group], stages: Sequence[Stage]) -> dict[st
     for group in groups:
         if group.number in by_group:
             names[group.name] = stage_name(by_group[group.number])
-        elif group.name.startswith("stages/") and group.individual is not None:  # it is still being played
-            label = group.name.removeprefix("stages/")
+        elif group.kind == "stage":  # it is still being played
+            label = group.name.removeprefix(STAGES)
             names[group.name] = f"After {int(label):,} steps" if label.isdecimal() else label
         elif group.individual is not None:
             names[group.name] = f"{generation_name(group.subfolders[-1])}, individual {group.individual}"

@@ -73,13 +73,17 @@ def page_of(folder: Path, top: Path | None = None) -> bytes:
     return _render("listing.html", in_list=in_list, name=folder.resolve().name, entries=entries_in(folder), data=data)
 
 
-def write_page(folder: Path) -> dict[str, Any]:
-    """For a run, gives the summary that the page shows."""
-    facts = gather(folder, served=False) if files.holds_run(folder) else {}
-    page = _render("run.html", in_list=False, **facts) if facts else page_of(folder)
+def run_page(folder: Path) -> tuple[bytes, dict[str, Any]]:
+    """A run's page, and the summary that it shows."""
+    facts = gather(folder, served=False)
+    return _render("run.html", in_list=False, **facts), dict(facts["summary"])
+
+
+def write_page(folder: Path) -> None:
+    """For a comparison, or for a stored run that has no recorder."""
+    page = page_of(folder)
     with files.replacing(folder / files.PAGE, durable=False) as file:
         file.write(page)
-    return dict(facts.get("summary", {}))
 
 
 def notebook_card(folder: Path) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollcast.core.groups import Group
+from rollcast.core.groups import GENERATION, STAGES, Group
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.montage import montages
 from rollcast.recording.report.groups import generation_name
@@ -56,6 +56,6 @@ def video_lists(
 
 
 def _name_of(subfolder: str) -> str:
-    if subfolder.removeprefix("generation-").isdecimal():
+    if subfolder.removeprefix(GENERATION).isdecimal():
         return generation_name(subfolder)
-    return subfolder.removeprefix("checkpoints/").removeprefix("cases/").removeprefix("stages/")
+    return subfolder.removeprefix("checkpoints/").removeprefix("cases/").removeprefix(STAGES)

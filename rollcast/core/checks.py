@@ -39,3 +39,8 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
 def label(value: object) -> object:
     """A function as its name in angle brackets; anything else as it is."""
     return f"<{getattr(value, '__qualname__', type(value).__name__)}>" if callable(value) else value
+
+
+def is_label(name: object) -> bool:
+    """Whether a stored name only stands for a Python object, which nobody can load by it."""
+    return isinstance(name, str) and name.startswith("<")

@@ -15,6 +15,8 @@ from rollcast.core.seeding import episode_seeds
 from rollcast.core.templates import fill
 from rollcast.core.variation import OPTIONS, Variation, split_values
 
+# How the names of some groups begin, and so their folders of videos. They are stored.
+GENERATION, STAGES = "generation-", "stages/"
 # Where a video's frames come from: a replay in a reused environment, a replay in a new one, or the episode as it plays.
 CaptureMethod = Literal["reuse", "fresh", "live"]
 # What a reader of the results must know. `recording/caveats.py` has the text for each.
@@ -149,6 +151,11 @@ class Group:
         arguments, options = split_values(values)
         all_options = (self.options or {}) | options if options else self.options
         return replace(self, varied={}, env_args=self.env_args | arguments, options=all_options)
+
+    @property
+    def kind(self) -> Literal["individual", "stage", "ordinary"]:
+        """An individual of a generation, an evaluation in the middle of training, or a policy in a case."""
+        return "ordinary" if self.individual is None else "stage" if self.name.startswith(STAGES) else "individual"
 
     def with_traits(self, **traits: Any) -> "Group":
         return replace(self, traits=replace(self.traits, **traits))

@@ -46,16 +46,14 @@ def list_entries(entries: Any) -> Iterator[Entry]:
     return ((f"case {number}", entry, beside) for number, entry in enumerate(entries, 1))
 
 
-def file_entries(path: Path, as_first_release: bool, rules: int) -> Iterator[Entry]:
-    """The first release took the last of two equal keys, and misread `name: 1.10` and `{"cases": [...]}` in JSON."""
+def file_entries(path: Path, rules: int) -> Iterator[Entry]:
     text, kind = _read_text(path), path.suffix.lower()
     if kind in TABLE_SUFFIXES:
         return _table_entries(text)
     if kind not in (".yaml", ".yml", ".jsonl", ".ndjson", ".json"):
         raise InputError("expected a .csv, .jsonl or .yaml file. Save it as one of those")
     parse = _yaml_entries if kind in (".yaml", ".yml") else functools.partial(_json_entries, rules)
-    entries = parse(text, as_first_release, False)
-    return entries if as_first_release else _with_names_as_typed(entries, lambda: parse(text, False, True))
+    return _with_names_as_typed(parse(text, False), lambda: parse(text, True))
 
 
 def _read_text(path: Path) -> str:
@@ -107,9 +105,9 @@ def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _json_entries(rules: int, text: str, as_first_release: bool, decimals_as_text: bool) -> Iterator[Entry]:
+def _json_entries(rules: int, text: str, decimals_as_text: bool) -> Iterator[Entry]:
     decoder = json.JSONDecoder(
-        object_pairs_hook=dict if as_first_release else _dict_of_unique_keys,
+        object_pairs_hook=_dict_of_unique_keys,
         parse_float=str if decimals_as_text else float,
     )
     start, stop, line = 0, 0, 1
@@ -125,7 +123,7 @@ def _json_entries(rules: int, text: str, as_first_release: bool, decimals_as_tex
         except ValueError:
             raise InputError(f"from line {line}: a number has too many digits. Put it in quotes") from None
         _check_size(entry)
-        if isinstance(entry, list) or (not as_first_release and _holds_cases(entry)):
+        if isinstance(entry, list) or _holds_cases(entry):
             yield from list_entries(entry)
             continue
         if isinstance(entry, dict) and (start, stop) == whole_text and rules != FIRST_RULES:
@@ -161,11 +159,11 @@ def _holds_cases(entry: Any) -> bool:
 class _YamlLoader(yaml.SafeLoader):
     """Refuses a key that is given twice, and gives the line of a value that does not fit its tag."""
 
-    allows_repeated_keys = decimals_as_text = False
+    decimals_as_text = False
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set[Hashable]()
-        for key, _ in () if self.allows_repeated_keys else node.value:
+        for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != f"{YAML_TAG}merge":
                 if key.value in seen:
                     raise InputError(
@@ -193,12 +191,12 @@ for _kind, _pattern in YAML_SCALARS.items():
     _YamlLoader.add_implicit_resolver(YAML_TAG + _kind, re.compile(f"(?:{_pattern})$"), None)
 
 
-def _yaml_entries(text: str, as_first_release: bool, decimals_as_text: bool) -> Iterator[Entry]:
+def _yaml_entries(text: str, decimals_as_text: bool) -> Iterator[Entry]:
     # Unquoted, {index} would be a mapping.
     text = re.sub(rf"(?m)(?:(?<=: )|(?<=- ))({INDEX.pattern})(?=\s*(?:$|[,}}#]))", r'"\1"', text)
     try:
         loader = _YamlLoader(text)
-        loader.allows_repeated_keys, loader.decimals_as_text = as_first_release, decimals_as_text
+        loader.decimals_as_text = decimals_as_text
         entries = loader.get_single_data()
     except yaml.YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1

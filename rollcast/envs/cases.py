@@ -73,17 +73,16 @@ def short_env_name(env: str) -> str:
     return re.split("[:/]", env)[-1]
 
 
-def read_cases(source: Any, as_first_release: bool = False, rules: int = RULES) -> list[Case]:
-    """`as_first_release` is for resuming a run that began with a misread file. `file_entries` says how."""
+def read_cases(source: Any, rules: int = RULES) -> list[Case]:
     is_file = isinstance(source, str | os.PathLike)
     label, cases = os.fspath(source) if is_file else "cases", dict[str, Case]()
     try:
-        entries = file_entries(Path(source).expanduser(), as_first_release, rules) if is_file else list_entries(source)
+        entries = file_entries(Path(source).expanduser(), rules) if is_file else list_entries(source)
         keys_in_cases = set[Any]()
         beside: Mapping[str, Any] = {}
         for where, entry, beside in entries:
             try:
-                case = _case(entry, f"case-{len(cases) + 1}", as_first_release)
+                case = _case(entry, f"case-{len(cases) + 1}")
                 keys_in_cases.update(entry)
                 if rules != FIRST_RULES:
                     case = replace(_with_shared(case, beside), name=unicodedata.normalize("NFC", case.name))
@@ -126,7 +125,7 @@ def _with_shared(case: Case, beside: Mapping[str, Any]) -> Case:
     settings = {key: value for key, value in beside.items() if _is_setting(str(key), value)}
     if not settings:
         return case
-    shared = _case(settings, "", False)
+    shared = _case(settings, "")
     options = None if shared.options is None and case.options is None else (shared.options or {}) | (case.options or {})
     own = {name: value for name, value in vars(case).items() if value is not None}
     own |= {"env_args": shared.env_args | case.env_args, "options": options, "fields": shared.fields | case.fields}
@@ -151,7 +150,7 @@ def _check_first_is_no_row_of_units(cases: list[Case]) -> None:
         )
 
 
-def _case(entry: Any, default_name: str, allows_repeats: bool) -> Case:
+def _case(entry: Any, default_name: str) -> Case:
     if not isinstance(entry, Mapping):
         raise InputError(f"expected a mapping such as {{name: easy, episodes: 10}}, not {entry!r:.60}")
     known: dict[str, Any] = {"fields": {}}
@@ -170,7 +169,7 @@ def _case(entry: Any, default_name: str, allows_repeats: bool) -> Case:
             known["fields"][str(heading)] = value
         elif value is not None:
             value = _whole(column, value) if column in LOWEST else value
-            if column in known and known[column] != value and not allows_repeats:
+            if column in known and known[column] != value:
                 raise InputError(f"{heading!r} gives the {column} a second time. Keep one")
             known[column] = value
     known["name"] = str(known.get("name", "")).strip() or default_name

@@ -1,6 +1,5 @@
 """From whatever the user names as the environment to as many copies of it as are needed."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -29,7 +28,7 @@ from rollcast.envs.tensor_envs import AsVectorEnv, steps_a_batch
 from rollcast.envs.vector_raw_score import check_engine, with_raw_scores
 from rollcast.envs.wrapping import find_wrapper, wrap
 from rollcast.private.gymnasium import time_limit_of
-from rollcast.standalone.building import call_maker
+from rollcast.standalone.building import call_maker, turn_rendering_on, with_render_mode
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.private import id_time_limits, lift_time_limits
 from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
@@ -37,7 +36,6 @@ from rollcast.standalone.signatures import (
     accepts,
     named_parameters,
     parameters,
-    requires,
     with_booleans_read,
     with_switches_guarded,
 )
@@ -174,10 +172,7 @@ class EnvSource:
                 maker = dataclasses.replace(maker, entry_point=creator)
             env = gym.make(dataclasses.replace(maker, disable_env_checker=True), **limit | args)
         else:
-            if render and accepts(maker, "render_mode"):
-                args["render_mode"] = "rgb_array"
-            elif requires(maker, "render_mode"):
-                args.setdefault("render_mode", None)
+            args = with_render_mode(maker, args, render)
             if "num_envs" in parameters(maker):
                 batch = {"num_envs": num_envs, "seed": seed or 0}
                 args = {name: value for name, value in batch.items() if name in parameters(maker)} | args
@@ -198,9 +193,8 @@ class EnvSource:
             )
             return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
         env = _as_gymnasium_env(env, self.name, group.traits.old_api)
-        if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-            with contextlib.suppress(AttributeError):  # it may be a property
-                env.unwrapped.render_mode = "rgb_array"
+        if render:
+            turn_rendering_on(env)
         own_limits = id_time_limits(env, max_steps) if max_steps and group.rules != FIRST_RULES else []
         env = with_raw_score(wrap(env, group.wrappers, group.rules))
         if isinstance(maker, EnvSpec) and not group.wrappers and time_limit_of(env) == max_steps:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rollcast.core.checks import is_label
 from rollcast.core.errors import InputError
 from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
@@ -12,7 +13,7 @@ def find_agent_policies(settings: Settings) -> dict[str, PolicySource]:
     """By pattern. --policy-arg is not for them, and --stochastic only for those that are model files."""
     found = {}
     for pattern, policy in settings.policy.policy_for.items():
-        if isinstance(policy, str) and policy.startswith("<"):
+        if is_label(policy):
             raise InputError(
                 f"The policy for {pattern} was a Python object, which the folder cannot name. Make a new run with "
                 "--policy-for AGENT=file.py:name."

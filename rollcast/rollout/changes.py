@@ -9,6 +9,7 @@ from typing import Any
 from rollcast.actors.actor import Actor
 from rollcast.actors.audit import AuditResult
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.checks import is_label
 from rollcast.core.errors import InputError, first_few
 from rollcast.core.groups import Group
 from rollcast.core.records import ReplayJob
@@ -58,7 +59,7 @@ class ChangeCheck:
 
     def _has_policy_changed(self, name: str, before: str, now: str) -> bool:
         """By its one checksum. Where the run has those of its definitions, they replace that of a file of code."""
-        is_replaced = is_reference(name) or (name.startswith("<") and not self._has_fixed_weights)
+        is_replaced = is_reference(name) or (is_label(name) and not self._has_fixed_weights)
         return before != now and not (is_replaced and "checksums" in self._stored)
 
     def _changes_in(self, spec: GroupSpec, before: Group) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from rollcast import usercode
 from rollcast.checksums.definitions import Definitions
 from rollcast.checksums.files import module_files, path_checksum, stamp, with_imports
+from rollcast.core.checks import is_label
 from rollcast.core.groups import field_name
 from rollcast.core.storable import as_json, is_nameless
 from rollcast.envs.external.source import ExternalEnvSource
@@ -102,7 +103,7 @@ def _code_of(policy: PolicySource) -> Any:
     if usercode.is_reference(policy.name):
         return usercode.load(policy.name)
     held = policy.args.value.get("module", policy.code) if isinstance(policy.code, str) else policy.code
-    return held.value if policy.name.startswith("<") and isinstance(held, usercode.Portable) else None
+    return held.value if is_label(policy.name) and isinstance(held, usercode.Portable) else None
 
 
 def _function(choice: Any, settings: Settings) -> Any:

@@ -1,7 +1,6 @@
 """Evaluations in the middle of training. They have a run of their own, in the folder `evaluation`."""
 
 import asyncio
-import itertools
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -13,13 +12,12 @@ from rollcast.core.errors import InputError
 from rollcast.options.settings import ARGUMENTS, NOT_FOR_EVALUATIONS, Settings, options_tagged
 from rollcast.policies.weights import Weights
 from rollcast.recording import run_folder as files
-from rollcast.recording.evaluations import add_evaluation
-from rollcast.recording.recorder import Recorder, writes
+from rollcast.recording.recorder import Recorder
 from rollcast.results import Evaluation
 from rollcast.rollout.preflight import Preflight
-from rollcast.rollout.runner import play_generation
+from rollcast.rollout.runner import Runner
 from rollcast.rollout.session import Session
-from rollcast.runtime.tasks import cancel
+from rollcast.runtime.tasks import LoopThread, cancel
 
 POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
 INHERITED = (
@@ -76,12 +74,19 @@ class PendingEvaluation:
 class Evaluator:
     """Plays stages one after another. Its tasks run on the training session's loop, and end with that session."""
 
-    def __init__(self, training: Session, env: Any, policy: Any, options: Mapping[str, Any]) -> None:
-        assert training.folder
-        self._training, self._folder, self.options = training, training.folder, options
+    def __init__(
+        self,
+        training: Runner,
+        thread: LoopThread,
+        folder: Path,
+        env: object,
+        policy: object,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._training, self._thread, self.options = training, thread, options
         if options.keys().isdisjoint(POLICY_OPTIONS):
             policy = training.spec.policies[""]  # as it was at the start, which is how the training's actors have it
-        preflight = Preflight(env, policy, evaluation_options(training.settings, self._folder, options))
+        preflight = Preflight(env, policy, evaluation_options(training.preflight.settings, folder, options))
         self._session = Session(preflight, _check_repeats)
         self._is_open, self._turn = False, asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -90,7 +95,7 @@ class Evaluator:
     def submit(self, weights: Weights, episodes: int, label: int | str) -> PendingEvaluation:
         """The weights' values are a reference to them, as the training's actors get it."""
         steps = self._training.stats.steps if isinstance(label, str) else label
-        evaluation = PendingEvaluation(self._training.thread.submit(self._evaluate(weights, episodes, label, steps)))
+        evaluation = PendingEvaluation(self._thread.submit(self._evaluate(weights, episodes, label, steps)))
         self._unread = [*(each for each in self._unread if not each.is_read), evaluation]
         return evaluation
 
@@ -106,19 +111,10 @@ class Evaluator:
                 await self._session.__aenter__()
                 self._is_open = True
             stage: dict[str, Any] = {"label": label, "steps": steps}
-            stage |= await self._session.thread.wait(self._play(weights, episodes, str(label)))
+            stage |= await self._session.thread.wait(self._session.runner.play_stage(weights, episodes, str(label)))
             returns = stage.pop("returns")
-            stage = await asyncio.to_thread(writes(add_evaluation), self._folder, stage)
+            stage = await self._training.recorder.call(Recorder.add_evaluation, stage)
         return Evaluation(stage, returns=returns)
-
-    async def _play(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:
-        """Runs on the evaluation's own loop. A label that comes again gets a stage of its own."""
-        session = self._session
-        names = (label if count == 1 else f"{label}-{count}" for count in itertools.count(1))
-        name = next(each for each in names if not session.registry.has_group(f"stages/{each}"))
-        number = session.registry.generations
-        (span,) = await play_generation(session, [session.spec.stage(number, name, weights, episodes)], None)
-        return {"generation": number} | await session.recorder.call(Recorder.describe_stage, span)
 
     async def wait(self) -> None:
         """For the stages that are under way. Raises an error that the caller has not seen."""

@@ -14,12 +14,13 @@ from rollcast.core.errors import InputError, bad_paths_as_input_errors
 from rollcast.core.groups import Group
 from rollcast.core.secrets import Scrubber, check_secrets_are_given
 from rollcast.core.warnings import Warnings
-from rollcast.envs.cases import as_tasks
+from rollcast.envs.cases import Case, as_tasks
 from rollcast.options.settings import Settings, check_amount, check_each_has_effect, refuse_tagged
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
 from rollcast.recording.description import describe
+from rollcast.recording.formats import is_of_first_release, stored_cases
 from rollcast.recording.ledger import reading
 from rollcast.recording.trust import Trust, code_in_video_options
 from rollcast.rollout.changes import ChangeCheck
@@ -86,7 +87,14 @@ class Preflight:
         self.warnings = Warnings(stored.get("warnings", ()) if stored else ())
         with self.warnings.current():
             self.spec = RunSpec(
-                env, policy, settings, may_reseed, caller_acts, stored or {}, self._stored_groups.values()
+                env,
+                policy,
+                settings,
+                may_reseed,
+                caller_acts,
+                stored or {},
+                self._stored_groups.values(),
+                self._stored_cases(stored),
             )
         check_secrets_are_given(settings.policy.policy_args, "--policy-arg")
         check_secrets_are_given(self.spec.arguments(), "--env-arg")
@@ -194,6 +202,13 @@ class Preflight:
         self.description["versions"] = versions | stored_versions if self.is_resuming else stored_versions | versions
         if servers:
             self.description["server_metadata"] = servers
+
+    def _stored_cases(self, stored: Mapping[str, Any] | None) -> list[Case]:
+        """The first release misread some files. In a later run, cases that differ have been edited."""
+        if not (self.folder and stored and stored["cases_checksum"] and is_of_first_release(stored)):
+            return []
+        with reading(self.folder, untouched=True) as ledger:
+            return stored_cases(self._stored_groups.values(), ledger.spans(), stored)
 
     def _next_index(self) -> int:
         if not (self.folder and self.is_resuming):

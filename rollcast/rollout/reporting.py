@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from rollcast.core.errors import brief
 from rollcast.core.warnings import Warnings
+from rollcast.recording.recorder import Recorder
 from rollcast.recording.reporter import Reporter
+from rollcast.recording.run_folder import PAGE
 from rollcast.recording.tensorboard import BestVideos
+from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.stats import RunStats
 from rollcast.runtime.backend import Backend, Needs
 from rollcast.runtime.supervisor import SupervisedActor
@@ -34,15 +36,17 @@ async def prepare_first_page() -> None:
 
 
 class Reporting:
-    """Writes the plots, the page and the TensorBoard videos. A failure is only a warning, and the run goes on."""
+    """Makes the plots, the page and TensorBoard's videos for the recorder. A failure is only a warning."""
 
-    def __init__(self, backend: Backend, folder: Path, stats: RunStats, warnings: Warnings) -> None:
+    def __init__(
+        self, backend: Backend, recorder: RecorderClient, folder: Path, stats: RunStats, warnings: Warnings
+    ) -> None:
+        self._recorder = recorder
         self._backend, self._folder, self._stats, self._warnings = backend, folder, stats, warnings
         # It is started when first needed, since most runs have nothing to plot.
         self._reporter: SupervisedActor[Reporter] | None = None
         self._drawn = 0
         self._videos = BestVideos(folder)
-        self._writing = threading.Lock()  # a cancelled task's thread works on, and must not overwrite a later page
 
     async def keep_current(self, interval: float) -> None:
         await asyncio.sleep(FIRST_PAGE_SECONDS)
@@ -63,30 +67,33 @@ class Reporting:
                 self._backend, Reporter, (), needs, "The process that draws them keeps dying."
             )
             try:
-                await self._reporter.call(Reporter.draw_plots, self._folder)
-                self._drawn = episodes
+                plots = await self._reporter.call(Reporter.draw_plots, self._folder)
             except Exception as error:
                 self._warnings.add(f"The failure plots could not be drawn: {brief(error).splitlines()[-1]}")
                 await self.close()
-        await self._write("TensorBoard's videos", lambda: self._videos.update(self._stats.steps))
+            else:
+                await self._write("The failure plots", lambda: plots)
+                self._drawn = episodes
+        await self._write("TensorBoard's videos", lambda: self._videos.new_file(self._stats.steps))
 
     async def write_page(self) -> None:
-        def write() -> None:
-            from rollcast.recording.report.pages import write_page  # slow to import
+        def make() -> dict[str, bytes]:
+            from rollcast.recording.report.pages import run_page  # slow to import
 
-            self._stats.estimates = write_page(self._folder)
+            page, self._stats.estimates = run_page(self._folder)
+            return {PAGE: page}
 
-        await self._write("The page", write)
+        await self._write("The page", make)
 
-    async def _write(self, what: str, write: Callable[[], None]) -> None:
-        def write_under_lock() -> None:
-            with self._writing:
-                write()
-
+    async def _write(self, what: str, make: Callable[[], dict[str, bytes]]) -> None:
         try:
-            await asyncio.to_thread(write_under_lock)
+            by_path = await asyncio.to_thread(make)
         except Exception as error:
-            self._warnings.add(f"{what} could not be written: {brief(error)}")
+            problem = brief(error)
+        else:
+            problem = await self._recorder.call(Recorder.store_derived, by_path) if by_path else ""
+        if problem:
+            self._warnings.add(f"{what} could not be written: {problem}")
 
     async def close(self) -> None:
         reporter, self._reporter = self._reporter, None

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from rollcast.core.errors import InputError
-from rollcast.core.groups import EnvTraits, Group
+from rollcast.core.groups import FIRST_RULES, EnvTraits, Group
 from rollcast.core.secrets import Scrubber, check_secrets_are_given, without_secrets
 from rollcast.core.storable import as_json, from_typed_json, is_nameless, stored_settings
 from rollcast.core.warnings import warn
 from rollcast.options.settings import ARGUMENTS, OPTIONS, Settings, VideoOptions, options_tagged
 from rollcast.policies.source import PolicySource, is_server_address
+from rollcast.recording.formats import is_of_first_release, rules_of
 from rollcast.recording.run_folder import VIDEOS
 from rollcast.recording.video_store import episode_videos
 
@@ -39,6 +40,8 @@ def resumed_description(stored: dict[str, Any], new: dict[str, Any], wants_video
     renewed = {
         name: new[name] for name in ("policy", "policy_checksum", "agent_policies", "typed_arguments") if name in new
     }
+    if is_of_first_release(stored):  # which is known by its lack of these
+        del renewed["typed_arguments"]
     return kept | renewed | {"settings": new["settings"] | look, "resumed_by": new["command"]}
 
 
@@ -70,7 +73,7 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
         settings["policy_args"] = {key: value for key, value in settings["policy_args"].items() if key not in free}
     for name, given in (("env_args", "--env-arg"), ("policy_args", "--policy-arg")):
         check_secrets_are_given({key: value for key, value in before[name].items() if key not in now[name]}, given)
-    if "rules" not in stored:
+    if rules_of(stored) == FIRST_RULES:
         added = now["policy_args"].keys() - before["policy_args"].keys()
         for key in (key for key in added if now["policy_args"][key] in AS_IT_IS.get(key, ())):
             del now["policy_args"][key]
@@ -87,7 +90,7 @@ def check_same_run(stored: dict[str, Any], new: dict[str, Any]) -> None:
 
 
 def check_agents_play_as_before(stored: Mapping[str, Any], policies: Iterable[PolicySource]) -> None:
-    for policy in policies if "rules" not in stored else ():
+    for policy in policies if rules_of(stored) == FIRST_RULES else ():
         if getattr(policy.args.value.get("agent"), "has_shifted_space", False):
             raise InputError(
                 f"This run began with a release that misread the `start` of the Discrete space of {policy.name}, so "

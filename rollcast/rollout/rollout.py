@@ -1,5 +1,6 @@
 """`Rollout`: the asyncio interface."""
 
+import asyncio
 import contextlib
 import functools
 import numbers
@@ -28,12 +29,11 @@ from rollcast.policies.weights import Weights, check_weights_by_pattern, snapsho
 from rollcast.results import Evaluation, Summary
 from rollcast.rollout.evaluator import Evaluator
 from rollcast.rollout.fragment_work import check_fragments_fit
-from rollcast.rollout.learner_client import feed_learner
+from rollcast.rollout.learner_client import feed_learner, start_learner
 from rollcast.rollout.numbering import PLAIN_GROUP
 from rollcast.rollout.preflight import Preflight
-from rollcast.rollout.runner import play_episodes, play_fragments, play_generation
 from rollcast.rollout.session import Session
-from rollcast.rollout.stream import Stream
+from rollcast.rollout.stream import ONE_AT_A_TIME, Stream
 from rollcast.runtime.backend import Needs
 from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.usercode import Portable
@@ -79,6 +79,7 @@ class Rollout:
         self._weights: Any = None
         self._subject = env, policy
         self._evaluator: Evaluator | None = None
+        self._latest_stream: Stream[Any] | None = None
         self._is_async = False
 
     @property
@@ -141,7 +142,16 @@ class Rollout:
 
     def _stream(self, play: Callable[[EpisodeFeed], Coroutine[Any, Any, None]]) -> Stream[Any]:
         assert self._open_session
-        return Stream(lambda: self._open_session, play)
+        return Stream(lambda: self._open_session.thread, play, self._start_stream)
+
+    def _start_stream(self, stream: Stream[Any], by_reference: bool) -> tuple[EpisodeFeed, asyncio.Task[None]]:
+        """Runs on the session's loop. It never waits, so no other stream can start in the middle of it."""
+        session = self._open_session
+        if self._latest_stream and self._latest_stream.is_in_use:
+            raise InputError(f"Another loop is waiting for its episodes: {ONE_AT_A_TIME}")
+        self._latest_stream = stream
+        feed = EpisodeFeed(max(2, session.pool.size), session.settings.output, session.stats.add_dropped, by_reference)
+        return feed, session.tasks.replace_foreground(lambda: stream.play(feed))
 
     def episodes(self, count: int | None = None, *, steps: int | None = None) -> Stream[Episode]:
         """Give the next `count` episodes as they finish, or enough to make up `steps` steps.
@@ -149,7 +159,7 @@ class Rollout:
         With neither, the stream never ends. A later call goes on with the lowest numbers that are not yet played.
         """
         check_amount(count, steps)
-        return self._stream(lambda feed: play_episodes(self._session, count, steps, feed, more=True))
+        return self._stream(lambda feed: self._session.runner.play_episodes(count, steps, feed, more=True))
 
     def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
         """Give `count` fragments, each of `length` steps in `batch` slots. With no count, the stream never ends."""
@@ -161,7 +171,7 @@ class Rollout:
         if self._session.settings.env.in_order:
             raise InputError("Fragments come from several copies side by side. Leave out in_order, or use episodes().")
         check_fragments_fit(self._open_session.spaces, self._session.pool.specs[PLAIN_GROUP].group, *sizes)
-        return self._stream(lambda feed: play_fragments(self._session, *sizes, count, feed))
+        return self._stream(lambda feed: self._session.runner.play_fragments(*sizes, count, feed))
 
     def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
         """Have each individual play the same `episodes` seeds, and give the episodes as they finish.
@@ -178,7 +188,9 @@ class Rollout:
 
         async def play(feed: EpisodeFeed) -> None:
             stream.generation = session.registry.generations
-            await play_generation(session, session.spec.generation(stream.generation, members, episodes, case), feed)
+            await session.runner.play_generation(
+                session.spec.generation(stream.generation, members, episodes, case), feed
+            )
 
         stream = self._stream(play)
         return stream
@@ -198,7 +210,9 @@ class Rollout:
         if not session.spec.is_plain:
             raise InputError("evaluate() is for a rollout of one policy with no cases. For those, use rollcast.run.")
         if self._evaluator is None:
-            self._evaluator = session.side_work = Evaluator(session, *self._subject, options)
+            self._evaluator = session.side_work = Evaluator(
+                session.runner, session.thread, self.folder, *self._subject, options
+            )
         elif options and options != self._evaluator.options:
             raise InputError("All evaluations of a rollout have the options of the first. Leave them out here.")
         evaluation = self._evaluator.submit(session.weights.latest, episodes, label)
@@ -277,7 +291,12 @@ class Rollout:
         if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
         factory = Portable(functools.partial(learner, *args, **keywords))
+        learner_actor = functools.partial(
+            start_learner, session.pool.backend, factory, session.spec.weight_patterns(), needs
+        )
         with stream.awaited():
-            result, weights = await session.thread.wait(feed_learner(session, stream, factory, needs))
+            result, weights = await session.thread.wait(
+                feed_learner(learner_actor, stream, session.weights, session.stats)
+            )
         self._weights = self._weights if weights is None else weights  # for a generation's individuals
         return result

@@ -1,110 +1,170 @@
 """Turns what the user asks of an open run into work for the dispatch loop."""
 
-from dataclasses import replace
+import itertools
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
 
 from rollcast.actors.capture import side_by_side
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.errors import InputError, RunError
+from rollcast.core.groups import STAGES
 from rollcast.core.jobs import Span, first_episodes
+from rollcast.core.stopping import block_ends
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.options.settings import MOST_EPISODES
 from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights
+from rollcast.recording.decision import NEEDS_RANGE
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
+from rollcast.rollout.audit import Auditor
 from rollcast.rollout.dispatch import dispatch
 from rollcast.rollout.episode_work import EpisodeWork
 from rollcast.rollout.fragment_work import FragmentWork, shard_width
 from rollcast.rollout.goals import Goal, StepGoal
+from rollcast.rollout.ingest import Ingest
+from rollcast.rollout.node_check import NodeCheck
 from rollcast.rollout.numbering import PLAIN_GROUP
-from rollcast.rollout.session import Session
+from rollcast.rollout.pool import ActorPool
+from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.probing import ProbeScheduler
+from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.registry import GroupRegistry
+from rollcast.rollout.videos import VideoScheduler
+from rollcast.rollout.weights import WeightStore
+from rollcast.runtime.tasks import TaskOwner
+
+log = logging.getLogger("rollcast")
 
 
-async def play_episodes(
-    session: Session, episodes: int | None, steps: int | None, feed: EpisodeFeed | None = None, more: bool = False
-) -> None:
-    """Brings the run to so many episodes or steps, or, with `more`, plays so many more. With neither, plays all."""
-    with session.tasks.foreground():
-        if feed and _is_training(session, is_endless=session.spec.is_plain and not (episodes or steps)):
-            await _train_side_by_side(session)
-        stats, numbers = session.stats, session.registry.numbers
-        planned = numbers.of_whole_run()
-        stats.set_totals(await session.recorder.call(Recorder.totals))
-        if episodes and not more:
-            planned = first_episodes(planned, episodes)
-        spans, goal = await session.recorder.read(Ledger.missing, numbers.possibly_missing(planned)), Goal()
-        numbers.note_missing(spans)
-        if episodes or not session.spec.is_plain:
-            spans = first_episodes(spans, episodes or MOST_EPISODES)
-            stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
-        elif steps:
-            stats.wanted_steps = stats.steps + steps if more else steps
-            step_limit = session.pool.specs[PLAIN_GROUP].group.traits.step_limit
-            next_number = await session.recorder.read(Ledger.next_number)
-            goal = StepGoal(spans, stats.wanted_steps - stats.steps, step_limit, next_number)
-        await _play(session, spans, goal, feed)
+@dataclass(eq=False)
+class Runner:
+    """Plays episodes, fragments and generations, with the parts that a session has started, and on its loop."""
 
+    preflight: Preflight
+    tasks: TaskOwner
+    pool: ActorPool
+    recorder: RecorderClient
+    registry: GroupRegistry
+    probes: ProbeScheduler
+    weights: WeightStore
+    ingest: Ingest
+    videos: VideoScheduler
+    auditor: Auditor
+    nodes: NodeCheck
 
-def _is_training(session: Session, is_endless: bool) -> bool:
-    """Whether the policy has had new weights since it began to play, or may get them in a stream with no end."""
-    return session.weights.have_changed or (is_endless and _takes_weights(session))
+    def __post_init__(self) -> None:
+        self.spec, self.stats = self.preflight.spec, self.ingest.stats
 
+    async def play_episodes(
+        self, episodes: int | None, steps: int | None, feed: EpisodeFeed | None = None, more: bool = False
+    ) -> None:
+        """Brings the run to so many episodes or steps, or, with `more`, plays so many more. With neither, plays all."""
+        with self.tasks.foreground():
+            if feed and self._is_training(is_endless=self.spec.is_plain and not (episodes or steps)):
+                await self._train_side_by_side()
+            stats, numbers = self.stats, self.registry.numbers
+            planned = numbers.of_whole_run()
+            stats.set_totals(await self.recorder.call(Recorder.totals))
+            if episodes and not more:
+                planned = first_episodes(planned, episodes)
+            spans, goal = await self.recorder.read(Ledger.missing, numbers.possibly_missing(planned)), Goal()
+            numbers.note_missing(spans)
+            if episodes or not self.spec.is_plain:
+                spans = first_episodes(spans, episodes or MOST_EPISODES)
+                stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
+            elif steps:
+                stats.wanted_steps = stats.steps + steps if more else steps
+                step_limit = self.pool.specs[PLAIN_GROUP].group.traits.step_limit
+                next_number = await self.recorder.read(Ledger.next_number)
+                goal = StepGoal(spans, stats.wanted_steps - stats.steps, step_limit, next_number)
+            await self._play(spans, goal, feed)
 
-def _takes_weights(session: Session) -> bool:
-    return any(source.takes_weights() for source in session.spec.policies.values())
+    def _is_training(self, is_endless: bool) -> bool:
+        """Whether the policy has had new weights since it began to play, or may get them in a stream with no end."""
+        return self.weights.have_changed or (is_endless and self._takes_weights())
 
+    def _takes_weights(self) -> bool:
+        return any(source.takes_weights() for source in self.spec.policies.values())
 
-async def _train_side_by_side(session: Session) -> None:
-    session.auditor.note_training()
-    if _takes_weights(session):  # a resume may then bring others, even if none have been sent yet
-        await session.recorder.call(Recorder.note, {"trains": True})
-    for group in [spec.group for spec in session.pool.specs.values() if spec.group.individual is None]:
-        if group.in_order and not session.settings.env.in_order:
-            await session.registry.replace_group(side_by_side(group, session.settings.videos))
+    async def _train_side_by_side(self) -> None:
+        self.auditor.note_training()
+        if self._takes_weights():  # a resume may then bring others, even if none have been sent yet
+            await self.recorder.call(Recorder.note, {"trains": True})
+        for group in [spec.group for spec in self.pool.specs.values() if spec.group.individual is None]:
+            if group.in_order and not self.preflight.settings.env.in_order:
+                await self.registry.replace_group(side_by_side(group, self.preflight.settings.videos))
 
+    async def play_rounds(self, groups: list[int], rounds: int) -> None:
+        """Plays those of these groups' first episodes that the run lacks."""
+        if self.spec.is_plain:
+            planned = first_episodes(self.registry.numbers.of_whole_run(), rounds)
+        else:
+            planned = await self.registry.extend(groups, rounds)
+        spans, stats = await self.recorder.read(Ledger.missing, planned), self.stats
+        stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
+        await self._play(spans, Goal(), None)
 
-async def play_rounds(session: Session, groups: list[int], rounds: int) -> None:
-    """Plays those of these groups' first episodes that the run lacks."""
-    if session.spec.is_plain:
-        planned = first_episodes(session.registry.numbers.of_whole_run(), rounds)
-    else:
-        planned = await session.registry.extend(groups, rounds)
-    spans, stats = await session.recorder.read(Ledger.missing, planned), session.stats
-    stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
-    await _play(session, spans, Goal(), None)
+    async def _play(self, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
+        work = EpisodeWork(self.pool, self.ingest, self.weights, feed, spans, goal)
+        await self.recorder.call(Recorder.begin_stream, spans)
+        await dispatch(work, self.videos, self.auditor, self.nodes)
+        await self.recorder.call(Recorder.end_stream)
+        self.stats.seems_endless = False
 
+    async def play_fragments(self, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
+        with self.tasks.foreground():
+            await self._train_side_by_side()
+            self.stats.wanted_steps = count and self.stats.steps + count * length * batch
+            series = await self.registry.series(batch, shard_width(self.pool.specs[PLAIN_GROUP].group, batch))
+            work = FragmentWork(self.pool, self.ingest, self.weights, feed, series, length, count)
+            await self.recorder.call(Recorder.begin_stream, [])
+            await dispatch(work, self.videos, self.auditor, self.nodes)
 
-async def _play(session: Session, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
-    work = EpisodeWork(session.pool, session.ingest, session.weights, feed, spans, goal)
-    await session.recorder.call(Recorder.begin_stream, spans)
-    await dispatch(work, session.videos, session.auditor, session.nodes)
-    await session.recorder.call(Recorder.end_stream)
-    session.stats.seems_endless = False
+    async def play_generation(self, specs: list[GroupSpec], feed: EpisodeFeed | None) -> list[Span]:
+        """Adds the individuals' groups, plays all their episodes, and renders their videos. Gives those episodes."""
+        with self.tasks.foreground():
+            spans = await self.registry.register(await self.preflight.check_groups(specs, self.probes))
+            await self._play(spans, Goal(), feed)
+            if self.stats.has_success:
+                await self.ingest.findings.check_success_rule()
+            for span in spans:  # replays need no weights, so their memory is freed
+                self.pool.put_spec(replace(self.pool.specs[span.group], weights=None))
+            await self.videos.render_remaining(grids_within=specs[0].group.subfolders[-1])
+            return spans
 
+    async def add_policies(self, policies: dict[str, PolicySource]) -> None:
+        """Adds a group for each of these checkpoints in each case."""
+        with self.tasks.foreground():
+            specs = self.preflight.group_specs(policies)
+            await self.registry.register(await self.preflight.check_groups(specs, self.probes))
 
-async def play_fragments(session: Session, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
-    with session.tasks.foreground():
-        await _train_side_by_side(session)
-        session.stats.wanted_steps = count and session.stats.steps + count * length * batch
-        series = await session.registry.series(batch, shard_width(session.pool.specs[PLAIN_GROUP].group, batch))
-        work = FragmentWork(session.pool, session.ingest, session.weights, feed, series, length, count)
-        await session.recorder.call(Recorder.begin_stream, [])
-        await dispatch(work, session.videos, session.auditor, session.nodes)
+    async def play_until_decided(self) -> None:
+        """A resumed run goes through the same blocks from the first, and plays only what they lack."""
+        with self.tasks.foreground():
+            remaining = list(self.spec.policies)
+            for end in block_ends(len(self.spec.cases), self.preflight.description["goal"]["rounds"]):
+                groups = [number for number, spec in self.pool.specs.items() if spec.group.policy_label in remaining]
+                await self.play_rounds(groups, end)
+                decision = await self.recorder.call(Recorder.decision, end)
+                if decision["problem"] == NEEDS_RANGE:
+                    raise InputError(" ".join([*decision["notes"][:1], NEEDS_RANGE, "Then continue with --resume."]))
+                if decision["problem"]:
+                    raise RunError(f"No decision can be made. {decision['problem']}")
+                if decision["outcome"]:
+                    return
+                unbeaten = [each["name"] for each in decision["policies"] if each["beaten_by"] is None]
+                if len(unbeaten) < len(remaining):
+                    log.info(f"After {decision['episodes']:,} episodes of each, {len(unbeaten):,} policies remain.")
+                remaining = unbeaten
 
-
-async def play_generation(session: Session, specs: list[GroupSpec], feed: EpisodeFeed | None) -> list[Span]:
-    """Adds the individuals' groups, plays all their episodes, and renders their videos. Gives those episodes."""
-    with session.tasks.foreground():
-        spans = await session.registry.register(await session.preflight.check_groups(specs, session.probes))
-        await _play(session, spans, Goal(), feed)
-        if session.stats.has_success:
-            await session.findings.check_success_rule()
-        for span in spans:  # replays need no weights, so their memory is freed
-            session.pool.put_spec(replace(session.pool.specs[span.group], weights=None))
-        await session.videos.render_remaining(grids_within=specs[0].group.subfolders[-1])
-        return spans
-
-
-async def add_policies(session: Session, policies: dict[str, PolicySource]) -> None:
-    """Adds a group for each of these checkpoints in each case."""
-    with session.tasks.foreground():
-        specs = session.preflight.group_specs(policies)
-        await session.registry.register(await session.preflight.check_groups(specs, session.probes))
+    async def play_stage(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:
+        """An evaluation in the middle of training. A label that comes again gets a stage of its own."""
+        names = (label if count == 1 else f"{label}-{count}" for count in itertools.count(1))
+        name, number = (
+            next(each for each in names if not self.registry.has_group(STAGES + each)),
+            self.registry.generations,
+        )
+        (span,) = await self.play_generation([self.spec.stage(number, name, weights, episodes)], None)
+        return {"generation": number} | await self.recorder.call(Recorder.describe_stage, span)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.errors import InputError
@@ -30,6 +30,7 @@ from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.registry import GroupRegistry
 from rollcast.rollout.reporting import PAUSE_FACTOR, Reporting, prepare_first_page
+from rollcast.rollout.runner import Runner
 from rollcast.rollout.sinks import UserSinks
 from rollcast.rollout.stats import RunStats
 from rollcast.rollout.status import StatusFile
@@ -65,7 +66,6 @@ class Session:
         self.preflight, self.settings, self.spec = preflight, preflight.settings, preflight.spec
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
         self.summary: Summary | None = None
-        self.stream: Any = None  # the latest `Stream` that was started
         self.side_work: SideWork | None = None
         self._is_open, self._closing = False, contextlib.AsyncExitStack()
         runs_envs_here = preflight.caller_waits and self.settings.actors.workers == 0
@@ -158,7 +158,7 @@ class Session:
             backend.keep_output_in(folder / files.LOGS, self.preflight.warnings.scrubber)
             await self.registry.register(specs)
             await self.nodes.resume(self.recorder, self.auditor)
-            (folder / files.SUMMARY).unlink(missing_ok=True)  # it would be out of date
+            await self.recorder.call(Recorder.begin)
             self._is_open = True
             await self._sinks.catch_up()
 
@@ -192,14 +192,27 @@ class Session:
         self.nodes = NodeCheck(pool, self.findings, stats)
         self.videos = VideoScheduler(pool, recorder, self.registry, stats, folder, settings, self.auditor, warnings)
         await self.findings.store_warnings()
-        self._sinks = UserSinks(settings.output, folder, warnings.add)
+        self._sinks = UserSinks(settings.output, recorder, folder, warnings.add)
         self._closing.callback(self._sinks.close)
         self.ingest = Ingest(
             recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor
         )
-        self._reporting = Reporting(pool.backend, folder, stats, warnings)
+        self.runner = Runner(
+            self.preflight,
+            self.tasks,
+            pool,
+            recorder,
+            self.registry,
+            self.probes,
+            self.weights,
+            self.ingest,
+            self.videos,
+            self.auditor,
+            self.nodes,
+        )
+        self._reporting = Reporting(pool.backend, recorder, folder, stats, warnings)
         self._closing.push_async_callback(self._reporting.close)
-        self.status_file = StatusFile(pool.backend, folder, stats, pool.workers)
+        self.status_file = StatusFile(pool.backend, recorder, stats, pool.workers)
         self.tasks.start_background(self.status_file.keep_current)
         self.tasks.start_background(self._watch_named_files)
         self.tasks.start_background(functools.partial(self._reporting.keep_current, settings.output.plot_interval))

@@ -2,18 +2,23 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rollcast import plugins
 from rollcast.core.errors import explain
 from rollcast.options.settings import OutputConfig
 from rollcast.recording import run_folder as files
-from rollcast.recording.ledger import PAGE, Ledger
+from rollcast.recording.ledger import Ledger
+from rollcast.recording.recorder import Recorder
+from rollcast.results import Summary
+from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.runtime.threads import SerialThread
 
+T = TypeVar("T")
 NOTE_EVERY = 100  # rows, which a sink may get again after a kill
 
 
@@ -44,69 +49,77 @@ class UserSinks:
     The rows' actor gets no more work meanwhile, so a slow sink slows the run.
     """
 
-    def __init__(self, config: OutputConfig, folder: Path, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: OutputConfig, recorder: RecorderClient, folder: Path, warn: Callable[[str], None]
+    ) -> None:
         """A sink that the user gave is known by its place in their list, and a plug-in by its name."""
-        self._folder, self._warn, stored = folder, warn, files.read_json(folder / files.SINKS)
+        self._recorder, self._folder, self._warn = recorder, folder, warn
+        stored = files.read_json(folder / files.SINKS)
         self._sinks: dict[int | str, Any] = {**dict(enumerate(config.sinks)), **dict.fromkeys(config.track)}
         ranges = {**dict(enumerate(stored.get("delivered", []))), **stored.get("tracked", {})}
         self._delivered = {key: _Delivered(ranges.get(key, ())) for key in ranges | self._sinks}
         self._serial = SerialThread("rollcast-sinks") if self._sinks else None
         self._is_stopping = False
 
-    async def add(self, episodes: Iterable[int]) -> None:
+    async def add(self, episodes: Collection[int]) -> None:
         """The ledger has these now."""
-        await self._each(lambda place, ledger: self._deliver(place, ledger.chosen(list(map(int, episodes)))))
+        for place in list(self._sinks):
+            await self._deliver(place, map(int, episodes))
 
     async def catch_up(self) -> None:
         """Delivers what a kill, or a loop that was left, has kept from a sink."""
+        for place in list(self._sinks):
+            stop = await self._recorder.read(Ledger.next_number)
+            gaps = await self._call(place, functools.partial(self._gaps, place, stop))
+            await self._deliver(place, itertools.chain(*gaps or ()))
 
-        def deliver_gaps(place: int | str, ledger: Ledger) -> None:
-            for gap in list(self._delivered[place].gaps(ledger.next_number())):
-                for start in gap[::PAGE]:
-                    self._deliver(place, ledger.chosen(list(range(start, min(start + PAGE, gap.stop)))))
+    def _gaps(self, place: int | str, stop: int, sink: object) -> list[range]:
+        return list(self._delivered[place].gaps(stop))
 
-        await self._each(deliver_gaps)
+    async def _deliver(self, place: int | str, episodes: Iterator[int]) -> None:
+        while place in self._sinks and (some := list(itertools.islice(episodes, NOTE_EVERY))):
+            await self._call(place, functools.partial(self._give_rows, place, some))
+            await self._store_note()
 
-    def _deliver(self, place: int | str, rows: Iterable[dict[str, Any]]) -> None:
-        add, count = getattr(self._sinks[place], "add", self._sinks[place]), 0
-        try:
-            for count, row in enumerate(itertools.takewhile(lambda _: not self._is_stopping, rows), 1):
+    def _give_rows(self, place: int | str, episodes: list[int], sink: Any) -> None:
+        with contextlib.closing(Ledger(self._folder / files.LEDGER)) as ledger:
+            for row in itertools.takewhile(lambda _: not self._is_stopping, ledger.chosen(episodes)):
                 episode = row["episode"]  # the sink may change the row
-                add(row)
+                getattr(sink, "add", sink)(row)
                 self._delivered[place].add(episode)
-                if count % NOTE_EVERY == 0:
-                    self._note()
-        finally:
-            if count:
-                self._note()
 
-    def _note(self) -> None:
-        with contextlib.suppress(OSError):  # the recorder tells of a full disk
+    async def _store_note(self) -> None:
+        def note() -> bytes:
             ranges = {key: each.ranges() for key, each in self._delivered.items()}
             tracked = {key: ranges.pop(key) for key in list(ranges) if isinstance(key, str)}
-            note = {"delivered": [ranges[place] for place in range(len(ranges))], "tracked": tracked}
-            files.write_json(self._folder / files.SINKS, note, durable=False)
-
-    async def finish(self, summary: dict[str, Any]) -> None:
-        self._is_stopping = True  # a resume delivers the rest
-        await self._each(lambda place, _: getattr(self._sinks[place], "close", lambda summary: None)(summary))
-
-    async def _each(self, call: Callable[[int | str, Ledger], None]) -> None:
-        def run() -> None:
-            with contextlib.closing(Ledger(self._folder / files.LEDGER)) as ledger:
-                for place in list(self._sinks):
-                    try:
-                        if isinstance(place, str) and self._sinks[place] is None:
-                            self._sinks[place] = plugins.load("sinks", place, "--track")(self._folder)
-                        call(place, ledger)
-                    except Exception as error:  # the records matter more
-                        self._warn(
-                            f"A sink failed, and gets no more until --resume. The run goes on.\n{explain(error)}"
-                        )
-                        del self._sinks[place]
+            return files.json_bytes({"delivered": [ranges[place] for place in range(len(ranges))], "tracked": tracked})
 
         if self._serial:
-            await asyncio.wrap_future(self._serial.submit(run))
+            data = await asyncio.wrap_future(self._serial.submit(note))
+            await self._recorder.call(Recorder.store_derived, {files.SINKS: data})
+
+    async def finish(self, summary: Summary) -> None:
+        self._is_stopping = True  # a resume delivers the rest
+        await self._store_note()
+        for place in list(self._sinks):
+            await self._call(place, lambda sink: getattr(sink, "close", lambda summary: None)(summary))
+
+    async def _call(self, place: int | str, use: Callable[[Any], T]) -> T | None:
+        """Has the sinks' thread use one of them. A plug-in is opened there too."""
+
+        def run() -> T | None:
+            try:
+                if isinstance(place, str) and self._sinks.get(place, "") is None:
+                    self._sinks[place] = plugins.load("sinks", place, "--track")(self._folder)
+                return use(self._sinks[place]) if place in self._sinks else None
+            except Exception as error:  # the records matter more
+                self._warn(f"A sink failed, and gets no more until --resume. The run goes on.\n{explain(error)}")
+                del self._sinks[place]
+                return None
+
+        assert self._serial
+        result: T | None = await asyncio.wrap_future(self._serial.submit(run))
+        return result
 
     def close(self) -> None:
         if self._serial:

@@ -14,7 +14,7 @@ from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.observer import read_observe
 from rollcast.core.agents import OTHER_AGENTS
 from rollcast.core.errors import InputError
-from rollcast.core.groups import FIRST_RULES, RULES, Group, field_name
+from rollcast.core.groups import FIRST_RULES, GENERATION, RULES, STAGES, Group, field_name
 from rollcast.core.image_edits import split_edits
 from rollcast.core.secrets import without_secrets
 from rollcast.core.seeding import SEED_COUNT
@@ -31,15 +31,15 @@ from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.ppo import TRAINING_POLICY
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
-from rollcast.recording.formats import CALLER
+from rollcast.recording.formats import CALLER, rules_of
 from rollcast.recording.run_folder import safe_name
 from rollcast.recording.scores import reference_scores
 from rollcast.rollout.policy_column import FREE_FIELD, has_policy_column, read_policy_column
 from rollcast.rollout.policy_set import Assignment, PolicySet, lone_assignments
 
-MISREAD_CASES = (
-    "This run began with a misread cases file: it repeats a key, has a number as a name, or wraps its JSON in "
-    '{"cases": ...}. The run goes on with the cases as they were read then. Start a new run to correct them.'
+CASES_AS_STORED = (
+    "The cases file now reads differently from when this run began, so the run goes on with the cases that it stored. "
+    "To play the file as it is, start a new run."
 )
 
 
@@ -55,18 +55,20 @@ class RunSpec:
         caller_acts: bool = False,
         stored: Mapping[str, Any] = {},
         stored_groups: Iterable[Group] = (),
+        stored_cases: Iterable[Case] = (),
     ) -> None:
         """With `caller_acts` there is no policy: the caller's own code chooses the actions, as for `make_vec`.
 
-        `stored` is the description of the run that is resumed.
+        `stored` describes the run that is resumed. `stored_cases` stand in for a file that no longer gives them.
         """
         self._stored_cases = stored.get("cases_checksum", "")
-        self._rules: int = stored.get("rules", FIRST_RULES) if stored else RULES
+        self._rules = rules_of(stored) if stored else RULES
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
         self.wrappers = read_wrappers(settings.env)
         self._observe, self.agent_policies = read_observe(settings), find_agent_policies(settings)
-        self._read_cases(self._stored_cases)
+        self._keeps_stored_cases = False
+        self._read_cases(list(stored_cases))
         self._check_not_varied("--env-arg", settings.env.env_args, None)
         for case in self.cases:
             self._check_not_varied(f"the case {case.name!r}", case.env_args, case.options)
@@ -117,23 +119,23 @@ class RunSpec:
                         f"name. To set it, name the column env_args.{meant[0]}. Otherwise give the column another name."
                     )
 
-    def _read_cases(self, stored_checksum: str) -> None:
-        """A resumed run keeps the cases that it began with, also where the first release misread the file."""
+    def _read_cases(self, stored_cases: list[Case]) -> None:
         source = self._settings.env.cases
-        for as_first_release in (False, True) if stored_checksum and source is not None else ():
-            with contextlib.suppress(InputError):
-                self._set_cases(read_cases(source, as_first_release, self._rules))
-                if self._cases_checksum() == stored_checksum:
-                    if as_first_release:
-                        warn(MISREAD_CASES)
-                    return
-        self._set_cases([Case()] if source is None else read_cases(source, rules=self._rules))
+        with contextlib.suppress(InputError) if stored_cases else contextlib.nullcontext():
+            self._set_cases([Case()] if source is None else read_cases(source, self._rules))
+            if not stored_cases or self._cases_checksum() == self._stored_cases:
+                return
+        warn(CASES_AS_STORED)
+        self._set_cases(stored_cases)
+        self._keeps_stored_cases = True
 
     def _set_cases(self, cases: list[Case]) -> None:
         self.cases = cases
         self._envs = {case.name: self.env if case.env is None else self._env_of(case) for case in cases}
 
     def _cases_checksum(self) -> str:
+        if self._keeps_stored_cases:
+            return str(self._stored_cases)
         cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
         texts = (json.dumps(as_json(each), sort_keys=True).encode() for each in (cases, without_secrets(cases)))
         with_secrets, without = (hashlib.sha256(text).hexdigest() for text in texts)
@@ -255,7 +257,7 @@ class RunSpec:
         self, number: int, members: list[tuple[dict[str, Any], Weights]], episodes: int, case: str
     ) -> list[GroupSpec]:
         """Each member is an individual's environment arguments and weights."""
-        (plain,), subfolder, specs = self.group_specs(self.policies, 0), f"generation-{number:04}", []
+        (plain,), subfolder, specs = self.group_specs(self.policies, 0), f"{GENERATION}{number:04}", []
         for place, (env_args, weights) in enumerate(members):
             self._check_not_varied("an individual", env_args, None)
             group = replace(
@@ -275,7 +277,7 @@ class RunSpec:
         # The folders of `rollcast train` have been stored under their generations' numbers.
         keeps_number = self.policies[""].name == TRAINING_POLICY
         subfolders = spec.group.subfolders if keeps_number else (self._subfolder("stages", label),)
-        return spec.with_group(name=f"stages/{label}", subfolders=subfolders)
+        return spec.with_group(name=f"{STAGES}{label}", subfolders=subfolders)
 
     def _subfolder(self, kind: str, name: str) -> str:
         """A folder of its own, also for names that differ only in case or in what a path cannot hold."""

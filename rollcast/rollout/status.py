@@ -1,13 +1,13 @@
 """status.json: how a run is going, for whoever views it meanwhile."""
 
 import asyncio
-import contextlib
 import math
 import time
-from pathlib import Path
 from typing import Any
 
-from rollcast.recording.run_folder import STATUS, write_json
+from rollcast.recording.recorder import Recorder
+from rollcast.recording.run_folder import STATUS, json_bytes
+from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.stats import RunStats
 from rollcast.runtime.backend import Backend
 from rollcast.runtime.supervisor import SupervisedActor
@@ -18,8 +18,10 @@ MOST_POINTS, QUIET_SECONDS = 160, 5
 class StatusFile:
     """Writes the run's totals, its history of steps and each worker's state."""
 
-    def __init__(self, backend: Backend, folder: Path, stats: RunStats, workers: list[SupervisedActor[Any]]) -> None:
-        self._backend, self._folder, self._stats, self.workers = backend, folder, stats, workers
+    def __init__(
+        self, backend: Backend, recorder: RecorderClient, stats: RunStats, workers: list[SupervisedActor[Any]]
+    ) -> None:
+        self._backend, self._recorder, self._stats, self.workers = backend, recorder, stats, workers
         self._history: list[tuple[float, int]] = [(0.0, 0)]  # seconds and steps, thinned as it grows
         self._spacing = 2.0
         self._addresses: dict[str | None, str] = {None: ""}
@@ -42,8 +44,7 @@ class StatusFile:
         }
         status |= stats.facts() | stats.running_estimates()
         status |= {"time": time.time(), "history": self._history, "actors": list(map(self._actor, self.workers))}
-        with contextlib.suppress(OSError):  # the recorder tells of a full disk
-            write_json(self._folder / STATUS, status, durable=False)
+        await self._recorder.call(Recorder.store_derived, {STATUS: json_bytes(status)})
 
     def _actor(self, worker: SupervisedActor[Any]) -> dict[str, Any]:
         stats, number = self._stats, worker.number

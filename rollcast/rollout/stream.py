@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from rollcast.core.errors import InputError
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.learner.feed_item import FeedItem
-from rollcast.rollout.session import Session
+from rollcast.runtime.tasks import LoopThread
 
 T = TypeVar("T")
 ONE_AT_A_TIME = "a Rollout plays one stream at a time. To evaluate in the middle of a loop, call evaluate()."
@@ -22,10 +22,13 @@ class Stream(Generic[T]):
     """
 
     def __init__(
-        self, session: Callable[[], Session], play: Callable[[EpisodeFeed], Coroutine[Any, Any, None]]
+        self,
+        thread: Callable[[], LoopThread],
+        play: Callable[[EpisodeFeed], Coroutine[Any, Any, None]],
+        start: Callable[["Stream[T]", bool], tuple[EpisodeFeed, asyncio.Task[None]]],
     ) -> None:
-        """`session` raises once the rollout has been left."""
-        self._session, self._play = session, play
+        """`thread` raises once the rollout has been left. `start` has `play` fill a new feed."""
+        self._thread, self.play, self._start = thread, play, start
         self._task: asyncio.Task[None] | None = None
         self._waiters = 0
         self._iterator: AsyncIterator[T] | None = None
@@ -33,7 +36,7 @@ class Stream(Generic[T]):
 
     def __aiter__(self) -> AsyncIterator[T]:
         begun, self._iterator = self._iterator, None  # by `anext`, which may have left an item in it
-        return begun or _AsyncItems(self, lambda: self._session().thread.submit(self.next_feed_item()))
+        return begun or _AsyncItems(self, lambda: self._thread().submit(self.next_feed_item()))
 
     async def __anext__(self) -> T:
         """For `anext(stream)` with no loop around it."""
@@ -44,7 +47,7 @@ class Stream(Generic[T]):
         try:
             while True:
                 with self.awaited():
-                    feed_item = self._session().thread.block(self.next_feed_item())
+                    feed_item = self._thread().block(self.next_feed_item())
                 if feed_item is None:
                     return
                 yield from feed_item.open()
@@ -71,20 +74,11 @@ class Stream(Generic[T]):
         if self._task and not self._task.done() and not self._task.get_loop().is_closed():
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
-    def _start(self, by_reference: bool) -> asyncio.Task[None]:
-        """It never waits, so no other stream can start in the middle of it."""
-        session = self._session()
-        if session.stream and session.stream.is_in_use:
-            raise InputError(f"Another loop is waiting for its episodes: {ONE_AT_A_TIME}")
-        session.stream, bound = self, max(2, session.pool.size)
-        self._feed = EpisodeFeed(bound, session.settings.output, session.stats.add_dropped, by_reference)
-        task = session.tasks.replace_foreground(lambda: self._play(self._feed))
-        task.add_done_callback(lambda _: self._feed.end())
-        return task
-
     async def next_feed_item(self, by_reference: bool = False) -> FeedItem | None:
         """Runs on the session's loop."""
-        self._task = self._task or self._start(by_reference)
+        if not self._task:
+            self._feed, self._task = self._start(self, by_reference)
+            self._task.add_done_callback(lambda _: self._feed.end())
         feed_item = await self._feed.get()
         if feed_item is None:
             if self._task.cancelled():

@@ -1,5 +1,6 @@
 """Warnings, at a run's end, of options that found nothing to work on."""
 
+from rollcast.actors.scoring import success_kind
 from rollcast.core.paths import LONGEST_VECTOR, Selector
 from rollcast.core.warnings import warn
 from rollcast.options.settings import Settings
@@ -11,7 +12,7 @@ def warn_of_unused_options(summary: Summary, settings: Settings, stats: RunStats
     lacks_signal = stats.new_episodes and not stats.has_success and summary["success_rate"] is None
     if settings.videos.failed and lacks_signal:
         warn("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
-    if isinstance(settings.scoring.success, str) and lacks_signal:
+    if success_kind(settings.scoring.success) == "key" and lacks_signal:
         warn(f"--success found no {settings.scoring.success!r} in any episode's info. Check its spelling.")
     for path in settings.scoring.record if stats.new_episodes else ():
         selector = Selector.parse(path)

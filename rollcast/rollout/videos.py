@@ -13,8 +13,9 @@ from rollcast.core.records import Clip, Video
 from rollcast.core.warnings import Warnings
 from rollcast.envs.headless import blank_frames_advice
 from rollcast.options.settings import Settings
-from rollcast.recording.montage import write_clip, write_grids
-from rollcast.recording.recorder import Recorder, VideoRequest, writes
+from rollcast.recording.ledger import Ledger
+from rollcast.recording.montage import clip_files, outdated_grids
+from rollcast.recording.recorder import Recorder, VideoRequest
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.recorder_client import RecorderClient
@@ -85,7 +86,7 @@ class VideoScheduler:
             self._seconds_spent += time.monotonic() - began - request.seconds  # `claim` counted the estimate
             return
         self._to_check.remove(request)
-        if job := await self._recorder.call(Recorder.replay_job, request.episode):
+        if job := await self._recorder.read(Ledger.replay_job, request.episode):
             self._pool.assign(worker, job.group)
             video = await worker.call(Actor.check_replay, job, work)
             if video and video.diverged:
@@ -93,21 +94,30 @@ class VideoScheduler:
 
     async def render_remaining(self, grids_within: str = "") -> None:
         """Renders all the videos that are still wanted, the longest first. Grids can be limited to one subfolder."""
-        requests = sorted(await self._recorder.call(Recorder.request_videos), key=lambda request: -request.seconds)
+        wanted = await self._recorder.call(Recorder.video_requests)
+        if hopeless := [Video(each.episode, problem=each.problem) for each in wanted if each.problem]:
+            await self._recorder.call(Recorder.store_videos, *hopeless)
+        requests = sorted((each for each in wanted if not each.problem), key=lambda request: -request.seconds)
         self._stats.videos, self._stats.wanted_videos = 0, len(requests)
         for request, result in zip(requests, await self._pool.map(self._render, requests), strict=True):
             if isinstance(result, ActorDiedError):
-                await self._recorder.call(Recorder.store_video, Video(request.episode, problem=str(result)))
+                await self._recorder.call(Recorder.store_videos, Video(request.episode, problem=str(result)))
         if self._settings.videos.grid:
-            await asyncio.to_thread(writes(write_grids), self._folder, self._settings, grids_within)
+            grids = outdated_grids(self._folder, self._settings, grids_within)
+            while grid := await asyncio.to_thread(next, grids, None):
+                await self._recorder.call(Recorder.store_grid, *grid)
         self._stats.wanted_videos = 0
 
     async def _render(self, worker: Worker, request: VideoRequest, work: int | None = None) -> None:
-        job = await self._recorder.call(Recorder.replay_job, request.episode)
-        if job and job.group not in self._pool.specs:
+        job = await self._recorder.read(Ledger.replay_job, request.episode)
+        if not job:
+            await self._recorder.call(
+                Recorder.store_videos, Video(request.episode, problem="Its actions were not kept.")
+            )
+        elif job.group not in self._pool.specs:
             problem = "It is of an earlier generation or checkpoint. `rollcast replay` renders it."
-            await self._recorder.call(Recorder.store_video, Video(request.episode, problem=problem))
-        elif job:
+            await self._recorder.call(Recorder.store_videos, Video(request.episode, problem=problem))
+        else:
             self._pool.assign(worker, job.group)
             video = await worker.call(Actor.render_replay, job, work)
             await self._store(video, job.group)
@@ -118,7 +128,7 @@ class VideoScheduler:
     async def _store(self, video: Video, group: int) -> None:
         if video.diverged and await self._auditor.is_from_before_a_change(video.episode):
             video = Video(video.episode, problem="It was played before the change that --allow-changes let pass.")
-        await self._recorder.call(Recorder.store_video, video)
+        await self._recorder.call(Recorder.store_videos, video)
         spec = self._pool.specs[group]
         switches = self._may_switch_to_live(group) and spec.group.capture != "live"
         if video.diverged and spec.group.seeded and (switches or spec.group.traits.caveat != "unrepeatable"):
@@ -142,7 +152,8 @@ class VideoScheduler:
         videos = clip.videos.values()
         for problem in {video.problem for video in videos} - {""}:
             self._warnings.add(f"The clip from step {clip.step} lacks a slot. {problem}")
-        if await asyncio.to_thread(writes(write_clip), self._folder, clip, self._settings):
+        if by_stem := await asyncio.to_thread(clip_files, clip, self._settings):
+            await self._recorder.call(Recorder.store_clips, by_stem)
             whole = Video(0, frames=sum(video.frames for video in videos), seconds=sum(each.seconds for each in videos))
             log.info(f"Clip from step {clip.step}, over {len(videos)} slot(s): {whole.pace}")
 

@@ -10,19 +10,17 @@ import importlib.metadata
 import importlib.util
 import platform
 import sys
-from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from .errors import UsageError, suggest
-from .global_generators import IMPORT_SEED, States, seeded
+from .global_generators import States
+from .loading import defined_in, import_module, states_after_import
 from .objects import layers
 from .private import id_time_limits, lift_time_limits
 from .robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
 from .signatures import accepts, parameters, requires, with_booleans_read
 
 REGISTRIES = ("gymnasium", "gym")
-_modules: dict[str, tuple[ModuleType, States]] = {}  # each with what its import left in the global generators
 
 
 class Recipe(NamedTuple):
@@ -39,39 +37,14 @@ class Recipe(NamedTuple):
     folder: str  # where `module:name` is also looked for
 
 
-def import_module(where: str) -> ModuleType:
-    if where not in _modules:
-        with seeded(IMPORT_SEED) as states:
-            module = _run_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
-        _modules[where] = module, states
-    return _modules[where][0]
-
-
-def _run_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise UsageError(f"There is no file {path}.{suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
-    sys.path.append(str(path.parent))
-    name = f"{path.stem}_{len(_modules)}"  # so that no real module is shadowed
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    return module
-
-
-def states_after_import(name: str) -> States:
+def generator_states(name: str) -> States:
     where = name.rpartition(":")[0]
-    return _modules[where][1] if where in _modules else {}
+    return states_after_import(import_module(where)) if where else {}
 
 
 def load(reference: str) -> Any:
     where, _, name = reference.rpartition(":")
-    found: Any = import_module(where)
-    for part in name.split("."):
-        if not hasattr(found, part):
-            public = [other for other in dir(found) if not other.startswith("_")]
-            raise UsageError(f"{where} defines no {name!r}.{suggest(part, public)}")
-        found = getattr(found, part)
-    return found
+    return defined_in(import_module(where), where, name)
 
 
 class Registered(NamedTuple):
@@ -131,10 +104,8 @@ def find_wrappers(recipe: Recipe) -> list[Any]:
 def build(maker: Any, wrappers: list[Any], recipe: Recipe) -> Any:
     env = _construct(maker, recipe)
     own_limits = id_time_limits(env, recipe.max_steps) if recipe.max_steps and not recipe.has_first_rules else []
-    modes = (getattr(env, "metadata", None) or {}).get("render_modes", ())
-    inner = getattr(env, "unwrapped", env)
-    if recipe.render and "rgb_array" in modes and getattr(inner, "render_mode", "") is None:
-        vars(inner)["render_mode"] = "rgb_array"
+    if recipe.render:
+        turn_rendering_on(env)
     for wrapper in wrappers:
         env = wrapper(env)
     lift_time_limits(own_limits)  # the worker counts the steps, outside all wrappers
@@ -169,9 +140,21 @@ def _construct(maker: Any, recipe: Recipe) -> Any:
     else:
         return copy.deepcopy(maker)
     args = with_robosuite_defaults(maker, args, recipe.needs_own_cameras)
-    if recipe.render and accepts(maker, "render_mode"):
-        return call_maker(make, {**args, "render_mode": "rgb_array"})
-    return make(**{"render_mode": None, **args} if requires(maker, "render_mode") else args)
+    return call_maker(make, with_render_mode(maker, args, recipe.render))
+
+
+def with_render_mode(maker: Any, args: dict[str, Any], render: bool) -> dict[str, Any]:
+    if render and accepts(maker, "render_mode"):
+        return {**args, "render_mode": "rgb_array"}
+    return {"render_mode": None, **args} if requires(maker, "render_mode") else args
+
+
+def turn_rendering_on(env: Any) -> None:
+    """For an environment that can render, and whose factory took no `render_mode`."""
+    modes, inner = (getattr(env, "metadata", None) or {}).get("render_modes", ()), getattr(env, "unwrapped", env)
+    if "rgb_array" in modes and getattr(env, "render_mode", "") is None:
+        with contextlib.suppress(AttributeError):  # it may be a property
+            inner.render_mode = "rgb_array"
 
 
 def call_maker(make: Any, args: dict[str, Any]) -> Any:

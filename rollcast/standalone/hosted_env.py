@@ -33,7 +33,7 @@ class HostedEnv:
             sys.path.append(recipe.folder)
         maker, wrappers = building.find_maker(recipe.name), building.find_wrappers(recipe)
         global_generators.search("env", [maker, wrappers])
-        preset = {} if recipe.seed is None else building.states_after_import(recipe.name)
+        preset = {} if recipe.seed is None else building.generator_states(recipe.name)
         seed = secrets.randbits(32) if recipe.seed is None else recipe.seed
         with global_generators.unchanged(), seeded(seed, preset) as changed:
             env = building.build(maker, wrappers, recipe)

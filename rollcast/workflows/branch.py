@@ -14,7 +14,7 @@ from rollcast.actors.actor import Actor
 from rollcast.actors.branching import BranchRequest, Try
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.core.branch_points import first_points, largest_drop, last_saved_step, next_points
-from rollcast.core.checks import whole_number
+from rollcast.core.checks import is_label, whole_number
 from rollcast.core.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors
 from rollcast.core.records import ReplayJob
 from rollcast.core.statistics import mean_interval, rate_interval
@@ -109,7 +109,7 @@ def branch(
 def _settings(run: Run, policy: Any, given: dict[str, Any]) -> Settings:
     """Another policy gets none of the options that the run gave to its own."""
     stored = stored_settings(run.description)
-    if str(stored["success"]).startswith("<") and "success" not in given:
+    if is_label(stored["success"]) and "success" not in given:
         raise InputError("The run's success was decided by a Python function. Give it again: --success file.py:name.")
     if policy is not None:
         given = {"policy_args": {}, "deterministic": None, "latency": 0} | given

@@ -16,6 +16,7 @@ from rollcast.actors.capture import replay_lacks_policy_draws
 from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.probes.prober import NO_SEEDS
 from rollcast.actors.replay import Replayer
+from rollcast.core.checks import is_label
 from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.errors import InputError, RunError, brief
 from rollcast.core.groups import Group
@@ -152,7 +153,7 @@ class ReplayableRun:
         if self._env is not None:  # the caller's factory supplies what could not be stored
             group = replace(group, env_args={}) if is_nameless(group.env_args) else group
             group = replace(group, wrappers=()) if is_nameless(group.wrappers) else group
-        elif group.env.startswith("<") or is_nameless([group.env_args, group.wrappers]):
+        elif is_label(group.env) or is_nameless([group.env_args, group.wrappers]):
             raise InputError(
                 f"The run's environment {group.env} was made from Python objects, which the folder cannot name. "
                 "Give it again, with its wrappers: rollcast.open(folder, env=...), or --env file.py:name."

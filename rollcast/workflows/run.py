@@ -11,9 +11,7 @@ from rollcast.policies.finding import NO_POLICY
 from rollcast.recording.recorder import Recorder
 from rollcast.results import Summary
 from rollcast.rollout.preflight import Preflight
-from rollcast.rollout.runner import add_policies, play_episodes
 from rollcast.rollout.session import Session
-from rollcast.rollout.until_decided import play_until_decided
 from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
@@ -67,9 +65,9 @@ def _run_session(session: Session, episodes: int | None, steps: int | None) -> N
     goal = session.preflight.set_goal(episodes, steps)
     with sigterm_as_ctrl_c(), session:
         if session.settings.verdict.until_decided:
-            session.thread.block(play_until_decided(session))
+            session.thread.block(session.runner.play_until_decided())
             return
-        session.thread.block(play_episodes(session, *goal))
+        session.thread.block(session.runner.play_episodes(*goal))
         if session.spec.checkpoints:
             _follow(session, session.spec.checkpoints)
 
@@ -81,8 +79,8 @@ def _follow(session: Session, folder: CheckpointFolder) -> None:
         time.sleep(0.5)
         if arrivals := session.spec.arrivals():
             log.info(f"New: {', '.join(arrivals)}")
-            session.thread.block(add_policies(session, arrivals))
-            session.thread.block(play_episodes(session, None, None))
+            session.thread.block(session.runner.add_policies(arrivals))
+            session.thread.block(session.runner.play_episodes(None, None))
             session.thread.block(session.recorder.call(Recorder.write_results))
             session.thread.block(session.render())
             last = time.monotonic()

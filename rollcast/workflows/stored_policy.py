@@ -8,6 +8,7 @@ from typing import Any
 
 from rollcast import usercode
 from rollcast.actors.group_spec import GroupSpec
+from rollcast.core.checks import is_label
 from rollcast.core.errors import InputError
 from rollcast.core.groups import Group
 from rollcast.core.secrets import PLACEHOLDER, with_secrets
@@ -16,6 +17,7 @@ from rollcast.options.settings import Settings
 from rollcast.policies.by_agent import find_agent_policies
 from rollcast.policies.finding import find_policy
 from rollcast.policies.source import PolicySource, is_server_address
+from rollcast.recording.formats import policy_of
 from rollcast.recording.trust import paths_in
 from rollcast.usercode import names_function
 from rollcast.workflows.replayable import ReplayableRun
@@ -30,7 +32,7 @@ def playing_settings(run: ReplayableRun, has_own_policy: bool, changes: Mapping[
     stored = typed_settings(run.description)
     options = {name: stored[name] for name in (*PLAYING_OPTIONS, *SCORING_OPTIONS) if not is_nameless(stored[name])}
     for name in ("rank_by", "success"):
-        if str(options.get(name)).startswith("<"):
+        if is_label(options.get(name)):
             del options[name]
     if "policy_args" not in options and not (has_own_policy or run.policy_args):
         raise InputError(
@@ -53,15 +55,8 @@ def with_fields(run: ReplayableRun, spec: GroupSpec) -> GroupSpec:
 
 
 def stored_policy(run: ReplayableRun, group: Group, settings: Settings) -> PolicySource:
-    name, label = run.description["policy"], group.policy_label
-    if group.policy:
-        name = group.policy
-    elif label:  # the first release stored only the label: of one of a list, or of a checkpoint in a folder
-        listed = [
-            each for each in name.split(", ") if f"/{each}".endswith((f"/{label}", f"/{label.partition('-')[2]}"))
-        ]
-        name = listed[0] if listed else str(Path(name, label))
-    if name.startswith("<"):
+    name = policy_of(group, run.description)
+    if is_label(name):
         raise InputError(
             f"The run's policy {name} was a Python object, which the folder cannot name. "
             "Give it again: --policy file.py:name, or the argument `policy`."

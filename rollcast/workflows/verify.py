@@ -11,6 +11,7 @@ from typing import Any
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.playback import Difference
+from rollcast.actors.scoring import success_kind
 from rollcast.core.checks import whole_number
 from rollcast.core.errors import InputError, RunError, bad_paths_as_input_errors
 from rollcast.core.storable import stored_settings
@@ -22,7 +23,6 @@ from rollcast.results import Verification
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
-from rollcast.usercode import names_function
 from rollcast.workflows.replayable import ReplayableRun, why_it_cannot_replay
 from rollcast.workflows.stored import open_run
 from rollcast.workflows.stored_actors import JobBatches, StoredActors, stored_actors
@@ -80,9 +80,7 @@ def _success_options(run: ReplayableRun) -> dict[str, Any]:
     """Success is checked only where `info` decides it. Any other rule is given as a return, which is not read."""
     stored = stored_settings(run.description)
     success = stored["success"]
-    is_key = success is None or (
-        isinstance(success, str) and not success.startswith("<") and not names_function(success)
-    )
+    is_key = success_kind(success) in ("default", "key")
     return {"success": success if is_key else 0.0, "success_when": stored["success_when"]}
 
 

@@ -8,7 +8,7 @@ from rollcast.core.vary_option import read_vary, vary_texts
 
 
 def variation(*texts):
-    return Variation(read_vary("vary", texts))
+    return Variation(read_vary(texts))
 
 
 def test_the_points_are_those_of_scipy():
@@ -49,9 +49,9 @@ def test_a_round_has_every_cell_once_at_one_point_of_the_range():
     ],
 )
 def test_it_reads_what_people_type_and_writes_it_back(given, expected):
-    found = read_vary("vary", given)
+    found = read_vary(given)
     assert found == {"a": expected}
-    assert read_vary("vary", vary_texts(found)) == found
+    assert read_vary(vary_texts(found)) == found
 
 
 @pytest.mark.parametrize(
@@ -76,4 +76,4 @@ def test_it_reads_what_people_type_and_writes_it_back(given, expected):
 )
 def test_what_it_cannot_read_is_refused(given, words):
     with pytest.raises(InputError, match=words):
-        read_vary("vary", given)
+        read_vary(given)

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -108,13 +109,19 @@ def test_a_list_may_stand_under_cases_and_a_name_is_text(name, text):
 
 
 @pytest.mark.parametrize("text", ["- name: 1.10", "- {name: a, name: 1.1}"])
-def test_a_run_that_began_with_a_misread_file_resumes_with_the_same_episodes(text, caplog):
-    Path("a.yaml").write_text("- name: '1.1'")  # what the first release took it for
+def test_a_run_of_the_first_release_resumes_with_its_stored_cases(text, caplog):
+    Path("a.yaml").write_text("- name: '1.1'")  # what that release took the text for
     run(Counter, cases="a.yaml", episodes=3, out="a")
     expected = ledger(run(Counter, cases="a.yaml", episodes=6))
     Path("a.yaml").write_text(text)
-    assert ledger(run(Counter, cases="a.yaml", episodes=6, out="a", resume=True)) == expected
-    assert "misread cases file" in caplog.text
+    with pytest.raises(rollcast.InputError):
+        run(Counter, cases="a.yaml", episodes=6, out="a", resume=True)
+    description = json.loads(Path("a/run.json").read_text())
+    del description["typed_arguments"]
+    Path("a/run.json").write_text(json.dumps(description))
+    for episodes in (4, 6):
+        assert ledger(run(Counter, cases="a.yaml", episodes=episodes, out="a", resume=True)) == expected[:episodes]
+    assert "the cases that it stored" in caplog.text
 
 
 class Tasks(Counter):

@@ -31,6 +31,7 @@ def names_in(folder):
 def test_a_new_run_has_every_name_that_a_released_one_has():
     run("CartPole-v1", episodes=2, out="new")
     assert names_in(STORED / "cases") <= names_in(Path("new"))
+    assert names_in(STORED.with_name("format-1-e544a6b") / "cases") <= names_in(Path("new"))
 
 
 def test_unknown_keys_and_columns_are_passed_over():

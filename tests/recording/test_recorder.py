@@ -98,7 +98,7 @@ def test_a_repeated_delivery_changes_nothing(new_recorder, keep_actions):
             recorder.plan([group_to_json(Group(capture="reuse"))], [Span(0, 0, 0, 13)])
             requests = recorder.record(delivered.select(delivered.table["episode"] < count))
             recorder.record_errors([error])
-        actions = [recorder.replay_job(request.episode).trace.actions.tolist() for request in requests]
+        actions = [recorder.ledger.replay_job(request.episode).trace.actions.tolist() for request in requests]
         ledger_rows = [row | {"time": None} for row in recorder.ledger.rows()]
         recorder.close()
         return ledger_rows, requests, actions, sorted((folder / "monitor.csv").read_text().splitlines())

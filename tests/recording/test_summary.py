@@ -16,7 +16,7 @@ def test_equal_returns_give_a_summary():
 
 @pytest.mark.parametrize(
     "part",
-    ["results.describe", "reporter.Failures", "plots.draw_failures", "report.pages.write_page", "tensorboard._gif"],
+    ["results.describe", "reporter.Failures", "plots.draw_failures", "report.pages.run_page", "tensorboard._gif"],
 )
 def test_a_failure_in_statistics_plots_or_the_page_never_costs_the_summary(part, monkeypatch, caplog):
     expected = run(Succeeding, episodes=20)
