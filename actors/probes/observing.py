@@ -13,7 +13,7 @@ from rollcast.core.errors import InputError, RunError, explain
 from rollcast.core.layout import PIXEL_NOISE
 from rollcast.media.frames import is_blank
 
-SEED, LEAST_STEPS, SECONDS = 1, 3, 0.3
+SEED, LEAST_STEPS, SKIPPING_SECONDS = 1, 3, 0.3
 EVERY_STEP = (
     "In {env}, rendering changes the episode or the next frames. So that leaving frames out changes nothing, the "
     "images of --observe are rendered at every step, which is slower."
@@ -83,7 +83,7 @@ def _skipping_matters(episodes: ShortEpisodes, observer: Observer) -> bool:
     _first_images(episodes, observer)
     observer.seconds = 0
     observer.images(0)  # the first frame was slower
-    episodes.steps = int(np.clip(SECONDS / max(observer.seconds, 1e-9), LEAST_STEPS, episodes.steps))
+    episodes.steps = int(np.clip(SKIPPING_SECONDS / max(observer.seconds, 1e-9), LEAST_STEPS, episodes.steps))
 
     def play(at_every_step: bool) -> tuple[Playback, Images]:
         observer.keeps_draws = at_every_step

@@ -9,7 +9,7 @@ from rollcast.recording.report import charts
 from rollcast.recording.report.verdicts import Chart
 from rollcast.recording.varied_words import varied_sentences
 
-MOST_SENTENCES, MOST_MAPS = 30, 12
+MOST_SENTENCES, MOST_VALUE_MAPS = 30, 12
 
 
 def varied_section(varied: Mapping[str, Any] | None) -> dict[str, Any] | None:
@@ -20,13 +20,13 @@ def varied_section(varied: Mapping[str, Any] | None) -> dict[str, Any] | None:
     return {
         "lead": next(varied_sentences({**varied, "policies": breaking or varied["policies"]}), ""),
         "sentences": list(varied_sentences(varied))[:MOST_SENTENCES],
-        "charts": [_chart(shown, place, varied["measure"]) for place in range(len(shown[0]["curves"]))],
-        "maps": list(_maps(shown, varied["measure"]))[:MOST_MAPS],
+        "charts": [_value_chart(shown, place, varied["measure"]) for place in range(len(shown[0]["curves"]))],
+        "maps": list(_maps(shown, varied["measure"]))[:MOST_VALUE_MAPS],
         "hidden_policies": len(varied["policies"]) - len(shown),
     }
 
 
-def _chart(policies: Sequence[Mapping[str, Any]], place: int, measure: str) -> Chart:
+def _value_chart(policies: Sequence[Mapping[str, Any]], place: int, measure: str) -> Chart:
     curves, first = {}, policies[0]["curves"][place]
     for colour, policy in enumerate(policies):
         bins = {n: each for n, each in enumerate(policy["curves"][place]["bins"]) if each["episodes"]}

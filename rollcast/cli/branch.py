@@ -54,10 +54,10 @@ def branch(run: str, episode: int, as_json: bool, **options: Any) -> None:
 
     with output_to_stderr(), logging_to_stderr(), sigterm_as_ctrl_c():
         result = branch.branch(run, episode, **given(options))
-    click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_lines(result, run)))
+    click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_branch_lines(result, run)))
 
 
-def _lines(result: Mapping[str, Any], run: str) -> Iterator[str]:
+def _branch_lines(result: Mapping[str, Any], run: str) -> Iterator[str]:
     from rollcast.recording.report.branches import branch_sentences
 
     table = [("from step", "success", "mean return")]

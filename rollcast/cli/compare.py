@@ -46,7 +46,7 @@ def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> Non
     min_return, min_success = options.pop("min_difference"), options.pop("min_success_difference")
     with output_to_stderr(), logging_to_stderr():
         result = compare.compare(run_a, run_b, **options)
-    click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_lines(result)))
+    click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_comparison_lines(result)))
     if result["different_rules"] and (min_return is not None or min_success is not None):
         raise InputError(result["different_rules"])
     if result["errors"]["too_many"]:
@@ -55,7 +55,7 @@ def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> Non
     check_threshold("The difference in success", result["success"] and result["success"]["difference"], min_success)
 
 
-def _lines(result: Mapping[str, Any]) -> Iterator[str]:
+def _comparison_lines(result: Mapping[str, Any]) -> Iterator[str]:
     from rollcast.recording.report import comparison as words
 
     success, returns = result["success"], result["means"] | result["difference"]

@@ -23,10 +23,10 @@ def episodes(run: str, as_json: bool, errors: bool) -> None:
         elif errors:
             print(*map(printable, row["error"].splitlines()), sep="\n", end="\n\n")
         else:
-            print(_line(row))
+            print(_row_line(row))
 
 
-def _line(row: dict[str, Any]) -> str:
+def _row_line(row: dict[str, Any]) -> str:
     from rollcast.core.variation import shown_values
 
     start = f"{row['episode']:>8} {'' if row['seed'] is None else row['seed']:>11}"

@@ -9,7 +9,7 @@ from rollcast.core.statistics import MOST_ERRORS
 from rollcast.workflows.compare.differences import different_success_rules
 from rollcast.workflows.compare.estimates import Estimate, Samples, winner_of
 
-LISTED = 5
+CASES_NAMED = 5
 
 
 def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[str, Any]:
@@ -59,10 +59,10 @@ def _mix_cases_alike(samples: Samples) -> bool:
 def _about_cases(samples: Samples, by_success: bool) -> Iterator[str]:
     (a, b), compared = samples.sides, samples.by_case()
     if missing := [case for case in a.groups if case and case in b.groups and case not in compared]:
-        yield f"The table leaves out {first_few(missing, LISTED)}, where a side has no finished episode to compare."
+        yield f"The table leaves out {first_few(missing, CASES_NAMED)}, where a side has no finished episode to compare."
     with_signal = a.cases_with_signal | b.cases_with_signal
     if by_success and (silent := [case for case in compared if case not in with_signal]):
-        yield f"No episode in {first_few(silent, LISTED)} has a success signal, so the success rates leave that out."
+        yield f"No episode in {first_few(silent, CASES_NAMED)} has a success signal, so the success rates leave that out."
 
 
 def goes_by_success(samples: Samples) -> tuple[bool, list[str]]:

@@ -23,7 +23,7 @@ from rollcast.core.storable import as_json, as_typed_json, is_nameless
 from rollcast.core.templates import uses_index
 from rollcast.core.trees import each_array
 from rollcast.workflows.export.interface import Episodes, Export, ExportFormat
-from rollcast.workflows.export.replays import BATCH_BYTES, BATCH_STEPS
+from rollcast.workflows.export.interface import BATCH_BYTES, BATCH_STEPS
 from rollcast.workflows.export.tables import value_columns
 
 

@@ -9,6 +9,7 @@ from rollcast.core.episode_arrays import EpisodeArrays
 from rollcast.core.records import Episode
 from rollcast.recording.ledger import Ledger
 
+BATCH_BYTES, BATCH_STEPS = 2**25, 20_000  # of the episodes that are held at once
 Episodes = Iterable[tuple[dict[str, Any], EpisodeArrays]]  # each with its row of the ledger
 
 

@@ -11,10 +11,9 @@ from rollcast.core.image_edits import split_edits
 from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
 from rollcast.runtime.supervisor import ActorDiedError
+from rollcast.workflows.export.interface import BATCH_BYTES, BATCH_STEPS
 from rollcast.workflows.replayable import ReplayableRun
 from rollcast.workflows.stored_actors import JobBatches, stored_actors
-
-BATCH_BYTES, BATCH_STEPS = 2**25, 20_000
 
 
 def replays(
