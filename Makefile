@@ -52,6 +52,7 @@ lint: .venv/.dev
 # After a change to rollcast/options/settings.py.
 options: .venv/.dev
 	$(BIN)/python scripts/write_options.py
+	PYTHONPATH=tests/support $(BIN)/python tests/test_public_names.py
 
 docs: .venv/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build

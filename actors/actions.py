@@ -1,26 +1,32 @@
-"""Sources of actions: the caller of `make_vec`, or a policy, whose results are checked here."""
+"""Sources of actions: the caller of `make_vec`, or a policy, which is built and checked here."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.chunk_player import AskedPolicy, ChunkPlayer
-from rollcast.actors.local_requests import LocalRequests, checked_extras
-from rollcast.actors.observer import Images, Observer
-from rollcast.core.actions import MisfitError
-from rollcast.core.errors import InputError
-from rollcast.core.jobs import Job
-from rollcast.core.records import Array, Requests
-from rollcast.core.templates import fill
-from rollcast.media.overlays import levels
+from rollcast import usercode
+from rollcast.actors.chunks import AskedPolicy, ChunkPlayer, LocalRequests, checked_extras
+from rollcast.actors.observer import Images, Observer, policy_spaces
+from rollcast.data.groups import fill
+from rollcast.data.layout import MisfitError
+from rollcast.data.records import Array, Job, Requests
+from rollcast.envs.batch import EnvBatch
+from rollcast.errors import InputError
+from rollcast.media.frames import levels
 from rollcast.options.settings import Settings
+from rollcast.policies.agents import AgentsPolicy
+from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, Policy, ServedPolicy
+from rollcast.policies.jax_policy import from_jitted, random_jax_policy
 from rollcast.policies.kinds import users_part
-from rollcast.policies.tensors import with_tensors
-from rollcast.policies.weights import Weights, with_weights
+from rollcast.policies.sampling import RandomPolicy
+from rollcast.policies.source import PolicySource
+from rollcast.policies.weights import Weights, with_tensors, with_weights
+from rollcast.runtime.watchdog import watchdog
+from rollcast.standalone.global_generators import seeded
 
 
 class ActionSource:
@@ -225,7 +231,7 @@ class PolicyRunner(ActionSource):
             self.maps = _overlay_maps(self.extras, self._overlay)
         return actions
 
-    def _call(self, observations: Any) -> Any:
+    def _call(self, observations: object) -> Any:
         context = self.context
         if context.global_generators.any_isolated:
             if not self.active[self._stream_row]:
@@ -245,7 +251,7 @@ class PolicyRunner(ActionSource):
             self.maps = _overlay_maps(self.extras, self._overlay)
         return actions
 
-    def _checked(self, extras: Mapping[str, Any]) -> dict[str, Array]:
+    def _checked(self, extras: Mapping[str, object]) -> dict[str, Array]:
         arrays = checked_extras(extras, self._batch.group.width)
         shapes = {name: values.shape for name, values in arrays.items()}
         if self._extra_shapes is None:  # stored extras cannot begin late, or they would lack their first steps
@@ -270,3 +276,37 @@ def _overlay_maps(extras: Mapping[str, Array], name: str) -> Array:
     if maps.ndim != 3 or maps.dtype.kind not in "biuf" or not maps.size:
         raise MisfitError(f"The overlay {name!r} has shape {maps.shape}. Give numbers, as (slots, height, width).")
     return levels(maps)
+
+
+def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
+    """Builds it with the global generators seeded, so that random initial weights are the same on every actor."""
+    generators = batch.global_generators
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(watchdog.watching(False))  # a slow start is no hang
+        if generators.may_reseed:
+            for each in (source, *source.for_agents.values()):
+                generators.search("policy", usercode.resolve(each.code))
+            stack.enter_context(generators.unchanged())
+            stack.enter_context(seeded(batch.group.build_seed or 0, usercode.generator_states(source.code)))
+        if batch.group.traits.agents:
+            return AgentsPolicy(source, *batch.spaces)
+        if batch.group.traits.is_jax_env and (compilable := _as_jax_policy(source, batch)):
+            return compilable
+        policy = source.build(*policy_spaces(batch))
+    if isinstance(policy, FunctionPolicy) and batch.group.in_order and batch.group.traits.policy_carries_state:
+        policy.carry_state()
+    if isinstance(policy, ServedPolicy):
+        policy.first_images = list(batch.group.observe)
+    return policy
+
+
+def _as_jax_policy(source: PolicySource, batch: EnvBatch) -> Policy | None:
+    if source.args.value or source.details or batch.group.observe:
+        return None
+    code = usercode.resolve(source.code)
+    return random_jax_policy(batch.spaces[1]) if code is RandomPolicy else from_jitted(code, *batch.spaces)
+
+
+def close_policy(policy: object) -> None:
+    if hasattr(policy, "close"):
+        policy.close()

@@ -6,35 +6,80 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from rollcast.actors.actions import build_policy, close_policy
 from rollcast.actors.audit import Audit, AuditResult
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.branching import Brancher, BranchRequest, Try
-from rollcast.actors.capture import plan_capture
-from rollcast.actors.clips import ClipRecorder
-from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.memory_watch import MemoryWatch
+from rollcast.actors.camera import plan_capture
+from rollcast.actors.hooks import ClipRecorder
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.playback import Difference
-from rollcast.actors.policy_building import build_policy, close_policy
 from rollcast.actors.probes.prober import Prober
-from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
+from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
-from rollcast.actors.watchdog import watchdog
-from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import InputError, RunError, explain
-from rollcast.core.fragments import FragmentPart
-from rollcast.core.groups import EnvTraits
-from rollcast.core.normaliser import Normaliser
-from rollcast.core.records import Clip, Earlier, ReplayJob, Video
-from rollcast.core.transitions import Transitions
+from rollcast.data.groups import EnvTraits
+from rollcast.data.normaliser import Normaliser
+from rollcast.data.records import Clip, Earlier, ReplayJob, Video
+from rollcast.data.transitions import EpisodeArrays, FragmentPart, Transitions
+from rollcast.envs.batch import EnvBatch
 from rollcast.envs.external.process import interpreters_kept, set_crash_handler
-from rollcast.envs.headless import prepare_rendering
-from rollcast.envs.packages import common_versions
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.installed import common_versions, prepare_rendering
+from rollcast.envs.kinds import open_batch
+from rollcast.errors import InputError, RunError, explain
 from rollcast.policies.interface import Policy
 from rollcast.policies.weights import Weights
+from rollcast.runtime.machine import Memory
+from rollcast.runtime.watchdog import watchdog
+
+RESERVE = 0.1  # of the machine's memory. Ray ends processes at 5%
+LEAST_GROWTH, SAFETY_FACTOR = 64 * 2**20, 6
+SHORTEST_CALL, FIRST_CALL = 0.01, 0.1  # seconds of sampling
+
+
+class MemoryWatch:
+    """A process leaks once it has grown by more than is now left.
+
+    That counts from when its slots are built and an episode has ended, so a replacement always gets somewhere.
+    """
+
+    def __init__(self) -> None:
+        self._process, self._memory, self._children = psutil.Process(), Memory(), list[psutil.Process]()
+        self._first: int | None = None
+        self._last, self._builds, self._pace = self._size(), 0, 0.0  # the last in bytes a second
+        self.safe_seconds = FIRST_CALL  # too few to use up what is left, at the latest pace
+        self.leaked = 0  # in bytes, once it is too much
+
+    def look(self, report: SampleReport, width: int) -> None:
+        """After each call that sampled."""
+        if report.builds:
+            self._children = self._process.children(recursive=True)  # such as the interpreter of --python
+        size, room, self._builds = self._size(), self._room(), self._builds + report.builds
+        pace = (size - self._last) / max(SHORTEST_CALL, report.elapsed - report.build_seconds)
+        self._last, self._pace = size, max(1, pace, self._pace * 0.25**report.elapsed)  # an idle call shows no pace
+        self.safe_seconds = max(SHORTEST_CALL, max(room, LEAST_GROWTH) / self._pace / SAFETY_FACTOR)
+        if self._first is None or (report.builds and self._builds <= width):
+            self._first = size if report.rows else None
+        elif size - self._first > max(LEAST_GROWTH, room):
+            self.leaked = size - self._first
+
+    def _size(self) -> int:
+        size = 0
+        for process in (self._process, *self._children):
+            with contextlib.suppress(psutil.Error):
+                memory = process.memory_info()
+                size += memory.rss - getattr(memory, "shared", 0)  # without Ray's store
+        return size
+
+    def _room(self) -> int:
+        own, room = self._process.memory_info(), self._memory.free() - int(RESERVE * self._memory.total)
+        for kind, used in (("RLIMIT_DATA", getattr(own, "data", 0)), ("RLIMIT_AS", own.vms)):
+            if hasattr(psutil, kind) and (limit := self._process.rlimit(getattr(psutil, kind))[0]) > 0:
+                room = min(room, limit - used)
+        return room
 
 
 class Actor:
@@ -69,7 +114,7 @@ class Actor:
         """Sets the group that later calls sample or replay."""
         self._spec = spec
 
-    def set_weights(self, version: int, values: Any, normaliser: Normaliser | None) -> None:
+    def set_weights(self, version: int, values: object, normaliser: Normaliser | None) -> None:
         self._weights = Weights(version, values, normaliser)
 
     def sample(self, request: SampleRequest) -> tuple[SampleReport, Transitions | FragmentPart | None]:

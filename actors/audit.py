@@ -13,19 +13,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rollcast.actors.actions import PolicyRunner
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.actions import PolicyRunner, build_policy
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import with_images
-from rollcast.actors.playback import Difference, Playback, find_difference
-from rollcast.actors.policy_building import build_policy
+from rollcast.actors.playback import SMALL, Difference, Playback, find_difference
 from rollcast.actors.replay import Replayer
-from rollcast.core.divergence import SMALL
-from rollcast.core.errors import InputError, brief
-from rollcast.core.records import Array, ReplayJob
+from rollcast.data.records import Array, ReplayJob
+from rollcast.envs.batch import EnvBatch
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.kinds import open_batch
+from rollcast.envs.single_batch import SingleEnvBatch
+from rollcast.errors import InputError, brief
 from rollcast.policies.copying import variables_set_aside
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.kinds import is_function, users_part
@@ -82,7 +80,7 @@ class _Answers:
         if as_given and isinstance(self.policy, FunctionPolicy) and isinstance(batch, SingleEnvBatch):
             self._cast_observation, self.policy.observation_of = self.policy.observation_of, self._as_given
 
-    def _as_given(self, observations: Any, row: int) -> Any:
+    def _as_given(self, observations: object, row: int) -> Any:
         assert isinstance(self._batch, SingleEnvBatch)
         cast, given = self._cast_observation(observations, row), copy.deepcopy(self._batch.given_observations[0])
         self.may_tie |= not self._batch.observation_layout.has_types_of(given)
@@ -276,7 +274,7 @@ class Audit:
             detail = f"the action is {answers.actions[step][0]}, and was {stored[step]}"
         return replace(self._stop(IN_THE_POLICY, step, detail), asked_policy=True)
 
-    def _stop(self, message: str, step: int, detail: str, **more: Any) -> AuditResult:
+    def _stop(self, message: str, step: int, detail: str, **more: object) -> AuditResult:
         job, group = self._job, self._spec.group
         episode = f"episode {job.episode} (seed {job.seed})" + (f" of {group.name!r}" if group.name else "")
         text = message.format(episode=episode, step=step, detail=detail, **more)

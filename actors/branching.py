@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rollcast.actors.actions import PolicyRunner
-from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.hooks import Hook
 from rollcast.actors.messages import ActorConfig, Budget, SampleReport
 from rollcast.actors.playback import Playback
 from rollcast.actors.sampler import Sampler
-from rollcast.core.errors import InputError, RunError
-from rollcast.core.jobs import Job, Jobs
-from rollcast.core.records import UNKNOWN, Array, ReplayJob, Reseeding
+from rollcast.data.records import UNKNOWN, Array, Job, Jobs, ReplayJob, Reseeding
+from rollcast.envs.batch import EnvBatch
+from rollcast.errors import InputError, RunError
 from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.standalone.generators import derived_seed
 

@@ -1,27 +1,28 @@
-"""Renders frames of environments, as the user wants them, without changing their episodes."""
+"""Frames for videos: where a group's come from, how they are rendered, and how they become a video."""
 
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.image_sources import ImageSource, env_function, last_line
-from rollcast.core.errors import RunError
-from rollcast.core.records import Array
-from rollcast.core.templates import fill
-from rollcast.core.variation import shown_values
-from rollcast.media.frames import in_a_row, is_blank, resized
-from rollcast.media.overlays import blended, captioned, heat
-from rollcast.media.video import DEFAULT_FPS
-from rollcast.options.settings import VideoOptions
-from rollcast.standalone.raw_score import RAW_RETURN
+from rollcast.actors.observer import ImageSource, env_function, last_line
+from rollcast.data.groups import CaptureMethod, EnvTraits, Group, fill
+from rollcast.data.records import Array, Video
+from rollcast.data.variation import shown_values
+from rollcast.envs.batch import EnvBatch
+from rollcast.errors import RunError, brief
+from rollcast.media.frames import blended, captioned, heat, in_a_row, is_blank, resized
+from rollcast.media.video import DEFAULT_FPS, VideoWriter
+from rollcast.options.settings import VideoOptions, VideoSelection
+from rollcast.standalone.any_api import RAW_RETURN
 from rollcast.standalone.rendering import open_viewer
 from rollcast.usercode import Portable
 
 CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
+TINY, ENLARGED = 32, 256  # pixels along the longer side
 
 
 @dataclass(slots=True)
@@ -62,7 +63,9 @@ class Camera:
         """Frames a second. By default a video plays in real time, whatever frames are left out."""
         return self.options.fps or (batch.frame_rate(slot) or DEFAULT_FPS) / self.options.frame_every
 
-    def frame(self, batch: EnvBatch, slot: int, progress: EpisodeProgress, final: bool = False, **args: Any) -> Array:
+    def frame(
+        self, batch: EnvBatch, slot: int, progress: EpisodeProgress, final: bool = False, **args: object
+    ) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
         options, images = self.options, self._images(batch, slot, final, args)
         progress.blank = progress.blank and all(map(is_blank, images))
@@ -109,3 +112,88 @@ def _caption(batch: EnvBatch, progress: EpisodeProgress) -> list[str]:
     prompt = str(fill(group.fields.get("prompt") or "", progress.index))
     lines += textwrap.wrap(shown_values(group.variation.values_at(progress.index)), CAPTION_COLUMNS, max_lines=2)
     return lines + textwrap.wrap(prompt, CAPTION_COLUMNS, max_lines=MOST_PROMPT_LINES, placeholder=" ...")
+
+
+def _enlarged_if_tiny(image: Array) -> Array:
+    """These formats keep one colour for four pixels, and in a tiny image each pixel is an object."""
+    side = max(image.shape[:2])
+    return resized(image, image.shape[1] * 2 * (ENLARGED // side // 2)) if side < TINY else image
+
+
+class VideoCapture:
+    """Encodes frames into a video. It never raises: a failure becomes its `problem`, and the episode goes on."""
+
+    def __init__(self, camera: Camera, batch: EnvBatch, slot: int) -> None:
+        self._writer = VideoWriter(camera.rate(batch, slot), camera.options.video_format)
+        self._may_enlarge = camera.options.video_format in ("mp4", "avi") and not camera.options.size
+        self.problem, self.seconds = "", 0.0
+
+    @property
+    def frames(self) -> int:
+        return self._writer.frames
+
+    def add(self, frame: Callable[[], Array]) -> None:
+        if not self.problem:
+            began = time.perf_counter()
+            try:
+                self._writer.add(_enlarged_if_tiny(frame()) if self._may_enlarge else frame())
+            except Exception as error:
+                self.problem = brief(error)
+            self.seconds += time.perf_counter() - began
+
+    def finish(self, episode: int = 0, blank: bool = False) -> Video:
+        try:
+            if not self.problem:
+                return Video(episode, self._writer.finish(), frames=self.frames, seconds=self.seconds, blank=blank)
+        except Exception as error:
+            self.problem = brief(error)
+        finally:
+            self.discard()
+        return Video(episode, problem=self.problem)
+
+    def discard(self) -> None:
+        self._writer.discard()
+
+
+@dataclass(frozen=True)
+class CapturePlan:
+    """How a group's videos are made."""
+
+    method: CaptureMethod
+    records_live: bool  # episodes are rendered as they play
+    records_clips: bool
+    may_switch_to_live: bool  # should a replay turn out to differ from its episode
+
+
+def plan_capture(group: Group, videos: VideoSelection) -> CapturePlan:
+    """A group that has a method keeps it: it is resumed, or has switched to live capture."""
+    method = group.capture or _choose_method(group.traits, videos)
+    can_render = not group.traits.render_problem
+    return CapturePlan(
+        method,
+        records_live=can_render and method == "live" and videos.wants_episode_videos,
+        records_clips=can_render and videos.clip_when is not None,
+        may_switch_to_live=videos.capture == "auto" and group.seeded and not group.in_order,
+    )
+
+
+def side_by_side(group: Group, videos: VideoSelection) -> Group:
+    """A group in order as training plays it: in parallel, and so with episodes that no replay can rebuild."""
+    traits = replace(group.traits, replay_problem=group.traits.replay_problem or "an episode depends on earlier ones")
+    if traits.order == "policy":
+        return replace(group, in_order=False)
+    capture = group.capture if traits.order == "statistics" else _choose_method(traits, videos)
+    return replace(group, in_order=False, traits=traits, capture=capture)
+
+
+def _choose_method(traits: EnvTraits, videos: VideoSelection) -> CaptureMethod:
+    if videos.capture == "live" or replay_lacks_policy_draws(traits):
+        return "live"
+    if videos.capture == "auto" and traits.replay_problem:
+        return "live"
+    return "fresh" if traits.fresh else "reuse"
+
+
+def replay_lacks_policy_draws(traits: EnvTraits) -> bool:
+    """Whether policy and environment take turns at one stream of random numbers, which a replay cannot follow."""
+    return traits.policy_shares_stream and traits.steps_draw_globally

@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, bad_reward, has_bad_reward
-from rollcast.actors.faults import fault_of
-from rollcast.actors.fingerprints import InterimFingerprints
+from rollcast.actors.hooks import InterimFingerprints
 from rollcast.actors.messages import ActorConfig
-from rollcast.actors.players import EXTRA, Failure, StepBlock
+from rollcast.actors.players import EXTRA, Failure, StepBlock, fault_of
 from rollcast.actors.scoring import EpisodeScorer
 from rollcast.actors.slot_jobs import JOB, SlotJobs, ranks_within
-from rollcast.core.actions import MisfitError
-from rollcast.core.arrays import joined
-from rollcast.core.jobs import Jobs
-from rollcast.core.records import UNKNOWN, Array, Fault, Requests, Rows, Traces, blank_table, join_tables
-from rollcast.core.transitions import Transitions
+from rollcast.data.arrays import joined
+from rollcast.data.layout import MisfitError
+from rollcast.data.records import UNKNOWN, Array, Fault, Jobs, Requests, Rows, Traces, blank_table, join_tables
+from rollcast.data.transitions import Transitions
+from rollcast.envs.batch import EnvBatch, bad_reward, has_bad_reward
 
 REPLAYED = ("actions", "rewards", "narrow_steps")  # the columns that a replay needs
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch, has_bad_reward
 from rollcast.actors.players import EXTRA, StepBlock
 from rollcast.actors.slot_jobs import SlotJobs
-from rollcast.core.arrays import joined
-from rollcast.core.fragments import FragmentPart
-from rollcast.core.normaliser import Moments, Normaliser
-from rollcast.core.records import Array
+from rollcast.data.arrays import joined
+from rollcast.data.normaliser import Moments, Normaliser
+from rollcast.data.records import Array
+from rollcast.data.transitions import FragmentPart
+from rollcast.envs.batch import EnvBatch, has_bad_reward
 
 
 class FragmentCollector:

@@ -11,15 +11,15 @@ import numpy as np
 from gymnasium import spaces
 
 from rollcast.actors.actions import ActionSource
-from rollcast.actors.batches.jax_envs import JaxEnvBatch
 from rollcast.actors.players import EXTRA, Readers, StepBlock
 from rollcast.actors.slot_jobs import SlotJobs
-from rollcast.core.errors import RunError, explain
-from rollcast.core.layout import Layout
-from rollcast.core.normaliser import Scales, scaled
-from rollcast.core.records import Array
-from rollcast.core.trees import each_array
+from rollcast.data.agents import each_array
+from rollcast.data.layout import Layout
+from rollcast.data.normaliser import Scales, scaled
+from rollcast.data.records import Array
+from rollcast.envs.functional.batch import JaxEnvBatch
 from rollcast.envs.functional.slots import SlotFunctions, Slots
+from rollcast.errors import RunError, explain
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.weights import Weights, with_weights
 
@@ -34,7 +34,7 @@ class _Wanted(NamedTuple):
     info_keys: frozenset[str] | None  # None for all
 
 
-def _fits(actions: jax.Array, space: Any) -> jax.Array:
+def _fits(actions: jax.Array, space: object) -> jax.Array:
     if isinstance(space, spaces.Discrete):
         is_whole = actions == jnp.round(actions) if actions.dtype.kind == "f" else True
         return is_whole & (actions >= int(space.start)) & (actions < int(space.start + space.n))

@@ -6,9 +6,8 @@ from typing import Literal
 
 from rollcast.actors.camera import Camera
 from rollcast.actors.scoring import ScoringConfig
-from rollcast.core.jobs import UNLIMITED, Jobs
-from rollcast.core.normaliser import Moments
-from rollcast.core.records import Array, Clip, Fault, Rows
+from rollcast.data.normaliser import Moments
+from rollcast.data.records import UNLIMITED, Array, Clip, Fault, Jobs, Rows
 from rollcast.options.settings import Settings
 
 # The arrays that a consumer wants, besides the rows that the recorder always gets.

@@ -1,7 +1,7 @@
 """Players: each plays many batch steps at a time, and gives them as one block of arrays."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from time import perf_counter
@@ -10,23 +10,56 @@ from typing import Protocol
 import numpy as np
 
 from rollcast.actors.actions import ActionSource
-from rollcast.actors.batches.interface import LARGEST_REWARD, EnvBatch, EpisodeEnd, with_bad_rewards_failed
-from rollcast.actors.faults import blame_for, is_own_fault
-from rollcast.actors.fingerprints import InterimFingerprints
-from rollcast.actors.hooks import Hook
+from rollcast.actors.hooks import Hook, InterimFingerprints
 from rollcast.actors.scoring import EpisodeScorer
 from rollcast.actors.slot_jobs import SlotJobs
-from rollcast.actors.watchdog import watchdog
-from rollcast.core.arrays import stacked
-from rollcast.core.jobs import Job
-from rollcast.core.records import Array, Requests
-from rollcast.policies.interface import PolicyGoneError, RowError
+from rollcast.data.arrays import stacked
+from rollcast.data.layout import MisfitError, NotFiniteError, is_misfit
+from rollcast.data.records import Array, Fault, Job, Requests
+from rollcast.envs.batch import LARGEST_REWARD, EnvBatch, EpisodeEnd, with_bad_rewards_failed
+from rollcast.envs.external.process import InterpreterDiedError
+from rollcast.errors import InputError, explain
+from rollcast.policies.interface import PolicyGoneError, RowError, ServerSilentError, StateLostError
 from rollcast.policies.weights import Weights
+from rollcast.runtime.watchdog import watchdog
+from rollcast.standalone.errors import SwitchError
 
 EXTRA = "extra:"  # keeps the policy's columns apart from the rest
 BLOCK_BYTES, FEWEST_ROWS, MOST_ROWS = 2**24, 16, 2048
 SMALL_BATCH_BYTES, LARGEST_SQUARE = 2**13, LARGEST_REWARD**2
 ACTIVITIES = ("environment", "reset", "policy", "cameras")
+
+
+def fault_of(episode: int, index: int, error: BaseException, step: int, certain: bool = True) -> Fault:
+    return Fault(
+        episode,
+        index,
+        explain(error),
+        step,
+        certain,
+        bad_input=isinstance(error, InputError | SwitchError) and not isinstance(error, NotFiniteError),
+        transient=isinstance(error, StateLostError),
+        blameless=isinstance(error, ServerSilentError),
+        lost_its_copy=isinstance(error, InterpreterDiedError),
+        fatal=is_misfit(error) or isinstance(error, SwitchError),
+    )
+
+
+def blame_for(error: Exception, slots: Collection[int]) -> tuple[BaseException, Collection[int]]:
+    """Gives the cause of a policy's error, and which of the slots that it interrupted are surely to blame."""
+    cause = (error.__cause__ or error) if isinstance(error, RowError) else error
+    if isinstance(cause, StateLostError):
+        return cause, ()
+    if isinstance(error, RowError):
+        return cause, [error.row]
+    if len(slots) == 1:
+        return cause, slots
+    return cause, error.rows if isinstance(error, MisfitError) else ()
+
+
+def is_own_fault(error: BaseException, episodes_ended: int) -> bool:
+    """Whether an error in a step is surely its episode's. An interpreter that dies ends all the episodes in it."""
+    return not isinstance(error, InterpreterDiedError) or episodes_ended == 1
 
 
 @dataclass(frozen=True)

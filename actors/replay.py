@@ -9,18 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.camera import Camera, EpisodeProgress
-from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.camera import Camera, EpisodeProgress, VideoCapture
 from rollcast.actors.observer import Observer
 from rollcast.actors.playback import Difference, Playback, find_difference, play_actions
 from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
-from rollcast.actors.video_capture import VideoCapture
-from rollcast.core.episode_arrays import EpisodeArrays
-from rollcast.core.errors import InputError, RunError, brief
-from rollcast.core.records import Array, Earlier, ErrorRow, ReplayJob, Video
+from rollcast.data.records import Array, Earlier, ErrorRow, ReplayJob, Video
+from rollcast.data.transitions import EpisodeArrays
+from rollcast.envs.batch import EnvBatch
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.kinds import open_batch
+from rollcast.envs.single_batch import SingleEnvBatch
+from rollcast.errors import InputError, RunError, brief
 
 T = TypeVar("T")
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
@@ -49,7 +48,7 @@ def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 
-def _arrays(batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any], steps: Iterator[int]) -> EpisodeArrays:
+def _arrays(batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object], steps: Iterator[int]) -> EpisodeArrays:
     observer, layout, rewards = Observer(batch, sources, "--picture"), batch.observation_layout, job.trace.rewards
     observations = []
     for step in steps:
@@ -110,7 +109,7 @@ class Replayer:
             return _no_video(spec, job, error)
         return None
 
-    def observe(self, spec: GroupSpec, job: ReplayJob, sources: Mapping[str, Any] = {}) -> EpisodeArrays:
+    def observe(self, spec: GroupSpec, job: ReplayJob, sources: Mapping[str, object] = {}) -> EpisodeArrays:
         """`sources` give the images to add to each observation, by name."""
         try:
             return self._attempt(lambda batch: self._gather(batch, job, sources), spec, render=bool(sources))
@@ -205,12 +204,12 @@ class Replayer:
     def package_versions(self, spec: GroupSpec) -> dict[str, str]:
         return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
 
-    def _gather(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any]) -> EpisodeArrays:
+    def _gather(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object]) -> EpisodeArrays:
         if not sources or sources == batch.group.observe:
             return _arrays(batch, job, sources, self._steps(batch, job, renders_observed=not sources))
         return self._with_frames(batch, job, lambda steps: _arrays(batch, job, sources, steps), frame_every=1)
 
-    def _gather_as_captured(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, Any]) -> EpisodeArrays:
+    def _gather_as_captured(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object]) -> EpisodeArrays:
         def steps() -> Iterator[int]:
             for step in self._steps(batch, job):
                 yield step

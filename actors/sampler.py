@@ -7,25 +7,23 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 
 from rollcast.actors.actions import ActionSource, PolicyRunner
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.batches.jax_envs import JaxEnvBatch
 from rollcast.actors.episodes import EpisodeCollector
 from rollcast.actors.fragments import FragmentCollector
-from rollcast.actors.hooks import Hook, ObservationHook
-from rollcast.actors.live_video import FrameSink, VideoHook
+from rollcast.actors.hooks import FrameSink, Hook, ObservationHook, VideoHook
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
 from rollcast.actors.players import ACTIVITIES, Failure, Player, Readers, StepBlock, StepPlayer
 from rollcast.actors.slot_jobs import SlotJobs
-from rollcast.actors.watchdog import watchdog
-from rollcast.core.errors import RunError, explain
-from rollcast.core.fragments import FragmentPart
-from rollcast.core.jobs import Jobs
-from rollcast.core.transitions import Transitions
+from rollcast.data.records import Jobs
+from rollcast.data.transitions import FragmentPart, Transitions
+from rollcast.envs.batch import EnvBatch
+from rollcast.envs.functional.batch import JaxEnvBatch
+from rollcast.errors import RunError, explain
 from rollcast.options.settings import Settings
 from rollcast.policies.interface import Policy, ServedPolicy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import is_users_batched_code
 from rollcast.policies.weights import Weights
+from rollcast.runtime.watchdog import watchdog
 
 FAULTS_WITHOUT_A_STEP = 10  # for each slot, before an endless series is given up
 LATE_DRAWS_IN_FRAGMENTS = (

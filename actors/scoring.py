@@ -8,18 +8,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rollcast import usercode
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.core.agents import RETURNS, agents_matching
-from rollcast.core.checks import is_label
-from rollcast.core.errors import explain
-from rollcast.core.groups import FIRST_RULES
-from rollcast.core.paths import Selector, lookup, plain_values
-from rollcast.core.records import UNKNOWN, Array, Fault
-from rollcast.core.success import SUCCESS_KEYS, SuccessRule
-from rollcast.core.transitions import Transitions
+from rollcast.data.agents import RETURNS, agents_matching
+from rollcast.data.arrays import Selector, lookup, plain_values
+from rollcast.data.groups import FIRST_RULES
+from rollcast.data.records import UNKNOWN, Array, Fault
+from rollcast.data.success import SUCCESS_KEYS, SuccessRule
+from rollcast.data.transitions import Transitions
+from rollcast.envs.batch import EnvBatch
+from rollcast.errors import explain
+from rollcast.options.checks import is_label
 from rollcast.options.settings import Settings
-from rollcast.standalone.any_api import TOTAL_COST
-from rollcast.standalone.raw_score import RAW_RETURN
+from rollcast.standalone.any_api import RAW_RETURN, TOTAL_COST
 from rollcast.usercode import Portable, names_function
 
 
@@ -66,7 +65,7 @@ class ScoringConfig:
         return bool(self.rank_function or self.success_function)
 
 
-def _function(choice: Any, flag: str) -> str | Portable | None:
+def _function(choice: object, flag: str) -> str | Portable | None:
     return usercode.function(choice, flag, "an episode") if names_function(choice) or callable(choice) else None
 
 
@@ -131,7 +130,7 @@ class EpisodeScorer:
                 if (info := batch.infos[slot]) or reads_all:
                     self._end(slot, episodes[slot], info)
 
-    def _end(self, slot: int, episode: int, info: Mapping[str, Any]) -> None:
+    def _end(self, slot: int, episode: int, info: Mapping[str, object]) -> None:
         values = self._starts[slot] | self._read(self._at_end, slot, info) if self.reads_every_episode else {}
         if self._sums[slot]:
             values |= plain_values(self._sums[slot], "")

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from rollcast.core.groups import Group
-from rollcast.core.jobs import Job, Jobs
-from rollcast.core.records import Array
+from rollcast.data.groups import Group
+from rollcast.data.records import Array, Job, Jobs
 
 JOB = np.dtype([("episode", "i8"), ("index", "i8"), ("seed", "i8")])
 JOBS_AHEAD = 32  # a slot holds this many as tuples. Thousands would keep the garbage collector busy

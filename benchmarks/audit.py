@@ -13,7 +13,7 @@ from unittest import mock
 from measure import CORES, spread
 
 import rollcast
-from rollcast.core.literals import literal
+from rollcast.options.checks import literal
 from rollcast.rollout.audit import Auditor
 
 WORKLOADS = (

@@ -18,7 +18,7 @@ from vla_eval.model_servers.predict import PredictModelServer
 from vla_eval.orchestrator import Orchestrator
 
 import rollcast
-from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.installed import prepare_rendering
 
 prepare_rendering()
 import metaworld.policies  # noqa: E402 - MuJoCo chooses its renderer when it is imported

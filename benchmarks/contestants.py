@@ -41,8 +41,8 @@ def _steady_rate(rows):
 
 def _rollcast(name, cores, policy, consume):
     import rollcast
+    from rollcast.plan.preflight import Preflight
     from rollcast.recording.run_folder import LEDGER
-    from rollcast.rollout.preflight import Preflight
     from rollcast.rollout.session import Session
 
     seconds = 2 * WARM_SECONDS + TIMED_SECONDS

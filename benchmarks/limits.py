@@ -34,7 +34,7 @@ def gymnasium_loop(name, policy_class, process):
 
 
 def native_loop(name, policy_class, process):
-    from rollcast.core.groups import Group
+    from rollcast.data.groups import Group
     from rollcast.envs.source import EnvSource
 
     envs = EnvSource.find(name).make(Group().with_traits(width=NATIVE_WIDTH), seed=process << 16)

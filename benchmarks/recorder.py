@@ -11,8 +11,8 @@ import numpy as np
 from measure import REPEATS, ratios, run_script, spread, tree_of
 
 import rollcast
-from rollcast.core.groups import Group
-from rollcast.core.records import ROW, Rows, Traces
+from rollcast.data.groups import Group
+from rollcast.data.records import ROW, Rows, Traces
 from rollcast.options.settings import Settings
 from rollcast.recording.formats import FORMAT, group_to_json
 from rollcast.recording.ledger import Ledger

@@ -15,7 +15,7 @@ import psutil
 from measure import ratios, run_script, spread
 
 import rollcast
-from rollcast.envs.cases import read_cases
+from rollcast.plan.cases import read_cases
 
 ROUNDS = 3
 IN_PROCESS = {"workers": 0, "progress": False}

@@ -1,12 +1,44 @@
-"""Recorded episodes, or fragments, on their way to a consumer."""
+"""Recorded episodes, or fragments, on their way to the user's loop, or to their learner in an actor of its own."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from rollcast.core.jobs import UNLIMITED
-from rollcast.learner.feed_item import FeedItem
+from rollcast.data.normaliser import Normaliser
+from rollcast.data.records import UNLIMITED, Episode
+from rollcast.data.transitions import Fragment, join
+from rollcast.errors import RunError, explain
 from rollcast.options.settings import OutputConfig
+from rollcast.policies.weights import check_weights_by_pattern, snapshot
 from rollcast.runtime.tasks import Signal
+from rollcast.usercode import Portable
+
+
+@dataclass(frozen=True)
+class FeedItem:
+    """One actor's finished episodes, or one whole fragment."""
+
+    contents: Sequence[Any]  # one Transitions, or the parts of a fragment; or references to them
+    episodes: set[int] | None = None  # those of the Transitions that were recorded
+    normaliser: Normaliser | None = None
+
+    def __len__(self) -> int:
+        return 1 if self.episodes is None else len(self.episodes)
+
+    def open(self) -> Iterator[Any]:
+        items: Iterator[Episode | Fragment]
+        items = iter([join(list(self.contents))]) if self.episodes is None else self.contents[0].episodes(self.episodes)
+        return map(self._normalised, items) if self.normaliser else items
+
+    def _normalised(self, item: Episode | Fragment) -> Episode | Fragment:
+        assert self.normaliser
+        layout = self.contents[0].observation_layout
+        item.observations = self.normaliser.observations(layout, item.observations)
+        item.rewards = self.normaliser.rewards(item.rewards)
+        if isinstance(item, Fragment):
+            item.next_observations = self.normaliser.observations(layout, item.next_observations)
+        return item
 
 
 class EpisodeFeed:
@@ -63,3 +95,39 @@ class EpisodeFeed:
         self._in_use = len(self._items[0])
         self.changed.notify()
         return self._items.popleft()
+
+
+class LearnerActor:
+    """Builds the user's learner, and passes it each episode or fragment."""
+
+    def __init__(self, factory: Portable, patterns: Sequence[str] = ()) -> None:
+        """`patterns` are those of `policy_for` whose policies take weights."""
+        self._patterns, self._weights_by_pattern = patterns, dict[str, Any]()
+        self._learner = self._guarded(factory.value)
+
+    @staticmethod
+    def _guarded(function: Any, *args: Any) -> Any:
+        try:
+            return function(*args)
+        except Exception as error:
+            raise RunError(f"The learner failed:\n{explain(error)}") from None
+
+    def restore(self, weights: object) -> None:
+        if weights is not None and self._patterns:
+            self._weights_by_pattern = snapshot(weights)
+        if weights is not None and hasattr(self._learner, "set_weights"):
+            self._guarded(self._learner.set_weights, snapshot(weights))
+
+    def learn(self, feed_item: FeedItem, *contents: object) -> tuple[bool, Any]:
+        """Whether there are new weights, and the weights, which go to the actors by reference."""
+        latest = None
+        for item in replace(feed_item, contents=contents).open():
+            weights = self._guarded(self._learner.learn, item)
+            if weights is not None and self._patterns:  # a policy that is left out keeps its last
+                check_weights_by_pattern(weights, self._patterns)
+                weights = self._weights_by_pattern = self._weights_by_pattern | snapshot(weights)
+            latest = latest if weights is None else weights
+        return latest is not None, snapshot(latest)
+
+    def result(self) -> Any:
+        return self._guarded(self._learner.result) if hasattr(self._learner, "result") else None

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from rollcast.core.checks import real_number, whole_number
-from rollcast.core.errors import InputError, suggest
+from rollcast.errors import InputError, suggest
+from rollcast.options.checks import real_number, whole_number
 
 MAY_BE_ZERO, AT_MOST_ONE = ("max_lag", "evaluations"), ("gamma", "gae_lambda")
 
@@ -39,7 +39,7 @@ class Hyperparameters:
     evaluation_episodes: int = 16
 
     @classmethod
-    def from_mapping(cls, given: Mapping[str, Any]) -> "Hyperparameters":
+    def from_mapping(cls, given: Mapping[str, object]) -> "Hyperparameters":
         known, values = {each.name: each.default for each in fields(cls)}, {}
         for spelled, value in given.items():
             if (name := str(spelled).strip().lower().replace("-", "_")) not in known:
@@ -48,7 +48,7 @@ class Hyperparameters:
         return cls(**values)
 
 
-def _checked(name: str, value: Any, default: Any) -> Any:
+def _checked(name: str, value: object, default: object) -> Any:
     label = f"set {name}"
     if isinstance(default, bool):
         if not isinstance(value, bool):

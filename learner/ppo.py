@@ -9,9 +9,9 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from rollcast.core.fragments import Fragment
-from rollcast.core.records import Array
-from rollcast.core.trees import each_array
+from rollcast.data.agents import each_array
+from rollcast.data.records import Array
+from rollcast.data.transitions import Fragment
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.policies.ppo import HALF_LOG_TAU, STRIDES, Inputs, cnn_features
 
@@ -100,7 +100,7 @@ class Ppo:
         for name, value in optimiser.items():
             self.optimiser[name].copy_(torch.tensor(value))
 
-    def _tensors(self, observations: Any) -> list[Tensor]:
+    def _tensors(self, observations: object) -> list[Tensor]:
         flat = each_array(lambda array: array.reshape(-1, *array.shape[2:]), observations)
         return [torch.as_tensor(part, device=self._device) for part in self._inputs(flat) if part is not None]
 

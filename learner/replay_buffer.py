@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.arrays import widened
-from rollcast.core.checks import real_number, whole_number
-from rollcast.core.errors import InputError
-from rollcast.core.fragments import Fragment
-from rollcast.core.records import Array, Episode
-from rollcast.core.trees import each_array
+from rollcast.data.agents import each_array
+from rollcast.data.arrays import widened
+from rollcast.data.records import Array, Episode
+from rollcast.data.transitions import Fragment
+from rollcast.errors import InputError
+from rollcast.options.checks import real_number, whole_number
 
 
 @dataclass(eq=False)

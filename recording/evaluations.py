@@ -4,11 +4,11 @@ import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollcast.core.errors import InputError
-from rollcast.core.statistics import rate_interval
+from rollcast.errors import InputError
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import run_folder as files
 from rollcast.recording.tensorboard import EventFile
+from rollcast.stats.intervals import rate_interval
 
 
 class TrainingProgress(NamedTuple):

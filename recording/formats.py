@@ -7,14 +7,12 @@ reader passes over keys and columns that it does not know, and takes a field's d
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Required, TypedDict, TypeVar
 
-from rollcast.core.groups import FIRST_RULES, EnvTraits, Group
-from rollcast.core.jobs import Span
-from rollcast.core.records import ROW, ErrorRow, Traces
-from rollcast.core.secrets import without_secrets
-from rollcast.core.storable import as_typed_json, from_typed_json
-from rollcast.envs.cases import Case
+from rollcast.data.groups import FIRST_RULES, Case, EnvTraits, Group
+from rollcast.data.records import ROW, ErrorRow, Span, Traces
+from rollcast.options.secrets import without_secrets
+from rollcast.options.stored import as_typed_json, from_typed_json
 
 FORMAT = 1
 CALLER = "<the caller>"  # the policy's name where the caller's own code chooses the actions
@@ -41,7 +39,7 @@ RENAMED = {"subfolders": "shelves", "is_vector_env": "native"}  # the fields tha
 # Columns that the first release did not have, with their types. A writer adds them to an older ledger.
 REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
 OPTIONAL_TRACES = ("generators", "narrow_steps", "interim_counts", "interim_steps", "interim_fingerprints")
-SUCCESS_FLAGS = "success_flags"  # rollcast/core/success.py has its bits
+SUCCESS_FLAGS = "success_flags"  # rollcast/data/success.py has its bits
 OPTIONAL_COLUMNS = {
     "episodes": REQUEST_COLUMNS | {SUCCESS_FLAGS: "INTEGER"},
     "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB"),
@@ -50,11 +48,43 @@ USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe"
 Record = TypeVar("Record", Span, ErrorRow, Traces, Group, EnvTraits)
 
 
+class Description(TypedDict, total=False):
+    """run.json. A key may be absent in a folder of an earlier release, or where the run had no use for it."""
+
+    format: Required[int]
+    rules: int
+    env: Required[str]
+    policy: Required[str]
+    policy_checksum: Required[str]
+    policy_details: Required[dict[str, Any]]
+    agent_policies: list[list[str]]
+    cases_checksum: Required[str]
+    success_checksum: str
+    checksums: dict[str, str | None]
+    seed: Required[int]
+    settings: Required[dict[str, Any]]
+    typed_arguments: dict[str, Any]
+    goal: dict[str, Any]
+    most_until_decided: int
+    started: Required[float]
+    changed: float
+    command: Required[list[str]]
+    resumed_by: list[str]
+    working_folder: Required[str]
+    versions: Required[dict[str, str]]
+    server_metadata: dict[str, Any]
+    absent_groups: list[str]
+    trains: bool
+    warnings: list[str]
+    audit: dict[str, Any]
+    refusal: str
+
+
 def stored_values(record: Record) -> dict[str, Any]:
     return {RENAMED.get(each.name, each.name): getattr(record, each.name) for each in fields(record)}
 
 
-def field_values(kind: type[Record], stored: Mapping[str, Any]) -> dict[str, Any]:
+def field_values(kind: type[Record], stored: Mapping[str, object]) -> dict[str, Any]:
     names = {each.name: RENAMED.get(each.name, each.name) for each in fields(kind)}
     return {name: stored[key] for name, key in names.items() if key in stored}
 
@@ -78,15 +108,15 @@ def group_from_json(stored: Mapping[str, Any]) -> Group:
     return Group(**field_values(Group, stored), traits=EnvTraits(**field_values(EnvTraits, stored)))
 
 
-def rules_of(description: Mapping[str, Any]) -> int:
+def rules_of(description: Description) -> int:
     return int(description.get("rules", FIRST_RULES))
 
 
-def is_of_first_release(description: Mapping[str, Any]) -> bool:
+def is_of_first_release(description: Description) -> bool:
     return "typed_arguments" not in description
 
 
-def policy_of(group: Group, description: Mapping[str, Any]) -> str:
+def policy_of(group: Group, description: Description) -> str:
     """The first release stored only a group's label: of one of a list of policies, or of a checkpoint in a folder."""
     name, label = description["policy"], group.policy_label
     if group.policy or not label:
@@ -95,7 +125,7 @@ def policy_of(group: Group, description: Mapping[str, Any]) -> str:
     return str(listed[0] if listed else Path(name, label))
 
 
-def stored_cases(groups: Iterable[Group], spans: Iterable[Span], description: Mapping[str, Any]) -> list[Case]:
+def stored_cases(groups: Iterable[Group], spans: Iterable[Span], description: Description) -> list[Case]:
     """The cases as a run played them. One whose count of episodes was not the run's keeps its own."""
     counts, cases = {span.group: span.index + span.count for span in spans}, {}
     for group in groups:

@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollcast.core.agents import returns_in
-from rollcast.core.errors import InputError
-from rollcast.core.groups import Group
-from rollcast.core.jobs import UNLIMITED, Span
-from rollcast.core.records import UNKNOWN, Array, Earlier, ErrorRow, ReplayJob, Traces
-from rollcast.core.storable import as_json
+from rollcast.data.agents import returns_in
+from rollcast.data.groups import Group
+from rollcast.data.records import UNKNOWN, UNLIMITED, Array, Earlier, ErrorRow, ReplayJob, Span, Traces
+from rollcast.errors import InputError
+from rollcast.options.stored import as_json
 from rollcast.recording.formats import (
     REQUEST_COLUMNS,
     SCHEMA,
@@ -107,7 +106,7 @@ class Ledger:
     def close(self) -> None:
         self._db.close()
 
-    def _records(self, query: str, *values: Any) -> list[dict[str, Any]]:
+    def _records(self, query: str, *values: object) -> list[dict[str, Any]]:
         """The rows of a query, each by its columns' names."""
         cursor = self._db.execute(query, values)
         return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
@@ -168,7 +167,7 @@ class Ledger:
         """Lets the `where` of a search call a Python function."""
         self._db.create_function(name, -1, function)
 
-    def count(self, where: str = "1", values: Sequence[Any] = ()) -> int:
+    def count(self, where: str = "1", values: Sequence[object] = ()) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM episodes WHERE {where}", values).fetchone()[0])
 
     def chosen(self, episodes: Sequence[int]) -> Iterator[dict[str, Any]]:

@@ -5,15 +5,13 @@ import io
 import json
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollcast.core.jobs import Span
-from rollcast.core.records import Array, ErrorRow, Rows, Traces
-from rollcast.recording.bulk_insert import insert_episodes
+from rollcast.data.records import UNKNOWN, Array, ErrorRow, Rows, Span, Traces
 from rollcast.recording.formats import (
     EPISODE_COLUMNS,
     OPTIONAL_COLUMNS,
@@ -23,6 +21,43 @@ from rollcast.recording.formats import (
     stored_values,
 )
 from rollcast.recording.ledger import Ledger
+
+ROWS_AT_ONCE = 50  # in one statement
+MAY_BE_UNKNOWN = ("seed", "success")
+
+
+def interleaved(columns: Sequence[Array]) -> list[Any]:
+    """The columns' values, row after row."""
+    values: list[Any] = [None] * (len(columns) * len(columns[0]))
+    for place, column in enumerate(columns):
+        values[place :: len(columns)] = column.tolist()
+    return values
+
+
+def insert_episodes(db: sqlite3.Connection, shared: Mapping[str, object], columns: Mapping[str, Array]) -> None:
+    """`shared` has the values that are the same in all rows. The first of the columns is the episode's number."""
+    once, expressions, passed = dict(shared), dict.fromkeys(shared, "?"), dict[str, Array]()
+    for name, column in columns.items():
+        if passed and column.dtype.kind == "i" and (column == column[0]).all():
+            expression, once[name] = "?", int(column[0])
+        elif name == "index" and ((shifts := columns["episode"] - column) == shifts[0]).all():
+            expression, once[name] = f"{expressions['episode']} - ?", int(shifts[0])
+        elif name == "score" and (column == columns["return"]).all():
+            expression = expressions["return"]
+        else:
+            passed[name] = column
+            expression = f"column{len(passed)}"
+        expressions[name] = f"nullif({expression}, {UNKNOWN})" if name in MAY_BE_UNKNOWN else expression
+    names, row = ", ".join(f'"{name}"' for name in expressions), f"({', '.join('?' * len(passed))})"
+    head = f"INSERT OR ROLLBACK INTO episodes ({names}) SELECT {', '.join(expressions.values())} FROM"
+    values, constants, done = interleaved(list(passed.values())), list(once.values()), 0
+    for rows in (ROWS_AT_ONCE, 1):
+        starts = range(done, len(values) - rows * len(passed) + 1, rows * len(passed))
+        db.executemany(
+            f"{head} (VALUES {', '.join([row] * rows)})",
+            (constants + values[start : start + starts.step] for start in starts),
+        )
+        done += len(starts) * starts.step
 
 
 def _blob(array: Array | None) -> bytes | None:

@@ -4,42 +4,72 @@ import contextlib
 import copy
 import functools
 import itertools
+import json
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
-from rollcast.core.errors import RunError, brief
-from rollcast.core.jobs import Span
-from rollcast.core.records import Array, ErrorRow, Rows, Video, blank_table, join_tables
-from rollcast.core.storable import stored_settings
+from rollcast.analysis.counting import Counting, is_error, refusal_of
+from rollcast.analysis.decision import decide
+from rollcast.analysis.estimates import Estimator
+from rollcast.analysis.results import Summary
+from rollcast.analysis.summary import scores_of, summarise
+from rollcast.data.records import Array, ErrorRow, Rows, Span, Video, blank_table, join_tables
+from rollcast.errors import RunError, brief
 from rollcast.options.settings import Settings
+from rollcast.options.stored import stored_settings
 from rollcast.recording import run_folder as files
-from rollcast.recording.counting import Counting, is_error, refusal_of
-from rollcast.recording.decision import decide
 from rollcast.recording.evaluations import add_evaluation
-from rollcast.recording.formats import group_from_json
-from rollcast.recording.ledger import Totals
-from rollcast.recording.ledger_writer import LedgerWriter
-from rollcast.recording.monitor import MonitorFile
-from rollcast.recording.montage import free_clip_path
-from rollcast.recording.results import Estimator
-from rollcast.recording.running_curves import Curves
-from rollcast.recording.summary import scores_of, summarise
-from rollcast.recording.tables import write_tables
-from rollcast.recording.tensorboard import write_learning_curves
-from rollcast.recording.video_files import is_whole, remove, write_video
-from rollcast.recording.video_store import VideoStore, episode_videos
-from rollcast.results import Summary
+from rollcast.recording.formats import Description, group_from_json
+from rollcast.recording.ledger import Ledger, Totals
+from rollcast.recording.ledger_writer import LedgerWriter, interleaved
+from rollcast.recording.run_folder import replacing
+from rollcast.recording.tensorboard import Curves, write_learning_curves
+from rollcast.recording.videos import VideoStore, episode_videos, free_clip_path, is_whole, remove, write_video
+from rollcast.report.tables import write_tables
 
+LINE = np.dtype([("episode", "i8"), ("return", "f8"), ("length", "i8"), ("time", "f8")])
 P = ParamSpec("P")
 T = TypeVar("T")
 MOST_REQUESTS_IN_REPLY = 8
 NOT_RECORDED = "It was not recorded as it played."
+
+
+class MonitorFile:
+    """Appends episodes to monitor.csv. On opening it rewrites the file from the ledger, so they agree after a crash."""
+
+    def __init__(self, path: Path, ledger: Ledger, env: str, started: float) -> None:
+        self._started = started
+        with replacing(path) as file:
+            file.write(f"#{json.dumps({'t_start': started, 'env_id': env})}\nr,l,t,episode\n".encode())
+            for page in ledger.pages("return, length, time", "error IS NULL"):
+                file.write(self._lines(np.array(page, LINE)))
+        self._file = path.open("ab", buffering=0)
+
+    def _lines(self, table: Array) -> bytes:
+        """Writing a float takes long, so each distinct return is written once."""
+        distinct, places = np.unique(table["return"], return_inverse=True)
+        returns = np.array([repr(value).encode() for value in distinct.tolist()], object)[places]
+        values = interleaved([returns, table["length"], table["time"] - self._started, table["episode"]])
+        return b"%s,%d,%.6f,%d\n" * len(table) % tuple(values)
+
+    def add(self, table: Array) -> None:
+        lines, size = memoryview(self._lines(table)), self._file.tell()
+        try:
+            while lines:
+                lines = lines[self._file.write(lines) :]
+        except OSError:
+            os.ftruncate(self._file.fileno(), size)  # leave no half line on a full disk
+            raise
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class Sink(Protocol):
@@ -124,7 +154,7 @@ class Recorder:
         """As the ledger's, without reading all its rows again."""
         return self._totals
 
-    def read(self, query: Callable[..., T], *args: Any) -> T:
+    def read(self, query: Callable[..., T], *args: object) -> T:
         """Calls a method of the ledger."""
         return query(self.ledger, *args)
 
@@ -202,7 +232,7 @@ class Recorder:
         """Adds to the run's description what was found while it played: warnings, the audit, or a refusal."""
         if all(self._description.get(name) == value for name, value in facts.items()):
             return
-        self._description |= copy.deepcopy(facts)  # in one process, they are still the caller's
+        self._description |= cast(Description, copy.deepcopy(facts))  # in one process, they are still the caller's
         if facts.get("refusal"):
             self._curves.withdraw()
         files.write_json(self._folder / files.DESCRIPTION, self._description)

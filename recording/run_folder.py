@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import filelock
 
-from rollcast.core.errors import InputError, bad_paths_as_input_errors
-from rollcast.recording.formats import FORMAT
+from rollcast.errors import InputError, bad_paths_as_input_errors
+from rollcast.recording.formats import FORMAT, Description
 
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
@@ -61,7 +61,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any, durable: bool = True) -> None:
+def write_json(path: Path, value: object, durable: bool = True) -> None:
     with replacing(path, durable) as file:
         file.write(json_bytes(value))
 
@@ -164,11 +164,11 @@ def check_no_writer(folder: Path) -> None:
         lock(folder).release()
 
 
-def read_description(folder: Path) -> dict[str, Any]:
+def read_description(folder: Path) -> Description:
     if not holds_run(folder):
         raise InputError(f"{folder} is not a run folder: it has no {DESCRIPTION}. Give the folder that --out named.")
     try:
-        description: dict[str, Any] = json.loads((folder / DESCRIPTION).read_text("utf-8"))
+        description: Description = json.loads((folder / DESCRIPTION).read_text("utf-8"))
         newer = description["format"] > FORMAT
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{folder / DESCRIPTION} cannot be read ({error}). Restore it from a copy.") from None

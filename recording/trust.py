@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from rollcast import plugins
-from rollcast.core.errors import UntrustedError
-from rollcast.core.groups import Group
-from rollcast.envs.wrapping import BUILT_IN
-from rollcast.recording.formats import group_to_json
+from rollcast.data.groups import Group
+from rollcast.envs.wrappers import BUILT_IN
+from rollcast.errors import UntrustedError
+from rollcast.recording.formats import Description, group_to_json
 
 # The keys that can name code, in run.json and in a group's description.
 RUN_KEYS = ("env", "policy", "settings", "typed_arguments", "working_folder")
@@ -23,14 +23,14 @@ GROUP_KEYS = ("env", "env_args", "wrappers", "options", "varied", "fields", "obs
 WRAPPERS_WITH_EFFECTS = ("RecordVideo", "HumanRendering")
 
 
-def _digest(stored: Mapping[str, Any], keys: Iterable[str]) -> str:
+def _digest(stored: Mapping[str, object], keys: Iterable[str]) -> str:
     return hashlib.sha256(json.dumps([stored.get(key) for key in keys], sort_keys=True).encode()).hexdigest()
 
 
 class Trust:
     """This user's record of one run: digests of all in it that names code. So a folder may move, but not be edited."""
 
-    def __init__(self, description: Mapping[str, Any]) -> None:
+    def __init__(self, description: Description) -> None:
         data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
         self._path = Path(data, "rollcast", "trusted", _digest(description, ["started"]))
         self._own, self._digests = _digest(description, RUN_KEYS), set[str]()
@@ -78,7 +78,7 @@ def paths_in(arguments: Any) -> Iterator[str]:
         yield from paths_in(part)
 
 
-def code_in_images(sources: Iterable[Any]) -> Iterator[str]:
+def code_in_images(sources: Iterable[object]) -> Iterator[str]:
     return paths_in([each for each in sources if not str(each).startswith(("obs:", "camera:"))])
 
 

@@ -4,24 +4,24 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rollcast.actors.batches.interface import EnvBatch, EpisodeEnd
-    from rollcast.adapters.driver import Driver
-    from rollcast.adapters.vector import make_vec
-    from rollcast.core.errors import InputError, RollcastError, RunError
-    from rollcast.core.fragments import Fragment
-    from rollcast.core.records import Episode
+    from rollcast.analysis.results import Branching, Comparison, Evaluation, Summary, Verification
+    from rollcast.data.records import Episode
+    from rollcast.data.transitions import Fragment
+    from rollcast.envs.batch import EnvBatch, EpisodeEnd
     from rollcast.envs.wrappers import FlattenPaths, StackFrames
+    from rollcast.errors import InputError, RollcastError, RunError
     from rollcast.learner.replay_buffer import ReplayBuffer
     from rollcast.policies.interface import Chunk, Context, Decision
     from rollcast.policies.jax_policy import JaxPolicy
-    from rollcast.results import Branching, Comparison, Evaluation, Summary, Verification
     from rollcast.rollout.rollout import Individual, Rollout
-    from rollcast.workflows.branch import branch
-    from rollcast.workflows.compare.compare import compare
-    from rollcast.workflows.export.interface import Export, ExportFormat
-    from rollcast.workflows.run import run
-    from rollcast.workflows.stored import open_run as open  # noqa: A004
-    from rollcast.workflows.verify import verify
+    from rollcast.tools.branch import branch
+    from rollcast.tools.compare.compare import compare
+    from rollcast.tools.export.interface import Export, ExportFormat
+    from rollcast.tools.run import run
+    from rollcast.tools.stored import open_run as open  # noqa: A004
+    from rollcast.tools.verify import verify
+    from rollcast.vector.driver import Driver
+    from rollcast.vector.make_vec import make_vec
 
 __all__ = [
     "Branching",
@@ -58,30 +58,30 @@ __all__ = [
 
 # Imported on first use, so that `rollcast --help` answers at once.
 _HOMES = {
-    **dict.fromkeys(("Branching", "Comparison", "Evaluation", "Summary", "Verification"), "results"),
-    **dict.fromkeys(("EnvBatch", "EpisodeEnd"), "actors.batches.interface"),
-    **dict.fromkeys(("Export", "ExportFormat"), "workflows.export.interface"),
+    **dict.fromkeys(("Branching", "Comparison", "Evaluation", "Summary", "Verification"), "analysis.results"),
+    **dict.fromkeys(("EnvBatch", "EpisodeEnd"), "envs.batch"),
+    **dict.fromkeys(("Export", "ExportFormat"), "tools.export.interface"),
     "Chunk": "policies.interface",
     "Context": "policies.interface",
     "Decision": "policies.interface",
     "JaxPolicy": "policies.jax_policy",
-    "Driver": "adapters.driver",
+    "Driver": "vector.driver",
     "FlattenPaths": "envs.wrappers",
     "StackFrames": "envs.wrappers",
-    "make_vec": "adapters.vector",
-    "Episode": "core.records",
-    "Fragment": "core.fragments",
+    "make_vec": "vector.make_vec",
+    "Episode": "data.records",
+    "Fragment": "data.transitions",
     "Individual": "rollout.rollout",
     "ReplayBuffer": "learner.replay_buffer",
-    "InputError": "core.errors",
-    "RollcastError": "core.errors",
+    "InputError": "errors",
+    "RollcastError": "errors",
     "Rollout": "rollout.rollout",
-    "RunError": "core.errors",
-    "branch": "workflows.branch",
-    "compare": "workflows.compare.compare",
-    "open": "workflows.stored",
-    "run": "workflows.run",
-    "verify": "workflows.verify",
+    "RunError": "errors",
+    "branch": "tools.branch",
+    "compare": "tools.compare.compare",
+    "open": "tools.stored",
+    "run": "tools.run",
+    "verify": "tools.verify",
 }
 
 

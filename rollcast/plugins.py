@@ -5,7 +5,7 @@ import importlib.metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from rollcast.core.errors import InputError, explain, suggest
+from rollcast.errors import InputError, explain, suggest
 
 PluginGroup = Literal["envs", "policies", "exports", "sinks"]
 

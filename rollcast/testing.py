@@ -10,20 +10,20 @@ import numpy as np
 
 import rollcast
 from rollcast import plugins
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.playback import RESET, Playback, play_actions
-from rollcast.core.groups import EnvTraits, Group
+from rollcast.analysis.results import Summary
+from rollcast.data.groups import EnvTraits, Group
+from rollcast.envs.batch import EnvBatch
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.kinds import open_batch
 from rollcast.envs.source import EnvSource
-from rollcast.results import Summary
 
 __all__ = ["check_env_batch", "check_env_kind", "check_export", "check_policy_format", "check_sink"]
 WIDTH, EPISODES, STEPS = 3, 7, 40
 
 
 @contextlib.contextmanager
-def _short_run(env: object, policy: object = "random", **options: Any) -> Iterator[Summary]:
+def _short_run(env: object, policy: object = "random", **options: object) -> Iterator[Summary]:
     with tempfile.TemporaryDirectory() as folder:
         quiet: dict[str, Any] = {"workers": 0, "best": 0, "progress": False, "out": Path(folder, "run")}
         summary = rollcast.run(env, policy, **{"episodes": EPISODES, "max_steps": STEPS, **quiet, **options})
@@ -36,7 +36,7 @@ def _outcomes(summary: Summary) -> list[tuple[object, ...]]:
     return [(row["seed"], row["return"], row["length"]) for row in rollcast.open(summary.folder).rows()]
 
 
-def check_env_kind(env: object, env_args: Mapping[str, Any] | None = None, workers: int = 1) -> None:
+def check_env_kind(env: object, env_args: Mapping[str, object] | None = None, workers: int = 1) -> None:
     """`env`, such as "mykind:Task", plays, and can be sent to `workers` processes. If it has seeds, it repeats."""
     with (
         _short_run(env, env_args=env_args or {}) as here,
@@ -49,7 +49,7 @@ def check_env_kind(env: object, env_args: Mapping[str, Any] | None = None, worke
             assert not rollcast.verify(here.folder, env=env, workers=0).differing, "A replay differs from its episode."
 
 
-def check_env_batch(env: object, env_args: Mapping[str, Any] | None = None) -> None:
+def check_env_batch(env: object, env_args: Mapping[str, object] | None = None) -> None:
     """For an `env` that stands for a subclass of `rollcast.EnvBatch` whose slots have seeds of their own."""
     group = Group(traits=EnvTraits(width=WIDTH), env_args=dict(env_args or {}), max_steps=STEPS)
     spec = GroupSpec(group, EnvSource.find(env))

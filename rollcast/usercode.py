@@ -4,20 +4,23 @@ import functools
 import hashlib
 import importlib
 import inspect
+import io
+import linecache
+import marshal
 import os
+import pickle
 import re
 import site
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from rollcast.core.errors import InputError, explain
-from rollcast.core.pickling import dumps_with_sources
+from rollcast.errors import InputError, explain
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
 from rollcast.standalone.loading import add_to_path as add_to_path
@@ -48,6 +51,28 @@ EXTRAS = {  # the extra that brings each optional module
 _mirror: list[Path] = []  # where this node holds the copy of the caller's files, if it is another node
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Cloudpickle's own gives all code the file name "<dynamic-code>"."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):
+            # The lines go along, since a notebook's cell has no file, and another node lacks a script's.
+            return _load_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
+        return super().reducer_override(value)
+
+
+def _load_code(data: bytes, lines: list[str]) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    if lines:
+        linecache.cache[code.co_filename] = (0, None, lines, code.co_filename)  # with no time, it is never dropped
+    return code
+
+
+def dumps_with_sources(value: object) -> bytes:
+    _Pickler(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    return data.getvalue()
+
+
 def use_mirror(root: Path) -> None:
     _mirror[:] = [root]
 
@@ -66,7 +91,7 @@ def _named_path(value: Any) -> Path | None:
     return Path(value) if is_path else None
 
 
-def named_files(values: Iterable[Any]) -> list[Path]:
+def named_files(values: Iterable[object]) -> list[Path]:
     """The files and folders among some arguments and references."""
     values = [value.rpartition(":")[0] if isinstance(value, str) and is_reference(value) else value for value in values]
     return [Path(os.path.abspath(path)) for path in map(_named_path, values) if path and os.path.exists(path)]
@@ -111,7 +136,7 @@ def is_reference(text: str) -> bool:
     return re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d][\w.]*", text) is not None
 
 
-def names_function(choice: Any) -> bool:
+def names_function(choice: object) -> bool:
     """For an option that also takes a path into `info`, which may begin with a word and a colon too."""
     return isinstance(choice, str) and not choice.startswith(("start:", "sum:", "obs:")) and is_reference(choice)
 
@@ -161,7 +186,7 @@ def own_module_files() -> Iterator[Path]:
                 yield path
 
 
-def _definition(value: Any) -> Any:
+def _definition(value: object) -> Any:
     return value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
 
 
@@ -175,7 +200,7 @@ def _is_importable(module: ModuleType | None) -> bool:
         return False
 
 
-def name_of(value: Any) -> str:
+def name_of(value: object) -> str:
     """`module:name` if another process can load the object by that; otherwise a label in angle brackets."""
     definition = _definition(value)
     module = sys.modules.get(definition.__module__)
@@ -187,7 +212,7 @@ def name_of(value: Any) -> str:
     return f"<{definition.__name__.strip('<>')} {checksum(value)[:8]}>" if anonymous else f"<{definition.__qualname__}>"
 
 
-def checksum(value: Any) -> str:
+def checksum(value: object) -> str:
     """A digest of a file, or of the source text that defines an object, where that can be had."""
     if isinstance(value, Path):
         with value.open("rb") as file:
@@ -195,7 +220,7 @@ def checksum(value: Any) -> str:
     return hashlib.sha256(b"".join(_identity(value))).hexdigest()
 
 
-def value_key(*values: Any) -> str:
+def value_key(*values: object) -> str:
     """A key that differs wherever the values do, even in one element of a large array. Equal ones mostly share it."""
     digest = hashlib.sha256()
     for value in values:
@@ -206,7 +231,7 @@ def value_key(*values: Any) -> str:
     return digest.hexdigest()
 
 
-def _identity(value: Any) -> Iterator[bytes]:
+def _identity(value: object) -> Iterator[bytes]:
     if isinstance(value, functools.partial):
         yield from _identity(value.func)
         yield re.sub(r" at 0x\w+", "", repr((value.args, sorted(value.keywords.items())))).encode()

@@ -21,7 +21,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, SupportsFloat, TypedDict
 
-from rollcast.core.records import Episode
+from rollcast.data.records import Episode
 '''
 OPENING, POOL = ("trust_code", "env_args", "policy_args"), ("workers", "address", "send_env")
 

@@ -18,7 +18,7 @@ from processes import wait_until
 
 import rollcast
 from rollcast.cli.main import main
-from rollcast.cli.run import EXAMPLES
+from rollcast.cli.playing import EXAMPLES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'```(\w+)(?: title="(.*?)")?\n(.*?)```(?:\n\n```text\n(.*?)```)?', re.S)

@@ -5,10 +5,10 @@ import inspect
 from helpers import ROOT
 
 import rollcast
-from rollcast.adapters.vector import HostedVectorEnv
 from rollcast.cli.main import main
 from rollcast.options.settings import OPTIONS
-from rollcast.workflows.stored import Run
+from rollcast.tools.stored import Run
+from rollcast.vector.make_vec import HostedVectorEnv
 
 PINNED = (ROOT / "tests/public_names.txt").read_text().splitlines()
 

@@ -8,25 +8,22 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.actions import PolicyRunner
-from rollcast.actors.batches.interface import EnvBatch
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.observer import Observer
 from rollcast.actors.players import Failure
-from rollcast.actors.probes.results import PolicyProbeResult
-from rollcast.actors.probes.short_episodes import Sample
+from rollcast.actors.probes.short_episodes import PolicyProbeResult, Sample
 from rollcast.actors.sampler import Sampler, can_compile
 from rollcast.actors.scoring import ScoringConfig
-from rollcast.actors.watchdog import watchdog
-from rollcast.core.actions import ContinuousActionError
-from rollcast.core.errors import InputError
-from rollcast.core.jobs import Jobs
-from rollcast.core.records import Array
-from rollcast.policies.chunks import chunks_by_row
+from rollcast.data.layout import ContinuousActionError
+from rollcast.data.records import Array, Jobs
+from rollcast.envs.batch import EnvBatch
+from rollcast.errors import InputError
 from rollcast.policies.copying import data_variables, variables_set_aside
-from rollcast.policies.interface import Context, Policy, ServedPolicy
+from rollcast.policies.interface import Context, Policy, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import batched_call_advice, is_function, users_part
-from rollcast.policies.tensors import with_tensors
+from rollcast.policies.weights import with_tensors
+from rollcast.runtime.watchdog import watchdog
 from rollcast.standalone.generators import find_generators, set_seed
 from rollcast.standalone.objects import Variable
 
@@ -64,7 +61,7 @@ BATCH_CARRIES = (
 COMPILED = "The policy is compiled together with the JAX environment."
 STEP_BY_STEP = (
     "The JAX environment is played a step at a time. It is many times faster compiled together with its policy, which "
-    "must be random, a function under jax.jit or a rollcast.JaxPolicy, with no option that reads each step."
+    "must be random, a function under jax.jit or a rollcast.JaxPolicy, with no frames or --latency in between."
 )
 SAME_NOISE = (
     "The policy's actions look random, but each copy of the object gives the same series, so one copy plays all "

@@ -2,42 +2,52 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rollcast.actors.batches.external_envs import ExternalEnvBatch
-from rollcast.actors.batches.gymnasium_base import GymnasiumBatch
-from rollcast.actors.batches.interface import EnvBatch
-from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.batches.single_envs import SingleEnvBatch
-from rollcast.actors.batches.vector_env import VectorEnvBatch
-from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.actions import build_policy
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.playback import Playback
-from rollcast.actors.policy_building import build_policy
-from rollcast.actors.probes.agents import check_agent_options
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
-from rollcast.actors.probes.observing import probe_observing
+from rollcast.actors.probes.images import NOT_REPLAYABLE, probe_observing, probe_rendering, time_frame
 from rollcast.actors.probes.policy import probe_policy
-from rollcast.actors.probes.rendering import NOT_REPLAYABLE, probe_rendering, time_frame
-from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
-from rollcast.actors.probes.short_episodes import Sample, ShortEpisodes, raise_bad_input, two_slots
-from rollcast.actors.probes.variation import WHOLE_NUMBERS, find_ignored_keys
-from rollcast.actors.probes.vector_env import probe_vector_env
-from rollcast.checksums.definitions import built_data
-from rollcast.checksums.files import digest
-from rollcast.core.agents import agents_in
-from rollcast.core.errors import InputError
-from rollcast.core.groups import EnvTraits
-from rollcast.core.variation import shown_values
+from rollcast.actors.probes.short_episodes import (
+    PolicyProbeResult,
+    ProbeResult,
+    Sample,
+    ShortEpisodes,
+    raise_bad_input,
+    two_slots,
+)
+from rollcast.data.agents import agents_in, agents_matching, matches
+from rollcast.data.arrays import plain_values
+from rollcast.data.groups import EnvTraits
+from rollcast.data.layout import Layout
+from rollcast.data.variation import shown_value, shown_values
+from rollcast.digests import built_data, digest
+from rollcast.envs.batch import EnvBatch
+from rollcast.envs.external.batch import ExternalEnvBatch
 from rollcast.envs.external.process import interpreters_kept
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.gymnasium_batch import GymnasiumBatch
+from rollcast.envs.kinds import open_batch
+from rollcast.envs.single_batch import SingleEnvBatch
+from rollcast.envs.vector_batch import VectorEnvBatch
+from rollcast.errors import InputError
+from rollcast.options.settings import Settings
 from rollcast.policies.interface import Policy
 from rollcast.policies.kinds import users_part
 from rollcast.standalone.objects import layers
 
+ENDS = (0.001, 0.999)  # of a range. Its very ends are never played, and an environment may refuse them
+QUICK_STEPS, LONG_STEPS = 10, 300
+WHOLE_NUMBERS = "\nA range gives floats. If a key needs whole numbers, give a list, as in KEY=5,10,20."
+LARGE_SEED, SMALL_SEED = 2**31 + 12345, 54321
+RESETS = 3
 VECTOR_ENV_WIDTH = 64
 VECTOR_REWARD = (
     "step() gave a reward of {size} numbers, and a vector environment gives one for each slot. Combine them in step(), "
@@ -48,6 +58,106 @@ NOT_RESEEDED = (
     "{who} draws on {names}, which your own code shares when workers=0. Rollcast leaves it unseeded, so episodes will "
     "not repeat from their seeds. Use workers=1 or more, or rollcast.run."
 )
+
+
+class _Trial(NamedTuple):
+    """One episode with fixed random actions."""
+
+    episode: Playback
+    last_info: str
+
+
+def find_ignored_keys(spec: GroupSpec) -> tuple[str, ...]:
+    """Raises InputError for a value that the environment refuses, or that changes its spaces."""
+    variation, ignored = spec.group.variation, []
+    for key in variation.by_key:
+        count = len(variation.lists.get(key, ()))
+        positions = [(place + 0.5) / count for place in (0, count // 2, count - 1)] if count else ENDS
+        values = [variation.value(key, position) for position in dict.fromkeys(positions)]
+        if all(_play_alike(spec, key, values, steps) for steps in (QUICK_STEPS, LONG_STEPS)):
+            ignored.append(key)
+    return tuple(ignored)
+
+
+def _play_alike(spec: GroupSpec, key: str, values: list[object], steps: int) -> bool:
+    first, *others = (_play(spec, key, value, steps) for value in values)
+    return not first.episode.error and all(
+        other.last_info == first.last_info and other.episode.repeats(first.episode) for other in others
+    )
+
+
+def _play(spec: GroupSpec, key: str, value: object, steps: int) -> _Trial:
+    fixed, where = two_slots(spec.with_values_of(0, {key: value})), f"With {key}={shown_value(value)} from --vary"
+    try:
+        with contextlib.closing(open_batch(replace(fixed, spaces=None))) as batch, batch.global_generators.watching():
+            episode = ShortEpisodes(batch, steps).play(1)
+    except InputError as error:
+        hint = WHOLE_NUMBERS if key in spec.group.variation.ranges else ""
+        raise InputError(f"{where}: {error}{hint}") from None
+    assert spec.spaces
+    observed, expected = batch.observation_layout, Layout(spec.spaces[0])
+    if (observed.shape, observed.dtype) != (expected.shape, expected.dtype) or batch.spaces[1] != spec.spaces[1]:
+        raise InputError(
+            f"{where}, the spaces are {batch.spaces}, and with other values {spec.spaces}. Varied episodes share one "
+            "policy, so they need the same actions and shape of observations. Give such values as --cases."
+        )
+    return _Trial(episode, repr(list(plain_values(batch.infos[0], ""))))
+
+
+def check_agent_options(spec: GroupSpec, agents: Sequence[str], settings: Settings) -> None:
+    env, patterns = spec.group.env, spec.policy.for_agents if spec.policy else {}
+    if not agents:
+        if patterns or spec.group.team:
+            flag = "--policy-for" if patterns else "--team"
+            raise InputError(f"{flag} is for PettingZoo environments, and {env} has one agent. Leave it out.")
+        return
+    if not spec.policy:
+        raise InputError(f"{env} has several agents, and make_vec supports only one. Use a Rollout.")
+    agents_matching(patterns, agents, "--policy-for")
+    used = {next((pattern for pattern in patterns if matches(agent, pattern)), None) for agent in agents}
+    for pattern in patterns.keys() - used:
+        raise InputError(
+            f"All agents that match {pattern} have a policy from an earlier --policy-for. Put {pattern} first."
+        )
+    for flag, is_given in (("--observe", spec.group.observe), ("--latency", settings.policy.latency)):
+        if is_given:
+            raise InputError(f"{flag} is for environments with one agent, and {env} has several. Leave it out.")
+
+
+def probe_vector_env(batch: VectorEnvBatch) -> EnvTraits:
+    """Finds the range of seeds, the global generators in use, and whether all actors would play the same episodes."""
+    generators = batch.global_generators
+    with generators.watching() as drawn:
+        try:
+            first = _starts(batch, LARGE_SEED)
+        except Exception:
+            batch.close()
+            batch.group = batch.group.with_traits(seed_bits=31)
+            try:
+                first = _starts(batch, LARGE_SEED)
+            except Exception:
+                return replace(batch.group.traits, seed_bits=32)  # the run's own episodes will tell
+    with generators.watching():
+        batch.step(
+            np.arange(batch.group.width) == 0, batch.action_layout.blank(batch.group.width)
+        )  # an error here is left for the run
+    traits = replace(batch.group.traits, global_generators=tuple(drawn), reward_size=batch.reward_size)
+    traits = replace(traits, tensor_device=batch.tensor_device)
+    if drawn or all(start == first[0] for start in first):
+        return traits
+    batch.close()
+    with generators.watching(), contextlib.suppress(Exception):
+        if _starts(batch, SMALL_SEED) == first:
+            return replace(traits, caveat="copies")
+    return traits
+
+
+def _starts(batch: VectorEnvBatch, seed: int) -> list[bytes]:
+    """The first observations after a seeded reset, and after a few more with no seed."""
+    return [
+        np.ascontiguousarray(batch.observation_layout.fingerprints(batch.reset_all(seed))).tobytes()
+        for _ in range(RESETS)
+    ]
 
 
 class Prober:
@@ -74,7 +184,7 @@ class Prober:
             self._batch.close()
         return env
 
-    def _open(self, spec: GroupSpec, render: bool = False, env: Any = None) -> EnvBatch:
+    def _open(self, spec: GroupSpec, render: bool = False, env: object = None) -> EnvBatch:
         if self._batch:
             self._batch.close()
         self._batch = open_batch(spec, render)

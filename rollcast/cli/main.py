@@ -6,19 +6,9 @@ from typing import Any
 
 import click
 
-from rollcast.cli.branch import branch
-from rollcast.cli.compare import compare
-from rollcast.cli.doctor import doctor
-from rollcast.cli.episodes import episodes
-from rollcast.cli.export import export
-from rollcast.cli.replay import replay
-from rollcast.cli.run import run
-from rollcast.cli.serve import serve
-from rollcast.cli.train import train
-from rollcast.cli.verify import verify
-from rollcast.cli.view import view
-from rollcast.cli.watch import watch
-from rollcast.core.errors import InputError, RollcastError, bad_paths_as_input_errors
+from rollcast.cli.playing import doctor, run, serve, train, watch
+from rollcast.cli.stored import branch, compare, episodes, export, replay, verify, view
+from rollcast.errors import InputError, RollcastError, bad_paths_as_input_errors
 
 
 class Program(click.Group):

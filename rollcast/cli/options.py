@@ -1,14 +1,16 @@
 """Flags: those that follow from the declared options, and the few others that several commands share."""
 
+import contextlib
 import functools
 import math
+import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
 
-from rollcast.core.literals import literal
+from rollcast.options.checks import literal
 from rollcast.options.declaration import Option
 from rollcast.options.settings import OPTIONS
 
@@ -123,3 +125,17 @@ class SectionedCommand(click.Command):
             formatter.write(
                 "\n".join("".join(f"{indent}{line}\n" for line in each.splitlines()) for each in self._examples)
             )
+
+
+@contextlib.contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """What environments and policies print must not mix with a command's result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

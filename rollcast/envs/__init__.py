@@ -1,1 +1,1 @@
-"""Finding, building and wrapping environments."""
+"""Environments: finding and building them, and each kind of `EnvBatch` that steps them."""

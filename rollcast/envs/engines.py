@@ -1,7 +1,8 @@
-"""Environments by id: from Gymnasium's registry, and the vector engines of `envpool:` and `gymnasium.vector:`."""
+"""Environments by id: from Gymnasium's registry, from vector engines, and from JAX's libraries. It imports no JAX."""
 
 import dataclasses
 import functools
+import importlib.util
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollcast import usercode
-from rollcast.core.errors import InputError, brief, suggest
-from rollcast.core.groups import FIRST_RULES, Group
-from rollcast.standalone.signatures import parameters, with_booleans_read, with_booleans_read_by_default
+from rollcast.data.groups import FIRST_RULES, Group
+from rollcast.errors import InputError, brief, suggest
+from rollcast.standalone.signatures import accepts, parameters, with_booleans_read, with_booleans_read_by_default
 
 # Ids that exist only once a package has been imported.
 PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "dm_control/": "shimmy"}
+BRAX_EPISODE_LENGTH = 1000  # as `brax.envs.create` sets it
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -58,7 +60,7 @@ def envpool(name: str) -> Callable[..., object]:
     return functools.partial(_make_envpool, name)
 
 
-def _make_envpool(name: str, num_envs: int, seed: int, group: Group, **args: Any) -> object:
+def _make_envpool(name: str, num_envs: int, seed: int, group: Group, **args: object) -> object:
     library = usercode.require("envpool", name)
     if group.rules != FIRST_RULES:
         defaults = library.make_spec(name).config._asdict()
@@ -99,3 +101,91 @@ def _make_vector(spec: EnvSpec, num_envs: int, group: Group, **args: Any) -> obj
 def takes_group(maker: object) -> bool:
     """Whether it is an engine's factory, which reads the step limit and the rules from the group."""
     return getattr(maker, "func", None) in (_make_envpool, _make_vector)
+
+
+class JaxEnvFoundError(InputError):
+    """What was built as a Gymnasium environment has turned out to be a JAX one."""
+
+    def __init__(
+        self, message: str = "A JAX environment cannot be played here. Use rollcast.run or a Rollout."
+    ) -> None:
+        super().__init__(message)
+
+
+def is_gymnax_env(env: object) -> bool:
+    """Also for the pair of an environment and its parameters, as `gymnax.make` gives it."""
+    env = env[0] if isinstance(env, tuple) and len(env) == 2 else env
+    return not isinstance(env, type) and hasattr(env, "default_params") and callable(getattr(env, "action_space", None))
+
+
+def is_brax_env(env: object) -> bool:
+    has_spaces = isinstance(env, type) or hasattr(env, "action_space")
+    return not has_spaces and all(hasattr(env, name) for name in ("reset", "step", "action_size"))
+
+
+def is_jax_env(env: object) -> bool:
+    return is_gymnax_env(env) or is_brax_env(env)
+
+
+def makes_jax_env(maker: object) -> bool:
+    """Whether a class or factory is known to make a JAX environment, without calling it."""
+    if isinstance(maker, type):
+        return hasattr(maker, "default_params") and hasattr(maker, "step_env")
+    return is_jax_env(maker) or is_id_factory(maker)
+
+
+def _factory(library: str, module: str, make: Callable[..., object], name: str) -> Callable[..., object]:
+    """The library is imported only by the actors: JAX takes most of a GPU's memory in the process that starts it."""
+    if importlib.util.find_spec(module) is None:
+        raise usercode.missing_package(module, f"{library}:{name}")
+    return functools.partial(make, name)
+
+
+def is_id_factory(maker: object) -> bool:
+    """Whether it is from `_factory`. It then takes --max-steps first, which may raise the id's own limit."""
+    return getattr(maker, "func", None) in (_make_gymnax, _make_brax, _make_playground)
+
+
+def _make_gymnax(name: str, max_steps: int, /, **args: object) -> Any:
+    """Arguments that name a field of its parameters set that. The rest are for its constructor."""
+    library = usercode.require("gymnax", f"gymnax:{name}")
+    if name not in library.registered_envs:
+        raise InputError(f"gymnax has no environment {name!r}.{suggest(name, library.registered_envs)}")
+    env, params = library.make(name)
+    fields = [field.name for field in dataclasses.fields(params)]
+    for key in (key for key in args if key not in fields and not accepts(type(env), key)):
+        known = [*fields, *parameters(type(env))]
+        raise InputError(f"gymnax:{name} takes no argument {key!r}.{suggest(key, known)} Check --env-arg.")
+    env, params = library.make(name, **{key: value for key, value in args.items() if key not in fields})
+    limit = {"max_steps_in_episode": min(max(max_steps, params.max_steps_in_episode), 2**31 - 1)}
+    return env, params.replace(**limit | {key: value for key, value in args.items() if key in fields})
+
+
+def _make_brax(name: str, max_steps: int, /, **args: Any) -> Any:
+    envs = usercode.require("brax.envs", f"brax:{name}")
+    try:
+        return envs.create(
+            name,
+            **{
+                "episode_length": max(max_steps * args.get("action_repeat", 1), BRAX_EPISODE_LENGTH),
+                **args,
+                "auto_reset": False,
+            },
+        )
+    except KeyError as error:
+        if error.args != (name,):
+            raise
+        raise InputError(f"Brax has no environment {name!r}. Its names are in lower case, such as ant.") from None
+
+
+def _make_playground(name: str, max_steps: int, /, **args: object) -> Any:
+    """Its default physics is Warp's, which is made for GPUs."""
+    registry = usercode.require("mujoco_playground", f"playground:{name}").registry
+    if name not in registry.ALL_ENVS:
+        raise InputError(f"MuJoCo Playground has no environment {name!r}.{suggest(name, registry.ALL_ENVS)}")
+    return registry.load(name, config_overrides={"impl": "jax", **args})
+
+
+gymnax = functools.partial(_factory, "gymnax", "gymnax", _make_gymnax)
+brax = functools.partial(_factory, "brax", "brax", _make_brax)
+playground = functools.partial(_factory, "playground", "mujoco_playground", _make_playground)

@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rollcast import usercode
-from rollcast.core.agents import RETURNS, agents_matching
-from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout
-from rollcast.envs.old_api import converted_space
+from rollcast.data.agents import RETURNS, agents_matching
+from rollcast.data.layout import Layout
+from rollcast.envs.other_apis import converted_space
+from rollcast.errors import InputError
 
 FLAG: Any = np.bool_
 TURN_BASED = (
@@ -25,7 +25,7 @@ TURN_BASED = (
 )
 
 
-def has_several_agents(env: Any) -> bool:
+def has_several_agents(env: object) -> bool:
     is_pettingzoos = any(kind.__name__ in ("ParallelEnv", "AECEnv") for kind in type(env).__mro__)
     return is_pettingzoos or (not isinstance(env, gym.Env) and hasattr(env, "possible_agents"))
 
@@ -155,7 +155,7 @@ class JointEnv(gym.Env[Any, Any]):
             self.env.close()
 
 
-def _as_number(reward: Any) -> float:
+def _as_number(reward: object) -> float:
     try:
         return float(reward) if isinstance(reward, float) else float(np.asarray(reward).item())
     except (TypeError, ValueError):

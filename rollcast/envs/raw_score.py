@@ -1,13 +1,18 @@
-"""Records the raw score under training wrappers that clip rewards or end an episode at a lost life."""
+"""Records whole games and their raw scores, under wrappers and engines that clip rewards or end at a lost life."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
-from rollcast.core.arrays import as_array
-from rollcast.standalone.raw_score import LIFE_WRAPPER, RAW_RETURN, SCORE_MARKERS
+from rollcast.data.arrays import as_array
+from rollcast.data.groups import Group
+from rollcast.errors import InputError
+from rollcast.standalone.any_api import LIFE_WRAPPER, RAW_RETURN, SCORE_MARKERS
+from rollcast.standalone.objects import layers
+from rollcast.standalone.private import id_time_limits, lift_time_limits, own_step_limit
 
 Env = gym.Env[Any, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -72,3 +77,78 @@ def with_raw_score(env: Env) -> Env:
     reward_sum = marked[-1].env = _RewardSum(marked[-1].env)
     lives = [wrapper for wrapper in marked if type(wrapper).__name__.startswith(LIFE_WRAPPER)]
     return _WholeGame(env, reward_sum, lives)
+
+
+class RawScores(VectorWrapper):
+    """Adds up each row's rewards, and puts the totals so far in `info`."""
+
+    def __init__(self, env: Any, reward_key: str = "") -> None:
+        """`reward_key` is where `info` has the raw rewards, as in EnvPool's Atari games, which clip the others."""
+        super().__init__(env)
+        self._totals, self._reward_key = np.zeros(env.num_envs), reward_key
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        self._totals[(options or {}).get("reset_mask", slice(None))] = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, actions: Any) -> Any:
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        raw = info[self._reward_key] if self._reward_key else rewards
+        self._totals += np.reshape(raw, (len(self._totals), -1)).sum(axis=1)
+        info = info | {RAW_RETURN: self._totals.copy()}
+        self._totals[np.logical_or(terminated, truncated)] = 0
+        return observations, rewards, terminated, truncated, info
+
+
+def envpool_config(env: Any) -> Mapping[str, Any]:
+    """Empty for any other engine."""
+    return env.config if hasattr(env, "all_env_ids") else {}
+
+
+def check_engine(env: Any, name: str, group: Group) -> None:
+    """Raises InputError for an engine that would end episodes before the game or --max-steps does."""
+    engine = getattr(env, "unwrapped", env)
+    if getattr(env, "auto_reset", True) is False:  # ManiSkill's wrapper
+        raise InputError(f"With auto_reset=False, {name} never begins another episode in a slot. Drop that argument.")
+    ale_args = engine.spec.kwargs if hasattr(engine, "ale") and engine.spec else {"reward_clipping": False}
+    if ale_args.get("reward_clipping", True):
+        raise InputError(
+            f"{name} clips its rewards inside ALE's engine, which hides the game's score. Build it with "
+            "reward_clipping=False, and clip them with gymnasium.wrappers.vector.ClipReward if you need to."
+        )
+    if envpool_config(engine).get("episodic_life") or ale_args.get("episodic_life"):
+        raise InputError(f"With episodic_life, {name} would record every life as a whole game. Drop that argument.")
+    if not group.max_steps:
+        return
+    if isinstance(engine, SyncVectorEnv):
+        lift_time_limits([each for single in engine.envs for each in id_time_limits(single, 0)])
+        return
+    limit = envpool_config(engine).get("max_episode_steps") or getattr(engine, "max_episode_steps", None)
+    singles = [getattr(env, name, None) for name in ("env", "_env")]  # where ManiSkill's wrapper holds its limit
+    limit = limit or next((found for each in singles for found in map(own_step_limit, layers(each)) if found), None)
+    limit = limit or getattr(getattr(engine, "spec", None), "max_episode_steps", None)
+    check_max_steps_holds(name, limit, group.max_steps)
+
+
+def check_max_steps_holds(name: str, own_limit: object, max_steps: int | None) -> None:
+    if isinstance(own_limit, int) and own_limit < (max_steps or 0):
+        raise InputError(
+            f"{name} ends each episode after {own_limit:,} steps, and --max-steps cannot raise the limit of an engine "
+            f"that is built already. Build it with a limit of {max_steps}, or leave --max-steps out."
+        )
+
+
+def with_raw_scores(env: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:
+    """The vector environment, reporting each episode's raw score in `info`."""
+    layer, innermost_marker = env, None
+    while isinstance(layer, VectorWrapper):
+        if type(layer).__name__.startswith(SCORE_MARKERS):
+            innermost_marker = layer
+        layer = layer.env
+    if isinstance(layer, SyncVectorEnv):
+        singles, layer.envs = layer.envs, [with_raw_score(each) for each in layer.envs]
+        if layer.envs != singles:  # they report their own scores, from further inside
+            return env
+    if innermost_marker:
+        innermost_marker.env = RawScores(innermost_marker.env)
+    return env

@@ -14,20 +14,24 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rollcast import plugins, usercode
-from rollcast.core.errors import InputError, explain
-from rollcast.core.groups import FIRST_RULES, Group
-from rollcast.envs import jax_detection
-from rollcast.envs.diagnosis import check_is_single_env, not_registered
-from rollcast.envs.dreamer import FromDreamer, is_dreamer_env
+from rollcast.data.groups import FIRST_RULES, Group
+from rollcast.envs import engines
 from rollcast.envs.engines import find_spec, not_installed, takes_group, with_entry_point
-from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.installed import prepare_rendering
 from rollcast.envs.joint_env import JointEnv, as_parallel_env, has_several_agents, pettingzoo_factory
-from rollcast.envs.old_api import adapt, needs_adapter
-from rollcast.envs.raw_score import with_raw_score
+from rollcast.envs.other_apis import (
+    FromDreamer,
+    adapt,
+    check_is_single_env,
+    is_dreamer_env,
+    needs_adapter,
+    not_registered,
+)
+from rollcast.envs.raw_score import check_engine, with_raw_score, with_raw_scores
 from rollcast.envs.tensor_envs import AsVectorEnv, steps_a_batch
-from rollcast.envs.vector_raw_score import check_engine, with_raw_scores
-from rollcast.envs.wrapping import find_wrapper, wrap
-from rollcast.private.gymnasium import time_limit_of
+from rollcast.envs.wrappers import find_wrapper, wrap
+from rollcast.errors import InputError, explain
+from rollcast.private.libraries import time_limit_of
 from rollcast.standalone.building import call_maker, turn_rendering_on, with_render_mode
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.private import id_time_limits, lift_time_limits
@@ -65,7 +69,7 @@ class EnvSource:
         return usercode.value_key(*(code.value if isinstance(code, Portable) else code for code in codes))
 
     @classmethod
-    def find_each(cls, envs: Sequence[Any]) -> "EnvSource":
+    def find_each(cls, envs: Sequence[object]) -> "EnvSource":
         if not envs:
             raise InputError("The list of environments is empty. Give at least one.")
         each = tuple(map(cls.find, envs))
@@ -73,7 +77,7 @@ class EnvSource:
         return each[0] if alike else cls(f"<{len(each)} of {each[0].name.strip('<>')}>", each[0].code, each)
 
     @classmethod
-    def find(cls, env: Any) -> "EnvSource":
+    def find(cls, env: object) -> "EnvSource":
         prepare_rendering()
         if isinstance(env, EnvSource):
             return env
@@ -152,8 +156,8 @@ class EnvSource:
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
         maker, max_steps = self.load(), group.max_steps
-        if jax_detection.makes_jax_env(maker):
-            raise jax_detection.JaxEnvFoundError
+        if engines.makes_jax_env(maker):
+            raise engines.JaxEnvFoundError
         if isinstance(maker, functools.partial):
             maker = functools.partial(maker.func, *own_copy(maker.args), **own_copy(maker.keywords))
         args = with_robosuite_defaults(maker, args, needs_own_cameras=not group.observe)
@@ -179,8 +183,8 @@ class EnvSource:
             if takes_group(maker):
                 args["group"] = group
             env = build_from_own_variables(maker, lambda: call_maker(maker, args))
-        if jax_detection.is_jax_env(env):
-            raise jax_detection.JaxEnvFoundError
+        if engines.is_jax_env(env):
+            raise engines.JaxEnvFoundError
         if isinstance(env, VectorEnv) or steps_a_batch(env):
             if group.wrappers:
                 raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
@@ -210,12 +214,12 @@ def _limit_for_make(spec: EnvSpec, group: Group) -> dict[str, Any]:
     return {"max_episode_steps": max(group.max_steps, (spec.max_episode_steps or 0) if group.wrappers else 0)}
 
 
-def _is_built(maker: Any) -> bool:
+def _is_built(maker: object) -> bool:
     return isinstance(maker, gym.Env) or (hasattr(maker, "step") and hasattr(maker, "reset") and not callable(maker))
 
 
-def _checked(maker: Any, name: str) -> Any:
-    if isinstance(maker, VectorEnv) or jax_detection.is_jax_env(maker):
+def _checked(maker: object, name: str) -> Any:
+    if isinstance(maker, VectorEnv) or engines.is_jax_env(maker):
         return maker
     if not (callable(maker) or _is_built(maker)):
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
@@ -224,7 +228,7 @@ def _checked(maker: Any, name: str) -> Any:
     return maker
 
 
-def _as_gymnasium_env(env: Any, name: str, old_api: bool = False) -> Any:
+def _as_gymnasium_env(env: object, name: str, old_api: bool = False) -> Any:
     if is_dreamer_env(env):
         return FromDreamer(env)
     if is_robosuite_env(env):

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rollcast.core.arrays import as_array
-from rollcast.core.errors import InputError
-from rollcast.core.trees import each_array
+from rollcast.data.agents import each_array
+from rollcast.data.arrays import as_array
+from rollcast.errors import InputError
 
 FINAL_KEYS = ("final_obs", "final_observation")
 SPACES = ("single_observation_space", "single_action_space")

@@ -1,4 +1,7 @@
-"""Videos as bytes: writing them frame by frame, reading them, and putting several together."""
+"""Videos as bytes: an encoder for each format, which writes as it goes, and reading and joining them.
+
+imageio and PyAV are imported on first use, since they are slow to import and most actors never render.
+"""
 
 import contextlib
 import io
@@ -9,14 +12,131 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
+from typing import Any, Protocol
 
-from rollcast.core.records import Array
-from rollcast.media.encoders import ENCODERS, Encoder, open_video
-from rollcast.media.frames import read_image, resized, tiled
-from rollcast.media.overlays import captioned
+import numpy as np
 
+from rollcast.data.records import Array
+from rollcast.media.frames import captioned, read_image, resized, tiled
+
+BT601 = 6  # FFmpeg's name for the colour matrix that it converts RGB with. A player must be told of it
+GIF_TICKS, GIF_FASTEST = 100, 50  # a second: the format counts hundredths, and browsers slow anything faster
 DEFAULT_FPS = 30
 WIDEST_GRID = 3840
+
+
+class Encoder(Protocol):
+    """Writes frames to one file."""
+
+    def write(self, image: Array) -> None:
+        """Adds a frame, which must have the size of the first."""
+
+    def close(self) -> None: ...
+
+
+def open_video(source: Any, mode: Any, **options: Any) -> Any:
+    import imageio.v3 as iio
+
+    from rollcast.private.imageio import VideoPlugin
+
+    return iio.imopen(source, mode, plugin=VideoPlugin, **options)
+
+
+class Mp4:
+    """H.264, as browsers play it."""
+
+    def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...], keyframe_every: int = 250) -> None:
+        self._padding = (0, size[0] % 2), (0, size[1] % 2), (0, 0)  # H.264 in yuv420p needs even sizes
+        self._file = open_video(path, "w", extension=".mp4", container="mp4", options={"movflags": "faststart"})
+        self._file.init_video_stream("libx264", fps=float(rate), pixel_format="yuv420p")
+        self._file.tune_encoder({"preset": "superfast", "crf": "20", "bf": "0", "g": str(keyframe_every)}, BT601)
+
+    def write(self, image: Array) -> None:
+        self._file.write_frame(np.pad(image, self._padding, "edge") if np.any(self._padding) else image)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Avi:
+    """Motion JPEG."""
+
+    def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
+        self._file = open_video(path, "w", extension=".avi", container="avi")
+        self._file.init_video_stream("mjpeg", fps=float(rate), pixel_format="yuvj420p")
+        self._file.tune_encoder({"qmin": "2", "qmax": "3"}, None)
+
+    def write(self, image: Array) -> None:
+        self._file.write_frame(image)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Gif:
+    """Each frame has its own palette. Above 50 frames a second, some are left out so that the speed stays true.
+
+    It calls PyAV directly: imageio's PyAV plugin cannot pass a palette, and its Pillow plugin keeps every frame.
+    """
+
+    def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
+        import av
+
+        self._rate, self._shown_rate = rate, min(rate, Fraction(GIF_FASTEST))
+        last_delay = str(min(65535, round(GIF_TICKS / self._shown_rate)))
+        self._container = av.open(str(path), "w", "gif", options={"loop": "0", "final_delay": last_delay})
+        self._stream: Any = self._container.add_stream("gif", self._shown_rate, {"global_palette": "0"})
+        self._stream.height, self._stream.width = size
+        self._stream.pix_fmt, self._stream.codec_context.time_base = "pal8", Fraction(1, GIF_TICKS)
+        self._count = self._place = 0
+        self._held: Array | None = None  # until its time is over, so that the last image is never left out
+
+    def write(self, image: Array) -> None:
+        place = int(self._count * self._shown_rate / self._rate)
+        if place != self._place:
+            self._emit()
+        if self._count == 0 or place:  # the first image is never replaced either
+            self._held = image.copy()
+        self._count, self._place = self._count + 1, place
+
+    def _emit(self) -> None:
+        import av
+        from PIL import Image
+
+        if self._held is not None:
+            image = Image.fromarray(self._held).quantize(256, Image.Quantize.FASTOCTREE)
+            colours = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
+            palette = np.full((256, 4), 255, np.uint8)  # alpha first
+            palette[: len(colours), 1:] = colours
+            pair: Any = np.asarray(image), palette
+            frame = av.VideoFrame.from_ndarray(pair, format="pal8")
+            frame.pts, frame.time_base = round(self._place * GIF_TICKS / self._shown_rate), Fraction(1, GIF_TICKS)
+            self._container.mux(self._stream.encode(frame))
+        self._held = None
+
+    def close(self) -> None:
+        with self._container:
+            self._emit()
+            self._container.mux(self._stream.encode())
+
+
+class Pngs:
+    """A zip of numbered files, which travels like any video and is unpacked where it is stored."""
+
+    def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...]) -> None:
+        self._archive = zipfile.ZipFile(path, "w")
+
+    def write(self, image: Array) -> None:
+        import imageio.v3 as iio
+
+        data = iio.imwrite("<bytes>", image, plugin="pillow", extension=".png", compress_level=3)
+        self._archive.writestr(f"{len(self._archive.filelist):06}.png", data)
+
+    def close(self) -> None:
+        self._archive.close()
+
+
+ENCODERS: dict[str, type[Mp4 | Avi | Gif | Pngs]] = {"mp4": Mp4, "avi": Avi, "gif": Gif, "png": Pngs}
 
 
 class VideoWriter:

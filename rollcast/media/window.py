@@ -4,8 +4,8 @@ import time
 from collections import deque
 from typing import Any
 
-from rollcast.core.errors import InputError
-from rollcast.core.records import Array
+from rollcast.data.records import Array
+from rollcast.errors import InputError
 from rollcast.media.frames import resized
 
 NO_DISPLAY = (

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
-from rollcast.core.checks import flag, one_of, truth_value
-from rollcast.core.errors import InputError, suggest
+from rollcast.errors import InputError, suggest
+from rollcast.options.checks import flag, one_of, truth_value
 
 Check = Callable[[str, Any], object]  # takes the keyword and the user's value, and gives the value to keep
 Tag = Literal[
@@ -109,7 +109,7 @@ class Config:
             object.__setattr__(self, each.name, each.checked(getattr(self, each.name)))
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+    def from_keywords(cls, keywords: Mapping[str, object]) -> Self:
         check_keywords(keywords, [each.name for each in cls.options])
         return cls(**keywords)
 

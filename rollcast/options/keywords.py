@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, SupportsFloat, TypedDict
 
-from rollcast.core.records import Episode
+from rollcast.data.records import Episode
 
 
 class _Seed(TypedDict, total=False):

@@ -5,9 +5,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from rollcast.core.checks import flag, real_number, whole_number
-from rollcast.core.errors import InputError
-from rollcast.core.literals import literal
+from rollcast.errors import InputError
+from rollcast.options.checks import flag, literal, real_number, whole_number
 from rollcast.options.declaration import Check
 
 IMAGE_NAME = r"[\w./-]+"
@@ -52,7 +51,7 @@ def _as_typed(value: object) -> object:
 def vary(name: str, value: object) -> Mapping[str, object]:
     if value == {}:
         return {}
-    from rollcast.core.vary_option import read_vary  # it needs NumPy
+    from rollcast.data.variation import read_vary  # it needs NumPy
 
     return read_vary(value)
 

@@ -10,15 +10,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeVar
 
-from rollcast.core.checks import flag, label, real_number, whole_number
-from rollcast.core.errors import InputError
-from rollcast.core.secrets import is_secret_name
+from rollcast.errors import InputError
 from rollcast.options import readers as read
+from rollcast.options.checks import flag, label, real_number, whole_number
 from rollcast.options.declaration import Config, Option, Tag, check_keywords, declared_options, option
 from rollcast.options.readers import MOST_VIDEOS, at_least, whole
+from rollcast.options.secrets import is_secret_name
 
 if TYPE_CHECKING:
-    from rollcast.core.records import Array, Episode
+    from rollcast.data.records import Array, Episode
 
 Function = TypeVar("Function", bound=Callable[..., object])
 MOST_EPISODES = 2**32  # as many as there are seeds
@@ -332,7 +332,7 @@ class Settings:
     output: OutputConfig = field(default_factory=OutputConfig)
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+    def from_keywords(cls, keywords: Mapping[str, object]) -> "Settings":
         check_keywords(keywords, OPTIONS)
         configs = {}
         for name, default in vars(cls()).items():

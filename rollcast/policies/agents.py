@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rollcast.core.actions import ActionLayout, MisfitError
-from rollcast.core.agents import OTHER_AGENTS, matches
-from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout, nest
-from rollcast.core.records import Array
+from rollcast.data.agents import OTHER_AGENTS, matches
+from rollcast.data.layout import ActionLayout, Layout, MisfitError, nest
+from rollcast.data.records import Array
+from rollcast.errors import InputError
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, RowError, ServedPolicy
 from rollcast.policies.kinds import users_part
@@ -62,7 +61,7 @@ class _AgentSet:
                 context.rngs.reseed(row, derived_seed(joint.rngs.seeds[row // count], context.agents[row]))
         return context
 
-    def act(self, observations: Mapping[str, Any], context: Context) -> tuple[Array, Mapping[str, Any]]:
+    def act(self, observations: Mapping[str, object], context: Context) -> tuple[Array, Mapping[str, Any]]:
         leaves = zip(*(self.observed.parts(observations[agent]) for agent in self.agents), strict=True)
         stacked = (np.stack(parts, axis=1).reshape(len(context.active), *parts[0].shape[1:]) for parts in leaves)
         result = self.policy.act(nest(self.spaces[0], stacked), context)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.arrays import is_tensor
-from rollcast.private.torch import copy_on_write
+from rollcast.data.arrays import is_tensor
+from rollcast.private.libraries import copy_on_write, write_count
 from rollcast.standalone.generators import find_generators, objects_behind_process_generators
 from rollcast.standalone.objects import (
     CONTAINERS,
@@ -27,6 +27,20 @@ from rollcast.standalone.variables import all_variables
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
+
+
+def state_digest(root: object, largest_array: int = LARGE_BYTES) -> list[Any]:
+    """A list that changes when a number, a small array or a tensor inside the object does. Nothing is copied whole."""
+    digest: list[Any] = []
+    for path, value in walk(root):
+        if hasattr(type(value), "is_inference") and value.numel() <= LONGEST_CONTAINER:
+            digest.append((path, repr(value.tolist())))
+        elif hasattr(type(value), "is_inference"):  # PyTorch counts each write to a tensor
+            digest.append((path, id(value), write_count(value)))
+        elif isinstance(value, np.ndarray | np.generic):
+            digest.append((path, value.tobytes() if value.nbytes <= largest_array else id(value)))
+        digest += [(path, name, repr(part)) for name, part in parts(value) if isinstance(part, int | float | str)]
+    return digest
 
 
 class Copier:
@@ -50,7 +64,7 @@ class Copier:
         methods = [each for each in held.values() if isinstance(each, BuiltinMethodType)]
         self._builtin_methods = [each for each in methods if id(each.__self__) in copied]
 
-    def share(self, value: Any) -> None:
+    def share(self, value: object) -> None:
         self._shared[id(value)] = value
 
     def copy(self) -> Any:
@@ -92,7 +106,7 @@ class Copier:
         elif is_script(value) and self._share_tensors and value is not self.original:
             yield value  # a copy would have its own weights
 
-    def _share_what_cannot_be_copied(self, value: Any, seen: set[int], is_root: bool = False) -> None:
+    def _share_what_cannot_be_copied(self, value: object, seen: set[int], is_root: bool = False) -> None:
         if id(value) in seen or id(value) in self._shared or isinstance(value, int | float | str | np.ndarray):
             return
         seen.add(id(value))
@@ -121,11 +135,11 @@ def _is_data(container: Any) -> bool:
     return sum(len(part) for part in inner if len(part) <= LONGEST_CONTAINER) > MOST_NESTED_ITEMS
 
 
-def _can_hold_state(value: Any) -> bool:
+def _can_hold_state(value: object) -> bool:
     return value is not None and not isinstance(value, type | FunctionType | BuiltinMethodType)
 
 
-def _captured(function: Any, copied: set[int]) -> dict[int, Any]:
+def _captured(function: object, copied: set[int]) -> dict[int, Any]:
     """The copied objects that a function holds, by their cell's place. Its defaults come after its cells."""
     if not isinstance(function, FunctionType):
         return {}
@@ -140,20 +154,20 @@ def _with_new_cells(function: FunctionType, places: Container[int]) -> FunctionT
     return new
 
 
-def _wraps(value: Any) -> bool:
+def _wraps(value: object) -> bool:
     """Whether this only stands in front of the object that matters, as a bound method does."""
     return isinstance(value, MethodType) or hasattr(type(value), "func")
 
 
-def _is_module(value: Any) -> bool:
+def _is_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
-def is_script(value: Any) -> bool:
+def is_script(value: object) -> bool:
     return _is_module(value) and isinstance(value, sys.modules["torch"].jit.ScriptModule)
 
 
-def _is_resource(value: Any) -> bool:
+def _is_resource(value: object) -> bool:
     """Whether a copy would close the original's handle when it goes, or would have to be compiled again."""
     if isinstance(value, type | FunctionType | MethodType):
         return False
@@ -161,18 +175,18 @@ def _is_resource(value: Any) -> bool:
     return hasattr(type(value), "__del__") or is_compiled
 
 
-def looks_like_a_model(value: Any) -> bool:
+def looks_like_a_model(value: object) -> bool:
     """For what a policy loads at its first call. Such a thing is kept, and not loaded again for each episode."""
     return callable(value) or any(hasattr(type(value), method) for method in ("predict", "run", "infer"))
 
 
-def data_variables(policy: Any) -> list[Variable]:
+def data_variables(policy: object) -> list[Variable]:
     """The closures' cells, globals and class attributes in which a policy could keep state."""
     return [variable for variable in all_variables(policy) if not _is_code(variable.get())]
 
 
 @contextlib.contextmanager
-def variables_set_aside(policy: Any) -> Iterator[None]:
+def variables_set_aside(policy: object) -> Iterator[None]:
     """Inside, the policy's closures, globals and class attributes hold copies, so that a probe leaves no trace."""
     originals = [(variable, variable.get()) for variable in data_variables(policy)]
     copier = Copier([value for _, value in originals], LARGEST_VARIABLE)
@@ -193,7 +207,7 @@ def variables_set_aside(policy: Any) -> Iterator[None]:
                 variable.set(value)
 
 
-def _is_code(value: Any) -> bool:
+def _is_code(value: object) -> bool:
     """Functions, classes, modules and descriptors such as properties."""
     return isinstance(value, type | ModuleType) or (
         hasattr(type(value), "__get__") and not isinstance(value, MethodType)

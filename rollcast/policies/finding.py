@@ -5,23 +5,22 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rollcast import plugins, usercode
-from rollcast.core.arrays import is_tensor
-from rollcast.core.errors import InputError
+from rollcast.data.arrays import is_tensor
+from rollcast.errors import InputError
+from rollcast.options.checks import is_label
 from rollcast.options.settings import Settings
-from rollcast.policies.builtin import RandomPolicy
+from rollcast.policies.formats.loaders import ModelFile, load_torch, model_options, read_bytes, torch_file_kind
+from rollcast.policies.formats.sb3_agent import HeldModel, agent_of, held_model
+from rollcast.policies.formats.sb3_files import agent_in_folder
 from rollcast.policies.function import FLAGS_REFUSED
 from rollcast.policies.jax_policy import JaxPolicy, weights_digest
 from rollcast.policies.kinds import has_action_method, is_batched, is_called_directly
-from rollcast.policies.loaders import ModelFile, load_torch, model_options, read_bytes
 from rollcast.policies.ppo import CHECKPOINT, TRAINING_POLICY, PpoPolicy
 from rollcast.policies.remote.source import remote_source
-from rollcast.policies.sb3.in_memory import HeldModel, agent_of, held_model
-from rollcast.policies.sb3.zoo import agent_in_folder
+from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.source import PolicySource, is_server_address
-from rollcast.policies.torch_files import torch_file_kind
 from rollcast.usercode import Portable
 
 FORMS = (
@@ -41,7 +40,7 @@ def agent_in(folder: Path) -> Path | None:
     return folder / CHECKPOINT if (folder / CHECKPOINT).is_file() else agent_in_folder(folder)
 
 
-def find_policy(policy: Any, settings: Settings) -> PolicySource:
+def find_policy(policy: object, settings: Settings) -> PolicySource:
     if isinstance(policy, PolicySource):
         return policy
     if isinstance(policy, ModelFile):
@@ -96,7 +95,7 @@ def _from_file(path: Path, settings: Settings) -> PolicySource:
     )
 
 
-def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySource:
+def _from_code(code: object, source: PolicySource, settings: Settings) -> PolicySource:
     if held := held_model(code):
         return _from_model(held, source, settings)
     is_module = "torch" in sys.modules and isinstance(code, sys.modules["torch"].nn.Module)
@@ -104,7 +103,9 @@ def _from_code(code: Any, source: PolicySource, settings: Settings) -> PolicySou
         options = model_options(settings, "rescale")
         args = Portable({"module": source.code, **options})
         details = {"deterministic": options["deterministic"]}
-        return PolicySource(source.name, source.checksum, "rollcast.policies.torch_policy:TorchPolicy", args, details)
+        return PolicySource(
+            source.name, source.checksum, "rollcast.policies.formats.torch_policy:TorchPolicy", args, details
+        )
     if isinstance(code, type) and hasattr(code, "load_state_dict") and not hasattr(code, "act"):
         raise InputError(f"{source.name} is a network's class. Build it, load its weights, and give that instance.")
     if isinstance(code, Mapping) and any(map(is_tensor, code.values())):
@@ -139,7 +140,28 @@ def _from_model(held: HeldModel, source: PolicySource, settings: Settings) -> Po
     return PolicySource(
         source.name,
         source.checksum if isinstance(source.code, str) else usercode.checksum(network),
-        "rollcast.policies.sb3.policy:HeldSb3Policy",
+        "rollcast.policies.formats.sb3_policy:HeldSb3Policy",
         Portable({"agent": agent, **options}),
         details | {"normalised": bool(agent.statistics)},
     )
+
+
+def find_agent_policies(settings: Settings) -> dict[str, PolicySource]:
+    """By pattern. --policy-arg is not for them, and --stochastic only for those that are model files."""
+    found = {}
+    for pattern, policy in settings.policy.policy_for.items():
+        if is_label(policy):
+            raise InputError(
+                f"The policy for {pattern} was a Python object, which the folder cannot name. Make a new run with "
+                "--policy-for AGENT=file.py:name."
+            )
+        options = replace(settings.policy, policy_args={}, deterministic=None)
+        try:
+            found[pattern] = find_policy(policy, replace(settings, policy=options))
+            # Only loading shows whether it is a model file. If so, it is loaded again with the flag.
+            if "deterministic" in found[pattern].details and settings.policy.deterministic is not None:
+                options = replace(options, deterministic=settings.policy.deterministic)
+                found[pattern] = find_policy(policy, replace(settings, policy=options))
+        except InputError as error:
+            raise InputError(f"In --policy-for {pattern}: {error}") from None
+    return found

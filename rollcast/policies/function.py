@@ -4,22 +4,20 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping
-from types import MethodType
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import CodeType, MethodType
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from rollcast.core.actions import ActionLayout, MisfitError
-from rollcast.core.arrays import as_array
-from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout
-from rollcast.core.trees import each_array
+from rollcast.data.agents import each_array
+from rollcast.data.arrays import as_array
+from rollcast.data.layout import ActionLayout, Layout, MisfitError
+from rollcast.errors import InputError
 from rollcast.policies.copying import Copier, looks_like_a_model
-from rollcast.policies.distributions import is_distribution, pick
 from rollcast.policies.interface import Chunk, Context, HoldsRandomness, RowError, StateLostError
-from rollcast.policies.signatures import problem_calling, wants_case, wants_info
+from rollcast.policies.sampling import is_distribution, pick
 from rollcast.standalone.generators import (
     derived_seed,
     find_generators,
@@ -43,6 +41,47 @@ RESET_NOT_CALLED = (
     "The policy's reset() is not called, because it needs arguments. Each episode starts from a copy of the object as "
     "you gave it. Give those arguments default values, and it is called."
 )
+
+
+def problem_calling(function: Any, /, *positional: Any, **keywords: Any) -> str:
+    """Why these arguments do not fit, or nothing if they do."""
+    try:
+        inspect.signature(function).bind(*positional, **keywords)
+    except TypeError as error:
+        return str(error)
+    except ValueError:  # a built-in that shows no signature
+        pass
+    return ""
+
+
+def wants_info(function: Any) -> bool:
+    """Whether it has a parameter named `info`, other than the observation's, that nothing has filled yet."""
+    if "info" in getattr(function, "keywords", {}):
+        return False
+    try:
+        return "info" in list(inspect.signature(function).parameters)[1:]
+    except (TypeError, ValueError):
+        return False
+
+
+def wants_case(function: Any) -> bool:
+    """Whether it needs a parameter named `case`, other than the observation's. One with a default is the user's own."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return False
+    return any(each.name == "case" and each.default is each.empty for each in parameters)
+
+
+def words_in(code: CodeType) -> Iterator[str]:
+    """The attributes, globals and texts that some code names, and `case` if it has such a parameter."""
+    yield from (*code.co_names, *{"case"}.intersection(code.co_varnames))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from words_in(constant)
+        else:
+            parts = constant if isinstance(constant, tuple | frozenset) else [constant]
+            yield from (part for part in parts if isinstance(part, str))
 
 
 def owner_of(function: Any) -> Any:

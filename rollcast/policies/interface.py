@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rollcast.core.errors import RunError
-from rollcast.core.records import Array
-from rollcast.core.seeding import policy_generator
+from rollcast.data.arrays import as_array, is_tensor
+from rollcast.data.groups import policy_generator
+from rollcast.data.layout import ActionLayout, MisfitError
+from rollcast.data.records import Array
+from rollcast.errors import RunError
 from rollcast.standalone.generators import derived_seed
 from rollcast.standalone.global_generators import GlobalGenerators
 from rollcast.standalone.objects import Opaque
@@ -62,7 +64,7 @@ class Generators(Sequence[np.random.Generator], Opaque):
     def saved(self, rows: Iterable[int]) -> dict[int, Any]:
         return {row: (made := self._made[row]) and made.bit_generator.state for row in rows}
 
-    def restore(self, saved: Mapping[int, Any]) -> None:
+    def restore(self, saved: Mapping[int, object]) -> None:
         for row, state in saved.items():
             self._made[row] = None
             if state:
@@ -125,7 +127,7 @@ class Context(Opaque):
 class Policy(Protocol):
     """Chooses actions for a batch of observations."""
 
-    def act(self, observations: Any, context: Context) -> Any:
+    def act(self, observations: object, context: Context) -> Any:
         """One action for each row, a Chunk, or a Decision with either."""
 
 
@@ -155,7 +157,7 @@ class ServedPolicy(ABC):
         """What the summary should say of the servers so far."""
 
     @abstractmethod
-    def ask(self, row: int, observation: Any, context: Context) -> None:
+    def ask(self, row: int, observation: object, context: Context) -> None:
         """Sends one row's request, and does not wait."""
 
     @abstractmethod
@@ -184,3 +186,22 @@ class ServerSilentError(StateLostError):
 
 class PolicyGoneError(RunError):
     """The policy cannot go on at all, so the run stops."""
+
+
+def chunks_by_row(result: object, layout: ActionLayout, active: Array) -> dict[int, Any]:
+    """A sequence of actions for each active row. `ActionLayout.pack_chunk` checks one."""
+    actions, rows = result.actions if isinstance(result, Decision) else result, active.nonzero()[0].tolist()
+    if not isinstance(actions, Chunk):
+        packed = layout.pack(actions, active)
+        return {row: layout.tree(packed[row : row + 1]) for row in rows}
+    chunks = as_array(actions.actions) if is_tensor(actions.actions) else actions.actions
+    is_tree = layout.nested and not isinstance(chunks, list)
+    try:
+        if len(layout.parts(chunks)[0] if is_tree else chunks) == len(active):
+            return {row: layout.row(chunks, row) if is_tree else chunks[row] for row in rows}
+    except (LookupError, TypeError):
+        pass
+    raise MisfitError(
+        f"A batched policy's Chunk needs a sequence of actions for each of its {len(active)} rows, such as an array of "
+        f"shape {(len(active), 'steps', *layout.shape)}.".replace("'steps'", "steps")
+    )

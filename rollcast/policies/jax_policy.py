@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rollcast.core.actions import ActionLayout
-from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout, leaves, nest
-from rollcast.core.seeding import JAX_POLICY_KEYS
+from rollcast.data.groups import JAX_POLICY_KEYS
+from rollcast.data.layout import ActionLayout, Layout, leaves, nest
+from rollcast.errors import InputError
+from rollcast.policies.function import problem_calling
 from rollcast.policies.interface import Context, Decision
-from rollcast.policies.signatures import problem_calling
 
 
 class JaxPolicy:
@@ -24,7 +23,7 @@ class JaxPolicy:
     arrays. New weights of the same shapes need no new compilation.
     """
 
-    def __init__(self, function: Callable[[Any, Any, Any], Any], weights: Any = None) -> None:
+    def __init__(self, function: Callable[[Any, Any, Any], Any], weights: object = None) -> None:
         if problem := problem_calling(function, None, None, None):
             raise InputError(f"JaxPolicy needs a function(weights, observation, key): {problem}.")
         self.function, self.weights = function, weights
@@ -33,12 +32,12 @@ class JaxPolicy:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self.weights)
 
-    def set_weights(self, weights: Any) -> None:
+    def set_weights(self, weights: object) -> None:
         import jax
 
         self.weights = jax.tree.map(lambda array: jax.numpy.asarray(np.asarray(array)), weights)
 
-    def act(self, observations: Any, context: Context) -> Any:
+    def act(self, observations: object, context: Context) -> Any:
         if len(self._steps) != len(context.first):
             self._steps = np.zeros(len(context.first), np.int32)
         steps, seeds = np.where(context.first, 0, self._steps), np.array(context.rngs.seeds).astype(np.uint32)
@@ -56,7 +55,7 @@ class JaxPolicy:
             result = self.function(weights, observation, key)
             return (result.actions, dict(result.extras)) if isinstance(result, Decision) else (result, {})
 
-        def choose(weights: Any, observations: Any, seeds: Any, steps: Any, active: Any) -> Any:
+        def choose(weights: object, observations: object, seeds: object, steps: object, active: Any) -> Any:
             call = functools.partial(jax.vmap(choose_one, (None, 0, 0, 0)), weights, observations, seeds, steps)
             blank = jax.tree.map(lambda shape: jax.numpy.zeros(shape.shape, shape.dtype), jax.eval_shape(call))
             return jax.lax.cond(active.any(), call, lambda: blank)  # so that it is not fused with the environment
@@ -64,7 +63,7 @@ class JaxPolicy:
         return jax.jit(choose)
 
 
-def weights_digest(weights: Any) -> str:
+def weights_digest(weights: object) -> str:
     import jax
 
     return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(weights))).hexdigest()
@@ -90,7 +89,7 @@ def random_jax_policy(space: Space[Any]) -> JaxPolicy:
     return JaxPolicy(function)
 
 
-def from_jitted(function: Any, observation_space: Space[Any], action_space: Space[Any]) -> JaxPolicy | None:
+def from_jitted(function: object, observation_space: Space[Any], action_space: Space[Any]) -> JaxPolicy | None:
     """For a function under `jax.jit`, which declares it pure, if it takes one observation and gives one action."""
     jax = sys.modules["jax"]
     if not isinstance(function, jax.stages.Wrapped) or problem_calling(function, None):

@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from rollcast.policies.function import FunctionPolicy
-from rollcast.policies.signatures import problem_calling
-from rollcast.private.torch import lacks_forward
+from rollcast.policies.function import FunctionPolicy, problem_calling
+from rollcast.private.libraries import lacks_forward
 
 METHODS = ("get_action", "select_action", "predict")  # other libraries' names for `act`
 
 
-def is_batched(policy: Any) -> bool:
+def is_batched(policy: object) -> bool:
     """Whether it has an `act` that accepts two positional arguments: the observations and the context."""
     return callable(act := getattr(policy, "act", None)) and not problem_calling(act, None, None)
 
@@ -23,7 +22,7 @@ def expects_spaces(kind: type) -> bool:
     return has_batched_act or first is None or first.default is first.empty or "space" in first.name
 
 
-def has_action_method(policy: Any) -> bool:
+def has_action_method(policy: object) -> bool:
     """Whether an object, or a class's instances, can be asked for an action."""
     is_callable = any(
         "__call__" in vars(kind) for kind in (policy if inspect.isclass(policy) else type(policy)).__mro__
@@ -31,7 +30,7 @@ def has_action_method(policy: Any) -> bool:
     return any(hasattr(policy, name) for name in ("act", *METHODS)) or (is_callable and not lacks_forward(policy))
 
 
-def is_called_directly(policy: Any) -> bool:
+def is_called_directly(policy: object) -> bool:
     """Whether calling the object itself gives an action. A Stable-Baselines3 policy gives one from `predict`."""
     is_sb3_policy = any(kind.__module__.startswith("stable_baselines3.") for kind in type(policy).__mro__)
     is_sb3_policy = is_sb3_policy and hasattr(policy, "predict")
@@ -45,22 +44,22 @@ def action_method(policy: Any) -> Callable[..., Any]:
     return next(getattr(policy, name) for name in ("act", *METHODS) if hasattr(policy, name))  # type: ignore[no-any-return]
 
 
-def users_part(policy: Any) -> Any:
+def users_part(policy: object) -> Any:
     """The user's own object in a policy that was built, or None if it is all Rollcast's."""
     return getattr(policy, "users_code", None) if type(policy).__module__.startswith("rollcast.") else policy
 
 
-def is_function(policy: Any) -> bool:
+def is_function(policy: object) -> bool:
     """Whether the user's code in a policy that was built is called with one observation at a time."""
     parts = getattr(policy, "policies", [policy]) if users_part(policy) is not policy else [policy]
     return all(isinstance(part, FunctionPolicy) for part in parts if users_part(part) is not None)
 
 
-def is_users_batched_code(policy: Any) -> bool:
+def is_users_batched_code(policy: object) -> bool:
     return users_part(policy) is not None and not is_function(policy)
 
 
-def batched_call_advice(policy: Any, only_if_optional: bool = False) -> str:
+def batched_call_advice(policy: object, only_if_optional: bool = False) -> str:
     """For an `act` that looks as if it was written for one observation, because of its second parameter."""
     if users_part(policy) is not policy:
         return ""

@@ -9,10 +9,10 @@ import safetensors.numpy
 from gymnasium import Space, spaces
 
 from rollcast import usercode
-from rollcast.core.errors import InputError, brief
-from rollcast.core.layout import Layout
-from rollcast.core.normaliser import Normaliser
-from rollcast.core.records import Array
+from rollcast.data.layout import Layout
+from rollcast.data.normaliser import Normaliser
+from rollcast.data.records import Array
+from rollcast.errors import InputError, brief
 from rollcast.policies.interface import Context, Decision
 from rollcast.policies.sampling import choose, normal
 
@@ -50,7 +50,7 @@ class Inputs:
         # The convolutions need 36 pixels each way. Anything smaller is flattened.
         self.image = next((n for n, shape in enumerate(shapes) if len(shape) == 3 and sorted(shape)[1] >= 36), None)
 
-    def __call__(self, observations: Any) -> tuple[Array, Array | None]:
+    def __call__(self, observations: object) -> tuple[Array, Array | None]:
         parts = self.layout.parts(observations)
         vectors, image = [np.zeros((len(parts[0]), 0), np.float32)], None
         for position, (leaf, part) in enumerate(zip(self._leaves, parts, strict=True)):
@@ -95,7 +95,7 @@ class PpoPolicy:
                 name: self._torch.tensor(value) for name, value in weights.items() if name.startswith("eye.")
             }
 
-    def act(self, observations: Any, context: Context) -> Any:
+    def act(self, observations: object, context: Context) -> Any:
         values, image = self._inputs(observations)
         if image is not None:
             values = np.concatenate(
@@ -134,7 +134,7 @@ class TrainedPolicy(PpoPolicy):
         blank = Normaliser.blank(self._inputs.layout, notes["normalised"], notes["scaled"], 0, frozen=True)
         self._normaliser = blank.restored(sections["statistics"])
 
-    def act(self, observations: Any, context: Context) -> Any:
+    def act(self, observations: object, context: Context) -> Any:
         return super().act(self._normaliser.observations(self._inputs.layout, observations), context)
 
 

@@ -10,14 +10,13 @@ from typing import Any, cast
 from gymnasium import Space
 
 from rollcast import usercode
-from rollcast.core.errors import InputError, explain
-from rollcast.core.training import SavedTraining
+from rollcast.data.training import SavedTraining
+from rollcast.errors import InputError, explain
 from rollcast.policies.copying import Copier
-from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy
+from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy, problem_calling, wants_case, wants_info, words_in
 from rollcast.policies.interface import Policy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
-from rollcast.policies.signatures import problem_calling, wants_case, wants_info, words_in
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.objects import walk
 from rollcast.standalone.signatures import with_booleans_read
@@ -91,7 +90,7 @@ class PolicySource:
         except Exception as error:
             raise InputError(f"The policy {self.name} could not be built:\n{explain(error)}") from None
 
-    def _bound(self, policy: Any, args: Mapping[str, Any]) -> Callable[..., Any]:
+    def _bound(self, policy: object, args: Mapping[str, object]) -> Callable[..., Any]:
         """The method that gives an action, with the policy's arguments filled in."""
         method = action_method(policy)
         function = functools.partial(method, **self._own_arguments(method, args)) if args else method
@@ -99,7 +98,7 @@ class PolicySource:
         self._check_call(method, "function(observation, **policy_args)", None, **args, **given)
         return function
 
-    def _own_arguments(self, code: Any, args: Mapping[str, Any]) -> dict[str, Any]:
+    def _own_arguments(self, code: object, args: Mapping[str, object]) -> dict[str, Any]:
         """A policy that takes weights gets its own networks too: with workers=0, they would be the caller's."""
         own: dict[str, Any] = own_copy(usercode.located(args))
         if self.takes_weights():
@@ -127,6 +126,6 @@ class PolicySource:
         can_get_case = is_server_address(self.name) or bool(words & {"case", "cases"})
         return can_get_case and name in words
 
-    def _check_call(self, code: Any, form: str, /, *positional: Any, **keywords: Any) -> None:
+    def _check_call(self, code: object, form: str, /, *positional: object, **keywords: object) -> None:
         if problem := problem_calling(code, *positional, **keywords):
             raise InputError(f"The policy {self.name} cannot be called as {form}: {problem}.")

@@ -6,12 +6,45 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.core.agents import OTHER_AGENTS
-from rollcast.core.errors import InputError, RunError, explain
-from rollcast.core.layout import Layout
-from rollcast.core.normaliser import Normaliser
+from rollcast.data.agents import OTHER_AGENTS, each_array
+from rollcast.data.layout import Layout
+from rollcast.data.normaliser import Normaliser
+from rollcast.errors import InputError, RunError, explain
 from rollcast.policies.interface import Context, Policy
-from rollcast.policies.tensors import with_tensors
+from rollcast.policies.kinds import users_part
+
+
+class _TensorObservations:
+    """Gives a policy tensors. If its first call fails on their type, it gets NumPy arrays from then on."""
+
+    def __init__(self, policy: Policy, device: str) -> None:
+        self._policy, self._device = policy, device
+        self._takes_tensors: bool | None = None
+
+    def act(self, observations: object, context: Context) -> Any:
+        import torch
+
+        if self._takes_tensors is False:
+            return self._policy.act(observations, context)
+        tensors = each_array(lambda array: torch.as_tensor(array, device=self._device), observations)
+        try:
+            result = self._policy.act(tensors, context)
+        except Exception as error:
+            is_about_the_type = isinstance(error.__cause__ or error, TypeError | AttributeError)
+            if self._takes_tensors or not is_about_the_type:
+                raise
+            try:
+                result, self._takes_tensors = self._policy.act(observations, context), False
+            except Exception:
+                raise error from error.__cause__
+            return result
+        self._takes_tensors = True
+        return result
+
+
+def with_tensors(policy: Any, device: str) -> Policy:
+    """Rollcast's own policies, such as those for model files, take arrays."""
+    return _TensorObservations(policy, device) if device and users_part(policy) is not None else policy
 
 
 @dataclass(frozen=True)
@@ -42,7 +75,7 @@ def snapshot(weights: Any) -> Any:
     raise InputError(f"Weights must be arrays, or dicts, lists and tuples of them, not a {type(weights).__name__}.")
 
 
-def check_weights_by_pattern(weights: Any, patterns: Sequence[str]) -> None:
+def check_weights_by_pattern(weights: object, patterns: Sequence[str]) -> None:
     """For a rollout with `policy_for`. `patterns` are those whose policies take weights."""
     if not (isinstance(weights, Mapping) and weights and weights.keys() <= set(patterns)):
         example = "{" + ", ".join(f"{pattern!r}: weights" for pattern in patterns) + "}"
@@ -65,7 +98,7 @@ class _Normalised:
     def __init__(self, policy: Policy, layout: Layout, normaliser: Normaliser) -> None:
         self._policy, self._layout, self._normaliser = policy, layout, normaliser
 
-    def act(self, observations: Any, context: Context) -> Any:
+    def act(self, observations: object, context: Context) -> Any:
         return self._policy.act(self._normaliser.observations(self._layout, observations), context)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from imageio.plugins.pyav import PyAVPlugin
 
-from rollcast.private.av import free_this_threads_scaler
+from rollcast.private.libraries import free_this_threads_scaler
 
 
 class VideoPlugin(PyAVPlugin):

@@ -80,12 +80,12 @@ def raylet_pid() -> int:
     return int(sys.modules["ray"]._private.worker._global_node.all_processes["raylet"][0].process.pid)
 
 
-def _nothing(*args: Any, **keywords: Any) -> None:
+def _nothing(*args: object, **keywords: object) -> None:
     pass
 
 
 @contextlib.contextmanager
-def _replaced(owner: object, **values: Any) -> Iterator[None]:
+def _replaced(owner: object, **values: object) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, value in values.items():
             stack.callback(setattr, owner, name, getattr(owner, name))

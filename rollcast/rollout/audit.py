@@ -4,25 +4,23 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.audit import REPEATING_SECONDS
-from rollcast.actors.capture import replay_lacks_policy_draws
-from rollcast.core.groups import Group
-from rollcast.core.records import Array, ReplayJob, Rows
+from rollcast.actors.camera import replay_lacks_policy_draws
+from rollcast.data.groups import Group
+from rollcast.data.records import Array, ReplayJob, Rows
 from rollcast.options.settings import Settings
+from rollcast.recording.formats import Description
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
-from rollcast.rollout.findings import Findings
-from rollcast.rollout.pool import ActorPool, Worker
-from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.pool import ActorPool, WeightStore, Worker
+from rollcast.rollout.progress import RunStats
+from rollcast.rollout.recorder_client import Findings, RecorderClient
 from rollcast.rollout.registry import GroupRegistry
-from rollcast.rollout.stats import RunStats
-from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.supervisor import ActorDiedError
 
 SHARE = 0.015  # of the workers' time. The rest of the promised 3% is for the others' wait at the end
@@ -80,7 +78,7 @@ class Auditor:
         findings: Findings,
         stats: RunStats,
         settings: Settings,
-        description: Mapping[str, Any],
+        description: Description,
     ) -> None:
         self._pool, self._recorder, self._registry, self._weights = pool, recorder, registry, weights
         self._findings, self._stats, self._settings = findings, stats, settings
@@ -139,7 +137,7 @@ class Auditor:
 
     async def is_from_before_a_change(self, episode: int) -> bool:
         """Whether other code played it, so that a replay is expected to differ."""
-        row = self._changed and await self._recorder.read(Ledger.row, episode)
+        row = await self._recorder.read(Ledger.row, episode) if self._changed else None
         return bool(row and row["time"] < self._changed)
 
     async def suspect(self, episode: int, group: int) -> None:

@@ -16,9 +16,8 @@ from rollcast.learner.feed import EpisodeFeed
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.node_check import NodeCheck
-from rollcast.rollout.pool import RESIZE_SECONDS, ActorPool, Worker
+from rollcast.rollout.pool import RESIZE_SECONDS, ActorPool, WeightStore, Worker
 from rollcast.rollout.videos import VideoScheduler
-from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.supervisor import ActorDiedError, ActorLeakedError, Pending
 from rollcast.runtime.tasks import Signal
 
@@ -53,7 +52,7 @@ class Work(ABC):
         """None if the worker has nothing more to do for now."""
 
     @abstractmethod
-    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
+    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: object) -> None:
         """`arrays` are for the feed, or a reference to them."""
 
     @abstractmethod

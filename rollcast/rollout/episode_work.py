@@ -2,31 +2,145 @@
 
 import itertools
 import logging
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from rollcast.actors.actor import Actor
 from rollcast.actors.messages import Budget, SampleReport, SampleRequest
-from rollcast.core.errors import RunError
-from rollcast.core.jobs import UNLIMITED, Span
-from rollcast.core.records import ErrorRow, Fault, Rows
-from rollcast.learner.feed import EpisodeFeed
-from rollcast.learner.feed_item import FeedItem
+from rollcast.data.groups import Group
+from rollcast.data.records import UNLIMITED, Earlier, ErrorRow, Fault, Jobs, Rows, Span
+from rollcast.errors import InputError, RunError
+from rollcast.learner.feed import EpisodeFeed, FeedItem
 from rollcast.rollout.dispatch import Work
-from rollcast.rollout.early_failures import EarlyFailureCheck
-from rollcast.rollout.goals import Goal
-from rollcast.rollout.in_order import InOrderCopies
 from rollcast.rollout.ingest import Ingest
-from rollcast.rollout.pool import ActorPool, Worker
+from rollcast.rollout.pool import ActorPool, WeightStore, Worker
 from rollcast.rollout.scheduler import BLAME_WITH_TRACEBACK, BLAME_WITHOUT_TRACEBACK, Scheduler
-from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.supervisor import ActorDiedError
 
+MOST_AHEAD = 2**17  # episodes played beyond the first unfinished one
+FIRST_EPISODES = 10
 log = logging.getLogger("rollcast")
+MOST_LOSSES = 3  # of a copy, with no episode recorded between them
 # Seconds of sampling for each call. Records must reach the disk within a second; a consumer wants them sooner.
 INTERVAL, FEEDING_INTERVAL = 0.7, 0.25
 REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
 ROUND_DEPTHS = (2, 121)  # jobs for each slot. The first round is short, so that results show soon
 ENDLESS_STEPS, ENDLESS_SECONDS = 1000, 3
+
+
+class Goal:
+    """The goal of playing every episode of the spans."""
+
+    met = False  # before the scheduler runs out of episodes
+    has_horizon = False
+    first_undecided = UNLIMITED  # episodes numbered below this belong to the run
+
+    def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
+        pass
+
+    def horizon(self, slots: int) -> int:
+        return UNLIMITED
+
+
+class StepGoal(Goal):
+    """The shortest prefix of episodes that reaches a number of steps.
+
+    Whether an episode belongs to it depends on all those before, so one that finishes early waits.
+    """
+
+    has_horizon = True
+
+    def __init__(self, spans: list[Span], steps: int, step_limit: int | None, floor: int) -> None:
+        """`floor` is the number after the highest that is recorded: gaps below it are filled in any case."""
+        self._order = itertools.chain.from_iterable(range(span.episode, span.stop) for span in spans)
+        self._next = next(self._order)  # the first unfinished episode
+        self._steps, self._left, self._limit, self._floor = steps, steps, step_limit, floor
+        self._counted = 0
+        self._ahead: dict[int, int] = {}
+        self.finish((), ())
+
+    def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
+        self._ahead.update(zip(map(int, episodes), map(int, lengths), strict=True))
+        while (self._left > 0 or self._next < self._floor) and self._next in self._ahead:
+            self._left -= self._ahead.pop(self._next)
+            self._counted += 1
+            self._next = next(self._order)
+        self.met = self._left <= 0 and self._next >= self._floor
+        # Even if those before them run to the step limit, this many more are needed.
+        needed = 0 if self._left <= 0 else -(-self._left // self._limit) if self._limit else 1
+        self.first_undecided = max(self._next + needed, self._floor)
+
+    def horizon(self, slots: int) -> int:
+        """Episodes from this number on are not worth starting yet."""
+        expected = max(0, self._left) * self._counted // max(1, self._steps - self._left)
+        return max(self._floor, self._next + min(max(expected, 1), MOST_AHEAD) + slots)
+
+
+class EarlyFailureCheck:
+    """Tells when nothing works, so that the run stops instead of recording errors for ever."""
+
+    def __init__(self, spans: list[Span], any_finished: bool) -> None:
+        firsts: dict[int, list[int]] = {}
+        for span in spans:
+            chosen = firsts.setdefault(span.group, [])
+            chosen += range(span.episode, span.stop)[: FIRST_EPISODES - len(chosen)]
+        self._not_failed = set().union(*firsts.values())
+        self._any_finished, self._has_one_group, self._errors_in_a_row = any_finished, len(firsts) == 1, 0
+
+    def add_success(self) -> None:
+        self._any_finished, self._errors_in_a_row = True, 0
+
+    def all_fail_with(self, episode: int, slots: int) -> bool:
+        """True if the first episodes of every group have now failed, or if a lone group has only failed for long."""
+        self._not_failed.discard(episode)
+        self._errors_in_a_row += 1
+        # Errors can come sooner than episodes end, so the bound grows with the slots.
+        has_broken = self._has_one_group and self._errors_in_a_row > max(100, 4 * slots)
+        return has_broken or not (self._not_failed or self._any_finished)
+
+
+class InOrderCopies:
+    """Makes sure that a worker's copy has played exactly the episodes before those that it is about to get."""
+
+    def __init__(self, pool: ActorPool, ingest: Ingest) -> None:
+        self._pool, self._ingest = pool, ingest
+        self._ready: dict[int, tuple[int, int]] = {}  # by worker: its group, and the index that it began with
+        self._losses = Counter[tuple[int, int]]()
+
+    async def prepare(self, worker: Worker, jobs: Jobs) -> None:
+        group, index = self._pool.specs[jobs.group].group, int(jobs.indices.min())
+        if not group.in_order or self._ready.get(worker.number, (None,))[0] == group.number:
+            return
+        self._ready[worker.number] = group.number, index
+        if await worker.call(Actor.episodes_played) == index:
+            return
+        earlier = await self._ingest.earlier_episodes(group.number, index)
+        if index and not (problem := _why_no_catching_up(group, earlier, index)):
+            log.info(f"Replaying the first {index:,} episodes of {group.name or group.env}, to go on in order.")
+        if (index and problem) or (problem := await worker.call(Actor.catch_up, earlier)):
+            raise InputError(
+                f"{group.name or group.env} is played in order, and its one copy cannot be brought back to where it "
+                f"was after {index:,} episodes: {problem}. What was recorded is kept. For more, start a new run."
+            )
+
+    def lose(self, worker: int, cause: str) -> None:
+        """The worker's copy is gone, or has played on beyond an episode that must start again."""
+        if place := self._ready.pop(worker, None):
+            self._losses[place] += 1
+            if self._losses[place] >= MOST_LOSSES:
+                raise RunError(f"The run was stopped, because playing in order keeps failing at one place. {cause}")
+
+
+def _why_no_catching_up(group: Group, earlier: Earlier, index: int) -> str:
+    if group.traits.policy_carries_state:
+        return "the policy's state is lost too"
+    if len(earlier) < index or not group.seeded:
+        return "not all of their actions are stored"
+    if isinstance(earlier[-1], ErrorRow):
+        return f"episode {earlier[-1].episode} is an error, whose actions are not stored"
+    return ""
 
 
 def call_budget(workers: int, feeding: bool) -> Budget:
@@ -100,7 +214,7 @@ class EpisodeWork(Work):
         budget = call_budget(workers, feeding=feed is not None)
         return SampleRequest(self.number, scheduler.group_of(worker), jobs, budget, "episodes" if feed else "nothing")
 
-    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
+    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: object) -> None:
         await self.ingest.refuse_misfits(worker, request.group, report.faults)
         if report.leaked_bytes:  # they may have lacked memory, and are handed out again with its other episodes
             report = replace(report, faults=[])

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.errors import InputError
+from rollcast.analysis.results import Evaluation
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.errors import InputError
 from rollcast.options.settings import ARGUMENTS, NOT_FOR_EVALUATIONS, Settings, options_tagged
+from rollcast.plan.preflight import Preflight
 from rollcast.policies.weights import Weights
 from rollcast.recording import run_folder as files
 from rollcast.recording.recorder import Recorder
-from rollcast.results import Evaluation
-from rollcast.rollout.preflight import Preflight
 from rollcast.rollout.runner import Runner
 from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import LoopThread, cancel
@@ -81,7 +81,7 @@ class Evaluator:
         folder: Path,
         env: object,
         policy: object,
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
     ) -> None:
         self._training, self._thread, self.options = training, thread, options
         if options.keys().isdisjoint(POLICY_OPTIONS):

@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollcast.actors.messages import Budget, SampleReport, SampleRequest
-from rollcast.core.errors import InputError, RunError
-from rollcast.core.groups import Group
-from rollcast.core.jobs import UNLIMITED, Jobs
-from rollcast.core.layout import Layout, Spaces
-from rollcast.learner.feed import EpisodeFeed
-from rollcast.learner.feed_item import FeedItem
+from rollcast.data.groups import Group
+from rollcast.data.layout import Layout, Spaces
+from rollcast.data.records import UNLIMITED, Jobs
+from rollcast.errors import InputError, RunError
+from rollcast.learner.feed import EpisodeFeed, FeedItem
 from rollcast.options.settings import MOST_SLOTS
 from rollcast.rollout.dispatch import Work
 from rollcast.rollout.ingest import Ingest
-from rollcast.rollout.pool import GIVING_UP, ActorPool, Worker
-from rollcast.rollout.weights import WeightStore
+from rollcast.rollout.pool import GIVING_UP, ActorPool, WeightStore, Worker
 from rollcast.runtime.machine import Memory
 from rollcast.runtime.supervisor import MOST_DEATHS_IN_A_ROW, ActorDiedError
 
@@ -107,7 +105,7 @@ class FragmentWork(Work):
         jobs, slowest.is_on_worker = None if slowest.is_on_worker else slowest.series, True
         return SampleRequest(self.number, slowest.series.group, jobs, self._budget, "fragments", slowest.number)
 
-    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: Any) -> None:
+    async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: object) -> None:
         shard = self._shards[request.shard]
         assert report.next_indices is not None
         shard.series, shard.deaths_in_a_row = shard.series.starting_at(report.next_indices), 0

@@ -6,19 +6,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import SampleReport
-from rollcast.core.printable import printable
-from rollcast.core.records import Clip, Earlier, ErrorRow, Fault, Rows, Video
-from rollcast.core.success import has_lost_its_start
-from rollcast.core.variation import shown_values
+from rollcast.data.records import Clip, Earlier, ErrorRow, Fault, Rows, Video
+from rollcast.data.success import has_lost_its_start
+from rollcast.data.variation import shown_values
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.errors import printable
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.audit import Auditor
-from rollcast.rollout.findings import Findings
-from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.progress import RunStats
+from rollcast.rollout.recorder_client import Findings, RecorderClient
 from rollcast.rollout.sinks import UserSinks
-from rollcast.rollout.stats import RunStats
 from rollcast.rollout.videos import VideoScheduler
 
 log = logging.getLogger("rollcast")

@@ -9,13 +9,12 @@ from typing import NamedTuple
 from rollcast.actors.actor import Actor
 from rollcast.actors.messages import SampleReport, SampleRequest
 from rollcast.actors.playback import Difference
-from rollcast.core.records import ReplayJob
+from rollcast.data.records import ReplayJob
 from rollcast.recording.ledger import Ledger
 from rollcast.rollout.audit import Auditor, why_no_plain_replay
-from rollcast.rollout.findings import Findings
 from rollcast.rollout.pool import ActorPool, Worker
-from rollcast.rollout.recorder_client import RecorderClient
-from rollcast.rollout.stats import RunStats
+from rollcast.rollout.progress import RunStats
+from rollcast.rollout.recorder_client import Findings, RecorderClient
 from rollcast.runtime.backend import Backend
 from rollcast.runtime.supervisor import ActorDiedError
 

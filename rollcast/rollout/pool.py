@@ -1,17 +1,19 @@
-"""The rollout actors: how many there are, which groups they can play, and running a task on all of them."""
+"""The rollout actors: how many there are, and the groups and the weights that they get."""
 
 import asyncio
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.group_spec import GroupSpec
 from rollcast.actors.messages import ActorConfig
+from rollcast.data.normaliser import Moments, Normaliser
+from rollcast.envs.group_spec import GroupSpec
 from rollcast.options.settings import WorkerConfig
+from rollcast.policies.weights import Weights
 from rollcast.runtime.backend import Backend, Needs, Ref
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
 from rollcast.runtime.tasks import Signal, task_group
@@ -20,7 +22,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Worker = SupervisedActor[Actor]  # its number stays the same when its actor is replaced
 log = logging.getLogger("rollcast")
-
 RESIZE_SECONDS = 2  # between checks of the cluster's size
 PATIENCE_SECONDS = 10  # before saying that some workers are not up
 DEATHS_PER_ITEM = 3
@@ -131,3 +132,35 @@ class ActorPool:
     async def close(self) -> None:
         workers, self.workers = self.workers, []
         await asyncio.gather(*(worker.close() for worker in workers))
+
+
+class WeightStore:
+    """Holds the latest weights. Two threads use `latest`, so it is replaced whole and never changed in place."""
+
+    def __init__(self, version: int) -> None:
+        self.latest = Weights(version)  # its values are a reference to them
+        self.normaliser: Normaliser | None = None  # it goes on gathering; that of `latest` stays as published
+        self._has_published = False
+        self.first_played: Weights | None = None  # the latest, when the first episode was recorded
+
+    @property
+    def have_changed(self) -> bool:
+        """Whether there have been new weights since the first episode, as in training."""
+        return self.first_played is not None and self.latest is not self.first_played
+
+    def publish(self, values: Ref, version: int) -> None:
+        self.latest, self._has_published = Weights(version, values, self.normaliser), True
+
+    def deliver(self, worker: Worker) -> None:
+        if self._has_published:
+            latest = self.latest
+            worker.configure(Actor.set_weights, latest.version, latest.values, latest.normaliser)
+
+    def add_statistics(self, moments: Mapping[str, Moments]) -> None:
+        if self.normaliser and moments:
+            self.normaliser = self.normaliser.merged(moments)
+
+    def normaliser_for_consumer(self) -> Normaliser | None:
+        """It scales observations as the actors now do, and rewards by all that is known."""
+        published = self.latest.normaliser
+        return published.with_returns_of(self.normaliser) if published and self.normaliser else None

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.capture import plan_capture, replay_lacks_policy_draws
-from rollcast.actors.group_spec import GroupSpec
-from rollcast.actors.probes.results import PolicyProbeResult, ProbeResult
-from rollcast.core.errors import InputError
-from rollcast.core.groups import EnvTraits
+from rollcast.actors.camera import plan_capture, replay_lacks_policy_draws
+from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
+from rollcast.analysis.counting import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
+from rollcast.data.groups import EnvTraits
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.errors import InputError
 from rollcast.options.settings import VideoSelection
 from rollcast.policies.source import is_server_address
-from rollcast.recording.caveats import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
 from rollcast.rollout.pool import ActorPool, Worker
-from rollcast.rollout.stats import RunStats
+from rollcast.rollout.progress import RunStats
 from rollcast.runtime.supervisor import ActorDiedError
 
 log = logging.getLogger("rollcast")

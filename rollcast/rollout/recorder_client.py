@@ -5,9 +5,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
-from rollcast.core.records import Rows
+from rollcast.data.records import Rows
+from rollcast.data.warnings import Warnings
+from rollcast.errors import InputError
 from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder, VideoRequest
@@ -94,3 +96,28 @@ class RecorderClient:
 
     async def close(self) -> None:
         await self._actor.close()
+
+
+class Findings:
+    """Stores warnings, and the refusal that leaves a run without results."""
+
+    def __init__(self, recorder: RecorderClient, warnings: Warnings) -> None:
+        self._recorder, self.warnings, self._stored = recorder, warnings, list[str]()
+
+    async def warn(self, text: str) -> None:
+        self.warnings.add(text)
+        await self.store_warnings()
+
+    async def store_warnings(self) -> None:
+        if (kept := self.warnings.kept()) != self._stored:
+            self._stored = kept
+            await self._recorder.call(Recorder.note, {"warnings": kept})
+
+    async def refuse(self, text: str) -> NoReturn:
+        await self._recorder.call(Recorder.note, {"refusal": text})
+        raise InputError(text)
+
+    async def check_success_rule(self, least_episodes: int = 1) -> None:
+        """Refuses the run if a group with so many episodes shows that its success key means "still alive"."""
+        if refusal := await self._recorder.call(Recorder.refusal, least_episodes):
+            await self.refuse(refusal)

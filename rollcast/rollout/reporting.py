@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rollcast.core.errors import brief
-from rollcast.core.warnings import Warnings
+from rollcast.data.warnings import Warnings
+from rollcast.errors import brief
 from rollcast.recording.recorder import Recorder
-from rollcast.recording.reporter import Reporter
 from rollcast.recording.run_folder import PAGE
 from rollcast.recording.tensorboard import BestVideos
+from rollcast.report.reporter import Reporter
+from rollcast.rollout.progress import RunStats
 from rollcast.rollout.recorder_client import RecorderClient
-from rollcast.rollout.stats import RunStats
 from rollcast.runtime.backend import Backend, Needs
 from rollcast.runtime.supervisor import SupervisedActor
 
@@ -27,7 +27,7 @@ async def prepare_first_page() -> None:
     def prepare() -> None:
         import scipy.special  # noqa: F401 - for the intervals
 
-        from rollcast.recording.report.pages import load_templates
+        from rollcast.report.pages import load_templates
 
         load_templates()
 
@@ -78,7 +78,7 @@ class Reporting:
 
     async def write_page(self) -> None:
         def make() -> dict[str, bytes]:
-            from rollcast.recording.report.pages import run_page  # slow to import
+            from rollcast.report.pages import run_page  # slow to import
 
             page, self._stats.estimates = run_page(self._folder)
             return {PAGE: page}

@@ -12,28 +12,27 @@ from typing import Any, Self, Unpack, cast
 
 from gymnasium import Space
 
-from rollcast.core.agents import agents_in
-from rollcast.core.checks import real_number, whole_number
-from rollcast.core.errors import InputError
-from rollcast.core.fragments import Fragment
-from rollcast.core.layout import Layout
-from rollcast.core.normaliser import Normaliser, vector_paths
-from rollcast.core.records import Array, Episode
+from rollcast.analysis.results import Evaluation, Summary
+from rollcast.data.agents import agents_in
+from rollcast.data.layout import Layout
+from rollcast.data.normaliser import Normaliser, vector_paths
+from rollcast.data.records import Array, Episode
+from rollcast.data.transitions import Fragment
+from rollcast.errors import InputError
 from rollcast.learner.feed import EpisodeFeed
+from rollcast.options.checks import real_number, whole_number
 from rollcast.options.keywords import EvaluationOptions, RolloutOptions
 from rollcast.options.settings import MOST_EPISODES, check_amount, lists_keywords
+from rollcast.plan.preflight import Preflight
 from rollcast.policies.finding import NO_POLICY
-from rollcast.policies.sb3.in_memory import with_current_statistics
+from rollcast.policies.formats.sb3_agent import with_current_statistics
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, check_weights_by_pattern, snapshot
-from rollcast.results import Evaluation, Summary
 from rollcast.rollout.evaluator import Evaluator
 from rollcast.rollout.fragment_work import check_fragments_fit
-from rollcast.rollout.learner_client import feed_learner, start_learner
-from rollcast.rollout.numbering import PLAIN_GROUP
-from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.registry import PLAIN_GROUP
 from rollcast.rollout.session import Session
-from rollcast.rollout.stream import ONE_AT_A_TIME, Stream
+from rollcast.rollout.stream import ONE_AT_A_TIME, Stream, feed_learner, start_learner
 from rollcast.runtime.backend import Needs
 from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.usercode import Portable
@@ -55,7 +54,7 @@ class Version(int):
         return int(self)
 
 
-def _steps_label(label: Any) -> int:
+def _steps_label(label: object) -> int:
     if isinstance(label, bool) or not isinstance(label, numbers.Real) or not 0 <= float(label) < 2**62 or label % 1:
         raise InputError(f"label must be a whole number of training steps, or a text; not {label!r}.")
     return int(float(label))
@@ -218,7 +217,7 @@ class Rollout:
         evaluation = self._evaluator.submit(session.weights.latest, episodes, label)
         return cast(Evaluation, evaluation) if self._is_async else evaluation.result()
 
-    def _snapshot(self, weights: Any) -> Any:
+    def _snapshot(self, weights: object) -> Any:
         """With `policy_for`, a policy that the weights leave out keeps the rollout's last."""
         spec = self._session.spec
         sources = [*spec.policies.values(), *spec.agent_policies.values()]
@@ -234,7 +233,7 @@ class Rollout:
         check_weights_by_pattern(weights, spec.weight_patterns())
         return (self._weights or {}) | snapshot(weights)
 
-    def set_weights(self, weights: Any) -> Version:
+    def set_weights(self, weights: object) -> Version:
         """Send the workers a snapshot of the weights, and give its version. Awaiting the result is optional.
 
         `weights` is a PyTorch module or nested arrays. The policy's own `set_weights` gets them as NumPy arrays. The
@@ -251,7 +250,7 @@ class Rollout:
         *,
         rewards: bool = False,
         gamma: float = 0.99,
-        statistics: Mapping[str, Any] | None = None,
+        statistics: Mapping[str, object] | None = None,
         frozen: bool = False,
     ) -> None:
         """Normalise observations and scale rewards, both for the policy and for your code.
@@ -279,7 +278,7 @@ class Rollout:
         return normaliser.arrays() if normaliser else {}
 
     async def feed_learner(
-        self, stream: Stream[Any], learner: Callable[..., Any], *args: Any, gpus: float = 0, **keywords: Any
+        self, stream: Stream[Any], learner: Callable[..., object], *args: object, gpus: float = 0, **keywords: object
     ) -> Any:
         """Build `learner(*args, **keywords)` in an actor of its own, and call its `learn(item)` for the whole stream.
 

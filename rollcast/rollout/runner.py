@@ -5,35 +5,32 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rollcast.actors.capture import side_by_side
-from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.errors import InputError, RunError
-from rollcast.core.groups import STAGES
-from rollcast.core.jobs import Span, first_episodes
-from rollcast.core.stopping import block_ends
+from rollcast.actors.camera import side_by_side
+from rollcast.analysis.decision import NEEDS_RANGE
+from rollcast.data.groups import STAGES
+from rollcast.data.records import Span, first_episodes
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.errors import InputError, RunError
 from rollcast.learner.feed import EpisodeFeed
 from rollcast.options.settings import MOST_EPISODES
+from rollcast.plan.preflight import Preflight
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
-from rollcast.recording.decision import NEEDS_RANGE
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.dispatch import dispatch
-from rollcast.rollout.episode_work import EpisodeWork
+from rollcast.rollout.episode_work import EpisodeWork, Goal, StepGoal
 from rollcast.rollout.fragment_work import FragmentWork, shard_width
-from rollcast.rollout.goals import Goal, StepGoal
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.node_check import NodeCheck
-from rollcast.rollout.numbering import PLAIN_GROUP
-from rollcast.rollout.pool import ActorPool
-from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.pool import ActorPool, WeightStore
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.recorder_client import RecorderClient
-from rollcast.rollout.registry import GroupRegistry
+from rollcast.rollout.registry import PLAIN_GROUP, GroupRegistry
 from rollcast.rollout.videos import VideoScheduler
-from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.tasks import TaskOwner
+from rollcast.stats.stopping import block_ends
 
 log = logging.getLogger("rollcast")
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rollcast.core.jobs import UNLIMITED, Jobs, Span
-from rollcast.core.records import Array, Fault
+from rollcast.data.records import UNLIMITED, Array, Fault, Jobs, Span
 
 # An episode collects blame when it fails. From ISOLATE_AT on it is played alone, if others in its batch may have been
 # the cause. Once it reaches GIVE_UP_AT, it is recorded as an error.

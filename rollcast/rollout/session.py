@@ -9,41 +9,56 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, Self
 
-from rollcast.actors.group_spec import GroupSpec
-from rollcast.core.errors import InputError
-from rollcast.core.layout import Spaces
+from rollcast.actors.scoring import success_kind
+from rollcast.analysis.results import Summary
+from rollcast.data.arrays import LONGEST_VECTOR, Selector
+from rollcast.data.layout import Spaces
+from rollcast.data.warnings import warn
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.errors import InputError
+from rollcast.options.settings import Settings
+from rollcast.plan.preflight import Preflight
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.recording.trust import Trust
-from rollcast.results import Summary
 from rollcast.rollout import progress
 from rollcast.rollout.audit import Auditor
-from rollcast.rollout.findings import Findings
-from rollcast.rollout.inference_client import InferenceClient
+from rollcast.rollout.inference import InferenceClient
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.node_check import NodeCheck
-from rollcast.rollout.numbering import EpisodeNumbers
-from rollcast.rollout.pool import ActorPool
-from rollcast.rollout.preflight import Preflight
+from rollcast.rollout.pool import ActorPool, WeightStore
 from rollcast.rollout.probing import ProbeScheduler
-from rollcast.rollout.recorder_client import RecorderClient
-from rollcast.rollout.registry import GroupRegistry
+from rollcast.rollout.progress import RunStats, StatusFile
+from rollcast.rollout.recorder_client import Findings, RecorderClient
+from rollcast.rollout.registry import EpisodeNumbers, GroupRegistry
 from rollcast.rollout.reporting import PAUSE_FACTOR, Reporting, prepare_first_page
 from rollcast.rollout.runner import Runner
 from rollcast.rollout.sinks import UserSinks
-from rollcast.rollout.stats import RunStats
-from rollcast.rollout.status import StatusFile
-from rollcast.rollout.unused_options import warn_of_unused_options
 from rollcast.rollout.videos import VideoScheduler
-from rollcast.rollout.weights import WeightStore
 from rollcast.runtime.choice import open_backend
-from rollcast.runtime.console import logging_to_stderr
 from rollcast.runtime.local import LocalBackend
-from rollcast.runtime.tasks import LoopThread, TaskOwner
-from rollcast.runtime.threads import CallerThread
+from rollcast.runtime.output import logging_to_stderr
+from rollcast.runtime.tasks import CallerThread, LoopThread, TaskOwner
 
 WATCH_SECONDS = 0.5
+
+
+def warn_of_unused_options(summary: Summary, settings: Settings, stats: RunStats) -> None:
+    lacks_signal = stats.new_episodes and not stats.has_success and summary["success_rate"] is None
+    if settings.videos.failed and lacks_signal:
+        warn("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
+    if success_kind(settings.scoring.success) == "key" and lacks_signal:
+        warn(f"--success found no {settings.scoring.success!r} in any episode's info. Check its spelling.")
+    for path in settings.scoring.record if stats.new_episodes else ():
+        selector = Selector.parse(path)
+        if not any(name.startswith(selector.name) for name in stats.recorded):
+            other = "" if selector.at_start or selector.summed else f", or try start:{path}"
+            kinds = f"finite numbers{'' if selector.summed else ' and texts'}, and vectors of up to {LONGEST_VECTOR}"
+            warn(f"--record found nothing at {path!r}. Check its spelling{other}. It takes {kinds}.")
+    ranked = summary["videos"] or summary["missing_videos"]
+    if (settings.videos.best or settings.videos.worst) and summary["episodes"] and not ranked:
+        warn(f"No episode was ranked: --rank-by {settings.plain().scoring.rank_by} gave no number at an episode's end.")
 
 
 class SideWork(Protocol):

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rollcast import plugins
-from rollcast.core.errors import explain
+from rollcast.analysis.results import Summary
+from rollcast.errors import explain
 from rollcast.options.settings import OutputConfig
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
-from rollcast.results import Summary
 from rollcast.rollout.recorder_client import RecorderClient
-from rollcast.runtime.threads import SerialThread
+from rollcast.runtime.tasks import SerialThread
 
 T = TypeVar("T")
 NOTE_EVERY = 100  # rows, which a sink may get again after a kill

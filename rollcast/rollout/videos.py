@@ -7,20 +7,20 @@ import time
 from pathlib import Path
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.capture import plan_capture
-from rollcast.core.errors import RollcastError
-from rollcast.core.records import Clip, Video
-from rollcast.core.warnings import Warnings
-from rollcast.envs.headless import blank_frames_advice
+from rollcast.actors.camera import plan_capture
+from rollcast.data.records import Clip, Video
+from rollcast.data.warnings import Warnings
+from rollcast.envs.installed import blank_frames_advice
+from rollcast.errors import RollcastError
 from rollcast.options.settings import Settings
 from rollcast.recording.ledger import Ledger
-from rollcast.recording.montage import clip_files, outdated_grids
 from rollcast.recording.recorder import Recorder, VideoRequest
+from rollcast.recording.videos import clip_files, outdated_grids
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.pool import ActorPool, Worker
+from rollcast.rollout.progress import RunStats
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.rollout.registry import GroupRegistry
-from rollcast.rollout.stats import RunStats
 from rollcast.runtime.supervisor import ActorDiedError
 
 log = logging.getLogger("rollcast")

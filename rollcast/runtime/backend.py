@@ -1,17 +1,25 @@
 """What the rest of Rollcast needs from the place where its actors live."""
 
+import contextlib
+import os
+import pickle
+import select
+import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from typing import Any, Protocol
 
-from rollcast.core.errors import RunError
-from rollcast.core.secrets import Scrubber
-from rollcast.runtime.machine import available_cores
+from rollcast.errors import RollcastError, RunError, explain
+from rollcast.options.secrets import Scrubber
+from rollcast.runtime.machine import available_cores, folder_for_sockets
 
 Ref = Any  # a value that may not be ready, or not here. As an argument of a call, it arrives as the value.
+POLLING_SECONDS = 0.001
 
 
 class LostError(Exception):
@@ -42,7 +50,7 @@ class Needs:
 class Channel(Protocol):
     """Blocking calls to one object, for a caller that cannot spare an event loop's delay. Answers come in order."""
 
-    def send(self, method: str, *args: Any) -> None: ...
+    def send(self, method: str, *args: object) -> None: ...
     def receive(self) -> Any: ...
     def close(self) -> None: ...
 
@@ -53,7 +61,7 @@ class Handle(ABC):
     node: str | None = None  # known once it is ready
 
     @abstractmethod
-    def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]: ...
+    def call(self, method: str, *args: object, returns: int = 1) -> list[Ref]: ...
 
     @abstractmethod
     async def get(self, ref: Ref) -> Any: ...
@@ -74,7 +82,7 @@ class Handle(ABC):
         """After a LostError: the traceback of the crash or hang, "" for none, None if the node itself went."""
         return ""
 
-    async def ask(self, method: str, *args: Any) -> Any:
+    async def ask(self, method: str, *args: object) -> Any:
         return await self.get(self.call(method, *args)[0])
 
 
@@ -87,11 +95,11 @@ class Backend(ABC):
     cores = available_cores()  # of the caller's machine
 
     @abstractmethod
-    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
+    def spawn(self, factory: Callable[..., object], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
         """The label names the actor in its output, as "worker 3" does."""
 
     @abstractmethod
-    def put(self, value: Any) -> Ref:
+    def put(self, value: object) -> Ref:
         """Store a value once, for any number of calls."""
 
     @abstractmethod
@@ -132,7 +140,7 @@ class CallChannel:
         self._call, self._wait = call, wait
         self._refs: deque[Ref] = deque()
 
-    def send(self, method: str, *args: Any) -> None:
+    def send(self, method: str, *args: object) -> None:
         self._refs.append(self._call(method, *args))
 
     def receive(self) -> Any:
@@ -140,3 +148,72 @@ class CallChannel:
 
     def close(self) -> None:
         self._refs.clear()
+
+
+class _Waiter:
+    """Waits for the next call. While calls follow each other closely, it polls and does not sleep.
+
+    Waking takes a good part of a simulator's step, and the system tends to wake all actors on the caller's core.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._poll, self._last_wait = connection, select.poll(), 0.0
+        self._poll.register(connection, select.POLLIN)
+
+    def receive(self) -> bytes:
+        began = time.perf_counter()
+        deadline = began + POLLING_SECONDS if self._last_wait < 4 * POLLING_SECONDS else began
+        while not self._poll.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
+        request = self._connection.recv_bytes()
+        self._last_wait = time.perf_counter() - began
+        return request
+
+
+class ChannelServer:
+    """The actor's end: a Unix socket in a folder that only this user can enter."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="rollcast-", dir=folder_for_sockets())
+        self.path = str(Path(self._folder.name, "line"))
+        self._listener = Listener(self.path, "AF_UNIX")
+
+    def serve(self, target: object) -> None:
+        """Until the caller hangs up."""
+        with self._folder, self._listener:
+            connection = self._listener.accept()
+        with connection, contextlib.suppress(EOFError, ConnectionError):
+            waiter = _Waiter(connection)
+            while True:
+                request = waiter.receive()
+                try:
+                    method, args = pickle.loads(request)
+                    answer = pickle.dumps(getattr(target, method)(*args), pickle.HIGHEST_PROTOCOL)
+                except Exception as error:
+                    known = isinstance(error, RollcastError)
+                    answer = pickle.dumps(error if known else RunError(f"An actor failed:\n{explain(error)}"))
+                connection.send_bytes(answer)
+
+
+class SocketChannel:
+    """The caller's end."""
+
+    def __init__(self, path: str) -> None:
+        self._connection = Client(path, "AF_UNIX")
+
+    def send(self, method: str, *args: object) -> None:
+        request = pickle.dumps((method, args), pickle.HIGHEST_PROTOCOL)
+        with contextlib.suppress(OSError):  # `receive` reports it
+            self._connection.send_bytes(request)
+
+    def receive(self) -> Any:
+        try:
+            answer = pickle.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise LostError("Its process ended.") from None
+        if isinstance(answer, RollcastError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._connection.close()

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from rollcast.core.errors import InputError
+from rollcast.errors import InputError
 from rollcast.options.settings import Settings
 from rollcast.runtime import ray_start
 from rollcast.runtime.backend import Backend
 from rollcast.runtime.local import LocalBackend
 from rollcast.runtime.machine import Memory, available_cores
-from rollcast.runtime.threads import CallerThread
+from rollcast.runtime.tasks import CallerThread
 
 WORKER_BYTES = 150 * 2**20  # for one with a tiny environment
 

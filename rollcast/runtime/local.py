@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollcast.runtime.backend import Backend, CallChannel, Channel, Handle, Needs, Ref
-from rollcast.runtime.threads import CallerThread, SerialThread, ThreadLimit
+from rollcast.runtime.tasks import CallerThread, SerialThread, ThreadLimit
 
 CLOSING_SECONDS = 3
 
@@ -28,14 +28,14 @@ class LocalHandle(Handle):
     """One object, and the thread that makes its calls."""
 
     def __init__(
-        self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, thread: CallerThread | None
+        self, factory: Callable[..., object], args: tuple[Any, ...], needs: Needs, thread: CallerThread | None
     ) -> None:
         self._serial = thread or SerialThread(f"rollcast-{factory.__name__}")
         self._object = self._serial.submit(lambda: factory(*args))
         # The same threads as on Ray, since their number can change a network's last bits.
         self._limit = ThreadLimit(max(1, int(needs.cpus))) if needs.cpus else contextlib.nullcontext
 
-    def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
+    def call(self, method: str, *args: object, returns: int = 1) -> list[Ref]:
         def run() -> Any:
             values = [arg.value() if isinstance(arg, _Ref) else arg for arg in args]
             with self._limit():
@@ -53,7 +53,9 @@ class LocalHandle(Handle):
         await self.get(_Ref(self._object))
 
     async def open_channel(self) -> Channel:
-        def call(method: str, *args: Any) -> Future[Any]:  # with no thread limit, which would hold for the caller too
+        def call(
+            method: str, *args: object
+        ) -> Future[Any]:  # with no thread limit, which would hold for the caller too
             return self._serial.submit(lambda: getattr(self._object.result(), method)(*args))
 
         return CallChannel(call, Future.result)
@@ -77,10 +79,10 @@ class LocalBackend(Backend):
     def __init__(self, caller_thread: CallerThread | None = None) -> None:
         self._caller_thread = caller_thread
 
-    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
+    def spawn(self, factory: Callable[..., object], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
         return LocalHandle(factory, args, needs, self._caller_thread if needs.hosts_environments else None)
 
-    def put(self, value: Any) -> Ref:
+    def put(self, value: object) -> Ref:
         return value
 
     async def get(self, ref: Ref) -> Any:

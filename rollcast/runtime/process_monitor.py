@@ -72,13 +72,13 @@ def _end_children(actor_pid: int, name: str) -> None:
 
 def _remove_files(name: str, ray_process: psutil.Process | None) -> None:
     """Where the caller was killed or the head was lost, no other process is left to do it."""
-    from rollcast.runtime import mirror, node_files
+    from rollcast.runtime import output, shipping
 
-    mirror.remove_unused()
+    shipping.remove_unused()
     deadline = time.monotonic() + FETCHING_SECONDS
-    while node_files.output_file(name).exists() and time.monotonic() < deadline and _is_running(ray_process):
+    while output.output_file(name).exists() and time.monotonic() < deadline and _is_running(ray_process):
         time.sleep(POLL_SECONDS)
-    node_files.remove_files(name)
+    output.remove_files(name)
 
 
 def _is_running(process: psutil.Process | None) -> bool:

@@ -5,9 +5,11 @@ import contextlib
 import functools
 import os
 import secrets
+import socket
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,9 @@ import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rollcast.core.errors import InputError, RollcastError, RunError, explain
-from rollcast.core.secrets import Scrubber
-from rollcast.runtime import mirror, shipping
-from rollcast.runtime.actor_logs import ActorLogs
+from rollcast.errors import InputError, RollcastError, RunError, explain
+from rollcast.options.secrets import Scrubber
+from rollcast.runtime import shipping
 from rollcast.runtime.backend import (
     Backend,
     CallChannel,
@@ -30,18 +31,130 @@ from rollcast.runtime.backend import (
     Needs,
     OutOfMemoryError,
     Ref,
+    SocketChannel,
 )
-from rollcast.runtime.head_watch import HeadWatch
+from rollcast.runtime.output import ActorLogs, NodeFiles, Output
 from rollcast.runtime.ray_host import CallerContext, Host
-from rollcast.runtime.ray_output import RayOutput
 from rollcast.runtime.ray_start import USUAL_PRIORITY, disconnect
-from rollcast.runtime.socket_channel import SocketChannel
+from rollcast.runtime.tasks import task_group
 
+CONNECT_SECONDS = 2
+PATIENCE_SECONDS = 20  # for a head that is being restarted. Ray ends the program after 60
+READ_SECONDS = 0.5  # between two reads on one node
+LAST_READ_SECONDS = 5  # that a node is given to send the files of an actor that has ended
+_NODE_FILES: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(NodeFiles)
 CLOSING_SECONDS, WATCH_SECONDS = 3, 0.5
 HEAD_LOST = "Ray's head is gone, and the workers with it. What was recorded is kept: start Ray again, then --resume."
 LOSSES = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError)
 _NODES: Any = ray.nodes
 _HOST: Any = ray.remote(Host)
+
+
+def _knock(address: tuple[str, int]) -> OSError | None:
+    try:
+        socket.create_connection(address, CONNECT_SECONDS).close()
+    except OSError as error:
+        return error
+    return None
+
+
+class HeadWatch:
+    """Knocks at the ports of the head, and of this node's own Ray process."""
+
+    def __init__(self) -> None:
+        context: Any = ray.get_runtime_context()
+        nodes: Any = ray.nodes
+        (own,) = (node for node in nodes() if node["NodeID"] == context.get_node_id())
+        host, _, port = context.gcs_address.rpartition(":")
+        self._head, self._own = (host.strip("[]"), int(port)), (own["NodeManagerAddress"], own["NodeManagerPort"])
+        self._silent_since: float | None = None
+
+    def has_lost_own_node(self) -> bool:
+        """Any call to Ray would then end the program at once."""
+        return isinstance(_knock(self._own), ConnectionRefusedError)
+
+    def head_answers(self) -> bool:
+        return _knock(self._head) is None
+
+    def has_lost_head(self) -> bool:
+        now = time.monotonic()
+        self._silent_since = None if self.head_answers() else self._silent_since or now
+        return now - (self._silent_since or now) > PATIENCE_SECONDS or self.has_lost_own_node()
+
+
+@dataclass
+class _Followed:
+    """An actor whose output is being read."""
+
+    label: str
+    node: str | None = None  # known once it has started
+    offset: int = 0
+
+
+class RayOutput:
+    """Reads the actors' output files. Each node has a task of its own, so one that is cut off delays no other."""
+
+    def __init__(self, logs: ActorLogs, callers_node: str) -> None:
+        self._logs, self._callers_node = logs, callers_node
+        self._actors: dict[str, _Followed] = {}
+        self._readers: dict[str, Any] = {}  # a NodeFiles actor for each other node
+
+    def follow(self, name: str, label: str) -> None:
+        self._actors[name] = _Followed(label)
+
+    def locate(self, name: str, node: str) -> None:
+        if name in self._actors:
+            self._actors[name].node = node
+        if node != self._callers_node and node not in self._readers:
+            there = NodeAffinitySchedulingStrategy(node, soft=False)
+            self._readers[node] = _NODE_FILES.options(scheduling_strategy=there).remote()
+
+    async def relay(self) -> None:
+        nodes: set[str] = set()
+        async with task_group() as group:
+            while True:
+                for node in {self._callers_node, *self._readers} - nodes:
+                    nodes.add(node)
+                    group.create_task(self._relay_node(node))
+                await asyncio.sleep(READ_SECONDS)
+
+    async def _relay_node(self, node: str) -> None:
+        while True:
+            offsets = {name: actor.offset for name, actor in self._actors.items() if actor.node == node}
+            found: dict[str, Output] = {}
+            if node == self._callers_node:
+                found = NodeFiles().read_output(offsets)
+            elif offsets:
+                with contextlib.suppress(ray.exceptions.RayError):  # the node is gone, and its actors will be
+                    found = await self._readers[node].read_output.remote(offsets)
+            for name, output in found.items():
+                if actor := self._actors.get(name):
+                    actor.offset = output.offset
+                    self._logs.add(actor.label, output.data)
+            await asyncio.sleep(READ_SECONDS)
+
+    async def finish(self, name: str) -> str | None:
+        """Takes the last output of an actor that has ended. Gives its crash log, or None if its node is lost."""
+        if (actor := self._actors.pop(name, None)) is None:
+            return ""
+        if actor.node in self._readers:
+            try:
+                async with asyncio.timeout(LAST_READ_SECONDS):
+                    output, crash_log = await self._readers[actor.node].take.remote(name, actor.offset)
+            except (ray.exceptions.RayError, TimeoutError):
+                return None
+        else:
+            output, crash_log = NodeFiles().take(name, actor.offset)
+        self._logs.add(actor.label, output.data, is_last=True)
+        return str(crash_log) if actor.node else None
+
+    def close(self, is_ray_up: bool) -> None:
+        for name, actor in self._actors.items():  # any whose replacement was interrupted
+            if actor.node not in self._readers:
+                self._logs.add(actor.label, NodeFiles().take(name, actor.offset)[0].data, is_last=True)
+        self._actors.clear()
+        for reader in self._readers.values() if is_ray_up else ():
+            ray.kill(reader)
 
 
 @contextlib.contextmanager
@@ -189,7 +302,7 @@ class RayBackend(Backend):
     def files(self) -> Ref:
         files = shipping.choose_files(self._named_files)
         self._logs.keep("sent files", b"".join(os.fsencode(path) + b"\n" for path in files))
-        return ray.put(mirror.pack(files))
+        return ray.put(shipping.pack(files))
 
     def _live_nodes(self) -> list[dict[str, Any]]:
         """As last seen. A question to a head that is gone cannot be taken back, and would end the program."""
@@ -200,7 +313,7 @@ class RayBackend(Backend):
     def nodes(self) -> dict[str, str]:
         return {node["NodeID"]: node["NodeManagerAddress"] for node in self._live_nodes()}
 
-    def spawn(self, factory: Callable[..., Any], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
+    def spawn(self, factory: Callable[..., object], args: tuple[Any, ...], needs: Needs, label: str) -> Handle:
         self.check_head()
         node = self.caller_context.node if needs.beside_caller else needs.node
         name = secrets.token_hex(8)
@@ -215,7 +328,7 @@ class RayBackend(Backend):
         ).remote(name, self._hang_timeout)
         return RayHandle(self, actor, name, needs, cloudpickle.dumps((factory, args)))
 
-    def put(self, value: Any) -> Ref:
+    def put(self, value: object) -> Ref:
         self.check_head()
         try:
             return ray.put(value)

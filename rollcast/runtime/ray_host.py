@@ -15,11 +15,11 @@ import psutil
 import ray
 
 from rollcast import usercode
-from rollcast.core.errors import explain
-from rollcast.runtime import mirror, process_monitor
-from rollcast.runtime.node_files import crash_log_file, note_memory_kills, redirect_output
-from rollcast.runtime.socket_channel import ChannelServer
-from rollcast.runtime.threads import THREAD_VARIABLES, ThreadLimit
+from rollcast.errors import explain
+from rollcast.runtime import process_monitor, shipping
+from rollcast.runtime.backend import ChannelServer
+from rollcast.runtime.output import crash_log_file, note_memory_kills, redirect_output
+from rollcast.runtime.tasks import THREAD_VARIABLES, ThreadLimit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 LINE_BUFFERED = 1  # _IOLBF in stdio.h
@@ -55,7 +55,7 @@ class CallerContext:
         if files is None:
             folder, path = Path(self.folder), list(self.path)
         else:
-            usercode.use_mirror(root := mirror.unpack(files))
+            usercode.use_mirror(root := shipping.unpack(files))
             folder, *entries = (root / entry.lstrip("/") for entry in (self.folder, *self.path))
             folder.mkdir(parents=True, exist_ok=True)
             path = [str(entry) for entry in entries if entry.exists()]
@@ -103,7 +103,7 @@ class Host:
         if hasattr(self._object, "start_watchdog"):
             self._object.start_watchdog(crash_log_file(self._name))
 
-    def call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: object) -> Any:
         if method == "close":
             return self._close()
         try:
@@ -119,7 +119,7 @@ class Host:
         try:
             getattr(self._object, "close", object)()
         finally:
-            mirror.leave()
+            shipping.leave()
 
     def listen(self) -> str:
         self._channel_server = ChannelServer()

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
-from rollcast.core.errors import InputError, RunError
-from rollcast.private.av import keeping_scalers
+from rollcast.errors import InputError, RunError
+from rollcast.private.libraries import keeping_scalers
 from rollcast.private.ray import (
     NEWEST_TESTED,
     OLDEST_TESTED,
@@ -28,7 +28,7 @@ from rollcast.private.ray import (
     without_dashboard,
 )
 from rollcast.runtime.machine import available_cores, folder_for_sockets
-from rollcast.runtime.threads import THREAD_VARIABLES, SerialThread
+from rollcast.runtime.tasks import THREAD_VARIABLES, SerialThread
 
 JOIN_SECONDS = 5
 QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}

@@ -1,13 +1,22 @@
-"""Chooses the user's files for nodes that do not share the caller's disk."""
+"""The user's files for nodes that do not share the caller's disk: which are sent, and a node's copy of them."""
 
+import contextlib
 import fnmatch
+import io
 import logging
 import os
 import re
+import secrets
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
-from rollcast.core.errors import first_few
+import filelock
+
+from rollcast.errors import MIRROR_PREFIX, first_few
 from rollcast.usercode import own_module_files
 
 log = logging.getLogger("rollcast")
@@ -49,6 +58,8 @@ HOME_NOT_SENT = (
     "{folder} is a home folder, or holds one, so the other nodes get only the files in it that are named or imported. "
     "If the environment reads others, work in a folder of the project's own."
 )
+USERS, UNPACKING, SENT = ".users", ".unpacking", ".sent"  # two locks, and the list of the files
+_held: list[IO[bytes]] = []  # a shared lock, which ends with the process
 
 
 def _files_under(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
@@ -154,3 +165,71 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
 def _some(paths: Collection[Path]) -> str:
     names = [str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths]
     return first_few(names, MOST_LISTED)
+
+
+def pack(files: list[Path]) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", strict_timestamps=False) as archive:
+        archive.comment = secrets.token_hex(12).encode()  # names the mirror
+        for path in files:
+            archive.write(path, path.relative_to(path.anchor))
+    return data.getvalue()
+
+
+def unpack(data: bytes) -> Path:
+    """The folder that mirrors the caller's file system."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        mirror = Path(tempfile.gettempdir(), MIRROR_PREFIX + archive.comment.decode())
+        _join(mirror)
+        with filelock.FileLock(mirror / UNPACKING):
+            if not (mirror / SENT).exists():
+                (partial := mirror / f"{SENT}.partial").write_bytes("\0".join(archive.namelist()).encode())
+                for member in archive.infolist():
+                    os.chmod(archive.extract(member, mirror), member.external_attr >> 16 & 0o700 | 0o200)
+                partial.rename(mirror / SENT)
+    return mirror
+
+
+def _join(mirror: Path) -> None:
+    """It tries again if the mirror was being removed."""
+    import fcntl
+
+    while True:
+        with contextlib.suppress(FileNotFoundError):
+            mirror.mkdir(mode=0o700, exist_ok=True)
+            _held[:] = [(mirror / USERS).open("a+b")]
+            fcntl.flock(_held[0], fcntl.LOCK_SH)
+            if os.path.samestat(os.fstat(_held[0].fileno()), (mirror / USERS).stat()):
+                return
+
+
+def leave() -> None:
+    if _held:
+        _held.pop().close()
+        remove_unused()
+
+
+def remove_unused() -> None:
+    """Also the mirrors of this user's that a node's crash left. What an environment wrote there stays."""
+    import fcntl
+
+    for users in Path(tempfile.gettempdir()).glob(f"{MIRROR_PREFIX}*/{USERS}"):
+        with contextlib.suppress(OSError), users.open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if users.parent.lstat().st_uid == os.getuid() and os.path.samestat(os.fstat(lock.fileno()), users.stat()):
+                _remove(users.parent)
+
+
+def _remove(mirror: Path) -> None:
+    for listing in mirror.glob(f"{SENT}*"):
+        for name in filter(None, listing.read_bytes().decode().split("\0")):
+            (mirror / name).unlink(missing_ok=True)
+        listing.unlink()
+    for cache in list(mirror.rglob("__pycache__")):
+        shutil.rmtree(cache, ignore_errors=True)
+    for folder in [folder for folder, _, _ in os.walk(mirror, topdown=False)][:-1]:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+    for name in (UNPACKING, USERS):
+        (mirror / name).unlink(missing_ok=True)
+    mirror.rmdir()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from rollcast.core.errors import RunError
+from rollcast.errors import RunError
 from rollcast.runtime.backend import Backend, Handle, LostError, Needs, OutOfMemoryError, Ref
-from rollcast.runtime.node_files import OUT_OF_MEMORY
+from rollcast.runtime.output import OUT_OF_MEMORY
 
 A = TypeVar("A")  # the actor's class
 P = ParamSpec("P")
@@ -119,7 +119,7 @@ class SupervisedActor(Generic[A]):
         if last is None or not all(map(operator.is_, args, last)):
             self._configuration[method.__name__], self._unsent[method.__name__] = args, None
 
-    def _send(self, method: Callable[..., Any], args: tuple[Any, ...], results: int) -> list[Pending[Any]]:
+    def _send(self, method: Callable[..., object], args: tuple[Any, ...], results: int) -> list[Pending[Any]]:
         for name in self._unsent:
             self._unconfirmed[name] = self.handle.call(name, *self._configuration[name])[0]
         self._unsent = {}

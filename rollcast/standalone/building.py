@@ -79,7 +79,7 @@ def find_maker(name: str) -> Any:
     )
 
 
-def constructor_of(maker: Any) -> Any:
+def constructor_of(maker: object) -> Any:
     """What takes the environment's arguments, as far as that can be known."""
     if not isinstance(maker, Registered):
         return maker
@@ -101,7 +101,7 @@ def find_wrappers(recipe: Recipe) -> list[Any]:
     return found
 
 
-def build(maker: Any, wrappers: list[Any], recipe: Recipe) -> Any:
+def build(maker: object, wrappers: list[Any], recipe: Recipe) -> Any:
     env = _construct(maker, recipe)
     own_limits = id_time_limits(env, recipe.max_steps) if recipe.max_steps and not recipe.has_first_rules else []
     if recipe.render:
@@ -143,7 +143,7 @@ def _construct(maker: Any, recipe: Recipe) -> Any:
     return call_maker(make, with_render_mode(maker, args, recipe.render))
 
 
-def with_render_mode(maker: Any, args: dict[str, Any], render: bool) -> dict[str, Any]:
+def with_render_mode(maker: object, args: dict[str, Any], render: bool) -> dict[str, Any]:
     if render and accepts(maker, "render_mode"):
         return {**args, "render_mode": "rgb_array"}
     return {"render_mode": None, **args} if requires(maker, "render_mode") else args
@@ -167,7 +167,7 @@ def call_maker(make: Any, args: dict[str, Any]) -> Any:
     return make(**{name: value for name, value in args.items() if name != "render_mode"})
 
 
-def package_versions(env: Any) -> dict[str, str]:
+def package_versions(env: object) -> dict[str, str]:
     """The versions of this Python, its NumPy and MuJoCo, and the packages whose classes make up the environment."""
     tops = {kind.__module__.partition(".")[0] for layer in layers(env) for kind in type(layer).__mro__}
     found = {top: _version(top) for top in sorted({"numpy", "mujoco", *tops} & sys.modules.keys())}

@@ -7,23 +7,24 @@ import functools
 import random
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .objects import attributes, walk
-from .private import PYTHON_RANDOM, is_space_with_generator, python_random_memory
+from .private import PYTHON_RANDOM, existing_np_random, is_space_with_generator, python_random_memory
 
 Generator = Any  # one of the kinds in `is_generator`, or the module `random` or `np.random`
 _HAS_BIT_GENERATOR = hasattr(np.random, "get_bit_generator")  # from NumPy 1.24 on
 _PYTHON_TWISTER = python_random_memory()
 _ANY_KEY = [1] * 624
 _TWISTER_BYTES = 4 * (len(_ANY_KEY) + 1)  # the key, and the position in it
+NP_RANDOM = "np_random"  # the name of Gymnasium's own generator, whose place depends on the wrappers
 
 
-def is_generator(value: Any) -> bool:
+def is_generator(value: object) -> bool:
     if isinstance(getattr(type(value), "__getattribute__", None), FunctionType):
         return False  # it only forwards to others, as ManiSkill's batched generator does
     if isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
@@ -47,7 +48,9 @@ def objects_behind_process_generators() -> list[Any]:
     return [*behind, *process_generators().values()]
 
 
-def find_generators(root: Any, through_code: bool = False, with_unused: bool = True) -> Iterator[tuple[str, Generator]]:
+def find_generators(
+    root: object, through_code: bool = False, with_unused: bool = True
+) -> Iterator[tuple[str, Generator]]:
     """The generators that an object holds, by path. `with_unused` has Gymnasium's spaces make theirs now."""
     excluded = set(map(id, objects_behind_process_generators()))
     for path, value in walk(root, through_code, into_closures=True):
@@ -57,7 +60,7 @@ def find_generators(root: Any, through_code: bool = False, with_unused: bool = T
             yield path, value
 
 
-def _listed(state: Any) -> Any:
+def _listed(state: object) -> Any:
     if isinstance(state, dict):
         return {key: _listed(part) for key, part in state.items()}
     return state.tolist() if isinstance(state, np.ndarray) else state
@@ -146,7 +149,7 @@ def derived_seed(seed: int, name: str) -> int:
     return int(np.random.SeedSequence([seed, zlib.crc32(name.encode(errors="replace"))]).generate_state(1)[0])
 
 
-def jax_keys(root: Any) -> Iterator[tuple[str, Any, str]]:
+def jax_keys(root: object) -> Iterator[tuple[str, Any, str]]:
     """The attributes that hold a JAX random key, each as its path, the object that has it, and its name."""
     jax = sys.modules.get("jax")
     for path, holder in walk(root) if jax else ():
@@ -156,7 +159,26 @@ def jax_keys(root: Any) -> Iterator[tuple[str, Any, str]]:
                 yield f"{path}/{name}", holder, name
 
 
-def seed_jax_keys(root: Any, seed: int) -> None:
+def seed_jax_keys(root: object, seed: int) -> None:
     for path, holder, name in list(jax_keys(root)):
         key = sys.modules["jax"].random.fold_in(getattr(holder, name), np.uint32(derived_seed(seed, path)))
         object.__setattr__(holder, name, key)
+
+
+def instance_generators(env: Any, shared: Container[Generator], with_unused: bool) -> dict[str, Generator]:
+    """By their path in the environment. Those in `shared` are left out."""
+    names: dict[int, tuple[str, Generator]] = {}
+    for root, prefix in ((env.unwrapped, ""), (env, "wrappers")):
+        for path, generator in find_generators(root, with_unused=with_unused):
+            if generator not in shared:
+                is_np_random = generator is existing_np_random(env.unwrapped)
+                names.setdefault(id(generator), (NP_RANDOM if is_np_random else prefix + path, generator))
+    return dict(names.values())
+
+
+def seed_np_random(env: Any, seed: int) -> None:
+    """With the numbers that `super().reset(seed=seed)` would give."""
+    if existing_np_random(env) is None:
+        env.np_random = np.random.default_rng(seed)
+    else:
+        set_seed(env.np_random, seed)

@@ -168,7 +168,7 @@ def preserved(generators: Iterable[Generator]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, preset: Mapping[str, Any] | None = None) -> Iterator[States]:
+def seeded(seed: int, preset: Mapping[str, object] | None = None) -> Iterator[States]:
     """Runs an import or a constructor with the process's generators seeded, and then gives them their state back.
 
     Those named in `preset` start from that state instead. Afterwards the dict has the state that was left in each
@@ -215,7 +215,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         if self in sys.meta_path:
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name != self._module or not self._armed:
             return None
         self._armed = False  # while the other finders are asked

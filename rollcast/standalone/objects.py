@@ -36,14 +36,14 @@ class Variable(NamedTuple):
     def get(self) -> Any:
         return self.holder[self.key] if isinstance(self.holder, dict) else getattr(self.holder, self.key)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         if isinstance(self.holder, dict):
             self.holder[self.key] = value
         else:
             setattr(self.holder, self.key, value)
 
 
-def is_users_code(definition: Any) -> bool:
+def is_users_code(definition: object) -> bool:
     """Whether a function, class or module is no part of Python, Rollcast or an installed package."""
     name = (definition.__name__ if isinstance(definition, ModuleType) else definition.__module__) or ""
     package = name.partition(".")[0]
@@ -54,7 +54,7 @@ def is_users_code(definition: Any) -> bool:
     return not (file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file)
 
 
-def layers(env: Any) -> list[Any]:
+def layers(env: object) -> list[Any]:
     """An environment's wrappers from the outside in, and then the environment itself."""
     found = [env]
     while hasattr(inner := getattr(found[-1], "__dict__", {}).get("env"), "step") and len(found) < LONGEST_CONTAINER:
@@ -62,7 +62,7 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
-def attributes(value: Any) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, Any]:
     """An instance's own attributes, from its dict and its slots."""
     found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}
     for kind in type(value).__mro__ if hasattr(type(value), "__slots__") else ():
@@ -72,7 +72,7 @@ def attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def parts(value: Any) -> Iterator[tuple[str, Any]]:
+def parts(value: object) -> Iterator[tuple[str, Any]]:
     """What an object or a container holds directly, by name."""
     if isinstance(value, (*_ATOMS, Opaque, ModuleType, type, FunctionType)):
         return
@@ -95,7 +95,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def variables_of(code: Any) -> Iterator[Variable]:
+def variables_of(code: object) -> Iterator[Variable]:
     """The variables that one of the user's functions or classes refers to. Any other value has none."""
     if not (isinstance(code, (type, FunctionType)) and is_users_code(code)):
         return
@@ -118,14 +118,14 @@ def variables_of(code: Any) -> Iterator[Variable]:
         yield from (Variable(name, namespace, name) for name in names if name in namespace)
 
 
-def _captured(value: Any) -> Iterator[tuple[str, Any]]:
+def _captured(value: object) -> Iterator[tuple[str, Any]]:
     """What one of the user's closures, or a paused Python generator, holds."""
     if isinstance(value, GeneratorType) and value.gi_frame:
         yield from list(value.gi_frame.f_locals.items())
     yield from ((each.name, each.get()) for each in variables_of(value) if each.key == "cell_contents")
 
 
-def walk(root: Any, through_code: bool = False, into_closures: bool = False) -> Iterator[tuple[str, Any]]:
+def walk(root: object, through_code: bool = False, into_closures: bool = False) -> Iterator[tuple[str, Any]]:
     """Every object that `root` holds, nearest first, with a path that is the same in every process.
 
     With `through_code`, it also follows the variables of the user's functions and classes. A path then starts

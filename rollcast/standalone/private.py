@@ -20,7 +20,7 @@ def python_random_memory() -> Any:
     return (ctypes.c_char * (whole - header)).from_address(id(PYTHON_RANDOM) + header)
 
 
-def existing_np_random(owner: Any) -> Any:
+def existing_np_random(owner: object) -> Any:
     """An environment's or a space's generator, or None if it has made none. Reading `np_random` would make one."""
     return getattr(owner, "_np_random", None)
 
@@ -37,18 +37,18 @@ def make_viewer(renderer: Any, render_mode: str) -> None:
     renderer._get_viewer(render_mode)
 
 
-def is_space_with_generator(value: Any) -> bool:
+def is_space_with_generator(value: object) -> bool:
     """False for a space whose constructor did not call Gymnasium's. Its `np_random` would raise."""
     return any(kind.__name__ == "Space" for kind in type(value).__mro__) and hasattr(value, "_np_random")
 
 
-def own_step_limit(wrapper: Any) -> int | None:
+def own_step_limit(wrapper: object) -> int | None:
     """The limit of a TimeLimit wrapper, and None for any other."""
     limit: int | None = getattr(wrapper, "__dict__", {}).get("_max_episode_steps")
     return limit
 
 
-def id_time_limits(env: Any, max_steps: int) -> list[Any]:
+def id_time_limits(env: object, max_steps: int) -> list[Any]:
     """The wrappers that `make` added for an id's limit, or for `max_steps`. Any other limit is the user's own."""
     spec = getattr(getattr(env, "unwrapped", env), "spec", None)
     registries = (getattr(sys.modules.get(f"{name}.envs"), "registry", {}) for name in ("gymnasium", "gym"))
@@ -62,7 +62,7 @@ def lift_time_limits(wrappers: list[Any]) -> None:
         wrapper._max_episode_steps = 2**31 - 1
 
 
-def ale_frame_skip(env: Any) -> int | None:
+def ale_frame_skip(env: object) -> int | None:
     """The frames that an Atari game plays in each of its own steps, and None for anything else."""
     skip = getattr(env, "_frameskip", None) if hasattr(env, "ale") else None
     return skip if isinstance(skip, int) else None

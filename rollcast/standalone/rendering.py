@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from .errors import UsageError
 from .objects import layers
@@ -18,6 +21,32 @@ GL_ADVICE = (
     "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
     "(sudo apt-get install libosmesa6), or set MUJOCO_GL=egl on a machine with a GPU."
 )
+
+
+def physics_preserved(env: Any) -> contextlib.AbstractContextManager[None]:
+    """Gives a MuJoCo simulation its arrays back. Some tasks move markers and run the solver before each frame."""
+    mujoco = sys.modules.get("mujoco")
+    values = vars(env.unwrapped).values()
+    return data_preserved([value for value in values if mujoco and isinstance(value, mujoco.MjData)])
+
+
+@contextlib.contextmanager
+def data_preserved(all_data: list[Any]) -> Iterator[None]:
+    """The arrays of each MjData get their values back on leaving."""
+    saved = [(data, name, getattr(data, name)) for data in all_data for name in _properties(type(data))]
+    saved = [(data, name, value.copy()) for data, name, value in saved if isinstance(value, np.ndarray) and value.size]
+    try:
+        yield
+    finally:
+        for data, name, before in saved:
+            if (now := getattr(data, name)).shape == before.shape:  # the others are worked out anew at each step
+                now[...] = before
+
+
+def _properties(kind: type) -> list[str]:
+    # Constraints and contacts share one block of memory, whose layout changes with their number.
+    shared = ("efc_", "island", "contact", "map_", "iefc_", "_")
+    return [name for name, member in vars(kind).items() if isinstance(member, property) and not name.startswith(shared)]
 
 
 class HasCameras:
@@ -80,12 +109,12 @@ def open_viewer(env: Any) -> None:
 class CallCounter:
     """Stands in for a method of one object, and counts its calls."""
 
-    def __init__(self, owner: Any, name: str) -> None:
+    def __init__(self, owner: object, name: str) -> None:
         self._owner, self._name, self.calls = owner, name, 0
         if name not in vars(owner) and hasattr(type(owner), name):
             vars(owner)[name] = self
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, *args: object, **keywords: object) -> Any:
         self.calls += 1
         return getattr(type(self._owner), self._name)(self._owner, *args, **keywords)
 

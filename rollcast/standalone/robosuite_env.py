@@ -12,9 +12,8 @@ from .any_api import is_at_horizon
 from .generators import is_generator, set_seed
 from .objects import layers
 from .private import robosuite_data, robosuite_observation, robosuite_render_context, robosuite_success
-from .rendering import HasCameras, camera_number
-from .side_effects import data_preserved
-from .spaces import space_holding
+from .rendering import HasCameras, camera_number, data_preserved
+from .wire import space_holding
 
 DEFAULT_SIZE = (256, 256)  # robosuite's own, for a camera
 

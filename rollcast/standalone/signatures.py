@@ -18,24 +18,24 @@ def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def accepts(function: Any, keyword: str) -> bool:
+def accepts(function: object, keyword: str) -> bool:
     if inspect.isclass(function) and function.__init__ is object.__init__:
         return False
     return any(each.name == keyword or each.kind is each.VAR_KEYWORD for each in parameters(function).values())
 
 
-def requires(function: Any, keyword: str) -> bool:
+def requires(function: object, keyword: str) -> bool:
     parameter = parameters(function).get(keyword)
     return parameter is not None and parameter.default is parameter.empty
 
 
-def render_keywords(env: Any) -> dict[str, Any]:
+def render_keywords(env: object) -> dict[str, Any]:
     """What an old `render(mode="human")` needs in order to return an image."""
     return _render_keywords(getattr(type(getattr(env, "unwrapped", env)), "render", None))
 
 
 @functools.lru_cache(64)
-def _render_keywords(render: Any) -> dict[str, Any]:
+def _render_keywords(render: object) -> dict[str, Any]:
     mode = parameters(render).get("mode")
     return {"mode": "rgb_array"} if mode and mode.default != "rgb_array" else {}
 
@@ -46,7 +46,7 @@ TRUTH_WORDS = {
 }
 
 
-def named_parameters(function: Any) -> dict[str, inspect.Parameter]:
+def named_parameters(function: object) -> dict[str, inspect.Parameter]:
     """With those of the base classes, as far as a constructor passes its keywords on."""
     found: dict[str, inspect.Parameter] = {}
     for each in function.__mro__ if inspect.isclass(function) else [function]:
@@ -57,7 +57,7 @@ def named_parameters(function: Any) -> dict[str, inspect.Parameter]:
     return found
 
 
-def with_booleans_read(function: Any, args: Mapping[str, Any]) -> dict[str, Any]:
+def with_booleans_read(function: object, args: Mapping[str, Any]) -> dict[str, Any]:
     """Reads text that is given for a boolean parameter. Python would take any for true, also "no"."""
     known = named_parameters(function) if any(isinstance(value, str) for value in args.values()) else {}
     switches = {name: each for name, each in known.items() if _is_boolean(each) and isinstance(args.get(name), str)}
@@ -76,7 +76,7 @@ class NoSwitch(str):
         )
 
 
-def with_switches_guarded(values: Any, known: Callable[[], Collection[str]] = tuple) -> Any:
+def with_switches_guarded(values: object, known: Callable[[], Collection[str]] = tuple) -> Any:
     """For options, nested settings and a factory's `**keywords`, where no signature shows what is a switch."""
     if type(values) is not dict:
         return values
@@ -98,7 +98,7 @@ def _is_boolean(parameter: inspect.Parameter) -> bool:
     return not takes_text and bool(isinstance(parameter.default, bool) or re.search(r"\bbool\b", annotation))
 
 
-def with_booleans_read_by_default(defaults: Mapping[str, Any], args: Mapping[str, Any]) -> dict[str, Any]:
+def with_booleans_read_by_default(defaults: Mapping[str, object], args: Mapping[str, object]) -> dict[str, Any]:
     """The same, for settings that are known by their default values."""
     read, texts = dict(args), {name: value for name, value in args.items() if isinstance(value, str)}
     for name in (name for name in texts if isinstance(defaults.get(name), bool)):

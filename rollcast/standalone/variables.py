@@ -23,7 +23,7 @@ _NUMBERS = (int, float, np.number)
 MOST_ADDED = 100_000  # to a container that grows with each episode
 
 
-def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
+def own_copy(value: object, copies: dict[int, Any] | None = None) -> Any:
     """A copy of the dicts, lists, small arrays and plain records in a value. Large arrays and handles stay shared."""
     copies = {} if copies is None else copies
     if isinstance(value, _SCALARS) or id(value) in copies:
@@ -47,19 +47,19 @@ def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
     return new
 
 
-def _is_plain_dataclass(value: Any) -> bool:
+def _is_plain_dataclass(value: object) -> bool:
     """One that pickles itself in its own way stands for something else."""
     kind: Any = type(value)
     return kind.__reduce__ is object.__reduce__ and dataclasses.is_dataclass(kind)
 
 
-def all_variables(code: Any) -> list[Variable]:
+def all_variables(code: object) -> list[Variable]:
     """The closures' cells, globals and class attributes that the user's code can reach."""
     reached = [value for _, value in walk(code, through_code=True) if not isinstance(value, enum.EnumMeta)]
     return list({(id(each.holder), each.key): each for part in reached for each in variables_of(part)}.values())
 
 
-def _is_series(value: Any) -> bool:
+def _is_series(value: object) -> bool:
     """Such as `itertools.count()` and `iter(starts)`. A Python generator cannot be copied."""
     return (
         isinstance(value, Iterator)
@@ -68,7 +68,7 @@ def _is_series(value: Any) -> bool:
     )
 
 
-def _saved(value: Any) -> Any:
+def _saved(value: object) -> Any:
     return copy.deepcopy(value) if _is_series(value) else own_copy(value)
 
 
@@ -109,7 +109,7 @@ class SavedVariables:
                 variable.set(original)
 
 
-def _is_spoilt(now: Any, before: Any) -> bool:
+def _is_spoilt(now: object, before: object) -> bool:
     if isinstance(now, dict) and isinstance(before, dict):
         return any(
             key not in now or (now[key] is not part and isinstance(part, _SCALARS)) or _is_spoilt(now[key], part)
@@ -118,7 +118,7 @@ def _is_spoilt(now: Any, before: Any) -> bool:
     return isinstance(now, list) and isinstance(before, list) and len(now) < len(before)
 
 
-def build_from_own_variables(factory: Any, build: Callable[[], Any]) -> Any:
+def build_from_own_variables(factory: object, build: Callable[[], Any]) -> Any:
     """For `lambda: Task(CONFIG)`. If the constructor changes that dict, the copy is built again from one of its own."""
     if not inspect.isfunction(factory) or _keeps_count(factory):
         return build()
@@ -139,20 +139,20 @@ def _keeps_count(factory: Any) -> bool:
     return stores or not {"pop", "update", "remove"}.isdisjoint(factory.__code__.co_names)
 
 
-def number_holders(env: Any) -> dict[str, Any]:
+def number_holders(env: object) -> dict[str, Any]:
     """By path: those of an environment's layers that are the user's code, and the user's objects that they hold."""
     own = {str(place): layer for place, layer in enumerate(layers(env)) if is_users_code(type(layer))}
     held = ((f"{path}/{name}", part) for path, layer in own.items() for name, part in attributes(layer).items())
     return {**{path: part for path, part in held if is_users_code(type(part))}, **own}
 
 
-def own_attributes(env: Any) -> Iterator[tuple[Any, str, str]]:
+def own_attributes(env: object) -> Iterator[tuple[Any, str, str]]:
     """Each of those objects with the name of one of its attributes, and a path for that."""
     for path, holder in number_holders(env).items():
         yield from ((holder, name, f"{path}/{name}") for name in attributes(holder))
 
 
-def kept_numbers(env: Any) -> dict[str, Any]:
+def kept_numbers(env: object) -> dict[str, Any]:
     """By path: the numbers in those attributes, and for a container or a small array its size and its numbers."""
     found: dict[str, Any] = {}
     for holder, name, path in own_attributes(env):
@@ -167,7 +167,7 @@ def kept_numbers(env: Any) -> dict[str, Any]:
     return found
 
 
-def fast_forward(env: Any, before: dict[str, Any], after: dict[str, Any], episodes: int) -> bool:
+def fast_forward(env: object, before: dict[str, Any], after: dict[str, Any], episodes: int) -> bool:
     """Moves on by so many episodes each count that one episode made rise. Says whether there was one."""
     moved = False
     for holder, name, path in list(own_attributes(env)):
@@ -200,13 +200,13 @@ def _moved_on(value: Any, before: Any, after: Any, episodes: int) -> Any:
     return value
 
 
-def _rise(before: Any, after: Any) -> Any:
+def _rise(before: object, after: object) -> Any:
     """A rise by a fraction is more likely that of a running mean, which would level off."""
     rise = np.asarray(after, float) - before
     return np.where((rise > 0) & (rise % 1 == 0), rise, 0)
 
 
-def normalises_observations(env: Any) -> bool:
+def normalises_observations(env: object) -> bool:
     """Whether a wrapper still updates running statistics, as Gymnasium's NormalizeObservation does."""
     wrappers = layers(env)[:-1]
     return any("obs_rms" in vars(each) and getattr(each, "update_running_mean", True) for each in wrappers)

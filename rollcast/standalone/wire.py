@@ -7,12 +7,14 @@ import os
 import socket
 import struct
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .errors import UsageError
 
+LONGEST_TEXT = 2**16
 TAG = "$"  # marks a JSON object that stands for something else
 LENGTHS = struct.Struct("<QQ")  # of the JSON and of the arrays
 ALIGNMENT = 16
@@ -20,6 +22,43 @@ LARGE_BYTES = 2**16  # a message of more is sent in parts, to save a copy
 ARRAY_KINDS = "biufcSU"
 _PLAIN = frozenset([type(None), bool, int, float, np.float64, str])  # JSON takes these as they are
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def describe_space(space: Any) -> list[Any]:
+    """The name of Gymnasium's class, and what `rollcast.data.transitions.build_space` needs in order to build it."""
+    kind, parts = type(space).__name__, getattr(space, "spaces", space)
+    if isinstance(parts, Mapping):
+        return ["Dict", {key: describe_space(part) for key, part in parts.items()}]
+    if type(parts) in (list, tuple):
+        return ["Tuple", [describe_space(part) for part in parts]]
+    if hasattr(space, "nvec"):
+        return ["MultiDiscrete", {"nvec": space.nvec, "start": getattr(space, "start", None)}]
+    if hasattr(space, "n"):
+        if "Binary" in kind or getattr(space, "shape", None):
+            return ["MultiBinary", {"n": space.n}]
+        return ["Discrete", {"n": space.n, "start": getattr(space, "start", 0)}]
+    if hasattr(space, "max_length") or getattr(getattr(space, "dtype", None), "kind", "") == "U":
+        text = {"max_length": getattr(space, "max_length", LONGEST_TEXT), "min_length": getattr(space, "min_length", 0)}
+        return ["Text", {**text, "charset": space.characters} if hasattr(space, "characters") else text]
+    shape = getattr(space, "shape", None)
+    if shape is None and not hasattr(space, "low"):
+        raise UsageError(f"The environment's space {space!r} is of no known kind. Use one from gymnasium.spaces.")
+    shape = np.shape(space.low) if shape is None else tuple(map(int, shape))
+    dtype = np.dtype(getattr(space, "dtype", None) or np.float32)
+    bounds = {"low": getattr(space, "low", -np.inf), "high": getattr(space, "high", np.inf)}
+    arrays = {key: np.full(shape, each, dtype if np.isfinite(each).all() else float) for key, each in bounds.items()}
+    return ["Box", {**arrays, "dtype": dtype.str}]
+
+
+def space_holding(value: object) -> Any:
+    """A stand-in for a space that holds any value of this one's shape and type."""
+    if isinstance(value, Mapping):
+        return {key: space_holding(part) for key, part in value.items()}
+    array = np.asarray(value)
+    if array.dtype.kind in "fU":
+        return SimpleNamespace(shape=array.shape, dtype=array.dtype)
+    low, high = (0, 1) if array.dtype == bool else (np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+    return SimpleNamespace(shape=array.shape, dtype=array.dtype, low=low, high=high)
 
 
 class Encoder:
@@ -70,7 +109,7 @@ class Encoder:
         self._size += len(data) + padding
         return start
 
-    def send(self, connection: socket.socket, encoded: Any) -> None:
+    def send(self, connection: socket.socket, encoded: object) -> None:
         text = _to_json(encoded).encode()
         text += b" " * (-len(text) % ALIGNMENT)
         parts = [LENGTHS.pack(len(text), self._size) + text, *self._parts]
@@ -91,7 +130,7 @@ def _simpler(value: Any) -> Any:
     return None
 
 
-def send(connection: socket.socket, value: Any) -> None:
+def send(connection: socket.socket, value: object) -> None:
     encoder = Encoder()
     encoder.send(connection, encoder.encode(value))
 

@@ -1,7 +1,7 @@
 import pytest
 
-from rollcast.actors.capture import plan_capture
-from rollcast.core.groups import EnvTraits, Group
+from rollcast.actors.camera import plan_capture
+from rollcast.data.groups import EnvTraits, Group
 from rollcast.options.settings import VideoSelection
 
 SHARED_STREAM = {"policy_shares_stream": True, "steps_draw_globally": True}

@@ -4,11 +4,11 @@ from parts import jobs, sampler_of, seed_of, spec_of
 from toys import Counter, Recurrent
 
 from rollcast.actors.actions import ActionSource
-from rollcast.actors.batches.kinds import open_batch
 from rollcast.actors.episodes import EpisodeSplitter
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.sampler import Sampler
-from rollcast.core.records import blank_table
+from rollcast.data.records import blank_table
+from rollcast.envs.kinds import open_batch
 from rollcast.options.settings import Settings
 
 

@@ -2,7 +2,7 @@ from parts import jobs, sampler_of, seed_of
 from toys import Counter
 
 from rollcast.actors.messages import Budget
-from rollcast.core.fragments import join
+from rollcast.data.transitions import join
 
 
 def fragments(env, lengths):

@@ -259,7 +259,7 @@ def test_state_that_survives_reset_does_not_reach_the_ledger():
 
 
 def test_a_missing_gl_library_is_named():
-    script = "import rollcast.envs.headless as h; h._has_library = lambda name: False\n"
+    script = "import rollcast.envs.installed as h; h._has_library = lambda name: False\n"
     script += (
         "import gymnasium\ndef make(render_mode=None): return gymnasium.make('Hopper-v5', render_mode=render_mode)"
     )

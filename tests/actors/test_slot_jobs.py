@@ -2,7 +2,7 @@ import numpy as np
 from parts import jobs, seed_of
 
 from rollcast.actors.slot_jobs import SlotJobs
-from rollcast.core.groups import EnvTraits, Group
+from rollcast.data.groups import EnvTraits, Group
 
 
 def test_long_queues_keep_their_order_across_additions():

@@ -9,7 +9,7 @@ from helpers import TOYS, cli_json, collect, rows, run, video_frames
 from toys import Counter
 
 import rollcast
-from rollcast.envs.wrapping import read_wrappers
+from rollcast.envs.wrappers import read_wrappers
 from rollcast.options.settings import EnvConfig
 
 

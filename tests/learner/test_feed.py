@@ -1,7 +1,6 @@
 import asyncio
 
-from rollcast.learner.feed import EpisodeFeed
-from rollcast.learner.feed_item import FeedItem
+from rollcast.learner.feed import EpisodeFeed, FeedItem
 from rollcast.options.settings import OutputConfig
 
 

@@ -19,13 +19,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from rollcast.media.video import encode
-from rollcast.policies.sb3.unpickling import REAL
-from rollcast.private import av as private_av
-from rollcast.private import gymnasium as private_gym
-from rollcast.private import numpy as private_numpy
+from rollcast.policies.formats.sb3_files import REAL
+from rollcast.private import libraries
 from rollcast.private import ray as private_ray
-from rollcast.private import sb3 as private_sb3
-from rollcast.private import torch as private_torch
 from rollcast.standalone import private as shared
 
 TUPLE_METHODS = ("_replace", "_asdict")  # they are public, despite their names
@@ -48,13 +44,13 @@ def test_no_other_file_reaches_into_an_objects_private_names():
 
 def test_gymnasium():
     env = gym.make("CartPole-v1", max_episode_steps=7)
-    assert private_gym.time_limit_of(gym.wrappers.ClipReward(env, 0, 1)) == 7
+    assert libraries.time_limit_of(gym.wrappers.ClipReward(env, 0, 1)) == 7
     assert shared.existing_np_random(env.unwrapped) is None and shared.is_space_with_generator(env.action_space)
     assert env.np_random is shared.existing_np_random(env.unwrapped) and shared.own_step_limit(env) == 7
-    batched = private_gym.add_info(gym.make_vec("CartPole-v1", 2), {}, {"x": 3}, 1)
+    batched = libraries.add_info(gym.make_vec("CartPole-v1", 2), {}, {"x": 3}, 1)
     assert (batched["x"].tolist(), batched["_x"].tolist()) == ([0, 3], [False, True])
     game = gym.make("ALE/Pong-v5").unwrapped
-    private_gym.stop_frame_skipping(game)
+    libraries.stop_frame_skipping(game)
     assert game.reset()[1]["episode_frame_number"] + 1 == game.step(0)[4]["episode_frame_number"]
 
 
@@ -71,19 +67,19 @@ def test_mujoco(needs):
 
 def test_torch():
     tensor = torch.zeros(2)
-    assert (private_torch.write_count(tensor), private_torch.write_count(tensor.add_(1))) == (0, 1)
-    assert private_torch.lacks_forward(torch.nn.Module()) and not private_torch.lacks_forward(torch.nn.ReLU())
+    assert (libraries.write_count(tensor), libraries.write_count(tensor.add_(1))) == (0, 1)
+    assert libraries.lacks_forward(torch.nn.Module()) and not libraries.lacks_forward(torch.nn.ReLU())
 
 
 def test_sb3():
     envs = VecNormalize(make_vec_env("CartPole-v1", 2, seed=5))
-    assert private_sb3.take_reset_arguments(envs.venv) == ([5, 6], [{}, {}])
-    assert private_sb3.take_reset_arguments(envs.venv)[0] == [None, None]
+    assert libraries.take_reset_arguments(envs.venv) == ([5, 6], [{}, {}])
+    assert libraries.take_reset_arguments(envs.venv)[0] == [None, None]
     model = PPO("MlpPolicy", envs, n_steps=4, batch_size=8, n_epochs=1).learn(8)
-    assert getattr(model, private_sb3.ORIGINAL_OBSERVATION) is not None
+    assert getattr(model, libraries.ORIGINAL_OBSERVATION) is not None
     observations = torch.randn(20, 4, generator=torch.Generator().manual_seed(0))
     expected, _ = model.predict(observations.numpy(), deterministic=True)
-    assert private_sb3.best_actions(model.policy, observations).tolist() == expected.tolist()
+    assert libraries.best_actions(model.policy, observations).tolist() == expected.tolist()
 
 
 def test_numpy():
@@ -96,7 +92,7 @@ def test_numpy():
 
     for protocol in (4, 5):
         assert Listing(io.BytesIO(pickle.dumps([np.ones(2), np.float32(2)], protocol))).load()[1] == 2
-    assert set(private_numpy.ARRAY_BUILDERS) <= named
+    assert set(libraries.ARRAY_BUILDERS) <= named
 
 
 def test_av():
@@ -105,7 +101,7 @@ def test_av():
 
     av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8)).reformat(format="yuv420p")
     assert has_scaler()
-    private_av.free_this_threads_scaler()
+    libraries.free_this_threads_scaler()
     assert not has_scaler()
 
 
@@ -116,7 +112,7 @@ def test_imageio(monkeypatch):
 
 
 def test_python():
-    code = """import threading, rollcast.private.python as p
+    code = """import threading, rollcast.private.libraries as p
 p.call_before_threads_end(lambda: threading.Thread(target=print, args=["started"]).start())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "started\n"
 

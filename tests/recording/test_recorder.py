@@ -10,9 +10,8 @@ from toys import Counter
 
 import rollcast
 from rollcast.actors.messages import Budget
-from rollcast.core.groups import Group
-from rollcast.core.jobs import Span
-from rollcast.core.records import ErrorRow
+from rollcast.data.groups import Group
+from rollcast.data.records import ErrorRow, Span
 from rollcast.options.settings import Settings
 from rollcast.recording.formats import group_to_json
 from rollcast.recording.recorder import Recorder

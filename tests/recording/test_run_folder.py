@@ -12,7 +12,7 @@ from toys import Counter
 
 import rollcast
 from rollcast.recording import run_folder
-from rollcast.recording.video_files import is_whole
+from rollcast.recording.videos import is_whole
 
 ENV = f"{TOYS}:Counter"
 

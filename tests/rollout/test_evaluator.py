@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import Counter, Reaching
 
 import rollcast
-from rollcast.recording.headline import headline
+from rollcast.report.headline import headline
 
 
 class Constant:

@@ -11,7 +11,7 @@ from helpers import collect, ledger, rows, run
 from toys import Counter, Network, by_step
 
 import rollcast
-from rollcast.core.layout import Layout
+from rollcast.data.layout import Layout
 
 ENVS = {
     "CartPole-v1": {"count": 70},

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollcast.core.jobs import Span
-from rollcast.core.records import Fault
-from rollcast.rollout.goals import StepGoal
+from rollcast.data.records import Fault, Span
+from rollcast.rollout.episode_work import StepGoal
 from rollcast.rollout.scheduler import Scheduler
 
 EVENTS = ["deal", "finish", "repeat", "die", "node dies"]

@@ -132,7 +132,7 @@ def test_a_background_task_that_fails_stops_the_run_and_the_summary_is_written(m
             await asyncio.sleep(0.01)
         raise ValueError("in the background")
 
-    monkeypatch.setattr("rollcast.rollout.status.StatusFile.keep_current", fail_once_playing)
+    monkeypatch.setattr("rollcast.rollout.progress.StatusFile.keep_current", fail_once_playing)
     with pytest.raises(ValueError, match="in the background"):
         run(Counter, episodes=10**9, out="a")
     assert rollcast.open("a").summary["status"] == "failed" and rollcast.open("a").summary["episodes"] > 0

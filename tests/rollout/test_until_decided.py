@@ -7,8 +7,8 @@ from helpers import TOYS, cli, cli_json, ledger, rows, run
 from toys import Counter
 
 import rollcast
-from rollcast.core.confidence_sequences import Betting
-from rollcast.core.statistics import rate_interval
+from rollcast.stats.intervals import rate_interval
+from rollcast.stats.stopping import Betting
 
 REACHING = f"{TOYS}:Reaching"
 NEVER, RARELY, OFTEN = (f"{TOYS}:always_{action}" for action in range(3))  # 0%, 20% and 70%

@@ -4,7 +4,7 @@ import pytest
 from helpers import run
 
 import rollcast
-from rollcast.runtime import node_files
+from rollcast.runtime import output
 from rollcast.runtime.machine import Memory, available_cores, cgroup_quotas
 from rollcast.runtime.supervisor import ActorDiedError
 
@@ -64,9 +64,9 @@ def test_sizes_that_cannot_fit_are_refused_at_once():
 
 
 def test_memory_is_named_where_the_system_has_ended_a_process_for_it(monkeypatch):
-    monkeypatch.setattr(node_files, "out_of_memory_kills", iter([4, 4, 4, 5]).__next__)
+    monkeypatch.setattr(output, "out_of_memory_kills", iter([4, 4, 4, 5]).__next__)
     said = []
     for name in ("first", "second"):
-        node_files.note_memory_kills(name)
-        said.append(ActorDiedError(node_files.NodeFiles().take(name, 0)[1]).in_brief)
+        output.note_memory_kills(name)
+        said.append(ActorDiedError(output.NodeFiles().take(name, 0)[1]).in_brief)
     assert said == ["died", "ran out of memory"]

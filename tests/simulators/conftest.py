@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rollcast
-from rollcast.envs.headless import prepare_rendering
+from rollcast.envs.installed import prepare_rendering
 
 ROOT = Path(__file__).resolve().parents[2]
 for name in ("DISPLAY", "WAYLAND_DISPLAY", "RAY_ADDRESS", "SDL_VIDEODRIVER"):

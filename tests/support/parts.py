@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from toys import Counter, by_step
 
-from rollcast.actors.batches.kinds import open_batch
-from rollcast.actors.group_spec import GroupSpec
+from rollcast.actors.actions import build_policy
 from rollcast.actors.messages import ActorConfig
-from rollcast.actors.policy_building import build_policy
 from rollcast.actors.sampler import Sampler
-from rollcast.core.groups import EnvTraits, Group
-from rollcast.core.jobs import Jobs
+from rollcast.data.groups import EnvTraits, Group
+from rollcast.data.records import Jobs
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.kinds import open_batch
 from rollcast.envs.source import EnvSource
 from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy

@@ -16,7 +16,7 @@ from helpers import ledger, run
 import rollcast
 from rollcast.actors.actions import PolicyRunner
 from rollcast.actors.actor import Actor
-from rollcast.actors.batches.single_envs import SingleEnvBatch
+from rollcast.envs.single_batch import SingleEnvBatch
 from rollcast.policies.function import EpisodeFunctions
 
 

@@ -6,11 +6,9 @@ from collections import defaultdict
 import numpy as np
 from scipy import stats
 
-from rollcast.core import success_difference
-from rollcast.core.aggregates import SeedScores
-from rollcast.core.confidence_sequences import Betting
-from rollcast.core.statistics import describe, rate_interval
-from rollcast.core.stopping import block_ends, choose_best
+from rollcast.stats import intervals
+from rollcast.stats.intervals import SeedScores, describe, rate_interval
+from rollcast.stats.stopping import Betting, block_ends, choose_best
 
 TRIALS, ROUNDS = 2000, 1000
 RETURNS = {
@@ -85,7 +83,7 @@ def lowest_rate_coverage(count):
 
 def paired_coverage(rates, count):
     pairs = (successes(rng, rates, count) for rng in generators())
-    found = (success_difference.paired(int((b > a).sum()), int((a > b).sum()), count) for a, b in pairs)
+    found = (intervals.paired(int((b > a).sum()), int((a > b).sum()), count) for a, b in pairs)
     return np.mean([each.low <= rates[1] - rates[0] <= each.high for each in found])
 
 

@@ -9,19 +9,17 @@ import numpy as np
 from gymnasium import Space
 
 from rollcast import usercode
-from rollcast.core.actions import ActionLayout, MisfitError
-from rollcast.core.checks import real_number, whole_number
-from rollcast.core.errors import InputError
-from rollcast.core.layout import Layout
+from rollcast.data.layout import ActionLayout, Layout, MisfitError
+from rollcast.errors import InputError
+from rollcast.options.checks import real_number, whole_number
 from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, ServerSilentError, StateLostError
-from rollcast.policies.remote import metadata, protocol
+from rollcast.policies.remote import protocol
 from rollcast.policies.remote.dialects import EpisodeStart
-from rollcast.policies.remote.link import ErrorReplyError, LinkOptions, Request
-from rollcast.policies.remote.replicas import NETWORK_ERRORS, Replica, Replicas
+from rollcast.policies.remote.replicas import NETWORK_ERRORS, ErrorReplyError, LinkOptions, Replica, Replicas, Request
 from rollcast.policies.remote.source import replica_urls
 
 
-def plain_reply(reply: Mapping[str, Any]) -> Any:
+def plain_reply(reply: Mapping[str, object]) -> Any:
     if "actions" not in reply:
         raise InputError(
             f"The server's reply has {list(reply)} but no 'actions'. Map it with --policy-arg reply=file.py:name."
@@ -53,7 +51,7 @@ class RemotePolicy(ServedPolicy):
         self._timeout = real_number("policy-arg timeout", timeout, low=0.001)
         reconnect_seconds = real_number("policy-arg reconnect", reconnect, low=0)
         options = LinkOptions(api_key, proxy, whole_number("policy-arg server_chunk", server_chunk, 1, 1000))
-        ignored = metadata.ignored_keys(ignore_metadata)
+        ignored = protocol.ignored_keys(ignore_metadata)
         self._replicas = Replicas(replica_urls(url), options, self._timeout, reconnect_seconds, ignored)
         self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
         self._spaces = protocol.describe_spaces((observation_space, action_space))
@@ -61,11 +59,11 @@ class RemotePolicy(ServedPolicy):
         self._finished = queue.SimpleQueue[Request]()
         self.warnings: list[str] = []
 
-    def check_ready(self) -> metadata.Metadata:
+    def check_ready(self) -> protocol.Metadata:
         self._replicas.expected, self.warnings = self._replicas.read_metadata()
         return self._replicas.expected
 
-    def expect_metadata(self, expected: metadata.Metadata) -> None:
+    def expect_metadata(self, expected: protocol.Metadata) -> None:
         if expected != self._replicas.expected:
             self.close()
         self._replicas.expected = expected
@@ -73,7 +71,7 @@ class RemotePolicy(ServedPolicy):
     def server_warnings(self) -> list[str]:
         return list(self._replicas.warnings)
 
-    def ask(self, row: int, observation: Any, context: Context) -> None:
+    def ask(self, row: int, observation: object, context: Context) -> None:
         start, case, replicas = None, context.cases[row], self._replicas
         if context.first[row]:
             start = EpisodeStart(context.rngs.seeds[row], int(context.episodes[row]), case, self._spaces)
@@ -93,7 +91,7 @@ class RemotePolicy(ServedPolicy):
             request.error = error
             self._finished.put(request)
 
-    def act(self, observations: Any, context: Context) -> Chunk:
+    def act(self, observations: object, context: Context) -> Chunk:
         """For `rollcast serve` with an address as its policy. A run calls `ask` and `answers` itself."""
         chunks: list[Any] = [None] * len(context.active)
         for row in context.active.nonzero()[0].tolist():
@@ -206,5 +204,5 @@ def _is_finite(value: Any) -> bool:
     return np.asarray(value).dtype.kind != "f" or bool(np.isfinite(value).all())
 
 
-def _tupled(action: Any) -> Any:
+def _tupled(action: object) -> Any:
     return tuple(action) if isinstance(action, list) else action

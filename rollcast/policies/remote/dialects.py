@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,12 +10,83 @@ import msgpack
 import numpy as np
 from websockets.sync.client import ClientConnection
 
-from rollcast.core.errors import InputError
+from rollcast.data.layout import MisfitError
+from rollcast.errors import InputError
 from rollcast.policies.remote import protocol
-from rollcast.policies.remote.vla_eval_request import vla_eval_request
 
+# The parts of an observation that are a robot's state, in the order of preference.
+STATE_NAMES = ("states", "state", "observation", "agent_pos", "robot0_proprio-state", "proprio")
+OWN_REQUEST = "or build the request yourself with --policy-arg request=file.py:name"
 GREETING_SECONDS = 0.25  # openpi's server speaks first, and vla-eval's waits for the client
 VLA_EVAL_VERSION = 1
+
+
+def vla_eval_request(
+    hello: object, observation: object, case: Mapping[str, object], first_images: Sequence[str]
+) -> dict[str, Any]:
+    """Raises MisfitError if it lacks something that the server's hello asks for."""
+    parts = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
+    images = {name: parts[name] for name in first_images} | dict(_images(parts))
+    request = {name: part for name, part in parts.items() if not _holds_only_images(part)}
+    if images:
+        request["images"] = images
+    state = next(
+        (
+            parts[name]
+            for name in STATE_NAMES
+            if isinstance(parts.get(name), np.ndarray | np.generic) and name not in images
+        ),
+        None,
+    )
+    if state is not None:
+        request.setdefault("state", state)
+    if case.get("prompt") not in (None, ""):
+        request["task_description"] = case["prompt"]
+    if lacking := list(_lacking(hello, request, state)):
+        raise MisfitError(f"The server asks for {'; and for '.join(lacking)}; {OWN_REQUEST}.")
+    return request
+
+
+def _lacking(hello: Any, request: Mapping[str, Any], state: Any) -> Iterator[str]:
+    spec, params = (
+        hello.get(key) or {} if isinstance(hello, Mapping) else {} for key in ("observation_spec", "observation_params")
+    )
+    wanted_images = sum(each.get("name") == "image" for each in spec.values())
+    wanted_images, images = max(wanted_images, 2 * bool(params.get("send_wrist_image"))), request.get("images", {})
+    if len(images) < wanted_images:
+        yield f"{wanted_images} image(s), and the observation has {len(images)}: add each with --observe NAME=SOURCE"
+    if "state" in spec or params.get("send_state"):
+        size = spec.get("state", {}).get("dims")
+        if state is None:
+            yield f"a state, and the observation has no part named {' or '.join(STATE_NAMES)}: add one with a wrapper"
+        elif size and np.size(state) != size:
+            form = spec["state"].get("format")
+            yield f"a state of {size} numbers ({form}), not {np.size(state)}: convert it in a wrapper"
+    if "language" in spec and "task_description" not in request:
+        yield "a prompt: give --cases with a column prompt"
+
+
+def _images(parts: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
+    """Also those in nested dicts. They keep their own names where those are unique."""
+    found = list(_nested_images(parts, ()))
+    names = [path[-1] for path, _ in found]
+    return ((path[-1] if names.count(path[-1]) == 1 else "/".join(path), image) for path, image in found)
+
+
+def _nested_images(parts: Mapping[str, object], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, part in parts.items():
+        if isinstance(part, Mapping):
+            yield from _nested_images(part, (*path, name))
+        elif _is_image(part):
+            yield (*path, name), part
+
+
+def _holds_only_images(part: object) -> bool:
+    return all(map(_holds_only_images, part.values())) if isinstance(part, Mapping) and part else _is_image(part)
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.shape[2] in (1, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -39,9 +110,9 @@ class Dialect(Protocol):
     marks_episodes: bool  # whether the server is told when an episode begins
 
     def default_request(
-        self, observation: Any, case: Mapping[str, Any], first_images: Sequence[str]
+        self, observation: object, case: Mapping[str, object], first_images: Sequence[str]
     ) -> dict[str, Any]: ...
-    def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]: ...
+    def exchange(self, request: object, start: EpisodeStart | None) -> list[Any]: ...
 
 
 class OpenPi:
@@ -58,7 +129,9 @@ class OpenPi:
             raise ServerError(message)
         return protocol.unpack(message)
 
-    def default_request(self, observation: Any, case: Mapping[str, Any], first_images: Sequence[str]) -> dict[str, Any]:
+    def default_request(
+        self, observation: object, case: Mapping[str, object], first_images: Sequence[str]
+    ) -> dict[str, Any]:
         request = dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
         return request | ({"prompt": case["prompt"]} if "prompt" in case else {})
 
@@ -84,10 +157,12 @@ class VlaEval:
         self._send("hello", {"harness_version": "rollcast", "protocol_version": VLA_EVAL_VERSION})
         self.greeting = self._receive("hello", seconds)
 
-    def default_request(self, observation: Any, case: Mapping[str, Any], first_images: Sequence[str]) -> dict[str, Any]:
+    def default_request(
+        self, observation: object, case: Mapping[str, object], first_images: Sequence[str]
+    ) -> dict[str, Any]:
         return vla_eval_request(self.greeting, observation, case, first_images)
 
-    def exchange(self, request: Any, start: EpisodeStart | None) -> list[Any]:
+    def exchange(self, request: object, start: EpisodeStart | None) -> list[Any]:
         if start:
             if self._in_episode:
                 self._send("episode_end", {})
@@ -98,7 +173,7 @@ class VlaEval:
             self._send("observation", payload)
         return [self._receive("action") for _ in range(self._server_chunk)]
 
-    def _send(self, kind: str, payload: Any) -> None:
+    def _send(self, kind: str, payload: object) -> None:
         self._sequence += 1
         message = {"type": kind, "payload": payload, "seq": self._sequence, "timestamp": time.time()}
         self._connection.send(msgpack.packb(message, default=_encode))
@@ -116,7 +191,7 @@ class VlaEval:
         return message["payload"]
 
 
-def check_chunk_is_known(greeting: Any, policy_args: Mapping[str, Any], latency: int) -> None:
+def check_chunk_is_known(greeting: object, policy_args: Mapping[str, object], latency: int) -> None:
     """A vla-eval server hides where its chunks end, and these options act on whole chunks."""
     is_vla_eval = isinstance(greeting, Mapping) and {"model_server", "protocol_version"} <= greeting.keys()
     if is_vla_eval and "server_chunk" not in policy_args and (latency or policy_args.get("chunk")):
@@ -131,7 +206,7 @@ class SpokeFirstError(Exception):
     """The server was only slow to send openpi's greeting."""
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: object) -> Any:
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype.kind in "SU"):
         return value.tolist()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":

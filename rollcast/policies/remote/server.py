@@ -19,17 +19,14 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
-from rollcast.core.actions import is_misfit
-from rollcast.core.arrays import as_array, is_tensor
-from rollcast.core.errors import InputError, explain
-from rollcast.core.layout import Spaces, leaves
-from rollcast.core.spaces import build_space
-from rollcast.policies.function import EpisodeFunctions
+from rollcast.data.arrays import as_array, is_tensor
+from rollcast.data.layout import Spaces, is_misfit, leaves
+from rollcast.data.transitions import build_space
+from rollcast.errors import InputError, explain
+from rollcast.policies.function import EpisodeFunctions, problem_calling, wants_case
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
-from rollcast.policies.remote.batcher import ActionRequest, Batcher
-from rollcast.policies.remote.variables import VariablesByClient
-from rollcast.policies.signatures import problem_calling, wants_case
+from rollcast.policies.remote.batcher import ActionRequest, Batcher, VariablesByClient
 from rollcast.policies.source import PolicySource
 
 MOST_SPACES, SMALL_SPACE = 8, 2**20  # the latter in elements
@@ -66,7 +63,7 @@ class PolicyServer:
         known: Spaces | None,
         rows: int,
         token: str | None,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> None:
         """Where the spaces are not `known`, each client of Rollcast's describes its own."""
         self._greeting = protocol.pack({protocol.EXTENSION: 1, **(metadata or {})})

@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
-from rollcast.core.errors import InputError
-from rollcast.core.secrets import address_without_secrets
+from rollcast.errors import InputError
+from rollcast.options.secrets import address_without_secrets
 from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.source import PolicySource
 from rollcast.usercode import Portable
@@ -22,7 +21,7 @@ def replica_urls(text: str) -> list[str]:
     return list(dict.fromkeys(urls))
 
 
-def remote_source(url: str, args: Mapping[str, Any]) -> PolicySource:
+def remote_source(url: str, args: Mapping[str, object]) -> PolicySource:
     url = ",".join(replica_urls(url))
     sent = {"url": url, "api_key": os.environ.get(KEY_VARIABLE), **args}
     return PolicySource(

@@ -20,7 +20,7 @@ from helpers import cli, cli_json, collect, ledger, rows, run
 from toys import Counter
 
 import rollcast
-from rollcast.core.seeding import episode_seeds
+from rollcast.data.groups import episode_seeds
 
 
 class Coin(gym.Env):

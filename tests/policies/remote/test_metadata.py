@@ -2,7 +2,7 @@ from pathlib import Path
 
 from rollcast.options.settings import Settings
 from rollcast.policies.finding import find_policy
-from rollcast.policies.remote.metadata import changed_keys, of_policy
+from rollcast.policies.remote.protocol import changed_keys, of_policy
 
 
 def test_a_checkpoint_that_is_a_folder_counts_with_its_files():

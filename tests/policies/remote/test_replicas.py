@@ -11,7 +11,7 @@ from servers import openpi_server
 from toys import Counter, by_step
 
 import rollcast
-from rollcast.policies.remote import link
+from rollcast.policies.remote import replicas
 from rollcast.policies.remote.replicas import least_loaded
 
 
@@ -131,7 +131,7 @@ def test_a_server_that_hangs_stops_the_run_and_costs_no_episode():
 
 @pytest.mark.parametrize("metadata", [{}, {"reset_pose": [0]}, {"checkpoint": "a"}])
 def test_a_server_that_was_down_is_used_again_only_if_it_names_its_model(metadata, monkeypatch):
-    server, connect = contextlib.ExitStack(), link.connect
+    server, connect = contextlib.ExitStack(), replicas.connect
     url = server.enter_context(openpi_server(lambda _: {"actions": 0}, lambda: metadata))
 
     def restart_once_refused(*arguments, **keywords):
@@ -148,7 +148,7 @@ def test_a_server_that_was_down_is_used_again_only_if_it_names_its_model(metadat
                 server.close()
             return super().reset(seed=seed)
 
-    monkeypatch.setattr(link, "connect", restart_once_refused)
+    monkeypatch.setattr(replicas, "connect", restart_once_refused)
     stops = pytest.raises(rollcast.RunError, match="was down and is back")
     with server, contextlib.nullcontext() if "checkpoint" in metadata else stops:
         assert run(Stopping, url, episodes=30, envs_per_worker=1, out="a").episodes == 30

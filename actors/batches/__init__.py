@@ -1,1 +1,0 @@
-"""An actor's environments: the interface `EnvBatch`, and one file for each kind."""

@@ -1,1 +1,0 @@
-"""Rollcast's actors behind interfaces that people already use."""

@@ -1,0 +1,146 @@
+"""The estimates for a set of episodes: a whole run, a policy, or a group."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rollcast.analysis.counting import Counting, find_caveats, has_stopped_early, is_error
+from rollcast.analysis.decision import shares_seeds
+from rollcast.data.groups import FIRST_RULES, SEED_COUNT, Group
+from rollcast.data.records import UNKNOWN, Array
+from rollcast.data.success import ENDED_TRUE, WAS_TRUE
+from rollcast.data.variation import Variation
+from rollcast.errors import brief
+from rollcast.options.stored import stored_settings
+from rollcast.recording.formats import Description
+from rollcast.recording.ledger import Ledger
+from rollcast.stats.intervals import (
+    ESTIMATES,
+    Interval,
+    clustered_mean_interval,
+    describe,
+    design_effect,
+    has_too_many_errors,
+    mean_interval,
+    rate_interval,
+)
+from rollcast.stats.stopping import Betting, as_rounds
+
+
+@dataclass
+class Estimator:
+    """Gives each set of a run's episodes the kind of interval that holds for it, or none."""
+
+    counting: Counting
+    warnings: list[str]
+    dependent: set[int] = field(default_factory=set)  # the groups whose episodes are copies of each other
+    anytime_valid: bool = False  # the run's length depends on its results
+    return_range: Any = None
+    shared_seeds: bool = False
+    cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed
+    first_seeds: dict[int, int] = field(default_factory=dict)  # by group, where the user gave them
+
+    @classmethod
+    def for_run(cls, ledger: Ledger, counting: Counting, description: Description) -> "Estimator":
+        settings, groups = stored_settings(description), counting.groups.values()
+        return cls(
+            counting,
+            *find_caveats(ledger, groups, counting),
+            has_stopped_early(description),
+            settings["return_range"],
+            shares_seeds(groups),
+            Variation(settings["vary"]).cells,
+            {group.number: group.first_seed for group in groups if group.first_seed is not None},
+        )
+
+    def results(self, groups: Collection[Group]) -> dict[str, Any]:
+        played, counted = self.counting.of(groups), self.counting.counted(groups)
+        errors, finished = int(is_error(played).sum()), counted[~is_error(counted)]
+        success_rate, success_interval = self.mean(counted, groups, "success")
+        has_intervals = self._has_intervals(counted, groups, "return")
+        described = {
+            column: self._described(finished, column, has_intervals) | _extremes(played[column][~is_error(played)])
+            for column in ("return", "length")
+        }
+        return {
+            "episodes": len(played) - errors,
+            "errors": errors,
+            "steps": int(played["length"].sum()),
+            "mean_episodes": len(finished),
+            **described,
+            "success_episodes": int((counted["success"] != UNKNOWN).sum()),
+            "success_rate": success_rate,
+            "success_interval": success_interval,
+            "success_rates": None if any(group.rules == FIRST_RULES for group in groups) else _rates_by_step(counted),
+        }
+
+    def mean(self, outcomes: Array, groups: Collection[Group], measure: str) -> tuple[float | None, Interval]:
+        """The success rate or the mean return of some counted episodes."""
+        used = outcomes[outcomes["success"] != UNKNOWN if measure == "success" else ~is_error(outcomes)]
+        if not len(used):
+            return None, None
+        has_interval = self._has_intervals(outcomes, groups, measure)
+        return float(used[measure].mean()), self._mean_interval(used[measure], used, measure) if has_interval else None
+
+    def _has_intervals(self, outcomes: Array, groups: Collection[Group], measure: str) -> bool:
+        errors = int(is_error(outcomes).sum())
+        if measure != "success" and has_too_many_errors(len(outcomes) - errors, errors):
+            return False
+        return bool(len(outcomes)) and not any(group.number in self.dependent for group in groups)
+
+    def _mean_interval(self, values: Array, outcomes: Array, column: str) -> Interval:
+        if self.anytime_valid:
+            return self._anytime_interval(
+                values, outcomes, {"success": (0, 1), "return": self.return_range}.get(column)
+            )
+        if not self._repeats_seeds(outcomes):
+            return rate_interval(int(values.sum()), len(values)) if column == "success" else mean_interval(values)
+        seeds = self.seed_numbers(outcomes)
+        if column != "success":
+            return clustered_mean_interval(values.astype(np.float64), seeds)
+        rate = float(values.mean())
+        count = len(values) / design_effect(2 * (values - rate), seeds)
+        return rate_interval(rate * count, count)
+
+    def _repeats_seeds(self, outcomes: Array) -> bool:
+        may_repeat = self.cells > 1 or len(self.first_seeds) > 1
+        return may_repeat and int(self.seed_numbers(outcomes).max()) + 1 < len(outcomes)
+
+    def seed_numbers(self, outcomes: Array) -> Array:
+        """From 0, and equal for the episodes that share a seed: in a grid, or in cases whose given seeds overlap."""
+        groups, places = np.unique(outcomes["group"], return_inverse=True)
+        firsts = np.array([self.first_seeds.get(group, (group + 2) * SEED_COUNT) for group in groups.tolist()])
+        return np.unique(firsts[places] + outcomes["index"] // self.cells, return_inverse=True)[1]
+
+    def _described(self, outcomes: Array, column: str, has_intervals: bool) -> dict[str, Any]:
+        values = outcomes[column]
+        try:
+            found = describe(values)
+        except Exception as error:  # the rest of the summary matters more
+            self.warnings.append(f"Some statistics could not be computed ({brief(error)}).")
+            found, has_intervals = dict.fromkeys(ESTIMATES), False
+            found["mean"] = float(values.mean()) if len(values) else None
+        if self.anytime_valid or not has_intervals or self._repeats_seeds(outcomes):
+            mean = self._mean_interval(values, outcomes, column) if has_intervals else None
+            found["intervals"] = dict.fromkeys(ESTIMATES) | {"mean": mean}
+        return found
+
+    def _anytime_interval(self, values: Array, outcomes: Array, bounds: Any) -> Interval:
+        if not bounds or not bounds[0] <= values.min() <= values.max() <= bounds[1]:
+            return None
+        rounds = as_rounds(values.astype(np.float64), outcomes["index"], outcomes["group"])
+        return Betting(bounds[0], bounds[1], self.shared_seeds).interval(rounds)
+
+
+def _extremes(values: Array) -> dict[str, float | None]:
+    """They are facts and no estimates, so they are of all episodes."""
+    return {"min": float(values.min()), "max": float(values.max())} if len(values) else {"min": None, "max": None}
+
+
+def _rates_by_step(counted: Array) -> dict[str, float] | None:
+    """The rate at the last step and that at any step, where `info` decides success and the two differ."""
+    flags = counted["success_flags"][counted["success"] != UNKNOWN]
+    at_end, at_any = flags & ENDED_TRUE != 0, flags & WAS_TRUE != 0
+    return {"end": float(at_end.mean()), "any": float(at_any.mean())} if (at_end != at_any).any() else None

@@ -1,1 +1,0 @@
-"""Records and rules, free of I/O."""

@@ -1,0 +1,1 @@
+"""Records, layouts and groups: what travels between the parts. No I/O."""

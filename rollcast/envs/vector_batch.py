@@ -1,0 +1,227 @@
+"""A batch on an environment that steps all its slots at once: a Gymnasium VectorEnv in any autoreset mode, or EnvPool.
+
+Such an environment starts its slots' episodes by itself. A slot joins the run only at an episode's start, so neither a
+reset step nor half an episode is ever recorded.
+"""
+
+import contextlib
+import copy
+import itertools
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rollcast.data.groups import FIRST_RULES
+from rollcast.data.records import Array
+from rollcast.envs.batch import EpisodeEnd, possible_ends
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.gymnasium_batch import GymnasiumBatch
+from rollcast.envs.raw_score import RawScores, envpool_config
+from rollcast.envs.tensor_envs import FINAL_KEYS, FromTensors, as_arrays, autoreset_mode, device_of
+from rollcast.runtime.watchdog import watchdog
+from rollcast.standalone.any_api import RAW_RETURN
+from rollcast.standalone.generators import derived_seed, find_generators, set_seed
+
+NO_FINAL_OBSERVATION = (
+    "{env} resets a slot within step(), and puts no final_observation in info. The observation before an episode's "
+    "last step stands in for it. Returns are right, but a learner that bootstraps from it is slightly off."
+)
+
+
+class _InfosBySlot:
+    """A batched `info`, read by slot. With `final`, a slot that was reset within the step gives its last episode's."""
+
+    def __init__(self, info: Mapping[str, object], width: int, final: bool) -> None:
+        self._info, self._width, self._final = info, width, final
+
+    def __len__(self) -> int:
+        return self._width
+
+    def __getitem__(self, slot: int) -> dict[str, Any]:
+        values = _info_of(self._info, range(self._width)[slot], self._width)
+        if not (self._final and "final_info" in values):
+            return values
+        return ({RAW_RETURN: values[RAW_RETURN]} if RAW_RETURN in values else {}) | dict(values["final_info"])
+
+
+def _info_of(info: Mapping[str, Any], slot: int, width: int) -> dict[str, Any]:
+    """An entry that has no value for each slot is the same for all."""
+    values: dict[str, Any] = {}
+    for key, value in info.items():
+        if key.startswith("_") or key == "final_observation" or (f"_{key}" in info and not info[f"_{key}"][slot]):
+            continue
+        is_batched = (isinstance(value, list | tuple) or np.ndim(value) > 0) and len(value) == width
+        values[key] = (
+            _info_of(value, slot, width) if isinstance(value, Mapping) else value[slot] if is_batched else value
+        )
+    return values
+
+
+class VectorEnvBatch(GymnasiumBatch):
+    """All slots share one vector environment, `envs[0]`. It is seeded once, when it is first reset."""
+
+    seeds_each_slot = can_pause_slots = False
+
+    def __init__(self, spec: GroupSpec, render: bool = False) -> None:
+        super().__init__(spec, render)
+        self._all_slots = range(self.group.width)
+        self._engine: Any = None  # the environment, or an adapter that converts its tensors
+        self._mode: AutoresetMode | None = None  # known once an episode has ended
+        self._needs_resets = self._resets_in_next_step = False  # as that mode says, but quicker to read
+        self.tensor_device = ""
+        self._idle_actions, self._no_rewards = self.action_layout.blank(self.group.width), np.zeros(self.group.width)
+        self._ends = possible_ends(self.group.width)
+        self._latest, self._empty_infos = self.observations.copy(), self.infos
+        self._at_start: Collection[int] = ()  # the slots that the environment has just reset
+        self._ended: Collection[int] = ()  # the slots whose episode ended in the last step
+        self._batch_steps = 0
+        self._last_allowed_steps = np.zeros(self.group.width, int)
+        self._frames: Any = None
+        self._frames_are_stale = True
+
+    def env(self, slot: int, index: int = 0) -> Any:
+        return super().env(0)
+
+    def _store(self, observations: Any, info: Mapping[str, object]) -> None:
+        layout = self.observation_layout
+        if layout.nested:
+            layout.put_all(self._latest, observations)
+        else:
+            self._latest = observations
+        if self.group.rules != FIRST_RULES and (layout.nested or getattr(observations, "dtype", None) != layout.dtype):
+            layout.check_batch_cast(observations)
+        keys, self._frames_are_stale = self.wanted_info_keys, True
+        self.infos = self.policy_infos = self._empty_infos
+        if info:
+            self.policy_infos = _InfosBySlot(info, len(self._all_slots), final=False)
+            names = info if keys is None else (*keys, "final_info", RAW_RETURN)
+            if wanted := {key: info[key] for name in names for key in (name, f"_{name}") if key in info}:
+                self.infos = _InfosBySlot(wanted, len(self._all_slots), final=True)
+
+    @property
+    def has_infos(self) -> bool:
+        return self.infos is not self._empty_infos
+
+    def ready_slots(self, freed: Collection[int]) -> Collection[int]:
+        """Those that the environment has just reset. Their first observations are put in place."""
+        if self._needs_resets:
+            with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
+                self._reset_ended()
+        if self._at_start:
+            self.observations[:] = self._latest
+        return self._at_start
+
+    def reset(self, slot: int, seed: int, index: int) -> None:
+        if slot not in self._at_start:
+            self.observations[:] = self.reset_all(seed)
+        if self.reward_sums:
+            self.reward_sums.pop(slot, None)
+        if self.group.max_steps:
+            self._last_allowed_steps[slot] = self._batch_steps + self.group.max_steps
+
+    def reset_all(self, seed: int) -> Array:
+        """Gives every slot's first observation. The seed is used only the first time after a build."""
+        watchdog.beats += 1
+        is_first = not self._has_been_reset[0]
+        if is_first and hasattr(self.env(0), "all_env_ids"):  # EnvPool takes its seed only when it is built
+            self.discard(0)
+            self.envs[0] = self._build(0, seed)
+        if is_first:
+            self._engine, self._mode = self.env(0), None
+            if envpool_config(self._engine).get("reward_clip") and self.group.rules != FIRST_RULES:
+                self._engine = RawScores(self._engine, reward_key="reward")
+            # Each slot adds its number to the seed.
+            seed %= 2**31 - len(self._all_slots) if self.group.traits.seed_bits == 31 else 2**32
+            for path, generator in find_generators(self.env(0), with_unused=False):  # in case it ignores the seed
+                if generator not in self.global_generators:
+                    set_seed(generator, derived_seed(seed, path))
+        self._start_stream(0, seed if is_first else None)
+        with warnings.catch_warnings(action="ignore"):
+            result = self._engine.reset(seed=seed if is_first else None, options=copy.deepcopy(self.group.options))
+        if is_first and (device := device_of(result[0])):
+            self._engine, self.tensor_device, result = FromTensors(self._engine, device), device, as_arrays(result)
+        self._store(*result)
+        self._has_been_reset[0], self._at_start, self._ended = True, self._all_slots, ()
+        return np.asarray(self._latest)
+
+    def _reset_ended(self) -> None:
+        if self._ended:
+            self.global_generators.switch("env", 0)
+            mask = np.isin(np.arange(len(self._all_slots)), list(self._ended))
+            before = self.policy_infos
+            self._store(*self._engine.reset(options={**(self.group.options or {}), "reset_mask": mask}))
+            self.policy_infos = [(self.policy_infos if reset else before)[slot] for slot, reset in enumerate(mask)]
+            self._at_start, self._ended = self._ended, ()
+
+    def _step_all(self, actions: Array) -> tuple[Array, Array, Array]:
+        """Gives every slot's reward, `terminated` and `truncated`."""
+        if self.global_generators.envs_reach_isolated:
+            self.global_generators.switch("env", 0)
+        observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(actions))
+        self._store(observations, info)
+        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
+        ended = dict.fromkeys((terminated | truncated).nonzero()[0].tolist())  # a set that keeps its order
+        if ended and not self._mode:
+            self._mode = autoreset_mode(self.envs[0], info)
+            self._needs_resets = self._mode is AutoresetMode.DISABLED
+            self._resets_in_next_step = self._mode is AutoresetMode.NEXT_STEP
+        if ended and self._mode is AutoresetMode.SAME_STEP:
+            finals = [self._final_observation(slot, info) for slot in ended]
+            self.observations[:], self._at_start = self._latest, ended
+            for slot, final in zip(ended, finals, strict=True):
+                self.observation_layout.put(self.observations, slot, final)
+        else:
+            self.observations[:] = self._latest
+            self._at_start = self._ended if self._resets_in_next_step else ()
+        self._ended, rewards = ended, np.asarray(rewards)
+        return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated
+
+    def _final_observation(self, slot: int, info: Mapping[str, Any]) -> Any:
+        layout, finals = self.observation_layout, next((info[key] for key in FINAL_KEYS if key in info), None)
+        if finals is None:
+            self.warnings = [NO_FINAL_OBSERVATION.format(env=self.group.env)]
+            return layout.split(self.observations[slot : slot + 1])[0]
+        return layout.row(finals, slot) if isinstance(finals, Mapping | tuple) else finals[slot]
+
+    def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
+        if True not in (is_active := active.tobytes()):
+            return self._no_rewards, []
+        own_actions = self._idle_actions.copy()
+        np.copyto(own_actions.T, actions.T, where=active)
+        try:
+            if self._needs_resets:
+                self._reset_ended()
+            rewards, terminated, truncated = self._step_all(own_actions)
+            if rewards.ndim > 1:
+                rewards = np.array(list(itertools.starmap(self.add_reward_vector, enumerate(rewards))))
+            rewards = rewards.astype(np.float64, copy=False)
+        except Exception as error:
+            self.discard(0)
+            return self._no_rewards, [EpisodeEnd(slot, False, False, error) for slot in active.nonzero()[0].tolist()]
+        ended: Iterable[int] = self._ended
+        if self.group.max_steps:
+            self._batch_steps += 1
+            truncated = truncated.ravel() | ((self._last_allowed_steps == self._batch_steps) & ~terminated.ravel())
+            ended = (terminated.ravel() | truncated).nonzero()[0].tolist()
+        ends, is_terminated, is_truncated = self._ends, terminated.tobytes(), truncated.tobytes()
+        return rewards, [ends[slot][is_terminated[slot]][is_truncated[slot]] for slot in ended if is_active[slot]]
+
+    def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
+        env = self.env(0)
+        if hasattr(env, "all_env_ids"):
+            return env.render(env_ids=[slot], **args)[0]
+        if self._frames_are_stale:
+            self._earlier_frames, self._frames = self._frames, self._engine.render(**args)
+            self._frames_are_stale = False
+        if self._frames is None:
+            return None
+        if final and self._mode is AutoresetMode.SAME_STEP and slot in self._ended and self._earlier_frames is not None:
+            return self._earlier_frames[slot]  # the slot was reset before its final state could be rendered
+        return self._frames[slot]
+
+    def release(self, slot: int) -> Any:
+        self._at_start, self._ended = (), ()
+        return super().release(slot)

@@ -1,0 +1,1 @@
+"""What a run will play: its cases, its policies, and every check before it starts."""

@@ -1,1 +1,0 @@
-"""Stable-Baselines3 agents, loaded without running their pickled code."""

@@ -1,0 +1,1 @@
+"""From results to people: the terminal, tables, plots and the page."""

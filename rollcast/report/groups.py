@@ -1,0 +1,162 @@
+"""The page's tables of results: by case, policy, individual or stage of training."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollcast.analysis.counting import over_how_many
+from rollcast.analysis.results import Summary
+from rollcast.data.groups import STAGES, Group
+from rollcast.recording import run_folder as files
+from rollcast.recording.evaluations import listed_stages, read_evaluations
+from rollcast.stats.intervals import has_too_many_errors
+
+MOST_GROUPS = 200
+Stage = dict[str, Any]
+
+
+class Means(NamedTuple):
+    """A group's results, in an order that sorts the weakest first. Without a signal, success is infinite."""
+
+    success: float
+    return_: float
+
+
+def means_in_results(results: Mapping[str, Any]) -> Means:
+    rate, mean = results["success_rate"], results["return"]["mean"]
+    if mean is None:
+        return Means(-math.inf, -math.inf)
+    can_lead = not has_too_many_errors(results["episodes"], results["errors"])
+    return Means(math.inf if rate is None else rate, mean if can_lead else -math.inf)
+
+
+def listed_groups(groups: Collection[Group], means: Mapping[str, Means]) -> list[Group]:
+    """In the page's order: the weakest case, the strongest policy or the latest generation comes first."""
+    named = [group for group in groups if group.name]
+    if any(group.individual is not None for group in named):
+        return named[::-1][:MOST_GROUPS]
+    played = sorted((group for group in named if group.name in means), key=lambda group: means[group.name])
+    if len(played) > MOST_GROUPS:
+        played = played[: MOST_GROUPS // 2] + played[-MOST_GROUPS // 2 :]
+    if len({group.case for group in named}) == 1:
+        played.sort(key=lambda group: means[group.name], reverse=True)
+    return [*played, *(group for group in named if group.name not in means)][:MOST_GROUPS]
+
+
+def is_evaluation(folder: Path) -> bool:
+    """Whether the folder holds the evaluations of the training run above it."""
+    folder = folder.resolve()
+    return folder.name == files.EVALUATION and files.holds_run(folder.parent)
+
+
+def own_stages(folder: Path, may_leave_folder: bool) -> list[Stage]:
+    """The stages that were played into this folder. The first release listed them only in the training's checkpoint."""
+    listed = listed_stages(folder)
+    if not listed and may_leave_folder and is_evaluation(folder):
+        return read_evaluations(folder.resolve().parent)
+    return listed
+
+
+def stage_name(stage: Stage) -> str:
+    return label if isinstance(label := stage.get("label"), str) else f"After {stage['steps']:,} steps"
+
+
+def stages_by_group(groups: Collection[Group], stages: Sequence[Stage]) -> dict[int, Stage]:
+    """Each stage was played as a generation of one."""
+    numbers = dict(enumerate(group.number for group in groups if group.individual is not None))
+    return {numbers[stage["generation"]]: stage for stage in stages if stage["generation"] in numbers}
+
+
+def display_names(groups: Collection[Group], stages: Sequence[Stage]) -> dict[str, str]:
+    """Maps each group's stored name to the name that the page shows."""
+    by_group, names = stages_by_group(groups, stages), {}
+    for group in groups:
+        if group.number in by_group:
+            names[group.name] = stage_name(by_group[group.number])
+        elif group.kind == "stage":  # it is still being played
+            label = group.name.removeprefix(STAGES)
+            names[group.name] = f"After {int(label):,} steps" if label.isdecimal() else label
+        elif group.individual is not None:
+            names[group.name] = f"{generation_name(group.subfolders[-1])}, individual {group.individual}"
+        else:
+            names[group.name] = group.name
+    return names
+
+
+def generation_number(subfolder: str) -> int:
+    return int(subfolder.rpartition("-")[2])
+
+
+def generation_name(subfolder: str) -> str:
+    return f"Generation {generation_number(subfolder)}"
+
+
+def _row(name: str, results: Mapping[str, Any], **link: Any) -> dict[str, Any]:
+    kept = {key: results[key] for key in ("episodes", "errors", "success_rate", "success_interval")}
+    returns = {"mean": results["return"]["mean"], "interval": results["return"]["intervals"]["mean"]}
+    more = {"extent": over_how_many(results), "success_rates": results.get("success_rates")}
+    return {"name": name, **kept, **returns, **more, **link}
+
+
+def group_table(
+    groups: Collection[Group],
+    listed: Sequence[Group],
+    summary: Summary,
+    names: Mapping[str, str],
+) -> dict[str, Any] | None:
+    by_name, count = {each["name"]: each for each in summary["groups"]}, sum(bool(group.name) for group in groups)
+    rows = [_row(names[each.name], by_name[each.name], group=each.number) for each in listed if each.name in by_name]
+    if not rows:
+        return None
+    has_cases, has_policies = (len({getattr(each, key) for each in groups}) > 1 for key in ("case", "policy_label"))
+    part = f"The {len(rows) // 2} weakest and the {len(rows) // 2} strongest"
+    if listed[0].individual is not None:
+        title, column, order, part = "Individuals", "Individual", "the latest first", f"The latest {len(rows)}"
+    elif has_policies:
+        title, column = ("Policies by case", "Policy and case") if has_cases else ("Policies", "Policy")
+        order = "the weakest first" if has_cases else "the strongest first"
+    else:
+        title, column, order = "Cases", "Case", "the weakest first"
+    note = f"{part} of {count:,}. summary.json has all." if count > MOST_GROUPS else ""
+    return {"title": title, "column": column, "order": order, "rows": rows, "note": note}
+
+
+def policy_table(groups: Collection[Group], summary: Summary) -> dict[str, Any] | None:
+    """Each policy over all its cases, if they all played the same cases of one environment."""
+    policies, cases = summary.get("policies") or [], {each["case"] for each in summary["groups"]}
+    if len(cases) < 2 or len(summary["groups"]) != len(policies) * len(cases) or len({each.env for each in groups}) > 1:
+        return None
+    played = sorted(
+        (each for each in policies if each["episodes"] or each["errors"]), key=means_in_results, reverse=True
+    )
+    rows = [_row(each["name"], each) for each in played[:MOST_GROUPS]]
+    return {"title": "Policies", "column": "Policy", "order": "over all cases", "rows": rows, "note": ""}
+
+
+def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str) -> dict[str, Any] | None:
+    """`groups` are those of the evaluations' run, and `folder` is the way to it from this page."""
+    numbers = {stage["generation"]: number for number, stage in stages_by_group(groups, stages).items()}
+    absent = dict.fromkeys(("episodes", "errors", "interval", "success_rate", "success_interval"))
+    rows = [
+        absent
+        | stage
+        | {"name": stage_name(stage), "group": numbers.get(stage["generation"]), "folder": folder}
+        | {"extent": over_how_many(stage)}
+        for stage in stages[::-1][:MOST_GROUPS]
+    ]
+    note = f"The latest {len(rows)} of {len(stages):,}. summary.json has all." if len(stages) > len(rows) else ""
+    words = {"title": "Evaluations", "column": "Stage", "order": "the latest first", "note": note}
+    return words | {"rows": rows} if rows else None
+
+
+def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """The weakest case's row. There is none if all cases score alike, or if their returns are of different tasks."""
+    if not table or len({each.case for each in groups}) < 2 or any(each.individual is not None for each in groups):
+        return None
+    if len(rows := [row for row in table["rows"] if row["mean"] is not None]) < 2:
+        return None
+    if rows[0]["success_rate"] is None and len({group.env for group in groups}) > 1:
+        return None
+    measure = "mean" if rows[0]["success_rate"] is None else "success_rate"
+    return dict(rows[0]) if any(row[measure] != rows[0][measure] for row in rows) else None

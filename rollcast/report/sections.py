@@ -1,0 +1,173 @@
+"""The parts of a run's page that have charts: decisions, benchmarks, varied values and failures."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from rollcast.analysis.results import Summary
+from rollcast.analysis.summary import agent_table, plots
+from rollcast.recording import run_folder as files
+from rollcast.report import charts
+from rollcast.report.headline import MEASURES, decision_sentence, headline, notes
+from rollcast.report.sentences import varied_sentences
+from rollcast.report.tables import tables
+
+MOST_CHARTS, MOST_ROWS, MOST_COLUMNS = 24, 200, 30
+MOST_SENTENCES, MOST_VALUE_MAPS = 30, 12
+CLEAR_EVIDENCE = 6  # in standard deviations of the chi-squared statistic
+MOST_MAPS = 2
+
+
+class Chart(NamedTuple):
+    """A chart with a legend."""
+
+    title: str
+    note: str
+    svg: Markup
+    legend: dict[int, str]  # by colour
+
+
+def verdicts(summary: Summary, names: Mapping[str, str]) -> dict[str, Any]:
+    """`names` has what the page calls each group."""
+    benchmark, decision = summary.get("benchmark"), summary.get("decision")
+    found = tables(benchmark) if benchmark else {}
+    if agents := summary.get("agents"):
+        found["Agents"] = agent_table(agents)
+    return {
+        "headline": [each._replace(note=names.get(each.note, each.note)) for each in headline(summary)],
+        "decision": decision and decision_sentence(decision),
+        "notes": notes(summary),
+        "tables": {caption: [row[:MOST_COLUMNS] for row in rows[:MOST_ROWS]] for caption, rows in found.items()},
+        "has_several_seeds": bool(benchmark and len(summary["policies"]) > len(benchmark["algorithms"])),
+        "is_cut": any(len(rows) > MOST_ROWS or len(rows[0]) > MOST_COLUMNS for rows in found.values()),
+        "profile": _profile(benchmark) if benchmark else [],
+        "curves": _curves(summary.get("curves") or []) + _stages(summary.get("evaluations") or []),
+    }
+
+
+def _chart(title: str, note: str, curves: Mapping[str, Any], names: list[str], x: str, y: str, **options: Any) -> Chart:
+    """A name has the same colour in every chart, while there are colours enough."""
+    shown = list(curves)[: charts.COLOURS]
+    legend = {(names if len(names) <= charts.COLOURS else shown).index(name): name for name in shown}
+    if len(curves) > len(shown):
+        note += f"; the first {len(shown)} of {len(curves):,}"
+    return Chart(
+        title, note, charts.bands({key: curves[name] for key, name in legend.items()}, x, y, **options), legend
+    )
+
+
+def _curves(curves: Sequence[Mapping[str, Any]]) -> list[Chart]:
+    by_task, names = defaultdict[str, dict[str, Any]](dict), list(dict.fromkeys(each["algorithm"] for each in curves))
+    for curve in curves:
+        by_task[curve["task"]][curve["algorithm"]] = curve
+    drawn = []
+    for task, own in list(by_task.items())[:MOST_CHARTS]:
+        bands = {
+            "lowest to highest seed" if each["seeds"] > 1 else "one seed's 95% interval": 0 for each in own.values()
+        }
+        measure = next(iter(own.values()))["measure"]
+        options = {"range": (0, 1)} if measure == "success" else {}
+        note = f"mean, and {' or '.join(bands)}"
+        drawn.append(_chart(task, note, own, names, "training steps", MEASURES[measure][0], **options))
+    return drawn
+
+
+def _stages(stages: Sequence[Mapping[str, Any]]) -> list[Chart]:
+    drawn = []
+    for measure, keys in {"return": ("mean", "interval"), "success": ("success_rate", "success_interval")}.items():
+        if own := sorted((each for each in stages if each.get(keys[0]) is not None), key=lambda each: each["steps"]):
+            steps, values = ([each[key] for each in own] for key in ("steps", keys[0]))
+            curve = charts.band(steps, values, [each.get(keys[1]) for each in own])
+            svg = charts.bands({0: curve}, "training steps", MEASURES[measure][0])
+            drawn.append(Chart("Evaluations", "on fixed, unseen episodes, with 95% intervals", svg, {}))
+    return drawn
+
+
+def _profile(benchmark: Mapping[str, Any]) -> list[Chart]:
+    curves = {}
+    for each in (each for each in benchmark["algorithms"] if each["profile"]):
+        values, intervals = ([point[key] for point in each["profile"]] for key in ("value", "interval"))
+        curves[each["name"]] = charts.band(benchmark["thresholds"], values, intervals)
+    names, note = [each["name"] for each in benchmark["algorithms"]], "with 95% bootstrap intervals"
+    axes = "normalised score", "share of scores above it"
+    return [_chart("Performance profiles", note, curves, names, *axes, range=(0, 1))] if curves else []
+
+
+def varied_section(varied: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if not varied:
+        return None
+    shown = varied["policies"][: charts.COLOURS]
+    breaking = [each for each in varied["policies"] if any(region["is_clear"] for region in each["regions"])]
+    return {
+        "lead": next(varied_sentences({**varied, "policies": breaking or varied["policies"]}), ""),
+        "sentences": list(varied_sentences(varied))[:MOST_SENTENCES],
+        "charts": [_value_chart(shown, place, varied["measure"]) for place in range(len(shown[0]["curves"]))],
+        "maps": list(_maps(shown, varied["measure"]))[:MOST_VALUE_MAPS],
+        "hidden_policies": len(varied["policies"]) - len(shown),
+    }
+
+
+def _value_chart(policies: Sequence[Mapping[str, Any]], place: int, measure: str) -> Chart:
+    curves, first = {}, policies[0]["curves"][place]
+    for colour, policy in enumerate(policies):
+        bins = {n: each for n, each in enumerate(policy["curves"][place]["bins"]) if each["episodes"]}
+        middles = [(each["low"] + each["high"]) / 2 if "low" in each else n for n, each in bins.items()]
+        curves[colour] = charts.band(middles, *([each[key] for each in bins.values()] for key in ("mean", "interval")))
+    key, bins, words = first["key"], first["bins"], MEASURES[measure][0]
+    options = {"range": (0, 1)} if measure == "success" else {}
+    if "low" in bins[0]:
+        svg = charts.bands(curves, key, words, xrange=(bins[0]["low"], bins[-1]["high"]), **options)
+    else:
+        svg = charts.error_bars(curves, [each["label"] for each in bins], key, words, **options)
+    legend = {colour: policy["name"] for colour, policy in enumerate(policies) if policy["name"]}
+    return Chart(key, "with 95% intervals", svg, legend)
+
+
+def _maps(policies: Sequence[Mapping[str, Any]], measure: str) -> Iterator[dict[str, Any]]:
+    """All have the same scale of colours. The highest row comes first, as in a plot."""
+    maps = [(policy["name"], each) for policy in policies for each in policy["maps"]]
+    means = [cell["mean"] for _, each in maps for row in each["cells"] for cell in row if cell["episodes"]]
+    low, high = (0, 1) if measure == "success" or not means else (min(means), max(means))
+    for name, each in maps:
+        (across, down), columns, rows = each["keys"], each["columns"], []
+        for y, (label, cells) in enumerate(zip(each["rows"], each["cells"], strict=True)):
+            rows.append((label, [dict(cell) for cell in cells]))
+            for x, cell in enumerate(rows[-1][1]):
+                cell["share"] = ((cell["mean"] or 0) - low) / (high - low or 1)
+                where = f"{across} {columns[x]}, {down} {label}"
+                cell["where"] = f"{name}: {where}" if name else where
+                bins = [[across, x, len(columns)], [down, y, len(each["rows"])]]
+                cell["query"] = json.dumps({"policy": name, "bins": bins})
+        form = ".0%" if measure == "success" else ",.0f" if high - low > 20 else ".3g"
+        yield each | {"policy": name, "rows": rows[::-1], "words": MEASURES[measure][0], "form": form}
+
+
+def failures_section(folder: Path) -> dict[str, Any] | None:
+    """A folder of the first release has the plots only as images."""
+    path, images = folder.resolve() / files.FAILURE_RATES, plots(folder)
+    rates = files.read_json(path) if path.resolve() == path else {}
+    if not rates:
+        return {"images": images, "has_rates": False} if images else None
+    values = [each for each in rates["values"] if each["name"] != "group"]  # the groups have a table
+    if not (values and 0 < rates["failed"] < rates["episodes"]):
+        return None
+    linked = [each for each in values if each["evidence"] >= CLEAR_EVIDENCE]
+    return {
+        "images": images,
+        "has_rates": True,
+        "linked": linked,
+        "unlinked": values[len(linked) :],
+        "maps": [_heat_map(each) for each in rates["pairs"] if each["evidence"] >= CLEAR_EVIDENCE][:MOST_MAPS],
+    }
+
+
+def _heat_map(pair: Mapping[str, Any]) -> dict[str, Any]:
+    """The highest row comes first, as in a plot."""
+    cells = (cell | {"where": cell["label"], "share": 1 - cell.get("mean", 0)} for cell in pair["bins"])
+    rows = [(label, list(itertools.islice(cells, len(pair["columns"])))) for label in pair["rows"]]
+    return {**pair, "rows": rows[::-1], "words": "failure rate", "form": ".0%"}

@@ -1,0 +1,1 @@
+"""`rollcast compare`."""

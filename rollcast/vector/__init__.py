@@ -1,0 +1,1 @@
+"""`make_vec` and the Driver, where the caller chooses the actions."""

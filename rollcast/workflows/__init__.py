@@ -1,1 +1,0 @@
-"""Whole jobs built on rollouts and run folders."""

@@ -1,1 +1,0 @@
-"""`rollcast compare`: two runs, or two policies of one run, episode by episode."""

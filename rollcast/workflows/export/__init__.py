@@ -1,1 +1,0 @@
-"""`rollcast export`: a run in the formats of other tools."""

@@ -1,1 +1,0 @@
-"""`rollcast view`: run folders in a browser."""

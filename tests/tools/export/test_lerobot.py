@@ -1,0 +1,54 @@
+"""The files that LeRobot's loader reads. The loader itself needs its own PyTorch: see tests/simulators/."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import TOYS, frames, run
+from toys import colour_for
+
+import rollcast
+from rollcast.tools.export import lerobot
+
+
+def test_steps_videos_tasks_and_statistics_agree_with_the_episodes():
+    cases = [{"name": "a", "prompt": "lift {index}", "episodes": 2}, {"name": "b", "episodes": 3}]
+    stored = rollcast.open(run(f"{TOYS}:Counter", cases=cases).folder)
+    folder = stored.export("lerobot", picture="top=render,size=47x32", workers=0)
+    info, statistics = (json.loads((folder / f"meta/{name}.json").read_text()) for name in ("info", "stats"))
+    steps, tasks = pd.read_parquet(folder / "data"), pd.read_parquet(folder / "meta/tasks.parquet")
+    entries = pd.read_parquet(folder / "meta/episodes").to_dict("records")
+    assert (info["fps"], info["total_episodes"], info["total_frames"]) == (20, 5, len(steps))
+    assert set(info["features"]) == {*steps, "observation.images.top"} and steps["index"].tolist() == [*steps.index]
+    assert sorted(entry["tasks"][0] for entry in entries) == ["b", "b", "b", "lift 0", "lift 1"]
+    for entry in entries:
+        episode, own = stored.episode(entry["rollcast/episode"]), steps[steps.episode_index == entry["episode_index"]]
+        assert [*own.index] == list(range(entry["dataset_from_index"], entry["dataset_to_index"]))
+        assert np.array_equal(np.stack(own["observation.state"]), episode.observations[:-1])
+        assert own["action"].tolist() == episode.actions.tolist()
+        assert own["next.reward"].tolist() == pytest.approx(episode.rewards.tolist())
+        assert own["next.done"].tolist() == [False] * (episode.length - 1) + [True]
+        assert set(tasks.index[own["task_index"]]) == set(entry["tasks"])
+        place = {part: entry[f"videos/observation.images.top/{part}"] for part in ("chunk_index", "file_index")}
+        video = frames(folder / info["video_path"].format(video_key="observation.images.top", **place))
+        assert video.shape == (episode.length, *info["features"]["observation.images.top"]["shape"])
+        assert np.abs(video.mean((1, 2)) - [colour_for(episode.seed, step) for step in range(len(video))]).max() < 5
+    states = np.stack(steps["observation.state"]).astype(float)
+    for name, expected in {"mean": states.mean(0), "std": states.std(0), "q90": np.quantile(states, 0.9, 0)}.items():
+        assert statistics["observation.state"][name] == pytest.approx(expected)
+    assert statistics["observation.images.top"]["mean"][0] == [[pytest.approx(200 / 255)]]
+
+
+def test_quantiles_of_more_steps_than_are_kept_are_not_biased_to_early_or_late_ones(monkeypatch):
+    monkeypatch.setattr(lerobot, "MOST_SAMPLES", 4000)
+    statistics = lerobot.FeatureStatistics(is_video=False)
+    for part in np.split(np.linspace(0, 1, 100_000), 50):
+        statistics.add(part)
+    assert [statistics.describe()[f"q{each}"][0] for each in (10, 50, 90)] == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
+
+
+def test_cases_with_other_features_are_refused():
+    stored = rollcast.open(run("CartPole-v1", cases=[{"name": "a"}, {"env": "Acrobot-v1"}], episodes=1).folder)
+    with pytest.raises(rollcast.InputError, match=r"differs from the first in observation\.state"):
+        stored.export("lerobot", workers=0)
