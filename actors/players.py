@@ -188,7 +188,8 @@ class StepPlayer:
                 continue
             waiting = jobs.ahead[slot] or jobs.look_ahead(slot)
             # A slow build waits for the next call, so that progress can be shown.
-            if not waiting or (perf_counter() > deadline and (self._playing or begun) and not batch.is_built(slot)):
+            is_late = batch.builds and perf_counter() > deadline
+            if not waiting or (is_late and (self._playing or begun) and not batch.is_built(slot)):
                 self.source.pad(slot)
                 continue
             _, index, seed = job = waiting.pop()

@@ -7,6 +7,7 @@ so the code that steps, stores and sends batches never has to walk a tree.
 import copy
 import functools
 import math
+import pickle
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -178,12 +179,17 @@ class Layout:
             return batch.copy()
         boxes = np.empty(len(batch), object)
         for row in range(len(batch)) if rows is None else rows:
-            boxes[row] = batch[row].copy()
+            # Ray sends a bare buffer several times as fast as an array, but objects have no bytes to send.
+            boxes[row] = batch[row].copy() if self.dtype.hasobject else pickle.PickleBuffer(batch[row].tobytes())
         return boxes
 
     def unboxed(self, rows: Array) -> Array:
         """A new batch from boxed rows."""
-        return rows.copy() if self.row_bytes < LARGE_ROW_BYTES else np.array(rows.tolist(), self.dtype)
+        if self.row_bytes < LARGE_ROW_BYTES:
+            return rows.copy()
+        if self.dtype.hasobject:
+            return np.array(rows.tolist(), self.dtype)
+        return np.frombuffer(bytearray().join(rows), self.dtype).reshape(len(rows), *self.shape)
 
     def split(self, batch: Array) -> list[Any]:
         """One value for each row, sharing no memory with the batch."""

@@ -111,7 +111,7 @@ class VectorEnvBatch(GymnasiumBatch):
             with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
                 self._reset_ended()
         if self._at_start:
-            self.observations[:] = self._latest
+            self.observations[...] = self._latest
         return self._at_start
 
     def reset(self, slot: int, seed: int, index: int) -> None:
@@ -174,9 +174,9 @@ class VectorEnvBatch(GymnasiumBatch):
             for slot, final in zip(ended, finals, strict=True):
                 self.observation_layout.put(self.observations, slot, final)
         else:
-            self.observations[:] = self._latest
+            self.observations[...] = self._latest
             self._at_start = self._ended if self._resets_in_next_step else ()
-        self._ended, rewards = ended, np.asarray(rewards)
+        self._ended, rewards = ended, np.asarray(rewards, np.float64)
         return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated
 
     def _final_observation(self, slot: int, info: Mapping[str, Any]) -> Any:
@@ -197,7 +197,6 @@ class VectorEnvBatch(GymnasiumBatch):
             rewards, terminated, truncated = self._step_all(own_actions)
             if rewards.ndim > 1:
                 rewards = np.array(list(itertools.starmap(self.add_reward_vector, enumerate(rewards))))
-            rewards = rewards.astype(np.float64, copy=False)
         except Exception as error:
             self.discard(0)
             return self._no_rewards, [EpisodeEnd(slot, False, False, error) for slot in active.nonzero()[0].tolist()]

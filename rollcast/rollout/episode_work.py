@@ -62,11 +62,13 @@ class StepGoal(Goal):
         self.finish((), ())
 
     def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
-        self._ahead.update(zip(map(int, episodes), map(int, lengths), strict=True))
-        while (self._left > 0 or self._next < self._floor) and self._next in self._ahead:
-            self._left -= self._ahead.pop(self._next)
-            self._counted += 1
-            self._next = next(self._order)
+        ahead, left, number = self._ahead, self._left, self._next
+        ahead.update(zip(episodes, lengths, strict=True))
+        self._counted += len(ahead)
+        while (left > 0 or number < self._floor) and number in ahead:
+            left -= ahead.pop(number)
+            number = next(self._order)
+        self._left, self._next, self._counted = left, number, self._counted - len(ahead)
         self.met = self._left <= 0 and self._next >= self._floor
         # Even if those before them run to the step limit, this many more are needed.
         needed = 0 if self._left <= 0 else -(-self._left // self._limit) if self._limit else 1
@@ -224,7 +226,7 @@ class EpisodeWork(Work):
         if report.rows:
             time_share = report.elapsed / request.budget.seconds
             rows = report.rows.select(self._scheduler.complete(worker, report.rows.table["episode"], time_share))
-            self._goal.finish(rows.table["episode"], rows.table["length"])
+            self._goal.finish(rows.table["episode"].tolist(), rows.table["length"].tolist())
             self._undecided_rows.append((rows, arrays))
             self._finished_episodes += len(rows)
             self.weights.add_statistics(report.moments)
