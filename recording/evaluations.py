@@ -2,8 +2,9 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from rollcast.data.entries import Stage
 from rollcast.errors import InputError
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import run_folder as files
@@ -14,7 +15,7 @@ from rollcast.stats.intervals import rate_interval
 class TrainingProgress(NamedTuple):
     """How far a training run has come. Only `rollcast train` knows its steps, which include unfinished episodes'."""
 
-    stages: list[dict[str, Any]]
+    stages: list[Stage]
     steps: int | None
 
 
@@ -27,11 +28,11 @@ def read_progress(folder: Path) -> TrainingProgress:
     return TrainingProgress(_with_success_rates(listed_stages(folder / files.EVALUATION)), None)
 
 
-def read_evaluations(folder: Path) -> list[dict[str, Any]]:
+def read_evaluations(folder: Path) -> list[Stage]:
     return read_progress(folder).stages
 
 
-def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _with_success_rates(stages: list[Stage]) -> list[Stage]:
     """Some environments give a signal only when they succeed. Once a stage has had one, a stage without it has 0%."""
     if all(stage.get("success_rate") is None for stage in stages):
         return stages
@@ -43,11 +44,11 @@ def _with_success_rates(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def listed_stages(evaluation_folder: Path) -> list[dict[str, Any]]:
+def listed_stages(evaluation_folder: Path) -> list[Stage]:
     return list(files.read_json(evaluation_folder / files.STAGES).get("stages", []))
 
 
-def add_evaluation(folder: Path, stage: dict[str, Any]) -> dict[str, Any]:
+def add_evaluation(folder: Path, stage: Stage) -> Stage:
     """Gives the stage as it is listed."""
     *_, stage = stages = _with_success_rates([*listed_stages(folder / files.EVALUATION), stage])
     files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": stages})

@@ -11,22 +11,17 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from rollcast.data.agents import returns_in
+from rollcast.data.entries import Row
 from rollcast.data.groups import Group
 from rollcast.data.records import UNKNOWN, UNLIMITED, Array, Earlier, ErrorRow, ReplayJob, Span, Traces
 from rollcast.errors import InputError
 from rollcast.options.stored import as_json
-from rollcast.recording.formats import (
-    REQUEST_COLUMNS,
-    SCHEMA,
-    SUCCESS_FLAGS,
-    field_values,
-    group_from_json,
-)
+from rollcast.recording.formats import REQUEST_COLUMNS, SCHEMA, SUCCESS_FLAGS, field_values, group_from_json
 from rollcast.recording.run_folder import LEDGER, MONITOR, SUMMARY, read_json
 
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
@@ -126,12 +121,12 @@ class Ledger:
         while page := self._db.execute(query, (page[-1][0],)).fetchall():
             yield page
 
-    def rows(self, where: str = "1") -> Iterator[dict[str, Any]]:
+    def rows(self, where: str = "1") -> Iterator[Row]:
         """Rows as users see them."""
         for page in self.pages("*", where):
             yield from self._shown(values[1:] for values in page)
 
-    def _shown(self, found: Iterable[Sequence[Any]]) -> Iterator[dict[str, Any]]:
+    def _shown(self, found: Iterable[Sequence[Any]]) -> Iterator[Row]:
         names = [column[1] for column in self._db.execute("PRAGMA table_info(episodes)")]
         for values in found:
             row = dict(zip(names, values, strict=True))
@@ -150,33 +145,31 @@ class Ledger:
             for name in REQUEST_COLUMNS:
                 if row.get(name, 0) is None:
                     del row[name]
-            yield row
+            yield cast(Row, row)
 
-    def group_of(self, row: dict[str, Any]) -> Group:
+    def group_of(self, row: Row) -> Group:
         """The group of a row that this reader gave."""
         return self._groups_by_name[row["group"]]
 
-    def search(
-        self, where: str, values: Sequence[Any], order: str, limit: int, offset: int = 0
-    ) -> list[dict[str, Any]]:
+    def search(self, where: str, values: Sequence[object], order: str, limit: int, offset: int = 0) -> list[Row]:
         """`where` and `order` are Rollcast's own SQL. Whatever comes from a user goes in `values`."""
         query = f"SELECT episode FROM episodes WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
         return list(self.chosen([number for (number,) in self._db.execute(query, (*values, limit, offset))]))
 
-    def define(self, name: str, function: Callable[..., Any]) -> None:
+    def define(self, name: str, function: Callable[..., str | bool]) -> None:
         """Lets the `where` of a search call a Python function."""
         self._db.create_function(name, -1, function)
 
     def count(self, where: str = "1", values: Sequence[object] = ()) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM episodes WHERE {where}", values).fetchone()[0])
 
-    def chosen(self, episodes: Sequence[int]) -> Iterator[dict[str, Any]]:
+    def chosen(self, episodes: Sequence[int]) -> Iterator[Row]:
         """The rows of those that exist, in the order given."""
         query = "SELECT episodes.* FROM json_each(?) CROSS JOIN episodes ON episode = value ORDER BY key"
         for start in range(0, len(episodes), PAGE):
             yield from self._shown(self._db.execute(query, (json.dumps(episodes[start : start + PAGE]),)).fetchall())
 
-    def row(self, episode: int) -> dict[str, Any] | None:
+    def row(self, episode: int) -> Row | None:
         return next(self.chosen([int(episode)]), None)
 
     def sample(self, most: int) -> Array:

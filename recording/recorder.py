@@ -20,6 +20,7 @@ from rollcast.analysis.decision import decide
 from rollcast.analysis.estimates import Estimator
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import scores_of, summarise
+from rollcast.data.entries import Decision, Stage
 from rollcast.data.records import Array, ErrorRow, Rows, Span, Video, blank_table, join_tables
 from rollcast.errors import RunError, brief
 from rollcast.options.settings import Settings
@@ -277,25 +278,29 @@ class Recorder:
         return ""
 
     @writes
-    def add_evaluation(self, stage: dict[str, Any]) -> dict[str, Any]:
+    def add_evaluation(self, stage: Stage) -> Stage:
         return add_evaluation(self._folder, stage)
 
-    def decision(self, most_rounds: int) -> dict[str, Any]:
+    def decision(self, most_rounds: int) -> Decision:
         return decide(self.ledger, self._description, most_rounds)
 
-    def describe_stage(self, span: Span) -> dict[str, Any]:
-        """The results of the latest stage of a training run's evaluations."""
+    def describe_stage(self, span: Span, label: int | str, steps: int, number: int) -> tuple[Stage, list[float]]:
+        """The latest stage of a training run's evaluations, and its returns."""
         group, counting = self._groups[span.group], Counting(self.ledger, self._description, span.episode)
         results = Estimator.for_run(self.ledger, counting, self._description).results([group])
         videos, outcomes = episode_videos(self._folder, group.subfolders[-1]), counting.of([group])
         return {
-            **{name: results[name] for name in ("episodes", "errors")},
+            "label": label,
+            "steps": steps,
+            "generation": number,
+            "episodes": results["episodes"],
+            "errors": results["errors"],
             "mean": results["return"]["mean"],
             "interval": results["return"]["intervals"]["mean"],
-            **{name: results[name] for name in ("success_rate", "success_interval")},
+            "success_rate": results["success_rate"],
+            "success_interval": results["success_interval"],
             "videos": [f"{files.EVALUATION}/{place.path.as_posix()}" for place in videos],
-            "returns": outcomes["return"][~is_error(outcomes)].tolist(),
-        }
+        }, outcomes["return"][~is_error(outcomes)].tolist()
 
     @writes
     def write_results(self, summary: Summary | None = None) -> list[str]:
@@ -303,10 +308,10 @@ class Recorder:
         summary = summary or summarise(self._folder, self.ledger, self._description)
         if summary["curves"]:
             write_learning_curves(self._folder, summary["curves"])
-        scores = scores_of(self._groups.values(), summary["groups"], stored_settings(self._description))
+        scores = scores_of(self._groups.values(), summary.groups, stored_settings(self._description)["measure"])
         return write_tables(self._folder, summary["benchmark"], scores)
 
-    def summarise(self, facts: dict[str, Any]) -> Summary:
+    def summarise(self, facts: Mapping[str, object]) -> Summary:
         """With the caller's facts about how the run went."""
         summary = summarise(self._folder, self.ledger, self._description)
         summary.update(facts, missing_videos=self._videos.missing("The run ended first: --resume renders it."))

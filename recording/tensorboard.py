@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from rollcast.analysis.counting import groups_with_signal, is_error, unbroken_count
+from rollcast.data.entries import Curve
 from rollcast.data.groups import Group
 from rollcast.data.records import Array, Span, join_tables
 from rollcast.media.frames import resized
@@ -74,7 +75,7 @@ def _record(**fields: object) -> bytes:
     return checked(struct.pack("<Q", len(event))) + checked(event)
 
 
-def write_learning_curves(folder: Path, curves: Sequence[Mapping[str, Any]]) -> None:
+def write_learning_curves(folder: Path, curves: Sequence[Curve]) -> None:
     """Each algorithm is a run of TensorBoard's, so that those of one task share a chart. Older files are replaced."""
     top, has_several_tasks = folder / TENSORBOARD / "curves", len({curve["task"] for curve in curves}) > 1
     shutil.rmtree(top, ignore_errors=True)
@@ -87,9 +88,9 @@ def write_learning_curves(folder: Path, curves: Sequence[Mapping[str, Any]]) -> 
                 tag = f"{curve['task']}/" if has_several_tasks else "eval/"
                 tag += "success_rate" if curve["measure"] == "success" else "mean_reward"
                 for steps, mean, low, high in zip(
-                    *(curve[key] for key in ("steps", "mean", "low", "high")), strict=True
+                    curve["steps"], curve["mean"], curve["low"], curve["high"], strict=True
                 ):
-                    file.write_scalars(steps, {tag: mean, f"{tag}_low": low, f"{tag}_high": high})
+                    file.write_scalars(int(steps), {tag: mean, f"{tag}_low": low, f"{tag}_high": high})
 
 
 class BestVideos:

@@ -12,8 +12,9 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from rollcast.data.entries import MissingVideo, VideoPlace
 from rollcast.data.groups import Group
 from rollcast.data.ranking import Ranking, rankings
 from rollcast.data.records import Array, Clip, Video
@@ -99,7 +100,7 @@ class VideoPath(NamedTuple):
         rank = f"{self.rank}-" if self.rank else ""
         return Path(VIDEOS, self.subfolder, self.kind, f"{rank}episode-{self.episode}{self.suffix}")
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> VideoPlace:
         return {"kind": self.kind, "rank": self.rank or None, "episode": self.episode, "shelf": self.subfolder}
 
 
@@ -261,10 +262,10 @@ class VideoStore:
                     self._may_have_replaced.add(place[:2])
             del self._wanted[video.episode]
 
-    def missing(self, otherwise: str) -> list[dict[str, Any]]:
+    def missing(self, otherwise: str) -> list[MissingVideo]:
         """The places with no video, each with the reason."""
         empty = [place for episode, each in self._places.items() for place in each - self._filled.get(episode, set())]
-        return [place.describe() | {"reason": self._problems.get(place.episode, otherwise)} for place in sorted(empty)]
+        return [{**place.describe(), "reason": self._problems.get(place.episode, otherwise)} for place in sorted(empty)]
 
     def _write(self, place: VideoPath, data: bytes) -> None:
         write_video(self._folder / place.path, data)

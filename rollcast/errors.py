@@ -54,7 +54,7 @@ def brief(error: BaseException) -> str:
 def explain(error: BaseException) -> str:
     """The traceback from the first frame outside Rollcast; Rollcast's own errors need none."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("rollcast."):
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("rollcast.", "importlib")):
         frames = frames.tb_next
     if isinstance(error, RollcastError | UsageError) or frames is None:
         return brief(error)

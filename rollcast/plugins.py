@@ -2,8 +2,9 @@
 
 import functools
 import importlib.metadata
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from rollcast.errors import InputError, explain, suggest
 
@@ -61,9 +62,36 @@ def load(group: PluginGroup, name: str, flag: str) -> Any:
         )
     if len(found) > 1:
         raise InputError(f"Two plug-ins in rollcast.{group} are called {name}: {' and '.join(found)}. Uninstall one.")
+    return _loaded(next(iter(found.values())))
+
+
+def _loaded(entry: importlib.metadata.EntryPoint) -> object:
+    named = f"The plug-in {entry.name} = {entry.value!r} of {entry.dist.name if entry.dist else entry.group}"
     try:
-        return next(iter(found.values())).load()
+        found = entry.load()
     except Exception as error:
-        raise InputError(
-            f"The plug-in {name} cannot be loaded. Mend it or install it again.\n{explain(error)}"
-        ) from None
+        raise InputError(f"{named} cannot be loaded. Mend it or install it again.\n{explain(error)}") from None
+    is_export = entry.group == "rollcast.exports"
+    if not (hasattr(found, "holds_observations") if is_export else callable(found)):
+        wanted = "a rollcast.ExportFormat(write, suffix)" if is_export else "a function or a class"
+        raise InputError(f"{named} must name {wanted}, and names a {type(found).__name__}.")
+    return found
+
+
+def installed() -> Iterator[tuple[str, str]]:
+    """Each of the other packages' plug-ins, with the reason why it cannot be used, if there is one."""
+    groups = {f"rollcast.{group}": group for group in get_args(PluginGroup)}
+    for each in _installed():
+        problem = ""
+        if each.group not in groups:
+            problem = f"There is no such group. Use one of {', '.join(groups)}."
+        elif each.name in built_in(groups[each.group]):
+            problem = "It is not used, because Rollcast has one of that name. Give it another."
+        elif each.name.startswith("."):
+            problem = "Its name must not begin with a dot."
+        else:
+            try:
+                load(groups[each.group], each.name, each.name)
+            except InputError as error:
+                problem = str(error)
+        yield f"{each.name} in {each.group}", problem

@@ -24,6 +24,8 @@ WIDTH, EPISODES, STEPS = 3, 7, 40
 
 @contextlib.contextmanager
 def _short_run(env: object, policy: object = "random", **options: object) -> Iterator[Summary]:
+    for name, problem in plugins.installed():
+        assert not problem, f"{name}: {problem}"
     with tempfile.TemporaryDirectory() as folder:
         quiet: dict[str, Any] = {"workers": 0, "best": 0, "progress": False, "out": Path(folder, "run")}
         summary = rollcast.run(env, policy, **{"episodes": EPISODES, "max_steps": STEPS, **quiet, **options})
@@ -43,7 +45,7 @@ def check_env_kind(env: object, env_args: Mapping[str, object] | None = None, wo
         _short_run(env, env_args=env_args or {}, workers=workers) as there,
     ):
         assert here.episodes == there.episodes == EPISODES, "Episodes are missing."
-        assert here.length["max"] <= STEPS, "An episode went on beyond max_steps."
+        assert (here.length["max"] or 0) <= STEPS, "An episode went on beyond max_steps."
         if _outcomes(here)[0][0] is not None:
             assert _outcomes(here) == _outcomes(there), "The workers played other episodes than this process."
             assert not rollcast.verify(here.folder, env=env, workers=0).differing, "A replay differs from its episode."

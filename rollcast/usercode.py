@@ -12,7 +12,7 @@ import pickle
 import re
 import site
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -20,7 +20,7 @@ from typing import Any
 
 import cloudpickle
 
-from rollcast.errors import InputError, explain
+from rollcast.errors import InputError, explain, suggest
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
 from rollcast.standalone.loading import add_to_path as add_to_path
@@ -155,7 +155,8 @@ def load(reference: str) -> Any:
         raise InputError(str(error)) from None
 
 
-def load_module(where: str) -> ModuleType:
+def load_module(where: str, prefixes: Callable[[], Sequence[str]] = tuple) -> ModuleType:
+    """`prefixes` gives the names that may stand in a module's place, for the message about a missing one."""
     try:
         if where.endswith(".py"):
             return import_module(str(locate(Path(where).expanduser().resolve())))
@@ -165,7 +166,8 @@ def load_module(where: str) -> ModuleType:
         raise InputError(str(error)) from None
     except ModuleNotFoundError as error:
         if f"{where}.".startswith(f"{error.name}.") and error.name not in EXTRAS:
-            raise InputError(f"There is no module {where}. Install it, or name a file as file.py:name.") from None
+            advice = f"Install it, or name a file as file.py:name.{suggest(where, prefixes())}"
+            raise InputError(f"There is no module {where}. {advice}") from None
         raise missing_package(error.name or where, where) from None
     except (Exception, SystemExit) as error:
         raise InputError(f"{where} could not be imported:\n{explain(error)}") from None

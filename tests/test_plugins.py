@@ -13,6 +13,7 @@ from helpers import ROOT, cli, cli_json, frames, ledger, rows, run
 
 import rollcast
 from rollcast import plugins, testing
+from rollcast.tools.doctor import examine
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +104,7 @@ def test_a_format_is_found_in_folders_and_a_changed_file_is_another_policy():
 @pytest.mark.parametrize(
     ("env", "options", "words"),
     [
+        ("wlak:Short", {}, "Did you mean walk"),
         ("walk:Far", {}, "There is no walk 'Far'"),
         ("walk:Short", {"policy": "absent.linear"}, "cannot be read"),
         ("walk:Short", {"policy": "right.lineer"}, r"Plug-ins add \.linear"),
@@ -114,3 +116,45 @@ def test_bad_input_names_its_cause_and_writes_nothing(env, options, words):
     with pytest.raises(rollcast.InputError, match=words):
         run(env, **options)
     assert not Path("runs").exists()
+
+
+def add_package(text, monkeypatch):
+    Path("mistaken-1.dist-info").mkdir()
+    Path("mistaken-1.dist-info/METADATA").write_text("Name: mistaken\nVersion: 1\n")
+    Path("mistaken-1.dist-info/entry_points.txt").write_text(text)
+    monkeypatch.syspath_prepend(Path.cwd())
+    plugins._installed.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[rollcast.exports]\ncsv = rollcast_example:JSON_LINES", "Rollcast has one of that name"),
+        ("[rollcast.exports]\nlines = json:dumps", "must name a rollcast.ExportFormat"),
+        ("[rollcast.sink]\nlines = json:dumps", "no such group"),
+        ("[rollcast.policies]\n.dot = json:dumps", "must not begin with a dot"),
+        ("[rollcast.sinks]\nlines = json:dumbs", "lines = 'json:dumbs' of mistaken cannot be loaded"),
+    ],
+)
+def test_a_mistaken_entry_point_is_named_by_the_checks_and_the_doctor(text, words, monkeypatch):
+    add_package(text, monkeypatch)
+    with pytest.raises(AssertionError, match=words):
+        testing.check_export("csv")
+    (failed,) = [check for check in examine("CartPole-v1", {}) if check[0] == "plug-in" and not check[2]]
+    assert words in failed[1]
+
+
+def test_mistakes_in_a_plug_in_name_their_fix(monkeypatch):
+    import rollcast_example as example
+
+    with pytest.raises(rollcast.InputError, match=r"write '\.jsonl'"):
+        rollcast.ExportFormat(print, "jsonl")
+    monkeypatch.setattr(example.Tally, "close", lambda self: None)
+    summary = run("walk:Short", episodes=3, track="tally", out="a")
+    assert [each for each in summary.warnings if "tally (TypeError" in each and "\n" not in each]
+    assert rollcast.open("a").summary == summary
+    monkeypatch.delattr(example.Tally, "add")
+    assert "has no add(row)" in run("walk:Short", episodes=3, track="tally").warnings[0]
+    monkeypatch.setattr(example.Walk, "set_spaces", lambda self, spaces: None)
+    with pytest.raises(rollcast.InputError, match=r"must call self\.set_spaces"):
+        run("walk:Long")

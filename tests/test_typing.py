@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from declared import misfits
 from helpers import ROOT, run
 from toys import Succeeding, by_step
 
 import rollcast
+from rollcast.data.entries import Row
 
 MISTAKES = """import rollcast
 rollcast.run("CartPole-v1", episodes=3, wrokers=2)
@@ -25,6 +27,9 @@ rollcast.open("a").replay(3, captoin=True)
 rollcast.make_vec("CartPole-v1", 4, latency=2)
 rollcast.Rolout("CartPole-v1")
 print(rollcast.Rollout("CartPole-v1").evaluate(3).maen)
+print(rollcast.run("CartPole-v1").groups[0]["return"]["maen"])
+print(rollcast.compare("a", "b").verdict["winer"])
+print(rollcast.open("a").row(0)["retrun"])
 """
 SLOW_TO_CHECK = "torch jax ray pandas scipy matplotlib stable_baselines3 sb3_contrib mujoco cv2 pyarrow flax gymnax"
 
@@ -81,6 +86,8 @@ def test_each_result_declares_the_keys_that_it_has():
     }
     for kind, result in results.items():
         assert type(result) is kind
-        assert result.keys() - kind.__annotations__.keys() <= {"return"}
-        assert all("None" in str(kind.__annotations__[name]) for name in kind.__annotations__.keys() - result.keys())
+        assert misfits(result, kind) == []
         assert json.loads(json.dumps(result)).keys() == result.keys()
+    assert misfits(rollcast.open("a").row(0), Row) == []
+    summary.groups[0]["return"]["mean"] = "high"
+    assert misfits(summary, rollcast.Summary) == ["result/groups/0/return/mean"]

@@ -6,18 +6,18 @@ import numbers
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from rollcast.data.entries import Algorithm, Band, Benchmark, Curve, Interval, OverSeeds, Results, Task
 from rollcast.data.groups import Group, filled_fields
 from rollcast.data.records import Array
 from rollcast.data.training import Training, name_algorithms
 from rollcast.errors import InputError, first_few
-from rollcast.stats.intervals import MOST_ERRORS, Interval, SeedScores, has_too_many_errors, mean_interval
+from rollcast.stats.intervals import MOST_ERRORS, SeedScores, has_too_many_errors, mean_interval
 
 REFERENCE_COLUMNS = ("score_low", "score_high")
-Played = tuple[Group, Mapping[str, Any]]  # a group with its results
+Played = tuple[Group, Results]  # a group with its results
 NAMED = 5
 ALL_PAIRS_UP_TO, PROFILE_POINTS = 10, 41
 
@@ -70,7 +70,7 @@ def read_scores(played: Sequence[Played], measure: str) -> list[Score]:
 
 def one_for_each_step(scores: Sequence[Score]) -> list[Score]:
     """A final file stands for a checkpoint of the same run and steps, which was saved before the last update."""
-    kept: dict[tuple[Any, ...], Score] = {}
+    kept: dict[tuple[object, ...], Score] = {}
     for score in scores:
         training = score.training
         key = training.algorithm, training.seed, training.task, training.steps
@@ -101,18 +101,15 @@ def _score(parts: list[Played], by_success: bool) -> Score | None:
     if not (by_success or any(weights)):
         return None
     interval = first["success_interval"] if by_success else first["return"]["intervals"]["mean"]
-    episodes, errors, in_mean = (
-        sum(each[key] for each in all_results) for key in ("episodes", "errors", "mean_episodes")
-    )
     return Score(
         group.policy_label,
         Training.from_stored(group.training),
         "success" if by_success else "return",
         sum(value * (weight / sum(weights)) for value, weight in zip(values, weights, strict=True) if weight) + 0.0,
         interval if len(parts) == 1 else None,
-        episodes,
-        errors,
-        in_mean,
+        sum(each["episodes"] for each in all_results),
+        sum(each["errors"] for each in all_results),
+        sum(each["mean_episodes"] for each in all_results),
         reference_scores(group.case, group.fields),
     )
 
@@ -145,7 +142,7 @@ def benchmark_warnings(table: Table, unscored: Sequence[str]) -> list[str]:
     )
 
 
-def benchmark_notes(table: Table, tasks: list[dict[str, Any]], incomplete: list[str]) -> list[str]:
+def benchmark_notes(table: Table, tasks: list[Task], incomplete: list[str]) -> list[str]:
     by_run = [task for task in tasks if task["normalised_by"] == "run"]
     return _sentences(
         {
@@ -178,7 +175,7 @@ def _sentences(names_by_text: Mapping[str, list[str]]) -> list[str]:
     return [text.format(first_few(names, NAMED)) for text, names in names_by_text.items() if names]
 
 
-def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> dict[str, Any] | None:
+def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> Benchmark | None:
     """None unless there are several policies, and several tasks or seeds. `unscored` had only errors."""
     table = _last_checkpoints(one_for_each_step(scores))
     tasks = {name: _task(name, own) for name, own in _by_task(scores).items()}
@@ -195,7 +192,8 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> dict[str
     extremes = [bound(own) for sample in samples.values() for own, _ in sample.tasks for bound in (min, max)]
     thresholds = np.linspace(min([0, *extremes]), max([1, *extremes]), PROFILE_POINTS)
     algorithms = {name: _algorithm(name, row, samples.get(name), thresholds) for name, row in table.items()}
-    ranked = sorted(samples, key=lambda name: -algorithms[name]["iqm"]["value"])
+    iqms = {name: iqm["value"] for name, each in algorithms.items() if (iqm := each["iqm"])}
+    ranked = sorted(samples, key=lambda name: -iqms[name])
     pairs = itertools.combinations(ranked, 2)
     return {
         "tasks": list(tasks.values()),
@@ -229,8 +227,7 @@ def _last_checkpoints(scores: Sequence[Score]) -> Table:
     return table
 
 
-def _task(name: str, scores: list[Score]) -> dict[str, Any]:
-    """`low` and `high` are the scores that are normalised to 0 and 1."""
+def _task(name: str, scores: list[Score]) -> Task:
     values, measure = [score.value for score in scores], scores[0].measure
     reference = next(filter(None, (score.reference for score in scores)), None)
     if measure == "success":
@@ -240,7 +237,7 @@ def _task(name: str, scores: list[Score]) -> dict[str, Any]:
     return {"name": name, "measure": measure, "low": low, "high": high, "normalised_by": source}
 
 
-def _normalised(row: dict[str, list[Score]], tasks: list[dict[str, Any]], rng: np.random.Generator) -> SeedScores:
+def _normalised(row: dict[str, list[Score]], tasks: list[Task], rng: np.random.Generator) -> SeedScores:
     cells = [sorted(row[task["name"]], key=lambda score: score.policy) for task in tasks]
     values = [
         (np.array([score.value for score in cell]) - task["low"]) / (task["high"] - task["low"])
@@ -249,24 +246,22 @@ def _normalised(row: dict[str, list[Score]], tasks: list[dict[str, Any]], rng: n
     return SeedScores(values, [tuple(score.policy for score in cell) for cell in cells], rng)
 
 
-def _algorithm(name: str, row: dict[str, list[Score]], sample: SeedScores | None, thresholds: Any) -> dict[str, Any]:
+def _algorithm(name: str, row: dict[str, list[Score]], sample: SeedScores | None, thresholds: Array) -> Algorithm:
     return {
         "name": name,
         "tasks": {task: _cell(own) for task, own in row.items()},
-        "iqm": sample and sample.iqm(),
-        "mean": sample and sample.mean(),
-        "median": sample and sample.median(),
-        "optimality_gap": sample and sample.optimality_gap(),
-        "profile": sample and sample.profile(thresholds),
+        "iqm": sample.iqm() if sample else None,
+        "mean": sample.mean() if sample else None,
+        "median": sample.median() if sample else None,
+        "optimality_gap": sample.optimality_gap() if sample else None,
+        "profile": sample.profile(thresholds) if sample else None,
     }
 
 
-def _cell(scores: list[Score]) -> dict[str, Any]:
+def _cell(scores: list[Score]) -> OverSeeds:
     values = np.array([score.value for score in scores])
     interval = mean_interval(values) if all(each.is_comparable for each in scores) else None
-    counts = {key: sum(getattr(each, key) for each in scores) for key in ("episodes", "errors", "mean_episodes")}
-    return {
-        **(counts if scores[0].measure == "return" else {}),
+    cell: OverSeeds = {
         "mean": float(values.mean()),
         "std": float(values.std(ddof=1)) if len(values) > 1 else None,
         "interval": np.clip(interval, 0, 1).tolist() if interval and scores[0].measure == "success" else interval,
@@ -275,9 +270,12 @@ def _cell(scores: list[Score]) -> dict[str, Any]:
             for each in scores
         ],
     }
+    for key in ("episodes", "errors", "mean_episodes") if scores[0].measure == "return" else ():
+        cell[key] = sum(getattr(each, key) for each in scores)
+    return cell
 
 
-def learning_curves(scores: Sequence[Score]) -> list[dict[str, Any]]:
+def learning_curves(scores: Sequence[Score]) -> list[Curve]:
     """One for each algorithm and task that has a training run with two checkpoints or more. Nothing is smoothed."""
     runs = defaultdict[tuple[str, str], dict[str | None, list[Score]]](dict)
     with_steps = [
@@ -288,25 +286,29 @@ def learning_curves(scores: Sequence[Score]) -> list[dict[str, Any]]:
         training = score.training
         name = training.folder if training.folder is not None and training.folder in joined else training.algorithm
         runs[name, training.task].setdefault(training.seed, []).append(score)
-    curves = []
+    curves: list[Curve] = []
     for (algorithm, task), by_seed in runs.items():
         seeds = [sorted(own, key=lambda score: score.training.steps or 0) for own in by_seed.values()]
         if max(map(len, seeds)) < 2:
             continue
-        names: dict[str, Any] = {"algorithm": algorithm, "task": task, "measure": seeds[0][0].measure}
-        names |= {"assumed_from": [score.policy for own in seeds for score in own if algorithm in joined]}
-        if len(seeds) > 1 and (together := _over_seeds(seeds)):
-            curves.append(names | together)
-            continue
-        for own in seeds:
-            name = algorithm if len(seeds) == 1 else f"{algorithm}, seed {own[0].training.seed}"
-            curves.append(names | {"algorithm": name} | _of_one_seed(own))
+        assumed = [score.policy for own in seeds for score in own if algorithm in joined]
+        if len(seeds) == 1:
+            bands = {algorithm: _of_one_seed(seeds[0])}
+        elif together := _over_seeds(seeds):
+            bands = {algorithm: together}
+        else:
+            bands = {f"{algorithm}, seed {own[0].training.seed}": _of_one_seed(own) for own in seeds}
+        measure, count = seeds[0][0].measure, len(seeds) // len(bands)
+        for name, band in bands.items():
+            curves.append(
+                {"algorithm": name, "task": task, "measure": measure, "assumed_from": assumed, **band, "seeds": count}
+            )
     return curves
 
 
 def _folders_of_one_run(scores: Sequence[Score]) -> set[str]:
     """Files such as early.zip and late.zip are taken for checkpoints if they differ in nothing but name and steps."""
-    runs = defaultdict[tuple[Any, ...], list[Training]](list)
+    runs = defaultdict[tuple[str | None, str | None, str], list[Training]](list)
     for each in (score.training for score in scores if score.training.folder):
         runs[each.folder, each.seed, each.task].append(each)
     counts = Counter((each.algorithm, each.seed, each.task) for each in (score.training for score in scores))
@@ -316,7 +318,7 @@ def _folders_of_one_run(scores: Sequence[Score]) -> set[str]:
         same_settings = all(each.saved.settings and each.saved.settings == files[0].saved.settings for each in files)
         has_no_curve = all(counts[each.algorithm, each.seed, each.task] == 1 for each in files)
         if len(files) > 1:
-            (alike if same_settings and has_no_curve and len(steps) == len(files) else unlike).add(folder)
+            (alike if same_settings and has_no_curve and len(steps) == len(files) else unlike).add(str(folder))
     return alike - unlike - {score.training.algorithm for score in scores}
 
 
@@ -324,18 +326,18 @@ def _steps(checkpoints: list[Score]) -> Array:
     return np.array([score.training.steps for score in checkpoints])
 
 
-def _of_one_seed(checkpoints: list[Score]) -> dict[str, Any]:
+def _of_one_seed(checkpoints: list[Score]) -> Band:
     low, high = zip(*(score.interval or (score.value, score.value) for score in checkpoints), strict=True)
-    points = {"steps": _steps(checkpoints).tolist(), "mean": [score.value for score in checkpoints]}
-    return points | {"low": list(low), "high": list(high), "seeds": 1}
+    means = [score.value for score in checkpoints]
+    return Band(steps=_steps(checkpoints).tolist(), mean=means, low=list(low), high=list(high))
 
 
-def _over_seeds(seeds: list[list[Score]]) -> dict[str, Any] | None:
+def _over_seeds(seeds: list[list[Score]]) -> Band | None:
     """Over the steps that all seeds cover, with each seed's score interpolated. None if there are no such steps."""
     steps = np.unique(np.concatenate(list(map(_steps, seeds))))
     steps = steps[(steps >= max(_steps(own)[0] for own in seeds)) & (steps <= min(_steps(own)[-1] for own in seeds))]
     if len(steps) < 2:
         return None
     values = np.array([np.interp(steps, _steps(own), [score.value for score in own]) for own in seeds])
-    points = {"steps": steps, "mean": values.mean(axis=0), "low": values.min(axis=0), "high": values.max(axis=0)}
-    return {name: each.tolist() for name, each in points.items()} | {"seeds": len(seeds)}
+    mean, low, high = (over(values, axis=0).tolist() for over in (np.mean, np.min, np.max))
+    return Band(steps=steps.tolist(), mean=mean, low=low, high=high)

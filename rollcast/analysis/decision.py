@@ -1,12 +1,13 @@
 """The decision of --until-decided. It follows from the ledger alone, so a resumed run comes to the same one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rollcast.analysis.counting import Counting, find_caveats
+from rollcast.data.entries import Contender, Decision
 from rollcast.data.groups import Group, uses_index
 from rollcast.data.records import Array
 from rollcast.options.stored import stored_settings
@@ -43,7 +44,7 @@ def shares_seeds(groups: Collection[Group]) -> bool:
     return any(count > 1 for count in firsts.values())
 
 
-def decide(ledger: Ledger, description: Description, most_rounds: int | None = None) -> dict[str, Any]:
+def decide(ledger: Ledger, description: Description, most_rounds: int | None = None) -> Decision:
     """The summary's "decision". With `most_rounds`, it is the decision as it stood after so many."""
     settings, groups, by_policy = stored_settings(description), ledger.groups().values(), defaultdict(list)
     for group in sorted(groups, key=lambda group: group.number):
@@ -110,7 +111,7 @@ def _measure(settings: Mapping[str, object], has_signal: bool, policies: int) ->
     return "success" if has_signal or settings["success"] is not None else "return"
 
 
-def _usable_values(played: list[_Rounds], by: str, bounds: Any) -> tuple[list[Array], str | None]:
+def _usable_values(played: list[_Rounds], by: str, bounds: Sequence[float]) -> tuple[list[Array], str | None]:
     """An error counts as the worst value. A policy's rounds end before the first that the method cannot take."""
     if by == "success":
         return [(each.successes == 1).astype(float) for each in played], None
@@ -130,10 +131,8 @@ def _problem(episode: int, value: float) -> str:
     )
 
 
-def _describe_policies(
-    names: list[str], values: list[Array], progress: Progress, method: Betting
-) -> list[dict[str, Any]]:
-    described = []
+def _describe_policies(names: list[str], values: list[Array], progress: Progress, method: Betting) -> list[Contender]:
+    described: list[Contender] = []
     for place, name in enumerate(names):
         defeat = progress.defeats.get(place)
         used = values[place][: defeat.rounds if defeat else progress.rounds]
@@ -143,7 +142,7 @@ def _describe_policies(
                 "episodes": used.size,
                 "mean": float(used.mean()) if used.size else None,
                 "interval": method.interval(used) if used.size else None,
-                "beaten_by": defeat and names[defeat.by],
+                "beaten_by": names[defeat.by] if defeat else None,
             }
         )
     return described

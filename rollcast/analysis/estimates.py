@@ -1,13 +1,13 @@
 """The estimates for a set of episodes: a whole run, a policy, or a group."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from rollcast.analysis.counting import Counting, find_caveats, has_stopped_early, is_error
 from rollcast.analysis.decision import shares_seeds
+from rollcast.data.entries import Interval, Results, Statistics
 from rollcast.data.groups import FIRST_RULES, SEED_COUNT, Group
 from rollcast.data.records import UNKNOWN, Array
 from rollcast.data.success import ENDED_TRUE, WAS_TRUE
@@ -18,12 +18,12 @@ from rollcast.recording.formats import Description
 from rollcast.recording.ledger import Ledger
 from rollcast.stats.intervals import (
     ESTIMATES,
-    Interval,
     clustered_mean_interval,
     describe,
     design_effect,
     has_too_many_errors,
     mean_interval,
+    only_mean,
     rate_interval,
 )
 from rollcast.stats.stopping import Betting, as_rounds
@@ -37,7 +37,7 @@ class Estimator:
     warnings: list[str]
     dependent: set[int] = field(default_factory=set)  # the groups whose episodes are copies of each other
     anytime_valid: bool = False  # the run's length depends on its results
-    return_range: Any = None
+    return_range: Sequence[float] | None = None
     shared_seeds: bool = False
     cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed
     first_seeds: dict[int, int] = field(default_factory=dict)  # by group, where the user gave them
@@ -55,21 +55,19 @@ class Estimator:
             {group.number: group.first_seed for group in groups if group.first_seed is not None},
         )
 
-    def results(self, groups: Collection[Group]) -> dict[str, Any]:
+    def results(self, groups: Collection[Group]) -> Results:
         played, counted = self.counting.of(groups), self.counting.counted(groups)
         errors, finished = int(is_error(played).sum()), counted[~is_error(counted)]
         success_rate, success_interval = self.mean(counted, groups, "success")
         has_intervals = self._has_intervals(counted, groups, "return")
-        described = {
-            column: self._described(finished, column, has_intervals) | _extremes(played[column][~is_error(played)])
-            for column in ("return", "length")
-        }
+        returns, lengths = (self._described(finished, played, name, has_intervals) for name in ("return", "length"))
         return {
             "episodes": len(played) - errors,
             "errors": errors,
             "steps": int(played["length"].sum()),
             "mean_episodes": len(finished),
-            **described,
+            "return": returns,
+            "length": lengths,
             "success_episodes": int((counted["success"] != UNKNOWN).sum()),
             "success_rate": success_rate,
             "success_interval": success_interval,
@@ -114,29 +112,25 @@ class Estimator:
         firsts = np.array([self.first_seeds.get(group, (group + 2) * SEED_COUNT) for group in groups.tolist()])
         return np.unique(firsts[places] + outcomes["index"] // self.cells, return_inverse=True)[1]
 
-    def _described(self, outcomes: Array, column: str, has_intervals: bool) -> dict[str, Any]:
+    def _described(self, outcomes: Array, played: Array, column: str, has_intervals: bool) -> Statistics:
         values = outcomes[column]
         try:
             found = describe(values)
         except Exception as error:  # the rest of the summary matters more
             self.warnings.append(f"Some statistics could not be computed ({brief(error)}).")
-            found, has_intervals = dict.fromkeys(ESTIMATES), False
-            found["mean"] = float(values.mean()) if len(values) else None
+            found, has_intervals = only_mean(float(values.mean()) if len(values) else None), False
         if self.anytime_valid or not has_intervals or self._repeats_seeds(outcomes):
             mean = self._mean_interval(values, outcomes, column) if has_intervals else None
             found["intervals"] = dict.fromkeys(ESTIMATES) | {"mean": mean}
+        if len(values := played[column][~is_error(played)]):  # these are facts and no estimates, so they are of all
+            found["min"], found["max"] = float(values.min()), float(values.max())
         return found
 
-    def _anytime_interval(self, values: Array, outcomes: Array, bounds: Any) -> Interval:
+    def _anytime_interval(self, values: Array, outcomes: Array, bounds: Sequence[float] | None) -> Interval:
         if not bounds or not bounds[0] <= values.min() <= values.max() <= bounds[1]:
             return None
         rounds = as_rounds(values.astype(np.float64), outcomes["index"], outcomes["group"])
         return Betting(bounds[0], bounds[1], self.shared_seeds).interval(rounds)
-
-
-def _extremes(values: Array) -> dict[str, float | None]:
-    """They are facts and no estimates, so they are of all episodes."""
-    return {"min": float(values.min()), "max": float(values.max())} if len(values) else {"min": None, "max": None}
 
 
 def _rates_by_step(counted: Array) -> dict[str, float] | None:

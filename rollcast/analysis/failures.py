@@ -13,6 +13,18 @@ import numpy as np
 from rollcast.analysis.counting import Counting, is_error, split_by_policy
 from rollcast.analysis.estimates import Estimator
 from rollcast.data.agents import RETURNS
+from rollcast.data.entries import (
+    Bin,
+    BinMean,
+    Condition,
+    ErrorRegion,
+    Mean,
+    Region,
+    ValueCurve,
+    ValueMap,
+    Varied,
+    VariedPolicy,
+)
 from rollcast.data.groups import Group
 from rollcast.data.records import UNKNOWN, Array
 from rollcast.data.variation import Variation, shown_value
@@ -112,7 +124,7 @@ class Failures:
             pairs, key=lambda pair: -evidence(quartiles[pair[0].name] * 4 + quartiles[pair[1].name], self.failed)
         )
 
-    def rates(self) -> dict[str, Any]:
+    def rates(self) -> dict[str, object]:
         """The failure rate by each value and by pairs of values, as JSON for the page."""
         values = [
             {"name": each.name} | self._rates_by_bin(each.bins, each.labels)
@@ -127,7 +139,7 @@ class Failures:
             pairs.append(axes | self._rates_by_bin(cells, labels))
         return {"episodes": len(self.failed), "failed": int(self.failed.sum()), "values": values, "pairs": pairs}
 
-    def _rates_by_bin(self, bins: Array, labels: list[str]) -> dict[str, Any]:
+    def _rates_by_bin(self, bins: Array, labels: list[str]) -> dict[str, object]:
         rates, (counts, failures) = [], count_by_bin(bins, self.failed, len(labels))
         for label, count, failed in zip(labels, counts.tolist(), failures.tolist(), strict=True):
             estimate = {"mean": failed / count, "interval": rate_interval(failed, count)} if count else {}
@@ -140,12 +152,12 @@ def _with_half_the_bins(factor: Factor) -> Factor:
     return _factor(factor.name, [None if math.isnan(each) else each for each in factor.numbers.tolist()], BINS // 2)
 
 
-def varied_results(estimator: Estimator, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+def varied_results(estimator: Estimator, settings: Mapping[str, Any]) -> Varied | None:
     counting = estimator.counting
     if not (variation := next((group.variation for group in counting.groups.values()), None)):
         return None
     by_success = settings["measure"] != "return" and bool(counting.with_signal)
-    measure, policies = "success" if by_success else "return", []
+    measure, policies = "success" if by_success else "return", list[VariedPolicy]()
     threshold = DEFAULT_THRESHOLD if settings["min_success"] is None else settings["min_success"]
     for label, own in split_by_policy(counting.groups.values()).items():
         played = counting.counted(own)
@@ -189,13 +201,13 @@ class _PolicyResults:
         self._positions = variation.positions(self._outcomes["index"])
         self._rounds = len(np.unique(self._outcomes["index"] // variation.cells))
 
-    def _estimate(self, chosen: Array) -> dict[str, Any]:
+    def _estimate(self, chosen: Array) -> Mean:
         outcomes = self._outcomes[chosen]
         mean, interval = self._estimator.mean(outcomes, self._groups, self._measure)
         left_out = 0 if self._measure == "success" else int(is_error(outcomes).sum())
         return {"episodes": len(outcomes) - left_out, "errors": left_out, "mean": mean, "interval": interval}
 
-    def _bins(self, key: str, wanted: float, most: int) -> list[dict[str, Any]]:
+    def _bins(self, key: str, wanted: float, most: int) -> list[Bin]:
         """A range gets a power of two, since a Sobol sequence fills those evenly."""
         if key in self._variation.lists:
             return [{"label": shown_value(value), "value": value} for value in self._variation.lists[key]]
@@ -211,17 +223,17 @@ class _PolicyResults:
         width = self._variation.by_key[key]["high"] - self._variation.by_key[key]["low"]
         return round(value, 2 - math.floor(math.log10(width))) + 0.0
 
-    def curves(self) -> list[dict[str, Any]]:
-        curves = []
+    def curves(self) -> list[ValueCurve]:
+        curves: list[ValueCurve] = []
         for key, positions in self._positions.items():
             bins = self._bins(key, self._rounds / LEAST_IN_A_BIN, MOST_BINS)
             numbers = bin_numbers(positions, len(bins))
-            curves.append({"key": key, "bins": [each | self._estimate(numbers == n) for n, each in enumerate(bins)]})
+            means: list[BinMean] = [{**each, **self._estimate(numbers == n)} for n, each in enumerate(bins)]
+            curves.append({"key": key, "bins": means})
         return curves
 
-    def maps(self) -> list[dict[str, Any]]:
-        """For each pair of keys: the rows go by the second key, and the columns by the first."""
-        maps = []
+    def maps(self) -> list[ValueMap]:
+        maps: list[ValueMap] = []
         for keys in itertools.islice(itertools.combinations(self._positions, 2), MOST_MAPS):
             ranges = max(1, sum(key in self._variation.ranges for key in keys))
             wanted = (self._rounds / LEAST_IN_A_CELL) ** (1 / ranges)
@@ -235,7 +247,7 @@ class _PolicyResults:
                 maps.append({"keys": list(keys), "columns": columns, "rows": rows, "cells": cells})
         return maps
 
-    def regions(self, threshold: float) -> Iterator[dict[str, Any]]:
+    def regions(self, threshold: float) -> Iterator[Region]:
         searched = self._outcomes[:MOST_SEARCHED]
         positions = {key: each[:MOST_SEARCHED] for key, each in self._positions.items()}
         succeeded, seeds = searched["success"] == 1, self._estimator.seed_numbers(searched)
@@ -252,7 +264,7 @@ class _PolicyResults:
                 "is_clear": region.is_clear and not are_copies,
             }
 
-    def error_regions(self) -> Iterator[dict[str, Any]]:
+    def error_regions(self) -> Iterator[ErrorRegion]:
         """Where errors are clearly more frequent than overall."""
         indices, has_result, positions = self._outcomes["index"], ~is_error(self._outcomes), self._positions
         if has_result.all():
@@ -267,10 +279,10 @@ class _PolicyResults:
                 errors = int((inside & ~has_result).sum())
                 yield {"where": self._where(region.bounds), "episodes": int(inside.sum()), "errors": errors}
 
-    def _where(self, bounds: Bounds) -> dict[str, Any]:
+    def _where(self, bounds: Bounds) -> dict[str, Condition]:
         return {key: self._described(key, bounds[key]) for key in self._positions if key in bounds}
 
-    def _described(self, key: str, bound: Bound) -> Any:
+    def _described(self, key: str, bound: Bound) -> Condition:
         if not isinstance(bound, Between):
             return [self._variation.value(key, position) for position in sorted(bound)]
         ends = (self._rounded(key, self._variation.value(key, end)) if math.isfinite(end) else None for end in bound)

@@ -1,10 +1,10 @@
 """What Rollcast's functions return. Each is the dict that its JSON shows, and its keys are typed attributes too."""
 
-from collections.abc import Generator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-Json = dict[str, Any]
-Bounds = Sequence[float]  # an interval's low and high end
+from rollcast.data import entries
+from rollcast.data.entries import Interval, Statistics
 
 
 class Result(dict[str, Any]):
@@ -21,55 +21,43 @@ class Result(dict[str, Any]):
         return [*super().__dir__(), *self]
 
 
-class VideoEntry(TypedDict):
-    """One of a run's videos. It also has the episode's `return`."""
-
-    kind: str
-    rank: int | None
-    episode: int
-    shelf: str
-    length: int
-    score: float | None
-    path: str
-
-
 class Summary(Result):
     """The content of summary.json. The statistics of the returns are `summary["return"]`."""
 
     env: str
     policy: str
-    policy_details: Json
+    policy_details: dict[str, Any]
     policy_for: dict[str, str] | None
     seed: int
     status: Literal["finished", "unfinished", "interrupted", "failed"]
     folder: str
     refusal: str | None
     warnings: list[str]
-    audit: Json | None
+    audit: entries.Audited | None
 
     episodes: int
     errors: int
-    first_errors: list[Json]
+    first_errors: list[entries.ErrorEntry]
     steps: int
     mean_episodes: int
-    length: Json
+    length: Statistics
     success_episodes: int
     success_rate: float | None
-    success_interval: Bounds | None
+    success_interval: Interval
     success_rates: dict[str, float] | None
     success_when: str | None
 
-    groups: list[Json]
-    policies: list[Json]
-    agents: Json | None
-    benchmark: Json | None
-    curves: list[Json]
-    varied: Json | None
-    decision: Json | None
-    evaluations: list[Json]
+    groups: list[entries.GroupResults]
+    policies: list[entries.PolicyResults]
+    agents: list[entries.AgentResults] | None
+    benchmark: entries.Benchmark | None
+    curves: list[entries.Curve]
+    varied: entries.Varied | None
+    decision: entries.Decision | None
+    evaluations: list[entries.Stage]
 
-    videos: list[VideoEntry]
-    missing_videos: list[Json]
+    videos: list[entries.VideoEntry]
+    missing_videos: list[entries.MissingVideo]
     clips: list[str]
     grids: list[str]
     plots: list[str]
@@ -93,9 +81,9 @@ class Evaluation(Result):
     episodes: int
     errors: int
     mean: float | None
-    interval: Bounds | None
+    interval: Interval
     success_rate: float | None
-    success_interval: Bounds | None
+    success_interval: Interval
     returns: list[float]
     videos: list[str]
 
@@ -113,29 +101,29 @@ class Comparison(Result):
     env: str
     policies: dict[str, str]
     team: list[str] | None
-    verdict: Json
+    verdict: entries.Verdict
     different_rules: str | None
     notes: list[str]
     differences: list[str]
     paired: bool
     pairs: int
     unpaired: int
-    success: Json | None
-    difference: Json
+    success: entries.Change | None
+    difference: dict[str, float | None]
     means: dict[str, float]
     means_extent: str | None
-    errors: Json
+    errors: entries.ComparedErrors
     wins: int | None
     losses: int | None
     ties: int | None
-    changes: Json | None
-    worst: list[Json]
-    lost: list[Json]
-    gained: list[Json]
-    cases: list[Json]
-    average: Json | None
+    changes: dict[str, list[float]] | None
+    worst: list[entries.Pair]
+    lost: list[entries.Pair]
+    gained: list[entries.Pair]
+    cases: list[entries.CaseChanges]
+    average: entries.Changes | None
     folder: str | None
-    runs: Json | None
+    runs: dict[str, dict[str, str | float]] | None
 
 
 class Branching(Result):
@@ -146,9 +134,9 @@ class Branching(Result):
     policy: str
     tries: int
     reseed_env: bool
-    points: list[Json]
+    points: list[entries.BranchPoint]
     last_saved_step: int | None
-    largest_drop: Json | None
+    largest_drop: list[int] | None
     identical: bool
     notes: list[str]
     video: str | None
@@ -160,7 +148,7 @@ class Verification(Result):
     """What `rollcast.verify` gives."""
 
     checked: int
-    differing: list[Json]
+    differing: list[entries.Differing]
     causes: dict[str, int]
     skipped: dict[str, int]
     versions: dict[str, dict[str, str]]

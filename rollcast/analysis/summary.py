@@ -2,9 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from rollcast.analysis.benchmark import Played, Score, benchmark, learning_curves, read_scores, without_a_score
 from rollcast.analysis.counting import Counting, over_how_many, policy_of, split_by_policy, success_when
@@ -13,6 +12,7 @@ from rollcast.analysis.estimates import Estimator
 from rollcast.analysis.failures import varied_results
 from rollcast.analysis.results import Summary
 from rollcast.data.agents import matches, returns_in
+from rollcast.data.entries import AgentResults, Decision, GroupResults, PolicyResults
 from rollcast.data.groups import Group
 from rollcast.options.stored import stored_settings
 from rollcast.recording.evaluations import read_evaluations
@@ -25,7 +25,7 @@ ERRORS_SHOWN = 10
 UNFINISHABLE = "{} was only partly played and is gone, so it has no score. To finish it, put it back and resume."
 
 
-def agent_means(ledger: Ledger, counting: Counting) -> list[dict[str, Any]]:
+def agent_means(ledger: Ledger, counting: Counting) -> list[AgentResults]:
     """For each policy of the run and each agent: its mean, and whether it counts towards the episode's return."""
     by_number = {number: group for number, group in counting.groups.items() if group.traits.agents}
     by_policy = split_by_policy(by_number.values())
@@ -38,13 +38,19 @@ def agent_means(ledger: Ledger, counting: Counting) -> list[dict[str, Any]]:
                 sums = totals[policy_of(group), agent, in_team]
                 sums[0], sums[1] = sums[0] + total, sums[1] + 1
     return [
-        {"policy": policy, "name": agent, "in_team": in_team, "mean": total / count}
-        | {"mean_episodes": count, "episodes": len(counting.of(by_policy[policy]))}
+        AgentResults(
+            policy=policy,
+            name=agent,
+            in_team=in_team,
+            mean=total / count,
+            mean_episodes=int(count),
+            episodes=len(counting.of(by_policy[policy])),
+        )
         for (policy, agent, in_team), (total, count) in totals.items()
     ]
 
 
-def agent_table(agents: list[dict[str, Any]]) -> list[list[str]]:
+def agent_table(agents: list[AgentResults]) -> list[list[str]]:
     """For people to read. Its first row is the heading."""
     rows = [["Agent", "Mean return", "In the team"]]
     for agent in agents:
@@ -60,7 +66,7 @@ def summarise(folder: Path, ledger: Ledger, description: Description) -> Summary
     for place in episode_videos(folder):
         if row := ledger.row(place.episode):
             facts = {name: row[name] for name in ("return", "length", "score")}
-            videos.append(place.describe() | facts | {"path": place.path.as_posix()})
+            videos.append({**place.describe(), **facts, "path": place.path.as_posix()})
     return Summary(
         env=description["env"],
         policy=description["policy"],
@@ -81,11 +87,11 @@ def summarise(folder: Path, ledger: Ledger, description: Description) -> Summary
     )
 
 
-def decision_of(ledger: Ledger, description: Description) -> dict[str, Any] | None:
+def decision_of(ledger: Ledger, description: Description) -> Decision | None:
     return decide(ledger, description) if stored_settings(description)["until_decided"] and ledger.groups() else None
 
 
-def _requests(ledger: Ledger) -> dict[str, Any]:
+def _requests(ledger: Ledger) -> dict[str, object]:
     """Nothing for a policy that is simply called at every step."""
     episodes, requests, seconds = ledger.request_totals()
     return {"requests": {"per_episode": requests / episodes, "latency": seconds / requests}} if requests else {}
@@ -95,7 +101,7 @@ def plots(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in (folder / PLOTS).glob("*.png"))
 
 
-def estimates(ledger: Ledger, counting: Counting, description: Description) -> dict[str, Any]:
+def estimates(ledger: Ledger, counting: Counting, description: Description) -> dict[str, object]:
     settings, groups = stored_settings(description), counting.groups.values()
     estimator, named = Estimator.for_run(ledger, counting, description), [group for group in groups if group.name]
     results = estimator.results(groups)
@@ -125,23 +131,28 @@ def estimates(ledger: Ledger, counting: Counting, description: Description) -> d
     }
 
 
-def scores_of(groups: Iterable[Group], results: list[dict[str, Any]], settings: Mapping[str, Any]) -> list[Score]:
-    return read_scores(_played(groups, results), settings["measure"])
+def scores_of(groups: Iterable[Group], results: list[GroupResults], measure: str) -> list[Score]:
+    return read_scores(_played(groups, results), measure)
 
 
-def _played(groups: Iterable[Group], results: list[dict[str, Any]]) -> list[Played]:
+def _played(groups: Iterable[Group], results: list[GroupResults]) -> list[Played]:
     by_name = {group.name: group for group in groups}
     return [(by_name[each["name"]], each) for each in results]
 
 
 def _results_by_group_and_policy(
     groups: list[Group], estimator: Estimator
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+) -> tuple[list[GroupResults], list[PolicyResults]]:
     """For each case, checkpoint or individual; and, where there are several policies, for each over its cases."""
-    results, by_group, policies = estimator.results, {}, defaultdict(list)
+    results, by_group, policies = estimator.results, dict[str, GroupResults](), defaultdict(list)
     for group in groups:
-        names = {"name": group.name, "case": group.case, "policy": group.policy_label, "shelf": group.subfolders[-1]}
-        by_group[group.name] = names | results([group])
+        by_group[group.name] = {
+            "name": group.name,
+            "case": group.case,
+            "policy": group.policy_label,
+            "shelf": group.subfolders[-1],
+            **results([group]),
+        }
         policies[group.policy_label].append(group)
-    by_policy = [{"name": label} | results(own) for label, own in policies.items() if len(policies) > 1]
-    return list(by_group.values()), by_policy
+    several = policies if len(policies) > 1 else {}
+    return list(by_group.values()), [{"name": label, **results(own)} for label, own in several.items()]

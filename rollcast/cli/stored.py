@@ -3,13 +3,14 @@
 import faulthandler
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 import click
 
+from rollcast.analysis.results import Branching, Comparison
 from rollcast.cli.options import (
     POOL_OPTIONS,
     check_threshold,
@@ -24,6 +25,7 @@ from rollcast.cli.options import (
     stored_code_options,
     threshold_option,
 )
+from rollcast.data.entries import Row
 from rollcast.errors import InputError, explain, printable
 from rollcast.options.settings import VideoOptions
 from rollcast.report.terminal import MOST_GROUPS, estimate, policy_name, table_lines
@@ -47,13 +49,13 @@ def episodes(run: str, as_json: bool, errors: bool) -> None:
     for row in rows:
         if as_json:
             print(json.dumps(row))
-        elif errors:
+        elif row["error"] and errors:
             print(*map(printable, row["error"].splitlines()), sep="\n", end="\n\n")
         else:
             print(_row_line(row))
 
 
-def _row_line(row: dict[str, Any]) -> str:
+def _row_line(row: Row) -> str:
     from rollcast.data.variation import shown_values
 
     start = f"{row['episode']:>8} {'' if row['seed'] is None else row['seed']:>11}"
@@ -62,7 +64,7 @@ def _row_line(row: dict[str, Any]) -> str:
         return f"{start} {'':>21}  {printable(', '.join(filter(None, notes)))}"
     outcome = [
         "terminated" if row["terminated"] else "truncated",
-        {True: "succeeded", False: "failed"}.get(row["success"]),
+        {True: "succeeded", False: "failed", None: ""}[row["success"]],
     ]
     notes = [
         *filter(None, outcome),
@@ -152,7 +154,7 @@ def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> Non
     check_threshold("The difference in success", result["success"] and result["success"]["difference"], min_success)
 
 
-def _comparison_lines(result: Mapping[str, Any]) -> Iterator[str]:
+def _comparison_lines(result: Comparison) -> Iterator[str]:
     from rollcast.report import sentences as words
 
     success, returns = result["success"], result["means"] | result["difference"]
@@ -185,7 +187,7 @@ def _comparison_lines(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"Page          {result['folder']}/index.html"
 
 
-def _episode_lines(result: Mapping[str, Any]) -> Iterator[str]:
+def _episode_lines(result: Comparison) -> Iterator[str]:
     has_changed_success = result["lost"] or result["gained"]
     titles = {"lost": "Lost", "gained": "Gained"} if has_changed_success else {"worst": "Got worse"}
     for kind, title in titles.items():
@@ -236,7 +238,7 @@ def branch(run: str, episode: int, as_json: bool, **options: object) -> None:
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_branch_lines(result, run)))
 
 
-def _branch_lines(result: Mapping[str, Any], run: str) -> Iterator[str]:
+def _branch_lines(result: Branching, run: str) -> Iterator[str]:
     from rollcast.report.sentences import branch_sentences
 
     table = [("from step", "success", "mean return")]

@@ -27,14 +27,16 @@ def open_batch(spec: GroupSpec, render: bool = False) -> EnvBatch:
             )
         kind = JaxEnvBatch if traits.is_jax_env else maker
     try:
-        return kind(spec, render)
-    except JaxEnvFoundError:
-        pass  # a factory shows what it makes only once it is called
+        batch = kind(spec, render)
+    except JaxEnvFoundError:  # a factory shows what it makes only once it is called
+        return open_batch(spec.with_traits(is_jax_env=True), render)
     except RollcastError:
         raise
     except Exception as error:
         raise InputError(f"{spec.env.name} could not be built:\n{explain(error)}") from None
-    return open_batch(spec.with_traits(is_jax_env=True), render)
+    if not hasattr(batch, "observation_layout"):
+        raise InputError(f"{spec.env.name} is an EnvBatch, so its constructor must call self.set_spaces(spaces).")
+    return batch
 
 
 def _is_batch_class(maker: object) -> bool:

@@ -96,7 +96,7 @@ class EnvSource:
         if where and not where.endswith(".py") and plugins.exists("envs", where):
             return dataclasses.replace(cls.find(plugins.call("envs", where, env, name)), name=env)
         if where:
-            module = usercode.load_module(where)
+            module = usercode.load_module(where, lambda: plugins.names("envs"))
             env = usercode.absolute(env)
             if factory := pettingzoo_factory(module, name):
                 return cls(env, factory)

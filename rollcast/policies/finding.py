@@ -78,9 +78,8 @@ def find_policy(policy: object, settings: Settings) -> PolicySource:
         return _from_file(path, settings)
     if path.is_file() and torch_file_kind(path):
         return find_policy(load_torch(path), settings)
-    others = "".join(
-        f" Plug-ins add .{name}." for name in plugins.names("policies") if name not in plugins.built_in("policies")
-    )
+    added = ", ".join(f".{name}" for name in plugins.names("policies") if name not in plugins.built_in("policies"))
+    others = f" Plug-ins add {added}." if added else ""
     raise InputError(f"{policy!r} is not a policy that Rollcast can load. Give {FORMS}.{others}")
 
 

@@ -10,6 +10,7 @@ import pygal
 from markupsafe import Markup
 from pygal.style import Style
 
+from rollcast.data.entries import Band, Interval
 from rollcast.data.records import Array
 
 BINS, MOST_POINTS, COLOURS = 36, 120, 8
@@ -76,17 +77,23 @@ def lines(xs: Any, series: Sequence[Any], x: str, y: str, **options: Any) -> Mar
     return _drawn(pygal.XY, points, x, y, show_dots=len(xs) < 3, **options)
 
 
-def band(places: Sequence[float], values: Sequence[float], intervals: Sequence[Any]) -> dict[str, Any]:
+def band(places: Sequence[float], values: Sequence[float], intervals: Sequence[Interval]) -> Band:
     """One curve for `bands`. A value with no interval gets no width."""
     bounds = [interval or (value, value) for value, interval in zip(values, intervals, strict=True)]
-    return {"steps": places, "mean": values, "low": [low for low, _ in bounds], "high": [high for _, high in bounds]}
+    return {
+        "steps": list(places),
+        "mean": list(values),
+        "low": [low for low, _ in bounds],
+        "high": [high for _, high in bounds],
+    }
 
 
-def bands(curves: Mapping[int, Mapping[str, Any]], x: str, y: str, **options: object) -> Markup:
-    """Lines with a band around each, by the number of their colour. Each has "steps", "mean", "low" and "high"."""
+def bands(curves: Mapping[int, Band], x: str, y: str, **options: object) -> Markup:
+    """Lines with a band around each, by the number of their colour."""
     series, classes = [], []
     for kind, (colour, curve) in itertools.product(("band", "centre"), curves.items()):
-        mean, low, high = (list(zip(curve["steps"], curve[key], strict=True)) for key in ("mean", "low", "high"))
+        lines = curve["mean"], curve["low"], curve["high"]
+        mean, low, high = (list(zip(curve["steps"], line, strict=True)) for line in lines)
         series.append([*high, *low[::-1]] if kind == "band" else mean)
         classes.append(f"{kind} colour-{colour % COLOURS}")
     values = [value for points in series for _, value in points]
@@ -94,9 +101,7 @@ def bands(curves: Mapping[int, Mapping[str, Any]], x: str, y: str, **options: ob
     return _drawn(pygal.XY, series, x, y, classes, show_dots=max(map(len, series)) <= 50, **options)
 
 
-def error_bars(
-    points: Mapping[int, Mapping[str, Any]], labels: Sequence[str], x: str, y: str, **options: object
-) -> Markup:
+def error_bars(points: Mapping[int, Band], labels: Sequence[str], x: str, y: str, **options: object) -> Markup:
     """Like `bands`, for categories, whose places among the labels are the "steps"."""
     series, classes = [], []
     for place, (colour, own) in enumerate(points.items()):

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from rollcast.analysis.failures import bin_numbers
+from rollcast.data.entries import Row, Stage
 from rollcast.data.groups import Group
 from rollcast.data.variation import Variation, shown_values
 from rollcast.errors import InputError
 from rollcast.recording.ledger import Ledger
-from rollcast.report.groups import Stage, display_names
+from rollcast.report.groups import display_names
 
 EMBEDDED, EMBEDDED_BYTES, LONGEST_TEXT = 2000, 700_000, 160
 ROWS_AT_ONCE = 25
@@ -45,7 +46,7 @@ def _varied_cells(group: Group, index: int) -> dict[str, Any]:
     return {"values": shortened(shown_values(values)), "positions": positions, "listed": shortened(listed)}
 
 
-def _cells(row: dict[str, Any], group: Group, name: str) -> dict[str, Any]:
+def _cells(row: Row, group: Group, name: str) -> dict[str, Any]:
     ending = "terminated" if row["terminated"] else "truncated"
     outcome = "error" if row["error"] else {True: "succeeded", False: "failed", None: ending}[row["success"]]
     return {
@@ -61,7 +62,7 @@ def _cells(row: dict[str, Any], group: Group, name: str) -> dict[str, Any]:
     }
 
 
-def table_rows(ledger: Ledger, rows: Iterable[dict[str, Any]], names: Mapping[str, str]) -> list[dict[str, Any]]:
+def table_rows(ledger: Ledger, rows: Iterable[Row], names: Mapping[str, str]) -> list[dict[str, Any]]:
     return [_cells(row, ledger.group_of(row), names.get(row["group"], row["group"])) for row in rows]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from rollcast.analysis.counting import Counting
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import estimates
+from rollcast.data.entries import Stage
 from rollcast.data.groups import GENERATION, STAGES, Group
 from rollcast.data.records import UNLIMITED, Array
 from rollcast.recording import run_folder as files
@@ -163,7 +164,7 @@ def _estimates_so_far(ledger: Ledger, description: Description) -> tuple[Summary
     return Summary(found | totals._asdict()), is_large
 
 
-def _evaluations(folder: Path, stages: list[by_group.Stage]) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+def _evaluations(folder: Path, stages: list[Stage]) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
     """The table and the videos of a training run's evaluations, which have a run folder of their own."""
     with reading(folder) as ledger:
         groups, prefix = ledger.groups().values(), f"{files.EVALUATION}/"

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from rollcast.analysis.counting import over_how_many
 from rollcast.analysis.results import Summary
+from rollcast.data.entries import Results, Stage
 from rollcast.data.groups import STAGES, Group
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import listed_stages, read_evaluations
 from rollcast.stats.intervals import has_too_many_errors
 
 MOST_GROUPS = 200
-Stage = dict[str, Any]
 
 
 class Means(NamedTuple):
@@ -23,7 +23,7 @@ class Means(NamedTuple):
     return_: float
 
 
-def means_in_results(results: Mapping[str, Any]) -> Means:
+def means_in_results(results: Results) -> Means:
     rate, mean = results["success_rate"], results["return"]["mean"]
     if mean is None:
         return Means(-math.inf, -math.inf)
@@ -92,8 +92,8 @@ def generation_name(subfolder: str) -> str:
     return f"Generation {generation_number(subfolder)}"
 
 
-def _row(name: str, results: Mapping[str, Any], **link: Any) -> dict[str, Any]:
-    kept = {key: results[key] for key in ("episodes", "errors", "success_rate", "success_interval")}
+def _row(name: str, results: Results, **link: object) -> dict[str, Any]:
+    kept = {key: results.get(key) for key in ("episodes", "errors", "success_rate", "success_interval")}
     returns = {"mean": results["return"]["mean"], "interval": results["return"]["intervals"]["mean"]}
     more = {"extent": over_how_many(results), "success_rates": results.get("success_rates")}
     return {"name": name, **kept, **returns, **more, **link}
@@ -140,7 +140,7 @@ def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str)
     absent = dict.fromkeys(("episodes", "errors", "interval", "success_rate", "success_interval"))
     rows = [
         absent
-        | stage
+        | dict(stage)
         | {"name": stage_name(stage), "group": numbers.get(stage["generation"]), "folder": folder}
         | {"extent": over_how_many(stage)}
         for stage in stages[::-1][:MOST_GROUPS]

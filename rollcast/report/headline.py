@@ -1,13 +1,14 @@
 """The few figures that stand for a run. None of them pools the episodes of different policies."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rollcast.analysis.counting import over_how_many
 from rollcast.analysis.results import Summary
+from rollcast.data.entries import Curve, Decision, GroupResults, Interval, Results
 from rollcast.data.groups import GENERATION, STAGES
 from rollcast.errors import first_few
-from rollcast.stats.intervals import Interval, has_too_many_errors
+from rollcast.stats.intervals import has_too_many_errors
 
 MEASURES = {"success": ("success rate", ".1%"), "return": ("mean return", ",.2f")}
 
@@ -72,7 +73,7 @@ def _leader(summary: Summary) -> list[Figure]:
     return _highest(groups, measure, f"Highest {MEASURES[measure][0]}")
 
 
-def _estimate(results: Mapping[str, Any], measure: str) -> tuple[float | None, Interval]:
+def _estimate(results: Results, measure: str) -> tuple[float | None, Interval]:
     if measure == "success":
         return results["success_rate"], results["success_interval"]
     return results["return"]["mean"], results["return"]["intervals"]["mean"]
@@ -82,7 +83,7 @@ def _extent(results: Mapping[str, object], measure: str) -> str:
     return over_how_many(results) if measure == "return" else ""
 
 
-def _highest(groups: Sequence[Mapping[str, Any]], measure: str, label: str) -> list[Figure]:
+def _highest(groups: Sequence[GroupResults], measure: str, label: str) -> list[Figure]:
     """The highest of several is partly luck, so it gets no interval."""
     rivals = [each for each in groups if _estimate(each, measure)[0] is not None]
     if measure == "return" and len(groups) > 1:
@@ -95,7 +96,7 @@ def _highest(groups: Sequence[Mapping[str, Any]], measure: str, label: str) -> l
     return [Figure(label, value, interval, MEASURES[measure][1], best["name"], _extent(best, measure))]
 
 
-def success_words(results: Mapping[str, Any], when: str) -> str:
+def success_words(results: Summary, when: str) -> str:
     """At which step a success rate counts, and the other rate if that differs. `when` is the summary's."""
     words = {"end": "at the end", "any": "at any step", "auto": "by each task's own rule"}
     others = [
@@ -115,7 +116,7 @@ def why_no_estimate(summary: Summary) -> str:
     return "short episodes end first, so it needs a whole batch of episodes with the same weights, in every case"
 
 
-def _assumed_checkpoints(curves: Sequence[Mapping[str, Any]]) -> list[str]:
+def _assumed_checkpoints(curves: Sequence[Curve]) -> list[str]:
     """A note, if a curve joins files that might be of different training runs."""
     files = list(dict.fromkeys(file for curve in curves for file in curve["assumed_from"]))
     note = "The curves take these files for one run's checkpoints, since their folder, seed and settings match: {}."
@@ -128,7 +129,7 @@ def notes(summary: Summary) -> list[str]:
     return [*judged.get("notes", ()), *_assumed_checkpoints(summary.get("curves") or ())]
 
 
-def decision_sentence(decision: Mapping[str, Any]) -> str:
+def decision_sentence(decision: Decision) -> str:
     (words, form), count = MEASURES[decision["by"]], f"{decision['episodes']:,} episodes"
     remaining = [each["name"] for each in decision["policies"] if each["beaten_by"] is None]
     if decision["outcome"] == "winner":

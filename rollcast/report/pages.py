@@ -15,7 +15,7 @@ import jinja2
 from markupsafe import Markup
 
 from rollcast.analysis.counting import over_how_many
-from rollcast.analysis.results import Summary
+from rollcast.analysis.results import Comparison, Summary
 from rollcast.errors import RollcastError
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_evaluations
@@ -54,7 +54,7 @@ def _entry(folder: Path) -> dict[str, Any]:
     try:
         if not files.holds_run(folder):
             result, started = files.read_json(folder / files.COMPARISON), (folder / files.COMPARISON).stat().st_mtime
-            names = {"env": result.get("env", ""), "policy": sentences.headline(result)}
+            names = {"env": result.get("env", ""), "policy": sentences.headline(Comparison(result))}
             return {"state": "comparison", "started": started, **names}
         description = files.read_description(folder)
         summary, status = Summary(files.read_json(folder / files.SUMMARY)), files.read_json(folder / files.STATUS)
@@ -89,7 +89,7 @@ def compared_runs(folder: Path) -> dict[str, Path]:
     return found
 
 
-def comparison_facts(folder: Path, result: Mapping[str, Any], top: Path | None) -> dict[str, Any]:
+def comparison_facts(folder: Path, result: Comparison, top: Path | None) -> dict[str, object]:
     """`top` is the folder that is served, if any."""
     runs, changes = compared_runs(folder), result.get("changes")
     links = {
@@ -104,7 +104,7 @@ def comparison_facts(folder: Path, result: Mapping[str, Any], top: Path | None) 
     lists = {kind: (result.get(kind) or [])[:MOST_PAIRS] for kind in LISTS}
     pairs = {pair["episode_b"]: _playable(pair, stored) for listed in lists.values() for pair in listed}
     return {
-        "result": result,
+        "result": dict(result),  # so that a key which an earlier release lacks is undefined
         "links": links,
         "lists": [(kind, LISTS[kind], listed) for kind, listed in lists.items() if listed],
         "chart": changes and charts.histogram(changes["counts"], changes["edges"], "B's return minus A's", "pairs"),
@@ -173,7 +173,7 @@ def page_of(folder: Path, top: Path | None = None) -> bytes:
     served, in_list = top is not None, top is not None and top != folder and not files.holds_run(top)
     if files.holds_run(folder):
         return _render("run.html", in_list=in_list, **gather(folder, served, may_leave_folder=folder != top))
-    if result := files.read_json(folder / files.COMPARISON):
+    if result := Comparison(files.read_json(folder / files.COMPARISON)):
         return _render("comparison.html", in_list=in_list, words=sentences, **comparison_facts(folder, result, top))
     data = {"identity": "list", "served": served, "state": "running"}
     return _render("listing.html", in_list=in_list, name=folder.resolve().name, entries=entries_in(folder), data=data)

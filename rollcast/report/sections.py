@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import agent_table, plots
+from rollcast.data.entries import Band, Benchmark, Curve, Varied, VariedPolicy
 from rollcast.recording import run_folder as files
 from rollcast.report import charts
 from rollcast.report.headline import MEASURES, decision_sentence, headline, notes
@@ -32,7 +33,7 @@ class Chart(NamedTuple):
     legend: dict[int, str]  # by colour
 
 
-def verdicts(summary: Summary, names: Mapping[str, str]) -> dict[str, Any]:
+def verdicts(summary: Summary, names: Mapping[str, str]) -> dict[str, object]:
     """`names` has what the page calls each group."""
     benchmark, decision = summary.get("benchmark"), summary.get("decision")
     found = tables(benchmark) if benchmark else {}
@@ -50,7 +51,9 @@ def verdicts(summary: Summary, names: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _chart(title: str, note: str, curves: Mapping[str, Any], names: list[str], x: str, y: str, **options: Any) -> Chart:
+def _chart(
+    title: str, note: str, curves: Mapping[str, Band], names: list[str], x: str, y: str, **options: object
+) -> Chart:
     """A name has the same colour in every chart, while there are colours enough."""
     shown = list(curves)[: charts.COLOURS]
     legend = {(names if len(names) <= charts.COLOURS else shown).index(name): name for name in shown}
@@ -61,8 +64,8 @@ def _chart(title: str, note: str, curves: Mapping[str, Any], names: list[str], x
     )
 
 
-def _curves(curves: Sequence[Mapping[str, Any]]) -> list[Chart]:
-    by_task, names = defaultdict[str, dict[str, Any]](dict), list(dict.fromkeys(each["algorithm"] for each in curves))
+def _curves(curves: Sequence[Curve]) -> list[Chart]:
+    by_task, names = defaultdict[str, dict[str, Curve]](dict), list(dict.fromkeys(each["algorithm"] for each in curves))
     for curve in curves:
         by_task[curve["task"]][curve["algorithm"]] = curve
     drawn = []
@@ -88,17 +91,18 @@ def _stages(stages: Sequence[Mapping[str, Any]]) -> list[Chart]:
     return drawn
 
 
-def _profile(benchmark: Mapping[str, Any]) -> list[Chart]:
+def _profile(benchmark: Benchmark) -> list[Chart]:
     curves = {}
-    for each in (each for each in benchmark["algorithms"] if each["profile"]):
-        values, intervals = ([point[key] for point in each["profile"]] for key in ("value", "interval"))
-        curves[each["name"]] = charts.band(benchmark["thresholds"], values, intervals)
+    for each in benchmark["algorithms"]:
+        if points := each["profile"]:
+            values, intervals = [point["value"] for point in points], [point["interval"] for point in points]
+            curves[each["name"]] = charts.band(benchmark["thresholds"], values, intervals)
     names, note = [each["name"] for each in benchmark["algorithms"]], "with 95% bootstrap intervals"
     axes = "normalised score", "share of scores above it"
     return [_chart("Performance profiles", note, curves, names, *axes, range=(0, 1))] if curves else []
 
 
-def varied_section(varied: Mapping[str, Any] | None) -> dict[str, Any] | None:
+def varied_section(varied: Varied | None) -> dict[str, object] | None:
     if not varied:
         return None
     shown = varied["policies"][: charts.COLOURS]
@@ -112,18 +116,19 @@ def varied_section(varied: Mapping[str, Any] | None) -> dict[str, Any] | None:
     }
 
 
-def _value_chart(policies: Sequence[Mapping[str, Any]], place: int, measure: str) -> Chart:
+def _value_chart(policies: Sequence[VariedPolicy], place: int, measure: str) -> Chart:
     curves, first = {}, policies[0]["curves"][place]
     for colour, policy in enumerate(policies):
         bins = {n: each for n, each in enumerate(policy["curves"][place]["bins"]) if each["episodes"]}
         middles = [(each["low"] + each["high"]) / 2 if "low" in each else n for n, each in bins.items()]
-        curves[colour] = charts.band(middles, *([each[key] for each in bins.values()] for key in ("mean", "interval")))
-    key, bins, words = first["key"], first["bins"], MEASURES[measure][0]
+        means = [each["mean"] or 0 for each in bins.values()]
+        curves[colour] = charts.band(middles, means, [each["interval"] for each in bins.values()])
+    key, all_bins, words = first["key"], first["bins"], MEASURES[measure][0]
     options = {"range": (0, 1)} if measure == "success" else {}
-    if "low" in bins[0]:
-        svg = charts.bands(curves, key, words, xrange=(bins[0]["low"], bins[-1]["high"]), **options)
+    if "low" in all_bins[0]:
+        svg = charts.bands(curves, key, words, xrange=(all_bins[0]["low"], all_bins[-1]["high"]), **options)
     else:
-        svg = charts.error_bars(curves, [each["label"] for each in bins], key, words, **options)
+        svg = charts.error_bars(curves, [each["label"] for each in all_bins], key, words, **options)
     legend = {colour: policy["name"] for colour, policy in enumerate(policies) if policy["name"]}
     return Chart(key, "with 95% intervals", svg, legend)
 
@@ -147,7 +152,7 @@ def _maps(policies: Sequence[Mapping[str, Any]], measure: str) -> Iterator[dict[
         yield each | {"policy": name, "rows": rows[::-1], "words": MEASURES[measure][0], "form": form}
 
 
-def failures_section(folder: Path) -> dict[str, Any] | None:
+def failures_section(folder: Path) -> dict[str, object] | None:
     """A folder of the first release has the plots only as images."""
     path, images = folder.resolve() / files.FAILURE_RATES, plots(folder)
     rates = files.read_json(path) if path.resolve() == path else {}

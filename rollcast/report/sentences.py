@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
+from rollcast.analysis.results import Branching, Comparison, Verification
+from rollcast.data.entries import Condition, ErrorRegion, Region, Varied, VariedPolicy
 from rollcast.data.variation import shown_value
 from rollcast.recording import run_folder as files
 from rollcast.report import charts
@@ -19,22 +20,22 @@ CAUSES = {
 }
 
 
-def varied_sentences(varied: Mapping[str, Any]) -> Iterator[str]:
+def varied_sentences(varied: Varied) -> Iterator[str]:
     if varied["cells_played"] < varied["cells"]:
         yield "Only {cells_played:,} of the {cells:,} combinations have a result. Raise --episodes.".format(**varied)
     for policy in varied["policies"]:
-        by_success = varied["measure"] == "success"
-        results = _about_regions(policy["regions"], varied["threshold"]) if by_success else _about_returns(policy)
+        threshold = varied["threshold"]
+        results = _about_returns(policy) if threshold is None else _about_regions(policy["regions"], threshold)
         for sentence in itertools.chain(map(_about_errors, policy["error_regions"]), results):
             yield f"{policy['name']}: {sentence}" if policy["name"] else sentence
 
 
-def _about_errors(region: Mapping[str, object]) -> str:
+def _about_errors(region: ErrorRegion) -> str:
     counts = "{errors:,} of {episodes:,} episodes".format(**region)
     return f"Where {_conditions(region)}, {counts} are errors, which count as failures, and which means leave out."
 
 
-def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[str]:
+def _about_regions(regions: list[Region], threshold: float) -> Iterator[str]:
     share = f"{100 * threshold:g}%"
     if not any(region["is_clear"] for region in regions):
         yield f"Success is nowhere clearly below {share}."
@@ -51,11 +52,11 @@ def _about_regions(regions: list[dict[str, Any]], threshold: float) -> Iterator[
         yield f"{'It also' if place else 'Success'} falls below {share} {where}: it is {rate}{against}."
 
 
-def _conditions(region: Mapping[str, Any]) -> str:
+def _conditions(region: Region | ErrorRegion) -> str:
     return " and ".join(itertools.starmap(_condition, region["where"].items()))
 
 
-def _condition(key: str, bound: Any) -> str:
+def _condition(key: str, bound: Condition) -> str:
     if isinstance(bound, list):
         return f"{key} is {' or '.join(map(shown_value, bound))}"
     if bound["low"] is None or bound["high"] is None:
@@ -63,9 +64,9 @@ def _condition(key: str, bound: Any) -> str:
     return f"{key} is between {bound['low']:g} and {bound['high']:g}"
 
 
-def _about_returns(policy: Mapping[str, Any]) -> Iterator[str]:
+def _about_returns(policy: VariedPolicy) -> Iterator[str]:
     for curve in policy["curves"]:
-        played = sorted((each for each in curve["bins"] if each["episodes"]), key=lambda each: each["mean"])
+        played = sorted((each for each in curve["bins"] if each["episodes"]), key=lambda each: each["mean"] or 0)
         low, high = played[0], played[-1]
         if low["interval"] and high["interval"] and low["interval"][1] < high["interval"][0]:
             yield (
@@ -76,7 +77,7 @@ def _about_returns(policy: Mapping[str, Any]) -> Iterator[str]:
             yield f"The mean return does not clearly change with {curve['key']}."
 
 
-def branch_sentences(result: Mapping[str, Any]) -> Iterator[str]:
+def branch_sentences(result: Branching) -> Iterator[str]:
     rates, saved = {point["step"]: point["success_rate"] for point in result["points"]}, result["last_saved_step"]
     if rates[0] is None:
         return
@@ -92,14 +93,14 @@ def branch_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"Success falls most from step {first:,} to {second:,}: from {rates[first]:.0%} to {rates[second]:.0%}."
 
 
-def branch_cards(folder: Path) -> list[dict[str, Any]]:
+def branch_cards(folder: Path) -> list[dict[str, object]]:
     """The latest first. Links are not followed, since the folder may be someone else's."""
     paths = folder.resolve().glob(f"{files.BRANCHES}/*/{files.BRANCH}")
-    results = filter(None, (files.read_json(path) for path in paths if path.resolve() == path))
+    results = filter(None, (Branching(files.read_json(path)) for path in paths if path.resolve() == path))
     return list(map(_card, sorted(results, key=lambda result: -result["time"])[:MOST_CARDS]))
 
 
-def _card(result: dict[str, Any]) -> dict[str, Any]:
+def _card(result: Branching) -> dict[str, object]:
     by_success = result["points"][0]["success_rate"] is not None
     value, interval = ("success_rate", "success_interval") if by_success else ("return", "return_interval")
     points = [point for point in result["points"] if point[value] is not None]
@@ -113,7 +114,7 @@ def _card(result: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def verification_sentences(result: Mapping[str, Any]) -> Iterator[str]:
+def verification_sentences(result: Verification) -> Iterator[str]:
     differing, checked = (
         result["differing"],
         "1 episode" if result["checked"] == 1 else f"{result['checked']:,} episodes",
@@ -133,7 +134,7 @@ def verification_sentences(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count:,} cannot be checked. {reason}"
 
 
-def difference_rows(result: Mapping[str, Any], most: int) -> list[list[str]]:
+def difference_rows(result: Verification, most: int) -> list[list[str]]:
     """The headings, and then the episodes that differ, the earliest first."""
     rows = [["Episode", "Step", "Difference", "Evidence", "Sum of rewards", "Now"]]
     for each in sorted(result["differing"], key=lambda each: each["step"])[:most]:
@@ -144,8 +145,8 @@ def difference_rows(result: Mapping[str, Any], most: int) -> list[list[str]]:
     return rows
 
 
-def verification_section(folder: Path) -> dict[str, Any] | None:
-    if not (result := files.read_json(folder / files.VERIFICATION)):
+def verification_section(folder: Path) -> dict[str, object] | None:
+    if not (result := Verification(files.read_json(folder / files.VERIFICATION))):
         return None
     where = f"Replayed in {result['env']}" + (f", under {result['python']}." if result["python"] else ".")
     return {
@@ -156,7 +157,7 @@ def verification_section(folder: Path) -> dict[str, Any] | None:
     }
 
 
-def headline(result: Mapping[str, Any]) -> str:
+def headline(result: Comparison) -> str:
     estimate = result.get("success") or result["difference"]
     if result.get("different_rules"):
         return "No verdict: the success rules differ"
@@ -173,7 +174,7 @@ def headline(result: Mapping[str, Any]) -> str:
     return f"{words}, by {'success' if result.get('success') else 'return'}"
 
 
-def about_errors(result: Mapping[str, Any]) -> str:
+def about_errors(result: Comparison) -> str:
     errors = result.get("errors", {})
     places = (
         {"a": "in A alone", "b": "in B alone", "both": "in both"} if result["paired"] else {"a": "in A", "b": "in B"}
@@ -189,7 +190,7 @@ def change(estimate: Mapping[str, object], form: str) -> str:
     return f"{estimate['difference']:+{form}}{interval}"
 
 
-def case_rows(result: Mapping[str, Any]) -> list[list[str]]:
+def case_rows(result: Comparison) -> list[list[str]]:
     """The table by case, in the measure of the verdict: its headings, the cases, and their average."""
     if not result.get("cases"):
         return []

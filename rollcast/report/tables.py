@@ -3,12 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from rollcast.analysis.benchmark import Score
 from rollcast.analysis.counting import over_how_many
+from rollcast.data.entries import Algorithm, Benchmark, Estimate, Interval, OverSeeds
 from rollcast.errors import printable
 from rollcast.recording import run_folder as files
 
@@ -19,7 +19,7 @@ LATEX |= {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasc
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
 
 
-def tables(benchmark: Mapping[str, Any]) -> dict[str, Rows]:
+def tables(benchmark: Benchmark) -> dict[str, Rows]:
     """By caption."""
     tasks = benchmark["tasks"]
     scaled = sum(task["high"] > task["low"] for task in tasks)
@@ -32,7 +32,7 @@ def tables(benchmark: Mapping[str, Any]) -> dict[str, Rows]:
     return {caption: rows for caption, rows in found.items() if len(rows) > 1}
 
 
-def _task_rows(benchmark: Mapping[str, Any]) -> Rows:
+def _task_rows(benchmark: Benchmark) -> Rows:
     rows = [["Task", *(each["name"] for each in benchmark["algorithms"])]]
     for task in benchmark["tasks"]:
         cells = [each["tasks"].get(task["name"]) for each in benchmark["algorithms"]]
@@ -42,28 +42,33 @@ def _task_rows(benchmark: Mapping[str, Any]) -> Rows:
     return rows
 
 
-def _cell(cell: Mapping[str, Any], form: str) -> str:
+def _cell(cell: OverSeeds, form: str) -> str:
     spread = "" if cell["std"] is None else f" ± {cell['std']:{form}}"
     return f"{cell['mean']:{form}}{spread} ({len(cell['seeds'])}) {over_how_many(cell)}".strip()
 
 
-def _estimate(estimate: Mapping[str, Any]) -> str:
+def _estimate(estimate: Estimate) -> str:
     interval = " [{:.3f}, {:.3f}]".format(*estimate["interval"]) if estimate["interval"] else ""
     return f"{estimate['value']:.3f}{interval}"
 
 
-def _aggregate_rows(benchmark: Mapping[str, Any]) -> Rows:
-    complete = [each for each in benchmark["algorithms"] if each["iqm"]]
-    rows = [[each["name"], *(_estimate(each[name]) for name in AGGREGATES)] for each in complete]
+def _aggregates(algorithm: Algorithm) -> dict[str, Estimate]:
+    found = algorithm["iqm"], algorithm["mean"], algorithm["median"], algorithm["optimality_gap"]
+    return {name: each for name, each in zip(AGGREGATES, found, strict=True) if each}
+
+
+def _aggregate_rows(benchmark: Benchmark) -> Rows:
+    complete = {each["name"]: found for each in benchmark["algorithms"] if (found := _aggregates(each))}
+    rows = [[name, *map(_estimate, found.values())] for name, found in complete.items()]
     return [["Algorithm", *AGGREGATES.values()], *rows]
 
 
-def _improvement_rows(benchmark: Mapping[str, Any]) -> Rows:
+def _improvement_rows(benchmark: Benchmark) -> Rows:
     rows = [[f"{each['a']} over {each['b']}", _estimate(each)] for each in benchmark["improvements"]]
     return [["A over B", "Probability"], *rows]
 
 
-def write_tables(folder: Path, benchmark: Mapping[str, object] | None, scores: Sequence[Score]) -> list[str]:
+def write_tables(folder: Path, benchmark: Benchmark | None, scores: Sequence[Score]) -> list[str]:
     """Gives the files' paths in the run folder."""
     texts = {"scores.csv": _csv(map(_score_record, scores))} if scores else {}
     if benchmark:
@@ -76,7 +81,7 @@ def write_tables(folder: Path, benchmark: Mapping[str, object] | None, scores: S
     return [f"{files.TABLES}/{name}" for name in sorted(texts)]
 
 
-def _remarks(benchmark: Mapping[str, Any]) -> list[str]:
+def _remarks(benchmark: Benchmark) -> list[str]:
     return [*benchmark["warnings"], *benchmark["notes"]]
 
 
@@ -84,7 +89,7 @@ def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-def _markdown(benchmark: Mapping[str, object]) -> str:
+def _markdown(benchmark: Benchmark) -> str:
     def text(cell: str) -> str:
         return re.sub(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(cell))
 
@@ -96,7 +101,7 @@ def _markdown(benchmark: Mapping[str, object]) -> str:
     return "\n\n".join([*parts, *map(text, _remarks(benchmark))]) + "\n"
 
 
-def _latex(benchmark: Mapping[str, object]) -> str:
+def _latex(benchmark: Benchmark) -> str:
     def text(cell: str) -> str:
         escaped = _one_line(cell).translate(str.maketrans(LATEX))
         return re.sub(r"(^|\{\[\}|, )-(?=\d)", r"\1$-$", escaped)
@@ -110,17 +115,19 @@ def _latex(benchmark: Mapping[str, object]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _score_record(score: Score) -> dict[str, Any]:
+def _score_record(score: Score) -> dict[str, object]:
     training, (low, high) = score.training, score.interval or (None, None)
     names = {"algorithm": training.algorithm, "task": training.task, "seed": training.seed, "steps": training.steps}
     figures = {"score": score.value, "low": low, "high": high, "episodes": score.episodes, "errors": score.errors}
-    return names | {"policy": score.policy, "measure": score.measure} | figures
+    return {**names, "policy": score.policy, "measure": score.measure, **figures}
 
 
-def _result_records(benchmark: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
+def _result_records(benchmark: Benchmark) -> Iterable[dict[str, object]]:
     """A row for each algorithm and task, and then one for each aggregate, which has no task."""
 
-    def record(name: str, task: str, measure: str, value: float, interval: Any, **more: Any) -> dict[str, Any]:
+    def record(
+        name: str, task: str, measure: str, value: float, interval: Interval, **more: object
+    ) -> dict[str, object]:
         low, high = interval or (None, None)
         return {"algorithm": name, "task": task, "measure": measure, "value": value, "low": low, "high": high} | more
 
@@ -130,12 +137,12 @@ def _result_records(benchmark: Mapping[str, Any]) -> Iterable[dict[str, Any]]:
             spread = {"std": cell["std"], "seeds": len(cell["seeds"]), "note": over_how_many(cell)}
             yield record(each["name"], task, measures[task], cell["mean"], cell["interval"], **spread)
     for each in benchmark["algorithms"]:
-        yield from (record(each["name"], "", name, **each[name]) for name in AGGREGATES if each[name])
-    for each in benchmark["improvements"]:
-        yield record(each["a"], "", f"improvement over {each['b']}", each["value"], each["interval"])
+        yield from (record(each["name"], "", name, **found) for name, found in _aggregates(each).items())
+    for pair in benchmark["improvements"]:
+        yield record(pair["a"], "", f"improvement over {pair['b']}", pair["value"], pair["interval"])
 
 
-def _csv(records: Iterable[dict[str, Any]]) -> str:
+def _csv(records: Iterable[dict[str, object]]) -> str:
     records, text = list(records), io.StringIO()
     writer = csv.DictWriter(text, list(records[0]))
     writer.writeheader()
@@ -145,6 +152,6 @@ def _csv(records: Iterable[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def as_csv_cell(value: object) -> Any:
+def as_csv_cell(value: object) -> object:
     """A spreadsheet would run a text that begins like a formula."""
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from rollcast.analysis.results import Summary
+from rollcast.data.entries import AgentResults, PolicyResults
 from rollcast.errors import printable
 
 LISTED, MOST_GROUPS = 12, 60
@@ -37,7 +37,7 @@ def table_lines(table: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
 
 
-def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
+def _group_lines(groups: Sequence[PolicyResults]) -> Iterator[str]:
     from rollcast.analysis.counting import over_how_many
 
     table = [("", "episodes", "errors", "mean return", "success")] if groups else []
@@ -54,7 +54,7 @@ def _group_lines(groups: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  and {len(groups) - MOST_GROUPS:,} more in summary.json"
 
 
-def _agent_lines(agents: list[dict[str, Any]]) -> Iterator[str]:
+def _agent_lines(agents: list[AgentResults]) -> Iterator[str]:
     from rollcast.analysis.summary import agent_table
 
     yield from table_lines(agent_table(agents[:MOST_GROUPS]) if agents else [])

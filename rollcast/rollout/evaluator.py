@@ -10,7 +10,15 @@ from typing import Any, NoReturn
 from rollcast.analysis.results import Evaluation
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError
-from rollcast.options.settings import ARGUMENTS, NOT_FOR_EVALUATIONS, Settings, options_tagged
+from rollcast.options.settings import (
+    ARGUMENTS,
+    NOT_FOR_EVALUATIONS,
+    EnvConfig,
+    PolicyConfig,
+    ScoringOptions,
+    Settings,
+    options_tagged,
+)
 from rollcast.plan.preflight import Preflight
 from rollcast.policies.weights import Weights
 from rollcast.recording import run_folder as files
@@ -20,10 +28,9 @@ from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import LoopThread, cancel
 
 POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
+NOT_INHERITED = {"seed", "cases", "vary", "seeding", "follow", "shared_inference", "inference_gpus"}
 INHERITED = (
-    *POLICY_OPTIONS,
-    *("env_args", "wrappers", "max_steps", "python", "process_per_slot", "observe", "latency", "in_order"),
-    *("success", "success_when", "rank_by", "team", "record", "no_audit"),
+    *(each.name for kind in (EnvConfig, PolicyConfig, ScoringOptions) for each in kind.options),
     *("address", "send_env", "allow_changes", "gpus_per_worker", "resources", "hang_timeout"),
 )
 UNSEEN = 2**32  # added to the run's seed
@@ -34,7 +41,7 @@ def evaluation_options(settings: Settings, folder: Path, own: Mapping[str, Any])
     if unfit := own.keys() & {*NOT_FOR_EVALUATIONS, *options_tagged("run only"), *options_tagged("rollout only")}:
         raise InputError(f"evaluate() takes no {min(unfit)}: it plays the rollout's environment, into its folder.")
     keywords = settings.keywords()
-    options = {name: keywords[name] for name in INHERITED} | vars(settings.frames)
+    options = {name: keywords[name] for name in INHERITED if name not in NOT_INHERITED} | vars(settings.frames)
     options |= {"seed": (settings.env.seed + UNSEEN) % 2**63, "best": 1, "cpus_per_worker": 0}
     options |= {"workers": 0 if settings.actors.workers == 0 else 1, "envs_per_worker": settings.actors.envs_per_worker}
     added = {name: {**options[name], **own[name]} for name in ARGUMENTS if isinstance(own.get(name), Mapping)}
@@ -110,9 +117,8 @@ class Evaluator:
             if not self._is_open:
                 await self._session.__aenter__()
                 self._is_open = True
-            stage: dict[str, Any] = {"label": label, "steps": steps}
-            stage |= await self._session.thread.wait(self._session.runner.play_stage(weights, episodes, str(label)))
-            returns = stage.pop("returns")
+            playing = self._session.runner.play_stage(weights, episodes, label, steps)
+            stage, returns = await self._session.thread.wait(playing)
             stage = await self._training.recorder.call(Recorder.add_evaluation, stage)
         return Evaluation(stage, returns=returns)
 

@@ -3,10 +3,10 @@
 import itertools
 import logging
 from dataclasses import dataclass, replace
-from typing import Any
 
 from rollcast.actors.camera import side_by_side
 from rollcast.analysis.decision import NEEDS_RANGE
+from rollcast.data.entries import Stage
 from rollcast.data.groups import STAGES
 from rollcast.data.records import Span, first_episodes
 from rollcast.envs.group_spec import GroupSpec
@@ -156,12 +156,14 @@ class Runner:
                     log.info(f"After {decision['episodes']:,} episodes of each, {len(unbeaten):,} policies remain.")
                 remaining = unbeaten
 
-    async def play_stage(self, weights: Weights, episodes: int, label: str) -> dict[str, Any]:
+    async def play_stage(
+        self, weights: Weights, episodes: int, label: int | str, steps: int
+    ) -> tuple[Stage, list[float]]:
         """An evaluation in the middle of training. A label that comes again gets a stage of its own."""
-        names = (label if count == 1 else f"{label}-{count}" for count in itertools.count(1))
+        names = (str(label) if count == 1 else f"{label}-{count}" for count in itertools.count(1))
         name, number = (
             next(each for each in names if not self.registry.has_group(STAGES + each)),
             self.registry.generations,
         )
         (span,) = await self.play_generation([self.spec.stage(number, name, weights, episodes)], None)
-        return {"generation": number} | await self.recorder.call(Recorder.describe_stage, span)
+        return await self.recorder.call(Recorder.describe_stage, span, label, steps, number)

@@ -290,7 +290,14 @@ class Session:
         with self.preflight.warnings.current():
             warn_of_unused_options(summary, self.settings, self.stats)
         self.preflight.checksums.drop_written(self.pool.backend.is_in_process)
+        written = self.preflight.warnings.kept()
+        summary = await self._write_summary(summary)
+        await self._sinks.finish(summary)
+        if self.preflight.warnings.kept() != written:  # a sink has failed on the summary
+            await self._write_summary(summary)
+
+    async def _write_summary(self, summary: Summary) -> Summary:
         found = {"warnings": self.preflight.warnings.kept(), "checksums": self.preflight.checksums.current}
         self.summary = await self.recorder.call(Recorder.finish, summary, found)
         await self._reporting.write_page()
-        await self._sinks.finish(self.summary)
+        return self.summary

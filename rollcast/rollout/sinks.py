@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rollcast import plugins
 from rollcast.analysis.results import Summary
-from rollcast.errors import explain
+from rollcast.errors import InputError, brief, explain
 from rollcast.options.settings import OutputConfig
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
@@ -18,6 +19,7 @@ from rollcast.recording.recorder import Recorder
 from rollcast.rollout.recorder_client import RecorderClient
 from rollcast.runtime.tasks import SerialThread
 
+log = logging.getLogger("rollcast")
 T = TypeVar("T")
 NOTE_EVERY = 100  # rows, which a sink may get again after a kill
 
@@ -110,10 +112,15 @@ class UserSinks:
         def run() -> T | None:
             try:
                 if isinstance(place, str) and self._sinks.get(place, "") is None:
-                    self._sinks[place] = plugins.load("sinks", place, "--track")(self._folder)
+                    self._sinks[place] = sink = plugins.load("sinks", place, "--track")(self._folder)
+                    if not callable(getattr(sink, "add", sink)):
+                        raise InputError(f"it gave a {type(sink).__name__}, which is no function and has no add(row)")
                 return use(self._sinks[place]) if place in self._sinks else None
             except Exception as error:  # the records matter more
-                self._warn(f"A sink failed, and gets no more until --resume. The run goes on.\n{explain(error)}")
+                name = place if isinstance(place, str) else f"sinks[{place}]"
+                self._warn(f"A sink failed, and gets no more until --resume: {name} ({brief(error)}).")
+                if explain(error) != brief(error):
+                    log.warning(explain(error))
                 del self._sinks[place]
                 return None
 

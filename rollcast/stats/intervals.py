@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from rollcast.data.entries import Estimate, Interval, Statistics
 from rollcast.data.records import Array
 
-Interval = list[float] | None  # None where the sample is too small, or shows no spread
 MOST_ERRORS = 0.01  # of the episodes played. With more, a mean that leaves them out says too little
 ESTIMATES = ("mean", "std", "median", "iqm")
 ALPHA, Z = 0.05, 1.959963984540054
@@ -18,7 +18,6 @@ NODES = np.linspace(-6, 6, 481)
 WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 RESAMPLES = 2000
 LEAST_SEEDS_FOR_SHARES = 10  # a share of fewer scores moves in steps that the bootstrap cannot resolve
-Estimate = dict[str, Any]  # "value", and "interval", which is None where a task has too few seeds
 
 
 def has_too_many_errors(episodes: int, errors: int) -> bool:
@@ -127,10 +126,15 @@ def rate_interval(successes: float, n: float) -> list[float]:
     return [float(low), float(high)]
 
 
-def describe(values: Array) -> dict[str, Any]:
+def only_mean(mean: float | None) -> Statistics:
+    return Statistics(
+        mean=mean, std=None, median=None, iqm=None, min=None, max=None, intervals=dict.fromkeys(ESTIMATES)
+    )
+
+
+def describe(values: Array) -> Statistics:
     if not len(values):
-        estimates = dict.fromkeys(ESTIMATES)
-        return estimates | {"min": None, "max": None, "intervals": estimates}
+        return only_mean(None)
     ordered = np.sort(values).astype(np.float64)
     iqm, iqm_interval = _iqm(ordered)
     intervals = {"mean": mean_interval(ordered), "std": _std_interval(ordered), "median": _median_interval(ordered)}

@@ -14,8 +14,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rollcast.data.entries import Interval
 from rollcast.data.records import Array
-from rollcast.stats.intervals import ALPHA, Interval, between
+from rollcast.stats.intervals import ALPHA, between
 
 # The shares of its capital that each bet stakes. The four smallest matter only after many thousands of episodes.
 STAKES = np.concatenate([[5e-5, 2e-4, 6e-4, 2e-3], ((np.arange(16) + 0.5) / 16) ** 1.5])

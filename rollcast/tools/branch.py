@@ -13,6 +13,7 @@ import numpy as np
 from rollcast.actors.actor import Actor
 from rollcast.actors.branching import BranchRequest, Try
 from rollcast.analysis.results import Branching
+from rollcast.data.entries import BranchPoint
 from rollcast.data.records import ReplayJob
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors
@@ -225,7 +226,7 @@ def _estimates(by_step: Mapping[int, list[Try]]) -> dict[str, Any]:
     """An error counts as a failure, and has no return."""
     has_signal = any(each.success is not None for each in itertools.chain(*by_step.values()))
     are_identical = all(len(own) > 1 and len({each.digest for each in own}) == 1 for own in by_step.values())
-    points: list[dict[str, Any]] = []
+    points: list[BranchPoint] = []
     for step, own in sorted(by_step.items()):
         returns = np.array([each.return_ for each in own if not each.error])
         successes = sum(bool(each.success) for each in own)
@@ -239,7 +240,7 @@ def _estimates(by_step: Mapping[int, list[Try]]) -> dict[str, Any]:
                 "errors": len(own) - len(returns),
             }
         )
-    rates = {point["step"]: point["success_rate"] for point in points if has_signal}
+    rates = {point["step"]: rate for point in points if (rate := point["success_rate"]) is not None}
     drop = largest_drop(rates, 1)
     return {
         "points": points,

@@ -4,13 +4,13 @@ import contextlib
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rollcast.actors.actions import PolicyRunner, build_policy, close_policy
 from rollcast.actors.messages import ActorConfig, Budget
 from rollcast.actors.sampler import Sampler
+from rollcast.data.entries import Row
 from rollcast.data.records import Jobs
 from rollcast.envs.kinds import open_batch
 from rollcast.errors import InputError, RollcastError, RunError, explain
@@ -27,7 +27,7 @@ from rollcast.tools.replaying import playing_settings, stored_policy, with_agent
 log = logging.getLogger("rollcast")
 
 
-def play_again(run: ReplayableRun, row: dict[str, Any], policy: object) -> None:
+def play_again(run: ReplayableRun, row: Row, policy: object) -> None:
     """Raises what the environment or the policy raises. `policy` stands in for the run's, unless it is None."""
     with reading(run.folder) as ledger:
         (number,) = ledger.groups_of([row["episode"]])

@@ -6,7 +6,7 @@ import shlex
 import sys
 from typing import Any, NamedTuple
 
-from rollcast import usercode
+from rollcast import plugins, usercode
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.probes.prober import probe_here
 from rollcast.data.groups import Group
@@ -71,6 +71,8 @@ class Doctor:
             if versions.get(name) != version:
                 checks.append(Check("versions", f"{name} is {versions.get(name, 'missing')}: install {version}", False))
         checks += [Check("cores", str(available_cores())), _opencv()]
+        for name, problem in plugins.installed():
+            checks.append(Check("plug-in", f"{name}: {problem}" if problem else name, not problem))
         found = probe_here(
             GroupSpec(group, source, find_policy(None, Settings())), ActorConfig.from_settings(Settings())
         )

@@ -13,6 +13,7 @@ from rollcast import usercode
 from rollcast.actors.replay import Replayer
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import summarise
+from rollcast.data.entries import Row
 from rollcast.data.records import Episode, ReplayJob
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError, bad_paths_as_input_errors
@@ -85,7 +86,7 @@ class Run(ReplayableRun):
         """The paths of the episodes' videos."""
         return [self.folder / place.path for place in episode_videos(self.folder)]
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self) -> Iterator[Row]:
         """The ledger, one dict for each episode, in episode order."""
         with reading(self.folder) as ledger:
             yield from ledger.rows()
@@ -109,7 +110,7 @@ class Run(ReplayableRun):
 
         return notebook_card(self.folder)
 
-    def row(self, episode: int) -> dict[str, Any]:
+    def row(self, episode: int) -> Row:
         """One episode's row of the ledger."""
         with reading(self.folder) as ledger:
             if isinstance(episode, numbers.Integral) and 0 <= episode < 2**63 and (row := ledger.row(episode)):

@@ -26,6 +26,7 @@ import numpy as np
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from rollcast.data.entries import Row
 from rollcast.errors import InputError, RollcastError, RunError, UntrustedError, brief
 from rollcast.policies.remote.protocol import KEY_VARIABLE, is_loopback
 from rollcast.recording import run_folder as files
@@ -283,7 +284,7 @@ class Site:
                 shown["problem"] = str(error)
         return web.json_response(shown)
 
-    def _look_up(self, top: Path, run: Run, episode: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _look_up(self, top: Path, run: Run, episode: int) -> tuple[Row, dict[str, object]]:
         row = run.row(episode)
         with reading(run.folder) as ledger:
             job = ledger.replay_job(episode)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from declared import misfits
 
 import rollcast
 
@@ -17,7 +18,9 @@ OUTCOME = ("episode", "seed", "return", "length", "terminated", "truncated", "su
 
 def run(env, policy="random", **options):
     """A quiet run in this process with no videos, unless told otherwise."""
-    return rollcast.run(env, policy, **{"workers": 0, "best": 0, "progress": False} | options)
+    summary = rollcast.run(env, policy, **{"workers": 0, "best": 0, "progress": False} | options)
+    assert misfits(summary, rollcast.Summary) == []
+    return summary
 
 
 def collect(env, policy="random", count=20, **options):

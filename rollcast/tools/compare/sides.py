@@ -19,6 +19,7 @@ from rollcast.data.success import ENDED_TRUE, WAS_TRUE, When
 from rollcast.data.variation import vary_texts
 from rollcast.errors import InputError, first_few
 from rollcast.options.checks import flag
+from rollcast.options.settings import EnvConfig, PolicyConfig, ScoringOptions, options_tagged
 from rollcast.options.stored import as_json, stored_settings
 from rollcast.recording.ledger import reading
 from rollcast.report.episode_table import shortened
@@ -27,7 +28,15 @@ from rollcast.tools.stored import Run
 # The case, the seed, and the varied values as JSON. An episode with no seed has a negative stand-in, and no partner.
 Key = tuple[str, int, str]
 POLICIES_NAMED = 20
-OPTIONS = ("success", "seeding", "latency", "in_order")
+# A difference in one of these is told in words of its own, is refused, or changes no outcome.
+TOLD_ELSEWHERE = {"env_args", "vary", "wrappers", "max_steps", "policy_args", "observe", "policy_for"}
+TOLD_ELSEWHERE |= {"success_when", "team", "seed", "rank_by", "record"}
+OPTIONS = [
+    each.name
+    for kind in (ScoringOptions, EnvConfig, PolicyConfig)
+    for each in kind.options
+    if each.name in options_tagged("fixed") and each.name not in TOLD_ELSEWHERE
+]
 CASES_NAMED, LONGEST_VALUE = 3, 80
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from rollcast import plugins
 from rollcast.actors.actor import Actor
 from rollcast.actors.observer import ImageSource, portable_source
+from rollcast.data.entries import Row
 from rollcast.data.transitions import EpisodeArrays
 from rollcast.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors, explain, suggest
 from rollcast.options.checks import whole_number
@@ -97,7 +98,7 @@ def read_episodes(
     settings: Settings,
     images: dict[str, Any] | None,
     diverged: list[int] | None,
-) -> Generator[tuple[dict[str, Any], EpisodeArrays], None, None]:
+) -> Generator[tuple[Row, EpisodeArrays], None, None]:
     """In order. Those that do not replay are added to `diverged`; without that list, the first is an error."""
     kept = set() if images is not None else set(filter(run.has_observations, episodes))
     stored = ((episode, run.kept_arrays(episode)) for episode in sorted(kept))
@@ -105,7 +106,7 @@ def read_episodes(
     with contextlib.closing(replays(run, ledger, to_replay, settings, images)) as replayed:
         for episode, arrays in heapq.merge(stored, replayed, key=lambda pair: pair[0]):
             if isinstance(arrays, EpisodeArrays):
-                yield ledger.row(episode) or {}, arrays
+                yield next(ledger.chosen([episode])), arrays
             elif diverged is None:
                 raise RunError(f"Episode {episode} cannot be rebuilt. {arrays} {ADVICE}")
             else:

@@ -19,6 +19,7 @@ import numpy as np
 
 from rollcast import usercode
 from rollcast.data.agents import each_array
+from rollcast.data.entries import Row
 from rollcast.data.groups import Group, uses_index
 from rollcast.data.layout import space_like
 from rollcast.data.records import Array
@@ -38,7 +39,7 @@ MONITOR = np.dtype(
 )
 
 
-def value_columns(row: dict[str, Any]) -> dict[str, Any]:
+def value_columns(row: Row) -> dict[str, Any]:
     """The episode's values, with a list or a dict as JSON. One that has a column's name is called values/NAME."""
     columns = {}
     for name, value in row.get("values", {}).items():
@@ -47,13 +48,13 @@ def value_columns(row: dict[str, Any]) -> dict[str, Any]:
     return columns
 
 
-def flat(row: dict[str, Any]) -> dict[str, Any]:
+def flat(row: Row) -> dict[str, Any]:
     """With a column for each of its values, and for each recorded one."""
-    columns = {name: row[name] for name in COLUMNS | OPTIONAL_COLUMNS if name in row}
+    columns = {name: row.get(name) for name in COLUMNS | OPTIONAL_COLUMNS if name in row}
     return columns | _own_columns(row)
 
 
-def _own_columns(row: dict[str, Any]) -> dict[str, Any]:
+def _own_columns(row: Row) -> dict[str, Any]:
     return value_columns(row) | {f"info/{name}": value for name, value in row["info"].items()}
 
 
@@ -117,11 +118,11 @@ PARQUET = ExportFormat(write_parquet, ".parquet", holds_errors=True)
 NPY = ExportFormat(write_monitors)
 
 
-def _ends(row: dict[str, Any], name: str) -> Array:
-    return np.array([False] * (row["length"] - 1) + [row[name]])
+def _ends(row: Row, name: str) -> Array:
+    return np.array([False] * ((row["length"] or 1) - 1) + [row.get(name)], bool)
 
 
-def _values(row: dict[str, Any]) -> dict[str, Any]:
+def _values(row: Row) -> dict[str, Any]:
     """The episode's values in types that NumPy and HDF5 can store, each as values/NAME."""
     values = {
         f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in value_columns(row).items()
@@ -134,8 +135,8 @@ def write_npz(export: Export, folder: Path) -> None:
     folder.mkdir()
     for row, arrays in export.arrays:
         facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
-        named = arrays.by_name() | {name: row[name] for name in facts if row[name] is not None}
-        named |= _values(row)
+        named = arrays.by_name() | _values(row)
+        named.update((name, row.get(name)) for name in facts if row.get(name) is not None)
         np.savez_compressed(folder / f"episode-{row['episode']}.npz", **named)
 
 
@@ -178,12 +179,12 @@ def write_minari(export: Export, path: Path) -> None:
         )
 
 
-def _batched(episodes: Episodes) -> Iterator[list[tuple[dict[str, Any], EpisodeArrays]]]:
+def _batched(episodes: Episodes) -> Iterator[list[tuple[Row, EpisodeArrays]]]:
     """Episodes in batches, since Minari opens its file anew for each addition."""
     batch, steps, size = [], 0, 0
     for row, arrays in episodes:
         batch.append((row, arrays))
-        steps, size = steps + row["length"], size + arrays.observations.nbytes
+        steps, size = steps + len(arrays.rewards), size + arrays.observations.nbytes
         if steps >= BATCH_STEPS or size >= BATCH_BYTES:
             yield batch
             batch, steps, size = [], 0, 0

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from rollcast.data.entries import Row
 from rollcast.data.records import Episode
 from rollcast.data.transitions import EpisodeArrays
+from rollcast.errors import InputError
 from rollcast.recording.formats import Description
 from rollcast.recording.ledger import Ledger
 
 BATCH_BYTES, BATCH_STEPS = 2**25, 20_000  # of the episodes that are held at once
-Episodes = Iterable[tuple[dict[str, Any], EpisodeArrays]]  # each with its row of the ledger
+Episodes = Iterable[tuple[Row, EpisodeArrays]]  # each with its row of the ledger
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Export:
     name: str  # of a data set
     adds_images: bool
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self) -> Iterator[Row]:
         """Their rows of the ledger, in order."""
         return iter(self.ledger.chosen(self.numbers))
 
@@ -55,3 +56,7 @@ class ExportFormat:
     holds_observations: bool = False
     holds_errors: bool = False
     names_data_sets: bool = False
+
+    def __post_init__(self) -> None:
+        if self.suffix and not self.suffix.startswith("."):
+            raise InputError(f"An ExportFormat's suffix begins with a dot: write {'.' + self.suffix!r}.")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast import usercode
+from rollcast.data.entries import Row
 from rollcast.data.groups import fill
 from rollcast.data.layout import Layout
 from rollcast.data.normaliser import Moments
@@ -53,7 +54,7 @@ class Feature(NamedTuple):
         return {"dtype": dtype, "shape": self.shape, "names": self.names}
 
 
-def features_of(row: dict[str, Any], arrays: EpisodeArrays) -> dict[str, Feature]:
+def features_of(row: Row, arrays: EpisodeArrays) -> dict[str, Feature]:
     """Each frame has an observation and the action that was taken on it, so the final observation is left out."""
     features, state = {}, {}
     for name, column in _parts(arrays.observation_layout, arrays.observations[:-1]).items():
@@ -72,7 +73,7 @@ def features_of(row: dict[str, Any], arrays: EpisodeArrays) -> dict[str, Feature
     if "U" in kinds:
         raise InputError("LeRobot's actions are numbers, and this run's are text. Export --to npz or --to minari.")
     features["action"] = _vector(actions, np.float32 if "f" in kinds else np.int64)
-    is_last = np.arange(row["length"]) == row["length"] - 1
+    is_last = np.arange(len(arrays.rewards)) == len(arrays.rewards) - 1
     features["next.reward"] = Feature(arrays.rewards.astype(np.float32))
     features["next.done"] = Feature(is_last)
     if row["success"] is not None:
@@ -174,8 +175,9 @@ class _Writer:
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         return self._folder / name
 
-    def add(self, row: dict[str, Any], features: dict[str, Feature], task: str, frame_rate: float) -> None:
-        number, length, steps = len(self._episodes), row["length"], np.arange(row["length"])
+    def add(self, row: Row, features: dict[str, Feature], task: str, frame_rate: float) -> None:
+        number, length = len(self._episodes), row["length"] or 0
+        steps = np.arange(length)
         self._frame_rate = self._frame_rate or frame_rate
         features |= {
             "timestamp": Feature((steps / self._fps).astype(np.float32)),
