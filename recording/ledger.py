@@ -187,7 +187,7 @@ class Ledger:
 
     def group_and_length(self, episode: int) -> tuple[int, int]:
         group, length = self._db.execute(
-            'SELECT "group", length FROM episodes WHERE episode = ?', (episode,)
+            'SELECT "group", length FROM episodes WHERE episode = ?', (int(episode),)
         ).fetchone()
         return group, length
 
@@ -281,7 +281,7 @@ class Ledger:
 
     def _lone_job(self, episode: int) -> ReplayJob | None:
         query = 'SELECT "group", "index", seed, trace, success, terminated FROM episodes WHERE episode = ?'
-        found = self._db.execute(query, (episode,)).fetchone()
+        found = self._db.execute(query, (int(episode),)).fetchone()
         if found is None or found[3] is None:
             return None
         group, index, seed, trace_id, *outcome = found
@@ -306,7 +306,7 @@ class Ledger:
 
     def _maps(self, episode: int) -> Array | None:
         has_table = self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'maps'").fetchone()
-        found = has_table and self._db.execute("SELECT levels FROM maps WHERE episode = ?", (episode,)).fetchone()
+        found = has_table and self._db.execute("SELECT levels FROM maps WHERE episode = ?", (int(episode),)).fetchone()
         return _array(zlib.decompress(found[0])) if found else None
 
 

@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from rollcast.tools.compare.compare import compare
     from rollcast.tools.export.interface import Export, ExportFormat
     from rollcast.tools.run import run
+    from rollcast.tools.stored import Run
     from rollcast.tools.stored import open_run as open  # noqa: A004
     from rollcast.tools.verify import verify
     from rollcast.vector.driver import Driver
-    from rollcast.vector.make_vec import make_vec
+    from rollcast.vector.make_vec import HostedVectorEnv, make_vec
 
 __all__ = [
     "Branching",
@@ -38,12 +39,14 @@ __all__ = [
     "ExportFormat",
     "FlattenPaths",
     "Fragment",
+    "HostedVectorEnv",
     "Individual",
     "InputError",
     "JaxPolicy",
     "ReplayBuffer",
     "RollcastError",
     "Rollout",
+    "Run",
     "RunError",
     "StackFrames",
     "Summary",
@@ -68,7 +71,7 @@ _HOMES = {
     "Driver": "vector.driver",
     "FlattenPaths": "envs.wrappers",
     "StackFrames": "envs.wrappers",
-    "make_vec": "vector.make_vec",
+    **dict.fromkeys(("HostedVectorEnv", "make_vec"), "vector.make_vec"),
     "Episode": "data.records",
     "Fragment": "data.transitions",
     "Individual": "rollout.rollout",
@@ -79,7 +82,7 @@ _HOMES = {
     "RunError": "errors",
     "branch": "tools.branch",
     "compare": "tools.compare.compare",
-    "open": "tools.stored",
+    **dict.fromkeys(("Run", "open"), "tools.stored"),
     "run": "tools.run",
     "verify": "tools.verify",
 }

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from declared import misfits
 from helpers import ROOT, run
@@ -28,6 +29,8 @@ rollcast.make_vec("CartPole-v1", 4, latency=2)
 rollcast.Rolout("CartPole-v1")
 print(rollcast.Rollout("CartPole-v1").evaluate(3).maen)
 print(rollcast.run("CartPole-v1").groups[0]["return"]["maen"])
+print(rollcast.run("CartPole-v1").return_["maen"])
+rollcast.make_vec("CartPole-v1", 4, autoreset_mode="nxt")
 print(rollcast.compare("a", "b").verdict["winer"])
 print(rollcast.open("a").row(0)["retrun"])
 """
@@ -89,5 +92,19 @@ def test_each_result_declares_the_keys_that_it_has():
         assert misfits(result, kind) == []
         assert json.loads(json.dumps(result)).keys() == result.keys()
     assert misfits(rollcast.open("a").row(0), Row) == []
+    summary.episodes = 3
+    assert summary["episodes"] == 3 and summary.return_ is summary["return"]
     summary.groups[0]["return"]["mean"] = "high"
     assert misfits(summary, rollcast.Summary) == ["result/groups/0/return/mean"]
+
+
+def test_numpy_integers_are_whole_numbers():
+    two = np.int64(2)
+    assert run("CartPole-v1", episodes=two, success=30, out="a").episodes == 2
+    assert run("CartPole-v1", steps=two).episodes == 1
+    assert rollcast.branch("a", two - 1, points=two, tries=two, workers=0).tries == 2
+    assert rollcast.open("a").episode(two - 1).number == 1 and rollcast.open("a").replay(two - 1).is_file()
+    assert rollcast.open("a").export("csv", best=two).is_file() and rollcast.compare("a", "a", videos=two).pairs == 2
+    assert rollcast.verify("a", episodes=two, workers=0).checked == 2
+    with rollcast.Rollout("CartPole-v1", workers=0, best=0) as rollout:
+        assert len(list(rollout.episodes(two))) == rollout.evaluate(two, label=two).episodes == 2

@@ -17,12 +17,15 @@ class Result(dict[str, Any]):
                 return self.get(name)
             raise AttributeError(f"A {type(self).__name__} has no {name!r}. It has {', '.join(self)}.")
 
+        def __setattr__(self, name, value):
+            self[name] = value
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
 
 
 class Summary(Result):
-    """The content of summary.json. The statistics of the returns are `summary["return"]`."""
+    """The content of summary.json."""
 
     env: str
     policy: str
@@ -70,6 +73,11 @@ class Summary(Result):
     requests: dict[str, float] | None
     dropped: int
     hint: str | None
+
+    @property
+    def return_(self) -> Statistics:
+        returns: Statistics = self["return"]
+        return returns
 
 
 class Evaluation(Result):

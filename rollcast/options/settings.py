@@ -28,13 +28,14 @@ NOT_FOR_EVALUATIONS = ("out", "resume", "cases")  # they play the rollout's envi
 VIDEO_SUFFIXES = {"mp4": ".mp4", "gif": ".gif", "avi": ".avi", "png": ".frames"}  # by format; the last is a folder
 
 
-def check_amount(episodes: int | None, steps: int | None) -> None:
+def check_amount(episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
     if episodes is not None and steps is not None:
         raise InputError("Give --episodes or --steps, not both.")
     if episodes is not None:
-        whole_number("episodes", episodes, 1, MOST_EPISODES)
+        episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
     if steps is not None:
-        whole_number("steps", steps, 1, 10**15)
+        steps = whole_number("steps", steps, 1, 10**15)
+    return episodes, steps
 
 
 def _emptied(value: object) -> object:

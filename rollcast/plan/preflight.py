@@ -200,7 +200,7 @@ class Preflight:
 
     def set_goal(self, episodes: int | None, steps: int | None) -> tuple[int | None, int | None]:
         """Gives the episodes and steps that the run is to reach. Given neither, a resumed run keeps its own."""
-        check_amount(episodes, steps)
+        episodes, steps = check_amount(episodes, steps)
         if steps and not self.spec.is_plain:
             raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
         until_decided = self.settings.verdict.until_decided

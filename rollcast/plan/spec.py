@@ -41,9 +41,10 @@ from rollcast.policies.weights import Weights
 from rollcast.recording.formats import CALLER, Description, rules_of
 from rollcast.recording.run_folder import safe_name
 
-CASES_AS_STORED = (
-    "The cases file now reads differently from when this run began, so the run goes on with the cases that it stored. "
-    "To play the file as it is, start a new run."
+CASES_AS_STORED = "The run goes on with the cases that it stored, and not with those that --cases gives now."
+OTHER_CASES = (
+    "This is not the run to resume: --cases does not give the cases that it began with. They have changed, or an "
+    "earlier release misread them. --allow-changes goes on with the stored ones. To play these, choose another --out."
 )
 
 
@@ -127,10 +128,13 @@ class RunSpec:
 
     def _read_cases(self, stored_cases: list[Case]) -> None:
         source = self._settings.env.cases
+        stored_cases = [] if source is None else stored_cases
         with contextlib.suppress(InputError) if stored_cases else contextlib.nullcontext():
             self._set_cases([Case()] if source is None else read_cases(source, self._rules))
             if not stored_cases or self._cases_checksum() == self._stored_cases:
                 return
+        if not self._settings.output.allow_changes:
+            raise InputError(OTHER_CASES)
         warn(CASES_AS_STORED)
         self._set_cases(stored_cases)
         self._keeps_stored_cases = True

@@ -157,14 +157,14 @@ class Rollout:
 
         With neither, the stream never ends. A later call goes on with the lowest numbers that are not yet played.
         """
-        check_amount(count, steps)
+        count, steps = check_amount(count, steps)
         return self._stream(lambda feed: self._session.runner.play_episodes(count, steps, feed, more=True))
 
     def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
         """Give `count` fragments, each of `length` steps in `batch` slots. With no count, the stream never ends."""
         sizes = whole_number("length", length, 1, 2**20), whole_number("batch", batch, 1, 2**20)
         if count is not None:
-            whole_number("count", count, 1, 2**62)
+            count = whole_number("count", count, 1, 2**62)
         if not self._session.spec.is_plain:
             raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
         if self._session.settings.env.in_order:
@@ -178,7 +178,7 @@ class Rollout:
         Another text as `case` chooses other seeds. Each generation has its own rankings and its own folder of videos.
         """
         session, latest = self._open_session, self._session.weights.latest
-        check_amount(episodes, None)
+        episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
         if not (session.spec.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
             raise InputError("A generation is a list of rollcast.Individual, in a rollout of one policy with no cases.")
         own = [None if each.weights is None else self._snapshot(each.weights) for each in individuals]
@@ -194,6 +194,7 @@ class Rollout:
         stream = self._stream(play)
         return stream
 
+    @lists_keywords(EvaluationOptions)
     def evaluate(
         self, episodes: int, *, label: int | str | None = None, **options: Unpack[EvaluationOptions]
     ) -> Evaluation:
@@ -203,7 +204,7 @@ class Rollout:
         the evaluations' own run. Under `async with`, the evaluation begins at once, and the results are awaited.
         """
         session = self._open_session
-        whole_number("episodes", episodes, 1, MOST_EPISODES)
+        episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
         if not (isinstance(label, str) and label.strip()):
             label = session.stats.steps if label is None else _steps_label(label)
         if not session.spec.is_plain:

@@ -106,9 +106,10 @@ def branch(
 
     The policy is the run's with new randomness, unless `policy` names another. Keywords mirror `rollcast branch`.
     """
-    whole_number("points", points, 2, MOST_POINTS)
-    whole_number("tries", tries, 1, MOST_TRIES)
+    points = whole_number("points", points, 2, MOST_POINTS)
+    tries = whole_number("tries", tries, 1, MOST_TRIES)
     run = open_run(folder, env, python, trust_code=trust_code, env_args=env_args, policy_args=policy_args)
+    episode = run.row(episode)["episode"]
     given = {"success": success, "deterministic": deterministic, "trust_code": trust_code or None}
     given |= {"workers": workers, "address": address, "send_env": send_env}
     settings = _settings(run, policy, {name: value for name, value in given.items() if value is not None})

@@ -51,7 +51,7 @@ def verify(
     interpreter for the environment, and `env` stands in for the run's. The last three are as for `rollcast.open`.
     """
     if episodes is not None:
-        whole_number("episodes", episodes, 1, MOST_EPISODES)
+        episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
     run = open_run(folder, env, python, trust_code=trust_code, env_args=env_args, policy_args=policy_args)
     pool = {"workers": workers, "address": address, "send_env": send_env}
     settings = Settings.from_keywords(pool | _success_options(run))

@@ -37,7 +37,7 @@ def make_vec(
     env: object,
     num_envs: int | None = None,
     *,
-    autoreset_mode: AutoresetMode | str = "next_step",
+    autoreset_mode: AutoresetMode | Literal["next_step", "same_step", "disabled"] = "next_step",
     render_mode: Literal["rgb_array"] | None = None,
     **options: Unpack[VectorOptions],
 ) -> "HostedVectorEnv":

@@ -120,8 +120,12 @@ def test_a_run_of_the_first_release_resumes_with_its_stored_cases(text, caplog):
     description = json.loads(Path("a/run.json").read_text())
     del description["typed_arguments"]
     Path("a/run.json").write_text(json.dumps(description))
+    for cases in ("a.yaml", "absent.yaml", [{"name": "other"}]):
+        with pytest.raises(rollcast.InputError, match="--allow-changes goes on with the stored ones"):
+            run(Counter, cases=cases, episodes=6, out="a", resume=True)
     for episodes in (4, 6):
-        assert ledger(run(Counter, cases="a.yaml", episodes=episodes, out="a", resume=True)) == expected[:episodes]
+        resumed = run(Counter, cases="a.yaml", episodes=episodes, out="a", resume=True, allow_changes=True)
+        assert ledger(resumed) == expected[:episodes]
     assert "the cases that it stored" in caplog.text
 
 
