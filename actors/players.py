@@ -124,7 +124,7 @@ class StepPlayer:
         self._scorer, self._hooks = readers.scorer, readers.hooks
         # To keep all of a few small observations is quicker than to pick out the final ones and those to fingerprint.
         is_small = batch.observations.nbytes <= SMALL_BATCH_BYTES and not batch.observations.dtype.hasobject
-        self._keeps_following = is_small and not source.may_wait
+        self._keeps_following = is_small and readers.fingerprints is not None and not source.may_wait
         self._fingerprints = None if self._keeps_following else readers.fingerprints
         self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
         row_bytes = batch.action_layout.row_bytes + batch.observation_layout.boxed_bytes
@@ -239,10 +239,10 @@ class StepPlayer:
             self._scorer.after_step(self._listed(stepping))
         if self._keeps_following:
             self._following.append(batch.observations.tobytes())
-        else:
+        elif ended:
             self._finals.append(batch.observations.take(ended, 0))
-            if self._fingerprints:
-                self._fingerprints.take_due(self._batch_steps, stepping, source.waiting, source.episodes)
+        if self._fingerprints:
+            self._fingerprints.take_due(self._batch_steps, stepping, source.waiting, source.episodes)
         if ended:
             self._scorer.end(ended, source.episodes)
         for hook in hooks:
