@@ -82,7 +82,8 @@ class Layout:
         self.boxed_bytes = self.row_bytes if self.row_bytes < LARGE_ROW_BYTES else 8
 
     def _storage(self, leaf: Space[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
-        return (np.dtype(leaf.dtype), leaf.shape or ()) if is_numeric(leaf) else (np.dtype(object), ())
+        # An unpickled type is a copy, and hot loops compare types by identity.
+        return (np.dtype(np.dtype(leaf.dtype).str), leaf.shape or ()) if is_numeric(leaf) else (np.dtype(object), ())
 
     def blank(self, rows: int) -> Array:
         """Padding: a batch that a policy can read and an environment can take."""

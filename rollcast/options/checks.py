@@ -15,9 +15,10 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def whole_number(name: str, value: object, low: int, high: int) -> int:
+def whole_number(name: str, value: object, low: int, high: int, has_flag: bool = True) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise InputError(f"{flag(name)} must be a whole number from {low} to {high:,}, not {value!r}.")
+        shown = flag(name) if has_flag else name
+        raise InputError(f"{shown} must be a whole number from {low} to {high:,}, not {value!r}.")
     return int(value)
 
 

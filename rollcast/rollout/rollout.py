@@ -162,9 +162,10 @@ class Rollout:
 
     def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
         """Give `count` fragments, each of `length` steps in `batch` slots. With no count, the stream never ends."""
-        sizes = whole_number("length", length, 1, 2**20), whole_number("batch", batch, 1, 2**20)
+        whole = functools.partial(whole_number, has_flag=False)
+        sizes = whole("length", length, 1, 2**20), whole("batch", batch, 1, 2**20)
         if count is not None:
-            count = whole_number("count", count, 1, 2**62)
+            count = whole("count", count, 1, 2**62)
         if not self._session.spec.is_plain:
             raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
         if self._session.settings.env.in_order:

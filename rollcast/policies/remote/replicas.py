@@ -348,19 +348,19 @@ class Replicas:
     def note_silence(self, replica: Replica) -> None:
         """It takes connections, and answers nothing. If all are so for as long as a lost one may be, the run stops."""
         self._leave_out(replica, SET_ASIDE_SECONDS)
-        if seconds := self._seconds_without_answers(replica):
+        if self._has_waited_enough(replica):
+            seconds = time.monotonic() - self._silent_since
             raise PolicyGoneError(
                 f"The policy server at {self._urls} has answered nothing for {seconds + self._timeout:.0f} s. Start it "
                 "again, then continue with --resume. If it is only slow, raise --policy-arg timeout."
             )
 
-    def _seconds_without_answers(self, replica: Replica) -> float:
-        """0 until they are too many, and while another replica may answer."""
+    def _has_waited_enough(self, replica: Replica) -> bool:
+        """False while another replica may answer."""
         if self._silent_since < max(each.last_reply for each in self._all):
             self._silent_since = time.monotonic()
             log.warning(f"The policy server at {replica.url} gives no sound answer. Its episodes start again.")
-        seconds = time.monotonic() - self._silent_since
-        return max(seconds, 1e-9) if seconds >= self._reconnect_seconds and not self._has_another(replica) else 0
+        return time.monotonic() - self._silent_since >= self._reconnect_seconds and not self._has_another(replica)
 
     def judge_bad_answer(self, replica: Replica, what: str) -> StateLostError | None:
         """It has answered with an error or NaN. None if the episode is the likelier cause."""
@@ -372,7 +372,7 @@ class Replicas:
             replica.is_suspect = True
             return StateLostError(text)
         if replica.is_suspect and not all(each.is_suspect for each in self._all):  # the sound ones are lost
-            if self._seconds_without_answers(replica):
+            if self._has_waited_enough(replica):
                 raise PolicyGoneError(f"{text}, and no other answers. Start them again, then continue with --resume.")
             self._leave_out(replica, SET_ASIDE_SECONDS)
             time.sleep(RETRY_SECONDS)
