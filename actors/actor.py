@@ -16,13 +16,14 @@ from rollcast.actors.hooks import ClipRecorder
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.playback import Difference
+from rollcast.actors.probes.images import states_give_the_frames
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
 from rollcast.data.groups import EnvTraits
 from rollcast.data.normaliser import Normaliser
-from rollcast.data.records import Clip, Earlier, ReplayJob, Video
+from rollcast.data.records import ALL_STEPS, Clip, Earlier, ReplayJob, StatesJob, Video
 from rollcast.data.transitions import EpisodeArrays, FragmentPart, Transitions
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.external.process import interpreters_kept, set_crash_handler
@@ -119,13 +120,12 @@ class Actor:
 
     def sample(self, request: SampleRequest) -> tuple[SampleReport, Transitions | FragmentPart | None]:
         spec, sampler = self._spec, self._samplers.get(request.shard)
-        if spec.group.width == 1 or self._has_one_slot:
+        if spec.group.holds_one_copy or self._has_one_slot:
             self._replayer.close()  # an actor with one slot never holds two environments
         if not sampler or request.work != self._work or request.group != sampler.batch.group.number:
             sampler = self._samplers[request.shard] = self._new_sampler(spec, request)
         weights = spec.weights or self._weights
-        if plan_capture(spec.group, self._config.settings.videos).records_live:
-            sampler.record_live()
+        sampler.capture_as(plan_capture(spec.group, self._config.settings.videos))
         if request.jobs:
             sampler.submit(request.jobs)
         sampler.set_weights(weights)
@@ -233,11 +233,19 @@ class Actor:
         self._clips.finish()
         return self._clips.take_clips()
 
-    def render_replay(self, job: ReplayJob, work: int | None) -> Video:
+    def render_replay(self, job: ReplayJob | StatesJob, work: int | None, part: range = ALL_STEPS) -> Video:
         """`work` is the number of the work that this actor is sampling for meanwhile, if any."""
         with watchdog.watching():
             self._make_room_for_replay(work)
-            return self._replayer.render(self._spec, job, self._config.camera)
+            return self._replayer.render(self._spec, job, self._config.camera, part)
+
+    def probe_states(self, spec: GroupSpec, work: int | None) -> bool:
+        with watchdog.watching():
+            self._prober.close()
+            self._replayer.close()
+            if self._samplers:
+                self._make_room_for_replay(work)
+            return states_give_the_frames(spec, self._config.camera)
 
     def check_replay(self, job: ReplayJob, work: int | None) -> Video | None:
         with watchdog.watching():
@@ -246,7 +254,7 @@ class Actor:
 
     def _make_room_for_replay(self, work: int | None) -> None:
         """An actor with one slot never holds two environments. The sampler builds its own again when it needs it."""
-        if not (self._spec.group.width == 1 or self._has_one_slot):
+        if not (self._spec.group.holds_one_copy or self._has_one_slot):
             return
         for sampler in self._samplers.values():
             if work != self._work:

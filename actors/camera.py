@@ -1,14 +1,17 @@
 """Frames for videos: where a group's come from, how they are rendered, and how they become a video."""
 
+import functools
 import textwrap
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from rollcast.actors.observer import ImageSource, env_function, last_line
 from rollcast.data.groups import CaptureMethod, EnvTraits, Group, fill
-from rollcast.data.records import Array, Video
+from rollcast.data.records import ALL_STEPS, Array, Video
 from rollcast.data.variation import shown_values
 from rollcast.envs.batch import EnvBatch
 from rollcast.errors import RunError, brief
@@ -17,11 +20,13 @@ from rollcast.media.video import DEFAULT_FPS, VideoWriter
 from rollcast.options.settings import VideoOptions, VideoSelection
 from rollcast.standalone.any_api import RAW_RETURN
 from rollcast.standalone.rendering import open_viewer
+from rollcast.standalone.shortcuts import SHORTCUTS, Shortcuts
 from rollcast.usercode import Portable
 
 CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
+MOST_LEVELS = 2.5  # of 255, on average, in a video's first frame. It leaves room for later ones, up to 4
 TINY, ENLARGED = 32, 256  # pixels along the longer side
 
 
@@ -37,6 +42,8 @@ class EpisodeProgress:
     total: float = 0.0
     map: Array | None = None  # the policy's, for the action that it takes now
     blank: bool = True  # whether every frame so far was all black or all white
+    has_first_frame: bool = False
+    shortcuts: Shortcuts | None = None  # for all its frames, as the first one allowed
 
     def advance(self, reward: float, info: Mapping[str, Any]) -> None:
         self.step, self.reward, self.total = self.step + 1, reward, info.get(RAW_RETURN, self.total + reward)
@@ -67,7 +74,11 @@ class Camera:
         self, batch: EnvBatch, slot: int, progress: EpisodeProgress, final: bool = False, **args: object
     ) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
-        options, images = self.options, self._images(batch, slot, final, args)
+        options, draw = self.options, functools.partial(self._images, batch, slot, final, args)
+        images = draw(progress.shortcuts)
+        if not progress.has_first_frame and options.video_quality == "fast" and batch.draws_in_software(slot):
+            progress.shortcuts, images = _cheapest_alike(draw, [image.copy() for image in images])
+        progress.has_first_frame = True
         progress.blank = progress.blank and all(map(is_blank, images))
         if progress.map is not None and options.overlay_style == "blend":
             images[0] = blended(images[0], heat(progress.map, images[0]))
@@ -80,11 +91,13 @@ class Camera:
             image = resized(image, image.shape[1] * -(-CAPTION_WIDTH // image.shape[1]))
         return captioned(image, *_caption(batch, progress)) if options.caption else image
 
-    def _images(self, batch: EnvBatch, slot: int, final: bool, args: dict[str, Any]) -> list[Array]:
+    def _images(
+        self, batch: EnvBatch, slot: int, final: bool, args: dict[str, Any], shortcuts: Shortcuts | None
+    ) -> list[Array]:
         options, images = self.options, []
         for source in self.sources:
             source.check_gl(batch.env(slot))
-        with batch.while_rendering(slot):
+        with batch.while_rendering(slot, shortcuts=shortcuts):
             self._adjust(batch, slot)
             for source in self.sources:
                 for image in source.read(batch, slot, final, args, options.bgr, options.pixel_range):
@@ -98,6 +111,17 @@ class Camera:
                 batch.call_on_env(slot, self.hook, wants_result=False)
             except Exception as error:
                 raise RunError(f"--adjust-camera failed with {last_line(error)}.") from error
+
+
+def _cheapest_alike(
+    draw: Callable[[Shortcuts], list[Array]], full: list[Array]
+) -> tuple[Shortcuts | None, list[Array]]:
+    for shortcuts in SHORTCUTS:
+        images = draw(shortcuts)
+        gaps = [np.abs(image.astype(np.int16) - own).mean() for image, own in zip(images, full, strict=True)]
+        if max(gaps) <= MOST_LEVELS:
+            return shortcuts, images
+    return None, full
 
 
 def _caption(batch: EnvBatch, progress: EpisodeProgress) -> list[str]:
@@ -155,12 +179,50 @@ class VideoCapture:
         self._writer.discard()
 
 
+def record_video(
+    batch: EnvBatch, camera: Camera, progress: EpisodeProgress, states: Iterator[None], maps: Array | None, part: range
+) -> Video:
+    """Draws slot 0 whenever `states` pauses at a step of the part.
+
+    Every part also draws the episode's first frame, which aims the camera and chooses the shortcuts.
+    """
+    capture: VideoCapture | None = None
+    edges: dict[str, Array] = {}
+
+    def draw(edge: str = "") -> Array:
+        image = camera.frame(batch, 0, progress)
+        if edge and edge not in edges and part != ALL_STEPS:
+            edges[edge] = image.copy()
+        return image
+
+    try:
+        for _ in states:
+            capture = capture or VideoCapture(camera, batch, 0)
+            if maps is not None:
+                progress.map = maps[min(progress.step, len(maps) - 1)]
+            if progress.step in part:
+                capture.add(lambda: draw("first_frame"))
+            elif not progress.step:
+                draw()
+            elif progress.step >= part.stop and "next_frame" not in edges:
+                draw("next_frame")
+            if capture.problem:
+                break
+        assert capture
+        video = capture.finish(progress.episode, progress.blank)
+        return replace(video, first_frame=edges.get("first_frame"), next_frame=edges.get("next_frame"))
+    finally:
+        if capture:
+            capture.discard()
+
+
 @dataclass(frozen=True)
 class CapturePlan:
     """How a group's videos are made."""
 
     method: CaptureMethod
     records_live: bool  # episodes are rendered as they play
+    saves_states: bool  # or their states are kept, to draw the winners from
     records_clips: bool
     may_switch_to_live: bool  # should a replay turn out to differ from its episode
 
@@ -172,6 +234,7 @@ def plan_capture(group: Group, videos: VideoSelection) -> CapturePlan:
     return CapturePlan(
         method,
         records_live=can_render and method == "live" and videos.wants_episode_videos,
+        saves_states=method == "states" and videos.wants_episode_videos,
         records_clips=can_render and videos.clip_when is not None,
         may_switch_to_live=videos.capture == "auto" and group.seeded and not group.in_order,
     )
@@ -187,11 +250,18 @@ def side_by_side(group: Group, videos: VideoSelection) -> Group:
 
 
 def _choose_method(traits: EnvTraits, videos: VideoSelection) -> CaptureMethod:
-    if videos.capture == "live" or replay_lacks_policy_draws(traits):
+    if videos.capture == "live":
         return "live"
-    if videos.capture == "auto" and traits.replay_problem:
-        return "live"
+    if replay_lacks_policy_draws(traits) or (videos.capture == "auto" and traits.replay_problem):
+        return "states" if traits.draws_from_states and not traits.order else "live"
     return "fresh" if traits.fresh else "reuse"
+
+
+def may_draw_from_states(group: Group, videos: VideoSelection) -> bool:
+    """For a group that does not replay: whether that is worth a trial. Drawing may cost a worker its one copy."""
+    needs_its_copy = group.traits.order or group.traits.caveat == "copies"
+    can_render = not group.traits.render_problem
+    return videos.capture == "auto" and videos.wants_episode_videos and can_render and not needs_its_copy
 
 
 def replay_lacks_policy_draws(traits: EnvTraits) -> bool:

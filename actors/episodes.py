@@ -98,7 +98,8 @@ class EpisodeCollector:
 
     def __init__(self, batch: EnvBatch, config: ActorConfig, for_consumer: bool) -> None:
         self._batch, self._worker = batch, config.worker
-        self.keeps_observations = for_consumer or config.scoring.needs_whole_episodes
+        self.keeps_extras = for_consumer or config.scoring.needs_whole_episodes
+        self.keeps_observations = self.keeps_extras or config.settings.output.keep_observations
         self.scorer = EpisodeScorer(config.scoring, batch)
         self.fingerprints = InterimFingerprints(batch) if batch.group.seeded else None
         self.callers_starts: dict[int, CallersStart] = {}  # by episode

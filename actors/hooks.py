@@ -1,25 +1,23 @@
-"""What is kept of each step as it is played: observations, their fingerprints, and frames for videos and clips."""
+"""What is kept of each step as it is played: fingerprints of observations, and frames or states for videos."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from time import perf_counter
 from typing import Protocol
 
 import numpy as np
-from gymnasium import spaces
 
 from rollcast import usercode
 from rollcast.actors.actions import ActionSource
-from rollcast.actors.camera import EpisodeProgress, VideoCapture
+from rollcast.actors.camera import CapturePlan, EpisodeProgress, VideoCapture
 from rollcast.actors.messages import ActorConfig
-from rollcast.actors.observer import Images, Observer
 from rollcast.actors.scoring import EpisodeScorer
+from rollcast.actors.states import StateRecording
 from rollcast.data.ranking import RankingFilter, rankings
 from rollcast.data.records import Array, Clip, Job, Rows, Video
-from rollcast.data.transitions import EpisodeArrays
 from rollcast.envs.batch import EnvBatch
-from rollcast.errors import InputError, RunError, explain
+from rollcast.errors import RunError, explain
 
 FIRST_STEPS = 64  # with fewer, short episodes of a cheap environment would lose over 2% of their speed
 LEAST_GAP, GAP_DIVISOR = 32, 3  # the gap grows with the steps so far, so that a long episode has few
@@ -40,63 +38,6 @@ class Hook:
 
     def drop(self, slot: int) -> None:
         """The slot's episode, if it has one, will not be finished."""
-
-    def attach_to(self, rows: Rows) -> Rows:
-        """The rows of the finished episodes, with what this hook has of them."""
-        return rows
-
-
-@dataclass
-class _Steps:
-    """An episode in play."""
-
-    episode: int
-    observations: list[Array] = field(default_factory=list)
-    actions: list[Array] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)
-
-
-class ObservationHook(Hook):
-    """Holds each episode in memory until it ends. It stores what the policy sees, with the images of --observe."""
-
-    def __init__(self, batch: EnvBatch) -> None:
-        self._batch, self._observer = batch, Observer(batch)
-        self._layout = self._observer.layout()
-        for _, leaf in self._layout.leaves.values():
-            if isinstance(leaf, spaces.Graph | spaces.Sequence | spaces.OneOf):
-                raise InputError(
-                    f"--keep-observations stores arrays of a fixed shape and text, not {leaf}. Leave the option out."
-                )
-        self._playing: dict[int, _Steps] = {}  # by slot
-        self._files: dict[int, bytes] = {}  # by episode
-
-    def begin(self, jobs: Mapping[int, Job]) -> None:
-        self._playing |= {slot: _Steps(episode) for slot, (episode, _, _) in jobs.items()}
-
-    def before_step(self, slots: Collection[int], actions: Array, source: ActionSource) -> None:
-        for slot in slots:
-            self._add_observation(slot, source.images.get(slot, {}))
-            self._playing[slot].actions.append(actions[slot : slot + 1].copy())
-
-    def _add_observation(self, slot: int, images: Images) -> None:
-        self._playing[slot].observations.append(self._observer.as_batch(slot, images, self._layout))
-
-    def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
-        for slot in slots:
-            self._playing[slot].rewards.append(rewards[slot])
-        for slot in ended:
-            self._add_observation(slot, self._observer.images(slot, final=True))
-            steps, batch = self._playing.pop(slot), self._batch
-            columns = np.concatenate(steps.observations), np.concatenate(steps.actions), np.array(steps.rewards)
-            arrays = EpisodeArrays(self._layout, batch.action_layout, *columns, batch.frame_rate(slot))
-            self._files[steps.episode] = arrays.to_npz()
-
-    def drop(self, slot: int) -> None:
-        self._playing.pop(slot, None)
-
-    def attach_to(self, rows: Rows) -> Rows:
-        files, self._files = self._files, {}
-        return replace(rows, observations={episode: files[episode] for episode in rows.table["episode"].tolist()})
 
 
 class FrameSink(Protocol):
@@ -126,24 +67,28 @@ class VideoHook(Hook):
         self._batch, self._camera, self._selection = batch, config.camera, config.settings.videos
         self.sink, self._full_width, self._success_of = sink, full_width, scorer.success_of
         self.seconds = 0.0
+        self._saves_states = False
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
         self._ranking_filters = [RankingFilter(ranking) for ranking in rankings(self._selection)]
         # By slot, for episodes in play:
         self._progress: dict[int, EpisodeProgress] = {}
         self._captures: dict[int, VideoCapture] = {}
+        self._states: dict[int, StateRecording] = {}
         self._maps: dict[int, list[Array]] = {}
         # By episode, for finished ones:
         self._finished_videos: dict[int, Video] = {}
+        self._finished_states: dict[int, StateRecording] = {}
         self._finished_maps: dict[int, Array] = {}
 
-    def record_live(self) -> None:
-        """Records the frames of the episodes that begin from now on."""
-        self._batch.start_rendering()
-        self._records_live = True
+    def capture_as(self, plan: CapturePlan) -> None:
+        """It holds for the episodes that begin from now on."""
+        self._records_live, self._saves_states = plan.records_live, plan.saves_states
+        if plan.records_live:
+            self._batch.start_rendering()
 
     @property
     def is_needed(self) -> bool:
-        return bool(self._records_live or self._has_overlay or self.sink)
+        return bool(self._records_live or self._saves_states or self._has_overlay or self.sink)
 
     def begin(self, jobs: Mapping[int, Job]) -> None:
         for slot, (episode, index, _) in jobs.items():
@@ -157,22 +102,25 @@ class VideoHook(Hook):
                 self._captures[slot] = VideoCapture(self._camera, self._batch, slot)
             elif self._has_overlay:
                 self._maps[slot] = []
+            if self._saves_states:
+                self._states[slot] = StateRecording(self._batch, slot)
 
     def before_step(self, slots: Collection[int], actions: Array, source: ActionSource) -> None:
         if self.sink:
             self.sink.tick()
-        for slot, progress in self._progress.items():
-            if slot in source.waiting:
-                continue
-            progress.map = None if source.maps is None else source.maps[slot]
-            if slot in self._maps and progress.map is not None:
-                self._maps[slot].append(progress.map)
-            self._render(slot, final=False)
+        for slot in slots:
+            if progress := self._progress.get(slot):
+                if source.maps is not None:
+                    progress.map = source.maps[slot]
+                    if slot in self._maps:
+                        self._maps[slot].append(progress.map)
+                self._capture(slot, progress, final=False)
 
     def after_step(self, slots: Collection[int], rewards: Array, ended: Collection[int]) -> None:
-        for slot, progress in self._progress.items():
-            if slot in slots:
-                progress.advance(float(rewards[slot]), self._batch.infos[slot])
+        infos, as_floats = self._batch.infos, rewards.tolist()
+        for slot in slots:
+            if progress := self._progress.get(slot):
+                progress.advance(as_floats[slot], infos[slot])
         for slot in ended:
             if slot in self._progress:
                 self._end(slot)
@@ -180,16 +128,25 @@ class VideoHook(Hook):
     def _end(self, slot: int) -> None:
         self._progress[slot].success = self._success_of(self._progress[slot].episode)
         if not self._batch.shows_next_episode(slot):
-            self._render(slot, final=True)
+            self._capture(slot, self._progress[slot], final=True)
         began, progress = perf_counter(), self._progress.pop(slot)
         if slot in self._captures:
             self._finished_videos[progress.episode] = self._captures.pop(slot).finish(progress.episode, progress.blank)
+        if slot in self._states:
+            self._finished_states[progress.episode] = self._states.pop(slot)
         if slot in self._maps:
             self._finished_maps[progress.episode] = np.array(self._maps.pop(slot))
         self.seconds += perf_counter() - began
 
-    def _render(self, slot: int, final: bool) -> None:
-        began, progress, rendered = perf_counter(), self._progress[slot], list[Array]()
+    def _capture(self, slot: int, progress: EpisodeProgress, final: bool) -> None:
+        is_due = final or progress.step % self._camera.options.frame_every == 0
+        if is_due and slot in self._states:
+            self._states[slot].add(progress)
+        if self.sink or (is_due and slot in self._captures):
+            self._render(slot, progress, final, is_due)
+
+    def _render(self, slot: int, progress: EpisodeProgress, final: bool, is_due: bool) -> None:
+        began, rendered = perf_counter(), list[Array]()
         render = functools.partial(self._camera.frame, self._batch, slot, progress, final)
 
         def frame() -> Array:
@@ -197,7 +154,7 @@ class VideoHook(Hook):
                 rendered.append(render())
             return rendered[0]
 
-        if slot in self._captures and (final or progress.step % self._camera.options.frame_every == 0):
+        if is_due and slot in self._captures:
             self._captures[slot].add(frame)
         if self.sink:
             self.sink.offer(self._batch, slot, frame)
@@ -206,13 +163,15 @@ class VideoHook(Hook):
     def drop(self, slot: int) -> None:
         self._progress.pop(slot, None)
         self._maps.pop(slot, None)
-        if slot in self._captures:
-            self._captures.pop(slot).discard()
+        for recordings in (self._captures, self._states):
+            if slot in recordings:
+                recordings.pop(slot).discard()
 
     def attach_to(self, rows: Rows) -> Rows:
-        """The rows, with the videos and maps of those episodes that may still get a place in the videos folder."""
+        """The rows, with the videos, states and maps of the episodes that may still get a place among the videos."""
         videos, maps, self._finished_videos, self._finished_maps = self._finished_videos, self._finished_maps, {}, {}
-        if not (videos or maps):
+        states, self._finished_states = self._finished_states, {}
+        if not (videos or states or maps):
             return rows
         table, selection = rows.table, self._selection
         wanted = set[int]().union(*(ranking_filter.select(table) for ranking_filter in self._ranking_filters))
@@ -220,9 +179,14 @@ class VideoHook(Hook):
             wanted.update(
                 table["episode"][selection.picks(table["episode"], table["index"], self._full_width)].tolist()
             )
+        videos |= {episode: Video(episode, problem=each.problem) for episode, each in states.items() if each.problem}
+        packed = {episode: states[episode].packed() for episode in wanted & states.keys() - videos.keys()}
+        for recording in states.values():
+            recording.discard()
         return replace(
             rows,
             videos={episode: videos[episode] for episode in wanted & videos.keys()},
+            states=packed,
             maps={episode: maps[episode] for episode in wanted & maps.keys()},
         )
 

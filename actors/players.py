@@ -109,7 +109,8 @@ class Readers:
     scorer: EpisodeScorer
     fingerprints: InterimFingerprints | None
     hooks: list[Hook]  # empty in a default run
-    keeps_observations: bool  # those that were acted on, and the policy's extras
+    keeps_observations: bool  # those that were acted on
+    keeps_extras: bool  # the policy's
 
 
 class StepPlayer:
@@ -127,6 +128,7 @@ class StepPlayer:
         self._keeps_following = is_small and readers.fingerprints is not None and not source.may_wait
         self._fingerprints = None if self._keeps_following else readers.fingerprints
         self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
+        self._keeps_extras = readers.keeps_extras
         row_bytes = batch.action_layout.row_bytes + batch.observation_layout.boxed_bytes
         self._most_rows = min(MOST_ROWS, max(FEWEST_ROWS, BLOCK_BYTES // max(1, row_bytes * batch.group.width)))
         self.begins_episodes = True
@@ -264,7 +266,7 @@ class StepPlayer:
     def _keep_observations(self, stepping: Array) -> None:
         rows = None if self._jobs.stride else compress(self._slots, stepping)  # a fragment has no gaps
         self._kept["observations"].append(self._batch.observation_layout.boxed(self._batch.observations, rows))
-        for name, values in self.source.extras.items():
+        for name, values in self.source.extras.items() if self._keeps_extras else ():
             self._kept[EXTRA + name].append(values)
 
     def _note_ends(self, ends: list[EpisodeEnd]) -> list[int]:

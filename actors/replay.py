@@ -3,17 +3,19 @@
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from rollcast.actors.camera import Camera, EpisodeProgress, VideoCapture
+from rollcast.actors.camera import Camera, EpisodeProgress, record_video
 from rollcast.actors.observer import Observer
 from rollcast.actors.playback import Difference, Playback, find_difference, play_actions
 from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
-from rollcast.data.records import Array, Earlier, ErrorRow, ReplayJob, Video
+from rollcast.actors.states import load_states, spec_for_replay
+from rollcast.data.records import ALL_STEPS, Array, Earlier, ErrorRow, ReplayJob, StatesJob, Video
 from rollcast.data.transitions import EpisodeArrays
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.group_spec import GroupSpec
@@ -60,6 +62,18 @@ def _arrays(batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object], step
     return EpisodeArrays(layout, batch.action_layout, *columns, batch.frame_rate(0))
 
 
+def _with_a_frame(
+    batch: EnvBatch, job: ReplayJob, steps: Iterator[int], frame_every: int, progress: EpisodeProgress
+) -> Iterator[None]:
+    """Pauses at those of a replay's steps that its video shows, and brings `progress` up to each."""
+    rewards = job.trace.rewards
+    for step in steps:
+        if step:
+            progress.advance(float(rewards[step - 1]), batch.infos[0])
+        if not batch.shows_next_episode(0) if step == len(rewards) else step % frame_every == 0:
+            yield
+
+
 def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
     """Calls `use` with every global generator seeded for the episode, and restores them afterwards."""
     generators = batch.global_generators
@@ -78,7 +92,7 @@ def _for_video(spec: GroupSpec, job: ReplayJob) -> ReplayJob:
     return replace(job, checks_observations=False, earlier=()) if spec.group.traits.order == "statistics" else job
 
 
-def _no_video(spec: GroupSpec, job: ReplayJob, error: Exception) -> Video:
+def _no_video(spec: GroupSpec, job: ReplayJob | StatesJob, error: Exception) -> Video:
     if not isinstance(error, DivergedError):
         return Video(job.episode, problem=brief(error), bad_input=isinstance(error, InputError))
     problem = str(error) if spec.group.seeded else f"{error.finding} {CALLER_ADVICE}"
@@ -94,10 +108,11 @@ class Replayer:
         self._batch_key: object = None
         self._disturbed: set[int] = set()  # the groups whose episodes are changed by rendering
 
-    def render(self, spec: GroupSpec, job: ReplayJob, camera: Camera) -> Video:
-        job = _for_video(spec, job)
+    def render(self, spec: GroupSpec, job: ReplayJob | StatesJob, camera: Camera, part: range = ALL_STEPS) -> Video:
+        """Only the frames of the steps in `part`. The whole episode is replayed and checked in any case."""
+        job = _for_video(spec, job) if isinstance(job, ReplayJob) else job
         try:
-            return self._attempt(lambda batch: self._render_video(batch, job, camera), spec, render=True)
+            return self._attempt(lambda batch: self._render_video(batch, job, camera, part), spec, render=True)
         except Exception as error:
             return _no_video(spec, job, error)
 
@@ -218,7 +233,7 @@ class Replayer:
         return _arrays(batch, job, sources, steps())
 
     def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
-        spec, key = spec.narrowed(1), (spec.group.number, render)
+        spec, key = spec_for_replay(spec), (spec.group.number, render)
         if self._batch and self._batch_key == key:
             try:
                 return _isolated(use, self._batch)
@@ -228,9 +243,25 @@ class Replayer:
         self._batch, self._batch_key = open_batch(spec, render), key
         return _isolated(use, self._batch)
 
-    def _render_video(self, batch: EnvBatch, job: ReplayJob, camera: Camera) -> Video:
-        frame_every = camera.options.frame_every
-        return self._with_frames(batch, job, lambda steps: self._encode(batch, job, camera, steps), frame_every)
+    def _render_video(self, batch: EnvBatch, job: ReplayJob | StatesJob, camera: Camera, part: range) -> Video:
+        def record(states: Callable[[EpisodeProgress], Iterator[None]]) -> Video:
+            progress = EpisodeProgress(job.episode, job.index, job.success)
+            maps = job.maps if camera.options.overlay else None
+            return record_video(batch, camera, progress, states(progress), maps, part)
+
+        if isinstance(job, StatesJob):
+            batch.reset(0, job.seed or 0, job.index)
+            return record(lambda progress: self._until_stopped(load_states(batch, job.states, progress)))
+        every = camera.options.frame_every
+        return self._with_frames(
+            batch, job, lambda steps: record(partial(_with_a_frame, batch, job, steps, every)), every
+        )
+
+    def _until_stopped(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            if self._stopping.is_set():
+                raise RunError("The run was stopped.")
+            yield item
 
     def _with_frames(self, batch: EnvBatch, job: ReplayJob, use: Callable[[Iterator[int]], T], frame_every: int) -> T:
         """Gives the episode's steps to a function that renders them, in a way that leaves the episode as it was."""
@@ -241,28 +272,6 @@ class Replayer:
                 list(self._steps(batch, job))  # raises, unless it was the rendering that changed the episode
                 self._disturbed.add(batch.group.number)
         return use(self._steps_from_the_start(batch, job, frame_every))
-
-    def _encode(self, batch: EnvBatch, job: ReplayJob, camera: Camera, steps: Iterator[int]) -> Video:
-        progress, rewards = EpisodeProgress(job.episode, job.index, job.success), job.trace.rewards
-        capture: VideoCapture | None = None
-        try:
-            for step in steps:
-                capture = capture or VideoCapture(camera, batch, 0)
-                if step:
-                    progress.advance(float(rewards[step - 1]), batch.infos[0])
-                if job.maps is not None and camera.options.overlay:
-                    progress.map = job.maps[min(step, len(rewards) - 1)]
-                if step == len(rewards) and batch.shows_next_episode(0):
-                    continue
-                if step % camera.options.frame_every == 0 or step == len(rewards):
-                    capture.add(lambda: camera.frame(batch, 0, progress))
-                if capture.problem:
-                    break
-            assert capture
-            return capture.finish(job.episode, progress.blank)
-        finally:
-            if capture:
-                capture.discard()
 
     def _steps_from_the_start(self, batch: EnvBatch, job: ReplayJob, frame_every: int) -> Iterator[int]:
         """Like `_steps`, for where rendering changes the episode: after each frame, it is replayed up to there."""
@@ -313,9 +322,7 @@ class Replayer:
         observer = Observer(batch) if renders_observed and batch.group.traits.observes_every_step else None
 
         def actions() -> Iterator[Array]:
-            for step in range(len(stored)):
-                if self._stopping.is_set():
-                    raise RunError("The run was stopped.")
+            for step in self._until_stopped(range(len(stored))):
                 if observer:  # as when it was played, since that changed the episode
                     observer.images(0)
                 if before_step:

@@ -4,13 +4,16 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from time import perf_counter
 
 from rollcast.actors.actions import ActionSource, PolicyRunner
+from rollcast.actors.camera import CapturePlan
 from rollcast.actors.episodes import EpisodeCollector
 from rollcast.actors.fragments import FragmentCollector
-from rollcast.actors.hooks import FrameSink, Hook, ObservationHook, VideoHook
+from rollcast.actors.hooks import FrameSink, Hook, VideoHook
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
+from rollcast.actors.observations import ObservationKeeper
 from rollcast.actors.players import ACTIVITIES, Failure, Player, Readers, StepBlock, StepPlayer
 from rollcast.actors.slot_jobs import SlotJobs
 from rollcast.data.records import Jobs
@@ -63,8 +66,9 @@ class Sampler:
         self._fragments = FragmentCollector(batch) if output == "fragments" else None
         self._videos = VideoHook(batch, config, frame_sink, full_width or batch.group.width, self.episodes.scorer)
         self.hooks: list[Hook] = [self._videos] if self._videos.is_needed else []
-        if config.settings.output.keep_observations:
-            self.hooks.append(ObservationHook(batch))
+        self._keeper = ObservationKeeper(batch) if config.settings.output.keep_observations else None
+        if self._keeper and self._keeper.is_needed:
+            self.hooks.append(self._keeper)
         self.on_failure: Callable[[Failure], None] = lambda failure: None  # for those who need the exception itself
         self._weights, self._faults_without_a_step = Weights(), 0
         self.player = self._new_player()
@@ -73,7 +77,8 @@ class Sampler:
     def _new_player(self) -> Player:
         batch, policy, episodes = self.batch, self._policy, self.episodes
         keeps_observations = episodes.keeps_observations or bool(self._fragments)
-        readers = Readers(episodes.scorer, episodes.fingerprints, self.hooks, keeps_observations)
+        keeps_extras = episodes.keeps_extras or bool(self._fragments)
+        readers = Readers(episodes.scorer, episodes.fingerprints, self.hooks, keeps_observations, keeps_extras)
         if can_compile(batch, policy, self._settings):
             from rollcast.actors.jax_player import JaxPlayer
 
@@ -81,12 +86,14 @@ class Sampler:
             return JaxPlayer(batch, policy, self.jobs, readers, is_for_fragments=bool(self._fragments))
         if not isinstance(policy, ActionSource):
             in_lockstep = bool(self._fragments or self._videos.sink) or not batch.can_pause_slots
-            policy = PolicyRunner(policy, batch, self._settings, keeps_observations, in_lockstep)
+            policy = PolicyRunner(policy, batch, self._settings, keeps_extras, in_lockstep)
         return StepPlayer(batch, policy, self.jobs, readers)
 
-    def record_live(self) -> None:
-        """Records the frames of the episodes that begin from now on."""
-        self._videos.record_live()
+    def capture_as(self, plan: CapturePlan) -> None:
+        """Keeps the frames or the states of the episodes that begin from now on, if the plan says so."""
+        if not (plan.records_live or plan.saves_states):
+            return
+        self._videos.capture_as(plan)
         if self._videos not in self.hooks:
             self.hooks.append(self._videos)
         if not isinstance(self.player, StepPlayer):
@@ -112,7 +119,8 @@ class Sampler:
     def sample(self, budget: Budget, watch_generators: bool = True) -> None:
         episodes, self._began = self.episodes, perf_counter()
         deadline, last_step = self._began + budget.seconds, episodes.batch_steps + budget.batch_steps
-        step_bytes = 8 + (self.batch.observation_layout.row_bytes if self.output == "episodes" else 0)
+        sends_observations = self.output == "episodes" or (self._keeper and not self._fragments)
+        step_bytes = 8 + (self.batch.observation_layout.row_bytes if sends_observations else 0)
         most_steps = budget.most_bytes // step_bytes + 1
         with self._watching_generators() if watch_generators else contextlib.nullcontext():
             while self.busy and episodes.finished_steps < most_steps and episodes.batch_steps < last_step:
@@ -174,8 +182,9 @@ class Sampler:
             moments = self._fragments.measure(part, normaliser) if normaliser else {}
         elif self.output == "episodes" and transitions:
             arrays, moments = transitions, transitions.measure(normaliser) if normaliser else {}
-        for hook in self.hooks:
-            rows = rows and hook.attach_to(rows)
+        rows = rows and videos.attach_to(rows)
+        if rows and transitions and self._keeper:
+            rows = replace(rows, observations=list(self._keeper.files(transitions)))
         if isinstance(self._policy, ServedPolicy):
             self._warnings += self._policy.server_warnings()
         seconds: dict[str, float] = dict(self._seconds)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rollcast import usercode
+from rollcast.actors.sums import Sums, read_slot
 from rollcast.data.agents import RETURNS, agents_matching
 from rollcast.data.arrays import Selector, lookup, plain_values
 from rollcast.data.groups import FIRST_RULES
@@ -87,32 +88,29 @@ class EpisodeScorer:
         selectors = [*config.selectors, *filter(None, [config.rank_selector])]
         self._at_start = [selector for selector in selectors if selector.at_start]
         self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
-        self._summed = [selector for selector in selectors if selector.summed]
+        summed = [selector for selector in dict.fromkeys(selectors) if selector.summed]
+        self._sums = Sums(summed, batch) if summed else None
         self.reads_every_episode = bool(selectors)  # or only those whose `info` holds something
-        self.reads_every_step = bool(self._at_start or self._summed)
+        self.reads_every_step = bool(self._at_start or summed)
         self._rule = replace(config.success_rule, counts_any_nonzero=batch.group.rules == FIRST_RULES)
         self.success_keys = self._rule.top_keys
-        batch.wanted_info_keys = None if selectors else set(self.success_keys)
+        reads_info = any(not selector.observed for selector in selectors)
+        batch.wanted_info_keys = None if reads_info else set(self.success_keys)
         self._starts: list[dict[str, Any]] = [{}] * batch.group.width
-        self._sums: list[dict[str, float]] = [{}] * batch.group.width
         self.success_flags: dict[int, int] = {}  # by slot, for the episodes in play that have had a signal
         self._ended: dict[int, _Ending] = {}
 
-    def begin(self, slots: Iterable[int]) -> None:
-        for slot in slots:
-            self._starts[slot] = self._read(self._at_start, slot, self._batch.infos[slot])
-            self._sums[slot] = {}
+    def begin(self, slots: Collection[int]) -> None:
+        for slot in slots if self._at_start else ():
+            self._starts[slot] = self._read(self._at_start, slot)
+        if self._sums:
+            self._sums.begin(slots)
 
     def after_step(self, slots: Collection[int]) -> None:
-        infos, lacks_signal = self._batch.infos, self.success_keys.isdisjoint
-        rule, flags = self._rule, self.success_flags
-        for slot in slots if self._summed else ():
-            sums = self._sums[slot]
-            for name, value in self._read(self._summed, slot, infos[slot]).items():
-                sums[name] = sums.get(name, 0) + value
-        for slot in slots if self._batch.has_infos else ():
-            if (info := infos[slot]) and not lacks_signal(info):
-                flags[slot] = rule.after_step(flags.get(slot, 0), *rule.read(info, self._team))
+        if self._sums:
+            self._sums.add(slots)
+        if self._batch.has_infos:
+            self._rule.note_step(self.success_flags, self._batch.infos, slots, self._team)
 
     def drop(self, slot: int) -> None:
         self.success_flags.pop(slot, None)
@@ -131,9 +129,9 @@ class EpisodeScorer:
                     self._end(slot, episodes[slot], info)
 
     def _end(self, slot: int, episode: int, info: Mapping[str, object]) -> None:
-        values = self._starts[slot] | self._read(self._at_end, slot, info) if self.reads_every_episode else {}
-        if self._sums[slot]:
-            values |= plain_values(self._sums[slot], "")
+        values = self._starts[slot] | self._read(self._at_end, slot) if self.reads_every_episode else {}
+        if self._sums:
+            values |= {name: total for name, total in self._sums.of(slot).items() if math.isfinite(total)}
         if slot in self._batch.reward_sums:
             values |= {f"reward/{part}": total for part, total in enumerate(self._batch.reward_sums[slot].tolist())}
         if self._batch.group.traits.agents:
@@ -147,12 +145,10 @@ class EpisodeScorer:
         success = self._ended[episode].success if episode in self._ended else UNKNOWN
         return None if success == UNKNOWN else bool(success)
 
-    def _read(self, selectors: list[Selector], slot: int, info: Mapping[str, Any]) -> dict[str, Any]:
+    def _read(self, selectors: list[Selector], slot: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for selector in selectors:
-            batch = self._batch
-            seen = batch.observation_layout.split(batch.observations[slot : slot + 1])[0] if selector.observed else None
-            values |= selector.read(info, seen)
+            values |= read_slot(selector, self._batch, slot)
         return values
 
     def score(self, table: Array, rewards: Array) -> dict[int, dict[str, Any]]:

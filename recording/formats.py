@@ -23,11 +23,12 @@ CREATE TABLE IF NOT EXISTS episodes (
     episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
     return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
     worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
-    trace INTEGER, info TEXT, requests INTEGER, latency REAL, success_flags INTEGER);
+    trace INTEGER, info TEXT, requests INTEGER, latency REAL, success_flags INTEGER, observations TEXT);
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
     generators BLOB, narrow_steps BLOB, interim_counts BLOB, interim_steps BLOB, interim_fingerprints BLOB);
 CREATE TABLE IF NOT EXISTS maps (episode INTEGER PRIMARY KEY, levels BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS states (episode INTEGER PRIMARY KEY, states BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, description TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS spans (
     "group" INTEGER NOT NULL, episode INTEGER PRIMARY KEY, "index" INTEGER NOT NULL, count INTEGER NOT NULL);
@@ -40,8 +41,9 @@ RENAMED = {"subfolders": "shelves", "is_vector_env": "native"}  # the fields tha
 REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
 OPTIONAL_TRACES = ("generators", "narrow_steps", "interim_counts", "interim_steps", "interim_fingerprints")
 SUCCESS_FLAGS = "success_flags"  # rollcast/data/success.py has its bits
+OBSERVATION_FILE = "observations"
 OPTIONAL_COLUMNS = {
-    "episodes": REQUEST_COLUMNS | {SUCCESS_FLAGS: "INTEGER"},
+    "episodes": REQUEST_COLUMNS | {SUCCESS_FLAGS: "INTEGER", OBSERVATION_FILE: "TEXT"},
     "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB"),
 }
 USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe")
@@ -106,6 +108,11 @@ def group_from_json(stored: Mapping[str, Any]) -> Group:
         "shelves": tuple(stored["shelves"]),
     }
     return Group(**field_values(Group, stored), traits=EnvTraits(**field_values(EnvTraits, stored)))
+
+
+def observation_file_of(episode: int, stored_name: str | None) -> str:
+    """The first releases wrote a file for each episode, and the ledger named none."""
+    return Path(stored_name).name if stored_name else f"episode-{episode}.npz"
 
 
 def rules_of(description: Description) -> int:

@@ -18,10 +18,18 @@ import numpy as np
 from rollcast.data.agents import returns_in
 from rollcast.data.entries import Row
 from rollcast.data.groups import Group
-from rollcast.data.records import UNKNOWN, UNLIMITED, Array, Earlier, ErrorRow, ReplayJob, Span, Traces
+from rollcast.data.records import UNKNOWN, UNLIMITED, Array, Earlier, ErrorRow, ReplayJob, Span, StatesJob, Traces
 from rollcast.errors import InputError
 from rollcast.options.stored import as_json
-from rollcast.recording.formats import REQUEST_COLUMNS, SCHEMA, SUCCESS_FLAGS, field_values, group_from_json
+from rollcast.recording.formats import (
+    OBSERVATION_FILE,
+    REQUEST_COLUMNS,
+    SCHEMA,
+    SUCCESS_FLAGS,
+    field_values,
+    group_from_json,
+    observation_file_of,
+)
 from rollcast.recording.run_folder import LEDGER, MONITOR, SUMMARY, read_json
 
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
@@ -142,6 +150,7 @@ class Ledger:
             row |= returns_of(group, row["info"])
             del row["trace"]
             row.pop(SUCCESS_FLAGS, None)
+            row.pop(OBSERVATION_FILE, None)
             for name in REQUEST_COLUMNS:
                 if row.get(name, 0) is None:
                     del row[name]
@@ -180,6 +189,13 @@ class Ledger:
             values = [json.dumps(np.random.default_rng(0).choice(stop, draws, replace=False).tolist())]
         query = f"SELECT episode, {OUTCOME_COLUMNS} FROM episodes WHERE {where} ORDER BY first_version, episode"
         return np.array(self._db.execute(query, values).fetchall(), OUTCOME)
+
+    def observation_files(self, episodes: Sequence[int]) -> dict[int, str]:
+        """The name of the file that holds each, if the run kept its observations."""
+        column = OBSERVATION_FILE if self._has_column(OBSERVATION_FILE) else "NULL"
+        query = f"SELECT episode, {column} FROM episodes WHERE episode IN (SELECT value FROM json_each(?))"
+        found = self._db.execute(query, (json.dumps(list(map(int, episodes))),))
+        return {episode: observation_file_of(episode, name) for episode, name in found}
 
     def groups_of(self, episodes: list[int]) -> list[int]:
         query = 'SELECT DISTINCT "group" FROM episodes WHERE episode IN (SELECT value FROM json_each(?))'
@@ -260,6 +276,21 @@ class Ledger:
             earlier = self.earlier_episodes(job.group, job.index)
             return replace(job, earlier=earlier) if len(earlier) == job.index else None
         return job
+
+    def video_job(self, episode: int) -> ReplayJob | StatesJob | None:
+        """Only the recorder's ledger has the table of states for sure."""
+        query = (
+            'SELECT "group", "index", seed, states, success FROM states JOIN episodes USING (episode) WHERE episode = ?'
+        )
+        if not (found := self._db.execute(query, (episode,)).fetchone()):
+            return self.replay_job(episode)
+        group, index, seed, states, success = found
+        return StatesJob(
+            episode, group, index, seed, states, self._maps(episode), None if success is None else bool(success)
+        )
+
+    def has_states(self, episode: int) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM states WHERE episode = ?", (episode,)).fetchone())
 
     def earlier_episodes(self, group: int, index: int) -> Earlier:
         """The group's episodes before an index, up to the first that is missing or has no actions."""

@@ -5,7 +5,7 @@ import io
 import json
 import sqlite3
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from rollcast.data.records import UNKNOWN, Array, ErrorRow, Rows, Span, Traces
 from rollcast.recording.formats import (
     EPISODE_COLUMNS,
+    OBSERVATION_FILE,
     OPTIONAL_COLUMNS,
     REQUEST_COLUMNS,
     SCHEMA,
@@ -123,11 +124,16 @@ class LedgerWriter(Ledger):
         columns = {name: table[name][order] for name in EPISODE_COLUMNS}
         if table["success_flags"].any():
             columns[SUCCESS_FLAGS] = table["success_flags"][order]
-        episodes = columns["episode"].tolist() if rows.info or rows.requests else []
+        episodes = columns["episode"].tolist() if rows.info or rows.requests or rows.observations else []
         if rows.info:
             columns["info"] = np.array([json.dumps(rows.info.get(episode, {})) for episode in episodes], object)
         for name in REQUEST_COLUMNS if rows.requests else ():
             columns[name] = np.array([getattr(rows.requests.get(episode), name, None) for episode in episodes], object)
+        if rows.observations:
+            names: dict[int, str] = {}
+            for file in rows.observations:
+                names |= dict.fromkeys(file.episodes.tolist(), file.name)
+            columns[OBSERVATION_FILE] = np.array([names[episode] for episode in episodes], object)
         insert_episodes(self._db, shared, columns)
         return rows
 
@@ -162,3 +168,8 @@ class LedgerWriter(Ledger):
         with self._db:
             self._db.executemany("DELETE FROM maps WHERE episode = ?", [(episode,) for episode in dropped])
             self._db.executemany("INSERT OR IGNORE INTO maps (episode, levels) VALUES (?, ?)", packed)
+
+    def keep_states(self, states: Mapping[int, bytes], dropped: Collection[int]) -> None:
+        with self._db:
+            self._db.executemany("DELETE FROM states WHERE episode = ?", [(episode,) for episode in dropped])
+            self._db.executemany("INSERT OR IGNORE INTO states (episode, states) VALUES (?, ?)", states.items())

@@ -20,7 +20,7 @@ from rollcast.analysis.decision import decide
 from rollcast.analysis.estimates import Estimator
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import scores_of, summarise
-from rollcast.data.entries import Decision, Stage
+from rollcast.data.entries import Decision, Stage, VideosToCome
 from rollcast.data.records import Array, ErrorRow, Rows, Span, Video, blank_table, join_tables
 from rollcast.errors import RunError, brief
 from rollcast.options.settings import Settings
@@ -148,7 +148,7 @@ class Recorder:
         for place in episode_videos(self._folder):
             if not is_whole(self._folder / place.path):
                 job = self.ledger.replay_job(place.episode)
-                if job and self._groups[job.group].capture != "live":
+                if job and not self._groups[job.group].captures_as_it_plays:
                     remove(self._folder / place.path)
 
     def totals(self) -> Totals:
@@ -205,17 +205,19 @@ class Recorder:
             self.ledger.keep_traces(rows.traces, set(filter(is_ranked, rows.traces.episodes.tolist())), displaced)
         if rows.maps:
             self.ledger.keep_maps({episode: rows.maps[episode] for episode in filter(is_ranked, rows.maps)}, displaced)
+        if rows.states or self._groups[rows.group].capture == "states":
+            wanted = filter(self._videos.is_wanted, rows.states)
+            self.ledger.keep_states({episode: rows.states[episode] for episode in wanted}, displaced)
         for video in rows.videos.values():
             self._videos.store(video)
 
     def _store_observations(self, rows: Rows) -> None:
-        """Called before the rows are written, so that no row lacks its file. A recorded episode keeps its own file."""
-        for episode, data in rows.observations.items():
-            if self.ledger.row(episode) is None:
-                path = files.observations_path(self._folder, episode)
+        """Called before the rows are written, so that no row lacks its file."""
+        for kept in rows.observations:
+            if not (path := self._folder / files.OBSERVATIONS / kept.name).exists():
                 path.parent.mkdir(exist_ok=True)
                 with files.replacing(path) as file:
-                    file.write(data)
+                    file.write(kept.data)
 
     @writes
     def record_errors(self, errors: list[ErrorRow]) -> None:
@@ -247,7 +249,8 @@ class Recorder:
         for episode in itertools.islice(self._videos.wanted(), most):
             number, length = self.ledger.group_and_length(episode)
             group = self._groups[number]
-            problem = group.traits.render_problem or (NOT_RECORDED if group.capture == "live" else "")
+            is_lost = group.captures_as_it_plays and not self.ledger.has_states(episode)
+            problem = group.traits.render_problem or (NOT_RECORDED if is_lost else "")
             requests.append(VideoRequest(episode, number, (length + 1) * group.traits.frame_seconds, length, problem))
         return requests
 
@@ -256,6 +259,11 @@ class Recorder:
         for video in videos:
             self._videos.store(video)
         self._videos.remove_replaced()
+        if drawn := [video.episode for video in videos if video.data and self.ledger.has_states(video.episode)]:
+            self.ledger.keep_states({}, drawn)
+
+    def videos_to_come(self) -> VideosToCome:
+        return self._videos.to_come()
 
     @writes
     def store_clips(self, by_stem: Mapping[str, bytes]) -> None:

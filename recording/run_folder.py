@@ -36,11 +36,6 @@ def out_path(out: str | os.PathLike[str]) -> Path:
     return Path(out).expanduser()
 
 
-def observations_path(folder: Path, episode: int) -> Path:
-    """Where --keep-observations stores an episode."""
-    return folder / OBSERVATIONS / f"episode-{episode}.npz"
-
-
 def partial_for(path: Path) -> Path:
     """The temporary path to which a file is written until it is whole. A new recorder removes such files."""
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
@@ -91,7 +86,7 @@ def holds_run(folder: Path) -> bool:
 def check_unused(folder: Path) -> None:
     if holds_run(folder):
         raise InputError(f"{folder} already holds a run. Choose another --out, or continue that run with --resume.")
-    if any((folder / OBSERVATIONS).glob("episode-*.npz")):
+    if any((folder / OBSERVATIONS).glob("episode*.npz")):
         raise InputError(f"{folder} holds the {OBSERVATIONS} of another run. Choose another --out.")
     if len(os.fsencode(folder.resolve())) > LONGEST_PATH:
         raise InputError(f"The run folder's path has more than {LONGEST_PATH} bytes. Choose a shorter --out.")

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rollcast.data.entries import MissingVideo, VideoPlace
+from rollcast.data.entries import MissingVideo, VideoPlace, VideosToCome
 from rollcast.data.groups import Group
 from rollcast.data.ranking import Ranking, rankings
 from rollcast.data.records import Array, Clip, Video
@@ -28,7 +28,7 @@ GRID = "grid"
 KINDS = ("best", "worst", "failed", "every")
 NAME = re.compile(rf"(?:(.+)/)?({'|'.join(KINDS)})/(?:(\d+)-)?episode-(\d+)(\.\w+)")
 CLIPS = "clips"
-MOST_TILES = 256
+MOST_TILES, MOST_LISTED = 256, 10
 
 
 def write_video(path: Path, data: bytes) -> None:
@@ -167,6 +167,13 @@ class VideoStore:
 
     def is_ranked(self, episode: int) -> bool:
         return episode in self._places
+
+    def is_wanted(self, episode: int) -> bool:
+        return episode in self._wanted
+
+    def to_come(self) -> VideosToCome:
+        first = sorted(min(self._places[episode]) for episode in itertools.islice(self._wanted, MOST_LISTED))
+        return {"count": len(self._wanted), "first": [place.describe() for place in first]}
 
     def wanted(self) -> Iterator[int]:
         return iter(self._wanted)

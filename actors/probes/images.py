@@ -1,5 +1,6 @@
 """Finds out whether an environment gives images, for videos and for --observe, and whether that changes its play."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -8,18 +9,22 @@ from rollcast.actors.camera import Camera, EpisodeProgress, VideoCapture, plan_c
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import Images, Observer
 from rollcast.actors.playback import Playback
-from rollcast.actors.probes.short_episodes import ProbeResult, ShortEpisodes
+from rollcast.actors.probes.short_episodes import STEPS, ProbeResult, ShortEpisodes, two_slots
 from rollcast.actors.replay import MOST_REPEATED_STEPS
-from rollcast.data.layout import PIXEL_NOISE
+from rollcast.actors.states import StateRecording, load_states, spec_for_replay
+from rollcast.data.records import Array
 from rollcast.envs.batch import EnvBatch
+from rollcast.envs.group_spec import GroupSpec
+from rollcast.envs.kinds import open_batch
 from rollcast.errors import InputError, RunError, brief, explain
-from rollcast.media.frames import is_blank
+from rollcast.media.frames import alike, is_blank
 
 SECONDS = 0.2  # of rendering, to see whether it changes an episode
 NOT_REPLAYABLE = ("unrepeatable", "copies", "one copy")
 RENDERING_CHANGES = "rendering changes the episode"
 ACCEPT = "For the results and videos of a loop that renders, give --capture live."
 SEED, LEAST_STEPS, SKIPPING_SECONDS = 1, 3, 0.3
+STATE_SEEDS = (1, 2)
 EVERY_STEP = (
     "In {env}, rendering changes the episode or the next frames. So that leaving frames out changes nothing, the "
     "images of --observe are rendered at every step, which is slower."
@@ -34,10 +39,10 @@ def time_frame(found: ProbeResult, batch: EnvBatch, seed: int, camera: Camera) -
         batch.reset(0, seed, 0)
     except Exception:
         return found  # the run's own episodes will tell
-    capture = VideoCapture(camera, batch, 0)
-    capture.add(lambda: camera.frame(batch, 0, EpisodeProgress()))
+    capture, progress = VideoCapture(camera, batch, 0), EpisodeProgress()
+    capture.add(lambda: camera.frame(batch, 0, progress))
     first = capture.seconds
-    capture.add(lambda: camera.frame(batch, 0, EpisodeProgress()))
+    capture.add(lambda: camera.frame(batch, 0, progress))
     if problem := capture.finish().problem:
         return _without_videos(found, batch, problem)
     return found.with_traits(frame_seconds=(capture.seconds - first) / camera.options.frame_every)
@@ -60,7 +65,8 @@ def probe_rendering(
             if not found.traits.frame_seconds:
                 return found
             episodes.steps = int(np.clip(SECONDS / found.traits.frame_seconds / frame_every, 2, episodes.steps))
-            rendered = episodes.play(seed, lambda: camera.frame(batch, 0, EpisodeProgress()))
+            progress = EpisodeProgress()
+            rendered = episodes.play(seed, lambda: camera.frame(batch, 0, progress))
             afterwards = episodes.play(seed)
     except Exception as error:
         return _without_videos(found, batch, brief(error))
@@ -81,6 +87,44 @@ def probe_rendering(
     if plan.records_live or plan.records_clips:
         return found.with_warning(f"In {batch.group.env}, {cause}: a run without videos may give other results.")
     return found
+
+
+def states_give_the_frames(spec: GroupSpec, camera: Camera) -> bool:
+    """Whether another copy, with the states of a few short episodes loaded into it, draws them as they looked."""
+    playing = spec if spec.group.traits.is_vector_env else two_slots(spec)
+    try:
+        with contextlib.closing(open_batch(playing, True)) as batch, batch.global_generators.watching():
+            played = [_states_and_last_frame(batch, camera, seed) for seed in STATE_SEEDS]
+        with contextlib.closing(open_batch(spec_for_replay(spec), True)) as batch, batch.global_generators.watching():
+            for seed, (states, expected) in zip(STATE_SEEDS, played, strict=True):
+                batch.reset(0, seed if spec.group.seeded else 0, 0)  # as for a video
+                progress = EpisodeProgress()
+                frames = [camera.frame(batch, 0, progress) for _ in load_states(batch, states, progress)]
+                if not alike(frames[-1], expected):
+                    return False
+    except Exception:  # live capture needs none of this
+        return False
+    return True
+
+
+def _states_and_last_frame(batch: EnvBatch, camera: Camera, seed: int) -> tuple[bytes, Array]:
+    """Of an engine, in its last slot, since the slots may not be built alike."""
+    width, is_engine = batch.group.width, batch.group.traits.is_vector_env
+    slot, progress = width - 1 if is_engine else 0, EpisodeProgress()
+    batch.reset(slot, seed, 0)
+    recording = StateRecording(batch, slot)
+    with contextlib.ExitStack() as stack:
+        stack.callback(recording.discard)
+        for action in batch.action_layout.random(STEPS, seed):
+            recording.add(progress)
+            if recording.problem:
+                raise RunError(recording.problem)
+            frame = camera.frame(batch, slot, progress).copy()
+            rewards, ends = batch.step(np.arange(width) == slot, np.stack([action] * width))
+            if ends:
+                break
+            progress.advance(float(rewards[slot]), batch.infos[slot])
+        return recording.packed(), frame
 
 
 def probe_observing(found: ProbeResult, episodes: ShortEpisodes, thorough: bool) -> ProbeResult:
@@ -119,8 +163,7 @@ def _first_images(episodes: ShortEpisodes, observer: Observer) -> Images:
 
 
 def _same_images(first: Images, second: Images) -> bool:
-    differences = (np.abs(image.astype(int) - second.get(name, 0)) for name, image in first.items())
-    return all(each.max() <= 2 * PIXEL_NOISE for each in differences)
+    return all(name in second and alike(image, second[name]) for name, image in first.items())
 
 
 def _shows_the_last_episode(episodes: ShortEpisodes, observer: Observer) -> bool:

@@ -128,6 +128,13 @@ class VideoPlace(TypedDict):
     shelf: str
 
 
+class VideosToCome(TypedDict):
+    """Of a run that is going on."""
+
+    count: int
+    first: list[VideoPlace]
+
+
 Returned = TypedDict("Returned", {"return": float})
 
 

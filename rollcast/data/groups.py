@@ -22,8 +22,9 @@ SEED_COUNT = 2**32
 JAX_ENV_KEYS, JAX_POLICY_KEYS = 2**31, 2**30
 # How the names of some groups begin, and so their folders of videos. They are stored.
 GENERATION, STAGES = "generation-", "stages/"
-# Where a video's frames come from: a replay in a reused environment, a replay in a new one, or the episode as it plays.
-CaptureMethod = Literal["reuse", "fresh", "live"]
+# Where a video's frames come from: a replay in a reused environment, a replay in a new one, the states that the
+# simulator gave as the episode played, or the episode itself.
+CaptureMethod = Literal["reuse", "fresh", "states", "live"]
 # What a reader of the results must know. `rollcast/analysis/counting.py` has the text for each.
 Caveat = Literal[
     "", "unrepeatable", "copies", "one copy", "earlier copies", "first episodes", "one build", "one draw", "alike"
@@ -163,6 +164,7 @@ class EnvTraits:
     frame_skip: int = 1  # the simulator's steps in one of the outermost wrapper's
     render_problem: str = ""  # why it gives no frames
     replay_problem: str = ""  # why an episode cannot be played again from its seed and actions
+    draws_from_states: bool = False  # but its states, loaded into another copy, give its frames
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,16 @@ class Group:
     @property
     def width(self) -> int:
         return 1 if self.in_order else self.traits.width
+
+    @property
+    def captures_as_it_plays(self) -> bool:
+        """Whether a video can be had only of an episode that was ranked when it ended."""
+        return self.capture in ("states", "live")
+
+    @property
+    def holds_one_copy(self) -> bool:
+        """Whether an actor must close its environments before it builds one for a replay."""
+        return self.width == 1 or self.traits.is_vector_env
 
     @property
     def named_values(self) -> list[Any]:

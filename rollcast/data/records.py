@@ -3,6 +3,7 @@
 An episode has a *number*, which is unique in its run, and an *index* in its group, which decides its seed.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
@@ -167,6 +168,18 @@ class Requests(NamedTuple):
     latency: float
 
 
+class ObservationFile(NamedTuple):
+    """What --keep-observations stores of some episodes."""
+
+    episodes: Array
+    data: bytes
+
+    @property
+    def name(self) -> str:
+        """An episode that is played again may go differently, and then gets another file."""
+        return f"episodes-{self.episodes.min()}-{zlib.crc32(self.data):08x}.npz"
+
+
 @dataclass(frozen=True)
 class Rows:
     """Finished episodes of one group, from one actor."""
@@ -177,9 +190,10 @@ class Rows:
     traces: Traces | None = None
     info: dict[int, dict[str, Any]] = field(default_factory=dict)  # by episode
     videos: dict[int, "Video"] = field(default_factory=dict)  # by episode, from live capture
+    states: dict[int, bytes] = field(default_factory=dict)  # by episode, for videos that are drawn later
     maps: dict[int, Array] = field(default_factory=dict)  # by episode, (T, height, width): the policy's, for overlays
     requests: dict[int, Requests] = field(default_factory=dict)  # by episode, if the policy is served or gives chunks
-    observations: dict[int, bytes] = field(default_factory=dict)  # by episode, the files of --keep-observations
+    observations: Sequence[ObservationFile] = ()
 
     def __len__(self) -> int:
         return len(self.table)
@@ -212,9 +226,10 @@ class Rows:
             traces=self.traces and self.traces.select(keep),
             info={episode: values for episode, values in self.info.items() if episode in kept},
             videos={episode: video for episode, video in self.videos.items() if episode in kept},
+            states={episode: states for episode, states in self.states.items() if episode in kept},
             maps={episode: maps for episode, maps in self.maps.items() if episode in kept},
             requests={episode: each for episode, each in self.requests.items() if episode in kept},
-            observations={episode: file for episode, file in self.observations.items() if episode in kept},
+            observations=[file for file in self.observations if not kept.isdisjoint(file.episodes.tolist())],
         )
 
 
@@ -274,6 +289,22 @@ Earlier = Sequence[ReplayJob | ErrorRow]  # a group's first episodes, in order
 
 
 @dataclass(frozen=True)
+class StatesJob:
+    """All that is needed to draw an episode from its simulator's states."""
+
+    episode: int
+    group: int
+    index: int
+    seed: int | None
+    states: bytes  # as `rollcast.actors.states` packs them
+    maps: Array | None = None
+    success: bool | None = None
+
+
+ALL_STEPS = range(UNLIMITED)
+
+
+@dataclass(frozen=True)
 class Video:
     """A rendered episode, or the reason why there is none."""
 
@@ -285,6 +316,9 @@ class Video:
     blank: bool = False  # every frame is all black or all white
     diverged: bool = False  # the problem is that the replay was another episode
     bad_input: bool = False  # the problem is the user's to correct, such as an interpreter that has moved
+    # Of a part of a video: its first frame, and the first of the next part, by which the parts are checked.
+    first_frame: Array | None = None
+    next_frame: Array | None = None
 
     @property
     def pace(self) -> str:

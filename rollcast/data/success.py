@@ -1,6 +1,7 @@
 """What counts as a success: which `info` keys and values say so, and at which step."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,7 +36,7 @@ class SuccessRule:
     when: When = "auto"
     counts_any_nonzero: bool = False  # as in runs of the first rules
 
-    @property
+    @functools.cached_property
     def top_keys(self) -> frozenset[str]:
         """An `info` with none of these says nothing of success."""
         return frozenset(part for key in self.keys for part in (key, key.strip("/").split("/")[0]))
@@ -66,6 +67,30 @@ class SuccessRule:
         if key != ANY_STEP_KEY:
             flags &= ~ANY_STEP_BY_DEFAULT
         return flags | (WAS_TRUE if said else WAS_FALSE)
+
+    def note_step(
+        self, flags: dict[int, int], infos: Sequence[Mapping[str, Any]], slots: Iterable[int], team: Sequence[str]
+    ) -> None:
+        """Brings the flags of these slots' episodes up to their latest infos."""
+        lacks_signal, known = self.top_keys.isdisjoint, self._known_flags
+        first_key, last_key = (self.keys[0], self.keys[-1]) if self.keys else ("", "")
+        for slot in slots:
+            if not (info := infos[slot]):
+                continue
+            before = flags.get(slot, 0)
+            value = info.get(key := first_key if first_key in info else last_key)
+            is_plain = type(value) in _PLAIN_NUMBERS and not team
+            if is_plain and (after := known.get((before, key, value))):
+                flags[slot] = after
+            elif not lacks_signal(info):
+                flags[slot] = self.after_step(before, *self.read(info, team))
+                if is_plain and value in (0, 1):
+                    known[before, key, value] = flags[slot]
+
+    @functools.cached_property
+    def _known_flags(self) -> dict[tuple[int, str, object], int]:
+        """What `after_step` gave for flags, a key and its value. Looking that up takes a third of the time."""
+        return {}
 
     def at_end(self, flags: int, said: int, key: str) -> tuple[int, int]:
         """An episode's success and its flags, from what `read` gave for its last step."""

@@ -1,7 +1,9 @@
-"""Steps as columns: whole episodes and fragments for a consumer, and an episode as an .npz file."""
+"""Steps as columns: whole episodes and fragments for a consumer, and episodes as an .npz file."""
 
+import functools
 import io
 import json
+import zipfile
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -196,17 +198,35 @@ class EpisodeArrays(NamedTuple):
             **{name: row[name] for name in ("seed", "terminated", "truncated", "success", "info", "group")},
         )
 
+
+@dataclass(frozen=True)
+class KeptEpisodes:
+    """A file of --keep-observations: episodes laid end to end."""
+
+    episodes: Array  # (n,)
+    lengths: Array  # (n,)
+    arrays: EpisodeArrays
+
     def to_npz(self) -> bytes:
-        spaces = [describe_space(layout.space) for layout in (self.observation_layout, self.action_layout)]
-        about = json.dumps({"spaces": spaces, "frame_rate": self.frame_rate}, default=_encode)
-        np.savez_compressed(file := io.BytesIO(), about=about, **self.by_name())
+        arrays = self.arrays
+        spaces = [describe_space(layout.space) for layout in (arrays.observation_layout, arrays.action_layout)]
+        about = json.dumps({"spaces": spaces, "frame_rate": arrays.frame_rate}, default=_encode)
+        stored = {"about": np.array(about), "episodes": self.episodes, "lengths": self.lengths} | arrays.by_name()
+        # As `np.savez_compressed` does, whose level of compression takes five times as long.
+        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, array in stored.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
         return file.getvalue()
 
     @classmethod
-    def from_npz(cls, path: Path) -> "EpisodeArrays":
+    def from_npz(cls, path: Path, episode: int) -> "KeptEpisodes":
+        """A file that does not list its episodes holds only this one."""
         with np.load(path, allow_pickle=False) as stored:
             about, rewards = json.loads(stored["about"].item(), object_hook=_decode), stored["rewards"]
             observed, acted = Layout(build_space(about["spaces"][0])), ActionLayout(build_space(about["spaces"][1]))
+            episodes = stored.get("episodes", np.array([episode]))
+            lengths = stored.get("lengths", np.array([len(rewards)]))
 
             def read(kind: str, layout: Layout, rows: int) -> Array:
                 batch = layout.blank(rows)
@@ -214,9 +234,26 @@ class EpisodeArrays(NamedTuple):
                     column[:] = stored[f"{kind}{leaf}".rstrip("/")]
                 return batch
 
-            observations = read("observations", observed, len(rewards) + 1)
+            observations = read("observations", observed, len(rewards) + len(episodes))
             actions = read("actions", acted, len(rewards)) if acted.nested else stored["actions"]  # may be wider
-        return cls(observed, acted, observations, actions, rewards, about["frame_rate"])
+        return cls(
+            episodes, lengths, EpisodeArrays(observed, acted, observations, actions, rewards, about["frame_rate"])
+        )
+
+    @functools.cached_property
+    def _places(self) -> dict[int, tuple[int, int, int]]:
+        stops = np.cumsum(self.lengths)
+        places = zip(range(len(stops)), (stops - self.lengths).tolist(), stops.tolist(), strict=True)
+        return dict(zip(self.episodes.tolist(), places, strict=True))
+
+    def episode(self, number: int) -> EpisodeArrays:
+        """It shares no memory with the others."""
+        (place, start, stop), arrays = self._places[number], self.arrays
+        return arrays._replace(
+            observations=arrays.observations[start + place : stop + place + 1].copy(),
+            actions=arrays.actions[start:stop].copy(),
+            rewards=arrays.rewards[start:stop].copy(),
+        )
 
 
 def _encode(value: Any) -> Any:

@@ -15,6 +15,8 @@ from rollcast.envs.group_spec import GroupSpec
 from rollcast.envs.installed import supplying_packages
 from rollcast.errors import InputError, RunError
 from rollcast.standalone.global_generators import GlobalGenerators
+from rollcast.standalone.shortcuts import Shortcuts
+from rollcast.standalone.states import StateAccess
 from rollcast.standalone.variables import own_copy
 from rollcast.usercode import Portable
 
@@ -170,12 +172,26 @@ class EnvBatch(ABC):
         """From each slot's next episode on, frames will be asked for."""
         self.renders = True
 
-    def while_rendering(self, slot: int, keeps_draws: bool = False) -> contextlib.AbstractContextManager[object]:
+    def while_rendering(
+        self, slot: int, keeps_draws: bool = False, shortcuts: Shortcuts | None = None
+    ) -> contextlib.AbstractContextManager[object]:
         """Entered around each frame, to keep rendering from changing the episode.
 
-        With `keeps_draws`, the random numbers that the frame draws stay drawn, as in a plain loop.
+        With `keeps_draws`, the random numbers that the frame draws stay drawn, as in a plain loop. There are
+        `shortcuts` only for a slot that `draws_in_software`.
         """
         return contextlib.nullcontext()
+
+    def draws_in_software(self, slot: int) -> bool:
+        """Whether the slot's last frame was MuJoCo's, and drawn on the CPU."""
+        return False
+
+    def state_access(self, slot: int) -> StateAccess | None:
+        """For the episode that the slot has just begun, if its simulator can give and take its state."""
+        return None
+
+    def reset_camera(self, slot: int) -> None:  # noqa: B027
+        """Aims a free camera anew, as at a reset."""
 
 
 def bad_reward(reward: float) -> RunError:

@@ -27,7 +27,15 @@ from rollcast.standalone.generators import (
     set_seed,
 )
 from rollcast.standalone.global_generators import States, preserved, seeded
-from rollcast.standalone.rendering import claim_gl_context, frame_rate, physics_preserved, release_gl_context
+from rollcast.standalone.rendering import (
+    claim_gl_context,
+    frame_rate,
+    physics_preserved,
+    release_gl_context,
+    reset_camera,
+)
+from rollcast.standalone.shortcuts import Shortcuts, draws_in_software, taking_shortcuts
+from rollcast.standalone.states import StateAccess, state_access
 from rollcast.standalone.variables import SavedVariables, all_variables
 
 
@@ -136,20 +144,42 @@ class GymnasiumBatch(EnvBatch):
         found = (env and env.has_wrapper_attr(method) and env.get_wrapper_attr(method) for env in self.envs)
         return [function() if function else None for function in found]
 
+    def own_env(self, slot: int) -> Any:
+        """The environment that draws the slot's frames."""
+        return self.env(slot)
+
     @contextlib.contextmanager
-    def while_rendering(self, slot: int, keeps_draws: bool = False) -> Iterator[None]:
+    def while_rendering(
+        self, slot: int, keeps_draws: bool = False, shortcuts: Shortcuts | None = None
+    ) -> Iterator[None]:
         """Puts random generators and MuJoCo's state back afterwards."""
-        env = self.env(slot)
+        env = self.own_env(slot)
         claim_gl_context(env)
-        if keeps_draws:
-            self.global_generators.switch("env", slot)
-            with physics_preserved(env):
-                yield
-            return
-        if slot not in self._own_generators:
-            self._own_generators[slot] = list(own_generators(env, self.global_generators, with_unused=False).values())
-        with self.global_generators.unchanged(), preserved(self._own_generators[slot]), physics_preserved(env):
+        with contextlib.ExitStack() as stack:
+            if keeps_draws:
+                self.global_generators.switch("env", slot)
+            else:
+                stack.enter_context(self.global_generators.unchanged())
+                stack.enter_context(preserved(self._generators_of(slot)))
+            stack.enter_context(physics_preserved(env))
+            if shortcuts:
+                stack.enter_context(taking_shortcuts(env, shortcuts))
             yield
+
+    def _generators_of(self, slot: int) -> list[Generator]:
+        if slot not in self._own_generators:
+            found = own_generators(self.env(slot), self.global_generators, with_unused=False)
+            self._own_generators[slot] = list(found.values())
+        return self._own_generators[slot]
+
+    def draws_in_software(self, slot: int) -> bool:
+        return draws_in_software(self.own_env(slot))
+
+    def state_access(self, slot: int) -> StateAccess | None:
+        return state_access(self.own_env(slot))
+
+    def reset_camera(self, slot: int) -> None:
+        reset_camera(self.own_env(slot))
 
     def release(self, slot: int) -> Any:
         """Gives up the slot's environment, if it has one, without closing it."""

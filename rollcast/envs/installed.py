@@ -47,6 +47,8 @@ def prepare_rendering() -> None:
             os.environ["MUJOCO_GL"] = "egl"
         elif _has_library("OSMesa"):
             os.environ["MUJOCO_GL"] = "osmesa"
+        elif _has_library("EGL_mesa") and _has_library("EGL"):  # with no GPU, it draws in software
+            os.environ["MUJOCO_GL"] = "egl"
 
 
 def blank_frames_advice() -> str:

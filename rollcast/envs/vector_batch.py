@@ -6,14 +6,17 @@ reset step nor half an episode is ever recorded.
 
 import contextlib
 import copy
+import functools
 import itertools
 import warnings
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
+from rollcast.data.agents import each_array
 from rollcast.data.groups import FIRST_RULES
 from rollcast.data.records import Array
 from rollcast.envs.batch import EpisodeEnd, possible_ends
@@ -22,8 +25,12 @@ from rollcast.envs.gymnasium_batch import GymnasiumBatch
 from rollcast.envs.raw_score import RawScores, envpool_config
 from rollcast.envs.tensor_envs import FINAL_KEYS, FromTensors, as_arrays, autoreset_mode, device_of
 from rollcast.runtime.watchdog import watchdog
+from rollcast.standalone import wire
 from rollcast.standalone.any_api import RAW_RETURN
 from rollcast.standalone.generators import derived_seed, find_generators, set_seed
+from rollcast.standalone.objects import layers
+from rollcast.standalone.rendering import release_gl_context, render_frame
+from rollcast.standalone.states import StateAccess, merged, with_own_state
 
 NO_FINAL_OBSERVATION = (
     "{env} resets a slot within step(), and puts no final_observation in info. The observation before an episode's "
@@ -81,6 +88,8 @@ class VectorEnvBatch(GymnasiumBatch):
         self._last_allowed_steps = np.zeros(self.group.width, int)
         self._frames: Any = None
         self._frames_are_stale = True
+        self._last_frames: dict[int, Any] = {}  # by slot
+        self._state: Any = None
 
     def env(self, slot: int, index: int = 0) -> Any:
         return super().env(0)
@@ -93,7 +102,7 @@ class VectorEnvBatch(GymnasiumBatch):
             self._latest = observations
         if self.group.rules != FIRST_RULES and (layout.nested or getattr(observations, "dtype", None) != layout.dtype):
             layout.check_batch_cast(observations)
-        keys, self._frames_are_stale = self.wanted_info_keys, True
+        keys, self._frames_are_stale, self._state = self.wanted_info_keys, True, None
         self.infos = self.policy_infos = self._empty_infos
         if info:
             self.policy_infos = _InfosBySlot(info, len(self._all_slots), final=False)
@@ -208,19 +217,85 @@ class VectorEnvBatch(GymnasiumBatch):
         ends, is_terminated, is_truncated = self._ends, terminated.tobytes(), truncated.tobytes()
         return rewards, [ends[slot][is_terminated[slot]][is_truncated[slot]] for slot in ended if is_active[slot]]
 
+    def own_env(self, slot: int) -> Any:
+        """Where the engine only loops over single environments, the slot's own, so that it alone is drawn."""
+        engine = self.env(0)
+        drawn_by = {type(each).render for each in layers(engine)} - {VectorWrapper.render}
+        return engine.unwrapped.envs[slot] if drawn_by == {SyncVectorEnv.render} else engine
+
+    def _has_reset_itself(self, slot: int) -> bool:
+        return self._mode is AutoresetMode.SAME_STEP and slot in self._ended
+
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
-        env = self.env(0)
-        if hasattr(env, "all_env_ids"):
+        if hasattr(env := self.env(0), "all_env_ids"):
             return env.render(env_ids=[slot], **args)[0]
+        # A slot may be reset before its final state can be rendered. Its last frame then stands in.
+        if not (final and self._has_reset_itself(slot) and slot in self._last_frames):
+            self._last_frames[slot] = self._draw(slot, args)
+        return self._last_frames[slot]
+
+    def _draw(self, slot: int, args: Mapping[str, Any]) -> Any:
+        if (own := self.own_env(slot)) is not self.env(0):
+            return render_frame(own, args)
         if self._frames_are_stale:
-            self._earlier_frames, self._frames = self._frames, self._engine.render(**args)
-            self._frames_are_stale = False
-        if self._frames is None:
-            return None
-        if final and self._mode is AutoresetMode.SAME_STEP and slot in self._ended and self._earlier_frames is not None:
-            return self._earlier_frames[slot]  # the slot was reset before its final state could be rendered
-        return self._frames[slot]
+            self._frames, self._frames_are_stale = self._engine.render(**args), False
+        return None if self._frames is None else self._frames[slot]
+
+    def state_access(self, slot: int) -> StateAccess | None:
+        engine = self.env(0)
+        if self.own_env(slot) is not engine:
+            access = super().state_access(slot)
+        else:
+            access = None if with_own_state(engine) is None else _RowOfState(self, slot)
+        return access and _UntilReset(access, functools.partial(self._has_reset_itself, slot))
+
+    def whole_state(self) -> Any:
+        """The engine's, with arrays for its tensors. It is asked once in a step."""
+        if self._state is None:
+            self._state = as_arrays(with_own_state(self.env(0)).get_state())
+        return self._state
+
+    def set_row(self, slot: int, row: Any) -> None:
+        def with_row(rows: Array, value: Array) -> Array:
+            (rows := np.array(rows))[slot] = value
+            return rows
+
+        simulator = with_own_state(self.env(0))
+        simulator.set_state(merged(simulator.get_state(), row, with_row))
+        self._frames_are_stale = True
 
     def release(self, slot: int) -> Any:
         self._at_start, self._ended = (), ()
+        if slot == 0 and self.envs[0] is not None:
+            with contextlib.suppress(Exception):  # it may be broken already
+                for each in self._all_slots:
+                    release_gl_context(self.own_env(each))
         return super().release(slot)
+
+
+class _RowOfState(NamedTuple):
+    """One slot of an engine whose state has a row for each, as ManiSkill's does."""
+
+    batch: VectorEnvBatch
+    slot: int
+
+    def save(self) -> bytes:
+        return wire.to_bytes(each_array(itemgetter(self.slot), self.batch.whole_state()))
+
+    def load(self, state: bytes) -> None:
+        self.batch.set_row(self.slot, wire.from_bytes(state))
+
+
+class _UntilReset:
+    """Where the engine has reset the slot within an episode's last step, the state before stands in."""
+
+    def __init__(self, access: StateAccess, has_reset: Callable[[], bool]) -> None:
+        self._access, self._has_reset, self._last = access, has_reset, b""
+
+    def save(self) -> bytes:
+        if not (self._last and self._has_reset()):
+            self._last = self._access.save()
+        return self._last
+
+    def load(self, state: bytes) -> None:
+        self._access.load(state)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.data.arrays import as_array
+from rollcast.data.layout import PIXEL_NOISE
 from rollcast.data.records import Array
 from rollcast.errors import RunError
 
@@ -59,6 +60,11 @@ def is_blank(image: Array) -> bool:
     """Whether it is all black, or all white."""
     corner = image.flat[0]
     return corner in (0, 255) and bool((image == corner).all())
+
+
+def alike(first: Array, second: Array) -> bool:
+    """Whether two images differ by no more than a renderer's noise, in every pixel."""
+    return first.shape == second.shape and bool(np.abs(first.astype(np.int16) - second).max() <= 2 * PIXEL_NOISE)
 
 
 def resized(image: Array, width: int | None = None, height: int | None = None) -> Array:

@@ -22,6 +22,7 @@ from rollcast.media.frames import captioned, read_image, resized, tiled
 BT601 = 6  # FFmpeg's name for the colour matrix that it converts RGB with. A player must be told of it
 GIF_TICKS, GIF_FASTEST = 100, 50  # a second: the format counts hundredths, and browsers slow anything faster
 DEFAULT_FPS = 30
+MP4_OPTIONS = {"movflags": "faststart"}
 WIDEST_GRID = 3840
 
 
@@ -47,7 +48,7 @@ class Mp4:
 
     def __init__(self, path: Path, rate: Fraction, size: tuple[int, ...], keyframe_every: int = 250) -> None:
         self._padding = (0, size[0] % 2), (0, size[1] % 2), (0, 0)  # H.264 in yuv420p needs even sizes
-        self._file = open_video(path, "w", extension=".mp4", container="mp4", options={"movflags": "faststart"})
+        self._file = open_video(path, "w", extension=".mp4", container="mp4", options=dict(MP4_OPTIONS))
         self._file.init_video_stream("libx264", fps=float(rate), pixel_format="yuv420p")
         self._file.tune_encoder({"preset": "superfast", "crf": "20", "bf": "0", "g": str(keyframe_every)}, BT601)
 
@@ -180,6 +181,44 @@ def encode(images: Iterable[Array], fps: float | None, video_format: str = "mp4"
         return writer.finish()
     finally:
         writer.discard()
+
+
+JOINED_FORMATS = ("mp4", "avi", "png")  # a GIF's frames have delays that depend on all the frames before
+
+
+def concatenated(parts: Sequence[bytes], video_format: str) -> bytes:
+    """Parts from encoders with the same settings, one after another. Nothing is encoded again."""
+    with tempfile.TemporaryDirectory(prefix="rollcast-video-") as folder:
+        path = Path(folder, "video")
+        (_join_pngs if video_format == "png" else _join_packets)(parts, path, video_format)
+        return path.read_bytes()
+
+
+def _join_pngs(parts: Sequence[bytes], path: Path, video_format: str) -> None:
+    with zipfile.ZipFile(path, "w") as whole:
+        for archive in (zipfile.ZipFile(io.BytesIO(part)) for part in parts):
+            for name in archive.namelist():
+                whole.writestr(f"{len(whole.filelist):06}.png", archive.read(name))
+
+
+def _join_packets(parts: Sequence[bytes], path: Path, video_format: str) -> None:
+    """Each part begins with a key frame, and no frame refers to a later one."""
+    import av
+
+    with av.open(str(path), "w", video_format, options=MP4_OPTIONS if video_format == "mp4" else {}) as whole:
+        stream: Any = None
+        count = 0
+        for part in parts:
+            with av.open(io.BytesIO(part), "r") as source:
+                own: Any = source.streams.video[0]
+                if stream is None:
+                    stream, ticks = whole.add_stream_from_template(own), round(1 / (own.guessed_rate * own.time_base))
+                    stream.time_base = own.time_base
+                for packet in (packet for packet in source.demux(own) if packet.size):
+                    packet.pts = packet.dts = count * ticks
+                    packet.duration, packet.stream = ticks, stream
+                    whole.mux(packet)
+                    count += 1
 
 
 def decode(data: bytes) -> tuple[float, int, Iterator[Array]]:

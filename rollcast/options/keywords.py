@@ -149,6 +149,8 @@ class _Picture(TypedDict, total=False):
     """Render only every N-th frame. Default: 1."""
     video_format: Literal["mp4", "gif", "avi", "png"]
     """png gives a folder of frames. Default: mp4."""
+    video_quality: Literal["fast", "full"]
+    """Without a GPU, draw MuJoCo's videos with cheaper effects, or with the simulator's own. Default: fast."""
     render_args: Mapping[str, Any]
     """A keyword for render()."""
     adjust_camera: str | Callable[[Any], object] | None

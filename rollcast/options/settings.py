@@ -228,6 +228,9 @@ class VideoOptions(Config):
     frame_every: int = option(1, "N", "Render only every N-th frame.", whole(1, 10**6), "inherited")
     video_format: Literal["mp4", "gif", "avi", "png"] = option(
         "mp4", "mp4|gif|avi|png", "png gives a folder of frames.", None, "inherited", "fixed")
+    video_quality: Literal["fast", "full"] = option(
+        "fast", "fast|full", "Without a GPU, draw MuJoCo's videos with cheaper effects, or with the simulator's own.",
+        None, "inherited")
     render_args: Mapping[str, Any] = option(
         {}, "KEY=VALUE", "A keyword for render().", read.mapping, "inherited", flag="--render-arg", plain=_emptied)
     adjust_camera: str | Callable[[Any], object] | None = option(

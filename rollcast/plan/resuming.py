@@ -150,7 +150,7 @@ def warn_of_other_versions(stored: Description, versions: dict[str, str]) -> Non
 
 
 def check_keeps_live_videos(folder: Path, stored: Description, groups: Iterable[Group], settings: Settings) -> None:
-    live = any(group.capture == "live" for group in groups)
+    live = any(group.captures_as_it_plays for group in groups)
     for place in episode_videos(folder) if live else ():
         if place.rank and (count := getattr(settings.videos, place.kind)) not in (0, "all") and place.rank > count:
             raise InputError(

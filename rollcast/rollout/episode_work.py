@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -40,7 +41,10 @@ class Goal:
     def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
         pass
 
-    def horizon(self, slots: int) -> int:
+    def horizon(self, workers: int, width: int, has_free_slots: bool = False) -> int:
+        return UNLIMITED
+
+    def unfinished_before(self, horizon: int) -> int:
         return UNLIMITED
 
 
@@ -57,27 +61,40 @@ class StepGoal(Goal):
         self._order = itertools.chain.from_iterable(range(span.episode, span.stop) for span in spans)
         self._next = next(self._order)  # the first unfinished episode
         self._steps, self._left, self._limit, self._floor = steps, steps, step_limit, floor
-        self._counted = 0
+        self._counted = self._squares = 0  # the episodes before the first unfinished one, and their squared lengths
         self._ahead: dict[int, int] = {}
         self.finish((), ())
 
     def finish(self, episodes: Iterable[int], lengths: Iterable[int]) -> None:
-        ahead, left, number = self._ahead, self._left, self._next
+        ahead, left, number, squares = self._ahead, self._left, self._next, self._squares
         ahead.update(zip(episodes, lengths, strict=True))
         self._counted += len(ahead)
         while (left > 0 or number < self._floor) and number in ahead:
-            left -= ahead.pop(number)
+            left -= (length := ahead.pop(number))
+            squares += length * length
             number = next(self._order)
         self._left, self._next, self._counted = left, number, self._counted - len(ahead)
+        self._squares = squares
         self.met = self._left <= 0 and self._next >= self._floor
         # Even if those before them run to the step limit, this many more are needed.
         needed = 0 if self._left <= 0 else -(-self._left // self._limit) if self._limit else 1
         self.first_undecided = max(self._next + needed, self._floor)
 
-    def horizon(self, slots: int) -> int:
-        """Episodes from this number on are not worth starting yet."""
-        expected = max(0, self._left) * self._counted // max(1, self._steps - self._left)
-        return max(self._floor, self._next + min(max(expected, 1), MOST_AHEAD) + slots)
+    def horizon(self, workers: int, width: int, has_free_slots: bool = False) -> int:
+        """Episodes from this number on are not worth starting yet. An engine steps a slot whether it plays or not."""
+        left, played, slots = max(0, self._left), self._steps - self._left, workers * width
+        if has_free_slots:
+            wanted = max(1, left * self._counted // max(1, played)) + slots
+        elif not played:
+            wanted = max(self.first_undecided - self._next, len(self._ahead) + (workers if self._limit else slots))
+        else:
+            expected = left * self._counted / played
+            spread = math.sqrt(max(0, self._squares * self._counted / played**2 - 1))  # as a share of the mean length
+            wanted = math.ceil(expected + min(slots, spread * math.sqrt(expected)))
+        return max(self._floor, self._next + min(wanted, MOST_AHEAD + slots))
+
+    def unfinished_before(self, horizon: int) -> int:
+        return max(1, horizon - self._next - len(self._ahead))
 
 
 class EarlyFailureCheck:
@@ -185,6 +202,7 @@ class EpisodeWork(Work):
         # An engine passes over the episodes that start while their slot has no job. So that timing does not decide
         # which those are, a lone worker gets more jobs only when it has none, and as many as a fast one would.
         self._plays_in_rounds = pool.size == 1 and any(group.traits.is_vector_env for group in groups.values())
+        self._has_free_slots = any(each.traits.is_vector_env or each.traits.is_jax_env for each in groups.values())
         self._depths = itertools.chain(ROUND_DEPTHS, itertools.repeat(UNLIMITED))
         # A second call keeps an actor busy while its last report is recorded. In one process it would only compete.
         self.calls_in_flight = 1 if pool.backend.is_in_process or self._in_order else 2
@@ -210,7 +228,8 @@ class EpisodeWork(Work):
             most = 0
         elif self._plays_in_rounds:
             scheduler.set_depth(worker, next(self._depths))
-        jobs = scheduler.lease(worker, workers, self._goal.horizon(workers * self._widest), most)
+        horizon = self._goal.horizon(workers, self._widest, self._has_free_slots)
+        jobs = scheduler.lease(worker, workers, horizon, most, self._goal.unfinished_before(horizon))
         if not scheduler.holds(worker):
             return None
         budget = call_budget(workers, feeding=feed is not None)

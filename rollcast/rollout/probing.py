@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollcast.actors.actor import Actor
-from rollcast.actors.camera import plan_capture, replay_lacks_policy_draws
+from rollcast.actors.camera import may_draw_from_states, plan_capture, replay_lacks_policy_draws
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.analysis.counting import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
 from rollcast.data.groups import EnvTraits
@@ -20,10 +20,10 @@ from rollcast.rollout.progress import RunStats
 from rollcast.runtime.supervisor import ActorDiedError
 
 log = logging.getLogger("rollcast")
-METHODS = {"reuse": "replay", "fresh": "replay in new environments", "live": "live capture"}
+METHODS = {"reuse": "replay", "fresh": "replay in new environments", "states": "saved states", "live": "live capture"}
 SHARED_STREAM = (
     "The environment seeds a global generator, and both it and the policy draw on that at each step. Episodes are "
-    "those of a plain loop, but cannot be replayed without the policy, so videos are captured live."
+    "those of a plain loop, but cannot be replayed without the policy, so videos are captured as they play."
 )
 IN_ORDER = "In {env}, {reason}. So one copy plays the episodes in order, as a plain loop does, except in training."
 SLOW_START_SECONDS = 10  # for a worker to build all its slots
@@ -37,6 +37,7 @@ class ProbeScheduler:
         self._by_env: dict[str, ProbeResult] = {}
         self._by_family: dict[str, EnvTraits] = {}
         self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by environment and policy
+        self._draws_from_states: dict[str, bool] = {}  # by family
         self._server_metadata: dict[str, dict[str, Any]] = {}  # by policy, as first seen
         self.versions: dict[str, str] = {}  # of the packages that supply the environments
         self._envs_to_probe = 0
@@ -71,6 +72,7 @@ class ProbeScheduler:
         """A crash after the first build is left for the run, which can tell which episode is to blame."""
         first, put = same_env[0], self._pool.backend.put
         self._stats.wanted_checks = self._envs_to_probe  # only now, so that an actor's start is not shown as a build
+        is_first_of_family = first.env_family not in self._by_family
         if first.env_key not in self._by_env:
             similar, without_weights = self._by_family.get(first.env_family), put(replace(first, weights=None))
             found = await worker.call(Actor.measure_env, without_weights, similar)
@@ -95,14 +97,26 @@ class ProbeScheduler:
             for warning in self._by_policy[key].warnings:
                 self._log_once(logging.WARNING, warning)
         with contextlib.suppress(ActorDiedError):
+            await self._probe_states(worker, list(map(self._with_findings, same_env)))
             await worker.call(Actor.end_probe)
+        if is_first_of_family:
+            self._log_method(first, self._by_env[first.env_key])
         self._stats.checked += 1
+
+    async def _probe_states(self, worker: Worker, specs: list[GroupSpec]) -> None:
+        for spec in specs:
+            is_live = spec.group.capture == "live" and may_draw_from_states(spec.group, self._videos)
+            if is_live and spec.env_family not in self._draws_from_states:
+                self._draws_from_states[spec.env_family] = False  # if the trial kills its worker
+                trial = self._pool.backend.put(replace(spec, weights=None))
+                self._draws_from_states[spec.env_family] = await worker.call(Actor.probe_states, trial, None)
 
     def _with_findings(self, spec: GroupSpec) -> GroupSpec:
         found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
         traits = replace(traits, built_weights=policy.built_weights)
+        traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.env_family, False))
         if policy.carries_state:
             traits = replace(traits, policy_carries_state=True, order="policy")
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
@@ -136,7 +150,7 @@ class ProbeScheduler:
             )
 
     def _log_findings(self, spec: GroupSpec, found: ProbeResult, is_first_of_family: bool) -> None:
-        traits, env, videos = found.traits, spec.group.env, self._videos
+        traits, env = found.traits, spec.group.env
         for warning in (*traits.env_warnings, *found.notes):
             self._log_once(logging.WARNING, warning)
         for key in traits.ignored_keys:
@@ -145,7 +159,11 @@ class ProbeScheduler:
             self._log_once(logging.WARNING, vector_reward_warning(env, traits.reward_size))
         if is_first_of_family and traits.calls_seed:
             self._log_once(logging.INFO, f"{env} ignores reset(seed=), so its seed() is called before each episode.")
-        if is_first_of_family and (traits.fresh or (videos.wants_episode_videos and not traits.render_problem)):
+
+    def _log_method(self, spec: GroupSpec, found: ProbeResult) -> None:
+        env, videos = spec.group.env, self._videos
+        traits = replace(found.traits, draws_from_states=self._draws_from_states.get(spec.env_family, False))
+        if traits.fresh or (videos.wants_episode_videos and not traits.render_problem):
             method = plan_capture(spec.with_group(traits=traits).group, videos).method
             lead = f"Videos by {METHODS[method]}" if videos.wants_episode_videos else f"In {env}"
             if videos.capture == "auto" or videos.wants_episode_videos:

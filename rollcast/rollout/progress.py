@@ -153,7 +153,7 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
     done, new, wanted = stats.episodes + stats.errors, stats.new_episodes, stats.wanted_episodes
     parts = [
         f"{done:,}{f'/{wanted:,}' if wanted else ''} episodes",
-        f"{stats.worker_steps.total() / stats.elapsed:,.0f} steps/s",
+        f"{stats.worker_steps.total() / (stats.playing_seconds or stats.elapsed):,.0f} steps/s",
     ]
     if stats.wanted_steps:
         done, new, wanted = stats.steps, stats.new_steps, stats.wanted_steps
@@ -231,6 +231,7 @@ class StatusFile:
         }
         status |= stats.facts() | stats.running_estimates()
         status |= {"time": time.time(), "history": self._history, "actors": list(map(self._actor, self.workers))}
+        status["videos_to_come"] = await self._recorder.call(Recorder.videos_to_come)
         await self._recorder.call(Recorder.store_derived, {STATUS: json_bytes(status)})
 
     def _actor(self, worker: SupervisedActor[Any]) -> dict[str, Any]:

@@ -87,8 +87,13 @@ class Scheduler:
         indices: Array = episodes - self._shifts[np.searchsorted(self._starts, episodes, "right") - 1]
         return indices
 
-    def lease(self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED) -> Jobs | None:
-        """Adds to a worker's lease at most `most` episodes, all numbered below `horizon`."""
+    def lease(
+        self, worker: int, workers: int, horizon: int = UNLIMITED, most: int = UNLIMITED, wanted: int = UNLIMITED
+    ) -> Jobs | None:
+        """Adds to a worker's lease at most `most` episodes, all numbered below `horizon`.
+
+        `wanted` is how many are still to finish, where that is fewer than the spans hold.
+        """
         lease = self._leases[worker]
         if not lease:
             lease.alone = bool(self._suspects) and most > 0
@@ -108,7 +113,7 @@ class Scheduler:
         width = self._widths[group]
         per_slot = lease.per_slot.tolist() if lease else [0] * width
         # No more than a fair share, so that the last episodes are spread over all workers.
-        share = min(-(-self.unfinished // workers), MOST_HELD)
+        share = min(-(-min(self.unfinished, wanted) // workers), MOST_HELD)
         depth = min(lease.depth, -(-share // width))
         taken = self._take(self._queues[group], per_slot, depth, min(most, share - len(lease)), horizon)
         if not taken:

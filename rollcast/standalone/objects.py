@@ -62,6 +62,13 @@ def layers(env: object) -> list[Any]:
     return found
 
 
+def inner_objects(env: object) -> list[Any]:
+    """Like `layers`, and then on into the simulator that an adapter holds, as Shimmy's holds dm_control's."""
+    found = layers(env)
+    inner = getattr(found[-1], "__dict__", {}).get("_env")
+    return found + inner_objects(inner) if hasattr(inner, "step") and inner not in found else found
+
+
 def attributes(value: object) -> dict[str, Any]:
     """An instance's own attributes, from its dict and its slots."""
     found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}

@@ -1,4 +1,4 @@
-"""Private names of Python, Gym, Gymnasium and robosuite."""
+"""Private names of Python, Gym, Gymnasium, robosuite and dm_control."""
 
 from __future__ import annotations
 
@@ -84,3 +84,13 @@ def robosuite_render_context(env: Any) -> Any:
 def robosuite_data(env: Any) -> Any:
     """MuJoCo's own MjData."""
     return env.sim.data._data
+
+
+def robosuite_model(holder: Any) -> Any:
+    """MuJoCo's own MjModel, from a simulation or a render context."""
+    return holder.model._model
+
+
+def dm_control_contexts(env: Any) -> Any:
+    """None if it has drawn nothing. Reading its public `contexts` would make them."""
+    return getattr(getattr(env, "physics", None), "_contexts", None)

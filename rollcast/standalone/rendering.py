@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ ATARI_FRAME_RATE = 60
 WAS_RESET = "rollcast_was_reset"  # in the last `info`, if the environment began its next episode within that step
 GL_ADVICE = (
     "MuJoCo needs an OpenGL library to render without a display. Install libOSMesa "
-    "(sudo apt-get install libosmesa6), or set MUJOCO_GL=egl on a machine with a GPU."
+    "(sudo apt-get install libosmesa6) or Mesa's EGL (libegl1 and libgl1-mesa-dri), and leave MUJOCO_GL unset."
 )
 
 
@@ -33,7 +34,7 @@ def physics_preserved(env: Any) -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def data_preserved(all_data: list[Any]) -> Iterator[None]:
     """The arrays of each MjData get their values back on leaving."""
-    saved = [(data, name, getattr(data, name)) for data in all_data for name in _properties(type(data))]
+    saved = [(data, name, getattr(data, name)) for data in all_data for name in _properties(data.__class__)]
     saved = [(data, name, value.copy()) for data, name, value in saved if isinstance(value, np.ndarray) and value.size]
     try:
         yield
@@ -43,7 +44,8 @@ def data_preserved(all_data: list[Any]) -> Iterator[None]:
                 now[...] = before
 
 
-def _properties(kind: type) -> list[str]:
+@functools.lru_cache(maxsize=None)
+def _properties(kind: object) -> list[str]:
     # Constraints and contacts share one block of memory, whose layout changes with their number.
     shared = ("efc_", "island", "contact", "map_", "iefc_", "_")
     return [name for name, member in vars(kind).items() if isinstance(member, property) and not name.startswith(shared)]
@@ -75,27 +77,27 @@ def lacks_gl(env: object) -> bool:
     return uses_mujoco(env) and not has_display() and "MUJOCO_GL" not in os.environ
 
 
-def _viewer(env: object) -> Any:
+def viewer_of(env: object) -> Any:
     viewer = getattr(_viewer_owner(env), "viewer", None)
     return viewer if hasattr(viewer, "make_context_current") else None
 
 
 def claim_gl_context(env: object) -> None:
     """Make a MuJoCo environment's own context current, or it draws into a neighbour's."""
-    if viewer := _viewer(env):
+    if viewer := viewer_of(env):
         viewer.make_context_current()
 
 
 def release_gl_context(env: object) -> None:
     """Free its GL objects now. The garbage collector would free those of whichever context is current then."""
-    if viewer := _viewer(env):
+    if viewer := viewer_of(env):
         viewer.make_context_current()
         viewer.con.free()
 
 
 def reset_camera(env: Any) -> None:
     """MuJoCo's free camera is aimed at the first frame ever drawn. Aim it anew, as in a new environment."""
-    if _viewer(env) and hasattr(env.unwrapped, "mujoco_renderer"):
+    if viewer_of(env) and hasattr(env.unwrapped, "mujoco_renderer"):
         aim_camera_anew(env.unwrapped.mujoco_renderer)
 
 

@@ -18,7 +18,9 @@ from .global_generators import GlobalGenerators, preserved, seeded
 from .objects import is_users_code, layers
 from .private import own_step_limit
 from .rendering import physics_preserved
+from .shortcuts import Shortcuts, draws_in_software, taking_shortcuts
 from .signatures import named_parameters
+from .states import StateAccess, state_access
 from .variables import normalises_observations
 from .wire import describe_space
 
@@ -45,6 +47,7 @@ class HostedEnv:
         self._steps: rendering.CallCounter | None = None
         self._generators: dict[str, Generator] | None = None  # its own, as they were last listed
         self._frame = contextlib.ExitStack()
+        self._state_access: StateAccess | None = None
 
     def describe(self) -> dict[str, Any]:
         env, innermost = self._env, layers(self._env)[-1]
@@ -119,7 +122,7 @@ class HostedEnv:
         else:
             set_seed(self._generator(path), seed)
 
-    def begin_frame(self, keeps_draws: bool) -> None:
+    def begin_frame(self, keeps_draws: bool, shortcuts: Sequence[bool] | None) -> None:
         """Until `end_frame`, no change to MuJoCo's state lasts, nor one to a generator without `keeps_draws`."""
         self._global_generators.switch("env", self._number)
         rendering.claim_gl_context(self._env)
@@ -129,9 +132,30 @@ class HostedEnv:
             self._frame.enter_context(self._global_generators.unchanged())
             self._frame.enter_context(preserved((self._generators or {}).values()))
         self._frame.enter_context(physics_preserved(self._env))
+        if shortcuts:
+            self._frame.enter_context(taking_shortcuts(self._env, Shortcuts(*shortcuts)))
 
     def end_frame(self) -> None:
         self._frame.close()
+
+    def draws_in_software(self) -> bool:
+        return draws_in_software(self._env)
+
+    def access_state(self) -> bool:
+        """Prepares the next two methods for this episode, if the simulator can give and take its state."""
+        self._state_access = state_access(self._env)
+        return self._state_access is not None
+
+    def save_state(self) -> bytes:
+        assert self._state_access
+        return self._state_access.save()
+
+    def load_state(self, state: bytes) -> None:
+        assert self._state_access
+        self._state_access.load(state)
+
+    def reset_camera(self) -> None:
+        rendering.reset_camera(self._env)
 
     def _check_gl(self) -> None:
         if rendering.lacks_gl(self._env):

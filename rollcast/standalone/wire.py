@@ -109,10 +109,13 @@ class Encoder:
         self._size += len(data) + padding
         return start
 
-    def send(self, connection: socket.socket, encoded: object) -> None:
+    def message(self, encoded: object) -> list[bytes]:
         text = _to_json(encoded).encode()
         text += b" " * (-len(text) % ALIGNMENT)
-        parts = [LENGTHS.pack(len(text), self._size) + text, *self._parts]
+        return [LENGTHS.pack(len(text), self._size) + text, *self._parts]
+
+    def send(self, connection: socket.socket, encoded: object) -> None:
+        parts = self.message(encoded)
         for part in parts if self._size > LARGE_BYTES else [b"".join(parts)]:
             connection.sendall(part)
 
@@ -138,7 +141,19 @@ def send(connection: socket.socket, value: object) -> None:
 def receive(connection: socket.socket) -> Any:
     """Raises EOFError if the other side has gone."""
     text_size, data_size = LENGTHS.unpack(_fill(connection, bytearray(LENGTHS.size)))
-    message = _fill(connection, np.empty(text_size + data_size, np.uint8).data)
+    return _decoded(_fill(connection, np.empty(text_size + data_size, np.uint8).data), text_size)
+
+
+def to_bytes(value: object) -> bytes:
+    encoder = Encoder()
+    return b"".join(encoder.message(encoder.encode(value)))
+
+
+def from_bytes(message: bytes) -> Any:
+    return _decoded(memoryview(bytearray(message))[LENGTHS.size :], LENGTHS.unpack_from(message)[0])
+
+
+def _decoded(message: memoryview, text_size: int) -> Any:
     text, data = str(message[:text_size], "ascii"), message[text_size:]
 
     def decode(value: dict[str, Any]) -> Any:

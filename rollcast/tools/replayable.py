@@ -5,7 +5,7 @@ import itertools
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from rollcast.actors.probes.prober import NO_SEEDS
 from rollcast.actors.replay import Replayer
 from rollcast.data.groups import Group
 from rollcast.data.records import ReplayJob
-from rollcast.data.transitions import EpisodeArrays
+from rollcast.data.transitions import EpisodeArrays, KeptEpisodes
 from rollcast.envs.external.batch import find_env
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.envs.installed import blank_frames_advice
@@ -32,6 +32,7 @@ from rollcast.recording.trust import Trust, code_in_group, code_in_video_options
 from rollcast.recording.videos import write_video
 
 log = logging.getLogger("rollcast")
+MOST_OPEN_FILES, LARGEST_OPEN_FILE = 64, 2**23
 OPENING_KEYWORDS = ("trust_code", "env_args", "policy_args")
 
 
@@ -51,6 +52,7 @@ class ReplayableRun:
         self.description = files.read_description(folder)
         self._env, self._python, self.trust = env, python, Trust(self.description)
         self.env_args, self.policy_args = dict[str, Any](), dict[str, Any]()
+        self._open_files: dict[Path, KeptEpisodes] = {}  # the last that were read, since neighbours share them
         self._accept(trust_code, env_args, policy_args)
 
     def _accept(self, trust_code: bool = False, env_args: object = None, policy_args: object = None) -> None:
@@ -115,18 +117,26 @@ class ReplayableRun:
             return False
         return True
 
-    def has_observations(self, episode: int) -> bool:
-        return files.observations_path(self.folder, episode).is_file()
+    def kept_files(self, ledger: Ledger, episodes: Sequence[int]) -> dict[int, Path]:
+        """For those whose observations --keep-observations stored."""
+        folder = self.folder / files.OBSERVATIONS
+        names = ledger.observation_files(episodes) if folder.is_dir() else {}
+        paths = {name: folder / name for name in set(names.values()) if (folder / name).is_file()}
+        return {episode: paths[name] for episode, name in names.items() if name in paths}
 
-    def kept_arrays(self, episode: int) -> EpisodeArrays:
-        """What --keep-observations stored."""
-        path = files.observations_path(self.folder, episode)
+    def kept_arrays(self, episode: int, path: Path) -> EpisodeArrays:
         try:
-            return EpisodeArrays.from_npz(path)
+            kept = self._open_files.pop(path, None) or KeptEpisodes.from_npz(path, episode)
+            arrays = kept.episode(episode)
         except Exception as error:
             raise InputError(
-                f"{path} cannot be read ({brief(error)}). Restore it from a copy, or remove it to replay the episode."
+                f"{path} cannot be read ({brief(error)}). Restore it from a copy, or remove it to replay its episodes."
             ) from None
+        if kept.arrays.observations.nbytes <= LARGEST_OPEN_FILE:
+            self._open_files[path] = kept
+        if len(self._open_files) > MOST_OPEN_FILES:
+            del self._open_files[next(iter(self._open_files))]
+        return arrays
 
     def check_may_render(self, group: Group) -> None:
         """Raises UntrustedError if that would run the folder's code unasked. It loads nothing."""

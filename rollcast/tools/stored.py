@@ -126,8 +126,10 @@ class Run(ReplayableRun):
         The policy's extras are not stored.
         """
         row = self.row(number)
-        if not row["error"] and self.has_observations(number):
-            return self.kept_arrays(number).as_episode(row)
+        with reading(self.folder) as ledger:
+            path = self.kept_files(ledger, [number]).get(number)
+        if path and not row["error"]:
+            return self.kept_arrays(number, path).as_episode(row)
         spec, replay_job = self._replay_job(number)
         with contextlib.closing(Replayer(threading.Event())) as replayer:
             return replayer.observe(spec, replay_job).as_episode(row)

@@ -181,8 +181,7 @@ class VectorActor:
         assert isinstance(self._sampler.player, StepPlayer)
         self._player = self._sampler.player
         self._sampler.submit(series)
-        if plan.records_live:
-            self._sampler.record_live()
+        self._sampler.capture_as(plan)
         self._ended: list[int] = []  # the slots that the next step resets
         watchdog.idle = True
         watchdog.switch(True)
@@ -262,7 +261,7 @@ class VectorActor:
     def render(self, args_by_slot: Mapping[int, dict[str, Any]]) -> list[Array | str]:
         """For some slots, the image, or the reason why there is none."""
         camera, images = self._config.camera, list[Array | str]()
-        camera = replace(camera, options=replace(camera.options, caption=False))
+        camera = replace(camera, options=replace(camera.options, caption=False, video_quality="full"))
         for slot, args in args_by_slot.items():
             try:
                 with watchdog.busy():

@@ -14,7 +14,7 @@ from rollcast import plugins, usercode
 from rollcast.data.groups import FIRST_RULES, Group
 from rollcast.data.records import Array
 from rollcast.envs.batch import EpisodeEnd
-from rollcast.envs.external.process import ExternalEnv, ExternalError, InterpreterProcess, send_steps
+from rollcast.envs.external.process import ExternalEnv, ExternalError, ExternalState, InterpreterProcess, send_steps
 from rollcast.envs.raw_score import SCORE_WRAPPERS, with_raw_score
 from rollcast.envs.single_batch import SingleEnvBatch
 from rollcast.envs.source import EnvSource
@@ -23,6 +23,8 @@ from rollcast.errors import InputError
 from rollcast.options.settings import EnvConfig
 from rollcast.standalone.building import Recipe
 from rollcast.standalone.objects import layers
+from rollcast.standalone.shortcuts import Shortcuts
+from rollcast.standalone.states import StateAccess
 from rollcast.usercode import Portable
 
 # The wrappers whose `step` takes exactly one step, with the action that it was given.
@@ -164,9 +166,20 @@ class ExternalEnvBatch(SingleEnvBatch):
         return super().step(active, actions)
 
     @contextlib.contextmanager
-    def while_rendering(self, slot: int, keeps_draws: bool = False) -> Iterator[None]:
-        with self._external(slot).while_rendering(keeps_draws):
+    def while_rendering(
+        self, slot: int, keeps_draws: bool = False, shortcuts: Shortcuts | None = None
+    ) -> Iterator[None]:
+        with self._external(slot).while_rendering(keeps_draws, shortcuts):
             yield
+
+    def draws_in_software(self, slot: int) -> bool:
+        return bool(self._external(slot).call("draws_in_software"))
+
+    def state_access(self, slot: int) -> StateAccess | None:
+        return ExternalState(self._external(slot)) if self._external(slot).call("access_state") else None
+
+    def reset_camera(self, slot: int) -> None:
+        self._external(slot).call("reset_camera")
 
     def call_on_env(self, slot: int, code: str | Portable, wants_result: bool = True) -> Any:
         if isinstance(code, Portable):

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
@@ -26,6 +26,7 @@ from rollcast.standalone.building import Recipe
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.objects import Opaque
 from rollcast.standalone.rendering import HasCameras
+from rollcast.standalone.shortcuts import Shortcuts
 
 SCRIPT = Path(standalone.__file__).with_name("__main__.py")
 CLOSING_SECONDS = 2
@@ -257,8 +258,8 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         return self.call("draw_camera", name, size)
 
     @contextlib.contextmanager
-    def while_rendering(self, keeps_draws: bool) -> Iterator[None]:
-        self.call("begin_frame", keeps_draws)
+    def while_rendering(self, keeps_draws: bool, shortcuts: Shortcuts | None) -> Iterator[None]:
+        self.call("begin_frame", keeps_draws, shortcuts)
         try:
             yield
         finally:
@@ -276,6 +277,18 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
                     self.process.call("close", self.number)
             finally:
                 self.process.release()
+
+
+class ExternalState(NamedTuple):
+    """The StateAccess of an ExternalEnv."""
+
+    env: ExternalEnv
+
+    def save(self) -> bytes:
+        return bytes(self.env.call("save_state"))
+
+    def load(self, state: bytes) -> None:
+        self.env.call("load_state", state)
 
 
 @dataclass(frozen=True)

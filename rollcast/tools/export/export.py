@@ -100,8 +100,8 @@ def read_episodes(
     diverged: list[int] | None,
 ) -> Generator[tuple[Row, EpisodeArrays], None, None]:
     """In order. Those that do not replay are added to `diverged`; without that list, the first is an error."""
-    kept = set() if images is not None else set(filter(run.has_observations, episodes))
-    stored = ((episode, run.kept_arrays(episode)) for episode in sorted(kept))
+    kept = {} if images is not None else run.kept_files(ledger, episodes)
+    stored = ((episode, run.kept_arrays(episode, kept[episode])) for episode in sorted(kept))
     to_replay = [episode for episode in episodes if episode not in kept]
     with contextlib.closing(replays(run, ledger, to_replay, settings, images)) as replayed:
         for episode, arrays in heapq.merge(stored, replayed, key=lambda pair: pair[0]):
