@@ -8,7 +8,7 @@ import json
 import sqlite3
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -33,6 +33,7 @@ from rollcast.recording.formats import (
 from rollcast.recording.run_folder import LEDGER, MONITOR, SUMMARY, read_json
 
 PAGE = 10_000  # rows read at a time, so that no reader holds a lock, or the whole table, for long
+COLUMN_PAGE = 2**15  # the same, where they are read as columns
 MONITOR_HEADER_LINES = 2
 OUTCOME = np.dtype(
     [
@@ -49,7 +50,9 @@ OUTCOME_COLUMNS = f'"group", "index", return, length, ifnull(success, {UNKNOWN})
 
 
 # With errors too, which have the length 0, the return NaN and unknown versions.
-PLAYED = np.dtype([*OUTCOME.descr[:-1], ("success_flags", "i1"), ("first_version", "i8"), ("last_version", "i8")])
+PLAYED = np.dtype(
+    [*OUTCOME.descr[:-1], ("success_flags", "i1"), ("seed", "i8"), ("first_version", "i8"), ("last_version", "i8")]
+)
 
 
 IS_IN_ORDER = "SELECT max(json_extract(description, '$.in_order')) FROM groups WHERE number = ?"
@@ -218,11 +221,35 @@ class Ledger:
 
     def played(self, start: int = 0, below_index: int = UNLIMITED) -> Array:
         """PLAYED for the episodes from `start` on."""
-        flags = f"ifnull({SUCCESS_FLAGS}, 0)" if self._has_column(SUCCESS_FLAGS) else "0"
-        known = (f"ifnull({name}, {UNKNOWN})" for name in ("success", "first_version", "last_version"))
-        columns = '"group", "index", return, ifnull(length, 0), {}, {flags}, {}, {}'.format(*known, flags=flags)
-        pages = self.pages(columns, f'"index" < {below_index:d}', start)
-        return np.concatenate([np.empty(0, PLAYED), *(np.array(page, PLAYED) for page in pages)])
+        numbers = {name: f'"{name}"' for name in ("episode", "group", "index")} | {"length": "ifnull(length, 0)"}
+        numbers |= {name: f"ifnull({name}, {UNKNOWN})" for name in ("success", "seed", "first_version", "last_version")}
+        if self._has_column(SUCCESS_FLAGS):
+            numbers[SUCCESS_FLAGS] = f"ifnull({SUCCESS_FLAGS}, 0)"
+        stop, filled = self.next_number(), 0
+        played = np.zeros(0, PLAYED)
+        while (start := self._next_after(start - 1)) < stop:
+            page = self._columns(
+                numbers, f'episode BETWEEN {start:d} AND {start + COLUMN_PAGE - 1:d} AND "index" < {below_index:d}'
+            )
+            played.resize(filled + len(page["return"]), refcheck=False)  # joining would take twice the memory
+            for name, column in page.items():
+                played[name][filled:] = column
+            filled, start = len(played), start + COLUMN_PAGE
+        return played
+
+    def _next_after(self, episode: int) -> int:
+        query = "SELECT ifnull(min(episode), ?) FROM episodes WHERE episode > ?"
+        return int(self._db.execute(query, (UNLIMITED, episode)).fetchone()[0])
+
+    def _columns(self, numbers: Mapping[str, str], where: str) -> dict[str, Array]:
+        """The returns, and columns of whole numbers. Those come as one text each, which spares a tuple for each row."""
+        texts = ", ".join(f"ifnull(group_concat({expression}), '')" for expression in numbers.values())
+        while True:
+            found = self._db.execute(f"SELECT {texts} FROM episodes WHERE {where}").fetchone()
+            columns = {name: np.fromstring(text, np.int64, sep=",") for name, text in zip(numbers, found, strict=True)}
+            returns = [each for (each,) in self._db.execute(f"SELECT return FROM episodes WHERE {where}")]
+            if len(returns) == len(columns["episode"]):  # or the recorder has added rows between the two queries
+                return columns | {"return": np.array(returns, float)}
 
     def count_flags(self, *masks: int) -> dict[int, list[int]]:
         """By group: its episodes, and for each mask those whose success flags have all of its bits."""

@@ -84,10 +84,20 @@ def is_error(played: Array) -> Array:
     return errors
 
 
+def where(table: Array, is_chosen: Array) -> Array:
+    """Those rows. It copies nothing if they are all."""
+    return table if is_chosen.all() else table[is_chosen]
+
+
+def split_by(table: Array, column: str) -> dict[int, Array]:
+    is_ordered = (np.diff(table[column]) >= 0).all()
+    ordered = table if is_ordered else table[np.argsort(table[column], kind="stable")]
+    parts = np.split(ordered, np.flatnonzero(np.diff(ordered[column])) + 1)
+    return {int(part[column][0]): part for part in parts if len(part)}
+
+
 def split_by_group(played: Array) -> dict[int, Array]:
-    ordered = played[np.argsort(played["group"], kind="stable")]
-    numbers, starts = np.unique(ordered["group"], return_index=True)
-    return defaultdict(lambda: played[:0], zip(numbers.tolist(), np.split(ordered, starts[1:]), strict=False))
+    return defaultdict(lambda: played[:0], split_by(played, "group"))
 
 
 def groups_with_signal(played: Array, groups: Collection[Group], settings: Mapping[str, object]) -> set[int]:
@@ -128,8 +138,8 @@ def refusal_of(ledger: Ledger, description: Description, may_be_ambiguous: bool,
         episodes, began, lost = counts
         if episodes >= least_episodes and means_still_alive(episodes, began, lost):
             group = ledger.groups()[number]
-            where = f"the case {group.case!r}" if group.case else group.env
-            return STILL_ALIVE.format(where=where, episodes=episodes, began=began, lost=lost)
+            place = f"the case {group.case!r}" if group.case else group.env
+            return STILL_ALIVE.format(where=place, episodes=episodes, began=began, lost=lost)
     return ""
 
 
@@ -196,8 +206,8 @@ class Counting:
         parts = []
         for group, indices, count in zip(groups, unbiased, planned, strict=True):
             own = self.by_group[group.number]
-            parts.append(own[(own["index"] >= indices.start) & (own["index"] < math.floor(share * count))])
-        return np.concatenate(parts)
+            parts.append(where(own, (own["index"] >= indices.start) & (own["index"] < math.floor(share * count))))
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 def success_when(counting: Counting, groups: Collection[Group], settings: Mapping[str, Any]) -> When:
@@ -282,12 +292,13 @@ def find_caveats(ledger: Ledger, groups: Iterable[Group], counting: Counting) ->
         if not group.traits.caveat:
             continue
         own = counting.of([group])
-        own = own[~is_error(own)]
-        distinct = len(np.unique(own[["return", "length", "success"]]))
+        own = where(own, ~is_error(own))
+        may_be_copies = group.traits.caveat == "earlier copies"
+        has_copies = may_be_copies and len(np.unique(own[["return", "length", "success"]])) < len(own)
         all_equal = group.traits.caveat in ("one draw", "alike") and _repeats_one_episode(ledger, group, own)
         applies, text, spoils_intervals = {
             "copies": (True, COPIES, True),
-            "earlier copies": (distinct < len(own), EARLIER_COPIES, True),
+            "earlier copies": (has_copies, EARLIER_COPIES, True),
             "first episodes": (True, FIRST_EPISODES, True),
             "one build": (True, ONE_BUILD, True),
             "one draw": (True, ONE_DRAW, True) if all_equal else (not group.case, ONE_START, False),

@@ -6,13 +6,14 @@ import json
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rollcast.analysis.results import Comparison
+from rollcast.data.records import Array
 from rollcast.errors import InputError, RollcastError, first_few
 from rollcast.media.video import together
 from rollcast.options.checks import whole_number
@@ -23,7 +24,6 @@ from rollcast.report.pages import write_page
 from rollcast.stats.intervals import MOST_ERRORS
 from rollcast.tools.compare.estimates import Estimate, Samples, case_table, winner_of
 from rollcast.tools.compare.sides import (
-    Key,
     Side,
     check_same_envs,
     check_same_teams,
@@ -122,12 +122,12 @@ def _objections(samples: Samples, winner: str | None, by: str, average: dict[str
 
 
 def _mix_cases_alike(samples: Samples) -> bool:
-    a, b = (Counter(key[0] for key in keys) for keys in samples.keys)
+    a, b = (Counter(cases.tolist()) for cases in samples.values("case"))
     return all(a[case] * b.total() == b[case] * a.total() for case in a | b)
 
 
 def _about_cases(samples: Samples, by_success: bool) -> Iterator[str]:
-    (a, b), compared = samples.sides, samples.by_case()
+    (a, b), compared = samples.sides, samples.by_case
     if missing := [case for case in a.groups if case and case in b.groups and case not in compared]:
         yield f"The table leaves out {first_few(missing, NAMED)}, where a side has no finished episode to compare."
     with_signal = a.cases_with_signal | b.cases_with_signal
@@ -191,8 +191,8 @@ def compare(
     samples, differences = Samples.of(*sides), describe_differences(*sides)
     _warn(samples, differences)
     returns, by_success = samples.returns(), goes_by_success(samples)[0]
-    shared = len(samples.keys[0]) if samples.is_paired else 0
-    pairs = len((samples if by_success else samples.finished).keys[0]) if shared else 0
+    shared = samples.counts[0] if samples.is_paired else 0
+    pairs = (samples if by_success else samples.finished).counts[0] if shared else 0
     table = case_table(samples, by_success, has_verdict=not different_success_rules(*sides))
     result = Comparison(
         a=str(a),
@@ -235,47 +235,54 @@ def _warn(samples: Samples, differences: list[str]) -> None:
 
 def _errors(samples: Samples) -> dict[str, Any]:
     """How many there are in A alone, in B alone and in both, and the first of each side's own."""
-    in_both = set(samples.errors[0]) & set(samples.errors[1]) if samples.is_paired else set()
-    counts, first = {"both": len(in_both)}, []
-    for place, (name, side) in enumerate(zip("ab", samples.sides, strict=True)):
-        keys = [key for key in samples.errors[place] if key not in in_both]
-        counts[name] = len(keys)
-        for key in keys[:LISTED]:
-            row = side.run.row(side.errors[key])
-            first.append({"side": name, "case": key[0], **{each: row[each] for each in ("episode", "seed", "error")}})
+    in_both = samples.errors[0] & samples.errors[1] if samples.is_paired else np.False_
+    counts, first = {"both": int(in_both.sum())}, []
+    for name, side, outcomes, is_error in zip("ab", samples.sides, samples.outcomes, samples.errors, strict=True):
+        own = outcomes[is_error & ~in_both]
+        counts[name] = len(own)
+        for episode, case in own[["episode", "case"]][:LISTED].tolist():
+            row = side.run.row(episode)
+            first.append(
+                {"side": name, "case": side.texts[case], **{each: row[each] for each in ("episode", "seed", "error")}}
+            )
     return counts | {"too_many": samples.has_too_many_errors, "first": first}
 
 
 def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, Any]:
     if not samples.is_paired:
         return {"wins": None, "losses": None, "ties": None, "worst": [], "lost": [], "gained": []}
-    (before, after), (a_succeeded, b_succeeded) = samples.values("return_"), samples.values("success")
-    change, keys = after - before, samples.keys[0]
+    (before, after), (a_succeeded, b_succeeded) = samples.values("return"), samples.values("success")
+    change, cases = after - before, samples.values("case")[0]
+    worse = np.flatnonzero(change < 0)
 
-    def listed(chosen: list[Key]) -> list[dict[str, Any]]:
-        return [_pair(samples, key, by_success) for key in chosen[:most]]
+    def listed(rows: Array) -> list[dict[str, Any]]:
+        return [_pair(samples, row, by_success) for row in rows[:most].tolist()]
 
     return {
         "wins": int((change > 0).sum()),
-        "losses": int((change < 0).sum()),
+        "losses": len(worse),
         "ties": int((change == 0).sum()),
         "changes": dict(zip(("counts", "edges"), bins(change), strict=True)),
-        "worst": listed([keys[place] for place in np.argsort(change, kind="stable")[:most] if change[place] < 0]),
-        "lost": listed(_across_cases(itertools.compress(keys, a_succeeded & ~b_succeeded & by_success))),
-        "gained": listed(_across_cases(itertools.compress(keys, b_succeeded & ~a_succeeded & by_success))),
+        "worst": listed(worse[np.argsort(change[worse], kind="stable")]),
+        "lost": listed(_across_cases(np.flatnonzero(a_succeeded & ~b_succeeded & by_success), cases)),
+        "gained": listed(_across_cases(np.flatnonzero(b_succeeded & ~a_succeeded & by_success), cases)),
     }
 
 
-def _across_cases(keys: Iterable[Key]) -> list[Key]:
+def _across_cases(rows: Array, cases: Array) -> Array:
     """Each case's first comes before any case's second, so that a few videos show several cases."""
-    counters = defaultdict[str, Iterator[int]](itertools.count)
-    return sorted(keys, key=lambda key: next(counters[key[0]]))
+    by_case = rows[np.argsort(cases[rows], kind="stable")]
+    ranks = np.arange(len(rows)) - np.searchsorted(cases[by_case], cases[by_case])
+    return by_case[np.lexsort((by_case, ranks))]
 
 
-def _pair(samples: Samples, key: Key, by_success: bool) -> dict[str, Any]:
-    pair: dict[str, Any] = {"case": key[0], "seed": key[1]} | ({"values": json.loads(key[2])} if key[2] else {})
-    for name, side in zip("ab", samples.sides, strict=True):
-        episode, total, success = side.outcomes[key]
+def _pair(samples: Samples, row: int, by_success: bool) -> dict[str, Any]:
+    texts, (case, seed, values) = samples.sides[0].texts, samples.outcomes[0][["case", "seed", "values"]][row].item()
+    pair: dict[str, Any] = {"case": texts[case], "seed": seed} | (
+        {"values": json.loads(texts[values])} if values else {}
+    )
+    for name, outcomes in zip("ab", samples.outcomes, strict=True):
+        episode, total, success = outcomes[["episode", "return", "success"]][row].item()
         pair |= {
             f"episode_{name}": episode,
             f"return_{name}": total,

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from rollcast.analysis.counting import has_stopped_early
+from rollcast.analysis.counting import has_stopped_early, split_by, where
 from rollcast.analysis.decision import shares_seeds
 from rollcast.data.layout import same_reward
 from rollcast.data.records import Array
@@ -22,53 +22,58 @@ from rollcast.stats.intervals import (
     mean_interval,
 )
 from rollcast.stats.stopping import Betting, as_rounds, p_value
-from rollcast.tools.compare.sides import Key, Side
+from rollcast.tools.compare.sides import Side, keys_of
 
-KeysOfEach = tuple[list[Key], list[Key]]  # A's, and B's
+OfEach = tuple[Array, Array]  # A's, and B's
 Estimate = dict[str, Any]  # "a", "b", "difference", "low" and "high"; for success also "p_value", "gained" and "lost"
 
 
 @dataclass(frozen=True)
 class Samples:
-    """The episodes of each side that are compared. If they are paired, both have the same keys in the same order."""
+    """The episodes of each side that are compared. If they are paired, partners are in the same rows."""
 
     sides: tuple[Side, Side]
-    keys: KeysOfEach
+    outcomes: OfEach
     is_paired: bool
 
     @classmethod
     def of(cls, a: Side, b: Side) -> "Samples":
-        shared = [key for key in a.outcomes if key in b.outcomes and key[1] >= 0]
-        if all(key in a.errors or key in b.errors for key in shared):
-            return cls((a, b), (list(a.outcomes), list(b.outcomes)), False)
-        return cls((a, b), (shared, shared), True)
+        pairs = cls((a, b), _partners(a.outcomes, b.outcomes), True)
+        return pairs if pairs.finished.has_both else cls((a, b), (a.outcomes, b.outcomes), False)
+
+    @property
+    def has_both(self) -> bool:
+        return all(self.counts)
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return len(self.outcomes[0]), len(self.outcomes[1])
 
     @functools.cached_property
-    def errors(self) -> KeysOfEach:
-        a, b = ([key for key in keys if key in side.errors] for side, keys in zip(self.sides, self.keys, strict=True))
-        return a, b
+    def errors(self) -> OfEach:
+        """Whether each episode is one."""
+        a, b = self.values("return")
+        return np.isnan(a), np.isnan(b)
 
     @functools.cached_property
     def finished(self) -> "Samples":
         """Without the errors, and without their partners."""
-        a, b = map(set, self.errors)
-        return self._without((a | b, a | b) if self.is_paired else (a, b))
+        a, b = self.errors
+        return self._where((~(a | b),) * 2 if self.is_paired else (~a, ~b))
 
     @functools.cached_property
     def with_signal(self) -> "Samples":
         """Without the cases in which neither side has a success signal."""
-        cases = self.sides[0].cases_with_signal | self.sides[1].cases_with_signal
-        silent = {key for keys in self.keys for key in keys if key[0] not in cases}
-        return self._without((silent, silent))
+        cases = list(map(self.sides[0].texts.number, self.sides[0].cases_with_signal | self.sides[1].cases_with_signal))
+        return self._where([np.isin(own, cases) for own in self.values("case")])
 
-    def _without(self, left_out: tuple[set[Key], set[Key]]) -> "Samples":
-        a, b = ([key for key in keys if key not in own] for keys, own in zip(self.keys, left_out, strict=True))
-        return replace(self, keys=(a, b))
+    def _where(self, is_kept: Sequence[Array]) -> "Samples":
+        a, b = map(where, self.outcomes, is_kept)
+        return replace(self, outcomes=(a, b))
 
     @property
     def has_too_many_errors(self) -> bool:
-        counts = zip(map(len, self.keys), map(len, self.errors), strict=True)
-        return any(has_too_many_errors(played - errors, errors) for played, errors in counts)
+        return any(has_too_many_errors(len(own) - int(own.sum()), int(own.sum())) for own in self.errors)
 
     @property
     def has_intervals(self) -> bool:
@@ -86,54 +91,53 @@ class Samples:
     @functools.cached_property
     def repeats_seeds(self) -> bool:
         """Whether episodes of a side share a seed by design, in a grid or across cases, and so may go together."""
-        for side, keys in zip(self.sides, self.keys, strict=True):
-            seeds = [seed for case, seed, _ in keys if self.has_grid or side.groups[case].first_seed is not None]
-            if len(set(seeds)) < len(seeds):
+        for side, own in zip(self.sides, self.outcomes, strict=True):
+            cases = [case for case, group in side.groups.items() if self.has_grid or group.first_seed is not None]
+            seeds = own["seed"][np.isin(own["case"], list(map(side.texts.number, cases)))]
+            if _count_distinct(seeds) < len(seeds):
                 return True
         return False
 
-    def values(self, field: str) -> tuple[Array, Array]:
-        a, b = (
-            np.array([getattr(side.outcomes[key], field) for key in keys])
-            for side, keys in zip(self.sides, self.keys, strict=True)
-        )
-        return a, b
+    def values(self, field: str) -> OfEach:
+        return self.outcomes[0][field], self.outcomes[1][field]
 
+    @functools.cached_property
     def by_case(self) -> dict[str, "Samples"]:
         """The cases that both sides have episodes in."""
-        return {case: replace(self, keys=own) for case, own in _by_case(self.keys).items() if all(own)}
+        (a, b), texts = map(_by_case, self.outcomes), self.sides[0].texts
+        return {texts[case]: replace(self, outcomes=(own, b[case])) for case, own in a.items() if case in b}
 
     def returns(self, alpha: float = ALPHA) -> Estimate:
         """Over the episodes that are no errors. "steady" is true where B is ahead or behind by the same in each."""
-        if not all(self.finished.keys):
+        if not self.finished.has_both:
             return dict.fromkeys(("a", "b", "difference", "low", "high")) | {"steady": False}
         estimate = self.finished.returns_of_all(alpha)
-        used, played = (sum(map(len, each.keys)) // (1 + self.is_paired) for each in (self.finished, self))
+        used, played = (sum(each.counts) // (1 + self.is_paired) for each in (self.finished, self))
         if used < played:
             estimate["extent"] = f"over {used:,} of {played:,} {'pairs' if self.is_paired else 'episodes'}"
         return estimate | {"low": None, "high": None, "steady": False} if self.has_too_many_errors else estimate
 
     def returns_of_all(self, alpha: float) -> Estimate:
-        a, b = self.values("return_")
+        a, b = self.values("return")
         if not self.repeats_seeds:
             interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
         elif self.is_paired:
-            interval = clustered_mean_interval(b - a, _seed_numbers(self.keys[0]), alpha)
+            interval = clustered_mean_interval(b - a, _seed_numbers(self.outcomes[0]), alpha)
         else:
-            interval = difference_interval(_seed_means(a, self.keys[0]), _seed_means(b, self.keys[1]), alpha)
+            interval = difference_interval(_seed_means(a, self.outcomes[0]), _seed_means(b, self.outcomes[1]), alpha)
         if self.stopped_early:
             interval = self._anytime_estimate((a, b), self._return_range((a, b)), alpha)[0]
         low, high = interval if interval and self.has_intervals else (None, None)
         means = {"a": float(a.mean()), "b": float(b.mean())}
         # Values with no spread have no interval, but the sign test still holds.
-        seeds = min(len({key[1] for key in keys}) for keys in self.keys)
+        seeds = min(map(_count_distinct, self.values("seed")))
         is_steady = not interval and self.has_intervals and not self.stopped_early and 2 * 0.5**seeds < alpha
         is_steady = is_steady and not same_reward(means["a"], means["b"])
         return means | {"difference": means["b"] - means["a"], "low": low, "high": high, "steady": is_steady}
 
     def success(self, alpha: float = ALPHA) -> Estimate | None:
         """Errors count as failures. None if no case has a signal."""
-        return self.with_signal.success_of_all(alpha) if all(self.with_signal.keys) else None
+        return self.with_signal.success_of_all(alpha) if self.with_signal.has_both else None
 
     def success_of_all(self, alpha: float) -> Estimate:
         a, b = values = self.values("success")
@@ -157,7 +161,7 @@ class Samples:
         return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
 
     def _design_effect(self, values: Array, place: int) -> float:
-        return design_effect(values, _seed_numbers(self.keys[place])) if self.repeats_seeds else 1
+        return design_effect(values, _seed_numbers(self.outcomes[place])) if self.repeats_seeds else 1
 
     def _return_range(self, returns: tuple[Array, Array]) -> Any:
         """The bounds that a run was given, if both sides keep to them."""
@@ -172,12 +176,12 @@ class Samples:
             return None, None
         method = Betting(bounds[0], bounds[1], any(shares_seeds(side.groups.values()) for side in self.sides))
         tables = []
-        for place, (side, keys) in enumerate(zip(self.sides, self.keys, strict=True)):
+        for place, own in enumerate(self.outcomes):
             if self.has_grid:
-                tables.append(_seed_means(values[place], keys)[:, None])
+                tables.append(_seed_means(values[place], own)[:, None])
                 continue
-            indices = np.array([(self.sides[0] if self.is_paired else side).indices[key] for key in keys])
-            tables.append(as_rounds(values[place].astype(float), indices, np.array([key[0] for key in keys])))
+            indices = (self.outcomes[0] if self.is_paired else own)["index"]
+            tables.append(as_rounds(values[place].astype(float), indices, own["case"]))
         if self.is_paired:
             differences, method = tables[1] - tables[0], method.of_differences()
             return method.interval(differences, alpha), p_value(method, differences)
@@ -185,22 +189,35 @@ class Samples:
         return a and b and [b[0] - a[1], b[1] - a[0]], None
 
 
-def _seed_numbers(keys: list[Key]) -> Array:
+def _partners(a: Array, b: Array) -> OfEach:
+    """The episodes of each that have one, in A's order."""
+    if len(a) == len(b) and all((a[name] == b[name]).all() for name in ("seed", "case", "values")):
+        return where(a, a["seed"] >= 0), where(b, b["seed"] >= 0)  # as two runs with the same settings are
+    _, own, others = np.intersect1d(keys_of(a), keys_of(b), assume_unique=True, return_indices=True)
+    order = np.argsort(own)
+    order = order[a["seed"][own[order]] >= 0]
+    return a[own[order]], b[others[order]]
+
+
+def _count_distinct(seeds: Array) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(seeds)))) + bool(len(seeds))
+
+
+def _seed_numbers(outcomes: Array) -> Array:
     """From 0. A seed that several cases have is one seed too."""
-    return np.unique([key[1] for key in keys], return_inverse=True)[1]
+    numbers: Array = np.unique(outcomes["seed"], return_inverse=True)[1]
+    return numbers
 
 
-def _seed_means(values: Array, keys: list[Key]) -> Array:
-    seeds = _seed_numbers(keys)
+def _seed_means(values: Array, outcomes: Array) -> Array:
+    seeds = _seed_numbers(outcomes)
     return np.asarray(np.bincount(seeds, values) / np.bincount(seeds))
 
 
-def _by_case(keys: KeysOfEach) -> dict[str, KeysOfEach]:
-    found = defaultdict[str, KeysOfEach](lambda: ([], []))
-    for place, own in enumerate(keys):
-        for key in own:
-            found[key[0]][place].append(key)
-    return found
+def _by_case(outcomes: Array) -> dict[int, Array]:
+    """In the order of each case's first episode."""
+    parts = split_by(outcomes, "case")
+    return dict(sorted(parts.items(), key=lambda item: item[1]["episode"][0]))
 
 
 def winner_of(estimate: Estimate) -> str | None:
@@ -215,7 +232,7 @@ def winner_of(estimate: Estimate) -> str | None:
 
 def case_table(samples: Samples, by_success: bool, has_verdict: bool) -> dict[str, Any]:
     """With Bonferroni's correction, so that all the cases' intervals hold together at 95%."""
-    cases = samples.by_case()
+    cases = samples.by_case
     if len(cases) < 2:
         return {"cases": [], "average": None}
     rows, alpha = [], ALPHA / len(cases)
@@ -223,10 +240,10 @@ def case_table(samples: Samples, by_success: bool, has_verdict: bool) -> dict[st
         returns, success = own.returns(alpha), own.success(alpha) if by_success else None
         if success and success["p_value"] is not None:
             success["p_value"] = min(1.0, success["p_value"] * len(cases))
-        counts = dict(zip("ab", map(len, own.keys), strict=True))
+        counts = dict(zip("ab", own.counts, strict=True))
         winner = winner_of(success or returns) if has_verdict else None
         rows.append({"case": case, "episodes": counts, "success": success, "return": returns, "winner": winner})
-    all_counts = {len(keys) for own in cases.values() for keys in own.keys}
+    all_counts = {count for own in cases.values() for count in own.counts}
     if samples.is_paired and len(all_counts) == 1:  # every case has the same weight already
         average = {"success": samples.success() if by_success else None, "return": samples.returns()}
     else:

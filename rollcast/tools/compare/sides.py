@@ -8,25 +8,37 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rollcast.analysis.counting import Counting, find_caveats, is_error, success_when
 from rollcast.data.agents import agents_matching, returns_in
 from rollcast.data.groups import Group
+from rollcast.data.records import UNKNOWN, Array
 from rollcast.data.success import ENDED_TRUE, WAS_TRUE, When
 from rollcast.data.variation import vary_texts
 from rollcast.errors import InputError, first_few
 from rollcast.options.checks import flag
 from rollcast.options.settings import EnvConfig, PolicyConfig, ScoringOptions, options_tagged
 from rollcast.options.stored import as_json, stored_settings
-from rollcast.recording.ledger import reading
+from rollcast.recording.ledger import Ledger, reading
 from rollcast.report.episode_table import shortened
 from rollcast.tools.stored import Run
 
-# The case, the seed, and the varied values as JSON. An episode with no seed has a negative stand-in, and no partner.
-Key = tuple[str, int, str]
+# Episodes with the same case, seed and varied values are partners. One with no seed has a negative stand-in, and no
+# partner. An error is a failure, and its return is NaN.
+OUTCOME = np.dtype(
+    [
+        ("episode", "i8"),
+        ("seed", "i8"),
+        ("return", "f8"),
+        ("index", "u4"),
+        ("case", "i4"),
+        ("values", "i4"),
+        ("success", "?"),
+    ]
+)
 POLICIES_NAMED = 20
 # A difference in one of these is told in words of its own, is refused, or changes no outcome.
 TOLD_ELSEWHERE = {"env_args", "vary", "wrappers", "max_steps", "policy_args", "observe", "policy_for"}
@@ -40,12 +52,28 @@ OPTIONS = [
 CASES_NAMED, LONGEST_VALUE = 3, 80
 
 
-class Outcome(NamedTuple):
-    """The result of an episode. An error is a failure, and its return is NaN."""
+class Texts:
+    """Numbers for the names of cases and for varied values as JSON, which both sides share."""
 
-    episode: int
-    return_: float
-    success: bool
+    def __init__(self) -> None:
+        self._numbers, self._texts = {"": 0}, [""]
+
+    def number(self, text: str) -> int:
+        if text not in self._numbers:
+            self._numbers[text] = len(self._texts)
+            self._texts.append(text)
+        return self._numbers[text]
+
+    def __getitem__(self, number: int) -> str:
+        return self._texts[number]
+
+
+def keys_of(outcomes: Array) -> Array:
+    """One number for each episode, which only its partner has too. The factors are odd, so they lose no bits."""
+    keys: Array = outcomes["seed"] * np.int64(0x1E3779B97F4A7C15)
+    keys += outcomes["case"] * np.int64(0x42B2AE3D27D4EB4F)
+    keys += outcomes["values"] * np.int64(0x165667B19E3779F9)
+    return keys
 
 
 @dataclass(frozen=True)
@@ -55,9 +83,8 @@ class Side:
     run: Run
     label: str  # where the run has several policies
     groups: dict[str, Group]  # by case
-    outcomes: dict[Key, Outcome]  # of the episodes that count
-    errors: dict[Key, int]  # the episode of each
-    indices: dict[Key, int]  # in their cases
+    outcomes: Array  # OUTCOME, for the episodes that count
+    texts: Texts
     cases_with_signal: set[str]  # of success
     success_steps: set[When]  # the values of --success-when that would give these very successes
     has_copies: bool
@@ -88,13 +115,13 @@ def read_sides(runs: Sequence[Run], names: Sequence[str], team: Sequence[str] = 
         if names or len(policies[0]) > 2:
             raise InputError(f"Say which two to compare, with --policy twice. {_choices(runs[0], policies[0])}")
         names = list(policies[0])
-    sides = []
+    sides, texts = [], Texts()
     for place in (0, -1):
         run, own = runs[place], policies[place]
         # One name may be meant for only one of the runs: the other then has no choice to make.
         has_no_choice = len(own) == 1 and len(names) == 1 and len(policies[-1 - place]) > 1
         label = _label(run, own, names[place] if names and not has_no_choice else None)
-        sides.append(_read_side(run, label, own[label], team))
+        sides.append(_read_side(run, label, own[label], team, texts))
     return sides[0], sides[1]
 
 
@@ -132,8 +159,6 @@ def _label(run: Run, policies: dict[str, list[Group]], name: str | None) -> str:
 
 def _values(group: Group, index: int) -> str:
     """The same for 1 and 1.0."""
-    if not group.varied:
-        return ""
     values = group.variation.values_at(index)
     return json.dumps({key: float(each) if type(each) is int else each for key, each in values.items()}, sort_keys=True)
 
@@ -144,42 +169,61 @@ def _team_of(group: Group, patterns: Sequence[str]) -> list[str]:
     return agents_matching(patterns, group.traits.agents, "--team") if patterns else list(group.traits.agents)
 
 
-def _read_side(run: Run, label: str, groups: list[Group], team: Sequence[str]) -> Side:
+def _read_side(run: Run, label: str, groups: list[Group], team: Sequence[str], texts: Texts) -> Side:
     """For another team than the run's own there is no success, since that was decided for the run's."""
     teams = {group.number: _team_of(group, team or group.team) for group in groups}
     rescored = {group.number for group in groups if teams[group.number] != _team_of(group, group.team)}
-    by_number, outcomes, errors, indices = {group.number: group for group in groups}, {}, {}, {}
     with reading(run.folder) as ledger:
         counting = Counting(ledger, run.description)
         if counting.refusal:
             raise InputError(f"{run.folder} has no results to compare. {counting.refusal}")
         played = counting.of(groups)
-        has_learned = len(np.unique(played["last_version"][~is_error(played)])) > 1
-        counted = (
-            played if has_learned else np.concatenate([played[:0], *(counting.counted([each]) for each in groups)])
-        )
-        results = {episode: rest for episode, *rest in counted[["episode", "return", "success"]].tolist()}
-        for page in ledger.pages('"group", "index", seed, info'):
-            for episode, group, index, seed, info in (row for row in page if row[0] in results):
-                total, success = results[episode]
-                key = _case(by_number[group]), -1 - episode if seed is None else seed, _values(by_number[group], index)
-                if math.isnan(total):
-                    errors[key] = episode
-                elif group in rescored:
-                    total = sum(returns_in(json.loads(info), teams[group]).values())
-                outcomes[key], indices[key] = Outcome(episode, total, success == 1 and group not in rescored), index
-        if len(outcomes) == len(errors):
+        versions, is_known = played["last_version"], ~is_error(played)
+        has_learned = bool((is_known & (versions != versions.max(initial=UNKNOWN))).any())
+        parts = [counting.of([group]) if has_learned else counting.counted([group]) for group in groups]
+        outcomes, start = np.zeros(sum(map(len, parts)), OUTCOME), 0
+        for group, part in zip(groups, parts, strict=True):
+            _fill(own := outcomes[start : (start := start + len(part))], part, group, texts)
+            if group.number in rescored:
+                _rescore(own, ledger, group, teams[group.number])
+        if np.isnan(outcomes["return"]).all():
             whose = f" of {label}" if label else ""
-            advice = " Finish it with --resume." if len(counted) < len(played) else ""
+            advice = " Finish it with --resume." if len(outcomes) < len(played) else ""
             raise InputError(f"{run.folder} has no finished episode{whose} to compare.{advice}")
         has_copies = bool(find_caveats(ledger, groups, counting).dependent)
     with_signal = {_case(group) for group in groups if group.number in counting.with_signal - rescored}
     by_case = {_case(group): group for group in groups}
     steps = _success_steps(counting, groups, stored_settings(run.description))
     teams_by_case = {_case(group): teams[group.number] for group in groups if group.traits.agents}
-    return Side(
-        run, label, by_case, outcomes, errors, indices, with_signal, steps, has_copies, has_learned, teams_by_case
-    )
+    del counting, played, parts, part, versions  # which take more memory than all that follows
+    outcomes = _last_of_each_key(outcomes)
+    return Side(run, label, by_case, outcomes, texts, with_signal, steps, has_copies, has_learned, teams_by_case)
+
+
+def _fill(outcomes: Array, played: Array, group: Group, texts: Texts) -> None:
+    for name in ("episode", "seed", "return", "index"):
+        outcomes[name] = played[name]
+    outcomes["success"], outcomes["case"] = played["success"] == 1, texts.number(_case(group))
+    is_unseeded = played["seed"] == UNKNOWN
+    outcomes["seed"][is_unseeded] = -1 - played["episode"][is_unseeded]
+    if group.varied:
+        outcomes["values"] = [texts.number(_values(group, index)) for index in played["index"].tolist()]
+
+
+def _rescore(outcomes: Array, ledger: Ledger, group: Group, team: list[str]) -> None:
+    pages = ledger.pages("info", f'"group" = {group.number:d} AND error IS NULL')
+    totals = {episode: sum(returns_in(json.loads(info), team).values()) for page in pages for episode, info in page}
+    outcomes["return"] = [totals.get(episode, math.nan) for episode in outcomes["episode"].tolist()]
+    outcomes["success"] = False
+
+
+def _last_of_each_key(outcomes: Array) -> Array:
+    """In the order of their episodes. The caller of `make_vec` may have given one seed several times."""
+    if (np.diff(outcomes["episode"]) < 0).any():
+        outcomes = outcomes[np.argsort(outcomes["episode"])]
+    if np.diff(np.sort(keys := keys_of(outcomes))).all():
+        return outcomes
+    return outcomes[::-1][np.sort(np.unique(keys[::-1], return_index=True)[1])][::-1]
 
 
 def _case(group: Group) -> str:
