@@ -19,21 +19,23 @@ class Sums:
     def __init__(self, selectors: Sequence[Selector], batch: EnvBatch) -> None:
         self._batch, width = batch, batch.group.width
         are_columns = not batch.observation_layout.dtype.hasobject
-        self._by_slot = [(each, each.name) for each in selectors if not (each.observed and are_columns)]
+        # Each has sums of its own, since two selectors may name the same value.
+        by_slot = (each for each in selectors if not (each.observed and are_columns))
+        self._by_slot = [(each, each.name, [dict[str, Any]()] * width) for each in by_slot]
         self._columns = _observed_columns([each for each in selectors if each.observed and are_columns], batch)
-        self._sums: list[dict[str, Any]] = [{}] * width
 
     def begin(self, slots: Iterable[int]) -> None:
         for slot in slots:
-            self._sums[slot] = {}
+            for _, _, all_sums in self._by_slot:
+                all_sums[slot] = {}
             for column in self._columns:
                 column.sums[slot] = 0
 
     def add(self, slots: Collection[int]) -> None:
-        batch, all_sums = self._batch, self._sums
+        batch = self._batch
         for column in self._columns:
             column.add(batch.observation_layout.columns(batch.observations), slots)
-        for selector, name in self._by_slot:
+        for selector, name, all_sums in self._by_slot:
             infos, key = batch.infos, None if selector.observed else selector.path
             for slot in slots:
                 sums, value = all_sums[slot], (infos[slot] or {}).get(key)
@@ -44,9 +46,9 @@ class Sums:
                         sums[leaf] = sums.get(leaf, 0) + number
 
     def of(self, slot: int) -> dict[str, Any]:
-        sums = self._sums[slot]
+        sums = {name: total for _, _, all_sums in self._by_slot for name, total in all_sums[slot].items()}
         for column in self._columns:
-            sums = sums | dict(zip(column.names, column.sums[slot].tolist(), strict=True))
+            sums |= dict(zip(column.names, column.sums[slot].tolist(), strict=True))
         return sums
 
 

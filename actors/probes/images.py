@@ -112,6 +112,7 @@ def _states_and_last_frame(batch: EnvBatch, camera: Camera, seed: int) -> tuple[
     width, is_engine = batch.group.width, batch.group.traits.is_vector_env
     slot, progress = width - 1 if is_engine else 0, EpisodeProgress()
     batch.reset(slot, seed, 0)
+    batch.reset_camera(slot)
     recording = StateRecording(batch, slot)
     with contextlib.ExitStack() as stack:
         stack.callback(recording.discard)

@@ -80,6 +80,7 @@ class VectorEnvBatch(GymnasiumBatch):
         self._needs_resets = self._resets_in_next_step = False  # as that mode says, but quicker to read
         self.tensor_device = ""
         self._idle_actions, self._no_rewards = self.action_layout.blank(self.group.width), np.zeros(self.group.width)
+        self._action_axes = (slice(None), *(None for _ in self.action_layout.shape))
         self._ends = possible_ends(self.group.width)
         self._latest, self._empty_infos = self.observations.copy(), self.infos
         self._at_start: Collection[int] = ()  # the slots that the environment has just reset
@@ -198,8 +199,7 @@ class VectorEnvBatch(GymnasiumBatch):
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         if True not in (is_active := active.tobytes()):
             return self._no_rewards, []
-        own_actions = self._idle_actions.copy()
-        np.copyto(own_actions.T, actions.T, where=active)
+        own_actions = np.where(active[self._action_axes], actions, self._idle_actions)
         try:
             if self._needs_resets:
                 self._reset_ended()

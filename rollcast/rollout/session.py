@@ -50,7 +50,8 @@ def warn_of_unused_options(summary: Summary, settings: Settings, stats: RunStats
         warn("--failed found no success signal in info['is_success'] or info['success']. Set --success.")
     if success_kind(settings.scoring.success) == "key" and lacks_signal:
         warn(f"--success found no {settings.scoring.success!r} in any episode's info. Check its spelling.")
-    if settings.scoring.success_when != "auto" and settings.scoring.success is None and lacks_signal:
+    is_new = stats.new_episodes == stats.episodes  # a resumed run inherits the option, perhaps as its release's default
+    if settings.scoring.success_when != "auto" and settings.scoring.success is None and lacks_signal and is_new:
         warn("--success-when found no success signal in info['is_success'] or info['success']. Set --success.")
     for path in settings.scoring.record if stats.new_episodes else ():
         selector = Selector.parse(path)

@@ -13,6 +13,8 @@ SHARED_STREAM = {"policy_shares_stream": True, "steps_draw_globally": True}
         ({}, {}, "reuse", False),
         ({"fresh": True}, {}, "fresh", False),
         ({"replay_problem": "x"}, {}, "live", True),
+        ({"replay_problem": "x", "draws_from_states": True}, {}, "states", False),
+        ({"replay_problem": "x", "draws_from_states": True}, {"capture": "live"}, "live", True),
         ({"replay_problem": "x"}, {"best": 0}, "live", False),
         ({"replay_problem": "x", "render_problem": "y"}, {}, "live", False),
         ({"replay_problem": "x"}, {"capture": "reuse"}, "reuse", False),

@@ -177,8 +177,11 @@ def test_the_page_follows_a_run_and_the_list_shows_it(page):
             play(30)
             expect(page.locator("#matches")).to_have_text("1 to 25 of 37")
             expect(page.locator("#actors tbody td").nth(3)).to_have_text("37")
+            best = max(rows("runs/live"), key=lambda row: row["return"])["episode"]
+            expect(page.locator("#videos-to-come")).to_have_text(f"Still to come: best 1: episode {best}.")
             wait_until(Path("runs/live/index.html").exists)
         expect(page.locator("h1")).to_contain_text("finished")
+        expect(page.locator("#videos-to-come")).to_have_count(0)
         plays(page.locator(".video-card:not([data-outdated]) video"))
         page.goto("about:blank")
 

@@ -112,3 +112,15 @@ def test_a_step_goal_is_the_shortest_prefix_in_any_order(lengths, steps, limit, 
         goal.finish([episode], [lengths[episode]])
         assert goal.first_undecided <= expected
     assert goal.met and goal.first_undecided == expected
+
+
+@pytest.mark.parametrize(("shortest", "most_spare"), [(1000, 0), (500, 3)])
+def test_a_step_goal_starts_few_episodes_that_it_will_drop(shortest, most_spare):
+    lengths = np.random.default_rng(0).integers(shortest, 1001, 200).tolist()
+    needed = next(count for count, total in enumerate(itertools.accumulate(lengths), 1) if total >= 70_000)
+    goal, started = StepGoal([Span(0, 0, 0, 1000)], 70_000, 1000, floor=0), 0
+    for episode in range(needed):
+        started = max(started, min(goal.horizon(workers=2, width=16), episode + 32))
+        assert started > episode
+        goal.finish([episode], [lengths[episode]])
+    assert goal.met and started <= needed + most_spare

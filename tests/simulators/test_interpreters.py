@@ -9,7 +9,7 @@ from pathlib import Path
 import bare_toys
 import numpy as np
 import pytest
-from helpers import ROOT, TOYS, rows, run, video_frames
+from helpers import ROOT, TOYS, png_frames, rows, run, video_frames
 from toys import colour_for
 
 import rollcast
@@ -102,3 +102,22 @@ def test_lerobots_loader_reads_an_export():
         assert set(loaded["task"][own]) == {f"count to {episode.number}"}
         colours = [colour_for(episode.seed, step) for step in range(episode.length)]
         assert np.abs(255 * loaded["observation.images.render"][own].mean((2, 3)) - colours).max() < 5
+
+
+def test_robosuite_is_drawn_cheaply_through_egl_and_from_its_states_and_the_policy_sees_the_same(gl, monkeypatch):
+    def play(**options):
+        def policy(observation):
+            seen.append(observation["view"])
+            return rollcast.Chunk([np.full(7, 0.5)] * 4)
+
+        seen, camera = [], "camera:agentview,size=128x128"
+        options |= {"env_args": {"robots": "Panda", "horizon": 8}, "observe": {"view": camera}, "picture": camera}
+        options |= {"python": python_of("robosuite"), "seeding": "worker", "envs_per_worker": 1, "video_format": "png"}
+        summary = run("robosuite:Lift", policy, episodes=2, best=0, every=1, **options)
+        return seen[-4:], np.array([png_frames(summary, video) for video in summary.videos])
+
+    for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM"):
+        monkeypatch.setenv(name, "egl")
+    (seen, full), (seen_beside_cheap_frames, cheap) = play(capture="live", video_quality="full"), play(capture="live")
+    assert np.array_equal(seen, seen_beside_cheap_frames) and 0 < np.abs(cheap - full).mean() < 4
+    assert cheap.shape == (2, 9, 128, 128, 3) and np.abs(play()[1] - cheap).mean() < 0.05

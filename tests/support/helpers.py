@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import av
+import imageio.v3 as iio
 import numpy as np
 from declared import misfits
 
@@ -82,3 +83,8 @@ def viewing(*arguments, **keywords):
 def contents(folder):
     """Every file's bytes, and every folder, by path."""
     return {str(path): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def png_frames(summary, video):
+    """Of a run with video_format="png", which loses nothing."""
+    return np.array([iio.imread(path) for path in sorted(Path(summary["folder"], video["path"]).iterdir())], int)

@@ -105,11 +105,13 @@ def test_a_resumed_run_keeps_observations_from_then_on_and_a_damaged_file_is_nam
     run(env, episodes=3, out="a")
     run(env, episodes=5, out="a", resume=True, keep_observations=True)
     run(env, episodes=7, out="a", resume=True)
-    assert sorted(arrays_in(Path("a/observations"))) == [3, 4, 5, 6] and ledger("a") == ledger(run(env, episodes=7))
+    files = {episode: path for path in Path("a/observations").iterdir() for episode in np.load(path)["episodes"]}
+    assert sorted(files) == [3, 4, 5, 6] and ledger("a") == ledger(run(env, episodes=7))
     exported = arrays_in(rollcast.open("a").export("npz", workers=0))
     assert [len(exported[number]["actions"]) for number in range(7)] == [row["length"] for row in rows("a")]
-    Path("a/observations/episode-4.npz").write_bytes(b"PK")
-    assert "episode-4.npz cannot be read" in cli("export", "a", "--to=npz", "--out=b", "--workers=0", status=2).stderr
+    files[4].write_bytes(b"PK")
+    refusal = cli("export", "a", "--to=npz", "--out=b", "--workers=0", status=2).stderr
+    assert f"{files[4].name} cannot be read" in refusal
 
 
 def test_observations_that_cannot_be_kept_are_refused_before_the_run():
