@@ -59,7 +59,7 @@ docs: .venv/.dev
 
 bench: .venv/.dev .venv-metaworld/.ready
 	$(BIN)/python benchmarks/throughput.py --chart docs/images/throughput.png
-	for name in overhead recorder startup scale videos evaluation vector page servers verdicts causes audit; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in overhead recorder startup scale videos answers features evaluation vector page servers verdicts causes audit; do $(BIN)/python benchmarks/$$name.py || exit; done
 	.venv-metaworld/bin/pip install --quiet vla-eval==0.8.0
 	for name in interpreter cameras; do .venv-metaworld/bin/python benchmarks/$$name.py || exit; done
 

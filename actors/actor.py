@@ -1,13 +1,16 @@
 """The rollout actor. It holds samplers, a replayer and a prober, and passes each call on to one of them."""
 
 import contextlib
+import importlib
 import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import psutil
+from gymnasium.envs.registration import load_env_creator
 
+from rollcast import usercode
 from rollcast.actors.actions import build_policy, close_policy
 from rollcast.actors.audit import Audit, AuditResult
 from rollcast.actors.branching import Brancher, BranchRequest, Try
@@ -297,6 +300,17 @@ class Actor:
             self._samplers[0] = self._brancher.sampler
         with watchdog.watching():
             return self._brancher.play(request, self.stopping)
+
+    def preload(self, spec: GroupSpec) -> None:
+        """Imports what the group will need. An error is left for whoever plays it."""
+        with contextlib.suppress(Exception):
+            if isinstance(constructor := spec.env.constructor(), str):
+                load_env_creator(constructor)
+            spec.group.values_at(0)
+            if spec.policy:
+                usercode.resolve(spec.policy.code)
+                if spec.policy.library:
+                    importlib.import_module(spec.policy.library)
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         self._replayer.close()

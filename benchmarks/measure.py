@@ -7,10 +7,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
+UNUSUAL = ("PYTHONDONTWRITEBYTECODE", "LP_NUM_THREADS")
 REPEATS = 5  # for the figures that are near each other, and so near the noise
 
 
@@ -41,6 +43,17 @@ def run_script(script, *arguments, python=sys.executable, **more_variables):
         raise RuntimeError(f"{script} {arguments} failed:\n{output[-3000:]}")
     numbers = [float(word) for word in output.rpartition("\nRESULT ")[2].splitlines()[0].split()]
     return numbers[0] if len(numbers) == 1 else numbers
+
+
+def seconds_of(*arguments, home, folder=None, python=sys.executable, **more_variables):
+    """How long Python takes with these arguments, from its start to its end, in a user's ordinary environment."""
+    variables = {name: value for name, value in os.environ.items() if name not in UNUSUAL}
+    variables |= {"XDG_DATA_HOME": str(home), **more_variables}
+    began = time.perf_counter()
+    done = subprocess.run([python, *map(str, arguments)], env=variables, cwd=folder or home, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr[-3000:].decode()}")
+    return time.perf_counter() - began
 
 
 @contextlib.contextmanager

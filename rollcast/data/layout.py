@@ -6,6 +6,7 @@ so the code that steps, stores and sends batches never has to walk a tree.
 
 import copy
 import functools
+import itertools
 import math
 import pickle
 import zlib
@@ -168,7 +169,12 @@ class Layout:
         )
 
     def row(self, tree: Any, row: int) -> Any:
-        return nest(self.space, (part[row] for part in self.parts(tree))) if self.nested else tree[row]
+        return _row_of(self._keys, tree, row) if self.nested else tree[row]
+
+    @functools.cached_property
+    def _keys(self) -> Any:
+        """The space's dicts and tuples, with None for each leaf. They are quicker to walk than the space."""
+        return nest(self.space, itertools.repeat(None))
 
     def tree(self, batch: Array) -> Any:
         """A batch as users see it: an array, or dicts and tuples of arrays."""
@@ -229,6 +235,12 @@ class Layout:
         """Which numbers of a fingerprint come from camera images."""
         columns = self.columns(self.blank(1))
         return np.concatenate([np.full(_fingerprints(column).shape[1], _is_camera(column)) for column in columns])
+
+
+def _row_of(keys: Any, tree: Any, row: int) -> Any:
+    if type(keys) is dict:
+        return {key: tree[key][row] if own is None else _row_of(own, tree[key], row) for key, own in keys.items()}
+    return tuple([tree[n][row] if own is None else _row_of(own, tree[n], row) for n, own in enumerate(keys)])
 
 
 def _loss(value: object, dtype: np.dtype[Any]) -> str:

@@ -199,6 +199,7 @@ class FunctionPolicy(HoldsRandomness):
         actions, first = [self._padding] * len(context.active), context.first.tolist()
         call, isolated = self._functions.call, context.global_generators.any_isolated
         takes_ints = type(self._padding) is int and self._deterministic is None
+        plain_shape = self._actions.shape if self._deterministic is None and not self._actions.nested else None
         rows = context.active.nonzero()[0].tolist()
         answered, context.answered = context.answered, {}
         for row in rows:
@@ -214,7 +215,12 @@ class FunctionPolicy(HoldsRandomness):
                     output = call(row, seed, observation, **self._keywords(context, row))
                 else:
                     output = call(row, seed, observation)
-                actions[row] = output if takes_ints and type(output) is int else self._as_reply(output, context, row)
+                if takes_ints and type(output) is int:
+                    actions[row] = output
+                elif type(output) is np.ndarray and output.shape == plain_shape:
+                    actions[row] = output.copy()  # the function may fill the same array for the next row
+                else:
+                    actions[row] = self._as_reply(output, context, row)
             except Exception as error:
                 context.answered = answered | {earlier: actions[earlier] for earlier in rows if earlier < row}
                 raise RowError(row) from error

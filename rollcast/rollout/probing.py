@@ -1,5 +1,6 @@
 """Has the actors probe new groups, and tells the user what they found."""
 
+import asyncio
 import contextlib
 import logging
 from collections import defaultdict
@@ -40,7 +41,7 @@ class ProbeScheduler:
         self._draws_from_states: dict[str, bool] = {}  # by family
         self._server_metadata: dict[str, dict[str, Any]] = {}  # by policy, as first seen
         self.versions: dict[str, str] = {}  # of the packages that supply the environments
-        self._envs_to_probe = 0
+        self._envs_to_probe, self._preloading = 0, list[asyncio.Task[None]]()
         self._logged: set[str] = set()
 
     async def probe(self, specs: list[GroupSpec]) -> list[GroupSpec]:
@@ -54,10 +55,15 @@ class ProbeScheduler:
             (others if same_env[0].env_family in families else firsts).append(same_env)
             families.add(same_env[0].env_family)
         self._stats.checked, self._envs_to_probe = 0, len(new)
-        for stage in (firsts, others):
-            for same_env, result in zip(stage, await self._pool.map(self._probe_naming_the_case, stage), strict=True):
-                if isinstance(result, ActorDiedError):
-                    raise InputError(f"{same_env[0].env.name} could not be built. {result}")
+        try:
+            for stage in (firsts, others):
+                results = await self._pool.map(self._probe_naming_the_case, stage)
+                for same_env, result in zip(stage, results, strict=True):
+                    if isinstance(result, ActorDiedError):
+                        raise InputError(f"{same_env[0].env.name} could not be built. {result}")
+        finally:
+            for task in self._preloading:
+                task.cancel()
         self._stats.wanted_checks = 0
         return list(map(self._with_findings, specs))
 
@@ -75,6 +81,7 @@ class ProbeScheduler:
         is_first_of_family = first.env_family not in self._by_family
         if first.env_key not in self._by_env:
             similar, without_weights = self._by_family.get(first.env_family), put(replace(first, weights=None))
+            self._preload_on_others(worker, without_weights)
             found = await worker.call(Actor.measure_env, without_weights, similar)
             self.versions |= found.versions
             self._log_slow_builds(first, found)
@@ -102,6 +109,16 @@ class ProbeScheduler:
         if is_first_of_family:
             self._log_method(first, self._by_env[first.env_key])
         self._stats.checked += 1
+
+    def _preload_on_others(self, prober: Worker, spec: Any) -> None:
+        """They would otherwise begin their slow imports only when the probe is over."""
+
+        async def preload(worker: Worker) -> None:
+            with contextlib.suppress(Exception):  # it shows again when the worker plays
+                await worker.call(Actor.preload, spec)
+
+        if not self._preloading:
+            self._preloading = [asyncio.create_task(preload(each)) for each in self._pool.workers if each is not prober]
 
     async def _probe_states(self, worker: Worker, specs: list[GroupSpec]) -> None:
         for spec in specs:

@@ -21,11 +21,14 @@ PAUSE_FACTOR = 20  # the pause is this many times as long as the drawing took
 FIRST_PAGE_SECONDS = 1  # so that even a run that is killed early has one
 
 
-async def prepare_first_page() -> None:
+async def prepare_first_page(is_varied: bool) -> None:
     """Its imports and templates take half a second, which is best spent while the caller waits for its actors."""
 
     def prepare() -> None:
-        import scipy.special  # noqa: F401 - for the intervals
+        import scipy.special
+
+        if is_varied:
+            import scipy.stats  # noqa: F401 - for the values
 
         from rollcast.report.pages import load_templates
 

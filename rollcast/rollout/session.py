@@ -149,7 +149,7 @@ class Session:
             self.tasks.start_background(backend.relay_output)
             self.tasks.start_background(backend.watch_head)
             if not backend.is_in_process:
-                self.tasks.start_background(prepare_first_page)
+                self.tasks.start_background(functools.partial(prepare_first_page, bool(settings.env.vary)))
             # Where the caller acts, other actors step the environments. The pool then only probes and replays.
             workers = (
                 replace(settings.actors, workers=1, cpus_per_worker=0) if self.spec.caller_acts else settings.actors

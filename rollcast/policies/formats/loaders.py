@@ -113,7 +113,14 @@ def _onnx(path: Path, content: bytes, settings: Settings) -> PolicySource:
     _need("onnxruntime", path)
     data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]
     files = [(path.name, content), *data]
-    return _source(path, [part for _, part in files], "formats.networks:OnnxPolicy", {"files": files}, options)
+    return _source(
+        path,
+        [part for _, part in files],
+        "formats.networks:OnnxPolicy",
+        {"files": files},
+        options,
+        library="onnxruntime",
+    )
 
 
 def _torch(path: Path, content: bytes, settings: Settings) -> PolicySource:
@@ -124,7 +131,9 @@ def _torch(path: Path, content: bytes, settings: Settings) -> PolicySource:
         writer = "torch.export.save" if path.suffix == ".pt2" else "torch.jit.save"
         raise InputError(f"{path} is cut off, or is not from {writer}. Copy or export it again.")
     check_is_playable(path, content, kind, settings.policy.trust_code)
-    return _source(path, [content], "formats.torch_policy:TorchPolicy", {"module": content, "kind": kind}, options)
+    return _source(
+        path, [content], "formats.torch_policy:TorchPolicy", {"module": content, "kind": kind}, options, library="torch"
+    )
 
 
 def _source(
