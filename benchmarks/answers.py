@@ -16,7 +16,7 @@ from workload import Mlp
 
 COMMIT = "e544a6b"
 METAWORLD = HERE.parent / ".venv-metaworld/bin/python"
-LIVE_SAMPLE = 4  # episodes
+LIVE_SAMPLE = 12  # episodes
 
 
 class Gusts(gym.ActionWrapper):

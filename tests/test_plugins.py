@@ -35,6 +35,7 @@ def installed(site, monkeypatch, in_scratch_folder):
     plugins._installed.cache_clear()
 
 
+@pytest.mark.slow
 def test_all_four_work_together_on_ray():
     arguments = "run", "walk:Long", "--policy=right.linear", "--workers=2", "--best=1", "--out=a"
     cli(*arguments, "--episodes=20", "--track=tally")
