@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.observer import ImageSource, env_function, last_line
-from rollcast.data.groups import CaptureMethod, EnvTraits, Group, fill
+from rollcast.data.groups import CaptureMethod, EnvTraits, Group, fill, uses_index
 from rollcast.data.records import ALL_STEPS, Array, Video
 from rollcast.data.variation import shown_values
 from rollcast.envs.batch import EnvBatch
@@ -75,7 +75,7 @@ class Camera:
     ) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
         options, draw = self.options, functools.partial(self._images, batch, slot, final, args)
-        images = draw(progress.shortcuts)
+        images = draw(progress.shortcuts, adjusts=True)
         if not progress.has_first_frame and options.video_quality == "fast" and batch.draws_in_software(slot):
             progress.shortcuts, images = _cheapest_alike(draw, [image.copy() for image in images])
         progress.has_first_frame = True
@@ -92,13 +92,20 @@ class Camera:
         return captioned(image, *_caption(batch, progress)) if options.caption else image
 
     def _images(
-        self, batch: EnvBatch, slot: int, final: bool, args: dict[str, Any], shortcuts: Shortcuts | None
+        self,
+        batch: EnvBatch,
+        slot: int,
+        final: bool,
+        args: dict[str, Any],
+        shortcuts: Shortcuts | None,
+        adjusts: bool = False,
     ) -> list[Array]:
         options, images = self.options, []
         for source in self.sources:
             source.check_gl(batch.env(slot))
         with batch.while_rendering(slot, shortcuts=shortcuts):
-            self._adjust(batch, slot)
+            if adjusts:
+                self._adjust(batch, slot)
             for source in self.sources:
                 for image in source.read(batch, slot, final, args, options.bgr, options.pixel_range):
                     images.append(image.copy() if len(self.sources) > 1 else image)  # buffers may be shared
@@ -180,9 +187,15 @@ class VideoCapture:
 
 
 def record_video(
-    batch: EnvBatch, camera: Camera, progress: EpisodeProgress, states: Iterator[None], maps: Array | None, part: range
+    batch: EnvBatch,
+    slot: int,
+    camera: Camera,
+    progress: EpisodeProgress,
+    states: Iterator[None],
+    maps: Array | None,
+    part: range,
 ) -> Video:
-    """Draws slot 0 whenever `states` pauses at a step of the part.
+    """Draws the slot whenever `states` pauses at a step of the part.
 
     Every part also draws the episode's first frame, which aims the camera and chooses the shortcuts.
     """
@@ -190,14 +203,14 @@ def record_video(
     edges: dict[str, Array] = {}
 
     def draw(edge: str = "") -> Array:
-        image = camera.frame(batch, 0, progress)
+        image = camera.frame(batch, slot, progress)
         if edge and edge not in edges and part != ALL_STEPS:
             edges[edge] = image.copy()
         return image
 
     try:
         for _ in states:
-            capture = capture or VideoCapture(camera, batch, 0)
+            capture = capture or VideoCapture(camera, batch, slot)
             if maps is not None:
                 progress.map = maps[min(progress.step, len(maps) - 1)]
             if progress.step in part:
@@ -258,10 +271,11 @@ def _choose_method(traits: EnvTraits, videos: VideoSelection) -> CaptureMethod:
 
 
 def may_draw_from_states(group: Group, videos: VideoSelection) -> bool:
-    """For a group that does not replay: whether that is worth a trial. Drawing may cost a worker its one copy."""
-    needs_its_copy = group.traits.order or group.traits.caveat == "copies"
-    can_render = not group.traits.render_problem
-    return videos.capture == "auto" and videos.wants_episode_videos and can_render and not needs_its_copy
+    """For a group that does not replay: whether that is worth a trial."""
+    needs_its_copy = group.traits.order or group.traits.caveat == "copies"  # which drawing may close
+    has_untried_values = group.varied or uses_index([group.env_args, group.options])
+    wants_videos = videos.capture == "auto" and videos.wants_episode_videos and not group.traits.render_problem
+    return wants_videos and not (needs_its_copy or has_untried_values)
 
 
 def replay_lacks_policy_draws(traits: EnvTraits) -> bool:

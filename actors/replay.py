@@ -244,14 +244,16 @@ class Replayer:
         return _isolated(use, self._batch)
 
     def _render_video(self, batch: EnvBatch, job: ReplayJob | StatesJob, camera: Camera, part: range) -> Video:
+        slot = job.slot % batch.group.width if isinstance(job, StatesJob) else 0
+
         def record(states: Callable[[EpisodeProgress], Iterator[None]]) -> Video:
             progress = EpisodeProgress(job.episode, job.index, job.success)
             maps = job.maps if camera.options.overlay else None
-            return record_video(batch, camera, progress, states(progress), maps, part)
+            return record_video(batch, slot, camera, progress, states(progress), maps, part)
 
         if isinstance(job, StatesJob):
-            batch.reset(0, job.seed or 0, job.index)
-            return record(lambda progress: self._until_stopped(load_states(batch, job.states, progress)))
+            batch.reset(slot, job.seed or 0, job.index)
+            return record(lambda progress: self._until_stopped(load_states(batch, slot, job.states, progress)))
         every = camera.options.frame_every
         return self._with_frames(
             batch, job, lambda steps: record(partial(_with_a_frame, batch, job, steps, every)), every

@@ -51,20 +51,20 @@ class StateRecording:
         self._file.close()
 
 
-def load_states(batch: EnvBatch, packed: bytes, progress: EpisodeProgress) -> Iterator[None]:
-    """Puts slot 0, which has been reset, into each state in turn, and brings `progress` up to it."""
-    access, file = _access(batch, 0), io.BytesIO(zlib.decompress(packed))
+def load_states(batch: EnvBatch, slot: int, packed: bytes, progress: EpisodeProgress) -> Iterator[None]:
+    """Puts the slot, which has been reset, into each state in turn, and brings `progress` up to it."""
+    access, file = _access(batch, slot), io.BytesIO(zlib.decompress(packed))
     while header := file.read(HEADER.size):
         progress.step, progress.reward, progress.total, size = HEADER.unpack(header)
-        access.load(file.read(size))
+        try:
+            access.load(file.read(size))
+        except Exception as error:
+            raise RunError(f"Its states could not be loaded ({brief(error)}). Give --capture live.") from None
         if not progress.step:
-            batch.reset_camera(0)
+            batch.reset_camera(slot)
         yield
 
 
 def spec_for_replay(spec: GroupSpec) -> GroupSpec:
-    """With one slot, unless it is an engine whose factory cannot be told its width."""
-    is_fixed = spec.group.traits.is_vector_env and "num_envs" not in {*spec.env.parameter_names()} - {
-        *spec.group.env_args
-    }
-    return spec if is_fixed else spec.narrowed(1)
+    """With one slot, except for an engine. Its slots may not be built alike, so each draws its own episodes."""
+    return spec if spec.group.traits.is_vector_env else spec.narrowed(1)

@@ -306,15 +306,12 @@ class Ledger:
 
     def video_job(self, episode: int) -> ReplayJob | StatesJob | None:
         """Only the recorder's ledger has the table of states for sure."""
-        query = (
-            'SELECT "group", "index", seed, states, success FROM states JOIN episodes USING (episode) WHERE episode = ?'
-        )
+        query = 'SELECT "group", "index", seed, slot, states, success FROM states JOIN episodes USING (episode) WHERE episode = ?'
         if not (found := self._db.execute(query, (episode,)).fetchone()):
             return self.replay_job(episode)
-        group, index, seed, states, success = found
-        return StatesJob(
-            episode, group, index, seed, states, self._maps(episode), None if success is None else bool(success)
-        )
+        group, index, seed, slot, states, success = found
+        succeeded = None if success is None else bool(success)
+        return StatesJob(episode, group, index, seed, slot, states, self._maps(episode), succeeded)
 
     def has_states(self, episode: int) -> bool:
         return bool(self._db.execute("SELECT 1 FROM states WHERE episode = ?", (episode,)).fetchone())

@@ -9,7 +9,7 @@ from rollcast.actors.camera import Camera, EpisodeProgress, VideoCapture, plan_c
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import Images, Observer
 from rollcast.actors.playback import Playback
-from rollcast.actors.probes.short_episodes import STEPS, ProbeResult, ShortEpisodes, two_slots
+from rollcast.actors.probes.short_episodes import STEPS, ProbeResult, ShortEpisodes
 from rollcast.actors.replay import MOST_REPEATED_STEPS
 from rollcast.actors.states import StateRecording, load_states, spec_for_replay
 from rollcast.data.records import Array
@@ -91,15 +91,16 @@ def probe_rendering(
 
 def states_give_the_frames(spec: GroupSpec, camera: Camera) -> bool:
     """Whether another copy, with the states of a few short episodes loaded into it, draws them as they looked."""
-    playing = spec if spec.group.traits.is_vector_env else two_slots(spec)
+    spec, is_seeded = spec_for_replay(spec), spec.group.seeded
+    slot = spec.group.width - 1
     try:
-        with contextlib.closing(open_batch(playing, True)) as batch, batch.global_generators.watching():
-            played = [_states_and_last_frame(batch, camera, seed) for seed in STATE_SEEDS]
-        with contextlib.closing(open_batch(spec_for_replay(spec), True)) as batch, batch.global_generators.watching():
+        with contextlib.closing(open_batch(spec, True)) as batch, batch.global_generators.watching():
+            played = [_states_and_last_frame(batch, slot, camera, seed) for seed in STATE_SEEDS]
+        with contextlib.closing(open_batch(spec, True)) as batch, batch.global_generators.watching():
             for seed, (states, expected) in zip(STATE_SEEDS, played, strict=True):
-                batch.reset(0, seed if spec.group.seeded else 0, 0)  # as for a video
+                batch.reset(slot, seed if is_seeded else 0, 0)  # as for a video
                 progress = EpisodeProgress()
-                frames = [camera.frame(batch, 0, progress) for _ in load_states(batch, states, progress)]
+                frames = [camera.frame(batch, slot, progress) for _ in load_states(batch, slot, states, progress)]
                 if not alike(frames[-1], expected):
                     return False
     except Exception:  # live capture needs none of this
@@ -107,10 +108,8 @@ def states_give_the_frames(spec: GroupSpec, camera: Camera) -> bool:
     return True
 
 
-def _states_and_last_frame(batch: EnvBatch, camera: Camera, seed: int) -> tuple[bytes, Array]:
-    """Of an engine, in its last slot, since the slots may not be built alike."""
-    width, is_engine = batch.group.width, batch.group.traits.is_vector_env
-    slot, progress = width - 1 if is_engine else 0, EpisodeProgress()
+def _states_and_last_frame(batch: EnvBatch, slot: int, camera: Camera, seed: int) -> tuple[bytes, Array]:
+    width, progress = batch.group.width, EpisodeProgress()
     batch.reset(slot, seed, 0)
     batch.reset_camera(slot)
     recording = StateRecording(batch, slot)

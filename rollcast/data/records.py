@@ -296,6 +296,7 @@ class StatesJob:
     group: int
     index: int
     seed: int | None
+    slot: int
     states: bytes  # as `rollcast.actors.states` packs them
     maps: Array | None = None
     success: bool | None = None

@@ -41,6 +41,11 @@ class GroupSpec:
         )
 
     @property
+    def scene_key(self) -> str:
+        """Equal for groups whose environments are also reset alike."""
+        return usercode.value_key(self.env_key, self.group.options)
+
+    @property
     def env_family(self) -> str:
         """Equal for groups whose environments differ at most in the values of their arguments."""
         return repr((self.env.key, sorted(self.group.env_args), [name for name, _ in self.group.wrappers]))

@@ -219,7 +219,7 @@ class Auditor:
         if result.difference:
             await self._findings.refuse(result.difference)
         if result.noise_in == "environment":
-            await self._registry.mark_unrepeatable(spec.env_family)  # the best may still replay
+            await self._registry.mark_unrepeatable(spec.env_family, capture_live=False)  # the best may still replay
         elif result.noise_in == "policy":
             await self._findings.warn(POLICY_NOISE.format(episode=job.episode))
 

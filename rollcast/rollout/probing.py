@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +39,8 @@ class ProbeScheduler:
         self._by_env: dict[str, ProbeResult] = {}
         self._by_family: dict[str, EnvTraits] = {}
         self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by environment and policy
-        self._draws_from_states: dict[str, bool] = {}  # by family
+        self._draws_from_states: dict[str, bool] = {}  # by scene
+        self._scenes: dict[str, dict[object, GroupSpec]] = defaultdict(dict)  # by environment: those to try that on
         self._server_metadata: dict[str, dict[str, Any]] = {}  # by policy, as first seen
         self.versions: dict[str, str] = {}  # of the packages that supply the environments
         self._envs_to_probe, self._preloading = 0, list[asyncio.Task[None]]()
@@ -50,6 +52,7 @@ class ProbeScheduler:
         for spec in specs:
             if (spec.env_key, spec.group.policy_label) not in self._by_policy:
                 new[spec.env_key].setdefault(spec.group.policy_label, spec)
+                self._scenes[spec.env_key].setdefault((spec.scene_key, spec.group.policy_label), spec)
         firsts, others, families = list[list[GroupSpec]](), list[list[GroupSpec]](), set(self._by_family)
         for same_env in (list(by_policy.values()) for by_policy in new.values()):
             (others if same_env[0].env_family in families else firsts).append(same_env)
@@ -62,6 +65,7 @@ class ProbeScheduler:
                     if isinstance(result, ActorDiedError):
                         raise InputError(f"{same_env[0].env.name} could not be built. {result}")
         finally:
+            self._scenes.clear()
             for task in self._preloading:
                 task.cancel()
         self._stats.wanted_checks = 0
@@ -104,7 +108,7 @@ class ProbeScheduler:
             for warning in self._by_policy[key].warnings:
                 self._log_once(logging.WARNING, warning)
         with contextlib.suppress(ActorDiedError):
-            await self._probe_states(worker, list(map(self._with_findings, same_env)))
+            await self._probe_states(worker, self._scenes[first.env_key].values())
             await worker.call(Actor.end_probe)
         if is_first_of_family:
             self._log_method(first, self._by_env[first.env_key])
@@ -120,20 +124,20 @@ class ProbeScheduler:
         if not self._preloading:
             self._preloading = [asyncio.create_task(preload(each)) for each in self._pool.workers if each is not prober]
 
-    async def _probe_states(self, worker: Worker, specs: list[GroupSpec]) -> None:
-        for spec in specs:
+    async def _probe_states(self, worker: Worker, specs: Iterable[GroupSpec]) -> None:
+        for spec in map(self._with_findings, specs):
             is_live = spec.group.capture == "live" and may_draw_from_states(spec.group, self._videos)
-            if is_live and spec.env_family not in self._draws_from_states:
-                self._draws_from_states[spec.env_family] = False  # if the trial kills its worker
+            if is_live and spec.scene_key not in self._draws_from_states:
+                self._draws_from_states[spec.scene_key] = False  # if the trial kills its worker
                 trial = self._pool.backend.put(replace(spec, weights=None))
-                self._draws_from_states[spec.env_family] = await worker.call(Actor.probe_states, trial, None)
+                self._draws_from_states[spec.scene_key] = await worker.call(Actor.probe_states, trial, None)
 
     def _with_findings(self, spec: GroupSpec) -> GroupSpec:
         found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
         traits = replace(traits, built_weights=policy.built_weights)
-        traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.env_family, False))
+        traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.scene_key, False))
         if policy.carries_state:
             traits = replace(traits, policy_carries_state=True, order="policy")
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
@@ -179,7 +183,7 @@ class ProbeScheduler:
 
     def _log_method(self, spec: GroupSpec, found: ProbeResult) -> None:
         env, videos = spec.group.env, self._videos
-        traits = replace(found.traits, draws_from_states=self._draws_from_states.get(spec.env_family, False))
+        traits = replace(found.traits, draws_from_states=self._draws_from_states.get(spec.scene_key, False))
         if traits.fresh or (videos.wants_episode_videos and not traits.render_problem):
             method = plan_capture(spec.with_group(traits=traits).group, videos).method
             lead = f"Videos by {METHODS[method]}" if videos.wants_episode_videos else f"In {env}"

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rollcast.data.groups import CaptureMethod, Group
+from rollcast.data.groups import Group
 from rollcast.data.records import Jobs, Span, first_episodes
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.options.settings import MOST_EPISODES
@@ -100,7 +100,7 @@ class GroupRegistry:
         self._pool, self._recorder, self.numbers, self._trust = pool, recorder, numbers, trust
         self._group_numbers = {group.name: number for number, group in stored.items()}
         self.generations = sum(group.individual == 0 for group in stored.values())  # how many have begun
-        self._switched: dict[str, CaptureMethod] = {}  # for the families of environments whose replays have diverged
+        self._captured_live: set[str] = set()  # the families of environments whose replays have diverged
 
     def has_group(self, name: str) -> bool:
         return name in self._group_numbers
@@ -110,8 +110,8 @@ class GroupRegistry:
         next_number = await self._recorder.read(Ledger.next_number)
         numbers, counts = self._group_numbers, {}
         for spec in specs:
-            if spec.group.name not in numbers and spec.env_family in self._switched:
-                spec = spec.with_group(capture=self._switched[spec.env_family]).with_traits(caveat="unrepeatable")
+            if spec.group.name not in numbers and spec.env_family in self._captured_live:
+                spec = spec.with_group(capture="live").with_traits(caveat="unrepeatable")
             if spec.group.name not in numbers and spec.group.individual == 0:
                 self.generations += 1
             number = numbers.setdefault(spec.group.name, len(numbers))
@@ -133,14 +133,14 @@ class GroupRegistry:
         self._pool.put_spec(replace(self._pool.specs[group.number], group=group))
         await self._store([group.number], [])
 
-    async def mark_unrepeatable(self, env_family: str, switch_to: CaptureMethod | None = None) -> None:
+    async def mark_unrepeatable(self, env_family: str, capture_live: bool) -> None:
         """A replay has diverged. That holds for all groups of its family of environments."""
         affected = [spec for spec in self._pool.specs.values() if spec.env_family == env_family]
         for spec in affected:
-            capture = switch_to or spec.group.capture
+            capture = "live" if capture_live else spec.group.capture
             self._pool.put_spec(spec.with_group(capture=capture).with_traits(caveat="unrepeatable"))
-        if switch_to:
-            self._switched[env_family] = switch_to
+        if capture_live:
+            self._captured_live.add(env_family)
         await self._store([spec.group.number for spec in affected], [])
 
     async def _store(self, groups: list[int], spans: list[Span]) -> None:

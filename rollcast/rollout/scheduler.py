@@ -1,5 +1,6 @@
 """Who plays which episode, and what happens after a fault. No I/O: it can be tested with no actors."""
 
+import bisect
 import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
@@ -220,11 +221,14 @@ class Scheduler:
         return failed
 
     def _put_back(self, episodes: Array) -> None:
-        """Puts some episodes of one group, which are in order, at the heads of their slots' queues."""
+        """Puts some episodes of one group, which are in order, back into their slots' queues.
+
+        Those stay in order, or an episode beyond a lease's horizon would hold up one before it.
+        """
         group = self._job(int(episodes[0])).group
         width, slots = self._widths[group], self._indices(episodes) % self._widths[group]
         for slot in np.unique(slots).tolist():
             own = episodes[slots == slot]
-            for run in reversed(np.split(own, np.flatnonzero(np.diff(own) != width) + 1)):
-                self._queues[group][slot].appendleft(range(run[0], run[-1] + 1, width))
+            for run in np.split(own, np.flatnonzero(np.diff(own) != width) + 1):
+                bisect.insort(self._queues[group][slot], range(run[0], run[-1] + 1, width), key=lambda part: part.start)
         self._waiting[group] = self._waiting.get(group, 0) + len(episodes)

@@ -189,11 +189,12 @@ class VideoScheduler:
                 "at a later step than the check before the run "
                 f"reached.{' Videos are captured as episodes play from now on.' if switches else ''}"
             )
-            await self._registry.mark_unrepeatable(spec.env_family, "live" if switches else None)
+            await self._registry.mark_unrepeatable(spec.env_family, capture_live=switches)
             if switches and may_draw_from_states(spec.group, self._settings.videos):
                 trial = self._pool.backend.put(replace(spec, weights=None))
                 if await worker.call(Actor.probe_states, trial, work):
-                    await self._registry.mark_unrepeatable(spec.env_family, "states")
+                    for each in [each for each in self._pool.specs.values() if each.scene_key == spec.scene_key]:
+                        await self._registry.replace_group(replace(each.group, capture="states"))
 
     def announce(self, video: Video) -> None:
         if not video.problem:

@@ -50,7 +50,7 @@ class MujocoState:
         has_model = len(state) > sum(map(len, self._of_data))
         places, start = self._of_data + self._of_model if has_model else self._of_data, 0
         if len(state) != sum(map(len, places)):
-            raise UsageError("The episode had another MuJoCo model than a new environment has. Give --capture live.")
+            raise UsageError("The episode had another MuJoCo model than a new environment has.")
         for place in places:
             place[:] = state[start : start + len(place)]
             start += len(place)
@@ -76,12 +76,12 @@ class OwnState:
 
 def merged(own: Any, saved: Any, merge: Callable[[Any, Any], Any]) -> Any:
     """A saved state in the types of the environment's own, such as tensors. `merge` gives each leaf, from both."""
-    if isinstance(own, Mapping):
+    if isinstance(own, Mapping) and isinstance(saved, Mapping):
         return {key: merged(own.get(key), part, merge) for key, part in saved.items()}
-    if isinstance(own, (list, tuple)) and len(own) == len(saved):
+    if isinstance(own, (list, tuple)) and isinstance(saved, (list, tuple)) and len(own) == len(saved):
         parts = [merged(*pair, merge) for pair in zip(own, saved)]
         return type(own)(*parts) if hasattr(own, "_fields") else type(own)(parts)
-    if hasattr(own, "new_tensor"):
+    if hasattr(own, "new_tensor") and isinstance(saved, (np.ndarray, np.generic)):
         return own.new_tensor(merge(own.detach().cpu().numpy(), np.asarray(saved)))
     return merge(own, saved)
 

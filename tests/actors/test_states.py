@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import state_toys
 from helpers import png_frames, rows, run
-from state_toys import HalfSaved, LateNoise, NoisyReacher, Saved, SavedEngine, reachers
+from state_toys import HalfSaved, LateNoise, NoisyReacher, Saved, SavedEngine, Tinted, reachers, tinted_by_slot
 from toys import colour_for
 
 import rollcast
@@ -71,6 +71,28 @@ def test_an_engine_is_drawn_from_its_rows_of_state():
     summary = run(SavedEngine, episodes=40, best=3, envs_per_worker=4, **PNG)
     assert method_of(summary) == "states" and len(summary.videos) == 3
     assert_shows_its_episodes(summary, lambda length: [*range(length), length - 1])
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "methods"),
+    [
+        (tinted_by_slot, {"envs_per_worker": 4}, ["states"]),
+        (
+            Tinted,
+            {"cases": [{"name": name, "options": {name: True}} for name in ("plain", "lucky")]},
+            ["states", "live"],
+        ),
+        (Tinted, {"vary": {"options.lucky": [False, True]}}, ["live"]),
+    ],
+)
+def test_what_a_slot_or_a_case_shows_besides_its_state_is_in_its_video(env, options, methods):
+    summary = run(env, episodes=12, every=1, video_format="png", record=["key", "tint"], **options)
+    with reading(Path(summary.folder)) as ledger:
+        assert [group.capture for group in ledger.groups().values()] == methods
+    assert len(summary.videos) == summary.episodes
+    assert_shows_its_episodes(summary)
+    for video in summary.videos:
+        assert (png_frames(summary, video)[:, 1] == rows(summary)[video["episode"]]["info"]["tint"]).all()
 
 
 @pytest.mark.parametrize("env", [NoisyReacher, reachers])

@@ -124,3 +124,10 @@ def test_a_step_goal_starts_few_episodes_that_it_will_drop(shortest, most_spare)
         assert started > episode
         goal.finish([episode], [lengths[episode]])
     assert goal.met and started <= needed + most_spare
+
+
+def test_an_episode_that_is_put_back_is_not_held_up_by_a_later_one():
+    scheduler = Scheduler([Span(0, 0, 0, 100)], {0: 1})
+    assert scheduler.lease(0, 1).episodes.tolist() == [0, 1]
+    scheduler.fail(0, [Fault(episode, episode, "x") for episode in (0, 1)])
+    assert scheduler.lease(0, 1, horizon=1).episodes.tolist() == [0]

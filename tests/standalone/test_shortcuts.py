@@ -55,6 +55,16 @@ def test_a_policy_sees_the_simulators_own_pixels_between_cheap_frames_of_the_sam
     assert 0.05 < np.abs(png_frames(summary, summary.videos[0]) - seen).mean() < 4
 
 
+def test_the_camera_is_adjusted_once_for_each_frame(needs):
+    def turn(env):
+        env.unwrapped.mujoco_renderer.viewer.cam.azimuth += 5
+
+    needs("gl")
+    options = VIDEO | {"env_args": SMALL, "adjust_camera": turn, "max_steps": 3}
+    fast, full = (run("HalfCheetah-v5", video_quality=quality, **options) for quality in ("fast", "full"))
+    assert 0.05 < np.abs(png_frames(fast, fast.videos[0]) - png_frames(full, full.videos[0])).mean() < 4
+
+
 def test_without_osmesa_mesas_egl_is_chosen(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(installed, "_has_library", lambda name: name in ("EGL", "EGL_mesa"))

@@ -89,3 +89,30 @@ class NoisyReacher(ReacherEnv):
 
 def reachers(num_envs, render_mode=None):
     return gym.vector.SyncVectorEnv([lambda: gym.wrappers.TimeLimit(NoisyReacher(render_mode), 6)] * num_envs)
+
+
+class Tinted(Saved):
+    """Its frames show a tint that is not in its state: its own, or with the option `lucky` one by chance."""
+
+    def __init__(self, render_mode=None, tint=0):
+        super().__init__(render_mode)
+        self.own_tint = tint
+
+    def reset(self, *, seed=None, options=None):
+        self.tint = np.random.default_rng().integers(250) if options and options.get("lucky") else self.own_tint
+        return super().reset(seed=seed)
+
+    def info(self):
+        return super().info() | {"tint": self.tint}
+
+    def get_state(self):
+        return super().get_state() | {"held": None if self.t > 11 else {"key": 1}}
+
+    def render(self):
+        image = super().render()
+        image[1] = self.tint
+        return image
+
+
+def tinted_by_slot(num_envs, render_mode=None):
+    return gym.vector.SyncVectorEnv([lambda n=n: Tinted(render_mode, n % 3 * 90) for n in range(num_envs)])
