@@ -306,7 +306,8 @@ class Ledger:
 
     def video_job(self, episode: int) -> ReplayJob | StatesJob | None:
         """Only the recorder's ledger has the table of states for sure."""
-        query = 'SELECT "group", "index", seed, slot, states, success FROM states JOIN episodes USING (episode) WHERE episode = ?'
+        query = """SELECT "group", "index", seed, slot, states, success FROM states JOIN episodes USING (episode)
+            WHERE episode = ?"""
         if not (found := self._db.execute(query, (episode,)).fetchone()):
             return self.replay_job(episode)
         group, index, seed, slot, states, success = found
