@@ -27,6 +27,7 @@ CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
 MOST_LEVELS = 2.5  # of 255, on average, in a video's first frame. It leaves room for later ones, up to 4
+SMALL_PIXELS = 160**2  # up to here multisampling costs little, and thin parts would vanish without it
 TINY, ENLARGED = 32, 256  # pixels along the longer side
 
 
@@ -123,7 +124,8 @@ class Camera:
 def _cheapest_alike(
     draw: Callable[[Shortcuts], list[Array]], full: list[Array]
 ) -> tuple[Shortcuts | None, list[Array]]:
-    for shortcuts in SHORTCUTS:
+    is_small = all(image[..., 0].size <= SMALL_PIXELS for image in full)
+    for shortcuts in (each._replace(multisampling=is_small) for each in SHORTCUTS):
         images = draw(shortcuts)
         gaps = [np.abs(image.astype(np.int16) - own).mean() for image, own in zip(images, full, strict=True)]
         if max(gaps) <= MOST_LEVELS:

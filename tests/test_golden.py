@@ -26,7 +26,7 @@ def assert_same(found, expected, where):
         assert found == expected, where
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_results_are_the_released_ones(name, workers):
     assert_same(SCENARIOS[name](workers), GOLDEN[name], name)

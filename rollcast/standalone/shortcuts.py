@@ -20,10 +20,11 @@ SHADOW_MAP_MODEL = '<mujoco><visual><quality shadowsize="1024"/><global offwidth
 
 
 class Shortcuts(NamedTuple):
-    """What a cheaper frame keeps. None has multisampling, and shadows come from a small map."""
+    """What a cheaper frame keeps. Its shadows come from a small map."""
 
     shadows: bool
     reflections: bool
+    multisampling: bool = False
 
 
 SHORTCUTS = (Shortcuts(False, False), Shortcuts(True, False), Shortcuts(True, True))  # the cheapest first
@@ -83,7 +84,9 @@ def taking_shortcuts(env: Any, shortcuts: Shortcuts) -> Iterator[None]:
         yield
         return
     model, context = renderer.model, renderer.context
-    cheaper = {"offFBO": context.offFBO_r, "offSamples": 0} if context.offSamples else {}  # the plain buffer beside it
+    cheaper = {}
+    if context.offSamples and not shortcuts.multisampling:  # it has a plain buffer too, to resolve the samples into
+        cheaper = {"offFBO": context.offFBO_r, "offSamples": 0}
     if shortcuts.shadows and (small := _small_shadow_map(renderer))["shadowSize"] < context.shadowSize:
         cheaper.update(small)
     usual = {name: getattr(context, name) for name in cheaper}

@@ -32,6 +32,7 @@ def test_envpools_atari_records_whole_games_and_raw_scores():
     assert all(each[2] >= 5 and each[2] % 5 == 0 for each in whole)
 
 
+@pytest.mark.slow
 def test_short_atari_episodes_and_nan_rewards_get_no_false_warning(caplog):
     class Diverging(Counter):
         def reward(self, action):

@@ -161,6 +161,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 def test_each_case_is_played_summarised_and_rendered_on_its_own_terms():
     episodes, rollout = collect(
         Tasks, ReadsPrompt, count=None, cases=CASES, record="start", best=1, failed=1, workers=2

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import pytest
 import safetensors
 import safetensors.numpy
 from helpers import ROOT, cli, ledger, run
@@ -49,6 +50,7 @@ def test_unknown_keys_and_columns_are_passed_over():
     assert len(rollcast.open("run").export("csv").read_text().splitlines()) == 21
 
 
+@pytest.mark.slow
 def test_a_checkpoint_with_unknown_keys_plays_and_trains_on():
     path = shutil.copytree(STORED / "trained", Path("trained")) / "checkpoint.safetensors"
     with safetensors.safe_open(path, "numpy") as file:

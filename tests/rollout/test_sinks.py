@@ -52,6 +52,7 @@ rollcast.run("CartPole-v1", episodes=2000, best=0, workers=0, out="a", resume=Tr
 """
 
 
+@pytest.mark.slow
 def test_across_kills_a_sink_gets_every_row_and_few_twice():
     given = []
     for last in (5, 750, 0):

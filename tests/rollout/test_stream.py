@@ -73,6 +73,7 @@ def test_fragments_are_correct_and_contiguous_and_carry_final_observations():
         assert (row["first_version"], row["last_version"], row["length"]) == (versions[0], versions[-1], len(versions))
 
 
+@pytest.mark.slow
 def test_with_no_lag_fragments_repeat_at_any_number_of_workers_and_statistics_are_exact():
     (raw, plain), (alone, rollout), (spread, _) = gather(0), gather(0, normalize=True), gather(2, normalize=True)
     for one, other in zip(alone, spread, strict=True):
@@ -91,6 +92,7 @@ def test_with_no_lag_fragments_repeat_at_any_number_of_workers_and_statistics_ar
     assert [row["return"] for row in rows(rollout.folder)] == [row["return"] for row in rows(plain.folder)]
 
 
+@pytest.mark.slow
 def test_statistics_of_whole_episodes_merge_across_actors_and_can_be_frozen():
     with rollout_of(workers=2) as rollout:
         rollout.normalize(rewards=True, gamma=1)
@@ -167,6 +169,7 @@ def test_dropping_the_oldest_is_counted():
     assert 1 + len(rest) + rollout.summary.dropped == 30
 
 
+@pytest.mark.slow
 def test_a_replaced_actor_starts_with_the_current_weights():
     with rollout_of(workers=1, max_lag=0, env_args={"length": -1}) as rollout:
         rollout.set_weights({"action": [2]})
@@ -223,6 +226,7 @@ def test_a_learner_actor_gets_the_arrays_returns_weights_and_is_replaced():
     assert process != os.getpid() and (count, actions, dropped) == (7, [1, 2, 0], 1)
 
 
+@pytest.mark.slow
 def test_generations_share_seeds_and_keep_their_own_videos():
     with rollout_of(workers=2, best=1) as rollout:
         before = list(rollout.episodes(3))

@@ -23,6 +23,7 @@ def successes(summary, group):
     return np.array([[row["success"]] for row in found], float)
 
 
+@pytest.mark.slow
 def test_the_decision_falls_on_the_same_episode_on_ray_and_after_a_resume():
     policies = [RARELY, NEVER, OFTEN]
     alone = decided(policies, out="a")

@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import cli, rows, run
 from toys import Counter
 
@@ -31,6 +32,7 @@ class Noisy(CartPoleEnv):
 """
 
 
+@pytest.mark.slow
 def test_prints_warnings_and_logging_are_shown_folded_and_kept_whole():
     Path("noisy.py").write_text(NOISY)
     done = cli("run", "noisy.py:Noisy", "--workers=2", "--best=0", "--episodes=200", "--json", "--out=a")

@@ -45,6 +45,7 @@ class Faulty(Counter):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, 0], ids=["killed", "frozen", "closed"])
+@pytest.mark.slow
 def test_the_run_goes_on_and_no_child_is_left(number):
     summary = run(Faulty, cases=CASES, episodes=60, env_args={"number": int(number)}, hang_timeout=3, workers=1)
     assert ledger(summary) == ledger(run(Counter, cases=CASES, episodes=60))

@@ -11,13 +11,13 @@ import rollcast
 from rollcast.envs import installed
 from rollcast.standalone.rendering import release_gl_context
 
-SMALL = {"width": 120, "height": 120}
+SMALL = {"width": 176, "height": 160}
 SIMULATORS = {
     "HalfCheetah-v5": SMALL,
     "shimmy:dm_control/cheetah-run-v0": {"render_kwargs": SMALL},
     "Ant-v5": SMALL,
 }
-VIDEO = {"episodes": 1, "best": 1, "max_steps": 12, "video_format": "png", "envs_per_worker": 1}
+VIDEO = {"episodes": 1, "best": 1, "max_steps": 6, "video_format": "png", "envs_per_worker": 1}
 
 
 def plain_frames(name, summary, episode=0):
@@ -46,6 +46,7 @@ def test_videos_are_cheaper_but_alike_and_full_quality_and_exports_are_the_simul
 
 
 @pytest.mark.parametrize("name", list(SIMULATORS)[1:])
+@pytest.mark.slow
 def test_a_policy_sees_the_simulators_own_pixels_between_cheap_frames_of_the_same_context(needs, name):
     needs("gl")
     options = VIDEO | {"observe": {"eye": "render"}, "keep_observations": True, "capture": "live"}

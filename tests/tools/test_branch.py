@@ -79,6 +79,7 @@ def test_identical_tries_repeat_a_networks_episode_bit_for_bit_and_have_no_inter
 
 @pytest.mark.parametrize("python", [None, sys.executable])
 @pytest.mark.parametrize("global_luck", [False, True])
+@pytest.mark.slow
 def test_the_environment_is_reseeded_at_the_branch_if_asked(global_luck, python):
     folder, episode = failure_of("push", env_args={"slip": 0.5, "global_luck": global_luck}, python=python)
     assert branch(folder, episode, tries=2).last_saved_step is None

@@ -188,6 +188,7 @@ def test_a_branch_of_e544a6b_is_on_the_page(later_copies):
     assert b"branches/episode-1-random/video.mp4" in page_of(Path("branched"))
 
 
+@pytest.mark.slow
 def test_a_training_run_of_e544a6b_plays_and_trains_on_after_its_evaluations(later_copies):
     assert run("CartPole-v1", "trained", episodes=10)["return"]["mean"] > 100
     cli("train", "CartPole-v1", "--steps=6144", "--out=trained", "--resume", "--workers=0", "--best=0")

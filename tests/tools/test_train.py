@@ -71,6 +71,7 @@ class Lamp(gym.Env):
     assert "eye.0.weight" in checkpoint()[1]["network"] and run("lamp.py:Lamp", "a", episodes=30)["return"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_divergence_stops_with_a_message_and_keeps_the_last_good_checkpoint():
     done = cli("train", "Pendulum-v1", "--steps=9000", "--out=a", "--set=learning_rate=1e30", *QUICK, status=1)
     assert "diverged" in done.stderr and "Traceback" not in done.stderr
@@ -89,6 +90,7 @@ def test_bad_settings_are_refused(option, message):
     assert message in cli("train", "CartPole-v1", "--steps=9", option, status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_command_to_evaluate_with_has_the_same_environment():
     flags = ["--env-arg", "g=2.5", "--max-steps", "9"]
     assert cli("train", "Pendulum-v1", "--steps=64", "--out=a", *QUICK, *flags).stdout.split()[-4:] == flags

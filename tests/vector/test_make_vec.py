@@ -97,6 +97,7 @@ def test_each_slot_of_a_list_replays_in_its_own_environment():
     assert len(video_frames(envs.summary, envs.summary.videos[0])) == 10
 
 
+@pytest.mark.slow
 def test_clips_are_tiled_across_actors_and_flushed_on_close():
     options = {"env_args": {"length": 3}, "clip_when": lambda step: step in (2, 4, 20), "clip_length": 6, "grid": True}
     with make(Counter, 3, workers=2, **options) as envs:
@@ -173,6 +174,7 @@ class Fragile(Counter):
         return *super().step(action)[:4], {"lock": threading.Lock(), "t": self.t}
 
 
+@pytest.mark.slow
 def test_an_error_or_a_dead_actor_is_raised_and_reset_goes_on():
     with make(
         Fragile, 2, workers=2, env_args={"length": 1}, autoreset_mode="same_step", clip_when=4, clip_length=1
