@@ -26,7 +26,8 @@ from rollcast.usercode import Portable
 CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
-MOST_LEVELS = 2.5  # of 255, on average, in a video's first frame. It leaves room for later ones, up to 4
+# Of 255, on average, in a video's first frame. That leaves room, up to 4, for later frames and for what encoding loses.
+MOST_LEVELS, MOST_LEVELS_IF_SMALL = 2.5, 1.5
 SMALL_PIXELS = 160**2  # up to here multisampling costs little, and thin parts would vanish without it
 TINY, ENLARGED = 32, 256  # pixels along the longer side
 
@@ -128,7 +129,7 @@ def _cheapest_alike(
     for shortcuts in (each._replace(multisampling=is_small) for each in SHORTCUTS):
         images = draw(shortcuts)
         gaps = [np.abs(image.astype(np.int16) - own).mean() for image, own in zip(images, full, strict=True)]
-        if max(gaps) <= MOST_LEVELS:
+        if max(gaps) <= (MOST_LEVELS_IF_SMALL if is_small else MOST_LEVELS):
             return shortcuts, images
     return None, full
 

@@ -11,8 +11,8 @@ Row = TypedDict(  # an episode, as users see it. That of an error has None for w
         "group": str,
         "index": int,
         "seed": int | None,
-        "return": float | None,
-        "length": int | None,
+        "return": float | Any,  # None only for an error, which should not make every `min` over rows a type error
+        "length": int | Any,
         "terminated": bool | None,
         "truncated": bool | None,
         "success": bool | None,

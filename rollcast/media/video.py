@@ -212,7 +212,10 @@ def _join_packets(parts: Sequence[bytes], path: Path, video_format: str) -> None
             with av.open(io.BytesIO(part), "r") as source:
                 own: Any = source.streams.video[0]
                 if stream is None:
-                    stream, ticks = whole.add_stream_from_template(own), round(1 / (own.guessed_rate * own.time_base))
+                    stream, ticks = (
+                        whole.add_stream_from_template(own, opaque=True),
+                        round(1 / (own.guessed_rate * own.time_base)),
+                    )
                     stream.time_base = own.time_base
                 for packet in (packet for packet in source.demux(own) if packet.size):
                     packet.pts = packet.dts = count * ticks

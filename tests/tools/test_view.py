@@ -111,7 +111,7 @@ def test_bad_requests_get_plain_answers(site):
 def test_the_rendering_queue_is_bounded(site):
     _, place = site
     (hold := place / "trap.py.hold").touch()
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "support")}
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "support")}
     with viewing(place / "runs/sent", "--trust-code", env=variables) as address, ThreadPoolExecutor(6) as threads:
         asked = [threads.submit(ask, address, f"/-/render/{episode}", "POST") for episode in range(6)]
         answers = as_completed(asked)
@@ -119,7 +119,8 @@ def test_the_rendering_queue_is_bounded(site):
             assert [next(answers).result().status for _ in range(2)] == [429, 429]
         finally:
             hold.unlink()
-        assert all(json.loads(each.result().body)["video"] for each in answers)
+        for answer in [json.loads(each.result().body) for each in answers]:
+            assert answer["video"], answer["problem"]
 
 
 def test_listening_elsewhere_needs_a_token(site, monkeypatch):
