@@ -226,6 +226,7 @@ def seconds_of(summary):
         ("ALE/Pong-v5", 60 / 4),
     ],
 )
+@pytest.mark.slow
 def test_a_video_runs_in_real_time_under_frame_skipping(env, steps_a_second):
     assert seconds_of(run(env, episodes=1, max_steps=29, best=1)) == pytest.approx(30 / steps_a_second)
 

@@ -37,6 +37,7 @@ def test_cartpole_equals_a_plain_loop_from_the_same_keys(caplog):
         assert episode.extras["logit"] == pytest.approx(observations[:-1] @ LEANING, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_step_that_draws_gets_the_documented_key():
     env, params = gymnax.make("BernoulliBandit-misc")
     for episode in collect("gymnax:BernoulliBandit-misc", count=2, envs_per_worker=2)[0]:

@@ -117,6 +117,7 @@ def test_a_cameras_noise_is_that_of_a_plain_loop(source, python):
     assert summary.videos and not summary.missing_videos
 
 
+@pytest.mark.slow
 def test_mujoco_cameras_give_the_pixels_and_episodes_of_a_plain_loop_that_renders_every_step(needs):
     needs("gl")
 

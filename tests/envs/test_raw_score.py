@@ -13,6 +13,7 @@ def test_records_hold_the_raw_score(wrap):
     assert ledger(run(lambda: wrap(Counter()), episodes=20)) == ledger(run(Counter, episodes=20))
 
 
+@pytest.mark.slow
 def test_a_lost_life_does_not_end_the_episode():
     def make():
         return ClipRewardEnv(EpisodicLifeEnv(gym.make("ALE/SpaceInvaders-v5", obs_type="ram")))

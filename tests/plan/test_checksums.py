@@ -198,6 +198,7 @@ rollcast.run(make, Policy(), episodes=3, best=0, workers=0, out="b", resume=True
 """
 
 
+@pytest.mark.slow
 def test_the_rest_of_the_calling_script_is_no_change():
     def call():
         return subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)

@@ -44,6 +44,7 @@ with rollcast.Rollout({ENV!r}, workers=0, keep_actions="ranked", out="a") as rol
         assert contents("a") == before
 
 
+@pytest.mark.slow
 def test_resuming_with_ranked_actions_only_keeps_those_of_every_ranked_episode():
     run("CartPole-v1", episodes=100, best=5, size=32, out="a")
     summary = run("CartPole-v1", episodes=130, best=5, resume=True, keep_actions="ranked", out="a")

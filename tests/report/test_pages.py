@@ -196,6 +196,7 @@ def test_a_comparison_has_a_page(page):
     plays(page.locator("video"))
 
 
+@pytest.mark.slow
 def test_the_shown_command_plays_the_same_episodes(page):
     options = {"env_args": {"length": 5}, "seed": 4, "wrappers": "StackFrames(size=2)", "success": 3, "record": "obs:/"}
     summary = run(f"{TOYS}:Counter", steps=40, size=(20, 20), caption=True, out="a", **options)

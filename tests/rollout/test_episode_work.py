@@ -161,6 +161,7 @@ def test_a_slow_consumer_holds_the_actors_back():
     assert summary.episodes < 150 + 8 * 45 and summary.time_shares["consumer"] > 0
 
 
+@pytest.mark.slow
 def test_cancelling_stops_the_actors_and_leaves_a_valid_run():
     async def main():
         started = asyncio.Event()

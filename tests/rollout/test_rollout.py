@@ -95,6 +95,7 @@ def test_later_calls_go_on_numbering_and_a_break_leaves_a_valid_run(workers):
     assert not [thread for thread in threading.enumerate() if thread.name in ("rollcast", "rollcast-Actor")]
 
 
+@pytest.mark.slow
 def test_records_and_videos_are_on_disk_while_the_run_goes_on(monkeypatch):
     monkeypatch.setattr("rollcast.rollout.videos.QUIET_SECONDS", 0)
 

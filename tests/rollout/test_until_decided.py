@@ -72,6 +72,7 @@ def test_cases_are_played_in_whole_rounds():
     assert len({group["episodes"] for group in summary.groups}) == 1
 
 
+@pytest.mark.slow
 def test_one_policy_settles_a_threshold_or_a_width():
     command = ("run", REACHING, "--policy", OFTEN, "--until-decided", "--workers=0", "--best=0")
     assert "The success rate is above 40.0%, settled after" in cli(*command, "--min-success=0.4").stdout

@@ -35,6 +35,7 @@ def test_a_run_of_format_1_resumes_to_what_one_run_would_give():
     assert ledger(resumed) == ledger(whole) and resumed.videos == whole.videos
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_format_1_plays_and_trains_on():
     assert run("CartPole-v1", "trained", episodes=10)["return"]["mean"] > 100
     assert (
