@@ -48,7 +48,7 @@ def run_script(script, *arguments, python=sys.executable, **more_variables):
 def seconds_of(*arguments, home, folder=None, python=sys.executable, **more_variables):
     """How long Python takes with these arguments, from its start to its end, in a user's ordinary environment."""
     variables = {name: value for name, value in os.environ.items() if name not in UNUSUAL}
-    variables |= {"XDG_DATA_HOME": str(home), **more_variables}
+    variables |= {"XDG_DATA_HOME": str(Path(home, "data")), **more_variables}
     began = time.perf_counter()
     done = subprocess.run([python, *map(str, arguments)], env=variables, cwd=folder or home, capture_output=True)
     if done.returncode:
