@@ -88,7 +88,7 @@ class EpisodeScorer:
         selectors = [*config.selectors, *filter(None, [config.rank_selector])]
         self._at_start = [selector for selector in selectors if selector.at_start]
         self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
-        summed = [selector for selector in dict.fromkeys(selectors) if selector.summed]
+        summed = [selector for selector in selectors if selector.summed]
         self._sums = Sums(summed, batch) if summed else None
         self.reads_every_episode = bool(selectors)  # or only those whose `info` holds something
         self.reads_every_step = bool(self._at_start or summed)

@@ -89,7 +89,7 @@ class SuccessRule:
 
     @functools.cached_property
     def _known_flags(self) -> dict[tuple[int, str, object], int]:
-        """What `after_step` gave for flags, a key and its value. Looking that up takes a third of the time."""
+        """A cache of what `after_step` gave for an episode's flags, a key and its value."""
         return {}
 
     def at_end(self, flags: int, said: int, key: str) -> tuple[int, int]:

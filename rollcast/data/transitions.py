@@ -212,7 +212,7 @@ class KeptEpisodes:
         spaces = [describe_space(layout.space) for layout in (arrays.observation_layout, arrays.action_layout)]
         about = json.dumps({"spaces": spaces, "frame_rate": arrays.frame_rate}, default=_encode)
         stored = {"about": np.array(about), "episodes": self.episodes, "lengths": self.lengths} | arrays.by_name()
-        # As `np.savez_compressed` does, whose level of compression takes five times as long.
+        # `np.savez_compressed` writes the same format, but cannot be given a quicker level of compression.
         with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, array in stored.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -43,7 +43,7 @@ class PolicySource:
     training: SavedTraining = field(default_factory=SavedTraining)
     for_agents: Mapping[str, "PolicySource"] = field(default_factory=dict)  # those of --policy-for, by pattern
     reads_booleans: bool = True  # whether text for a boolean parameter is read as one
-    library: str = ""  # that building a model file's policy will import
+    library: str = ""  # the module that a model file's policy imports when it is built
 
     def function(self) -> Callable[..., Any] | None:
         """The policy as a function of one observation, if it is one that needs no spaces to be built."""

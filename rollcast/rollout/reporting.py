@@ -25,7 +25,7 @@ async def prepare_first_page(is_varied: bool) -> None:
     """Its imports and templates take half a second, which is best spent while the caller waits for its actors."""
 
     def prepare() -> None:
-        import scipy.special
+        import scipy.special  # for the intervals
 
         if is_varied:
             import scipy.stats  # noqa: F401 - for the values
