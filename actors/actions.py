@@ -151,11 +151,11 @@ class PolicyRunner(ActionSource):
 
     def begin(self, jobs: Mapping[int, Job]) -> None:
         context = self.context
-        first, active, episodes, reseed = self._first, self.active, self.episodes, context.rngs.reseed
+        first, active, episodes, seeds = self._first, self.active, self.episodes, context.rngs.seeds
         for slot, (episode, _, seed) in jobs.items():
             first[slot] = active[slot] = True
-            episodes[slot] = episode
-            reseed(slot, seed)
+            episodes[slot], seeds[slot] = episode, seed
+        context.rngs.forget(jobs)
         if context.answered:
             context.answered = {slot: action for slot, action in context.answered.items() if slot not in jobs}
         if self._player:

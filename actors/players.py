@@ -125,7 +125,7 @@ class StepPlayer:
         self._scorer, self._hooks = readers.scorer, readers.hooks
         # To keep all of a few small observations is quicker than to pick out the final ones and those to fingerprint.
         is_small = batch.observations.nbytes <= SMALL_BATCH_BYTES and not batch.observations.dtype.hasobject
-        self._keeps_following = is_small and readers.fingerprints is not None and not source.may_wait
+        self._keeps_following = is_small and not source.may_wait
         self._fingerprints = None if self._keeps_following else readers.fingerprints
         self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
         self._keeps_extras = readers.keeps_extras
@@ -183,27 +183,28 @@ class StepPlayer:
         return self.take_block()
 
     def _reset(self, slots: Iterable[int], deadline: float) -> None:
-        batch, jobs, active = self._batch, self._jobs, self.source.active
+        batch, ahead, active = self._batch, self._jobs.ahead, self.source.active
         begun: dict[int, Job] = {}
         for slot in slots:
             if active[slot]:
                 continue
-            waiting = jobs.ahead[slot] or jobs.look_ahead(slot)
+            waiting = ahead[slot] or self._jobs.look_ahead(slot)
             # A slow build waits for the next call, so that progress can be shown.
-            is_late = batch.builds and perf_counter() > deadline
-            if not waiting or (is_late and (self._playing or begun) and not batch.is_built(slot)):
+            if not waiting or (batch.builds and (self._playing or begun) and self._is_late_build(slot, deadline)):
                 self.source.pad(slot)
                 continue
-            _, index, seed = job = waiting.pop()
+            job = waiting.pop()
             try:
-                batch.reset(slot, seed, index)
+                batch.reset(slot, job[2], job[1])
+                begun[slot] = job
             except Exception as error:
                 self.fail(Failure(slot, error))
                 self.source.pad(slot)
-            else:
-                begun[slot] = job
         if begun:
             self.begin(begun)
+
+    def _is_late_build(self, slot: int, deadline: float) -> bool:
+        return perf_counter() > deadline and not self._batch.is_built(slot)
 
     def begin(self, jobs: Mapping[int, Job]) -> None:
         """These slots have been reset for their jobs."""
@@ -218,7 +219,7 @@ class StepPlayer:
 
     def step(self, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         """Steps the slots that have an episode and do not wait. Gives what the batch gave."""
-        began, batch, source, hooks = perf_counter(), self._batch, self.source, self._hooks
+        began, batch, source, scorer, hooks = perf_counter(), self._batch, self.source, self._scorer, self._hooks
         stepping = source.context.active
         if source.waiting:
             stepping = stepping.copy()
@@ -237,16 +238,16 @@ class StepPlayer:
             stepping = stepping & source.context.active
         self._active.append(stepping.tobytes())
         self._rewards.append(rewards.tobytes())
-        if self._scorer.reads_every_step or batch.has_infos:
-            self._scorer.after_step(self._listed(stepping))
+        if (has_infos := batch.has_infos) or scorer.reads_every_step:
+            scorer.after_step(self._listed(stepping))
         if self._keeps_following:
             self._following.append(batch.observations.tobytes())
         elif ended:
             self._finals.append(batch.observations.take(ended, 0))
         if self._fingerprints:
             self._fingerprints.take_due(self._batch_steps, stepping, source.waiting, source.episodes)
-        if ended:
-            self._scorer.end(ended, source.episodes)
+        if ended and (has_infos or scorer.success_flags or scorer.reads_every_episode or batch.reward_sums):
+            scorer.end(ended, source.episodes)
         for hook in hooks:
             hook.after_step(self._listed(stepping), rewards, ended)
         if ended:

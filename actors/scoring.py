@@ -123,10 +123,9 @@ class EpisodeScorer:
         """These slots' episodes have ended. `episodes` has the number of each slot's."""
         batch = self._batch
         reads_all = self.reads_every_episode or self.success_flags or batch.reward_sums
-        if reads_all or batch.has_infos:
-            for slot in slots:
-                if (info := batch.infos[slot]) or reads_all:
-                    self._end(slot, episodes[slot], info)
+        for slot in slots:
+            if (info := batch.infos[slot]) or reads_all:
+                self._end(slot, episodes[slot], info)
 
     def _end(self, slot: int, episode: int, info: Mapping[str, object]) -> None:
         values = self._starts[slot] | self._read(self._at_end, slot) if self.reads_every_episode else {}

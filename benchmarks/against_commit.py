@@ -1,5 +1,7 @@
-"""This tree's speed as a ratio to a commit's, for each way of sampling: `python against_commit.py COMMIT [ENV]`."""
+"""This tree's speed as a ratio to a commit's, for each way of sampling."""
 
+import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -9,13 +11,13 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from measure import ratios, spread, tree_of
+from measure import REPEATS, alternating, spread, tree_of
 from workload import Mlp
 
 import rollcast
 
 ROOT = Path(__file__).resolve().parents[1]
-ROUNDS, WARM_SECONDS, SECONDS = 3, 2, 5
+WARM_SECONDS, SECONDS = 1, 3
 OPTIONS = {"workers": 2, "best": 0}
 
 
@@ -91,21 +93,27 @@ def jax(env):
 WAYS = (evaluation, episodes, fragments, make_vec, one_slot, summed_values, images, vector_engine, jax)
 
 
-def measure(tree, env):
+def measure(tree, env, ways):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "rollcast").symlink_to(tree / "rollcast")
-        command = [sys.executable, Path(__file__).resolve(), "--measure", env]
+        command = [sys.executable, Path(__file__).resolve(), "--here", "--env", env, "--ways", *ways]
         output = subprocess.check_output(command, cwd=folder, env=os.environ | {"PYTHONPATH": folder}, text=True)
-    return list(map(float, output.split()[-len(WAYS) :]))
+    return list(map(float, output.split()[-len(ways) :]))
 
 
 if __name__ == "__main__":
-    commit, env = sys.argv[1], (*sys.argv[2:], "CartPole-v1")[0]
-    if commit == "--measure":
-        print(*(way(env) for way in WAYS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit", nargs="?", default="HEAD")
+    parser.add_argument("--env", default="CartPole-v1")
+    parser.add_argument("--ways", nargs="+", default=[way.__name__ for way in WAYS])
+    parser.add_argument("--repeats", type=int, default=REPEATS)
+    parser.add_argument("--here", action="store_true", help="print only this tree's steps a second")
+    chosen = parser.parse_args()
+    if chosen.here:
+        print(*(globals()[way](chosen.env) for way in chosen.ways))
         sys.exit()
-    with tree_of(commit) as old:
-        rounds = [(measure(old, env), measure(ROOT, env)) for _ in range(ROUNDS)]
-    for place, way in enumerate(WAYS):
-        before, now = ([each[side][place] for each in rounds] for side in (0, 1))
-        print(f"{way.__name__}: {spread(ratios(now, before))} times {commit}'s {spread(before, 0)} steps/s")
+    with tree_of(chosen.commit) as old:
+        sides = (functools.partial(measure, tree, chosen.env, chosen.ways) for tree in (old, ROOT))
+        before, now = alternating(*sides, chosen.repeats)
+    for way, old_rates, rates in zip(chosen.ways, before.T, now.T, strict=True):
+        print(f"{way}: {spread(rates / old_rates)} times {chosen.commit}'s {spread(old_rates, 0)} steps/s")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from measure import HERE, REPEATS, run_script, seconds_of, spread, tree_of
+from measure import HERE, REPEATS, alternating, run_script, seconds_of, spread, tree_of
 from workload import Mlp
 
 COMMIT = "e544a6b"
@@ -50,12 +50,6 @@ def run(env, policy="random", **options):
     import rollcast
 
     return rollcast.run(env, policy, **{"best": 0, "progress": False} | options)
-
-
-def alternating(first, second, repeats):
-    """The first's figures, and the second's."""
-    pairs = [(first(), second()) if n % 2 else (second(), first())[::-1] for n in range(repeats)]
-    return np.array(pairs).swapaxes(0, 1)
 
 
 def report(what, slower, faster, unit="s"):

@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
 UNUSUAL = ("PYTHONDONTWRITEBYTECODE", "LP_NUM_THREADS")
@@ -63,6 +65,12 @@ def tree_of(commit):
         archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parent)
         subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
         yield Path(folder)
+
+
+def alternating(first, second, repeats):
+    """The first's figures, and the second's."""
+    pairs = [(first(), second()) if n % 2 else (second(), first())[::-1] for n in range(repeats)]
+    return np.array(pairs).swapaxes(0, 1)
 
 
 def spread(values, digits=2):

@@ -101,7 +101,7 @@ class VectorEnvBatch(GymnasiumBatch):
             layout.put_all(self._latest, observations)
         else:
             self._latest = observations
-        if self.group.rules != FIRST_RULES and (layout.nested or getattr(observations, "dtype", None) != layout.dtype):
+        if getattr(observations, "dtype", None) is not layout.dtype and self.group.rules != FIRST_RULES:
             layout.check_batch_cast(observations)
         keys, self._frames_are_stale, self._state = self.wanted_info_keys, True, None
         self.infos = self.policy_infos = self._empty_infos
@@ -120,7 +120,7 @@ class VectorEnvBatch(GymnasiumBatch):
         if self._needs_resets:
             with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
                 self._reset_ended()
-        if self._at_start:
+        if self._at_start and not self._resets_in_next_step:  # then `step` has done it
             self.observations[...] = self._latest
         return self._at_start
 
@@ -166,28 +166,17 @@ class VectorEnvBatch(GymnasiumBatch):
             self.policy_infos = [(self.policy_infos if reset else before)[slot] for slot, reset in enumerate(mask)]
             self._at_start, self._ended = self._ended, ()
 
-    def _step_all(self, actions: Array) -> tuple[Array, Array, Array]:
-        """Gives every slot's reward, `terminated` and `truncated`."""
-        if self.global_generators.envs_reach_isolated:
-            self.global_generators.switch("env", 0)
-        observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(actions))
-        self._store(observations, info)
-        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-        ended = dict.fromkeys((terminated | truncated).nonzero()[0].tolist())  # a set that keeps its order
-        if ended and not self._mode:
-            self._mode = autoreset_mode(self.envs[0], info)
-            self._needs_resets = self._mode is AutoresetMode.DISABLED
-            self._resets_in_next_step = self._mode is AutoresetMode.NEXT_STEP
-        if ended and self._mode is AutoresetMode.SAME_STEP:
-            finals = [self._final_observation(slot, info) for slot in ended]
-            self.observations[:], self._at_start = self._latest, ended
-            for slot, final in zip(ended, finals, strict=True):
-                self.observation_layout.put(self.observations, slot, final)
-        else:
-            self.observations[...] = self._latest
-            self._at_start = self._ended if self._resets_in_next_step else ()
-        self._ended, rewards = ended, np.asarray(rewards, np.float64)
-        return rewards.ravel() if rewards.size == len(actions) else rewards, terminated, truncated
+    def _note_autoreset_mode(self, info: Mapping[str, Any]) -> None:
+        self._mode = autoreset_mode(self.envs[0], info)
+        self._needs_resets = self._mode is AutoresetMode.DISABLED
+        self._resets_in_next_step = self._mode is AutoresetMode.NEXT_STEP
+
+    def _take_finals(self, ended: Collection[int], info: Mapping[str, Any]) -> None:
+        """The engine has reset these slots within the step."""
+        finals = [self._final_observation(slot, info) for slot in ended]
+        self.observations[:], self._at_start = self._latest, ended
+        for slot, final in zip(ended, finals, strict=True):
+            self.observation_layout.put(self.observations, slot, final)
 
     def _final_observation(self, slot: int, info: Mapping[str, Any]) -> Any:
         layout, finals = self.observation_layout, next((info[key] for key in FINAL_KEYS if key in info), None)
@@ -199,13 +188,26 @@ class VectorEnvBatch(GymnasiumBatch):
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         if True not in (is_active := active.tobytes()):
             return self._no_rewards, []
-        own_actions = np.where(active[self._action_axes], actions, self._idle_actions)
+        own_actions = np.where(active[self._action_axes] if actions.ndim > 1 else active, actions, self._idle_actions)
         try:
             if self._needs_resets:
                 self._reset_ended()
-            rewards, terminated, truncated = self._step_all(own_actions)
-            if rewards.ndim > 1:
-                rewards = np.array(list(itertools.starmap(self.add_reward_vector, enumerate(rewards))))
+            if self.global_generators.envs_reach_isolated:
+                self.global_generators.switch("env", 0)
+            observations, rewards, terminated, truncated, info = self._engine.step(self.action_layout.tree(own_actions))
+            self._store(observations, info)
+            terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
+            over = dict.fromkeys((terminated | truncated).nonzero()[0].tolist())  # a set that keeps its order
+            if over and not self._mode:
+                self._note_autoreset_mode(info)
+            if over and not (self._resets_in_next_step or self._needs_resets):
+                self._take_finals(over, info)
+            else:
+                self.observations[...] = self._latest
+                self._at_start = self._ended if self._resets_in_next_step else ()
+            self._ended, rewards = over, np.asarray(rewards, np.float64)
+            if rewards.ndim != 1:
+                rewards = self._one_for_each_slot(rewards)
         except Exception as error:
             self.discard(0)
             return self._no_rewards, [EpisodeEnd(slot, False, False, error) for slot in active.nonzero()[0].tolist()]
@@ -216,6 +218,11 @@ class VectorEnvBatch(GymnasiumBatch):
             ended = (terminated.ravel() | truncated).nonzero()[0].tolist()
         ends, is_terminated, is_truncated = self._ends, terminated.tobytes(), truncated.tobytes()
         return rewards, [ends[slot][is_terminated[slot]][is_truncated[slot]] for slot in ended if is_active[slot]]
+
+    def _one_for_each_slot(self, rewards: Array) -> Array:
+        if rewards.size == len(self._all_slots):
+            return rewards.ravel()
+        return np.array(list(itertools.starmap(self.add_reward_vector, enumerate(rewards))))
 
     def own_env(self, slot: int) -> Any:
         """Where the engine only loops over single environments, the slot's own, so that it alone is drawn."""

@@ -50,23 +50,29 @@ class Generators(Sequence[np.random.Generator], Opaque):
 
     def __init__(self, rows: int) -> None:
         self.seeds = [0] * rows
-        self._made: list[np.random.Generator | None] = [None] * rows
+        self._made: dict[int, np.random.Generator] = {}
+
+    def forget(self, rows: Iterable[int]) -> None:
+        """These rows have been given new seeds."""
+        for row in rows if self._made else ():
+            self._made.pop(row, None)
 
     def reseed(self, row: int, seed: int) -> None:
-        self.seeds[row], self._made[row] = seed, None
+        self.seeds[row] = seed
+        self.forget([row])
 
     def reseed_in_place(self, row: int, seed: int) -> None:
         """Within an episode, where the policy may have kept the generator."""
         self.seeds[row] = seed
-        if made := self._made[row]:
+        if made := self._made.get(row):
             made.bit_generator.state = policy_generator(seed).bit_generator.state
 
     def saved(self, rows: Iterable[int]) -> dict[int, Any]:
-        return {row: (made := self._made[row]) and made.bit_generator.state for row in rows}
+        return {row: (made := self._made.get(row)) and made.bit_generator.state for row in rows}
 
     def restore(self, saved: Mapping[int, object]) -> None:
+        self.forget(saved)
         for row, state in saved.items():
-            self._made[row] = None
             if state:
                 self[row].bit_generator.state = state
 
@@ -79,8 +85,9 @@ class Generators(Sequence[np.random.Generator], Opaque):
     def __getitem__(self, row: Any) -> Any:
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
-        if self._made[row] is None:
-            self._made[row] = policy_generator(self.seeds[row])
+        if row not in self._made:
+            row = range(len(self.seeds))[row]  # it may count from the end
+            self._made[row] = self._made.get(row) or policy_generator(self.seeds[row])
         return self._made[row]
 
 

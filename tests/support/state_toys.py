@@ -79,7 +79,7 @@ class NoisyReacher(ReacherEnv):
 
     def step(self, action):
         self.model.geom("target").rgba[:3] = [self.data.time * 3 % 1, 1, 0]
-        self.model.geom("target").size[0] = 0.04
+        self.model.geom("target").size[0] = 0.04 + self.data.time  # so that frames differ, whatever the pushes
         return super().step(np.random.default_rng().uniform(-1, 1, 2))
 
     def reset_model(self):
