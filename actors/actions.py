@@ -171,7 +171,7 @@ class PolicyRunner(ActionSource):
     def _start_streams(self, slots: Set[int]) -> None:
         """Draws for several episodes at once cannot repeat, so seeding them anew for each would only cost time."""
         if self._acts_on_batches and self._active_count() > len(slots):
-            if slots <= self._slots_with_stream:
+            if self._slots_with_stream.issuperset(slots):
                 return
             slots = slots - self._slots_with_stream
         self._slots_with_stream.update(slots)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from math import hypot
 from time import perf_counter
 from typing import Protocol
 
@@ -26,7 +27,7 @@ from rollcast.standalone.errors import SwitchError
 
 EXTRA = "extra:"  # keeps the policy's columns apart from the rest
 BLOCK_BYTES, FEWEST_ROWS, MOST_ROWS = 2**24, 16, 2048
-SMALL_BATCH_BYTES, LARGEST_SQUARE = 2**13, LARGEST_REWARD**2
+SMALL_BATCH_BYTES = 2**13
 ACTIVITIES = ("environment", "reset", "policy", "cameras")
 
 
@@ -231,11 +232,16 @@ class StepPlayer:
             hook.before_step(self._listed(stepping), actions, source)
         rewards, ends = batch.step(stepping, actions)
         watchdog.beats += 1
-        if not rewards.dot(rewards) < LARGEST_SQUARE:
+        if not hypot(*rewards.tolist()) < LARGEST_REWARD:  # NumPy takes several times as long
             ends = with_bad_rewards_failed(rewards, stepping, ends)
-        ended = self._note_ends(ends) if ends else []
-        if len(ended) < len(ends):  # the step that failed is no part of its episode
-            stepping = stepping & source.context.active
+        ended: list[int] = []
+        for slot, terminated, truncated, error in ends:
+            if error is None:
+                self._ends += len(self._times), slot, terminated, truncated
+                ended.append(slot)
+            else:
+                self.fail(Failure(slot, error, is_own_fault(error, len(ends))))
+                stepping = stepping & source.context.active  # the step that failed is no part of its episode
         self._active.append(stepping.tobytes())
         self._rewards.append(rewards.tobytes())
         if (has_infos := batch.has_infos) or scorer.reads_every_step:
@@ -269,17 +275,6 @@ class StepPlayer:
         self._kept["observations"].append(self._batch.observation_layout.boxed(self._batch.observations, rows))
         for name, values in self.source.extras.items() if self._keeps_extras else ():
             self._kept[EXTRA + name].append(values)
-
-    def _note_ends(self, ends: list[EpisodeEnd]) -> list[int]:
-        """Gives the slots whose episodes ended with no error."""
-        row, notes, ended = len(self._times), self._ends, []
-        for slot, terminated, truncated, error in ends:
-            if error is None:
-                notes += row, slot, terminated, truncated
-                ended.append(slot)
-            else:
-                self.fail(Failure(slot, error, is_own_fault(error, len(ends))))
-        return ended
 
     def _fail_for_policy(self, error: Exception) -> None:
         """The policy's state is in doubt for every slot, unless it names the one to blame."""

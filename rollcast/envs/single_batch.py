@@ -42,9 +42,9 @@ class SingleEnvBatch(GymnasiumBatch):
         self._outdated: set[int] = set()  # the slots whose environment is replaced at their next reset
         self._reseeders: dict[int, Reseeder] = {}
         self._last_frames: dict[int, Any] = {}
-        # By slot: the layer whose `step` is called, and the steps until its episode is truncated here.
+        # By slot: the layer whose `step` is called, its step limit, and the batch step that truncates its episode.
         self._stepped_layers: list[Any] = [None] * group.width
-        self._step_limits, self._steps_left = [UNLIMITED] * group.width, [UNLIMITED] * group.width
+        self._step_limits, self._last_steps, self._now = [UNLIMITED] * group.width, [UNLIMITED] * group.width, 0
         self._slots, self._ends, self._rewards = (
             list(range(group.width)),
             possible_ends(group.width),
@@ -52,7 +52,7 @@ class SingleEnvBatch(GymnasiumBatch):
         )
         self._reward_items: Any = self._rewards.data  # setting an item of a view takes half as long
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
-        self.given_observations: list[Any] = [None] * group.width  # before they were cast
+        self.given_observations: list[Any] = [None] * group.width  # before a cast; for a lone slot, always
         self._has_first_rules = group.rules == FIRST_RULES
         self._casts_may_lose = self.observation_layout.has_whole_numbers and not self._has_first_rules
         self._resets: dict[int, tuple[CallCounter, int]] = {}  # by slot: with their count when its episode began
@@ -120,7 +120,7 @@ class SingleEnvBatch(GymnasiumBatch):
                 result = layer.reset(seed=seed, options=options)
             if is_first_reset:
                 self._choose_stepped_layer(slot, env)
-            self._steps_left[slot] = self._step_limits[slot]
+            self._last_steps[slot] = self._now + self._step_limits[slot]
             if type(result) is not tuple or len(result) != 2 or not isinstance(result[1], dict):
                 raise InputError(
                     f"reset() gave a {type(result).__name__}. It must return (observation, info), where info is a dict."
@@ -177,14 +177,17 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.
-        envs, steps_left, observations, infos = self._stepped_layers, self._steps_left, self.observations, self.infos
+        envs, last_steps, observations, infos = self._stepped_layers, self._last_steps, self.observations, self.infos
         values, given = self.action_layout.split(actions), self.given_observations
+        now = self._now = self._now + 1
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
             convert, self._steps_to_check = self._checked, self._steps_to_check - 1
         rewards, ends, slots = self._reward_items, [], self._slots
+        keeps_given = convert or self._casts_may_lose or len(slots) == 1
         if False in (is_active := active.tobytes()):
             slots = list(compress(slots, is_active))
+            last_steps[:] = [last + 1 - steps for last, steps in zip(last_steps, is_active, strict=True)]
             self._rewards.fill(0)  # as the caller of `make_vec` expects
         generators, has_streams = self.global_generators, self.global_generators.any_isolated_for_envs
         if generators.envs_reach_isolated and not has_streams:
@@ -195,14 +198,16 @@ class SingleEnvBatch(GymnasiumBatch):
                 generators.switch("env", slot)
             try:
                 observation, reward, terminated, truncated, infos[slot] = envs[slot].step(values[slot])
-                observations[slot] = convert(observation) if convert else observation
-                given[slot] = observation
+                if keeps_given:
+                    observations[slot], given[slot] = convert(observation) if convert else observation, observation
+                else:
+                    observations[slot] = observation
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
-                steps_left[slot] = left = steps_left[slot] - 1
-                if terminated or truncated or left <= 0:
-                    ends.append(self._ends[slot][bool(terminated)][bool(truncated) or left <= 0])
+                if terminated or truncated or last_steps[slot] <= now:
+                    ends.append(self._ends[slot][bool(terminated)][bool(truncated) or last_steps[slot] <= now])
                     if getattr(observation, "dtype", None) is not observations.dtype:
                         self._note_types(observation)
+                        given[slot] = observation
                     if infos[slot] and not AUTORESET_KEYS.isdisjoint(infos[slot]):
                         self._take_finals_from_info(slot)
             except Exception as error:
