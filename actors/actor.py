@@ -19,12 +19,12 @@ from rollcast.actors.hooks import ClipRecorder
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.playback import Difference
-from rollcast.actors.probes.images import states_give_the_frames
+from rollcast.actors.probes.images import try_states
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
-from rollcast.data.groups import EnvTraits
+from rollcast.data.groups import EnvTraits, StateUse
 from rollcast.data.normaliser import Normaliser
 from rollcast.data.records import ALL_STEPS, Clip, Earlier, ReplayJob, StatesJob, Video
 from rollcast.data.transitions import EpisodeArrays, FragmentPart, Transitions
@@ -154,10 +154,10 @@ class Actor:
         if for_fragments:
             if request.work != self._work:
                 self._close_samplers()
-            batch = open_batch(spec.with_traits(width=len(request.jobs.indices)), plan.records_live or has_clips)
+            batch = open_batch(spec.with_traits(width=len(request.jobs.indices)), plan.renders_episodes or has_clips)
             policy = build_policy(spec.policy, batch)  # its own, since its state must last from fragment to fragment
         else:
-            batch = self._reuse_or_open_batch(spec, plan.records_live or has_clips)
+            batch = self._reuse_or_open_batch(spec, plan.renders_episodes or has_clips)
             policy = self._policy_for(spec, batch)
         self._work, self._env_key, self._has_one_slot = request.work, spec.env_key, spec.group.width == 1
         return Sampler(
@@ -242,13 +242,13 @@ class Actor:
             self._make_room_for_replay(work)
             return self._replayer.render(self._spec, job, self._config.camera, part)
 
-    def probe_states(self, spec: GroupSpec, work: int | None) -> bool:
+    def probe_states(self, spec: GroupSpec, work: int | None) -> StateUse:
         with watchdog.watching():
             self._prober.close()
             self._replayer.close()
             if self._samplers:
                 self._make_room_for_replay(work)
-            return states_give_the_frames(spec, self._config.camera)
+            return try_states(spec, self._config.camera)
 
     def check_replay(self, job: ReplayJob, work: int | None) -> Video | None:
         with watchdog.watching():

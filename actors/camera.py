@@ -93,6 +93,11 @@ class Camera:
             image = resized(image, image.shape[1] * -(-CAPTION_WIDTH // image.shape[1]))
         return captioned(image, *_caption(batch, progress)) if options.caption else image
 
+    def lone_image(self, batch: EnvBatch, slot: int) -> Array:
+        """The sources as the simulator draws them now, with a free camera aimed anew."""
+        batch.reset_camera(slot)
+        return in_a_row(self._images(batch, slot, True, {}, None, adjusts=True)).copy()
+
     def _images(
         self,
         batch: EnvBatch,
@@ -105,7 +110,7 @@ class Camera:
         options, images = self.options, []
         for source in self.sources:
             source.check_gl(batch.env(slot))
-        with batch.while_rendering(slot, shortcuts=shortcuts):
+        with batch.while_rendering(slot, shortcuts=shortcuts) if shortcuts else batch.while_rendering(slot):
             if adjusts:
                 self._adjust(batch, slot)
             for source in self.sources:
@@ -239,18 +244,24 @@ class CapturePlan:
     method: CaptureMethod
     records_live: bool  # episodes are rendered as they play
     saves_states: bool  # or their states are kept, to draw the winners from
+    checks_states: bool  # by the last frame of each episode that may win, which is drawn as it ends
     records_clips: bool
     may_switch_to_live: bool  # should a replay turn out to differ from its episode
+
+    @property
+    def renders_episodes(self) -> bool:
+        return self.records_live or self.checks_states
 
 
 def plan_capture(group: Group, videos: VideoSelection) -> CapturePlan:
     """A group that has a method keeps it: it is resumed, or has switched to live capture."""
     method = group.capture or _choose_method(group.traits, videos)
-    can_render = not group.traits.render_problem
+    can_render, saves_states = not group.traits.render_problem, method == "states" and videos.wants_episode_videos
     return CapturePlan(
         method,
         records_live=can_render and method == "live" and videos.wants_episode_videos,
-        saves_states=method == "states" and videos.wants_episode_videos,
+        saves_states=saves_states,
+        checks_states=saves_states and group.traits.draws_from_states != "whole",
         records_clips=can_render and videos.clip_when is not None,
         may_switch_to_live=videos.capture == "auto" and group.seeded and not group.in_order,
     )

@@ -65,11 +65,12 @@ class VideoHook(Hook):
     ) -> None:
         """`full_width` is the group's width, of which this batch may be a shard."""
         self._batch, self._camera, self._selection = batch, config.camera, config.settings.videos
-        self.sink, self._full_width, self._success_of = sink, full_width, scorer.success_of
+        self.sink, self._full_width, self._scorer = sink, full_width, scorer
         self.seconds = 0.0
-        self._saves_states = False
+        self._saves_states = self._checks_states = False
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
         self._ranking_filters = [RankingFilter(ranking) for ranking in rankings(self._selection)]
+        self._filters_at_end = [RankingFilter(ranking) for ranking in rankings(self._selection)]
         # By slot, for episodes in play:
         self._progress: dict[int, EpisodeProgress] = {}
         self._captures: dict[int, VideoCapture] = {}
@@ -83,7 +84,8 @@ class VideoHook(Hook):
     def capture_as(self, plan: CapturePlan) -> None:
         """It holds for the episodes that begin from now on."""
         self._records_live, self._saves_states = plan.records_live, plan.saves_states
-        if plan.records_live:
+        self._checks_states = plan.checks_states
+        if plan.renders_episodes:
             self._batch.start_rendering()
 
     @property
@@ -126,22 +128,36 @@ class VideoHook(Hook):
                 self._end(slot)
 
     def _end(self, slot: int) -> None:
-        self._progress[slot].success = self._success_of(self._progress[slot].episode)
+        self._progress[slot].success = self._scorer.success_of(self._progress[slot].episode)
         if not self._batch.shows_next_episode(slot):
             self._capture(slot, self._progress[slot], final=True)
         began, progress = perf_counter(), self._progress.pop(slot)
         if slot in self._captures:
             self._finished_videos[progress.episode] = self._captures.pop(slot).finish(progress.episode, progress.blank)
         if slot in self._states:
+            if self._checks_states and self._batch.has_final_state(slot) and self._may_get_a_video(progress):
+                self._states[slot].add_last_image(self._camera)
             self._finished_states[progress.episode] = self._states.pop(slot)
         if slot in self._maps:
             self._finished_maps[progress.episode] = np.array(self._maps.pop(slot))
         self.seconds += perf_counter() - began
 
+    def _may_get_a_video(self, progress: EpisodeProgress) -> bool:
+        if (table := self._scorer.preview(progress.episode, progress.total, progress.step)) is None:
+            return True
+        table["index"] = progress.index
+        return bool(self._wanted(table, self._filters_at_end))
+
+    def _wanted(self, table: Array, filters: list[RankingFilter]) -> set[int]:
+        wanted, episodes = set[int]().union(*(each.select(table) for each in filters)), table["episode"]
+        if self._selection.every:
+            wanted.update(episodes[self._selection.picks(episodes, table["index"], self._full_width)].tolist())
+        return wanted
+
     def _capture(self, slot: int, progress: EpisodeProgress, final: bool) -> None:
         is_due = final or progress.step % self._camera.options.frame_every == 0
         if is_due and slot in self._states:
-            self._states[slot].add(progress)
+            self._states[slot].add(progress, final)
         if self.sink or (is_due and slot in self._captures):
             self._render(slot, progress, final, is_due)
 
@@ -173,12 +189,7 @@ class VideoHook(Hook):
         states, self._finished_states = self._finished_states, {}
         if not (videos or states or maps):
             return rows
-        table, selection = rows.table, self._selection
-        wanted = set[int]().union(*(ranking_filter.select(table) for ranking_filter in self._ranking_filters))
-        if selection.every:
-            wanted.update(
-                table["episode"][selection.picks(table["episode"], table["index"], self._full_width)].tolist()
-            )
+        wanted = self._wanted(rows.table, self._ranking_filters)
         videos |= {episode: Video(episode, problem=each.problem) for episode, each in states.items() if each.problem}
         packed = {episode: states[episode].packed() for episode in wanted & states.keys() - videos.keys()}
         for recording in states.values():

@@ -14,7 +14,7 @@ from rollcast.actors.camera import Camera, EpisodeProgress, record_video
 from rollcast.actors.observer import Observer
 from rollcast.actors.playback import Difference, Playback, find_difference, play_actions
 from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
-from rollcast.actors.states import load_states, spec_for_replay
+from rollcast.actors.states import check_last_image, load_states, spec_for_replay
 from rollcast.data.records import ALL_STEPS, Array, Earlier, ErrorRow, ReplayJob, StatesJob, Video
 from rollcast.data.transitions import EpisodeArrays
 from rollcast.envs.batch import EnvBatch
@@ -252,6 +252,7 @@ class Replayer:
             return record_video(batch, slot, camera, progress, states(progress), maps, part)
 
         if isinstance(job, StatesJob):
+            check_last_image(batch, slot, job, camera)
             batch.reset(slot, job.seed or 0, job.index)
             return record(lambda progress: self._until_stopped(load_states(batch, slot, job.states, progress)))
         every = camera.options.frame_every

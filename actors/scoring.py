@@ -12,7 +12,7 @@ from rollcast.actors.sums import Sums, read_slot
 from rollcast.data.agents import RETURNS, agents_matching
 from rollcast.data.arrays import Selector, lookup, plain_values
 from rollcast.data.groups import FIRST_RULES
-from rollcast.data.records import UNKNOWN, Array, Fault
+from rollcast.data.records import UNKNOWN, Array, Fault, blank_table
 from rollcast.data.success import SUCCESS_KEYS, SuccessRule
 from rollcast.data.transitions import Transitions
 from rollcast.envs.batch import EnvBatch
@@ -152,13 +152,26 @@ class EpisodeScorer:
 
     def score(self, table: Array, rewards: Array) -> dict[int, dict[str, Any]]:
         """Fills in the table's returns, successes and scores, and gives each episode's recorded values."""
-        config, recorded = self._config, {}
         # bincount adds in order, so a return has the same bits as in a plain loop.
         table["return"] = np.bincount(np.repeat(np.arange(len(table)), table["length"]), rewards)
+        recorded = self._complete(table)
+        if self._ended:
+            self.forget(table["episode"].tolist())
+        return recorded
+
+    def preview(self, episode: int, total: float, length: int) -> Array | None:
+        """The row of an episode that has just ended, as a table. None where a user's function has yet to score it."""
+        table = blank_table(1)
+        table["episode"], table["return"], table["length"] = episode, total, length
+        self._complete(table)
+        return None if self._config.needs_whole_episodes else table
+
+    def _complete(self, table: Array) -> dict[int, dict[str, Any]]:
+        config, recorded = self._config, {}
         returns, successes, flags, scores = (table[name] for name in ("return", "success", "success_flags", "score"))
         for position, episode in enumerate(table["episode"].tolist() if self._ended else ()):
             if episode in self._ended:
-                successes[position], flags[position], raw_return, values = self._ended.pop(episode)
+                successes[position], flags[position], raw_return, values = self._ended[episode]
                 if raw_return is not None:
                     returns[position] = raw_return
                 if values:

@@ -12,6 +12,7 @@ from rollcast.actors.playback import Playback
 from rollcast.actors.probes.short_episodes import STEPS, ProbeResult, ShortEpisodes
 from rollcast.actors.replay import MOST_REPEATED_STEPS
 from rollcast.actors.states import StateRecording, load_states, spec_for_replay
+from rollcast.data.groups import StateUse
 from rollcast.data.records import Array
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.group_spec import GroupSpec
@@ -89,7 +90,7 @@ def probe_rendering(
     return found
 
 
-def states_give_the_frames(spec: GroupSpec, camera: Camera) -> bool:
+def try_states(spec: GroupSpec, camera: Camera) -> StateUse:
     """Whether another copy, with the states of a few short episodes loaded into it, draws them as they looked."""
     spec, is_seeded = spec_for_replay(spec), spec.group.seeded
     slot = spec.group.width - 1
@@ -102,10 +103,10 @@ def states_give_the_frames(spec: GroupSpec, camera: Camera) -> bool:
                 progress = EpisodeProgress()
                 frames = [camera.frame(batch, slot, progress) for _ in load_states(batch, slot, states, progress)]
                 if not alike(frames[-1], expected):
-                    return False
+                    return ""
+            return "whole" if batch.shows_only_its_state(slot) else "checked"
     except Exception:  # live capture needs none of this
-        return False
-    return True
+        return ""
 
 
 def _states_and_last_frame(batch: EnvBatch, slot: int, camera: Camera, seed: int) -> tuple[bytes, Array]:

@@ -25,6 +25,8 @@ GENERATION, STAGES = "generation-", "stages/"
 # Where a video's frames come from: a replay in a reused environment, a replay in a new one, the states that the
 # simulator gave as the episode played, or the episode itself.
 CaptureMethod = Literal["reuse", "fresh", "states", "live"]
+# Whether saved states give an episode's frames: not at all, surely, or as far as a frame of each video shows.
+StateUse = Literal["", "whole", "checked"]
 # What a reader of the results must know. `rollcast/analysis/counting.py` has the text for each.
 Caveat = Literal[
     "", "unrepeatable", "copies", "one copy", "earlier copies", "first episodes", "one build", "one draw", "alike"
@@ -164,7 +166,7 @@ class EnvTraits:
     frame_skip: int = 1  # the simulator's steps in one of the outermost wrapper's
     render_problem: str = ""  # why it gives no frames
     replay_problem: str = ""  # why an episode cannot be played again from its seed and actions
-    draws_from_states: bool = False  # but its states, loaded into another copy, give its frames
+    draws_from_states: StateUse = ""  # but its states, loaded into another copy, give its frames
 
 
 @dataclass(frozen=True)

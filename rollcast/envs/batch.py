@@ -160,6 +160,10 @@ class EnvBatch(ABC):
         """Whether the slot's environment has reset itself within the step that ended its episode."""
         return False
 
+    def has_final_state(self, slot: int) -> bool:
+        """For a slot whose episode has just ended: whether its simulator still stands there."""
+        return not self.shows_next_episode(slot)
+
     def ask_envs(self, method: str) -> list[Any]:
         """What a method of each slot's environment gives, such as `action_masks`, or None where there is none."""
         return [None] * self.group.width
@@ -189,6 +193,10 @@ class EnvBatch(ABC):
     def state_access(self, slot: int) -> StateAccess | None:
         """For the episode that the slot has just begun, if its simulator can give and take its state."""
         return None
+
+    def shows_only_its_state(self, slot: int) -> bool:
+        """Whether that state is known to hold all that a frame shows. If not, each video is checked by one frame."""
+        return False
 
     def reset_camera(self, slot: int) -> None:  # noqa: B027
         """Aims a free camera anew, as at a reset."""

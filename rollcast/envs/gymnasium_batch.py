@@ -35,7 +35,7 @@ from rollcast.standalone.rendering import (
     reset_camera,
 )
 from rollcast.standalone.shortcuts import Shortcuts, draws_in_software, taking_shortcuts
-from rollcast.standalone.states import StateAccess, state_access
+from rollcast.standalone.states import StateAccess, shows_only_its_state, state_access
 from rollcast.standalone.variables import SavedVariables, all_variables
 
 
@@ -177,6 +177,9 @@ class GymnasiumBatch(EnvBatch):
 
     def state_access(self, slot: int) -> StateAccess | None:
         return state_access(self.own_env(slot))
+
+    def shows_only_its_state(self, slot: int) -> bool:
+        return shows_only_its_state(self.own_env(slot))
 
     def reset_camera(self, slot: int) -> None:
         reset_camera(self.own_env(slot))

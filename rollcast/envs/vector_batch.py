@@ -6,10 +6,9 @@ reset step nor half an episode is ever recorded.
 
 import contextlib
 import copy
-import functools
 import itertools
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -120,7 +119,7 @@ class VectorEnvBatch(GymnasiumBatch):
         if self._needs_resets:
             with contextlib.suppress(Exception):  # `step` tries again, and fails the episodes in play
                 self._reset_ended()
-        if self._at_start and not self._resets_in_next_step:  # then `step` has done it
+        if self._at_start:
             self.observations[...] = self._latest
         return self._at_start
 
@@ -230,14 +229,14 @@ class VectorEnvBatch(GymnasiumBatch):
         drawn_by = {type(each).render for each in layers(engine)} - {VectorWrapper.render}
         return engine.unwrapped.envs[slot] if drawn_by == {SyncVectorEnv.render} else engine
 
-    def _has_reset_itself(self, slot: int) -> bool:
-        return self._mode is AutoresetMode.SAME_STEP and slot in self._ended
+    def has_final_state(self, slot: int) -> bool:
+        return not (self._mode is AutoresetMode.SAME_STEP and slot in self._ended)
 
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         if hasattr(env := self.env(0), "all_env_ids"):
             return env.render(env_ids=[slot], **args)[0]
         # A slot may be reset before its final state can be rendered. Its last frame then stands in.
-        if not (final and self._has_reset_itself(slot) and slot in self._last_frames):
+        if not final or self.has_final_state(slot) or slot not in self._last_frames:
             self._last_frames[slot] = self._draw(slot, args)
         return self._last_frames[slot]
 
@@ -251,10 +250,8 @@ class VectorEnvBatch(GymnasiumBatch):
     def state_access(self, slot: int) -> StateAccess | None:
         engine = self.env(0)
         if self.own_env(slot) is not engine:
-            access = super().state_access(slot)
-        else:
-            access = None if with_own_state(engine) is None else _RowOfState(self, slot)
-        return access and _UntilReset(access, functools.partial(self._has_reset_itself, slot))
+            return super().state_access(slot)
+        return None if with_own_state(engine) is None else _RowOfState(self, slot)
 
     def whole_state(self) -> Any:
         """The engine's, with arrays for its tensors. It is asked once in a step."""
@@ -291,18 +288,3 @@ class _RowOfState(NamedTuple):
 
     def load(self, state: bytes) -> None:
         self.batch.set_row(self.slot, wire.from_bytes(state))
-
-
-class _UntilReset:
-    """Where the engine has reset the slot within an episode's last step, the state before stands in."""
-
-    def __init__(self, access: StateAccess, has_reset: Callable[[], bool]) -> None:
-        self._access, self._has_reset, self._last = access, has_reset, b""
-
-    def save(self) -> bytes:
-        if not (self._last and self._has_reset()):
-            self._last = self._access.save()
-        return self._last
-
-    def load(self, state: bytes) -> None:
-        self._access.load(state)

@@ -12,7 +12,7 @@ from rollcast.actors.actor import Actor
 from rollcast.actors.camera import may_draw_from_states, plan_capture, replay_lacks_policy_draws
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.analysis.counting import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
-from rollcast.data.groups import EnvTraits
+from rollcast.data.groups import EnvTraits, StateUse
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError
 from rollcast.options.settings import VideoSelection
@@ -39,7 +39,7 @@ class ProbeScheduler:
         self._by_env: dict[str, ProbeResult] = {}
         self._by_family: dict[str, EnvTraits] = {}
         self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by environment and policy
-        self._draws_from_states: dict[str, bool] = {}  # by scene
+        self._draws_from_states: dict[str, StateUse] = {}  # by scene
         self._scenes: dict[str, dict[object, GroupSpec]] = defaultdict(dict)  # by environment: those to try that on
         self._server_metadata: dict[str, dict[str, Any]] = {}  # by policy, as first seen
         self.versions: dict[str, str] = {}  # of the packages that supply the environments
@@ -128,7 +128,7 @@ class ProbeScheduler:
         for spec in map(self._with_findings, specs):
             is_live = spec.group.capture == "live" and may_draw_from_states(spec.group, self._videos)
             if is_live and spec.scene_key not in self._draws_from_states:
-                self._draws_from_states[spec.scene_key] = False  # if the trial kills its worker
+                self._draws_from_states[spec.scene_key] = ""  # if the trial kills its worker
                 trial = self._pool.backend.put(replace(spec, weights=None))
                 self._draws_from_states[spec.scene_key] = await worker.call(Actor.probe_states, trial, None)
 
@@ -137,7 +137,7 @@ class ProbeScheduler:
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
         traits = replace(traits, built_weights=policy.built_weights)
-        traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.scene_key, False))
+        traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.scene_key, ""))
         if policy.carries_state:
             traits = replace(traits, policy_carries_state=True, order="policy")
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
@@ -183,7 +183,7 @@ class ProbeScheduler:
 
     def _log_method(self, spec: GroupSpec, found: ProbeResult) -> None:
         env, videos = spec.group.env, self._videos
-        traits = replace(found.traits, draws_from_states=self._draws_from_states.get(spec.scene_key, False))
+        traits = replace(found.traits, draws_from_states=self._draws_from_states.get(spec.scene_key, ""))
         if traits.fresh or (videos.wants_episode_videos and not traits.render_problem):
             method = plan_capture(spec.with_group(traits=traits).group, videos).method
             lead = f"Videos by {METHODS[method]}" if videos.wants_episode_videos else f"In {env}"

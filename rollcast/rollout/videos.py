@@ -192,9 +192,10 @@ class VideoScheduler:
             await self._registry.mark_unrepeatable(spec.env_family, capture_live=switches)
             if switches and may_draw_from_states(spec.group, self._settings.videos):
                 trial = self._pool.backend.put(replace(spec, weights=None))
-                if await worker.call(Actor.probe_states, trial, work):
+                if use := await worker.call(Actor.probe_states, trial, work):
                     for each in [each for each in self._pool.specs.values() if each.scene_key == spec.scene_key]:
-                        await self._registry.replace_group(replace(each.group, capture="states"))
+                        own = each.group.with_traits(draws_from_states=use)
+                        await self._registry.replace_group(replace(own, capture="states"))
 
     def announce(self, video: Video) -> None:
         if not video.problem:

@@ -20,7 +20,7 @@ from .private import own_step_limit
 from .rendering import physics_preserved
 from .shortcuts import Shortcuts, draws_in_software, taking_shortcuts
 from .signatures import named_parameters
-from .states import StateAccess, state_access
+from .states import StateAccess, shows_only_its_state, state_access
 from .variables import normalises_observations
 from .wire import describe_space
 
@@ -145,6 +145,9 @@ class HostedEnv:
         """Prepares the next two methods for this episode, if the simulator can give and take its state."""
         self._state_access = state_access(self._env)
         return self._state_access is not None
+
+    def shows_only_its_state(self) -> bool:
+        return shows_only_its_state(self._env)
 
     def save_state(self) -> bytes:
         assert self._state_access

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import wire
 from .errors import UsageError
-from .objects import inner_objects
+from .objects import inner_objects, is_users_code
 from .private import robosuite_data, robosuite_model
 
 # All that a frame shows. The poses are kept beside `qpos`, since after a step they lag behind it.
@@ -22,7 +22,8 @@ DATA_ARRAYS = (
 # What tasks change in the model, such as a goal's place or its colour.
 MODEL_ARRAYS = (
     *("body_pos", "body_quat", "geom_pos", "geom_quat", "geom_size", "geom_rgba", "geom_matid", "geom_group"),
-    *("site_pos", "site_size", "site_rgba", "mat_rgba", "tendon_rgba", "cam_fovy", "light_diffuse", "light_active"),
+    *("site_pos", "site_size", "site_rgba", "site_matid", "site_group", "tendon_rgba", "tendon_width", "cam_fovy"),
+    *("mat_rgba", "mat_emission", "mat_texid", "light_diffuse", "light_ambient", "light_specular", "light_active"),
 )
 
 
@@ -103,6 +104,12 @@ def state_access(env: object) -> StateAccess | None:
         if mujoco and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
             return MujocoState(model, data)
     return None
+
+
+def shows_only_its_state(env: object) -> bool:
+    """Whether MuJoCo's arrays are surely all that a frame shows. Any other `render` may read something else."""
+    renders = (getattr(type(each), "render", None) for each in inner_objects(env))
+    return with_own_state(env) is None and not any(render and is_users_code(render) for render in renders)
 
 
 def _simulation_of(env: Any) -> tuple[Any, Any]:

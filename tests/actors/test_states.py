@@ -106,3 +106,19 @@ def test_mujoco_states_give_the_pixels_that_the_episode_had(needs, env):
         seen = rollcast.open(summary.folder).episode(video["episode"]).observations["eye"]
         assert np.abs(seen[-1].astype(int) - seen[1]).max() > 50
         assert np.abs(png_frames(summary, video) - seen).max() <= 1
+
+
+def test_a_video_whose_last_frame_the_states_do_not_give_is_refused():
+    summary = run(state_toys.Scarred, episodes=40, every=1, **PNG)
+    is_marked = {row["episode"]: row["info"]["key"] % 2 == 0 for row in rows(summary)}
+    assert method_of(summary) == "states"
+    assert [each["episode"] for each in summary.missing_videos] == [each for each in is_marked if is_marked[each]]
+    assert all("--capture live" in each["reason"] for each in summary.missing_videos)
+    assert_shows_its_episodes(summary)
+
+
+@pytest.mark.parametrize(("steps", "videos"), [(6, 1), (20, 0)])
+def test_mujoco_with_a_render_of_its_own_is_checked_too(needs, steps, videos):
+    needs("gl")
+    summary = run(state_toys.MarkedReacher, episodes=3, envs_per_worker=2, best=1, max_steps=steps)
+    assert (method_of(summary), len(summary.videos), len(summary.missing_videos)) == ("states", videos, 1 - videos)

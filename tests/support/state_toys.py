@@ -116,3 +116,32 @@ class Tinted(Saved):
 
 def tinted_by_slot(num_envs, render_mode=None):
     return gym.vector.SyncVectorEnv([lambda n=n: Tinted(render_mode, n % 3 * 90) for n in range(num_envs)])
+
+
+class Scarred(Saved):
+    """An episode with an even key gets a mark that is not in its state, later than the trial looks."""
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.length, self.is_marked = 15, False
+        return result
+
+    def step(self, action):
+        self.is_marked = self.t > 12 and self.key % 2 == 0
+        return super().step(action)
+
+    def render(self):
+        return super().render() // (1 + self.is_marked)
+
+
+class MarkedReacher(NoisyReacher):
+    """The same for MuJoCo, whose arrays do not hold what a `render` of its own adds."""
+
+    has_run_long = False
+
+    def step(self, action):
+        self.has_run_long = self.data.time > 0.25
+        return super().step(action)
+
+    def render(self):
+        return super().render() // (1 + self.has_run_long)

@@ -178,6 +178,9 @@ class ExternalEnvBatch(SingleEnvBatch):
     def state_access(self, slot: int) -> StateAccess | None:
         return ExternalState(self._external(slot)) if self._external(slot).call("access_state") else None
 
+    def shows_only_its_state(self, slot: int) -> bool:
+        return bool(self._external(slot).call("shows_only_its_state"))
+
     def reset_camera(self, slot: int) -> None:
         self._external(slot).call("reset_camera")
 
