@@ -8,6 +8,7 @@ from measure import CORES, REPEATS, ratios, run_script, spread
 WORKLOADS = (
     "CartPole-v1,Constant",
     "Acrobot-v1",
+    "Hopper-v5",
     "envpool:HalfCheetah-v5",
     "envpool:CartPole-v1",
     "gymnasium.vector:CartPole-v1",

@@ -19,9 +19,11 @@ from rollcast.data.records import Array, Jobs
 from rollcast.envs.batch import EnvBatch
 from rollcast.errors import InputError
 from rollcast.policies.copying import data_variables, variables_set_aside
+from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Context, Policy, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import batched_call_advice, is_function, users_part
+from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.weights import with_tensors
 from rollcast.runtime.watchdog import watchdog
 from rollcast.standalone.generators import find_generators, set_seed
@@ -77,7 +79,7 @@ def probe_policy(
     server_metadata = policy.check_ready() if isinstance(policy, ServedPolicy) else None
     generators = batch.global_generators
     with variables_set_aside(users_part(policy)), generators.watching():
-        _play_trial(policy, batch, config)
+        step_seconds = _play_trial(policy, batch, config)
     found = PolicyProbeResult()
     if users_part(policy) is not None and samples:
         try:
@@ -97,6 +99,8 @@ def probe_policy(
         warnings=tuple(filter(None, warnings)),
         server_metadata=server_metadata,
         is_pure=isinstance(policy, JaxPolicy),
+        is_row_wise=isinstance(policy, FunctionPolicy | RandomPolicy),
+        step_seconds=step_seconds,
     )
 
 
@@ -111,17 +115,19 @@ def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: lis
     return first.same(one[:shared], other[:shared])
 
 
-def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
-    """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
+def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> float:
+    """Plays a few steps, so that a misfit is bad input and not a run full of errors. Gives the seconds of one."""
     sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), PolicyRunner(policy, batch, config.settings))
     failures = list[Failure]()
     sampler.on_failure = failures.append
     sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
     sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
-    for fault in sampler.flush()[0].faults:
+    report, _ = sampler.flush()
+    for fault in report.faults:
         advice = batched_call_advice(policy) if any(each.in_policy for each in failures) else ""
         if fault.bad_input or advice:
             raise InputError(f"{fault.text}\n{advice}".rstrip())
+    return report.seconds["environment"] / max(1, report.steps)
 
 
 class _Passes:

@@ -55,6 +55,8 @@ class PolicyProbeResult:
     repeats: bool = True
     is_pure: bool = False  # it is a JAX function
     carries_state: bool = False  # in a plain loop, an episode's actions would depend on the episodes before it
+    is_row_wise: bool = False  # it is asked for each row alone, so its actions do not depend on the batch's width
+    step_seconds: float = 0.0  # of the environment, in the trial
     built_weights: str = ""
     server_metadata: dict[str, Any] | None = None
     note: str = ""  # for the user, on whether the policy is compiled with a JAX environment

@@ -29,13 +29,22 @@ SHARED_STREAM = (
 )
 IN_ORDER = "In {env}, {reason}. So one copy plays the episodes in order, as a plain loop does, except in training."
 SLOW_START_SECONDS = 10  # for a worker to build all its slots
+FEW_SLOTS, SLOW_BUILD_SECONDS, SLOW_STEP_SECONDS = 2, 0.25, 0.0003
+
+
+def _gains_by_few_slots(found: ProbeResult, policy: PolicyProbeResult) -> bool:
+    """Whether more slots would only cost builds. It goes by timings, so it holds only where no episode changes."""
+    repeats = found.seeded and not (found.traits.caveat or found.traits.copies_differ) and policy.repeats
+    is_slow = found.build_seconds > SLOW_BUILD_SECONDS and policy.step_seconds > SLOW_STEP_SECONDS
+    return repeats and is_slow and policy.is_row_wise and not found.traits.is_jax_env
 
 
 class ProbeScheduler:
     """Runs the probes on the workers. Each environment is probed once, and only the first of a family in full."""
 
-    def __init__(self, pool: ActorPool, videos: VideoSelection, stats: RunStats) -> None:
-        self._pool, self._videos, self._stats = pool, videos, stats
+    def __init__(self, pool: ActorPool, videos: VideoSelection, stats: RunStats, may_narrow: bool = False) -> None:
+        """`may_narrow` says that nothing but a policy could depend on the number of slots."""
+        self._pool, self._videos, self._stats, self._may_narrow = pool, videos, stats, may_narrow
         self._by_env: dict[str, ProbeResult] = {}
         self._by_family: dict[str, EnvTraits] = {}
         self._by_policy: dict[tuple[str, str], PolicyProbeResult] = {}  # by environment and policy
@@ -88,7 +97,6 @@ class ProbeScheduler:
             self._preload_on_others(worker, without_weights)
             found = await worker.call(Actor.measure_env, without_weights, similar)
             self.versions |= found.versions
-            self._log_slow_builds(first, found)
             try:
                 found = await worker.call(Actor.probe_env, without_weights, found, similar)
             except ActorDiedError:
@@ -107,6 +115,7 @@ class ProbeScheduler:
                 self._log_once(logging.INFO, note)
             for warning in self._by_policy[key].warnings:
                 self._log_once(logging.WARNING, warning)
+        self._log_slow_builds(self._with_findings(first), self._by_env[first.env_key])
         with contextlib.suppress(ActorDiedError):
             await self._probe_states(worker, self._scenes[first.env_key].values())
             await worker.call(Actor.end_probe)
@@ -154,6 +163,8 @@ class ProbeScheduler:
             if traits.is_vector_env:
                 raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
             traits = replace(traits, width=1, one_slot=True) if policy.one_slot else traits
+        if self._may_narrow and _gains_by_few_slots(found, policy):
+            traits = replace(traits, width=min(traits.width, FEW_SLOTS))
         group = replace(spec.group, traits=traits, seeded=found.seeded, in_order=bool(traits.order))
         if traits.order not in ("", "asked"):
             self._log_once(logging.INFO, IN_ORDER.format(env=group.env, reason=ORDER_REASONS[traits.order]))
@@ -162,7 +173,7 @@ class ProbeScheduler:
         )
 
     def _log_slow_builds(self, spec: GroupSpec, found: ProbeResult) -> None:
-        width = found.traits.width
+        width = spec.group.width
         if width > 1 and not found.traits.is_vector_env and found.build_seconds * width > SLOW_START_SECONDS:
             self._log_once(
                 logging.INFO,

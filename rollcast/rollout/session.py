@@ -165,7 +165,11 @@ class Session:
                 closing.push_async_callback(inference.close)
                 policies = {"": await inference.open()}
                 self.tasks.start_background(inference.keep_alive)
-            self.probes = ProbeScheduler(self.pool, settings.videos, self.stats)
+            names_slots = (
+                settings.actors.envs_per_worker or settings.videos.clip_when or settings.videos.slot is not None
+            )
+            may_narrow = self.preflight.caller_waits and not names_slots
+            self.probes = ProbeScheduler(self.pool, settings.videos, self.stats, may_narrow)
             specs = await self.preflight.check_groups(self.preflight.group_specs(policies), self.probes)
             await self.preflight.check_last_episode(specs, self.pool)
             if self._last_check:

@@ -9,6 +9,7 @@ import random
 import signal
 import struct
 import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -17,7 +18,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import cli, cli_json, collect, ledger, rows, run
-from toys import Counter
+from toys import Counter, by_step
 
 import rollcast
 from rollcast.data.groups import episode_seeds
@@ -391,6 +392,22 @@ def test_copies_that_share_one_engine_play_one_at_a_time():
     engine = Counter()
     summary = run(lambda: gym.Wrapper(engine), episodes=20, envs_per_worker=4)
     assert ledger(summary) == ledger(run(Counter, episodes=20))
+
+
+class Heavy(Counter):
+    def __init__(self, render_mode=None):
+        time.sleep(0.26)
+        super().__init__(render_mode)
+
+    def step(self, action):
+        time.sleep(0.0004)
+        return super().step(action)
+
+
+def test_a_heavy_simulator_gets_few_slots_where_no_episode_changes():
+    narrow, asked = run(Heavy, by_step, episodes=6), run(Heavy, by_step, episodes=6, envs_per_worker=3)
+    assert [len({row["slot"] for row in rows(each)}) for each in (narrow, asked)] == [2, 3]
+    assert ledger(narrow) == ledger(asked) == ledger(run(Counter, by_step, episodes=6))
 
 
 @pytest.mark.slow
