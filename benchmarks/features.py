@@ -89,7 +89,9 @@ def row(name, seconds):
         for who in ("plain", "command")
     }
     start = statistics.median(seconds["command", small]) - statistics.median(seconds["plain", small])
-    further = spread(ratios(added["plain"], added["command"])) if min(added["plain"]) > 1 else ""
+    # A difference of under a second is mostly noise, and so is a ratio to it.
+    is_measurable = min(added["plain"] + added["command"]) > 1
+    further = spread(ratios(added["plain"], added["command"])) if is_measurable else ""
     return f"| {name} | {' | '.join(cells)} | {start:.1f} s | {further} |"
 
 
