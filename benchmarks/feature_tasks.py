@@ -114,6 +114,88 @@ def videos(episodes):
         iio.imwrite(f"{seed}.mp4", np.array(env.render()), plugin="pyav", codec="libx264", fps=30)
 
 
+def normalised_pendulum(render_mode=None):
+    return gym.wrappers.NormalizeObservation(gym.make("Pendulum-v1", render_mode=render_mode))
+
+
+def in_order(episodes):
+    mean_return(normalised_pendulum(), push, episodes)
+
+
+def interpreter(episodes):
+    env = gym.make("Ant-v5", terminate_when_unhealthy=False)
+    mean_return(env, lambda seen: env.action_space.sample(), episodes)
+
+
+def server(episodes):
+    from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+    client = WebsocketClientPolicy(Path("../address").read_text())
+    mean_return(gym.make("Pendulum-v1"), lambda seen: client.infer({"observation": seen})["actions"], episodes)
+
+
+def agents(episodes):
+    from mpe2 import simple_adversary_v3
+
+    env, total = simple_adversary_v3.parallel_env(), 0
+    for seed in range(episodes):
+        env.reset(seed=seed)
+        while env.agents:
+            total += sum(env.step({agent: env.action_space(agent).sample() for agent in env.agents})[1].values())
+    print(total / episodes)
+
+
+def jax(episodes):
+    import gymnax
+    import jax
+
+    env, params = gymnax.make("Pendulum-v1")
+
+    def step(state, key):
+        keys = jax.random.split(key)
+        _, state, reward, *_ = env.step(keys[0], state, env.action_space(params).sample(keys[1]), params)
+        return state, reward
+
+    def episode(key):
+        return jax.lax.scan(step, env.reset(key, params)[1], jax.random.split(key, 200))[1].sum()
+
+    print(jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), episodes)).mean())
+
+
+def make_vec(steps, envs=None):
+    envs = envs or gym.make_vec("Ant-v5", 16, vectorization_mode="sync")
+    envs.reset(seed=0)
+    print(sum(envs.step(envs.action_space.sample())[1].sum() for _ in range(steps)))
+    envs.close()
+
+
+def make_vec_in_rollcast(steps):
+    import rollcast
+
+    make_vec(steps, rollcast.make_vec("Ant-v5", 16, best=0))
+
+
+def fragments(count):
+    envs = gym.make_vec("Acrobot-v1", 32, vectorization_mode="sync")
+    seen = envs.reset(seed=0)[0]
+    for _ in range(count):
+        steps = []
+        for _ in range(128):
+            actions = np.array(list(map(swing, seen)))
+            following, *results, _ = envs.step(actions)
+            steps.append((seen, actions, *results))
+            seen = following
+        rewards = [np.array(column) for column in zip(*steps, strict=True)][2]
+    print(rewards.mean())
+
+
+def fragments_in_rollcast(count):
+    import rollcast
+
+    with rollcast.Rollout("Acrobot-v1", swing, best=0) as rollout:
+        print([fragment.rewards.mean() for fragment in rollout.fragments(128, 32, count=count)][-1])
+
+
 def _replays(episodes):
     """Each episode that prepare() stored, and what its actions give now."""
     env, stored = gym.make("Pendulum-v1"), np.load(f"../played-{episodes}.npz")
