@@ -70,6 +70,7 @@ nav:
       - reference/policies.md
       - reference/remote.md
       - reference/evaluation.md
+      - reference/suites.md
       - reference/audit.md
       - reference/videos.md
       - reference/comparing.md

@@ -10,7 +10,7 @@ import numpy as np
 from rollcast import usercode
 from rollcast.actors.chunks import AskedPolicy, ChunkPlayer, LocalRequests, checked_extras
 from rollcast.actors.observer import Images, Observer, policy_spaces
-from rollcast.data.groups import fill
+from rollcast.data.groups import fill, prompt_in
 from rollcast.data.layout import MisfitError
 from rollcast.data.records import Array, Job, Requests
 from rollcast.envs.batch import EnvBatch
@@ -97,6 +97,7 @@ class PolicyRunner(ActionSource):
         self.weights = Weights()
         self._overlay, self._stores_extras = overlay, stores_extras
         self._case = {"name": group.case, **group.fields}
+        self._reads_prompts = group.takes_prompt_from_info
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
         self._has_acted = False
         context = self.context
@@ -164,7 +165,7 @@ class PolicyRunner(ActionSource):
                 self._uncounted.discard(slot)
         if context.global_generators.any_isolated:
             self._start_streams(jobs.keys())
-        if self._batch.group.case:
+        if self._batch.group.case or self._reads_prompts:
             for slot, (_, index, _) in jobs.items():
                 context.cases[slot] = fill(self._case, index) | {"index": index}
 
@@ -211,6 +212,8 @@ class PolicyRunner(ActionSource):
     def choose_actions(self) -> Array:
         batch, context = self._batch, self.context
         context.infos = batch.policy_infos
+        for slot in np.flatnonzero(context.active).tolist() if self._reads_prompts else ():
+            context.cases[slot] = {**context.cases[slot], **prompt_in(context.infos[slot])}
         if self._player:
             return self._next_planned(self._player)
         began = perf_counter()

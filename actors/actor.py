@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from rollcast.actors.playback import Difference
 from rollcast.actors.probes.images import try_states
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
+from rollcast.actors.probes.start import Start, measure_start
 from rollcast.actors.replay import DivergedError, Replayer
 from rollcast.actors.sampler import Sampler
 from rollcast.data.groups import EnvTraits, StateUse
@@ -33,6 +35,7 @@ from rollcast.envs.external.process import interpreters_kept, set_crash_handler
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.envs.installed import common_versions, prepare_rendering
 from rollcast.envs.kinds import open_batch
+from rollcast.envs.tensor_envs import lasting_simulator
 from rollcast.errors import InputError, RunError, explain
 from rollcast.policies.interface import Policy
 from rollcast.policies.weights import Weights
@@ -107,11 +110,13 @@ class Actor:
         self._replayer, self._prober = Replayer(self.stopping), Prober(config)
         self._closing = contextlib.ExitStack()
         self._closing.enter_context(interpreters_kept())
+        self._closing.enter_context(lasting_simulator.kept())
 
     def start_watchdog(self, crash_log: Path) -> None:
         """Called only on an actor that has a process of its own."""
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
         set_crash_handler(watchdog.crash)
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or each worker claims 75% of a shared GPU
         self._memory = MemoryWatch()
 
     def set_group(self, spec: GroupSpec) -> None:
@@ -272,7 +277,7 @@ class Actor:
         with watchdog.watching():
             for job in jobs:
                 try:
-                    results.append(self._replayer.observe(self._spec, job, images))
+                    results.append(self._replayer.observe(self._spec, job, images, self._config.scoring.success_rule))
                 except DivergedError as error:
                     results.append(error.finding)
                 except Exception as error:
@@ -311,6 +316,10 @@ class Actor:
                 usercode.resolve(spec.policy.code)
                 if spec.policy.library:
                     importlib.import_module(spec.policy.library)
+
+    def measure_start(self, spec: GroupSpec) -> Start:
+        with watchdog.watching():
+            return measure_start(spec)
 
     def measure_env(self, spec: GroupSpec, similar: EnvTraits | None) -> ProbeResult:
         self._replayer.close()

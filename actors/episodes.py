@@ -252,6 +252,7 @@ class EpisodeCollector:
             rewards=columns["rewards"].astype(np.float64, copy=False),
             versions=columns["versions"],
             extras={name.removeprefix(EXTRA): column for name, column in columns.items() if name.startswith(EXTRA)},
+            successes=columns.get("successes"),
         )
 
     def _traces(self, finished: EpisodeBatch) -> Traces | None:

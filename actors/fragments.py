@@ -30,6 +30,7 @@ class FragmentCollector:
             "first": block.active & ~np.concatenate([has_stepped[None], (block.active & ~ended)[:-1]]),
             **{name: getattr(block, name) for name in ("active", "terminated", "truncated", "finals")},
         }
+        piece.pop("successes", None)  # they are for stored episodes
         for name, values in piece.items():
             self._pieces[name].append(values)
 

@@ -71,7 +71,8 @@ class ObservationKeeper(Hook):
             observations = layout.unboxed(transitions.observations[steps.start + first : steps.stop + stop])
             columns = self._with_images(observations, own), transitions.actions[steps], transitions.rewards[steps]
             rate = own.frame_rate if own else batch.frame_rate(next(filter(batch.is_built, table["slot"]), 0))
-            arrays = EpisodeArrays(self._layout, batch.action_layout, *columns, rate)
+            successes = None if transitions.successes is None else transitions.successes[steps]
+            arrays = EpisodeArrays(self._layout, batch.action_layout, *columns, rate, successes)
             episodes = table["episode"][rows]
             yield ObservationFile(episodes, KeptEpisodes(episodes, table["length"][rows], arrays).to_npz())
 

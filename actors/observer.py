@@ -16,7 +16,7 @@ from rollcast.data.records import Array
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.external.process import ExternalError
 from rollcast.errors import InputError, RunError, brief
-from rollcast.media.frames import CHANNELS, in_a_row, resized, to_rgb
+from rollcast.media.frames import CHANNELS, in_a_row, padded, resized, to_rgb
 from rollcast.options.checks import literal
 from rollcast.options.image_edits import ImageEdits, read_edits, split_edits
 from rollcast.options.settings import Settings
@@ -113,7 +113,8 @@ class ImageSource:
         for axis in self.edits.flip_axes:
             image = np.flip(image, axis)
         image = np.ascontiguousarray(np.rot90(image, -self.edits.quarter_turns) if self.edits.quarter_turns else image)
-        return resized(image, *self.edits.size) if self.edits.size else image
+        image = resized(image, *self.edits.size) if self.edits.size else image
+        return padded(image, *(self.edits.pad * 2)[:2]) if self.edits.pad else image
 
     @contextlib.contextmanager
     def _explaining_errors(self, env: object) -> Iterator[None]:

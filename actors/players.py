@@ -112,6 +112,7 @@ class Readers:
     hooks: list[Hook]  # empty in a default run
     keeps_observations: bool  # those that were acted on
     keeps_extras: bool  # the policy's
+    keeps_successes: bool  # those of each step
 
 
 class StepPlayer:
@@ -129,7 +130,7 @@ class StepPlayer:
         self._keeps_following = is_small and not source.may_wait
         self._fingerprints = None if self._keeps_following else readers.fingerprints
         self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
-        self._keeps_extras = readers.keeps_extras
+        self._keeps_extras, self._keeps_successes = readers.keeps_extras, readers.keeps_successes
         row_bytes = batch.action_layout.row_bytes + batch.observation_layout.boxed_bytes
         self._most_rows = min(MOST_ROWS, max(FEWEST_ROWS, BLOCK_BYTES // max(1, row_bytes * batch.group.width)))
         self.begins_episodes = True
@@ -246,6 +247,8 @@ class StepPlayer:
         self._rewards.append(rewards.tobytes())
         if (has_infos := batch.has_infos) or scorer.reads_every_step:
             scorer.after_step(self._listed(stepping))
+        if self._keeps_successes:
+            self._kept["successes"].append(scorer.step_successes(self._listed(stepping) if has_infos else ()))
         if self._keeps_following:
             self._following.append(batch.observations.tobytes())
         elif ended:

@@ -16,6 +16,7 @@ from rollcast.actors.playback import Difference, Playback, find_difference, play
 from rollcast.actors.scoring import EpisodeScorer, ScoringConfig
 from rollcast.actors.states import check_last_image, load_states, spec_for_replay
 from rollcast.data.records import ALL_STEPS, Array, Earlier, ErrorRow, ReplayJob, StatesJob, Video
+from rollcast.data.success import SuccessRule
 from rollcast.data.transitions import EpisodeArrays
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.group_spec import GroupSpec
@@ -50,16 +51,22 @@ def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
 
 
-def _arrays(batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object], steps: Iterator[int]) -> EpisodeArrays:
+def _arrays(
+    batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object], rule: SuccessRule | None, steps: Iterator[int]
+) -> EpisodeArrays:
     observer, layout, rewards = Observer(batch, sources, "--picture"), batch.observation_layout, job.trace.rewards
-    observations = []
+    observations, successes = [], []
+    scorer = EpisodeScorer(ScoringConfig(success_rule=rule), batch) if rule and rule.keys else None
     for step in steps:
+        if scorer and step:
+            scorer.after_step([0])
+            successes.append(scorer.step_successes([0])[0])
         images = observer.images(0, final=step == len(rewards))
         if images and not step:
             layout = observer.layout()
         observations.append(observer.as_batch(0, images, layout))
-    columns = np.concatenate(observations), _actions(batch, job), rewards.astype(np.float64)
-    return EpisodeArrays(layout, batch.action_layout, *columns, batch.frame_rate(0))
+    columns = np.concatenate(observations), _actions(batch, job), rewards.astype(np.float64), batch.frame_rate(0)
+    return EpisodeArrays(layout, batch.action_layout, *columns, np.array(successes) if scorer else None)
 
 
 def _with_a_frame(
@@ -74,7 +81,7 @@ def _with_a_frame(
             yield
 
 
-def _isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
+def isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
     """Calls `use` with every global generator seeded for the episode, and restores them afterwards."""
     generators = batch.global_generators
     generators.isolate("env", [name for name, _ in generators.all()])
@@ -124,15 +131,27 @@ class Replayer:
             return _no_video(spec, job, error)
         return None
 
-    def observe(self, spec: GroupSpec, job: ReplayJob, sources: Mapping[str, object] = {}) -> EpisodeArrays:
-        """`sources` give the images to add to each observation, by name."""
+    def observe(
+        self, spec: GroupSpec, job: ReplayJob, sources: Mapping[str, object] = {}, rule: SuccessRule | None = None
+    ) -> EpisodeArrays:
+        """`sources` give the images to add to each observation, by name. With a `rule`, each step's success is read."""
+
+        def gather(batch: EnvBatch) -> EpisodeArrays:
+            read = partial(_arrays, batch, job, sources, rule)
+            if not sources or sources == batch.group.observe:
+                return read(self._steps(batch, job, renders_observed=not sources))
+            return self._with_frames(batch, job, read, frame_every=1)
+
+        def gather_as_captured(batch: EnvBatch) -> EpisodeArrays:
+            return _arrays(batch, job, sources, rule, self._steps_as_captured(batch, job))
+
         try:
-            return self._attempt(lambda batch: self._gather(batch, job, sources), spec, render=bool(sources))
+            return self._attempt(gather, spec, render=bool(sources))
         except DivergedError as error:
             if spec.group.capture != "live":
                 raise
             try:  # it was rendered as it played, which may have changed it
-                return self._attempt(lambda batch: self._gather_as_captured(batch, job, sources), spec, render=True)
+                return self._attempt(gather_as_captured, spec, render=True)
             except Exception:
                 raise error from None
 
@@ -166,11 +185,11 @@ class Replayer:
     ) -> Playback:
         """Replays an episode to its end in the caller's own batch. With `caller_observes`, that renders --observe."""
         how = {"renders_observed": not caller_observes, "before_step": before_step}
-        return _isolated(lambda batch: self._play_to_the_end(batch, job, scoring, False, every_step, **how), batch)
+        return isolated(lambda batch: self._play_to_the_end(batch, job, scoring, False, every_step, **how), batch)
 
     def catch_up(self, batch: EnvBatch, earlier: Earlier) -> None:
         """Brings the one copy of a run in order to where it was after these episodes. Raises DivergedError."""
-        _isolated(lambda batch: self._play_earlier(batch, earlier), batch)
+        isolated(lambda batch: self._play_earlier(batch, earlier), batch)
 
     def _play_earlier(self, batch: EnvBatch, earlier: Earlier) -> None:
         if batch.episodes_begun > len(earlier):
@@ -219,29 +238,21 @@ class Replayer:
     def package_versions(self, spec: GroupSpec) -> dict[str, str]:
         return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
 
-    def _gather(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object]) -> EpisodeArrays:
-        if not sources or sources == batch.group.observe:
-            return _arrays(batch, job, sources, self._steps(batch, job, renders_observed=not sources))
-        return self._with_frames(batch, job, lambda steps: _arrays(batch, job, sources, steps), frame_every=1)
-
-    def _gather_as_captured(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object]) -> EpisodeArrays:
-        def steps() -> Iterator[int]:
-            for step in self._steps(batch, job):
-                yield step
-                _render_as_captured(batch)
-
-        return _arrays(batch, job, sources, steps())
+    def _steps_as_captured(self, batch: EnvBatch, job: ReplayJob) -> Iterator[int]:
+        for step in self._steps(batch, job):
+            yield step
+            _render_as_captured(batch)
 
     def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
         spec, key = spec_for_replay(spec), (spec.group.number, render)
         if self._batch and self._batch_key == key:
             try:
-                return _isolated(use, self._batch)
+                return isolated(use, self._batch)
             except DivergedError:
                 pass  # state may have survived a reset: a new environment has none
         self.close()
         self._batch, self._batch_key = open_batch(spec, render), key
-        return _isolated(use, self._batch)
+        return isolated(use, self._batch)
 
     def _render_video(self, batch: EnvBatch, job: ReplayJob | StatesJob, camera: Camera, part: range) -> Video:
         slot = job.slot % batch.group.width if isinstance(job, StatesJob) else 0

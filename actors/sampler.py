@@ -78,7 +78,8 @@ class Sampler:
         batch, policy, episodes = self.batch, self._policy, self.episodes
         keeps_observations = episodes.keeps_observations or bool(self._fragments)
         keeps_extras = episodes.keeps_extras or bool(self._fragments)
-        readers = Readers(episodes.scorer, episodes.fingerprints, self.hooks, keeps_observations, keeps_extras)
+        keeps = keeps_observations, keeps_extras, bool(self._keeper and episodes.scorer.success_keys)
+        readers = Readers(episodes.scorer, episodes.fingerprints, self.hooks, *keeps)
         if can_compile(batch, policy, self._settings):
             from rollcast.actors.jax_player import JaxPlayer
 

@@ -11,7 +11,8 @@ from rollcast import usercode
 from rollcast.actors.sums import Sums, read_slot
 from rollcast.data.agents import RETURNS, agents_matching
 from rollcast.data.arrays import Selector, lookup, plain_values
-from rollcast.data.groups import FIRST_RULES
+from rollcast.data.groups import FIRST_RULES, prompt_in
+from rollcast.data.milestones import Milestones
 from rollcast.data.records import UNKNOWN, Array, Fault, blank_table
 from rollcast.data.success import SUCCESS_KEYS, SuccessRule
 from rollcast.data.transitions import Transitions
@@ -42,6 +43,7 @@ class ScoringConfig:
     success_return: float | None = None
     success_function: str | Portable | None = None
     clip_function: str | Portable | None = None
+    milestones: Sequence[str] = ()
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "ScoringConfig":
@@ -59,6 +61,7 @@ class ScoringConfig:
             success_return=success if isinstance(success, float) else None,
             success_function=success_function,
             clip_function=None if trigger is None else usercode.function(trigger, "--clip-when", "the step count"),
+            milestones=settings.scoring.milestones,
         )
 
     @property
@@ -75,6 +78,7 @@ class _Ending(NamedTuple):
 
     success: int
     success_flags: int
+    milestones: int
     raw_return: float | None
     values: dict[str, Any]
 
@@ -90,27 +94,45 @@ class EpisodeScorer:
         self._at_end = [selector for selector in selectors if not (selector.at_start or selector.summed)]
         summed = [selector for selector in selectors if selector.summed]
         self._sums = Sums(summed, batch) if summed else None
-        self.reads_every_episode = bool(selectors)  # or only those whose `info` holds something
-        self.reads_every_step = bool(self._at_start or summed)
+        self._milestones = Milestones(config.milestones, self._team, batch.group.width) if config.milestones else None
+        self._has_prompt = batch.group.takes_prompt_from_info
+        self.reads_every_step = bool(self._at_start or summed or self._milestones or self._has_prompt)
+        self.reads_every_episode = (
+            bool(selectors) or self.reads_every_step
+        )  # or only those whose `info` holds something
         self._rule = replace(config.success_rule, counts_any_nonzero=batch.group.rules == FIRST_RULES)
         self.success_keys = self._rule.top_keys
         reads_info = any(not selector.observed for selector in selectors)
-        batch.wanted_info_keys = None if reads_info else set(self.success_keys)
+        milestone_keys = self._milestones.top_keys if self._milestones else ()
+        batch.wanted_info_keys = None if reads_info else {*self.success_keys, *milestone_keys}
         self._starts: list[dict[str, Any]] = [{}] * batch.group.width
         self.success_flags: dict[int, int] = {}  # by slot, for the episodes in play that have had a signal
         self._ended: dict[int, _Ending] = {}
 
     def begin(self, slots: Collection[int]) -> None:
-        for slot in slots if self._at_start else ():
+        for slot in slots if self._at_start or self._has_prompt else ():
             self._starts[slot] = self._read(self._at_start, slot)
+            if self._has_prompt:
+                self._starts[slot] |= prompt_in(self._batch.policy_infos[slot])
+        if self._milestones:
+            self._milestones.begin(slots)
         if self._sums:
             self._sums.begin(slots)
 
     def after_step(self, slots: Collection[int]) -> None:
         if self._sums:
             self._sums.add(slots)
+        if self._milestones:
+            self._milestones.add(self._batch.infos, slots)
         if self._batch.has_infos:
             self._rule.note_step(self.success_flags, self._batch.infos, slots, self._team)
+
+    def step_successes(self, slots: Iterable[int]) -> Array:
+        """For each slot of the batch, whether `info` says success after the latest step. Only `slots` are read."""
+        said, infos = np.zeros(self._batch.group.width, bool), self._batch.infos
+        for slot in (slot for slot in slots if slot in self.success_flags):
+            said[slot] = self._rule.read(infos[slot], self._team)[0] == 1
+        return said
 
     def drop(self, slot: int) -> None:
         self.success_flags.pop(slot, None)
@@ -135,10 +157,13 @@ class EpisodeScorer:
             values |= {f"reward/{part}": total for part, total in enumerate(self._batch.reward_sums[slot].tolist())}
         if self._batch.group.traits.agents:
             values |= plain_values(info[RETURNS], RETURNS)
+        if self._milestones:
+            values |= self._milestones.values(slot)
         if TOTAL_COST in info:
             values["cost"] = info[TOTAL_COST]
         success, flags = self._rule.at_end(self.success_flags.pop(slot, 0), *self._rule.read(info, self._team))
-        self._ended[episode] = _Ending(success, flags, lookup(info, RAW_RETURN), values)
+        milestones = self._milestones.bits[slot] if self._milestones else 0
+        self._ended[episode] = _Ending(success, flags, milestones, lookup(info, RAW_RETURN), values)
 
     def success_of(self, episode: int) -> bool | None:
         success = self._ended[episode].success if episode in self._ended else UNKNOWN
@@ -169,9 +194,10 @@ class EpisodeScorer:
     def _complete(self, table: Array) -> dict[int, dict[str, Any]]:
         config, recorded = self._config, {}
         returns, successes, flags, scores = (table[name] for name in ("return", "success", "success_flags", "score"))
+        milestones = table["milestones"]
         for position, episode in enumerate(table["episode"].tolist() if self._ended else ()):
             if episode in self._ended:
-                successes[position], flags[position], raw_return, values = self._ended[episode]
+                successes[position], flags[position], milestones[position], raw_return, values = self._ended[episode]
                 if raw_return is not None:
                     returns[position] = raw_return
                 if values:

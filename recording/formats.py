@@ -23,7 +23,8 @@ CREATE TABLE IF NOT EXISTS episodes (
     episode INTEGER PRIMARY KEY, "group" INTEGER NOT NULL, "index" INTEGER NOT NULL, seed INTEGER,
     return REAL, length INTEGER, terminated INTEGER, truncated INTEGER, success INTEGER, score REAL, error TEXT,
     worker INTEGER, slot INTEGER, batch_steps INTEGER, time REAL, first_version INTEGER, last_version INTEGER,
-    trace INTEGER, info TEXT, requests INTEGER, latency REAL, success_flags INTEGER, observations TEXT);
+    trace INTEGER, info TEXT, requests INTEGER, latency REAL, success_flags INTEGER, observations TEXT,
+    milestones INTEGER);
 CREATE TABLE IF NOT EXISTS traces (
     id INTEGER PRIMARY KEY, episodes BLOB, lengths BLOB, actions BLOB, rewards BLOB, fingerprints BLOB,
     generators BLOB, narrow_steps BLOB, interim_counts BLOB, interim_steps BLOB, interim_fingerprints BLOB);
@@ -35,15 +36,15 @@ CREATE TABLE IF NOT EXISTS spans (
 COMMIT;
 """
 
-EPISODE_COLUMNS = [name for name in ROW.names or () if name != "success_flags"]
+BITS = ("success_flags", "milestones")  # rollcast/data/success.py and milestones.py explain them. Users see neither
+EPISODE_COLUMNS = [name for name in ROW.names or () if name not in BITS]
 RENAMED = {"subfolders": "shelves", "is_vector_env": "native"}  # the fields that are stored under another name
 # Columns that the first release did not have, with their types. A writer adds them to an older ledger.
 REQUEST_COLUMNS = {"requests": "INTEGER", "latency": "REAL"}
 OPTIONAL_TRACES = ("generators", "narrow_steps", "interim_counts", "interim_steps", "interim_fingerprints")
-SUCCESS_FLAGS = "success_flags"  # rollcast/data/success.py has its bits
 OBSERVATION_FILE = "observations"
 OPTIONAL_COLUMNS = {
-    "episodes": REQUEST_COLUMNS | {SUCCESS_FLAGS: "INTEGER", OBSERVATION_FILE: "TEXT"},
+    "episodes": REQUEST_COLUMNS | dict.fromkeys(BITS, "INTEGER") | {OBSERVATION_FILE: "TEXT"},
     "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB"),
 }
 USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe")
@@ -76,6 +77,7 @@ class Description(TypedDict, total=False):
     versions: Required[dict[str, str]]
     server_metadata: dict[str, Any]
     absent_groups: list[str]
+    protocol: dict[str, Any]
     trains: bool
     warnings: list[str]
     audit: dict[str, Any]

@@ -22,10 +22,10 @@ from rollcast.data.records import UNKNOWN, UNLIMITED, Array, Earlier, ErrorRow, 
 from rollcast.errors import InputError
 from rollcast.options.stored import as_json
 from rollcast.recording.formats import (
+    BITS,
     OBSERVATION_FILE,
     REQUEST_COLUMNS,
     SCHEMA,
-    SUCCESS_FLAGS,
     field_values,
     group_from_json,
     observation_file_of,
@@ -43,11 +43,10 @@ OUTCOME = np.dtype(
         ("return", "f8"),
         ("length", "i8"),
         ("success", "i1"),
+        ("milestones", "i4"),
         ("score", "f8"),
     ]
 )
-OUTCOME_COLUMNS = f'"group", "index", return, length, ifnull(success, {UNKNOWN}), score'
-
 
 # With errors too, which have the length 0, the return NaN and unknown versions.
 PLAYED = np.dtype(
@@ -152,8 +151,8 @@ class Ledger:
             row["info"] = json.loads(row["info"]) if row["info"] else {}
             row |= returns_of(group, row["info"])
             del row["trace"]
-            row.pop(SUCCESS_FLAGS, None)
-            row.pop(OBSERVATION_FILE, None)
+            for name in (*BITS, OBSERVATION_FILE):
+                row.pop(name, None)
             for name in REQUEST_COLUMNS:
                 if row.get(name, 0) is None:
                     del row[name]
@@ -190,7 +189,7 @@ class Ledger:
         if (count := self.count()) > most and (draws := most * stop // count) < count:
             where += " AND episode IN (SELECT value FROM json_each(?))"
             values = [json.dumps(np.random.default_rng(0).choice(stop, draws, replace=False).tolist())]
-        query = f"SELECT episode, {OUTCOME_COLUMNS} FROM episodes WHERE {where} ORDER BY first_version, episode"
+        query = f"SELECT episode, {self._outcome_columns()} FROM episodes WHERE {where} ORDER BY first_version, episode"
         return np.array(self._db.execute(query, values).fetchall(), OUTCOME)
 
     def observation_files(self, episodes: Sequence[int]) -> dict[int, str]:
@@ -210,9 +209,13 @@ class Ledger:
         ).fetchone()
         return group, length
 
+    def _outcome_columns(self) -> str:
+        milestones = "ifnull(milestones, 0)" if self._has_column("milestones") else "0"
+        return f'"group", "index", return, length, ifnull(success, {UNKNOWN}), {milestones}, score'
+
     def outcomes(self) -> Iterator[Array]:
         """Pages of OUTCOME, for every episode that is not an error."""
-        for page in self.pages(OUTCOME_COLUMNS, "error IS NULL"):
+        for page in self.pages(self._outcome_columns(), "error IS NULL"):
             yield np.array(page, OUTCOME)
 
     def outcome_table(self) -> Array:
@@ -223,8 +226,7 @@ class Ledger:
         """PLAYED for the episodes from `start` on."""
         numbers = {name: f'"{name}"' for name in ("episode", "group", "index")} | {"length": "ifnull(length, 0)"}
         numbers |= {name: f"ifnull({name}, {UNKNOWN})" for name in ("success", "seed", "first_version", "last_version")}
-        if self._has_column(SUCCESS_FLAGS):
-            numbers[SUCCESS_FLAGS] = f"ifnull({SUCCESS_FLAGS}, 0)"
+        numbers |= {name: f"ifnull({name}, 0)" for name in BITS if self._has_column(name)}
         stop, filled = self.next_number(), 0
         played = np.zeros(0, PLAYED)
         while (start := self._next_after(start - 1)) < stop:
@@ -253,9 +255,9 @@ class Ledger:
 
     def count_flags(self, *masks: int) -> dict[int, list[int]]:
         """By group: its episodes, and for each mask those whose success flags have all of its bits."""
-        counts = "".join(f", count(nullif({SUCCESS_FLAGS} & {mask:d} = {mask:d}, 0))" for mask in masks)
+        counts = "".join(f", count(nullif(success_flags & {mask:d} = {mask:d}, 0))" for mask in masks)
         query = f'SELECT "group", count(return){counts} FROM episodes GROUP BY "group"'
-        return {group: own for group, *own in self._db.execute(query)} if self._has_column(SUCCESS_FLAGS) else {}
+        return {group: own for group, *own in self._db.execute(query)} if self._has_column("success_flags") else {}
 
     def _has_column(self, name: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM pragma_table_info('episodes') WHERE name = ?", (name,)).fetchone())

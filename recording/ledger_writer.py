@@ -13,12 +13,12 @@ import numpy as np
 
 from rollcast.data.records import UNKNOWN, Array, ErrorRow, Rows, Span, Traces
 from rollcast.recording.formats import (
+    BITS,
     EPISODE_COLUMNS,
     OBSERVATION_FILE,
     OPTIONAL_COLUMNS,
     REQUEST_COLUMNS,
     SCHEMA,
-    SUCCESS_FLAGS,
     stored_values,
 )
 from rollcast.recording.ledger import Ledger
@@ -122,8 +122,7 @@ class LedgerWriter(Ledger):
         order, table = np.argsort(rows.table["episode"]), rows.table
         shared = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
         columns = {name: table[name][order] for name in EPISODE_COLUMNS}
-        if table["success_flags"].any():
-            columns[SUCCESS_FLAGS] = table["success_flags"][order]
+        columns |= {name: table[name][order] for name in BITS if table[name].any()}
         episodes = columns["episode"].tolist() if rows.info or rows.requests or rows.observations else []
         if rows.info:
             columns["info"] = np.array([json.dumps(rows.info.get(episode, {})) for episode in episodes], object)

@@ -133,7 +133,8 @@ def clear_killed_exports(scratch_folders: Iterable[Path]) -> None:
 
 def new_folder(env: str) -> Path:
     name = env.removesuffix(":parallel_env").removesuffix(":env").rpartition(":")[2]  # PettingZoo's usual factories
-    stem = f"{safe_name(name.rpartition('/')[2] if name.endswith('.py') else name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    is_file = name.endswith(".py") or os.path.isabs(name)
+    stem = f"{safe_name(name.rpartition('/')[2] if is_file else name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     for count in itertools.count(1):
         folder = Path("runs", stem if count == 1 else f"{stem}-{count}")
         if not folder.exists():

@@ -8,7 +8,8 @@ from typing import Any, Literal, get_args
 
 from rollcast.errors import InputError, explain, suggest
 
-PluginGroup = Literal["envs", "policies", "exports", "sinks"]
+PluginGroup = Literal["envs", "policies", "exports", "sinks", "suites"]
+SUITE = "suite:"  # before the name of a suite, in place of an environment
 
 
 @functools.cache

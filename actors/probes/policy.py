@@ -14,6 +14,7 @@ from rollcast.actors.players import Failure
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, Sample
 from rollcast.actors.sampler import Sampler, can_compile
 from rollcast.actors.scoring import ScoringConfig
+from rollcast.data.groups import prompt_in
 from rollcast.data.layout import ContinuousActionError
 from rollcast.data.records import Array, Jobs
 from rollcast.envs.batch import EnvBatch
@@ -151,7 +152,8 @@ class _Passes:
         """Row 0's actions. With two `rounds` over the samples, those of the second, as if far more had come between."""
         batch, context = self.batch, Context(self.width)
         context.global_generators = batch.global_generators
-        context.cases = [{"name": batch.group.case, "index": 0, **batch.group.fields}] * self.width
+        case = {"name": batch.group.case, "index": 0, **prompt_in(self._samples[0].info), **batch.group.fields}
+        context.cases = [case] * self.width
         observations, chosen = self._observed.blank(self.width), list[Array]()
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):

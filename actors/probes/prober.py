@@ -25,7 +25,7 @@ from rollcast.actors.probes.short_episodes import (
 )
 from rollcast.data.agents import agents_in, agents_matching, matches
 from rollcast.data.arrays import plain_values
-from rollcast.data.groups import EnvTraits
+from rollcast.data.groups import EnvTraits, prompt_in
 from rollcast.data.layout import Layout
 from rollcast.data.variation import shown_value, shown_values
 from rollcast.digests import built_data, digest
@@ -137,12 +137,13 @@ def probe_vector_env(batch: VectorEnvBatch) -> EnvTraits:
                 first = _starts(batch, LARGE_SEED)
             except Exception:
                 return replace(batch.group.traits, seed_bits=32)  # the run's own episodes will tell
+    has_prompt = bool(prompt_in(batch.policy_infos[0]))
     with generators.watching():
         batch.step(
             np.arange(batch.group.width) == 0, batch.action_layout.blank(batch.group.width)
         )  # an error here is left for the run
     traits = replace(batch.group.traits, global_generators=tuple(drawn), reward_size=batch.reward_size)
-    traits = replace(traits, tensor_device=batch.tensor_device)
+    traits = replace(traits, tensor_device=batch.tensor_device, has_prompt=has_prompt)
     if drawn or all(start == first[0] for start in first):
         return traits
     batch.close()
@@ -265,6 +266,8 @@ class Prober:
 
     def _probe_fixed_env(self, spec: GroupSpec, measured: ProbeResult, similar: EnvTraits | None) -> ProbeResult:
         found = self._probe_episodes(spec, measured, similar)
+        if any(prompt_in(sample.info) for sample in self._samples):
+            found = found.with_traits(has_prompt=True)
         if not spec.group.observe:
             return found
         spec = replace(spec.with_group(traits=found.traits), spaces=found.spaces)
@@ -367,7 +370,9 @@ class Prober:
         return probe_rendering(found, episodes, self._config, seed, expected)
 
     def probe_policy(self, spec: GroupSpec, policy_for: Callable[[EnvBatch], Policy]) -> PolicyProbeResult:
-        trial = spec.with_values_of(0).with_group(first_seed=None, in_order=False, case=f"trial of {spec.group.case}")
+        # Another case gives it a seed of its own. The policy is told the real name, since it may choose by that.
+        other_case = {"case": f"trial of {spec.group.case}", "fields": {"name": spec.group.case, **spec.group.fields}}
+        trial = spec.with_values_of(0).with_group(first_seed=None, in_order=False, **other_case)
         batch = self._open(trial, env=self._take_env())
         assert spec.policy
         build = functools.partial(build_policy, spec.policy, batch)

@@ -5,7 +5,7 @@ from metaworld.policies import ENV_POLICY_MAP
 
 class Experts:
     def __init__(self, observation_space, action_space):
-        self.experts = {task.removesuffix("-v3"): expert() for task, expert in ENV_POLICY_MAP.items()}
+        self.experts = {task: expert() for task, expert in ENV_POLICY_MAP.items()}
 
     def act(self, observations, context):
         pairs = zip(context.cases, observations, strict=True)

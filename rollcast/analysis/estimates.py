@@ -1,14 +1,15 @@
 """The estimates for a set of episodes: a whole run, a policy, or a group."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from rollcast.analysis.counting import Counting, find_caveats, has_stopped_early, is_error
 from rollcast.analysis.decision import shares_seeds
-from rollcast.data.entries import Interval, Results, Statistics
+from rollcast.data.entries import Interval, Milestone, Results, Statistics
 from rollcast.data.groups import FIRST_RULES, SEED_COUNT, Group
+from rollcast.data.milestones import passed, was_seen
 from rollcast.data.records import UNKNOWN, Array
 from rollcast.data.success import ENDED_TRUE, WAS_TRUE
 from rollcast.data.variation import Variation
@@ -28,6 +29,8 @@ from rollcast.stats.intervals import (
 )
 from rollcast.stats.stopping import Betting, as_rounds
 
+UNSEEN_MILESTONE = "--milestones found no flag {!r} in any episode's info, so it has no rate. Check its name and type."
+
 
 @dataclass
 class Estimator:
@@ -41,18 +44,25 @@ class Estimator:
     shared_seeds: bool = False
     cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed
     first_seeds: dict[int, int] = field(default_factory=dict)  # by group, where the user gave them
+    milestones: dict[str, bool] = field(default_factory=dict)  # in order, each with whether any episode had its key
 
     @classmethod
     def for_run(cls, ledger: Ledger, counting: Counting, description: Description) -> "Estimator":
         settings, groups = stored_settings(description), counting.groups.values()
+        bits, (warnings, dependent) = counting.played["milestones"], find_caveats(ledger, groups, counting)
+        milestones = {name: was_seen(bits, place) for place, name in enumerate(settings["milestones"])}
+        if not is_error(counting.played).all():
+            warnings += [UNSEEN_MILESTONE.format(name) for name, is_seen in milestones.items() if not is_seen]
         return cls(
             counting,
-            *find_caveats(ledger, groups, counting),
+            warnings,
+            dependent,
             has_stopped_early(description),
             settings["return_range"],
             shares_seeds(groups),
             Variation(settings["vary"]).cells,
             {group.number: group.first_seed for group in groups if group.first_seed is not None},
+            milestones,
         )
 
     def results(self, groups: Collection[Group]) -> Results:
@@ -61,7 +71,7 @@ class Estimator:
         success_rate, success_interval = self.mean(counted, groups, "success")
         has_intervals = self._has_intervals(counted, groups, "return")
         returns, lengths = (self._described(finished, played, name, has_intervals) for name in ("return", "length"))
-        return {
+        results: Results = {
             "episodes": len(played) - errors,
             "errors": errors,
             "steps": int(played["length"].sum()),
@@ -73,6 +83,17 @@ class Estimator:
             "success_interval": success_interval,
             "success_rates": None if any(group.rules == FIRST_RULES for group in groups) else _rates_by_step(counted),
         }
+        if self.milestones:
+            results["milestones"] = list(self._milestones(counted, groups))
+        return results
+
+    def _milestones(self, counted: Array, groups: Collection[Group]) -> Iterator[Milestone]:
+        """Each is estimated as a success rate is, so an error has passed none."""
+        outcomes = counted.copy()
+        for place, (name, is_seen) in enumerate(self.milestones.items()):
+            outcomes["success"] = passed(counted["milestones"], place) if is_seen else UNKNOWN
+            rate, interval = self.mean(outcomes, groups, "success")
+            yield {"name": name, "rate": rate, "interval": interval}
 
     def mean(self, outcomes: Array, groups: Collection[Group], measure: str) -> tuple[float | None, Interval]:
         """The success rate or the mean return of some counted episodes."""

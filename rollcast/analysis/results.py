@@ -35,6 +35,7 @@ class Summary(Result):
     status: Literal["finished", "unfinished", "interrupted", "failed"]
     folder: str
     refusal: str | None
+    protocol: entries.Protocol | None
     warnings: list[str]
     audit: entries.Audited | None
 
@@ -49,6 +50,8 @@ class Summary(Result):
     success_interval: Interval
     success_rates: dict[str, float] | None
     success_when: str | None
+    milestones: list[entries.Milestone] | None
+    normalised: entries.Normalised | None
 
     groups: list[entries.GroupResults]
     policies: list[entries.PolicyResults]
@@ -117,6 +120,7 @@ class Comparison(Result):
     pairs: int
     unpaired: int
     success: entries.Change | None
+    milestones: list[entries.MilestoneChange] | None
     difference: dict[str, float | None]
     means: dict[str, float]
     means_extent: str | None

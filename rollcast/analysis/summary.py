@@ -10,10 +10,12 @@ from rollcast.analysis.counting import Counting, over_how_many, policy_of, split
 from rollcast.analysis.decision import decide
 from rollcast.analysis.estimates import Estimator
 from rollcast.analysis.failures import varied_results
+from rollcast.analysis.protocol import normalised, protocol_of
 from rollcast.analysis.results import Summary
 from rollcast.data.agents import matches, returns_in
 from rollcast.data.entries import AgentResults, Decision, GroupResults, PolicyResults
 from rollcast.data.groups import Group
+from rollcast.data.milestones import kind_of_failure
 from rollcast.options.stored import stored_settings
 from rollcast.recording.evaluations import read_evaluations
 from rollcast.recording.formats import Description
@@ -65,7 +67,7 @@ def summarise(folder: Path, ledger: Ledger, description: Description) -> Summary
     videos = []
     for place in episode_videos(folder):
         if row := ledger.row(place.episode):
-            facts = {name: row[name] for name in ("return", "length", "score")}
+            facts = {name: row[name] for name in ("return", "length", "score")} | kind_of_failure(row)
             videos.append({**place.describe(), **facts, "path": place.path.as_posix()})
     return Summary(
         env=description["env"],
@@ -115,6 +117,8 @@ def estimates(ledger: Ledger, counting: Counting, description: Description) -> d
         **results,
         "success_when": success_when(counting, groups, settings),
         "refusal": counting.refusal or None,
+        **({"protocol": protocol_of(description["protocol"], by_group)} if "protocol" in description else {}),
+        **({"normalised": found} if (found := normalised(played)) else {}),
         "audit": description.get("audit"),
         "groups": by_group,
         "policies": by_policy,

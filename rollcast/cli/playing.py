@@ -65,7 +65,7 @@ def run(
     """Play a policy in ENV, record every episode, and keep videos of the best.
 
     ENV is a Gymnasium id, module:EnvId, gymnax:Id, or a factory or class as file.py:name or module:name, which may be
-    PettingZoo's. Give several to evaluate on several tasks.
+    PettingZoo's. Give several to evaluate on several tasks, or suite:NAME for a published benchmark.
     """
     from rollcast.plan.preflight import Preflight
     from rollcast.rollout.session import Session

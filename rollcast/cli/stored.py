@@ -39,11 +39,13 @@ VIDEOS_HELP = "Make side-by-side videos of K lost successes, K gained ones, and 
 @click.argument("run")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object for each line, with every column.")
 @click.option("--errors", is_flag=True, help="Only the episodes that could not be played, with their tracebacks.")
-def episodes(run: str, as_json: bool, errors: bool) -> None:
+@click.option("--failed", is_flag=True, help="Only the episodes that count as failures, which errors do too.")
+def episodes(run: str, as_json: bool, errors: bool, failed: bool) -> None:
     """List the episodes of the run folder RUN, in order. It may still be running."""
     from rollcast.tools.stored import open_run
 
-    rows = (row for row in open_run(run).rows() if row["error"] or not errors)
+    stored = open_run(run)
+    rows = (row for row in (stored.failures() if failed else stored.rows()) if row["error"] or not errors)
     if not (as_json or errors):
         print(f"{'episode':>8} {'seed':>11} {'return':>12} {'length':>8}  outcome")
     for row in rows:
@@ -166,6 +168,9 @@ def _comparison_lines(result: Comparison) -> Iterator[str]:
     if success:
         test = "" if success["p_value"] is None else f", p = {success['p_value']:.2g}"
         yield f"Success       A {success['a']:.1%}, B {success['b']:.1%}: {words.change(success, '.1%')}{test}"
+    for each in result.get("milestones", ()):
+        rates = f"A {each['a']:.1%}, B {each['b']:.1%}: {words.change(each, '.1%')}"
+        yield f"Milestone     {printable(each['name'])}: {rates}"
     extent = f", {result['means_extent']}" if result["means_extent"] else ""
     legend = "" if returns["low"] is None else "  [95% intervals]"
     change = words.change(returns | {"difference": returns["mean"]}, ",.2f")
@@ -314,7 +319,7 @@ def view(run: str, host: str, port: int | None, show: bool, **opening: object) -
 @click.argument("run")
 @click.option("--to", required=True, metavar="lerobot|minari|parquet|csv|npz|npy", help="The format, or a plug-in's.")
 @click.option("--out", metavar="PATH", help="The file or folder.  [default: under RUN/exports/]")
-@literal_option("--best", "K|P%", "Only the best K episodes, or the best P percent.")
+@literal_option("--best", "K|P%", "Only the best K episodes of each case, or the best P percent.")
 @click.option("--successes", is_flag=True, help="Only the episodes that succeeded.")
 @click.option("--group", metavar="NAME", help="Only this case, checkpoint or generation.")
 @click.option("--name", metavar="ID", help="The Minari data set's name.  [default: the folder's name, with -v0]")

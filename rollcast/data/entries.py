@@ -52,6 +52,31 @@ class Statistics(TypedDict):
     intervals: dict[str, Interval]
 
 
+class Milestone(TypedDict):
+    """The share of episodes in which a key of `info` was ever true. It is None if no episode had the key."""
+
+    name: str
+    rate: float | None
+    interval: Interval
+
+
+class Protocol(TypedDict):
+    """That of a suite, and all in which the run differs from it."""
+
+    name: str
+    source: str
+    deviations: list[str]
+
+
+class Normalised(TypedDict):
+    """Each case's mean return on its scale from `score_low` to `score_high`, and aggregates over the cases."""
+
+    mean: float
+    median: float
+    iqm: float
+    cases: dict[str, float]
+
+
 Results = TypedDict(  # of a set of episodes
     "Results",
     {
@@ -65,6 +90,7 @@ Results = TypedDict(  # of a set of episodes
         "success_rate": float | None,
         "success_interval": Interval,
         "success_rates": dict[str, float] | None,
+        "milestones": NotRequired[list[Milestone]],
     },
 )
 
@@ -144,6 +170,7 @@ class VideoEntry(VideoPlace, Returned):
     length: int
     score: float | None
     path: str
+    passed: NotRequired[str]
 
 
 class MissingVideo(VideoPlace):
@@ -364,6 +391,12 @@ class Change(TypedDict):
     lost: NotRequired[int | None]
     steady: NotRequired[bool]  # B's return is ahead or behind by the same in each episode
     extent: NotRequired[str]
+
+
+class MilestoneChange(Change):
+    """In the share of episodes that passed it."""
+
+    name: str
 
 
 Changes = TypedDict("Changes", {"success": Change | None, "return": Change | None})

@@ -17,6 +17,7 @@ from rollcast.options.secrets import without_secrets
 
 INDEX = re.compile(r"\{index\s*([+-]\s*\d{1,10})?(?::(0?\d{1,2})d?)?\}")
 SEED_COUNT = 2**32
+PROMPT_KEYS = ("prompt", "task_description", "language_instruction")
 # In JAX, an episode's reset gets the key of its seed. Step t folds t plus one of these into that key. They lie far
 # beyond the numbers that a reset uses when it splits the key or draws from it.
 JAX_ENV_KEYS, JAX_POLICY_KEYS = 2**31, 2**30
@@ -134,6 +135,7 @@ class EnvTraits:
     old_api: bool = False  # `reset` or `step` returns what the old Gym API did
     step_limit: int | None = None
     reward_size: int = 1  # the numbers in each step's reward
+    has_prompt: bool = False  # in the `info` of its reset
     caveat: Caveat = ""
     order: Order = ""
     has_own_numbers: bool = False  # the user's own code holds some, which may count episodes
@@ -209,6 +211,10 @@ class Group:
         return self.capture in ("states", "live")
 
     @property
+    def takes_prompt_from_info(self) -> bool:
+        return self.traits.has_prompt and not self.fields.get("prompt")
+
+    @property
     def holds_one_copy(self) -> bool:
         """Whether an actor must close its environments before it builds one for a replay."""
         return self.width == 1 or self.traits.is_vector_env
@@ -265,6 +271,12 @@ class Group:
         if self.first_seed is None:
             return episode_seeds(run_seed, self.case, indices, self.traits.seed_bits)
         return (self.first_seed + indices.astype(np.int64)) % (1 << self.traits.seed_bits)
+
+
+def prompt_in(info: Mapping[str, object]) -> dict[str, str]:
+    """The field "prompt", if `info` has one."""
+    texts = (text for key in PROMPT_KEYS if isinstance(text := info.get(key), str) and text)
+    return next(({"prompt": str(text)} for text in texts), {})
 
 
 def field_name(heading: str) -> str:

@@ -1,11 +1,15 @@
 """Which episodes deserve a video."""
 
 import bisect
+import itertools
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
+from rollcast.data.milestones import furthest
 from rollcast.data.records import Array
 from rollcast.options.settings import VideoSelection
 
@@ -13,38 +17,46 @@ Kind = Literal["best", "worst", "failed"]
 
 
 class Ranking:
-    """The top episodes of one kind. Failures rank lowest score first; ties go to the lower episode number."""
+    """The top episodes of one kind. Failures rank lowest score first; ties go to the lower episode number.
+
+    Failures take turns by their stage, which is the last milestone that they passed. All others have the stage 0.
+    """
 
     def __init__(self, kind: Kind, size: int | Literal["all"], every: int = 1) -> None:
         self.kind, self._every = kind, every
         self.size = sys.maxsize if size == "all" else size
-        self._entries: list[tuple[float, int]] = []
+        self._by_stage: dict[int, list[tuple[float, int]]] = defaultdict(list)
 
     @property
     def episodes(self) -> list[int]:
-        return [episode for _, episode in self._entries]
+        turns = itertools.zip_longest(*(self._by_stage[stage] for stage in sorted(self._by_stage)))
+        return [entry[1] for turn in turns for entry in turn if entry][: self.size]
 
-    def candidates(self, table: Array) -> tuple[Array, Array]:
-        """The sort keys and numbers of the rows that this kind ranks at all."""
+    def candidates(self, table: Array) -> Iterator[tuple[int, Array, Array]]:
+        """For each stage, the sort keys and numbers of the rows that this kind ranks at all."""
         eligible = np.isfinite(table["score"]) & (table["episode"] % self._every == 0)
-        if self.kind == "failed":
-            eligible &= table["success"] == 0
-        scores = table["score"][eligible]
-        return -scores if self.kind == "best" else scores, table["episode"][eligible]
+        keys = -table["score"] if self.kind == "best" else table["score"]
+        if self.kind != "failed":
+            yield 0, keys[eligible], table["episode"][eligible]
+            return
+        stages = np.where(eligible & (table["success"] == 0), furthest(table["milestones"]), -1)
+        for stage in np.unique(stages[stages >= 0]).tolist():
+            yield stage, keys[stages == stage], table["episode"][stages == stage]
 
     def offer(self, table: Array) -> bool:
-        """Take in rows that were not offered before. True if the ranking changed."""
-        keys, episodes = self.candidates(table)
-        if self._entries and len(self._entries) == self.size:
-            close = keys <= self._entries[-1][0]
-            keys, episodes = keys[close], episodes[close]
-        order = np.lexsort((episodes, keys))[: self.size]
+        """Take in rows that were not offered before. False if the ranking is surely as it was."""
         changed = False
-        for entry in zip(keys[order].tolist(), episodes[order].tolist(), strict=True):
-            if len(self._entries) < self.size or entry < self._entries[-1]:
-                bisect.insort(self._entries, entry)
-                del self._entries[self.size :]
-                changed = True
+        for stage, keys, episodes in self.candidates(table):
+            entries = self._by_stage[stage]
+            if entries and len(entries) == self.size:
+                close = keys <= entries[-1][0]
+                keys, episodes = keys[close], episodes[close]
+            order = np.lexsort((episodes, keys))[: self.size]
+            for entry in zip(keys[order].tolist(), episodes[order].tolist(), strict=True):
+                if len(entries) < self.size or entry < entries[-1]:
+                    bisect.insort(entries, entry)
+                    del entries[self.size :]
+                    changed = True
         return changed
 
 
@@ -56,17 +68,18 @@ class RankingFilter:
 
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking
-        self._passed: list[tuple[float, int]] = []
+        self._passed: dict[int, list[tuple[float, int]]] = defaultdict(list)  # by stage
 
     def select(self, table: Array) -> set[int]:
-        keys, episodes = self._ranking.candidates(table)
-        if self._ranking.size == sys.maxsize:
-            return set(episodes.tolist())
-        passed = set()
-        for episode, key in sorted(zip(episodes.tolist(), keys.tolist(), strict=True)):
-            if sum(other < episode and score <= key for score, other in self._passed) < self._ranking.size:
-                self._passed.append((key, episode))
-                passed.add(episode)
+        passed = set[int]()
+        for stage, keys, episodes in self._ranking.candidates(table):
+            if self._ranking.size == sys.maxsize:
+                passed.update(episodes.tolist())
+                continue
+            for episode, key in sorted(zip(episodes.tolist(), keys.tolist(), strict=True)):
+                if sum(other < episode and score <= key for score, other in self._passed[stage]) < self._ranking.size:
+                    self._passed[stage].append((key, episode))
+                    passed.add(episode)
         return passed
 
 

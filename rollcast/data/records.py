@@ -33,6 +33,7 @@ ROW = np.dtype(
         ("success", "i1"),
         ("score", "f8"),
         ("success_flags", "i1"),
+        ("milestones", "i4"),
     ]
 )
 UNLIMITED = 2**62

@@ -37,6 +37,7 @@ class Transitions:
     rewards: Array
     versions: Array
     extras: dict[str, Array]
+    successes: Array | None = None  # what `info` said after each step, where the observations are stored
 
     def measure(self, normaliser: Normaliser) -> dict[str, Moments]:
         """Statistics of the observations that were acted on, and of the discounted return at each step."""
@@ -172,6 +173,7 @@ class EpisodeArrays(NamedTuple):
     actions: Array  # (T, ...)
     rewards: Array  # (T,)
     frame_rate: float | None
+    successes: Array | None = None  # (T,): what `info` said after each step, if that is known
 
     def by_name(self) -> dict[str, Any]:
         """One plain array for each part, under names such as `observations/arm/joints`."""
@@ -212,6 +214,7 @@ class KeptEpisodes:
         spaces = [describe_space(layout.space) for layout in (arrays.observation_layout, arrays.action_layout)]
         about = json.dumps({"spaces": spaces, "frame_rate": arrays.frame_rate}, default=_encode)
         stored = {"about": np.array(about), "episodes": self.episodes, "lengths": self.lengths} | arrays.by_name()
+        stored |= {} if arrays.successes is None else {"successes": arrays.successes}
         # `np.savez_compressed` writes the same format, but cannot be given a quicker level of compression.
         with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, array in stored.items():
@@ -236,9 +239,8 @@ class KeptEpisodes:
 
             observations = read("observations", observed, len(rewards) + len(episodes))
             actions = read("actions", acted, len(rewards)) if acted.nested else stored["actions"]  # may be wider
-        return cls(
-            episodes, lengths, EpisodeArrays(observed, acted, observations, actions, rewards, about["frame_rate"])
-        )
+            columns = observations, actions, rewards, about["frame_rate"], stored.get("successes")
+        return cls(episodes, lengths, EpisodeArrays(observed, acted, *columns))
 
     @functools.cached_property
     def _places(self) -> dict[int, tuple[int, int, int]]:
@@ -253,6 +255,7 @@ class KeptEpisodes:
             observations=arrays.observations[start + place : stop + place + 1].copy(),
             actions=arrays.actions[start:stop].copy(),
             rewards=arrays.rewards[start:stop].copy(),
+            successes=None if arrays.successes is None else arrays.successes[start:stop].copy(),
         )
 
 

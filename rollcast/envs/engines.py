@@ -29,6 +29,8 @@ def find_spec(name: str) -> EnvSpec:
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0)
+    if name.endswith((".yaml", ".yml")):
+        raise InputError(f"There is no environment {name!r}. If that file is a suite, write suite:{name}.")
     raise InputError(
         f"There is no environment {name!r}.{suggest(name, gym.registry)} "
         "For one that a package registers, write package:Id; for your own, file.py:name."

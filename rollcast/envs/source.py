@@ -28,7 +28,7 @@ from rollcast.envs.other_apis import (
     not_registered,
 )
 from rollcast.envs.raw_score import check_engine, with_raw_score, with_raw_scores
-from rollcast.envs.tensor_envs import AsVectorEnv, steps_a_batch
+from rollcast.envs.tensor_envs import lasting_simulator, steps_a_batch
 from rollcast.envs.wrappers import find_wrapper, wrap
 from rollcast.errors import InputError, explain
 from rollcast.private.libraries import time_limit_of
@@ -155,12 +155,14 @@ class EnvSource:
             raise InputError(f"{self.name} could not be built:\n{explain(error)}{advice}") from None
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
-        maker, max_steps = self.load(), group.max_steps
+        maker, max_steps, key = self.load(), group.max_steps, (self.token, repr(group.env_args))
+        if kept := lasting_simulator.take(key, num_envs, render):
+            return kept
         if engines.makes_jax_env(maker):
             raise engines.JaxEnvFoundError
         if isinstance(maker, functools.partial):
             maker = functools.partial(maker.func, *own_copy(maker.args), **own_copy(maker.keywords))
-        args = with_robosuite_defaults(maker, args, needs_own_cameras=not group.observe)
+        args = with_robosuite_defaults(maker, args, not group.observe, group.rules == FIRST_RULES)
         if isinstance(maker, VectorEnv):
             raise InputError("Each actor builds its own vector environment. Pass a function that returns one.")
         if _is_built(maker):
@@ -190,13 +192,13 @@ class EnvSource:
                 raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
             if group.rules != FIRST_RULES:
                 check_engine(env, self.name, group)
-            return with_raw_scores(env) if isinstance(env, VectorEnv) else AsVectorEnv(env)
+            return with_raw_scores(env) if isinstance(env, VectorEnv) else lasting_simulator.wrap(env, key)
         if has_several_agents(env):
             env = JointEnv(
                 wrap(as_parallel_env(env, self.name), group.wrappers, group.rules, for_agents=True), group.team
             )
             return gym.wrappers.TimeLimit(env, max_steps) if max_steps else env
-        env = _as_gymnasium_env(env, self.name, group.traits.old_api)
+        env = _as_gymnasium_env(env, self.name, group.traits.old_api, group.rules == FIRST_RULES)
         if render:
             turn_rendering_on(env)
         own_limits = id_time_limits(env, max_steps) if max_steps and group.rules != FIRST_RULES else []
@@ -228,11 +230,11 @@ def _checked(maker: object, name: str) -> Any:
     return maker
 
 
-def _as_gymnasium_env(env: object, name: str, old_api: bool = False) -> Any:
+def _as_gymnasium_env(env: object, name: str, old_api: bool = False, has_first_rules: bool = False) -> Any:
     if is_dreamer_env(env):
         return FromDreamer(env)
     if is_robosuite_env(env):
-        return adapt(RobosuiteEnv(env))
+        return adapt(RobosuiteEnv(env, has_first_rules))
     check_is_single_env(env, name)
     return adapt(env) if old_api or needs_adapter(env) else env
 

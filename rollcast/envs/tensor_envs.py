@@ -1,6 +1,7 @@
 """Batched simulators that work on PyTorch tensors, as ManiSkill and Isaac Lab do."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from rollcast.data.agents import each_array
 from rollcast.data.arrays import as_array
 from rollcast.errors import InputError
+from rollcast.standalone.building import turn_rendering_on
 
 FINAL_KEYS = ("final_obs", "final_observation")
 SPACES = ("single_observation_space", "single_action_space")
@@ -65,7 +67,9 @@ def steps_a_batch(env: Any) -> bool:
 class AsVectorEnv(VectorEnv[Any, Any, Any]):
     """Wraps an environment that steps a batch, but is not a VectorEnv, as one."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, close: Callable[[], None] | None = None) -> None:
+        """`close` stands in for the environment's own."""
+        self._close = close
         self.env, metadata = env, _attribute(env, "metadata")
         self.metadata = dict(metadata) if metadata and metadata is not Env.metadata else {}
         for name in ("num_envs", *SPACES):
@@ -81,7 +85,61 @@ class AsVectorEnv(VectorEnv[Any, Any, Any]):
         return self.env.render(**args)
 
     def close_extras(self, **keywords: Any) -> None:
-        self.env.close()
+        (self._close or self.env.close)()
+
+
+def is_isaac_lab(env: Any) -> bool:
+    """For one that is no VectorEnv."""
+    return bool(_attribute(env, "is_vector_env"))
+
+
+class LastingSimulator:
+    """Isaac Lab hangs at a second build in one process, so an actor's probe and its play share the first."""
+
+    def __init__(self) -> None:
+        self._actors, self._is_in_use = 0, False
+        self._env: Any = None
+        self._key: object = None
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """For as long as an actor lives."""
+        self._actors += 1
+        try:
+            yield
+        finally:
+            self._actors -= 1
+            self._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        if self._env is not None and not self._is_in_use:
+            env, self._env = self._env, None
+            with contextlib.suppress(Exception):  # its episodes are over
+                env.close()
+
+    def take(self, key: object, num_envs: int, render: bool) -> AsVectorEnv | None:
+        """The kept environment, if it is free and was built alike."""
+        if self._env is None or self._is_in_use:
+            return None
+        if (key, num_envs) != (self._key, _attribute(self._env, "num_envs")):
+            self._close_if_idle()
+            return None
+        if render:
+            turn_rendering_on(self._env)
+        return self._lent()
+
+    def wrap(self, env: Any, key: object) -> AsVectorEnv:
+        if not (self._actors and self._env is None and is_isaac_lab(env)):
+            return AsVectorEnv(env)
+        self._env, self._key = env, key
+        return self._lent()
+
+    def _lent(self) -> AsVectorEnv:
+        self._is_in_use = True
+        return AsVectorEnv(self._env, lambda: setattr(self, "_is_in_use", False))
+
+
+lasting_simulator = LastingSimulator()
 
 
 def autoreset_mode(env: Any, info: Mapping[str, Any]) -> AutoresetMode:
@@ -89,8 +147,7 @@ def autoreset_mode(env: Any, info: Mapping[str, Any]) -> AutoresetMode:
 
     What it shows counts for more than the metadata, which is often a dict that all environments share.
     """
-    is_isaac_lab = isinstance(env, AsVectorEnv) and _attribute(env.env, "is_vector_env")
-    if is_isaac_lab or any(key in info for key in FINAL_KEYS):
+    if (isinstance(env, AsVectorEnv) and is_isaac_lab(env.env)) or any(key in info for key in FINAL_KEYS):
         return AutoresetMode.SAME_STEP
     if declared := env.metadata.get("autoreset_mode"):
         return AutoresetMode(declared)

@@ -80,6 +80,18 @@ def resized(image: Array, width: int | None = None, height: int | None = None) -
     return cv2.resize(image, (width, height), interpolation=way)
 
 
+def padded(image: Array, width: int, height: int) -> Array:
+    """Fitted into the middle of a black frame. Pillow's filter and this rounding give the pixels of openpi's client."""
+    from PIL import Image
+
+    shrinking = max(image.shape[1] / width, len(image) / height)
+    across, down = (max(1, int(side / shrinking)) for side in (image.shape[1], len(image)))
+    frame, top, left = np.zeros((height, width, 3), np.uint8), (height - down) // 2, (width - across) // 2
+    fitted = Image.fromarray(image).resize((across, down), Image.Resampling.BILINEAR)
+    frame[top : top + down, left : left + across] = np.asarray(fitted)
+    return frame
+
+
 def in_a_row(images: Sequence[Array]) -> Array:
     """Side by side, each at the height of the tallest."""
     height = max(len(image) for image in images)

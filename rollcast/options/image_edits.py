@@ -1,4 +1,4 @@
-"""The flip, rotation and size that may follow an image source, as in `camera:corner,rotate=180,size=224x224`."""
+"""The edits that may follow an image source, as in `camera:corner,rotate=180,size=224x224`."""
 
 import re
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from rollcast.errors import InputError
 from rollcast.options.readers import LARGEST_SIDE, read_size
 
 FLIP_AXES = {"": 0, "vertical": 0, "true": 0, "horizontal": 1}
-_SUFFIX = re.compile(r"((?:,\s*(?:size|flip|rotate)\s*(?:=[^,{}:/]*)?)+)$")
+_SUFFIX = re.compile(r"((?:,\s*(?:size|pad|flip|rotate)\s*(?:=[^,{}:/]*)?)+)$")
 
 
 class ImageEdits(NamedTuple):
@@ -16,6 +16,7 @@ class ImageEdits(NamedTuple):
     flip_axes: tuple[int, ...] = ()
     quarter_turns: int = 0  # clockwise
     size: tuple[int, ...] | None = None  # a width, or a width and a height
+    pad: tuple[int, ...] | None = None  # the same, for a frame that the image is fitted into
 
 
 def split_edits(source: Any) -> tuple[Any, str]:
@@ -28,12 +29,13 @@ def read_edits(text: str) -> ImageEdits:
     edits = ImageEdits()
     for part in text.split(",")[1:]:
         name, _, value = map(str.strip, part.partition("="))
-        if name == "size":
+        if name in ("size", "pad"):
             try:
-                edits = edits._replace(size=read_size("size", value))
+                sides = read_size(name, value)
+                edits = edits._replace(size=sides) if name == "size" else edits._replace(pad=sides)
             except InputError:
                 raise InputError(
-                    f"An image source cannot end in {part.strip()!r}. Write size=WIDTH or size=WIDTHxHEIGHT, with "
+                    f"An image source cannot end in {part.strip()!r}. Write {name}=WIDTH or {name}=WIDTHxHEIGHT, with "
                     f"sides from 2 to {LARGEST_SIDE:,}."
                 ) from None
         elif name == "flip" and value.lower() in FLIP_AXES:

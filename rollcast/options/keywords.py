@@ -23,6 +23,8 @@ class _Seed(TypedDict, total=False):
     """What makes an episode the best: return, length, an info key, or file.py:function. Default: return."""
     record: Sequence[str]
     """Store values from info with each episode."""
+    milestones: Sequence[str]
+    """Keys of info, in the task's order: give the share of episodes that passed each."""
     best: int
     """Keep videos of the best K episodes. Default: 3."""
     worst: int
@@ -52,7 +54,7 @@ class _Seed(TypedDict, total=False):
     hang_timeout: float
     """Replace a worker whose step takes longer. Default: 600."""
     allow_changes: bool
-    """Resume although code, weights or files have changed. The summary says so."""
+    """Go on although code, weights, files or a suite's simulator have changed. The summary says so."""
     keep_actions: Literal["all", "ranked"]
     """Which episodes can be replayed later. Default: all."""
     keep_observations: bool
@@ -75,6 +77,8 @@ class _EnvArgs(TypedDict, total=False):
 class _Cases(TypedDict, total=False):
     cases: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
     """Scenarios to play, in a CSV, JSON, JSON Lines or YAML file."""
+    case: Sequence[str]
+    """Play only this case of the file or the suite."""
 
 
 class _Vary(TypedDict, total=False):
@@ -138,7 +142,7 @@ class _Follow(TypedDict, total=False):
 class _Picture(TypedDict, total=False):
     picture: Sequence[Any] | Mapping[str, Any] | Callable[..., Any]
     """render, obs:PATH, camera:NAME, render()'s arguments as JSON, or file.py:function. It may end in ,flip
-    ,rotate=180 or ,size=WIDTHxHEIGHT. Several are shown side by side. Default: render."""
+    ,rotate=180 ,size=WIDTHxHEIGHT or ,pad=WIDTHxHEIGHT. Several are shown side by side. Default: render."""
     caption: bool
     """Write the episode, step, return, case, prompt and outcome on each frame."""
     size: int | str | Sequence[int] | None

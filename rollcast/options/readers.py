@@ -10,7 +10,7 @@ from rollcast.options.checks import flag, literal, real_number, whole_number
 from rollcast.options.declaration import Check
 
 IMAGE_NAME = r"[\w./-]+"
-MOST_VIDEOS, LARGEST_SIDE = 100_000, 8192
+MOST_VIDEOS, LARGEST_SIDE, MOST_MILESTONES = 100_000, 8192, 15
 
 
 def whole(low: int, high: int) -> Check:
@@ -36,6 +36,16 @@ def texts(name: str, value: object) -> tuple[str, ...]:
     if not isinstance(found, Sequence) or not all(isinstance(each, str) for each in found):
         raise InputError(f"{name} takes a text or a list of texts, not {value!r}.")
     return tuple(found)
+
+
+def milestones(name: str, value: object) -> tuple[str, ...]:
+    keys = tuple(key.strip() for each in texts(name, value) for key in each.split(","))
+    if not all(keys) or len(set(keys)) < len(keys) or len(keys) > MOST_MILESTONES:
+        raise InputError(
+            f"--milestones takes up to {MOST_MILESTONES} different keys, such as "
+            f"reached,grasped; not {','.join(keys)!r}."
+        )
+    return keys
 
 
 def text(name: str, value: object) -> str:

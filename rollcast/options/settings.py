@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 MOST_EPISODES = 2**32  # as many as there are seeds
 MOST_SLOTS = 65_536
 ARGUMENTS = ("env_args", "policy_args", "render_args")  # the options that hold keywords for the user's code
-NOT_FOR_EVALUATIONS = ("out", "resume", "cases")  # they play the rollout's environment, into its folder
+NOT_FOR_EVALUATIONS = ("out", "resume", "cases", "case")  # they play the rollout's environment, into its folder
 VIDEO_SUFFIXES = {"mp4": ".mp4", "gif": ".gif", "avi": ".avi", "png": ".frames"}  # by format; the last is a folder
 
 
@@ -63,6 +63,8 @@ class EnvConfig(Config):
         None, "FILE", "Scenarios to play, in a CSV, JSON, JSON Lines or YAML file.",
         None, "needs policy", plain=_plain_cases,
         takes="str | os.PathLike[str] | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None")
+    case: Sequence[str] = option(
+        (), "NAME", "Play only this case of the file or the suite.", read.texts, "fixed", "needs policy", needs="cases")
     vary: Mapping[str, Any] = option(
         {}, "KEY=LOW:HIGH|A,B,C",
         "Give each episode its own value of an environment argument, or of options.KEY for reset, from a range or a "
@@ -133,6 +135,9 @@ class ScoringOptions(Config):
         read.rank_by, "fixed", plain=label)
     record: Sequence[str] = option(
         (), "[start:|sum:][obs:]PATH", "Store values from info with each episode.", read.texts, "fixed")
+    milestones: Sequence[str] = option(
+        (), "KEY,KEY,...", "Keys of info, in the task's order: give the share of episodes that passed each.",
+        read.milestones, "fixed")
     team: Sequence[str] = option(
         (), "AGENT", "Score only these agents, by name or pattern.",
         read.texts, "fixed", "needs policy", shown_default="all")
@@ -216,7 +221,7 @@ class VideoOptions(Config):
     picture: Sequence[Any] = option(
         ("render",), "SOURCE",
         "render, obs:PATH, camera:NAME, render()'s arguments as JSON, or file.py:function. It may end in ,flip "
-        ",rotate=180 or ,size=WIDTHxHEIGHT. Several are shown side by side.",
+        ",rotate=180 ,size=WIDTHxHEIGHT or ,pad=WIDTHxHEIGHT. Several are shown side by side.",
         read.image_sources, "inherited", plain=lambda sources: tuple(map(label, sources)), shown_default="render",
         takes="Sequence[Any] | Mapping[str, Any] | Callable[..., Any]")
     caption: bool = option(
@@ -284,7 +289,8 @@ class OutputConfig(Config):
         plain=lambda out: out and os.fspath(out), shown_default="a new one under runs/")
     resume: bool = option(False, "", "Finish or extend the run in --out.", None, "incidental", needs="out")
     allow_changes: bool = option(
-        False, "", "Resume although code, weights or files have changed. The summary says so.", None, "incidental")
+        False, "", "Go on although code, weights, files or a suite's simulator have changed. The summary says so.",
+        None, "incidental")
     keep_actions: Literal["all", "ranked"] = option(
         "all", "all|ranked", "Which episodes can be replayed later.", None, "inherited")
     keep_observations: bool = option(

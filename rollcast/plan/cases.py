@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.data.groups import FIRST_RULES, INDEX, RULES, SEED_COUNT, Case, fill, uses_index
-from rollcast.errors import InputError
+from rollcast.errors import InputError, first_few, suggest
 from rollcast.plan.case_files import (
     SPELLINGS,
     TABLE_SUFFIXES,
@@ -94,6 +94,14 @@ def read_cases(source: Any, rules: int = RULES) -> list[Case]:
     except RecursionError:
         raise InputError(f"{label}: {TOO_DEEP}.") from None
     return list(cases.values())
+
+
+def chosen_cases(cases: list[Case], names: Sequence[str]) -> list[Case]:
+    """Those of --case, in their own order; or all."""
+    known, chosen = [case.name for case in cases], {unicodedata.normalize("NFC", name.strip()) for name in names}
+    for name in sorted(chosen.difference(known)):
+        raise InputError(f"There is no case {name!r}. The cases are {first_few(known, 12)}.{suggest(name, known)}")
+    return [case for case in cases if case.name in chosen or not chosen]
 
 
 def _is_setting(key: str, value: object) -> bool:

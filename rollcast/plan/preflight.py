@@ -1,5 +1,6 @@
 """Every check of a run's input. None of them writes anything, so bad input leaves nothing behind."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rollcast import plugins
+from rollcast.actors.actor import Actor
 from rollcast.actors.messages import ActorConfig
 from rollcast.analysis.decision import NEEDS_RANGE
 from rollcast.data.groups import Case, Group
@@ -33,6 +35,7 @@ from rollcast.plan.resuming import (
     warn_of_other_versions,
 )
 from rollcast.plan.spec import RunSpec
+from rollcast.plan.suite_files import DEFAULT_EPISODES, find_suite
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
@@ -41,9 +44,10 @@ from rollcast.recording.ledger import reading
 from rollcast.recording.trust import Trust, code_in_video_options
 from rollcast.rollout.pool import ActorPool
 from rollcast.rollout.probing import ProbeScheduler
+from rollcast.runtime.supervisor import ActorDiedError
 
 MOST_POLICIES = 1000
-DEFAULT_EPISODES, DEFAULT_MOST_EPISODES = 100, 1000  # without and with --until-decided
+DEFAULT_MOST_EPISODES = 1000  # with --until-decided
 
 
 def check_can_decide(spec: RunSpec, settings: Settings, episodes: int | None, stored: Iterable[Group]) -> None:
@@ -120,7 +124,9 @@ class Preflight:
         """`caller_waits` says that the caller runs none of its own code until the run is over."""
         if isinstance(env, list | tuple) and not caller_acts:
             env, options = as_tasks(env, options)
-        settings = Settings.from_keywords(options)
+        self.suite = suite = None if caller_acts else find_suite(env)
+        env, complete = (suite.env, suite.options) if suite else (env, dict)
+        settings = Settings.from_keywords(complete(options))
         self.folder = None if settings.output.out is None else files.out_path(settings.output.out).absolute()
         self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
         stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
@@ -135,7 +141,7 @@ class Preflight:
                 )
                 self.is_trusted = trust.holds() or is_plain
             check_secrets_are_given(inherited, "--render-arg")
-            settings = Settings.from_keywords(inherited | dict(options))
+            settings = Settings.from_keywords(complete(inherited | dict(options)))
         elif self.folder:
             files.check_unused(self.folder)
         if caller_waits:
@@ -150,7 +156,7 @@ class Preflight:
         self.settings, self.caller_waits = settings, caller_waits
         may_reseed = caller_waits or settings.actors.workers != 0
         self.warnings = Warnings(stored.get("warnings", ()) if stored else ())
-        with self.warnings.current():
+        with self.warnings.current(), self._advising():
             self.spec = RunSpec(
                 env,
                 policy,
@@ -167,12 +173,17 @@ class Preflight:
         self.warnings.scrubber = scrubber = Scrubber([self.spec.arguments(), sent])
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)
+        if suite:
+            self.description["env"], self.description["protocol"] = suite.label, suite.describe(settings, self.spec)
         self._stored = stored
         self._changes: ChangeCheck | None = None
         self.checksums = Checksums(self.spec, settings, stored.get("checksums", {}) if stored else {})
         if stored and self.folder:
             self._check_resume(self.folder, stored, self.description)
         self.description["checksums"] = self.checksums.current
+
+    def _advising(self) -> contextlib.AbstractContextManager[None]:
+        return self.suite.advising() if self.suite else contextlib.nullcontext()
 
     def _check_resume(self, folder: Path, stored: Description, new: Description) -> None:
         settings = self.settings
@@ -208,9 +219,11 @@ class Preflight:
             self._check_goal_is_not_lowered(episodes)
         stored_rounds = self.description.get("goal", {}).get("rounds", 0)
         if episodes or steps or "goal" not in self.description:
-            default = DEFAULT_MOST_EPISODES if until_decided else DEFAULT_EPISODES
+            default = DEFAULT_MOST_EPISODES if until_decided and not self.suite else self._default_episodes
             self.description["goal"] = {"episodes": episodes or (None if steps else default), "steps": steps}
         goal = self.description["goal"]
+        if self.suite:
+            self.suite.check_episodes(goal["episodes"])
         if until_decided:
             check_can_decide(self.spec, self.settings, goal["episodes"], self._stored_groups.values())
             # A lower goal must not undo a decision that was made on the episodes that are there.
@@ -222,14 +235,41 @@ class Preflight:
             self.description.pop("most_until_decided", None)  # that length was chosen before any result was seen
         return (goal["episodes"], goal["steps"]) if self.spec.is_plain else (None, None)
 
+    @property
+    def _default_episodes(self) -> int:
+        return self.suite.episodes if self.suite else DEFAULT_EPISODES
+
+    async def check_simulator(self, pool: ActorPool) -> None:
+        """Holds a suite's simulator to its fingerprints."""
+        if not (self.suite and self.suite.stored_starts()):
+            return
+        specs = self.suite.start_specs(self.settings)
+        with self._advising():
+            starts = await pool.map(
+                lambda worker, spec: worker.call(Actor.measure_start, pool.backend.put(spec)), specs
+            )
+        found = {}
+        for spec, start in zip(specs, starts, strict=True):
+            if isinstance(start, ActorDiedError):
+                raise InputError(f"The case {spec.group.case!r} could not be built. {start}")
+            found[spec.group.case] = start
+        deviations = self.description["protocol"]["simulator"]
+        differences = self.suite.compare_starts(found, self.settings.output.allow_changes)
+        deviations += [each for each in differences if each not in deviations]
+
     def group_specs(self, policies: dict[str, PolicySource]) -> list[GroupSpec]:
         """With --until-decided, the groups get their episodes later, block by block."""
-        specs = self.spec.group_specs(policies, self.description.get("goal", {}).get("episodes") or DEFAULT_EPISODES)
+        if self.suite:
+            policies = {label: self.suite.for_servers(policy) for label, policy in policies.items()}
+        specs = self.spec.group_specs(
+            policies, self.description.get("goal", {}).get("episodes") or self._default_episodes
+        )
         return [replace(spec, episodes=0) for spec in specs] if self.settings.verdict.until_decided else specs
 
     async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
         """Gives the specs as they are to be played."""
-        checked, policy, probed = [], self.settings.policy, await probes.probe(specs)
+        with self._advising():
+            checked, policy, probed = [], self.settings.policy, await probes.probe(specs)
         if self._changes:
             self._changes.check_probed(probed)
         for spec in probed:

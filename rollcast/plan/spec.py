@@ -25,7 +25,7 @@ from rollcast.options.image_edits import split_edits
 from rollcast.options.secrets import without_secrets
 from rollcast.options.settings import ARGUMENTS, Settings
 from rollcast.options.stored import as_json
-from rollcast.plan.cases import read_cases
+from rollcast.plan.cases import chosen_cases, read_cases
 from rollcast.plan.policy_set import (
     FREE_FIELD,
     Assignment,
@@ -127,10 +127,10 @@ class RunSpec:
                     )
 
     def _read_cases(self, stored_cases: list[Case]) -> None:
-        source = self._settings.env.cases
+        source, names = self._settings.env.cases, self._settings.env.case
         stored_cases = [] if source is None else stored_cases
         with contextlib.suppress(InputError) if stored_cases else contextlib.nullcontext():
-            self._set_cases([Case()] if source is None else read_cases(source, self._rules))
+            self._set_cases([Case()] if source is None else chosen_cases(read_cases(source, self._rules), names))
             if not stored_cases or self._cases_checksum() == self._stored_cases:
                 return
         if not self._settings.output.allow_changes:

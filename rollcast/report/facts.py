@@ -14,6 +14,7 @@ from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import estimates
 from rollcast.data.entries import Stage
 from rollcast.data.groups import GENERATION, STAGES, Group
+from rollcast.data.milestones import kind_of_failure
 from rollcast.data.records import UNLIMITED, Array
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_progress
@@ -49,7 +50,7 @@ def video_lists(
     rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
     for place in (place for place in places if place.episode in rows):
         facts = {"return": rows[place.episode]["return"], "path": prefix + place.path.as_posix()}
-        found[place.subfolder].append(place.describe() | facts)
+        found[place.subfolder].append(place.describe() | facts | kind_of_failure(rows[place.episode]))
     for kind, paths in montages(folder).items():
         found[kind] += [
             {"path": prefix + path, "label": path.removeprefix("videos/")} for path in paths[-MOST_OF_A_KIND:]

@@ -62,6 +62,26 @@ def _agent_lines(agents: list[AgentResults]) -> Iterator[str]:
         yield f"  and {len(agents) - MOST_GROUPS:,} more in summary.json"
 
 
+def _protocol_lines(summary: Summary) -> Iterator[str]:
+    if found := summary.normalised:
+        aggregates = "mean {mean:.3f}, median {median:.3f}, IQM {iqm:.3f}".format(**found)
+        yield f"Scores   normalised over {len(found['cases']):,} case(s): {aggregates}"
+    if protocol := summary.protocol:
+        count = len(protocol["deviations"])
+        yield f"Protocol {printable(protocol['name'])}, with {f'{count} deviation(s):' if count else 'no deviation'}"
+        yield from (f"         {printable(deviation)}" for deviation in protocol["deviations"])
+
+
+def _milestone_lines(summary: Summary) -> Iterator[str]:
+    if not summary.milestones:
+        return
+    table = [["Milestone", *(each["name"] for each in summary.milestones)]]
+    whole = [("", summary.milestones)]
+    for name, own in [(each["name"], each["milestones"]) for each in summary.policies[:MOST_GROUPS]] or whole:
+        table.append([name, *(estimate(each["rate"], each["interval"], ".1%") for each in own)])
+    yield from table_lines(table)
+
+
 def closing_lines(summary: Summary) -> Iterator[str]:
     folder = short_path(summary["folder"])
     state = "" if summary["status"] == "finished" else f"{summary['status'].capitalize()} after "
@@ -69,6 +89,8 @@ def closing_lines(summary: Summary) -> Iterator[str]:
     noun = "episode" if summary["episodes"] == 1 else "episodes"
     yield f"{state}{summary['episodes']:,} {noun}, {summary['steps']:,} steps{pace}"
     yield from list(headline_lines(summary)) or _pooled_lines(summary)
+    yield from _protocol_lines(summary)
+    yield from _milestone_lines(summary)
     yield from _agent_lines(summary.get("agents", []))
     yield f"Policy   {_policy(summary)}"
     for pattern, name in summary.get("policy_for", {}).items():
@@ -170,7 +192,8 @@ def _video_lines(summary: Summary, folder: str) -> Iterator[str]:
     for video in videos[:LISTED]:
         is_displaced = not video["rank"] and video["kind"] != "every"
         label = "Earlier" if is_displaced else f"{video['kind'].capitalize()} {video['rank'] or ''}"
-        yield f"{label:<8} {printable(Path(folder, video['path']))}  (return {video['return']:,.2f})"
+        passed = f", passed {printable(video['passed'])}" if "passed" in video else ""
+        yield f"{label:<8} {printable(Path(folder, video['path']))}  (return {video['return']:,.2f}{passed})"
     if len(videos) > LISTED:
         yield f"         and {len(videos) - LISTED:,} more under {Path(folder, 'videos')}"
     for grid in summary["grids"][:LISTED]:

@@ -28,7 +28,7 @@ from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import LoopThread, cancel
 
 POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
-NOT_INHERITED = {"seed", "cases", "vary", "seeding", "follow", "shared_inference", "inference_gpus"}
+NOT_INHERITED = {"seed", "cases", "case", "vary", "seeding", "follow", "shared_inference", "inference_gpus"}
 INHERITED = (
     *(each.name for kind in (EnvConfig, PolicyConfig, ScoringOptions) for each in kind.options),
     *("address", "send_env", "allow_changes", "gpus_per_worker", "resources", "hang_timeout"),

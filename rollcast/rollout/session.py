@@ -170,6 +170,7 @@ class Session:
             )
             may_narrow = self.preflight.caller_waits and not names_slots
             self.probes = ProbeScheduler(self.pool, settings.videos, self.stats, may_narrow)
+            await self.preflight.check_simulator(self.pool)
             specs = await self.preflight.check_groups(self.preflight.group_specs(policies), self.probes)
             await self.preflight.check_last_episode(specs, self.pool)
             if self._last_check:
@@ -187,7 +188,7 @@ class Session:
     def _claim_folder(self, lock: contextlib.ExitStack) -> Path:
         """The first write. Every check has been made by now."""
         try:
-            folder = self.folder = self.folder or files.new_folder(self.spec.env.name).absolute()
+            folder = self.folder = self.folder or files.new_folder(self.preflight.description["env"]).absolute()
             folder.mkdir(parents=True, exist_ok=True)
             lock.callback(files.lock(folder).release)
             if not self.preflight.is_resuming:

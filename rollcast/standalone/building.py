@@ -115,7 +115,7 @@ def build(maker: object, wrappers: list[Any], recipe: Recipe) -> Any:
         )
     if hasattr(env, "single_action_space") or hasattr(type(env), "step_async"):
         raise UsageError(f"{recipe.name} steps several environments. With --python, give one: Rollcast builds copies.")
-    env = RobosuiteEnv(env) if is_robosuite_env(env) else env
+    env = RobosuiteEnv(env, recipe.has_first_rules) if is_robosuite_env(env) else env
     for space in ("observation_space", "action_space"):
         if getattr(env, space, None) is None:
             raise UsageError(
@@ -139,7 +139,7 @@ def _construct(maker: Any, recipe: Recipe) -> Any:
         raise UsageError("env_args cannot change an environment that is already built. Name a factory.")
     else:
         return copy.deepcopy(maker)
-    args = with_robosuite_defaults(maker, args, recipe.needs_own_cameras)
+    args = with_robosuite_defaults(maker, args, recipe.needs_own_cameras, recipe.has_first_rules)
     return call_maker(make, with_render_mode(maker, args, recipe.render))
 
 

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 
 from rollcast import usercode
 from rollcast.actors.replay import Replayer
+from rollcast.analysis.counting import Counting, is_error
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import summarise
 from rollcast.data.entries import Row
@@ -90,6 +91,19 @@ class Run(ReplayableRun):
         """The ledger, one dict for each episode, in episode order."""
         with reading(self.folder) as ledger:
             yield from ledger.rows()
+
+    def failures(self) -> Iterator[Row]:
+        """The rows of the episodes that the success rate counts as failures, and of all errors."""
+        with reading(self.folder) as ledger:
+            counting = Counting(ledger, self.description)
+        is_failure = (counting.played["success"] == 0) | is_error(counting.played)
+        if len(is_failure) and not (counting.with_signal or is_failure.any()):
+            raise InputError(f"{self.folder} has no success signal, so it has no failures. Run again with --success.")
+        return self._rows_of(counting.played["episode"][is_failure].tolist())
+
+    def _rows_of(self, episodes: list[int]) -> Iterator[Row]:
+        with reading(self.folder) as ledger:
+            yield from ledger.chosen(episodes)
 
     def table(self) -> Any:
         """The ledger as a pandas DataFrame, by episode, with a column `info/PATH` for each recorded value."""

@@ -169,3 +169,26 @@ def test_extras_hold_until_the_next_decision_and_cannot_begin_late():
     assert rollcast.run(Counter, Sometimes, episodes=2, **late).errors == 0  # nothing stores them
     with rollcast.Rollout(Counter, Sometimes, **late) as rollout, pytest.raises(rollcast.InputError, match="extras"):
         list(rollout.episodes(20))
+
+
+class Instructed(Counter):
+    """Its reset gives a prompt, and its third step another. The reward says whether the policy knew."""
+
+    def reset(self, *, seed=None, options=None):
+        observation, _ = super().reset(seed=seed)
+        self.wanted = self.key % 3
+        return observation, {"language_instruction": f"press {self.wanted}"}
+
+    def step(self, action):
+        observation, _, *ends, _ = super().step(action)
+        reward, self.wanted = action == self.wanted, (self.wanted + (self.t == 3)) % 3
+        return observation, float(reward), *ends, {"prompt": f"press {self.wanted}"} if self.t == 3 else {}
+
+
+def test_a_prompt_comes_from_info_unless_the_case_has_one():
+    def obey(observation, case):
+        return int(case["prompt"][-1])
+
+    assert {row["return"] for row in rows(run(Instructed, obey, episodes=40, env_args={"length": 6}))} == {6}
+    told = run(Instructed, obey, cases=[{"prompt": "press 0"}], episodes=9, env_args={"length": 3})
+    assert all(row["return"] == 3 * (row["seed"] % 3 == 0) for row in rows(told))

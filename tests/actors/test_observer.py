@@ -218,3 +218,21 @@ def test_an_image_that_shows_the_last_action_does_not_depend_on_the_slots_last_e
 
     for episode in collect(DrawsItsAction, policy, observe="eye=render", envs_per_worker=2)[0]:
         assert episode.actions.tolist() == [step % 3 for step in range(episode.length)]
+
+
+@pytest.mark.parametrize("shape", [(256, 256), (90, 161), (50, 21)])
+def test_padding_gives_the_pixels_of_openpis_client(shape):
+    from openpi_client.image_tools import resize_with_pad
+
+    image, seen = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8), []
+
+    class Noisy(Counter):
+        def render(self):
+            return image
+
+    def policy(observation):
+        seen.append(observation["image"])
+        return 0
+
+    run(Noisy, policy, episodes=1, observe={"image": "render,rotate=180,pad=224x200"})
+    assert np.array_equal(seen[-1], resize_with_pad(np.ascontiguousarray(image[::-1, ::-1]), 200, 224))

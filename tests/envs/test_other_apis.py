@@ -177,3 +177,18 @@ def test_the_advice_for_vector_rewards_works_and_an_old_reset_refuses_options():
     assert summed["return"]["mean"] == 3 * summed["length"]["mean"]
     with pytest.raises(rollcast.InputError, match="takes no options"):
         run(NoOptions, cases=[{"options": {"start": 1}}])
+
+
+def test_a_wrapper_around_robosuite_gets_the_seed_and_the_options():
+    class Starts:
+        action_spec = (np.full(2, -1.0), np.ones(2))
+
+        def reset(self, seed=None, options=None):
+            self.reward = (seed or 0) % 1000 + (options or {}).get("start", 0) / 10
+            return {"state": np.array([self.reward])}
+
+        def step(self, action):
+            return {"state": np.zeros(1)}, self.reward, True, {}
+
+    summary = run(Starts, cases=[{"options": {"start": "{index}"}}], episodes=4)
+    assert [row["return"] for row in rows(summary)] == [row["seed"] % 1000 + row["index"] / 10 for row in rows(summary)]

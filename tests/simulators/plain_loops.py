@@ -84,5 +84,15 @@ def lerobot_frames(root):
     return {name: [np.asarray(frame[name]) for frame in frames] for name in frames[0]}
 
 
+def lerobot_means_without_episode_0(root):
+    from lerobot.datasets.dataset_tools import delete_episodes
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    fewer = delete_episodes(
+        LeRobotDataset("local/export", root=root, video_backend="pyav"), [0], f"{root}-fewer", "local/fewer"
+    )
+    return {name: each["mean"] for name, each in fewer.meta.stats.items()}
+
+
 if __name__ == "__main__":
     np.savez(sys.argv[3], **globals()[sys.argv[1]](**json.loads(sys.argv[2])))

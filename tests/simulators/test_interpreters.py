@@ -104,6 +104,14 @@ def test_lerobots_loader_reads_an_export():
         assert np.abs(255 * loaded["observation.images.render"][own].mean((2, 3)) - colours).max() < 5
 
 
+def test_lerobots_editing_tools_rebuild_the_statistics():
+    stored = rollcast.open(run(f"{TOYS}:Counter", episodes=4).folder)
+    root = stored.export("lerobot", picture="render", workers=0)
+    rebuilt = result_in("lerobot", "lerobot_means_without_episode_0", root=str(root))
+    states = np.concatenate([stored.episode(number).observations[:-1] for number in (1, 2, 3)])
+    assert np.allclose(rebuilt["observation.state"], states.mean(0)) and rebuilt["observation.images.render"].size == 3
+
+
 def test_robosuite_is_drawn_cheaply_through_egl_and_from_its_states_and_the_policy_sees_the_same(gl, monkeypatch):
     def play(**options):
         def policy(observation):

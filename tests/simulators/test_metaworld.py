@@ -11,6 +11,7 @@ import pytest
 import rollcast
 
 ENV, EXPERT = "metaworld:Meta-World/MT1", "metaworld.policies:SawyerPushV3Policy"
+EXPERTS = f"{Path(__file__).parents[2]}/examples/robots/metaworld_experts.py:Experts"
 ARGS = {"env_name": "push-v3", "camera_name": "corner", "width": 160, "height": 160}
 OPTIONS = {"episodes": 8, "max_steps": 70, "envs_per_worker": 2, "frame_every": 10, "progress": False}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -46,12 +47,47 @@ def test_with_no_seed_of_its_own_it_draws_its_goals_from_the_runs_seed(gl, asser
 
 def test_the_recipe(gl, recipe):
     run, export = recipe("Meta-World MT10")
-    subprocess.run([*run, "--episodes=1"], check=True)
+    subprocess.run([*run, "--episodes=1", "--case=reach-v3", "--case=push-v3"], check=True)
     summary = rollcast.open("runs/mt10").summary
-    assert (len(summary.groups), summary.errors, summary.success_rate) == (10, 0, 1)
-    subprocess.run([*export, "--best=1", "--workers=0"], check=True)
-    (video,) = Path("runs/mt10/exports/lerobot/videos").rglob("*.mp4")
-    assert iio.improps(video, plugin="pyav").shape == (150, 224, 224, 3)
+    assert (len(summary.groups), summary.errors, summary.success_rate) == (2, 0, 1)
+    assert len(summary.protocol["deviations"]) == 2 and not summary.missing_videos
+    subprocess.run([*export, "--workers=0"], check=True)
+    videos = sorted(Path("runs/mt10/exports/lerobot/videos").rglob("*.mp4"))
+    shapes = [(row["length"], 224, 224, 3) for row in rollcast.open("runs/mt10").rows()]
+    assert [iio.improps(video, plugin="pyav").shape for video in videos] == shapes
+
+
+def reference_episodes(benchmark, count):
+    """By task and goal: whether the expert succeeds, after how many steps, and with what return."""
+    for name, kind in benchmark.train_classes.items():
+        env, policy = kind(), metaworld.policies.ENV_POLICY_MAP[name]()
+        for goal, task in enumerate([each for each in benchmark.train_tasks if each.env_name == name][:count]):
+            env.set_task(task)
+            observation, rewards, info = env.reset()[0], [], {"success": 0}
+            while len(rewards) < 500 and not info["success"]:
+                observation, reward, *_, info = env.step(policy.get_action(observation).clip(-1, 1))
+                rewards.append(reward)
+            yield (name, goal), (bool(info["success"]), len(rewards), pytest.approx(sum(rewards)))
+
+
+def played(summary):
+    rows = rollcast.open(summary.folder).rows()
+    return {(row["group"], row["index"]): (row["success"], row["length"], row["return"]) for row in rows}
+
+
+def test_mt10_gives_the_reference_loops_500_episodes():
+    summary = rollcast.run("suite:metaworld-mt10", EXPERTS, seed=3, best=0, failed=0, workers=2, progress=False)
+    assert played(summary) == dict(reference_episodes(metaworld.MT10(seed=3), 50))
+    assert (summary.episodes, summary.protocol["deviations"], summary.warnings) == (500, [], [])
+    assert summary.success_interval
+
+
+def test_a_suite_plays_in_another_interpreter():
+    options = {"case": "push-v3", "episodes": 3, "best": 0, "failed": 0, "workers": 0, "progress": False}
+    here, there = (
+        rollcast.run("suite:metaworld-mt10", EXPERTS, python=each, **options) for each in (None, sys.executable)
+    )
+    assert played(there) == played(here) and len(played(here)) == 3
 
 
 def test_in_another_interpreter_it_plays_the_same_episodes():

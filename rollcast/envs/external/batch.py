@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from rollcast.standalone.shortcuts import Shortcuts
 from rollcast.standalone.states import StateAccess
 from rollcast.usercode import Portable
 
+ADAPTERS = "rollcast.suites."
 # The wrappers whose `step` takes exactly one step, with the action that it was given.
 PASS_THROUGH_STEPS = {
     wrapper.step
@@ -39,6 +41,8 @@ PASS_THROUGH_STEPS = {
 
 def find_env(env: object, config: EnvConfig, folder: str | None = None) -> EnvSource:
     """The environment, in the interpreter that the config names, if it names one. `folder` may hold its modules."""
+    if isinstance(env, str) and env.startswith(plugins.SUITE):
+        raise InputError(f"{env} has several cases. Give it alone to `rollcast run`, or name one environment here.")
     if config.python is None:
         return EnvSource.find(env)
     if not isinstance(env, str):
@@ -65,6 +69,14 @@ class ExternalEnvSource(EnvSource):
     def key(self) -> str:
         return usercode.value_key(self.name, self.python)
 
+    @property
+    def _reference(self) -> str:
+        """The other interpreter has no Rollcast, so it loads a suite's adapter from this node's file."""
+        where, _, name = self.name.rpartition(":")
+        if where.startswith(ADAPTERS) and (module := importlib.util.find_spec(where)):
+            return f"{module.origin}:{name}"
+        return usercode.located_reference(self.name)
+
     def load(self) -> Any:
         return None
 
@@ -72,7 +84,7 @@ class ExternalEnvSource(EnvSource):
         process = InterpreterProcess.shared(self.python)
         process.users += 1
         try:
-            return list(process.call("parameter_names", usercode.located_reference(self.name)))
+            return list(process.call("parameter_names", self._reference))
         except ExternalError:  # its module is in a folder that only a build adds to the path
             return []
         finally:
@@ -84,7 +96,7 @@ class ExternalEnvSource(EnvSource):
     def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
         own_wrappers = itertools.takewhile(lambda wrapper: is_named_code(wrapper[0]), group.wrappers)
         recipe = Recipe(
-            usercode.located_reference(self.name),
+            self._reference,
             args,
             [(usercode.located_reference(name), keywords) for name, keywords in own_wrappers],
             render,

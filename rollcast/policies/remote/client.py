@@ -16,7 +16,8 @@ from rollcast.policies.interface import Answer, Chunk, Context, ServedPolicy, Se
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.dialects import EpisodeStart
 from rollcast.policies.remote.replicas import NETWORK_ERRORS, ErrorReplyError, LinkOptions, Replica, Replicas, Request
-from rollcast.policies.remote.source import replica_urls
+from rollcast.policies.remote.source import SERVER_KINDS, replica_urls
+from rollcast.standalone.signatures import parameters
 
 
 def plain_reply(reply: Mapping[str, object]) -> Any:
@@ -25,6 +26,21 @@ def plain_reply(reply: Mapping[str, object]) -> Any:
             f"The server's reply has {list(reply)} but no 'actions'. Map it with --policy-arg reply=file.py:name."
         )
     return reply["actions"]
+
+
+class Mapped:
+    """How observations become requests, and replies become actions."""
+
+    def __init__(
+        self,
+        request: str | Callable[..., Any] | None = None,
+        reply: str | Callable[..., Any] = plain_reply,
+        chunk: int | None = None,
+    ) -> None:
+        self.request = usercode.load(request) if isinstance(request, str) else request
+        self.reads_metadata = bool(self.request) and "metadata" in parameters(self.request)
+        self.reply = usercode.load(reply) if isinstance(reply, str) else reply
+        self.chunk = chunk if chunk is None else whole_number("policy-arg chunk", chunk, 1, 10**6)
 
 
 class RemotePolicy(ServedPolicy):
@@ -36,7 +52,7 @@ class RemotePolicy(ServedPolicy):
         action_space: Space[Any],
         url: str,
         request: str | Callable[..., Any] | None = None,
-        reply: str | Callable[..., Any] = plain_reply,
+        reply: str | Callable[..., Any] | None = None,
         chunk: int | None = None,
         timeout: float = 60,
         reconnect: float = 120,
@@ -44,10 +60,12 @@ class RemotePolicy(ServedPolicy):
         ignore_metadata: str | list[str] = "",
         proxy: bool = True,
         server_chunk: int = 1,
+        servers: Mapping[str, Mapping[str, Any]] = {},
     ) -> None:
-        self._request = usercode.load(request) if isinstance(request, str) else request
-        self._reply = usercode.load(reply) if isinstance(reply, str) else reply
-        self._chunk = chunk if chunk is None else whole_number("policy-arg chunk", chunk, 1, 10**6)
+        """`servers` is a suite's: `request`, `reply` and `chunk` for each kind of server, where they are not given."""
+        given = {"request": request, "reply": reply, "chunk": chunk}
+        given = {name: value for name, value in given.items() if value is not None}
+        self._mappings = {kind: Mapped(**{**servers.get(kind, {}), **given}) for kind in SERVER_KINDS}
         self._timeout = real_number("policy-arg timeout", timeout, low=0.001)
         reconnect_seconds = real_number("policy-arg reconnect", reconnect, low=0)
         options = LinkOptions(api_key, proxy, whole_number("policy-arg server_chunk", server_chunk, 1, 1000))
@@ -82,8 +100,9 @@ class RemotePolicy(ServedPolicy):
         request = self._open[row] = Request(row, None, start, in_flight)
         try:
             link = replica.links[row]
-            if self._request:
-                request.content = self._request(observation, case)
+            if (mapped := self._mappings[link.dialect.name]).request:
+                more = {"metadata": link.dialect.greeting} if mapped.reads_metadata else {}
+                request.content = mapped.request(observation, case, **more)
             else:
                 request.content = link.dialect.default_request(observation, case, self.first_images)
             link.send(request, self._finished)
@@ -135,16 +154,16 @@ class RemotePolicy(ServedPolicy):
         if request.error:
             return self._failure(request, request.error)
         replica = self._replicas.of_row[request.row]
-        first = request.replies[0]
-        own = first if getattr(replica.links[request.row].dialect, "is_rollcast", False) else {}
+        kind = replica.links[request.row].dialect.name
+        mapped, own = self._mappings[kind], request.replies[0] if kind == "rollcast" else {}
         if "misfit" in own:
             return self._failure(request, MisfitError(str(own["misfit"])), is_link_sound=True)
         try:
-            chunks = [self._as_chunk(self._reply(reply), own.get("is_chunk", False)) for reply in request.replies]
+            chunks = [self._as_chunk(mapped.reply(reply), own.get("is_chunk", False)) for reply in request.replies]
         except Exception as problem:
             return self._failure(request, problem, is_link_sound=True)
         del self._open[request.row]
-        actions = [action for chunk in chunks for action in chunk][: self._chunk]
+        actions = [action for chunk in chunks for action in chunk][: mapped.chunk]
         is_bad = self._replicas.are_several and not _is_finite(actions)
         if is_bad and (error := self._replicas.judge_bad_answer(replica, "NaN or infinity")):
             return Answer(request.row, None, {}, 0.0, error)

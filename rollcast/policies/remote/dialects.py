@@ -106,6 +106,7 @@ class ServerError(Exception):
 class Dialect(Protocol):
     """One connection's state in a protocol. `exchange` blocks."""
 
+    name: str  # of the kind of server
     greeting: Any
     marks_episodes: bool  # whether the server is told when an episode begins
 
@@ -122,6 +123,7 @@ class OpenPi:
         self._connection, self.greeting = connection, self._read(first_message)
         self.is_rollcast = isinstance(self.greeting, dict) and protocol.EXTENSION in self.greeting
         self._has_sent_spaces, self.marks_episodes = False, self.is_rollcast
+        self.name = "rollcast" if self.is_rollcast else "openpi"
 
     @staticmethod
     def _read(message: str | bytes) -> Any:
@@ -149,6 +151,8 @@ class OpenPi:
 
 class VlaEval:
     """Each message is {type, payload, seq, timestamp}. The server is told where episodes begin and end."""
+
+    name = "vla-eval"
 
     def __init__(self, connection: ClientConnection, server_chunk: int, seconds: float) -> None:
         """A server that keeps a chunk of `server_chunk` actions gives out one for each observation, unseen."""

@@ -10,6 +10,9 @@ from rollcast.policies.remote.protocol import KEY_VARIABLE
 from rollcast.policies.source import PolicySource
 from rollcast.usercode import Portable
 
+SERVER_KINDS = ("openpi", "vla-eval", "rollcast")
+MAPPING_ARGS = ("request", "reply", "chunk")
+
 
 def replica_urls(text: str) -> list[str]:
     urls = re.split(r"\s*,\s*(?=wss?://)", text.strip().rstrip(","))

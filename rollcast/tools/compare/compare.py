@@ -201,6 +201,7 @@ def compare(
         policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
         **({"team": team_of_b} if (team_of_b := sorted({*itertools.chain(*sides[1].teams.values())})) else {}),
         **decide(samples, returns, table),
+        **({"milestones": milestones} if (milestones := samples.milestones()) else {}),
         differences=differences,
         paired=samples.is_paired,
         pairs=pairs,

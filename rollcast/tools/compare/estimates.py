@@ -11,6 +11,7 @@ import numpy as np
 from rollcast.analysis.counting import has_stopped_early, split_by, where
 from rollcast.analysis.decision import shares_seeds
 from rollcast.data.layout import same_reward
+from rollcast.data.milestones import passed
 from rollcast.data.records import Array
 from rollcast.stats import intervals
 from rollcast.stats.intervals import (
@@ -139,8 +140,20 @@ class Samples:
         """Errors count as failures. None if no case has a signal."""
         return self.with_signal.success_of_all(alpha) if self.with_signal.has_both else None
 
+    def milestones(self) -> list[Estimate]:
+        """Those that both sides have, each estimated as the success rate is."""
+        found = []
+        for name in (name for name in self.sides[0].milestones if name in self.sides[1].milestones):
+            bits = zip(self.values("milestones"), self.sides, strict=True)
+            a, b = (passed(own, side.milestones[name]) for own, side in bits)
+            found.append({"name": name} | self._rates((a, b), ALPHA))
+        return found
+
     def success_of_all(self, alpha: float) -> Estimate:
-        a, b = values = self.values("success")
+        return self._rates(self.values("success"), alpha)
+
+    def _rates(self, values: OfEach, alpha: float) -> Estimate:
+        a, b = values
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
             unit = self._design_effect(b.astype(float) - a, 0)

@@ -15,6 +15,7 @@ import numpy as np
 from rollcast.analysis.counting import Counting, find_caveats, is_error, success_when
 from rollcast.data.agents import agents_matching, returns_in
 from rollcast.data.groups import Group
+from rollcast.data.milestones import PASSED, was_seen
 from rollcast.data.records import UNKNOWN, Array
 from rollcast.data.success import ENDED_TRUE, WAS_TRUE, When
 from rollcast.data.variation import vary_texts
@@ -37,12 +38,13 @@ OUTCOME = np.dtype(
         ("case", "i4"),
         ("values", "i4"),
         ("success", "?"),
+        ("milestones", "i2"),
     ]
 )
 POLICIES_NAMED = 20
 # A difference in one of these is told in words of its own, is refused, or changes no outcome.
 TOLD_ELSEWHERE = {"env_args", "vary", "wrappers", "max_steps", "policy_args", "observe", "policy_for"}
-TOLD_ELSEWHERE |= {"success_when", "team", "seed", "rank_by", "record"}
+TOLD_ELSEWHERE |= {"success_when", "team", "seed", "rank_by", "record", "milestones", "case"}
 OPTIONS = [
     each.name
     for kind in (ScoringOptions, EnvConfig, PolicyConfig)
@@ -90,6 +92,7 @@ class Side:
     has_copies: bool
     has_learned: bool  # its weights changed from one episode to another
     teams: dict[str, list[str]]  # by case: the agents whose returns are added up, where there are several
+    milestones: dict[str, int]  # the place of each that `info` ever had
 
     @property
     def has_success(self) -> bool:
@@ -195,15 +198,20 @@ def _read_side(run: Run, label: str, groups: list[Group], team: Sequence[str], t
     by_case = {_case(group): group for group in groups}
     steps = _success_steps(counting, groups, stored_settings(run.description))
     teams_by_case = {_case(group): teams[group.number] for group in groups if group.traits.agents}
+    names = enumerate(stored_settings(run.description)["milestones"])
+    milestones = {name: place for place, name in names if not rescored and was_seen(played["milestones"], place)}
     del counting, played, parts, part, versions  # which take more memory than all that follows
     outcomes = _last_of_each_key(outcomes)
-    return Side(run, label, by_case, outcomes, texts, with_signal, steps, has_copies, has_learned, teams_by_case)
+    return Side(
+        run, label, by_case, outcomes, texts, with_signal, steps, has_copies, has_learned, teams_by_case, milestones
+    )
 
 
 def _fill(outcomes: Array, played: Array, group: Group, texts: Texts) -> None:
     for name in ("episode", "seed", "return", "index"):
         outcomes[name] = played[name]
     outcomes["success"], outcomes["case"] = played["success"] == 1, texts.number(_case(group))
+    outcomes["milestones"] = played["milestones"] & PASSED
     is_unseeded = played["seed"] == UNKNOWN
     outcomes["seed"][is_unseeded] = -1 - played["episode"][is_unseeded]
     if group.varied:
@@ -299,6 +307,9 @@ def describe_differences(a: Side, b: Side) -> list[str]:
     for name, side, other in (("A", a, b), ("B", b, a)):
         if cases := [case for case in side.groups if case and case not in other.groups]:
             found.append(f"only {name} has {_listed(cases)}")
+    simulators = [side.run.description.get("protocol", {}).get("simulator", []) for side in (a, b)]
+    for name, own, others in zip("AB", simulators, simulators[::-1], strict=True):
+        found += [f"in {name}, {each[0].lower()}{each[1:-1]}" for each in own if each not in others]
     first, second = _run_values(a), _run_values(b)
     versions = [side.run.description["versions"] for side in (a, b)]
     for name in sorted(versions[0].keys() & versions[1].keys()):
