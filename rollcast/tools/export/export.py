@@ -16,6 +16,7 @@ import numpy as np
 from rollcast import plugins
 from rollcast.actors.actor import Actor
 from rollcast.actors.observer import ImageSource, portable_source
+from rollcast.actors.scoring import success_kind
 from rollcast.data.entries import Row
 from rollcast.data.transitions import EpisodeArrays
 from rollcast.errors import InputError, RollcastError, RunError, bad_paths_as_input_errors, explain, suggest
@@ -23,12 +24,13 @@ from rollcast.options.checks import whole_number
 from rollcast.options.image_edits import split_edits
 from rollcast.options.readers import IMAGE_NAME, text
 from rollcast.options.settings import MOST_EPISODES, Settings
+from rollcast.options.stored import stored_settings
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.run_folder import export_scratch, out_path
 from rollcast.runtime.supervisor import ActorDiedError
 from rollcast.tools.export import formats
 from rollcast.tools.export.interface import BATCH_BYTES, BATCH_STEPS, Export, ExportFormat
-from rollcast.tools.replayable import ReplayableRun
+from rollcast.tools.replayable import ReplayableRun, why_it_cannot_replay
 from rollcast.tools.replaying import JobBatches, stored_actors
 
 log = logging.getLogger("rollcast")
@@ -91,6 +93,18 @@ def _default_name(choice: object) -> str:
     return name if name.isidentifier() else "render"
 
 
+def _lacking_successes(run: ReplayableRun, ledger: Ledger, kept: dict[int, Path]) -> list[int]:
+    """The kept episodes that succeeded at a step which their file does not name, and which a replay can find."""
+    settings = stored_settings(run.description)
+    if settings["success_when"] == "end" or success_kind(settings["success"]) not in ("default", "key"):
+        return []
+    rows = (
+        row for row in ledger.chosen(list(kept)) if row["success"] and not why_it_cannot_replay(ledger.group_of(row))
+    )
+    episodes = (row["episode"] for row in rows if ledger.replay_job(row["episode"]))
+    return [episode for episode in episodes if run.kept_arrays(episode, kept[episode]).successes is None]
+
+
 def read_episodes(
     run: ReplayableRun,
     ledger: Ledger,
@@ -98,9 +112,12 @@ def read_episodes(
     settings: Settings,
     images: dict[str, Any] | None,
     diverged: list[int] | None,
+    needs_successes: bool,
 ) -> Generator[tuple[Row, EpisodeArrays], None, None]:
     """In order. Those that do not replay are added to `diverged`; without that list, the first is an error."""
     kept = {} if images is not None else run.kept_files(ledger, episodes)
+    for episode in _lacking_successes(run, ledger, kept) if needs_successes else ():
+        del kept[episode]
     stored = ((episode, run.kept_arrays(episode, kept[episode])) for episode in sorted(kept))
     to_replay = [episode for episode in episodes if episode not in kept]
     with contextlib.closing(replays(run, ledger, to_replay, settings, images)) as replayed:
@@ -142,7 +159,10 @@ def export(
     if not form.holds_observations and (images or skip_diverged):
         raise InputError(f"--to {to} holds no observations. Drop --picture and --skip-diverged, or export --to npz.")
     diverged: list[int] | None = [] if skip_diverged else None
-    settings = Settings.from_keywords({"workers": workers, "address": address, "send_env": send_env})
+    pool = {"workers": workers, "address": address, "send_env": send_env}
+    success = stored_settings(run.description)["success"]
+    # Only `info` has a success for each step. Any return stands in for the rules that judge a whole episode.
+    settings = Settings.from_keywords(pool | {"success": success if success_kind(success) in ("default", "key") else 0})
     name = formats.dataset_id(name or run.folder.resolve().name)
     root = (
         run.folder / "exports" / (f"episodes{form.suffix}" if form.suffix else to) if out is None else out_path(out)
@@ -155,7 +175,7 @@ def export(
         raise InputError(f"{target} exists. Remove it, or choose another {flags}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
         episodes = _choose(ledger, best, successes, group, with_errors=form.holds_errors)
-        arrays = read_episodes(run, ledger, episodes, settings, images, diverged)
+        arrays = read_episodes(run, ledger, episodes, settings, images, diverged, needs_successes=to == "lerobot")
         stack.callback(arrays.close)
         try:
             scratch = stack.enter_context(export_scratch(target.parent))
@@ -178,7 +198,7 @@ def export(
 
 
 def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str | None, with_errors: bool) -> list[int]:
-    """In order of number. `best` is of those that the other choices leave."""
+    """In order of number. `best` is of each case, among those that the other choices leave."""
     table = ledger.outcome_table()
     numbers = {each.name: number for number, each in ledger.groups().items()}
     chosen = {number for name, number in numbers.items() if group is None or f"{name}/".startswith(f"{group}/")}
@@ -193,7 +213,12 @@ def _choose(ledger: Ledger, best: int | str | None, successes: bool, group: str 
         table = table[table["success"] == 1]
     if best is not None:
         table = table[np.isfinite(table["score"])]
-        table = table[np.lexsort((table["episode"], -table["score"]))[: _how_many(best, len(table))]]
+        table = table[np.lexsort((table["episode"], -table["score"]))]
+        cases = {number: each.case if each.individual is None else "" for number, each in ledger.groups().items()}
+        names = {case: place for place, case in enumerate(cases.values())}
+        places = np.array([names[cases[number]] for number in table["group"].tolist()], int)
+        by_case = np.split(table[np.argsort(places, kind="stable")], np.cumsum(np.bincount(places))[:-1])
+        table = np.concatenate([own[: _how_many(best, len(own))] for own in by_case])
     episodes = table["episode"].tolist()
     if with_errors and best is None and not successes:
         pages = ledger.pages('"group"', "error IS NOT NULL")

@@ -77,7 +77,8 @@ def features_of(row: Row, arrays: EpisodeArrays) -> dict[str, Feature]:
     features["next.reward"] = Feature(arrays.rewards.astype(np.float32))
     features["next.done"] = Feature(is_last)
     if row["success"] is not None:
-        features["next.success"] = Feature(is_last & bool(row["success"]))
+        at_end = is_last & bool(row["success"])  # a return or a function judges only the whole episode
+        features["next.success"] = Feature(at_end if arrays.successes is None else arrays.successes)
     return features
 
 
@@ -107,7 +108,7 @@ def _vector(parts: dict[str, Array], dtype: Any) -> Feature:
 
 
 class FeatureStatistics:
-    """Of one feature over all episodes. Quantiles come from a random sample of steps, and images from some pixels."""
+    """Of one feature over some episodes. Quantiles come from a random sample of steps, and images from some pixels."""
 
     def __init__(self, is_video: bool) -> None:
         self._is_video, self._rng = is_video, np.random.default_rng(0)
@@ -149,6 +150,7 @@ def write_lerobot(export: Export, folder: Path) -> None:
         for row, arrays in export.arrays:
             group = by_name[row["group"]]
             task = fill(group.fields.get("prompt") or group.case or group.env.rpartition(":")[2], row["index"])
+            task = row["info"].get("prompt", task) if group.takes_prompt_from_info else task
             writer.add(row, features_of(row, arrays), str(task), arrays.frame_rate or DEFAULT_FPS)
         writer.write_metadata()
 
@@ -195,7 +197,10 @@ class _Writer:
             if feature.is_video:
                 entry |= self._write_video(name, number, feature.values)
             if feature.values.dtype != object:
-                self._statistics.setdefault(name, FeatureStatistics(feature.is_video)).add(feature.values)
+                own = FeatureStatistics(feature.is_video)  # LeRobot's editing tools add these up again
+                for statistics in (own, self._statistics.setdefault(name, FeatureStatistics(feature.is_video))):
+                    statistics.add(feature.values)
+                entry |= {f"stats/{name}/{key}": value for key, value in own.describe().items()}
         self._write_steps({name: feature for name, feature in features.items() if not feature.is_video})
         self._episodes.append(entry)
         self._values.append(value_columns(row))

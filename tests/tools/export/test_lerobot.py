@@ -1,12 +1,13 @@
 """The files that LeRobot's loader reads. The loader itself needs its own PyTorch: see tests/simulators/."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import TOYS, frames, run
-from toys import colour_for
+from toys import Counter, colour_for
 
 import rollcast
 from rollcast.tools.export import lerobot
@@ -52,3 +53,37 @@ def test_cases_with_other_features_are_refused():
     stored = rollcast.open(run("CartPole-v1", cases=[{"name": "a"}, {"env": "Acrobot-v1"}], episodes=1).folder)
     with pytest.raises(rollcast.InputError, match=r"differs from the first in observation\.state"):
         stored.export("lerobot", workers=0)
+
+
+class Lift(Counter):
+    """The cube is up after steps 2 to 4, and then dropped. Its reset gives the prompt."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"prompt": f"lift cube {seed}"}
+
+    def info(self):
+        return {"success": 2 <= self.t <= 4}
+
+
+@pytest.mark.parametrize("kept", ["", "whole", "without successes"])
+def test_each_step_has_its_own_success_and_each_episode_its_prompt_and_statistics(kept):
+    summary = run(Lift, episodes=3, env_args={"length": 6}, keep_observations=bool(kept))
+    for path in Path(summary.folder).glob("observations/*") if kept == "without successes" else ():
+        np.savez(path, **{name: array for name, array in np.load(path).items() if name != "successes"})
+    stored = rollcast.open(summary.folder, env=None if kept == "whole" else Lift)
+    folder = stored.export("lerobot", workers=0)
+    steps = pd.read_parquet(folder / "data")
+    assert steps["next.success"].tolist() == [False, True, True, True, False, False] * 3
+    for entry in pd.read_parquet(folder / "meta/episodes").to_dict("records"):
+        own = np.stack(steps[steps["episode_index"] == entry["episode_index"]]["observation.state"])
+        assert entry["tasks"][0] == f"lift cube {entry['rollcast/seed']}"
+        assert np.allclose(entry["stats/observation.state/mean"], own.mean(0))
+        assert np.allclose(entry["stats/observation.state/std"], own.std(0)) and entry["stats/action/count"] == [6]
+
+
+def test_the_best_are_those_of_each_case():
+    cases = [{"name": name, "env_args": {"length": length}} for name, length in (("short", 2), ("long", 30))]
+    stored = rollcast.open(run(f"{TOYS}:Counter", cases=cases, episodes=6).folder)
+    entries = pd.read_parquet(stored.export("lerobot", best=2, workers=0) / "meta/episodes")
+    best = stored.table().groupby("group")["return"].nlargest(2).index.get_level_values("episode")
+    assert entries["rollcast/episode"].tolist() == sorted(best)
