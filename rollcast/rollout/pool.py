@@ -73,6 +73,15 @@ class ActorPool:
             self._last_warning = warning
             log.warning(warning)
 
+    async def keep_one(self) -> bool:
+        """For a simulator that fills a GPU. False if the user has said how many workers to start, or their GPUs."""
+        if self._wanted is not None or self._needs.gpus:
+            return False
+        self._wanted = self.size = 1
+        self.workers, others = self.workers[:1], self.workers[1:]
+        await asyncio.gather(*(worker.close() for worker in others))
+        return True
+
     def put_spec(self, spec: GroupSpec) -> None:
         """Adds a group, or replaces its spec. Each worker gets it with its next call for that group."""
         self.specs[spec.group.number], self._spec_refs[spec.group.number] = spec, self.backend.put(spec)

@@ -28,6 +28,7 @@ SHARED_STREAM = (
     "those of a plain loop, but cannot be replayed without the policy, so videos are captured as they play."
 )
 IN_ORDER = "In {env}, {reason}. So one copy plays the episodes in order, as a plain loop does, except in training."
+ON_A_GPU = "The simulator runs on a GPU, so one worker plays. For a worker on each GPU, give --gpus-per-worker 1."
 SLOW_START_SECONDS = 10  # for a worker to build all its slots
 FEW_SLOTS, SLOW_BUILD_SECONDS, SLOW_STEP_SECONDS = 2, 0.25, 0.0003
 
@@ -73,12 +74,19 @@ class ProbeScheduler:
                 for same_env, result in zip(stage, results, strict=True):
                     if isinstance(result, ActorDiedError):
                         raise InputError(f"{same_env[0].env.name} could not be built. {result}")
+                await self._spare_the_gpu()
         finally:
             self._scenes.clear()
             for task in self._preloading:
                 task.cancel()
         self._stats.wanted_checks = 0
         return list(map(self._with_findings, specs))
+
+    async def _spare_the_gpu(self) -> None:
+        """So far only the probe has built the simulator. Every other worker would build one on the same GPU."""
+        is_on_gpu = any(traits.tensor_device.startswith("cuda") for traits in self._by_family.values())
+        if is_on_gpu and await self._pool.keep_one():
+            self._log_once(logging.INFO, ON_A_GPU)
 
     async def _probe_naming_the_case(self, worker: Worker, same_env: list[GroupSpec]) -> None:
         try:

@@ -1,9 +1,12 @@
+import os
+from pathlib import Path
+
 import gymnasium as gym
 import pytest
 import torch
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
-from helpers import collect, run
+from helpers import collect, rows, run
 
 import rollcast
 
@@ -133,3 +136,39 @@ def test_an_engine_that_was_told_never_to_reset_is_refused():
 
     with pytest.raises(rollcast.InputError, match="auto_reset=False"):
         run(make)
+
+
+@pytest.mark.parametrize("best", [0, 1])
+def test_a_simulator_like_isaac_lab_is_built_and_closed_once(best):
+    events = []
+
+    class Once(LikeIsaacLab):
+        def __init__(self, num_envs):
+            super().__init__(num_envs)
+            events.append("built")
+
+        def close(self):
+            events.append("closed")
+
+    summary = run(Once, Batched, episodes=20, envs_per_worker=4, best=best)
+    assert (summary.episodes, events) == (20, ["built", "closed"])
+
+
+class OnAGpu(LikeManiSkill):
+    """Its tensors only say that they lie on a GPU. Each process that builds it leaves a file."""
+
+    def __init__(self, num_envs, folder):
+        super().__init__(num_envs)
+        Path(folder, str(os.getpid())).touch()
+        torch.Tensor.device = property(lambda tensor: "cuda:0")
+        torch.as_tensor = lambda array, device=None: torch.tensor(array)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [None, 2])
+def test_one_worker_builds_a_gpu_simulator_unless_more_are_asked_for(workers, tmp_path):
+    (folder := tmp_path / "builders").mkdir()
+    summary = run(OnAGpu, BatchedInNumpy, env_args={"folder": str(folder)}, episodes=2000, workers=workers)
+    players = {row["worker"] for row in rows(summary)}
+    assert (summary.episodes, summary.errors, len(players)) == (2000, 0, workers or 1)
+    assert len(list(folder.iterdir())) <= 2  # the probe may have been another worker's, which has ended
