@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 from .any_api import is_at_horizon
 from .generators import is_generator, set_seed
 from .objects import layers
-from .private import robosuite_data, robosuite_observation, robosuite_render_context, robosuite_success
+from .private import robosuite_data, robosuite_model, robosuite_observation, robosuite_render_context, robosuite_success
 from .rendering import HasCameras, camera_number, data_preserved
+from .signatures import accepts, parameters
+from .states import MujocoState
 from .wire import space_holding
 
 DEFAULT_SIZE = (256, 256)  # robosuite's own, for a camera
@@ -28,12 +31,57 @@ def is_robosuite_env(env: Any) -> bool:
     return getattr(env, "observation_space", None) is None and _simulation_in(env) is not None
 
 
-def with_robosuite_defaults(maker: Any, args: Mapping[str, Any], needs_own_cameras: bool) -> dict[str, Any]:
-    """For robosuite's own classes and its `make`, which render a camera at every step unless told otherwise."""
-    if getattr(maker, "__module__", "").partition(".")[0] != "robosuite":
-        return dict(args)
-    args = {"use_camera_obs": needs_own_cameras, **args}
-    return {"has_offscreen_renderer": args["use_camera_obs"], **args}
+def with_robosuite_defaults(
+    maker: Any, args: Mapping[str, Any], needs_own_cameras: bool, has_first_rules: bool = False
+) -> dict[str, Any]:
+    """robosuite's classes and its `make` render a camera at every step unless told otherwise, as do those on top."""
+    packages = [
+        (getattr(each, "__module__", "") or "").partition(".")[0] for each in getattr(maker, "__mro__", [maker])
+    ]
+    if packages[0] == "robosuite":
+        args = {"use_camera_obs": needs_own_cameras, **args}
+        return {"has_offscreen_renderer": args["use_camera_obs"], **args}
+    is_on_top = bool({"robosuite", "libero"} & set(packages)) and accepts(maker, "use_camera_obs")
+    return {"use_camera_obs": False, **args} if is_on_top and not (needs_own_cameras or has_first_rules) else dict(args)
+
+
+class _Shutter:
+    """Keeps the scene as it was when robosuite last read its sensors. In LIBERO that is before a step's end."""
+
+    def __init__(self, simulation: Any) -> None:
+        from robosuite.utils.observables import Observable, sensor
+
+        self._simulation, self._scene, self._positions = simulation, b"", b""
+        reader = sensor(modality="rollcast")(lambda cache: self._keep_scene())
+        simulation.add_observable(Observable("rollcast", reader, sampling_rate=simulation.control_freq, active=False))
+
+    def _state(self) -> MujocoState:
+        """A reset may replace the model."""
+        return MujocoState(robosuite_model(self._simulation.sim), robosuite_data(self._simulation))
+
+    def _keep_scene(self) -> int:
+        self._scene = self._state().save()
+        return 0
+
+    def note_observation(self) -> None:
+        self._positions = self._simulation.sim.data.qpos.tobytes()
+
+    @contextlib.contextmanager
+    def as_observed(self) -> Iterator[None]:
+        """A scene that other code has moved since the observation stays as it is."""
+        state = self._state()
+        now = state.save()
+        if self._positions == self._simulation.sim.data.qpos.tobytes():
+            state.load(self._scene)
+        try:
+            yield
+        finally:
+            state.load(now)
+
+
+def _with_info(result: Any) -> tuple[Any, dict[str, Any]]:
+    """Of a reset."""
+    return result if isinstance(result, tuple) else (result, {})
 
 
 class RobosuiteEnv(HasCameras):
@@ -41,11 +89,14 @@ class RobosuiteEnv(HasCameras):
 
     render_mode = "rgb_array"
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, has_first_rules: bool = False) -> None:
+        """Under the first rules, a wrapper's `reset` was given no seed."""
         self.env, self._simulation = env, _simulation_in(env)
+        self._takes_seed = "seed" in parameters(env.reset) and not has_first_rules
         low, high = (np.asarray(bound, np.float64) for bound in self._simulation.action_spec)
         self.action_space = SimpleNamespace(low=low, high=high, dtype=low.dtype)
-        self.observation_space = space_holding(robosuite_observation(env))
+        self._shutter = _Shutter(self._simulation) if hasattr(self._simulation, "add_observable") else None
+        self.observation_space = space_holding(_with_info(robosuite_observation(env))[0])
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": getattr(self._simulation, "control_freq", None)}
 
     def __getattr__(self, name: str) -> Any:
@@ -59,19 +110,24 @@ class RobosuiteEnv(HasCameras):
             context.gl_ctx.make_current()
         return context
 
-    def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        """`keywords` may hold options, for a wrapper that takes them."""
         if seed is not None and is_generator(generator := getattr(self._simulation, "rng", None)):
             set_seed(generator, seed)  # in place, since its samplers hold it too. Before 1.5 it used np.random
         old_context = self._claim_context()
-        observation = self.env.reset()
+        result = self.env.reset(**keywords, **({"seed": seed} if self._takes_seed else {}))
         if old_context and old_context is not robosuite_render_context(self._simulation):
             old_context.gl_ctx.make_current()
             old_context.con.free()  # the garbage collector would free the objects of whichever context is current
-        return observation, {}
+        if self._shutter:
+            self._shutter.note_observation()
+        return _with_info(result)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._claim_context()
         observation, reward, done, info = self.env.step(action)
+        if self._shutter:
+            self._shutter.note_observation()
         simulation, success = self._simulation, robosuite_success(self._simulation)
         truncated = bool(done) and getattr(simulation, "timestep", 0) >= getattr(simulation, "horizon", np.inf)
         truncated = truncated or is_at_horizon(simulation)
@@ -90,7 +146,8 @@ class RobosuiteEnv(HasCameras):
             name = known[max(0, camera_number(name, known))]
         if not self._claim_context() and hasattr(sim, "add_render_context"):
             self._add_context()
-        return sim.render(width=width, height=height, camera_name=name)[::-1]
+        with self._shutter.as_observed() if self._shutter else contextlib.nullcontext():
+            return sim.render(width=width, height=height, camera_name=name)[::-1]
 
     def _add_context(self) -> None:
         """As robosuite does at each reset when it was built with an offscreen renderer."""
