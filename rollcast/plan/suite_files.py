@@ -53,16 +53,19 @@ def _read(label: str, path: Path) -> Suite:
     beside = dict(entries[0][2]) if entries else {}
     protocol = beside.pop("protocol", {})
     _check_keys(protocol, "protocol", PROTOCOL_KEYS)
+    protocol = {key: value for key, value in protocol.items() if value is not None}
     _check_none_is_misplaced(beside)
     settings = protocol.get("settings", {})
     _check_keys(settings, "settings", OPTIONS)
     for name in settings.keys() & {*options_tagged("incidental"), "seed", "cases", "case"}:
         raise InputError(f"{name} is for each run to choose. Take it out of `settings`")
     # As options, these give way to the user's flags.
-    settings |= {name: beside.pop(name) for name in ("max_steps", "env_args") if name in beside}
+    shared = [key for key in beside if column_of(str(key))[0] in ("max_steps", "env_args", "episodes")]
+    (usual,) = read_cases([{key: beside.pop(key) for key in shared}])
+    settings |= {name: value for name in ("max_steps", "env_args") if (value := getattr(usual, name))}
     Settings.from_keywords(settings)
     most = whole_number("most_episodes", protocol.get("most_episodes", MOST_EPISODES), 1, MOST_EPISODES, has_flag=False)
-    episodes = whole_number("episodes", beside.pop("episodes", min(most, DEFAULT_EPISODES)), 1, most, has_flag=False)
+    episodes = whole_number("episodes", usual.episodes or min(most, DEFAULT_EPISODES), 1, most, has_flag=False)
     cases = _beside(path, beside) | {"cases": [_beside(path, entry) for _, entry, _ in entries]}
     envs = [case.env for case in read_cases(cases)]
     if not all(envs):

@@ -76,6 +76,14 @@ def test_a_file_plays_its_protocol_with_no_flag(suite):
     assert not rollcast.verify(summary.folder, workers=0).differing
 
 
+def test_shared_settings_are_read_as_those_of_any_cases_file(suite):
+    typed = SUITE.replace("max_steps: 3", "Max steps: '3'").replace("name: Tabletop", "name:")
+    Path("own/tabletop.yaml").write_text(typed)
+    summary = run(suite, max_steps=2)
+    assert (summary.protocol["name"], summary["length"]["mean"]) == ("tabletop", 2)
+    assert summary.protocol["deviations"] == ["--max-steps is 2, and 3 in the protocol."]
+
+
 def test_a_new_case_may_take_the_seed_and_is_named_as_unchecked(suite):
     Path("own/tabletop.yaml").write_text(SUITE + "  - {name: new, env_args: {task: {seed}}}")
     summary = run(suite, seed=2)
