@@ -97,9 +97,8 @@ class EpisodeScorer:
         self._milestones = Milestones(config.milestones, self._team, batch.group.width) if config.milestones else None
         self._has_prompt = batch.group.takes_prompt_from_info
         self.reads_every_step = bool(self._at_start or summed or self._milestones or self._has_prompt)
-        self.reads_every_episode = (
-            bool(selectors) or self.reads_every_step
-        )  # or only those whose `info` holds something
+        # Otherwise only the episodes whose `info` holds something are read.
+        self.reads_every_episode = bool(selectors) or self.reads_every_step
         self._rule = replace(config.success_rule, counts_any_nonzero=batch.group.rules == FIRST_RULES)
         self.success_keys = self._rule.top_keys
         reads_info = any(not selector.observed for selector in selectors)

@@ -10,7 +10,7 @@ import numpy as np
 from rollcast.analysis.benchmark import Played, reference_scores
 from rollcast.data.entries import GroupResults, Normalised, Protocol
 from rollcast.errors import InputError, first_few
-from rollcast.stats.intervals import has_too_many_errors
+from rollcast.stats.intervals import has_too_many_errors, interquartile_mean
 
 NAMED = 5
 
@@ -46,6 +46,6 @@ def normalised(played: Sequence[Played]) -> Normalised | None:
                 scores[group.case] = (mean - scale[0]) / (scale[1] - scale[0])
     if not scores or len(scores) < len(played):
         return None
-    values, quarter = np.sort(list(scores.values())), len(scores) // 4
-    iqm = float(values[quarter : len(values) - quarter].mean())
+    values = np.sort(list(scores.values()))
+    iqm, _ = interquartile_mean(values)
     return {"mean": float(values.mean()), "median": float(np.median(values)), "iqm": iqm, "cases": scores}

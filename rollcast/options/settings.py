@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rollcast.data.records import Array, Episode
 
 Function = TypeVar("Function", bound=Callable[..., object])
+DEFAULT_EPISODES = 100
 MOST_EPISODES = 2**32  # as many as there are seeds
 MOST_SLOTS = 65_536
 ARGUMENTS = ("env_args", "policy_args", "render_args")  # the options that hold keywords for the user's code

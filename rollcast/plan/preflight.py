@@ -17,7 +17,7 @@ from rollcast.data.warnings import Warnings
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError, bad_paths_as_input_errors
 from rollcast.options.secrets import Scrubber, check_secrets_are_given
-from rollcast.options.settings import Settings, check_amount, check_each_has_effect, refuse_tagged
+from rollcast.options.settings import DEFAULT_EPISODES, Settings, check_amount, check_each_has_effect, refuse_tagged
 from rollcast.plan.cases import as_tasks
 from rollcast.plan.checksums import Checksums
 from rollcast.plan.description import describe
@@ -35,7 +35,7 @@ from rollcast.plan.resuming import (
     warn_of_other_versions,
 )
 from rollcast.plan.spec import RunSpec
-from rollcast.plan.suite_files import DEFAULT_EPISODES, find_suite
+from rollcast.plan.suite_files import find_suite
 from rollcast.policies.remote.dialects import check_chunk_is_known
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording import run_folder as files
@@ -240,7 +240,7 @@ class Preflight:
         return self.suite.episodes if self.suite else DEFAULT_EPISODES
 
     async def check_simulator(self, pool: ActorPool) -> None:
-        """Holds a suite's simulator to its fingerprints."""
+        """Compares a suite's simulator with the suite's fingerprints."""
         if not (self.suite and self.suite.stored_starts()):
             return
         specs = self.suite.start_specs(self.settings)

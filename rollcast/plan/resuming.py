@@ -97,7 +97,7 @@ def check_same_run(stored: Description, new: Description) -> None:
             del now["policy_args"][key]
     pairs |= {OPTIONS[name].flag: (before[name], now[name]) for name in options_tagged("fixed")}
     exact = [OPTIONS[name].flag for name in ARGUMENTS]  # the user's own texts are no names of servers or lambdas
-    if before["case"] != now["case"]:  # which tells more
+    if before["case"] != now["case"]:  # the names of the cases say more than a checksum does
         del pairs["the cases' checksum"]
     if differences := [
         f"{what} was {old!r}, and is now {value!r}"

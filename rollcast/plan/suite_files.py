@@ -10,7 +10,7 @@ from rollcast import plugins, usercode
 from rollcast.data.groups import RULES, field_name
 from rollcast.errors import InputError, first_few, suggest
 from rollcast.options.checks import whole_number
-from rollcast.options.settings import MOST_EPISODES, OPTIONS, Settings, options_tagged
+from rollcast.options.settings import DEFAULT_EPISODES, MOST_EPISODES, OPTIONS, Settings, options_tagged
 from rollcast.plan.case_files import column_of, file_entries
 from rollcast.plan.cases import read_cases
 from rollcast.plan.suites import Suite
@@ -18,12 +18,11 @@ from rollcast.plugins import SUITE
 from rollcast.policies.remote.source import MAPPING_ARGS, SERVER_KINDS
 
 FOLDER = Path(__file__).parents[1] / "suites"
-DEFAULT_EPISODES = 100
 PROTOCOL_KEYS = ("name", "source", "install", "most_episodes", "settings", "servers")
 
 
 def _find(name: str) -> tuple[str, Path]:
-    """Gives its lasting name, and its file."""
+    """Gives a name for the suite that holds in any folder, and the path of its file."""
     built_in = {path.stem: path for path in FOLDER.glob("*.yaml")}
     if name in built_in:
         return name, built_in[name]
@@ -38,7 +37,7 @@ def _find(name: str) -> tuple[str, Path]:
 
 
 def find_suite(env: object) -> Suite | None:
-    """None for an environment."""
+    """Gives None if `env` names an environment and not a suite."""
     if not (isinstance(env, str) and env.startswith(SUITE)):
         return None
     name, path = _find(env.removeprefix(SUITE))

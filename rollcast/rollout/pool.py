@@ -74,7 +74,7 @@ class ActorPool:
             log.warning(warning)
 
     async def keep_one(self) -> bool:
-        """For a simulator that fills a GPU. False if the user has said how many workers to start, or their GPUs."""
+        """Stops all workers but one, unless the user has chosen their number or their GPUs. Says whether it did."""
         if self._wanted is not None or self._needs.gpus:
             return False
         self._wanted = self.size = 1

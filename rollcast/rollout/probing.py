@@ -74,7 +74,7 @@ class ProbeScheduler:
                 for same_env, result in zip(stage, results, strict=True):
                     if isinstance(result, ActorDiedError):
                         raise InputError(f"{same_env[0].env.name} could not be built. {result}")
-                await self._spare_the_gpu()
+                await self._limit_workers_on_gpu()
         finally:
             self._scenes.clear()
             for task in self._preloading:
@@ -82,7 +82,7 @@ class ProbeScheduler:
         self._stats.wanted_checks = 0
         return list(map(self._with_findings, specs))
 
-    async def _spare_the_gpu(self) -> None:
+    async def _limit_workers_on_gpu(self) -> None:
         """So far only the probe has built the simulator. Every other worker would build one on the same GPU."""
         is_on_gpu = any(traits.tensor_device.startswith("cuda") for traits in self._by_family.values())
         if is_on_gpu and await self._pool.keep_one():

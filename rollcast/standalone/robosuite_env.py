@@ -34,7 +34,7 @@ def is_robosuite_env(env: Any) -> bool:
 def with_robosuite_defaults(
     maker: Any, args: Mapping[str, Any], needs_own_cameras: bool, has_first_rules: bool = False
 ) -> dict[str, Any]:
-    """robosuite's classes and its `make` render a camera at every step unless told otherwise, as do those on top."""
+    """robosuite's classes and its `make` render at every step unless told otherwise. So do their subclasses."""
     packages = [
         (getattr(each, "__module__", "") or "").partition(".")[0] for each in getattr(maker, "__mro__", [maker])
     ]
@@ -45,7 +45,7 @@ def with_robosuite_defaults(
     return {"use_camera_obs": False, **args} if is_on_top and not (needs_own_cameras or has_first_rules) else dict(args)
 
 
-class _Shutter:
+class _SceneSnapshot:
     """Keeps the scene as it was when robosuite last read its sensors. In LIBERO that is before a step's end."""
 
     def __init__(self, simulation: Any) -> None:
@@ -80,7 +80,7 @@ class _Shutter:
 
 
 def _with_info(result: Any) -> tuple[Any, dict[str, Any]]:
-    """Of a reset."""
+    """Gives a reset's observation and info, whether or not it returned an info."""
     return result if isinstance(result, tuple) else (result, {})
 
 
@@ -95,7 +95,7 @@ class RobosuiteEnv(HasCameras):
         self._takes_seed = "seed" in parameters(env.reset) and not has_first_rules
         low, high = (np.asarray(bound, np.float64) for bound in self._simulation.action_spec)
         self.action_space = SimpleNamespace(low=low, high=high, dtype=low.dtype)
-        self._shutter = _Shutter(self._simulation) if hasattr(self._simulation, "add_observable") else None
+        self._snapshot = _SceneSnapshot(self._simulation) if hasattr(self._simulation, "add_observable") else None
         self.observation_space = space_holding(_with_info(robosuite_observation(env))[0])
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": getattr(self._simulation, "control_freq", None)}
 
@@ -119,15 +119,15 @@ class RobosuiteEnv(HasCameras):
         if old_context and old_context is not robosuite_render_context(self._simulation):
             old_context.gl_ctx.make_current()
             old_context.con.free()  # the garbage collector would free the objects of whichever context is current
-        if self._shutter:
-            self._shutter.note_observation()
+        if self._snapshot:
+            self._snapshot.note_observation()
         return _with_info(result)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._claim_context()
         observation, reward, done, info = self.env.step(action)
-        if self._shutter:
-            self._shutter.note_observation()
+        if self._snapshot:
+            self._snapshot.note_observation()
         simulation, success = self._simulation, robosuite_success(self._simulation)
         truncated = bool(done) and getattr(simulation, "timestep", 0) >= getattr(simulation, "horizon", np.inf)
         truncated = truncated or is_at_horizon(simulation)
@@ -146,7 +146,7 @@ class RobosuiteEnv(HasCameras):
             name = known[max(0, camera_number(name, known))]
         if not self._claim_context() and hasattr(sim, "add_render_context"):
             self._add_context()
-        with self._shutter.as_observed() if self._shutter else contextlib.nullcontext():
+        with self._snapshot.as_observed() if self._snapshot else contextlib.nullcontext():
             return sim.render(width=width, height=height, camera_name=name)[::-1]
 
     def _add_context(self) -> None:

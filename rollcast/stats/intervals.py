@@ -93,8 +93,8 @@ def _median_interval(ordered: Array) -> Interval:
     return between(ordered[ranks[-1]], ordered[n - 1 - ranks[-1]]) if len(ranks) else None
 
 
-def _iqm(ordered: Array) -> tuple[float, Interval]:
-    """The mean of the middle half, with Tukey and McLaughlin's interval."""
+def interquartile_mean(ordered: Array) -> tuple[float, Interval]:
+    """The mean of the middle half of sorted values, with Tukey and McLaughlin's interval."""
     n = len(ordered)
     middle = ordered[n // 4 : n - n // 4]
     if len(middle) < 3:
@@ -136,7 +136,7 @@ def describe(values: Array) -> Statistics:
     if not len(values):
         return only_mean(None)
     ordered = np.sort(values).astype(np.float64)
-    iqm, iqm_interval = _iqm(ordered)
+    iqm, iqm_interval = interquartile_mean(ordered)
     intervals = {"mean": mean_interval(ordered), "std": _std_interval(ordered), "median": _median_interval(ordered)}
     return {
         "mean": _mean(values),

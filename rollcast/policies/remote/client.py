@@ -28,7 +28,7 @@ def plain_reply(reply: Mapping[str, object]) -> Any:
     return reply["actions"]
 
 
-class Mapped:
+class ServerMapping:
     """How observations become requests, and replies become actions."""
 
     def __init__(
@@ -65,7 +65,7 @@ class RemotePolicy(ServedPolicy):
         """`servers` is a suite's: `request`, `reply` and `chunk` for each kind of server, where they are not given."""
         given = {"request": request, "reply": reply, "chunk": chunk}
         given = {name: value for name, value in given.items() if value is not None}
-        self._mappings = {kind: Mapped(**{**servers.get(kind, {}), **given}) for kind in SERVER_KINDS}
+        self._mappings = {kind: ServerMapping(**{**servers.get(kind, {}), **given}) for kind in SERVER_KINDS}
         self._timeout = real_number("policy-arg timeout", timeout, low=0.001)
         reconnect_seconds = real_number("policy-arg reconnect", reconnect, low=0)
         options = LinkOptions(api_key, proxy, whole_number("policy-arg server_chunk", server_chunk, 1, 1000))
@@ -100,9 +100,9 @@ class RemotePolicy(ServedPolicy):
         request = self._open[row] = Request(row, None, start, in_flight)
         try:
             link = replica.links[row]
-            if (mapped := self._mappings[link.dialect.name]).request:
-                more = {"metadata": link.dialect.greeting} if mapped.reads_metadata else {}
-                request.content = mapped.request(observation, case, **more)
+            if (mapping := self._mappings[link.dialect.name]).request:
+                more = {"metadata": link.dialect.greeting} if mapping.reads_metadata else {}
+                request.content = mapping.request(observation, case, **more)
             else:
                 request.content = link.dialect.default_request(observation, case, self.first_images)
             link.send(request, self._finished)
@@ -155,15 +155,15 @@ class RemotePolicy(ServedPolicy):
             return self._failure(request, request.error)
         replica = self._replicas.of_row[request.row]
         kind = replica.links[request.row].dialect.name
-        mapped, own = self._mappings[kind], request.replies[0] if kind == "rollcast" else {}
+        mapping, own = self._mappings[kind], request.replies[0] if kind == "rollcast" else {}
         if "misfit" in own:
             return self._failure(request, MisfitError(str(own["misfit"])), is_link_sound=True)
         try:
-            chunks = [self._as_chunk(mapped.reply(reply), own.get("is_chunk", False)) for reply in request.replies]
+            chunks = [self._as_chunk(mapping.reply(reply), own.get("is_chunk", False)) for reply in request.replies]
         except Exception as problem:
             return self._failure(request, problem, is_link_sound=True)
         del self._open[request.row]
-        actions = [action for chunk in chunks for action in chunk][: mapped.chunk]
+        actions = [action for chunk in chunks for action in chunk][: mapping.chunk]
         is_bad = self._replicas.are_several and not _is_finite(actions)
         if is_bad and (error := self._replicas.judge_bad_answer(replica, "NaN or infinity")):
             return Answer(request.row, None, {}, 0.0, error)

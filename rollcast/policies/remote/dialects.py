@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgpack
 import numpy as np
@@ -47,22 +47,35 @@ def vla_eval_request(
     return request
 
 
-def _lacking(hello: Any, request: Mapping[str, Any], state: Any) -> Iterator[str]:
+class Wanted(NamedTuple):
+    """What a vla-eval server asks for in its hello."""
+
+    images: int
+    state: bool
+    spec: Mapping[str, Any]
+    params: Mapping[str, Any]
+
+
+def wanted_by(hello: Any) -> Wanted:
     spec, params = (
         hello.get(key) or {} if isinstance(hello, Mapping) else {} for key in ("observation_spec", "observation_params")
     )
-    wanted_images = sum(each.get("name") == "image" for each in spec.values())
-    wanted_images, images = max(wanted_images, 2 * bool(params.get("send_wrist_image"))), request.get("images", {})
-    if len(images) < wanted_images:
-        yield f"{wanted_images} image(s), and the observation has {len(images)}: add each with --observe NAME=SOURCE"
-    if "state" in spec or params.get("send_state"):
-        size = spec.get("state", {}).get("dims")
+    images = max(sum(each.get("name") == "image" for each in spec.values()), 2 * bool(params.get("send_wrist_image")))
+    return Wanted(images, "state" in spec or bool(params.get("send_state")), spec, params)
+
+
+def _lacking(hello: Any, request: Mapping[str, Any], state: Any) -> Iterator[str]:
+    wanted, images = wanted_by(hello), request.get("images", {})
+    if len(images) < wanted.images:
+        yield f"{wanted.images} image(s), and the observation has {len(images)}: add each with --observe NAME=SOURCE"
+    if wanted.state:
+        size = wanted.spec.get("state", {}).get("dims")
         if state is None:
             yield f"a state, and the observation has no part named {' or '.join(STATE_NAMES)}: add one with a wrapper"
         elif size and np.size(state) != size:
-            form = spec["state"].get("format")
+            form = wanted.spec["state"].get("format")
             yield f"a state of {size} numbers ({form}), not {np.size(state)}: convert it in a wrapper"
-    if "language" in spec and "task_description" not in request:
+    if "language" in wanted.spec and "task_description" not in request:
         yield "a prompt: give --cases with a column prompt"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from rollcast.data.layout import MisfitError
 from rollcast.media.frames import padded
+from rollcast.policies.remote.dialects import wanted_by
 
 OPENPI_SIDE = 224
 
@@ -22,18 +23,17 @@ def openpi(observation: Mapping[str, Any], case: Mapping[str, Any]) -> dict[str,
 
 def vla_eval(observation: Mapping[str, Any], case: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Its servers take images by position, so the wrist's goes only to one that asks for it."""
-    wanted, specified = (metadata.get(key) or {} for key in ("observation_params", "observation_spec"))
-    if wanted.get("absolute_action"):
+    wanted = wanted_by(metadata)
+    if wanted.params.get("absolute_action"):
         raise MisfitError(
             "The server gives absolute poses, and the protocol's actions are changes of pose. Serve a policy that "
             "gives those, or convert them in a --wrapper and build the request with --policy-arg request=file.py:name."
         )
-    images = sum(each.get("name") == "image" for each in specified.values())
-    cameras = ("agentview", "wrist") if wanted.get("send_wrist_image") or images > 1 else ("agentview",)
+    cameras = ("agentview", "wrist") if wanted.images > 1 else ("agentview",)
     request = {"images": {name: observation[name] for name in cameras}, "task_description": case["prompt"]}
-    if wanted.get("send_state") or "state" in specified:
+    if wanted.state:
         state = np.array(observation["state"])
-        if (angle := np.linalg.norm(state[3:6])) > np.pi and not wanted.get("quat_no_antipodal"):
+        if (angle := np.linalg.norm(state[3:6])) > np.pi and not wanted.params.get("quat_no_antipodal"):
             state[3:6] *= 1 - 2 * np.pi / angle  # the same turn, the short way round
         state[3:6] = state[3:6].astype(np.float32)
         request["states"] = state
