@@ -182,7 +182,8 @@ cli.main(["run", "CartPole-v1"])"""
 
 LEARNER = """
 import json, psutil, sys, rollcast, torch
-network = torch.nn.Linear(4, 2)
+network = torch.nn.Linear(4, 2, bias=False)
+torch.nn.init.zeros_(network.weight)  # random weights can balance the pole, and then no episode ends in time
 try:
     with rollcast.Rollout("CartPole-v1", network, workers=1, best=1, out="a") as rollout:
         for count, fragment in enumerate(rollout.fragments(32, 2)):
