@@ -175,7 +175,7 @@ def export(
         raise InputError(f"{target} exists. Remove it, or choose another {flags}.")
     with reading(run.folder) as ledger, contextlib.ExitStack() as stack:
         episodes = _choose(ledger, best, successes, group, with_errors=form.holds_errors)
-        arrays = read_episodes(run, ledger, episodes, settings, images, diverged, needs_successes=to == "lerobot")
+        arrays = read_episodes(run, ledger, episodes, settings, images, diverged, form.holds_successes)
         stack.callback(arrays.close)
         try:
             scratch = stack.enter_context(export_scratch(target.parent))

@@ -48,6 +48,7 @@ class ExportFormat:
         suffix: That of its file, such as ".csv". A folder has none.
         holds_observations: It reads `episodes()`, and so takes `--picture` and `--skip-diverged`.
         holds_errors: Its `rows()` include the episodes that could not be played.
+        holds_successes: It needs each step's success, for which a kept episode may have to be replayed.
         names_data_sets: `--out` is a folder of data sets, and `--name` that of the new one.
     """
 
@@ -56,6 +57,7 @@ class ExportFormat:
     holds_observations: bool = False
     holds_errors: bool = False
     names_data_sets: bool = False
+    holds_successes: bool = False
 
     def __post_init__(self) -> None:
         if self.suffix and not self.suffix.startswith("."):

@@ -276,4 +276,4 @@ class _Writer:
             self._steps_file.close()
 
 
-LEROBOT = ExportFormat(write_lerobot, holds_observations=True)
+LEROBOT = ExportFormat(write_lerobot, holds_observations=True, holds_successes=True)
