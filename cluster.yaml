@@ -1,6 +1,8 @@
 # A Ray cluster on AWS: one head, and spot workers that come and go. docs/guides/clusters.md has the steps.
 # Run `ray up cluster.yaml` from the top of a checkout. It is checked with Ray's validation, but was never launched.
 # `ray up` gives every node this machine's token, from ~/.ray/auth_token.
+# The head's disk goes with the cluster, so keep runs in a bucket. The launcher's own role lets the head write to S3:
+#   ray exec cluster.yaml 'rollcast run LunarLander-v3 --address auto --out s3://YOUR-BUCKET/lander --resume'
 cluster_name: rollcast
 max_workers: 16
 upscaling_speed: 2.0
@@ -48,9 +50,8 @@ setup_commands:
   # Add your simulator to this one command, with its version, so that pip chooses a NumPy and a MuJoCo that fit it.
   - >-
     source=$(mktemp -d) && cp -r ~/rollcast/. "$source" &&
-    pip install "${source}[box2d,mujoco]" ray==2.61.0
-head_setup_commands:
-  - pip install boto3
+    pip install "${source}[box2d,mujoco,s3]" ray==2.61.0
+head_setup_commands: []
 worker_setup_commands: []
 
 head_start_ray_commands:

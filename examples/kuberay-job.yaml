@@ -1,14 +1,15 @@
-# One run on Kubernetes, with the KubeRay operator. Build and push the image (examples/Dockerfile), make a
-# volume claim named rollcast-runs, then `kubectl apply -f examples/kuberay-job.yaml`. It was never launched.
+# One run on Kubernetes, with the KubeRay operator. Build and push the image (examples/Dockerfile), make a secret
+# named rollcast-store that holds your AWS_* variables, name your bucket below,
+# then `kubectl apply -f examples/kuberay-job.yaml`. It was never launched.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: rollcast
 spec:
-  # With --resume, a retry continues the run.
+  # With --resume, a retry on a new head continues the run from the bucket.
   entrypoint: >-
     rollcast run LunarLander-v3 --policy examples/lander.py:Pilot
-    --episodes 100000 --workers 32 --out /runs/lander --resume
+    --episodes 100000 --workers 32 --out s3://your-bucket/lander --resume
   backoffLimit: 3
   shutdownAfterJobFinishes: true
   rayClusterSpec:
@@ -21,15 +22,11 @@ spec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
-          securityContext: {fsGroup: 100}  # the group of the image's user, who must write /runs
           containers:
             - name: head
               image: rollcast:0.1.0
               resources: {limits: {cpu: "4", memory: 16Gi}}
-              volumeMounts: [{name: runs, mountPath: /runs}]
-          volumes:
-            - name: runs
-              persistentVolumeClaim: {claimName: rollcast-runs}
+              envFrom: [{secretRef: {name: rollcast-store}}]
     workerGroupSpecs:
       - groupName: actors
         replicas: 0

@@ -36,6 +36,7 @@ CREATE TABLE IF NOT EXISTS spans (
 COMMIT;
 """
 
+TABLES = ("groups", "spans", "traces", "episodes", "maps", "states")
 BITS = ("success_flags", "milestones")  # rollcast/data/success.py and milestones.py explain them. Users see neither
 EPISODE_COLUMNS = [name for name in ROW.names or () if name not in BITS]
 RENAMED = {"subfolders": "shelves", "is_vector_env": "native"}  # the fields that are stored under another name
@@ -73,6 +74,7 @@ class Description(TypedDict, total=False):
     changed: float
     command: Required[list[str]]
     resumed_by: list[str]
+    job: str
     working_folder: Required[str]
     versions: Required[dict[str, str]]
     server_metadata: dict[str, Any]

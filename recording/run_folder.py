@@ -17,6 +17,7 @@ import filelock
 
 from rollcast.errors import InputError, bad_paths_as_input_errors
 from rollcast.recording.formats import FORMAT, Description
+from rollcast.runtime.store import is_url
 
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
 PLOTS, PAGE, STATUS, TENSORBOARD = "plots", "index.html", "status.json", "tensorboard"
@@ -26,14 +27,21 @@ VERIFICATION, BRANCHES, BRANCH = "verification.json", "branches", "branch.json" 
 FAILURE_RATES = f"{PLOTS}/failures.json"
 EXPORT_SCRATCH = ".export-"  # begins the name of a folder where an export is written until it is whole
 LONGEST_PATH = 470  # in bytes. SQLite opens no file whose path has over 512, and needs room for its own names
-COMPARISON = "comparison.json"  # in place of a description, in a comparison's folder
+RUNS, TRACKERS = "runs", "trackers"  # where new run folders are made; what each tracker has been sent
+PARTS, UPLOADED = "ledger", ".uploaded"  # a ledger as a store holds it; how far a local folder has been sent there
+COMPARISON, BEST = "comparison.json", "best.json"  # in place of a description, in the folders of `compare` and `best`
 
 
 def out_path(out: str | os.PathLike[str]) -> Path:
-    """What the user gave as any command's --out."""
-    if re.match(r"(?i)[a-z][a-z0-9+]+://", str(out)):
-        raise InputError(f"--out takes a path on this machine, and {out} is a URL. Copy the result there afterwards.")
+    """What the user gave as --out, for anything but a run."""
+    if is_url(out):
+        raise InputError(f"This --out takes a path on this machine, and {out} is a URL. Copy it there afterwards.")
     return Path(out).expanduser()
+
+
+def is_uploaded(folder: Path) -> bool:
+    """Whether this is the local folder of a run in a store, or of its evaluations."""
+    return ((folder.parent if folder.name == EVALUATION else folder) / UPLOADED).exists()
 
 
 def partial_for(path: Path) -> Path:
@@ -136,7 +144,7 @@ def new_folder(env: str) -> Path:
     is_file = name.endswith(".py") or os.path.isabs(name)
     stem = f"{safe_name(name.rpartition('/')[2] if is_file else name)}-{time.strftime('%Y%m%d-%H%M%S')}"
     for count in itertools.count(1):
-        folder = Path("runs", stem if count == 1 else f"{stem}-{count}")
+        folder = Path(RUNS, stem if count == 1 else f"{stem}-{count}")
         if not folder.exists():
             folder.parent.mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):

@@ -9,6 +9,7 @@ import unittest.mock
 import numpy as np
 import pytest
 from hypothesis import settings
+from stores import SAFE_CLIENTS, Gate, s3_server
 
 from rollcast.envs.installed import prepare_rendering
 
@@ -20,6 +21,10 @@ os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(
     prefix="rollcast-trust-"
 )  # the tests' runs stay out of the user's record
 atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"])
+# No client may ask a cloud's metadata address, use the developer's own accounts, or call its makers.
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "WANDB_", "SLURM", "HF_"))]:
+    del os.environ[name]
+os.environ |= SAFE_CLIENTS | {"XDG_CACHE_HOME": os.path.join(os.environ["XDG_DATA_HOME"], "cache")}
 prepare_rendering()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on its ignoring of Ctrl-C
 
@@ -34,6 +39,21 @@ def as_another_user(tmp_path_factory):
     """Within it, no run folder has been made or trusted."""
     data = str(tmp_path_factory.mktemp("data"))
     return lambda: unittest.mock.patch.dict(os.environ, XDG_DATA_HOME=data)
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    with s3_server() as port:
+        yield port
+
+
+@pytest.fixture
+def store(s3_port, monkeypatch, tmp_path):
+    """A new bucket, behind a gate that can be shut. Rollcast's copies of it lie in this test's own folder."""
+    with Gate(s3_port) as gate:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", gate.endpoint)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+        yield gate
 
 
 def _has(need):
