@@ -1,9 +1,9 @@
 #!/bin/bash
-# One run on one SLURM node. From the top of a checkout, with Rollcast's environment active: sbatch examples/slurm.sbatch
-# It was never submitted to SLURM. Rollcast starts an actor for each of the job's CPUs.
+# From the top of a checkout, with Rollcast's environment active: sbatch examples/slurm.sbatch
+# Rollcast starts Ray on all of the job's nodes, and a worker for each of their CPUs.
 #SBATCH --job-name=rollcast
-#SBATCH --nodes=1
-#SBATCH --ntasks=1
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=16
 #SBATCH --mem-per-cpu=1G
 #SBATCH --time=01:00:00
@@ -11,6 +11,6 @@
 #SBATCH --signal=B:TERM@60
 
 # With `exec`, the signal a minute before the time limit reaches Rollcast, which writes its summary.
-# With --resume, a job that is requeued or submitted again continues the run.
+# A requeued job carries on by itself. With --resume, so does one that is submitted again.
 exec rollcast run LunarLander-v3 --policy examples/lander.py:Pilot --episodes "${EPISODES:-100000}" \
   --out "${OUT:-runs/lander}" --resume

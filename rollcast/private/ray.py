@@ -33,11 +33,11 @@ def quiet_driver() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def without_dashboard() -> Iterator[None]:
-    """Around `ray.init` of a new node, which then stays on this machine. Raises UntestedRayError if that is in doubt.
+def without_dashboard(own_address: str = "") -> Iterator[None]:
+    """Around the start of a node, which then contacts only its own cluster. Raises UntestedRayError if in doubt.
 
     The dashboard process starts even when it is switched off, and asks cloud metadata addresses which provider it runs
-    on. The two monitors only cost time.
+    on. The two monitors only cost time. With no `own_address`, the node listens on loopback alone.
     """
     import ray
 
@@ -59,11 +59,13 @@ def without_dashboard() -> Iterator[None]:
             for context in (
                 _replaced(Node, start_api_server=_nothing, start_monitor=_nothing, start_log_monitor=_nothing),
                 _replaced(services, start_ray_process=start_if_harmless),
-                _replaced(ray_constants, ENABLE_RAY_CLUSTER=False),  # this and the next are read at import
+                _replaced(ray_constants, ENABLE_RAY_CLUSTER=bool(own_address)),  # this and the next are read at import
             ):
                 stack.enter_context(context)
         except (ImportError, AttributeError):
             raise UntestedRayError from None
+        if own_address:  # or Ray looks for it on the route to a public name server
+            stack.enter_context(_replaced(services, node_ip_address_from_perspective=lambda *_: own_address))
         with contextlib.suppress(AttributeError):  # older Rays have no such hook
             stack.enter_context(_replaced(ray_constants, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False))
         yield

@@ -13,10 +13,10 @@ MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 LONGEST_SOCKET_FOLDER = 30  # a Unix socket's path has at most 103 bytes, of which Ray needs about 70
 
 
-def available_cores() -> int:
+def available_cores(whole_node: bool = False) -> int:
     """The cores that this process may use, within its affinity, its cgroups' quotas and its SLURM allocation."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    slurm = (not whole_node and os.environ.get("SLURM_CPUS_PER_TASK")) or os.environ.get("SLURM_CPUS_ON_NODE", "")
     if slurm.isdecimal():
         limits.append(int(slurm))
     if sys.platform == "linux":

@@ -1,4 +1,4 @@
-"""Starts a private Ray that stays on this machine, or joins the cluster that the user named."""
+"""Starts a private Ray, on this machine or on a SLURM job's nodes, or joins the cluster that the user named."""
 
 import atexit
 import contextlib
@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -27,6 +28,7 @@ from rollcast.private.ray import (
     raylet_pid,
     without_dashboard,
 )
+from rollcast.runtime import slurm
 from rollcast.runtime.machine import available_cores, folder_for_sockets
 from rollcast.runtime.tasks import THREAD_VARIABLES, SerialThread
 
@@ -42,6 +44,7 @@ NO_REPORTING = {
     "memory_monitor_refresh_ms": 1000,
 }
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}  # at Ray's 15, any other busy program would starve the actors
+IN_JOB = {"RAY_AUTH_MODE": "token", "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"}  # a node ends at once when told to
 NO_TOKEN = (
     "Put the cluster's own in RAY_AUTH_TOKEN or ~/.ray/auth_token: `ray get-auth-token` prints it on the head node. "
     "For a cluster without authentication, set RAY_AUTH_MODE=disabled."
@@ -55,6 +58,7 @@ class _Starter:
     embedded_node: str | None = None
     reapers: ClassVar[list[subprocess.Popen[bytes]]] = []
     links: ClassVar[list[str]] = []  # each alone in a folder
+    other_nodes = contextlib.ExitStack()  # of a SLURM job
     connected = False  # by Rollcast, which must then disconnect
 
 
@@ -78,23 +82,26 @@ def is_on_this_machine(address: str | None) -> bool:
     ray = sys.modules.get("ray")
     if ray and ray.is_initialized():
         return bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
-    return address in (None, "", "local")
+    return address == "local" or not (address or slurm.other_nodes())
 
 
 def _connect(address: str | None) -> bool:
     import ray
 
-    address = None if address == "local" else address
+    is_in_job, address = not address and slurm.other_nodes(), None if address == "local" else address
     if not ray.is_initialized():
         _Starter.connected = True
         with quiet_driver():
             if address:
                 _join(address)
+            elif is_in_job:
+                _start_in_job()
             else:
-                _start_embedded()
-                if sys.platform == "linux":
-                    _reap_agents_on_death()
+                with _environment(_own_variables(loopback=True)):
+                    _start_head(available_cores())
                 _Starter.embedded_node = ray.get_runtime_context().get_node_id()
+            if sys.platform == "linux" and not address:
+                _reap_agents_on_death()
     embedded = bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
     if embedded and address:
         raise InputError(f"This program already uses an embedded Ray. Call ray.shutdown() before joining {address}.")
@@ -122,23 +129,47 @@ def _join(address: str) -> None:
         raise RunError(f"The Ray cluster at {address} did not let this program join ({error}). Try again.") from None
 
 
-def _start_embedded() -> None:
-    variables = dict.fromkeys(THREAD_VARIABLES, "1") | {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
+def _start_in_job() -> None:
+    import ray
+
+    if not hasattr(ray.exceptions, "AuthenticationError") or os.environ.get("RAY_AUTH_MODE", "token") != "token":
+        raise InputError(
+            "On several nodes, anyone in the network could run code in this job unless Ray asks for a token. Use Ray "
+            "2.52 or newer and unset RAY_AUTH_MODE, or play on this node alone with --address local."
+        )
+    with _environment(_own_variables(loopback=False) | IN_JOB):
+        _start_head(slurm.own_cores(), slurm.own_address())
+        step = _Starter.other_nodes.enter_context(slurm.ray_on_other_nodes(ray.get_runtime_context().gcs_address))
+    nodes: Any = ray.nodes
+    deadline = time.monotonic() + slurm.SRUN_SECONDS
+    while (lacking := slurm.other_nodes() + 1 - len(nodes())) and step.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.2)
+    if lacking:
+        logging.getLogger("rollcast").warning(f"Ray has not started on {lacking} of the job's nodes. The others play.")
+
+
+def _own_variables(loopback: bool) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, "1") | {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if loopback else "1",  # with 0 it listens on loopback only
         "RAY_USAGE_STATS_ENABLED": "0",
         **USUAL_PRIORITY,
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working folder
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one in the home folder
     }
+
+
+def _start_head(cores: int, own_address: str = "") -> None:
+    """With no address, it stays on loopback."""
     import ray
 
     # JAX warns of every fork. Ray's children run another program at once, so its threads do them no harm.
     warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning, "subprocess")
     # A TPU count of zero skips one more look-up of cloud metadata. Ray forks, hence the care for PyAV's scalers.
     try:
-        with without_dashboard(), _environment(variables | _short_ray_folder()), keeping_scalers():
-            size: dict[str, Any] = {"num_cpus": available_cores(), "resources": {"TPU": 0}}
-            ray.init("local", include_dashboard=False, _system_config=NO_REPORTING, **size, **QUIET)
+        with without_dashboard(own_address), _environment(_short_ray_folder()), keeping_scalers():
+            node: dict[str, Any] = {"num_cpus": cores, "resources": {"TPU": 0}}
+            node |= {"_node_ip_address": own_address} if own_address else {}
+            ray.init("local", include_dashboard=False, _system_config=NO_REPORTING, **node, **QUIET)
     except UntestedRayError:
         oldest, newest = ("{}.{}".format(*version) for version in (OLDEST_TESTED, NEWEST_TESTED))
         raise InputError(
@@ -197,6 +228,8 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 def _shut_down(serial: SerialThread) -> None:
     # On the same thread, so it comes after a start that Ctrl-C caught halfway.
+    with contextlib.suppress(KeyboardInterrupt, TimeoutError):
+        serial.submit(_Starter.other_nodes.close).result(30)
     with contextlib.suppress(KeyboardInterrupt, TimeoutError):
         serial.submit(lambda: _Starter.connected and sys.modules["ray"].shutdown()).result(30)
     for reaper in _Starter.reapers:

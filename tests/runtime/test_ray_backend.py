@@ -14,6 +14,8 @@ from helpers import ROOT, cli
 from namespace_cluster import Cluster
 from processes import wait_until
 
+from rollcast.cli.main import main
+
 PROJECT = {
     "assets/gravity.txt": "9.0",
     "ray_bootstrap_key.pem": "",
@@ -236,6 +238,7 @@ def test_launcher_files_pass_rays_own_validation(name):
         assert config["head_start_ray_commands"][-1].startswith("RAY_enable_autoscaler_v2=0 ")
 
 
-def test_the_kuberay_head_may_write_its_volume():
-    cluster = yaml.safe_load((ROOT / "examples/kuberay-job.yaml").read_text())["spec"]["rayClusterSpec"]
-    assert cluster["headGroupSpec"]["template"]["spec"]["securityContext"] == {"fsGroup": 100}
+def test_the_kuberay_job_outlives_its_head():
+    job = yaml.safe_load((ROOT / "examples/kuberay-job.yaml").read_text())["spec"]
+    options = main.commands["run"].make_context("run", job["entrypoint"].split()[2:]).params
+    assert (options["out"][:5], options["resume"]) == ("s3://", True)

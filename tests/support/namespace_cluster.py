@@ -55,8 +55,8 @@ class Namespace:
             process.wait()
 
 
-class Node(Namespace):
-    def __init__(self, cluster, number, cpus, *options):
+class Host(Namespace):
+    def __init__(self, cluster, number):
         super().__init__(cluster.variables | {"NODE_NUMBER": str(number)})
         self.address, private = f"10.77.0.{number + 1}", cluster.private
         port = f"port{secrets.token_hex(4)}"
@@ -67,8 +67,17 @@ class Node(Namespace):
         self.shell(f"""ip link set eth0 address 02:00:00:00:00:{number + 1:02x} up
             ip addr add {self.address}/24 dev eth0
             mount -t tmpfs tmpfs {private}; echo {{}} > {private}/ray_bootstrap_config.yaml""")
+
+    def holds(self, process):
+        with contextlib.suppress(OSError):
+            return os.readlink(f"/proc/{process.pid}/ns/net") == os.readlink(f"/proc/{self.pid}/ns/net")
+
+
+class Node(Host):
+    def __init__(self, cluster, number, cpus, *options):
+        super().__init__(cluster, number)
         role = [f"--address={cluster.address}"] if number else ["--head", f"--port={PORT}", "--disable-usage-stats"]
-        self._log = cluster.folder / f"{port}.log"
+        self._log = cluster.folder / f"{secrets.token_hex(4)}.log"
         self._ray_options = [*role, f"--num-cpus={cpus}", "--object-store-memory=300000000", *options]
         self.start_ray()
 
@@ -101,10 +110,8 @@ class Node(Namespace):
         self.shell("nft delete table inet cut")
 
 
-class Cluster:
-    address = f"10.77.0.1:{PORT}"
-
-    def __init__(self, cpus=(1, 1, 1), head_options=("--include-dashboard=false",)):
+class Network:
+    def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="rc", dir="/tmp"))  # short, for Ray's socket paths
         self.private = self.folder / "p"
         self.private.mkdir()
@@ -116,12 +123,29 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "PYTHONUNBUFFERED": "1",
         }
-        self._cpus, self._head_options, self.nodes = cpus, head_options, {}
+        self.nodes = {}
 
     def __enter__(self):
         self.switch = Namespace(self.variables)
+        self.switch.shell("ip link add br0 type bridge; ip link set br0 up")
+        return self
+
+    def __exit__(self, *error):
+        for namespace in (*self.nodes.values(), self.switch):
+            namespace.end()
+        shutil.rmtree(self.folder)
+
+
+class Cluster(Network):
+    address = f"10.77.0.1:{PORT}"
+
+    def __init__(self, cpus=(1, 1, 1), head_options=("--include-dashboard=false",)):
+        super().__init__()
+        self._cpus, self._head_options = cpus, head_options
+
+    def __enter__(self):
+        super().__enter__()
         try:
-            self.switch.shell("ip link add br0 type bridge; ip link set br0 up")
             self.head = self.add(0, self._cpus[0], *self._head_options).wait()
             for node in [self.add(number, cpus) for number, cpus in enumerate(self._cpus) if number]:
                 node.wait()
@@ -141,8 +165,3 @@ class Cluster:
         """Start a command on the head node, in its private folder `work`."""
         self.head.outside(self.private / "work").mkdir(exist_ok=True)
         return self.head.start(sys.executable, "-m", "rollcast", *arguments, folder=self.private / "work", **keywords)
-
-    def __exit__(self, *error):
-        for namespace in (*self.nodes.values(), self.switch):
-            namespace.end()
-        shutil.rmtree(self.folder)
