@@ -1,4 +1,4 @@
-"""The user's own outputs, such as an experiment tracker. They live in the caller's process, with its connections."""
+"""The sinks that get every episode's row. They live in the caller's process, with its connections."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.recorder_client import RecorderClient
+from rollcast.rollout.tracking import follows_folder
 from rollcast.runtime.tasks import SerialThread
 
 log = logging.getLogger("rollcast")
@@ -42,7 +43,7 @@ class _Delivered:
         start = 0
         for begin, end in (*self.ranges(), (stop, stop)):
             yield range(start, begin)
-            start = end
+            start = max(start, end)
 
 
 class UserSinks:
@@ -57,7 +58,8 @@ class UserSinks:
         """A sink that the user gave is known by its place in their list, and a plug-in by its name."""
         self._recorder, self._folder, self._warn = recorder, folder, warn
         stored = files.read_json(folder / files.SINKS)
-        self._sinks: dict[int | str, Any] = {**dict(enumerate(config.sinks)), **dict.fromkeys(config.track)}
+        plug_ins = [name for name in config.track if not follows_folder(name)]
+        self._sinks: dict[int | str, Any] = {**dict(enumerate(config.sinks)), **dict.fromkeys(plug_ins)}
         ranges = {**dict(enumerate(stored.get("delivered", []))), **stored.get("tracked", {})}
         self._delivered = {key: _Delivered(ranges.get(key, ())) for key in ranges | self._sinks}
         self._serial = SerialThread("rollcast-sinks") if self._sinks else None

@@ -1,0 +1,1 @@
+"""The sinks that send a run to an experiment tracker."""
