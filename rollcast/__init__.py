@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rollcast.policies.interface import Chunk, Context, Decision
     from rollcast.policies.jax_policy import JaxPolicy
     from rollcast.rollout.rollout import Individual, Rollout
+    from rollcast.tools.best import Runs, open_all
     from rollcast.tools.branch import branch
     from rollcast.tools.compare.compare import compare
     from rollcast.tools.export.interface import Export, ExportFormat
@@ -48,6 +49,7 @@ __all__ = [
     "Rollout",
     "Run",
     "RunError",
+    "Runs",
     "StackFrames",
     "Summary",
     "Verification",
@@ -55,6 +57,7 @@ __all__ = [
     "compare",
     "make_vec",
     "open",
+    "open_all",
     "run",
     "verify",
 ]
@@ -80,6 +83,7 @@ _HOMES = {
     "RollcastError": "errors",
     "Rollout": "rollout.rollout",
     "RunError": "errors",
+    **dict.fromkeys(("Runs", "open_all"), "tools.best"),
     "branch": "tools.branch",
     "compare": "tools.compare.compare",
     **dict.fromkeys(("Run", "open"), "tools.stored"),

@@ -1,0 +1,92 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import cli, cli_json, frames, rows, run
+
+import rollcast
+
+ENV = """import gymnasium
+def make():
+    env = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+    return gymnasium.wrappers.TransformReward(env, lambda reward: {} * reward)
+"""
+
+
+def plain_best(folders, top, group=""):
+    found = [
+        (folder, row["episode"], row["return"]) for folder in folders for row in rows(folder) if row["group"] == group
+    ]
+    return sorted(found, key=lambda each: -each[2])[:top]
+
+
+def by_task(episodes):
+    found = {}
+    for each in episodes:
+        found.setdefault(each["task"], []).append((each["run"], each["episode"], each["return"]))
+    return found
+
+
+def test_only_comparable_returns_are_ranked_together():
+    run("CartPole-v1", episodes=30, out="team/a")
+    run("CartPole-v1", episodes=30, seed=1, max_steps=500, wrappers=["FlattenObservation"], out="team/deep/b")
+    run("CartPole-v1", episodes=30, max_steps=15, out="team/short")
+    run("CartPole-v1", episodes=30, env_args={"sutton_barto_reward": True}, out="team/other-reward")
+    run("CartPole-v1", episodes=30, cases=[{"name": "x"}, {"name": "y"}], out="team/cases")
+    shutil.copytree("team/a", "team/a-copy")
+    runs = rollcast.open_all("team")
+    assert by_task(runs.best(4)) == {
+        "CartPole-v1, step limit=500": plain_best(["team/a", "team/deep/b"], 4),
+        "CartPole-v1, step limit=15": plain_best(["team/short"], 4),
+        "CartPole-v1, step limit=500, sutton_barto_reward=true": plain_best(["team/other-reward"], 4),
+        "CartPole-v1, x": plain_best(["team/cases"], 4, "x"),
+        "CartPole-v1, y": plain_best(["team/cases"], 4, "y"),
+    }
+    table = runs.table()
+    assert len(table) == 180
+    assert by_task(table[table["rank"] <= 4].sort_values("rank").to_dict("records")) == by_task(runs.best(4))
+
+
+def test_a_file_in_two_folders_is_one_environment_until_it_is_edited():
+    for name, factor in (("ann", 1), ("bob", 1), ("cy", 100)):
+        Path(name).mkdir()
+        Path(name, "pole.py").write_text(ENV.format(factor))
+        run(f"{name}/pole.py:make", episodes=5, seed=len(name) + ord(name[0]), out=f"team/{name}")
+    lists = sorted(by_task(rollcast.open_all("team").best(9)).values())
+    assert sorted(sorted({folder for folder, _, _ in each}) for each in lists) == [
+        ["team/ann", "team/bob"],
+        ["team/cy"],
+    ]
+
+
+def test_videos_are_copied_or_rendered_and_what_cannot_be_is_named(as_another_user):
+    Path("pole.py").write_text(ENV.format(1))
+    stored = run("CartPole-v1", episodes=20, best=1, size=60, out="team/a")
+    with as_another_user():
+        run("pole.py:make", episodes=5, out="team/sent")
+    run("CartPole-v1", episodes=5, seed=3, out="team/broken")
+    Path("team/broken/episodes.sqlite").write_bytes(b"cut off")
+    done = cli("best", "team", "--top=2", "--out=top")
+    assert "team/broken is left out" in done.stderr
+    assert "--trust-code" in done.stderr
+    assert "team/broken" in Path("top/index.html").read_text()
+    first, second, *sent = cli_json("best", "team", "--top=2", "--out=top")
+    assert Path("top", first["video"]).read_bytes() == Path("team/a", stored.videos[0]["path"]).read_bytes()
+    assert len(frames(Path("top", second["video"]))) == second["length"] + 1
+    assert [each["video"] for each in sent] == [None, None]
+    trusted = cli_json("best", "team", "--top=1", "--out=top", "--trust-code")
+    assert sorted(path.relative_to("top").as_posix() for path in Path("top").rglob("*.mp4")) == [
+        each["video"] for each in trusted
+    ]
+
+
+def test_bad_input_is_refused_and_nothing_is_overwritten():
+    run("CartPole-v1", episodes=2, out="team/a")
+    for use, message in (
+        (lambda: rollcast.open_all("absent"), "holds no run"),
+        (lambda: rollcast.open_all(["team"]), "argument of its own"),
+        (lambda: rollcast.open_all("team").best(0), "--top"),
+        (lambda: rollcast.open_all("team").write_best("team/a"), "holds other files"),
+    ):
+        with pytest.raises(rollcast.InputError, match=message):
+            use()
