@@ -22,13 +22,17 @@ class FeedItem:
     contents: Sequence[Any]  # one Transitions, or the parts of a fragment; or references to them
     episodes: set[int] | None = None  # those of the Transitions that were recorded
     normaliser: Normaliser | None = None
+    number: int | None = None  # of a fragment
 
     def __len__(self) -> int:
         return 1 if self.episodes is None else len(self.episodes)
 
     def open(self) -> Iterator[Any]:
         items: Iterator[Episode | Fragment]
-        items = iter([join(list(self.contents))]) if self.episodes is None else self.contents[0].episodes(self.episodes)
+        if self.episodes is None:
+            items = iter([join(list(self.contents), self.number)])
+        else:
+            items = self.contents[0].episodes(self.episodes)
         return map(self._normalised, items) if self.normaliser else items
 
     def _normalised(self, item: Episode | Fragment) -> Episode | Fragment:

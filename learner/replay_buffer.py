@@ -1,8 +1,9 @@
 """A replay buffer of bounded size."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +13,17 @@ from rollcast.data.records import Array, Episode
 from rollcast.data.transitions import Fragment
 from rollcast.errors import InputError
 from rollcast.options.checks import real_number, whole_number
+
+NONE = EPISODES = -1  # for no place; and for the chain of whole episodes, where a slot's has its number
+
+
+@dataclass
+class _Chain:
+    """Steps that follow each other: those of one slot through its fragments, or those of whole episodes."""
+
+    held: int = 0
+    last: int = 0  # the number of its latest step, among all that were ever added
+    episode: int = NONE  # that step's
 
 
 @dataclass(eq=False)
@@ -50,61 +62,97 @@ class ReplayBuffer:
         self._rng = np.random.default_rng(seed)
         self._store: dict[str, Any] = {}
         self._added, self._allowance = 0, 0.0
+        self._chains, self._last_fragment = defaultdict[int, _Chain](_Chain), cast(int | None, None)
+        # For each place: that of the next step in its chain, and which chain that is.
+        self._following, self._owners = np.zeros(self.capacity, np.int64), np.zeros(self.capacity, np.int32)
 
     def __len__(self) -> int:
         return min(self._added, self.capacity)
 
     def add(self, item: Episode | Fragment) -> None:
-        """Store the steps of an episode or a fragment."""
+        """Store the steps of an episode or a fragment. A fragment's columns go on from those of the last one."""
         if not isinstance(item, Episode | Fragment):
             raise InputError(f"Add one episode or fragment at a time, not a {type(item).__name__}.")
-        if isinstance(item, Episode):
-            last = np.arange(item.length) == item.length - 1
-            steps = {
-                "observations": each_array(lambda array: array[:-1], item.observations),
-                "next_observations": each_array(lambda array: array[1:], item.observations),
-                "terminated": last & item.terminated,
-                "truncated": last & item.truncated,
-                "first": last[::-1],
-            }
-            self._write(steps | {name: getattr(item, name) for name in ("actions", "rewards", "extras")})
-        else:
-            # Column after column. Each starts anew, since the step stored before it is another slot's.
-            steps = {name: getattr(item, name) for name in Sample.__annotations__}
-            steps["first"] = item.first | (np.arange(len(item.first)) == 0)[:, None]
-            self._write(each_array(lambda array: array.swapaxes(0, 1)[item.active.T], steps))
+        if isinstance(item, Fragment):
+            return self._add_fragment(item)
+        last = np.arange(item.length) == item.length - 1
+        steps = {
+            "observations": each_array(lambda array: array[:-1], item.observations),
+            "next_observations": each_array(lambda array: array[1:], item.observations),
+            "terminated": last & item.terminated,
+            "truncated": last & item.truncated,
+            "first": last[::-1],
+        }
+        steps |= {name: getattr(item, name) for name in ("actions", "rewards", "extras")}
+        return self._write(steps, {EPISODES: item.length})
 
-    def _write(self, steps: dict[str, Any]) -> None:
+    def _add_fragment(self, fragment: Fragment) -> None:
+        follows = fragment.number is None or fragment.number - 1 == self._last_fragment
+        first, counts, self._last_fragment = fragment.first.copy(), fragment.active.sum(axis=0), fragment.number
+        for slot in np.flatnonzero(counts).tolist():
+            chain, times = self._chains[slot], np.flatnonzero(fragment.active[:, slot])
+            if not (follows and chain.episode == fragment.episodes[times[0], slot]):
+                first[times[0], slot] = True
+                if chain.held:  # its episode was lost or left, so a learner must bootstrap there
+                    place = chain.last % self.capacity
+                    self._store["truncated"][place] |= ~self._store["terminated"][place]
+            chain.episode = fragment.episodes[times[-1], slot]
+        steps = {name: getattr(fragment, name) for name in Sample.__annotations__} | {"first": first}
+        by_slot = {slot: count for slot, count in enumerate(counts.tolist()) if count}
+        self._write(each_array(lambda array: array.swapaxes(0, 1)[fragment.active.T], steps), by_slot)
+
+    def _link(self, counts: Mapping[int, int]) -> None:
+        """For steps that are about to be stored, chain after chain."""
+        for key, count in counts.items():
+            chain, numbers = self._chains[key], np.arange(self._added, self._added + count)[-self.capacity :]
+            places, replaced = numbers % self.capacity, min(self._added + count - self.capacity, self._added)
+            old = np.arange(max(0, self._added - self.capacity), max(0, replaced)) % self.capacity
+            for owner, lost in zip(*np.unique(self._owners[old], return_counts=True), strict=True):
+                self._chains[owner].held -= lost
+            if chain.held:
+                self._following[chain.last % self.capacity] = places[0]
+            self._following[places], self._owners[places] = np.append(places[1:], NONE), key
+            chain.last, chain.held, self._added = numbers[-1], chain.held + len(places), self._added + count
+
+    def _write(self, steps: dict[str, Any], counts: Mapping[int, int]) -> None:
         self._store = self._store or each_array(
             lambda array: np.zeros((self.capacity, *array.shape[1:]), array.dtype), steps
         )
         for name, values in steps["extras"].items():
             if name in (stored := self._store["extras"]):
                 stored[name] = widened(stored[name], values)
-        before, self._added = self._added, self._added + len(steps["rewards"])
+        before = self._added
+        self._link(counts)
         places = np.arange(max(before, self._added - self.capacity), self._added) % self.capacity
         for column, values in _pairs(self._store, steps):
             column[places] = values[len(values) - len(places) :]
         self._allowance += self._ratio * max(0, self._added - max(before, self._min_size - 1))
 
+    def _longest(self) -> int:
+        return max((chain.held for chain in self._chains.values()), default=0)
+
     def sample(self, size: int, length: int | None = None) -> Sample:
         """Draw `size` transitions, or sequences of `length` steps, uniformly and with replacement.
 
         The result has `observations`, `actions`, `rewards`, `next_observations`, `terminated`, `truncated`, `first` and
-        `extras`. A sequence may cross from one episode or fragment into another, and `first` marks where.
+        `extras`. A sequence goes into another episode only after a step that is `terminated` or `truncated`, and
+        `first` marks where.
         """
         span = whole_number("length", length or 1, 1, self.capacity)
-        if len(self) < span:
-            raise InputError(f"The buffer holds {len(self)} steps, too few to sample {span}. Add episodes first.")
-        starts = self._rng.integers(
-            self._added - len(self), self._added - span + 1, whole_number("size", size, 1, 2**31)
-        )
-        places = (starts if length is None else starts[:, None] + np.arange(length)) % self.capacity
+        if self._longest() < span:
+            raise InputError(f"The buffer holds {self._longest()} steps in a row, too few to sample {span}. Add more.")
+        size, places = whole_number("size", size, 1, 2**31), np.zeros((0, span), np.int64)
+        while len(places) < size:  # those that run into the end of what is stored are drawn again
+            drawn = [self._rng.integers(self._added - len(self), self._added, size) % self.capacity]
+            for _ in range(span - 1):
+                drawn.append(np.where(drawn[-1] == NONE, NONE, self._following[drawn[-1]]))
+            places = np.concatenate([places, np.stack(drawn, axis=1)[drawn[-1] != NONE]])[:size]
+        places = places[:, 0] if length is None else places
         return Sample(**each_array(lambda column: column[places], self._store))
 
     def batches(self, size: int, length: int | None = None) -> Iterator[Sample]:
         """Yield as many samples as `samples_per_insert` now allows, once `min_size` steps are stored."""
         cost = whole_number("size", size, 1, 2**31) * (length or 1)
-        while self._allowance >= cost and len(self) >= (length or 1):
+        while self._allowance >= cost and self._longest() >= (length or 1):
             self._allowance -= cost
             yield self.sample(size, length)

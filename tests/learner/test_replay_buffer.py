@@ -35,3 +35,20 @@ def test_the_oldest_steps_go_and_samples_per_insert_is_kept():
         sampled.append(sum(len(batch.rewards) for batch in buffer.batches(16)))
     assert sampled[:4] == [0] * 4 and sum(sampled) == 260 * 4
     assert set(keys(buffer.sample(1000).observations)) == {episode.seed for episode in episodes[-5:]}
+
+
+@pytest.mark.parametrize("capacity", [37, 150, 10_000])
+@pytest.mark.parametrize("skipped", [(), (2, 5, 6)])
+def test_sequences_go_on_through_a_slots_fragments_and_never_jump_unmarked(capacity, skipped):
+    buffer = rollcast.ReplayBuffer(capacity)
+    with rollcast.Rollout(Counter, workers=0, best=0, env_args={"length": 13}) as rollout:
+        for fragment in rollout.fragments(length=4, batch=3, count=12):
+            if fragment.number not in skipped:
+                buffer.add(fragment)
+    sample = buffer.sample(2000, 9)
+    jumps = (sample.next_observations[:, :-1] != sample.observations[:, 1:]).any(axis=-1)
+    assert (jumps == (sample.terminated | sample.truncated)[:, :-1]).all()
+    assert (jumps == sample.first[:, 1:]).all()
+    assert sample.truncated.any() == bool(skipped and capacity > 37)
+    starts = {tuple(each) for each in sample.observations[:, 0].tolist()}
+    assert len(starts) == min(capacity, 12 * (12 - len(skipped))) - 3 * 8
