@@ -35,7 +35,7 @@ test-simulators: export PYTHONDONTWRITEBYTECODE :=
 
 test-simulators: .venv/.dev $(SIMULATORS:%=.venv-%/.ready) $(INTERPRETERS:%=.venv-%/.bare) .venv-lerobot/.loader .venv-libero/.scenes .venv-maniskill/lavapipe
 	$(BIN)/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_interpreters.py tests/simulators/test_libero.py
-	for name in $(SIMULATORS); do \
+	for name in $(SIMULATORS) lerobot; do \
 	  .venv-$$name/bin/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_$$name.py || exit; \
 	done
 
@@ -84,9 +84,9 @@ $(BIN)/pip:
 	@touch $@
 
 # PyTorch comes from conda-forge, which has a build without CUDA of a version that LeRobot takes.
-.venv-lerobot/.loader: tests/simulators/interpreters/lerobot.txt
+.venv-lerobot/.loader: tests/simulators/interpreters/lerobot.txt pyproject.toml
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-lerobot" --channel conda-forge python=3.12 "pytorch-cpu<2.12" torchvision pip
-	.venv-lerobot/bin/pip install --quiet --no-compile --requirement $<
+	.venv-lerobot/bin/pip install --quiet --no-compile --editable . pytest pytest-timeout --requirement $<
 	.venv-lerobot/bin/pip install --quiet --no-compile --no-deps lerobot==0.6.1
 	@touch $@
 

@@ -2,7 +2,7 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -39,15 +39,18 @@ def exists(group: PluginGroup, name: str) -> bool:
 
 def call(group: PluginGroup, name: str, given: object, argument: object) -> object:
     """Has a plug-in turn what the user has `given` into an environment or a policy."""
-    function = load(group, name, str(given))
+    return loaded_by(load(group, name, str(given)), f"The plug-in {name}", given, argument)
+
+
+def loaded_by(function: Callable[[Any], object], who: str, given: object, argument: object) -> object:
     try:
         result = function(argument)
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"The plug-in {name} could not load {given}:\n{explain(error)}") from None
+        raise InputError(f"{who} could not load {given}:\n{explain(error)}") from None
     if result is None:
-        raise InputError(f"The plug-in {name} gave None for {given}. It must return what it has loaded.")
+        raise InputError(f"{who} gave None for {given}. It must return what it has loaded.")
     return result
 
 

@@ -11,7 +11,16 @@ from rollcast.data.arrays import is_tensor
 from rollcast.errors import InputError
 from rollcast.options.checks import is_label
 from rollcast.options.settings import Settings
-from rollcast.policies.formats.loaders import ModelFile, load_torch, model_options, read_bytes, torch_file_kind
+from rollcast.policies.fetching import fetched
+from rollcast.policies.formats.loaders import (
+    ModelFile,
+    ModelFolder,
+    format_of_folder,
+    load_torch,
+    model_options,
+    read_bytes,
+    torch_file_kind,
+)
 from rollcast.policies.formats.sb3_agent import HeldModel, agent_of, held_model
 from rollcast.policies.formats.sb3_files import agent_in_folder
 from rollcast.policies.function import FLAGS_REFUSED
@@ -23,9 +32,7 @@ from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.usercode import Portable
 
-FORMS = (
-    "random, file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, one folder of those alone, or a ws:// address"
-)
+FORMS = "random, file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, a checkpoint's folder, or a ws:// address"
 
 
 class _Default(str):
@@ -37,16 +44,18 @@ NO_POLICY = _Default("random")  # the default, where the user named none
 
 def agent_in(folder: Path) -> Path | None:
     """The one policy that a folder stands for, where it is not a folder of checkpoints."""
+    if format_of_folder(folder):
+        return folder
     return folder / CHECKPOINT if (folder / CHECKPOINT).is_file() else agent_in_folder(folder)
 
 
 def find_policy(policy: object, settings: Settings) -> PolicySource:
     if isinstance(policy, PolicySource):
         return policy
-    if isinstance(policy, ModelFile):
+    if isinstance(policy, ModelFile | ModelFolder):
         return policy.source(settings)
     args = Portable(dict(settings.policy.policy_args))
-    if isinstance(policy, os.PathLike):
+    if isinstance(policy := fetched(policy), os.PathLike):
         policy = os.fspath(policy)
     if policy is None or (isinstance(policy, str) and policy == "random"):
         return PolicySource("random", "", Portable(RandomPolicy), args)
@@ -74,29 +83,45 @@ def find_policy(policy: object, settings: Settings) -> PolicySource:
     path = (path.is_dir() and agent_in(path)) or path
     if not path.exists() and path.with_name(f"{path.name}.zip").is_file():  # as Stable-Baselines3 names its files
         path = path.with_name(f"{path.name}.zip")
-    if plugins.exists("policies", path.suffix[1:]):
+    if settings.policy.loader or plugins.exists("policies", path.suffix[1:]) or format_of_folder(path):
         return _from_file(path, settings)
     if path.is_file() and torch_file_kind(path):
         return find_policy(load_torch(path), settings)
     added = ", ".join(f".{name}" for name in plugins.names("policies") if name not in plugins.built_in("policies"))
     others = f" Plug-ins add {added}." if added else ""
-    raise InputError(f"{policy!r} is not a policy that Rollcast can load. Give {FORMS}.{others}")
+    raise InputError(
+        f"{policy!r} is not a policy that Rollcast can load. Give {FORMS}.{others} For any other file, add --loader."
+    )
 
 
 def _from_file(path: Path, settings: Settings) -> PolicySource:
     """Whatever a plug-in makes of the file, the run knows the policy by that file."""
     if not os.access(path, os.R_OK):
         read_bytes(path)  # which says why not
-    loaded = plugins.call("policies", path.suffix[1:], path, path)
-    source = find_policy(loaded, settings)
-    return (
-        source if isinstance(loaded, ModelFile) else replace(source, name=str(path), checksum=usercode.checksum(path))
-    )
+    if loader := settings.policy.loader:
+        load = usercode.resolve(usercode.function(loader, "--loader", "the path of a file"))
+        loaded = plugins.loaded_by(load, "--loader", path, path)
+    else:
+        loaded = plugins.call("policies", format_of_folder(path) or path.suffix[1:], path, path)
+    source = find_policy(loaded, replace(settings, policy=replace(settings.policy, loader=None)))
+    if isinstance(loaded, ModelFile | ModelFolder):
+        return source
+    files = [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*")))
+    checksums = list(map(usercode.checksum, files))
+    return replace(source, name=str(path), checksum=checksums[0] if path.is_file() else usercode.value_key(checksums))
 
 
 def _from_code(code: object, source: PolicySource, settings: Settings) -> PolicySource:
     if held := held_model(code):
         return _from_model(held, source, settings)
+    for name in plugins.built_in("policies"):
+        if (adapter := getattr(plugins.load("policies", name, name), "adapter", None)) and (
+            found := adapter(code, settings)
+        ):
+            details = {"deterministic": found[1]["deterministic"]}
+            return PolicySource(
+                source.name, source.checksum, f"rollcast.policies.formats.{found[0]}", Portable(found[1]), details
+            )
     is_module = "torch" in sys.modules and isinstance(code, sys.modules["torch"].nn.Module)
     if is_module and is_called_directly(code):
         options = model_options(settings, "rescale")
@@ -154,7 +179,7 @@ def find_agent_policies(settings: Settings) -> dict[str, PolicySource]:
                 f"The policy for {pattern} was a Python object, which the folder cannot name. Make a new run with "
                 "--policy-for AGENT=file.py:name."
             )
-        options = replace(settings.policy, policy_args={}, deterministic=None)
+        options = replace(settings.policy, policy_args={}, deterministic=None, loader=None)
         try:
             found[pattern] = find_policy(policy, replace(settings, policy=options))
             # Only loading shows whether it is a model file. If so, it is loaded again with the flag.

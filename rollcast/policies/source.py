@@ -43,6 +43,7 @@ class PolicySource:
     training: SavedTraining = field(default_factory=SavedTraining)
     for_agents: Mapping[str, "PolicySource"] = field(default_factory=dict)  # those of --policy-for, by pattern
     reads_booleans: bool = True  # whether text for a boolean parameter is read as one
+    files: tuple[str, ...] = ()  # those that it reads when it is built
     library: str = ""  # the module that a model file's policy imports when it is built
 
     def function(self) -> Callable[..., Any] | None:
@@ -74,7 +75,12 @@ class PolicySource:
             else:
                 policy = Copier(code, largest_array=math.inf, share_tensors=not self.takes_weights()).copy()
         if function:
-            return FunctionPolicy(function, observation_space, action_space, self.details.get("deterministic"))
+            return FunctionPolicy(
+                function,
+                observation_space,
+                action_space,
+                None if "deterministic" in self.args.value else self.details.get("deterministic"),
+            )
         if self.details.get("deterministic") is not None and users_part(policy) is policy:
             raise InputError(FLAGS_REFUSED)
         return cast(Policy, policy)

@@ -1,5 +1,6 @@
 """Model files as policies. Their bytes are read once, here, so every actor plays the same snapshot."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -43,7 +44,8 @@ def check_is_playable(path: Path, content: bytes, kind: TorchFile, trusted: bool
         names = ", ".join(map(str, list(weights)[:3])) + (", ..." if len(weights) > 3 else "")
         raise InputError(
             f"{path} is a state dict ({names}): it has weights, but lacks the network's class. In a Python file, build "
-            f"the network, call network.load_state_dict(torch.load({path.name!r})), and give --policy file.py:network."
+            f"the network, call network.load_state_dict(torch.load({path.name!r})), and give --policy file.py:network. "
+            "For many such files, give --loader file.py:load, where load(path) does that."
         )
     if not trusted:
         what = {"export": "an export that holds pickles", "script": "TorchScript"}.get(kind, "a pickled Python object")
@@ -89,6 +91,50 @@ class ModelFile:
         return self.reader(self.path, read_bytes(self.path), settings)
 
 
+@dataclass(frozen=True)
+class FolderFormat:
+    """A built-in format whose models are folders, and whose library's objects can be given as they are."""
+
+    holds: Callable[[Path], bool]
+    reader: Callable[[Path, Settings], PolicySource]
+    adapter: Callable[[object, Settings], tuple[str, dict[str, Any]] | None]  # gives a class, and its arguments
+
+    def __call__(self, path: Path) -> "ModelFolder":
+        return ModelFolder(self.reader, path)
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """What such a format's `load(path)` gives."""
+
+    source_of: Callable[[Path, Settings], PolicySource]
+    path: Path
+
+    def source(self, settings: Settings) -> PolicySource:
+        return self.source_of(self.path, settings)
+
+
+def folder_source(folder: Path, code: str, parts: Mapping[str, str], options: dict[str, Any]) -> PolicySource:
+    """`parts` are the folders that the workers read, which may be too large to send with each group."""
+    files = sorted(path for part in parts.values() for path in Path(part).rglob("*") if path.is_file())
+    contents = [usercode.checksum(path).encode() for path in files]
+    return _source(folder, contents, f"formats.{code}", parts, options, files=tuple(map(str, files)))
+
+
+@functools.cache
+def _folder_formats() -> dict[str, Callable[[Path], bool]]:
+    found = {}
+    for name in plugins.names("policies"):
+        with contextlib.suppress(InputError):  # that is told to whoever uses it
+            found[name] = getattr(plugins.load("policies", name, name), "holds", None)
+    return {name: holds for name, holds in found.items() if holds}
+
+
+def format_of_folder(folder: Path) -> str | None:
+    """The plug-in for which this folder is one model."""
+    return next((name for name, holds in _folder_formats().items() if holds(folder)), None)
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
@@ -99,7 +145,7 @@ def read_bytes(path: Path) -> bytes:
 
 def searched_suffixes() -> list[str]:
     """Those that mark a policy in a folder. Other .pt files, such as an optimiser's state, often lie beside one."""
-    return [f".{name}" for name in plugins.names("policies") if name not in ("pt", "pth")]
+    return [f".{name}" for name in plugins.names("policies") if name not in ("pt", "pth", *_folder_formats())]
 
 
 def _checkpoint(path: Path, content: bytes, settings: Settings) -> PolicySource:
