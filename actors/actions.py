@@ -96,14 +96,13 @@ class PolicyRunner(ActionSource):
             policy.expect_metadata(traits.server_metadata)
         self.weights = Weights()
         self._overlay, self._stores_extras = overlay, stores_extras
-        self._case = {"name": group.case, **group.fields}
         self._reads_prompts = group.takes_prompt_from_info
         self._extra_shapes: dict[str, tuple[int, ...]] | None = None
         self._has_acted = False
         context = self.context
         self._first = context.first.data
         self._all_false = np.zeros(group.width, bool).data
-        context.cases, context.ask_envs = [self._case] * group.width, batch.ask_envs
+        context.cases, context.ask_envs = [{"name": group.case, **group.fields}] * group.width, batch.ask_envs
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
         batch.global_generators.search("policy", users_part(policy))
         batch.global_generators.isolate("env", traits.global_generators)
@@ -165,9 +164,11 @@ class PolicyRunner(ActionSource):
                 self._uncounted.discard(slot)
         if context.global_generators.any_isolated:
             self._start_streams(jobs.keys())
-        if self._batch.group.case or self._reads_prompts:
+        if self._batch.group.case or self._batch.group.is_mixed or self._reads_prompts:
             for slot, (_, index, _) in jobs.items():
-                context.cases[slot] = fill(self._case, index) | {"index": index}
+                group = self._batch.group_of(slot)
+                own = group.in_cycle(index)
+                context.cases[slot] = fill({"name": group.case, **group.fields}, own) | {"index": own}
 
     def _start_streams(self, slots: Set[int]) -> None:
         """Draws for several episodes at once cannot repeat, so seeding them anew for each would only cost time."""

@@ -18,6 +18,7 @@ from rollcast.actors.branching import Brancher, BranchRequest, Try
 from rollcast.actors.camera import plan_capture
 from rollcast.actors.hooks import ClipRecorder
 from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
+from rollcast.actors.mixing import Shares
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.playback import Difference
 from rollcast.actors.probes.images import try_states
@@ -103,6 +104,7 @@ class Actor:
         self._policy: Policy | None = None  # kept from one group's episodes to the next
         self._policy_key: object = None
         self._policy_has_weights = False
+        self._shares: Shares | None = None
         self._clips: ClipRecorder | None = None
         self._brancher: Brancher | None = None
         self._memory: MemoryWatch | None = None
@@ -126,6 +128,13 @@ class Actor:
     def set_weights(self, version: int, values: object, normaliser: Normaliser | None) -> None:
         self._weights = Weights(version, values, normaliser)
 
+    def set_cases(self, specs: list[GroupSpec]) -> None:
+        """Those that a mixed group's episodes are drawn from. They change less often than their shares."""
+        self._cases = specs
+
+    def set_shares(self, shares: Shares) -> None:
+        self._shares = shares
+
     def sample(self, request: SampleRequest) -> tuple[SampleReport, Transitions | FragmentPart | None]:
         spec, sampler = self._spec, self._samplers.get(request.shard)
         if spec.group.holds_one_copy or self._has_one_slot:
@@ -134,6 +143,9 @@ class Actor:
             sampler = self._samplers[request.shard] = self._new_sampler(spec, request)
         weights = spec.weights or self._weights
         sampler.capture_as(plan_capture(spec.group, self._config.settings.videos))
+        if spec.group.is_mixed and self._shares:
+            sampler.batch.group = replace(sampler.batch.group, is_mixed=True)
+            sampler.set_cases(self._cases, self._shares)
         if request.jobs:
             sampler.submit(request.jobs)
         sampler.set_weights(weights)
@@ -174,7 +186,8 @@ class Actor:
             self._caught_up = None
             return caught_up
         last = self._samplers.get(0)
-        if last and last.output != "fragments" and last.batch.group.in_order == spec.group.in_order:
+        kinds = {(each.in_order, each.is_mixed) for each in (spec.group, last.batch.group)} if last else ()
+        if last and last.output != "fragments" and len(kinds) == 1:
             batch, render = last.batch, render or bool(spec.group.observe)
             if (self._env_key, batch.group.width, batch.renders) == (spec.env_key, spec.group.width, render):
                 last.player.drop_all()

@@ -91,7 +91,7 @@ class Camera:
             image = resized(image, *options.size)
         elif options.caption:
             image = resized(image, image.shape[1] * -(-CAPTION_WIDTH // image.shape[1]))
-        return captioned(image, *_caption(batch, progress)) if options.caption else image
+        return captioned(image, *_caption(batch.group_of(slot), progress)) if options.caption else image
 
     def lone_image(self, batch: EnvBatch, slot: int) -> Array:
         """The sources as the simulator draws them now, with a free camera aimed anew."""
@@ -139,8 +139,7 @@ def _cheapest_alike(
     return None, full
 
 
-def _caption(batch: EnvBatch, progress: EpisodeProgress) -> list[str]:
-    group = batch.group
+def _caption(group: Group, progress: EpisodeProgress) -> list[str]:
     lines = [
         f"episode {progress.episode}  step {progress.step}",
         f"reward {progress.reward:.2f}  return {progress.total:.2f}",

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollcast.actors.hooks import InterimFingerprints
 from rollcast.actors.messages import ActorConfig
+from rollcast.actors.mixing import Mixer
 from rollcast.actors.players import EXTRA, Failure, StepBlock, fault_of
 from rollcast.actors.scoring import EpisodeScorer
 from rollcast.actors.slot_jobs import JOB, SlotJobs, ranks_within
@@ -102,6 +103,7 @@ class EpisodeCollector:
         self.keeps_observations = self.keeps_extras or config.settings.output.keep_observations
         self.scorer = EpisodeScorer(config.scoring, batch)
         self.fingerprints = InterimFingerprints(batch) if batch.group.seeded else None
+        self.mixer: Mixer | None = None
         self.callers_starts: dict[int, CallersStart] = {}  # by episode
         self.batch_steps = self.finished_steps = 0
         self._splitter = EpisodeSplitter(batch.group.width)
@@ -227,6 +229,8 @@ class EpisodeCollector:
 
     def _report(self, finished: EpisodeBatch) -> tuple[Rows, Transitions | None, list[Fault]]:
         """An episode on which the user's scoring raised is a fault."""
+        if self.mixer:
+            self.mixer.correct_seeds(finished.table)
         if self.callers_starts:
             finished.table["seed"] = [self.callers_starts[each].seed for each in finished.table["episode"].tolist()]
         elif not self._batch.group.seeded:
@@ -235,13 +239,17 @@ class EpisodeCollector:
         transitions = self._transitions(finished, info) if self.keeps_observations else None
         faults = self.scorer.apply_functions(transitions) if transitions else []
         rows = Rows(self._batch.group.number, self._worker, finished.table, self._traces(finished), info)
+        if self.mixer:
+            drawn = [self.mixer.group_of(each).number for each in finished.table["episode"].tolist()]
+            rows = replace(rows, drawn=np.array(drawn))
         return rows.without([fault.episode for fault in faults]), transitions, faults
 
     def _transitions(self, finished: EpisodeBatch, info: dict[int, dict[str, Any]]) -> Transitions:
         batch, observed, columns = self._batch, self._batch.observation_layout, finished.columns
         ends = np.cumsum(finished.table["length"])
+        episodes = finished.table["episode"]
         return Transitions(
-            batch.group.name,
+            self.mixer.cases_of(episodes).tolist() if self.mixer else [batch.group.name] * len(episodes),
             batch.group.individual,
             finished.table,
             info,

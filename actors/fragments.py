@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from rollcast.actors.mixing import Mixer
 from rollcast.actors.players import EXTRA, StepBlock
 from rollcast.actors.slot_jobs import SlotJobs
 from rollcast.data.arrays import joined
@@ -34,7 +35,7 @@ class FragmentCollector:
         for name, values in piece.items():
             self._pieces[name].append(values)
 
-    def flush(self) -> FragmentPart:
+    def flush(self, mixer: Mixer | None) -> FragmentPart:
         """The batch steps since the last call."""
         batch, observed = self._batch, self._batch.observation_layout
         boxed = np.concatenate([*self._pieces.pop("observations"), observed.boxed(batch.observations)[None]])
@@ -45,6 +46,7 @@ class FragmentCollector:
         finals = self._without_bad_steps(columns, columns.pop("finals"))
         columns["actions"] = columns["actions"].astype(batch.action_layout.dtype, copy=False)
         columns["rewards"] = np.where(columns["active"], columns["rewards"], 0).astype(np.float64, copy=False)
+        columns["cases"] = mixer.cases_of(columns["episodes"]) if mixer else np.full(columns["active"].shape, "")
         finals = _truncate_dropped_episodes(columns, observations, finals)
         extras = {name.removeprefix(EXTRA): columns.pop(name) for name in list(columns) if name.startswith(EXTRA)}
         return FragmentPart(observed, batch.action_layout, observations, finals, columns, extras)

@@ -1,6 +1,7 @@
 """What is kept of each step as it is played: fingerprints of observations, and frames or states for videos."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -69,8 +70,12 @@ class VideoHook(Hook):
         self.seconds = 0.0
         self._saves_states = self._checks_states = False
         self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
-        self._ranking_filters = [RankingFilter(ranking) for ranking in rankings(self._selection)]
-        self._filters_at_end = [RankingFilter(ranking) for ranking in rankings(self._selection)]
+        self._ranks = bool(rankings(self._selection))
+        # By group, since each case has rankings of its own.
+        self._ranking_filters, self._filters_at_end = (
+            defaultdict[int, list[RankingFilter]](lambda: list(map(RankingFilter, rankings(self._selection))))
+            for _ in range(2)
+        )
         # By slot, for episodes in play:
         self._progress: dict[int, EpisodeProgress] = {}
         self._captures: dict[int, VideoCapture] = {}
@@ -98,7 +103,7 @@ class VideoHook(Hook):
 
     def _begin(self, slot: int, episode: int, index: int) -> None:
         selection, self._progress[slot] = self._selection, EpisodeProgress(episode, index)
-        is_ranked = self._ranking_filters and episode % selection.rank_every == 0
+        is_ranked = self._ranks and episode % selection.rank_every == 0
         if is_ranked or (selection.every and selection.picks(episode, index, self._full_width)):
             if self._records_live:
                 self._captures[slot] = VideoCapture(self._camera, self._batch, slot)
@@ -135,18 +140,18 @@ class VideoHook(Hook):
         if slot in self._captures:
             self._finished_videos[progress.episode] = self._captures.pop(slot).finish(progress.episode, progress.blank)
         if slot in self._states:
-            if self._checks_states and self._batch.has_final_state(slot) and self._may_get_a_video(progress):
+            if self._checks_states and self._batch.has_final_state(slot) and self._may_get_a_video(slot, progress):
                 self._states[slot].add_last_image(self._camera)
             self._finished_states[progress.episode] = self._states.pop(slot)
         if slot in self._maps:
             self._finished_maps[progress.episode] = np.array(self._maps.pop(slot))
         self.seconds += perf_counter() - began
 
-    def _may_get_a_video(self, progress: EpisodeProgress) -> bool:
+    def _may_get_a_video(self, slot: int, progress: EpisodeProgress) -> bool:
         if (table := self._scorer.preview(progress.episode, progress.total, progress.step)) is None:
             return True
         table["index"] = progress.index
-        return bool(self._wanted(table, self._filters_at_end))
+        return bool(self._wanted(table, self._filters_at_end[self._batch.group_of(slot).number]))
 
     def _wanted(self, table: Array, filters: list[RankingFilter]) -> set[int]:
         wanted, episodes = set[int]().union(*(each.select(table) for each in filters)), table["episode"]
@@ -189,7 +194,9 @@ class VideoHook(Hook):
         states, self._finished_states = self._finished_states, {}
         if not (videos or states or maps):
             return rows
-        wanted = self._wanted(rows.table, self._ranking_filters)
+        wanted = set[int]()
+        for group in np.unique(rows.groups).tolist():
+            wanted |= self._wanted(rows.table[rows.groups == group], self._ranking_filters[group])
         videos |= {episode: Video(episode, problem=each.problem) for episode, each in states.items() if each.problem}
         packed = {episode: states[episode].packed() for episode in wanted & states.keys() - videos.keys()}
         for recording in states.values():

@@ -185,7 +185,7 @@ class StepPlayer:
         return self.take_block()
 
     def _reset(self, slots: Iterable[int], deadline: float) -> None:
-        batch, ahead, active = self._batch, self._jobs.ahead, self.source.active
+        batch, ahead, mixer, active = self._batch, self._jobs.ahead, self._jobs.mixer, self.source.active
         begun: dict[int, Job] = {}
         for slot in slots:
             if active[slot]:
@@ -197,7 +197,10 @@ class StepPlayer:
                 continue
             job = waiting.pop()
             try:
-                batch.reset(slot, job[2], job[1])
+                if mixer:
+                    job = mixer.reset(slot, job)
+                else:
+                    batch.reset(slot, job[2], job[1])
                 begun[slot] = job
             except Exception as error:
                 self.fail(Failure(slot, error))

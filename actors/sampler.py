@@ -3,9 +3,11 @@
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from time import perf_counter
+
+import numpy as np
 
 from rollcast.actors.actions import ActionSource, PolicyRunner
 from rollcast.actors.camera import CapturePlan
@@ -13,6 +15,7 @@ from rollcast.actors.episodes import EpisodeCollector
 from rollcast.actors.fragments import FragmentCollector
 from rollcast.actors.hooks import FrameSink, Hook, VideoHook
 from rollcast.actors.messages import ActorConfig, Budget, Output, SampleReport
+from rollcast.actors.mixing import Mixer, Shares
 from rollcast.actors.observations import ObservationKeeper
 from rollcast.actors.players import ACTIVITIES, Failure, Player, Readers, StepBlock, StepPlayer
 from rollcast.actors.slot_jobs import SlotJobs
@@ -20,6 +23,7 @@ from rollcast.data.records import Jobs
 from rollcast.data.transitions import FragmentPart, Transitions
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.functional.batch import JaxEnvBatch
+from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import RunError, explain
 from rollcast.options.settings import Settings
 from rollcast.policies.interface import Policy, ServedPolicy
@@ -113,6 +117,11 @@ class Sampler:
     def submit(self, jobs: Jobs) -> None:
         self.jobs.add(jobs)
 
+    def set_cases(self, specs: Sequence[GroupSpec], shares: Shares) -> None:
+        """The episodes that begin from now on are drawn from these."""
+        mixer = self.jobs.mixer = self.episodes.mixer = self.jobs.mixer or Mixer(self.batch, specs, shares)
+        mixer.specs, mixer.shares = specs, shares
+
     def set_weights(self, weights: Weights) -> None:
         self._weights = weights
         self.player.set_weights(weights)
@@ -179,7 +188,7 @@ class Sampler:
         arrays: Transitions | FragmentPart | None = None
         batch, videos, normaliser, moments = self.batch, self._videos, self._weights.normaliser, {}
         if self._fragments:
-            arrays = part = self._fragments.flush()
+            arrays = part = self._fragments.flush(self.jobs.mixer)
             moments = self._fragments.measure(part, normaliser) if normaliser else {}
         elif self.output == "episodes" and transitions:
             arrays, moments = transitions, transitions.measure(normaliser) if normaliser else {}
@@ -188,6 +197,9 @@ class Sampler:
             rows = replace(rows, observations=list(self._keeper.files(transitions)))
         if isinstance(self._policy, ServedPolicy):
             self._warnings += self._policy.server_warnings()
+        if mixer := self.jobs.mixer:
+            faults = [replace(fault, drawn=mixer.group_of(fault.episode).number) for fault in faults]
+            mixer.keep_only(self.jobs.at(np.flatnonzero(self.jobs.in_play), 0)["episode"].tolist())
         seconds: dict[str, float] = dict(self._seconds)
         report = SampleReport(
             rows=rows,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rollcast.actors.mixing import Mixer
 from rollcast.data.groups import Group
 from rollcast.data.records import Array, Job, Jobs
 
@@ -25,6 +26,7 @@ class SlotJobs:
     def __init__(self, group: Group, run_seed: int) -> None:
         self._group, self._run_seed, self._slots = group, run_seed, np.arange(group.width)
         self._table = np.zeros((group.width, 1), JOB)
+        self.mixer: Mixer | None = None  # set once they are drawn from several cases
         self.stride = 0  # set once the slots have been given endless series
         self.clear()
 

@@ -4,12 +4,14 @@ import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
-from rollcast.data.entries import Stage
+from rollcast.data.entries import Results, Stage, StageResults
 from rollcast.errors import InputError
 from rollcast.policies.ppo import CHECKPOINT, read_checkpoint
 from rollcast.recording import run_folder as files
 from rollcast.recording.tensorboard import EventFile
 from rollcast.stats.intervals import rate_interval
+
+MOST_CURVES = 50
 
 
 class TrainingProgress(NamedTuple):
@@ -52,10 +54,42 @@ def add_evaluation(folder: Path, stage: Stage) -> Stage:
     """Gives the stage as it is listed."""
     *_, stage = stages = _with_success_rates([*listed_stages(folder / files.EVALUATION), stage])
     files.write_json(folder / files.EVALUATION / files.STAGES, {"stages": stages})
-    scalars = {"eval/mean_reward": stage["mean"], "eval/success_rate": stage["success_rate"]}
-    if stage["errors"]:
-        scalars["eval/error_rate"] = stage["errors"] / (stage["episodes"] + stage["errors"])
     # TensorBoard follows only the newest file of a folder, so these must not lie beside the training's curves.
     with contextlib.closing(EventFile(folder / files.TENSORBOARD / files.EVALUATION)) as file:
-        file.write_scalars(stage["steps"], {tag: value for tag, value in scalars.items() if value is not None})
+        file.write_scalars(stage["steps"], scalars_of(stage))
     return stage
+
+
+def stage_results(results: Results) -> StageResults:
+    return {
+        "episodes": results["episodes"],
+        "errors": results["errors"],
+        "mean": results["return"]["mean"],
+        "interval": results["return"]["intervals"]["mean"],
+        "success_rate": results["success_rate"],
+        "success_interval": results["success_interval"],
+    }
+
+
+def results_by_curve(stage: Stage) -> dict[str, StageResults]:
+    """The curves that a stage is a point of: the rollout's own, which has no name, and each of its cases'."""
+    own: dict[str, StageResults] = {} if stage.get("has_own_cases") else {"": stage}
+    return own | dict(list(stage.get("cases", {}).items())[:MOST_CURVES])
+
+
+def scalars_of(stage: Stage, with_intervals: bool = False) -> dict[str, float]:
+    """Under the names that Stable-Baselines3 gives them."""
+    found = {}
+    for case, results in results_by_curve(stage).items():
+        scalars = {"mean_reward": results["mean"], "success_rate": results.get("success_rate")}
+        if errors := results.get("errors"):
+            scalars["error_rate"] = errors / (results["episodes"] + errors)
+        for name, interval in (
+            ("mean_reward", results.get("interval")),
+            ("success_rate", results.get("success_interval")),
+        ):
+            if with_intervals and interval:
+                scalars[f"{name}_low"], scalars[f"{name}_high"] = interval
+        prefix = f"eval/{files.safe_name(case)}/" if case else "eval/"
+        found |= {prefix + name: value for name, value in scalars.items() if value is not None}
+    return found

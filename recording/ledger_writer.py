@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import sqlite3
 import zlib
@@ -19,6 +20,7 @@ from rollcast.recording.formats import (
     OPTIONAL_COLUMNS,
     REQUEST_COLUMNS,
     SCHEMA,
+    TABLES,
     stored_values,
 )
 from rollcast.recording.ledger import Ledger
@@ -90,6 +92,15 @@ class LedgerWriter(Ledger):
             self._db.execute("PRAGMA journal_mode = DELETE")
         super().close()
 
+    def note_changes(self) -> None:
+        """The table `changes` then lists each row that is written or removed, so that only those are uploaded."""
+        self._db.execute("CREATE TABLE IF NOT EXISTS changes (id INTEGER PRIMARY KEY, name, key, is_removed)")
+        for table, (event, row) in itertools.product(TABLES, [("INSERT", "new"), ("UPDATE", "new"), ("DELETE", "old")]):
+            self._db.execute(
+                f"""CREATE TEMP TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN
+                INSERT INTO changes VALUES (NULL, '{table}', {row}.rowid, {event == "DELETE"}); END"""
+            )
+
     def _insert_row(self, table: str, row: dict[str, Any]) -> int | None:
         """Unless the table has that key already. Gives the new row's id."""
         names, marks = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
@@ -120,8 +131,8 @@ class LedgerWriter(Ledger):
         if not len(rows):
             return rows
         order, table = np.argsort(rows.table["episode"]), rows.table
-        shared = {"group": rows.group, "worker": rows.worker, "trace": self._insert_traces(rows.traces)}
-        columns = {name: table[name][order] for name in EPISODE_COLUMNS}
+        shared = {"worker": rows.worker, "trace": self._insert_traces(rows.traces)}
+        columns = {name: table[name][order] for name in EPISODE_COLUMNS} | {"group": rows.groups[order]}
         columns |= {name: table[name][order] for name in BITS if table[name].any()}
         episodes = columns["episode"].tolist() if rows.info or rows.requests or rows.observations else []
         if rows.info:

@@ -4,80 +4,39 @@ import contextlib
 import copy
 import functools
 import itertools
-import json
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from rollcast.analysis.counting import Counting, is_error, refusal_of
+from rollcast.analysis.counting import Counting, is_error, refusal_of, where
 from rollcast.analysis.decision import decide
 from rollcast.analysis.estimates import Estimator
-from rollcast.analysis.results import Summary
+from rollcast.analysis.results import Evaluation, Summary
 from rollcast.analysis.summary import scores_of, summarise
 from rollcast.data.entries import Decision, Stage, VideosToCome
-from rollcast.data.records import Array, ErrorRow, Rows, Span, Video, blank_table, join_tables
+from rollcast.data.records import ErrorRow, Rows, Span, Video, blank_table, join_tables
 from rollcast.errors import RunError, brief
 from rollcast.options.settings import Settings
 from rollcast.options.stored import stored_settings
 from rollcast.recording import run_folder as files
-from rollcast.recording.evaluations import add_evaluation
+from rollcast.recording.evaluations import add_evaluation, stage_results
 from rollcast.recording.formats import Description, group_from_json
-from rollcast.recording.ledger import Ledger, Totals
-from rollcast.recording.ledger_writer import LedgerWriter, interleaved
-from rollcast.recording.run_folder import replacing
+from rollcast.recording.ledger import Totals
+from rollcast.recording.ledger_writer import LedgerWriter
+from rollcast.recording.monitor import MonitorFile
 from rollcast.recording.tensorboard import Curves, write_learning_curves
 from rollcast.recording.videos import VideoStore, episode_videos, free_clip_path, is_whole, remove, write_video
 from rollcast.report.tables import write_tables
 
-LINE = np.dtype([("episode", "i8"), ("return", "f8"), ("length", "i8"), ("time", "f8")])
 P = ParamSpec("P")
 T = TypeVar("T")
 MOST_REQUESTS_IN_REPLY = 8
 NOT_RECORDED = "It was not recorded as it played."
-
-
-class MonitorFile:
-    """Appends episodes to monitor.csv. On opening it rewrites the file from the ledger, so they agree after a crash."""
-
-    def __init__(self, path: Path, ledger: Ledger, env: str, started: float) -> None:
-        self._started = started
-        with replacing(path) as file:
-            file.write(f"#{json.dumps({'t_start': started, 'env_id': env})}\nr,l,t,episode\n".encode())
-            for page in ledger.pages("return, length, time", "error IS NULL"):
-                file.write(self._lines(np.array(page, LINE)))
-        self._file = path.open("ab", buffering=0)
-
-    def _lines(self, table: Array) -> bytes:
-        """Writing a float takes long, so each distinct return is written once."""
-        distinct, places = np.unique(table["return"], return_inverse=True)
-        returns = np.array([repr(value).encode() for value in distinct.tolist()], object)[places]
-        values = interleaved([returns, table["length"], table["time"] - self._started, table["episode"]])
-        return b"%s,%d,%.6f,%d\n" * len(table) % tuple(values)
-
-    def add(self, table: Array) -> None:
-        lines, size = memoryview(self._lines(table)), self._file.tell()
-        try:
-            while lines:
-                lines = lines[self._file.write(lines) :]
-        except OSError:
-            os.ftruncate(self._file.fileno(), size)  # leave no half line on a full disk
-            raise
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class Sink(Protocol):
-    """An output that is told of each episode once, after the ledger has it."""
-
-    def add(self, table: Array) -> None: ...
-    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -127,15 +86,14 @@ class Recorder:
         description = self._description = files.read_description(folder)
         self.ledger = LedgerWriter(folder / files.LEDGER)
         self._closing.callback(self.ledger.close)
+        if files.is_uploaded(folder):
+            self.ledger.note_changes()
         self._groups, self._totals = self.ledger.groups(), self.ledger.totals()
         self._remove_cut_off_videos()
-        self._sinks: list[Sink] = [
-            MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"]),
-        ]
+        self._monitor = MonitorFile(folder / files.MONITOR, self.ledger, description["env"], description["started"])
+        self._closing.callback(self._monitor.close)
         self._curves = Curves(folder, self.ledger, description)
         self._closing.callback(self._curves.close)
-        for sink in self._sinks:
-            self._closing.callback(sink.close)
         self._videos = VideoStore(folder, self._settings)
         for page in self.ledger.outcomes() if self._videos.has_work else ():
             for group in np.unique(page["group"]):
@@ -163,6 +121,7 @@ class Recorder:
     def plan(self, groups: list[dict[str, Any]], spans: list[Span]) -> None:
         self.ledger.plan(groups, spans)
         self._groups |= {group["number"]: group_from_json(group) for group in groups}
+        self._curves.groups |= {group["number"]: self._groups[group["number"]] for group in groups}
 
     @writes
     def begin(self) -> None:
@@ -186,12 +145,13 @@ class Recorder:
         new = self.ledger.add([replace(rows, traces=None) for rows in reports] if ranked_only else reports)
         for group in dict.fromkeys(rows.group for rows in new):
             table = join_tables([rows.table for rows in new if rows.group == group])
-            for sink in self._sinks:
-                sink.add(table)
+            drawn = np.concatenate([rows.groups for rows in new if rows.group == group])
+            self._monitor.add(table)
             if not self._groups[group].policy_label:  # a running mean over several policies would hide each
-                self._curves.add(table, self._groups[group])
+                self._curves.add(table, self._groups[group], drawn)
             self._totals = self._totals.plus(table)
-            self._videos.offer(self._groups[group], table)
+            for number in np.unique(drawn).tolist():
+                self._videos.offer(self._groups[number], where(table, drawn == number))
         displaced = self._videos.arrange()
         for rows in reports:
             self._keep_for_videos(rows, displaced, ranked_only)
@@ -292,23 +252,27 @@ class Recorder:
     def decision(self, most_rounds: int) -> Decision:
         return decide(self.ledger, self._description, most_rounds)
 
-    def describe_stage(self, span: Span, label: int | str, steps: int, number: int) -> tuple[Stage, list[float]]:
-        """The latest stage of a training run's evaluations, and its returns."""
-        group, counting = self._groups[span.group], Counting(self.ledger, self._description, span.episode)
-        results = Estimator.for_run(self.ledger, counting, self._description).results([group])
-        videos, outcomes = episode_videos(self._folder, group.subfolders[-1]), counting.of([group])
-        return {
-            "label": label,
-            "steps": steps,
-            "generation": number,
-            "episodes": results["episodes"],
-            "errors": results["errors"],
-            "mean": results["return"]["mean"],
-            "interval": results["return"]["intervals"]["mean"],
-            "success_rate": results["success_rate"],
-            "success_interval": results["success_interval"],
-            "videos": [f"{files.EVALUATION}/{place.path.as_posix()}" for place in videos],
-        }, outcomes["return"][~is_error(outcomes)].tolist()
+    def describe_stage(self, spans: list[Span], facts: Mapping[str, object]) -> Evaluation:
+        """The latest stage of a training run's evaluations. `facts` are those that the ledger lacks."""
+        groups, counting = (
+            [self._groups[span.group] for span in spans],
+            Counting(self.ledger, self._description, spans[0].episode),
+        )
+        results = Estimator.for_run(self.ledger, counting, self._description).results
+        videos, outcomes = (
+            episode_videos(self._folder, groups[0].subfolders[0].partition("/cases/")[0]),
+            counting.of(groups),
+        )
+        finished = outcomes[~is_error(outcomes)]
+        cases = {group.case: stage_results(results([group])) for group in groups if group.case}
+        return Evaluation(
+            **facts,
+            **stage_results(results(groups)),
+            **({"cases": cases} if cases else {}),
+            videos=[f"{files.EVALUATION}/{place.path.as_posix()}" for place in videos],
+            returns=finished["return"].tolist(),
+            lengths=finished["length"].tolist(),
+        )
 
     @writes
     def write_results(self, summary: Summary | None = None) -> list[str]:

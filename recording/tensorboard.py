@@ -6,7 +6,7 @@ import itertools
 import shutil
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -73,6 +73,27 @@ def _record(**fields: object) -> bytes:
 
     event = Event(wall_time=time.time(), **fields).SerializeToString()
     return checked(struct.pack("<Q", len(event))) + checked(event)
+
+
+class ScalarReader:
+    """Reads event files as they grow."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[Path, int] = {}
+
+    def read(self, folder: Path) -> Iterator[tuple[str, int, float]]:
+        """The tag, the step and the value of each that is new."""
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        for path in sorted(folder.glob("events.*")):
+            with path.open("rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                while len(head := file.read(12)) == 12:
+                    (size,) = struct.unpack("<Q", head[:8])
+                    if len(record := file.read(size + 4)) < size + 4:
+                        break
+                    self._offsets[path], event = file.tell(), Event.FromString(record[:size])
+                    yield from ((each.tag, event.step, each.simple_value) for each in event.summary.value)
 
 
 def write_learning_curves(folder: Path, curves: Sequence[Curve]) -> None:
@@ -186,7 +207,7 @@ class Curves:
     def __init__(self, folder: Path, ledger: Ledger, description: Description) -> None:
         self._folder, self._settings = folder / TENSORBOARD, stored_settings(description)
         self._file: EventFile | None = EventFile(self._folder)
-        self._is_stream, self._groups, totals = "goal" not in description, ledger.groups(), ledger.totals()
+        self._is_stream, self.groups, totals = "goal" not in description, ledger.groups(), ledger.totals()
         self._episodes, self._steps, self._has_errors = totals.episodes, totals.steps, bool(totals.errors)
         self._held: _Held | None = None  # for a stream, until its first episode shows the batch
         self._first_unplayed, self._is_steady = ledger.next_number(), False
@@ -216,9 +237,10 @@ class Curves:
         places: Array = episodes - starts[spans] + (np.cumsum(counts) - counts)[spans]
         return places
 
-    def add(self, table: Array, group: Group) -> None:
-        """An error has the length 0. It counts as a failure, and the means leave it out."""
-        self._groups[group.number], points = group, _points(table, group.number, table["time"])
+    def add(self, table: Array, group: Group, drawn: Array | None = None) -> None:
+        """An error has the length 0. It counts as a failure, and the means leave it out. `drawn` is as in `Rows`."""
+        points = _points(table, group.number if drawn is None else drawn, table["time"])
+        self.groups[group.number] = group
         self._note_signals(points)
         if self._spans:
             points["episode"] = self._places_in_stream(points["episode"])
@@ -256,7 +278,7 @@ class Curves:
             return
         steps, kept = self._steps + np.cumsum(points["length"]), len(self._recent)
         values = join_tables([self._recent, points])
-        rated = groups_with_signal(self._signals, self._groups.values(), self._settings)
+        rated = groups_with_signal(self._signals, self.groups.values(), self._settings)
         has_rate, has_ended = np.isin(values["group"], list(rated)), ~is_error(values)
         self._first = self._first or (points["time"][0] or time.time(), steps[0])
         place = -1

@@ -84,7 +84,7 @@ def code_in_images(sources: Iterable[object]) -> Iterator[str]:
 
 def code_in_video_options(options: Mapping[str, Any]) -> Iterator[str]:
     yield from code_in_images(options.get("picture", ()))
-    yield from paths_in([options.get(name) for name in ("render_args", "adjust_camera", "clip_when")])
+    yield from paths_in([options.get(name) for name in ("render_args", "adjust_camera", "clip_when", "loader")])
 
 
 def code_in_group(group: Group, with_env: bool) -> Iterator[str]:

@@ -4,8 +4,6 @@ import runpy
 import pytest
 from helpers import ROOT
 
-import rollcast
-
 
 def main_of(name):
     return runpy.run_path(str(ROOT / "examples" / name))["main"]
@@ -29,11 +27,8 @@ def test_evolution_improves(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_callback_evaluates_and_records_each_checkpoint():
-    main_of("sb3_callback.py")(steps=4096, out="a")
-    summary = rollcast.open("a").summary
-    assert [group["name"] for group in summary.groups] == ["rl_model_2048_steps.zip", "rl_model_4096_steps.zip"]
-    assert len(summary.videos) == 3
+def test_the_curriculum_learns_what_plain_training_does_not():
+    assert main_of("curriculum.py")() == {"with": [1, 1, 1], "without": [0, 0, 0]}
 
 
 @pytest.mark.slow

@@ -225,6 +225,7 @@ class Prober:
             has_one_slot = similar and similar.width == 1
             traits = replace(traits, width=1 if has_one_slot else width, step_limit=batch.step_limit())
         traits = replace(traits, is_jax_env=batch.group.traits.is_jax_env, agents=agents_in(batch.spaces[0]))
+        traits = replace(traits, switches_cases=batch.switches_cases and not traits.is_vector_env)
         if traits.is_jax_env and not spec.policy:
             raise InputError(f"{group.env} is a JAX environment, which make_vec does not support. Use a Rollout.")
         if traits.is_jax_env and group.varied:

@@ -168,11 +168,18 @@ class Counting:
         self._planned = {number: min(planned[number], below_index) for number in self.groups}
         self._absent = set(description.get("absent_groups", ()))  # their checkpoints were gone at a resume
         self.unfinishable: dict[str, None] = {}  # the labels of those that were only partly played
-        self._unbiased = {number: self._unbiased_indices(group) for number, group in self.groups.items()}
+        # The cases of a stream share one series of indices, so they are judged together.
+        mixed = [group for group in self.groups.values() if group.is_mixed]
+        self._planned |= {group.number: 0 for group in mixed}
+        of_stream = self._unbiased_indices(mixed[0], self.of(mixed)) if mixed else range(0)
+        self._unbiased = {
+            number: of_stream if group.is_mixed else self._unbiased_indices(group, self.by_group[number])
+            for number, group in self.groups.items()
+        }
 
-    def _unbiased_indices(self, group: Group) -> range:
+    def _unbiased_indices(self, group: Group, own: Array) -> range:
         """If the weights changed on the way, only the episodes that began with the last ones are of one policy."""
-        own, start = self.by_group[group.number], 0
+        start = 0
         if self.refusal or not len(own):
             return range(0)
         latest = own["last_version"].max()
@@ -222,6 +229,8 @@ def success_when(counting: Counting, groups: Collection[Group], settings: Mappin
 
 def policy_of(group: Group) -> str:
     """The name that sets a group's policy apart from the run's others."""
+    if group.kind == "stage" and group.case:
+        return group.name.removesuffix(f"/{group.case}")
     return group.policy_label if group.individual is None else group.name
 
 
@@ -288,6 +297,8 @@ def find_caveats(ledger: Ledger, groups: Iterable[Group], counting: Counting) ->
             dependent.add(group.number)
         if group.traits.copies_differ and group.traits.caveat == "unrepeatable" and not group.traits.fresh:
             warnings[OWN_BUILDS.format(env=group.env)] = None
+            dependent.add(group.number)
+        if group.cycle and len(counting.by_group[group.number]) > 1:  # its episodes may come again
             dependent.add(group.number)
         if not group.traits.caveat:
             continue

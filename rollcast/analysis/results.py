@@ -84,7 +84,10 @@ class Summary(Result):
 
 
 class Evaluation(Result):
-    """One stage of `Rollout.evaluate`. `generation` is its number among the stages, and `videos` are paths."""
+    """One stage of `Rollout.evaluate`. `generation` is its number among the stages, and `videos` are paths.
+
+    `cases` has the results of each case, by name.
+    """
 
     label: int | str
     steps: int
@@ -96,7 +99,10 @@ class Evaluation(Result):
     success_rate: float | None
     success_interval: Interval
     returns: list[float]
+    lengths: list[int]
     videos: list[str]
+    cases: dict[str, entries.StageResults] | None
+    has_own_cases: bool | None
 
     def __await__(self) -> Generator[None, None, Self]:
         """So that `evaluate` has one type, under `async with` and under a plain `with`."""

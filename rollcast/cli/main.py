@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rollcast.cli.playing import doctor, run, serve, train, watch
-from rollcast.cli.stored import branch, compare, episodes, export, replay, verify, view
+from rollcast.cli.stored import best, branch, compare, episodes, export, replay, verify, view
 from rollcast.errors import InputError, RollcastError, bad_paths_as_input_errors
 
 
@@ -19,7 +19,9 @@ class Program(click.Group):
             with bad_paths_as_input_errors():
                 return super().invoke(context)
         except RollcastError as error:
-            click.echo(f"Error: {error}", err=True)
+            from rollcast.runtime.store import with_urls
+
+            click.echo(f"Error: {with_urls(error)}", err=True)
             sys.exit(2 if isinstance(error, InputError) else 1)
         except KeyboardInterrupt:
             sys.exit(130)
@@ -29,7 +31,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[run, episodes, replay, compare, branch, verify, view, export, watch, train, serve, doctor],
+    commands=[run, episodes, replay, compare, best, branch, verify, view, export, watch, train, serve, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="rollcast")

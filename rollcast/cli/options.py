@@ -17,7 +17,7 @@ from rollcast.options.settings import OPTIONS
 Command = TypeVar("Command", bound=Callable[..., object])
 NUMBERS: dict[object, type] = {int: int, int | None: int, float: float, float | None: float}
 ENV_OPTIONS = ("env_args", "wrappers", "python", "process_per_slot")
-MODEL_OPTIONS = ("policy_args", "deterministic", "trust_code")
+MODEL_OPTIONS = ("policy_args", "loader", "deterministic", "trust_code")
 POOL_OPTIONS = ("workers", "address", "send_env")
 
 

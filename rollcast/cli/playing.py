@@ -25,9 +25,9 @@ from rollcast.options.secrets import Scrubber
 from rollcast.options.settings import CONFIGS, OPTIONS, VideoOptions
 from rollcast.report.terminal import closing_lines, estimate, headline_lines, page_line, short_path
 
-POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, or a ws:// address
-(ws://a,ws://b for replicas). For several, repeat it, or give a folder or a quoted pattern such as
-'logs/{algorithm}/{task}/seed{seed}/*.zip'."""
+POLICY_HELP = """random (the default), file.py:name, module:name, a .zip, .onnx, .pt2 or .pt file, a folder of RLlib's
+or LeRobot's, an s3:// or hf:// URL, or a ws:// address (ws://a,ws://b for replicas). For several, repeat it, or give a
+folder or a quoted pattern such as 'logs/{algorithm}/{task}/seed{seed}/*.zip'."""
 FLAGS = [each for each in OPTIONS.values() if "python only" not in each.tags]
 COMMON = [each.name for each in FLAGS if "common" in each.tags]
 SECTIONS = {

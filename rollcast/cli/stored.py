@@ -1,6 +1,7 @@
-"""The commands on a stored run: episodes, replay, compare, branch, verify, view and export."""
+"""The commands on a stored run: episodes, replay, compare, best, branch, verify, view and export."""
 
 import faulthandler
+import itertools
 import json
 import sys
 from collections.abc import Iterator
@@ -207,6 +208,30 @@ def _episode_lines(result: Comparison) -> Iterator[str]:
 
 
 @click.command()
+@click.argument("folders", nargs=-1, required=True)
+@click.option("--top", type=int, default=10, show_default=True, metavar="K", help="How many of each task.")
+@click.option("--out", metavar="DIR", help="Copy or render their videos into this folder, with a page.")
+@json_option
+@stored_code_options
+def best(folders: tuple[str, ...], top: int, out: str | None, as_json: bool, **opening: Any) -> None:
+    """Rank the episodes of every run below FOLDERS, which may be URLs, for each environment and case."""
+    from rollcast.report.terminal import page_line
+    from rollcast.runtime.output import logging_to_stderr
+    from rollcast.tools.best import open_all
+
+    with output_to_stderr(), logging_to_stderr():
+        if not (runs := open_all(*folders, **opening)):
+            raise InputError("None of the runs can be read. Restore one from a copy, or give another folder.")
+        found = runs.best(top) if out is None else runs.write_best(out, top)
+    lines = []
+    for task, listed in itertools.groupby(found, lambda each: each["task"]):
+        rows = [(str(each["rank"]), f"{each['return']:,.2f}", str(each["episode"]), each["run"]) for each in listed]
+        lines += [printable(task), *table_lines([("rank", "return", "episode", "run"), *rows])]
+    lines.append(page_line(out) if out else "Add --out DIR for their videos.")
+    click.echo(json.dumps(found, indent=2) if as_json else "\n".join(lines))
+
+
+@click.command()
 @click.argument("run")
 @click.argument("episode", type=int)
 @click.option("--policy", metavar="SPEC", help="The policy that takes over.  [default: the run's policy]")
@@ -305,14 +330,13 @@ def verify(run: str, as_json: bool, **options: object) -> None:
 def view(run: str, host: str, port: int | None, show: bool, **opening: object) -> None:
     """Serve the live page of the run folder RUN, or of a folder of runs, and print its address."""
     import asyncio
-    from pathlib import Path
 
     from rollcast.runtime.output import logging_to_stderr
     from rollcast.runtime.tasks import sigterm_as_ctrl_c
     from rollcast.tools import view as server
 
     with logging_to_stderr(), sigterm_as_ctrl_c():
-        asyncio.run(server.view(Path(run), host, port, show, opening))
+        asyncio.run(server.view(run, host, port, show, opening))
 
 
 @click.command()

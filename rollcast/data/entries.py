@@ -130,19 +130,26 @@ class ErrorEntry(TypedDict):
     case: NotRequired[str]
 
 
-class Stage(TypedDict):
-    """An evaluation during training. One of the first release has only `steps`, `generation` and `mean` for sure."""
+class StageResults(TypedDict):
+    """Those of an evaluation during training, or of one of its cases."""
 
-    label: int | str
-    steps: int
-    generation: int
     episodes: int
     errors: int
     mean: float | None
     interval: Interval
     success_rate: float | None
     success_interval: Interval
+
+
+class Stage(StageResults):
+    """An evaluation during training. One of the first release has only `steps`, `generation` and `mean` for sure."""
+
+    label: int | str
+    steps: int
+    generation: int
     videos: list[str]
+    cases: NotRequired[dict[str, StageResults]]
+    has_own_cases: NotRequired[bool]  # they are not the rollout's, so its mean is no point of the rollout's curve
 
 
 class VideoPlace(TypedDict):
@@ -171,6 +178,22 @@ class VideoEntry(VideoPlace, Returned):
     score: float | None
     path: str
     passed: NotRequired[str]
+
+
+class BestEpisode(Returned):
+    """One of the best episodes of many runs. `task` names the episodes that it was ranked among."""
+
+    run: str
+    episode: int
+    seed: int | None
+    length: int
+    success: bool | None
+    task: str
+    env: str
+    case: str
+    rank: int
+    policy: str
+    video: str | None
 
 
 class MissingVideo(VideoPlace):

@@ -6,8 +6,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import cloudpickle
 import numpy as np
 
 from rollcast.data.records import Array
@@ -17,6 +18,7 @@ from rollcast.options.secrets import without_secrets
 
 INDEX = re.compile(r"\{index\s*([+-]\s*\d{1,10})?(?::(0?\d{1,2})d?)?\}")
 SEED_COUNT = 2**32
+Index = TypeVar("Index", int, Array)
 PROMPT_KEYS = ("prompt", "task_description", "language_instruction")
 # In JAX, an episode's reset gets the key of its seed. Step t folds t plus one of these into that key. They lie far
 # beyond the numbers that a reset uses when it splits the key or draws from it.
@@ -121,6 +123,14 @@ class Case:
     episodes: int | None = None
     fields: dict[str, Any] = field(default_factory=dict)
 
+    def digest(self) -> str:
+        """It differs wherever two cases do, even in one element of an array."""
+        try:
+            content = json.dumps(vars(self), sort_keys=True).encode()
+        except (TypeError, ValueError):
+            content = cloudpickle.dumps(vars(self))
+        return hashlib.sha256(content).hexdigest()[:32]
+
 
 @dataclass(frozen=True)
 class EnvTraits:
@@ -129,6 +139,7 @@ class EnvTraits:
     width: int = 1  # the slots in a batch
     one_slot: bool = False  # more than one slot in a process would give wrong results, or none
     is_vector_env: bool = False  # the environment steps a whole batch itself
+    switches_cases: bool = False  # each of a batch's slots can play another case at each reset
     tensor_device: str = ""  # where a vector environment keeps its observations, if they are PyTorch tensors
     is_jax_env: bool = False  # it is a pair of pure JAX functions, as in gymnax and Brax
     agents: Sequence[str] = ()  # of a PettingZoo environment
@@ -198,6 +209,11 @@ class Group:
     build_seed: int | None = 0  # for what a constructor draws from global generators; None for new numbers each time
     capture: CaptureMethod | None = None  # None until it has been planned
     in_order: bool = False  # one copy of the environment plays all episodes, one after another
+    is_mixed: bool = (
+        False  # its episodes are drawn in a stream, and their indices run through all of the stream's cases
+    )
+    cycle: int | None = None  # in such a stream, it has only so many different episodes, which then come again
+    definition: str = ""  # the digest of its case, in such a stream
     rules: int = RULES
     traits: EnvTraits = field(default_factory=EnvTraits)
 
@@ -232,24 +248,28 @@ class Group:
 
     def env_args_at(self, index: int) -> dict[str, Any]:
         """The environment's arguments for one episode."""
-        arguments: dict[str, Any] = fill(self.env_args, index)
+        arguments: dict[str, Any] = fill(self.env_args, index := self.in_cycle(index))
         return arguments | split_values(self.variation.values_at(index))[0]
 
     def options_at(self, index: int) -> dict[str, Any] | None:
         """The options for one episode's reset."""
+        index = self.in_cycle(index)
         options: dict[str, Any] | None = None if self.options is None else fill(self.options, index)
         varied = split_values(self.variation.values_at(index))[1] if self.varied else None
         return (options or {}) | varied if varied else options
 
     def values_at(self, index: int) -> dict[str, Any]:
-        """What sets an episode apart: its varied values, and its case's arguments, options and fields."""
-        values = {}
-        if self.case and self.individual is None:
+        """What sets an episode apart: its varied values, and the arguments, options and fields of its case."""
+        values, index = {}, self.in_cycle(index)
+        if self.case or self.kind == "individual":
             values = self.env_args | {OPTIONS + key: value for key, value in (self.options or {}).items()}
             for name, value in self.fields.items():
                 values[f"fields.{name}" if name in values or name in self.varied else name] = value
         filled: dict[str, Any] = without_secrets(fill(values, index))
         return filled | self.variation.values_at(index)
+
+    def in_cycle(self, index: Index) -> Index:
+        return index % self.cycle if self.cycle else index
 
     def with_fixed_values(self, values: Mapping[str, object]) -> "Group":
         """A group that is not varied, and has these values in every episode."""
@@ -265,11 +285,18 @@ class Group:
     def with_traits(self, **traits: Any) -> "Group":
         return replace(self, traits=replace(self.traits, **traits))
 
+    @functools.cached_property
+    def seeds_key(self) -> tuple[str, int | None, int | None, int]:
+        """Groups of a run with equal keys give an index the same seed."""
+        case = "" if self.is_mixed and not self.cycle else self.case
+        return case, self.first_seed, self.cycle, self.traits.seed_bits
+
     def seeds(self, run_seed: int, indices: Array) -> Array:
+        indices = self.in_cycle(indices)
         if self.varied:
             indices = indices // self.variation.cells
         if self.first_seed is None:
-            return episode_seeds(run_seed, self.case, indices, self.traits.seed_bits)
+            return episode_seeds(run_seed, self.seeds_key[0], indices, self.traits.seed_bits)
         return (self.first_seed + indices.astype(np.int64)) % (1 << self.traits.seed_bits)
 
 

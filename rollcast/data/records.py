@@ -183,7 +183,7 @@ class ObservationFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Finished episodes of one group, from one actor."""
+    """Finished episodes of one group, or of its stream over cases, from one actor."""
 
     group: int
     worker: int
@@ -195,6 +195,11 @@ class Rows:
     maps: dict[int, Array] = field(default_factory=dict)  # by episode, (T, height, width): the policy's, for overlays
     requests: dict[int, Requests] = field(default_factory=dict)  # by episode, if the policy is served or gives chunks
     observations: Sequence[ObservationFile] = ()
+    drawn: Array | None = None  # (n,): each episode's own group, in a stream over several cases
+
+    @property
+    def groups(self) -> Array:
+        return np.full(len(self.table), self.group) if self.drawn is None else self.drawn
 
     def __len__(self) -> int:
         return len(self.table)
@@ -212,7 +217,8 @@ class Rows:
             self.traces.select(self.traces.episodes == episode),
             None if success == UNKNOWN else bool(success),
         )
-        return ReplayJob(episode, self.group, index, seed, trace, None, succeeded, bool(row["terminated"]))
+        group = int(self.groups[self.table["episode"] == episode][0])
+        return ReplayJob(episode, group, index, seed, trace, None, succeeded, bool(row["terminated"]))
 
     def without(self, episodes: Sequence[int]) -> Self:
         return self.select(~np.isin(self.table["episode"], episodes)) if episodes else self
@@ -224,6 +230,7 @@ class Rows:
         return replace(
             self,
             table=self.table[keep],
+            drawn=None if self.drawn is None else self.drawn[keep],
             traces=self.traces and self.traces.select(keep),
             info={episode: values for episode, values in self.info.items() if episode in kept},
             videos={episode: video for episode, video in self.videos.items() if episode in kept},
@@ -248,6 +255,7 @@ class Fault:
     blameless: bool = False  # it surely is, so this attempt does not count
     lost_its_copy: bool = False  # the interpreter that held the environment has died
     fatal: bool = False  # an action or an observation does not fit its space, so the other scores mean nothing
+    drawn: int | None = None  # its own group, in a stream over several cases
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import functools
 import io
 import json
 import zipfile
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ ARRAY = "$array"  # marks an array in the JSON of a space
 class Transitions:
     """Episodes laid end to end. One of T steps has T + 1 observations, and T places in every other column."""
 
-    group: str
+    groups: Sequence[str]  # the name that a consumer sees, for each episode
     individual: int | None
     table: Array  # (n,) of ROW
     info: dict[int, dict[str, Any]]
@@ -74,7 +74,7 @@ class Transitions:
                     total,
                     None if success == UNKNOWN else success == 1,
                     self.info.get(number) or {},
-                    self.group,
+                    self.groups[place],
                     self.individual,
                 )
 
@@ -96,6 +96,8 @@ class Fragment:
         episodes: The number of each step's episode.
         versions: The version of the weights that chose each action.
         extras: The policy's further outputs, by name.
+        cases: The name of each step's case, which is empty where there are none.
+        number: Its place in its stream, from 0.
     """
 
     observations: Any
@@ -109,6 +111,8 @@ class Fragment:
     episodes: Array
     versions: Array
     extras: dict[str, Array]
+    cases: Array = field(default_factory=lambda: np.array(""))
+    number: int | None = None
 
     @property
     def agents(self) -> dict[str, AgentSteps]:
@@ -136,7 +140,7 @@ class FragmentPart:
         return following
 
 
-def join(parts: list[FragmentPart]) -> Fragment:
+def join(parts: list[FragmentPart], number: int | None = None) -> Fragment:
     first, observed = parts[0], parts[0].observation_layout.tree
     columns = {name: np.concatenate([part.columns[name] for part in parts], 1) for name in first.columns}
     return Fragment(
@@ -144,6 +148,7 @@ def join(parts: list[FragmentPart]) -> Fragment:
         next_observations=observed(np.concatenate([part.next_observations() for part in parts], 1)),
         actions=first.action_layout.tree(columns.pop("actions")),
         extras={name: np.concatenate([part.extras[name] for part in parts], 1) for name in first.extras},
+        number=number,
         **columns,
     )
 

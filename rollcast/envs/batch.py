@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast import usercode
+from rollcast.data.groups import Group
 from rollcast.data.layout import ActionLayout, Layout, Spaces
 from rollcast.data.records import Array
 from rollcast.envs.group_spec import GroupSpec
@@ -50,6 +51,7 @@ class EnvBatch(ABC):
 
     seeds_each_slot = True  # whether the seed given to `reset` decides the episode. If not, nothing is replayed
     default_width = 16  # for small observations
+    switches_cases = False  # whether it has `reset_for`
     can_pause_slots = True  # whether a slot's episode stands still while `step` leaves it out
 
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
@@ -120,6 +122,14 @@ class EnvBatch(ABC):
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
         """An image of the slot's state. `final` says that its episode has just ended; `args` are the user's."""
         return None
+
+    def reset_for(self, spec: GroupSpec, slot: int, seed: int, index: int) -> None:
+        """Like `reset`, for an episode of another group with the same spaces. It needs `switches_cases`."""
+        raise NotImplementedError
+
+    def group_of(self, slot: int) -> Group:
+        """That of the slot's latest reset."""
+        return self.group
 
     def close(self) -> None:  # noqa: B027
         """Frees the environments. A later `reset` must still work."""

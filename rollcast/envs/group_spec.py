@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rollcast import usercode
-from rollcast.data.groups import Group
+from rollcast.data.groups import Group, uses_index
 from rollcast.data.layout import Spaces
 from rollcast.envs.source import EnvSource
 from rollcast.policies.source import PolicySource
@@ -45,7 +45,12 @@ class GroupSpec:
         """Equal for groups whose environments are also reset alike."""
         return usercode.value_key(self.env_key, self.group.options)
 
-    @property
+    @functools.cached_property
+    def is_built_by_index(self) -> bool:
+        """Whether each episode needs an environment with arguments of its own."""
+        return uses_index(self.group.env_args) or self.group.variation.varies_arguments or bool(self.env.by_slot)
+
+    @functools.cached_property
     def env_family(self) -> str:
         """Equal for groups whose environments differ at most in the values of their arguments."""
         return repr((self.env.key, sorted(self.group.env_args), [name for name, _ in self.group.wrappers]))

@@ -192,13 +192,17 @@ class GymnasiumBatch(EnvBatch):
 
     def discard(self, slot: int) -> None:
         if (env := self.release(slot)) is not None:
-            with contextlib.suppress(Exception):  # it may be broken already, and its episodes are over
-                release_gl_context(env)
-                env.close()
+            close_quietly(env)
 
     def close(self) -> None:
         for slot in range(len(self.envs)):
             self.discard(slot)
+
+
+def close_quietly(env: Any) -> None:
+    with contextlib.suppress(Exception):  # it may be broken already, and its episodes are over
+        release_gl_context(env)
+        env.close()
 
 
 MOST_REMEMBERED = 64

@@ -1,6 +1,7 @@
 """A batch with one Gymnasium environment in each slot."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -8,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from rollcast.data.arrays import as_array
-from rollcast.data.groups import FIRST_RULES, restored_generator, uses_index
+from rollcast.data.groups import FIRST_RULES, Group, restored_generator
 from rollcast.data.records import UNLIMITED, Array
 from rollcast.data.success import SUCCESS_KEYS
 from rollcast.envs.batch import EpisodeEnd, possible_ends
 from rollcast.envs.group_spec import GroupSpec
-from rollcast.envs.gymnasium_batch import GymnasiumBatch, Reseeder, own_generators
+from rollcast.envs.gymnasium_batch import GymnasiumBatch, Reseeder, close_quietly, own_generators
 from rollcast.envs.joint_env import JointEnv
 from rollcast.envs.tensor_envs import FINAL_KEYS
 from rollcast.errors import InputError
@@ -25,6 +26,7 @@ from rollcast.standalone.rendering import WAS_RESET, CallCounter, render_frame, 
 from rollcast.standalone.signatures import with_switches_guarded
 from rollcast.standalone.variables import normalises_observations
 
+SPARES_PER_SLOT = 3
 NUMBERS = (float, int, np.number)
 FINAL_OBSERVATION_KEYS = (*FINAL_KEYS, "terminal_observation")
 AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
@@ -33,12 +35,14 @@ AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
 class SingleEnvBatch(GymnasiumBatch):
     """Steps its environments one after another, and seeds each in the ways that the group's traits call for."""
 
+    switches_cases = True
+
     def __init__(self, spec: GroupSpec, render: bool = False) -> None:
         super().__init__(spec, render)
         group = self.group
-        self.built_by_index = (
-            uses_index(group.env_args) or group.variation.varies_arguments or bool(self.source.by_slot)
-        )
+        self.built_by_index = spec.is_built_by_index
+        # In a stream over cases: each slot's latest, the environments that wait for theirs, and the kinds seen so far.
+        self._specs, self._spare, self._families = [spec] * group.width, deque[tuple[str, Any]](), set[str]()
         self._outdated: set[int] = set()  # the slots whose environment is replaced at their next reset
         self._reseeders: dict[int, Reseeder] = {}
         self._last_frames: dict[int, Any] = {}
@@ -101,6 +105,42 @@ class SingleEnvBatch(GymnasiumBatch):
         options = self.options_for(index)
         options = with_switches_guarded(options) if options and not self._has_first_rules else options
         self.reset_with(slot, seed if is_seeded else None, options, index)
+
+    def reset_for(self, spec: GroupSpec, slot: int, seed: int, index: int) -> None:
+        if spec.env_key != self._specs[slot].env_key:
+            self._exchange(slot, spec)
+        self._specs[slot], own = spec, (self.group, self.source, self.built_by_index)
+        self.group, self.source, self.built_by_index = spec.group, spec.env, spec.is_built_by_index
+        try:
+            self.reset(slot, seed, index)
+        finally:
+            self.group, self.source, self.built_by_index = own
+
+    def _exchange(self, slot: int, spec: GroupSpec) -> None:
+        """Sets the slot's environment aside, since a build may cost many episodes, and takes one that fits."""
+        if spec.env_family not in self._families:
+            self._families.add(spec.env_family)
+            self.global_generators.search("env", spec.env.code_of(spec.group))
+            self.global_generators.isolate("env", spec.group.traits.global_generators)
+        if slot in self._outdated or len(self.envs) == 1 or self._specs[slot].is_built_by_index:
+            self.discard(slot)
+        elif (env := self.release(slot)) is not None:
+            self._spare.append((self._specs[slot].env_key, env))
+        if (place := next((n for n, (key, _) in enumerate(self._spare) if key == spec.env_key), None)) is not None:
+            self.envs[slot] = self._spare[place][1]
+            del self._spare[place]
+        self._close_spares(keeping=SPARES_PER_SLOT * len(self.envs))
+
+    def _close_spares(self, keeping: int = 0) -> None:
+        while len(self._spare) > keeping:
+            close_quietly(self._spare.popleft()[1])
+
+    def group_of(self, slot: int) -> Group:
+        return self._specs[slot].group if self._specs[slot].group.is_mixed else self.group
+
+    def close(self) -> None:
+        self._close_spares()
+        super().close()
 
     def reset_with(self, slot: int, seed: int | None, options: dict[str, Any] | None, index: int) -> None:
         """Resets the slot's environment with exactly this seed and these options."""
@@ -256,6 +296,7 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def start_rendering(self) -> None:
         if not self.renders:  # an environment takes its render mode when it is built
+            self._close_spares()
             self.renders, self._outdated = True, set(filter(self.is_built, range(len(self.envs))))
 
     def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:

@@ -62,7 +62,7 @@ class _Seed(TypedDict, total=False):
     plot_interval: float
     """The time between updates of the plots and the page. Default: 30."""
     track: Sequence[str]
-    """Send each episode's row, and the summary, to this plug-in."""
+    """Send the settings, curves, summary and videos to this tracker or plug-in."""
     sinks: Sequence[Any]
     """Functions, or objects with add(row), that get each episode's row."""
     progress: bool
@@ -94,6 +94,8 @@ class _Vary(TypedDict, total=False):
     """Run the environment in this Python, which needs only NumPy."""
     process_per_slot: bool
     """With --python: a process for each environment."""
+    loader: str | Callable[[Any], object] | None
+    """A function that turns the path of each of --policy's files into a policy."""
     deterministic: bool | None
     """Play a model's most likely action, or sample one. Default: deterministic."""
     observe: Mapping[str, Any] | Sequence[str]
@@ -176,14 +178,15 @@ class _Workers(TypedDict, total=False):
     workers: int | None
     """How many worker processes play; 0 plays in this process. Default: one for each core."""
     address: str | None
-    """Join this Ray cluster. Default: $RAY_ADDRESS, or none."""
+    """Join this Ray cluster, or stay on this machine with `local`. Default: $RAY_ADDRESS, or a SLURM job's nodes,
+    or this machine."""
     send_env: Sequence[str]
     """Send this environment variable to other nodes."""
 
 
 class _Out(TypedDict, total=False):
     out: str | os.PathLike[str] | None
-    """The run folder. Default: a new one under runs/."""
+    """The run folder, which may be in a store: s3://BUCKET/PATH. Default: a new one under runs/."""
     resume: bool
     """Finish or extend the run in --out."""
 

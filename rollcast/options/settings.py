@@ -95,6 +95,9 @@ class PolicyConfig(Config):
     policy_args: Mapping[str, Any] = option(
         {}, "KEY=VALUE", "A keyword for the policy.",
         read.mapping, "fixed", "needs policy", flag="--policy-arg", plain=_emptied)
+    loader: str | Callable[[Any], object] | None = option(
+        None, "FILE.py:NAME", "A function that turns the path of each of --policy's files into a policy.",
+        None, "inherited", "needs policy", plain=label)
     deterministic: bool | None = option(
         None, "", "Play a model's most likely action, or sample one.",
         None, "needs policy", flag="--deterministic/--stochastic", shown_default="deterministic")
@@ -267,7 +270,8 @@ class WorkerConfig(Config):
         None, "N", "How many worker processes play; 0 plays in this process.",
         whole(0, 10_000), "incidental", "common", shown_default="one for each core")
     address: str | None = option(
-        None, "ADDRESS", "Join this Ray cluster.", read.text, "incidental", shown_default="$RAY_ADDRESS, or none")
+        None, "ADDRESS", "Join this Ray cluster, or stay on this machine with `local`.",
+        read.text, "incidental", shown_default="$RAY_ADDRESS, or a SLURM job's nodes, or this machine")
     send_env: Sequence[str] = option((), "NAME", "Send this environment variable to other nodes.", read.variable_names)
     envs_per_worker: int | None = option(
         None, "N", "Environments in each worker, which is the policy's batch size.",
@@ -286,8 +290,8 @@ class OutputConfig(Config):
     heading = "Output"
 
     out: str | os.PathLike[str] | None = option(
-        None, "DIR", "The run folder.", read.path, "incidental", "common",
-        plain=lambda out: out and os.fspath(out), shown_default="a new one under runs/")
+        None, "DIR|URL", "The run folder, which may be in a store: s3://BUCKET/PATH.", read.path,
+        "incidental", "common", plain=lambda out: out and os.fspath(out), shown_default="a new one under runs/")
     resume: bool = option(False, "", "Finish or extend the run in --out.", None, "incidental", needs="out")
     allow_changes: bool = option(
         False, "", "Go on although code, weights, files or a suite's simulator have changed. The summary says so.",
@@ -298,7 +302,8 @@ class OutputConfig(Config):
         False, "", "Store the observations, so that an export needs no replay.", None, "inherited")
     plot_interval: float = option(30, "SECONDS", "The time between updates of the plots and the page.", at_least(0.1))
     track: Sequence[str] = option(
-        (), "NAME", "Send each episode's row, and the summary, to this plug-in.", read.texts, "inherited", "incidental")
+        (), "mlflow|wandb", "Send the settings, curves, summary and videos to this tracker or plug-in.",
+        read.texts, "inherited", "incidental")
     sinks: Sequence[Any] = option(
         (), "SINK", "Functions, or objects with add(row), that get each episode's row.",
         read.sinks, "incidental", "python only", plain=_emptied)

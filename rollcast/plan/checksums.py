@@ -1,6 +1,7 @@
 """The checksums of all that a run depends on besides its options, so that a resume can see a change."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from rollcast.digests import Definitions, module_files, path_checksum, stamp, wi
 from rollcast.envs.external.batch import ExternalEnvSource
 from rollcast.envs.wrappers import find_wrapper, is_named_code
 from rollcast.options.checks import is_label
-from rollcast.options.settings import Settings
+from rollcast.options.settings import EnvConfig, Settings
 from rollcast.options.stored import as_json, is_nameless
 from rollcast.plan.spec import RunSpec
 from rollcast.policies.source import PolicySource
@@ -67,6 +68,7 @@ class Checksums:
         envs += [(name, _function(source, settings)) for name, source in settings.policy.observe.items()]
         sources = (*spec.policies.items(), *spec.agent_policies.items())
         policies = [(f"{label} {_plain_name(source.name)}".strip(), _code_of(source)) for label, source in sources]
+        policies.append(("loader", _function(settings.policy.loader, replace(settings, env=EnvConfig()))))
         scoring = [(name, _function(getattr(settings.scoring, name), settings)) for name in ("success", "rank_by")]
         return {"environment": envs, "policy": policies + _objects_in(settings.policy.policy_args), "score": scoring}
 

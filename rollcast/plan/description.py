@@ -50,6 +50,7 @@ def describe(
         "picture": list(map(_stored_name, settings.frames.picture)),
         "observe": {name: _stored_name(source) for name, source in settings.policy.observe.items()},
         "adjust_camera": _stored_name(settings.frames.adjust_camera),
+        "loader": _stored_name(settings.policy.loader),
         "clip_when": _stored_name(settings.videos.clip_when),
     }
     description = {

@@ -13,14 +13,20 @@ from rollcast import usercode
 from rollcast.data.warnings import warn
 from rollcast.errors import InputError, UntrustedError, suggest
 from rollcast.options.settings import Settings
+from rollcast.policies.fetching import fetch_folder
 from rollcast.policies.finding import agent_in, find_policy
-from rollcast.policies.formats.loaders import searched_suffixes, torch_file_kind
+from rollcast.policies.formats.loaders import format_of_folder, searched_suffixes, torch_file_kind
 from rollcast.policies.formats.sb3_files import StatisticsError
 from rollcast.policies.source import PolicySource, is_server_address
+from rollcast.runtime.store import StoreError, is_url, with_urls
 
 SETTLED_SECONDS = 1  # a checkpoint that changed more recently may be half written
 ABANDONED_SECONDS = 30  # one that is still unreadable after this long is broken
 MOST_POLICIES = 10_000
+NO_MODELS, TEXTS = (
+    (".py", ".pyc", ".log", ".md", ".mp4", ".gif", ".png", ".tmp"),
+    (".json", ".yaml", ".yml", ".txt", ".csv"),
+)
 PLACEHOLDERS = {"algorithm": "[^/]+?", "task": "[^/]+?", "seed": "[^/]+?", "steps": r"\d{1,15}(?:(?:\.\d+)?[kKM])?"}
 WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*?", "?": "[^/]"}
 SPECIAL = re.compile(r"(\*\*/?|\*|\?|\[[^/\]]+\]|\{\w+\})")
@@ -34,10 +40,13 @@ class CheckpointFolder:
         self.path, self._settings, self._checksums = path, settings, dict(checksums)
         self._seen: dict[Path, tuple[int, int]] = {}  # with the time and the size that each had
         self._given: set[str] = set()
+        self._has_fetched = False
         self.expecting = False  # whether one is being written
 
     def arrivals(self) -> dict[str, PolicySource]:
         """By label. Under --follow, a file that is replaced comes again, as `best_model.zip (2)`."""
+        if self._settings.policy.follow and is_url(url := with_urls(self.path)):
+            self._fetch(url)
         files = [path for path in self.path.iterdir() if is_checkpoint(path, self._settings)]
         found, self.expecting = {}, False
         for path in sorted(files, key=natural_order):
@@ -66,6 +75,16 @@ class CheckpointFolder:
         self._given.update(new)
         return new
 
+    def _fetch(self, url: str) -> None:
+        try:
+            fetch_folder(url)
+        except StoreError as error:
+            if not self._has_fetched:
+                raise
+            warn(f"For a time, no new checkpoint could be fetched. {error}")
+        self._has_fetched = True
+        self.path.mkdir(parents=True, exist_ok=True)
+
     def _label(self, path: Path, source: PolicySource) -> str:
         labels = (path.name if count == 1 else f"{path.name} ({count})" for count in itertools.count(1))
         if not self._settings.policy.follow:
@@ -74,8 +93,22 @@ class CheckpointFolder:
 
 
 def is_checkpoint(path: Path, settings: Settings) -> bool:
+    if path.is_dir():
+        return format_of_folder(path) is not None and not path.name.startswith(".")
+    if settings.policy.loader:
+        return _may_be_for_loader(path)
     is_script = settings.policy.trust_code and path.suffix == ".pt" and torch_file_kind(path) == "script"
     return (path.suffix in searched_suffixes() or is_script) and not path.name.startswith(".")
+
+
+def _may_be_for_loader(path: Path) -> bool:
+    """Any file but a training's logs and settings. Text counts where the folder holds nothing else."""
+
+    def is_plausible(each: Path, others: tuple[str, ...]) -> bool:
+        return each.is_file() and each.suffix not in others and not each.name.startswith((".", "events.out."))
+
+    has_binary = path.suffix in TEXTS and any(is_plausible(each, NO_MODELS + TEXTS) for each in path.parent.iterdir())
+    return is_plausible(path, NO_MODELS) and not has_binary
 
 
 def natural_order(path: Path) -> list[Any]:
@@ -117,7 +150,8 @@ def search(policy: Any, settings: Settings) -> list[Found]:
     if len(found) > MOST_POLICIES:
         raise InputError(f"{policy} holds more than {MOST_POLICIES:,} policies. Choose some with a narrower pattern.")
     if not found:
-        raise InputError(f"No {', '.join(searched_suffixes())} file was found for {policy}. Check the path with `ls`.")
+        kinds = "" if settings.policy.loader else f"{', '.join(searched_suffixes())} "
+        raise InputError(f"No {kinds}file was found for {policy}. Check the path with `ls`, or add --loader.")
     return sorted(found.values(), key=lambda each: natural_order(Path(each.name)))
 
 
@@ -148,7 +182,9 @@ def _matches(pattern: str, settings: Settings) -> Iterator[Found]:
         rest = match.string
         for name in sorted(match.groupdict().keys() - {"algorithm"}, key=match.start, reverse=True):
             rest = rest[: match.start(name)] + rest[match.end(name) :]
-        is_policy = function or files.endswith((".pt", ".pth")) or is_checkpoint(path, settings)
+        is_policy = (
+            function or settings.policy.loader or files.endswith((".pt", ".pth")) or is_checkpoint(path, settings)
+        )
         for each in _policies_in(path, settings) if path.is_dir() else [path] if is_policy else []:
             ending = str(each).removeprefix(str(path)) + function
             yield Found(f"{path}{ending}", root, match.groupdict(), f"{root}/{rest}{ending}")

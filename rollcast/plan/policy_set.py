@@ -16,11 +16,13 @@ from rollcast.errors import InputError, UntrustedError, first_few
 from rollcast.options.settings import Settings
 from rollcast.plan.cases import Tasks, short_env_name
 from rollcast.plan.policy_search import PLACEHOLDERS, CheckpointFolder, Found, absolute_path, is_pattern, search
+from rollcast.policies.fetching import fetched, is_stored_policy
 from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.formats.loaders import searched_suffixes
 from rollcast.policies.formats.sb3_files import StatisticsError
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording.formats import POLICY_COLUMN
+from rollcast.runtime.store import local_path
 
 SKIPPED_NAMED = 3
 FACT_COLUMNS = {"algorithm": "algorithm", "training_seed": "seed", "training_steps": "steps"}
@@ -60,6 +62,10 @@ class PolicySet:
 
     def read(self, policy: object) -> None:
         """Takes what the user gave as the policy."""
+        if self._settings.policy.follow and is_stored_policy(policy):
+            self._read_folder(local_path(str(policy), "policies"))
+            return
+        policy = list(map(fetched, policy)) if isinstance(policy, list | tuple) else fetched(policy)
         settings, path = self._settings, absolute_path(policy)
         if path and path.is_dir() and (settings.policy.follow or not agent_in(path)):
             self._read_folder(path)
@@ -80,7 +86,8 @@ class PolicySet:
             return
         if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
             raise InputError(
-                f"{path} holds no readable {', '.join(searched_suffixes())} file. Use --follow to wait for one."
+                f"{path} holds no readable {', '.join(searched_suffixes())} file. Use --follow to wait for one, "
+                "or --loader for other files."
             )
         self.checkpoints = None
         self._read_list([path])

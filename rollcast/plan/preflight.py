@@ -21,6 +21,7 @@ from rollcast.options.settings import DEFAULT_EPISODES, Settings, check_amount, 
 from rollcast.plan.cases import as_tasks
 from rollcast.plan.checksums import Checksums
 from rollcast.plan.description import describe
+from rollcast.plan.place import Place
 from rollcast.plan.resuming import (
     ChangeCheck,
     changed_look,
@@ -33,6 +34,7 @@ from rollcast.plan.resuming import (
     resumed_description,
     resumed_group,
     warn_of_other_versions,
+    with_paths_moved,
 )
 from rollcast.plan.spec import RunSpec
 from rollcast.plan.suite_files import find_suite
@@ -127,8 +129,8 @@ class Preflight:
         self.suite = suite = None if caller_acts else find_suite(env)
         env, complete = (suite.env, suite.options) if suite else (env, dict)
         settings = Settings.from_keywords(complete(options))
-        self.folder = None if settings.output.out is None else files.out_path(settings.output.out).absolute()
-        self.is_resuming = bool(self.folder and settings.output.resume and files.holds_run(self.folder))
+        self.place = place = Place(settings.output.out, settings.output.resume, caller_waits)
+        self.folder, self.is_resuming = place.folder, place.is_resuming
         stored = files.read_description(self.folder) if self.folder and self.is_resuming else None
         self.is_trusted = True  # whether the description will hold only what this user has named or trusted
         if stored and self.folder:
@@ -136,9 +138,8 @@ class Preflight:
             inherited = {name: value for name, value in inherited_options(stored).items() if name not in options}
             if not settings.policy.trust_code:
                 (trust := Trust(stored)).check(self.folder, code_in_video_options(inherited))
-                is_plain = stored["working_folder"] == os.getcwd() and not any(
-                    code_in_video_options(stored["settings"])
-                )
+                is_here = stored["working_folder"] == os.getcwd() or place.upload
+                is_plain = bool(is_here) and not any(code_in_video_options(stored["settings"]))
                 self.is_trusted = trust.holds() or is_plain
             check_secrets_are_given(inherited, "--render-arg")
             settings = Settings.from_keywords(complete(inherited | dict(options)))
@@ -175,7 +176,9 @@ class Preflight:
         self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)
         if suite:
             self.description["env"], self.description["protocol"] = suite.label, suite.describe(settings, self.spec)
-        self._stored = stored
+        if place.job:
+            self.description["job"] = place.job
+        self._stored = stored = stored and with_paths_moved(stored, self.description)
         self._changes: ChangeCheck | None = None
         self.checksums = Checksums(self.spec, settings, stored.get("checksums", {}) if stored else {})
         if stored and self.folder:
@@ -187,6 +190,10 @@ class Preflight:
 
     def _check_resume(self, folder: Path, stored: Description, new: Description) -> None:
         settings = self.settings
+        if self.caller_waits and any(group.is_mixed for group in self._stored_groups.values()):
+            raise InputError(
+                f"{folder} holds a stream over cases, which only a Rollout can continue. Choose another --out."
+            )
         check_keeps_live_videos(folder, stored, self._stored_groups.values(), settings)
         check_same_run(stored, new)
         if settings.videos.wants_videos:

@@ -1,5 +1,6 @@
 """Whether a stored run may go on with these settings, this code and these files, and what it keeps from before."""
 
+import json
 import re
 import time
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
@@ -45,6 +46,19 @@ def inherited_options(description: Description) -> dict[str, Any]:
     return options if options["every"] or options.get("clip_when") else options | {"slot": None}
 
 
+def with_paths_moved(stored: Description, new: Description) -> Description:
+    """For a project that now lies in another folder, as on a new head. The checksums still judge its files."""
+    before, now = (json.dumps(each["working_folder"].rstrip("/") + "/")[1:-1] for each in (stored, new))
+    keys = ("env", "policy", "agent_policies", "settings", "typed_arguments", "checksums")
+    text = json.dumps({key: value for key, value in stored.items() if key in keys})
+    is_still_named = before in json.dumps([new.get(key) for key in keys]).replace(
+        now, "" if now.startswith(before) else now
+    )
+    if before == "/" or before not in text or is_still_named:
+        return stored
+    return cast(Description, stored | json.loads(text.replace(before, now)) | {"working_folder": new["working_folder"]})
+
+
 def resumed_description(stored: Description, new: Description, wants_videos: bool) -> Description:
     """The stored one, with what may differ at a resume. A refusal comes again, if its cause is still there."""
     kept = {name: value for name, value in stored.items() if name != "refusal"}
@@ -52,7 +66,7 @@ def resumed_description(stored: Description, new: Description, wants_videos: boo
     look = {} if wants_videos else {name: stored_settings(stored)[name] for name in vars(VideoOptions())}
     renewed = {
         name: new.get(name)
-        for name in ("policy", "policy_checksum", "agent_policies", "typed_arguments")
+        for name in ("policy", "policy_checksum", "agent_policies", "typed_arguments", "job")
         if name in new
     }
     if is_of_first_release(stored):  # which is known by its lack of these
@@ -177,7 +191,14 @@ def resumed_group(group: Group, stored: Group, asked_width: int | None) -> Group
     if before.caveat == "one copy":  # a new copy starts the same series again
         caveat = "copies"
     traits = replace(now, width=1 if now.one_slot else before.width, caveat=caveat, fresh=now.fresh or before.fresh)
-    return replace(group, in_order=stored.in_order, capture=stored.capture, subfolders=stored.subfolders, traits=traits)
+    return replace(
+        group,
+        in_order=stored.in_order,
+        capture=stored.capture,
+        subfolders=stored.subfolders,
+        is_mixed=stored.is_mixed,
+        traits=traits,
+    )
 
 
 def _is_reseeded(traits: EnvTraits) -> bool:

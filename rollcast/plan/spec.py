@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import json
+import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -40,12 +41,18 @@ from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 from rollcast.recording.formats import CALLER, Description, rules_of
 from rollcast.recording.run_folder import safe_name
+from rollcast.runtime.store import with_urls
 
 CASES_AS_STORED = "The run goes on with the cases that it stored, and not with those that --cases gives now."
 OTHER_CASES = (
     "This is not the run to resume: --cases does not give the cases that it began with. They have changed, or an "
     "earlier release misread them. --allow-changes goes on with the stored ones. To play these, choose another --out."
 )
+
+
+def as_mixed(spec: GroupSpec, case: Case) -> GroupSpec:
+    """The case's group, for a stream in which it is drawn among others."""
+    return replace(spec.with_group(is_mixed=True, cycle=case.episodes, definition=case.digest()), episodes=0)
 
 
 class RunSpec:
@@ -67,6 +74,7 @@ class RunSpec:
         `stored` describes the run that is resumed. `stored_cases` stand in for a file that no longer gives them.
         """
         self._stored_cases = stored["cases_checksum"] if stored else ""
+        self._stored_folder = stored["working_folder"] if stored else os.getcwd()
         self._rules = rules_of(stored) if stored else RULES
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
@@ -95,8 +103,7 @@ class RunSpec:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
         for case in self.cases if "" not in self.policies else ():
             reference_scores(case.name, case.fields)
-        if self._rules != FIRST_RULES:
-            self._check_fields_are_read()
+        self._check_fields_are_read(self.cases, self._envs)
         self._subfolders: dict[tuple[str, str], str] = {}
         self._taken_subfolders: set[str] = set()  # in lower case
 
@@ -106,12 +113,12 @@ class RunSpec:
         for key in self._settings.env.vary.keys() & {*env_args, *(f"{OPTIONS}{name}" for name in options or ())}:
             raise InputError(f"{key} is set both by --vary and by {giver}. Keep one.")
 
-    def _check_fields_are_read(self) -> None:
+    def _check_fields_are_read(self, cases: Iterable[Case], envs: Mapping[str, EnvSource]) -> None:
         """A free field that is named as an argument of the environment was surely meant as one."""
         sources, checked = [*self.policies.values(), *self.agent_policies.values()], set[tuple[str, str]]()
         parameters: dict[str, list[str]] = {}  # by environment
-        for case in self.cases:
-            env = self._envs[case.name]
+        for case in cases if self._rules != FIRST_RULES else ():
+            env = envs[case.name]
             given = {*case.env_args, *self._settings.env.env_args, *self._settings.env.vary}
             for name in (name for name in case.fields if name not in given and (env.name, name) not in checked):
                 checked.add((env.name, name))
@@ -147,9 +154,11 @@ class RunSpec:
         if self._keeps_stored_cases:
             return str(self._stored_cases)
         cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
-        texts = (json.dumps(as_json(each), sort_keys=True).encode() for each in (cases, without_secrets(cases)))
-        with_secrets, without = (hashlib.sha256(text).hexdigest() for text in texts)
-        return with_secrets if with_secrets == self._stored_cases else without  # an earlier release took them in
+        with_secrets, text = (json.dumps(as_json(each), sort_keys=True) for each in (cases, without_secrets(cases)))
+        # It leaves out the working folder, which may move. An earlier release took that in, and the secrets too.
+        texts = [text.replace(json.dumps(f"{folder}/")[:-1], '"') for folder in (os.getcwd(), self._stored_folder)]
+        checksums = [hashlib.sha256(each.encode()).hexdigest() for each in (*texts, text, with_secrets)]
+        return self._stored_cases if self._stored_cases in checksums else checksums[0]
 
     def envs(self) -> list[EnvSource]:
         return list({id(env): env for env in self._envs.values()}.values())
@@ -192,11 +201,13 @@ class RunSpec:
 
     def describe(self) -> dict[str, Any]:
         lone = self.policies.get("")
-        agent_policies = [[pattern, each.name, each.checksum] for pattern, each in self.agent_policies.items()]
+        agent_policies = [
+            [pattern, with_urls(each.name), each.checksum] for pattern, each in self.agent_policies.items()
+        ]
         return {
             **({"agent_policies": agent_policies} if agent_policies else {}),
             "env": self.env.name,
-            "policy": self._policy_set.name,
+            "policy": with_urls(self._policy_set.name),
             "policy_checksum": lone.checksum if lone else "",
             "policy_details": lone.details if lone else {},
             "cases_checksum": "" if self._settings.env.cases is None else self._cases_checksum(),
@@ -217,6 +228,8 @@ class RunSpec:
                 *(split_edits(source)[0] for source in (*settings.frames.picture, *self._observe.values())),
                 settings.frames.adjust_camera,
                 settings.videos.clip_when,
+                settings.policy.loader,
+                *(file for policy in self.policies.values() for file in policy.files),
                 *(name for name, _ in self.wrappers),
                 *filter(usercode.is_reference, names),
                 *(value for case in self.cases for value in case.env_args.values()),
@@ -227,12 +240,35 @@ class RunSpec:
         """One for each policy in each case. `episodes` is for each group whose case does not say."""
         sources: Mapping[str, PolicySource | None] = {"": None} if self.caller_acts else policies
         return [
-            self._group_spec(label, policy, assignment, episodes)
+            self._group_spec(label, policy, assignment, self._envs[assignment.case.name], episodes)
             for label, policy in sources.items()
             for assignment in self._policy_set.assignments[label]
         ]
 
-    def _group_spec(self, label: str, policy: PolicySource | None, assignment: Assignment, episodes: int) -> GroupSpec:
+    def _specs_for(self, cases: Sequence[Case], names: Sequence[str]) -> list[GroupSpec]:
+        """For the lone policy in cases that come later. `names` are their groups'."""
+        envs = {case.name: self.env if case.env is None else self._env_of(case) for case in cases}
+        for case in cases:
+            self._check_not_varied(f"the case {case.name!r}", case.env_args, case.options)
+        if has_policy_column(cases):
+            raise InputError("These cases are played by the rollout's policy. Take out their column policy.")
+        self._check_fields_are_read(cases, envs)
+        assignments = (Assignment(case, name, name, None) for case, name in zip(cases, names, strict=True))
+        specs = [self._group_spec("", self.policies[""], each, envs[each.case.name], 0) for each in assignments]
+        return [spec.with_group(case=case.name) for spec, case in zip(specs, cases, strict=True)]
+
+    def stream_specs(self, cases: Mapping[str, Case]) -> list[GroupSpec]:
+        """For a stream over these cases, which are given by the names of their groups."""
+        return list(map(as_mixed, self._specs_for(list(cases.values()), list(cases)), cases.values()))
+
+    def play_plain_as(self, case: Case) -> None:
+        """For a run that plays only cases which come later. Its environment may not be built without one's values."""
+        self._envs[""] = self.env if case.env is None else self._env_of(case)
+        self._policy_set.assignments[""] = lone_assignments([replace(case, name="", episodes=None)])
+
+    def _group_spec(
+        self, label: str, policy: PolicySource | None, assignment: Assignment, env: EnvSource, episodes: int
+    ) -> GroupSpec:
         config, case, subfolders = self._settings.env, assignment.case, [""]
         for kind, name in (("checkpoints", label), ("cases", assignment.case_name)):
             if name:
@@ -240,7 +276,7 @@ class RunSpec:
         group = Group(
             name=assignment.group_name,
             case=assignment.case_name,
-            env=self._envs[case.name].name,
+            env=env.name,
             env_args={**(policy.env_args if policy else {}), **config.env_args, **case.env_args},
             wrappers=(*self.wrappers, *(policy.wrappers if policy else ())),
             options=case.options,
@@ -251,7 +287,7 @@ class RunSpec:
             first_seed=case.seed,
             fields=case.fields,
             policy_label=label,
-            policy=policy.name if policy and label else "",
+            policy=with_urls(policy.name) if policy and label else "",
             policy_checksum=policy.checksum if policy else "",
             training=asdict(assignment.training) if assignment.training else {},
             subfolders=tuple(subfolders),
@@ -261,7 +297,7 @@ class RunSpec:
         )
         policy = policy and replace(policy, for_agents=self.agent_policies, reads_booleans=self._rules != FIRST_RULES)
         count = 0 if self.is_plain else case.episodes or episodes
-        return GroupSpec(group, self._envs[case.name], policy, may_reseed=self._may_reseed, episodes=count)
+        return GroupSpec(group, env, policy, may_reseed=self._may_reseed, episodes=count)
 
     def generation(
         self, number: int, members: list[tuple[dict[str, Any], Weights]], episodes: int, case: str
@@ -281,13 +317,20 @@ class RunSpec:
             specs.append(replace(plain, group=group, weights=weights, episodes=episodes))
         return specs
 
-    def stage(self, number: int, label: str, weights: Weights, episodes: int) -> GroupSpec:
-        """An evaluation in the middle of training. It is a generation of one, under a name of its own."""
+    def stage(self, number: int, label: str, weights: Weights, episodes: int, cases: Sequence[Case]) -> list[GroupSpec]:
+        """An evaluation in the middle of training: a generation, under a name of its own, with one for each case."""
         (spec,) = self.generation(number, [({}, weights)], episodes, case="")
         # The folders of `rollcast train` have been stored under their generations' numbers.
         keeps_number = self.policies[""].name == TRAINING_POLICY
         subfolders = spec.group.subfolders if keeps_number else (self._subfolder("stages", label),)
-        return spec.with_group(name=f"{STAGES}{label}", subfolders=subfolders)
+        specs, name = [], f"{STAGES}{label}"
+        for place, (each, case) in enumerate(
+            zip(self._specs_for(cases, [case.name for case in cases]), cases, strict=True)
+        ):
+            own = (f"{subfolders[0]}/{each.group.subfolders[-1]}",)
+            each = each.with_group(name=f"{name}/{case.name}", individual=place, subfolders=own)
+            specs.append(replace(each, weights=weights, episodes=case.episodes or episodes))
+        return specs or [spec.with_group(name=name, subfolders=subfolders)]
 
     def _subfolder(self, kind: str, name: str) -> str:
         """A folder of its own, also for names that differ only in case or in what a path cannot hold."""

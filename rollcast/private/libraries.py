@@ -1,4 +1,4 @@
-"""Private names of Gymnasium, PyAV, NumPy, PyTorch, Stable-Baselines3, MuJoCo Playground and Python."""
+"""Private names of Gymnasium, PyAV, NumPy, PyTorch, Stable-Baselines3, RLlib, MuJoCo Playground and Python."""
 
 import contextlib
 import gc
@@ -111,3 +111,9 @@ def add_info(
 def stop_frame_skipping(game: Any) -> None:
     """For an ALE game that is built already. AtariPreprocessing refuses one that skips frames itself."""
     game._frameskip = 1
+
+
+def prepare_connector(connector: object, device: str) -> None:
+    """Freezes the statistics of one of RLlib's, and moves it. It takes both settings only when it is built."""
+    own = vars(connector)
+    own |= {name: value for name, value in (("_update_stats", False), ("_device", device)) if name in own}

@@ -63,9 +63,13 @@ def stage_name(stage: Stage) -> str:
 
 
 def stages_by_group(groups: Collection[Group], stages: Sequence[Stage]) -> dict[int, Stage]:
-    """Each stage was played as a generation of one."""
-    numbers = dict(enumerate(group.number for group in groups if group.individual is not None))
-    return {numbers[stage["generation"]]: stage for stage in stages if stage["generation"] in numbers}
+    """Each stage was played as a generation, with an individual for each case."""
+    by_generation, found, generation = {stage["generation"]: stage for stage in stages}, {}, -1
+    for group in (group for group in groups if group.individual is not None):
+        generation += group.individual == 0
+        if generation in by_generation:
+            found[group.number] = by_generation[generation]
+    return found
 
 
 def display_names(groups: Collection[Group], stages: Sequence[Stage]) -> dict[str, str]:
@@ -73,7 +77,7 @@ def display_names(groups: Collection[Group], stages: Sequence[Stage]) -> dict[st
     by_group, names = stages_by_group(groups, stages), {}
     for group in groups:
         if group.number in by_group:
-            names[group.name] = stage_name(by_group[group.number])
+            names[group.name] = ", ".join(filter(None, [stage_name(by_group[group.number]), group.case]))
         elif group.kind == "stage":  # it is still being played
             label = group.name.removeprefix(STAGES)
             names[group.name] = f"After {int(label):,} steps" if label.isdecimal() else label
@@ -136,16 +140,20 @@ def policy_table(groups: Collection[Group], summary: Summary) -> dict[str, Any] 
 
 def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str) -> dict[str, Any] | None:
     """`groups` are those of the evaluations' run, and `folder` is the way to it from this page."""
-    numbers = {stage["generation"]: number for number, stage in stages_by_group(groups, stages).items()}
+    cases = {group.number: group.case for group in groups}
+    numbers = {
+        (stage["generation"], cases[number]): number for number, stage in stages_by_group(groups, stages).items()
+    }
     absent = dict.fromkeys(("episodes", "errors", "interval", "success_rate", "success_interval"))
+    parts = [(stage, *part) for stage in stages[::-1] for part in (stage.get("cases") or {"": stage}).items()]
     rows = [
         absent
-        | dict(stage)
-        | {"name": stage_name(stage), "group": numbers.get(stage["generation"]), "folder": folder}
-        | {"extent": over_how_many(stage)}
-        for stage in stages[::-1][:MOST_GROUPS]
+        | dict(results)
+        | {"name": ", ".join(filter(None, [stage_name(stage), case])), "extent": over_how_many(results)}
+        | {"group": numbers.get((stage["generation"], case)), "folder": folder}
+        for stage, case, results in parts[:MOST_GROUPS]
     ]
-    note = f"The latest {len(rows)} of {len(stages):,}. summary.json has all." if len(stages) > len(rows) else ""
+    note = f"The latest {len(rows)} of {len(parts):,}. summary.json has all." if len(parts) > len(rows) else ""
     words = {"title": "Evaluations", "column": "Stage", "order": "the latest first", "note": note}
     return words | {"rows": rows} if rows else None
 

@@ -160,7 +160,7 @@ def _templates() -> jinja2.Environment:
 
 def load_templates() -> None:
     """Compiles those of a run's page, which takes longer than writing one."""
-    for name in set(_templates().list_templates()) - {"comparison.html", "listing.html", "notebook.html"}:
+    for name in set(_templates().list_templates()) - {"best.html", "comparison.html", "listing.html", "notebook.html"}:
         _templates().get_template(name)
 
 
@@ -175,6 +175,9 @@ def page_of(folder: Path, top: Path | None = None) -> bytes:
         return _render("run.html", in_list=in_list, **gather(folder, served, may_leave_folder=folder != top))
     if result := Comparison(files.read_json(folder / files.COMPARISON)):
         return _render("comparison.html", in_list=in_list, words=sentences, **comparison_facts(folder, result, top))
+    if best := files.read_json(folder / files.BEST):
+        data = {"identity": "best", "served": served}
+        return _render("best.html", in_list=in_list, name=folder.resolve().name, data=data, **best)
     data = {"identity": "list", "served": served, "state": "running"}
     return _render("listing.html", in_list=in_list, name=folder.resolve().name, entries=entries_in(folder), data=data)
 

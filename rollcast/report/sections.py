@@ -11,8 +11,9 @@ from markupsafe import Markup
 
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import agent_table, plots
-from rollcast.data.entries import Band, Benchmark, Curve, Varied, VariedPolicy
+from rollcast.data.entries import Band, Benchmark, Curve, Stage, Varied, VariedPolicy
 from rollcast.recording import run_folder as files
+from rollcast.recording.evaluations import results_by_curve
 from rollcast.report import charts
 from rollcast.report.headline import MEASURES, decision_sentence, headline, notes
 from rollcast.report.sentences import varied_sentences
@@ -80,14 +81,20 @@ def _curves(curves: Sequence[Curve]) -> list[Chart]:
     return drawn
 
 
-def _stages(stages: Sequence[Mapping[str, Any]]) -> list[Chart]:
-    drawn = []
+def _stages(stages: Sequence[Stage]) -> list[Chart]:
+    drawn, points = [], defaultdict[str, list[dict[str, Any]]](list)
+    for stage in sorted(stages, key=lambda each: each["steps"]):
+        for case, results in results_by_curve(stage).items():
+            points[case or "all"].append({**results, "steps": stage["steps"]})
     for measure, keys in {"return": ("mean", "interval"), "success": ("success_rate", "success_interval")}.items():
-        if own := sorted((each for each in stages if each.get(keys[0]) is not None), key=lambda each: each["steps"]):
-            steps, values = ([each[key] for each in own] for key in ("steps", keys[0]))
-            curve = charts.band(steps, values, [each.get(keys[1]) for each in own])
-            svg = charts.bands({0: curve}, "training steps", MEASURES[measure][0])
-            drawn.append(Chart("Evaluations", "on fixed, unseen episodes, with 95% intervals", svg, {}))
+        curves = {}
+        for name, all_points in points.items():
+            if own := [each for each in all_points if each.get(keys[0]) is not None]:
+                curves[name] = charts.band(*([each.get(key) for each in own] for key in ("steps", *keys)))
+        if curves:
+            note, axes = "on fixed, unseen episodes, with 95% intervals", ("training steps", MEASURES[measure][0])
+            chart = _chart("Evaluations", note, curves, list(points), *axes)
+            drawn.append(chart if len(points) > 1 or "all" not in points else chart._replace(legend={}))
     return drawn
 
 

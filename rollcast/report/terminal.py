@@ -15,7 +15,7 @@ LISTED, MOST_GROUPS = 12, 60
 
 def short_path(path: str | Path) -> str:
     relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") else relative
+    return str(path) if "://" in str(path) or relative.startswith("..") else relative
 
 
 def policy_name(name: str) -> str:
@@ -112,16 +112,17 @@ def closing_lines(summary: Summary) -> Iterator[str]:
         yield f"Hint     {summary['hint']}"
     yield from _video_lines(summary, folder)
     if summary["tables"]:
-        yield f"Tables   {', '.join(str(Path(folder, table)) for table in summary['tables'])}"
+        yield f"Tables   {', '.join(os.path.join(folder, table) for table in summary['tables'])}"
     for plot in summary["plots"]:
-        yield f"Plot     {Path(folder, plot)}"
+        yield f"Plot     {os.path.join(folder, plot)}"
     yield page_line(folder)
     advice = " (continue it with --resume)" if summary["status"] == "interrupted" else ""
     yield f"Run      {folder}{advice}"
 
 
 def page_line(folder: str) -> str:
-    return f"Page     {Path(folder, 'index.html')}, or: rollcast view {shlex.quote(folder)}"
+    file = "" if "://" in folder else f"{os.path.join(folder, 'index.html')}, or: "
+    return f"Page     {file}rollcast view {shlex.quote(folder)}"
 
 
 def headline_lines(summary: Summary) -> Iterator[str]:
@@ -193,12 +194,12 @@ def _video_lines(summary: Summary, folder: str) -> Iterator[str]:
         is_displaced = not video["rank"] and video["kind"] != "every"
         label = "Earlier" if is_displaced else f"{video['kind'].capitalize()} {video['rank'] or ''}"
         passed = f", passed {printable(video['passed'])}" if "passed" in video else ""
-        yield f"{label:<8} {printable(Path(folder, video['path']))}  (return {video['return']:,.2f}{passed})"
+        yield f"{label:<8} {printable(os.path.join(folder, video['path']))}  (return {video['return']:,.2f}{passed})"
     if len(videos) > LISTED:
-        yield f"         and {len(videos) - LISTED:,} more under {Path(folder, 'videos')}"
+        yield f"         and {len(videos) - LISTED:,} more under {os.path.join(folder, 'videos')}"
     for grid in summary["grids"][:LISTED]:
-        yield f"Grid     {printable(Path(folder, grid))}"
+        yield f"Grid     {printable(os.path.join(folder, grid))}"
     if summary["clips"]:
-        yield f"Clips    {len(summary['clips']):,} in {Path(folder, 'videos', 'clips')}"
+        yield f"Clips    {len(summary['clips']):,} in {os.path.join(folder, 'videos', 'clips')}"
     for reason, missing in groupby(summary["missing_videos"][:LISTED], key=lambda video: video["reason"]):
         yield f"No video of episode {', '.join(str(video['episode']) for video in missing)}: {reason}"

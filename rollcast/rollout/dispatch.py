@@ -80,6 +80,7 @@ async def dispatch(work: Work, videos: VideoScheduler, auditor: Auditor, nodes: 
                         break
                     work.pool.assign(worker, request.group)
                     work.weights.deliver(worker)
+                    work.ingest.curriculum.deliver(worker)
                     await work.prepare(worker, request)
                     calls.append((request, *worker.submit_pair(Actor.sample, request)))
                 if calls:

@@ -1,13 +1,19 @@
 """Evaluations in the middle of training. They have a run of their own, in the folder `evaluation`."""
 
 import asyncio
-from collections.abc import Generator, Mapping
+import pickle
+import tempfile
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+import cloudpickle
+
 from rollcast.analysis.results import Evaluation
+from rollcast.data.groups import Case
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError
 from rollcast.options.settings import (
@@ -27,12 +33,13 @@ from rollcast.rollout.runner import Runner
 from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import LoopThread, cancel
 
-POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code")
+POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code", "loader")
 NOT_INHERITED = {"seed", "cases", "case", "vary", "seeding", "follow", "shared_inference", "inference_gpus"}
 INHERITED = (
     *(each.name for kind in (EnvConfig, PolicyConfig, ScoringOptions) for each in kind.options),
     *("address", "send_env", "allow_changes", "gpus_per_worker", "resources", "hang_timeout"),
 )
+MOST_WAITING = 200
 UNSEEN = 2**32  # added to the run's seed
 
 
@@ -56,30 +63,36 @@ async def _check_repeats(spec: GroupSpec) -> None:
         )
 
 
-class PendingEvaluation:
-    """One stage, which is under way or done. A wait that is cancelled does not end it."""
+class PendingEvaluation(Future[Evaluation]):
+    """One stage, which is waiting, under way or done. A wait that is cancelled does not end it."""
 
-    def __init__(self, future: Future[Evaluation]) -> None:
-        self._future, self.is_read = future, False
+    is_read = False
 
-    def result(self) -> Evaluation:
+    def result(self, timeout: float | None = None) -> Evaluation:
         try:
-            return self._future.result()
+            return super().result(timeout)
         finally:
-            self.is_read = self._future.done()
+            self.is_read = self.done()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error, self.is_read = super().exception(timeout), True
+        return error
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"Under `async with`, await evaluate() before you read its {name}.")
+        raise AttributeError(f"Before you read an evaluation's {name}, await it, or call its result().")
 
     def __await__(self) -> Generator[Any, None, Evaluation]:
-        done = asyncio.wrap_future(self._future)
-        done.add_done_callback(lambda _: done.cancelled() or done.exception())  # `result` raises it
-        yield from asyncio.wait([done]).__await__()
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+        self.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set))
+        yield from done.wait().__await__()
         return self.result()
 
 
 class Evaluator:
-    """Plays stages one after another. Its tasks run on the training session's loop, and end with that session."""
+    """Plays stages one after another. Its tasks run on the training session's loop, and end with that session.
+
+    The weights of those that wait lie in files, so memory does not grow. Beyond MOST_WAITING, `submit` waits too.
+    """
 
     def __init__(
         self,
@@ -90,42 +103,69 @@ class Evaluator:
         policy: object,
         options: Mapping[str, object],
     ) -> None:
-        self._training, self._thread, self.options = training, thread, options
+        self._training, self._thread, self._folder, self.options = training, thread, folder, options
         if options.keys().isdisjoint(POLICY_OPTIONS):
             policy = training.spec.policies[""]  # as it was at the start, which is how the training's actors have it
+        self._cases = [] if training.spec.is_plain else training.spec.cases
+        env = training.spec.env.name if training.preflight.suite or isinstance(env, list | tuple) else env
         preflight = Preflight(env, policy, evaluation_options(training.preflight.settings, folder, options))
+        if self._cases:
+            preflight.spec.play_plain_as(self._cases[0])
         self._session = Session(preflight, _check_repeats)
         self._is_open, self._turn = False, asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._unread: list[PendingEvaluation] = []
 
-    def submit(self, weights: Weights, episodes: int, label: int | str) -> PendingEvaluation:
+    def submit(self, weights: Weights, episodes: int, label: int | str, cases: list[Case]) -> PendingEvaluation:
         """The weights' values are a reference to them, as the training's actors get it."""
+        self._unread = [each for each in self._unread if not (each.is_read or each.cancelled())]
+        if len(waiting := [each for each in self._unread if not each.done()]) >= MOST_WAITING:
+            futures.wait(waiting[:1])
         steps = self._training.stats.steps if isinstance(label, str) else label
-        evaluation = PendingEvaluation(self._thread.submit(self._evaluate(weights, episodes, label, steps)))
-        self._unread = [*(each for each in self._unread if not each.is_read), evaluation]
+        values = None if weights.values is None else self._thread.block(self._training.pool.backend.get(weights.values))
+        saved = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - its task closes it. /tmp may be memory
+        normaliser = weights.normaliser and replace(weights.normaliser, frozen=True)
+        cloudpickle.dump(Weights(weights.version, values, normaliser), saved)
+
+        async def play() -> Evaluation:
+            saved.seek(0)
+            return await self._play(await asyncio.to_thread(pickle.load, saved), episodes, label, steps, cases)
+
+        self._unread.append(evaluation := PendingEvaluation())
+        self._thread.submit(self._in_turn(evaluation, play)).add_done_callback(lambda _: saved.close())
         return evaluation
 
-    async def _evaluate(self, weights: Weights, episodes: int, label: int | str, steps: int) -> Evaluation:
+    async def _in_turn(self, evaluation: PendingEvaluation, play: Callable[[], Awaitable[Evaluation]]) -> None:
         task = asyncio.current_task()
         assert task
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        async with self._turn:
-            values = None if weights.values is None else await self._training.pool.backend.get(weights.values)
-            weights = Weights(weights.version, values, weights.normaliser and replace(weights.normaliser, frozen=True))
-            if not self._is_open:
-                await self._session.__aenter__()
-                self._is_open = True
-            playing = self._session.runner.play_stage(weights, episodes, label, steps)
-            stage, returns = await self._session.thread.wait(playing)
-            stage = await self._training.recorder.call(Recorder.add_evaluation, stage)
-        return Evaluation(stage, returns=returns)
+        try:
+            async with self._turn:
+                if evaluation.set_running_or_notify_cancel():
+                    evaluation.set_result(await play())
+        except Exception as error:
+            evaluation.set_exception(error)
+        finally:
+            if not (evaluation.done() or evaluation.cancel()):
+                evaluation.set_exception(futures.CancelledError("The rollout was left before this evaluation ended."))
+
+    async def _play(
+        self, weights: Weights, episodes: int, label: int | str, steps: int, cases: list[Case]
+    ) -> Evaluation:
+        if not self._is_open:
+            await self._session.__aenter__()
+            self._is_open = True
+        playing = self._session.runner.play_stage(weights, episodes, label, steps, cases or self._cases)
+        result = await self._session.thread.wait(playing)
+        stage: Any = {name: value for name, value in result.items() if name not in ("returns", "lengths")}
+        stage |= {"has_own_cases": True} if cases else {}
+        return Evaluation(result | await self._training.recorder.call(Recorder.add_evaluation, stage))
 
     async def wait(self) -> None:
         """For the stages that are under way. Raises an error that the caller has not seen."""
         for evaluation in self._unread:
-            if not evaluation.is_read:
+            if not (evaluation.is_read or evaluation.cancelled()):
                 await evaluation
 
     async def close(self, error: BaseException | None) -> None:

@@ -116,8 +116,8 @@ class FragmentWork(Work):
             parts = [part for _, part in sorted(self._parts.pop(self._delivered).items())]
             for _, each in parts:  # in the shards' order, so that the statistics repeat to the last bit
                 self.weights.add_statistics(each.moments)
-            self._delivered += 1
-            self.feed.put(FeedItem([part for part, _ in parts], None, self.weights.normaliser_for_consumer()))
+            number, self._delivered = self._delivered, self._delivered + 1
+            self.feed.put(FeedItem([part for part, _ in parts], None, self.weights.normaliser_for_consumer(), number))
 
     async def on_actor_death(self, worker: Worker, death: ActorDiedError, request: SampleRequest | None) -> None:
         worker.deaths_in_a_row = 0  # they are counted for each shard, since that moves between workers

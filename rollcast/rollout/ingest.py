@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from rollcast.errors import printable
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.audit import Auditor
+from rollcast.rollout.curriculum import Curriculum
 from rollcast.rollout.progress import RunStats
 from rollcast.rollout.recorder_client import Findings, RecorderClient
 from rollcast.rollout.sinks import UserSinks
@@ -23,6 +25,10 @@ from rollcast.rollout.videos import VideoScheduler
 log = logging.getLogger("rollcast")
 TRACEBACKS_SHOWN = 3
 FIRST_SUCCESS_CHECK = 32  # episodes, before which "nearly all" says too little
+
+
+def _of_last_case(rows: Rows) -> Rows:
+    return replace(rows.select(rows.groups == rows.groups[-1]), group=int(rows.groups[-1]))
 
 
 class Ingest:
@@ -38,10 +44,11 @@ class Ingest:
         run_seed: int,
         findings: Findings,
         auditor: Auditor,
+        curriculum: Curriculum,
     ) -> None:
         self._recorder, self._videos, self._sinks, self.stats = recorder, videos, sinks, stats
         self._specs, self._run_seed = specs, run_seed
-        self.findings, self._auditor = findings, auditor
+        self.findings, self._auditor, self.curriculum = findings, auditor, curriculum
         self._next_success_check = FIRST_SUCCESS_CHECK
 
     async def note_progress(self, reports: Mapping[int, SampleReport]) -> None:
@@ -62,7 +69,7 @@ class Ingest:
         await self._sinks.add(rows.table["episode"])
         for video in rows.videos.values():
             self._videos.announce(video)
-        self._auditor.note(rows)
+        self._auditor.note(rows if rows.drawn is None or not len(rows) else _of_last_case(rows))
         if self.stats.episodes >= self._next_success_check and has_lost_its_start(rows.table):
             self._next_success_check = 2 * self.stats.episodes
             await self.findings.check_success_rule(FIRST_SUCCESS_CHECK)
@@ -93,6 +100,8 @@ class Ingest:
         await self.record_errors([self.error_row(worker, group, fault) for fault in report.faults])
 
     def error_row(self, worker: int, group_number: int, fault: Fault) -> ErrorRow:
+        if self._specs[group_number].group.is_mixed:
+            group_number = self.curriculum.group_at(fault.index) if fault.drawn is None else fault.drawn
         group = self._specs[group_number].group
         seed = int(group.seeds(self._run_seed, np.array([fault.index]))[0]) if group.seeded else None
         where = "" if fault.step is None else f" at step {fault.step}"

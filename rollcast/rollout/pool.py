@@ -14,6 +14,7 @@ from rollcast.data.normaliser import Moments, Normaliser
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.options.settings import WorkerConfig
 from rollcast.policies.weights import Weights
+from rollcast.runtime import slurm
 from rollcast.runtime.backend import Backend, Needs, Ref
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
 from rollcast.runtime.tasks import Signal, task_group
@@ -54,7 +55,7 @@ class ActorPool:
         for number in range(len(self.workers), max(1, room if self._wanted is None else self._wanted)):
             args = (replace(self._config, worker=number),)
             self.workers.append(SupervisedActor(self.backend, Actor, args, self._needs, GIVING_UP, number))
-        if self._wanted is None and self.backend.elastic and not self._has_said_size:
+        if self._wanted is None and self.backend.elastic and not (self._has_said_size or slurm.other_nodes()):
             self._has_said_size = True
             log.log(logging.INFO if room else logging.WARNING, DEFAULT_SIZE.format(room=room))
         count, up = len(self.workers), sum(worker.is_up for worker in self.workers)

@@ -56,11 +56,21 @@ class ProbeScheduler:
         self._envs_to_probe, self._preloading = 0, list[asyncio.Task[None]]()
         self._logged: set[str] = set()
 
+    def on(self, pool: ActorPool) -> "ProbeScheduler":
+        """One that knows what this one does, and probes environments on other actors."""
+        other = ProbeScheduler(pool, self._videos, RunStats())
+        for name in ("_by_env", "_by_family", "_by_policy", "_draws_from_states", "_logged"):
+            setattr(other, name, getattr(self, name).copy())
+        return other
+
+    def knows(self, spec: GroupSpec) -> bool:
+        return (spec.env_key, spec.group.policy_label) in self._by_policy
+
     async def probe(self, specs: list[GroupSpec]) -> list[GroupSpec]:
         """The specs with their traits, spaces and method of capture. Raises InputError for what cannot work."""
         new: dict[str, dict[str, GroupSpec]] = defaultdict(dict)  # by environment, then by policy
         for spec in specs:
-            if (spec.env_key, spec.group.policy_label) not in self._by_policy:
+            if not self.knows(spec):
                 new[spec.env_key].setdefault(spec.group.policy_label, spec)
                 self._scenes[spec.env_key].setdefault((spec.scene_key, spec.group.policy_label), spec)
         firsts, others, families = list[list[GroupSpec]](), list[list[GroupSpec]](), set(self._by_family)

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rollcast.analysis.counting import policy_of
 from rollcast.data.groups import Group
 from rollcast.data.records import Jobs, Span, first_episodes
 from rollcast.envs.group_spec import GroupSpec
@@ -100,6 +101,7 @@ class GroupRegistry:
         self._pool, self._recorder, self.numbers, self._trust = pool, recorder, numbers, trust
         self._group_numbers = {group.name: number for number, group in stored.items()}
         self.generations = sum(group.individual == 0 for group in stored.values())  # how many have begun
+        self.stages = {policy_of(group) for group in stored.values() if group.kind == "stage"}  # their names
         self._captured_live: set[str] = set()  # the families of environments whose replays have diverged
 
     def has_group(self, name: str) -> bool:
@@ -108,17 +110,27 @@ class GroupRegistry:
     async def register(self, specs: list[GroupSpec]) -> list[Span]:
         """Gives the groups' episodes. A group that the ledger knows by name keeps its own, and may gain more."""
         next_number = await self._recorder.read(Ledger.next_number)
-        numbers, counts = self._group_numbers, {}
+        counts = dict(zip(self._number(specs), (spec.episodes for spec in specs), strict=True))
+        await self._store(list(counts), self.numbers.allot(counts, next_number))
+        return self.numbers.of_groups(set(counts))
+
+    async def add(self, specs: list[GroupSpec]) -> list[int]:
+        """For groups that get no episodes of their own, since those are drawn in a stream. Gives their numbers."""
+        await self._store(numbers := self._number(specs), [])
+        return numbers
+
+    def _number(self, specs: list[GroupSpec]) -> list[int]:
+        numbers = self._group_numbers
         for spec in specs:
             if spec.group.name not in numbers and spec.env_family in self._captured_live:
                 spec = spec.with_group(capture="live").with_traits(caveat="unrepeatable")
             if spec.group.name not in numbers and spec.group.individual == 0:
                 self.generations += 1
+            if spec.group.kind == "stage":
+                self.stages.add(policy_of(spec.group))
             number = numbers.setdefault(spec.group.name, len(numbers))
             self._pool.put_spec(spec.with_group(number=number))
-            counts[number] = spec.episodes
-        await self._store(list(counts), self.numbers.allot(counts, next_number))
-        return self.numbers.of_groups(set(counts))
+        return [numbers[spec.group.name] for spec in specs]
 
     async def extend(self, groups: list[int], count: int) -> list[Span]:
         """Brings each group up to `count` episodes, and gives the first `count` of each."""

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, Unpack, cast
+from typing import Any, Literal, Self, Unpack, cast, overload
 
 from gymnasium import Space
 
@@ -23,6 +25,7 @@ from rollcast.learner.feed import EpisodeFeed
 from rollcast.options.checks import real_number, whole_number
 from rollcast.options.keywords import EvaluationOptions, RolloutOptions
 from rollcast.options.settings import MOST_EPISODES, check_amount, lists_keywords
+from rollcast.plan.cases import read_cases
 from rollcast.plan.preflight import Preflight
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.formats.sb3_agent import with_current_statistics
@@ -155,7 +158,8 @@ class Rollout:
     def episodes(self, count: int | None = None, *, steps: int | None = None) -> Stream[Episode]:
         """Give the next `count` episodes as they finish, or enough to make up `steps` steps.
 
-        With neither, the stream never ends. A later call goes on with the lowest numbers that are not yet played.
+        With neither, the stream never ends. With cases, each episode's is drawn. A later call goes on with
+        the lowest numbers that are not yet played.
         """
         count, steps = check_amount(count, steps)
         return self._stream(lambda feed: self._session.runner.play_episodes(count, steps, feed, more=True))
@@ -166,12 +170,31 @@ class Rollout:
         sizes = whole("length", length, 1, 2**20), whole("batch", batch, 1, 2**20)
         if count is not None:
             count = whole("count", count, 1, 2**62)
-        if not self._session.spec.is_plain:
-            raise InputError("Fragments come from one policy in one environment. With cases, use episodes().")
+        if not (self._session.spec.is_plain or self._open_session.curriculum.is_set):
+            raise InputError("Fragments come from one policy, in cases that one batch can mix. Use episodes().")
         if self._session.settings.env.in_order:
             raise InputError("Fragments come from several copies side by side. Leave out in_order, or use episodes().")
         check_fragments_fit(self._open_session.spaces, self._session.pool.specs[PLAIN_GROUP].group, *sizes)
         return self._stream(lambda feed: self._session.runner.play_fragments(*sizes, count, feed))
+
+    def set_cases(
+        self,
+        cases: "str | os.PathLike[str] | Sequence[Mapping[str, Any] | str]",
+        weights: Sequence[float] | Mapping[str, float] | Array | None = None,
+    ) -> Awaitable[object]:
+        """Draw the episodes that begin from now on from these cases, also in a stream that is running.
+
+        `cases` is as the option of that name, or a list of names that the rollout has had. `weights` are their shares,
+        in their order or by name, and equal by default. An environment that is new is built and checked first, while
+        the workers play on. Awaiting the result is optional.
+        """
+        session = self._open_session
+        if not (session.may_mix and (session.spec.is_plain or session.curriculum.is_set)):
+            raise InputError(
+                "set_cases() is for one policy, in cases that one batch can mix, with no suite or in_order."
+            )
+        session.thread.block(session.curriculum.set(cases, weights))
+        return Version(session.weights.latest.version)
 
     def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
         """Have each individual play the same `episodes` seeds, and give the episodes as they finish.
@@ -195,29 +218,60 @@ class Rollout:
         stream = self._stream(play)
         return stream
 
+    @overload
+    def evaluate(
+        self,
+        episodes: int,
+        *,
+        label: int | str | None = None,
+        cases: object = None,
+        wait: Literal[True] = True,
+        **options: Unpack[EvaluationOptions],
+    ) -> Evaluation: ...
+
+    @overload
+    def evaluate(
+        self,
+        episodes: int,
+        *,
+        label: int | str | None = None,
+        cases: object = None,
+        wait: Literal[False],
+        **options: Unpack[EvaluationOptions],
+    ) -> Future[Evaluation]: ...
+
     @lists_keywords(EvaluationOptions)
     def evaluate(
-        self, episodes: int, *, label: int | str | None = None, **options: Unpack[EvaluationOptions]
-    ) -> Evaluation:
+        self,
+        episodes: int,
+        *,
+        label: int | str | None = None,
+        cases: object = None,
+        wait: bool = True,
+        **options: Unpack[EvaluationOptions],
+    ) -> Evaluation | Future[Evaluation]:
         """Play the current weights on fixed, unseen episodes, beside any running stream, and give the results.
 
-        `label` names the stage: the training steps so far, or a text. The first call's keywords are the options of
-        the evaluations' own run. Under `async with`, the evaluation begins at once, and the results are awaited.
+        `label` names the stage: the training steps so far, or a text. It plays `episodes` of each of `cases`, which
+        are by default those that the rollout was made with. With `wait=False` it gives a `concurrent.futures.Future`.
+        Under `async with`, it begins at once, and the results are awaited. The first call's other keywords are the
+        options of the evaluations' own run.
         """
         session = self._open_session
         episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
         if not (isinstance(label, str) and label.strip()):
             label = session.stats.steps if label is None else _steps_label(label)
-        if not session.spec.is_plain:
-            raise InputError("evaluate() is for a rollout of one policy with no cases. For those, use rollcast.run.")
+        if "" not in session.spec.policies:
+            raise InputError("evaluate() is for a rollout of one policy. For several, use rollcast.run.")
+        own = [] if cases is None else read_cases(cases)
         if self._evaluator is None:
             self._evaluator = session.side_work = Evaluator(
                 session.runner, session.thread, self.folder, *self._subject, options
             )
         elif options and options != self._evaluator.options:
             raise InputError("All evaluations of a rollout have the options of the first. Leave them out here.")
-        evaluation = self._evaluator.submit(session.weights.latest, episodes, label)
-        return cast(Evaluation, evaluation) if self._is_async else evaluation.result()
+        evaluation = self._evaluator.submit(session.weights.latest, episodes, label, own)
+        return evaluation if self._is_async or not wait else evaluation.result()
 
     def _snapshot(self, weights: object) -> Any:
         """With `policy_for`, a policy that the weights leave out keeps the rollout's last."""

@@ -2,12 +2,13 @@
 
 import itertools
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rollcast.actors.camera import side_by_side
 from rollcast.analysis.decision import NEEDS_RANGE
-from rollcast.data.entries import Stage
-from rollcast.data.groups import STAGES
+from rollcast.analysis.results import Evaluation
+from rollcast.data.groups import STAGES, Case
 from rollcast.data.records import Span, first_episodes
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError, RunError
@@ -33,6 +34,10 @@ from rollcast.runtime.tasks import TaskOwner
 from rollcast.stats.stopping import block_ends
 
 log = logging.getLogger("rollcast")
+MIXED_IN_ORDER = (
+    "These episodes depend on earlier ones, so a stream that mixes their cases would not score as a plain loop does. "
+    "Give in_order=True, which plays one case after another."
+)
 
 
 @dataclass(eq=False)
@@ -59,8 +64,12 @@ class Runner:
     ) -> None:
         """Brings the run to so many episodes or steps, or, with `more`, plays so many more. With neither, plays all."""
         with self.tasks.foreground():
-            if feed and self._is_training(is_endless=self.spec.is_plain and not (episodes or steps)):
+            is_mixed = self.ingest.curriculum.is_set
+            has_no_end = self.spec.is_plain or is_mixed
+            if feed and self._is_training(is_endless=has_no_end and not (episodes or steps)):
                 await self._train_side_by_side()
+            if is_mixed and any(spec.group.in_order for spec in self.pool.specs.values()):
+                raise InputError(MIXED_IN_ORDER)
             stats, numbers = self.stats, self.registry.numbers
             planned = numbers.of_whole_run()
             stats.set_totals(await self.recorder.call(Recorder.totals))
@@ -68,7 +77,7 @@ class Runner:
                 planned = first_episodes(planned, episodes)
             spans, goal = await self.recorder.read(Ledger.missing, numbers.possibly_missing(planned)), Goal()
             numbers.note_missing(spans)
-            if episodes or not self.spec.is_plain:
+            if episodes or not has_no_end:
                 spans = first_episodes(spans, episodes or MOST_EPISODES)
                 stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
             elif steps:
@@ -128,7 +137,7 @@ class Runner:
                 await self.ingest.findings.check_success_rule()
             for span in spans:  # replays need no weights, so their memory is freed
                 self.pool.put_spec(replace(self.pool.specs[span.group], weights=None))
-            await self.videos.render_remaining(grids_within=specs[0].group.subfolders[-1])
+            await self.videos.render_remaining(grids_within=specs[0].group.subfolders[-1].partition("/cases/")[0])
             return spans
 
     async def add_policies(self, policies: dict[str, PolicySource]) -> None:
@@ -157,13 +166,14 @@ class Runner:
                 remaining = unbeaten
 
     async def play_stage(
-        self, weights: Weights, episodes: int, label: int | str, steps: int
-    ) -> tuple[Stage, list[float]]:
+        self, weights: Weights, episodes: int, label: int | str, steps: int, cases: Sequence[Case]
+    ) -> Evaluation:
         """An evaluation in the middle of training. A label that comes again gets a stage of its own."""
         names = (str(label) if count == 1 else f"{label}-{count}" for count in itertools.count(1))
         name, number = (
-            next(each for each in names if not self.registry.has_group(STAGES + each)),
+            next(each for each in names if STAGES + each not in self.registry.stages),
             self.registry.generations,
         )
-        (span,) = await self.play_generation([self.spec.stage(number, name, weights, episodes)], None)
-        return await self.recorder.call(Recorder.describe_stage, span, label, steps, number)
+        spans = await self.play_generation(self.spec.stage(number, name, weights, episodes, cases), None)
+        facts = {"label": label, "steps": steps, "generation": number}
+        return await self.recorder.call(Recorder.describe_stage, spans, facts)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -18,12 +19,14 @@ from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError
 from rollcast.options.settings import Settings
 from rollcast.plan.preflight import Preflight
+from rollcast.plan.spec import as_mixed
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
 from rollcast.recording.trust import Trust
 from rollcast.rollout import progress
 from rollcast.rollout.audit import Auditor
+from rollcast.rollout.curriculum import Curriculum, why_no_mixing
 from rollcast.rollout.inference import InferenceClient
 from rollcast.rollout.ingest import Ingest
 from rollcast.rollout.node_check import NodeCheck
@@ -35,12 +38,15 @@ from rollcast.rollout.registry import EpisodeNumbers, GroupRegistry
 from rollcast.rollout.reporting import PAUSE_FACTOR, Reporting, prepare_first_page
 from rollcast.rollout.runner import Runner
 from rollcast.rollout.sinks import UserSinks
+from rollcast.rollout.tracking import trackings
 from rollcast.rollout.videos import VideoScheduler
 from rollcast.runtime.choice import open_backend
 from rollcast.runtime.local import LocalBackend
 from rollcast.runtime.output import logging_to_stderr
+from rollcast.runtime.store import with_urls
 from rollcast.runtime.tasks import CallerThread, LoopThread, TaskOwner
 
+log = logging.getLogger("rollcast")
 WATCH_SECONDS = 0.5
 
 
@@ -85,6 +91,7 @@ class Session:
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
         self.summary: Summary | None = None
         self.side_work: SideWork | None = None
+        self._trackings, self._upload = trackings(self.settings.output.track), preflight.place.upload
         self._is_open, self._closing = False, contextlib.AsyncExitStack()
         runs_envs_here = preflight.caller_waits and self.settings.actors.workers == 0
         self._caller_thread = CallerThread.if_free() if runs_envs_here else None
@@ -177,13 +184,56 @@ class Session:
                 await self._last_check(specs[0])
             with self.preflight.warnings.current():
                 self.preflight.note_findings(specs, self.probes.versions)
-            await self._start_recording(folder := self._claim_folder(lock))
+            folder = self._claim_folder(lock)
+            await self._start_upload(lock)
+            is_mixed = self._mixes(specs)
+            await self._start_recording(folder, is_mixed)
             backend.keep_output_in(folder / files.LOGS, self.preflight.warnings.scrubber)
-            await self.registry.register(specs)
+            if is_mixed:
+                await self.curriculum.begin_with(list(map(as_mixed, specs, self.spec.cases)))
+            else:
+                await self.registry.register(specs)
             await self.nodes.resume(self.recorder, self.auditor)
             await self.recorder.call(Recorder.begin)
             self._is_open = True
+            for tracking in self._trackings:
+                tracking.open(folder, self.recorder)
+                closing.callback(tracking.close)
+                self.tasks.start_background(tracking.keep_current)
             await self._sinks.catch_up()
+
+    async def _start_upload(self, last: contextlib.ExitStack) -> None:
+        """It ends with `last`, once all else has written its files."""
+        if not (upload := self._upload):
+            return
+
+        async def watch() -> None:
+            while not upload.failure:  # noqa: ASYNC110 - another thread sets it
+                await asyncio.sleep(WATCH_SECONDS)
+            raise upload.failure
+
+        last.callback(lambda: upload.finish(is_hurried=not self.summary or self.summary.status != "finished"))
+        await asyncio.to_thread(upload.start)
+        self.tasks.start_background(watch)
+
+    @property
+    def may_mix(self) -> bool:
+        """A suite, a run in order and several policies keep to their set counts of episodes."""
+        return "" in self.spec.policies and not (
+            self.preflight.caller_waits or self.preflight.suite or self.settings.env.in_order
+        )
+
+    def _mixes(self, specs: list[GroupSpec]) -> bool:
+        if not self.may_mix or self.spec.is_plain:
+            return False
+        if problem := why_no_mixing(specs[0], specs[1:]):
+            log.warning(f"Streams play these cases one after another, and then end: {problem}.")
+        return not problem
+
+    def _new_probes(self) -> tuple[ActorPool, ProbeScheduler]:
+        workers = replace(self.settings.actors, workers=1, cpus_per_worker=0, gpus_per_worker=0)
+        pool = ActorPool(self.pool.backend, self.preflight.actor_config, workers)
+        return pool, self.probes.on(pool)
 
     def _claim_folder(self, lock: contextlib.ExitStack) -> Path:
         """The first write. Every check has been made by now."""
@@ -202,14 +252,17 @@ class Session:
             ) from None
         return folder
 
-    async def _start_recording(self, folder: Path) -> None:
+    async def _start_recording(self, folder: Path, is_mixed: bool) -> None:
         settings, pool, recorder, stats = self.settings, self.pool, self.recorder, self.stats
         recorder.open(folder, settings)
         stats.set_totals(await recorder.call(Recorder.totals))
         self.weights = WeightStore(await recorder.read(Ledger.latest_version))
-        numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain)
+        numbers = EpisodeNumbers(await recorder.read(Ledger.spans), self.spec.is_plain or is_mixed)
         description, warnings = self.preflight.description, self.preflight.warnings
-        self.registry = GroupRegistry(pool, recorder, numbers, await recorder.read(Ledger.groups), Trust(description))
+        stored = await recorder.read(Ledger.groups)
+        self.registry = GroupRegistry(pool, recorder, numbers, stored, Trust(description))
+        self.curriculum = Curriculum(self.spec, settings.env.seed, pool, self.registry, self._new_probes, stored)
+        self._closing.push_async_callback(self.curriculum.close)
         self.findings = Findings(recorder, warnings)
         self.auditor = Auditor(pool, recorder, self.registry, self.weights, self.findings, stats, settings, description)
         self.nodes = NodeCheck(pool, self.findings, stats)
@@ -218,7 +271,15 @@ class Session:
         self._sinks = UserSinks(settings.output, recorder, folder, warnings.add)
         self._closing.callback(self._sinks.close)
         self.ingest = Ingest(
-            recorder, self.videos, self._sinks, stats, pool.specs, settings.env.seed, self.findings, self.auditor
+            recorder,
+            self.videos,
+            self._sinks,
+            stats,
+            pool.specs,
+            settings.env.seed,
+            self.findings,
+            self.auditor,
+            self.curriculum,
         )
         self.runner = Runner(
             self.preflight,
@@ -287,7 +348,7 @@ class Session:
 
     async def _finish(self, status: str) -> None:
         workers = 0 if self.settings.actors.workers == 0 else len(self.status_file.workers)
-        facts = {"status": status, "workers": workers, "folder": str(self.folder), **self.stats.facts()}
+        facts = {"status": status, "workers": workers, "folder": with_urls(self.folder), **self.stats.facts()}
         if self.pool.backend.is_lost:
             self.recorder.move_to(LocalBackend())
         else:
@@ -301,6 +362,7 @@ class Session:
         written = self.preflight.warnings.kept()
         summary = await self._write_summary(summary)
         await self._sinks.finish(summary)
+        await asyncio.gather(*(each.finish(summary, self.preflight.warnings.add) for each in self._trackings))
         if self.preflight.warnings.kept() != written:  # a sink has failed on the summary
             await self._write_summary(summary)
 

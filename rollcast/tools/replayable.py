@@ -27,9 +27,11 @@ from rollcast.options.secrets import secrets_in, with_secrets
 from rollcast.options.settings import OPTIONS, EnvConfig, VideoOptions
 from rollcast.options.stored import is_nameless, typed_settings
 from rollcast.recording import run_folder as files
+from rollcast.recording.downloads import local_folder
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.trust import Trust, code_in_group, code_in_video_options
 from rollcast.recording.videos import write_video
+from rollcast.runtime.store import is_url, with_urls
 
 log = logging.getLogger("rollcast")
 MOST_OPEN_FILES, LARGEST_OPEN_FILE = 64, 2**23
@@ -53,6 +55,7 @@ class ReplayableRun:
         self._env, self._python, self.trust = env, python, Trust(self.description)
         self.env_args, self.policy_args = dict[str, Any](), dict[str, Any]()
         self._open_files: dict[Path, KeptEpisodes] = {}  # the last that were read, since neighbours share them
+        self._lacks_observations = is_url(with_urls(folder)) and self._settings["keep_observations"]
         self._accept(trust_code, env_args, policy_args)
 
     def _accept(self, trust_code: bool = False, env_args: object = None, policy_args: object = None) -> None:
@@ -120,6 +123,9 @@ class ReplayableRun:
     def kept_files(self, ledger: Ledger, episodes: Sequence[int]) -> dict[int, Path]:
         """For those whose observations --keep-observations stored."""
         folder = self.folder / files.OBSERVATIONS
+        if self._lacks_observations:
+            self._lacks_observations = False
+            local_folder(with_urls(self.folder), with_observations=True)
         names = ledger.observation_files(episodes) if folder.is_dir() else {}
         paths = {name: folder / name for name in set(names.values()) if (folder / name).is_file()}
         return {episode: paths[name] for episode, name in names.items() if name in paths}

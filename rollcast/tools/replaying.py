@@ -30,7 +30,7 @@ from rollcast.usercode import names_function
 
 Result = TypeVar("Result")
 log = logging.getLogger("rollcast")
-PLAYING_OPTIONS = ("seed", "policy_args", "policy_for", "latency", "deterministic", "trust_code")
+PLAYING_OPTIONS = ("seed", "policy_args", "policy_for", "latency", "deterministic", "trust_code", "loader")
 SCORING_OPTIONS = ("record", "rank_by", "success", "success_when")
 
 
@@ -97,6 +97,8 @@ def playing_settings(run: ReplayableRun, has_own_policy: bool, changes: Mapping[
     """What a function of the user's decided is left out, since the folder holds only its label."""
     stored = typed_settings(run.description)
     options = {name: stored[name] for name in (*PLAYING_OPTIONS, *SCORING_OPTIONS) if not is_nameless(stored[name])}
+    if has_own_policy:
+        options.pop("loader", None)
     for name in ("rank_by", "success"):
         if is_label(options.get(name)):
             del options[name]
@@ -105,7 +107,7 @@ def playing_settings(run: ReplayableRun, has_own_policy: bool, changes: Mapping[
             "The policy's arguments were Python objects. Give the built policy with --policy file.py:name."
         )
     options = {name: value for name, value in options.items() if name not in changes}
-    functions = [options[name] for name in ("rank_by", "success") if names_function(options.get(name))]
+    functions = [options[name] for name in ("rank_by", "success", "loader") if names_function(options.get(name))]
     run.trust.check(run.folder, [*functions, *paths_in([options.get("policy_args"), options.get("policy_for")])])
     options = options | {"trust_code": options.get("trust_code") and run.trust.holds()} | dict(changes)
     arguments = {**options.get("policy_args", {}), **run.policy_args}

@@ -23,9 +23,11 @@ from rollcast.options.declaration import check_keywords
 from rollcast.options.keywords import OpeningOptions, PoolOptions, ReplayOptions
 from rollcast.options.settings import VideoOptions
 from rollcast.recording import run_folder as files
+from rollcast.recording.downloads import local_folder
 from rollcast.recording.ledger import reading
 from rollcast.recording.videos import FORMATS, episode_videos, read_video, write_video
 from rollcast.runtime.output import logging_to_stderr
+from rollcast.runtime.store import with_urls
 from rollcast.tools.export.formats import COLUMNS, flat
 from rollcast.tools.replayable import ReplayableRun, render
 
@@ -52,7 +54,7 @@ def open_run(
     env_args: Mapping[str, object] | None = None,
     policy_args: Mapping[str, object] | None = None,
 ) -> "Run":
-    """Open a run folder.
+    """Open a run folder, or a copy of the one at a URL as it is now.
 
     `env` stands in for an environment that the folder cannot name, such as a notebook's class, and `python` for an
     interpreter that has moved. `trust_code` lets a folder that someone else made run the code that it names, from now
@@ -60,7 +62,7 @@ def open_run(
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"Give the path of a run folder, not {folder!r}.")
-    return Run(Path(folder).expanduser(), env, python, trust_code, env_args, policy_args)
+    return Run(local_folder(folder), env, python, trust_code, env_args, policy_args)
 
 
 class Run(ReplayableRun):
@@ -72,7 +74,7 @@ class Run(ReplayableRun):
     """
 
     def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r})"
+        return f"Run({with_urls(self.folder)!r})"
 
     @property
     def summary(self) -> Summary:

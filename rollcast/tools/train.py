@@ -21,6 +21,7 @@ from rollcast.errors import InputError, RunError
 from rollcast.learner.hyperparameters import Hyperparameters
 from rollcast.options.checks import whole_number
 from rollcast.options.keywords import EvaluationOptions
+from rollcast.plan.place import Place
 from rollcast.plan.preflight import Preflight
 from rollcast.policies.formats.torch_policy import torch_device
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
@@ -44,7 +45,7 @@ class Training:
     ) -> None:
         self._env, self._goal = env, whole_number("steps", steps, 1, 10**15)
         self._best, self._options = whole_number("best", best, 0, 1000), options
-        path = Path(options.get("out") or "", CHECKPOINT).expanduser()
+        path = (Place(options.get("out"), bool(options.get("resume")), False).folder or Path()) / CHECKPOINT
         self._stored = read_checkpoint(path.read_bytes(), path) if options.get("resume") and path.is_file() else None
         stored = self._stored[0]["settings"] if self._stored else {}
         known = {name: stored[name] for name in asdict(Hyperparameters()) if name in stored}
@@ -172,7 +173,7 @@ class Training:
         """The training goes on meanwhile."""
         stage = await evaluation
         del self._under_way[stage.steps]
-        self.evaluations.append({name: value for name, value in stage.items() if name != "returns"})
+        self.evaluations.append({name: value for name, value in stage.items() if name not in ("returns", "lengths")})
         if stage.episodes:
             log.info(f"After {stage.steps:,} steps: mean return {stage.mean:,.2f} on {stage.episodes} fixed episodes")
 

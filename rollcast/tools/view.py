@@ -30,13 +30,16 @@ from rollcast.data.entries import Row
 from rollcast.errors import InputError, RollcastError, RunError, UntrustedError, brief
 from rollcast.policies.remote.protocol import KEY_VARIABLE, is_loopback
 from rollcast.recording import run_folder as files
+from rollcast.recording.downloads import local_folder
 from rollcast.recording.ledger import reading
+from rollcast.recording.uploads import INTERVAL
 from rollcast.recording.videos import episode_videos
 from rollcast.report import charts
 from rollcast.report.command import flags_for
 from rollcast.report.episode_table import search
 from rollcast.report.groups import own_stages
 from rollcast.report.pages import compared_runs, entries_in, page_of
+from rollcast.runtime.store import is_url
 from rollcast.runtime.tasks import cancel
 from rollcast.tools.stored import Run
 
@@ -58,6 +61,7 @@ READ = (
     files.SUMMARY,
     files.STATUS,
     files.COMPARISON,
+    files.BEST,
     files.VERIFICATION,
     files.STAGES,
 )
@@ -321,7 +325,7 @@ class Site:
 
 
 def _has_page(folder: Path) -> bool:
-    return files.holds_run(folder) or (folder / files.COMPARISON).is_file()
+    return files.holds_run(folder) or any((folder / name).is_file() for name in (files.COMPARISON, files.BEST))
 
 
 def _top(folder: Path) -> Path:
@@ -385,8 +389,15 @@ async def serving(
         yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/?token={tokens[0]}"
 
 
-async def view(folder: Path, host: str, port: int | None, show: bool, opening: Mapping[str, Any]) -> None:
-    async with serving(folder, host, port, opening) as address:
+async def _keep_copy_current(url: str) -> None:
+    while True:
+        await asyncio.sleep(INTERVAL)
+        with contextlib.suppress(InputError):  # the page says when the run last gave a sign
+            await asyncio.to_thread(local_folder, url)
+
+
+async def view(folder: str, host: str, port: int | None, show: bool, opening: Mapping[str, Any]) -> None:
+    async with serving(local_folder(folder), host, port, opening) as address:
         print(address, flush=True)
         log.info("Ctrl-C stops it.")
         # Other users can read a browser's command line, so it gets a private file that leads on.
@@ -394,4 +405,4 @@ async def view(folder: Path, host: str, port: int | None, show: bool, opening: M
             if show:
                 print(f'<meta http-equiv="refresh" content="0;url={html.escape(address)}">', file=page, flush=True)
                 await asyncio.to_thread(webbrowser.open, Path(page.name).as_uri())
-            await asyncio.Event().wait()
+            await (_keep_copy_current(folder) if is_url(folder) else asyncio.Event().wait())

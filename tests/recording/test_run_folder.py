@@ -141,9 +141,9 @@ def test_an_over_long_path_is_bad_input():
     assert run(Counter, episodes=2, best=1, out=longest).videos
 
 
-def test_a_url_is_refused_as_the_folder():
-    with pytest.raises(rollcast.InputError, match="is a URL"):
-        run(Counter, out="s3://bucket/run")
+def test_a_url_that_is_no_store_is_refused_as_the_folder():
+    with pytest.raises(rollcast.InputError, match="s3://"):
+        run(Counter, out="https://bucket/run")
     assert not list(Path().iterdir())
 
 

@@ -1,4 +1,7 @@
 import asyncio
+import concurrent.futures
+import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -134,3 +137,33 @@ def test_an_evaluation_that_could_not_repeat_in_this_process_is_refused():
     refused = pytest.raises(rollcast.InputError, match=r"np\.random.*workers=1")
     with rollcast.Rollout(Global, Constant, workers=0, best=0) as rollout, refused:
         rollout.evaluate(5)
+
+
+class Heavy:
+    def __init__(self, *spaces):
+        self.action = 0
+
+    def set_weights(self, weights):
+        self.action = int(weights[0])
+
+    def act(self, observations, context):
+        return np.full(len(observations), self.action)
+
+
+def test_evaluations_that_wait_take_no_memory_and_each_has_its_own_weights():
+    gate, futures = threading.Event(), []
+    options = {"best": 0, "sinks": [lambda row: gate.wait()]}
+    with rollcast.Rollout(Counter, Heavy, workers=0, best=0, env_args={"length": 1}) as rollout:
+        tracemalloc.start()
+        for step in range(30):
+            rollout.set_weights(np.full(2**20, step % 3, float))
+            futures.append(rollout.evaluate(1, label=step, wait=False, **options))
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert isinstance(futures[0], concurrent.futures.Future)
+        assert futures[-1].cancel()
+        gate.set()
+    assert held < 8 * 2**23
+    assert [each.result().mean - futures[0].result().mean for each in futures[:-1]] == pytest.approx(
+        [step % 3 / 8 for step in range(29)]
+    )

@@ -1,0 +1,159 @@
+"""For Stable-Baselines3: a callback that evaluates in the background."""
+
+import atexit
+import contextlib
+import os
+import shutil
+import tempfile
+from collections import deque
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, EventCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize, VecTransposeImage
+
+from rollcast.analysis.results import Evaluation
+from rollcast.errors import InputError
+from rollcast.options.keywords import EvaluationOptions
+from rollcast.recording.evaluations import scalars_of
+from rollcast.rollout.rollout import Rollout
+
+__all__ = ["EvalCallback"]
+MODEL, STATISTICS = "best_model.zip", "vecnormalize.pkl"
+
+
+def _single_env(env: object) -> object:
+    """The model brings its own statistics, and its own order of an image's axes."""
+    while isinstance(env, VecNormalize | VecMonitor | VecTransposeImage):
+        env = env.venv
+    if isinstance(env, VecEnv) and type(env) is not DummyVecEnv:
+        raise InputError(
+            f"A {type(env).__name__} cannot be sent to a worker. Give the environment's id, or a function that builds "
+            "one, and for stacked frames wrappers=['StackFrames']."
+        )
+    return env.envs[0] if isinstance(env, DummyVecEnv) else env
+
+
+class EvalCallback(EventCallback):
+    """Stands in for Stable-Baselines3's, and has its arguments. The training goes on while an evaluation plays.
+
+    A result counts for the step at which its weights were taken, and the best model is the one of that step, with its
+    `VecNormalize` statistics beside it. `learn` returns once the last result is in. `out` is the run folder, which has
+    the videos and the page. Other keywords are those of `Rollout.evaluate`.
+
+    Attributes:
+        best_mean_reward (float): The highest mean return so far.
+        last_mean_reward (float): That of the latest result.
+        evaluations (list): Every `Evaluation` so far.
+    """
+
+    def __init__(
+        self,
+        eval_env: object,
+        callback_on_new_best: BaseCallback | None = None,
+        callback_after_eval: BaseCallback | None = None,
+        n_eval_episodes: int = 5,
+        eval_freq: int = 10_000,
+        log_path: str | os.PathLike[str] | None = None,
+        best_model_save_path: str | os.PathLike[str] | None = None,
+        *,
+        verbose: int = 1,
+        render: bool = False,
+        warn: bool = True,
+        out: str | os.PathLike[str] | None = None,
+        cases: object = None,
+        **options: Unpack[EvaluationOptions],
+    ) -> None:
+        super().__init__(callback_after_eval, verbose)
+        if render:
+            raise InputError("Evaluations play in the background, with no window. Leave out render: each has a video.")
+        self.callback_on_new_best, self.n_eval_episodes, self.eval_freq = (
+            callback_on_new_best,
+            n_eval_episodes,
+            eval_freq,
+        )
+        self.log_path, self.best_model_save_path = log_path, best_model_save_path
+        self.best_mean_reward = self.last_mean_reward = -np.inf
+        self.evaluations: list[Evaluation] = []
+        self._env, self._cases, self._options = _single_env(eval_env), cases, {"workers": 1, **options}
+        self._place: dict[str, Any] = {"out": out}
+        self._pending: deque[tuple[Future[Evaluation], Path]] = deque()  # each with the folder of its model
+
+    def _init_callback(self) -> None:
+        if self.callback_on_new_best:
+            self.callback_on_new_best.parent = self
+            self.callback_on_new_best.init_callback(self.model)
+
+    def _on_training_start(self) -> None:
+        names = ("env_args", "wrappers", "max_steps", "python", "seed")
+        options: dict[str, Any] = {name: self._options.pop(name) for name in names if name in self._options}
+        self._place |= options
+        self._closing = contextlib.ExitStack()
+        self._scratch = Path(self._closing.enter_context(tempfile.TemporaryDirectory()))
+        self._rollout = self._closing.enter_context(Rollout(self._env, self.model, workers=0, best=0, **self._place))
+        self._place |= {"out": self._place["out"] or self._rollout.folder, "resume": True}  # for another `learn`
+        atexit.register(self._abandon)  # no callback is told when `learn` raises
+
+    def _abandon(self) -> None:
+        self._closing.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
+
+    def _on_step(self) -> bool:
+        if self.eval_freq > 0 and self.n_calls % self.eval_freq == 0:
+            self._begin_evaluation()
+        goes_on = True
+        while self._pending and self._pending[0][0].done():
+            goes_on &= self._take_result()
+        return goes_on
+
+    def _begin_evaluation(self) -> None:
+        saved = Path(tempfile.mkdtemp(dir=self._scratch))
+        if self.best_model_save_path is not None:
+            self.model.save(saved / MODEL)
+            if normaliser := self.model.get_vec_normalize_env():
+                normaliser.save(str(saved / STATISTICS))
+        self._rollout.set_weights(self.model.policy)
+        options: dict[str, Any] = {"label": self.num_timesteps, "cases": self._cases, **self._options}
+        self._pending.append((self._rollout.evaluate(self.n_eval_episodes, wait=False, **options), saved))
+
+    def _take_result(self) -> bool:
+        """Says whether the training is to go on."""
+        future, saved = self._pending.popleft()
+        self.evaluations.append(result := future.result())
+        self._report(result)
+        # A mean that leaves out episodes which crashed would flatter the model.
+        self.last_mean_reward, goes_on = -np.inf if result.mean is None or result.errors else result.mean, True
+        if self.last_mean_reward > self.best_mean_reward:
+            self.best_mean_reward = self.last_mean_reward
+            if self.best_model_save_path is not None:
+                shutil.copytree(saved, self.best_model_save_path, dirs_exist_ok=True)
+            goes_on = not self.callback_on_new_best or self.callback_on_new_best.on_step()
+        shutil.rmtree(saved)
+        return goes_on and self._on_event()
+
+    def _report(self, result: Evaluation) -> None:
+        logger = Logger(self.logger.dir, self.logger.output_formats)  # the model's own holds values of a later step
+        stage: Any = {**result, "has_own_cases": False}
+        for name, value in scalars_of(stage).items():
+            logger.record(name, value)
+        if result.lengths:
+            logger.record("eval/mean_ep_length", float(np.mean(result.lengths)))
+        logger.record("time/total_timesteps", result.steps, exclude="tensorboard")
+        logger.dump(result.steps)
+        if self.verbose and result.mean is not None:
+            print(
+                f"Eval num_timesteps={result.steps}, episode_reward={result.mean:.2f} +/- {np.std(result.returns):.2f}"
+            )
+        if self.log_path is not None and (whole := [each for each in self.evaluations if not each.errors]):
+            Path(self.log_path).mkdir(parents=True, exist_ok=True)
+            columns = {"timesteps": "steps", "results": "returns", "ep_lengths": "lengths"}
+            arrays: dict[str, Any] = {name: [each[key] for each in whole] for name, key in columns.items()}
+            np.savez(Path(self.log_path, "evaluations"), **arrays)
+
+    def _on_training_end(self) -> None:
+        atexit.unregister(self._abandon)
+        with self._closing:
+            while self._pending:
+                self._take_result()

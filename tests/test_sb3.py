@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import rows
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import StopTrainingOnRewardThreshold
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+import rollcast
+from rollcast.sb3 import EvalCallback
+
+SMALL = {"n_steps": 256, "n_epochs": 2, "seed": 0, "device": "cpu"}
+
+
+def plain_return(model, normaliser, seed):
+    env, total, is_over = gym.make("CartPole-v1"), 0, False
+    observation, _ = env.reset(seed=seed)
+    while not is_over:
+        observation, reward, *ends, _ = env.step(
+            model.predict(normaliser.normalize_obs(observation), deterministic=True)[0]
+        )
+        total, is_over = total + reward, any(ends)
+    return total
+
+
+@pytest.mark.slow
+def test_the_best_model_is_the_one_that_was_evaluated_with_its_statistics():
+    evaluated = VecNormalize(make_vec_env("CartPole-v1"), training=False)
+    callback = EvalCallback(evaluated, eval_freq=300, log_path="logs", best_model_save_path="best", out="run", size=60)
+    model = PPO("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1")), **SMALL).learn(1200, callback)
+    logged, best = np.load("logs/evaluations.npz"), max(callback.evaluations, key=lambda each: each.mean)
+    assert logged["timesteps"].tolist() == [300, 600, 900, 1200]
+    assert callback.best_mean_reward == logged["results"].mean(axis=1).max()
+    saved, normaliser = PPO.load("best/best_model.zip"), VecNormalize.load("best/vecnormalize.pkl", evaluated.venv)
+    assert saved.num_timesteps == best.steps
+    seeds = [row["seed"] for row in rows("run/evaluation")[:5]]
+    assert [plain_return(saved, normaliser, seed) for seed in seeds] == best.returns
+    assert all(Path("run", each.videos[0]).is_file() for each in callback.evaluations)
+    model.learn(256, callback, reset_num_timesteps=False)
+    assert len(rollcast.open("run").summary.evaluations) == 5
+
+
+def test_a_callback_on_a_new_best_stops_the_training():
+    callback = EvalCallback("CartPole-v1", StopTrainingOnRewardThreshold(1), eval_freq=10, workers=0, best=0)
+    assert PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(10**9, callback).num_timesteps < 10**9
+    with pytest.raises(rollcast.InputError, match="VecFrameStack"):
+        EvalCallback(VecFrameStack(make_vec_env("CartPole-v1"), 2))
