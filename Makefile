@@ -58,8 +58,10 @@ docs: .venv/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 bench: .venv/.dev .venv-metaworld/.ready .venv-libero/.scenes
+	$(BIN)/pip install --quiet --no-deps moviepy proglog imageio-ffmpeg  # for VecVideoRecorder
 	$(BIN)/python benchmarks/throughput.py --chart docs/images/throughput.png
-	for name in overhead recorder startup scale videos answers features evaluation vector page servers verdicts causes audit libero_suite fingerprints; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in overhead recorder startup scale videos answers features evaluation vector page servers verdicts causes audit libero_suite fingerprints \
+	  outputs many_workers callback; do $(BIN)/python benchmarks/$$name.py || exit; done
 	.venv-metaworld/bin/pip install --quiet vla-eval==0.8.0
 	for name in interpreter cameras; do .venv-metaworld/bin/python benchmarks/$$name.py || exit; done
 

@@ -79,7 +79,7 @@ def results_by_curve(stage: Stage) -> dict[str, StageResults]:
 
 def scalars_of(stage: Stage, with_intervals: bool = False) -> dict[str, float]:
     """Under the names that Stable-Baselines3 gives them."""
-    found = {}
+    found: dict[str, float] = {}
     for case, results in results_by_curve(stage).items():
         scalars = {"mean_reward": results["mean"], "success_rate": results.get("success_rate")}
         if errors := results.get("errors"):

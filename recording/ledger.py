@@ -167,7 +167,7 @@ class Ledger:
         query = f"SELECT episode FROM episodes WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
         return list(self.chosen([number for (number,) in self._db.execute(query, (*values, limit, offset))]))
 
-    def define(self, name: str, function: Callable[..., str | bool]) -> None:
+    def define(self, name: str, function: Callable[..., str | float | None]) -> None:
         """Lets the `where` of a search call a Python function."""
         self._db.create_function(name, -1, function)
 

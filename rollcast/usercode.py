@@ -48,6 +48,7 @@ EXTRAS = {  # the extra that brings each optional module
     "mlflow": "mlflow",
     "wandb": "wandb",
     "huggingface_hub": "hub",
+    **dict.fromkeys(("tree", "lz4", "ormsgpack"), "rllib"),
     "pandas": "tables",
     "pyarrow": "tables",
     "shimmy": "dm-control",

@@ -120,7 +120,14 @@ def _check_thresholds(summary: Summary, thresholds: dict[str, float | None]) -> 
 @click.option(
     "--device", default="cpu", show_default=True, metavar="DEVICE", help="The learner's device, such as cuda:1."
 )
-@click.option("--best", type=int, default=1, show_default=True, metavar="K", help="Videos to keep of each evaluation.")
+@click.option(
+    "--best",
+    type=int,
+    default=1,
+    show_default=True,
+    metavar="K",
+    help="Keep videos of the best K and the worst K of each evaluation.",
+)
 @flags(*ENV_OPTIONS, "max_steps", "seeding", *POOL_OPTIONS)
 def train(
     env: str,

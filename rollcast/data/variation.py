@@ -63,6 +63,17 @@ class Variation:
             return choice[int(position * len(choice))]
         return choice["low"] + (choice["high"] - choice["low"]) * float(position)
 
+    def stretches(self, key: str, bound: list[Any] | Mapping[str, float | None]) -> list[list[float]]:
+        """The positions of some listed values, or of those from a `low` up to a `high`."""
+        choice = self.by_key[key]
+        if isinstance(bound, list):
+            texts = list(map(shown_value, bound))
+            return [
+                [n / len(choice), (n + 1) / len(choice)] for n, each in enumerate(choice) if shown_value(each) in texts
+            ]
+        ends = (choice[end] if bound[end] is None else bound[end] for end in ("low", "high"))
+        return [[(end - choice["low"]) / (choice["high"] - choice["low"]) for end in ends]]
+
     def values_at(self, index: int) -> dict[str, Any]:
         if not self.by_key:
             return {}

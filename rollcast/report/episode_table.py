@@ -11,13 +11,15 @@ import numpy as np
 from rollcast.analysis.failures import bin_numbers
 from rollcast.data.entries import Row, Stage
 from rollcast.data.groups import Group
-from rollcast.data.variation import Variation, shown_values
+from rollcast.data.records import Array
+from rollcast.data.variation import Variation, shown_value, shown_values
 from rollcast.errors import InputError
 from rollcast.recording.ledger import Ledger
 from rollcast.report.groups import display_names
 
 EMBEDDED, EMBEDDED_BYTES, LONGEST_TEXT = 2000, 700_000, 160
 ROWS_AT_ONCE = 25
+VALUE = "value:"  # begins the column of a varied value
 OUTCOMES = {
     "error": "error IS NOT NULL",
     "succeeded": "success = 1",
@@ -43,7 +45,8 @@ def _varied_cells(group: Group, index: int) -> dict[str, Any]:
     positions = {key: float(each[0]) for key, each in variation.positions(np.array([index])).items()}
     values = variation.values_at(index)
     listed = shown_values({key: values[key] for key in variation.lists})
-    return {"values": shortened(shown_values(values)), "positions": positions, "listed": shortened(listed)}
+    columns = {VALUE + key: shortened(shown_value(value)) for key, value in values.items()}
+    return {"values": shortened(shown_values(values)), "positions": positions, "listed": shortened(listed), **columns}
 
 
 def _cells(row: Row, group: Group, name: str) -> dict[str, Any]:
@@ -88,7 +91,10 @@ def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage]) ->
     names = display_names(groups, stages)
     tests, values = ["1"], list[Any]()
     try:
-        order, offset = ORDERS[query.get("sort", "episode")], min(max(0, int(query.get("offset", 0))), 2**62)
+        order, offset = (
+            _order(ledger, groups, query.get("sort", "episode")),
+            min(max(0, int(query.get("offset", 0))), 2**62),
+        )
         tests += [OUTCOMES[query["outcome"]]] if query.get("outcome") else []
         for name, test in NUMBER_TESTS.items():
             if query.get(name):
@@ -162,9 +168,25 @@ def _with_listed_value(ledger: Ledger, groups: Iterable[Group], pattern: str) ->
 
 
 def _in_cell(ledger: Ledger, all_groups: Iterable[Group], cell: Mapping[str, Any]) -> tuple[list[int], list[int]]:
-    """The groups and the indices of a heat map's cell."""
+    """The groups and the indices of a heat map's cell, or of a region."""
     groups = [group for group in all_groups if group.policy_label == cell["policy"]]
     indices = np.arange(ledger.next_index())
     positions = groups[0].variation.positions(indices)
-    inside = np.all([bin_numbers(positions[key], int(count)) == place for key, place, count in cell["bins"]], axis=0)
-    return [group.number for group in groups], indices[inside].tolist()
+
+    def is_in(box: Mapping[str, list[list[float]]]) -> Array:
+        inside = np.ones(len(indices), bool)
+        for key, stretches in box.items():
+            inside &= np.any([(low <= positions[key]) & (positions[key] < high) for low, high in stretches], axis=0)
+        return inside
+
+    chosen = is_in(cell["inside"]) & ~np.any([np.zeros(len(indices), bool), *map(is_in, cell["outside"])], axis=0)
+    return [group.number for group in groups], indices[chosen].tolist()
+
+
+def _order(ledger: Ledger, groups: Iterable[Group], column: str) -> str:
+    if not column.startswith(VALUE):
+        return ORDERS[column]
+    variation = next((group.variation for group in groups), Variation({}))
+    positions = variation.positions(np.arange(ledger.next_index()))[column.removeprefix(VALUE)].tolist()
+    ledger.define("position", lambda index: positions[index] if index < len(positions) else None)
+    return 'position("index")'

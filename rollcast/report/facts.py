@@ -16,6 +16,7 @@ from rollcast.data.entries import Stage
 from rollcast.data.groups import GENERATION, STAGES, Group
 from rollcast.data.milestones import kind_of_failure
 from rollcast.data.records import UNLIMITED, Array
+from rollcast.data.variation import Variation
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_progress
 from rollcast.recording.formats import Description
@@ -112,6 +113,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         videos = stage_videos + videos
     has_several_policies = bool(stages) or len({group.policy_label for group in groups}) > 1
     generations = {} if stages else _generations(groups, means)
+    variation = next((group.variation for group in groups), Variation({}))
     is_evaluation = may_leave_folder and by_group.is_evaluation(folder)
     return {
         "name": folder.resolve().name,
@@ -130,8 +132,8 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         "group_column": results and results["column"],
         "weakest_case": by_group.weakest_case(groups, results),
         "video_lists": videos,
-        "varied": varied_section(summary.get("varied")),
-        "is_varied": any(group.varied for group in groups),
+        "varied": varied_section(summary.get("varied"), variation),
+        "varied_keys": list(variation.by_key),
         "branches": branch_cards(folder),
         "verification": verification_section(folder),
         "failures": failures_section(folder),

@@ -12,6 +12,8 @@ from rollcast.stats.intervals import has_too_many_errors
 
 MEASURES = {"success": ("success rate", ".1%"), "return": ("mean return", ",.2f")}
 
+MOST_STOPS = 10
+
 
 class Figure(NamedTuple):
     """A number, with what it is and whose it is."""
@@ -130,10 +132,18 @@ def notes(summary: Summary) -> list[str]:
 
 
 def decision_sentence(decision: Decision) -> str:
+    early = [each for each in decision["policies"] if each["beaten_by"] and each["episodes"] < decision["episodes"]]
+    stops = [f"{each['name']} after {each['episodes']:,} episodes, beaten by {each['beaten_by']}" for each in early]
+    more = f"; and {len(stops) - MOST_STOPS:,} more" if len(stops) > MOST_STOPS else ""
+    ending = f" Stopped early: {'; '.join(stops[:MOST_STOPS])}{more}." if stops else ""
+    return _outcome_sentence(decision, "each that remained" if stops else "each") + ending
+
+
+def _outcome_sentence(decision: Decision, whose: str) -> str:
     (words, form), count = MEASURES[decision["by"]], f"{decision['episodes']:,} episodes"
     remaining = [each["name"] for each in decision["policies"] if each["beaten_by"] is None]
     if decision["outcome"] == "winner":
-        best, whose = ("better", "each") if len(decision["policies"]) == 2 else ("the best", "the last ones")
+        best = "better" if len(decision["policies"]) == 2 else "the best"
         return f"{decision['winner']} is {best} by {decision['by']}, after {count} of {whose}."
     if decision["outcome"] == "narrow":
         return f"The interval of the {words} is as narrow as asked, after {count}."
@@ -142,5 +152,7 @@ def decision_sentence(decision: Decision) -> str:
     if decision.get("problem"):
         return "No decision can be made."
     if len(remaining) > 1:
-        return f"Undecided by {decision['by']} after {count} of each: {first_few(remaining, 5)} cannot be told apart."
+        return (
+            f"Undecided by {decision['by']} after {count} of {whose}: {first_few(remaining, 5)} cannot be told apart."
+        )
     return f"Undecided after {count}."

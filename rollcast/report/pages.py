@@ -26,7 +26,6 @@ from rollcast.report.facts import gather, state_of
 from rollcast.report.headline import headline, success_words, why_no_estimate
 
 DEEPEST, MOST_LISTED = 4, 1000
-MOST_PAIRS = 50  # in each list
 LISTS = {
     "lost": "Successes that became failures",
     "gained": "Failures that became successes",
@@ -101,8 +100,9 @@ def comparison_facts(folder: Path, result: Comparison, top: Path | None) -> dict
     stored = {
         side: {place.episode: place.path.as_posix() for place in episode_videos(run)} for side, run in runs.items()
     }
-    lists = {kind: (result.get(kind) or [])[:MOST_PAIRS] for kind in LISTS}
-    pairs = {pair["episode_b"]: _playable(pair, stored) for listed in lists.values() for pair in listed}
+    lists = {kind: result.get(kind) or [] for kind in LISTS}
+    listed = sorted((pair for own in lists.values() for pair in own), key=lambda pair: bool(pair["video"]))
+    pairs = {pair["episode_b"]: _playable(pair, stored) for pair in listed}  # one may be in two lists
     return {
         "result": dict(result),  # so that a key which an earlier release lacks is undefined
         "links": links,

@@ -12,11 +12,12 @@ from markupsafe import Markup
 from rollcast.analysis.results import Summary
 from rollcast.analysis.summary import agent_table, plots
 from rollcast.data.entries import Band, Benchmark, Curve, Stage, Varied, VariedPolicy
+from rollcast.data.variation import Variation
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import results_by_curve
 from rollcast.report import charts
 from rollcast.report.headline import MEASURES, decision_sentence, headline, notes
-from rollcast.report.sentences import varied_sentences
+from rollcast.report.sentences import conditions, varied_sentences
 from rollcast.report.tables import tables
 
 MOST_CHARTS, MOST_ROWS, MOST_COLUMNS = 24, 200, 30
@@ -85,12 +86,14 @@ def _stages(stages: Sequence[Stage]) -> list[Chart]:
     drawn, points = [], defaultdict[str, list[dict[str, Any]]](list)
     for stage in sorted(stages, key=lambda each: each["steps"]):
         for case, results in results_by_curve(stage).items():
-            points[case or "all"].append({**results, "steps": stage["steps"]})
+            points[case or "all"].append(
+                {"interval": None, "success_interval": None, **results, "steps": stage["steps"]}
+            )
     for measure, keys in {"return": ("mean", "interval"), "success": ("success_rate", "success_interval")}.items():
         curves = {}
         for name, all_points in points.items():
             if own := [each for each in all_points if each.get(keys[0]) is not None]:
-                curves[name] = charts.band(*([each.get(key) for each in own] for key in ("steps", *keys)))
+                curves[name] = charts.band(*([each[key] for each in own] for key in ("steps", *keys)))
         if curves:
             note, axes = "on fixed, unseen episodes, with 95% intervals", ("training steps", MEASURES[measure][0])
             chart = _chart("Evaluations", note, curves, list(points), *axes)
@@ -109,7 +112,7 @@ def _profile(benchmark: Benchmark) -> list[Chart]:
     return [_chart("Performance profiles", note, curves, names, *axes, range=(0, 1))] if curves else []
 
 
-def varied_section(varied: Varied | None) -> dict[str, object] | None:
+def varied_section(varied: Varied | None, variation: Variation) -> dict[str, object] | None:
     if not varied:
         return None
     shown = varied["policies"][: charts.COLOURS]
@@ -119,8 +122,20 @@ def varied_section(varied: Varied | None) -> dict[str, object] | None:
         "sentences": list(varied_sentences(varied))[:MOST_SENTENCES],
         "charts": [_value_chart(shown, place, varied["measure"]) for place in range(len(shown[0]["curves"]))],
         "maps": list(_maps(shown, varied["measure"]))[:MOST_VALUE_MAPS],
+        "regions": [region for policy in shown for region in _regions(policy, variation)],
         "hidden_policies": len(varied["policies"]) - len(shown),
     }
+
+
+def _regions(policy: VariedPolicy, variation: Variation) -> Iterator[dict[str, str]]:
+    """Each leaves out the episodes of those before it, as its sentence does."""
+    boxes = [
+        {key: variation.stretches(key, bound) for key, bound in each["where"].items()} for each in policy["regions"]
+    ]
+    for place, region in enumerate(policy["regions"]):
+        where = conditions(region) or "all other values"
+        query = {"policy": policy["name"], "inside": boxes[place], "outside": boxes[:place]}
+        yield {"where": f"{policy['name']}: {where}" if policy["name"] else where, "query": json.dumps(query)}
 
 
 def _value_chart(policies: Sequence[VariedPolicy], place: int, measure: str) -> Chart:
@@ -153,8 +168,9 @@ def _maps(policies: Sequence[Mapping[str, Any]], measure: str) -> Iterator[dict[
                 cell["share"] = ((cell["mean"] or 0) - low) / (high - low or 1)
                 where = f"{across} {columns[x]}, {down} {label}"
                 cell["where"] = f"{name}: {where}" if name else where
-                bins = [[across, x, len(columns)], [down, y, len(each["rows"])]]
-                cell["query"] = json.dumps({"policy": name, "bins": bins})
+                bins = ((across, x, len(columns)), (down, y, len(each["rows"])))
+                box = {key: [[place / count, (place + 1) / count]] for key, place, count in bins}
+                cell["query"] = json.dumps({"policy": name, "inside": box, "outside": []})
         form = ".0%" if measure == "success" else ",.0f" if high - low > 20 else ".3g"
         yield each | {"policy": name, "rows": rows[::-1], "words": MEASURES[measure][0], "form": form}
 

@@ -1,11 +1,13 @@
 """Results in words, for the terminal and for the page: of --vary, `branch`, `verify` and `compare`."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, cast
 
 from rollcast.analysis.results import Branching, Comparison, Verification
-from rollcast.data.entries import Condition, ErrorRegion, Region, Varied, VariedPolicy
+from rollcast.data.entries import Band, Condition, ErrorRegion, Region, Varied, VariedPolicy
 from rollcast.data.variation import shown_value
 from rollcast.recording import run_folder as files
 from rollcast.report import charts
@@ -32,7 +34,7 @@ def varied_sentences(varied: Varied) -> Iterator[str]:
 
 def _about_errors(region: ErrorRegion) -> str:
     counts = "{errors:,} of {episodes:,} episodes".format(**region)
-    return f"Where {_conditions(region)}, {counts} are errors, which count as failures, and which means leave out."
+    return f"Where {conditions(region)}, {counts} are errors, which count as failures, and which means leave out."
 
 
 def _about_regions(regions: list[Region], threshold: float) -> Iterator[str]:
@@ -40,8 +42,8 @@ def _about_regions(regions: list[Region], threshold: float) -> Iterator[str]:
     if not any(region["is_clear"] for region in regions):
         yield f"Success is nowhere clearly below {share}."
     for place, region in enumerate(regions):
-        conditions = _conditions(region)
-        where = f"where {conditions}" if conditions else "at all other values" if place else "at all values"
+        bounds = conditions(region)
+        where = f"where {bounds}" if bounds else "at all other values" if place else "at all values"
         noun = "other episodes" if place else "episodes"
         rate = f"{region['success_rate']:.0%} in {region['episodes']:,} {noun}"
         if not region["is_clear"]:
@@ -52,7 +54,7 @@ def _about_regions(regions: list[Region], threshold: float) -> Iterator[str]:
         yield f"{'It also' if place else 'Success'} falls below {share} {where}: it is {rate}{against}."
 
 
-def _conditions(region: Region | ErrorRegion) -> str:
+def conditions(region: Region | ErrorRegion) -> str:
     return " and ".join(itertools.starmap(_condition, region["where"].items()))
 
 
@@ -106,12 +108,30 @@ def _card(result: Branching) -> dict[str, object]:
     points = [point for point in result["points"] if point[value] is not None]
     curve = charts.band(*([point[key] for point in points] for key in ("step", value, interval)))
     options = {"height": 190, "xrange": (0, result["video_steps"])} | ({"range": (0, 1)} if by_success else {})
-    words = "chance of success" if by_success else "mean return"
+    words, reseeded = "chance of success" if by_success else "mean return", "with" if result.reseed_env else "without"
     return result | {
         "svg": charts.bands({0: curve}, "step of the branch", words, **options),
+        "detail": _near_the_loss(result, curve, words, options),
+        "who": f"{Path(result['policy']).name}, {reseeded} new randomness in the environment",
         "last_point": 0 if points[0]["step"] else points[-1]["step"],
         "sentences": list(branch_sentences(result)),
     }
+
+
+def _near_the_loss(result: Branching, curve: Band, words: str, options: Mapping[str, object]) -> str:
+    """A second chart, where the steps that decide take too small a part of the first."""
+    steps, (first, last) = curve["steps"], result["largest_drop"] or (0, result["length"])
+    margin = 5 * (last - first)
+    near = slice(bisect.bisect_left(steps, first - margin), bisect.bisect_right(steps, last + margin))
+    if 10 * (last - first) > result["length"] or len(steps[near]) < 2:
+        return ""
+    part: Any = {key: values[near] for key, values in cast(Mapping[str, list[float]], curve).items()}
+    return charts.bands(
+        {0: part},
+        "step of the branch, near the loss",
+        words,
+        **{**options, "xrange": (steps[near][0], steps[near][-1])},
+    )
 
 
 def verification_sentences(result: Verification) -> Iterator[str]:

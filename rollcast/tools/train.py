@@ -77,6 +77,7 @@ class Training:
         self._evaluation: EvaluationOptions = {
             "policy_args": {"deterministic": True},
             "best": self._best,
+            "worst": self._best,  # the best often reach the limit long before the policy is good
             "envs_per_worker": None,
         }
         if self.settings.evaluations and self.rollout.folder:  # checked now, before the training's folder is written

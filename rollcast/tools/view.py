@@ -50,6 +50,7 @@ HEADERS = {
     "X-Frame-Options": "DENY",
     "Cache-Control": "no-cache",
 }
+MOST_REWARDS = 100_000  # for the player's readout
 MOST_WAITING, MOST_KEPT, LONGEST_SECONDS = 4, 32, 900
 Key = tuple[Path, int, float]  # the run, the episode, and when it was played
 log = logging.getLogger("rollcast")
@@ -306,6 +307,7 @@ class Site:
         return row, {
             "return": row["return"],
             "length": row["length"],
+            "rewards": job.trace.rewards[:MOST_REWARDS].tolist() if job else [],
             "curves": "".join(charts.reward_curves(job.trace.rewards.astype(np.float64))) if job else "",
             "video": next((path.as_posix() for path in stored if path.suffix == ".mp4"), None),
             "problem": problem,

@@ -42,7 +42,12 @@ def saved():
     config = ACTConfig(
         input_features={name: PolicyFeature(kind, (2,)) for name, kind in kinds.items()},
         output_features={"action": PolicyFeature(FeatureType.ACTION, (2,))},
-        chunk_size=4, n_action_steps=3, dim_model=16, n_heads=2, dim_feedforward=16, device="cpu",
+        chunk_size=4,
+        n_action_steps=3,
+        dim_model=16,
+        n_heads=2,
+        dim_feedforward=16,
+        device="cpu",
     )
     statistics = {name: {"mean": torch.full((2,), 100.0), "std": torch.full((2,), 30.0)} for name in (*kinds, "action")}
     parts = ACTPolicy(config).eval(), *make_pre_post_processors(config, dataset_stats=statistics)
@@ -68,10 +73,10 @@ def test_a_folder_and_an_object_give_lerobots_actions_on_a_thousand_observations
 
 def test_a_served_folder_does_too(saved):
     with subprocess.Popen(
-        [sys.executable, "-m", "rollcast", "serve", "model", "--port=0"], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-m", "rollcast", "serve", "model", "--port=0"], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
-            address = next(word for word in server.stdout.readline().split() if word.startswith("ws://"))
+            address = next(line.split()[-1] for line in server.stderr if "ws://" in line)
             assert_acts_as_lerobot(rollcast.run(Plane, address, **OPTIONS | {"episodes": 3}), *saved)
         finally:
             server.terminate()

@@ -38,6 +38,7 @@ class Slurm(Network):
         super().__enter__()
         configuration = self.folder / "slurm.conf"
         configuration.write_text(CONFIGURATION.format(name=socket.gethostname().partition(".")[0], folder=self.folder))
+        (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # it uses none, and must not look for any
         path = f"{Path(sys.executable).parent}:/usr/sbin:{self.variables['PATH']}"
         self.variables |= {"SLURM_CONF": str(configuration), "PATH": path}
         del self.variables["RAY_AUTH_TOKEN"]
@@ -46,7 +47,6 @@ class Slurm(Network):
             with (self.folder / "log").open("w") as log:
                 self.nodes[0].start("slurmctld", "-D", stdout=log, stderr=log)
                 for number in (1, 2):
-                    self.nodes[number].shell("mount -t tmpfs tmpfs /sys/fs/cgroup")  # it needs one, and uses none
                     self.nodes[number].start("slurmd", "-D", "-N", f"n{number}", stdout=log, stderr=log)
             wait_until(lambda: self.ask("sinfo", "--noheader", "--format=%t %D") == "idle 2")
         except BaseException:

@@ -18,6 +18,10 @@ MODULES, CONNECTORS = "learner_group/learner/rl_module", "env_runner"
 PIPELINES = {"env_to_module": "EnvToModulePipeline", "module_to_env": "ModuleToEnvPipeline"}
 
 
+def _library(module: str) -> Any:
+    return usercode.require(f"ray.rllib.{module}", "An RLlib policy")
+
+
 def _holds_checkpoint(folder: Path) -> bool:
     return (folder / "rllib_checkpoint.json").is_file() or any(folder.glob("module_state.*"))
 
@@ -74,13 +78,15 @@ class RllibPolicy:
         device: str,
         **connectors: str,
     ) -> None:
-        usercode.require("ray.rllib", "An RLlib policy")
-        from ray.rllib.core.rl_module.rl_module import RLModule
-
         self._spaces = {"observation_space": observation_space, "action_space": action_space}
-        self._module = RLModule.from_checkpoint(module) if isinstance(module, str) else copy.deepcopy(module)
+        self._module = (
+            _library("core.rl_module.rl_module").RLModule.from_checkpoint(module)
+            if isinstance(module, str)
+            else copy.deepcopy(module)
+        )
         self._module.to(device).eval()
-        self._explores, self._episode, self._last = not deterministic, None, dict[str, Any]()
+        self._explores, self._last = not deterministic, dict[str, Any]()
+        self._episode: Any = None
         self._inward, self._outward = _stored_pipelines(connectors) if connectors else self._usual_pipelines()
         expected = self._inward.input_observation_space, self._module.action_space
         if expected[1] != action_space or (expected[0] is not None and expected[0].shape != observation_space.shape):
@@ -94,14 +100,12 @@ class RllibPolicy:
 
     def _usual_pipelines(self) -> tuple[Any, Any]:
         """For a module alone."""
-        from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-
         if self._module.observation_space != self._spaces["observation_space"]:
             raise InputError(
                 f"The RLModule takes {self._module.observation_space}, so connectors changed its observations in "
                 "training. Give the algorithm's whole checkpoint, which holds them."
             )
-        config: Any = AlgorithmConfig
+        config = _library("algorithms.algorithm_config").AlgorithmConfig
         spaces = {"__env_single__": tuple(self._spaces.values())}
         return config().build_env_to_module_connector(spaces=spaces), config().build_module_to_env_connector(
             spaces=spaces
@@ -114,10 +118,10 @@ class RllibPolicy:
         self._episode = None
 
     def __call__(self, observation: object) -> Any:
-        from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-
         if self._episode is None:
-            self._episode = SingleAgentEpisode(observations=[observation], **self._spaces)
+            self._episode = _library("env.single_agent_episode").SingleAgentEpisode(
+                observations=[observation], **self._spaces
+            )
         else:
             self._episode.add_env_step(observation, self._last.pop("actions"), 0.0, extra_model_outputs=self._last)
         shared = {"episodes": [self._episode], "rl_module": self._module, "explore": self._explores, "shared_data": {}}
@@ -128,7 +132,5 @@ class RllibPolicy:
 
 
 def _stored_pipelines(folders: dict[str, str]) -> tuple[Any, ...]:
-    kinds = (
-        getattr(usercode.require(f"ray.rllib.connectors.{name}", "RLlib"), kind) for name, kind in PIPELINES.items()
-    )
+    kinds = (getattr(_library(f"connectors.{name}"), kind) for name, kind in PIPELINES.items())
     return tuple(kind.from_checkpoint(folders[name]) for kind, name in zip(kinds, PIPELINES, strict=True))

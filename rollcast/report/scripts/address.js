@@ -2,19 +2,22 @@
 const isNumber = text => Number.isFinite(Number(text));
 const isWhole = text => /^\d{1,15}$/.test(text);
 const isOneOf = (...names) => text => names.includes(text);
-const isOrderBy = (...columns) => text => columns.includes(text.replace(/^-/, "")); // a minus sign means descending
-const cellButton = query => [...document.querySelectorAll(".cell[data-cell]")].find(each => each.dataset.cell === query);
+const withData = (selector, name, value) => [...document.querySelectorAll(selector)].find(each => each.dataset[name] === value);
+const isOrderOf = tables => text => withData(`${tables} th:has(button)`, "column", text.replace(/^-/, "")); // "-" means descending
+const cellButton = query => withData(":is(.cell, .region)[data-cell]", "cell", query);
 
+const OUTCOMES = ["succeeded", "failed", "terminated", "truncated", "error"];
 // Each part of the view, with the test of its value. A value that fails is left out.
 const VIEW = {
-  order: isOrderBy("name", "success", "return", "episodes", "errors"), // of the tables of results
+  order: isOrderOf(".sortable"), // of any table but that of the episodes
   find: () => true,
-  outcome: isOneOf("succeeded", "failed", "terminated", "truncated", "error"),
+  outcome: isOneOf(...OUTCOMES),
   low: isNumber,
   high: isNumber,
   group: isWhole,
   cell: cellButton,
-  sort: isOrderBy("episode", "return", "outcome", "group", "length", "seed", "worker"),
+  case: name => withData("button[data-case]", "case", name), // of a comparison
+  sort: isOrderOf("#table"),
   page: text => isWhole(text) && Number(text) > 1,
   episode: isWhole, // the one in the player
 };
@@ -23,6 +26,12 @@ function readView() {
   const query = new URLSearchParams(location.search);
   const valueOf = (name, isValid) => (query.get(name) && isValid(query.get(name)) ? query.get(name) : "");
   return Object.fromEntries(Object.entries(VIEW).map(([name, isValid]) => [name, valueOf(name, isValid)]));
+}
+
+// The parts of the address that are left out, so that a whole table is never taken for the part that a link named.
+function unreadParts() {
+  const parts = [...new URLSearchParams(location.search)], view = readView();
+  return parts.filter(([name, value]) => value && name in VIEW && !view[name] && name !== "page").map(([name]) => name);
 }
 
 // All the keys that are typed into one field in a row make one step of the history.

@@ -7,8 +7,12 @@ remember(byId("page"), latestVersion);
 
 function draw() {
   const version = latestVersion.cloneNode(true), view = readView(), focused = document.activeElement;
-  version.querySelectorAll("table.results").forEach(table => sortResults(table, view.order));
+  version.querySelectorAll("table.sortable").forEach(table => sortTable(table, view.order));
   if (version.querySelector("#table")) fillEpisodes(version, view, found);
+  showPairsOf(version, view.case);
+  version.querySelectorAll("table.rows").forEach(labelCells);
+  const unread = unreadParts(), notice = `The link's ${unread.join(" and ")} does not fit this page, and was left out.`;
+  Object.assign(byId("unread"), { hidden: !unread.length, textContent: unread.length ? notice : "" });
   update(byId("page"), version, holdsWatchedVideo);
   if (focused.disabled) focused.parentElement.querySelector("button:enabled")?.focus({ preventScroll: true });
   else if (focused !== document.activeElement) focused.focus({ preventScroll: true });
@@ -57,6 +61,7 @@ function nextOrder(heading, isDescendingFirst) {
 function turnPage(by) {
   const wanted = Number(readView().page || 1) + by;
   changeEpisodes({ page: Math.max(1, Math.min(wanted, Math.ceil(found.matches / ROWS_AT_ONCE))) });
+  byId("episodes").scrollIntoView();
 }
 
 // The theme follows the system until the button is pressed.
@@ -72,20 +77,25 @@ document.onclick = ({ target }) => {
   const { episode } = target.closest("[data-episode]")?.dataset ?? {}, heading = target.closest("th:has(button)");
   const choice = target.closest(".results tbody tr")?.querySelector("button, a") ?? target;
   const filter = ["group", "cell"].find(name => name in choice.dataset);
+  if (target.closest(".seed")) return; // it is there to be selected and copied
   if (episode) changeView({ episode });
+  else if ("case" in target.dataset) {
+    changeView({ case: target.dataset.case });
+    byId("chosen-case").scrollIntoView();
+  } else if (target.id === "copy-link") copyLink(target);
   else if (filter) {
     // Choosing a group or a cell lists all its episodes. Removing one leaves the other filters.
     changeEpisodes({ ...(choice.dataset[filter] && NO_FILTERS), [filter]: choice.dataset[filter] });
     byId("episodes").focus({ preventScroll: true });
     byId("episodes").scrollIntoView();
   } else if (choice !== target) choice.click(); // a row that leads to another page
-  else if (heading?.closest(".results")) changeView({ order: nextOrder(heading, heading.dataset.column === "errors") }, { section: "#results" });
+  else if (heading?.closest(".sortable")) changeView({ order: nextOrder(heading, heading.dataset.column === "errors") }, { section: `#${heading.closest("section").id}` });
   else if (heading) changeEpisodes({ sort: nextOrder(heading, heading.dataset.column === "return") });
   else if (target.id === "previous") turnPage(-1);
   else if (target.id === "next") turnPage(1);
   else if (target.id === "theme") switchTheme();
 };
-document.oninput = ({ target }) => changeEpisodes({ [target.name]: target.value }, { typing: target.tagName === "INPUT" && target.name });
+byId("filters")?.addEventListener("input", ({ target }) => changeEpisodes({ [target.name]: target.value }, { typing: target.tagName === "INPUT" && target.name }));
 byId("filters")?.addEventListener("submit", event => event.preventDefault());
 byId("player").onclose = () => byId("player").open || changeView({ episode: "" });
 window.onpopstate = showView;

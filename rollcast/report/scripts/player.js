@@ -30,7 +30,7 @@ async function playEpisode(episode, signal) {
     ` ${joined([row.group, row.seed !== null && `seed ${row.seed}`, result, row.values])}`,
   );
   if (!data.served) {
-    if (isPlayable(path)) return showScreen(fileUrl(path), `Episode ${episode}`);
+    if (isPlayable(path)) return showReadout(showScreen(fileUrl(path), `Episode ${episode}`), row.length, []);
     if (row.outcome === "error") return tell(row.details);
     return tell(`${path ? `Browsers do not play its video, ${path}.` : "It has no video here."} ${howToView()}`);
   }
@@ -39,7 +39,42 @@ async function playEpisode(episode, signal) {
   signal.throwIfAborted();
   tell(shown.problem ?? "");
   byId("curves").innerHTML = shown.curves;
-  if (shown.video) followPlayhead(showScreen(fileUrl(shown.video), `Episode ${episode}`), byId("curves"), shown.length);
+  if (!shown.video) return;
+  const video = showScreen(fileUrl(shown.video), `Episode ${episode}`);
+  followPlayhead(video, byId("curves"), shown.length);
+  showReadout(video, shown.length, shown.rewards);
+}
+
+function showReadout(video, length, rewards) {
+  let total = 0;
+  const sums = rewards.map(reward => (total += reward));
+  followSteps(video, length, step => {
+    const earned = step - 1 in rewards && `reward ${formatted(rewards[step - 1], 2)} · sum so far ${formatted(sums[step - 1], 2)}`;
+    byId("readout").textContent = joined([`step ${formatted(step)} of ${formatted(length)}`, earned]);
+  });
+}
+
+async function copyLink(button) {
+  button.textContent = await navigator.clipboard?.writeText(location.href).then(() => "Copied", () => "") || "Copy it from the address bar";
+}
+
+// Whatever the reader does to one of two videos, the other does too. The shorter one waits at its end.
+function playTogether(videos) {
+  for (const video of videos) {
+    const others = videos.filter(each => each !== video), isAtEnd = each => each.currentTime >= each.duration;
+    video.loop = false;
+    video.onended = () => videos.every(each => each.ended) && videos.forEach(start);
+    video.onpause = () => video.ended || others.forEach(each => each.pause());
+    video.onplay = () => others.filter(each => !each.ended).forEach(start);
+    video.onseeking = () => {
+      for (const other of isAtEnd(video) && others.some(each => each.currentTime > video.currentTime) ? [] : others) {
+        const time = Math.min(video.currentTime, other.duration), wasWaiting = other.ended && !video.paused;
+        if (Math.abs(other.currentTime - time) > 0.05) other.currentTime = time;
+        if (wasWaiting && time < other.duration) start(other);
+      }
+    };
+    start(video);
+  }
 }
 
 async function videoOfSide({ side, episode, video }, signal) {
@@ -65,11 +100,7 @@ async function playPair(episode, signal) {
   tell("A on the left, B on the right");
   const screens = sides.map((side, place) => screenFor(side.url, "AB"[place])), videos = screens.filter(each => each.play);
   byId("screen").replaceChildren(...screens);
-  for (const video of videos) {
-    // The shorter one waits at its end, so that they start again together.
-    Object.assign(video, { loop: false, onended: () => videos.every(each => each.ended) && videos.forEach(start) });
-    start(video);
-  }
+  playTogether(videos);
 }
 
 // With no episode, the player is closed.
@@ -79,7 +110,8 @@ function showPlayer(episode) {
   if (playing?.episode === episode && !playing.hasFailed) return;
   playing?.requests.abort();
   const own = (playing = { episode, requests: new AbortController() });
-  for (const id of ["player-facts", "player-note", "screen", "curves"]) byId(id).replaceChildren();
+  for (const id of ["player-facts", "player-note", "screen", "curves", "readout"]) byId(id).replaceChildren();
+  byId("copy-link").textContent = "Copy link";
   if (!episode) return;
   byId("player-title").textContent = `Episode ${episode}`;
   (data.pairs ? playPair : playEpisode)(episode, own.requests.signal).catch(error => {

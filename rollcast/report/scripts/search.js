@@ -1,9 +1,13 @@
 // Finds episodes: the server does that in the ledger, and a page from disk in the rows that it holds.
-// search.py has the same rules.
+// episode_table.py has the same rules.
 const ROWS_AT_ONCE = 25;
 
 function queryFor({ find, outcome, low, high, group, cell, sort, page }) {
-  const order = { sort: sort.replace("-", "") || "episode", descending: sort.startsWith("-") };
+  const order = { sort: sort.replace(/^-/, "") || "episode", descending: sort.startsWith("-") };
+  const words = find.trim().toLowerCase(), number = words.match(/^(?:episode\s*#?|#)\s*(\d{1,15})$/);
+  if (number) return { episode: number[1], ...order, offset: 0 };
+  const isName = [...document.querySelectorAll(".results .name")].some(each => each.textContent.trim().toLowerCase() === words);
+  if (OUTCOMES.includes(words) && !outcome && !isName) [find, outcome] = ["", words];
   return { text: find, outcome, low, high, group, cell, ...order, offset: ((page || 1) - 1) * ROWS_AT_ONCE };
 }
 
@@ -21,13 +25,18 @@ function textTest(text) {
   return row => row.seed === text || [row.group, row.listed ?? "", details(row)].some(each => pattern.test(each));
 }
 
-const isInCell = (row, { policy, bins }) =>
-  (row.policy ?? "") === policy && bins.every(([key, place, count]) => Math.floor(row.positions[key] * count) === place);
+const isInBox = (row, box) =>
+  Object.entries(box).every(([key, stretches]) => stretches.some(([low, high]) => low <= row.positions[key] && row.positions[key] < high));
+const isInCell = (row, { policy, inside, outside }) =>
+  (row.policy ?? "") === policy && isInBox(row, inside) && !outside.some(box => isInBox(row, box));
 
 function searchOwnRows({ text = "", episode, outcome, low, high, group, cell, sort = "episode", descending, offset = 0 }) {
   text = text.trim().toLowerCase();
   const hasText = text ? textTest(text) : () => true, isSought = row => /^\d+$/.test(text) && row.episode === Number(text);
-  const key = row => (sort === "seed" && row.seed !== null ? Number(row.seed) : row[sort === "group" ? "group_number" : sort]);
+  const key = row => {
+    if (sort.startsWith("value:")) return row.positions[sort.slice("value:".length)];
+    return sort === "seed" && row.seed !== null ? Number(row.seed) : row[sort === "group" ? "group_number" : sort];
+  };
   const rows = data.rows
     .filter(row => (!episode || row.episode === Number(episode)) && (!group || row.group_number === Number(group)))
     .filter(row => !cell || isInCell(row, JSON.parse(cell)))

@@ -89,11 +89,15 @@ function followPlayhead(video, charts, length, last = length) {
     };
     return step => mark.setAttribute("transform", `translate(${x + (width * Math.min(step, last)) / last})`);
   });
-  (function move() {
-    // T steps make T + 1 frames.
-    const step = Math.min(length, Math.floor((video.currentTime / video.duration) * (length + 1) + 1e-6) || 0);
+  followSteps(video, length, step => {
     marks.forEach(mark => mark(step));
     charts.dataset.step = step;
-    if (video.isConnected) requestAnimationFrame(move);
-  })();
+  });
+}
+
+function followSteps(video, length, show) {
+  if (!video.isConnected || !video.play) return;
+  // T steps make T + 1 frames.
+  show(Math.min(length, Math.floor((video.currentTime / video.duration) * (length + 1) + 1e-6) || 0));
+  requestAnimationFrame(() => followSteps(video, length, show));
 }

@@ -36,7 +36,7 @@ from rollcast.tools.stored import open_run
 log = logging.getLogger("rollcast")
 VIDEO_PREFIXES = {"lost": "lost-", "gained": "gained-", "worst": ""}  # by list of pairs
 NAMED = 5
-LISTED = 10
+LISTED, MOST_PAIRS = 10, 200
 
 
 def write_comparison(result: Comparison, sides: tuple[Side, Side], videos: int, out: Any) -> None:
@@ -211,7 +211,7 @@ def compare(
         means_extent=returns.get("extent"),
         errors=_errors(samples),
     )
-    result.update(_changed_pairs(samples.finished, by_success, max(LISTED, videos)) | table)
+    result.update(_changed_pairs(samples.finished, by_success, max(MOST_PAIRS, videos)) | table)
     if out is not None or videos:
         write_comparison(result, sides, videos, out)
     return result

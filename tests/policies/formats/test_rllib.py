@@ -18,7 +18,7 @@ for name, env, has_filter in (("filtered", "Pendulum-v1", True), ("recurrent", "
     config = PPOConfig().environment(env).debugging(seed=0).training(train_batch_size_per_learner=256, num_epochs=1)
     connector = (lambda *given, **named: MeanStdFilter()) if has_filter else None
     config.env_runners(num_env_runners=0, env_to_module_connector=connector)
-    config.rl_module(model_config={"fcnet_hiddens": [16], "use_lstm": not has_filter, "lstm_cell_size": 8})
+    config.rl_module(model_config={"fcnet_hiddens": [16], "use_lstm": not has_filter, "max_seq_len": 8})
     algorithm = config.build_algo()
     algorithm.train()
     algorithm.save_to_path(f"{sys.argv[1]}/{name}")
@@ -69,9 +69,9 @@ def test_a_module_plays_with_its_checkpoints_filter_or_is_refused(trained):
 
 def test_a_checkpoint_plays_alike_when_it_is_served(trained):
     words = [sys.executable, "-m", "rollcast", "serve", trained / "recurrent", "--trust-code", "--port=0"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = next(word for word in server.stdout.readline().split() if word.startswith("ws://"))
+            address = next(line.split()[-1] for line in server.stderr if "ws://" in line)
             served = run("CartPole-v1", address, episodes=6)
         finally:
             server.terminate()
