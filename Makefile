@@ -49,13 +49,17 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# After a change to rollcast/options/settings.py.
+# After a change to an option, a command or a public docstring.
 options: .venv/.dev
-	$(BIN)/python scripts/write_options.py
+	$(BIN)/python scripts/write_keywords.py
+	$(BIN)/python scripts/write_reference.py
 	PYTHONPATH=tests/support $(BIN)/python tests/test_public_names.py
 
+# The pages link to the README and the examples, so the site is built from a copy that has them in their places.
 docs: .venv/.dev
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	rm -rf build/manual && mkdir -p build/manual
+	tar --create --exclude __pycache__ README.md CHANGELOG.md cluster.yaml docs examples | tar --extract --directory build/manual
+	$(BIN)/zensical build --clean --strict
 
 bench: .venv/.dev .venv-metaworld/.ready .venv-libero/.scenes
 	$(BIN)/pip install --quiet --no-deps moviepy proglog imageio-ffmpeg  # for VecVideoRecorder

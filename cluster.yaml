@@ -1,4 +1,4 @@
-# A Ray cluster on AWS: one head, and spot workers that come and go. docs/guides/clusters.md has the steps.
+# A Ray cluster on AWS: one head, and spot workers that come and go. docs/clusters.md has the steps.
 # Run `ray up cluster.yaml` from the top of a checkout. It is checked with Ray's validation, but was never launched.
 # `ray up` gives every node this machine's token, from ~/.ray/auth_token.
 # The head's disk goes with the cluster, so keep runs in a bucket. The launcher's own role lets the head write to S3:

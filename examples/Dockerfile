@@ -1,4 +1,4 @@
-# The image for kuberay-job.yaml. From the top of a checkout: docker build -f examples/Dockerfile -t rollcast:0.1.0 .
+# The image for kuberay-job.yaml. From the top of a checkout: docker build -f examples/Dockerfile -t rollcast:0.2.0 .
 FROM rayproject/ray:2.61.0-py311-cpu
 RUN sudo apt-get update -qq && sudo apt-get install -y -qq libosmesa6
 COPY --chown=ray . /home/ray/rollcast

@@ -1,4 +1,4 @@
-"""A policy for the adversaries of MPE's simple_tag: each runs at the prey. docs/reference/agents.md has the command."""
+"""A policy for the adversaries of MPE's simple_tag: each runs at the prey. docs/agents.md has the command."""
 
 LEFT, RIGHT, DOWN, UP = 1, 2, 3, 4
 

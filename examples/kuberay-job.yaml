@@ -24,7 +24,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: rollcast:0.1.0
+              image: rollcast:0.2.0
               resources: {limits: {cpu: "4", memory: 16Gi}}
               envFrom: [{secretRef: {name: rollcast-store}}]
     workerGroupSpecs:
@@ -37,5 +37,5 @@ spec:
           spec:
             containers:
               - name: worker
-                image: rollcast:0.1.0
+                image: rollcast:0.2.0
                 resources: {limits: {cpu: "8", memory: 16Gi}}

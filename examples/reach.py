@@ -1,4 +1,4 @@
-"""A small environment of one's own, and a policy for it. docs/guides/environment.md has the commands."""
+"""A small environment of one's own, and a policy for it. docs/environments.md has the commands."""
 
 import cv2
 import gymnasium as gym

@@ -1,4 +1,4 @@
-"""Trains a recurrent PyTorch policy, and evaluates it as it learns. docs/guides/training.md explains it.
+"""Trains a recurrent PyTorch policy, and evaluates it as it learns. docs/training.md explains it.
 
 The network sees CartPole's position and angle but not their speeds, so it has to remember earlier steps. It learns to
 imitate a controller that sees everything, on the states that it reaches itself (DAgger).

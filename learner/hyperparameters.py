@@ -17,7 +17,7 @@ MAY_BE_ZERO, AT_MOST_ONE = ("max_lag", "evaluations"), ("gamma", "gae_lambda")
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """PPO's hyperparameters. docs/reference/training.md explains each."""
+    """PPO's hyperparameters. docs/ppo.md explains each."""
 
     envs: int = 16
     length: int = 128

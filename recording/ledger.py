@@ -1,4 +1,4 @@
-"""The SQLite ledger: one row per episode, and the actions that replay it. docs/reference/run-folder.md has more."""
+"""The SQLite ledger: one row per episode, and the actions that replay it. docs/run-folder.md has more."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Whether the code that a run folder names may be run. docs/reference/trust.md has the rules."""
+"""Whether the code that a run folder names may be run. docs/trust.md has the rules."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Finds plug-ins through entry points. docs/reference/plugins.md has the interface of each group."""
+"""Finds plug-ins through entry points. docs/plugins.md has the interface of each group."""
 
 import functools
 import importlib.metadata

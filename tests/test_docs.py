@@ -78,9 +78,9 @@ def test_examples_run(page, capsys):
 
 
 def test_the_reference_names_every_command_and_public_name():
-    commands, python = ((ROOT / f"docs/reference/{name}.md").read_text() for name in ("commands", "python"))
-    assert [name for name in main.commands if f"`{name}" not in commands] == []
-    assert [name for name in rollcast.__all__ if f"::: rollcast.{name}\n" not in python] == []
+    commands, python = ((ROOT / f"docs/{name}.md").read_text() for name in ("commands", "python"))
+    assert [name for name in main.commands if f"\n## {name}\n" not in commands] == []
+    assert [name for name in rollcast.__all__ if f"\n### {name}\n" not in python] == []
 
 
 def test_the_help_of_run_has_sections_and_ends_with_examples_that_parse():

@@ -25,7 +25,13 @@ class Result(dict[str, Any]):
 
 
 class Summary(Result):
-    """The content of summary.json."""
+    """The content of summary.json.
+
+    `episodes` leaves out the errors, and `mean_episodes` and `success_episodes` say how many the estimates count.
+    `return` and `length` have `mean`, `std`, `median`, `iqm`, `min`, `max` and their `intervals`. `groups` has the same
+    results for each case or checkpoint, and `policies` for each policy. Paths are from the run folder. `seconds` is
+    the time of play since the latest resume.
+    """
 
     env: str
     policy: str
@@ -111,7 +117,11 @@ class Evaluation(Result):
 
 
 class Comparison(Result):
-    """What `rollcast.compare` gives: B minus A."""
+    """What `rollcast.compare` gives: B minus A.
+
+    `verdict` has the `winner`, which is "a", "b" or None. `difference`, `wins`, `losses` and `ties` are of returns.
+    `lost`, `gained` and `worst` list up to 200 pairs each.
+    """
 
     a: str
     b: str
@@ -145,7 +155,7 @@ class Comparison(Result):
 
 
 class Branching(Result):
-    """What `rollcast.branch` gives."""
+    """What `rollcast.branch` gives. `last_saved_step` is the latest step from which some try succeeded."""
 
     episode: int
     length: int

@@ -38,7 +38,7 @@ Caveat = Literal[
 # survives a reset, or the policy's own state. With "asked", only the user says so.
 Order = Literal["", "series", "statistics", "leak", "policy", "asked"]
 # The version of the rules by which episodes are played and scored. A stored run keeps its own when it is replayed or
-# resumed. docs/reference/run-folder.md lists the differences.
+# resumed. docs/run-folder.md lists the differences.
 FIRST_RULES, RULES = 1, 2
 
 

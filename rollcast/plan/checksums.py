@@ -1,7 +1,6 @@
 """The checksums of all that a run depends on besides its options, so that a resume can see a change."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from rollcast.digests import Definitions, module_files, path_checksum, stamp, wi
 from rollcast.envs.external.batch import ExternalEnvSource
 from rollcast.envs.wrappers import find_wrapper, is_named_code
 from rollcast.options.checks import is_label
-from rollcast.options.settings import EnvConfig, Settings
+from rollcast.options.settings import Settings
 from rollcast.options.stored import as_json, is_nameless
 from rollcast.plan.spec import RunSpec
 from rollcast.policies.source import PolicySource
@@ -56,20 +55,20 @@ class Checksums:
 
     def _objects(self) -> dict[str, Named]:
         """By owner. A path stands for code that cannot be loaded in this interpreter."""
-        spec, settings, envs = self._spec, self._settings, Named()
+        spec, settings, envs, python = self._spec, self._settings, Named(), self._settings.env.python
         for source in (each for env in spec.envs() for each in env.by_slot or [env]):
             is_external = isinstance(source, ExternalEnvSource)
             envs.append((_plain_name(source.name), _file_of(source.name) if is_external else source.load()))
         for name, args in spec.wrappers:
-            is_external = bool(settings.env.python and is_named_code(name))
+            is_external = bool(python and is_named_code(name))
             envs += [("wrapper", _file_of(str(name)) if is_external else find_wrapper(name)), *_objects_in(args)]
         for arguments in (settings.env.env_args, *(case.env_args for case in spec.cases)):
             envs += _objects_in(arguments)
-        envs += [(name, _function(source, settings)) for name, source in settings.policy.observe.items()]
+        envs += [(name, _function(source, python)) for name, source in settings.policy.observe.items()]
         sources = (*spec.policies.items(), *spec.agent_policies.items())
         policies = [(f"{label} {_plain_name(source.name)}".strip(), _code_of(source)) for label, source in sources]
-        policies.append(("loader", _function(settings.policy.loader, replace(settings, env=EnvConfig()))))
-        scoring = [(name, _function(getattr(settings.scoring, name), settings)) for name in ("success", "rank_by")]
+        policies.append(("loader", _function(settings.policy.loader, None)))
+        scoring = [(name, _function(getattr(settings.scoring, name), python)) for name in ("success", "rank_by")]
         return {"environment": envs, "policy": policies + _objects_in(settings.policy.policy_args), "score": scoring}
 
     def _add_files(self, lead: str, arguments: object) -> None:
@@ -107,8 +106,8 @@ def _code_of(policy: PolicySource) -> Any:
     return held.value if is_label(policy.name) and isinstance(held, usercode.Portable) else None
 
 
-def _function(choice: Any, settings: Settings) -> Any:
-    if usercode.names_function(choice) and not (settings.env.python or choice.startswith("camera:")):
+def _function(choice: Any, python: object) -> Any:
+    if usercode.names_function(choice) and not (python or choice.startswith("camera:")):
         return usercode.load(choice)
     return choice if callable(choice) else None
 

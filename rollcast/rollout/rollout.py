@@ -338,7 +338,7 @@ class Rollout:
     ) -> Any:
         """Build `learner(*args, **keywords)` in an actor of its own, and call its `learn(item)` for the whole stream.
 
-        Weights that `learn` returns go to the actors. Gives the learner's `result()`, if it has one.
+        Weights that `learn` returns go to the workers. Gives the learner's `result()`, if it has one.
         """
         self._snapshot(None)
         session = self._open_session

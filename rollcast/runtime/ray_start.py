@@ -8,7 +8,6 @@ import re
 import secrets
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -28,7 +27,7 @@ from rollcast.private.ray import (
     raylet_pid,
     without_dashboard,
 )
-from rollcast.runtime import slurm
+from rollcast.runtime import ray_agents, slurm
 from rollcast.runtime.machine import available_cores, folder_for_sockets
 from rollcast.runtime.tasks import THREAD_VARIABLES, SerialThread
 
@@ -56,7 +55,6 @@ class _Starter:
 
     serial: SerialThread | None = None
     embedded_node: str | None = None
-    reapers: ClassVar[list[subprocess.Popen[bytes]]] = []
     links: ClassVar[list[str]] = []  # each alone in a folder
     other_nodes = contextlib.ExitStack()  # of a SLURM job
     connected = False  # by Rollcast, which must then disconnect
@@ -101,7 +99,7 @@ def _connect(address: str | None) -> bool:
                     _start_head(available_cores())
                 _Starter.embedded_node = ray.get_runtime_context().get_node_id()
             if sys.platform == "linux" and not address:
-                _reap_agents_on_death()
+                ray_agents.reap_on_death(ray_agents.below(raylet_pid()))
     embedded = bool(ray.get_runtime_context().get_node_id() == _Starter.embedded_node)
     if embedded and address:
         raise InputError(f"This program already uses an embedded Ray. Call ray.shutdown() before joining {address}.")
@@ -197,21 +195,6 @@ def _short_ray_folder() -> dict[str, str]:
     return {"RAY_TMPDIR": link}
 
 
-def _reap_agents_on_death() -> None:
-    """After a `kill -9` of this program, Ray's two agents would linger for a minute, calling a server that is gone."""
-    import psutil
-
-    agents = []
-    for child in psutil.Process(raylet_pid()).children():
-        with contextlib.suppress(psutil.Error):
-            if "agent" in " ".join(child.cmdline()[:3]).lower():
-                agents.append(str(child.pid))
-    # Its input closes when this process ends. It looks first, in case a number has passed to another process.
-    script = 'read -r _; for id; do grep -qai "ray.*agent" "/proc/$id/cmdline" && kill -9 "$id"; done'
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _Starter.reapers.append(subprocess.Popen(["sh", "-c", script, "reaper", *agents], start_new_session=True, **pipes))
-
-
 @contextlib.contextmanager
 def _environment(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
@@ -232,7 +215,6 @@ def _shut_down(serial: SerialThread) -> None:
         serial.submit(_Starter.other_nodes.close).result(30)
     with contextlib.suppress(KeyboardInterrupt, TimeoutError):
         serial.submit(lambda: _Starter.connected and sys.modules["ray"].shutdown()).result(30)
-    for reaper in _Starter.reapers:
-        reaper.communicate(b"\n")
+    ray_agents.reap_now()
     for link in _Starter.links:
         shutil.rmtree(os.path.dirname(link), ignore_errors=True)

@@ -9,10 +9,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 
 from rollcast.errors import RunError
 from rollcast.private.ray import without_dashboard
+from rollcast.runtime import ray_agents
 from rollcast.runtime.machine import available_cores, folder_for_sockets
 
 SRUN_SECONDS = 120
@@ -81,7 +83,13 @@ def _be_a_node(head: str) -> None:
         sys.stdin.buffer.read()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    threading.Thread(target=end_with_input, daemon=True).start()
+    def watch_agents() -> None:
+        while len(agents := ray_agents.below(os.getpid())) < ray_agents.AGENTS:
+            time.sleep(0.2)
+        ray_agents.reap_on_death(agents)
+
+    for watcher in (end_with_input, watch_agents):
+        threading.Thread(target=watcher, daemon=True).start()
     # With a folder of its own and no fixed port, it can share its host with another job.
     ports = [f"--{name}-port=0" for name in ("min-worker", "max-worker", "dashboard-agent-listen")]
     size = [f"--num-cpus={own_cores()}", f"--resources={json.dumps({'TPU': 0})}"]

@@ -11,9 +11,10 @@ import rollcast
 from rollcast.options.settings import OPTIONS, Settings
 
 
-def test_the_typed_keywords_and_the_manuals_tables_follow_from_the_declarations():
-    for path, text in runpy.run_path(ROOT / "scripts/write_options.py")["sources"]().items():
-        assert path.read_text() == text, "run `make options`"
+def test_the_typed_keywords_and_the_manuals_reference_follow_from_the_declarations():
+    for script in ("write_keywords.py", "write_reference.py"):
+        for path, text in runpy.run_path(ROOT / "scripts" / script)["sources"]().items():
+            assert path.read_text() == text, "run `make options`"
 
 
 def test_help_lists_the_keywords_that_each_function_takes():

@@ -262,5 +262,5 @@ def test_a_branchs_curve_follows_its_video_and_a_verification_is_shown(page):
     )
     page.locator(".branch video").scroll_into_view_if_needed()
     page.locator(".branch .chart:not([data-step='0'])[data-step]").wait_for()
-    video, chart = (page.locator(f".branch {part}").bounding_box() for part in ("video", "svg"))
+    video, chart = (page.locator(f".branch {part}").first.bounding_box() for part in ("video", "svg"))
     assert chart["y"] >= video["y"] + video["height"]

@@ -22,7 +22,7 @@ def test_rewards_that_vary_in_the_last_bit_still_replay(assert_matches_plain_loo
 
 
 def test_the_guide(recipe):
-    serve, run, *_, export = recipe("From a server to a data set", "docs/guides/robots.md")
+    serve, run, *_, export = recipe("From a server to a data set", "docs/robots.md")
     with subprocess.Popen([*serve, "--port=0"], stderr=subprocess.PIPE, text=True) as server:
         url = server.stderr.readline().split()[-1]
         try:

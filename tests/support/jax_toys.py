@@ -13,7 +13,7 @@ import rollcast
 
 
 def plain_episode(env, params, seed, policy):
-    """As docs/reference/jax.md gives the keys. `policy` takes the observation and its key."""
+    """As docs/jax.md gives the keys. `policy` takes the observation and its key."""
     key = jax.random.key(seed)
     observation, state = env.reset(key, params)
     observations, actions, rewards = [observation], [], []
