@@ -20,6 +20,8 @@ def stall(kind):
     else:  # like Rollcast's, it records about one episode of each evaluation's five
         envs = vec_env.VecVideoRecorder(env_util.make_vec_env(ENV), "videos", lambda step: False, video_length=10**6)
 
+        envs.reset()
+
         class OneVideo(callbacks.EvalCallback):
             def _on_step(self):
                 if self.n_calls % self.eval_freq == 0:

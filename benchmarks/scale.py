@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import itertools
 import logging
 import statistics
 import subprocess
@@ -61,6 +62,18 @@ def generations(count):
         return late_cost(lambda: rollout.generation([rollcast.Individual()] * 10, 1), count)
 
 
+def changes(count):
+    """One set_cases call with new cases, and the 16 episodes after it"""
+    with rollcast.Rollout(OneStep, best=0, **IN_PROCESS) as rollout:
+        episodes, levels = iter(rollout.episodes()), itertools.count()
+
+        def change():
+            rollout.set_cases([{"name": f"level-{next(levels)}"} for _ in range(2)], [1, 3])
+            return itertools.islice(episodes, 16)
+
+        return late_cost(change, count)
+
+
 def cases(count):
     """One case of 3 episodes, with their videos"""
 
@@ -96,7 +109,7 @@ def episodes(count):
     return json.load(process.stdout)["seconds"] / count, peak / 1e6
 
 
-SIZES = {calls: 500, generations: 100, cases: 200, lines: 1000, episodes: 20_000}
+SIZES = {calls: 500, changes: 100, generations: 100, cases: 200, lines: 1000, episodes: 20_000}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
