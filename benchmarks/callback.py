@@ -9,7 +9,7 @@ ENV, EVALUATIONS, EVERY = "CartPole-v1", 20, 2048
 
 
 def stall(kind):
-    """The seconds in the callback's own methods, its start and the wait at the end included; and those of `learn`."""
+    """The seconds in the callback within the loop; those with its start and its last wait; and those of `learn`."""
     from stable_baselines3 import PPO
     from stable_baselines3.common import callbacks, env_util, vec_env
 
@@ -48,7 +48,7 @@ def stall(kind):
         setattr(callback, name, timed(getattr(callback, name)))
     model, began = PPO("MlpPolicy", ENV, seed=0, device="cpu"), time.perf_counter()
     model.learn(EVALUATIONS * EVERY, callback)
-    print("RESULT", sum(spent), time.perf_counter() - began)
+    print("RESULT", sum(spent[1:-1]), sum(spent), time.perf_counter() - began)
 
 
 if __name__ == "__main__":
@@ -58,6 +58,6 @@ if __name__ == "__main__":
         ours, theirs = alternating(
             lambda: run_script("callback.py", "rollcast"), lambda: run_script("callback.py", "sb3"), 3
         )
-        for place, what in enumerate(("The stall", "The whole training")):
+        for place, what in enumerate(("The loop's stall", "That with the start and the end", "The whole training")):
             ratio = spread(ours[:, place] / theirs[:, place], 3)
             print(f"{what} ÷ that with EvalCallback and VecVideoRecorder: {ratio}, of {spread(theirs[:, place], 0)} s")

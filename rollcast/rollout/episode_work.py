@@ -26,9 +26,7 @@ log = logging.getLogger("rollcast")
 MOST_LOSSES = 3  # of a copy, with no episode recorded between them
 # Seconds of sampling for each call. Records must reach the disk within a second; a consumer wants them sooner.
 INTERVAL, FEEDING_INTERVAL = 0.7, 0.25
-# What one recorder is asked to take, however many actors there are. It gets more once all episodes are handed out,
-# since nothing plays while the last reports are recorded.
-REPORTS_PER_SECOND, LAST_REPORTS_PER_SECOND = 100, 400
+REPORTS_PER_SECOND = 100  # that one recorder is asked to take, however many actors there are
 ROUND_DEPTHS = (2, 121)  # jobs for each slot. The first round is short, so that results show soon
 ENDLESS_STEPS, ENDLESS_SECONDS = 1000, 3
 
@@ -164,10 +162,9 @@ def _why_no_catching_up(group: Group, earlier: Earlier, index: int) -> str:
     return ""
 
 
-def call_budget(workers: int, feeding: bool, is_ending: bool = False) -> Budget:
+def call_budget(workers: int, feeding: bool) -> Budget:
     """Large reports cost less for each image, but those of all the actors must fit in the caller's object store."""
-    reports_per_second = LAST_REPORTS_PER_SECOND if is_ending else REPORTS_PER_SECOND
-    seconds = max(FEEDING_INTERVAL if feeding else INTERVAL, workers / reports_per_second)
+    seconds = max(FEEDING_INTERVAL if feeding else INTERVAL, workers / REPORTS_PER_SECOND)
     return Budget(seconds, most_bytes=max(2**22, min(2**26, 2**27 // workers)))
 
 
@@ -235,7 +232,7 @@ class EpisodeWork(Work):
         jobs = scheduler.lease(worker, workers, horizon, most, self._goal.unfinished_before(horizon))
         if not scheduler.holds(worker):
             return None
-        budget = call_budget(workers, feeding=feed is not None, is_ending=self.is_ending)
+        budget = call_budget(workers, feeding=feed is not None)
         return SampleRequest(self.number, scheduler.group_of(worker), jobs, budget, "episodes" if feed else "nothing")
 
     async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: object) -> None:
