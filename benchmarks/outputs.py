@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from measure import HERE, REPEATS, seconds_of, spread
 
 import rollcast
@@ -16,8 +17,14 @@ from rollcast.recording import run_folder as files
 QUIET = {"best": 0, "progress": False}
 
 
+def callers_cpu_seconds():
+    """Uploads and trackers work in this process, and W&B also in one of its own."""
+    helpers = [each for each in psutil.Process().children(recursive=True) if "wandb" in each.name()]
+    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in helpers)
+
+
 def speed(store):
-    """Steps a second as the summary has them, in one program that keeps its Ray and its trackers' libraries."""
+    """In one program that keeps its Ray and its trackers' libraries. The share of the cores is the steadier figure."""
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{Path.cwd()}/mlflow.db"
     kinds = {
         "a local folder": lambda n: {},
@@ -25,17 +32,22 @@ def speed(store):
         "MLflow": lambda n: {"track": "mlflow"},
         "W&B": lambda n: {"track": "wandb"},
     }
-    rates = {name: [] for name in kinds}
+    rates, shares = {name: [] for name in kinds}, {name: [] for name in kinds}
     for repeat in range(-1, REPEATS):
         for name in sorted(kinds, reverse=bool(repeat % 2)):
+            began, used = time.monotonic(), callers_cpu_seconds()
             summary = rollcast.run(
                 "CartPole-v1", episodes=100 if repeat < 0 else 150_000, **QUIET, **kinds[name](repeat)
             )
             assert not summary.warnings, summary.warnings
-            rates[name] += [summary.steps_per_second] * (repeat >= 0)
+            if repeat >= 0:
+                rates[name].append(summary.steps_per_second)
+                shares[name].append((callers_cpu_seconds() - used) / (time.monotonic() - began) / summary.workers)
     for name in list(kinds)[1:]:
         ratios = [own / plain for own, plain in zip(rates[name], rates["a local folder"], strict=True)]
         print(f"Throughput with {name} ÷ with a local folder alone: {spread(ratios)}")
+        added = [own - plain for own, plain in zip(shares[name], shares["a local folder"], strict=True)]
+        print(f"The share of the cores that it adds: {spread(added, 3)}")
 
 
 def uploaded_bytes(store):

@@ -1,8 +1,8 @@
 """What one item costs at ten times the size: `python scale.py [NAME]...`. Each ratio should be at most 1.3."""
 
 import contextlib
-import json
 import itertools
+import json
 import logging
 import statistics
 import subprocess

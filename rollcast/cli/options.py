@@ -94,6 +94,8 @@ def check_threshold(what: str, value: float | None, least: float | None) -> None
     if least is not None and (value is None or value < least):
         click.echo(f"{what} is {'unknown' if value is None else f'{value:g}'}, and had to reach {least:g}.", err=True)
         sys.exit(3)
+    if least is not None:
+        click.echo(f"{what} is {value:g}, which reaches {least:g}.", err=True)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

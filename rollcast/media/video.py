@@ -249,14 +249,16 @@ def together(videos: Sequence[bytes], labels: Sequence[str], video_format: str =
     rates, _, streams = zip(*map(decode, videos), strict=True)
     columns = len(videos) if row else math.ceil(math.sqrt(len(videos)))
 
-    def tile(image: Array, label: str) -> Array:
-        image = resized(image, min(image.shape[1], WIDEST_GRID // columns))
+    def tile(image: Array, label: str, width: int) -> Array:
+        image = resized(image, min(width, WIDEST_GRID // columns))
         return captioned(image, label, bottom=True) if label else image
 
     def grids() -> Iterator[Array]:
-        shown: dict[int, Array] = {}
+        shown, width = dict[int, Array](), 0
         for images in itertools.zip_longest(*streams):
-            shown |= {n: tile(image, labels[n]) for n, image in enumerate(images) if image is not None}
+            playing = {n: image for n, image in enumerate(images) if image is not None}
+            width = width or max(image.shape[1] for image in playing.values())  # a row is compared, at one scale
+            shown |= {n: tile(image, labels[n], width if row else image.shape[1]) for n, image in playing.items()}
             yield tiled(list(shown.values()), columns)
 
     return encode(grids(), rates[0], video_format)

@@ -133,9 +133,11 @@ def notes(summary: Summary) -> list[str]:
 
 def decision_sentence(decision: Decision) -> str:
     early = [each for each in decision["policies"] if each["beaten_by"] and each["episodes"] < decision["episodes"]]
-    stops = [f"{each['name']} after {each['episodes']:,} episodes, beaten by {each['beaten_by']}" for each in early]
+    stops = [f"{each['name']}, beaten by {each['beaten_by']} after {each['episodes']:,} episodes" for each in early]
     more = f"; and {len(stops) - MOST_STOPS:,} more" if len(stops) > MOST_STOPS else ""
-    ending = f" Stopped early: {'; '.join(stops[:MOST_STOPS])}{more}." if stops else ""
+    ending = (
+        f" Stopped early: {'; '.join(stops[:MOST_STOPS])}{more}. Episodes under way were finished." if stops else ""
+    )
     return _outcome_sentence(decision, "each that remained" if stops else "each") + ending
 
 

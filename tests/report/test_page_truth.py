@@ -116,7 +116,7 @@ def test_a_policy_that_was_stopped_early_is_named_with_when_and_by_whom(page):
     stopped = summary.decision["policies"][0]
     open_file(page, "a")
     expect(page.locator("#decision")).to_contain_text(
-        f"p0.py:act after {stopped['episodes']} episodes, beaten by {stopped['beaten_by']}"
+        f"p0.py:act, beaten by {stopped['beaten_by']} after {stopped['episodes']} episodes"
     )
     expect(page.locator("#decision")).to_contain_text("200 episodes of each that remained")
 
@@ -171,7 +171,7 @@ def test_a_comparison_shows_both_returns_all_pairs_each_cases_own_and_two_videos
     open_file(page, "c")
     first = result.lost[0]
     expect(page.locator("#lost figcaption")).to_contain_text(
-        f"return of A {first['return_a']:.2f}of B {first['return_b']:.2f}"
+        f"return of A {first['return_a']:.2f}return of B {first['return_b']:.2f}"
     )
     expect(page.locator("#lost tbody tr")).to_have_count(result.success["lost"])
     page.locator("#cases button", has_text="steep").click()
@@ -238,3 +238,10 @@ def test_the_main_flow_works_in_firefox(needs, tmp_path):
         assert program.returncode == 0, told
     finally:
         network.end()
+
+
+def test_cases_that_are_played_in_turn_show_no_trend():
+    run("CartPole-v1", episodes=4, out="plain")
+    run("CartPole-v1", episodes=4, cases=[{"name": "short", "max_steps": 2}, {"name": "long"}], out="cases")
+    assert "Through the run" in Path("plain/index.html").read_text()
+    assert "Through the run" not in Path("cases/index.html").read_text()
