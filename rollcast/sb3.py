@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections import deque
@@ -10,9 +11,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Unpack
 
+import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize, VecTransposeImage
 
 from rollcast.analysis.results import Evaluation
@@ -34,15 +38,31 @@ def _single_env(env: object) -> object:
             f"A {type(env).__name__} cannot be sent to a worker. Give the environment's id, or a function that builds "
             "one, and for stacked frames wrappers=['StackFrames']."
         )
-    return env.envs[0] if isinstance(env, DummyVecEnv) else env
+    if not isinstance(env, DummyVecEnv):
+        return env
+    if len({_settings_of(each) for each in env.envs}) > 1:
+        raise InputError(
+            f"The {env.num_envs} environments of the DummyVecEnv differ, in their settings or their state, and only "
+            "one is copied. Give one of them, and for several levels cases=[{'name': ..., 'env_args': ...}, ...]."
+        )
+    return env.envs[0]
+
+
+def _settings_of(env: gymnasium.Env[Any, Any]) -> str:
+    """The class and the plain attributes of each layer. A Monitor's are times and totals."""
+    plain = (int, float, str, tuple, list, dict, np.ndarray, np.generic, EnvSpec)
+    own = {name: value for name, value in vars(env).items() if isinstance(value, plain) and "random" not in name}
+    inner = _settings_of(env.env) if isinstance(env, gymnasium.Wrapper) else ""
+    return inner if isinstance(env, Monitor) else re.sub(r" at 0x\w+", "", f"{type(env)} {own} {inner}")
 
 
 class EvalCallback(EventCallback):
     """Stands in for Stable-Baselines3's, and has its arguments. The training goes on while an evaluation plays.
 
     A result counts for the step at which its weights were taken, and the best model is the one of that step, with its
-    `VecNormalize` statistics beside it. `learn` returns once the last result is in. `out` is the run folder, which has
-    the videos and the page. Other keywords are those of `Rollout.evaluate`.
+    `VecNormalize` statistics beside it. A callback that stops the training acts when its result is in, and
+    `learn` returns after the last one. `eval_env` is any environment, or a `DummyVecEnv` of equal ones. `out` is the
+    run folder, which `resume=True` continues. Other keywords are those of `Rollout.evaluate`.
 
     Attributes:
         best_mean_reward (float): The highest mean return so far.
@@ -50,7 +70,7 @@ class EvalCallback(EventCallback):
         evaluations (list): Every `Evaluation` so far.
     """
 
-    def __init__(
+    def __init__(  # type: ignore[misc]  # `deterministic` is an option too
         self,
         eval_env: object,
         callback_on_new_best: BaseCallback | None = None,
@@ -59,10 +79,11 @@ class EvalCallback(EventCallback):
         eval_freq: int = 10_000,
         log_path: str | os.PathLike[str] | None = None,
         best_model_save_path: str | os.PathLike[str] | None = None,
-        *,
-        verbose: int = 1,
+        deterministic: bool = True,
         render: bool = False,
+        verbose: int = 1,
         warn: bool = True,
+        *,
         out: str | os.PathLike[str] | None = None,
         cases: object = None,
         **options: Unpack[EvaluationOptions],
@@ -79,6 +100,9 @@ class EvalCallback(EventCallback):
         self.best_mean_reward = self.last_mean_reward = -np.inf
         self.evaluations: list[Evaluation] = []
         self._env, self._cases, self._options = _single_env(eval_env), cases, {"workers": 1, **options}
+        self._options |= {} if deterministic else {"deterministic": False}
+        self.evaluations_timesteps, self.evaluations_results = list[int](), list[list[float]]()
+        self.evaluations_length: list[list[int]] = []
         self._place: dict[str, Any] = {"out": out}
         self._pending: deque[tuple[Future[Evaluation], Path]] = deque()  # each with the folder of its model
 
@@ -88,7 +112,7 @@ class EvalCallback(EventCallback):
             self.callback_on_new_best.init_callback(self.model)
 
     def _on_training_start(self) -> None:
-        names = ("env_args", "wrappers", "max_steps", "python", "seed")
+        names = ("env_args", "wrappers", "max_steps", "python", "seed", "resume")
         options: dict[str, Any] = {name: self._options.pop(name) for name in names if name in self._options}
         self._place |= options
         self._closing = contextlib.ExitStack()
@@ -146,11 +170,19 @@ class EvalCallback(EventCallback):
             print(
                 f"Eval num_timesteps={result.steps}, episode_reward={result.mean:.2f} +/- {np.std(result.returns):.2f}"
             )
-        if self.log_path is not None and (whole := [each for each in self.evaluations if not each.errors]):
+        if result.errors:  # its rows would be shorter than the others
+            return
+        self.evaluations_timesteps.append(result.steps)
+        self.evaluations_results.append(result.returns)
+        self.evaluations_length.append(result.lengths)
+        if self.log_path is not None:
             Path(self.log_path).mkdir(parents=True, exist_ok=True)
-            columns = {"timesteps": "steps", "results": "returns", "ep_lengths": "lengths"}
-            arrays: dict[str, Any] = {name: [each[key] for each in whole] for name, key in columns.items()}
-            np.savez(Path(self.log_path, "evaluations"), **arrays)
+            np.savez(
+                Path(self.log_path, "evaluations"),
+                timesteps=self.evaluations_timesteps,
+                results=self.evaluations_results,
+                ep_lengths=self.evaluations_length,
+            )
 
     def _on_training_end(self) -> None:
         atexit.unregister(self._abandon)

@@ -7,7 +7,7 @@ from helpers import rows
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import rollcast
 from rollcast.sb3 import EvalCallback
@@ -48,3 +48,16 @@ def test_a_callback_on_a_new_best_stops_the_training():
     assert PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(10**9, callback).num_timesteps < 10**9
     with pytest.raises(rollcast.InputError, match="VecFrameStack"):
         EvalCallback(VecFrameStack(make_vec_env("CartPole-v1"), 2))
+
+
+def test_environments_that_differ_are_refused_and_a_restarted_script_resumes():
+    limited = [lambda limit=limit: gym.make("CartPole-v1", max_episode_steps=limit) for limit in (2, 6)]
+    with pytest.raises(rollcast.InputError, match="cases="):
+        EvalCallback(DummyVecEnv(limited))
+    for _ in range(2):
+        alike = make_vec_env("CartPole-v1", 3, seed=0, env_kwargs={"max_episode_steps": 4})
+        options = {"out": "a", "resume": True, "workers": 0, "best": 0}
+        callback = EvalCallback(alike, None, None, 2, 256, None, None, False, **options)
+        PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(256, callback)
+        assert callback.evaluations_results == [[4, 4]]
+    assert len(rollcast.open("a").summary.evaluations) == 2

@@ -17,7 +17,7 @@ STEPS_PATTERNS = (
     rf"(?<![^/])(?:global_)?step[-_=]?{COUNT}(?=/)",
 )
 SEED_PATTERN = rf"{START}(?:seed|run|trial)[-_= ]?(\d+){END}"
-MODEL_SUFFIX = r"\.(zip|onnx|pt2?|pth|safetensors)$"
+MODEL_SUFFIX = r"\.(zip|onnx|pt2?|pth|safetensors|cleanrl_model|ckpt|pkl|npz|msgpack)$"
 GENERIC = re.compile(r"(rl_|final_)?models?|final|last|checkpoints?|ckpt|policy|agent|actor", re.IGNORECASE)
 
 

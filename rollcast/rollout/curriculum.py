@@ -2,9 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,6 +53,12 @@ def _shapes(spec: GroupSpec) -> object:
     return layout.dtype, layout.shape, spec.spaces[1], spec.group.traits.observed_shapes
 
 
+def case_names(given: object) -> list[str]:
+    """Empty unless `given` names cases, as opposed to describing them."""
+    is_listed = isinstance(given, list | tuple | np.ndarray | KeysView) and all(isinstance(each, str) for each in given)
+    return list(map(str, cast("Iterable[str]", given))) if is_listed else []
+
+
 def read_shares(weights: Any, names: Sequence[str]) -> list[float]:
     """The running sums of the weights, as shares."""
     if isinstance(weights, Mapping):
@@ -89,7 +95,7 @@ class Curriculum:
         self._spec, self._seed, self._pool, self._registry, self._new_probes = spec, seed, pool, registry, new_probes
         self._names = {group.definition: group.name for group in stored.values() if group.definition}
         self._by_definition: dict[str, int] = {}  # the groups that this process has probed
-        self._latest: dict[str, int] = {}  # by the name of a case
+        self._latest = {case.name: case for case in spec.cases}
         self._repeats: dict[str, itertools.count[int]] = {}
         self._probes: tuple[ActorPool, ProbeScheduler] | None = None
         self._numbers: list[int] = []
@@ -113,19 +119,21 @@ class Curriculum:
         numbers = await self._add(specs)
         await self._publish(numbers, read_shares(None, [spec.group.case for spec in specs]))
 
+    def read(self, given: object) -> list[Case]:
+        """A name stands for the latest case that has had it."""
+        names = case_names(given)
+        for name in (name for name in names if name not in self._latest):
+            raise InputError(f"There is no case {name!r} yet. Give it as a dict.{suggest(name, self._latest)}")
+        return [self._latest[name] for name in names] or read_cases(given)
+
     async def set(self, given: object, weights: object) -> None:
         async with self._turn:
-            if isinstance(given, list | tuple) and given and all(isinstance(each, str) for each in given):
-                names, bounds = list(given), read_shares(weights, given)
-                for name in (name for name in names if name not in self._latest):
-                    raise InputError(f"There is no case {name!r} yet. Give it as a dict.{suggest(name, self._latest)}")
-                return await self._publish([self._latest[name] for name in names], bounds)
-            cases = read_cases(given)
+            cases = self.read(given)
             bounds, definitions = read_shares(weights, [case.name for case in cases]), [case.digest() for case in cases]
             if new := [case for case, each in zip(cases, definitions, strict=True) if each not in self._by_definition]:
                 await self._add(await self._probed(new))
             numbers = [self._by_definition[each] for each in definitions]
-            self._latest |= {case.name: number for case, number in zip(cases, numbers, strict=True)}
+            self._latest |= {case.name: case for case in cases}
             return await self._publish(numbers, bounds)
 
     async def _probed(self, cases: list[Case]) -> list[GroupSpec]:
@@ -150,7 +158,7 @@ class Curriculum:
     async def _add(self, specs: list[GroupSpec]) -> list[int]:
         numbers = await self._registry.add(specs)
         for spec, number in zip(specs, numbers, strict=True):
-            self._by_definition[spec.group.definition] = self._latest[spec.group.case] = number
+            self._by_definition[spec.group.definition] = number
         return numbers
 
     async def _publish(self, numbers: list[int], bounds: list[float]) -> None:

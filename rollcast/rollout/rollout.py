@@ -25,7 +25,6 @@ from rollcast.learner.feed import EpisodeFeed
 from rollcast.options.checks import real_number, whole_number
 from rollcast.options.keywords import EvaluationOptions, RolloutOptions
 from rollcast.options.settings import MOST_EPISODES, check_amount, lists_keywords
-from rollcast.plan.cases import read_cases
 from rollcast.plan.preflight import Preflight
 from rollcast.policies.finding import NO_POLICY
 from rollcast.policies.formats.sb3_agent import with_current_statistics
@@ -252,10 +251,10 @@ class Rollout:
     ) -> Evaluation | Future[Evaluation]:
         """Play the current weights on fixed, unseen episodes, beside any running stream, and give the results.
 
-        `label` names the stage: the training steps so far, or a text. It plays `episodes` of each of `cases`, which
-        are by default those that the rollout was made with. With `wait=False` it gives a `concurrent.futures.Future`.
-        Under `async with`, it begins at once, and the results are awaited. The first call's other keywords are the
-        options of the evaluations' own run.
+        `label` names the stage: the training steps so far, or a text. `cases` are as for `set_cases`, and by default
+        those that the rollout was made with. Each plays its own count, or else `episodes`. With `wait=False` the call
+        gives a `concurrent.futures.Future`. Under `async with`, it begins at once, and the results are awaited. The
+        first call's other keywords are the options of the evaluations' own run.
         """
         session = self._open_session
         episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
@@ -263,7 +262,7 @@ class Rollout:
             label = session.stats.steps if label is None else _steps_label(label)
         if "" not in session.spec.policies:
             raise InputError("evaluate() is for a rollout of one policy. For several, use rollcast.run.")
-        own = [] if cases is None else read_cases(cases)
+        own = [] if cases is None else session.curriculum.read(cases)
         if self._evaluator is None:
             self._evaluator = session.side_work = Evaluator(
                 session.runner, session.thread, self.folder, *self._subject, options

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from rollcast import plugins
 from rollcast.analysis.results import Summary
-from rollcast.errors import brief
+from rollcast.errors import InputError, brief
 from rollcast.recording import run_folder as files
 from rollcast.recording.recorder import Recorder
 from rollcast.rollout.recorder_client import RecorderClient
@@ -38,7 +38,10 @@ class Tracking:
 
     def __init__(self, name: str) -> None:
         """Called on the program's own thread, where its active tracked run is known."""
-        self._name, self._follower = name, plugins.load("sinks", name, "--track")()
+        try:
+            self._name, self._follower = name, plugins.load("sinks", name, "--track")()
+        except TypeError as error:
+            raise InputError(f"The sink {name} has an `update`, so it is built with no arguments: {error}") from None
         self._thread: SerialThread | None = None
         self._latest: Future[str] | None = None
         self._began = 0.0

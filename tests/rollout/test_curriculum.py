@@ -176,3 +176,12 @@ def test_one_rollout_scores_its_own_and_held_out_cases_apart():
     assert (own.result().episodes, own.result().mean, held_out.result().returns) == (12, 10, [10] * 3)
     assert [len(stage["videos"]) for stage in rollout.summary.evaluations] == [3, 1]
     assert "After 100 steps, new" in Path(rollout.folder, "index.html").read_text()
+
+
+def test_a_name_stands_for_its_latest_case_in_streams_and_in_evaluations():
+    with rollout_of() as rollout:
+        rollout.set_cases([case("easy", 7)])
+        rollout.set_cases(np.array(["easy", "hard"]))
+        assert {each.rewards[0] for each in rollout.episodes(40)} == {7, 2}
+        described = rollout.evaluate(2, cases=[case("easy", 7)])
+        assert rollout.evaluate(2, cases={"easy": 0}.keys()).returns == described.returns
