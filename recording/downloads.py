@@ -30,6 +30,7 @@ def local_folder(folder: str | os.PathLike[str], with_observations: bool = False
         for run in (path.parent for path in copy.rglob(files.DESCRIPTION)):
             if (run / files.DESCRIPTION).relative_to(copy).as_posix() not in listing:
                 (run / files.DESCRIPTION).unlink()
+                (run / files.LEDGER).unlink(missing_ok=True)
         own = {key: each for key, each in listing.items() if key.startswith(runs)}
         copy_objects(store, own, copy, with_observations)
     return copy

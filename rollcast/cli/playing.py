@@ -113,7 +113,7 @@ def _check_thresholds(summary: Summary, thresholds: dict[str, float | None]) -> 
     "--out", metavar="DIR", help="The run folder. It can later be given as --policy.  [default: a new one under runs/]"
 )
 @click.option("--resume", is_flag=True, help="Continue from the checkpoint in --out.")
-@flags("allow_changes")
+@flags("allow_changes", "track")
 @json_option
 @pairs_option("--set", "settings", "A setting of PPO, such as learning_rate=3e-4. Repeatable.")
 @click.option("--config", metavar="FILE", help="Settings in YAML or JSON. --set overrides them.")

@@ -24,6 +24,9 @@ class Warnings:
             self._logged.add(text)
             self._kept[text] = None
 
+    def withdraw(self, beginning: str) -> None:
+        self._kept = {text: None for text in self._kept if not text.startswith(beginning)}
+
     def kept(self) -> list[str]:
         return list(map(self.scrubber, self._kept))[:MOST_KEPT]
 

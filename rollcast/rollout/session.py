@@ -197,7 +197,7 @@ class Session:
             await self.recorder.call(Recorder.begin)
             self._is_open = True
             for tracking in self._trackings:
-                tracking.open(folder, self.recorder)
+                tracking.open(folder, self.recorder, self.preflight.warnings)
                 closing.callback(tracking.close)
                 self.tasks.start_background(tracking.keep_current)
             await self._sinks.catch_up()
@@ -362,7 +362,7 @@ class Session:
         written = self.preflight.warnings.kept()
         summary = await self._write_summary(summary)
         await self._sinks.finish(summary)
-        await asyncio.gather(*(each.finish(summary, self.preflight.warnings.add) for each in self._trackings))
+        await asyncio.gather(*(each.finish(summary, self.preflight.warnings) for each in self._trackings))
         if self.preflight.warnings.kept() != written:  # a sink has failed on the summary
             await self._write_summary(summary)
 

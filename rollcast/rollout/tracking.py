@@ -5,13 +5,14 @@ import contextlib
 import copy
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Protocol
 
 from rollcast import plugins
 from rollcast.analysis.results import Summary
+from rollcast.data.warnings import Warnings
 from rollcast.errors import InputError, brief
 from rollcast.recording import run_folder as files
 from rollcast.recording.recorder import Recorder
@@ -44,9 +45,10 @@ class Tracking:
             raise InputError(f"The sink {name} has an `update`, so it is built with no arguments: {error}") from None
         self._thread: SerialThread | None = None
         self._latest: Future[str] | None = None
-        self._began = 0.0
+        self._began, self._lack = 0.0, f"{name} has not had all of this run, and --resume sends it the rest: "
 
-    def open(self, folder: Path, recorder: RecorderClient) -> None:
+    def open(self, folder: Path, recorder: RecorderClient, warnings: Warnings) -> None:
+        warnings.withdraw(self._lack)
         self._folder, self._recorder, self._thread = folder, recorder, SerialThread(f"rollcast-{self._name}")
         self._file = f"{files.TRACKERS}/{files.safe_name(self._name)}.json"
         self._notes = files.read_json(folder / self._file)
@@ -81,14 +83,14 @@ class Tracking:
             has_failed = bool(problem)
             await asyncio.sleep(INTERVAL)
 
-    async def finish(self, summary: Summary, warn: Callable[[str], None]) -> None:
+    async def finish(self, summary: Summary, warnings: Warnings) -> None:
         problem = f"it gave no answer in {PATIENCE_SECONDS} s"
         with contextlib.suppress(TimeoutError):
             if self._latest and not self._latest.done():
                 await asyncio.wait_for(self._outcome(self._latest), self._began + PATIENCE_SECONDS - time.monotonic())
             problem = await asyncio.wait_for(self._outcome(self._begin_update(summary)), PATIENCE_SECONDS)
         if problem:
-            warn(f"{self._name} has not had all of this run, and --resume sends it the rest: {problem}")
+            warnings.add(self._lack + problem)
 
     def close(self) -> None:
         if self._thread:

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -43,7 +43,29 @@ def _short(name: str) -> str:
     return re.sub(r"^/[^:]*/(?=[^/]*\.py:)", "", name)
 
 
-def task_of(run: Run, group: Group) -> Task:
+def _own_code(run: Run, groups: Collection[Group]) -> str | None:
+    """A checksum of the user's own code and files in a run's environments, if they have any."""
+    checksums = run.description.get("checksums", {})
+    names = sorted((name for name in checksums if name.startswith(("the env", "the file"))), key=_without_folder)
+    # An installed environment or wrapper has checksums too, under its own name.
+    wrappers = [name for each in groups for name, _ in each.wrappers]
+    installed = [each.env for each in groups if not _is_own(each.env)]
+    if not any(map(_is_own, wrappers)):
+        installed.append("wrapper")
+    if all(any(word in name for word in installed) for name in names):
+        return None
+    return usercode.value_key(*(checksums[name] or "" for name in names))[:8]
+
+
+def _without_folder(name: str) -> str:
+    return re.sub(r"/.*/", "", name)
+
+
+def _is_own(name: str) -> bool:
+    return is_label(name) or usercode.is_reference(name)
+
+
+def task_of(group: Group, code: str | None) -> Task:
     wrappers = [(_short(name), args) for name, args in group.wrappers if not OF_OBSERVATIONS.fullmatch(name)]
     conditions: dict[str, object] = {
         **group.env_args,
@@ -52,14 +74,11 @@ def task_of(run: Run, group: Group) -> Task:
         "wrappers": wrappers,
         "--vary": sorted(vary_texts(group.varied)),
         "--team": list(group.team),
+        "code": code,
         "engine": ("JAX" if group.traits.is_jax_env else "vector" if group.traits.is_vector_env else None),
     }
     if conditions["engine"]:  # the first release gave some engines' clipped rewards
         conditions["rules"] = group.rules
-    if any(is_label(name) or usercode.is_reference(name) for name in (group.env, *(name for name, _ in wrappers))):
-        checksums = run.description.get("checksums", {})
-        own = sorted(value or "" for name, value in checksums.items() if name.startswith(("the env", "the file")))
-        conditions["code"] = usercode.value_key(*own)[:8]
     texts = {
         name: json.dumps(as_json(value), sort_keys=True)
         for name, value in conditions.items()
@@ -98,14 +117,15 @@ class Runs:
                 if refusal := run.description.get("refusal"):
                     raise InputError(f"It has no results. {refusal.splitlines()[0]}")
                 with reading(folder) as ledger:
-                    tasks = {number: task_of(run, group) for number, group in ledger.groups().items()}
-                    count = ledger.next_number()
+                    groups, count = ledger.groups(), ledger.next_number()
+                code, started = _own_code(run, groups.values()), float(run.description["started"])
+                tasks = {number: task_of(group, code) for number, group in groups.items()}
             except Exception as error:  # a folder may hold anything
                 self._skip(folder, error)
                 continue
-            if count > played.get(run.description["started"], (-1,))[0]:
-                self._runs.pop(played.get(run.description["started"], (0, run))[1], None)
-                self._runs[run], played[run.description["started"]] = tasks, (count, run)
+            if count > played.get(started, (-1,))[0]:
+                self._runs.pop(played.get(started, (0, run))[1], None)
+                self._runs[run], played[started] = tasks, (count, run)
         self._names = task_names(list(dict.fromkeys(task for own in self._runs.values() for task in own.values())))
 
     def _skip(self, folder: Path, error: Exception) -> None:

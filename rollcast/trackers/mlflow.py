@@ -1,5 +1,6 @@
 """`--track mlflow`."""
 
+import json
 import os
 import sys
 import time
@@ -8,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rollcast.analysis.results import Summary
-from rollcast.trackers.tracker import Series, Tracker
+from rollcast.trackers.tracker import Series, Tracker, prefix_among
 
-TAG = "rollcast.run"
+TAG, PREFIXES = "rollcast.run", "rollcast.prefixes"
 STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 LONGEST_PARAMETER = 6000
 
@@ -37,9 +38,9 @@ class MlflowTracker(Tracker):
             notes |= {"run": self._find(name, identity), "server": mlflow.get_tracking_uri().rpartition("@")[2]}
         self._run = notes["run"]
         stored = client.get_run(self._run).data
-        if TAG not in stored.tags:
-            client.set_tag(self._run, TAG, identity)
-        self._prefix = "" if stored.tags.get(TAG, identity) == identity else f"{name}/"
+        prefixes = json.loads(stored.tags.get(PREFIXES, "{}"))
+        self._prefix = prefix_among(prefixes, identity, name)
+        client.set_tag(self._run, PREFIXES, json.dumps(prefixes | {identity: self._prefix}))
         self._parameters = set(stored.params)
         if self._run != self._active:
             client.update_run(self._run, status="RUNNING")

@@ -1,7 +1,9 @@
 """What every tracker is sent, as read from the run folder."""
 
 import importlib.util
+import itertools
 import json
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -24,6 +26,17 @@ from rollcast.recording.videos import episode_videos, read_video
 Series = dict[str, list[tuple[int, float]]]  # by name: steps and values, in order
 MOST_POINTS = 200  # of one curve in one update
 MOST_RANKS, MOST_GROUPS = 20, 100
+SECTIONS = ("rollout", "eval", "time", "summary", "curves", files.VIDEOS, files.EVALUATION)
+
+
+def prefix_among(prefixes: Mapping[str, str], identity: str, name: str) -> str:
+    """For a folder's series in a tracked run that others have joined too. `prefixes` are by identity."""
+    if identity in prefixes or not prefixes:
+        return prefixes.get(identity, "")
+    taken = {*prefixes.values(), *(f"{each}/" for each in SECTIONS)}
+    name = re.sub(r"[^\w.-]", "-", name)
+    wanted = (f"{name}/" if count == 1 else f"{name}-{count}/" for count in itertools.count(1))
+    return next(each for each in wanted if each not in taken)
 
 
 class Tracker(ABC):

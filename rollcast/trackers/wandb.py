@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast.analysis.results import Summary
-from rollcast.trackers.tracker import Series, Tracker
+from rollcast.trackers.tracker import Series, Tracker, prefix_among
 
 STEPS = "rollcast/steps"  # the axis of each curve. The program's own `step` is left alone
 CONNECT_SECONDS = 15
@@ -31,38 +31,42 @@ class WandbTracker(Tracker):
             self._run = self._active
         else:
             settings = wandb.Settings(init_timeout=CONNECT_SECONDS, console="off", quiet=True)
-            name, project = os.environ.get("WANDB_NAME", name), notes.get("project")
+            shown, project = os.environ.get("WANDB_NAME", name), notes.get("project")
             self._run = wandb.init(
-                None, project, id=own, name=name, resume="allow", reinit="create_new", settings=settings
+                None, project, id=own, name=shown, resume="allow", reinit="create_new", settings=settings
             )
         notes |= {"run": self._run.id, "project": self._run.project}
         self._defined = set[str]()
-        return dict(self._run.config.get("rollcast_sent") or {})
+        prefixes = dict(self._run.config.get("rollcast_prefixes") or {})
+        self._prefix = prefix_among(prefixes, identity, name)
+        self._run.config.update({"rollcast_prefixes": prefixes | {identity: self._prefix}}, allow_val_change=True)
+        return dict(self._run.config.get(f"{self._prefix}rollcast_sent") or {})
 
     def send_settings(self, settings: Mapping[str, str]) -> None:
-        self._run.config.update({"rollcast": dict(settings)}, allow_val_change=True)
+        self._run.config.update({f"{self._prefix}rollcast": dict(settings)}, allow_val_change=True)
 
     def send_series(self, series: Series) -> None:
         by_step: dict[int, dict[str, float]] = defaultdict(dict)
         for name, points in series.items():
             if name not in self._defined:
                 self._defined.add(name)
-                self._run.define_metric(name, step_metric=STEPS)
+                self._run.define_metric(self._prefix + name, step_metric=self._prefix + STEPS)
             for step, value in points:
-                by_step[step][name] = value
+                by_step[step][self._prefix + name] = value
         for step in sorted(by_step):
-            self._run.log({STEPS: step, **by_step[step]})
+            self._run.log({self._prefix + STEPS: step, **by_step[step]})
         # With this, a resume on a machine that lacks the notes sends nothing twice.
-        sent = dict(self._run.config.get("rollcast_sent") or {}) | {name: own[-1][0] for name, own in series.items()}
-        self._run.config.update({"rollcast_sent": sent}, allow_val_change=True)
+        key = f"{self._prefix}rollcast_sent"
+        sent = dict(self._run.config.get(key) or {}) | {name: own[-1][0] for name, own in series.items()}
+        self._run.config.update({key: sent}, allow_val_change=True)
 
     def send_video(self, name: str, path: Path) -> None:
         import wandb
 
         video: Any = wandb.Video
-        self._run.log({name: video(str(path), format=path.suffix[1:])})
+        self._run.log({self._prefix + name: video(str(path), format=path.suffix[1:])})
 
     def finish(self, summary: Summary, figures: Mapping[str, float]) -> None:
-        self._run.summary.update(dict(figures))
+        self._run.summary.update({self._prefix + name: value for name, value in figures.items()})
         if self._run is not self._active:
             self._run.finish(exit_code=int(summary.status != "finished"))

@@ -90,3 +90,27 @@ def test_bad_input_is_refused_and_nothing_is_overwritten():
     ):
         with pytest.raises(rollcast.InputError, match=message):
             use()
+
+
+REGISTERING = """import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+SCALE, BONUS = {}
+class Pole(CartPoleEnv):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward * SCALE + BONUS, *rest
+gymnasium.register("Mine-v0", entry_point=Pole)
+"""
+
+
+def test_one_id_with_other_constants_is_another_task_and_a_damaged_description_stops_nothing(monkeypatch):
+    for name, constants in (("a", (1, 10)), ("b", (10, 1))):
+        Path(name).mkdir()
+        Path(name, "mine.py").write_text(REGISTERING.format(constants))
+        monkeypatch.setenv("PYTHONPATH", str(Path(name).absolute()))
+        cli("run", "mine:Mine-v0", "--episodes=2", "--best=0", "--workers=0", f"--out=team/{name}")
+    damaged = shutil.copytree("team/a", Path("team/damaged")) / "run.json"
+    damaged.write_text(damaged.read_text().replace('"started"', '"begun"'))
+    runs = rollcast.open_all("team")
+    assert len(by_task(runs.best())) == 2
+    assert list(runs.skipped) == ["team/damaged"]

@@ -30,6 +30,7 @@ def mlflow(monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "lab")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "")  # MLflow sets it
+    mlflow.MlflowClient().search_experiments()  # this makes the database, which is slow on a busy machine
     return mlflow
 
 
@@ -64,10 +65,13 @@ def test_mlflows_active_run_is_joined_and_gets_each_evaluation(mlflow):
         with rollcast.Rollout("CartPole-v1", workers=0, best=0, size=60, track="mlflow") as rollout:
             stages = [rollout.evaluate(3, label=steps) for steps in (0, 100)]
         second = run("CartPole-v1", episodes=3, track="mlflow", out="second")
+        alike = [run("CartPole-v1", episodes=4 - n, seed=n, track="mlflow", out=f"{n}/eval") for n in (1, 2)]
         assert mlflow.get_run(active.info.run_id).info.status == "RUNNING"
     (tracked,) = mlflow.search_runs(output_format="list")
     assert history(mlflow, tracked, "eval/mean_reward") == [(stage.steps, stage.mean) for stage in stages]
     assert tracked.data.metrics["second/summary/mean_return"] == second["return"]["mean"]
+    for prefix, summary in zip(("eval-2", "eval-3"), alike, strict=True):
+        assert tracked.data.metrics[f"{prefix}/summary/mean_return"] == summary["return"]["mean"]
     video = mlflow.artifacts.download_artifacts(
         run_id=tracked.info.run_id, artifact_path="evaluation/stages/100/best-1.mp4"
     )
@@ -75,12 +79,14 @@ def test_mlflows_active_run_is_joined_and_gets_each_evaluation(mlflow):
 
 
 def test_a_tracker_that_hangs_neither_stops_nor_fails_the_run(mlflow, monkeypatch):
-    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as changed:
+        changed.setattr(tracking, "PATIENCE_SECONDS", 1)
+        changed.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         changed.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         summary = run("CartPole-v1", episodes=50, track="mlflow", out="exp")
     assert (summary.status, summary.episodes) == ("finished", 50)
     assert "--resume sends it the rest" in summary.warnings[0]
+    assert run("CartPole-v1", episodes=50, out="exp", resume=True).warnings == []
 
 
 def log_entries(data):
@@ -131,8 +137,17 @@ def test_wandbs_active_run_is_joined_and_stays_open():
     program = """import rollcast, wandb
 with wandb.init() as tracked:
     rollcast.run("CartPole-v1", episodes=5, workers=0, best=0, track="wandb")
+    rollcast.run("CartPole-v1", episodes=2, workers=0, best=0, track="wandb", out="short")
     tracked.log({"mine": 1})"""
     subprocess.run([sys.executable, "-c", program], check=True)
     (tracked,) = wandb_records().values()
     assert tracked["summary"]["summary/episodes"] == 5
+    assert [row["short/summary/episodes"] for row in tracked["history"] if "short/summary/episodes" in row] == [2]
     assert tracked["history"][-1]["mine"] == 1
+
+
+def test_the_built_in_training_is_tracked(mlflow):
+    flags = ["--steps=4096", "--set=evaluations=1", "--best=0", "--workers=0", "--track=mlflow"]
+    summary = cli_json("train", "CartPole-v1", *flags)
+    (tracked,) = mlflow.search_runs(experiment_names=["lab"], output_format="list")
+    assert tracked.data.metrics["eval/mean_reward"] == summary["evaluations"][-1]["mean"]
