@@ -207,23 +207,21 @@ def test_a_branch_says_who_recovered_and_shows_the_steps_that_matter(page):
     assert min(np.diff(places)) > 20
 
 
-IN_FIREFOX = """import shutil, sys
-from playwright.sync_api import sync_playwright, expect
+IN_FIREFOX = """from firefox import firefox
 from helpers import viewing
-with sync_playwright() as playwright, viewing("a") as address:
-    browser = playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which("firefox-esr"))
-    page = browser.new_page(**dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null"))
-    errors = []
-    page.on("pageerror", errors.append)
+with viewing("a") as address, firefox() as page:
     page.goto(address)
-    page.locator("#groups .name button", has_text="steep").click()
-    expect(page.locator("#matches")).to_have_text("1 to 10 of 10", timeout=60_000)
-    page.locator("[name=find]").fill("episode 12")
-    page.locator("#table tbody button", has_text="12").click()
-    expect(page.locator("#readout")).to_contain_text("sum so far", timeout=60_000)
-    page.keyboard.press("Escape")
-    expect(page.locator("#player")).to_be_hidden(timeout=60_000)
-    assert errors == [], errors
+    page.wait_for("#groups .name button", "steep")
+    page.wait_for("#matches", "1 to 10 of 10", then="focus")
+    page.evaluate("document.querySelector('[name=find]').value = ''")
+    page.wait_for("[name=find]", then="focus")
+    page.type("episode 12")
+    page.wait_for("#matches", "1 to 1 of 1", then="focus")
+    page.wait_for("#table tbody button", "12")
+    page.wait_for("#readout", "sum so far", then="focus")
+    page.type("\\ue00c")  # Escape
+    page.wait_for("#player:not([open])", then="focus")
+    assert page.errors == [], page.errors
 """
 
 

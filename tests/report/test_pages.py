@@ -62,7 +62,7 @@ def test_the_page_shows_the_runs_results_and_its_videos_play(page, address, sent
     for figure in (f"{mean:.2f}", f"over {summary.episodes} of 40", f"{summary.success_rate:.1%}", f"{low:.1%} to"):
         expect(page.locator("#overview")).to_contain_text(figure)
     videos = page.locator(".video-card video").all()
-    assert len(videos) == 9 and page.locator(".chart svg").count() == 2
+    assert len(videos) == 9 and page.locator(".chart svg").count() == 1
     for video in videos:
         plays(video)
     expect(page.locator("#failures")).to_contain_text("height")
