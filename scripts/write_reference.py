@@ -88,7 +88,9 @@ def described(value):
 
 def members(name, kind):
     for member_name, member in vars(kind).items():
-        is_shown = member_name in MEMBERS[name].split() if name in MEMBERS else not re.match("_(?!_call__)", member_name)
+        is_shown = (
+            member_name in MEMBERS[name].split() if name in MEMBERS else not re.match("_(?!_call__)", member_name)
+        )
         if is_shown and (inspect.isfunction(member) or isinstance(member, property)) and member.__doc__:
             call = signature(member) if inspect.isfunction(member) else ""
             text = re.sub(r"\n+(?!\n*- )", " ", described(member))

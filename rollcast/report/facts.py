@@ -51,6 +51,7 @@ def video_lists(
     rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
     for place in (place for place in places if place.episode in rows):
         facts = {"return": rows[place.episode]["return"], "path": prefix + place.path.as_posix()}
+        facts["group"] = "" if place.subfolder else rows[place.episode]["group"]  # other lists are named after theirs
         found[place.subfolder].append(place.describe() | facts | kind_of_failure(rows[place.episode]))
     for kind, paths in montages(folder).items():
         found[kind] += [

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browsing import expect, listed, plays, texts
-from helpers import ROOT, rows, run, viewing
+from helpers import ROOT, frames, rows, run, viewing
 from namespace_cluster import Namespace
 from processes import wait_until
 from toys import Counter
@@ -243,3 +243,20 @@ def test_cases_that_are_played_in_turn_show_no_trend():
     run("CartPole-v1", episodes=4, cases=[{"name": "short", "max_steps": 2}, {"name": "long"}], out="cases")
     assert "Through the run" in Path("plain/index.html").read_text()
     assert "Through the run" not in Path("cases/index.html").read_text()
+
+
+def test_the_whole_runs_best_video_names_its_case(page):
+    run(
+        "CartPole-v1", episodes=2, cases=[{"name": "short", "max_steps": 2}, {"name": "long"}], best=1, size=60, out="a"
+    )
+    open_file(page, "a")
+    expect(page.locator(".video-card .note")).to_have_text(["long"])
+
+
+def test_a_pair_is_drawn_at_one_scale():
+    for name, size in (("a", 120), ("b", 240)):
+        run("CartPole-v1", "random" if name == "a" else always(0), episodes=4, size=size, out=name)
+    videos = [each["video"] for each in rollcast.compare("a", "b", videos=1, out="c").worst if each["video"]]
+    top = frames(Path("c", videos[0]))[0][:120]
+    assert top.shape[1] == 480
+    assert top[:, :240].mean() == pytest.approx(top[:, 240:].mean(), abs=10)
