@@ -72,7 +72,9 @@ def test_the_verdict_is_by_success_where_failures_collect_more_reward():
     assert Path("c", found.worst[0]["video"]).exists()
     done = cli("compare", "a", "b", "--videos=0", "--min-difference=0", "--min-success-difference=-0.05", status=3)
     assert done.stdout.startswith("B is worse, by success") and "Returns point the other way" in done.stdout
-    assert done.stderr.startswith("The difference in success is -0.")
+    passed, missed = done.stderr.splitlines()
+    assert passed.endswith("which reaches 0.")
+    assert missed.startswith("The difference in success is -0.")
 
 
 def test_a_policy_that_never_sets_the_key_has_failed_and_another_rule_gives_no_verdict():
