@@ -13,7 +13,7 @@ from rollcast.options.settings import OPTIONS, Settings
 
 def test_the_typed_keywords_and_the_manuals_reference_follow_from_the_declarations():
     for script in ("write_keywords.py", "write_reference.py"):
-        for path, text in runpy.run_path(ROOT / "scripts" / script)["sources"]().items():
+        for path, text in runpy.run_path(f"{ROOT}/scripts/{script}")["sources"]().items():
             assert path.read_text() == text, "run `make options`"
 
 

@@ -88,7 +88,8 @@ def test_each_name_and_number_equals_the_ledgers(page, kind):
         assert (shown["Return"], shown["Seed"]) == (f"{row['return']:,.2f}", str(row["seed"]))
         assert (shown["Length"], shown["Outcome"]) == (str(row["length"]), "succeeded" if row["success"] else "failed")
     for card in page.locator(".video-card figcaption").all_inner_texts():
-        total, episode = re.search(r"return\s+(\S+)\s+episode (\d+)", card).groups()
+        total, group, episode = re.search(r"return\s+(\S+)\s+(.*?)\s*episode (\d+)", card).groups()
+        assert group in ("", recorded[int(episode)]["group"])
         assert total == f"{recorded[int(episode)]['return']:,.2f}"
     results = cells(page, "#groups")
     assert len(results) == len(by_group.keys() - {""})
