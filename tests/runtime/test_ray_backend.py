@@ -203,6 +203,7 @@ print(len(envs.summary.videos))"""
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)  # twelve faults in turn, several of which start a new cluster
 def test_every_kind_of_fault_loses_nothing(needs):
     needs("namespaces", "nft")
     faults, episodes, _ = run_chaos(12, seed=1)
