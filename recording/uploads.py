@@ -23,6 +23,7 @@ from rollcast.runtime.store import ConflictError, Store, Stored, StoreError, eac
 log = logging.getLogger("rollcast")
 INTERVAL = 5
 PATIENCE_SECONDS, HURRIED_SECONDS = 600, 15  # for a store that is away: at a run's end, and after an interruption
+SENDING = ".sending"  # a lock, held for as long as a request of this folder's run may be under way
 RUNS = ("", f"{files.EVALUATION}/")
 # The ledger goes in parts, and the monitor file follows from it.
 NOT_UPLOADED = re.compile(rf"({RUNS[1]})?({files.LEDGER}.*|{files.MONITOR}|{files.PARTS}/.*)")
@@ -68,14 +69,15 @@ class Upload:
     def prepare(self, resume: bool) -> None:
         """Raises InputError if the store cannot be used, or the place is taken. Nothing in the store changes."""
         with contextlib.ExitStack() as stack:
+            with self._store.copying_to("writing") as folder:
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.callback(files.lock(folder).release)  # a run on this machine holds it for as long as it lives
+            files.lock(folder, SENDING, PATIENCE_SECONDS).release()  # a run that gave up may still change the store
             listing, self._claim = self._store.listing(), Claim(self._store)
             if files.DESCRIPTION in listing and not resume:
                 raise InputError(
                     f"{self.url} already holds a run. Choose another --out, or continue that run with --resume."
                 )
-            with self._store.copying_to("writing") as folder:
-                folder.mkdir(parents=True, exist_ok=True)
-                stack.callback(files.lock(folder).release)  # a run on this machine holds it for as long as it lives
             note = files.read_json(folder / files.UPLOADED)
             # This machine's last run ended before it had sent all, and no other has written since.
             if resume and self._claim.is_held and note.get("writer") == self._claim.last_writer:
@@ -121,6 +123,7 @@ class Upload:
         except ConflictError:
             raise self._claim.refusal() from None
         self._write_note()
+        self._sending_lock = files.lock(self.folder, SENDING)
         self._claiming.start()
         try:
             self._send(is_last=False)
@@ -137,25 +140,31 @@ class Upload:
                 self._claim.renew()
 
     def _keep_sending(self) -> None:
-        while not self._has_ended.is_set():
-            is_last = self._ending.wait(INTERVAL)
-            try:
-                self._claim.renew()
-                self._send(is_last)
-                if is_last:
-                    self._has_ended.set()
-                    self._claiming.join()
-                    with contextlib.suppress(StoreError):  # it then expires
-                        self._claim.renew(held=False)
-                self._problem = ""
-            except ConflictError as error:
-                self.failure = RunError(f"{error} So this one has stopped. See what is there with `rollcast view`.")
+        try:
+            while not self._has_ended.is_set():
+                self._take_turn(is_last=self._ending.wait(INTERVAL))
+            self._claiming.join()
+        finally:
+            self._sending_lock.release()
+
+    def _take_turn(self, is_last: bool) -> None:
+        try:
+            self._claim.renew()
+            self._send(is_last)
+            if is_last:
                 self._has_ended.set()
-            except (StoreError, OSError, sqlite3.Error) as error:
-                if not self._problem:
-                    log.warning(f"{error} The run goes on, and sends all that it has when the store is back.")
-                self._problem = str(error)
-                self._has_ended.wait(1)
+                self._claiming.join()
+                with contextlib.suppress(StoreError):  # it then expires
+                    self._claim.renew(held=False)
+            self._problem = ""
+        except ConflictError as error:
+            self.failure = RunError(f"{error} So this one has stopped. See what is there with `rollcast view`.")
+            self._has_ended.set()
+        except (StoreError, OSError, sqlite3.Error) as error:
+            if not (self._problem or self._has_ended.is_set()):
+                log.warning(f"{error} The run goes on, and sends all that it has when the store is back.")
+            self._problem = str(error)
+            self._has_ended.wait(1)
 
     def _send(self, is_last: bool) -> None:
         """Files go before the rows that need them, and are removed after the rows that replace them."""
@@ -222,6 +231,7 @@ class Upload:
             is_stored = self._has_ended.is_set() and not self.failure
         finally:
             self._has_ended.set()
+            self._store.close()
         if not is_stored:
             raise self.failure or RunError(
                 f"Not all of the run has reached {self.url}. {self._problem or 'The store does not answer.'} "

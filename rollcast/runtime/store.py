@@ -92,7 +92,7 @@ class Store:
                 f"{url} is in no store that Rollcast knows. Give a path, or {known}{suggest(scheme, SCHEMES)}"
             )
         local_path(url, "reading")
-        self._library = usercode.require("obstore.store", url)
+        self._library, self._is_closed = usercode.require("obstore.store", url), False
         options = _s3_options(url) if scheme == "s3" else {}
         with self._errors():
             self._quick, self._patient = (self._connect(scheme, options, seconds) for seconds in (10, 120))
@@ -104,11 +104,17 @@ class Store:
         retries = {"max_retries": 3, "retry_timeout": datetime.timedelta(seconds=seconds)}
         return kind(bucket, prefix=prefix or None, client_options=client, retry_config=retries, **options)
 
+    def close(self) -> None:
+        """No further request begins. One that is under way on another thread may still arrive."""
+        self._is_closed = True
+
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         """FileNotFoundError passes, for an object that is absent."""
         from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
+        if self._is_closed:
+            raise StoreError(f"The connection to {self.url} has been closed.")
         try:
             yield
         except (AlreadyExistsError, PreconditionError):

@@ -7,7 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -163,12 +165,31 @@ def test_a_run_that_is_not_all_stored_fails_and_a_resume_here_sends_the_rest(sto
     url, played = f"{store.url}/exp", []
     with pytest.raises(rollcast.RunError, match="--resume sends it"):
         run("CartPole-v1", episodes=40, out=url, sinks=[lambda row: setattr(store, "is_shut", True)])
+    assert "exp/summary.json" not in store.listed()
     store.is_shut = False
     monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 60)
-    assert "exp/summary.json" not in store.listed()
     run("CartPole-v1", episodes=40, out=url, resume=True, sinks=[played.append])
     assert played == []
     assert ledger(url) == ledger(run("CartPole-v1", episodes=40))
+
+
+def test_a_resume_waits_for_the_last_request_of_a_run_that_gave_up(store, quick, monkeypatch):
+    url, is_held, may_pass = f"{store.url}/exp", threading.Event(), threading.Event()
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 0.5)
+
+    def hold_renewals(row):
+        changed.setattr(claim.Claim, "renew", lambda *_, **__: is_held.set() or may_pass.wait(120))
+        is_held.wait(120)
+
+    with monkeypatch.context() as changed, pytest.raises(rollcast.RunError, match="--resume sends it"):
+        run("CartPole-v1", episodes=40, out=url, sinks=[hold_renewals])
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 120)
+    with ThreadPoolExecutor() as threads:
+        resumed = threads.submit(run, "CartPole-v1", episodes=40, out=url, resume=True)
+        has_waited = not wait([resumed], timeout=2).done
+        may_pass.set()
+    assert has_waited
+    assert ledger(resumed.result()) == ledger(run("CartPole-v1", episodes=40))
 
 
 def test_a_writer_whose_claim_was_taken_over_stops_and_changes_nothing(store, quick):
