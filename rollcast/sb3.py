@@ -2,8 +2,9 @@
 
 import atexit
 import contextlib
+import io
 import os
-import re
+import random
 import shutil
 import tempfile
 from collections import deque
@@ -11,9 +12,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Unpack
 
+import cloudpickle
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import Monitor
@@ -40,20 +41,34 @@ def _single_env(env: object) -> object:
         )
     if not isinstance(env, DummyVecEnv):
         return env
-    if len({_settings_of(each) for each in env.envs}) > 1:
+    first, *others = map(_settings_of, env.envs)
+    for name in (name for other in others for name in first | other if first.get(name) != other.get(name)):
         raise InputError(
-            f"The {env.num_envs} environments of the DummyVecEnv differ, in their settings or their state, and only "
-            "one is copied. Give one of them, and for several levels cases=[{'name': ..., 'env_args': ...}, ...]."
+            f"The {env.num_envs} environments of the DummyVecEnv differ in {name[1]}, and only one is copied. "
+            "Give one of them, and for several levels cases=[{'name': ..., 'env_args': ...}, ...]."
         )
     return env.envs[0]
 
 
-def _settings_of(env: gymnasium.Env[Any, Any]) -> str:
-    """The class and the plain attributes of each layer. A Monitor's are times and totals."""
-    plain = (int, float, str, tuple, list, dict, np.ndarray, np.generic, EnvSpec)
-    own = {name: value for name, value in vars(env).items() if isinstance(value, plain) and "random" not in name}
-    inner = _settings_of(env.env) if isinstance(env, gymnasium.Wrapper) else ""
-    return inner if isinstance(env, Monitor) else re.sub(r" at 0x\w+", "", f"{type(env)} {own} {inner}")
+def _settings_of(env: gymnasium.Env[Any, Any]) -> dict[tuple[int, str], bytes]:
+    """Each layer's class and attributes, pickled, by depth and name. Generators and a Monitor's totals are left out."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+
+    def is_left_out(value: object) -> bool | None:
+        is_generator = isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
+        return is_generator or any(value is layer for layer in layers) or None
+
+    found = {}
+    for depth, layer in enumerate(layer for layer in layers if not isinstance(layer, Monitor)):
+        for name, value in (vars(layer) | {"__class__": type(layer), "_np_random_seed": None}).items():
+            pickler = cloudpickle.Pickler(pickled := io.BytesIO())
+            pickler.persistent_id = is_left_out
+            with contextlib.suppress(Exception):  # a simulator's handle, whose settings are other attributes
+                pickler.dump(value)
+                found[depth, f"{type(layer).__name__}.{name}"] = pickled.getvalue()
+    return found
 
 
 class EvalCallback(EventCallback):

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -48,6 +49,33 @@ def test_a_callback_on_a_new_best_stops_the_training():
     assert PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(10**9, callback).num_timesteps < 10**9
     with pytest.raises(rollcast.InputError, match="VecFrameStack"):
         EvalCallback(VecFrameStack(make_vec_env("CartPole-v1"), 2))
+
+
+class Level(gym.Wrapper):
+    def __init__(self, layout):
+        super().__init__(gym.make("CartPole-v1"))
+        self.random_layout, self.on_end = layout, self.close
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda level: level,
+        lambda level: SimpleNamespace(walls=level),
+        lambda level: np.arange(10_000) == 5000 + level,
+        lambda level: np.array([1 + level * 1e-12]),
+        lambda level: lambda: level,
+    ],
+)
+def test_levels_that_differ_in_any_attribute_are_refused(layout):
+    EvalCallback(DummyVecEnv([lambda: Level(layout(0))] * 2))
+    with pytest.raises(rollcast.InputError, match=r"differ in Level\.random_layout"):
+        EvalCallback(DummyVecEnv([lambda level=level: Level(layout(level)) for level in (0, 0, 1)]))
+
+
+@pytest.mark.parametrize("name", ["Hopper-v5", "LunarLander-v3", "FrozenLake-v1", "ale_py:ALE/Pong-v5"])
+def test_equal_simulators_with_seeds_of_their_own_are_taken(name):
+    assert EvalCallback(make_vec_env(name, 3, seed=0)).evaluations == []
 
 
 def test_environments_that_differ_are_refused_and_a_restarted_script_resumes():
