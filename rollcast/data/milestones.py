@@ -15,12 +15,19 @@ PASSED = (1 << SEEN) - 1
 RECORDED = "milestone/"
 
 
+class _MilestoneRule(SuccessRule):
+    """A key is read as a success signal is, but may also count something, such as the objects that are in place."""
+
+    def is_true(self, value: Any) -> bool:
+        return bool(value >= 1 and value % 1 == 0)
+
+
 class Milestones:
-    """Follows the episodes in play. A key is read as a success signal is."""
+    """Follows the episodes in play."""
 
     def __init__(self, names: Sequence[str], team: Sequence[str], width: int) -> None:
         self._names, self._team, self.bits = names, team, [0] * width
-        self._rules = [SuccessRule((name,)) for name in names]
+        self._rules = [_MilestoneRule((name,)) for name in names]
         self.top_keys = {key for rule in self._rules for key in rule.top_keys}
 
     def begin(self, slots: Iterable[int]) -> None:

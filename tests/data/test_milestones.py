@@ -63,6 +63,21 @@ def test_a_vector_environment_has_them_too():
     assert [each["rate"] for each in summary.milestones] == [np.mean(stage > place) for place in range(3)]
 
 
+def test_a_count_is_passed_even_if_it_skips_one():
+    class Placing(Counter):
+        def info(self):
+            return {"placed": self.key % 4 * (self.t > 1)}
+
+    summary = run(Placing, episodes=40, milestones="placed", env_args={"length": 5})
+    assert summary.milestones[0]["rate"] == np.mean(stages(summary) > 0)
+
+
+def test_compare_names_the_milestones_that_only_one_run_has():
+    run(Pick, episodes=8, milestones=KEYS, out="a")
+    run(Pick, episodes=8, milestones=KEYS[:1], out="b")
+    assert "Only A has the milestones grasped, lifted." in " ".join(rollcast.compare("a", "b", videos=0).notes)
+
+
 def test_a_key_that_info_never_has_gets_no_rate():
     summary = run(Pick, episodes=8, milestones=["reached", "grapsed"])
     assert summary.milestones[1]["rate"] is None and "found no flag 'grapsed'" in summary.warnings[0]

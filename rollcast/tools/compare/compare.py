@@ -96,7 +96,7 @@ def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[s
         winner = None
     elif success:
         notes += _about_returns(success, returns)
-    notes += [*objections, *_about_cases(samples, by_success)]
+    notes += [*objections, *_about_cases(samples, by_success), *_about_milestones(*samples.sides)]
     verdict = {"winner": winner, "by": by}
     return {"success": success, "verdict": verdict, "different_rules": other_rules or None, "notes": notes}
 
@@ -133,6 +133,13 @@ def _about_cases(samples: Samples, by_success: bool) -> Iterator[str]:
     with_signal = a.cases_with_signal | b.cases_with_signal
     if by_success and (silent := [case for case in compared if case not in with_signal]):
         yield f"No episode in {first_few(silent, NAMED)} has a success signal, so the success rates leave that out."
+
+
+def _about_milestones(a: Side, b: Side) -> Iterator[str]:
+    for name, side, other in (("A", a, b), ("B", b, a)):
+        if own := [each for each in side.milestones if each not in other.milestones]:
+            listed = f"milestone{'s' if len(own) > 1 else ''} {first_few(own, NAMED)}"
+            yield f"Only {name} has the {listed}. To compare milestones, run both with the same --milestones."
 
 
 def goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
