@@ -37,6 +37,10 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(
         self, env: Env, path: str = "/", size: int = 4, axis: int = 0, join: bool = False, padding: str = "reset"
     ) -> None:
+        if not hasattr(env, "observation_space"):
+            raise InputError(
+                f"StackFrames wraps an environment, not {env!r}. For a run, give wrappers=['StackFrames(size=2)']."
+            )
         gym.utils.RecordConstructorArgs.__init__(self, path=path, size=size, axis=axis, join=join, padding=padding)
         super().__init__(env)
         self._layout = Layout(env.observation_space)

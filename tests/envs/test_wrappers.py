@@ -98,6 +98,11 @@ def test_bad_wrappers_are_bad_input(text, message):
         run(Counter, wrappers=[text])
 
 
+def test_a_size_in_place_of_the_environment_is_bad_input():
+    with pytest.raises(rollcast.InputError, match=r"StackFrames\(size=2\)"):
+        rollcast.StackFrames(2)
+
+
 def test_arguments_may_be_written_as_in_python_or_yaml():
     assert read_wrappers(EnvConfig(wrappers="StackFrames('/a', 2, join=true, padding=zero)")) == (
         ("StackFrames", {"path": "/a", "size": 2, "join": True, "padding": "zero"}),
