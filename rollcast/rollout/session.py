@@ -200,7 +200,7 @@ class Session:
                 tracking.open(folder, self.recorder, self.preflight.warnings)
                 closing.callback(tracking.close)
                 self.tasks.start_background(tracking.keep_current)
-                await self.recorder.call(Recorder.note, {"warnings": self.preflight.warnings.kept()})
+            await self.findings.store_warnings()  # a tracker has withdrawn that of an earlier run
             await self._sinks.catch_up()
 
     async def _start_upload(self, last: contextlib.ExitStack) -> None:

@@ -45,14 +45,14 @@ class Tracking:
             raise InputError(f"The sink {name} has an `update`, so it is built with no arguments: {error}") from None
         self._thread: SerialThread | None = None
         self._latest: Future[str] | None = None
-        self._began, self._lack = 0.0, f"{name} has not had all of this run, and --resume sends it the rest: "
+        self._began, self._warning_start = 0.0, f"{name} has not had all of this run, and --resume sends it the rest: "
 
     def open(self, folder: Path, recorder: RecorderClient, warnings: Warnings) -> None:
-        warnings.withdraw(self._lack)
+        warnings.withdraw(self._warning_start)
         self._folder, self._recorder, self._thread = folder, recorder, SerialThread(f"rollcast-{self._name}")
         self._file = f"{files.TRACKERS}/{files.safe_name(self._name)}.json"
         self._notes = files.read_json(folder / self._file)
-        self._settled = copy.deepcopy(self._notes)  # as of the end of an update
+        self._notes_to_store = copy.deepcopy(self._notes)  # as of the end of an update
 
     def _begin_update(self, summary: Summary | None) -> Future[str]:
         def update() -> str:
@@ -61,7 +61,7 @@ class Tracking:
             except Exception as error:
                 return brief(error).splitlines()[0][:300]
             finally:
-                self._settled = copy.deepcopy(self._notes)
+                self._notes_to_store = copy.deepcopy(self._notes)
             return ""
 
         assert self._thread
@@ -72,7 +72,7 @@ class Tracking:
         """What went wrong, if anything."""
         while not update.done():  # noqa: ASYNC110 - the thread may outlast this loop, so it must not call into it
             await asyncio.sleep(0.05)
-        await self._recorder.call(Recorder.store_derived, {self._file: files.json_bytes(self._settled)})
+        await self._recorder.call(Recorder.store_derived, {self._file: files.json_bytes(self._notes_to_store)})
         return update.result()
 
     async def keep_current(self) -> None:
@@ -90,7 +90,7 @@ class Tracking:
                 await asyncio.wait_for(self._outcome(self._latest), self._began + PATIENCE_SECONDS - time.monotonic())
             problem = await asyncio.wait_for(self._outcome(self._begin_update(summary)), PATIENCE_SECONDS)
         if problem:
-            warnings.add(self._lack + problem)
+            warnings.add(self._warning_start + problem)
 
     def close(self) -> None:
         if self._thread:
