@@ -109,7 +109,7 @@ def episodes(count):
     return json.load(process.stdout)["seconds"] / count, peak / 1e6
 
 
-SIZES = {calls: 500, changes: 100, generations: 100, cases: 200, lines: 1000, episodes: 20_000}
+SIZES = {calls: 500, changes: 500, generations: 100, cases: 200, lines: 1000, episodes: 20_000}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
