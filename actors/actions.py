@@ -213,8 +213,9 @@ class PolicyRunner(ActionSource):
     def choose_actions(self) -> Array:
         batch, context = self._batch, self.context
         context.infos = batch.policy_infos
-        for slot in np.flatnonzero(context.active).tolist() if self._reads_prompts else ():
-            context.cases[slot] = {**context.cases[slot], **prompt_in(context.infos[slot])}
+        if self._reads_prompts:
+            for slot in np.flatnonzero(context.active).tolist():
+                context.cases[slot] = {**context.cases[slot], **prompt_in(context.infos[slot])}
         if self._player:
             return self._next_planned(self._player)
         began = perf_counter()

@@ -146,8 +146,9 @@ class ChunkPlayer:
                 break
             self._take_answers(wait=True)
         stepping = [slot for slot, plan in plans.items() if not plan.is_waiting]
-        for slot in stepping if self._renders_every_step else ():
-            self._for_slot(slot, self._images_of, slot)
+        if self._renders_every_step:
+            for slot in stepping:
+                self._for_slot(slot, self._images_of, slot)
         actions = self._idle_actions.copy()
         self.step_images = {slot: self._images.pop(slot) for slot in stepping if slot in self._images}
         for slot in stepping:

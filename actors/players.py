@@ -279,8 +279,9 @@ class StepPlayer:
     def _keep_observations(self, stepping: Array) -> None:
         rows = None if self._jobs.stride else compress(self._slots, stepping)  # a fragment has no gaps
         self._kept["observations"].append(self._batch.observation_layout.boxed(self._batch.observations, rows))
-        for name, values in self.source.extras.items() if self._keeps_extras else ():
-            self._kept[EXTRA + name].append(values)
+        if self._keeps_extras:
+            for name, values in self.source.extras.items():
+                self._kept[EXTRA + name].append(values)
 
     def _fail_for_policy(self, error: Exception) -> None:
         """The policy's state is in doubt for every slot, unless it names the one to blame."""

@@ -109,10 +109,11 @@ class EpisodeScorer:
         self._ended: dict[int, _Ending] = {}
 
     def begin(self, slots: Collection[int]) -> None:
-        for slot in slots if self._at_start or self._has_prompt else ():
-            self._starts[slot] = self._read(self._at_start, slot)
-            if self._has_prompt:
-                self._starts[slot] |= prompt_in(self._batch.policy_infos[slot])
+        if self._at_start or self._has_prompt:
+            for slot in slots:
+                self._starts[slot] = self._read(self._at_start, slot)
+                if self._has_prompt:
+                    self._starts[slot] |= prompt_in(self._batch.policy_infos[slot])
         if self._milestones:
             self._milestones.begin(slots)
         if self._sums:
@@ -129,8 +130,9 @@ class EpisodeScorer:
     def step_successes(self, slots: Iterable[int]) -> Array:
         """For each slot of the batch, whether `info` says success after the latest step. Only `slots` are read."""
         said, infos = np.zeros(self._batch.group.width, bool), self._batch.infos
-        for slot in (slot for slot in slots if slot in self.success_flags):
-            said[slot] = self._rule.read(infos[slot], self._team)[0] == 1
+        for slot in slots:
+            if slot in self.success_flags:
+                said[slot] = self._rule.read(infos[slot], self._team)[0] == 1
         return said
 
     def drop(self, slot: int) -> None:

@@ -323,11 +323,12 @@ class Ledger:
         """The group's episodes before an index, up to the first that is missing or has no actions."""
         known = self._earlier[group]
         query = 'SELECT * FROM episodes WHERE "group" = ? AND "index" >= ? AND "index" < ? ORDER BY "index"'
-        for row in self._records(query, group, len(known), index) if len(known) < index else ():
-            found = ErrorRow(**field_values(ErrorRow, row)) if row["error"] else self._lone_job(row["episode"])
-            if row["index"] != len(known) or found is None:
-                break
-            known.append(found)
+        if len(known) < index:
+            for row in self._records(query, group, len(known), index):
+                found = ErrorRow(**field_values(ErrorRow, row)) if row["error"] else self._lone_job(row["episode"])
+                if row["index"] != len(known) or found is None:
+                    break
+                known.append(found)
         return known[:index]
 
     def last_with_actions(self, groups: Collection[int]) -> tuple[int, int] | None:

@@ -81,8 +81,9 @@ class LedgerWriter(Ledger):
         db.executescript(SCHEMA)
         for table, optional in OPTIONAL_COLUMNS.items():
             present = {column[1] for column in db.execute(f"PRAGMA table_info({table})")}
-            for name in (name for name in optional if name not in present):
-                db.execute(f"ALTER TABLE {table} ADD COLUMN {name} {optional[name]}")
+            for name in optional:
+                if name not in present:
+                    db.execute(f"ALTER TABLE {table} ADD COLUMN {name} {optional[name]}")
         return db
 
     def close(self) -> None:
@@ -137,8 +138,10 @@ class LedgerWriter(Ledger):
         episodes = columns["episode"].tolist() if rows.info or rows.requests or rows.observations else []
         if rows.info:
             columns["info"] = np.array([json.dumps(rows.info.get(episode, {})) for episode in episodes], object)
-        for name in REQUEST_COLUMNS if rows.requests else ():
-            columns[name] = np.array([getattr(rows.requests.get(episode), name, None) for episode in episodes], object)
+        if rows.requests:
+            for name in REQUEST_COLUMNS:
+                values = [getattr(rows.requests.get(episode), name, None) for episode in episodes]
+                columns[name] = np.array(values, object)
         if rows.observations:
             names: dict[int, str] = {}
             for file in rows.observations:

@@ -95,9 +95,10 @@ class Recorder:
         self._curves = Curves(folder, self.ledger, description)
         self._closing.callback(self._curves.close)
         self._videos = VideoStore(folder, self._settings)
-        for page in self.ledger.outcomes() if self._videos.has_work else ():
-            for group in np.unique(page["group"]):
-                self._videos.offer(self._groups[group], page[page["group"] == group])
+        if self._videos.has_work:
+            for page in self.ledger.outcomes():
+                for group in np.unique(page["group"]):
+                    self._videos.offer(self._groups[group], page[page["group"] == group])
         self._videos.arrange()
         self._videos.remove_replaced()
 
@@ -185,10 +186,11 @@ class Recorder:
         new = [error for error in errors if error.episode not in recorded]
         self.ledger.add_errors(errors, now := time.time())
         self._totals = self._totals._replace(errors=self._totals.errors + len(new))
-        for error in (error for error in new if not self._groups[error.group].policy_label):
-            table = blank_table(1)
-            table["episode"], table["time"] = error.episode, now
-            self._curves.add(table, self._groups[error.group])
+        for error in new:
+            if not self._groups[error.group].policy_label:
+                table = blank_table(1)
+                table["episode"], table["time"] = error.episode, now
+                self._curves.add(table, self._groups[error.group])
 
     @writes
     def note(self, facts: dict[str, Any]) -> None:

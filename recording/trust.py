@@ -73,9 +73,9 @@ def paths_in(arguments: Any) -> Iterator[str]:
     """The texts that may name a file, a module or an address."""
     if isinstance(arguments, Path) or (isinstance(arguments, str) and re.search(r"[/\\.:]", arguments)):
         yield str(arguments)
-    parts = arguments.values() if isinstance(arguments, Mapping) else arguments
-    for part in parts if isinstance(arguments, Mapping | list | tuple) else ():
-        yield from paths_in(part)
+    if isinstance(arguments, Mapping | list | tuple):
+        for part in arguments.values() if isinstance(arguments, Mapping) else arguments:
+            yield from paths_in(part)
 
 
 def code_in_images(sources: Iterable[object]) -> Iterator[str]:

@@ -98,8 +98,9 @@ class Upload:
         if resume and files.DESCRIPTION in listing:
             others = tuple(run for run in runs_in(listing) if run not in RUNS)
             return {key: each for key, each in listing.items() if not key.startswith(others)}
-        for key in (key for key in listing if key.startswith(TAKEN_NAMES)):
-            raise InputError(f"{self.url} holds a {key} that the run would overwrite. Choose another --out.")
+        for key in listing:
+            if key.startswith(TAKEN_NAMES):
+                raise InputError(f"{self.url} holds a {key} that the run would overwrite. Choose another --out.")
         return {}
 
     def _take_stock(self, keys: list[str], is_ahead: bool) -> None:
@@ -113,8 +114,9 @@ class Upload:
             if files.holds_run(folder := self.folder / run):
                 # Such an episode is played again, and may then go differently.
                 with reading(folder) as ledger:
-                    for place in (place for place in episode_videos(folder) if not ledger.row(place.episode)):
-                        remove(folder / place.path)
+                    for place in episode_videos(folder):
+                        if not ledger.row(place.episode):
+                            remove(folder / place.path)
 
     def start(self) -> None:
         """The local folder has its description by now."""

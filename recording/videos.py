@@ -144,7 +144,9 @@ class VideoStore:
         self._displaced: dict[tuple[str, str], list[VideoPath]] = defaultdict(list)  # by ranking, the latest last
         # The kinds that are not asked for, but have videos from before, with how many. They get and lose none.
         self._only_kept = Counter[str]()
-        for place in (place for place in episode_videos(folder) if place.suffix == settings.frames.suffix):
+        for place in episode_videos(folder):
+            if place.suffix != settings.frames.suffix:
+                continue
             if place.rank or place.kind == "every":
                 self._filled[place.episode].add(place)
             else:

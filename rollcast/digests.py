@@ -103,9 +103,10 @@ def _files_in(path: Path) -> list[Path]:
 def stamp(path: Path) -> list[tuple[Path, int, int]]:
     """Changes when a run writes there. Weights or code that are replaced meanwhile are someone else's work."""
     stamps = []
-    for file in (file for file in _files_in(path) if file.suffix not in (*WEIGHTS_SUFFIXES, ".py")):
-        with contextlib.suppress(OSError):
-            stamps.append((file, file.stat().st_size, file.stat().st_mtime_ns))
+    for file in _files_in(path):
+        if file.suffix not in (*WEIGHTS_SUFFIXES, ".py"):
+            with contextlib.suppress(OSError):
+                stamps.append((file, file.stat().st_size, file.stat().st_mtime_ns))
     return stamps
 
 

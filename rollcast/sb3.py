@@ -42,9 +42,9 @@ def _single_env(env: object) -> object:
     if not isinstance(env, DummyVecEnv):
         return env
     first, *others = map(_settings_of, env.envs)
-    for name in (name for other in others for name in first | other if first.get(name) != other.get(name)):
+    if differing := [key[1] for other in others for key in first | other if first.get(key) != other.get(key)]:
         raise InputError(
-            f"The {env.num_envs} environments of the DummyVecEnv differ in {name[1]}, and only one is copied. "
+            f"The {env.num_envs} environments of the DummyVecEnv differ in {differing[0]}, and only one is copied. "
             "Give one of them, and for several levels cases=[{'name': ..., 'env_args': ...}, ...]."
         )
     return env.envs[0]

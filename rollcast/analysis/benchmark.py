@@ -270,8 +270,9 @@ def _cell(scores: list[Score]) -> OverSeeds:
             for each in scores
         ],
     }
-    for key in ("episodes", "errors", "mean_episodes") if scores[0].measure == "return" else ():
-        cell[key] = sum(getattr(each, key) for each in scores)
+    if scores[0].measure == "return":
+        for key in ("episodes", "errors", "mean_episodes"):
+            cell[key] = sum(getattr(each, key) for each in scores)
     return cell
 
 

@@ -163,8 +163,9 @@ class Counting:
         goal = description.get("goal", {})
         lacks_steps = (goal.get("steps") or 0) > self.played["length"].sum()
         if (goal.get("episodes") or lacks_steps) and not has_stopped_early(description):
-            for group in (group for group in self.groups.values() if not group.name):
-                planned[group.number] = min(goal["episodes"] or UNLIMITED, group.width)
+            for group in self.groups.values():
+                if not group.name:
+                    planned[group.number] = min(goal["episodes"] or UNLIMITED, group.width)
         self._planned = {number: min(planned[number], below_index) for number in self.groups}
         self._absent = set(description.get("absent_groups", ()))  # their checkpoints were gone at a resume
         self.unfinishable: dict[str, None] = {}  # the labels of those that were only partly played

@@ -33,12 +33,13 @@ def agent_means(ledger: Ledger, counting: Counting) -> list[AgentResults]:
     by_policy = split_by_policy(by_number.values())
     counted = {episode for own in by_policy.values() for episode in counting.counted(own)["episode"].tolist()}
     totals = defaultdict[tuple[str, str, bool], list[float]](lambda: [0.0, 0])
-    for page in ledger.pages('"group", info', "error IS NULL") if by_number else ():
-        for group, info in ((by_number[number], info) for episode, number, info in page if episode in counted):
-            for agent, total in returns_in(json.loads(info), group.traits.agents).items():
-                in_team = not group.team or any(matches(agent, pattern) for pattern in group.team)
-                sums = totals[policy_of(group), agent, in_team]
-                sums[0], sums[1] = sums[0] + total, sums[1] + 1
+    if by_number:
+        for page in ledger.pages('"group", info', "error IS NULL"):
+            for group, info in ((by_number[number], info) for episode, number, info in page if episode in counted):
+                for agent, total in returns_in(json.loads(info), group.traits.agents).items():
+                    in_team = not group.team or any(matches(agent, pattern) for pattern in group.team)
+                    sums = totals[policy_of(group), agent, in_team]
+                    sums[0], sums[1] = sums[0] + total, sums[1] + 1
     return [
         AgentResults(
             policy=policy,

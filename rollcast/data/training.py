@@ -183,7 +183,9 @@ def _disambiguated(labels: list[str], trainings: list[Training]) -> list[Trainin
     for label, each in zip(labels, trainings, strict=True):
         runs[each.algorithm, each.seed, each.task].append((label, each))
     unclear = set()
-    for own in (own for own in runs.values() if len(own) > 1):
+    for own in runs.values():
+        if not len(own) > 1:
+            continue
         origins = defaultdict[int | None, set[Any]](set)
         for label, each in own:
             origins[each.steps].add(each.saved.started or label)

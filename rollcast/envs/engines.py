@@ -155,9 +155,10 @@ def _make_gymnax(name: str, max_steps: int, /, **args: object) -> Any:
         raise InputError(f"gymnax has no environment {name!r}.{suggest(name, library.registered_envs)}")
     env, params = library.make(name)
     fields = [field.name for field in dataclasses.fields(params)]
-    for key in (key for key in args if key not in fields and not accepts(type(env), key)):
-        known = [*fields, *parameters(type(env))]
-        raise InputError(f"gymnax:{name} takes no argument {key!r}.{suggest(key, known)} Check --env-arg.")
+    for key in args:
+        if key not in fields and not accepts(type(env), key):
+            known = [*fields, *parameters(type(env))]
+            raise InputError(f"gymnax:{name} takes no argument {key!r}.{suggest(key, known)} Check --env-arg.")
     env, params = library.make(name, **{key: value for key, value in args.items() if key not in fields})
     limit = {"max_steps_in_episode": min(max(max_steps, params.max_steps_in_episode), 2**31 - 1)}
     return env, params.replace(**limit | {key: value for key, value in args.items() if key in fields})

@@ -217,7 +217,9 @@ def _join_packets(parts: Sequence[bytes], path: Path, video_format: str) -> None
                         round(1 / (own.guessed_rate * own.time_base)),
                     )
                     stream.time_base = own.time_base
-                for packet in (packet for packet in source.demux(own) if packet.size):
+                for packet in source.demux(own):
+                    if not packet.size:
+                        continue
                     packet.pts = packet.dts = count * ticks
                     packet.duration, packet.stream = ticks, stream
                     whole.mux(packet)

@@ -106,9 +106,10 @@ def cell_value(text: str, delimiter: str) -> Any:
         return int(number)
     if re.fullmatch(r"[+-]?(\d*[.,]\d+|\d+[.,]|\d+(?=[eE]))([eE][+-]?\d+)?", number):
         return float(number.replace(",", "."))
-    for parse in (json.loads, ast.literal_eval) if text[0] in "[{(" else ():
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(re.sub(rf"""(?<=[\[,:])\s*({INDEX.pattern})(?=\s*[,\]}}])""", r'"\1"', text))
+    if text[0] in "[{(":
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(re.sub(rf"""(?<=[\[,:])\s*({INDEX.pattern})(?=\s*[,\]}}])""", r'"\1"', text))
     return TRUTH.get(text.lower(), text)
 
 
@@ -156,10 +157,11 @@ def _with_names_as_typed(entries: Iterator[Entry], parse_as_text: Callable[[], I
     """A name such as 1.10 is text, so it comes from a second reading in which decimal numbers stay text."""
     as_text: list[Entry] = []
     for place, (where, entry, shared) in enumerate(entries):
-        for heading, value in entry.items() if isinstance(entry, dict) else ():
-            if isinstance(value, float) and column_of(str(heading)) == ("name", ""):
-                as_text = as_text or list(parse_as_text())
-                entry[heading] = as_text[place][1][heading]
+        if isinstance(entry, dict):
+            for heading, value in entry.items():
+                if isinstance(value, float) and column_of(str(heading)) == ("name", ""):
+                    as_text = as_text or list(parse_as_text())
+                    entry[heading] = as_text[place][1][heading]
         yield where, entry, shared
 
 

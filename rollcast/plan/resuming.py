@@ -107,8 +107,9 @@ def check_same_run(stored: Description, new: Description) -> None:
         check_secrets_are_given({key: value for key, value in before[name].items() if key not in now[name]}, given)
     if rules_of(stored) == FIRST_RULES:
         added = now["policy_args"].keys() - before["policy_args"].keys()
-        for key in (key for key in added if now["policy_args"][key] in AS_IT_IS.get(key, ())):
-            del now["policy_args"][key]
+        for key in added:
+            if now["policy_args"][key] in AS_IT_IS.get(key, ()):
+                del now["policy_args"][key]
     pairs |= {OPTIONS[name].flag: (before[name], now[name]) for name in options_tagged("fixed")}
     exact = [OPTIONS[name].flag for name in ARGUMENTS]  # the user's own texts are no names of servers or lambdas
     if before["case"] != now["case"]:  # the names of the cases say more than a checksum does
@@ -124,7 +125,9 @@ def check_same_run(stored: Description, new: Description) -> None:
 
 
 def check_agents_play_as_before(stored: Description, policies: Iterable[PolicySource]) -> None:
-    for policy in policies if rules_of(stored) == FIRST_RULES else ():
+    if rules_of(stored) != FIRST_RULES:
+        return
+    for policy in policies:
         if getattr(policy.args.value.get("agent"), "has_shifted_space", False):
             raise InputError(
                 f"This run began with a release that misread the `start` of the Discrete space of {policy.name}, so "
@@ -166,8 +169,9 @@ def warn_of_other_versions(stored: Description, versions: dict[str, str]) -> Non
 
 
 def check_keeps_live_videos(folder: Path, stored: Description, groups: Iterable[Group], settings: Settings) -> None:
-    live = any(group.captures_as_it_plays for group in groups)
-    for place in episode_videos(folder) if live else ():
+    if not any(group.captures_as_it_plays for group in groups):
+        return
+    for place in episode_videos(folder):
         if place.rank and (count := getattr(settings.videos, place.kind)) not in (0, "all") and place.rank > count:
             raise InputError(
                 f"--{place.kind} {count} would remove videos that were captured live, and cannot be made again. "
@@ -228,9 +232,10 @@ class ChangeCheck:
     def check_checksums(self, checksums: Checksums) -> None:
         changes = checksums.changed(self._stored.get("checksums", {}), self._has_fixed_weights)
         agents = (each.get("agent_policies", ()) for each in (self._stored, self._description))
-        for (*_, before), (_, name, now) in zip(*agents, strict=False) if self._has_fixed_weights else ():
-            if self._has_policy_changed(name, before, now):
-                changes.append(f"the policy {name}")
+        if self._has_fixed_weights:
+            for (*_, before), (_, name, now) in zip(*agents, strict=False):
+                if self._has_policy_changed(name, before, now):
+                    changes.append(f"the policy {name}")
         self._note(changes)
 
     def check_probed(self, specs: list[GroupSpec]) -> None:

@@ -101,8 +101,9 @@ class RunSpec:
         self.policies, self.checkpoints = policies.sources, policies.checkpoints
         if settings.policy.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
-        for case in self.cases if "" not in self.policies else ():
-            reference_scores(case.name, case.fields)
+        if "" not in self.policies:
+            for case in self.cases:
+                reference_scores(case.name, case.fields)
         self._check_fields_are_read(self.cases, self._envs)
         self._subfolders: dict[tuple[str, str], str] = {}
         self._taken_subfolders: set[str] = set()  # in lower case
@@ -115,12 +116,16 @@ class RunSpec:
 
     def _check_fields_are_read(self, cases: Iterable[Case], envs: Mapping[str, EnvSource]) -> None:
         """A free field that is named as an argument of the environment was surely meant as one."""
+        if self._rules == FIRST_RULES:
+            return
         sources, checked = [*self.policies.values(), *self.agent_policies.values()], set[tuple[str, str]]()
         parameters: dict[str, list[str]] = {}  # by environment
-        for case in cases if self._rules != FIRST_RULES else ():
+        for case in cases:
             env = envs[case.name]
             given = {*case.env_args, *self._settings.env.env_args, *self._settings.env.vary}
-            for name in (name for name in case.fields if name not in given and (env.name, name) not in checked):
+            for name in case.fields:
+                if name in given or (env.name, name) in checked:
+                    continue
                 checked.add((env.name, name))
                 if env.name not in parameters:
                     parameters[env.name] = env.parameter_names()

@@ -66,11 +66,15 @@ class Suite:
             raise InputError("A suite has its own cases. Leave out --cases, and choose among them with --case.")
         own = _with_seed(self.settings | {"cases": self.cases}, given.get("seed", 0))
         options: dict[str, Any] = own | dict(given) | {"cases": own["cases"]}
-        for name in (name for name in ARGUMENTS if name in own and isinstance(options[name], Mapping)):
-            options[name] = own[name] | given.get(name, {})
-        for key in given["env_args"] if isinstance(given.get("env_args"), Mapping) else ():
-            if all(key in case.env_args for case in read_cases(self.cases)):
-                raise InputError(f"Each case sets {key}, so --env-arg {key} would do nothing. Choose one with --case.")
+        for name in ARGUMENTS:
+            if name in own and isinstance(options[name], Mapping):
+                options[name] = own[name] | given.get(name, {})
+        if isinstance(given.get("env_args"), Mapping):
+            for key in given["env_args"]:
+                if all(key in case.env_args for case in read_cases(self.cases)):
+                    raise InputError(
+                        f"Each case sets {key}, so --env-arg {key} would do nothing. Choose one with --case."
+                    )
         return options
 
     def for_servers(self, policy: PolicySource) -> PolicySource:
@@ -96,9 +100,10 @@ class Suite:
             keys = given[name] if name == "env_args" else own[name]
             pairs |= {f"{OPTIONS[name].flag} {key}": _values(key, given[name], own[name]) for key in keys}
         is_served = any(is_server_address(policy.name) for policy in spec.policies.values())
-        for key in (key for key in MAPPING_ARGS if is_served and self.servers and key in given["policy_args"]):
-            usual = next((each[key] for each in self.servers.values() if key in each), None)
-            pairs[f"--policy-arg {key}"] = given["policy_args"][key], usual
+        for key in MAPPING_ARGS:
+            if is_served and self.servers and key in given["policy_args"]:
+                usual = next((each[key] for each in self.servers.values() if key in each), None)
+                pairs[f"--policy-arg {key}"] = given["policy_args"][key], usual
         deviations = [
             f"{flag} is {_shown(value)}, and {_shown(usual)} in the protocol."
             for flag, (value, usual) in pairs.items()
@@ -131,7 +136,9 @@ class Suite:
     def compare_starts(self, found: Mapping[str, Start], allow_changes: bool) -> list[str]:
         """Gives the deviations. Raises InputError for other states."""
         stored, differing = self.stored_starts(), defaultdict(list)
-        for case, start in ((case, start) for case, start in found.items() if case in stored):
+        for case, start in found.items():
+            if case not in stored:
+                continue
             own, usual = np.array(start["state"]), np.array(stored[case]["state"])
             if own.shape != usual.shape or not np.allclose(own, usual, ROUNDING, ROUNDING):
                 differing["start states"].append(case)

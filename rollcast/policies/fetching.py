@@ -54,17 +54,19 @@ def _fetch_file(parent: str, name: str) -> None:
     if not (wanted := {name, f"{name}.zip"} & objects.keys()):
         raise InputError(f"There is nothing at {parent}/{name}.{suggest(name, objects) or ' Check the URL.'}")
     is_agent = any(key.endswith(".zip") for key in wanted)
-    for folder in folders if is_agent else ():  # the Zoo keeps an agent's settings one folder down
-        objects |= store.beside(folder)[0]
+    if is_agent:  # the Zoo keeps an agent's settings one folder down
+        for folder in folders:
+            objects |= store.beside(folder)[0]
     with store.copying_to("policies") as copy:
         for key, path in files_in(copy):
             if key not in objects and key.count("/") <= is_agent:
                 path.unlink()
         store.download({key: each for key, each in objects.items() if key in wanted or key.endswith(SIDE_FILES)}, copy)
         # Whose statistics a file holds can depend on which other agents lie beside it.
-        for key in (key for key in objects if key.endswith(".zip") and "/" not in key):
-            with contextlib.suppress(FileExistsError):
-                (copy / key).touch(exist_ok=False)
+        for key in objects:
+            if key.endswith(".zip") and "/" not in key:
+                with contextlib.suppress(FileExistsError):
+                    (copy / key).touch(exist_ok=False)
 
 
 def _from_hub(url: str) -> Path:

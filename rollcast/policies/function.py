@@ -152,9 +152,10 @@ class EpisodeFunctions:
             owner.reset()
 
     def _seed_generators(self, function: Callable[..., Any], seed: int, search: bool) -> None:
-        for path, generator in find_generators(function) if search else ():
-            if id(generator) not in self._shared_generators:
-                set_seed(generator, derived_seed(seed, f"policy{path}"))
+        if search:
+            for path, generator in find_generators(function):
+                if id(generator) not in self._shared_generators:
+                    set_seed(generator, derived_seed(seed, f"policy{path}"))
         if self._has_jax_keys and function is not self._copier.original:
             seed_jax_keys(function, seed)
 

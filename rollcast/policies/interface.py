@@ -54,8 +54,9 @@ class Generators(Sequence[np.random.Generator], Opaque):
 
     def forget(self, rows: Iterable[int]) -> None:
         """These rows have been given new seeds."""
-        for row in rows if self._made else ():
-            self._made.pop(row, None)
+        if self._made:
+            for row in rows:
+                self._made.pop(row, None)
 
     def reseed(self, row: int, seed: int) -> None:
         self.seeds[row] = seed

@@ -40,9 +40,10 @@ def _drawn(kind: Any, series: Sequence[Any], x: str, y: str, classes: Sequence[s
         for parent in root.iter():
             for node in [node for node in parent if node.tag in ("desc", "title")]:
                 parent.remove(node)
-        for node in root.iter("g") if classes else ():
-            if number := re.match(r"series serie-(\d+)", node.get("class", "")):
-                node.set("class", classes[int(number[1])])
+        if classes:
+            for node in root.iter("g"):
+                if number := re.match(r"series serie-(\d+)", node.get("class", "")):
+                    node.set("class", classes[int(number[1])])
         root.attrib.pop("id", None)
         root.attrib.update({"role": "img", "aria-label": f"{y} by {x}"})
         return root

@@ -49,7 +49,9 @@ def video_lists(
     places.sort(key=lambda place: order.get(place.subfolder, len(order)))
     places, found = places[:MOST_VIDEOS], defaultdict[str, list[dict[str, Any]]](list)
     rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
-    for place in (place for place in places if place.episode in rows):
+    for place in places:
+        if place.episode not in rows:
+            continue
         facts = {"return": rows[place.episode]["return"], "path": prefix + place.path.as_posix()}
         facts["group"] = "" if place.subfolder else rows[place.episode]["group"]  # other lists are named after theirs
         found[place.subfolder].append(place.describe() | facts | kind_of_failure(rows[place.episode]))

@@ -65,10 +65,11 @@ def stage_name(stage: Stage) -> str:
 def stages_by_group(groups: Collection[Group], stages: Sequence[Stage]) -> dict[int, Stage]:
     """Each stage was played as a generation, with an individual for each case."""
     by_generation, found, generation = {stage["generation"]: stage for stage in stages}, {}, -1
-    for group in (group for group in groups if group.individual is not None):
-        generation += group.individual == 0
-        if generation in by_generation:
-            found[group.number] = by_generation[generation]
+    for group in groups:
+        if group.individual is not None:
+            generation += group.individual == 0
+            if generation in by_generation:
+                found[group.number] = by_generation[generation]
     return found
 
 

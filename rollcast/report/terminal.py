@@ -162,11 +162,12 @@ def _result_lines(summary: Summary) -> Iterator[str]:
         yield from _group_lines(groups)
     if not benchmark and 0 < len(summary["policies"]) < len(groups):
         yield from _group_lines(summary["policies"])
-    for caption, rows in tables(benchmark).items() if benchmark else ():
-        yield caption
-        yield from table_lines([row[:LISTED] for row in rows[: MOST_GROUPS + 1]])
-        if len(rows) > MOST_GROUPS + 1 or len(rows[0]) > LISTED:
-            yield "  and more in the tables' files"
+    if benchmark:
+        for caption, rows in tables(benchmark).items():
+            yield caption
+            yield from table_lines([row[:LISTED] for row in rows[: MOST_GROUPS + 1]])
+            if len(rows) > MOST_GROUPS + 1 or len(rows[0]) > LISTED:
+                yield "  and more in the tables' files"
     if summary["curves"]:
         yield f"Curves   {len(summary['curves']):,} against training steps, on the page and in TensorBoard"
     sentences = list(varied_sentences(summary["varied"])) if summary["varied"] else []

@@ -122,8 +122,9 @@ class Curriculum:
     def read(self, given: object) -> list[Case]:
         """A name stands for the latest case that has had it."""
         names = case_names(given)
-        for name in (name for name in names if name not in self._latest):
-            raise InputError(f"There is no case {name!r} yet. Give it as a dict.{suggest(name, self._latest)}")
+        for name in names:
+            if name not in self._latest:
+                raise InputError(f"There is no case {name!r} yet. Give it as a dict.{suggest(name, self._latest)}")
         return [self._latest[name] for name in names] or read_cases(given)
 
     async def set(self, given: object, weights: object) -> None:

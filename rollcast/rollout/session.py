@@ -59,12 +59,15 @@ def warn_of_unused_options(summary: Summary, settings: Settings, stats: RunStats
     is_new = stats.new_episodes == stats.episodes  # a resumed run inherits the option, perhaps as its release's default
     if settings.scoring.success_when != "auto" and settings.scoring.success is None and lacks_signal and is_new:
         warn("--success-when found no success signal in info['is_success'] or info['success']. Set --success.")
-    for path in settings.scoring.record if stats.new_episodes else ():
-        selector = Selector.parse(path)
-        if not any(name.startswith(selector.name) for name in stats.recorded):
-            other = "" if selector.at_start or selector.summed else f", or try start:{path}"
-            kinds = f"finite numbers{'' if selector.summed else ' and texts'}, and vectors of up to {LONGEST_VECTOR}"
-            warn(f"--record found nothing at {path!r}. Check its spelling{other}. It takes {kinds}.")
+    if stats.new_episodes:
+        for path in settings.scoring.record:
+            selector = Selector.parse(path)
+            if not any(name.startswith(selector.name) for name in stats.recorded):
+                other = "" if selector.at_start or selector.summed else f", or try start:{path}"
+                kinds = (
+                    f"finite numbers{'' if selector.summed else ' and texts'}, and vectors of up to {LONGEST_VECTOR}"
+                )
+                warn(f"--record found nothing at {path!r}. Check its spelling{other}. It takes {kinds}.")
     ranked = summary["videos"] or summary["missing_videos"]
     if (settings.videos.best or settings.videos.worst) and summary["episodes"] and not ranked:
         warn(f"No episode was ranked: --rank-by {settings.plain().scoring.rank_by} gave no number at an episode's end.")

@@ -74,12 +74,13 @@ class VideoScheduler:
             self._longest_checked = longest.length
             self._to_check.add(longest)
             return longest
-        for request in self.wanted if self._stats.elapsed > QUIET_SECONDS else ():
-            affordable = self._seconds_spent + request.seconds <= SHARE * self._stats.elapsed * self._pool.size
-            if affordable and request.episode not in self._claimed and not self._waits_for_the_end(request.group):
-                self._claimed.add(request.episode)
-                self._seconds_spent += request.seconds
-                return request
+        if self._stats.elapsed > QUIET_SECONDS:
+            for request in self.wanted:
+                affordable = self._seconds_spent + request.seconds <= SHARE * self._stats.elapsed * self._pool.size
+                if affordable and request.episode not in self._claimed and not self._waits_for_the_end(request.group):
+                    self._claimed.add(request.episode)
+                    self._seconds_spent += request.seconds
+                    return request
         return None
 
     def _waits_for_the_end(self, group: int) -> bool:
@@ -216,7 +217,9 @@ class VideoScheduler:
 
     async def store_unfinished_clips(self) -> None:
         """Errors are passed over: the run is ending, perhaps because of one."""
-        for worker in self._pool.workers if self._settings.videos.clip_when else ():
+        if not self._settings.videos.clip_when:
+            return
+        for worker in self._pool.workers:
             with contextlib.suppress(ActorDiedError, RollcastError, TimeoutError):
                 async with asyncio.timeout(FLUSH_SECONDS if worker.is_up else 0):
                     clips = await worker.call(Actor.finish_clips)

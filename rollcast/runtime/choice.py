@@ -21,8 +21,11 @@ async def open_backend(
 ) -> Backend:
     """`caller_thread` runs the environments, if they are in this process."""
     actors, address = settings.actors, settings.actors.address or os.environ.get("RAY_ADDRESS")
-    for name in (name for name in actors.send_env if name not in os.environ):
-        raise InputError(f"--send-env names the variable {name}, which is not set here. Export it, or leave it out.")
+    for name in actors.send_env:
+        if name not in os.environ:
+            raise InputError(
+                f"--send-env names the variable {name}, which is not set here. Export it, or leave it out."
+            )
     if actors.workers == 0:
         return LocalBackend(caller_thread)
     if actors.workers and ray_start.is_on_this_machine(address):

@@ -26,7 +26,9 @@ def available_cores(whole_node: bool = False) -> int:
 
 def _cgroups(membership: Path, root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
     """The folders of the process's cgroup and of those above it, each with whether it is of version 1."""
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))

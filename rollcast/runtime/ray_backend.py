@@ -153,8 +153,9 @@ class RayOutput:
             if actor.node not in self._readers:
                 self._logs.add(actor.label, NodeFiles().take(name, actor.offset)[0].data, is_last=True)
         self._actors.clear()
-        for reader in self._readers.values() if is_ray_up else ():
-            ray.kill(reader)
+        if is_ray_up:
+            for reader in self._readers.values():
+                ray.kill(reader)
 
 
 @contextlib.contextmanager

@@ -68,8 +68,9 @@ def _files_under(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
     above = {str(folder): {folder.resolve()}}
     for parent, folders, names in os.walk(folder, followlinks=True):
         inside, is_wanted = above.pop(parent), {name: _is_sendable(name) for name in (*folders, *names)}
-        for name in (name for name in is_wanted if os.path.islink(os.path.join(parent, name))):
-            is_wanted[name] &= any(map(Path(os.path.realpath(Path(parent, name))).is_relative_to, bounds))
+        for name in is_wanted:
+            if os.path.islink(os.path.join(parent, name)):
+                is_wanted[name] &= any(map(Path(os.path.realpath(Path(parent, name))).is_relative_to, bounds))
         for name in folders:
             path = Path(parent, name)
             is_source = not any(os.path.exists(path / marker) for marker in NOT_SOURCES)

@@ -152,9 +152,11 @@ def derived_seed(seed: int, name: str) -> int:
 def jax_keys(root: object) -> Iterator[tuple[str, Any, str]]:
     """The attributes that hold a JAX random key, each as its path, the object that has it, and its name."""
     jax = sys.modules.get("jax")
-    for path, holder in walk(root) if jax else ():
+    if not jax:
+        return
+    for path, holder in walk(root):
         for name, value in attributes(holder).items():
-            is_array = jax and isinstance(value, jax.Array)
+            is_array = isinstance(value, jax.Array)
             if is_array and (str(value.dtype).startswith("key<") or (value.shape, value.dtype) == ((2,), np.uint32)):
                 yield f"{path}/{name}", holder, name
 

@@ -117,8 +117,9 @@ class GlobalGenerators(Opaque):
     def seed_anew(self) -> None:
         """Gives every generator an outer state that no other process has."""
         self._load_outer_states()
-        for _, generator in self.all() if self.may_reseed else ():
-            set_seed(generator, secrets.randbits(32))
+        if self.may_reseed:
+            for _, generator in self.all():
+                set_seed(generator, secrets.randbits(32))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[list[str]]:

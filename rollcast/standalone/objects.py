@@ -72,10 +72,11 @@ def inner_objects(env: object) -> list[Any]:
 def attributes(value: object) -> dict[str, Any]:
     """An instance's own attributes, from its dict and its slots."""
     found = dict(getattr(value, "__dict__", {})) if type(value).__dictoffset__ else {}
-    for kind in type(value).__mro__ if hasattr(type(value), "__slots__") else ():
-        for name, member in vars(kind).items():
-            if inspect.ismemberdescriptor(member) and not name.startswith("__") and hasattr(value, name):
-                found[name] = getattr(value, name)
+    if hasattr(type(value), "__slots__"):
+        for kind in type(value).__mro__:
+            for name, member in vars(kind).items():
+                if inspect.ismemberdescriptor(member) and not name.startswith("__") and hasattr(value, name):
+                    found[name] = getattr(value, name)
     return found
 
 

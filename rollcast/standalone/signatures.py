@@ -101,7 +101,9 @@ def _is_boolean(parameter: inspect.Parameter) -> bool:
 def with_booleans_read_by_default(defaults: Mapping[str, object], args: Mapping[str, object]) -> dict[str, Any]:
     """The same, for settings that are known by their default values."""
     read, texts = dict(args), {name: value for name, value in args.items() if isinstance(value, str)}
-    for name in (name for name in texts if isinstance(defaults.get(name), bool)):
+    for name in texts:
+        if not isinstance(defaults.get(name), bool):
+            continue
         read[name] = _truth(texts[name])
         if read[name] is None:
             raise UsageError(

@@ -99,10 +99,11 @@ def state_access(env: object) -> StateAccess | None:
     if (found := with_own_state(env)) is not None:
         return OwnState(found)
     mujoco = sys.modules.get("mujoco")
-    for each in reversed(inner_objects(env)) if mujoco else ():
-        model, data = _simulation_of(each)
-        if mujoco and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
-            return MujocoState(model, data)
+    if mujoco:
+        for each in reversed(inner_objects(env)):
+            model, data = _simulation_of(each)
+            if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
+                return MujocoState(model, data)
     return None
 
 

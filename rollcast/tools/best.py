@@ -226,7 +226,9 @@ def _groups_by_task(tasks: Mapping[int, Task]) -> dict[Task, list[int]]:
 
 def _video(run: Run, episode: int) -> tuple[str, bytes]:
     """A stored file is taken as it is, unless it is a link: a folder that was sent could name any file so."""
-    for place in (place for place in episode_videos(run.folder) if place.episode == episode):
+    for place in episode_videos(run.folder):
+        if place.episode != episode:
+            continue
         if not (path := run.folder / place.path).resolve().is_relative_to(run.folder.resolve()):
             raise InputError(f"{path} is a link that leads out of the run folder.")
         if place.suffix == ".gif":

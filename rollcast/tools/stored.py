@@ -192,10 +192,11 @@ class Run(ReplayableRun):
 
     def video_bytes(self, episode: int, video_format: str = "mp4", **video_options: object) -> bytes:
         # A stored video is used where there is one. After live capture, there is no other source.
-        for place in episode_videos(self.folder) if not video_options else ():
-            if place.episode == episode:
-                data = read_video(self.folder / place.path)
-                return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
+        if not video_options:
+            for place in episode_videos(self.folder):
+                if place.episode == episode:
+                    data = read_video(self.folder / place.path)
+                    return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
         camera = self.camera(video_format, **video_options)
         spec, replay_job = self._replay_job(episode)
         if replay_job.maps is None and camera.options.overlay:

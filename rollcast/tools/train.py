@@ -50,19 +50,20 @@ class Training:
         stored = self._stored[0]["settings"] if self._stored else {}
         known = {name: stored[name] for name in asdict(Hyperparameters()) if name in stored}
         self.settings = Hyperparameters.from_mapping({**known, **given})
-        for name in ("hidden", "normalize", "scale_rewards", "envs") if self._stored else ():
-            if json.dumps(getattr(self.settings, name)) != json.dumps(stored[name]):
-                raise InputError(
-                    f"This is not the run to resume: {name} was {stored[name]}. Change it back, or choose another "
-                    "--out."
-                )
+        if self._stored:
+            for name in ("hidden", "normalize", "scale_rewards", "envs"):
+                if json.dumps(getattr(self.settings, name)) != json.dumps(stored[name]):
+                    raise InputError(
+                        f"This is not the run to resume: {name} was {stored[name]}. Change it back, or choose another "
+                        "--out."
+                    )
         self.steps: int = self._stored[0]["steps"] if self._stored else 0
         self.evaluations: list[dict[str, Any]] = self._stored[0]["evaluations"] if self._stored else []
         # By their steps: the weights and statistics of the evaluations that are under way. The checkpoint holds them.
         self._under_way: dict[int, dict[str, Any]] = {}
-        for steps in self._stored[0].get("under_way", ()) if self._stored else ():
-            assert self._stored
-            self._under_way[steps] = {name: self._stored[1].get(f"{name}-{steps}", {}) for name in EVALUATED}
+        if self._stored:
+            for steps in self._stored[0].get("under_way", ()):
+                self._under_way[steps] = {name: self._stored[1].get(f"{name}-{steps}", {}) for name in EVALUATED}
         # Two batches at least, so that two cores have work. The width does not depend on the machine: runs repeat.
         width = max(
             size for size in range(1, max(1, min(16, self.settings.envs // 2)) + 1) if self.settings.envs % size == 0

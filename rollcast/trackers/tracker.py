@@ -94,7 +94,9 @@ class Tracker(ABC):
     def _send_videos(self, folder: Path, sent: dict[str, int]) -> None:
         """`sent` has the episode of each."""
         for top, run in ((files.VIDEOS, folder), (files.EVALUATION, folder / files.EVALUATION)):
-            for place in (place for place in episode_videos(run) if 0 < place.rank <= MOST_RANKS):
+            for place in episode_videos(run):
+                if not 0 < place.rank <= MOST_RANKS:
+                    continue
                 name = Path(top, place.subfolder, f"{place.kind}-{place.rank}")
                 if sent.get(str(name)) == place.episode:
                     continue

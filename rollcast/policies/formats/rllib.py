@@ -44,10 +44,11 @@ def _read(folder: Path, settings: Settings) -> PolicySource:
             f"{folder} must hold one agent's module, and has {names}. For several agents, write a --loader."
         )
     connectors = {name: str(top / CONNECTORS / f"{name}_connector") for name in PIPELINES} if top else {}
-    for path in (path for path in connectors.values() if not Path(path).is_dir()):
-        raise InputError(
-            f"{path} is missing, and the module's observations may need its filters. Copy the whole checkpoint."
-        )
+    for path in connectors.values():
+        if not Path(path).is_dir():
+            raise InputError(
+                f"{path} is missing, and the module's observations may need its filters. Copy the whole checkpoint."
+            )
     parts = {"module": str(modules[0]), **connectors}
     return folder_source(folder, "rllib:RllibPolicy", parts, model_options(settings))
 

@@ -80,8 +80,9 @@ class TorchPolicy(NetworkPolicy):
         is_recurrent = self._changes_itself and self._remembers(Layout(observation_space))
         self._copies = EpisodeFunctions(self.module) if is_recurrent else None
         self.warnings += self._copies.warnings if self._copies else []
-        for name in (name for name in METHODS if hasattr(self.module, name)):
-            self._check_other_method(name, Layout(observation_space))
+        for name in METHODS:
+            if hasattr(self.module, name):
+                self._check_other_method(name, Layout(observation_space))
 
     def _check_other_method(self, name: str, layout: Layout) -> None:
         """Refuses a module whose own method for acting, such as `predict`, surely disagrees with `forward`."""

@@ -329,14 +329,15 @@ class Replicas:
                 opened.append(replica.links[row])
             except NETWORK_ERRORS as error:
                 failure = error
-        for link in opened if self.expected is not None else ():
-            now = protocol.storable(link.dialect.greeting)
-            if change := protocol.describe_change(self.expected or {}, now, self._ignored):
-                self.close()
-                raise PolicyGoneError(
-                    f"The server at {replica.url} now has another model: {change}. Start the first one again, then "
-                    f"continue with --resume. {protocol.IF_SAME_MODEL}"
-                )
+        if self.expected is not None:
+            for link in opened:
+                now = protocol.storable(link.dialect.greeting)
+                if change := protocol.describe_change(self.expected, now, self._ignored):
+                    self.close()
+                    raise PolicyGoneError(
+                        f"The server at {replica.url} now has another model: {change}. Start the first one again, then "
+                        f"continue with --resume. {protocol.IF_SAME_MODEL}"
+                    )
         return failure
 
     def note_loss(self, replica: Replica, cause: str) -> None:
@@ -377,8 +378,9 @@ class Replicas:
             self._leave_out(replica, SET_ASIDE_SECONDS)
             time.sleep(RETRY_SECONDS)
             return ServerSilentError(text)
-        for each in (each for each in self._all if each.is_suspect):  # they may have been set aside for this episode
-            each.next_check = min(each.next_check, time.monotonic())
+        for each in self._all:
+            if each.is_suspect:  # they may have been set aside for this episode
+                each.next_check = min(each.next_check, time.monotonic())
         return None
 
     def _has_another(self, replica: Replica) -> bool:

@@ -143,10 +143,11 @@ class Samples:
     def milestones(self) -> list[Estimate]:
         """Those that both sides have, each estimated as the success rate is."""
         found = []
-        for name in (name for name in self.sides[0].milestones if name in self.sides[1].milestones):
-            bits = zip(self.values("milestones"), self.sides, strict=True)
-            a, b = (passed(own, side.milestones[name]) for own, side in bits)
-            found.append({"name": name} | self._rates((a, b), ALPHA))
+        for name in self.sides[0].milestones:
+            if name in self.sides[1].milestones:
+                bits = zip(self.values("milestones"), self.sides, strict=True)
+                a, b = (passed(own, side.milestones[name]) for own, side in bits)
+                found.append({"name": name} | self._rates((a, b), ALPHA))
         return found
 
     def success_of_all(self, alpha: float) -> Estimate:

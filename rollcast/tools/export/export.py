@@ -116,8 +116,9 @@ def read_episodes(
 ) -> Generator[tuple[Row, EpisodeArrays], None, None]:
     """In order. Those that do not replay are added to `diverged`; without that list, the first is an error."""
     kept = {} if images is not None else run.kept_files(ledger, episodes)
-    for episode in _lacking_successes(run, ledger, kept) if needs_successes else ():
-        del kept[episode]
+    if needs_successes:
+        for episode in _lacking_successes(run, ledger, kept):
+            del kept[episode]
     stored = ((episode, run.kept_arrays(episode, kept[episode])) for episode in sorted(kept))
     to_replay = [episode for episode in episodes if episode not in kept]
     with contextlib.closing(replays(run, ledger, to_replay, settings, images)) as replayed:

@@ -229,8 +229,10 @@ class _Writer:
         columns = {}
         for name, feature in features.items():
             column = self._arrow.array(feature.values.ravel())
-            for size in reversed(feature.shape) if feature.shape != (1,) else ():  # LeRobot stores those as scalars
-                column = self._arrow.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
+            if feature.shape != (1,):  # LeRobot stores those as scalars
+                for size in reversed(feature.shape):
+                    offsets = np.arange(0, len(column) + 1, size, dtype=np.int32)
+                    column = self._arrow.ListArray.from_arrays(offsets, column)
             columns[name] = column
         table = self._arrow.table(columns)
         if self._steps_file is None:
