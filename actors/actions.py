@@ -102,12 +102,14 @@ class PolicyRunner(ActionSource):
         context = self.context
         self._first = context.first.data
         self._all_false = np.zeros(group.width, bool).data
-        context.cases, context.ask_envs = [{"name": group.case, **group.fields}] * group.width, batch.ask_envs
+        context.cases = [{"name": group.case, **group.fields}] * group.width
+        context.ask_envs = batch.ask_envs
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
         batch.global_generators.search("policy", users_part(policy))
         batch.global_generators.isolate("env", traits.global_generators)
         batch.global_generators.isolate("policy", traits.policy_generators)
-        self._acts_on_batches, self._slots_with_stream = users_part(policy) is policy, set[int]()
+        self._acts_on_batches = users_part(policy) is policy
+        self._slots_with_stream = set[int]()
         self._stream_row = 0  # whose stream a batched policy draws on
         self.observer = Observer(batch)
         self._observed = self.observer.layout() if group.observe else batch.observation_layout
@@ -229,7 +231,8 @@ class PolicyRunner(ActionSource):
                 (player := self._start_player(self._local_requests)).adopt(answers)
                 return self._next_planned(player)
             if is_decision:
-                self.extras, result = self._checked(result.extras), result.actions
+                self.extras = self._checked(result.extras)
+                result = result.actions
         actions = batch.action_layout.pack(result, context.active)
         self._first[:], self._has_acted = self._all_false, True
         if self._overlay:

@@ -55,7 +55,9 @@ class MemoryWatch:
     """
 
     def __init__(self) -> None:
-        self._process, self._memory, self._children = psutil.Process(), Memory(), list[psutil.Process]()
+        self._process = psutil.Process()
+        self._memory = Memory()
+        self._children = list[psutil.Process]()
         self._first: int | None = None
         self._last, self._builds, self._pace = self._size(), 0, 0.0  # the last in bytes a second
         self.safe_seconds = FIRST_CALL  # too few to use up what is left, at the latest pace
@@ -65,7 +67,9 @@ class MemoryWatch:
         """After each call that sampled."""
         if report.builds:
             self._children = self._process.children(recursive=True)  # such as the interpreter of --python
-        size, room, self._builds = self._size(), self._room(), self._builds + report.builds
+        size = self._size()
+        room = self._room()
+        self._builds += report.builds
         pace = (size - self._last) / max(SHORTEST_CALL, report.elapsed - report.build_seconds)
         self._last, self._pace = size, max(1, pace, self._pace * 0.25**report.elapsed)  # an idle call shows no pace
         self.safe_seconds = max(SHORTEST_CALL, max(room, LEAST_GROWTH) / self._pace / SAFETY_FACTOR)
@@ -83,7 +87,8 @@ class MemoryWatch:
         return size
 
     def _room(self) -> int:
-        own, room = self._process.memory_info(), self._memory.free() - int(RESERVE * self._memory.total)
+        own = self._process.memory_info()
+        room = self._memory.free() - int(RESERVE * self._memory.total)
         for kind, used in (("RLIMIT_DATA", getattr(own, "data", 0)), ("RLIMIT_AS", own.vms)):
             if hasattr(psutil, kind) and (limit := self._process.rlimit(getattr(psutil, kind))[0]) > 0:
                 room = min(room, limit - used)
@@ -150,7 +155,8 @@ class Actor:
             sampler.submit(request.jobs)
         sampler.set_weights(weights)
         # Replacing the one copy of a run in order would only replay its leak.
-        memory, budget = None if spec.group.in_order else self._memory, request.budget
+        memory = None if spec.group.in_order else self._memory
+        budget = request.budget
         if memory and request.output != "fragments":
             budget = replace(budget, seconds=min(budget.seconds, memory.safe_seconds))
         with watchdog.watching():
@@ -163,7 +169,8 @@ class Actor:
 
     def _new_sampler(self, spec: GroupSpec, request: SampleRequest) -> Sampler:
         assert spec.policy and request.jobs, "the first request for a sampler brings jobs"
-        plan, for_fragments = plan_capture(spec.group, self._config.settings.videos), request.output == "fragments"
+        plan = plan_capture(spec.group, self._config.settings.videos)
+        for_fragments = request.output == "fragments"
         # Clips show one batch of the run: that of the first shard, or of worker 0.
         has_clips = plan.records_clips and (request.shard if for_fragments else self._config.worker) == 0
         if has_clips and not self._clips:
@@ -176,7 +183,9 @@ class Actor:
         else:
             batch = self._reuse_or_open_batch(spec, plan.renders_episodes or has_clips)
             policy = self._policy_for(spec, batch)
-        self._work, self._env_key, self._has_one_slot = request.work, spec.env_key, spec.group.width == 1
+        self._work = request.work
+        self._env_key = spec.env_key
+        self._has_one_slot = spec.group.width == 1
         return Sampler(
             batch, self._config, policy, request.output, self._clips if has_clips else None, spec.group.width
         )
@@ -205,7 +214,8 @@ class Actor:
 
     def catch_up(self, earlier: Earlier) -> str:
         """Builds the one copy of a group in order, and replays its episodes so far. Says how one differed, if any."""
-        spec, plan = self._spec, plan_capture(self._spec.group, self._config.settings.videos)
+        spec = self._spec
+        plan = plan_capture(self._spec.group, self._config.settings.videos)
         self._replayer.close()
         self._close_samplers()
         if spec.group.traits.policy_carries_state:
@@ -236,7 +246,8 @@ class Actor:
         if self._policy is None or key != self._policy_key or (self._policy_has_weights and not has_weights):
             close_policy(self._policy)
             self._policy = None  # in case the build fails
-            self._policy, self._policy_key = build_policy(spec.policy, batch), key
+            self._policy = build_policy(spec.policy, batch)
+            self._policy_key = key
         self._policy_has_weights = has_weights
         return self._policy
 

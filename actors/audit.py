@@ -82,7 +82,8 @@ class _Answers:
 
     def _as_given(self, observations: object, row: int) -> Any:
         assert isinstance(self._batch, SingleEnvBatch)
-        cast, given = self._cast_observation(observations, row), copy.deepcopy(self._batch.given_observations[0])
+        cast = self._cast_observation(observations, row)
+        given = copy.deepcopy(self._batch.given_observations[0])
         self.may_tie |= not self._batch.observation_layout.has_types_of(given)
         if images := {name: cast[name] for name in self._batch.group.observe}:
             return with_images(self._batch.observation_layout, given, images)
@@ -144,7 +145,8 @@ class Audit:
 
     def _run(self, later: Sequence[ReplayJob], planned_episodes: int) -> AuditResult:
         with self._replay() as first:
-            difference, answers = find_difference(self._job, first.result), first.answers
+            difference = find_difference(self._job, first.result)
+            answers = first.answers
             if not difference and (found := self._play_on(first, later, planned_episodes)):
                 return found
         if difference:
@@ -188,7 +190,8 @@ class Audit:
         batch, group = first.batch, self._spec.group
         if not (later and first.numbers_at_start) or group.traits.fresh or getattr(batch, "built_by_index", True):
             return None
-        numbers, is_like_the_best = self._numbers_after_reset(batch), later[0].success == self._job.success
+        numbers = self._numbers_after_reset(batch)
+        is_like_the_best = later[0].success == self._job.success
         if numbers == first.numbers_at_start and is_like_the_best:
             return None
         for count, job in self._later_episodes(batch, later, planned, numbers):

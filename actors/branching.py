@@ -133,7 +133,8 @@ class Brancher:
         assert report.rows and report.rows.traces
         request, trace, row = self._request, report.rows.traces, report.rows.table[0]
         digest = hashlib.sha256(trace.actions.tobytes() + trace.rewards.tobytes() + row["success"].tobytes()).digest()
-        success, job = None if row["success"] == UNKNOWN else bool(row["success"]), None
+        success = None if row["success"] == UNKNOWN else bool(row["success"])
+        job = None
         if success and wants_replay:
             reseeding = Reseeding(request.step, self._source.env_seed) if request.reseeds_env else None
             job = replace(request.job, trace=trace, maps=None, success=True, terminated=None, reseeding=reseeding)

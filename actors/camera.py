@@ -76,7 +76,8 @@ class Camera:
         self, batch: EnvBatch, slot: int, progress: EpisodeProgress, final: bool = False, **args: object
     ) -> Array:
         """The sources side by side, with the overlays. `args` are for `render`."""
-        options, draw = self.options, functools.partial(self._images, batch, slot, final, args)
+        options = self.options
+        draw = functools.partial(self._images, batch, slot, final, args)
         images = draw(progress.shortcuts, adjusts=True)
         if not progress.has_first_frame and options.video_quality == "fast" and batch.draws_in_software(slot):
             progress.shortcuts, images = _cheapest_alike(draw, [image.copy() for image in images])
@@ -255,7 +256,8 @@ class CapturePlan:
 def plan_capture(group: Group, videos: VideoSelection) -> CapturePlan:
     """A group that has a method keeps it: it is resumed, or has switched to live capture."""
     method = group.capture or _choose_method(group.traits, videos)
-    can_render, saves_states = not group.traits.render_problem, method == "states" and videos.wants_episode_videos
+    can_render = not group.traits.render_problem
+    saves_states = method == "states" and videos.wants_episode_videos
     return CapturePlan(
         method,
         records_live=can_render and method == "live" and videos.wants_episode_videos,

@@ -215,11 +215,13 @@ class LocalRequests:
             return []
         context, width = self._context, len(self._context.active)
         playing, latest_infos = context.active, context.infos
-        observations, infos = self._observed.blank(width), list[Any]([{}] * width)
+        observations = self._observed.blank(width)
+        infos = list[Any]([{}] * width)
         for row, (observation, info) in self._requests.items():
             infos[row] = info
             self._observed.put(observations, row, observation)
-        context.active, context.infos = np.isin(np.arange(width), list(self._requests)), infos
+        context.active = np.isin(np.arange(width), list(self._requests))
+        context.infos = infos
         try:
             began = perf_counter()
             answers = self.read(self._call(self._observed.tree(observations)), perf_counter() - began)

@@ -43,7 +43,8 @@ def join_batches(batches: Sequence[EpisodeBatch]) -> EpisodeBatch:
     if len(batches) == 1:
         return batches[0]
     columns = {name: joined([batch.columns[name] for batch in batches]) for name in batches[-1].columns}
-    table, finals = join_tables([batch.table for batch in batches]), joined([batch.finals for batch in batches])
+    table = join_tables([batch.table for batch in batches])
+    finals = joined([batch.finals for batch in batches])
     return EpisodeBatch(table, finals, columns)
 
 
@@ -75,7 +76,8 @@ class EpisodeSplitter:
         bounds = list(zip(wanted.tolist(), starts.tolist(), cuts.tolist(), stops.tolist(), strict=True))
         columns = {}
         for name, column in block.items():
-            by_slot, pieces = column.swapaxes(0, 1).reshape(stepped.size, *column.shape[2:]), list[Array]()
+            by_slot = column.swapaxes(0, 1).reshape(stepped.size, *column.shape[2:])
+            pieces = list[Array]()
             by_slot = by_slot if stops[-1] == stepped.size else by_slot.compress(stepped.ravel(), axis=0)
             for held, (has_ended, start, cut, stop) in zip(self._held[name], bounds, strict=True):
                 if has_ended:
@@ -142,7 +144,8 @@ class EpisodeCollector:
 
     def _table(self, block: StepBlock, jobs: SlotJobs, times: Array, slots: Array, version: int) -> Array:
         """The rows of the episodes that ended at these places. Their `batch_steps` count from the block's start."""
-        counts, held = np.bincount(slots, minlength=len(jobs.counts)), self._splitter.held_steps
+        counts = np.bincount(slots, minlength=len(jobs.counts))
+        held = self._splitter.held_steps
         table, ranks = blank_table(len(slots)), ranks_within(counts)
         table[list(JOB.names or ())] = jobs.at(slots, ranks)
         jobs.remove(counts)
@@ -160,7 +163,8 @@ class EpisodeCollector:
         if self.fingerprints and block.next_observations is not None:
             slots = np.flatnonzero(block.in_play)
             in_play = blank_table(len(slots))
-            in_play[list(JOB.names or ())], in_play["slot"] = jobs.at(slots, 0), slots
+            in_play[list(JOB.names or ())] = jobs.at(slots, 0)
+            in_play["slot"] = slots
             in_play["length"], in_play["batch_steps"] = self._splitter.held_steps[slots], len(block.active)
             for stretches in (table, in_play):
                 self.fingerprints.take_from_block(block.next_observations, stretches)
@@ -183,12 +187,15 @@ class EpisodeCollector:
 
     def drop_unreported(self, jobs: SlotJobs) -> Jobs:
         """Forgets the episodes that are in play or have not been flushed. Gives them, with all that have not begun."""
-        unfinished, tables = jobs.unfinished(), [batch.table for batch in self._finished]
+        unfinished = jobs.unfinished()
+        tables = [batch.table for batch in self._finished]
         episodes = np.concatenate([unfinished.episodes, *(table["episode"] for table in tables)])
         indices = np.concatenate([unfinished.indices, *(table["index"] for table in tables)])
         self._forget(episodes)
         self.scorer.success_flags.clear()
-        self._splitter, self._finished, self.finished_steps = EpisodeSplitter(len(jobs.counts)), [], 0
+        self._splitter = EpisodeSplitter(len(jobs.counts))
+        self._finished = []
+        self.finished_steps = 0
         order = slice(None) if jobs.stride else np.argsort(episodes)  # a series is by slot
         return replace(unfinished, episodes=episodes[order], indices=indices[order])
 
@@ -206,7 +213,8 @@ class EpisodeCollector:
 
     def _without_bad_steps(self, finished: EpisodeBatch) -> EpisodeBatch:
         """A compiled step cannot raise, so it gives the reward NaN for an action that does not fit."""
-        table, places = finished.table, np.flatnonzero(has_bad_reward(finished.columns["rewards"]))
+        table = finished.table
+        places = np.flatnonzero(has_bad_reward(finished.columns["rewards"]))
         if not len(places):
             return finished
         stops = np.cumsum(table["length"])
@@ -264,15 +272,19 @@ class EpisodeCollector:
         )
 
     def _traces(self, finished: EpisodeBatch) -> Traces | None:
-        episodes, lengths, states = finished.table["episode"].copy(), finished.table["length"].copy(), None
+        episodes = finished.table["episode"].copy()
+        lengths = finished.table["length"].copy()
+        states = None
         if starts := self.callers_starts:
             states = np.array([starts.pop(episode).generator_state for episode in episodes.tolist()], np.uint64)
         elif not self._batch.group.seeded:
             return None
-        actions, rewards = finished.columns["actions"], _narrowed(finished.columns["rewards"])
+        actions = finished.columns["actions"]
+        rewards = _narrowed(finished.columns["rewards"])
         is_wide = actions.dtype != self._batch.action_layout.dtype  # the replay needs the type that each step had
         actions, narrow_steps = (actions, finished.columns["narrow_steps"]) if is_wide else (_narrowed(actions), None)
-        fingerprints, interim = self._batch.observation_layout.fingerprints(finished.finals), {}
+        fingerprints = self._batch.observation_layout.fingerprints(finished.finals)
+        interim = {}
         if self.fingerprints:
             self.fingerprints.take_finals(episodes, lengths, finished.finals)
             interim = self.fingerprints.remove(episodes)

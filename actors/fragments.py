@@ -72,7 +72,9 @@ class FragmentCollector:
 
 def _truncate_dropped_episodes(columns: dict[str, Array], observations: Array, finals: Array) -> Array:
     """Ends each at its last good step. Gives the final observations, with theirs among them."""
-    active, first, ended = columns["active"], columns["first"], columns["terminated"] | columns["truncated"]
+    active = columns["active"]
+    first = columns["first"]
+    ended = columns["terminated"] | columns["truncated"]
     times, slots = np.nonzero(active[:-1] & ~ended[:-1] & (first[1:] | ~active[1:]))
     if not len(times):
         return finals

@@ -69,7 +69,8 @@ class VideoHook(Hook):
         self.sink, self._full_width, self._scorer = sink, full_width, scorer
         self.seconds = 0.0
         self._saves_states = self._checks_states = False
-        self._records_live, self._has_overlay = False, bool(config.settings.frames.overlay)
+        self._records_live = False
+        self._has_overlay = bool(config.settings.frames.overlay)
         self._ranks = bool(rankings(self._selection))
         # By group, since each case has rankings of its own.
         self._ranking_filters, self._filters_at_end = (
@@ -102,7 +103,8 @@ class VideoHook(Hook):
             self._begin(slot, episode, index)
 
     def _begin(self, slot: int, episode: int, index: int) -> None:
-        selection, self._progress[slot] = self._selection, EpisodeProgress(episode, index)
+        selection = self._selection
+        self._progress[slot] = EpisodeProgress(episode, index)
         is_ranked = self._ranks and episode % selection.rank_every == 0
         if is_ranked or (selection.every and selection.picks(episode, index, self._full_width)):
             if self._records_live:
@@ -154,7 +156,8 @@ class VideoHook(Hook):
         return bool(self._wanted(table, self._filters_at_end[self._batch.group_of(slot).number]))
 
     def _wanted(self, table: Array, filters: list[RankingFilter]) -> set[int]:
-        wanted, episodes = set[int]().union(*(each.select(table) for each in filters)), table["episode"]
+        wanted = set[int]().union(*(each.select(table) for each in filters))
+        episodes = table["episode"]
         if self._selection.every:
             wanted.update(episodes[self._selection.picks(episodes, table["index"], self._full_width)].tolist())
         return wanted
@@ -297,7 +300,8 @@ class InterimFingerprints:
         Their `batch_steps` count from the block's start.
         """
         episodes, slots, lengths = stretches["episode"], stretches["slot"], stretches["length"]
-        first_rows, steps = stretches["batch_steps"] - lengths, stretches["index"] % FIRST_STEPS
+        first_rows = stretches["batch_steps"] - lengths
+        steps = stretches["index"] % FIRST_STEPS
         due = np.flatnonzero(steps < lengths)
         while len(due):
             here = due[first_rows[due] + steps[due] >= 0]
@@ -314,7 +318,8 @@ class InterimFingerprints:
     def _convert(self) -> None:
         if self._observations:
             new = self._batch.observation_layout.fingerprints(np.concatenate(self._observations), weighted=True)
-            self._fingerprints, self._observations = np.concatenate([self._fingerprints, new]), []
+            self._fingerprints = np.concatenate([self._fingerprints, new])
+            self._observations = []
 
     def take_finals(self, episodes: Array, lengths: Array, finals: Array) -> None:
         """Adds each final observation if it is large, so that a short episode has a weighted fingerprint too."""
@@ -325,7 +330,8 @@ class InterimFingerprints:
         """Removes these episodes' fingerprints, and gives them as the `interim_` fields of Traces."""
         self._convert()
         places = np.array(self._places, np.int64).reshape(-1, 2)
-        is_removed, order = np.isin(places[:, 0], episodes), np.argsort(episodes)
+        is_removed = np.isin(places[:, 0], episodes)
+        order = np.argsort(episodes)
         owners = order[np.searchsorted(episodes, places[is_removed, 0], sorter=order)]
         rows = np.flatnonzero(is_removed)[np.argsort(owners, kind="stable")]
         removed = {

@@ -121,7 +121,8 @@ class JaxPlayer:
             raise RunError(f"The JAX environment and policy could not be run:\n{explain(error)}") from None
         for name in rows.keys() & {"observations", "next_observations"}:
             rows[name] = batch.packed(rows[name], seeds.shape[::-1])
-        ended, following = rows["terminated"] | rows["truncated"], rows["next_observations"]
+        ended = rows["terminated"] | rows["truncated"]
+        following = rows["next_observations"]
         if rows["infos"] or self._readers.scorer.reads_every_episode or self._tells_every_step:
             self._tell_readers(rows, ended)
         batch.observations = following[-1].copy()
@@ -152,10 +153,12 @@ class JaxPlayer:
     def _tell_readers(self, rows: dict[str, Any], ended: Array) -> None:
         """Puts one step after another into the batch, as if it had just been played."""
         batch, scorer, hooks, width = self._batch, self._readers.scorer, self._readers.hooks, ended.shape[1]
-        is_told, jobs = self._places_to_tell(rows, ended), self._jobs.jobs_in(ended)
+        is_told = self._places_to_tell(rows, ended)
+        jobs = self._jobs.jobs_in(ended)
         first = rows["active"] & np.concatenate([~self._jobs.in_play[None], ended[:-1]])
         for time in np.flatnonzero(is_told.any(axis=1)).tolist():
-            slots, ends = np.flatnonzero(is_told[time]).tolist(), np.flatnonzero(ended[time]).tolist()
+            slots = np.flatnonzero(is_told[time]).tolist()
+            ends = np.flatnonzero(ended[time]).tolist()
             if self._tells_every_step:
                 begun = {slot: jobs[time, slot].item() for slot in np.flatnonzero(first[time]).tolist()}
                 batch.observations, batch.infos.batched = rows["observations"][time], [{}] * width

@@ -67,7 +67,8 @@ class ObservationKeeper(Hook):
         files = np.arange(len(table)) if self.is_needed else starts[1:] * layout.row_bytes // FILE_BYTES
         for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(files)) + 1):
             first, stop = rows[0], rows[-1] + 1
-            steps, own = slice(starts[first], starts[stop]), ended.get(table["episode"][first])
+            steps = slice(starts[first], starts[stop])
+            own = ended.get(table["episode"][first])
             observations = layout.unboxed(transitions.observations[steps.start + first : steps.stop + stop])
             columns = self._with_images(observations, own), transitions.actions[steps], transitions.rewards[steps]
             rate = own.frame_rate if own else batch.frame_rate(next(filter(batch.is_built, table["slot"]), 0))
@@ -79,7 +80,8 @@ class ObservationKeeper(Hook):
     def _with_images(self, observations: Array, own: _Own | None) -> Array:
         if not (own and own.images[0]):
             return observations
-        layout, combined = self._batch.observation_layout, self._layout.blank(len(observations))
+        layout = self._batch.observation_layout
+        combined = self._layout.blank(len(observations))
         images = {name: np.stack([each[name] for each in own.images]) for name in own.images[0]}
         self._layout.put_all(combined, with_images(layout, layout.tree(observations), images))
         return combined

@@ -44,7 +44,8 @@ def judge(earlier: Sequence[Measurement], first: Measurement) -> tuple[Cause, st
     """`first` is the first that counts as different. Gives the likely cause, and the evidence for it."""
     before = [each for each in earlier if each.step < first.step]
     last_step = before[-1].step if before else -1
-    gap, largest = first.step - last_step, max((each.error for each in before), default=0.0)
+    gap = first.step - last_step
+    largest = max((each.error for each in before), default=0.0)
     agreed = f"Up to step {last_step} it agrees {f'within {largest:.0e}' if largest else 'exactly'}" if before else ""
     if gap <= LONGEST_GAP and first.error >= max(largest, RESOLUTION) * SUDDEN_GROWTH * GROWTH_PER_STEP ** (gap - 1):
         lead = f"{agreed}, and at step {first.step} it" if before else f"At step {first.step} it already"
@@ -171,7 +172,8 @@ def play_actions(batch: EnvBatch, playbacks: Mapping[int, Playback], actions: It
         for slot in slots:
             playbacks[slot].add(batch, slot, rewards.item(slot), ended.get(slot))
         if ended:
-            slots, active[list(ended)] = [slot for slot in slots if slot not in ended], False
+            slots = [slot for slot in slots if slot not in ended]
+            active[list(ended)] = False
         yield slots
         if not slots:
             return
@@ -241,7 +243,8 @@ def _compare(layout: Layout, step: int, stored: Array, replayed: Array) -> tuple
         gaps = np.nan_to_num(abs(stored.astype(np.float64) - replayed), nan=math.inf, posinf=math.inf)
     is_equal = (stored == replayed) | (np.isnan(stored) & np.isnan(replayed))
     gaps[is_equal | (layout.camera_places & (gaps <= PIXEL_NOISE))] = 0
-    size, scales = float(gaps.max()), _scales(layout, np.maximum(abs(stored), abs(replayed)))
+    size = float(gaps.max())
+    scales = _scales(layout, np.maximum(abs(stored), abs(replayed)))
     measurement = Measurement(step, min(1.0, float((gaps / scales).max())))
     if layout.alike(replayed, stored):
         return measurement, None

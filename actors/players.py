@@ -129,7 +129,8 @@ class StepPlayer:
         is_small = batch.observations.nbytes <= SMALL_BATCH_BYTES and not batch.observations.dtype.hasobject
         self._keeps_following = is_small and not source.may_wait
         self._fingerprints = None if self._keeps_following else readers.fingerprints
-        self._keeps_observations, self._slots = readers.keeps_observations, range(batch.group.width)
+        self._keeps_observations = readers.keeps_observations
+        self._slots = range(batch.group.width)
         self._keeps_extras, self._keeps_successes = readers.keeps_extras, readers.keeps_successes
         row_bytes = batch.action_layout.row_bytes + batch.observation_layout.boxed_bytes
         self._most_rows = min(MOST_ROWS, max(FEWEST_ROWS, BLOCK_BYTES // max(1, row_bytes * batch.group.width)))
@@ -157,7 +158,10 @@ class StepPlayer:
         self.source.set_weights(weights)
 
     def play(self, most_steps: int, deadline: float) -> StepBlock:
-        source, width, failures, times = self.source, len(self._slots), self._failures, self._times
+        source = self.source
+        width = len(self._slots)
+        failures = self._failures
+        times = self._times
         self._due = np.flatnonzero(~source.context.active).tolist()
         now = perf_counter()
         for _ in range(min(most_steps, self._most_rows)):
@@ -317,7 +321,8 @@ class StepPlayer:
             following = _joined_rows(self._following, self._batch.observations)
             finals = following[terminated | truncated]
         else:
-            following, finals = None, np.concatenate(self._finals).take(np.lexsort((slots, rows)), 0)
+            following = None
+            finals = np.concatenate(self._finals).take(np.lexsort((slots, rows)), 0)
         cameras = source.take_camera_seconds()
         seconds = self._step_seconds, self._reset_seconds, self._policy_seconds - cameras, cameras
         block = StepBlock(

@@ -35,7 +35,8 @@ class DivergedError(RunError):
     """A replay was not the episode that had been played."""
 
     def __init__(self, what: str) -> None:
-        self.what, self.finding = what, f"The replay differs from the episode that was played: {what}."
+        self.what = what
+        self.finding = f"The replay differs from the episode that was played: {what}."
         super().__init__(
             f"{self.finding} If the environment is unchanged, it does "
             "not repeat from a seed. Where state survives reset(), scores suffer too: run with --capture fresh. "
@@ -54,7 +55,9 @@ def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
 def _arrays(
     batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object], rule: SuccessRule | None, steps: Iterator[int]
 ) -> EpisodeArrays:
-    observer, layout, rewards = Observer(batch, sources, "--picture"), batch.observation_layout, job.trace.rewards
+    observer = Observer(batch, sources, "--picture")
+    layout = batch.observation_layout
+    rewards = job.trace.rewards
     observations, successes = [], []
     scorer = EpisodeScorer(ScoringConfig(success_rule=rule), batch) if rule and rule.keys else None
     for step in steps:

@@ -128,7 +128,8 @@ class Sampler:
 
     def sample(self, budget: Budget, watch_generators: bool = True) -> None:
         episodes, self._began = self.episodes, perf_counter()
-        deadline, last_step = self._began + budget.seconds, episodes.batch_steps + budget.batch_steps
+        deadline = self._began + budget.seconds
+        last_step = episodes.batch_steps + budget.batch_steps
         sends_observations = self.output == "episodes" or (self._keeper and not self._fragments)
         step_bytes = 8 + (self.batch.observation_layout.row_bytes if sends_observations else 0)
         most_steps = budget.most_bytes // step_bytes + 1
@@ -191,7 +192,8 @@ class Sampler:
             arrays = part = self._fragments.flush(self.jobs.mixer)
             moments = self._fragments.measure(part, normaliser) if normaliser else {}
         elif self.output == "episodes" and transitions:
-            arrays, moments = transitions, transitions.measure(normaliser) if normaliser else {}
+            arrays = transitions
+            moments = transitions.measure(normaliser) if normaliser else {}
         rows = rows and videos.attach_to(rows)
         if rows and transitions and self._keeper:
             rows = replace(rows, observations=list(self._keeper.files(transitions)))

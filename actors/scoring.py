@@ -48,7 +48,8 @@ class ScoringConfig:
     @classmethod
     def from_settings(cls, settings: Settings) -> "ScoringConfig":
         rank, success = settings.scoring.rank_by, settings.scoring.success
-        rank_function, success_function = _function(rank, "--rank-by"), _function(success, "--success")
+        rank_function = _function(rank, "--rank-by")
+        success_function = _function(success, "--success")
         trigger = None if isinstance(settings.videos.clip_when, int) else settings.videos.clip_when
         by_key = isinstance(rank, str) and rank not in ("return", "length") and not rank_function
         keys = {"default": SUCCESS_KEYS, "key": (str(success),)}.get(success_kind(success), ())

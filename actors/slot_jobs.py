@@ -24,7 +24,9 @@ class SlotJobs:
     """
 
     def __init__(self, group: Group, run_seed: int) -> None:
-        self._group, self._run_seed, self._slots = group, run_seed, np.arange(group.width)
+        self._group = group
+        self._run_seed = run_seed
+        self._slots = np.arange(group.width)
         self._table = np.zeros((group.width, 1), JOB)
         self.mixer: Mixer | None = None  # set once they are drawn from several cases
         self.stride = 0  # set once the slots have been given endless series
@@ -71,8 +73,10 @@ class SlotJobs:
         rank: int = self._looked_at.item(slot)
         if self.stride and self.counts.item(slot) <= rank + JOBS_AHEAD:  # an endless series never runs empty
             self._extend_series(rank + JOBS_AHEAD + 1)
-        head, stop = self._heads.item(slot), min(rank + JOBS_AHEAD, self.counts.item(slot))
-        self.ahead[slot], self._looked_at[slot] = self._table[slot, head + rank : head + stop][::-1].tolist(), stop
+        head = self._heads.item(slot)
+        stop = min(rank + JOBS_AHEAD, self.counts.item(slot))
+        self.ahead[slot] = self._table[slot, head + rank : head + stop][::-1].tolist()
+        self._looked_at[slot] = stop
         return self.ahead[slot]
 
     def _extend_series(self, least: int) -> None:
@@ -85,7 +89,8 @@ class SlotJobs:
     def waiting_seeds(self, depth: int) -> tuple[Array, Array]:
         """The seeds of each slot's next jobs that have not begun, as (slots, depth), and how many each really has."""
         self._extend_series(depth + 2)  # so that even after a whole block, one is left to begin
-        seeds, counts = np.zeros((len(self._slots), depth), np.uint32), np.minimum(self.counts - self.in_play, depth)
+        seeds = np.zeros((len(self._slots), depth), np.uint32)
+        counts = np.minimum(self.counts - self.in_play, depth)
         all_seeds, starts = self._table["seed"], self._heads + self.in_play
         for slot, (start, count) in enumerate(zip(starts.tolist(), counts.tolist(), strict=True)):
             seeds[slot, :count] = all_seeds[slot, start : start + count]

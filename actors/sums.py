@@ -36,7 +36,8 @@ class Sums:
         for column in self._columns:
             column.add(batch.observation_layout.columns(batch.observations), slots)
         for selector, name, all_sums in self._by_slot:
-            infos, key = batch.infos, None if selector.observed else selector.path
+            infos = batch.infos
+            key = None if selector.observed else selector.path
             for slot in slots:
                 sums, value = all_sums[slot], (infos[slot] or {}).get(key)
                 if as_number := AS_NUMBER.get(type(value)):
@@ -61,7 +62,9 @@ class _Column:
     """The summed places in one leaf of the observation."""
 
     def __init__(self, leaf: int, places: dict[str, int], example: Array) -> None:
-        self._leaf, self._places, self.names = leaf, np.array([*places.values()]), list(places)
+        self._leaf = leaf
+        self._places = np.array([*places.values()])
+        self.names = list(places)
         self.sums = np.zeros((len(example), len(places)), np.float64 if example.dtype.kind == "f" else np.int64)
 
     def add(self, columns: list[Array], slots: Collection[int]) -> None:
@@ -80,7 +83,8 @@ def _observed_columns(selectors: list[Selector], batch: EnvBatch) -> list[_Colum
     numbered = (
         start + np.arange(each[0].size).reshape(each.shape[1:]) for start, each in zip(starts, columns, strict=False)
     )
-    observation, by_leaf = columns and nest(layout.space, numbered), dict[int, dict[str, int]]()
+    observation = columns and nest(layout.space, numbered)
+    by_leaf = dict[int, dict[str, int]]()
     for selector in selectors:
         for name, place in selector.read({}, observation).items():
             leaf = int(np.searchsorted(starts, place, "right")) - 1

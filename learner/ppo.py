@@ -54,14 +54,16 @@ class Network(nn.Module):
         vector, image = inputs(inputs.layout.tree(inputs.layout.blank(1)))
         width, outputs = vector.shape[1], spaces.flatdim(action_space)
         if image is not None:
-            channels, size = [image.shape[1], 32, 64, 64], np.array(image.shape[2:])
+            channels = [image.shape[1], 32, 64, 64]
+            size = np.array(image.shape[2:])
             self.eye = nn.ModuleList()
             for (a, b), kernel, stride in zip(itertools.pairwise(channels), (8, 4, 3), STRIDES, strict=True):
                 self.eye.append(_initialised(nn.Conv2d(a, b, kernel, stride)))
                 size = (size - kernel) // stride + 1
             self.eye.append(_initialised(nn.Linear(64 * int(size.prod()), 512)))
             width, hidden = width + 512, hidden if width else []
-        self.actor, self.critic = _mlp([width, *hidden, outputs], 0.01), _mlp([width, *hidden, 1], 1)
+        self.actor = _mlp([width, *hidden, outputs], 0.01)
+        self.critic = _mlp([width, *hidden, 1], 1)
         self.log_std = nn.Parameter(torch.zeros(outputs))
         self._heads = list(self.actor), list(self.critic)
 
@@ -78,7 +80,8 @@ class Ppo:
         self, observation_space: Space[Any], action_space: Space[Any], settings: Hyperparameters, seed: int, device: str
     ) -> None:
         self._settings, self._device, self._seed = settings, device, seed
-        self._inputs, self._discrete = Inputs(observation_space), isinstance(action_space, spaces.Discrete)
+        self._inputs = Inputs(observation_space)
+        self._discrete = isinstance(action_space, spaces.Discrete)
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             self.network = Network(self._inputs, action_space, list(settings.hidden)).to(device)
@@ -89,7 +92,8 @@ class Ppo:
         sizes = [parameter.numel() for parameter in parameters]
         views = torch.split(self._flat, sizes), torch.split(self._gradient, sizes)
         for parameter, values, gradient in zip(parameters, *views, strict=True):
-            parameter.data, parameter.grad = values.view_as(parameter), gradient.view_as(parameter)
+            parameter.data = values.view_as(parameter)
+            parameter.grad = gradient.view_as(parameter)
         self._adam = torch.optim.Adam([self._flat], eps=1e-5, fused=True)
         self.optimiser = {name: torch.zeros_like(self._flat) for name in ADAM_NAMES}
         self.optimiser["step"] = torch.zeros((), device=device)
@@ -111,7 +115,9 @@ class Ppo:
 
     def update(self, fragment: Fragment, progress: float) -> bool:
         """Learn from one fragment. `progress` runs from 0 to 1. False if the network has diverged."""
-        settings, shape, inputs = self._settings, fragment.rewards.shape, self._tensors(fragment.observations)
+        settings = self._settings
+        shape = fragment.rewards.shape
+        inputs = self._tensors(fragment.observations)
         values = self._values(inputs, shape)
         next_values = self._values(self._tensors(fragment.next_observations), shape)
         ended = fragment.terminated | fragment.truncated | ~fragment.active

@@ -62,9 +62,11 @@ class ReplayBuffer:
         self._rng = np.random.default_rng(seed)
         self._store: dict[str, Any] = {}
         self._added, self._allowance = 0, 0.0
-        self._chains, self._last_fragment = defaultdict[int, _Chain](_Chain), cast(int | None, None)
+        self._chains = defaultdict[int, _Chain](_Chain)
+        self._last_fragment = cast(int | None, None)
         # For each place: that of the next step in its chain, and which chain that is.
-        self._following, self._owners = np.zeros(self.capacity, np.int64), np.zeros(self.capacity, np.int32)
+        self._following = np.zeros(self.capacity, np.int64)
+        self._owners = np.zeros(self.capacity, np.int32)
 
     def __len__(self) -> int:
         return min(self._added, self.capacity)
@@ -88,9 +90,12 @@ class ReplayBuffer:
 
     def _add_fragment(self, fragment: Fragment) -> None:
         follows = fragment.number is None or fragment.number - 1 == self._last_fragment
-        first, counts, self._last_fragment = fragment.first.copy(), fragment.active.sum(axis=0), fragment.number
+        first = fragment.first.copy()
+        counts = fragment.active.sum(axis=0)
+        self._last_fragment = fragment.number
         for slot in np.flatnonzero(counts).tolist():
-            chain, times = self._chains[slot], np.flatnonzero(fragment.active[:, slot])
+            chain = self._chains[slot]
+            times = np.flatnonzero(fragment.active[:, slot])
             if not (follows and chain.episode == fragment.episodes[times[0], slot]):
                 first[times[0], slot] = True
                 if chain.held:  # its episode was lost or left, so a learner must bootstrap there
@@ -104,14 +109,17 @@ class ReplayBuffer:
     def _link(self, counts: Mapping[int, int]) -> None:
         """For steps that are about to be stored, chain after chain."""
         for key, count in counts.items():
-            chain, numbers = self._chains[key], np.arange(self._added, self._added + count)[-self.capacity :]
-            places, replaced = numbers % self.capacity, min(self._added + count - self.capacity, self._added)
+            chain = self._chains[key]
+            numbers = np.arange(self._added, self._added + count)[-self.capacity :]
+            places = numbers % self.capacity
+            replaced = min(self._added + count - self.capacity, self._added)
             old = np.arange(max(0, self._added - self.capacity), max(0, replaced)) % self.capacity
             for owner, lost in zip(*np.unique(self._owners[old], return_counts=True), strict=True):
                 self._chains[owner].held -= lost
             if chain.held:
                 self._following[chain.last % self.capacity] = places[0]
-            self._following[places], self._owners[places] = np.append(places[1:], NONE), key
+            self._following[places] = np.append(places[1:], NONE)
+            self._owners[places] = key
             chain.last, chain.held, self._added = numbers[-1], chain.held + len(places), self._added + count
 
     def _write(self, steps: dict[str, Any], counts: Mapping[int, int]) -> None:
@@ -141,7 +149,8 @@ class ReplayBuffer:
         span = whole_number("length", length or 1, 1, self.capacity)
         if self._longest() < span:
             raise InputError(f"The buffer holds {self._longest()} steps in a row, too few to sample {span}. Add more.")
-        size, places = whole_number("size", size, 1, 2**31), np.zeros((0, span), np.int64)
+        size = whole_number("size", size, 1, 2**31)
+        places = np.zeros((0, span), np.int64)
         while len(places) < size:  # those that run into the end of what is stored are drawn again
             drawn = [self._rng.integers(self._added - len(self), self._added, size) % self.capacity]
             for _ in range(span - 1):

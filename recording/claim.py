@@ -36,7 +36,8 @@ class Claim:
         """Waits for a dead writer's claim to expire. Raises InputError as soon as its writer shows that it lives."""
         if not self.is_held:
             return
-        first_seen, seconds = self._tag, min(EXPIRY_SECONDS, self._time + EXPIRY_SECONDS - self._stores_time())
+        first_seen = self._tag
+        seconds = min(EXPIRY_SECONDS, self._time + EXPIRY_SECONDS - self._stores_time())
         if seconds > 0:
             log.warning(f"Another run has claimed {self._store.url}. If it is dead, that expires in {seconds:.0f} s.")
         deadline = time.monotonic() + seconds

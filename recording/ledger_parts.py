@@ -75,7 +75,8 @@ class _Assembler(LedgerWriter):
 def assemble(folder: Path) -> None:
     """Brings the ledger of a folder that came from a store up to date with its parts."""
     description, path = files.read_description(folder), folder / files.LEDGER
-    started, count = description["started"], len(list((folder / files.PARTS).glob("[0-9]*.sqlite")))
+    started = description["started"]
+    count = len(list((folder / files.PARTS).glob("[0-9]*.sqlite")))
     try:
         with contextlib.closing(_Assembler(path)) as ledger:
             added = ledger.parts_added()

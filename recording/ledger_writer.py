@@ -39,21 +39,27 @@ def interleaved(columns: Sequence[Array]) -> list[Any]:
 
 def insert_episodes(db: sqlite3.Connection, shared: Mapping[str, object], columns: Mapping[str, Array]) -> None:
     """`shared` has the values that are the same in all rows. The first of the columns is the episode's number."""
-    once, expressions, passed = dict(shared), dict.fromkeys(shared, "?"), dict[str, Array]()
+    once = dict(shared)
+    expressions = dict.fromkeys(shared, "?")
+    passed = dict[str, Array]()
     for name, column in columns.items():
         if passed and column.dtype.kind == "i" and (column == column[0]).all():
             expression, once[name] = "?", int(column[0])
         elif name == "index" and ((shifts := columns["episode"] - column) == shifts[0]).all():
-            expression, once[name] = f"{expressions['episode']} - ?", int(shifts[0])
+            expression = f"{expressions['episode']} - ?"
+            once[name] = int(shifts[0])
         elif name == "score" and (column == columns["return"]).all():
             expression = expressions["return"]
         else:
             passed[name] = column
             expression = f"column{len(passed)}"
         expressions[name] = f"nullif({expression}, {UNKNOWN})" if name in MAY_BE_UNKNOWN else expression
-    names, row = ", ".join(f'"{name}"' for name in expressions), f"({', '.join('?' * len(passed))})"
+    names = ", ".join(f'"{name}"' for name in expressions)
+    row = f"({', '.join('?' * len(passed))})"
     head = f"INSERT OR ROLLBACK INTO episodes ({names}) SELECT {', '.join(expressions.values())} FROM"
-    values, constants, done = interleaved(list(passed.values())), list(once.values()), 0
+    values = interleaved(list(passed.values()))
+    constants = list(once.values())
+    done = 0
     for rows in (ROWS_AT_ONCE, 1):
         starts = range(done, len(values) - rows * len(passed) + 1, rows * len(passed))
         db.executemany(
@@ -104,7 +110,8 @@ class LedgerWriter(Ledger):
 
     def _insert_row(self, table: str, row: dict[str, Any]) -> int | None:
         """Unless the table has that key already. Gives the new row's id."""
-        names, marks = ", ".join(f'"{name}"' for name in row), ", ".join("?" * len(row))
+        names = ", ".join(f'"{name}"' for name in row)
+        marks = ", ".join("?" * len(row))
         return self._db.execute(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", [*row.values()]).lastrowid
 
     def plan(self, groups: list[dict[str, Any]], spans: list[Span]) -> None:

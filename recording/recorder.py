@@ -256,15 +256,11 @@ class Recorder:
 
     def describe_stage(self, spans: list[Span], facts: Mapping[str, object]) -> Evaluation:
         """The latest stage of a training run's evaluations. `facts` are those that the ledger lacks."""
-        groups, counting = (
-            [self._groups[span.group] for span in spans],
-            Counting(self.ledger, self._description, spans[0].episode),
-        )
+        groups = [self._groups[span.group] for span in spans]
+        counting = Counting(self.ledger, self._description, spans[0].episode)
         results = Estimator.for_run(self.ledger, counting, self._description).results
-        videos, outcomes = (
-            episode_videos(self._folder, groups[0].subfolders[0].partition("/cases/")[0]),
-            counting.of(groups),
-        )
+        videos = episode_videos(self._folder, groups[0].subfolders[0].partition("/cases/")[0])
+        outcomes = counting.of(groups)
         finished = outcomes[~is_error(outcomes)]
         cases = {group.case: stage_results(results([group])) for group in groups if group.case}
         return Evaluation(

@@ -98,7 +98,8 @@ class ScalarReader:
 
 def write_learning_curves(folder: Path, curves: Sequence[Curve]) -> None:
     """Each algorithm is a run of TensorBoard's, so that those of one task share a chart. Older files are replaced."""
-    top, has_several_tasks = folder / TENSORBOARD / "curves", len({curve["task"] for curve in curves}) > 1
+    top = folder / TENSORBOARD / "curves"
+    has_several_tasks = len({curve["task"] for curve in curves}) > 1
     shutil.rmtree(top, ignore_errors=True)
     names = set[str]()
     for algorithm in dict.fromkeys(curve["algorithm"] for curve in curves):
@@ -205,10 +206,15 @@ class Curves:
     """
 
     def __init__(self, folder: Path, ledger: Ledger, description: Description) -> None:
-        self._folder, self._settings = folder / TENSORBOARD, stored_settings(description)
+        self._folder = folder / TENSORBOARD
+        self._settings = stored_settings(description)
         self._file: EventFile | None = EventFile(self._folder)
-        self._is_stream, self.groups, totals = "goal" not in description, ledger.groups(), ledger.totals()
-        self._episodes, self._steps, self._has_errors = totals.episodes, totals.steps, bool(totals.errors)
+        self._is_stream = "goal" not in description
+        self.groups = ledger.groups()
+        totals = ledger.totals()
+        self._episodes = totals.episodes
+        self._steps = totals.steps
+        self._has_errors = bool(totals.errors)
         self._held: _Held | None = None  # for a stream, until its first episode shows the batch
         self._first_unplayed, self._is_steady = ledger.next_number(), False
         self._spans: Sequence[Span] = ()  # those that a stream of whole episodes is playing
@@ -217,7 +223,9 @@ class Curves:
         if not self._is_stream:
             played = ledger.played()
             start = unbroken_count(played["episode"], 0) if any(self._folder.glob("events.*")) else 0
-            self._held, self._episodes, self._steps = _Held(start), start, int(played["length"][:start].sum())
+            self._held = _Held(start)
+            self._episodes = start
+            self._steps = int(played["length"][:start].sum())
             self._note_signals(points := _points(played, played["group"], 0))
             self._held.add(points[start:])
 
@@ -276,10 +284,12 @@ class Curves:
     def _write(self, points: Array) -> None:
         if not (len(points) and self._file):
             return
-        steps, kept = self._steps + np.cumsum(points["length"]), len(self._recent)
+        steps = self._steps + np.cumsum(points["length"])
+        kept = len(self._recent)
         values = join_tables([self._recent, points])
         rated = groups_with_signal(self._signals, self.groups.values(), self._settings)
-        has_rate, has_ended = np.isin(values["group"], list(rated)), ~is_error(values)
+        has_rate = np.isin(values["group"], list(rated))
+        has_ended = ~is_error(values)
         self._first = self._first or (points["time"][0] or time.time(), steps[0])
         place = -1
         while place < len(points) - 1:

@@ -27,7 +27,8 @@ SENDING = ".sending"  # a lock, held for as long as a request of this folder's r
 RUNS = ("", f"{files.EVALUATION}/")
 # The ledger goes in parts, and the monitor file follows from it.
 NOT_UPLOADED = re.compile(rf"({RUNS[1]})?({files.LEDGER}.*|{files.MONITOR}|{files.PARTS}/.*)")
-GROWING, GROWING_BYTES_PER_SECOND = re.compile(rf"({RUNS[1]})?({files.TENSORBOARD}|{files.LOGS})/.*"), 2000
+GROWING = re.compile(rf"({RUNS[1]})?({files.TENSORBOARD}|{files.LOGS})/.*")
+GROWING_BYTES_PER_SECOND = 2000
 TAKEN_NAMES = (files.DESCRIPTION, files.SUMMARY, files.PAGE, files.STATUS, f"{files.VIDEOS}/", f"{files.PARTS}/")
 
 
@@ -58,7 +59,8 @@ class Upload:
         self.url, self.folder = self._store.url, local_path(url, "writing")
         self._sent: dict[str, _Version] = {}  # by key
         self._sent_at: dict[str, float] = {}
-        self._next_parts, self._changes_sent = dict.fromkeys(RUNS, 0), dict.fromkeys(RUNS, 0)
+        self._next_parts = dict.fromkeys(RUNS, 0)
+        self._changes_sent = dict.fromkeys(RUNS, 0)
         self._unconfirmed: dict[str, tuple[bytes, int]] = {}  # a part is tried again with the very same bytes
         self._ending, self._has_ended = threading.Event(), threading.Event()
         self._sending = threading.Thread(target=self._keep_sending, daemon=True)
@@ -206,14 +208,16 @@ class Upload:
     def _send_part(self, run: str, ledger: Path, latest: int) -> None:
         if run not in self._unconfirmed:
             self._unconfirmed[run] = next_part(ledger, self._changes_sent[run], latest)
-        (data, last), key = self._unconfirmed[run], run + part_name(self._next_parts[run])
+        data, last = self._unconfirmed[run]
+        key = run + part_name(self._next_parts[run])
         try:
             self._store.write(key, data, None)  # so that a writer whose claim has lapsed cannot replace another's
         except ConflictError:
             if (found := self._store.read(key)) is None or found[0] != data:
                 raise
         del self._unconfirmed[run]
-        self._next_parts[run], self._changes_sent[run] = self._next_parts[run] + 1, last
+        self._next_parts[run] = self._next_parts[run] + 1
+        self._changes_sent[run] = last
         self._last_progress = time.monotonic()
         self._write_note()
 
@@ -223,7 +227,8 @@ class Upload:
 
     def finish(self, is_hurried: bool) -> None:
         """Raises RunError unless all is stored."""
-        patience, self._last_progress = HURRIED_SECONDS if is_hurried else PATIENCE_SECONDS, time.monotonic()
+        patience = HURRIED_SECONDS if is_hurried else PATIENCE_SECONDS
+        self._last_progress = time.monotonic()
         self._ending.set()
         if not self._claiming.ident:  # it never had the claim
             return

@@ -96,7 +96,8 @@ def _files_in(path: Path) -> list[Path]:
     if not os.path.isdir(path):
         return [path] if os.path.isfile(path) else []
     names = itertools.islice(glob.iglob("**", root_dir=path, recursive=True), MOST_FILES)
-    files, script = (path / name for name in sorted(names)), Path(sys.argv[0]).absolute()
+    files = (path / name for name in sorted(names))
+    script = Path(sys.argv[0]).absolute()
     return [file for file in files if os.path.isfile(file) and file.suffix != ".pyc" and file != script]
 
 
@@ -262,7 +263,8 @@ class Definitions:
         return isinstance(value, kinds) or is_function or is_tensor(value) or hasattr(type(value), "__array__")
 
     def _add_definition(self, definition: type | FunctionType) -> None:
-        name, is_record = _short_name(definition), dataclasses.is_dataclass(definition)
+        name = _short_name(definition)
+        is_record = dataclasses.is_dataclass(definition)
         self._name, own = name, self._found["code"][name]
         if isinstance(definition, type):
             own.add(self._text(definition.__bases__))
@@ -329,10 +331,8 @@ class Definitions:
         return digest(kind, *sorted(texts)) if texts or (kind and not self._only_data) else ""
 
     def _array_text(self, value: Any) -> str:
-        array, most = (
-            value if is_tensor(value) else np.asarray(value),
-            MOST_BUILT_ELEMENTS if self._only_data else MOST_ELEMENTS,
-        )
+        array = value if is_tensor(value) else np.asarray(value)
+        most = MOST_BUILT_ELEMENTS if self._only_data else MOST_ELEMENTS
         sample = as_array(array.reshape(-1)[:: math.prod(array.shape) // most | 1])
         data = re.sub(r" at 0x\w+", "", repr(sample.tolist())).encode() if sample.dtype.hasobject else sample.tobytes()
         return digest(tuple(array.shape), hashlib.sha256(data).hexdigest())

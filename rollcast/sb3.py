@@ -106,17 +106,18 @@ class EvalCallback(EventCallback):
         super().__init__(callback_after_eval, verbose)
         if render:
             raise InputError("Evaluations play in the background, with no window. Leave out render: each has a video.")
-        self.callback_on_new_best, self.n_eval_episodes, self.eval_freq = (
-            callback_on_new_best,
-            n_eval_episodes,
-            eval_freq,
-        )
+        self.callback_on_new_best = callback_on_new_best
+        self.n_eval_episodes = n_eval_episodes
+        self.eval_freq = eval_freq
         self.log_path, self.best_model_save_path = log_path, best_model_save_path
         self.best_mean_reward = self.last_mean_reward = -np.inf
         self.evaluations: list[Evaluation] = []
-        self._env, self._cases, self._options = _single_env(eval_env), cases, {"workers": 1, **options}
+        self._env = _single_env(eval_env)
+        self._cases = cases
+        self._options = {"workers": 1, **options}
         self._options |= {} if deterministic else {"deterministic": False}
-        self.evaluations_timesteps, self.evaluations_results = list[int](), list[list[float]]()
+        self.evaluations_timesteps = list[int]()
+        self.evaluations_results = list[list[float]]()
         self.evaluations_length: list[list[int]] = []
         self._place: dict[str, Any] = {"out": out}
         self._pending: deque[tuple[Future[Evaluation], Path]] = deque()  # each with the folder of its model
@@ -163,7 +164,8 @@ class EvalCallback(EventCallback):
         self.evaluations.append(result := future.result())
         self._report(result)
         # A mean that leaves out episodes which crashed would flatter the model.
-        self.last_mean_reward, goes_on = -np.inf if result.mean is None or result.errors else result.mean, True
+        self.last_mean_reward = -np.inf if result.mean is None or result.errors else result.mean
+        goes_on = True
         if self.last_mean_reward > self.best_mean_reward:
             self.best_mean_reward = self.last_mean_reward
             if self.best_model_save_path is not None:

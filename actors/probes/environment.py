@@ -88,7 +88,9 @@ class HistoryProbe:
         return any(self._depends_only_on_count(first, count, length) for count in counts for length in lengths)
 
     def _depends_only_on_count(self, first: Playback, count: int, earlier_steps: int) -> bool:
-        episodes, steps, later = self._episodes, self._episodes.steps, list[Playback]()
+        episodes = self._episodes
+        steps = self._episodes.steps
+        later = list[Playback]()
         for actions, earlier in enumerate((self._seeds[1:3], self._seeds[3:5])):
             episodes.steps = earlier_steps
             episodes.choose_actions(actions)
@@ -103,7 +105,9 @@ class HistoryProbe:
 
     def has_a_counter(self, first: Playback) -> bool:
         """Whether all that survives a reset is counts, such as of wins, of visits, or of tasks that were solved."""
-        episodes, seeds, tallies = self._episodes, self._seeds[: self._count], list[dict[str, int | None]]()
+        episodes = self._episodes
+        seeds = self._seeds[: self._count]
+        tallies = list[dict[str, int | None]]()
         episodes.close()
         env = self._batch.env(0)
         at_first = {path: own_copy(getattr(holder, name)) for holder, name, path in own_attributes(env)}
@@ -214,7 +218,8 @@ class EnvProbe:
 
     def _find_interface(self) -> None:
         """After an error: whether the environment returns what the old API did, or refuses large seeds."""
-        episodes, small = self.episodes, [seed % SIGNED_LIMIT for seed in self.seeds[:FEW_EPISODES]]
+        episodes = self.episodes
+        small = [seed % SIGNED_LIMIT for seed in self.seeds[:FEW_EPISODES]]
 
         def first_step_works() -> bool:
             return any(episodes.play(seed).rewards for seed in small)
@@ -293,7 +298,8 @@ class EnvProbe:
         return {NP_RANDOM: None} | states
 
     def _generators_not_following_the_seed(self) -> tuple[str, ...]:
-        (seed, other), other_index = self.seeds[:2], int(self.batch.built_by_index)
+        seed, other = self.seeds[:2]
+        other_index = int(self.batch.built_by_index)
         try:
             starts = (seed, 0), (other, other_index), (seed, 0)
             first, between, again = (self._states_after_reset(*start) for start in starts)

@@ -72,7 +72,8 @@ def probe_rendering(
     except Exception as error:
         return _without_videos(found, batch, brief(error))
     start = expected.first_steps(episodes.steps)
-    replays, disturbs = replays and episodes.same([afterwards], [start]), not episodes.same([rendered], [afterwards])
+    replays = replays and episodes.same([afterwards], [start])
+    disturbs = not episodes.same([rendered], [afterwards])
     if found.traits.caveat in NOT_REPLAYABLE or (replays and not disturbs):
         return found
     cause = RENDERING_CHANGES if disturbs else "a copy that was built to render plays differently"

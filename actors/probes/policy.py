@@ -140,11 +140,14 @@ class _Passes:
         if batch.group.observe:  # every sample gets the same images
             batch.reset(0, 0, 0)
             observer = Observer(batch)
-            images, self._observed, self._samples = observer.images(0), observer.layout(), []
+            images = observer.images(0)
+            self._observed = observer.layout()
+            self._samples = []
             for sample in samples:
                 self._observed.put(row := self._observed.blank(1), 0, observer.combine(sample.observation, images))
                 self._samples.append(sample._replace(observation=row))
-        self._called, self.is_function = with_tensors(policy, batch.group.traits.tensor_device), is_function(policy)
+        self._called = with_tensors(policy, batch.group.traits.tensor_device)
+        self.is_function = is_function(policy)
         self.width = 1 + NEIGHBOURS if self.is_function else batch.group.width
         self._calls: int | None = None  # as many as the first pass had time for
 
@@ -171,7 +174,8 @@ class _Passes:
         return np.concatenate(chosen[-self._calls :])
 
     def _first_rows_actions(self, observations: Array, context: Context) -> Array:
-        layout, result = self.batch.action_layout, self._called.act(self._observed.tree(observations.copy()), context)
+        layout = self.batch.action_layout
+        result = self._called.act(self._observed.tree(observations.copy()), context)
         return layout.pack_chunk(chunks_by_row(result, layout, context.active)[0])
 
     def actions_for_one_observation(self, seed: int) -> Array:

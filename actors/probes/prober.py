@@ -87,7 +87,8 @@ def _play_alike(spec: GroupSpec, key: str, values: list[object], steps: int) -> 
 
 
 def _play(spec: GroupSpec, key: str, value: object, steps: int) -> _Trial:
-    fixed, where = two_slots(spec.with_values_of(0, {key: value})), f"With {key}={shown_value(value)} from --vary"
+    fixed = two_slots(spec.with_values_of(0, {key: value}))
+    where = f"With {key}={shown_value(value)} from --vary"
     try:
         with contextlib.closing(open_batch(replace(fixed, spaces=None))) as batch, batch.global_generators.watching():
             episode = ShortEpisodes(batch, steps).play(1)
@@ -105,7 +106,8 @@ def _play(spec: GroupSpec, key: str, value: object, steps: int) -> _Trial:
 
 
 def check_agent_options(spec: GroupSpec, agents: Sequence[str], settings: Settings) -> None:
-    env, patterns = spec.group.env, spec.policy.for_agents if spec.policy else {}
+    env = spec.group.env
+    patterns = spec.policy.for_agents if spec.policy else {}
     if not agents:
         if patterns or spec.group.team:
             flag = "--policy-for" if patterns else "--team"
@@ -294,7 +296,8 @@ class Prober:
         """For any kind of batch: whether its seeds give distinct episodes that repeat, side by side as well."""
         if not measured.seeded:
             return self._time_frame(spec, measured)
-        episodes, seeds = ShortEpisodes(self._open(two_slots(spec))), list(range(1, FEW_EPISODES + 1))
+        episodes = ShortEpisodes(self._open(two_slots(spec)))
+        seeds = list(range(1, FEW_EPISODES + 1))
         with episodes.batch.global_generators.watching():
             played = episodes.play_series(seeds)
             raise_bad_input(played)
@@ -310,12 +313,15 @@ class Prober:
     def _probe_single_env(self, spec: GroupSpec, measured: ProbeResult, thorough: bool) -> ProbeResult:
         actors, caller_acts = self._config.settings.actors, not spec.policy
         constructor_draws = isinstance(self._batch, GymnasiumBatch) and self._batch.constructor_draws
-        probe, problem, notes = EnvProbe(spec, self._take_env(), thorough), "", list[str]()
+        probe = EnvProbe(spec, self._take_env(), thorough)
+        problem = ""
+        notes = list[str]()
         self._batch, probe.batch.constructor_draws = probe.batch, constructor_draws
         in_order = self._config.settings.env.in_order
         may_rebuild = not (caller_acts or in_order) and self._videos.capture != "reuse"
         probe.check_seeding(may_reseed=not caller_acts, may_rebuild=may_rebuild)
-        self._samples, reward_size = list(probe.episodes.samples), probe.batch.reward_size
+        self._samples = list(probe.episodes.samples)
+        reward_size = probe.batch.reward_size
         if caller_acts and reward_size > 1:
             raise InputError(VECTOR_REWARD.format(size=reward_size))
         if thorough and not caller_acts:

@@ -151,7 +151,8 @@ class Counting:
 
     def __init__(self, ledger: Ledger, description: Description, start: int = 0, below_index: int = UNLIMITED) -> None:
         """It reads only the episodes numbered from `start` on, and only the first `below_index` of each group."""
-        self.groups, self.played = ledger.groups(), ledger.played(start, below_index)
+        self.groups = ledger.groups()
+        self.played = ledger.played(start, below_index)
         self.refusal = refusal_of(ledger, description, may_be_ambiguous=has_lost_its_start(self.played))
         self.with_signal = groups_with_signal(self.played, self.groups.values(), stored_settings(description))
         has_rate = np.isin(self.played["group"], list(self.with_signal))

@@ -46,7 +46,9 @@ def shares_seeds(groups: Collection[Group]) -> bool:
 
 def decide(ledger: Ledger, description: Description, most_rounds: int | None = None) -> Decision:
     """The summary's "decision". With `most_rounds`, it is the decision as it stood after so many."""
-    settings, groups, by_policy = stored_settings(description), ledger.groups().values(), defaultdict(list)
+    settings = stored_settings(description)
+    groups = ledger.groups().values()
+    by_policy = defaultdict(list)
     for group in sorted(groups, key=lambda group: group.number):
         by_policy[group.policy_label].append(group)
     most_rounds = most_rounds or description["goal"]["rounds"]

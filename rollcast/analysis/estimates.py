@@ -48,8 +48,10 @@ class Estimator:
 
     @classmethod
     def for_run(cls, ledger: Ledger, counting: Counting, description: Description) -> "Estimator":
-        settings, groups = stored_settings(description), counting.groups.values()
-        bits, (warnings, dependent) = counting.played["milestones"], find_caveats(ledger, groups, counting)
+        settings = stored_settings(description)
+        groups = counting.groups.values()
+        bits = counting.played["milestones"]
+        warnings, dependent = find_caveats(ledger, groups, counting)
         milestones = {name: was_seen(bits, place) for place, name in enumerate(settings["milestones"])}
         if not is_error(counting.played).all():
             warnings += [UNSEEN_MILESTONE.format(name) for name, is_seen in milestones.items() if not is_seen]
@@ -66,8 +68,10 @@ class Estimator:
         )
 
     def results(self, groups: Collection[Group]) -> Results:
-        played, counted = self.counting.of(groups), self.counting.counted(groups)
-        errors, finished = int(is_error(played).sum()), counted[~is_error(counted)]
+        played = self.counting.of(groups)
+        counted = self.counting.counted(groups)
+        errors = int(is_error(played).sum())
+        finished = counted[~is_error(counted)]
         success_rate, success_interval = self.mean(counted, groups, "success")
         has_intervals = self._has_intervals(counted, groups, "return")
         returns, lengths = (self._described(finished, played, name, has_intervals) for name in ("return", "length"))

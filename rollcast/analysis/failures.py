@@ -91,11 +91,13 @@ class Failures:
     """Each episode's success, beside the values that may explain it."""
 
     def __init__(self, ledger: Ledger, counting: Counting) -> None:
-        groups, columns = counting.groups, defaultdict[str, dict[int, Any]](dict)
+        groups = counting.groups
+        columns = defaultdict[str, dict[int, Any]](dict)
         counted = np.concatenate([counting.played[:0], *(counting.counted([group]) for group in groups.values())])
         stride = len(counted) // MOST_EPISODES + 1
         counted = counted[(counted["success"] != UNKNOWN) & (counted["episode"] % stride == 0)]
-        successes, outcomes = dict(counted[["episode", "success"]].tolist()), list[int]()
+        successes = dict(counted[["episode", "success"]].tolist())
+        outcomes = list[int]()
         pages = ledger.pages('worker, "group", info', f"episode % {stride} = 0")
         rows = (row for page in pages for row in page if row[0] in successes)
         for position, (episode, worker, group, info) in enumerate(rows):
@@ -140,7 +142,8 @@ class Failures:
         return {"episodes": len(self.failed), "failed": int(self.failed.sum()), "values": values, "pairs": pairs}
 
     def _rates_by_bin(self, bins: Array, labels: list[str]) -> dict[str, object]:
-        rates, (counts, failures) = [], count_by_bin(bins, self.failed, len(labels))
+        rates = []
+        counts, failures = count_by_bin(bins, self.failed, len(labels))
         for label, count, failed in zip(labels, counts.tolist(), failures.tolist(), strict=True):
             estimate = {"mean": failed / count, "interval": rate_interval(failed, count)} if count else {}
             rates.append({"label": label, "episodes": count, **estimate})
@@ -157,7 +160,8 @@ def varied_results(estimator: Estimator, settings: Mapping[str, Any]) -> Varied 
     if not (variation := next((group.variation for group in counting.groups.values()), None)):
         return None
     by_success = settings["measure"] != "return" and bool(counting.with_signal)
-    measure, policies = "success" if by_success else "return", list[VariedPolicy]()
+    measure = "success" if by_success else "return"
+    policies = list[VariedPolicy]()
     threshold = DEFAULT_THRESHOLD if settings["min_success"] is None else settings["min_success"]
     for label, own in split_by_policy(counting.groups.values()).items():
         played = counting.counted(own)
@@ -250,7 +254,8 @@ class _PolicyResults:
     def regions(self, threshold: float) -> Iterator[Region]:
         searched = self._outcomes[:MOST_SEARCHED]
         positions = {key: each[:MOST_SEARCHED] for key, each in self._positions.items()}
-        succeeded, seeds = searched["success"] == 1, self._estimator.seed_numbers(searched)
+        succeeded = searched["success"] == 1
+        seeds = self._estimator.seed_numbers(searched)
         left = np.ones(len(self._outcomes), bool)
         are_copies = any(group.number in self._estimator.dependent for group in self._groups)
         for region in find_regions(positions, self._variation.lists, succeeded, seeds, threshold):
@@ -266,11 +271,14 @@ class _PolicyResults:
 
     def error_regions(self) -> Iterator[ErrorRegion]:
         """Where errors are clearly more frequent than overall."""
-        indices, has_result, positions = self._outcomes["index"], ~is_error(self._outcomes), self._positions
+        indices = self._outcomes["index"]
+        has_result = ~is_error(self._outcomes)
+        positions = self._positions
         if has_result.all():
             return
         searched = slice(MOST_SEARCHED)
-        first_positions, seeds = {key: each[searched] for key, each in positions.items()}, indices[searched]
+        first_positions = {key: each[searched] for key, each in positions.items()}
+        seeds = indices[searched]
         left, lists = np.ones(len(indices), bool), self._variation.lists
         for region in find_regions(first_positions, lists, has_result[searched], seeds, float(has_result.mean())):
             inside = left & are_inside(positions, region.bounds)

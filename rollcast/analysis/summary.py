@@ -106,7 +106,8 @@ def plots(folder: Path) -> list[str]:
 
 def estimates(ledger: Ledger, counting: Counting, description: Description) -> dict[str, object]:
     settings, groups = stored_settings(description), counting.groups.values()
-    estimator, named = Estimator.for_run(ledger, counting, description), [group for group in groups if group.name]
+    estimator = Estimator.for_run(ledger, counting, description)
+    named = [group for group in groups if group.name]
     results = estimator.results(groups)
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if results["errors"] else ()
     by_group, by_policy = _results_by_group_and_policy(named, estimator)
@@ -149,7 +150,9 @@ def _results_by_group_and_policy(
     groups: list[Group], estimator: Estimator
 ) -> tuple[list[GroupResults], list[PolicyResults]]:
     """For each case, checkpoint or individual; and, where there are several policies, for each over its cases."""
-    results, by_group, policies = estimator.results, dict[str, GroupResults](), defaultdict(list)
+    results = estimator.results
+    by_group = dict[str, GroupResults]()
+    policies = defaultdict(list)
     for group in groups:
         by_group[group.name] = {
             "name": group.name,

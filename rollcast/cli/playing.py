@@ -71,7 +71,8 @@ def run(
     from rollcast.rollout.session import Session
     from rollcast.tools.run import run_session
 
-    session, policy = None, policies if len(policies) > 1 else (*policies, None)[0]
+    session = None
+    policy = policies if len(policies) > 1 else (*policies, None)[0]
     thresholds = {measure: options.pop(f"min_{measure}") for measure in ("return", "success")}
     for measure, least in thresholds.items():
         OPTIONS[f"min_{measure}"].checked(least)

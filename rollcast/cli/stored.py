@@ -145,7 +145,8 @@ def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> Non
     from rollcast.runtime.output import logging_to_stderr
     from rollcast.tools.compare import compare
 
-    min_return, min_success = options.pop("min_difference"), options.pop("min_success_difference")
+    min_return = options.pop("min_difference")
+    min_success = options.pop("min_success_difference")
     with output_to_stderr(), logging_to_stderr():
         result = compare.compare(run_a, run_b, **options)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_comparison_lines(result)))

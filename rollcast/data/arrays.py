@@ -115,7 +115,8 @@ class Selector:
 
     def read(self, info: object, observation: object) -> dict[str, Any]:
         """A sum gets no texts. It does get NaN, or it would pass over that step unseen."""
-        found, path = lookup(observation if self.observed else info, self.path), self.path.strip("/")
+        found = lookup(observation if self.observed else info, self.path)
+        path = self.path.strip("/")
         prefix = self.name.removesuffix(path)
         if self.summed:
             return {prefix + name: value for name, value in _leaves(found, path) if not isinstance(value, str)}

@@ -30,7 +30,8 @@ class Moments:
 
     def merged(self, other: "Moments") -> "Moments":
         """As if computed over both samples at once (Chan, Golub and LeVeque)."""
-        share, gap = other.count / (self.count + other.count), other.mean - self.mean
+        share = other.count / (self.count + other.count)
+        gap = other.mean - self.mean
         variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap**2
         return Moments(self.count + other.count, self.mean + share * gap, variance)
 

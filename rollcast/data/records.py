@@ -213,10 +213,8 @@ class Rows:
         """For one row of the table."""
         assert self.traces
         episode, index, seed, success = (int(row[name]) for name in ("episode", "index", "seed", "success"))
-        trace, succeeded = (
-            self.traces.select(self.traces.episodes == episode),
-            None if success == UNKNOWN else bool(success),
-        )
+        trace = self.traces.select(self.traces.episodes == episode)
+        succeeded = None if success == UNKNOWN else bool(success)
         group = int(self.groups[self.table["episode"] == episode][0])
         return ReplayJob(episode, group, index, seed, trace, None, succeeded, bool(row["terminated"]))
 

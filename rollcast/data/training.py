@@ -77,7 +77,8 @@ def find_task(path: str, names: Iterable[str]) -> TaskMatch | None:
 
 def _doubt(match: re.Match[str]) -> int:
     """How likely it is that the match is only a part of another task's name."""
-    before, after = match.string[: match.start()].rpartition("/")[2], match.string[match.end() :].partition("/")[0]
+    before = match.string[: match.start()].rpartition("/")[2]
+    after = match.string[match.end() :].partition("/")[0]
     has_version = re.search(r"-v\d", match[0]) is not None  # which ends a name
     after = "" if has_version else re.sub(MODEL_SUFFIX, "", after)
     for pattern in (*STEPS_PATTERNS, SEED_PATTERN):
@@ -163,7 +164,8 @@ def _names_of_whole_runs(trainings: list[Training]) -> dict[str, str]:
         if 1 < len(names) <= len({each.steps for each in files}):
             overlapping = [each for each in joined if each & names]
             joined = [each for each in joined if each not in overlapping] + [names.union(*overlapping)]
-    counts, new_names = Counter(each.algorithm for each in trainings), dict[str, str]()
+    counts = Counter(each.algorithm for each in trainings)
+    new_names = dict[str, str]()
     for names in joined:
         folder = os.path.commonpath(sorted(names))
         others = (other for other in counts.keys() - names if not _is_best_model(other))

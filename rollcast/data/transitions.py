@@ -231,8 +231,10 @@ class KeptEpisodes:
     def from_npz(cls, path: Path, episode: int) -> "KeptEpisodes":
         """A file that does not list its episodes holds only this one."""
         with np.load(path, allow_pickle=False) as stored:
-            about, rewards = json.loads(stored["about"].item(), object_hook=_decode), stored["rewards"]
-            observed, acted = Layout(build_space(about["spaces"][0])), ActionLayout(build_space(about["spaces"][1]))
+            about = json.loads(stored["about"].item(), object_hook=_decode)
+            rewards = stored["rewards"]
+            observed = Layout(build_space(about["spaces"][0]))
+            acted = ActionLayout(build_space(about["spaces"][1]))
             episodes = stored.get("episodes", np.array([episode]))
             lengths = stored.get("lengths", np.array([len(rewards)]))
 

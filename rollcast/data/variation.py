@@ -85,7 +85,8 @@ class Variation:
 
 def _sobol(numbers: Array, dimensions: int) -> Array:
     """The points with these numbers, as (n, dimensions) integers. Each is a sum of one vector for each bit."""
-    gray_codes, points = numbers ^ (numbers >> 1), np.zeros((len(numbers), dimensions), np.int64)
+    gray_codes = numbers ^ (numbers >> 1)
+    points = np.zeros((len(numbers), dimensions), np.int64)
     for bit in range(int(gray_codes.max(initial=0)).bit_length() if dimensions else 0):
         points ^= (gray_codes[:, None] >> bit & 1) * _direction_vector(dimensions, bit)
     return points

@@ -75,7 +75,8 @@ def installed_versions(names: Iterable[str]) -> dict[str, str]:
 def supplying_packages(name: str, maker: object, env: object) -> dict[str, str]:
     """The versions, by package, behind `package:Id`, the user's class or factory, and each layer of the environment."""
     maker = maker.entry_point if isinstance(maker, EnvSpec) else maker
-    modules, seen = {getattr(getattr(maker, "func", maker), "__module__", None), name.rpartition(":")[0]}, set()
+    modules = {getattr(getattr(maker, "func", maker), "__module__", None), name.rpartition(":")[0]}
+    seen = set()
     while env is not None and id(env) not in seen:
         seen.add(id(env))
         modules.update(kind.__module__ for kind in type(env).__mro__)

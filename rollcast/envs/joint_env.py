@@ -56,7 +56,8 @@ class JointEnv(gym.Env[Any, Any]):
     """
 
     def __init__(self, env: Any, team: Sequence[str]) -> None:
-        self.env, self._agents = env, {str(agent): agent for agent in env.possible_agents}
+        self.env = env
+        self._agents = {str(agent): agent for agent in env.possible_agents}
         self._places = {agent: place for place, agent in enumerate(self._agents.values())}
         self._team = agents_matching(team, list(self._agents), "--team") if team else list(self._agents)
         observed, acted = (self._joint_space(kind) for kind in ("observation_space", "action_space"))

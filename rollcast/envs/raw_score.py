@@ -146,7 +146,8 @@ def with_raw_scores(env: VectorEnv[Any, Any, Any]) -> VectorEnv[Any, Any, Any]:
             innermost_marker = layer
         layer = layer.env
     if isinstance(layer, SyncVectorEnv):
-        singles, layer.envs = layer.envs, [with_raw_score(each) for each in layer.envs]
+        singles = layer.envs
+        layer.envs = [with_raw_score(each) for each in layer.envs]
         if layer.envs != singles:  # they report their own scores, from further inside
             return env
     if innermost_marker:

@@ -42,18 +42,20 @@ class SingleEnvBatch(GymnasiumBatch):
         group = self.group
         self.built_by_index = spec.is_built_by_index
         # In a stream over cases: each slot's latest, the environments that wait for theirs, and the kinds seen so far.
-        self._specs, self._spare, self._families = [spec] * group.width, deque[tuple[str, Any]](), set[str]()
+        self._specs = [spec] * group.width
+        self._spare = deque[tuple[str, Any]]()
+        self._families = set[str]()
         self._outdated: set[int] = set()  # the slots whose environment is replaced at their next reset
         self._reseeders: dict[int, Reseeder] = {}
         self._last_frames: dict[int, Any] = {}
         # By slot: the layer whose `step` is called, its step limit, and the batch step that truncates its episode.
         self._stepped_layers: list[Any] = [None] * group.width
-        self._step_limits, self._last_steps, self._now = [UNLIMITED] * group.width, [UNLIMITED] * group.width, 0
-        self._slots, self._ends, self._rewards = (
-            list(range(group.width)),
-            possible_ends(group.width),
-            np.zeros(group.width),
-        )
+        self._step_limits = [UNLIMITED] * group.width
+        self._last_steps = [UNLIMITED] * group.width
+        self._now = 0
+        self._slots = list(range(group.width))
+        self._ends = possible_ends(group.width)
+        self._rewards = np.zeros(group.width)
         self._reward_items: Any = self._rewards.data  # setting an item of a view takes half as long
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
         self.given_observations: list[Any] = [None] * group.width  # before a cast; for a lone slot, always
@@ -199,7 +201,8 @@ class SingleEnvBatch(GymnasiumBatch):
     def _choose_stepped_layer(self, slot: int, env: object) -> None:
         """TimeLimit and OrderEnforcing cost 5% of a cheap step, so `step` does their job where nobody looks at them."""
         layer, limit = (env, None) if self.renders else beneath_step_checks(env)
-        self._stepped_layers[slot], self._step_limits[slot] = layer, UNLIMITED if limit is None else limit
+        self._stepped_layers[slot] = layer
+        self._step_limits[slot] = UNLIMITED if limit is None else limit
 
     def reset_from_generator(self, slot: int, state: Sequence[int], index: int) -> None:
         """Begins an episode that had no seed, from the state that `np_random` had before it."""
@@ -218,11 +221,13 @@ class SingleEnvBatch(GymnasiumBatch):
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.
         envs, last_steps, observations, infos = self._stepped_layers, self._last_steps, self.observations, self.infos
-        values, given = self.action_layout.split(actions), self.given_observations
+        values = self.action_layout.split(actions)
+        given = self.given_observations
         now = self._now = self._now + 1
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
-            convert, self._steps_to_check = self._checked, self._steps_to_check - 1
+            convert = self._checked
+            self._steps_to_check -= 1
         rewards, ends, slots = self._reward_items, [], self._slots
         keeps_given = convert or self._casts_may_lose or len(slots) == 1
         if False in (is_active := active.tobytes()):

@@ -155,7 +155,9 @@ class EnvSource:
             raise InputError(f"{self.name} could not be built:\n{explain(error)}{advice}") from None
 
     def _make(self, args: dict[str, Any], group: Group, render: bool, num_envs: int, seed: int | None) -> Any:
-        maker, max_steps, key = self.load(), group.max_steps, (self.token, repr(group.env_args))
+        maker = self.load()
+        max_steps = group.max_steps
+        key = (self.token, repr(group.env_args))
         if kept := lasting_simulator.take(key, num_envs, render):
             return kept
         if engines.makes_jax_env(maker):

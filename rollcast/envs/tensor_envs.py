@@ -35,7 +35,8 @@ class FromTensors:
     def __init__(self, env: Any, device: str) -> None:
         import torch
 
-        self._env, self._as_tensor = env, lambda array: torch.as_tensor(array, device=device)
+        self._env = env
+        self._as_tensor = lambda array: torch.as_tensor(array, device=device)
 
     def reset(self, **keywords: Any) -> Any:
         return as_arrays(self._env.reset(**keywords))

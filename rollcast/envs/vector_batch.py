@@ -78,7 +78,8 @@ class VectorEnvBatch(GymnasiumBatch):
         self._mode: AutoresetMode | None = None  # known once an episode has ended
         self._needs_resets = self._resets_in_next_step = False  # as that mode says, but quicker to read
         self.tensor_device = ""
-        self._idle_actions, self._no_rewards = self.action_layout.blank(self.group.width), np.zeros(self.group.width)
+        self._idle_actions = self.action_layout.blank(self.group.width)
+        self._no_rewards = np.zeros(self.group.width)
         self._action_axes = (slice(None), *(None for _ in self.action_layout.shape))
         self._ends = possible_ends(self.group.width)
         self._latest, self._empty_infos = self.observations.copy(), self.infos
@@ -178,7 +179,8 @@ class VectorEnvBatch(GymnasiumBatch):
             self.observation_layout.put(self.observations, slot, final)
 
     def _final_observation(self, slot: int, info: Mapping[str, Any]) -> Any:
-        layout, finals = self.observation_layout, next((info[key] for key in FINAL_KEYS if key in info), None)
+        layout = self.observation_layout
+        finals = next((info[key] for key in FINAL_KEYS if key in info), None)
         if finals is None:
             self.warnings = [NO_FINAL_OBSERVATION.format(env=self.group.env)]
             return layout.split(self.observations[slot : slot + 1])[0]
@@ -215,7 +217,9 @@ class VectorEnvBatch(GymnasiumBatch):
             self._batch_steps += 1
             truncated = truncated.ravel() | ((self._last_allowed_steps == self._batch_steps) & ~terminated.ravel())
             ended = (terminated.ravel() | truncated).nonzero()[0].tolist()
-        ends, is_terminated, is_truncated = self._ends, terminated.tobytes(), truncated.tobytes()
+        ends = self._ends
+        is_terminated = terminated.tobytes()
+        is_truncated = truncated.tobytes()
         return rewards, [ends[slot][is_terminated[slot]][is_truncated[slot]] for slot in ended if is_active[slot]]
 
     def _one_for_each_slot(self, rewards: Array) -> Array:
@@ -244,7 +248,8 @@ class VectorEnvBatch(GymnasiumBatch):
         if (own := self.own_env(slot)) is not self.env(0):
             return render_frame(own, args)
         if self._frames_are_stale:
-            self._frames, self._frames_are_stale = self._engine.render(**args), False
+            self._frames = self._engine.render(**args)
+            self._frames_are_stale = False
         return None if self._frames is None else self._frames[slot]
 
     def state_access(self, slot: int) -> StateAccess | None:

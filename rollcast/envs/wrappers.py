@@ -46,7 +46,8 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
         self._layout = Layout(env.observation_space)
         # A flat key may begin with a slash itself.
         places = {"/" + each.strip("/"): place for place, each in enumerate(self._layout.leaves)}
-        self._place, leaves = places.get("/" + path.strip("/"), -1), [leaf for _, leaf in self._layout.leaves.values()]
+        self._place = places.get("/" + path.strip("/"), -1)
+        leaves = [leaf for _, leaf in self._layout.leaves.values()]
         if self._place < 0 or not isinstance(leaf := leaves[self._place], spaces.Box):
             raise InputError(
                 f"StackFrames needs the path of a Box, and {path!r} is not one. The paths are: {', '.join(places)}."
@@ -55,7 +56,10 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
             raise InputError("StackFrames takes a size from 1 to 1024, and the padding 'reset' or 'zero'.")
         if type(axis) is not int or not -(axes := len(leaf.shape) + (not join)) <= axis < axes:
             raise InputError(f"StackFrames has no axis {axis!r} for the shape {leaf.shape}. Choose another.")
-        self._axis, self._join, self._zeros, self._dtype = axis, join, padding == "zero", leaf.dtype
+        self._axis = axis
+        self._join = join
+        self._zeros = padding == "zero"
+        self._dtype = leaf.dtype
         self._frames: deque[Any] = deque(maxlen=size)
         low, high = (np.minimum(leaf.low, 0), np.maximum(leaf.high, 0)) if self._zeros else (leaf.low, leaf.high)
         dtype: Any = leaf.dtype

@@ -86,7 +86,9 @@ def padded(image: Array, width: int, height: int) -> Array:
 
     shrinking = max(image.shape[1] / width, len(image) / height)
     across, down = (max(1, int(side / shrinking)) for side in (image.shape[1], len(image)))
-    frame, top, left = np.zeros((height, width, 3), np.uint8), (height - down) // 2, (width - across) // 2
+    frame = np.zeros((height, width, 3), np.uint8)
+    top = (height - down) // 2
+    left = (width - across) // 2
     fitted = Image.fromarray(image).resize((across, down), Image.Resampling.BILINEAR)
     frame[top : top + down, left : left + across] = np.asarray(fitted)
     return frame

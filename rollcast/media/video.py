@@ -88,7 +88,8 @@ class Gif:
         self._container = av.open(str(path), "w", "gif", options={"loop": "0", "final_delay": last_delay})
         self._stream: Any = self._container.add_stream("gif", self._shown_rate, {"global_palette": "0"})
         self._stream.height, self._stream.width = size
-        self._stream.pix_fmt, self._stream.codec_context.time_base = "pal8", Fraction(1, GIF_TICKS)
+        self._stream.pix_fmt = "pal8"
+        self._stream.codec_context.time_base = Fraction(1, GIF_TICKS)
         self._count = self._place = 0
         self._held: Array | None = None  # until its time is over, so that the last image is never left out
 
@@ -212,10 +213,8 @@ def _join_packets(parts: Sequence[bytes], path: Path, video_format: str) -> None
             with av.open(io.BytesIO(part), "r") as source:
                 own: Any = source.streams.video[0]
                 if stream is None:
-                    stream, ticks = (
-                        whole.add_stream_from_template(own, opaque=True),
-                        round(1 / (own.guessed_rate * own.time_base)),
-                    )
+                    stream = whole.add_stream_from_template(own, opaque=True)
+                    ticks = round(1 / (own.guessed_rate * own.time_base))
                     stream.time_base = own.time_base
                 for packet in source.demux(own):
                     if not packet.size:
@@ -232,7 +231,8 @@ def decode(data: bytes) -> tuple[float, int, Iterator[Array]]:
         archive = zipfile.ZipFile(io.BytesIO(data))
         return DEFAULT_FPS, len(archive.namelist()), (read_image(archive.read(name)) for name in archive.namelist())
     with open_video(data, "r") as file:
-        count, seconds = file.properties().n_images, file.metadata().get("duration")
+        count = file.properties().n_images
+        seconds = file.metadata().get("duration")
 
     def images() -> Iterator[Array]:
         with open_video(data, "r") as file:

@@ -98,7 +98,8 @@ def read_cases(source: Any, rules: int = RULES) -> list[Case]:
 
 def chosen_cases(cases: list[Case], names: Sequence[str]) -> list[Case]:
     """Those of --case, in their own order; or all."""
-    known, chosen = [case.name for case in cases], {unicodedata.normalize("NFC", name.strip()) for name in names}
+    known = [case.name for case in cases]
+    chosen = {unicodedata.normalize("NFC", name.strip()) for name in names}
     for name in sorted(chosen.difference(known)):
         raise InputError(f"There is no case {name!r}. The cases are {first_few(known, 12)}.{suggest(name, known)}")
     return [case for case in cases if case.name in chosen or not chosen]

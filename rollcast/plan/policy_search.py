@@ -23,10 +23,8 @@ from rollcast.runtime.store import StoreError, is_url, with_urls
 SETTLED_SECONDS = 1  # a checkpoint that changed more recently may be half written
 ABANDONED_SECONDS = 30  # one that is still unreadable after this long is broken
 MOST_POLICIES = 10_000
-NO_MODELS, TEXTS = (
-    (".py", ".pyc", ".log", ".md", ".mp4", ".gif", ".png", ".tmp"),
-    (".json", ".yaml", ".yml", ".txt", ".csv"),
-)
+NO_MODELS = (".py", ".pyc", ".log", ".md", ".mp4", ".gif", ".png", ".tmp")
+TEXTS = (".json", ".yaml", ".yml", ".txt", ".csv")
 PLACEHOLDERS = {"algorithm": "[^/]+?", "task": "[^/]+?", "seed": "[^/]+?", "steps": r"\d{1,15}(?:(?:\.\d+)?[kKM])?"}
 WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*?", "?": "[^/]"}
 SPECIAL = re.compile(r"(\*\*/?|\*|\?|\[[^/\]]+\]|\{\w+\})")
@@ -37,7 +35,9 @@ class CheckpointFolder:
 
     def __init__(self, path: Path, settings: Settings, checksums: Mapping[str, str]) -> None:
         """`checksums` are by label, of the policies that a resumed run has played."""
-        self.path, self._settings, self._checksums = path, settings, dict(checksums)
+        self.path = path
+        self._settings = settings
+        self._checksums = dict(checksums)
         self._seen: dict[Path, tuple[int, int]] = {}  # with the time and the size that each had
         self._given: set[str] = set()
         self._has_fetched = False
@@ -54,7 +54,8 @@ class CheckpointFolder:
                 status = path.stat()
             except FileNotFoundError:
                 continue
-            version, age = (status.st_mtime_ns, status.st_size), abs(time.time() - status.st_mtime)
+            version = (status.st_mtime_ns, status.st_size)
+            age = abs(time.time() - status.st_mtime)
             if self._seen.get(path) == version or (path in self._seen and not self._settings.policy.follow):
                 continue
             try:
@@ -159,7 +160,8 @@ def _policies_in(top: Path, settings: Settings) -> Iterator[Path]:
     seen = set()
     for parent, folders, names in os.walk(top, followlinks=True):
         folder = Path(parent)
-        is_new, is_policy = folder.resolve() not in seen, agent_in(folder) is not None
+        is_new = folder.resolve() not in seen
+        is_policy = agent_in(folder) is not None
         seen.add(folder.resolve())
         folders[:] = sorted(name for name in folders if is_new and not (is_policy or name.startswith(".")))
         if is_new:
@@ -170,13 +172,15 @@ def _policies_in(top: Path, settings: Settings) -> Iterator[Path]:
 def _matches(pattern: str, settings: Settings) -> Iterator[Found]:
     """The working folder's own name may hold special characters, so only what the user typed is a pattern."""
     files = _file_of(pattern)
-    function, fixed = pattern.removeprefix(files), SPECIAL.split(files)[0].rpartition("/")
+    function = pattern.removeprefix(files)
+    fixed = SPECIAL.split(files)[0].rpartition("/")
     root = Path(os.path.abspath(fixed[0] + fixed[1]))
     pieces = SPECIAL.split(files.removeprefix(fixed[0] + fixed[1]).rstrip("/"))
     expression = _as_expression(pieces)
     wildcards = "".join("*" if piece.startswith("{") else piece for piece in pieces)
     for relative in glob.iglob(wildcards, root_dir=root, recursive=True):
-        path, match = root / relative, expression.fullmatch(Path(relative).as_posix())
+        path = root / relative
+        match = expression.fullmatch(Path(relative).as_posix())
         if not match:
             continue
         rest = match.string

@@ -245,9 +245,11 @@ def read_policy_column(
     """Fills the set."""
     sources = _load(cases, settings)
     by_label = labelled(list({source.name: source for source in sources.values()}.values()))
-    labels, tasks = {source.name: label for label, source in by_label.items()}, _task_names(cases, env_names)
+    labels = {source.name: label for label, source in by_label.items()}
+    tasks = _task_names(cases, env_names)
     folders = [Path(name).parent for name in labels if os.path.isabs(name)]
-    above, group_names = Path(os.path.commonpath(folders) if folders else "/").parent, set()
+    above = Path(os.path.commonpath(folders) if folders else "/").parent
+    group_names = set()
     for number, case in enumerate(cases, 1):
         source, task = sources[case.name], tasks[case.name]
         label, is_unnamed = labels[source.name], case.name == f"case-{number}"
@@ -292,7 +294,8 @@ def _located(policy: str, cases_file: object) -> str:
     """A relative path is from the working folder, or else from the folder of the cases file."""
     if not isinstance(cases_file, str | os.PathLike) or policy == "random":
         return policy
-    file, folder = re.sub(r"(?<=\.py):.*", "", policy), Path(cases_file).expanduser().parent
+    file = re.sub(r"(?<=\.py):.*", "", policy)
+    folder = Path(cases_file).expanduser().parent
     return str(folder / policy) if (folder / file).exists() and not os.path.exists(file) else policy
 
 
@@ -321,7 +324,8 @@ def _task_names(cases: Sequence[Case], env_names: Mapping[str, str]) -> dict[str
         scenarios[case.name] = case.env_args | (case.options or {}) | limit | fields
         for name, value in scenarios[case.name].items():
             values[env_names[case.name], name].append(repr(value))
-    counts, short_names = Counter(env_names.values()), Counter(map(short_env_name, set(env_names.values())))
+    counts = Counter(env_names.values())
+    short_names = Counter(map(short_env_name, set(env_names.values())))
     varies = {key for key, seen in values.items() if len(set(seen)) > 1 or len(seen) < counts[key[0]]}
     names = {}
     for case in cases:

@@ -175,7 +175,8 @@ class Preflight:
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)
         if suite:
-            self.description["env"], self.description["protocol"] = suite.label, suite.describe(settings, self.spec)
+            self.description["env"] = suite.label
+            self.description["protocol"] = suite.describe(settings, self.spec)
         if place.job:
             self.description["job"] = place.job
         self._stored = stored = stored and with_paths_moved(stored, self.description)
@@ -276,7 +277,9 @@ class Preflight:
     async def check_groups(self, specs: list[GroupSpec], probes: ProbeScheduler) -> list[GroupSpec]:
         """Gives the specs as they are to be played."""
         with self._advising():
-            checked, policy, probed = [], self.settings.policy, await probes.probe(specs)
+            checked = []
+            policy = self.settings.policy
+            probed = await probes.probe(specs)
         if self._changes:
             self._changes.check_probed(probed)
         for spec in probed:

@@ -225,9 +225,11 @@ class ChangeCheck:
         self._folder, self._stored, self._groups = folder, stored, groups
         self._description, self._settings, self._warnings = description, settings, warnings
         with reading(folder, untouched=True) as ledger:
-            self._has_played, has_had_weights = bool(ledger.next_number()), bool(ledger.latest_version())
+            self._has_played = bool(ledger.next_number())
+            has_had_weights = bool(ledger.latest_version())
         trains = has_had_weights or stored.get("trains") or any(each.individual is not None for each in groups.values())
-        self._has_fixed_weights, self._has_changed = not (trains or settings.policy.follow), False
+        self._has_fixed_weights = not (trains or settings.policy.follow)
+        self._has_changed = False
 
     def check_checksums(self, checksums: Checksums) -> None:
         changes = checksums.changed(self._stored.get("checksums", {}), self._has_fixed_weights)
@@ -248,7 +250,9 @@ class ChangeCheck:
         return before != now and not (is_replaced and "checksums" in self._stored)
 
     def _changes_in(self, spec: GroupSpec, before: Group) -> Iterator[str]:
-        name, then, now = spec.policy.name if spec.policy else "", before.traits, spec.group.traits
+        name = spec.policy.name if spec.policy else ""
+        then = before.traits
+        now = spec.group.traits
         if self._has_policy_changed(name, before.policy_checksum, spec.group.policy_checksum):
             yield f"the policy {name}"
         if self._has_fixed_weights and then.built_weights and now.built_weights not in ("", then.built_weights):

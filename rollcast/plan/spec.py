@@ -79,7 +79,8 @@ class RunSpec:
         self._may_reseed, self.caller_acts = may_reseed, caller_acts
         self._settings, self.env = settings, find_env(env, settings.env)
         self.wrappers = read_wrappers(settings.env)
-        self._observe, self.agent_policies = read_observe(settings), find_agent_policies(settings)
+        self._observe = read_observe(settings)
+        self.agent_policies = find_agent_policies(settings)
         self._keeps_stored_cases = False
         self._read_cases(list(stored_cases))
         self._check_not_varied("--env-arg", settings.env.env_args, None)
@@ -88,7 +89,8 @@ class RunSpec:
         env_names = {name: each.name for name, each in self._envs.items()}
         self._policy_set = policies = PolicySet(settings, self.cases, env_names, stored_groups)
         if caller_acts:
-            policies.name, policies.assignments[""] = CALLER, lone_assignments(self.cases)
+            policies.name = CALLER
+            policies.assignments[""] = lone_assignments(self.cases)
         elif not ((policy is None or policy is NO_POLICY) and has_policy_column(self.cases)):
             policies.read(policy)
         elif stored and stored["policy"] == "random":
@@ -118,7 +120,8 @@ class RunSpec:
         """A free field that is named as an argument of the environment was surely meant as one."""
         if self._rules == FIRST_RULES:
             return
-        sources, checked = [*self.policies.values(), *self.agent_policies.values()], set[tuple[str, str]]()
+        sources = [*self.policies.values(), *self.agent_policies.values()]
+        checked = set[tuple[str, str]]()
         parameters: dict[str, list[str]] = {}  # by environment
         for case in cases:
             env = envs[case.name]
@@ -308,7 +311,9 @@ class RunSpec:
         self, number: int, members: list[tuple[dict[str, Any], Weights]], episodes: int, case: str
     ) -> list[GroupSpec]:
         """Each member is an individual's environment arguments and weights."""
-        (plain,), subfolder, specs = self.group_specs(self.policies, 0), f"{GENERATION}{number:04}", []
+        (plain,) = self.group_specs(self.policies, 0)
+        subfolder = f"{GENERATION}{number:04}"
+        specs = []
         for place, (env_args, weights) in enumerate(members):
             self._check_not_varied("an individual", env_args, None)
             group = replace(
@@ -340,7 +345,8 @@ class RunSpec:
     def _subfolder(self, kind: str, name: str) -> str:
         """A folder of its own, also for names that differ only in case or in what a path cannot hold."""
         if (kind, name) not in self._subfolders:
-            subfolder, taken = f"{kind}/{safe_name(name)}", self._taken_subfolders
+            subfolder = f"{kind}/{safe_name(name)}"
+            taken = self._taken_subfolders
             self._subfolders[kind, name] = f"{subfolder}~{len(taken)}" if subfolder.lower() in taken else subfolder
             taken.add(self._subfolders[kind, name].lower())
         return self._subfolders[kind, name]

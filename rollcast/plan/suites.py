@@ -94,7 +94,8 @@ class Suite:
 
     def describe(self, settings: Settings, spec: RunSpec) -> dict[str, Any]:
         """For the run's description. The summary adds what follows from the episodes."""
-        given, own = settings.keywords(), Settings.from_keywords(self.options({"seed": settings.env.seed})).keywords()
+        given = settings.keywords()
+        own = Settings.from_keywords(self.options({"seed": settings.env.seed})).keywords()
         pairs = {OPTIONS[name].flag: (given[name], own[name]) for name in SCORED}
         for name in ("env_args", "policy_args"):  # a policy's other arguments are its own affair
             keys = given[name] if name == "env_args" else own[name]
@@ -139,10 +140,12 @@ class Suite:
         for case, start in found.items():
             if case not in stored:
                 continue
-            own, usual = np.array(start["state"]), np.array(stored[case]["state"])
+            own = np.array(start["state"])
+            usual = np.array(stored[case]["state"])
             if own.shape != usual.shape or not np.allclose(own, usual, ROUNDING, ROUNDING):
                 differing["start states"].append(case)
-            own, usual = np.array(start["images"]), np.array(stored[case]["images"])
+            own = np.array(start["images"])
+            usual = np.array(stored[case]["images"])
             if own.shape != usual.shape or np.abs(own - usual).sum() > CLEAR_LEVELS * len(own):
                 differing["first images"].append(case)
         texts = {

@@ -24,7 +24,8 @@ class _AgentContext(Context):
     def __init__(self, joint: Context, agents: Sequence[str]) -> None:
         super().__init__(len(joint.active) * len(agents))
         self.joint, self.global_generators = joint, joint.global_generators
-        self.agents, self._per_slot = list(agents) * len(joint.active), len(agents)
+        self.agents = list(agents) * len(joint.active)
+        self._per_slot = len(agents)
 
     def switch_stream(self, row: int) -> None:
         self.joint.switch_stream(row // self._per_slot)
@@ -98,7 +99,8 @@ class _AgentSet:
     def reseed(self, slot: int, seed: int) -> None:
         for place, agent in enumerate(self.agents if self._context else ()):
             assert self._context
-            row, own_seed = slot * len(self.agents) + place, derived_seed(seed, agent)
+            row = slot * len(self.agents) + place
+            own_seed = derived_seed(seed, agent)
             self._context.rngs.reseed_in_place(row, own_seed)
             if isinstance(self.policy, HoldsRandomness):
                 self.policy.reseed(row, own_seed)

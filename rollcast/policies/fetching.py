@@ -73,7 +73,8 @@ def _from_hub(url: str) -> Path:
     """The path names the revision, so the run records it."""
     if not (parts := re.fullmatch(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+))?", url)):
         raise InputError(f"{url} is no model of the Hub. Write hf://OWNER/NAME, with @REVISION or /FILE if you like.")
-    (repository, revision, file), hub = parts.groups(), usercode.require("huggingface_hub", url)
+    repository, revision, file = parts.groups()
+    hub = usercode.require("huggingface_hub", url)
     wanted = file and [file, f"{file}.zip", f"{file}/*", *(f"*{suffix}" for suffix in SIDE_FILES)]
     try:
         snapshot = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=wanted))

@@ -75,7 +75,8 @@ def find_policy(policy: object, settings: Settings) -> PolicySource:
         if policy.startswith("rollcast."):  # its checksum would change with each release, and stop runs from resuming
             return PolicySource(policy, "", policy, args)
         reference = usercode.absolute(policy)
-        code, file = usercode.load(reference), usercode.load_module(reference.rpartition(":")[0]).__file__
+        code = usercode.load(reference)
+        file = usercode.load_module(reference.rpartition(":")[0]).__file__
         return _from_code(
             code, PolicySource(reference, usercode.checksum(Path(file)) if file else "", reference, args), settings
         )

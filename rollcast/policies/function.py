@@ -189,7 +189,8 @@ class FunctionPolicy(HoldsRandomness):
         deterministic: bool | None = None,
     ) -> None:
         self._functions = EpisodeFunctions(function)
-        self._wants_info, self._wants_case = wants_info(function), wants_case(function)
+        self._wants_info = wants_info(function)
+        self._wants_case = wants_case(function)
         self.users_code, self.warnings = function, self._functions.warnings
         self._deterministic, self._gives_chunks = deterministic, False
         self.observation_of: Callable[[Any, int], Any] = Layout(observation_space).row  # from a batch, by row
@@ -197,7 +198,8 @@ class FunctionPolicy(HoldsRandomness):
         self._padding = self._actions.split(self._actions.blank(1))[0]
 
     def act(self, observations: Any, context: Context) -> Any:
-        actions, first = [self._padding] * len(context.active), context.first.tolist()
+        actions = [self._padding] * len(context.active)
+        first = context.first.tolist()
         call, isolated = self._functions.call, context.global_generators.any_isolated
         takes_ints = type(self._padding) is int and self._deterministic is None
         plain_shape = self._actions.shape if self._deterministic is None and not self._actions.nested else None

@@ -198,7 +198,8 @@ class PolicyGoneError(RunError):
 
 def chunks_by_row(result: object, layout: ActionLayout, active: Array) -> dict[int, Any]:
     """A sequence of actions for each active row. `ActionLayout.pack_chunk` checks one."""
-    actions, rows = result.actions if isinstance(result, Decision) else result, active.nonzero()[0].tolist()
+    actions = result.actions if isinstance(result, Decision) else result
+    rows = active.nonzero()[0].tolist()
     if not isinstance(actions, Chunk):
         packed = layout.pack(actions, active)
         return {row: layout.tree(packed[row : row + 1]) for row in rows}

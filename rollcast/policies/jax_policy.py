@@ -40,7 +40,8 @@ class JaxPolicy:
     def act(self, observations: object, context: Context) -> Any:
         if len(self._steps) != len(context.first):
             self._steps = np.zeros(len(context.first), np.int32)
-        steps, seeds = np.where(context.first, 0, self._steps), np.array(context.rngs.seeds).astype(np.uint32)
+        steps = np.where(context.first, 0, self._steps)
+        seeds = np.array(context.rngs.seeds).astype(np.uint32)
         actions, extras = self.choose(self.weights, observations, seeds, steps, context.active.copy())
         self._steps = steps + context.active
         return Decision(actions, extras) if extras else actions

@@ -82,7 +82,9 @@ class PpoPolicy:
             raise InputError(
                 f"Rollcast's PPO acts in Discrete or Box spaces, not {action_space}. Wrap the environment."
             )
-        self._inputs, self._space, self._deterministic = Inputs(observation_space), action_space, deterministic
+        self._inputs = Inputs(observation_space)
+        self._space = action_space
+        self._deterministic = deterministic
         self._layers: list[tuple[Array, Array]] = []
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
@@ -103,11 +105,13 @@ class PpoPolicy:
             )
         for weight, bias in self._layers[:-1]:
             values = np.tanh(values @ weight + bias)
-        outputs, space = values @ self._layers[-1][0] + self._layers[-1][1], self._space
+        outputs = values @ self._layers[-1][0] + self._layers[-1][1]
+        space = self._space
         if isinstance(space, spaces.Discrete):
             if self._deterministic:
                 return outputs.argmax(axis=1) + space.start
-            choices, outputs = choose(outputs, context), outputs - outputs.max(axis=1, keepdims=True)
+            choices = choose(outputs, context)
+            outputs = outputs - outputs.max(axis=1, keepdims=True)
             log_probs = outputs[np.arange(len(choices)), choices] - np.log(np.exp(outputs).sum(axis=1))
             return Decision(choices + space.start, {"choice": choices, "log_prob": log_probs})
         noise = np.zeros_like(outputs) if self._deterministic else normal(context, outputs.shape[1:]).astype(np.float32)

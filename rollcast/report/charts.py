@@ -132,7 +132,8 @@ def learning_curve(returns: Array, scale: float) -> Markup:
 
 def reward_curves(rewards: Array) -> list[Markup]:
     """Each step's reward, and their sum so far. A long episode shows each stretch's extremes."""
-    totals, steps = np.cumsum(rewards, dtype=np.float64), np.arange(len(rewards))
+    totals = np.cumsum(rewards, dtype=np.float64)
+    steps = np.arange(len(rewards))
     if len(rewards) > 1000:
         parts = np.array_split(steps, 500)
         extremes = [part[pick(rewards[part])] for part in parts for pick in (np.argmin, np.argmax)]

@@ -18,7 +18,8 @@ from rollcast.recording.formats import POLICY_COLUMN, Description, is_of_first_r
 
 def command_for(description: Description, groups: Collection[Group]) -> str:
     """`rollcast run`, if that can name it all. Otherwise the commands that made the run."""
-    settings, defaults = without_secrets(typed_settings(description)), stored_settings({"settings": {}})
+    settings = without_secrets(typed_settings(description))
+    defaults = stored_settings({"settings": {}})
     incidental = options_tagged("incidental")
     changed = {
         name: value for name, value in settings.items() if as_json(value) != defaults[name] and name not in incidental
@@ -33,7 +34,8 @@ def command_for(description: Description, groups: Collection[Group]) -> str:
     if "goal" not in description or nameless or not all(map(_can_be_typed, arguments)):
         lines += [_as_typed(description[key]) for key in ("command", "resumed_by") if key in description]
         return "\n".join([*lines, "# If that names the run's folder, change the name first."])
-    words, several = ["rollcast", "run", description["env"]], len({each.policy_label for each in groups}) > 1
+    words = ["rollcast", "run", description["env"]]
+    several = len({each.policy_label for each in groups}) > 1
     if description["policy"] != POLICY_COLUMN:
         for policy in description["policy"].split(", ") if several else [description["policy"]]:
             words += ["--policy", policy]

@@ -110,7 +110,8 @@ def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage]) ->
     if text := query.get("text", "").strip().lower():
         test, own_values = _text_test(ledger, groups, text, names)
         if re.fullmatch("[0-9]{1,18}", text):
-            test, order = f"episode = {int(text)} OR {test}", f"episode = {int(text)} DESC, {order}"
+            test = f"episode = {int(text)} OR {test}"
+            order = f"episode = {int(text)} DESC, {order}"
         tests.append(f"({test})")
         values += own_values
     where = " AND ".join(tests)
@@ -158,7 +159,8 @@ def _text_test(ledger: Ledger, groups: Collection[Group], text: str, names: Mapp
 
 def _with_listed_value(ledger: Ledger, groups: Iterable[Group], pattern: str) -> list[int]:
     """The indices at which a list of --vary has a value that the pattern finds."""
-    variation, found = next((group.variation for group in groups), Variation({})), set[int]()
+    variation = next((group.variation for group in groups), Variation({}))
+    found = set[int]()
     for key, values in variation.lists.items():
         texts = (shown_values({key: value}).lower() for value in values)
         if places := [place for place, text in enumerate(texts) if re.search(pattern, text)]:

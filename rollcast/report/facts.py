@@ -47,7 +47,8 @@ def video_lists(
     subfolders = dict.fromkeys(itertools.chain([""], *(group.subfolders for group in listed)))
     order = {subfolder: place for place, subfolder in enumerate(subfolders)}
     places.sort(key=lambda place: order.get(place.subfolder, len(order)))
-    places, found = places[:MOST_VIDEOS], defaultdict[str, list[dict[str, Any]]](list)
+    places = places[:MOST_VIDEOS]
+    found = defaultdict[str, list[dict[str, Any]]](list)
     rows = {row["episode"]: row for row in ledger.chosen([place.episode for place in places])}
     for place in places:
         if place.episode not in rows:
@@ -93,7 +94,8 @@ def state_of(summary: Summary, status: dict[str, Any]) -> str:
 def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[str, Any]:
     """`may_leave_folder` lets the evaluations of a training run read that run's folder, which is the one above."""
     description = files.read_description(folder)
-    summary, status = Summary(files.read_json(folder / files.SUMMARY)), files.read_json(folder / files.STATUS)
+    summary = Summary(files.read_json(folder / files.SUMMARY))
+    status = files.read_json(folder / files.STATUS)
     state, estimated = state_of(summary, status), False
     stages = by_group.own_stages(folder, may_leave_folder)
     with reading(folder) as ledger:

@@ -64,7 +64,9 @@ def stage_name(stage: Stage) -> str:
 
 def stages_by_group(groups: Collection[Group], stages: Sequence[Stage]) -> dict[int, Stage]:
     """Each stage was played as a generation, with an individual for each case."""
-    by_generation, found, generation = {stage["generation"]: stage for stage in stages}, {}, -1
+    by_generation = {stage["generation"]: stage for stage in stages}
+    found = {}
+    generation = -1
     for group in groups:
         if group.individual is not None:
             generation += group.individual == 0
@@ -110,14 +112,18 @@ def group_table(
     summary: Summary,
     names: Mapping[str, str],
 ) -> dict[str, Any] | None:
-    by_name, count = {each["name"]: each for each in summary["groups"]}, sum(bool(group.name) for group in groups)
+    by_name = {each["name"]: each for each in summary["groups"]}
+    count = sum(bool(group.name) for group in groups)
     rows = [_row(names[each.name], by_name[each.name], group=each.number) for each in listed if each.name in by_name]
     if not rows:
         return None
     has_cases, has_policies = (len({getattr(each, key) for each in groups}) > 1 for key in ("case", "policy_label"))
     part = f"The {len(rows) // 2} weakest and the {len(rows) // 2} strongest"
     if listed[0].individual is not None:
-        title, column, order, part = "Individuals", "Individual", "the latest first", f"The latest {len(rows)}"
+        title = "Individuals"
+        column = "Individual"
+        order = "the latest first"
+        part = f"The latest {len(rows)}"
     elif has_policies:
         title, column = ("Policies by case", "Policy and case") if has_cases else ("Policies", "Policy")
         order = "the weakest first" if has_cases else "the strongest first"
@@ -129,7 +135,8 @@ def group_table(
 
 def policy_table(groups: Collection[Group], summary: Summary) -> dict[str, Any] | None:
     """Each policy over all its cases, if they all played the same cases of one environment."""
-    policies, cases = summary.get("policies") or [], {each["case"] for each in summary["groups"]}
+    policies = summary.get("policies") or []
+    cases = {each["case"] for each in summary["groups"]}
     if len(cases) < 2 or len(summary["groups"]) != len(policies) * len(cases) or len({each.env for each in groups}) > 1:
         return None
     played = sorted(

@@ -104,7 +104,8 @@ def success_words(results: Summary, when: str) -> str:
     others = [
         f"{rate:.1%} {words[step]}" for step, rate in (results.get("success_rates") or {}).items() if step != when
     ]
-    used, played = results.get("success_episodes"), results["episodes"] + results["errors"]
+    used = results.get("success_episodes")
+    played = results["episodes"] + results["errors"]
     extent = [f"over {used:,} of {played:,} episodes"] if used and used < played else []
     return "; ".join([words[when], *others, *extent])
 
@@ -142,7 +143,8 @@ def decision_sentence(decision: Decision) -> str:
 
 
 def _outcome_sentence(decision: Decision, whose: str) -> str:
-    (words, form), count = MEASURES[decision["by"]], f"{decision['episodes']:,} episodes"
+    words, form = MEASURES[decision["by"]]
+    count = f"{decision['episodes']:,} episodes"
     remaining = [each["name"] for each in decision["policies"] if each["beaten_by"] is None]
     if decision["outcome"] == "winner":
         best = "better" if len(decision["policies"]) == 2 else "the best"

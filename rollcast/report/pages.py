@@ -170,7 +170,8 @@ def _render(template: str, **values: object) -> bytes:
 
 def page_of(folder: Path, top: Path | None = None) -> bytes:
     """For a run, a comparison, or a folder that holds some. `top` is the folder that is served, if any."""
-    served, in_list = top is not None, top is not None and top != folder and not files.holds_run(top)
+    served = top is not None
+    in_list = top is not None and top != folder and not files.holds_run(top)
     if files.holds_run(folder):
         return _render("run.html", in_list=in_list, **gather(folder, served, may_leave_folder=folder != top))
     if result := Comparison(files.read_json(folder / files.COMPARISON)):

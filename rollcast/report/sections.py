@@ -67,7 +67,8 @@ def _chart(
 
 
 def _curves(curves: Sequence[Curve]) -> list[Chart]:
-    by_task, names = defaultdict[str, dict[str, Curve]](dict), list(dict.fromkeys(each["algorithm"] for each in curves))
+    by_task = defaultdict[str, dict[str, Curve]](dict)
+    names = list(dict.fromkeys(each["algorithm"] for each in curves))
     for curve in curves:
         by_task[curve["task"]][curve["algorithm"]] = curve
     drawn = []
@@ -95,7 +96,8 @@ def _stages(stages: Sequence[Stage]) -> list[Chart]:
             if own := [each for each in all_points if each.get(keys[0]) is not None]:
                 curves[name] = charts.band(*([each[key] for each in own] for key in ("steps", *keys)))
         if curves:
-            note, axes = "on fixed, unseen episodes, with 95% intervals", ("training steps", MEASURES[measure][0])
+            note = "on fixed, unseen episodes, with 95% intervals"
+            axes = ("training steps", MEASURES[measure][0])
             chart = _chart("Evaluations", note, curves, list(points), *axes)
             drawn.append(chart if len(points) > 1 or "all" not in points else chart._replace(legend={}))
     return drawn
@@ -105,9 +107,11 @@ def _profile(benchmark: Benchmark) -> list[Chart]:
     curves = {}
     for each in benchmark["algorithms"]:
         if points := each["profile"]:
-            values, intervals = [point["value"] for point in points], [point["interval"] for point in points]
+            values = [point["value"] for point in points]
+            intervals = [point["interval"] for point in points]
             curves[each["name"]] = charts.band(benchmark["thresholds"], values, intervals)
-    names, note = [each["name"] for each in benchmark["algorithms"]], "with 95% bootstrap intervals"
+    names = [each["name"] for each in benchmark["algorithms"]]
+    note = "with 95% bootstrap intervals"
     axes = "normalised score", "share of scores above it"
     return [_chart("Performance profiles", note, curves, names, *axes, range=(0, 1))] if curves else []
 

@@ -80,7 +80,8 @@ def _about_returns(policy: VariedPolicy) -> Iterator[str]:
 
 
 def branch_sentences(result: Branching) -> Iterator[str]:
-    rates, saved = {point["step"]: point["success_rate"] for point in result["points"]}, result["last_saved_step"]
+    rates = {point["step"]: point["success_rate"] for point in result["points"]}
+    saved = result["last_saved_step"]
     if rates[0] is None:
         return
     if saved is None:
@@ -108,7 +109,8 @@ def _card(result: Branching) -> dict[str, object]:
     points = [point for point in result["points"] if point[value] is not None]
     curve = charts.band(*([point[key] for point in points] for key in ("step", value, interval)))
     options = {"height": 190, "xrange": (0, result["video_steps"])} | ({"range": (0, 1)} if by_success else {})
-    words, reseeded = "chance of success" if by_success else "mean return", "with" if result.reseed_env else "without"
+    words = "chance of success" if by_success else "mean return"
+    reseeded = "with" if result.reseed_env else "without"
     return result | {
         "svg": charts.bands({0: curve}, "step of the branch", words, **options),
         "detail": _near_the_loss(result, curve, words, options),
@@ -120,7 +122,8 @@ def _card(result: Branching) -> dict[str, object]:
 
 def _near_the_loss(result: Branching, curve: Band, words: str, options: Mapping[str, object]) -> str:
     """A second chart, where the steps that decide take too small a part of the first."""
-    steps, (first, last) = curve["steps"], result["largest_drop"] or (0, result["length"])
+    steps = curve["steps"]
+    first, last = result["largest_drop"] or (0, result["length"])
     margin = 5 * (last - first)
     near = slice(bisect.bisect_left(steps, first - margin), bisect.bisect_right(steps, last + margin))
     if 10 * (last - first) > result["length"] or len(steps[near]) < 2:
@@ -135,10 +138,8 @@ def _near_the_loss(result: Branching, curve: Band, words: str, options: Mapping[
 
 
 def verification_sentences(result: Verification) -> Iterator[str]:
-    differing, checked = (
-        result["differing"],
-        "1 episode" if result["checked"] == 1 else f"{result['checked']:,} episodes",
-    )
+    differing = result["differing"]
+    checked = "1 episode" if result["checked"] == 1 else f"{result['checked']:,} episodes"
     if differing:
         first = min(differing, key=lambda each: each["step"])
         yield f"{len(differing):,} of {checked} {'differs' if len(differing) == 1 else 'differ'} from the run's."

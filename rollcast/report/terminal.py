@@ -96,7 +96,8 @@ def closing_lines(summary: Summary) -> Iterator[str]:
     for pattern, name in summary.get("policy_for", {}).items():
         yield f"         for {printable(pattern)}: {policy_name(name)}"
     if requests := summary.get("requests"):
-        count, milliseconds = requests["per_episode"], 1000 * requests["latency"]
+        count = requests["per_episode"]
+        milliseconds = 1000 * requests["latency"]
         yield f"Requests {count:,.1f} an episode, answered in {milliseconds:,.1f} ms on average"
     for warning in summary["warnings"]:
         yield f"Warning  {printable(warning)}"

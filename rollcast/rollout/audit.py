@@ -128,7 +128,8 @@ class Auditor:
             own[rows.group] = _Candidate(int(uses[row["slot"]]), rows.replay_job(row))
 
     def _keep_best(self, rows: Rows) -> None:
-        best, outcomes = self._best[rows.worker, rows.group], rows.table[["success", "return"]]
+        best = self._best[rows.worker, rows.group]
+        outcomes = rows.table[["success", "return"]]
         order = np.lexsort((outcomes["return"], outcomes["success"]))[-MOST_BEST:]
         if len(best) < MOST_BEST or outcomes[order[-1]].item() > best[-1].outcome:
             kept = rows.select(np.isin(np.arange(len(rows)), order))
@@ -167,7 +168,8 @@ class Auditor:
     def _can_afford(self, job: ReplayJob) -> bool:
         """For the first audit, it counts the time that the run is expected to take, so that one can come early."""
         stats, group = self._stats, self._pool.specs[job.group].group
-        seconds, steps = sum(stats.seconds.values()), max(1, stats.worker_steps.total())
+        seconds = sum(stats.seconds.values())
+        steps = max(1, stats.worker_steps.total())
         if self._last_cost is None:  # a batched policy may take as long for one row as for all
             cost = (seconds + stats.seconds["policy"] * (group.width - 1)) / steps * len(job.trace.rewards)
             cost += stats.build_seconds / max(1, stats.builds) + CALL_SECONDS
@@ -188,7 +190,8 @@ class Auditor:
         """For a worker that has run out of episodes. It also waits for an audit that another has under way."""
         async with self._turn:
             if self.owes_a_late_one(worker.number):
-                own, self._played_when_ended = self._auditable(worker.number), self._played.total()
+                own = self._auditable(worker.number)
+                self._played_when_ended = self._played.total()
                 await self._audit(worker, self._take(worker.number, max(own, key=lambda group: own[group].uses)), None)
         while job := self.claim(worker.number):
             await self.audit(worker, job, None)

@@ -130,7 +130,8 @@ class Curriculum:
     async def set(self, given: object, weights: object) -> None:
         async with self._turn:
             cases = self.read(given)
-            bounds, definitions = read_shares(weights, [case.name for case in cases]), [case.digest() for case in cases]
+            bounds = read_shares(weights, [case.name for case in cases])
+            definitions = [case.digest() for case in cases]
             if new := [case for case, each in zip(cases, definitions, strict=True) if each not in self._by_definition]:
                 await self._add(await self._probed(new))
             numbers = [self._by_definition[each] for each in definitions]
@@ -166,7 +167,8 @@ class Curriculum:
         if self._sent and numbers == self._numbers:
             self._sent = self._sent[0], Shares(bounds, self._seed)
             return
-        specs, first = [self._pool.specs[number] for number in numbers], self._pool.specs[PLAIN_GROUP].group
+        specs = [self._pool.specs[number] for number in numbers]
+        first = self._pool.specs[PLAIN_GROUP].group
         # The batch keeps frames or states in one way for all of its slots.
         methods = {spec.group.capture for spec in specs if spec.group.captures_as_it_plays}
         wanted = replace(first, is_mixed=True, capture=first.capture if methods <= {first.capture} else "live")

@@ -123,7 +123,8 @@ async def _receive(
 
 
 async def _wait_for_change(work: Work) -> None:
-    began, waits_for_consumer = time.monotonic(), work.feed and (work.feed.full or work.feed.limits_lag)
+    began = time.monotonic()
+    waits_for_consumer = work.feed and (work.feed.full or work.feed.limits_lag)
     with contextlib.suppress(TimeoutError):  # the pool's size may have changed
         async with asyncio.timeout(RESIZE_SECONDS):
             await work.changed.wait()

@@ -82,7 +82,9 @@ class StepGoal(Goal):
 
     def horizon(self, workers: int, width: int, has_free_slots: bool = False) -> int:
         """Episodes from this number on are not worth starting yet. An engine steps a slot whether it plays or not."""
-        left, played, slots = max(0, self._left), self._steps - self._left, workers * width
+        left = max(0, self._left)
+        played = self._steps - self._left
+        slots = workers * width
         if has_free_slots:
             wanted = max(1, left * self._counted // max(1, played)) + slots
         elif not played:
@@ -106,7 +108,9 @@ class EarlyFailureCheck:
             chosen = firsts.setdefault(span.group, [])
             chosen += range(span.episode, span.stop)[: FIRST_EPISODES - len(chosen)]
         self._not_failed = set().union(*firsts.values())
-        self._any_finished, self._has_one_group, self._errors_in_a_row = any_finished, len(firsts) == 1, 0
+        self._any_finished = any_finished
+        self._has_one_group = len(firsts) == 1
+        self._errors_in_a_row = 0
 
     def add_success(self) -> None:
         self._any_finished, self._errors_in_a_row = True, 0
@@ -129,7 +133,8 @@ class InOrderCopies:
         self._losses = Counter[tuple[int, int]]()
 
     async def prepare(self, worker: Worker, jobs: Jobs) -> None:
-        group, index = self._pool.specs[jobs.group].group, int(jobs.indices.min())
+        group = self._pool.specs[jobs.group].group
+        index = int(jobs.indices.min())
         if not group.in_order or self._ready.get(worker.number, (None,))[0] == group.number:
             return
         self._ready[worker.number] = group.number, index
@@ -189,8 +194,11 @@ class EpisodeWork(Work):
         groups = {span.group: pool.specs[span.group].group for span in spans}
         widths = {number: group.width for number, group in groups.items()}
         self._in_order = {number for number, group in groups.items() if group.in_order}
-        self._goal, self._scheduler, self._stats = goal, Scheduler(spans, widths, self._in_order), ingest.stats
-        self._copies, self._first_weights = InOrderCopies(pool, ingest), weights.latest
+        self._goal = goal
+        self._scheduler = Scheduler(spans, widths, self._in_order)
+        self._stats = ingest.stats
+        self._copies = InOrderCopies(pool, ingest)
+        self._first_weights = weights.latest
         self.allows_replays = not self._in_order  # a replay would take the one copy's place
         self._failures = EarlyFailureCheck(spans, any_finished=self._stats.episodes > 0)
         self._widest = max(widths.values(), default=1)

@@ -40,7 +40,8 @@ def shard_width(group: Group, batch: int) -> int:
 def check_fragments_fit(spaces: Spaces, group: Group, length: int, batch: int) -> None:
     if batch > MOST_SLOTS and not (group.traits.is_vector_env or group.traits.is_jax_env):
         raise InputError(f"A batch of {batch:,} needs as many environments, and the most is {MOST_SLOTS:,}. Lower it.")
-    size, memory = length * batch * (sum(Layout(space).row_bytes for space in spaces) + STEP_BYTES), Memory().total
+    size = length * batch * (sum(Layout(space).row_bytes for space in spaces) + STEP_BYTES)
+    memory = Memory().total
     if size * LEAST_COPIES > memory:
         raise InputError(
             f"One fragment of {length:,} steps in {batch:,} slots takes {size / 2**30:,.1f} GB. Several are held at "
@@ -79,7 +80,9 @@ class FragmentWork(Work):
         group, batch = pool.specs[series.group].group, len(series.indices)
         width = shard_width(group, batch)
         self._shards = [_Shard(n, series.of_slots(range(n * width, (n + 1) * width))) for n in range(batch // width)]
-        self._budget, self._count, self._delivered = Budget(batch_steps=length), count or UNLIMITED, 0
+        self._budget = Budget(batch_steps=length)
+        self._count = count or UNLIMITED
+        self._delivered = 0
         self._parts: dict[int, dict[int, tuple[Any, SampleReport]]] = defaultdict(dict)  # by fragment, then by shard
         self.allows_replays = group.width > 1  # with one slot, no second environment may be built beside it
         if len(self._shards) < pool.size:
@@ -102,13 +105,15 @@ class FragmentWork(Work):
         slowest = min(own, key=lambda shard: shard.fragments_played, default=None)
         if not slowest or slowest.fragments_played >= limit:
             return None
-        jobs, slowest.is_on_worker = None if slowest.is_on_worker else slowest.series, True
+        jobs = None if slowest.is_on_worker else slowest.series
+        slowest.is_on_worker = True
         return SampleRequest(self.number, slowest.series.group, jobs, self._budget, "fragments", slowest.number)
 
     async def on_report(self, worker: int, request: SampleRequest, report: SampleReport, arrays: object) -> None:
         shard = self._shards[request.shard]
         assert report.next_indices is not None
-        shard.series, shard.deaths_in_a_row = shard.series.starting_at(report.next_indices), 0
+        shard.series = shard.series.starting_at(report.next_indices)
+        shard.deaths_in_a_row = 0
         await self.ingest.record_without_retries(worker, request.group, report)
         self._parts[shard.fragments_played][shard.number] = arrays, report
         shard.fragments_played += 1

@@ -63,7 +63,9 @@ class InferenceClient:
         self._actor = SupervisedActor(
             backend, InferenceActor, (), Needs(gpus=float(gpus), threads=backend.cores), GIVING_UP
         )
-        self._token, self._host, self._port = secrets.token_hex(16), "127.0.0.1", 0
+        self._token = secrets.token_hex(16)
+        self._host = "127.0.0.1"
+        self._port = 0
 
     async def open(self) -> PolicySource:
         """Gives the policy as the workers are to load it."""

@@ -47,7 +47,9 @@ class ActorPool:
         self.size = 1  # the workers that are up, or soon will be
         self.specs: dict[int, GroupSpec] = {}  # by group
         self._spec_refs: dict[int, Ref] = {}
-        self._began, self._last_warning, self._has_said_size = time.monotonic(), "", False
+        self._began = time.monotonic()
+        self._last_warning = ""
+        self._has_said_size = False
 
     async def grow(self) -> None:
         """Starts the workers that were asked for, or as many as there is now room for."""
@@ -58,7 +60,8 @@ class ActorPool:
         if self._wanted is None and self.backend.elastic and not (self._has_said_size or slurm.other_nodes()):
             self._has_said_size = True
             log.log(logging.INFO if room else logging.WARNING, DEFAULT_SIZE.format(room=room))
-        count, up = len(self.workers), sum(worker.is_up for worker in self.workers)
+        count = len(self.workers)
+        up = sum(worker.is_up for worker in self.workers)
         overdue = self.backend.elastic and time.monotonic() - self._began > PATIENCE_SECONDS
         self.size = max(1, up, 0 if overdue else min(room, count))
         warning = ""
@@ -159,7 +162,8 @@ class WeightStore:
         return self.first_played is not None and self.latest is not self.first_played
 
     def publish(self, values: Ref, version: int) -> None:
-        self.latest, self._has_published = Weights(version, values, self.normaliser), True
+        self.latest = Weights(version, values, self.normaliser)
+        self._has_published = True
 
     def deliver(self, worker: Worker) -> None:
         if self._has_published:

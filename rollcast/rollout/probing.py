@@ -73,7 +73,9 @@ class ProbeScheduler:
             if not self.knows(spec):
                 new[spec.env_key].setdefault(spec.group.policy_label, spec)
                 self._scenes[spec.env_key].setdefault((spec.scene_key, spec.group.policy_label), spec)
-        firsts, others, families = list[list[GroupSpec]](), list[list[GroupSpec]](), set(self._by_family)
+        firsts = list[list[GroupSpec]]()
+        others = list[list[GroupSpec]]()
+        families = set(self._by_family)
         for same_env in (list(by_policy.values()) for by_policy in new.values()):
             (others if same_env[0].env_family in families else firsts).append(same_env)
             families.add(same_env[0].env_family)
@@ -111,7 +113,8 @@ class ProbeScheduler:
         self._stats.wanted_checks = self._envs_to_probe  # only now, so that an actor's start is not shown as a build
         is_first_of_family = first.env_family not in self._by_family
         if first.env_key not in self._by_env:
-            similar, without_weights = self._by_family.get(first.env_family), put(replace(first, weights=None))
+            similar = self._by_family.get(first.env_family)
+            without_weights = put(replace(first, weights=None))
             self._preload_on_others(worker, without_weights)
             found = await worker.call(Actor.measure_env, without_weights, similar)
             self.versions |= found.versions
@@ -160,7 +163,8 @@ class ProbeScheduler:
                 self._draws_from_states[spec.scene_key] = await worker.call(Actor.probe_states, trial, None)
 
     def _with_findings(self, spec: GroupSpec) -> GroupSpec:
-        found, policy = self._by_env[spec.env_key], self._by_policy[spec.env_key, spec.group.policy_label]
+        found = self._by_env[spec.env_key]
+        policy = self._by_policy[spec.env_key, spec.group.policy_label]
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
         traits = replace(traits, built_weights=policy.built_weights)

@@ -150,7 +150,9 @@ def describe(stats: RunStats) -> tuple[str, float | None]:
         return f"Building and checking environments: {stats.checked} of {stats.wanted_checks} done", None
     if stats.began is None:
         return "Building environments" if stats.checked else "Starting", None
-    done, new, wanted = stats.episodes + stats.errors, stats.new_episodes, stats.wanted_episodes
+    done = stats.episodes + stats.errors
+    new = stats.new_episodes
+    wanted = stats.wanted_episodes
     parts = [
         f"{done:,}{f'/{wanted:,}' if wanted else ''} episodes",
         f"{stats.worker_steps.total() / (stats.playing_seconds or stats.elapsed):,.0f} steps/s",
@@ -219,7 +221,8 @@ class StatusFile:
             await asyncio.sleep(1)
 
     async def write(self) -> None:
-        stats, nodes = self._stats, {worker.handle.node for worker in self.workers}
+        stats = self._stats
+        nodes = {worker.handle.node for worker in self.workers}
         if self._backend.elastic and nodes - self._addresses.keys():
             self._addresses |= dict.fromkeys(nodes, "") | await asyncio.to_thread(self._backend.nodes)
         if (seconds := stats.playing_seconds) - self._history[-1][0] >= self._spacing:

@@ -77,7 +77,8 @@ class RecorderClient:
             own.is_given_up = True
 
     async def _record_waiting(self) -> None:
-        reports, self._waiting = [each for each in self._waiting if not each.is_given_up], []
+        reports = [each for each in self._waiting if not each.is_given_up]
+        self._waiting = []
         try:
             wanted = await self.call(Recorder.record, *(report.rows for report in reports))
         except BaseException:

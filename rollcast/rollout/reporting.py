@@ -57,7 +57,8 @@ class Reporting:
         pause = interval
         while True:
             await asyncio.sleep(pause)
-            began, starts_reporter = time.monotonic(), self._reporter is None and self._stats.has_success
+            began = time.monotonic()
+            starts_reporter = self._reporter is None and self._stats.has_success
             await self.draw()
             await self.write_page()
             pause = interval if starts_reporter else max(interval, PAUSE_FACTOR * (time.monotonic() - began))

@@ -75,7 +75,8 @@ class Runner:
             stats.set_totals(await self.recorder.call(Recorder.totals))
             if episodes and not more:
                 planned = first_episodes(planned, episodes)
-            spans, goal = await self.recorder.read(Ledger.missing, numbers.possibly_missing(planned)), Goal()
+            spans = await self.recorder.read(Ledger.missing, numbers.possibly_missing(planned))
+            goal = Goal()
             numbers.note_missing(spans)
             if episodes or not has_no_end:
                 spans = first_episodes(spans, episodes or MOST_EPISODES)
@@ -108,7 +109,8 @@ class Runner:
             planned = first_episodes(self.registry.numbers.of_whole_run(), rounds)
         else:
             planned = await self.registry.extend(groups, rounds)
-        spans, stats = await self.recorder.read(Ledger.missing, planned), self.stats
+        spans = await self.recorder.read(Ledger.missing, planned)
+        stats = self.stats
         stats.wanted_episodes = stats.episodes + stats.errors + sum(span.count for span in spans)
         await self._play(spans, Goal(), None)
 
@@ -170,10 +172,8 @@ class Runner:
     ) -> Evaluation:
         """An evaluation in the middle of training. A label that comes again gets a stage of its own."""
         names = (str(label) if count == 1 else f"{label}-{count}" for count in itertools.count(1))
-        name, number = (
-            next(each for each in names if STAGES + each not in self.registry.stages),
-            self.registry.generations,
-        )
+        name = next(each for each in names if STAGES + each not in self.registry.stages)
+        number = self.registry.generations
         spans = await self.play_generation(self.spec.stage(number, name, weights, episodes, cases), None)
         facts = {"label": label, "steps": steps, "generation": number}
         return await self.recorder.call(Recorder.describe_stage, spans, facts)

@@ -226,7 +226,8 @@ class Scheduler:
         Those stay in order, or an episode beyond a lease's horizon would hold up one before it.
         """
         group = self._job(int(episodes[0])).group
-        width, slots = self._widths[group], self._indices(episodes) % self._widths[group]
+        width = self._widths[group]
+        slots = self._indices(episodes) % self._widths[group]
         for slot in np.unique(slots).tolist():
             own = episodes[slots == slot]
             for run in np.split(own, np.flatnonzero(np.diff(own) != width) + 1):

@@ -94,7 +94,8 @@ class Session:
         self.folder, self.stats, self.tasks = preflight.folder, RunStats(), TaskOwner()
         self.summary: Summary | None = None
         self.side_work: SideWork | None = None
-        self._trackings, self._upload = trackings(self.settings.output.track), preflight.place.upload
+        self._trackings = trackings(self.settings.output.track)
+        self._upload = preflight.place.upload
         self._is_open, self._closing = False, contextlib.AsyncExitStack()
         runs_envs_here = preflight.caller_waits and self.settings.actors.workers == 0
         self._caller_thread = CallerThread.if_free() if runs_envs_here else None

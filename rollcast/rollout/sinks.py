@@ -33,7 +33,8 @@ class _Delivered:
         self._starts = {stop: start for start, stop in self._stops.items()}
 
     def add(self, episode: int) -> None:
-        start, stop = self._starts.pop(episode, episode), self._stops.pop(episode + 1, episode + 1)
+        start = self._starts.pop(episode, episode)
+        stop = self._stops.pop(episode + 1, episode + 1)
         self._stops[start], self._starts[stop] = stop, start
 
     def ranges(self) -> list[tuple[int, int]]:

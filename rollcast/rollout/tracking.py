@@ -45,7 +45,8 @@ class Tracking:
             raise InputError(f"The sink {name} has an `update`, so it is built with no arguments: {error}") from None
         self._thread: SerialThread | None = None
         self._latest: Future[str] | None = None
-        self._began, self._warning_start = 0.0, f"{name} has not had all of this run, and --resume sends it the rest: "
+        self._began = 0.0
+        self._warning_start = f"{name} has not had all of this run, and --resume sends it the rest: "
 
     def open(self, folder: Path, recorder: RecorderClient, warnings: Warnings) -> None:
         warnings.withdraw(self._warning_start)

@@ -124,7 +124,9 @@ class VideoScheduler:
         self._stats.wanted_videos = 0
 
     def _cost_of(self, request: VideoRequest) -> Cost:
-        spec, stats, frames = self._pool.specs.get(request.group), self._stats, self._settings.frames
+        spec = self._pool.specs.get(request.group)
+        stats = self._stats
+        frames = self._settings.frames
         cost = Cost(request.seconds, math.inf, request.length, frames.frame_every)
         if (
             not spec
@@ -138,7 +140,8 @@ class VideoScheduler:
 
     async def _render_in_parts(self, cuts: dict[VideoRequest, list[range]]) -> list[VideoRequest]:
         """The longest parts come first. Gives the videos whose parts did not fit together."""
-        drawn, misfits = defaultdict[VideoRequest, dict[range, Video]](dict), list[VideoRequest]()
+        drawn = defaultdict[VideoRequest, dict[range, Video]](dict)
+        misfits = list[VideoRequest]()
 
         async def render(worker: Worker, task: tuple[VideoRequest, range]) -> None:
             request, part = task
@@ -182,7 +185,8 @@ class VideoScheduler:
         await self._recorder.call(Recorder.store_videos, video)
         if not video.diverged:
             return
-        spec, switches = self._pool.specs[group], self._may_switch_to_live(group)
+        spec = self._pool.specs[group]
+        switches = self._may_switch_to_live(group)
         if spec.group.seeded and (switches or spec.group.traits.caveat != "unrepeatable"):
             await self._auditor.suspect(video.episode, group)
             log.warning(

@@ -20,7 +20,8 @@ async def open_backend(
     settings: Settings, named_files: Iterable[Path] = (), caller_thread: CallerThread | None = None
 ) -> Backend:
     """`caller_thread` runs the environments, if they are in this process."""
-    actors, address = settings.actors, settings.actors.address or os.environ.get("RAY_ADDRESS")
+    actors = settings.actors
+    address = settings.actors.address or os.environ.get("RAY_ADDRESS")
     for name in actors.send_env:
         if name not in os.environ:
             raise InputError(

@@ -66,7 +66,8 @@ class HeadWatch:
         nodes: Any = ray.nodes
         (own,) = (node for node in nodes() if node["NodeID"] == context.get_node_id())
         host, _, port = context.gcs_address.rpartition(":")
-        self._head, self._own = (host.strip("[]"), int(port)), (own["NodeManagerAddress"], own["NodeManagerPort"])
+        self._head = (host.strip("[]"), int(port))
+        self._own = (own["NodeManagerAddress"], own["NodeManagerPort"])
         self._silent_since: float | None = None
 
     def has_lost_own_node(self) -> bool:
@@ -179,13 +180,11 @@ class RayHandle(Handle):
     """One Ray actor, which is a `Host`."""
 
     def __init__(self, backend: "RayBackend", actor: Any, name: str, needs: Needs, pickled_factory: bytes) -> None:
-        self._backend, self._actor, self._name, self._needs, self._pickled_factory = (
-            backend,
-            actor,
-            name,
-            needs,
-            pickled_factory,
-        )
+        self._backend = backend
+        self._actor = actor
+        self._name = name
+        self._needs = needs
+        self._pickled_factory = pickled_factory
         self._place_ref, self.node = actor.place.remote(), None
         # On a cluster, what it needs depends on where it lands.
         self._built = self._build(None) if needs.beside_caller or not backend.elastic else None
@@ -196,7 +195,8 @@ class RayHandle(Handle):
         return self.node != self._backend.caller_context.node
 
     def _build(self, files: Ref | None) -> Ref:
-        caller_context, threads = self._backend.caller_context, max(1, int(self._needs.cpus), self._needs.threads)
+        caller_context = self._backend.caller_context
+        threads = max(1, int(self._needs.cpus), self._needs.threads)
         if files is not None:
             # The variables may hold secrets, and describe another machine.
             caller_context = replace(caller_context, variables=self._backend.sent_variables)

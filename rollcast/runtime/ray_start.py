@@ -86,7 +86,8 @@ def is_on_this_machine(address: str | None) -> bool:
 def _connect(address: str | None) -> bool:
     import ray
 
-    is_in_job, address = not address and slurm.other_nodes(), None if address == "local" else address
+    is_in_job = not address and slurm.other_nodes()
+    address = None if address == "local" else address
     if not ray.is_initialized():
         _Starter.connected = True
         with quiet_driver():

@@ -52,7 +52,8 @@ KEY_NAMES = (
     ),
     "ray_bootstrap_config.yaml",
 )
-PRIVATE_KEY, KEY_BYTES = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?i:aws_secret_access_key) *= *[\w/+]{40}"), 2**14
+PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|(?i:aws_secret_access_key) *= *[\w/+]{40}")
+KEY_BYTES = 2**14
 MOST_LISTED, CACHE = 8, "__pycache__"
 HOME_NOT_SENT = (
     "{folder} is a home folder, or holds one, so the other nodes get only the files in it that are named or imported. "
@@ -67,7 +68,8 @@ def _files_under(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
     bounds = _bounds_of_links(folder)
     above = {str(folder): {folder.resolve()}}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        inside, is_wanted = above.pop(parent), {name: _is_sendable(name) for name in (*folders, *names)}
+        inside = above.pop(parent)
+        is_wanted = {name: _is_sendable(name) for name in (*folders, *names)}
         for name in is_wanted:
             if os.path.islink(os.path.join(parent, name)):
                 is_wanted[name] &= any(map(Path(os.path.realpath(Path(parent, name))).is_relative_to, bounds))

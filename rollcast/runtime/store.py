@@ -92,7 +92,8 @@ class Store:
                 f"{url} is in no store that Rollcast knows. Give a path, or {known}{suggest(scheme, SCHEMES)}"
             )
         local_path(url, "reading")
-        self._library, self._is_closed = usercode.require("obstore.store", url), False
+        self._library = usercode.require("obstore.store", url)
+        self._is_closed = False
         options = _s3_options(url) if scheme == "s3" else {}
         with self._errors():
             self._quick, self._patient = (self._connect(scheme, options, seconds) for seconds in (10, 120))

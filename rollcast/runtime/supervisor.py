@@ -79,7 +79,8 @@ class SupervisedActor(Generic[A]):
     def _spawn(self) -> None:
         kind = self._kind.__name__.lower().removesuffix("actor")
         label = f"worker {self.number}" if self.needs.hosts_environments else kind
-        self.handle, self.is_up = self._backend.spawn(self._kind, self._args, self.needs, label), False
+        self.handle = self._backend.spawn(self._kind, self._args, self.needs, label)
+        self.is_up = False
         self._unsent = dict.fromkeys(self._configuration)
         self._unconfirmed: dict[str, Ref] = {}
 

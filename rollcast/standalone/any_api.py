@@ -31,7 +31,8 @@ class AnyApiEnv:
         metadata = dict(getattr(env, "metadata", None) or {})
         renamed = {"render_modes": metadata.get("render.modes"), "render_fps": metadata.get("video.frames_per_second")}
         self.metadata = {"render_modes": [], **{key: value for key, value in renamed.items() if value}, **metadata}
-        self._takes_seed, self._takes_options = _reset_takes(env, "seed"), _reset_takes(env, "options")
+        self._takes_seed = _reset_takes(env, "seed")
+        self._takes_options = _reset_takes(env, "options")
         self._total_cost, self._innermost = 0.0, layers(env)[-1]
 
     def __getattr__(self, name: str) -> Any:

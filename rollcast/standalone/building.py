@@ -151,7 +151,8 @@ def with_render_mode(maker: object, args: dict[str, Any], render: bool) -> dict[
 
 def turn_rendering_on(env: Any) -> None:
     """For an environment that can render, and whose factory took no `render_mode`."""
-    modes, inner = (getattr(env, "metadata", None) or {}).get("render_modes", ()), getattr(env, "unwrapped", env)
+    modes = (getattr(env, "metadata", None) or {}).get("render_modes", ())
+    inner = getattr(env, "unwrapped", env)
     if "rgb_array" in modes and getattr(env, "render_mode", "") is None:
         with contextlib.suppress(AttributeError):  # it may be a property
             inner.render_mode = "rgb_array"

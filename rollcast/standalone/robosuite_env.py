@@ -128,7 +128,8 @@ class RobosuiteEnv(HasCameras):
         observation, reward, done, info = self.env.step(action)
         if self._snapshot:
             self._snapshot.note_observation()
-        simulation, success = self._simulation, robosuite_success(self._simulation)
+        simulation = self._simulation
+        success = robosuite_success(self._simulation)
         truncated = bool(done) and getattr(simulation, "timestep", 0) >= getattr(simulation, "horizon", np.inf)
         truncated = truncated or is_at_horizon(simulation)
         info = info if success is None else {"success": success, **info}

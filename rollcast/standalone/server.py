@@ -34,7 +34,8 @@ class HostedEnv:
         self._number, self._global_generators, self._renders = number, global_generators, recipe.render
         if recipe.folder not in sys.path:
             sys.path.append(recipe.folder)
-        maker, wrappers = building.find_maker(recipe.name), building.find_wrappers(recipe)
+        maker = building.find_maker(recipe.name)
+        wrappers = building.find_wrappers(recipe)
         global_generators.search("env", [maker, wrappers])
         preset = {} if recipe.seed is None else building.generator_states(recipe.name)
         seed = secrets.randbits(32) if recipe.seed is None else recipe.seed
@@ -243,7 +244,8 @@ class Server:
 
 def _describe(error: Exception) -> dict[str, str]:
     """The error's class, its last line, and its traceback from the first frame of the user's code."""
-    frames, skipped_packages = error.__traceback__, (__name__.partition(".")[0], "importlib")
+    frames = error.__traceback__
+    skipped_packages = (__name__.partition(".")[0], "importlib")
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(skipped_packages):
         frames = frames.tb_next
     is_usage = isinstance(error, UsageError)

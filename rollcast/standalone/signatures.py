@@ -100,7 +100,8 @@ def _is_boolean(parameter: inspect.Parameter) -> bool:
 
 def with_booleans_read_by_default(defaults: Mapping[str, object], args: Mapping[str, object]) -> dict[str, Any]:
     """The same, for settings that are known by their default values."""
-    read, texts = dict(args), {name: value for name, value in args.items() if isinstance(value, str)}
+    read = dict(args)
+    texts = {name: value for name, value in args.items() if isinstance(value, str)}
     for name in texts:
         if not isinstance(defaults.get(name), bool):
             continue

@@ -38,7 +38,8 @@ class MujocoState:
     """The model's arrays are part of a state only where they have changed."""
 
     def __init__(self, model: Any, data: Any) -> None:
-        self._of_data, self._of_model = _memory_of(data, DATA_ARRAYS), _memory_of(model, MODEL_ARRAYS)
+        self._of_data = _memory_of(data, DATA_ARRAYS)
+        self._of_model = _memory_of(model, MODEL_ARRAYS)
         self._saved_model = b""
 
     def save(self) -> bytes:
@@ -49,7 +50,8 @@ class MujocoState:
 
     def load(self, state: bytes) -> None:
         has_model = len(state) > sum(map(len, self._of_data))
-        places, start = self._of_data + self._of_model if has_model else self._of_data, 0
+        places = self._of_data + self._of_model if has_model else self._of_data
+        start = 0
         if len(state) != sum(map(len, places)):
             raise UsageError("The episode had another MuJoCo model than a new environment has.")
         for place in places:

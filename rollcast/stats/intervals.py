@@ -69,7 +69,8 @@ def design_effect(values: Array, clusters: Array) -> float:
     One more cluster, whose values all go together, is assumed, since a rare one may not have been seen.
     """
     size = float((np.bincount(clusters) ** 2).sum() / len(clusters))
-    together, apart = (np.bincount(clusters, values) ** 2).sum() + size**2, (values**2).sum() + size
+    together = (np.bincount(clusters, values) ** 2).sum() + size**2
+    apart = (values**2).sum() + size
     return float(np.clip(together / apart, 1, size))
 
 
@@ -220,7 +221,8 @@ def paired(gained: float, lost: float, pairs: float, alpha: float = ALPHA) -> Su
     The counts may be fractions, where several pairs count as one.
     """
     p_value = min(1.0, 2 * float(_Beta.lower_limit(max(gained, lost), gained + lost).below(np.array(0.5))))
-    low, high = _paired_low(gained, lost, pairs, alpha), -_paired_low(lost, gained, pairs, alpha)
+    low = _paired_low(gained, lost, pairs, alpha)
+    high = -_paired_low(lost, gained, pairs, alpha)
     return SuccessDifference((gained - lost) / pairs, low, high, p_value)
 
 
@@ -262,7 +264,8 @@ class SeedScores:
                 resamples = rng.multinomial(len(own), equal, RESAMPLES if self.seeds > 1 else 0) / len(own)
                 shares[stratum] = np.vstack([equal, resamples])  # the first row gives the estimate itself
         self._task_weights = [shares[stratum] for stratum in strata]
-        self._scores, self._weights = np.concatenate(scores), np.hstack(self._task_weights) / len(scores)
+        self._scores = np.concatenate(scores)
+        self._weights = np.hstack(self._task_weights) / len(scores)
 
     def mean(self) -> Estimate:
         return _estimate(self._weights @ self._scores, self.seeds)
@@ -274,7 +277,8 @@ class SeedScores:
 
     def iqm(self) -> Estimate:
         """The mean of the middle half. As in SciPy, the number that is cut from each end is rounded down."""
-        order, cut = np.argsort(self._scores), len(self._scores) // 4 / len(self._scores)
+        order = np.argsort(self._scores)
+        cut = len(self._scores) // 4 / len(self._scores)
         kept = np.diff(self._weights[:, order].cumsum(axis=1).clip(cut, 1 - cut), axis=1, prepend=cut)
         return _estimate(kept @ self._scores[order] / (1 - 2 * cut), self.seeds)
 

@@ -158,7 +158,8 @@ class _Search:
                 yield key, _without(bounds, key)
 
     def _need(self, bounds: Bounds, key: str, wider: Bounds) -> float:
-        inside, both = are_inside(self._positions, bounds), are_inside(self._positions, wider)
+        inside = are_inside(self._positions, bounds)
+        both = are_inside(self._positions, wider)
         rate = float(self._succeeded[both].mean()) if both.any() else 0.0
         evidence = sum(part.sum() * self._divergence(part, rate) for part in (inside, both & ~inside))
         return float(evidence + math.log(ALPHA) - self._costs[key])

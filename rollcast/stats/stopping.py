@@ -58,7 +58,8 @@ class Betting:
         def excess(mean: float, sign: int) -> float:
             return float(self.log_evidence(values, mean, sign).max()) - math.log(2 / alpha)
 
-        limits, estimate = [], float(np.clip(np.nanmean(values), self.low, self.high))
+        limits = []
+        estimate = float(np.clip(np.nanmean(values), self.low, self.high))
         for sign, bound in ((1, self.low), (-1, self.high)):
             if excess(bound, sign) <= 0:
                 limits.append(bound)

@@ -65,7 +65,8 @@ class Task:
 
     def _place(self, generator: Any, builds: int) -> tuple[Any, int]:
         """One of the reference loop's resets."""
-        scene, failure = self.env.env, importlib.import_module("robosuite.utils.errors").RandomizationError
+        scene = self.env.env
+        failure = importlib.import_module("robosuite.utils.errors").RandomizationError
         np.random.set_state(generator)
         while True:
             builds += 1
@@ -81,7 +82,8 @@ class Task:
         self._clear()
         scene, model = self.env.env, self.env.sim.model
         for fixture in scene.fixtures:
-            body, written = model.body_name2id(fixture.root_body), fixture.get_obj()
+            body = model.body_name2id(fixture.root_body)
+            written = fixture.get_obj()
             model.body_pos[body] = np.array(written.get("pos", "0 0 0").split(), float)
             model.body_quat[body] = np.array(written.get("quat", "1 0 0 0").split(), float)
         model.site_rgba[:] = self._site_colours

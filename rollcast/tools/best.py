@@ -143,7 +143,8 @@ class Runs:
 
     def best(self, top: int = 10) -> list[BestEpisode]:
         """The `top` episodes of each task by return, task after task. Ties go to the earlier run and episode."""
-        top, by_task = whole_number("top", top, 1, MOST_TOP), defaultdict[Task, list[Any]](list)
+        top = whole_number("top", top, 1, MOST_TOP)
+        by_task = defaultdict[Task, list[Any]](list)
         for run, tasks in self._runs.items():
             try:
                 with reading(run.folder) as ledger:

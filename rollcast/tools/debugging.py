@@ -31,7 +31,8 @@ def play_again(run: ReplayableRun, row: Row, policy: object) -> None:
     """Raises what the environment or the policy raises. `policy` stands in for the run's, unless it is None."""
     with reading(run.folder) as ledger:
         (number,) = ledger.groups_of([row["episode"]])
-        group, was_trained = ledger.groups()[number], ledger.latest_version() > 0
+        group = ledger.groups()[number]
+        was_trained = ledger.latest_version() > 0
     if run.description["policy"] == CALLER or row["seed"] is None:
         why = "your own code chose its actions" if run.description["policy"] == CALLER else "it had no seed of its own"
         raise InputError(f"This episode cannot be played again: {why}. Debug the run with workers=0. {row['error']}")
@@ -45,7 +46,8 @@ def play_again(run: ReplayableRun, row: Row, policy: object) -> None:
         raise InputError(
             "A source of --observe was a Python function, which the folder cannot name. Debug with workers=0."
         )
-    spec, settings = with_fields(run, run.spec(group)), playing_settings(run, has_own_policy=policy is not None)
+    spec = with_fields(run, run.spec(group))
+    settings = playing_settings(run, has_own_policy=policy is not None)
     source = (
         stored_policy(run, group, settings)
         if policy is None
@@ -60,7 +62,8 @@ def play_again(run: ReplayableRun, row: Row, policy: object) -> None:
         stack.callback(close_policy, built := build_policy(source, batch))
         if isinstance(built, ServedPolicy):  # otherwise it would wait for a server that is down, as a run does
             built.check_ready()
-        config, errors = ActorConfig.from_settings(settings), list[BaseException]()
+        config = ActorConfig.from_settings(settings)
+        errors = list[BaseException]()
         sampler = Sampler(batch, config, PolicyRunner(built, batch, settings, config.scoring.needs_whole_episodes))
         sampler.on_failure = lambda failure: errors.append(failure.error)
         sampler.submit(Jobs(group.number, np.array([row["episode"]]), np.array([row["index"]])))

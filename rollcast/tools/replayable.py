@@ -52,7 +52,9 @@ class ReplayableRun:
     ) -> None:
         self.folder = folder
         self.description = files.read_description(folder)
-        self._env, self._python, self.trust = env, python, Trust(self.description)
+        self._env = env
+        self._python = python
+        self.trust = Trust(self.description)
         self.env_args, self.policy_args = dict[str, Any](), dict[str, Any]()
         self._open_files: dict[Path, KeptEpisodes] = {}  # the last that were read, since neighbours share them
         self._lacks_observations = is_url(with_urls(folder)) and self._settings["keep_observations"]

@@ -81,13 +81,16 @@ class JobBatches(Iterator[list[ReplayJob]]):
     """Replay jobs of one group that add up to about `steps`, which may be changed on the way."""
 
     def __init__(self, replay_jobs: Iterator[ReplayJob], steps: int) -> None:
-        self._jobs, self._next, self.steps = replay_jobs, next(replay_jobs, None), steps
+        self._jobs = replay_jobs
+        self._next = next(replay_jobs, None)
+        self.steps = steps
 
     def __next__(self) -> list[ReplayJob]:
         batch, steps = list[ReplayJob](), 0
         while self._next and not (batch and (steps >= self.steps or self._next.group != batch[0].group)):
             batch.append(self._next)
-            steps, self._next = steps + len(self._next.trace.rewards), next(self._jobs, None)
+            steps += len(self._next.trace.rewards)
+            self._next = next(self._jobs, None)
         if not batch:
             raise StopIteration
         return batch

@@ -109,7 +109,8 @@ class Run(ReplayableRun):
 
     def table(self) -> Any:
         """The ledger as a pandas DataFrame, by episode, with a column `info/PATH` for each recorded value."""
-        pandas, rows = usercode.require("pandas", "table()"), list(map(flat, self.rows()))
+        pandas = usercode.require("pandas", "table()")
+        rows = list(map(flat, self.rows()))
         table = pandas.DataFrame(rows, columns=None if rows else list(COLUMNS))
         table["seed"] = pandas.array([row["seed"] for row in rows], "Int64")  # floats would round them
         return table.set_index("episode")

@@ -105,7 +105,8 @@ class Training:
         from rollcast.learner.ppo import Ppo
 
         rollout, settings = self.rollout, self.settings
-        spaces, layout = (rollout.observation_space, rollout.action_space), Layout(rollout.observation_space)
+        spaces = (rollout.observation_space, rollout.action_space)
+        layout = Layout(rollout.observation_space)
         if Inputs(spaces[0]).image is None:
             torch.set_num_threads(1)  # more only slow a small MLP, and change the last bits of its first weights
             stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))

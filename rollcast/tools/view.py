@@ -122,7 +122,8 @@ def guard(host: str, tokens: list[str]) -> Middleware:
         ):
             raise web.HTTPForbidden(text="Requests from other sites are refused.")
         cookie = f"{COOKIE}-{request.url.port}"  # a browser shares cookies between the ports of a host
-        bearer, in_address = request.headers.get("Authorization", ""), is_token(request.query.get("token", ""))
+        bearer = request.headers.get("Authorization", "")
+        in_address = is_token(request.query.get("token", ""))
         if not (in_address or is_token(request.cookies.get(cookie, "")) or is_token(bearer.removeprefix("Bearer "))):
             raise web.HTTPUnauthorized(text="Open the whole address that `rollcast view` printed, with its ?token=...")
         if in_address and "text/html" in request.headers.get("Accept", ""):  # so that it leaves the address bar
@@ -278,7 +279,8 @@ class Site:
     async def _render(self, request: web.Request) -> web.Response:
         """Why an episode has no video is part of the answer: its rewards may still be shown."""
         top, folder = self._folder(request)
-        run, episode = Run(folder, **self._opening), int(request.match_info["episode"])
+        run = Run(folder, **self._opening)
+        episode = int(request.match_info["episode"])
         row, shown = await self._read(self._look_up, top, run, episode)
         if not (shown["video"] or shown["problem"]):
             try:

@@ -61,7 +61,8 @@ def watch(env: object, policy: object, envs: int, episodes: int | None, options:
         raise InputError("watch shows one policy. Name one checkpoint, and not their folder.")
     if not has_display():
         raise InputError(NO_DISPLAY)
-    (spec,), config = run_spec.group_specs(run_spec.policies, 0), ActorConfig.from_settings(settings)
+    (spec,) = run_spec.group_specs(run_spec.policies, 0)
+    config = ActorConfig.from_settings(settings)
     with contextlib.ExitStack() as stack:
         stack.enter_context(interpreters_kept())
         window = stack.enter_context(contextlib.closing(Window(run_spec.env.name)))

@@ -47,7 +47,9 @@ class Tracker(ABC):
     def __init__(self) -> None:
         if importlib.util.find_spec(self.library) is None:
             raise usercode.missing_package(self.library, f"--track {self.library}")
-        self._is_connected, self._scalars, self._unsent = False, ScalarReader(), defaultdict[str, list[Any]](list)
+        self._is_connected = False
+        self._scalars = ScalarReader()
+        self._unsent = defaultdict[str, list[Any]](list)
 
     @abstractmethod
     def connect(self, name: str, identity: str, notes: dict[str, Any]) -> Mapping[str, int]:

@@ -31,7 +31,8 @@ class WandbTracker(Tracker):
             self._run = self._active
         else:
             settings = wandb.Settings(init_timeout=CONNECT_SECONDS, console="off", quiet=True)
-            shown, project = os.environ.get("WANDB_NAME", name), notes.get("project")
+            shown = os.environ.get("WANDB_NAME", name)
+            project = notes.get("project")
             self._run = wandb.init(
                 None, project, id=own, name=shown, resume="allow", reinit="create_new", settings=settings
             )

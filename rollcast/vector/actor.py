@@ -119,7 +119,8 @@ def play_trial(spec: GroupSpec, scoring: ScoringConfig) -> ReplayJob | None:
         result = Replayer(threading.Event()).measure(batch, job, scoring)
     if not result.has_ended:
         return None
-    length, fingerprints = len(result.rewards), np.array(list(result.fingerprints.values()))
+    length = len(result.rewards)
+    fingerprints = np.array(list(result.fingerprints.values()))
     played = replace(trace, actions=actions[:length], rewards=np.array(result.rewards), lengths=np.array([length]))
     played = replace(played, interim_steps=steps[:length], interim_fingerprints=fingerprints)
     return replace(job, trace=played, success=result.success, terminated=result.terminated)

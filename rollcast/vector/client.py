@@ -110,7 +110,8 @@ class VectorShards(list[VectorShard]):
 
     async def start(self) -> None:
         """Gives the slots their episodes' numbers, once the ledger is open."""
-        size, self.session.status_file.workers = self[-1].slots.stop, [shard.actor for shard in self]
+        size = self[-1].slots.stop
+        self.session.status_file.workers = [shard.actor for shard in self]
         series = await self.session.registry.series(size, size)
         for shard in self:
             shard.series = series.of_slots(shard.slots)
@@ -206,7 +207,8 @@ class VectorClient:
             thread = stack.enter_context(self.session).thread
             stack.callback(lambda: thread.block(self._stop_actors()))
             thread.block(self._start_actors())
-            self.metadata, self._exit_stack = self._shards.metadata, stack.pop_all()
+            self.metadata = self._shards.metadata
+            self._exit_stack = stack.pop_all()
         self._observation_layout = Layout(self.session.spaces[0])
         self._recording = threading.Thread(target=self._keep_recording, name="rollcast-vector", daemon=True)
         self._recording.start()

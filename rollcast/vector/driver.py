@@ -59,7 +59,8 @@ class _DictConverter:
     """Converts between Gymnasium's spaces and Dreamer's flat dicts."""
 
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
-        self.observed, self.acted = Layout(observation_space), Layout(action_space)
+        self.observed = Layout(observation_space)
+        self.acted = Layout(action_space)
         is_image = self.observed.dtype == np.uint8 and len(self.observed.shape) == 3
         self._keys = [path[1:] or ("image" if is_image else "observation") for path in self.observed.leaves]
         self.act_space = {path[1:] or "action": leaf for path, (_, leaf) in self.acted.leaves.items()}
@@ -80,7 +81,8 @@ class _SingleEnv:
     """One Gymnasium environment, behind Dreamer's interface."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
-        self._env, self._converter = env, _DictConverter(env.observation_space, env.action_space)
+        self._env = env
+        self._converter = _DictConverter(env.observation_space, env.action_space)
         self.act_space = self._converter.act_space
 
     def reset(self) -> Record:
@@ -96,7 +98,8 @@ class _VectorBatch:
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         if envs.metadata.get("autoreset_mode") is AutoresetMode.SAME_STEP:
             raise InputError("The Driver resets environments itself. Use another autoreset_mode than same_step.")
-        self._envs, self._converter = envs, _DictConverter(envs.single_observation_space, envs.single_action_space)
+        self._envs = envs
+        self._converter = _DictConverter(envs.single_observation_space, envs.single_action_space)
         self.act_spaces: list[Mapping[str, Any]] = [self._converter.act_space] * envs.num_envs
 
     def reset(self, rows: list[int]) -> list[Record]:
@@ -127,7 +130,8 @@ class Driver:
         self._size = len(self._batch.act_spaces)
         if modes is not None and (isinstance(modes, str) or len(modes) != self._size):
             raise InputError(f"modes must be a list with one for each of the {self._size} environments, not {modes!r}.")
-        self._modes, self._kwargs = None if modes is None else list(modes), kwargs
+        self._modes = None if modes is None else list(modes)
+        self._kwargs = kwargs
         self._on_reset: list[Callback] = []
         self._on_step: list[Callback] = []
         self._on_episode: list[Callback] = []
@@ -193,7 +197,8 @@ class Driver:
         decision = policy(_stacked(self._latest), self._state, **self._kwargs)
         if not (isinstance(decision, tuple | list) and len(decision) == 2 and isinstance(decision[0], Mapping)):
             raise InputError("The policy must return (actions, state), with the actions as a dict of arrays.")
-        batches, self._state = {key: np.asarray(values) for key, values in decision[0].items()}, decision[1]
+        batches = {key: np.asarray(values) for key, values in decision[0].items()}
+        self._state = decision[1]
         for key, values in batches.items():
             if values.shape[:1] != (self._size,):
                 raise InputError(f"The action {key!r} has shape {values.shape}. It needs {self._size} rows.")

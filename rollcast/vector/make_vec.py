@@ -67,7 +67,8 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
     def __init__(self, client: VectorClient, mode: AutoresetMode, seed: int | None) -> None:
         self._client, self._slots = client, HostedSlots(client, seed)
         self.autoreset_mode, self.num_envs = mode, client.size
-        self.metadata, self.render_mode = client.metadata | {"autoreset_mode": mode}, "rgb_array"
+        self.metadata = client.metadata | {"autoreset_mode": mode}
+        self.render_mode = "rgb_array"
         self.single_observation_space, self.single_action_space = copy.deepcopy(client.session.spaces)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -95,7 +96,8 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Reset all environments, or those in `options["reset_mask"]`."""
-        rows, options = np.arange(self.num_envs), None if options is None else dict(options)
+        rows = np.arange(self.num_envs)
+        options = None if options is None else dict(options)
         if options and "reset_mask" in options:
             mask = np.asarray(options.pop("reset_mask"))
             if mask.dtype != bool or mask.shape != rows.shape:

@@ -25,7 +25,9 @@ class Sb3VecEnv(VecEnv):
         self.hosted, self._slots = envs, slots
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self.metadata = envs.metadata | self.metadata
-        self._returns, self._lengths, self._began = np.zeros(self.num_envs), np.zeros(self.num_envs, int), time.time()
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, int)
+        self._began = time.time()
 
     def reset(self) -> VecEnvObs:
         seeds, options = take_reset_arguments(self)
@@ -43,9 +45,11 @@ class Sb3VecEnv(VecEnv):
         self._returns += rewards
         self._lengths += 1
         for row, (final, info) in finals.items():
-            score, seconds = info.get(RAW_RETURN, self._returns[row]), round(time.time() - self._began, 6)
+            score = info.get(RAW_RETURN, self._returns[row])
+            seconds = round(time.time() - self._began, 6)
             info.setdefault("episode", {"r": round(float(score), 6), "l": int(self._lengths[row]), "t": seconds})
-            self.reset_infos[row], infos[row] = infos[row], info | {"terminal_observation": final}
+            self.reset_infos[row] = infos[row]
+            infos[row] = info | {"terminal_observation": final}
             self._returns[row] = self._lengths[row] = 0
         for info, cut_short in zip(infos, (truncated & ~terminated).tolist(), strict=True):
             info.pop(RAW_RETURN, None)

@@ -38,11 +38,13 @@ class HostedSlots:
 
     def __init__(self, client: VectorClient, first_seed: int | None) -> None:
         self._client, self._size, self._first_seed = client, client.size, first_seed
-        self._observed, self._acted = Layout(client.session.spaces[0]), ActionLayout(client.session.spaces[1])
+        self._observed = Layout(client.session.spaces[0])
+        self._acted = ActionLayout(client.session.spaces[1])
         self._ended = np.zeros(client.size, bool)
 
     def seeds(self, seed: Any) -> list[int | None]:
-        seed, self._first_seed = self._first_seed if seed is None else seed, None
+        seed = self._first_seed if seed is None else seed
+        self._first_seed = None
         if seed is None or isinstance(seed, numbers.Integral):
             seed = [None if seed is None else int(seed) + slot for slot in range(self._size)]
         listed = isinstance(seed, Sequence | np.ndarray) and len(seed) == self._size

@@ -45,7 +45,8 @@ class JaxEnvBatch(EnvBatch):
         super().__init__(spec, render)
         if self.group.options:
             raise InputError(f"{self.source.name} is a JAX environment, whose reset takes no options. Leave them out.")
-        self._map, self._make = jax.tree.map, functools.partial(building.make_jax_env, self.source)
+        self._map = jax.tree.map
+        self._make = functools.partial(building.make_jax_env, self.source)
         with watchdog.watching(False):
             self.functions = building.slot_functions(self.source, self.group, spec.env_key)
         self._env: Any = self.functions.env
@@ -53,7 +54,8 @@ class JaxEnvBatch(EnvBatch):
         self.is_cheap = not self._env.has_physics
         self.default_width = GYMNAX_WIDTH if self.is_cheap else PHYSICS_WIDTH
         self._size = max(spec.full_width, self.group.width)
-        self.has_params_by_episode, self.params = bool(building.keys_by_episode(self.group)), self._env.params
+        self.has_params_by_episode = bool(building.keys_by_episode(self.group))
+        self.params = self._env.params
         if self.has_params_by_episode:
             self.params = self._map(lambda value: np.repeat(np.asarray(value)[None], self._size, 0), self.params)
         self.infos = self.policy_infos = _LatestInfos(self.group.width)
@@ -99,7 +101,8 @@ class JaxEnvBatch(EnvBatch):
         self.observations[mask[:width]] = self.packed(self.slots.observations, (self._size,))[mask]
         for slot in slots:
             self.infos.batched[slot] = outcome.infos
-        terminated, truncated = np.asarray(outcome.terminated), np.asarray(outcome.truncated)
+        terminated = np.asarray(outcome.terminated)
+        truncated = np.asarray(outcome.truncated)
         ended = np.flatnonzero(terminated | truncated).tolist()
         ends = [EpisodeEnd(slot, bool(terminated[slot]), bool(truncated[slot])) for slot in ended]
         return np.array(outcome.rewards, np.float64)[:width], ends

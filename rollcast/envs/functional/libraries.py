@@ -71,14 +71,16 @@ class FunctionalEnv(ABC):
     def measure(self, action_space: Space[Any]) -> Any:
         """Sets `shapes`, and gives the observation's. A value may begin as an integer, and become a float later."""
         key, layout = jax.random.PRNGKey(0), ActionLayout(action_space)
-        action, shapes = layout.row(layout.tree(layout.blank(1)), 0), jax.eval_shape(self.reset, key, self.params)
+        action = layout.row(layout.tree(layout.blank(1)), 0)
+        shapes = jax.eval_shape(self.reset, key, self.params)
         while True:
             step = jax.eval_shape(self.step, key, shapes[0], action, self.params)
             if math.prod(step.reward.shape) != 1:
                 raise InputError(f"step() gives a reward of the shape {step.reward.shape}. Combine it into one number.")
             if len({jax.tree.structure(each) for each in (shapes, (step.state, step.observation))}) > 1:
                 raise InputError("The state has other keys after step() than after reset(). Set them all in reset().")
-            before, shapes = shapes, jax.tree.map(_wider, shapes, (step.state, step.observation))
+            before = shapes
+            shapes = jax.tree.map(_wider, shapes, (step.state, step.observation))
             if [leaf.dtype for leaf in jax.tree.leaves(before)] == [leaf.dtype for leaf in jax.tree.leaves(shapes)]:
                 self.shapes = shapes
                 return shapes[1]
@@ -114,7 +116,8 @@ class GymnaxEnv(FunctionalEnv):
         self.params = self.as_arrays(params)
         self.step_limit = int(getattr(params, "max_steps_in_episode", 0)) or None
         convert = gymnax.spaces.gymnax_space_to_gym_space
-        observed, acted = convert(env.observation_space(params)), convert(env.action_space(params))
+        observed = convert(env.observation_space(params))
+        acted = convert(env.action_space(params))
         shapes = self.measure(acted)
         if not hasattr(shapes, "shape") or (observed.shape, observed.dtype) != (shapes.shape, shapes.dtype):
             observed = space_of(shapes)  # several of gymnax's own declare another shape or type than they give
@@ -172,7 +175,8 @@ class GymnaxEnv(FunctionalEnv):
         return env
 
     def _draw_classic_control(self, state: Any, params: Any) -> Any:
-        drawing, env = usercode.require("gymnax.visualize.vis_gym", "A video of gymnax"), self._gymnasium_env
+        drawing = usercode.require("gymnax.visualize.vis_gym", "A video of gymnax")
+        env = self._gymnasium_env
         drawing.set_gym_params(env, self.env.name, params)
         env.state, env.last_u = drawing.get_gym_state(state, self.env.name), getattr(state, "last_u", None)
         return env.render()
@@ -205,7 +209,8 @@ class BraxEnv(FunctionalEnv):
         self._repeat = configured(env, "action_repeat") or 1 if repeats_actions and not has_wrapper else 1
         acted = spaces.Box(-1, 1, (env.action_size,), np.float32)
         self.spaces = space_of(self.measure(acted)), acted
-        length, repeat = getattr(env, "episode_length", None), getattr(env, "action_repeat", self._repeat)
+        length = getattr(env, "episode_length", None)
+        repeat = getattr(env, "action_repeat", self._repeat)
         if not isinstance(length, int):
             length = max_steps * repeat if max_steps else configured(env, "episode_length")
         self.step_limit = length and -(-length // repeat)

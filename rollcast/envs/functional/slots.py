@@ -83,7 +83,8 @@ class SlotFunctions:
         if has_params_by_slot:  # each episode may have its own
             self.step_limit = max_steps
         self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
-        self._reset_all, self._step_all = jax.jit(self._reset_all_slots), jax.jit(self._step_all_slots)
+        self._reset_all = jax.jit(self._reset_all_slots)
+        self._step_all = jax.jit(self._step_all_slots)
 
     def blank(self, width: int) -> Slots:
         states, observations = jax.tree.map(lambda each: jnp.zeros((width, *each.shape), each.dtype), self.env.shapes)
@@ -104,7 +105,8 @@ class SlotFunctions:
         key = jax.random.fold_in(
             jax.random.PRNGKey(slot.seeds), jnp.uint32(JAX_ENV_KEYS) + slot.steps.astype(jnp.uint32)
         )
-        step, steps = self.env.step(key, slot.states, action, params), slot.steps + 1
+        step = self.env.step(key, slot.states, action, params)
+        steps = slot.steps + 1
         terminated, truncated = (jnp.asarray(flag, bool).reshape(()) for flag in (step.terminated, step.truncated))
         if self.step_limit:
             truncated |= steps >= min(self.step_limit, 2**31 - 1)
@@ -128,7 +130,8 @@ _kept: OrderedDict[tuple[str, str], SlotFunctions] = OrderedDict()
 
 def make_jax_env(source: EnvSource, group: Group, index: int) -> tuple[Any, Any]:
     """The environment, and gymnax's parameters. Arguments that its factory does not take set fields of those."""
-    maker, args = source.load(), own_copy(usercode.located(group.env_args_at(index)))
+    maker = source.load()
+    args = own_copy(usercode.located(group.env_args_at(index)))
     maker = functools.partial(maker, group.max_steps or 0) if is_id_factory(maker) else maker
     args = args if group.rules == FIRST_RULES else with_booleans_read(maker, args)
     built = maker if is_jax_env(maker) else maker(**{key: args.pop(key) for key in list(args) if accepts(maker, key)})

@@ -57,7 +57,8 @@ def _options(settings: Settings, *own: str) -> dict[str, Any]:
 
 
 def _from_object(policy: object, settings: Settings) -> tuple[str, dict[str, Any]] | None:
-    library, given = sys.modules.get("lerobot.policies.pretrained"), settings.policy.policy_args
+    library = sys.modules.get("lerobot.policies.pretrained")
+    given = settings.policy.policy_args
     if not (library and isinstance(policy, library.PreTrainedPolicy)):
         return None
     if not given.keys() >= set(PROCESSORS):
@@ -87,11 +88,13 @@ class LeRobotPolicy:
         factory = usercode.require("lerobot.policies.factory", "A LeRobot policy")
         if isinstance(policy, str):
             config = usercode.require("lerobot.configs.policies", policy).PreTrainedConfig.from_pretrained(policy)
-            config.device, overrides = device, {"device_processor": {"device": device}}
+            config.device = device
+            overrides = {"device_processor": {"device": device}}
             made = factory.make_pre_post_processors(config, policy, preprocessor_overrides=overrides)
             processors = dict(zip(PROCESSORS, made, strict=True))
             policy = factory.get_policy_class(config.type).from_pretrained(policy, config=config, strict=True)
-        self._policy, self._steps = policy, [processors[name] for name in PROCESSORS]
+        self._policy = policy
+        self._steps = [processors[name] for name in PROCESSORS]
         self._batch_of = usercode.require("lerobot.envs.utils", "A LeRobot policy").preprocess_observation
 
     def reset(self) -> None:

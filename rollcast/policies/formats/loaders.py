@@ -149,7 +149,8 @@ def searched_suffixes() -> list[str]:
 
 
 def _checkpoint(path: Path, content: bytes, settings: Settings) -> PolicySource:
-    steps, options = read_checkpoint(content, path)[0]["steps"], model_options(settings)
+    steps = read_checkpoint(content, path)[0]["steps"]
+    options = model_options(settings)
     training = SavedTraining(steps=steps, settings={"algorithm": "rollcast train"})
     return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training=training)
 
@@ -219,5 +220,7 @@ def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
     )
 
 
-load_sb3, load_onnx = functools.partial(ModelFile, _sb3), functools.partial(ModelFile, _onnx)
-load_torch, load_checkpoint = functools.partial(ModelFile, _torch), functools.partial(ModelFile, _checkpoint)
+load_sb3 = functools.partial(ModelFile, _sb3)
+load_onnx = functools.partial(ModelFile, _onnx)
+load_torch = functools.partial(ModelFile, _torch)
+load_checkpoint = functools.partial(ModelFile, _checkpoint)

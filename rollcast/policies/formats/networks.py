@@ -125,7 +125,8 @@ class NetworkPolicy(ABC):
         if np.allclose(space.low, -1) and np.allclose(space.high, 1):
             return
         outputs = self._outputs_for_noise(layout, np.array([1, 10, 1e2, 1e2, 1e3, 1e3, 1e4, 1e4]))
-        reach, may_be_sigmoid = np.abs(outputs).max(initial=0), outputs.min(initial=0) >= 0
+        reach = np.abs(outputs).max(initial=0)
+        may_be_sigmoid = outputs.min(initial=0) >= 0
         squashed = 0.999 < reach <= 1 and not (may_be_sigmoid and space.low.min() >= 0 and space.high.max() <= 1)
         with contextlib.suppress(Exception):  # not every network can be looked into
             squashed = squashed or (reach <= 1 and self.ends_in_tanh(layout.tree(layout.blank(self.fixed_rows or 2))))
@@ -201,7 +202,8 @@ class OnnxPolicy(NetworkPolicy):
         if importlib.util.find_spec("onnx") is None:
             return False
         graph = importlib.import_module("onnx").load_model_from_string(self._model).graph
-        makers, name = {output: node for node in graph.node for output in node.output}, graph.output[self._output].name
+        makers = {output: node for node in graph.node for output in node.output}
+        name = graph.output[self._output].name
         while name in makers and makers[name].op_type in ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Cast"):
             name = makers[name].input[0]
         return name in makers and bool(makers[name].op_type == "Tanh")

@@ -124,7 +124,8 @@ class _Input:
         assert self.scale
         mean, deviation = self.scale
         if self._scales_stack and mean.shape != values.shape[1:]:  # images were normalised with their channels last
-            mean, deviation = mean.transpose(2, 0, 1), deviation.transpose(2, 0, 1)
+            mean = mean.transpose(2, 0, 1)
+            deviation = deviation.transpose(2, 0, 1)
         return np.asarray(np.clip((values - mean) / deviation, -self._clip, self._clip), np.float32)
 
 

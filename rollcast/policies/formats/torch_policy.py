@@ -64,7 +64,8 @@ class TorchPolicy(NetworkPolicy):
         rescale: bool | None = None,
         kind: TorchFile = "export",
     ) -> None:
-        self._torch, self._device = usercode.require("torch", "A PyTorch policy"), torch_device(device)
+        self._torch = usercode.require("torch", "A PyTorch policy")
+        self._device = torch_device(device)
         if isinstance(module, bytes):
             self.module = self._load_export(module) if kind == "export" else self._load_saved(module, kind)
         else:
@@ -143,7 +144,8 @@ class TorchPolicy(NetworkPolicy):
         values += self._outputs_of_critics(outputs, observations)
         places = [n for n in range(len(outputs)) if n not in values]
         place, *later = places or [0]
-        first, distribution = outputs[place], next((n for n in later if is_distribution(outputs[n])), None)
+        first = outputs[place]
+        distribution = next((n for n in later if is_distribution(outputs[n])), None)
         if distribution is None or not getattr(first, "is_floating_point", bool)():
             return place
         mode = pick(outputs[distribution], None)
@@ -205,7 +207,8 @@ class TorchPolicy(NetworkPolicy):
     def _remembers(self, layout: Layout) -> bool:
         """Whether its outputs depend on earlier calls. A module may also keep a value only for others to read."""
         assert self._copier
-        module, batch = self._copier.copy(), noise(layout, np.ones(MEMORY_CALLS))
+        module = self._copier.copy()
+        batch = noise(layout, np.ones(MEMORY_CALLS))
         for row in range(MEMORY_CALLS):
             outputs = []
             for each in (module, self._copier.copy()):

@@ -95,7 +95,9 @@ class _Batch:
     """One batch: a copy of the policy, with a row for each of its clients."""
 
     def __init__(self, policy: Policy, layout: Layout, rows: int) -> None:
-        self.policy, self.observations, self.context = policy, layout.blank(rows), Context(rows)
+        self.policy = policy
+        self.observations = layout.blank(rows)
+        self.context = Context(rows)
         self.free = list(reversed(range(rows)))
         self.tensors = [value for _, value in walk(policy) if hasattr(type(value), "is_inference")]
 
@@ -117,7 +119,8 @@ class Batcher:
     def __init__(
         self, build: Callable[..., Policy], observation_space: Space[Any], action_space: Space[Any], rows: int
     ) -> None:
-        self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
+        self._observed = Layout(observation_space)
+        self._acted = ActionLayout(action_space)
         self._policy, self._rows = build(observation_space, action_space), rows
         self._batches: list[_Batch] = []
         self._client_rows: dict[Hashable, tuple[_Batch, int]] = {}
@@ -169,7 +172,8 @@ class Batcher:
             batch = self._client_rows[waiting[0]][0]
             together = [client for client in waiting if self._client_rows[client][0] is batch][:most]
             clients = {self._client_rows[client][1]: client for client in together}
-            before, generators = self._watching and self._state(batch), batch.context.rngs.saved(clients)
+            before = self._watching and self._state(batch)
+            generators = batch.context.rngs.saved(clients)
             saved = self._saved_attributes(batch.policy) if len(clients) > 1 and not self._watching else None
             failed = False
             try:
@@ -180,7 +184,8 @@ class Batcher:
             has_changed = self._watching and (before is None or before != self._state(batch))
             self._calls_to_digest -= 1
             if wrote_to_array:
-                self._copier, self._shares_arrays = Copier(self._policy, largest_array=math.inf), False
+                self._copier = Copier(self._policy, largest_array=math.inf)
+                self._shares_arrays = False
             if wrote_to_array or has_changed:
                 batch.context.rngs.restore(generators)
                 self._separate()
@@ -212,7 +217,8 @@ class Batcher:
         start = request.start
         if request.client not in self._client_rows:
             batch = next((batch for batch in self._batches if batch.free), None) or self._new_batch()
-            self._client_rows[request.client], start = (batch, batch.free.pop()), start or {}
+            self._client_rows[request.client] = (batch, batch.free.pop())
+            start = start or {}
         batch, row = self._client_rows[request.client]
         self._observed.put_checked(batch.observations, row, request.observation)
         if start is not None:
@@ -231,7 +237,8 @@ class Batcher:
         observations[rows] = batch.observations[rows]
         decision = batch.policy.act(self._observed.tree(observations), context)
         decision = decision if isinstance(decision, Decision) else Decision(decision)
-        layout, extras = self._acted, {name: as_array(values) for name, values in decision.extras.items()}
+        layout = self._acted
+        extras = {name: as_array(values) for name, values in decision.extras.items()}
         answers: dict[int, dict[str, Any]] = {
             row: {"extras": {name: extras[name][row] for name in extras}} for row in rows
         }

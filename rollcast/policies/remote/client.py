@@ -71,7 +71,8 @@ class RemotePolicy(ServedPolicy):
         options = LinkOptions(api_key, proxy, whole_number("policy-arg server_chunk", server_chunk, 1, 1000))
         ignored = protocol.ignored_keys(ignore_metadata)
         self._replicas = Replicas(replica_urls(url), options, self._timeout, reconnect_seconds, ignored)
-        self._observed, self._acted = Layout(observation_space), ActionLayout(action_space)
+        self._observed = Layout(observation_space)
+        self._acted = ActionLayout(action_space)
         self._spaces = protocol.describe_spaces((observation_space, action_space))
         self._open: dict[int, Request] = {}  # by row
         self._finished = queue.SimpleQueue[Request]()
@@ -155,7 +156,8 @@ class RemotePolicy(ServedPolicy):
             return self._failure(request, request.error)
         replica = self._replicas.of_row[request.row]
         kind = replica.links[request.row].dialect.name
-        mapping, own = self._mappings[kind], request.replies[0] if kind == "rollcast" else {}
+        mapping = self._mappings[kind]
+        own = request.replies[0] if kind == "rollcast" else {}
         if "misfit" in own:
             return self._failure(request, MisfitError(str(own["misfit"])), is_link_sound=True)
         try:

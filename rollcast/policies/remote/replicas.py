@@ -193,7 +193,8 @@ def least_loaded(latencies: Sequence[float], episodes: Sequence[int], turn: int)
 
     `episodes` are this worker's alone. Other workers' load shows in the latencies. `turn` decides among equals.
     """
-    best_known, count = min(filter(None, latencies), default=1.0), len(latencies)
+    best_known = min(filter(None, latencies), default=1.0)
+    count = len(latencies)
     places = [(turn + offset) % count for offset in range(count)]
     return min(places, key=lambda place: (latencies[place] or best_known) * (episodes[place] + 1))
 
@@ -206,12 +207,10 @@ class Replicas:
     ) -> None:
         """It waits `timeout` for a reply, and `reconnect_seconds` for a lost server. `ignored` metadata may change."""
         self._all = [Replica(url) for url in urls]
-        self._options, self._timeout, self._reconnect_seconds, self._ignored = (
-            options,
-            timeout,
-            reconnect_seconds,
-            ignored,
-        )
+        self._options = options
+        self._timeout = timeout
+        self._reconnect_seconds = reconnect_seconds
+        self._ignored = ignored
         self.expected: protocol.Metadata | None = None  # once it is set, a server with other metadata is refused
         self.of_row: dict[int, Replica] = {}  # for episodes in play
         self.are_several, self.warnings = len(urls) > 1, dict[str, None]()
@@ -294,7 +293,8 @@ class Replicas:
 
     def _open_links(self, row: int, rows: list[int]) -> Exception | None:
         """Gives the error of one that did not open. Lost replicas are waited for only if there is no other."""
-        failure, are_all_lost = None, all(replica.is_lost for replica in self._all)
+        failure = None
+        are_all_lost = all(replica.is_lost for replica in self._all)
         for replica in self._all:
             if row in replica.links and not replica.links[row].can_begin_an_episode:
                 replica.close_link(row)
@@ -319,7 +319,9 @@ class Replicas:
             except Exception as error:
                 attempt.set_exception(error)
 
-        lacking, failure, opened = [row for row in rows if row not in replica.links][:MOST_AT_ONCE], None, []
+        lacking = [row for row in rows if row not in replica.links][:MOST_AT_ONCE]
+        failure = None
+        opened = []
         attempts = {row: Future[Link]() for row in lacking}
         for attempt in attempts.values():  # not a pool, whose threads would keep the program from ending after Ctrl-C
             threading.Thread(target=connect_into, args=[attempt], daemon=True).start()

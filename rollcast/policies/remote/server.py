@@ -44,7 +44,8 @@ class _SpacesKey:
 
     @classmethod
     def of(cls, described: Any) -> "_SpacesKey":
-        description, built = protocol.pack(described), (build_space(described[0]), build_space(described[1]))
+        description = protocol.pack(described)
+        built = (build_space(described[0]), build_space(described[1]))
         # A few bytes can describe a space, such as a MultiBinary, whose every sample fills the memory.
         if (
             sum(math.prod(leaf.shape or ()) for each in built for _, leaf in leaves(each))

@@ -91,7 +91,8 @@ def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[s
     if samples.repeats_seeds:
         notes.append("Several episodes share each seed, so the intervals and the p-value take a seed as their unit.")
     success = samples.success() if by_success else None
-    winner, by = winner_of(success or returns), "success" if success else "return"
+    winner = winner_of(success or returns)
+    by = "success" if success else "return"
     if objections := list(filter(None, [other_rules, *_objections(samples, winner, by, table["average"])])):
         winner = None
     elif success:
@@ -259,7 +260,8 @@ def _errors(samples: Samples) -> dict[str, Any]:
 def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, Any]:
     if not samples.is_paired:
         return {"wins": None, "losses": None, "ties": None, "worst": [], "lost": [], "gained": []}
-    (before, after), (a_succeeded, b_succeeded) = samples.values("return"), samples.values("success")
+    before, after = samples.values("return")
+    a_succeeded, b_succeeded = samples.values("success")
     change, cases = after - before, samples.values("case")[0]
     worse = np.flatnonzero(change < 0)
 
@@ -285,7 +287,8 @@ def _across_cases(rows: Array, cases: Array) -> Array:
 
 
 def _pair(samples: Samples, row: int, by_success: bool) -> dict[str, Any]:
-    texts, (case, seed, values) = samples.sides[0].texts, samples.outcomes[0][["case", "seed", "values"]][row].item()
+    texts = samples.sides[0].texts
+    case, seed, values = samples.outcomes[0][["case", "seed", "values"]][row].item()
     pair: dict[str, Any] = {"case": texts[case], "seed": seed} | (
         {"values": json.loads(texts[values])} if values else {}
     )

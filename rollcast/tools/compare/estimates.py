@@ -251,7 +251,8 @@ def case_table(samples: Samples, by_success: bool, has_verdict: bool) -> dict[st
         return {"cases": [], "average": None}
     rows, alpha = [], ALPHA / len(cases)
     for case, own in cases.items():
-        returns, success = own.returns(alpha), own.success(alpha) if by_success else None
+        returns = own.returns(alpha)
+        success = own.success(alpha) if by_success else None
         if success and success["p_value"] is not None:
             success["p_value"] = min(1.0, success["p_value"] * len(cases))
         counts = dict(zip("ab", own.counts, strict=True))

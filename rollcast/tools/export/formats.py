@@ -99,7 +99,9 @@ def write_monitors(export: Export, folder: Path) -> None:
     """In the order of finishing. A slot's episodes are counted before any are left out."""
     pages = export.ledger.pages("worker, slot, time, batch_steps, length, return", "error IS NULL")
     table = np.concatenate([np.empty((0, 7)), *map(np.array, pages)])
-    wanted, counts, records = set(export.numbers), Counter[tuple[float, float]](), defaultdict(list)
+    wanted = set(export.numbers)
+    counts = Counter[tuple[float, float]]()
+    records = defaultdict(list)
     for episode, worker, slot, time, frame, length, score in map(
         np.ndarray.tolist, table[np.argsort(table[:, 3], kind="stable")]
     ):
@@ -147,7 +149,9 @@ def dataset_id(name: str) -> str:
 
 def write_minari(export: Export, path: Path) -> None:
     """With added images, the environment alone would give other observations, so Minari is not told how to make it."""
-    name, description, root = export.name, export.description, path.parents[len(Path(export.name).parts) - 1]
+    name = export.name
+    description = export.description
+    root = path.parents[len(Path(export.name).parts) - 1]
     minari, dataset = usercode.require("minari", "A Minari data set"), None
     usercode.require("h5py", "A Minari data set")
     buffer = usercode.require("minari.data_collector", "A Minari data set").EpisodeBuffer
@@ -184,7 +188,8 @@ def _batched(episodes: Episodes) -> Iterator[list[tuple[Row, EpisodeArrays]]]:
     batch, steps, size = [], 0, 0
     for row, arrays in episodes:
         batch.append((row, arrays))
-        steps, size = steps + len(arrays.rewards), size + arrays.observations.nbytes
+        steps += len(arrays.rewards)
+        size += arrays.observations.nbytes
         if steps >= BATCH_STEPS or size >= BATCH_BYTES:
             yield batch
             batch, steps, size = [], 0, 0

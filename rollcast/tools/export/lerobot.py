@@ -159,7 +159,8 @@ class _Writer:
     """Writes each episode's steps and videos as it comes, and the metadata at the end."""
 
     def __init__(self, folder: Path) -> None:
-        self._pandas, self._arrow = usercode.require("pandas", PURPOSE), usercode.require("pyarrow", PURPOSE)
+        self._pandas = usercode.require("pandas", PURPOSE)
+        self._arrow = usercode.require("pyarrow", PURPOSE)
         self._parquet = usercode.require("pyarrow.parquet", PURPOSE)
         self._folder, self._frames, self._frame_rate = folder, 0, 0.0
         self._steps_file: Any = None
