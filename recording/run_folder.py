@@ -86,6 +86,12 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip("-.")[:60] or "unnamed"
 
 
+def numbered(name: str, form: str = "{}-{}") -> Iterator[str]:
+    """The name itself, and then with 2, 3 and so on: for finding one that is free."""
+    yield name
+    yield from (form.format(name, count) for count in itertools.count(2))
+
+
 @bad_paths_as_input_errors()
 def holds_run(folder: Path) -> bool:
     return (folder / DESCRIPTION).is_file()
@@ -143,8 +149,8 @@ def new_folder(env: str) -> Path:
     name = env.removesuffix(":parallel_env").removesuffix(":env").rpartition(":")[2]  # PettingZoo's usual factories
     is_file = name.endswith(".py") or os.path.isabs(name)
     stem = f"{safe_name(name.rpartition('/')[2] if is_file else name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for count in itertools.count(1):
-        folder = Path(RUNS, stem if count == 1 else f"{stem}-{count}")
+    for each in numbered(stem):
+        folder = Path(RUNS, each)
         if not folder.exists():
             folder.parent.mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):

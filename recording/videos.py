@@ -20,7 +20,7 @@ from rollcast.data.ranking import Ranking, rankings
 from rollcast.data.records import Array, Clip, Video
 from rollcast.media.video import together
 from rollcast.options.settings import VIDEO_SUFFIXES, Settings
-from rollcast.recording.run_folder import VIDEOS, partial_for, replacing
+from rollcast.recording.run_folder import VIDEOS, numbered, partial_for, replacing
 
 FORMATS = {suffix: name for name, suffix in VIDEO_SUFFIXES.items()}
 PNG_ENDING, GIF_ENDING = b"IEND\xaeB`\x82", b"\0;"
@@ -292,8 +292,8 @@ def clip_files(clip: Clip, settings: Settings) -> dict[str, bytes]:
 
 def free_clip_path(folder: Path, stem: str, suffix: str) -> Path:
     """Steps count from 0 again after a resume, or an actor's death."""
-    stems = (stem if count == 1 else f"{stem}~{count}" for count in itertools.count(1))
-    return next(path for each in stems if not (path := folder / VIDEOS / CLIPS / (each + suffix)).exists())
+    paths = (folder / VIDEOS / CLIPS / (each + suffix) for each in numbered(stem, "{}~{}"))
+    return next(path for path in paths if not path.exists())
 
 
 def outdated_grids(folder: Path, settings: Settings, within: str = "") -> Iterator[tuple[Path, bytes]]:

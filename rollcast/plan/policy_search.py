@@ -18,6 +18,7 @@ from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.formats.loaders import format_of_folder, searched_suffixes, torch_file_kind
 from rollcast.policies.formats.sb3_files import StatisticsError
 from rollcast.policies.source import PolicySource, is_server_address
+from rollcast.recording.run_folder import numbered
 from rollcast.runtime.store import StoreError, is_url, with_urls
 
 SETTLED_SECONDS = 1  # a checkpoint that changed more recently may be half written
@@ -87,9 +88,9 @@ class CheckpointFolder:
         self.path.mkdir(parents=True, exist_ok=True)
 
     def _label(self, path: Path, source: PolicySource) -> str:
-        labels = (path.name if count == 1 else f"{path.name} ({count})" for count in itertools.count(1))
         if not self._settings.policy.follow:
             return path.name
+        labels = numbered(path.name, "{} ({})")
         return next(each for each in labels if self._checksums.setdefault(each, source.checksum) == source.checksum)
 
 

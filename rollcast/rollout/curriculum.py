@@ -1,8 +1,7 @@
 """The cases that a rollout's streams are drawn from, which may change while they run."""
 
 import asyncio
-import itertools
-from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, cast
 
@@ -16,6 +15,7 @@ from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError, first_few, suggest
 from rollcast.plan.cases import read_cases
 from rollcast.plan.spec import RunSpec
+from rollcast.recording.run_folder import numbered
 from rollcast.rollout.pool import ActorPool, Worker
 from rollcast.rollout.probing import ProbeScheduler
 from rollcast.rollout.registry import PLAIN_GROUP, GroupRegistry
@@ -96,7 +96,7 @@ class Curriculum:
         self._names = {group.definition: group.name for group in stored.values() if group.definition}
         self._by_definition: dict[str, int] = {}  # the groups that this process has probed
         self._latest = {case.name: case for case in spec.cases}
-        self._repeats: dict[str, itertools.count[int]] = {}
+        self._untried_names: dict[str, Iterator[str]] = {}
         self._probes: tuple[ActorPool, ProbeScheduler] | None = None
         self._numbers: list[int] = []
         self._sent: tuple[Ref, Shares] | None = None
@@ -153,8 +153,7 @@ class Curriculum:
     def _name_for(self, case: Case) -> str:
         if known := self._names.get(case.digest()):
             return known
-        counts = self._repeats.setdefault(case.name, itertools.count(1))
-        names = (case.name if count == 1 else f"{case.name} ({count})" for count in counts)
+        names = self._untried_names.setdefault(case.name, numbered(case.name, "{} ({})"))
         return next(name for name in names if not self._registry.has_group(name))
 
     async def _add(self, specs: list[GroupSpec]) -> list[int]:

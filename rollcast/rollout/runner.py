@@ -1,6 +1,5 @@
 """Turns what the user asks of an open run into work for the dispatch loop."""
 
-import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights
 from rollcast.recording.ledger import Ledger
 from rollcast.recording.recorder import Recorder
+from rollcast.recording.run_folder import numbered
 from rollcast.rollout.audit import Auditor
 from rollcast.rollout.dispatch import dispatch
 from rollcast.rollout.episode_work import EpisodeWork, Goal, StepGoal
@@ -171,8 +171,7 @@ class Runner:
         self, weights: Weights, episodes: int, label: int | str, steps: int, cases: Sequence[Case]
     ) -> Evaluation:
         """An evaluation in the middle of training. A label that comes again gets a stage of its own."""
-        names = (str(label) if count == 1 else f"{label}-{count}" for count in itertools.count(1))
-        name = next(each for each in names if STAGES + each not in self.registry.stages)
+        name = next(each for each in numbered(str(label)) if STAGES + each not in self.registry.stages)
         number = self.registry.generations
         spans = await self.play_generation(self.spec.stage(number, name, weights, episodes, cases), None)
         facts = {"label": label, "steps": steps, "generation": number}

@@ -1,7 +1,6 @@
 """What every tracker is sent, as read from the run folder."""
 
 import importlib.util
-import itertools
 import json
 import re
 import tempfile
@@ -34,8 +33,7 @@ def prefix_among(prefixes: Mapping[str, str], identity: str, name: str) -> str:
     if identity in prefixes or not prefixes:
         return prefixes.get(identity, "")
     taken = {*prefixes.values(), *(f"{each}/" for each in SECTIONS)}
-    name = re.sub(r"[^\w.-]", "-", name)
-    wanted = (f"{name}/" if count == 1 else f"{name}-{count}/" for count in itertools.count(1))
+    wanted = (f"{each}/" for each in files.numbered(re.sub(r"[^\w.-]", "-", name)))
     return next(each for each in wanted if each not in taken)
 
 
