@@ -89,34 +89,16 @@ def test_a_tracker_that_hangs_neither_stops_nor_fails_the_run(mlflow, monkeypatc
     assert run("CartPole-v1", episodes=50, out="exp", resume=True).warnings == []
 
 
-def log_entries(data):
-    """LevelDB's format, after a header of 7 bytes: blocks of 32 KB, over which an entry may be split."""
-    place, entry = 7, b""
-    while place + 7 <= len(data):
-        size, kind = int.from_bytes(data[place + 4 : place + 6], "little"), data[place + 6]
-        entry, place = entry + data[place + 7 : place + 7 + size], place + 7 + size
-        place += -place % 2**15 if -place % 2**15 < 7 else 0
-        if kind in (1, 4):
-            yield entry
-            entry = b""
-
-
 def wandb_records():
-    """By run: the history and the summary, from the files that `wandb sync` would upload."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
+    """By run: the history and the summary, as W&B's own reader finds them in the files that `wandb sync` uploads."""
     runs = defaultdict(lambda: {"history": [], "summary": {}})
     for path in sorted(Path("wandb").glob("offline-run-*/*.wandb")):
-        for data in log_entries(path.read_bytes()):
-            record, own = Record.FromString(data), runs[path.stem]
-            values = {
-                item.key or ".".join(item.nested_key): json.loads(item.value_json)
-                for item in (*record.history.item, *record.summary.update)
-            }
-            if record.HasField("history"):
-                own["history"].append(values | {"folder": path.parent})
-            else:
-                own["summary"] |= values
+        printed = subprocess.check_output([sys.executable, "-m", "wandb", "leet", "inspect", "--json", path])
+        for record in map(json.loads, printed.splitlines()):
+            if record["type"] == "history":
+                runs[path.stem]["history"].append(record["history"]["item"] | {"folder": path.parent})
+            elif record["type"] == "summary":
+                runs[path.stem]["summary"] |= record["summary"].get("update", {})
     return runs
 
 
