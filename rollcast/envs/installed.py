@@ -63,13 +63,15 @@ def common_versions() -> dict[str, str]:
 
 
 def installed_versions(names: Iterable[str]) -> dict[str, str]:
-    versions = {}
-    for name in names:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions
+    return {name: version for name in names if (version := _installed_version(name))}
+
+
+@functools.cache  # reading them all takes a tenth of a small run's time
+def _installed_version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def supplying_packages(name: str, maker: object, env: object) -> dict[str, str]:

@@ -87,9 +87,9 @@ class Gif:
         last_delay = str(min(65535, round(GIF_TICKS / self._shown_rate)))
         self._container = av.open(str(path), "w", "gif", options={"loop": "0", "final_delay": last_delay})
         self._stream: Any = self._container.add_stream("gif", self._shown_rate, {"global_palette": "0"})
-        self._stream.height, self._stream.width = size
-        self._stream.codec_context.pix_fmt = "pal8"
-        self._stream.codec_context.time_base = Fraction(1, GIF_TICKS)
+        codec = self._stream.codec_context
+        codec.height, codec.width = size
+        codec.pix_fmt, codec.time_base = "pal8", Fraction(1, GIF_TICKS)
         self._count = self._place = 0
         self._held: Array | None = None  # until its time is over, so that the last image is never left out
 

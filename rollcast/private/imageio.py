@@ -15,7 +15,7 @@ class VideoPlugin(PyAVPlugin):
 
     def tune_encoder(self, options: dict[str, str], colorspace: int | None) -> None:
         """The plugin has no way to set these. With H.264's defaults, encoding takes twice the time, on all cores."""
-        self._video_stream.options = options
+        self._video_stream.codec_context.options = options
         self._video_stream.codec_context.thread_count = 1
         if colorspace is not None:
             self._video_stream.codec_context.colorspace = colorspace
