@@ -12,7 +12,7 @@ VERSION_numpy := 3.8
 # One short line for each package, in place of pip's several. Its errors go to standard error, and pass unchanged.
 PIP_PROGRESS := sed -nu 's/^Collecting \([A-Za-z0-9_.-]*\).*/  fetching \1/p; s/^Installing collected.*/  installing them all, which takes most of the time/p'
 
-.PHONY: demo test test-slow test-simulators test-lowest lint options docs bench
+.PHONY: demo interpreters test test-slow test-simulators test-lowest lint options docs bench
 
 demo: .venv/.demo
 	@echo "Starting Ray, and playing:"
@@ -33,7 +33,9 @@ SIMULATOR_OPTIONS := --confcutdir tests/simulators --timeout 900
 # Their packages are installed uncompiled. Without bytecode, every actor would compile Ray and SciPy anew.
 test-simulators: export PYTHONDONTWRITEBYTECODE :=
 
-test-simulators: .venv/.dev $(SIMULATORS:%=.venv-%/.ready) $(INTERPRETERS:%=.venv-%/.bare) .venv-lerobot/.loader .venv-libero/.scenes .venv-maniskill/lavapipe
+interpreters: $(INTERPRETERS:%=.venv-%/.bare) .venv-libero/.scenes
+
+test-simulators: .venv/.dev interpreters $(SIMULATORS:%=.venv-%/.ready) .venv-lerobot/.loader .venv-maniskill/lavapipe
 	$(BIN)/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_interpreters.py tests/simulators/test_libero.py
 	for name in $(SIMULATORS) lerobot; do \
 	  .venv-$$name/bin/pytest $(SIMULATOR_OPTIONS) tests/simulators/test_$$name.py || exit; \
