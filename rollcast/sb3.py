@@ -5,9 +5,11 @@ import contextlib
 import io
 import os
 import random
+import re
 import shutil
 import tempfile
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Unpack
@@ -21,6 +23,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize, VecTransposeImage
 
 from rollcast.analysis.results import Evaluation
+from rollcast.data.arrays import as_array, is_tensor
 from rollcast.errors import InputError
 from rollcast.options.keywords import EvaluationOptions
 from rollcast.recording.evaluations import scalars_of
@@ -28,6 +31,8 @@ from rollcast.rollout.rollout import Rollout
 
 __all__ = ["EvalCallback"]
 MODEL, STATISTICS = "best_model.zip", "vecnormalize.pkl"
+NO_SETTINGS = ("_np_random_seed", "_cached_spec", "obs_buffer")  # the last is AtariPreprocessing's, and begins as noise
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _single_env(env: object) -> object:
@@ -50,25 +55,34 @@ def _single_env(env: object) -> object:
     return env.envs[0]
 
 
-def _settings_of(env: gymnasium.Env[Any, Any]) -> dict[tuple[int, str], bytes]:
-    """Each layer's class and attributes, pickled, by depth and name. Generators and a Monitor's totals are left out."""
+def _settings_of(env: gymnasium.Env[Any, Any]) -> dict[tuple[int, str], object]:
+    """Each layer's class and attributes, by depth and name. A Monitor's are only times and totals."""
     layers = [env]
     while isinstance(layers[-1], gymnasium.Wrapper):
         layers.append(layers[-1].env)
+    return {
+        (depth, f"{type(layer).__name__}.{name}"): _comparable(value, layers)
+        for depth, layer in enumerate(layers)
+        for name, value in (vars(layer) | {"__class__": type(layer)}).items()
+        if name not in NO_SETTINGS and not isinstance(layer, Monitor)
+    }
 
-    def is_left_out(value: object) -> bool | None:
-        is_generator = isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
-        return is_generator or any(value is layer for layer in layers) or None
 
-    found = {}
-    for depth, layer in enumerate(layer for layer in layers if not isinstance(layer, Monitor)):
-        for name, value in (vars(layer) | {"__class__": type(layer), "_np_random_seed": None}).items():
-            pickler = cloudpickle.Pickler(pickled := io.BytesIO())
-            pickler.persistent_id = is_left_out
-            with contextlib.suppress(Exception):  # a simulator's handle, whose settings are other attributes
-                pickler.dump(value)
-                found[depth, f"{type(layer).__name__}.{name}"] = pickled.getvalue()
-    return found
+def _comparable(value: object, layers: Sequence[object]) -> bytes | str:
+    """Its pickle, without the layers and the random generators that it holds."""
+
+    def stand_in(part: object) -> object:
+        if part is None or isinstance(part, GENERATORS) or any(part is layer for layer in layers):
+            return "left out"  # a space's generator is None until it is used
+        return as_array(part) if is_tensor(part) else None  # a tensor's pickle holds its address
+
+    pickler = cloudpickle.Pickler(pickled := io.BytesIO())
+    pickler.persistent_id = stand_in
+    try:
+        pickler.dump(value)
+    except Exception:  # it holds a lock, or a simulator's handle
+        return re.sub(r" at 0x\w+", "", repr(getattr(value, "__dict__", value)))
+    return pickled.getvalue()
 
 
 class EvalCallback(EventCallback):

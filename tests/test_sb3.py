@@ -1,9 +1,11 @@
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from helpers import rows
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import StopTrainingOnRewardThreshold
@@ -65,6 +67,9 @@ class Level(gym.Wrapper):
         lambda level: np.arange(10_000) == 5000 + level,
         lambda level: np.array([1 + level * 1e-12]),
         lambda level: lambda: level,
+        lambda level: torch.full((3,), level),
+        lambda level: {"walls": level, "lock": threading.Lock()},
+        lambda level: SimpleNamespace(walls=level, lock=threading.Lock()),
     ],
 )
 def test_levels_that_differ_in_any_attribute_are_refused(layout):
@@ -75,7 +80,12 @@ def test_levels_that_differ_in_any_attribute_are_refused(layout):
 
 @pytest.mark.parametrize("name", ["Hopper-v5", "LunarLander-v3", "FrozenLake-v1", "ale_py:ALE/Pong-v5"])
 def test_equal_simulators_with_seeds_of_their_own_are_taken(name):
-    assert EvalCallback(make_vec_env(name, 3, seed=0)).evaluations == []
+    atari = {"wrapper_class": gym.wrappers.AtariPreprocessing, "env_kwargs": {"frameskip": 1}} if "ALE" in name else {}
+    envs = make_vec_env(name, 3, **atari)
+    envs.seed(0)
+    envs.action_space.seed(0)
+    assert envs.envs[0].spec
+    assert EvalCallback(envs).evaluations == []
 
 
 def test_environments_that_differ_are_refused_and_a_restarted_script_resumes():
