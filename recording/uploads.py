@@ -74,7 +74,7 @@ class Upload:
             with self._store.copying_to("writing") as folder:
                 folder.mkdir(parents=True, exist_ok=True)
                 stack.callback(files.lock(folder).release)  # a run on this machine holds it for as long as it lives
-            files.lock(folder, SENDING, PATIENCE_SECONDS).release()  # a run that gave up may still change the store
+            self._wait_for_last_request()
             listing, self._claim = self._store.listing(), Claim(self._store)
             if files.DESCRIPTION in listing and not resume:
                 raise InputError(
@@ -95,6 +95,14 @@ class Upload:
                     _clear(folder)
                 copy_objects(self._store, listing, folder)
             self._take_stock(list(listing), is_ahead=False)
+
+    def _wait_for_last_request(self) -> None:
+        """A run that gave up on the store may still change it."""
+        try:
+            files.lock(self.folder, SENDING).release()
+        except InputError:
+            log.warning(f"Waiting for the last request of an earlier run to {self.url}, which is still under way.")
+            files.lock(self.folder, SENDING, PATIENCE_SECONDS).release()
 
     def _own_objects(self, listing: dict[str, Stored], resume: bool) -> dict[str, Stored]:
         if resume and files.DESCRIPTION in listing:
@@ -122,12 +130,14 @@ class Upload:
 
     def start(self) -> None:
         """The local folder has its description by now."""
-        try:
-            self._claim.renew()
-        except ConflictError:
-            raise self._claim.refusal() from None
-        self._write_note()
-        self._sending_lock = files.lock(self.folder, SENDING)
+        with contextlib.ExitStack() as stack:
+            stack.callback(files.lock(self.folder, SENDING).release)
+            try:
+                self._claim.renew()
+            except ConflictError:
+                raise self._claim.refusal() from None
+            self._write_note()
+            self._sending_lock = stack.pop_all()
         self._claiming.start()
         try:
             self._send(is_last=False)
@@ -144,12 +154,10 @@ class Upload:
                 self._claim.renew()
 
     def _keep_sending(self) -> None:
-        try:
+        with self._sending_lock:
             while not self._has_ended.is_set():
                 self._take_turn(is_last=self._ending.wait(INTERVAL))
             self._claiming.join()
-        finally:
-            self._sending_lock.release()
 
     def _take_turn(self, is_last: bool) -> None:
         try:
@@ -230,8 +238,6 @@ class Upload:
         patience = HURRIED_SECONDS if is_hurried else PATIENCE_SECONDS
         self._last_progress = time.monotonic()
         self._ending.set()
-        if not self._claiming.ident:  # it never had the claim
-            return
         try:
             while self._sending.is_alive() and time.monotonic() - self._last_progress < patience:
                 self._sending.join(0.2)
@@ -239,7 +245,7 @@ class Upload:
         finally:
             self._has_ended.set()
             self._store.close()
-        if not is_stored:
+        if self._claiming.ident and not is_stored:  # one that never had the claim has played nothing
             raise self.failure or RunError(
                 f"Not all of the run has reached {self.url}. {self._problem or 'The store does not answer.'} "
                 "The rest is kept on this machine, where --resume sends it."

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +173,7 @@ def test_a_run_that_is_not_all_stored_fails_and_a_resume_here_sends_the_rest(sto
     assert ledger(url) == ledger(run("CartPole-v1", episodes=40))
 
 
-def test_a_resume_waits_for_the_last_request_of_a_run_that_gave_up(store, quick, monkeypatch):
+def test_a_resume_waits_for_the_last_request_of_a_run_that_gave_up(store, quick, monkeypatch, caplog):
     url, is_held, may_pass = f"{store.url}/exp", threading.Event(), threading.Event()
     monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 0.5)
 
@@ -186,7 +186,8 @@ def test_a_resume_waits_for_the_last_request_of_a_run_that_gave_up(store, quick,
     monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 120)
     with ThreadPoolExecutor() as threads:
         resumed = threads.submit(run, "CartPole-v1", episodes=40, out=url, resume=True)
-        has_waited = not wait([resumed], timeout=2).done
+        wait_until(lambda: "Waiting for the last request" in caplog.text or resumed.done())
+        has_waited = not resumed.done()
         may_pass.set()
     assert has_waited
     assert ledger(resumed.result()) == ledger(run("CartPole-v1", episodes=40))
