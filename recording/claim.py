@@ -65,7 +65,9 @@ class Claim:
             try:
                 self._tag = self._store.write(CLAIM, content, self._tag)
             except ConflictError:
+                own_tag = self._tag
                 self._look()
                 if self.last_writer != self.writer:
+                    self._tag = own_tag  # with the other's, the next renewal would take the claim from it
                     raise
                 self._tag = self._store.write(CLAIM, content, self._tag)  # only the answer to the last one was lost

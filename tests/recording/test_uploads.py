@@ -21,6 +21,7 @@ from toys import Counter
 
 import rollcast
 from rollcast.recording import claim, uploads
+from rollcast.runtime.store import ConflictError, Store
 
 # The same program, in which seconds are shorter.
 QUICK = """import sys, rollcast.recording.claim as claim
@@ -28,10 +29,10 @@ claim.RENEWAL_SECONDS, claim.EXPIRY_SECONDS = 0.2, 2
 import rollcast.recording.uploads as uploads, rollcast.cli.main as cli
 uploads.INTERVAL = 0.2
 cli.main(sys.argv[1:])"""
-SLOW_ENV = """import time, gymnasium as gym
+SLOW_ENV = """import os, time, gymnasium as gym
 def make(render_mode=None):
     env = gym.make("CartPole-v1", render_mode=render_mode)
-    return gym.wrappers.TransformReward(env, lambda reward: time.sleep(0.0002) or reward)
+    return gym.wrappers.TransformReward(env, lambda reward: time.sleep(0.002 * os.path.exists("slow")) or reward)
 """
 
 
@@ -193,6 +194,15 @@ def test_a_resume_waits_for_the_last_request_of_a_run_that_gave_up(store, quick,
     assert ledger(resumed.result()) == ledger(run("CartPole-v1", episodes=40))
 
 
+def test_a_claim_that_another_writer_has_taken_is_never_taken_back(store):
+    (first := claim.Claim(Store(f"{store.url}/exp"))).renew()
+    (second := claim.Claim(Store(f"{store.url}/exp"))).renew()
+    for _ in range(2):
+        with pytest.raises(ConflictError):
+            first.renew()
+    assert json.loads(store.read("exp/.claim"))["writer"] == second.writer
+
+
 def test_a_writer_whose_claim_was_taken_over_stops_and_changes_nothing(store, quick):
     with pytest.raises(rollcast.RunError, match="Another run has written"):  # noqa: SIM117
         with rollcast.Rollout("CartPole-v1", workers=0, best=0, out=f"{store.url}/exp") as rollout:
@@ -247,6 +257,8 @@ def kill_heads(store, kills, episodes):
         (head := Path(f"head-{number}").absolute()).mkdir()
         (head / "slow.py").write_text(SLOW_ENV)
         variables = os.environ | {"XDG_CACHE_HOME": str(head / "cache"), "XDG_DATA_HOME": str(head / "data")}
+        if number < kills:  # so that only the last head runs out of episodes
+            (head / "slow").touch()
         process = subprocess.Popen([sys.executable, "-c", QUICK, *words, "--out", url], cwd=head, env=variables)
         if number == kills:
             store.on_upload = lambda piece: None
