@@ -114,13 +114,17 @@ class Copier:
             for _, part in parts(value):
                 self._share_what_cannot_be_copied(part, seen, is_root and not isinstance(value, dict) and _wraps(value))
             return
-        began = time.perf_counter()
         try:
-            copy.deepcopy(value, dict(self._shared))
+            # Twice, since a busy machine or the garbage collector can hold up any one copy.
+            if self._is_slow_to_copy(value) and self._is_slow_to_copy(value):
+                self.share(value)
         except Exception:
             self.share(value)  # whole: half a copy of a connection would be worse than none
-        if time.perf_counter() - began > SLOW_COPY_SECONDS:
-            self.share(value)
+
+    def _is_slow_to_copy(self, value: object) -> bool:
+        began = time.perf_counter()
+        copy.deepcopy(value, dict(self._shared))
+        return time.perf_counter() - began > SLOW_COPY_SECONDS
 
 
 def _may_be_state(value: Any) -> bool:
