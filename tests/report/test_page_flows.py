@@ -161,6 +161,7 @@ def test_the_weakest_case_leads_and_a_click_lists_its_episodes(page, address, we
         names.first.bounding_box()["y"] < 740
         and names.last.bounding_box()["y"] < page.locator("#videos").bounding_box()["y"]
     )
+    expect(listed(page)).to_have_count(25)
     for part in ("nav a", "#groups td:nth-child(-n+3)", "#table td:nth-child(-n+3)", "#failures .card:visible"):
         edges = [box["x"] + box["width"] for box in (each.bounding_box() for each in page.locator(part).all())]
         assert edges and max(edges) <= 360, part

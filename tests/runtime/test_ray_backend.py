@@ -94,7 +94,7 @@ def outcomes(rows):
 @pytest.mark.slow
 class TestOnACluster:
     def test_the_ledger_is_that_of_one_process_with_episodes_from_every_node(self, cluster):
-        spread = job(cluster, "spread", "--episodes=400", "--env-arg=pause=0.001")
+        spread = job(cluster, "spread", "--episodes=400", "--env-arg=pause=0.002")
         _, said = finish(cluster.rollcast(*spread, variables={"RAY_ADDRESS": cluster.address}, **PIPES))
         logs = cluster.head.outside(cluster.private / "work/spread/logs")
         for line in (f"node {node} niceness 0 key {node == 0}" for node in range(3)):
@@ -147,11 +147,9 @@ for scale in (1e-7, 1):
         wait_until(lambda: not mirrors())
 
     def test_another_interpreter_gets_the_users_files_on_every_node(self, cluster):
-        options = ["--episodes=200", "--env-arg=pause=0.001"]
-        finish(
-            cluster.rollcast(*job(cluster, "there", *options, f"--python={sys.executable}", "--address=auto"), **PIPES)
-        )
-        finish(cluster.rollcast(*job(cluster, "here", *options, "--workers=0"), **PIPES))
+        options = ["--episodes=200", "--env-arg=pause=0.004", f"--python={sys.executable}", "--address=auto"]
+        finish(cluster.rollcast(*job(cluster, "there", *options), **PIPES))
+        finish(cluster.rollcast(*job(cluster, "here", "--episodes=200", "--workers=0"), **PIPES))
         rows = read(cluster, "there")
         assert outcomes(rows) == outcomes(read(cluster, "here"))
         assert {row["info"]["node"] for row in rows} == {"0", "1", "2"}

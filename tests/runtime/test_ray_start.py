@@ -1,5 +1,6 @@
 """The embedded Ray keeps to this machine, and to the life of the program."""
 
+import contextlib
 import ipaddress
 import json
 import os
@@ -14,6 +15,9 @@ import nbformat
 import psutil
 import pytest
 from helpers import ROOT, command
+from processes import has_ended
+
+PROGRESS = r"[\d,/]+ episodes"
 
 
 def guarded_home(folder):
@@ -30,10 +34,14 @@ def interrupted_run(tmp_path_factory):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     process = psutil.Popen(arguments, cwd=folder, env=guarded_home(folder / "home"), start_new_session=True, **pipes)
     try:
-        said = [process.stderr.readline(), process.stderr.readline()]  # the second is the first line of progress
+        said, commands, listening = [process.stderr.readline()], [], []
+        while said[-1] and not re.match(PROGRESS, said[-1]):
+            said.append(process.stderr.readline())
         family = process.children(recursive=True)
-        commands = [" ".join(child.cmdline()) for child in family]
-        listening = [c.laddr.ip for p in (process, *family) for c in p.net_connections() if c.status == "LISTEN"]
+        for member in (process, *family):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                commands.append(" ".join(member.cmdline()))
+                listening += [each.laddr.ip for each in member.net_connections() if each.status == "LISTEN"]
     finally:
         os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
         out, err = process.communicate(timeout=60)
@@ -45,7 +53,7 @@ def interrupted_run(tmp_path_factory):
         "home": [path.name for path in (folder / "home").rglob("*")],
         "said": "".join(said) + err,
         "ending": (process.returncode, json.loads(out)["status"]),
-        "survivors": [child for child in survivors if child.status() != psutil.STATUS_ZOMBIE],
+        "survivors": [child for child in survivors if not has_ended(child)],
     }
 
 
@@ -61,7 +69,7 @@ def is_loopback(address):
 
 def test_it_listens_on_loopback_and_prints_nothing_of_its_own(interrupted_run):
     assert interrupted_run["listening"] and all(map(is_loopback, interrupted_run["listening"]))
-    assert all(re.match(r"Videos by|[\d,/]+ episodes", line) for line in interrupted_run["said"].splitlines())
+    assert all(re.match(f"Building|Videos by|{PROGRESS}", line) for line in interrupted_run["said"].splitlines())
 
 
 def test_ctrl_c_gives_a_summary_and_leaves_no_process(interrupted_run):

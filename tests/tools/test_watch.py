@@ -24,8 +24,7 @@ def test_the_window_shows_each_environment_and_its_frame_rate_until_q(display):
         try:
             wait_until(lambda: tiles_on(pixels), 60)
             window = xdotool(variables, "mousemove", "400", "300", "getmouselocation").rpartition("window:")[2]
-            title = wait_until(lambda: re.search(r"(\d+) frames/s", xdotool(variables, "getwindowname", window)), 60)
-            assert int(title[1]) > 0
+            wait_until(lambda: re.search(r"[1-9]\d* frames/s", xdotool(variables, "getwindowname", window)), 60)
             seeds = [row["seed"] for row in rows(run(f"{TOYS}:Counter", episodes=4))]
             assert tiles_on(pixels) == len({seed % 23 for seed in seeds}) > 1
             xdotool(variables, "windowfocus", "--sync", window, "key", "q")

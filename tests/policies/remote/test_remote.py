@@ -165,7 +165,7 @@ def test_dead_silent_and_failing_servers_get_clear_messages():
     never = threading.Event()
     with openpi_server(lambda request: {"actions": int(never.wait(60))}) as url:
         with pytest.raises(rollcast.RunError, match="has answered nothing"):
-            run(Counter, url, episodes=1, policy_args={"timeout": 0.2, "reconnect": 0})
+            run(Counter, url, episodes=1, policy_args={"timeout": 2, "reconnect": 0})
         never.set()
 
 

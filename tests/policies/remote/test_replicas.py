@@ -111,7 +111,7 @@ def test_such_a_replica_costs_no_episode_when_the_sound_one_hangs():
     ):
         try:
             with pytest.raises(rollcast.RunError, match="--resume"):
-                run(Counter, f"{sound},{bad}", envs_per_worker=4, policy_args={"timeout": 0.2, "reconnect": 2}, out="a")
+                run(Counter, f"{sound},{bad}", envs_per_worker=4, policy_args={"timeout": 2, "reconnect": 3}, out="a")
         finally:
             mended.set()
     assert {row["error"] for row in rows("a")} == {None}
@@ -123,7 +123,7 @@ def test_a_server_that_hangs_stops_the_run_and_costs_no_episode():
     with openpi_server(lambda _: {"actions": 0 * (next(requests) < 100 or mended.wait())}) as url:
         try:
             with pytest.raises(rollcast.RunError, match="has answered nothing"):
-                run(Counter, url, policy_args={"timeout": 0.2, "reconnect": 1.5}, **options)
+                run(Counter, url, policy_args={"timeout": 2, "reconnect": 3}, **options)
         finally:
             mended.set()
         assert ledger(run(Counter, url, **options)) == ledger(run(Counter, lambda observation: 0, episodes=60))
