@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from rollcast.errors import InputError
 from rollcast.recording import run_folder as files
 from rollcast.recording.ledger_parts import assemble
 from rollcast.runtime.store import Store, Stored, files_in, is_url
 
+T = TypeVar("T")
 # What a run takes back again. Only these are ever removed, from a copy or from a store.
 PASSING = re.compile(rf"(^|/)({files.VIDEOS}/[^/]+/.+|{files.TENSORBOARD}/.+|{files.PARTS}/.+|{files.SUMMARY})$")
 OBSERVATIONS = re.compile(rf"(^|/){files.OBSERVATIONS}/[^/]+$")
@@ -36,14 +38,20 @@ def local_folder(folder: str | os.PathLike[str], with_observations: bool = False
     return copy
 
 
-def runs_in(listing: Mapping[str, Stored]) -> tuple[str, ...]:
+def without_other_runs(by_key: Mapping[str, T], own: Collection[str]) -> dict[str, T]:
+    """A URL may lie below another run's, and its local folder then does too. `own` are the prefixes to keep."""
+    others = tuple(run for run in runs_in(by_key) if run and run not in own)
+    return {key: each for key, each in by_key.items() if not key.startswith(others)}
+
+
+def runs_in(listing: Mapping[str, object]) -> tuple[str, ...]:
     """The prefix of each."""
     names = (key for key in listing if key.rpartition("/")[2] == files.DESCRIPTION)
     return tuple(key.removesuffix(files.DESCRIPTION) for key in names)
 
 
 def copy_objects(store: Store, objects: Mapping[str, Stored], copy: Path, with_observations: bool = False) -> None:
-    for key, path in files_in(copy):
+    for key, path in without_other_runs(dict(files_in(copy)), runs_in(objects)).items():
         if key not in objects and PASSING.search(key):
             path.unlink()
     wanted = {key: each for key, each in objects.items() if with_observations or not OBSERVATIONS.search(key)}

@@ -81,7 +81,8 @@ class Recorder:
         # A predecessor may still be on its way out.
         self._closing.callback(files.lock(folder, ".recorder.lock", wait=30).release)
         for partial in list(folder.rglob(".*.partial")):
-            remove(partial)
+            if not any(files.holds_run(each) for each in partial.parents if folder in each.parents):  # another's
+                remove(partial)
         files.clear_killed_exports(folder.rglob(f"{files.EXPORT_SCRATCH}*"))
         description = self._description = files.read_description(folder)
         self.ledger = LedgerWriter(folder / files.LEDGER)

@@ -41,7 +41,7 @@ def out_path(out: str | os.PathLike[str]) -> Path:
 
 def is_uploaded(folder: Path) -> bool:
     """Whether this is the local folder of a run in a store, or of its evaluations."""
-    return ((folder.parent if folder.name == EVALUATION else folder) / UPLOADED).exists()
+    return (folder / UPLOADED).exists() or (folder.name == EVALUATION and (folder.parent / UPLOADED).exists())
 
 
 def partial_for(path: Path) -> Path:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rollcast.errors import InputError, RunError
 from rollcast.recording import run_folder as files
 from rollcast.recording.claim import RENEWAL_SECONDS, Claim
-from rollcast.recording.downloads import OBSERVATIONS, PASSING, copy_objects, runs_in
+from rollcast.recording.downloads import OBSERVATIONS, PASSING, copy_objects, without_other_runs
 from rollcast.recording.ledger import reading
 from rollcast.recording.ledger_parts import latest_change, next_part, part_name
 from rollcast.recording.videos import episode_videos, remove
@@ -106,8 +106,7 @@ class Upload:
 
     def _own_objects(self, listing: dict[str, Stored], resume: bool) -> dict[str, Stored]:
         if resume and files.DESCRIPTION in listing:
-            others = tuple(run for run in runs_in(listing) if run not in RUNS)
-            return {key: each for key, each in listing.items() if not key.startswith(others)}
+            return without_other_runs(listing, RUNS)
         for key in listing:
             if key.startswith(TAKEN_NAMES):
                 raise InputError(f"{self.url} holds a {key} that the run would overwrite. Choose another --out.")
@@ -182,7 +181,8 @@ class Upload:
         """Files go before the rows that need them, and are removed after the rows that replace them."""
         ledgers = {run: path for run in RUNS if (path := self.folder / run / files.LEDGER).exists()}
         latest = {run: latest_change(path) for run, path in ledgers.items()}
-        present = {key: path for key, path in files_in(self.folder) if not NOT_UPLOADED.fullmatch(key)}
+        own = without_other_runs(dict(files_in(self.folder)), RUNS)
+        present = {key: path for key, path in own.items() if not NOT_UPLOADED.fullmatch(key)}
         # A summary in the store says that all else is there.
         summaries = {key: present.pop(key) for run in RUNS if (key := run + files.SUMMARY) in present}
         self._send_files(present, is_last)

@@ -108,6 +108,21 @@ def test_other_files_and_runs_below_the_url_are_left_alone(store):
     assert {key: store.read(key) for key in before} == before
 
 
+def test_a_run_above_one_that_goes_on_neither_sends_nor_removes_its_files(store, quick):
+    with rollcast.Rollout("CartPole-v1", workers=0, best=1, size=60, out=f"{store.url}/exp/inner") as inner:
+        list(inner.generation([rollcast.Individual()], 2))
+        videos = list(inner.folder.glob("videos/**/*.mp4"))
+        run("CartPole-v1", episodes=3, out=f"{store.url}/exp")
+        assert videos
+        assert all(map(Path.exists, videos))
+    assert store.listed("exp/inner/episodes") == []
+
+
+def test_a_url_may_end_in_evaluation(store):
+    summary = run("CartPole-v1", episodes=3, out=f"{store.url}/evaluation")
+    assert ledger(summary) == ledger(run("CartPole-v1", episodes=3))
+
+
 def test_a_store_that_cannot_be_used_is_bad_input_before_anything_is_played(store, monkeypatch):
     run(Counter, episodes=1, out=f"{store.url}/exp")
     for url, message in (("s3://absent/exp", "no such bucket"), (f"{store.url}/exp", "--resume"), ("s3://", "BUCKET")):
