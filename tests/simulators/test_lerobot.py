@@ -85,6 +85,9 @@ def test_a_served_folder_does_too(saved):
 def test_a_policy_without_its_normalisation_is_refused(saved):
     with pytest.raises(rollcast.InputError, match="normalisation is in its processors"):
         rollcast.run(Plane, saved[0], **OPTIONS)
+    blank = dict(zip(("preprocessor", "postprocessor"), make_pre_post_processors(saved[0].config), strict=True))
+    with pytest.raises(rollcast.InputError, match="has no statistics for"):
+        rollcast.run(Plane, saved[0], policy_args=blank, **OPTIONS)
     next(Path("model").glob("policy_preprocessor*normalizer*.safetensors")).unlink()
     with pytest.raises(rollcast.InputError):
         rollcast.run(Plane, "model", **OPTIONS)

@@ -73,6 +73,19 @@ def _from_object(policy: object, settings: Settings) -> tuple[str, dict[str, Any
 LEROBOT = FolderFormat(lambda folder: _model_in(folder) is not None, _read, _from_object)
 
 
+def _check_has_statistics(name: str, processor: Any) -> None:
+    """LeRobot passes a feature on unchanged if it has none. That is no fault in a few, since training did the same."""
+    for step in processor.steps:
+        modes = getattr(step, "norm_map", None) or {}
+        features = step.features.items() if modes else ()
+        wanted = [key for key, feature in features if modes.get(feature.type, "IDENTITY") != "IDENTITY"]
+        if wanted and {key.rpartition(".")[0] for key in step.state_dict()}.isdisjoint(wanted):
+            raise InputError(
+                f"The LeRobot policy's {name} has no statistics for {', '.join(wanted)}, so it would play without its "
+                "normalisation. Make the processors with the dataset_stats of its training, and save them with it."
+            )
+
+
 class LeRobotPolicy:
     """A policy of one observation. Each episode gets a copy, with its own queue of actions."""
 
@@ -95,6 +108,8 @@ class LeRobotPolicy:
             policy = factory.get_policy_class(config.type).from_pretrained(policy, config=config, strict=True)
         self._policy = policy
         self._steps = [processors[name] for name in PROCESSORS]
+        for name, processor in zip(PROCESSORS, self._steps, strict=True):
+            _check_has_statistics(name, processor)
         self._batch_of = usercode.require("lerobot.envs.utils", "A LeRobot policy").preprocess_observation
 
     def reset(self) -> None:
