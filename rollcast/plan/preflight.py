@@ -28,6 +28,7 @@ from rollcast.plan.resuming import (
     check_agents_play_as_before,
     check_audit_is_overruled,
     check_keeps_live_videos,
+    check_same_cycles,
     check_same_look,
     check_same_run,
     inherited_options,
@@ -197,6 +198,7 @@ class Preflight:
             )
         check_keeps_live_videos(folder, stored, self._stored_groups.values(), settings)
         check_same_run(stored, new)
+        check_same_cycles(self.spec.cases, self._stored_groups)
         if settings.videos.wants_videos:
             check_same_look(folder, stored, new)
         check_agents_play_as_before(stored, self.spec.policies.values())

@@ -12,7 +12,7 @@ import numpy as np
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.audit import AuditResult
-from rollcast.data.groups import FIRST_RULES, EnvTraits, Group
+from rollcast.data.groups import FIRST_RULES, Case, EnvTraits, Group
 from rollcast.data.records import ReplayJob
 from rollcast.data.warnings import Warnings, warn
 from rollcast.envs.group_spec import GroupSpec
@@ -124,6 +124,16 @@ def check_same_run(stored: Description, new: Description) -> None:
         )
 
 
+def check_same_cycles(cases: Iterable[Case], stored: Mapping[str, Group]) -> None:
+    """In a stream, a case's count says which of its episodes each recorded one is."""
+    for case in cases:
+        if (group := stored.get(case.name)) and group.is_mixed and group.cycle != case.episodes:
+            raise InputError(
+                f"This is not the run to resume: the case {case.name!r} had episodes={group.cycle}, and now has "
+                f"{case.episodes}. Resume with the earlier count, and then change it with set_cases()."
+            )
+
+
 def check_agents_play_as_before(stored: Description, policies: Iterable[PolicySource]) -> None:
     if rules_of(stored) != FIRST_RULES:
         return
@@ -201,6 +211,7 @@ def resumed_group(group: Group, stored: Group, asked_width: int | None) -> Group
         capture=stored.capture,
         subfolders=stored.subfolders,
         is_mixed=stored.is_mixed,
+        cycle=stored.cycle,
         traits=traits,
     )
 

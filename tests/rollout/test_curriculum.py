@@ -143,6 +143,18 @@ def test_a_resume_knows_the_cases_that_came_later():
         run(Level, cases=CASES, out="a", resume=True)
 
 
+def test_a_stream_over_a_few_levels_resumes_with_the_same_count_only():
+    def levels(count):
+        return {"cases": [case("few", 0, episodes=count, options={"bonus": "{index}"})], "out": "a", "resume": True}
+
+    for _ in range(2):
+        with rollout_of(**levels(3)) as rollout:
+            list(rollout.episodes(50))
+    assert [row["return"] / row["length"] for row in rows("a")] == [index % 3 for index in range(100)]
+    with pytest.raises(rollcast.InputError, match="had episodes=3"):
+        rollout_of(**levels(5), allow_changes=True)
+
+
 def test_bad_cases_are_refused_and_the_stream_goes_on():
     with rollout_of() as rollout:
         for arguments, message in (
