@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from rollcast import usercode
+from rollcast.data.agents import matches
 from rollcast.data.entries import BestEpisode
 from rollcast.data.groups import Group
 from rollcast.data.variation import vary_texts
@@ -65,26 +66,37 @@ def _is_own(name: str) -> bool:
     return is_label(name) or usercode.is_reference(name)
 
 
-def task_of(group: Group, code: str | None) -> Task:
+def _other_agents_policies(run: Run, group: Group) -> list[str]:
+    """A team's return depends on whom it plays with and against."""
+    assigned, found = run.description.get("agent_policies", ()), set()
+    usual = group.policy or run.description["policy"], group.policy_checksum
+    for agent in group.traits.agents:
+        if group.team and not any(matches(agent, pattern) for pattern in group.team):
+            name, checksum = next((own for pattern, *own in assigned if matches(agent, pattern)), usual)
+            found.add(f"{name.rpartition('/')[2]} {checksum[:8]}".strip())
+    return sorted(found)
+
+
+def task_of(run: Run, group: Group, code: str | None) -> Task:
     wrappers = [(_short(name), args) for name, args in group.wrappers if not OF_OBSERVATIONS.fullmatch(name)]
     conditions: dict[str, object] = {
-        **group.env_args,
         **{f"options.{name}": value for name, value in (group.options or {}).items()},
         "step limit": group.max_steps or group.traits.step_limit,
         "wrappers": wrappers,
         "--vary": sorted(vary_texts(group.varied)),
         "--team": list(group.team),
+        "the other agents": _other_agents_policies(run, group),
         "code": code,
         "engine": ("JAX" if group.traits.is_jax_env else "vector" if group.traits.is_vector_env else None),
     }
     if conditions["engine"]:  # the first release gave some engines' clipped rewards
         conditions["rules"] = group.rules
-    texts = {
-        name: json.dumps(as_json(value), sort_keys=True)
-        for name, value in conditions.items()
-        if value not in (None, [])
-    }
-    return Task(_short(group.env), group.case, tuple(sorted(texts.items())))
+    given = {name: value for name, value in conditions.items() if as_json(value) not in (None, [])}
+    # As pairs, since an argument may have the name of a condition.
+    texts = [
+        (name, json.dumps(as_json(each), sort_keys=True)) for name, each in (*group.env_args.items(), *given.items())
+    ]
+    return Task(_short(group.env), group.case, tuple(sorted(texts)))
 
 
 def task_names(tasks: list[Task]) -> dict[Task, str]:
@@ -119,7 +131,7 @@ class Runs:
                 with reading(folder) as ledger:
                     groups, count = ledger.groups(), ledger.next_number()
                 code, started = _own_code(run, groups.values()), float(run.description["started"])
-                tasks = {number: task_of(group, code) for number, group in groups.items()}
+                tasks = {number: task_of(run, group, code) for number, group in groups.items()}
             except Exception as error:  # a folder may hold anything
                 self._skip(folder, error)
                 continue

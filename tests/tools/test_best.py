@@ -1,8 +1,11 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from agent_toys import Relay
 from helpers import cli, cli_json, frames, rows, run
+from toys import Counter
 
 import rollcast
 
@@ -27,6 +30,12 @@ def by_task(episodes):
     return found
 
 
+def folders_by_task(top):
+    return sorted(
+        sorted({folder for folder, _, _ in each}) for each in by_task(rollcast.open_all(top).best(9)).values()
+    )
+
+
 def test_only_comparable_returns_are_ranked_together():
     run("CartPole-v1", episodes=30, out="team/a")
     run("CartPole-v1", episodes=30, seed=1, max_steps=500, wrappers=["FlattenObservation"], out="team/deep/b")
@@ -47,16 +56,28 @@ def test_only_comparable_returns_are_ranked_together():
     assert by_task(table[table["rank"] <= 4].sort_values("rank").to_dict("records")) == by_task(runs.best(4))
 
 
+def test_any_argument_sets_a_task_apart_whatever_its_name_or_type():
+    def make(engine, goal):
+        return Counter()
+
+    for name, engine, goal in (("a", 1, 1), ("b", 2, 1), ("c", 1, 2), ("d", 1, 1)):
+        run(make, episodes=2, env_args={"engine": engine, "goal": np.full(2, goal)}, out=f"team/{name}")
+    assert folders_by_task("team") == [["team/a", "team/d"], ["team/b"], ["team/c"]]
+
+
+def test_a_team_is_ranked_only_against_the_same_other_agents():
+    Path("judges.py").write_text("def low(observation): return [0, 0]\ndef high(observation): return [1, 1]")
+    for name, judge in (("a", "low"), ("b", "high"), ("c", "low")):
+        run(Relay, episodes=2, team="runner_*", policy_for={"judge": f"judges.py:{judge}"}, out=f"team/{name}")
+    assert folders_by_task("team") == [["team/a", "team/c"], ["team/b"]]
+
+
 def test_a_file_in_two_folders_is_one_environment_until_it_is_edited():
     for name, factor in (("ann", 1), ("bob", 1), ("cy", 100)):
         Path(name).mkdir()
         Path(name, "pole.py").write_text(ENV.format(factor))
         run(f"{name}/pole.py:make", episodes=5, seed=len(name) + ord(name[0]), out=f"team/{name}")
-    lists = sorted(by_task(rollcast.open_all("team").best(9)).values())
-    assert sorted(sorted({folder for folder, _, _ in each}) for each in lists) == [
-        ["team/ann", "team/bob"],
-        ["team/cy"],
-    ]
+    assert folders_by_task("team") == [["team/ann", "team/bob"], ["team/cy"]]
 
 
 def test_videos_are_copied_or_rendered_and_what_cannot_be_is_named(as_another_user):
