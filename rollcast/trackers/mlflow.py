@@ -76,7 +76,7 @@ class MlflowTracker(Tracker):
         metrics = [Metric(self._prefix + name, value, now, step) for name in series for step, value in series[name]]
         self._client.log_batch(self._run, metrics)
 
-    def send_video(self, name: str, path: Path) -> None:
+    def send_video(self, name: str, path: Path, episode: int) -> None:
         self._client.log_artifact(self._run, str(path), str(PurePosixPath(self._prefix, name).parent))
 
     def finish(self, summary: Summary, figures: Mapping[str, float]) -> None:

@@ -60,7 +60,7 @@ class Tracker(ABC):
     def send_series(self, series: Series) -> None: ...
 
     @abstractmethod
-    def send_video(self, name: str, path: Path) -> None:
+    def send_video(self, name: str, path: Path, episode: int) -> None:
         """The file has the name's last part, and is an MP4 or a GIF."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ class Tracker(ABC):
                 with tempfile.TemporaryDirectory() as scratch:
                     path = Path(scratch, name.name + (place.suffix if is_playable else ".mp4"))
                     path.write_bytes(data if is_playable else converted(data, "mp4"))
-                    self.send_video(name.as_posix(), path)
+                    self.send_video(name.as_posix(), path, place.episode)
                 sent[str(name)] = place.episode
 
 

@@ -11,6 +11,7 @@ from rollcast.analysis.results import Summary
 from rollcast.trackers.tracker import Series, Tracker, prefix_among
 
 STEPS = "rollcast/steps"  # the axis of each curve. The program's own `step` is left alone
+STEPS_SENT, VIDEOS_SENT = "rollcast_sent", "rollcast_videos"  # in the tracked run's config
 CONNECT_SECONDS = 15
 
 
@@ -41,7 +42,16 @@ class WandbTracker(Tracker):
         prefixes = dict(self._run.config.get("rollcast_prefixes") or {})
         self._prefix = prefix_among(prefixes, identity, name)
         self._run.config.update({"rollcast_prefixes": prefixes | {identity: self._prefix}}, allow_val_change=True)
-        return dict(self._run.config.get(f"{self._prefix}rollcast_sent") or {})
+        if not self._run.offline:  # its client only queues, so after a kill the notes may be ahead of the server
+            notes |= {"steps": {}, "videos": self._noted(VIDEOS_SENT)}
+        return self._noted(STEPS_SENT)
+
+    def _noted(self, key: str) -> dict[str, int]:
+        return dict(self._run.config.get(self._prefix + key) or {})
+
+    def _note(self, key: str, sent: dict[str, int]) -> None:
+        """With this, a resume on a machine that lacks the notes sends nothing twice."""
+        self._run.config.update({self._prefix + key: self._noted(key) | sent}, allow_val_change=True)
 
     def send_settings(self, settings: Mapping[str, str]) -> None:
         self._run.config.update({f"{self._prefix}rollcast": dict(settings)}, allow_val_change=True)
@@ -56,16 +66,14 @@ class WandbTracker(Tracker):
                 by_step[step][self._prefix + name] = value
         for step in sorted(by_step):
             self._run.log({self._prefix + STEPS: step, **by_step[step]})
-        # With this, a resume on a machine that lacks the notes sends nothing twice.
-        key = f"{self._prefix}rollcast_sent"
-        sent = dict(self._run.config.get(key) or {}) | {name: own[-1][0] for name, own in series.items()}
-        self._run.config.update({key: sent}, allow_val_change=True)
+        self._note(STEPS_SENT, {name: own[-1][0] for name, own in series.items()})
 
-    def send_video(self, name: str, path: Path) -> None:
+    def send_video(self, name: str, path: Path, episode: int) -> None:
         import wandb
 
         video: Any = wandb.Video
         self._run.log({self._prefix + name: video(str(path), format=path.suffix[1:])})
+        self._note(VIDEOS_SENT, {name: episode})
 
     def finish(self, summary: Summary, figures: Mapping[str, float]) -> None:
         self._run.summary.update({self._prefix + name: value for name, value in figures.items()})

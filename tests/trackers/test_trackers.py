@@ -1,6 +1,7 @@
 """Each service's own client reads back what was sent."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -113,6 +114,23 @@ def test_wandb_gets_one_run_with_nothing_twice():
     *_, last = (row for row in tracked["history"] if "videos/best-1.path" in row)
     sent = last["folder"] / "files" / last["videos/best-1.path"]
     assert sent.read_bytes() == Path("exp", summary["videos"][0]["path"]).read_bytes()
+
+
+def test_what_never_reached_wandbs_server_is_sent_again():
+    cli_json("run", *SMALL, "--episodes=40", "--track=wandb")
+    shutil.rmtree("wandb")
+    # It stays offline, and so its run comes back empty, as from a server that has had nothing.
+    program = """import rollcast, unittest.mock, wandb
+init = wandb.init
+wandb.init = lambda *args, **more: unittest.mock.Mock(
+    wraps=(run := init(*args, **more)), offline=False, id=run.id, project=run.project
+)
+rollcast.run("CartPole-v1", out="exp", resume=True, workers=0, success=20)"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    (tracked,) = wandb_records().values()
+    points = {row["rollcast/steps"]: row[tag] for row in tracked["history"] if (tag := "rollout/ep_rew_mean") in row}
+    assert points == curve("exp", "rollout/ep_rew_mean")
+    assert sum("videos/best-1.path" in row for row in tracked["history"]) == 1
 
 
 def test_wandbs_active_run_is_joined_and_stays_open():
