@@ -27,6 +27,7 @@ from rollcast.data.arrays import as_array, is_tensor
 from rollcast.errors import InputError
 from rollcast.options.keywords import EvaluationOptions
 from rollcast.recording.evaluations import scalars_of
+from rollcast.recording.run_folder import replacing
 from rollcast.rollout.rollout import Rollout
 
 __all__ = ["EvalCallback"]
@@ -85,6 +86,13 @@ def _comparable(value: object, layers: Sequence[object]) -> bytes | str:
     return pickled.getvalue()
 
 
+def _copy_files(source: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in source.iterdir():
+        with replacing(folder / path.name) as file:
+            file.write(path.read_bytes())
+
+
 class EvalCallback(EventCallback):
     """Stands in for Stable-Baselines3's, and has its arguments. The training goes on while an evaluation plays.
 
@@ -135,6 +143,7 @@ class EvalCallback(EventCallback):
         self.evaluations_length: list[list[int]] = []
         self._place: dict[str, Any] = {"out": out}
         self._pending: deque[tuple[Future[Evaluation], Path]] = deque()  # each with the folder of its model
+        self._closing = contextlib.ExitStack()
 
     def _init_callback(self) -> None:
         if self.callback_on_new_best:
@@ -145,13 +154,14 @@ class EvalCallback(EventCallback):
         names = ("env_args", "wrappers", "max_steps", "python", "seed", "resume")
         options: dict[str, Any] = {name: self._options.pop(name) for name in names if name in self._options}
         self._place |= options
-        self._closing = contextlib.ExitStack()
+        self._abandon()  # an earlier `learn` may have been interrupted
         self._scratch = Path(self._closing.enter_context(tempfile.TemporaryDirectory()))
         self._rollout = self._closing.enter_context(Rollout(self._env, self.model, workers=0, best=0, **self._place))
         self._place |= {"out": self._place["out"] or self._rollout.folder, "resume": True}  # for another `learn`
         atexit.register(self._abandon)  # no callback is told when `learn` raises
 
     def _abandon(self) -> None:
+        self._pending.clear()
         self._closing.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
 
     def _on_step(self) -> bool:
@@ -183,7 +193,7 @@ class EvalCallback(EventCallback):
         if self.last_mean_reward > self.best_mean_reward:
             self.best_mean_reward = self.last_mean_reward
             if self.best_model_save_path is not None:
-                shutil.copytree(saved, self.best_model_save_path, dirs_exist_ok=True)
+                _copy_files(saved, Path(self.best_model_save_path))
             goes_on = not self.callback_on_new_best or self.callback_on_new_best.on_step()
         shutil.rmtree(saved)
         return goes_on and self._on_event()

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import rows
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import StopTrainingOnRewardThreshold
+from stable_baselines3.common.callbacks import ConvertCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -51,6 +51,26 @@ def test_a_callback_on_a_new_best_stops_the_training():
     assert PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(10**9, callback).num_timesteps < 10**9
     with pytest.raises(rollcast.InputError, match="VecFrameStack"):
         EvalCallback(VecFrameStack(make_vec_env("CartPole-v1"), 2))
+
+
+def test_learning_goes_on_after_an_interruption_and_the_models_folder_keeps_its_mode():
+    def interrupt(names, _):
+        if names["self"].num_timesteps == 15:
+            raise KeyboardInterrupt
+        return True
+
+    Path("best").mkdir()
+    Path("best").chmod(0o775)
+    callback = EvalCallback(
+        "CartPole-v1", eval_freq=10, n_eval_episodes=1, best_model_save_path="best", workers=0, best=0
+    )
+    model = PPO("MlpPolicy", "CartPole-v1", **SMALL | {"n_steps": 32, "batch_size": 32})
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(32, [callback, ConvertCallback(interrupt)])
+    model.learn(32, callback)
+    assert len(callback.evaluations) >= 3
+    assert PPO.load("best/best_model.zip").num_timesteps > 0
+    assert Path("best").stat().st_mode & 0o777 == 0o775
 
 
 class Level(gym.Wrapper):
