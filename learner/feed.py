@@ -23,6 +23,7 @@ class FeedItem:
     episodes: set[int] | None = None  # those of the Transitions that were recorded
     normaliser: Normaliser | None = None
     number: int | None = None  # of a fragment
+    stream: int = 0
 
     def __len__(self) -> int:
         return 1 if self.episodes is None else len(self.episodes)
@@ -30,7 +31,7 @@ class FeedItem:
     def open(self) -> Iterator[Any]:
         items: Iterator[Episode | Fragment]
         if self.episodes is None:
-            items = iter([join(list(self.contents), self.number)])
+            items = iter([join(list(self.contents), self.number, self.stream)])
         else:
             items = self.contents[0].episodes(self.episodes)
         return map(self._normalised, items) if self.normaliser else items

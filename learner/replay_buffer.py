@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class ReplayBuffer:
         self._store: dict[str, Any] = {}
         self._added, self._allowance = 0, 0.0
         self._chains = defaultdict[int, _Chain](_Chain)
-        self._last_fragment = cast(int | None, None)
+        self._last_fragment: tuple[int, int | None] | None = None  # its stream and its number
         # For each place: that of the next step in its chain, and which chain that is.
         self._following = np.zeros(self.capacity, np.int64)
         self._owners = np.zeros(self.capacity, np.int32)
@@ -89,10 +89,10 @@ class ReplayBuffer:
         return self._write(steps, {EPISODES: item.length})
 
     def _add_fragment(self, fragment: Fragment) -> None:
-        follows = fragment.number is None or fragment.number - 1 == self._last_fragment
+        follows = fragment.number is None or (fragment.stream, fragment.number - 1) == self._last_fragment
         first = fragment.first.copy()
         counts = fragment.active.sum(axis=0)
-        self._last_fragment = fragment.number
+        self._last_fragment = fragment.stream, fragment.number
         for slot in np.flatnonzero(counts).tolist():
             chain = self._chains[slot]
             times = np.flatnonzero(fragment.active[:, slot])

@@ -98,6 +98,7 @@ class Fragment:
         extras: The policy's further outputs, by name.
         cases: The name of each step's case, which is empty where there are none.
         number: Its place in its stream, from 0.
+        stream: A random number that the fragments of one stream share.
     """
 
     observations: Any
@@ -113,6 +114,7 @@ class Fragment:
     extras: dict[str, Array]
     cases: Array = field(default_factory=lambda: np.array(""))
     number: int | None = None
+    stream: int = 0
 
     @property
     def agents(self) -> dict[str, AgentSteps]:
@@ -140,7 +142,7 @@ class FragmentPart:
         return following
 
 
-def join(parts: list[FragmentPart], number: int | None = None) -> Fragment:
+def join(parts: list[FragmentPart], number: int | None = None, stream: int = 0) -> Fragment:
     first, observed = parts[0], parts[0].observation_layout.tree
     columns = {name: np.concatenate([part.columns[name] for part in parts], 1) for name in first.columns}
     return Fragment(
@@ -149,6 +151,7 @@ def join(parts: list[FragmentPart], number: int | None = None) -> Fragment:
         actions=first.action_layout.tree(columns.pop("actions")),
         extras={name: np.concatenate([part.extras[name] for part in parts], 1) for name in first.extras},
         number=number,
+        stream=stream,
         **columns,
     )
 

@@ -5,6 +5,7 @@ from its place alone. So with no policy lag, the fragments are the same at any n
 """
 
 import logging
+import secrets
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -82,7 +83,7 @@ class FragmentWork(Work):
         self._shards = [_Shard(n, series.of_slots(range(n * width, (n + 1) * width))) for n in range(batch // width)]
         self._budget = Budget(batch_steps=length)
         self._count = count or UNLIMITED
-        self._delivered = 0
+        self._delivered, self._stream = 0, secrets.randbits(62)
         self._parts: dict[int, dict[int, tuple[Any, SampleReport]]] = defaultdict(dict)  # by fragment, then by shard
         self.allows_replays = group.width > 1  # with one slot, no second environment may be built beside it
         if len(self._shards) < pool.size:
@@ -122,7 +123,8 @@ class FragmentWork(Work):
             for _, each in parts:  # in the shards' order, so that the statistics repeat to the last bit
                 self.weights.add_statistics(each.moments)
             number, self._delivered = self._delivered, self._delivered + 1
-            self.feed.put(FeedItem([part for part, _ in parts], None, self.weights.normaliser_for_consumer(), number))
+            normaliser = self.weights.normaliser_for_consumer()
+            self.feed.put(FeedItem([part for part, _ in parts], None, normaliser, number, self._stream))
 
     async def on_actor_death(self, worker: Worker, death: ActorDiedError, request: SampleRequest | None) -> None:
         worker.deaths_in_a_row = 0  # they are counted for each shard, since that moves between workers

@@ -52,3 +52,16 @@ def test_sequences_go_on_through_a_slots_fragments_and_never_jump_unmarked(capac
     assert sample.truncated.any() == bool(skipped and capacity > 37)
     starts = {tuple(each) for each in sample.observations[:, 0].tolist()}
     assert len(starts) == min(capacity, 12 * (12 - len(skipped))) - 3 * 8
+
+
+def test_the_fragments_of_two_rollouts_are_never_joined():
+    buffer, streams = rollcast.ReplayBuffer(1000), []
+    for seed in (0, 1):
+        with rollcast.Rollout(Counter, workers=0, best=0, seed=seed, env_args={"length": 50}) as rollout:
+            streams.append(list(rollout.fragments(length=4, batch=2, count=3)))
+    for pair in zip(*streams, strict=True):
+        for fragment in pair:
+            buffer.add(fragment)
+    sample = buffer.sample(500, 9)
+    jumps = (sample.next_observations[:, :-1] != sample.observations[:, 1:]).any(axis=-1)
+    assert (jumps == sample.truncated[:, :-1]).all()
