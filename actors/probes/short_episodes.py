@@ -108,7 +108,7 @@ class ShortEpisodes:
         traces = {slot: Playback(layout, others=False) for slot in starts}
         playing = {slot: traces[slot] for slot, start in starts.items() if self._reset(slot, start, traces[slot])}
         self._keep_sample(playing, first=True)
-        began, step = time.perf_counter(), 0
+        times = [time.perf_counter()]
         if playing:
             at_each_state()
             actions = (self._actions[[step % STEPS] * 2] for step in range(self.steps))
@@ -116,7 +116,10 @@ class ShortEpisodes:
                 self._keep_sample(slots if step <= STEPS else [], first=False)
                 if slots:
                     at_each_state()
-        self.step_seconds = (time.perf_counter() - began) / max(1, step)
+                times.append(time.perf_counter())
+        # Without the slowest step, since one pause of the process must not change how far the probe looks.
+        seconds = np.sort(np.diff(times))
+        self.step_seconds = float(np.mean(seconds[:-1] if len(seconds) > 1 else seconds.sum()))
         return list(traces.values())
 
     def _reset(self, slot: int, start: Start, trace: Playback) -> bool:

@@ -349,7 +349,8 @@ def counted():
 TEN_CASES = [{"name": f"task-{task}", "env_args": {"task": task}} for task in range(10)]
 
 
-def test_ten_cases_take_one_build_each_to_probe_and_one_for_each_slot_in_use(counted):
+def test_ten_cases_take_one_build_each_to_probe_and_one_for_each_slot_in_use(counted, monkeypatch):
+    monkeypatch.setattr("rollcast.rollout.audit.SHARE", 0)  # or a slow run could afford a second audit
     wide = run(Counted, cases=TEN_CASES, episodes=10, no_audit=True)
     assert (counted.built, counted.most_alive) == (10 + 1 + 100, 10)
     counted.built = counted.most_alive = 0
@@ -402,6 +403,20 @@ class Heavy(Counter):
     def step(self, action):
         time.sleep(0.0004)
         return super().step(action)
+
+
+def test_one_pause_does_not_shorten_the_probes_episodes():
+    class Stalling(Counter):
+        def step(self, action):
+            if self.t == 3 and not Path("stalled").exists():
+                Path("stalled").touch()
+                time.sleep(0.2)
+            if self.t == 20 and not Path("a").exists():  # the run folder is made after the probe
+                Path("probed").touch()
+            return super().step(action)
+
+    run(Stalling, episodes=1, env_args={"length": 30}, out="a")
+    assert Path("probed").exists()
 
 
 def test_a_heavy_simulator_gets_few_slots_where_no_episode_changes():
