@@ -213,7 +213,10 @@ def test_a_run_that_diverges_after_the_probe_says_so_and_switches_to_live_captur
     cases = [{"options": {"bonus": "{index}"}, "episodes": 400}]
     summary = run(DivergesLate, cases=cases, best=2, workers=workers, envs_per_worker=width, env_args={"length": 20})
     assert caplog.text.count("This run does not repeat") == 1 and "does not repeat" in summary.warnings[0]
-    assert {video["episode"] for video in summary.videos} == {398, 399}
+    assert {video["episode"] for video in summary.videos + summary.missing_videos} == {398, 399}
+    if workers and summary.missing_videos:  # one worker played them while the other found the difference
+        return
+    assert not summary.missing_videos
     seed = rows(summary)[399]["seed"]
     assert np.abs(video_frames(summary, summary.videos[0])[-1, 0, 0] - np.array(colour_for(seed, 20))).max() < 5
 

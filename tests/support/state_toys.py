@@ -26,6 +26,11 @@ class HalfSaved(Saved):
     def set_state(self, state):
         self.t = int(state["time"][0])
 
+    def render(self):
+        image = super().render()
+        image[1] = list(self.key.to_bytes(4))[:3]  # so that no two episodes look alike by chance
+        return image
+
 
 class LateNoise(Saved):
     """It repeats for longer than the probe looks."""
@@ -99,7 +104,8 @@ class Tinted(Saved):
         self.own_tint = tint
 
     def reset(self, *, seed=None, options=None):
-        self.tint = np.random.default_rng().integers(250) if options and options.get("lucky") else self.own_tint
+        is_lucky = options and options.get("lucky")
+        self.tint, *self.stripe = np.random.default_rng().integers(250, size=4) if is_lucky else [self.own_tint] * 4
         return super().reset(seed=seed)
 
     def info(self):
@@ -110,7 +116,7 @@ class Tinted(Saved):
 
     def render(self):
         image = super().render()
-        image[1] = self.tint
+        image[1], image[2] = self.tint, self.stripe
         return image
 
 
