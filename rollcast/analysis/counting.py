@@ -103,18 +103,19 @@ def split_by_group(played: Array) -> dict[int, Array]:
 def groups_with_signal(played: Array, groups: Collection[Group], settings: Mapping[str, object]) -> set[int]:
     """The groups that have a success rate. In those, an error or an episode with no signal is a failure.
 
-    Some environments set the key only when they succeed. So a group that never had it still has a rate if its task had
-    it with another policy, or if its environment had it and never set it to false.
+    Some environments set the key only when they succeed, or end. So a group that never had it still has a rate if its
+    task had it with another policy, or if its environment had it, but not at every step.
     """
     if not isinstance(settings["success"], str | None):  # a return to reach
         return {group.number for group in groups}
     said_no = (played["success"] == 0) | (played["success_flags"] & WAS_FALSE != 0)
-    signalling, denying, finished = (
+    signalling, denying, finished, silent = (
         set(np.unique(played["group"][chosen]).tolist())
-        for chosen in (played["success"] != UNKNOWN, said_no, ~is_error(played))
+        for chosen in (played["success"] != UNKNOWN, said_no, ~is_error(played), ~said_no & (played["length"] > 1))
     )
     tasks = {(group.env, group.case) for group in groups if group.number in signalling}
     quiet_envs = {env for env, _ in tasks} - {group.env for group in groups if group.number in denying}
+    quiet_envs |= {group.env for group in groups if group.number in signalling and group.number in silent}
     finished_tasks = {(group.env, group.case) for group in groups if group.number in finished}
     return {
         group.number

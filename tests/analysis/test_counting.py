@@ -52,6 +52,23 @@ def test_a_task_with_no_signal_is_left_out_of_the_pooled_rate():
     assert (summary.success_rate, summary.success_episodes, summary.groups[1]["success_rate"]) == (1, 10, None)
 
 
+@pytest.mark.parametrize(("says_each_step", "rate"), [(False, 0.5), (True, 1)])
+def test_a_case_that_only_times_out_has_failed_if_the_flag_is_set_only_at_an_end(says_each_step, rate):
+    class Ending(Counter):
+        def __init__(self, is_hard):
+            super().__init__(length=3)
+            self.is_hard = is_hard
+
+        def info(self):
+            is_silent = self.is_hard or not (says_each_step or self.t == 3)
+            return {} if is_silent else {"is_success": self.t == 3 and self.key % 4 > 0}
+
+    cases = [{"name": name, "env_args": {"is_hard": name == "hard"}} for name in ("easy", "hard")]
+    summary = run(Ending, cases=cases, episodes=20)
+    assert 0 < summary.groups[0]["success_rate"] < 1
+    assert summary.success_rate == pytest.approx(rate * summary.groups[0]["success_rate"])
+
+
 def test_different_policies_are_never_averaged():
     summary = run(Reaching, [always_0, always_2], episodes=10)
     assert (summary["return"]["mean"], summary.success_rate, summary.success_interval) == (None, None, None)
