@@ -29,7 +29,7 @@ class Score:
     policy: str
     training: Training
     measure: str
-    value: float
+    value: float  # NaN for a return of which all episodes are errors
     interval: Interval
     episodes: int
     errors: int
@@ -38,7 +38,8 @@ class Score:
 
     @property
     def is_comparable(self) -> bool:
-        return self.measure == "success" or not has_too_many_errors(self.episodes, self.errors)
+        has_few_errors = self.measure == "success" or not has_too_many_errors(self.episodes, self.errors)
+        return has_few_errors and not math.isnan(self.value)
 
 
 def reference_scores(case: str, fields: Mapping[str, object]) -> tuple[float, float] | None:
@@ -59,7 +60,7 @@ def read_scores(played: Sequence[Played], measure: str) -> list[Score]:
     """With the measure "auto", a task goes by success if any of its episodes has a signal."""
     parts = defaultdict[tuple[str, str], list[Played]](list)  # several cases may name the same task
     for group, results in played:
-        if group.training and _has_estimate(results):
+        if group.training and (_has_estimate(results) or _has_only_errors(results)):
             parts[group.policy_label, group.training["task"]].append((group, results))
     with_signal = {task for (_, task), own in parts.items() if any(each["success_rate"] is not None for _, each in own)}
     by_success = {task for _, task in parts if measure == "success" or (measure == "auto" and task in with_signal)}
@@ -81,12 +82,11 @@ def one_for_each_step(scores: Sequence[Score]) -> list[Score]:
 
 def without_a_score(played: Sequence[Played]) -> list[str]:
     """The groups whose episodes are all errors, and which have no success rate."""
-    failed = (
-        group
-        for group, results in played
-        if results["errors"] and not results["episodes"] and not _has_estimate(results)
-    )
-    return [group.name for group in failed if group.training]
+    return [group.name for group, own in played if group.training and _has_only_errors(own) and not _has_estimate(own)]
+
+
+def _has_only_errors(results: Results) -> bool:
+    return bool(results["errors"]) and not results["episodes"]
 
 
 def _has_estimate(results: Mapping[str, object]) -> bool:
@@ -98,14 +98,15 @@ def _score(parts: list[Played], by_success: bool) -> Score | None:
     (group, first), all_results = parts[0], [results for _, results in parts]
     weights = [each["success_episodes" if by_success else "mean_episodes"] for each in all_results]
     values = [(each["success_rate"] if by_success else each["return"]["mean"]) or 0.0 for each in all_results]
-    if not (by_success or any(weights)):
+    if not (by_success or any(weights) or all(map(_has_only_errors, all_results))):
         return None
+    mean = sum(value * (weight / sum(weights)) for value, weight in zip(values, weights, strict=True) if weight) + 0.0
     interval = first["success_interval"] if by_success else first["return"]["intervals"]["mean"]
     return Score(
         group.policy_label,
         Training.from_stored(group.training),
         "success" if by_success else "return",
-        sum(value * (weight / sum(weights)) for value, weight in zip(values, weights, strict=True) if weight) + 0.0,
+        mean if any(weights) or (by_success and any(map(_has_estimate, all_results))) else math.nan,
         interval if len(parts) == 1 else None,
         sum(each["episodes"] for each in all_results),
         sum(each["errors"] for each in all_results),
@@ -137,7 +138,8 @@ def benchmark_warnings(table: Table, unscored: Sequence[str]) -> list[str]:
             f"Over {MOST_ERRORS:.0%} of the episodes are errors, so the mean return enters no aggregate: {{}}.": [
                 name for name, own in cells.items() if not all(each.is_comparable for each in own)
             ],
-            "All episodes of {} are errors, so the tables and curves leave that out.": list(unscored),
+            "All episodes of {} are errors, so the tables and curves leave that out. If it is a seed's last "
+            "checkpoint, its algorithm has no aggregates.": list(unscored),
         }
     )
 
@@ -177,6 +179,12 @@ def _sentences(names_by_text: Mapping[str, list[str]]) -> list[str]:
 
 def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> Benchmark | None:
     """None unless there are several policies, and several tasks or seeds. `unscored` had only errors."""
+    # The other seeds alone, or an earlier checkpoint, would flatter an algorithm of which one always crashes.
+    crashed = {
+        name: {task for task, own in row.items() if any(math.isnan(each.value) for each in own)}
+        for name, row in _last_checkpoints(one_for_each_step(scores)).items()
+    }
+    scores = [score for score in scores if not math.isnan(score.value)]
     table = _last_checkpoints(one_for_each_step(scores))
     tasks = {name: _task(name, own) for name, own in _by_task(scores).items()}
     most_seeds = max((len(own) for row in table.values() for own in row.values()), default=0)
@@ -185,13 +193,18 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> Benchmar
     scaled = [task for task in tasks.values() if task["high"] > task["low"]]
     whole = {name: row for name, row in table.items() if scaled and all(task["name"] in row for task in scaled)}
     complete = {
-        name: row for name, row in whole.items() if all(each.is_comparable for own in row.values() for each in own)
+        name: row
+        for name, row in whole.items()
+        if not crashed.get(name) and all(each.is_comparable for own in row.values() for each in own)
     }
     rng = np.random.default_rng(0)
     samples = {name: _normalised(row, scaled, rng) for name, row in complete.items()}
     extremes = [bound(own) for sample in samples.values() for own, _ in sample.tasks for bound in (min, max)]
     thresholds = np.linspace(min([0, *extremes]), max([1, *extremes]), PROFILE_POINTS)
     algorithms = {name: _algorithm(name, row, samples.get(name), thresholds) for name, row in table.items()}
+    for name, row in table.items():
+        for task in row.keys() & crashed.get(name, ()):
+            algorithms[name]["tasks"][task]["interval"] = None
     iqms = {name: iqm["value"] for name, each in algorithms.items() if (iqm := each["iqm"])}
     ranked = sorted(samples, key=lambda name: -iqms[name])
     pairs = itertools.combinations(ranked, 2)

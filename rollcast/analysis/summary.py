@@ -1,6 +1,7 @@
 """The summary of a run, worked out from its ledger and its videos."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -138,7 +139,7 @@ def estimates(ledger: Ledger, counting: Counting, description: Description) -> d
 
 
 def scores_of(groups: Iterable[Group], results: list[GroupResults], measure: str) -> list[Score]:
-    return read_scores(_played(groups, results), measure)
+    return [score for score in read_scores(_played(groups, results), measure) if not math.isnan(score.value)]
 
 
 def _played(groups: Iterable[Group], results: list[GroupResults]) -> list[Played]:
