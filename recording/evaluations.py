@@ -35,15 +35,21 @@ def read_evaluations(folder: Path) -> list[Stage]:
 
 
 def _with_success_rates(stages: list[Stage]) -> list[Stage]:
-    """Some environments give a signal only when they succeed. Once a stage has had one, a stage without it has 0%."""
-    if all(stage.get("success_rate") is None for stage in stages):
-        return stages
+    """Some environments give a signal only when they succeed. Once a stage has had one, another without it has 0%."""
+    signalling = {_own_cases(stage) for stage in stages if stage.get("success_rate") is not None}
     return [
         stage | {"success_rate": 0.0, "success_interval": rate_interval(0, played)}
-        if (played := stage.get("episodes", 0) + stage.get("errors", 0)) and stage.get("success_rate") is None
+        if (played := stage.get("episodes", 0) + stage.get("errors", 0))
+        and stage.get("success_rate") is None
+        and _own_cases(stage) in signalling
         else stage
         for stage in stages
     ]
+
+
+def _own_cases(stage: Stage) -> frozenset[str]:
+    """Stages with other cases may be of another task."""
+    return frozenset(stage.get("cases", ()) if stage.get("has_own_cases") else ())
 
 
 def listed_stages(evaluation_folder: Path) -> list[Stage]:

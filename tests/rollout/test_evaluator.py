@@ -108,6 +108,14 @@ def test_a_collapse_is_0_percent_and_errors_are_in_the_headline():
     assert (figure.value, figure.note) == (None, "after 9 steps; all 5 episodes were errors")
 
 
+def test_a_signal_in_other_cases_gives_the_rollouts_own_task_no_rate():
+    with rollcast.Rollout(Counter, workers=0, best=0) as rollout:
+        rollout.evaluate(3, label=0, best=0)
+        rollout.evaluate(3, label=1, cases=[{"name": "reach", "env": Reaching}])
+        rollout.evaluate(3, label=2)
+    assert [stage["success_rate"] is None for stage in rollout.summary.evaluations] == [True, False, True]
+
+
 def test_arguments_are_added_to_the_rollouts_own_and_the_callers_network_is_never_changed():
     class Holder:
         def __init__(self, observation_space, action_space, network, offset=0):
