@@ -29,7 +29,14 @@ RUNS = ("", f"{files.EVALUATION}/")
 NOT_UPLOADED = re.compile(rf"({RUNS[1]})?({files.LEDGER}.*|{files.MONITOR}|{files.PARTS}/.*)")
 GROWING = re.compile(rf"({RUNS[1]})?({files.TENSORBOARD}|{files.LOGS})/.*")
 GROWING_BYTES_PER_SECOND = 2000
-TAKEN_NAMES = (files.DESCRIPTION, files.SUMMARY, files.PAGE, files.STATUS, f"{files.VIDEOS}/", f"{files.PARTS}/")
+TAKEN_NAMES = (
+    *(run + files.DESCRIPTION for run in RUNS),
+    files.SUMMARY,
+    files.PAGE,
+    files.STATUS,
+    f"{files.VIDEOS}/",
+    f"{files.PARTS}/",
+)
 
 
 class _Version(NamedTuple):

@@ -119,7 +119,9 @@ def test_a_run_above_one_that_goes_on_neither_sends_nor_removes_its_files(store,
 
 
 def test_a_url_may_end_in_evaluation(store):
-    summary = run("CartPole-v1", episodes=3, out=f"{store.url}/evaluation")
+    summary = run("CartPole-v1", episodes=3, out=f"{store.url}/exp/evaluation")
+    with pytest.raises(rollcast.InputError, match="would overwrite"):
+        run("CartPole-v1", out=f"{store.url}/exp")
     assert ledger(summary) == ledger(run("CartPole-v1", episodes=3))
 
 
