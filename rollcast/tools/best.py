@@ -66,15 +66,15 @@ def _is_own(name: str) -> bool:
     return is_label(name) or usercode.is_reference(name)
 
 
-def _other_agents_policies(run: Run, group: Group) -> list[str]:
-    """A team's return depends on whom it plays with and against."""
-    assigned, found = run.description.get("agent_policies", ()), set()
+def _other_agents_policies(run: Run, group: Group) -> list[tuple[str, list[str]]]:
+    """Each with its agents. A team's return depends on whom it plays with and against."""
+    assigned, found = run.description.get("agent_policies", ()), defaultdict(list)
     usual = group.policy or run.description["policy"], group.policy_checksum
     for agent in group.traits.agents:
         if group.team and not any(matches(agent, pattern) for pattern in group.team):
             name, checksum = next((own for pattern, *own in assigned if matches(agent, pattern)), usual)
-            found.add(f"{name.rpartition('/')[2]} {checksum[:8]}".strip())
-    return sorted(found)
+            found[f"{name.rpartition('/')[2]} {checksum[:8]}".strip()].append(agent)
+    return sorted(found.items())
 
 
 def task_of(run: Run, group: Group, code: str | None) -> Task:
