@@ -61,7 +61,10 @@ def _read(label: str, path: Path) -> Suite:
     # As options, these give way to the user's flags.
     shared = [key for key in beside if column_of(str(key))[0] in ("max_steps", "env_args", "episodes")]
     (usual,) = read_cases([{key: beside.pop(key) for key in shared}])
-    settings |= {name: value for name in ("max_steps", "env_args") if (value := getattr(usual, name))}
+    from_cases = {name: value for name in ("max_steps", "env_args") if (value := getattr(usual, name))}
+    if twice := settings.keys() & from_cases:
+        raise InputError(f"{min(twice)} is both beside `cases` and under `settings`. Put it all in one place")
+    settings |= from_cases
     Settings.from_keywords(settings)
     most = whole_number("most_episodes", protocol.get("most_episodes", MOST_EPISODES), 1, MOST_EPISODES, has_flag=False)
     episodes = whole_number("episodes", usual.episodes or min(most, DEFAULT_EPISODES), 1, most, has_flag=False)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rollcast.actors.probes.start import Start
+from rollcast.data.records import Array
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.errors import InputError, first_few
 from rollcast.options.secrets import without_secrets
@@ -97,7 +98,9 @@ class Suite:
         given = settings.keywords()
         own = Settings.from_keywords(self.options({"seed": settings.env.seed})).keywords()
         pairs = {OPTIONS[name].flag: (given[name], own[name]) for name in SCORED}
-        for name in ("env_args", "policy_args"):  # a policy's other arguments are its own affair
+        if own["deterministic"] is not None:
+            pairs["--deterministic"] = given["deterministic"], own["deterministic"]
+        for name in ("env_args", "policy_args", "policy_for"):  # other arguments and agents are the policy's own affair
             keys = given[name] if name == "env_args" else own[name]
             pairs |= {f"{OPTIONS[name].flag} {key}": _values(key, given[name], own[name]) for key in keys}
         is_served = any(is_server_address(policy.name) for policy in spec.policies.values())
@@ -146,7 +149,7 @@ class Suite:
                 differing["start states"].append(case)
             own = np.array(start["images"])
             usual = np.array(stored[case]["images"])
-            if own.shape != usual.shape or np.abs(own - usual).sum() > CLEAR_LEVELS * len(own):
+            if own.shape != usual.shape or _clearly_differ(own, usual):
                 differing["first images"].append(case)
         texts = {
             what: f"This simulator's {what} differ from the protocol's in {first_few(cases, NAMED)}."
@@ -176,6 +179,11 @@ class Suite:
                 text = str(error).removesuffix(" Install it with pip.") if self.install else error
                 raise InputError(f"{text}{self._known_to_work}") from None
             raise
+
+
+def _clearly_differ(images: Array, others: Array) -> bool:
+    """Parts that are black in both do not count, since a stack of frames begins with blank ones."""
+    return bool(np.abs(images - others).sum() > CLEAR_LEVELS * np.count_nonzero(images + others))
 
 
 def _with_seed(value: Any, seed: object) -> Any:

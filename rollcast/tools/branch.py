@@ -32,10 +32,10 @@ from rollcast.stats.intervals import mean_interval, rate_interval
 from rollcast.tools.replayable import render, why_it_cannot_replay
 from rollcast.tools.replaying import (
     StoredActors,
+    as_in_the_run,
     playing_settings,
     stored_actors,
     stored_policy,
-    with_agent_policies,
     with_fields,
 )
 from rollcast.tools.stored import Run, open_run
@@ -178,7 +178,7 @@ def _spec_and_job(run: Run, episode: int, policy: object, settings: Settings) ->
                 f"The folder lacks the weights that played episode {episode}. Give a policy with --policy."
             )
         return replace(spec, policy=stored_policy(run, group, settings)), job
-    source = with_agent_policies(find_policy(policy, settings), settings)
+    source = as_in_the_run(run, find_policy(policy, settings), settings)
     needed = [[name, dict(args)] for name, args in source.wrappers]
     if needed and [list(each) for each in group.wrappers[-len(needed) :]] != needed:
         names = ", ".join(name for name, _ in source.wrappers)

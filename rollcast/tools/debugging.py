@@ -22,7 +22,7 @@ from rollcast.recording.ledger import reading
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 from rollcast.tools.replayable import ReplayableRun
-from rollcast.tools.replaying import playing_settings, stored_policy, with_agent_policies, with_fields
+from rollcast.tools.replaying import as_in_the_run, playing_settings, stored_policy, with_fields
 
 log = logging.getLogger("rollcast")
 
@@ -51,7 +51,7 @@ def play_again(run: ReplayableRun, row: Row, policy: object) -> None:
     source = (
         stored_policy(run, group, settings)
         if policy is None
-        else with_agent_policies(find_policy(policy, settings), settings)
+        else as_in_the_run(run, find_policy(policy, settings), settings)
     )
     log.info(f"Playing episode {row['episode']} (seed {row['seed']}) again, in this process.")
     if Path.cwd() != Path(folder := run.description["working_folder"]):

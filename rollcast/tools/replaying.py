@@ -17,6 +17,7 @@ from rollcast.options.checks import is_label
 from rollcast.options.secrets import PLACEHOLDER, with_secrets
 from rollcast.options.settings import Settings
 from rollcast.options.stored import is_nameless, typed_settings
+from rollcast.plan.suite_files import find_suite
 from rollcast.policies.finding import find_agent_policies, find_policy
 from rollcast.policies.source import PolicySource, is_server_address
 from rollcast.recording.formats import policy_of
@@ -140,7 +141,16 @@ def stored_policy(run: ReplayableRun, group: Group, settings: Settings) -> Polic
     source = find_policy(name, settings)
     if source.checksum != group.policy_checksum:
         log.warning(f"{name} has changed since the run, so the episode may go differently.")
-    return with_agent_policies(source, settings)
+    return as_in_the_run(run, source, settings)
+
+
+def as_in_the_run(run: ReplayableRun, policy: PolicySource, settings: Settings) -> PolicySource:
+    """With the other agents' policies, and with the requests and chunks that a suite sets for a server."""
+    if is_server_address(policy.name) and "protocol" in run.description:
+        run.trust.check(run.folder, [run.description["env"]])
+        if suite := find_suite(run.description["env"]):
+            policy = suite.for_servers(policy)
+    return with_agent_policies(policy, settings)
 
 
 def with_agent_policies(source: PolicySource, settings: Settings) -> PolicySource:

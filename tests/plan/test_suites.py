@@ -123,10 +123,31 @@ def test_each_kind_of_server_gets_its_own_requests_and_chunks(suite):
     seen = set()
     with openpi_server(infer) as url, vla_eval.api.serve_background(Server(), host="127.0.0.1") as other:
         summaries = run(suite, url), run(suite, other.url), run(suite, url, policy_args={"chunk": 3})
+        failed = next(row for row in rows(summaries[0]) if not row["success"])
+        branched = rollcast.branch(summaries[0].folder, failed["episode"], tries=1, workers=0)
+    assert {point["errors"] for point in branched.points} == {0}  # the server takes only the suite's requests
     assert seen == {("openpi", "push"), ("openpi", "lift"), ("vla-eval", "Server")}
     assert [{row["requests"] for row in rows(each)} for each in summaries] == [{2}, {3}, {1}]
     deviation = "--policy-arg chunk is 3, and 2 in the protocol."
     assert [each.protocol["deviations"] for each in summaries] == [[], [], [deviation]]
+
+
+def test_another_opponent_is_a_deviation():
+    Path("judges.py").write_text("def calm(observation): return [0, 0]")
+    settings = "{policy_for: {judge: 'judges.py:calm'}}"
+    Path("relay.yaml").write_text(
+        f"{{protocol: {{settings: {settings}}}, env: 'agent_toys:Relay', episodes: 1, cases: [{{name: a}}]}}"
+    )
+    assert run("suite:relay.yaml").protocol["deviations"] == []
+    (deviation,) = run("suite:relay.yaml", policy_for={"judge": "random"}).protocol["deviations"]
+    assert deviation.startswith('--policy-for judge is "random"')
+
+
+def test_a_black_screen_differs_from_every_atari_games():
+    suite = find_suite("suite:atari-100k")
+    for case, start in suite.stored_starts().items():
+        assert suite.compare_starts({case: start}, False) == []
+        assert suite.compare_starts({case: start | {"images": [0] * len(start["images"])}}, False), case
 
 
 def test_other_states_are_refused_and_other_images_are_a_deviation(suite, monkeypatch):
@@ -168,6 +189,7 @@ def test_what_a_suite_cannot_play_is_refused(suite, options, message):
         ("cases: [{name: a}]", "must name its environment"),
         ("{protocol: {nmae: x}, env: CartPole-v1, cases: [{name: a}]}", "no key 'nmae'. Did you mean name"),
         ("{protocol: {settings: {bets: 1}}, env: CartPole-v1, cases: [{name: a}]}", "no key 'bets'"),
+        ("{protocol: {settings: {max_steps: 2}}, max_steps: 3, env: CartPole-v1, cases: [{name: a}]}", "one place"),
         ("{protocol: {servers: {openai: {}}}, env: CartPole-v1, cases: [{name: a}]}", "Did you mean openpi"),
         ("{Protocl: {name: x}, env: CartPole-v1, cases: [{name: a}]}", "Did you mean protocol"),
         ("{success_when: end, env: CartPole-v1, cases: [{name: a}]}", "move success_when into `protocol`"),
