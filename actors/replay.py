@@ -23,6 +23,7 @@ from rollcast.envs.group_spec import GroupSpec
 from rollcast.envs.kinds import open_batch
 from rollcast.envs.single_batch import SingleEnvBatch
 from rollcast.errors import InputError, RunError, brief
+from rollcast.media.frames import alike
 
 T = TypeVar("T")
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
@@ -117,6 +118,7 @@ class Replayer:
         self._batch: EnvBatch | None = None
         self._batch_key: object = None
         self._disturbed: set[int] = set()  # the groups whose episodes are changed by rendering
+        self._shows_traces: dict[int, bool] = {}  # by group: whether a used copy draws something of its last episode
 
     def render(self, spec: GroupSpec, job: ReplayJob | StatesJob, camera: Camera, part: range = ALL_STEPS) -> Video:
         """Only the frames of the steps in `part`. The whole episode is replayed and checked in any case."""
@@ -143,11 +145,14 @@ class Replayer:
             read = partial(_arrays, batch, job, sources, rule)
             if not sources or sources == batch.group.observe:
                 return read(self._steps(batch, job, renders_observed=not sources))
-            return self._with_frames(batch, job, read, frame_every=1)
+            with self._checking_for_traces(batch, job, sources):
+                return self._with_frames(batch, job, read, frame_every=1)
 
         def gather_as_captured(batch: EnvBatch) -> EpisodeArrays:
             return _arrays(batch, job, sources, rule, self._steps_as_captured(batch, job))
 
+        if self._shows_traces.get(spec.group.number):
+            self.close()
         try:
             return self._attempt(gather, spec, render=bool(sources))
         except DivergedError as error:
@@ -157,6 +162,22 @@ class Replayer:
                 return self._attempt(gather_as_captured, spec, render=True)
             except Exception:
                 raise error from None
+
+    @contextlib.contextmanager
+    def _checking_for_traces(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object]) -> Iterator[None]:
+        """Compares a group's first images before and after its first episode. PushT draws its last action."""
+        group = batch.group
+        if group.number in self._shows_traces or job.seed is None or group.traits.order or group.traits.fresh:
+            yield
+            return
+
+        def first_images() -> list[Array]:
+            next(self._steps(batch, job))
+            return [image.copy() for image in Observer(batch, sources, "--picture").images(0).values()]
+
+        before = first_images()
+        yield
+        self._shows_traces[group.number] = not all(map(alike, before, first_images()))
 
     def verify(self, spec: GroupSpec, job: ReplayJob, scoring: ScoringConfig) -> Difference | None:
         """An episode that differs is replayed in a new environment too, which shows whether replays repeat at all."""

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import re
+from collections.abc import Collection
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from rollcast.tools.export.formats import column_types, value_columns
 from rollcast.tools.export.interface import Export, ExportFormat
 
 SMALLEST_SIDE = 16  # of what is taken for an image
+LARGEST_SYMBOL = 31  # an array with no higher value is a grid or a mask, whose ids a video would blur
 LARGEST_STATE_PART = 1024  # a larger array of several dimensions, such as a depth map, is a feature of its own
 LEAST_SAMPLES, MOST_SAMPLES, MOST_SAMPLED_NUMBERS = 100, 100_000, 2**24  # kept for quantiles
 SAMPLED_PIXELS = 16  # along each side of an image
@@ -54,12 +56,16 @@ class Feature(NamedTuple):
         return {"dtype": dtype, "shape": self.shape, "names": self.names}
 
 
-def features_of(row: Row, arrays: EpisodeArrays) -> dict[str, Feature]:
-    """Each frame has an observation and the action that was taken on it, so the final observation is left out."""
+def features_of(row: Row, arrays: EpisodeArrays, known: Collection[str]) -> dict[str, Feature]:
+    """Each frame has an observation and the action that was taken on it, so the final observation is left out.
+
+    `known` are the features of the episodes before this one.
+    """
     features, state = {}, {}
     for name, column in _parts(arrays.observation_layout, arrays.observations[:-1]).items():
-        if _is_image(column):
-            features[f"observation.images.{name or 'pixels'}"] = Feature(_even_rgb(column), is_video=True)
+        video = f"observation.images.{name or 'pixels'}"
+        if _is_image(column) and (video in known if known else column.max() > LARGEST_SYMBOL):
+            features[video] = Feature(_even_rgb(column), is_video=True)
         elif column.dtype == object and not isinstance(column[0], str):
             raise InputError(f"LeRobot cannot hold the observation's {column[0]!r:.60}. Wrap the environment.")
         elif column.dtype == object or (column.ndim > 2 and column[0].size > LARGEST_STATE_PART):
@@ -67,6 +73,8 @@ def features_of(row: Row, arrays: EpisodeArrays) -> dict[str, Feature]:
         else:
             state[name or "state"] = column
     if state:
+        if "observation.state" in features:
+            features["observation.own_state"] = features["observation.state"]
         features["observation.state"] = _vector(state, np.float32)
     actions = {name or "action": each for name, each in _parts(arrays.action_layout, arrays.actions).items()}
     kinds = {each.dtype.kind for each in actions.values()}
@@ -151,7 +159,7 @@ def write_lerobot(export: Export, folder: Path) -> None:
             group = by_name[row["group"]]
             task = fill(group.fields.get("prompt") or group.case or group.env.rpartition(":")[2], row["index"])
             task = row["info"].get("prompt", task) if group.takes_prompt_from_info else task
-            writer.add(row, features_of(row, arrays), str(task), arrays.frame_rate or DEFAULT_FPS)
+            writer.add(row, features_of(row, arrays, writer.described), str(task), arrays.frame_rate or DEFAULT_FPS)
         writer.write_metadata()
 
 
@@ -164,7 +172,7 @@ class _Writer:
         self._parquet = usercode.require("pyarrow.parquet", PURPOSE)
         self._folder, self._frames, self._frame_rate = folder, 0, 0.0
         self._steps_file: Any = None
-        self._described: dict[str, Any] = {}
+        self.described: dict[str, Any] = {}
         self._statistics: dict[str, FeatureStatistics] = {}
         self._tasks: dict[str, int] = {}
         self._episodes: list[dict[str, Any]] = []
@@ -209,7 +217,7 @@ class _Writer:
 
     def _check_like_the_first(self, episode: int, features: dict[str, Feature], frame_rate: float) -> None:
         described = {name: feature.describe() for name, feature in features.items()}
-        first = self._described = self._described or described
+        first = self.described = self.described or described
         differing = sorted(name for name in first | described if first.get(name) != described.get(name))
         if differing or frame_rate != self._frame_rate:
             raise InputError(
@@ -244,7 +252,7 @@ class _Writer:
     def write_metadata(self) -> None:
         if abs(self._fps / self._frame_rate - 1) > 1e-3:
             log.warning(f"LeRobot needs a whole frame rate, so timestamps count {self._fps}, not {self._frame_rate:g}.")
-        videos = [feature for feature in self._described.values() if feature["dtype"] == "video"]
+        videos = [feature for feature in self.described.values() if feature["dtype"] == "video"]
         for feature in videos:
             found = dict(zip(feature["names"], feature["shape"], strict=True))
             found |= {"codec": "h264", "pix_fmt": "yuv420p", "is_depth_map": False, "fps": self._fps}
@@ -260,7 +268,7 @@ class _Writer:
             "splits": {"train": f"0:{len(self._episodes)}"},
             "data_path": DATA_PATH,
             "video_path": VIDEO_PATH if videos else None,
-            "features": self._described,
+            "features": self.described,
         }
         statistics = {name: each.describe() for name, each in self._statistics.items()}
         self._new_file("meta/info.json").write_text(json.dumps(info, indent=2))

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,3 +88,47 @@ def test_the_best_are_those_of_each_case():
     entries = pd.read_parquet(stored.export("lerobot", best=2, workers=0) / "meta/episodes")
     best = stored.table().groupby("group")["return"].nlargest(2).index.get_level_values("episode")
     assert entries["rollcast/episode"].tolist() == sorted(best)
+
+
+class Grid(gym.Env):
+    """Its frames show its last action, even after a reset."""
+
+    metadata = {"render_modes": ["rgb_array"]}
+    action_space = gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Dict(
+        ids=gym.spaces.Box(0, 9, (19, 19, 3), np.uint8),
+        state=gym.spaces.Box(0, 1, (40, 40)),
+        position=gym.spaces.Box(0, 1, (2,)),
+    )
+
+    def __init__(self, render_mode=None):
+        self.render_mode, self.level = render_mode, 50
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.level = 200
+        return self.observe(), 0.0, False, False, {}
+
+    def observe(self):
+        ids = self.np_random.integers(10, size=(19, 19, 3), dtype=np.uint8)
+        return {"ids": ids, "state": np.ones((40, 40), np.float32), "position": np.zeros(2, np.float32)}
+
+    def render(self):
+        return np.full((16, 16, 3), self.level, np.uint8)
+
+
+def test_a_grid_keeps_its_ids_and_a_large_part_named_state_is_kept():
+    stored = rollcast.open(run(Grid, episodes=1, max_steps=3).folder, Grid)
+    steps = pd.read_parquet(stored.export("lerobot", workers=0) / "data")
+    ids = [[np.stack(row) for row in grid] for grid in steps["observation.ids"]]
+    assert np.array_equal(ids, stored.episode(0).observations["ids"][:-1])
+    assert (len(steps["observation.own_state"][0]), len(steps["observation.state"][0])) == (40, 2)
+
+
+def test_no_picture_shows_the_episode_before_it():
+    stored = rollcast.open(run(Grid, episodes=3, max_steps=2).folder, Grid)
+    videos = sorted(stored.export("lerobot", picture="top=render", workers=0).rglob("*.mp4"))
+    assert [frames(video).mean((1, 2, 3)).tolist() for video in videos] == [pytest.approx([50, 200], abs=3)] * 3
