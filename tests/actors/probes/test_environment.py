@@ -405,12 +405,14 @@ class Heavy(Counter):
         return super().step(action)
 
 
-def test_one_pause_does_not_shorten_the_probes_episodes():
+def test_one_pause_does_not_shorten_the_probes_episodes(monkeypatch):
+    monkeypatch.setattr("rollcast.actors.probes.environment.LONG_SECONDS", 1)
+
     class Stalling(Counter):
         def step(self, action):
             if self.t == 3 and not Path("stalled").exists():
                 Path("stalled").touch()
-                time.sleep(0.2)
+                time.sleep(1)
             if self.t == 20 and not Path("a").exists():  # the run folder is made after the probe
                 Path("probed").touch()
             return super().step(action)
