@@ -51,7 +51,7 @@ def test_fragments_are_correct_and_contiguous_and_carry_final_observations():
     whole = {
         name: np.concatenate([getattr(each, name) for each in fragments])
         for name in vars(fragments[0])
-        if name not in ("extras", "number")
+        if name not in ("extras", "number", "stream")
     }
     seen, ended = whole["observations"], whole["terminated"] | whole["truncated"]
     assert {each.observations.shape for each in fragments} == {(7, 6, 3)} and whole["active"].all()

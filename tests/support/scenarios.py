@@ -45,7 +45,7 @@ def whole_run(env, policy, **settings):
 def listed(record):
     values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     if isinstance(record, rollcast.Fragment):  # the golden results are older than these
-        del values["cases"], values["number"]
+        del values["cases"], values["number"], values["stream"]
     values |= {f"extras/{name}": column for name, column in values.pop("extras").items()}
     return {name: np.asarray(value).tolist() for name, value in sorted(values.items())}
 
