@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import io
 import os
-import random
 import re
 import shutil
 import tempfile
@@ -29,11 +28,12 @@ from rollcast.options.keywords import EvaluationOptions
 from rollcast.recording.evaluations import scalars_of
 from rollcast.recording.run_folder import replacing
 from rollcast.rollout.rollout import Rollout
+from rollcast.standalone.generators import is_generator
+from rollcast.standalone.objects import layers
 
 __all__ = ["EvalCallback"]
 MODEL, STATISTICS = "best_model.zip", "vecnormalize.pkl"
 NO_SETTINGS = ("_np_random_seed", "_cached_spec", "obs_buffer")  # the last is AtariPreprocessing's, and begins as noise
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _single_env(env: object) -> object:
@@ -58,22 +58,20 @@ def _single_env(env: object) -> object:
 
 def _settings_of(env: gymnasium.Env[Any, Any]) -> dict[tuple[int, str], object]:
     """Each layer's class and attributes, by depth and name. A Monitor's are only times and totals."""
-    layers = [env]
-    while isinstance(layers[-1], gymnasium.Wrapper):
-        layers.append(layers[-1].env)
+    env_layers = layers(env)
     return {
-        (depth, f"{type(layer).__name__}.{name}"): _comparable(value, layers)
-        for depth, layer in enumerate(layers)
+        (depth, f"{type(layer).__name__}.{name}"): _comparable(value, env_layers)
+        for depth, layer in enumerate(env_layers)
         for name, value in (vars(layer) | {"__class__": type(layer)}).items()
         if name not in NO_SETTINGS and not isinstance(layer, Monitor)
     }
 
 
-def _comparable(value: object, layers: Sequence[object]) -> bytes | str:
+def _comparable(value: object, env_layers: Sequence[object]) -> bytes | str:
     """Its pickle, without the layers and the random generators that it holds."""
 
     def stand_in(part: object) -> object:
-        if part is None or isinstance(part, GENERATORS) or any(part is layer for layer in layers):
+        if part is None or is_generator(part) or any(part is layer for layer in env_layers):
             return "left out"  # a space's generator is None until it is used
         return as_array(part) if is_tensor(part) else None  # a tensor's pickle holds its address
 
