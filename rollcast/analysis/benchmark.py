@@ -181,7 +181,7 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> Benchmar
     """None unless there are several policies, and several tasks or seeds. `unscored` had only errors."""
     # The other seeds alone, or an earlier checkpoint, would flatter an algorithm of which one always crashes.
     crashed = {
-        name: {task for task, own in row.items() if any(math.isnan(each.value) for each in own)}
+        name: {task: errors for task, own in row.items() if (errors := _errors_without_score(own))}
         for name, row in _last_checkpoints(one_for_each_step(scores)).items()
     }
     scores = [score for score in scores if not math.isnan(score.value)]
@@ -203,8 +203,10 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> Benchmar
     thresholds = np.linspace(min([0, *extremes]), max([1, *extremes]), PROFILE_POINTS)
     algorithms = {name: _algorithm(name, row, samples.get(name), thresholds) for name, row in table.items()}
     for name, row in table.items():
-        for task in row.keys() & crashed.get(name, ()):
-            algorithms[name]["tasks"][task]["interval"] = None
+        for task in row.keys() & crashed.get(name, {}):
+            cell = algorithms[name]["tasks"][task]
+            cell["interval"] = None
+            cell["errors"] = cell.get("errors", 0) + crashed[name][task]
     iqms = {name: iqm["value"] for name, each in algorithms.items() if (iqm := each["iqm"])}
     ranked = sorted(samples, key=lambda name: -iqms[name])
     pairs = itertools.combinations(ranked, 2)
@@ -219,6 +221,10 @@ def benchmark(scores: Sequence[Score], unscored: Sequence[str] = ()) -> Benchmar
         "warnings": benchmark_warnings(table, unscored),
         "notes": benchmark_notes(table, list(tasks.values()), [name for name in table if scaled and name not in whole]),
     }
+
+
+def _errors_without_score(scores: Sequence[Score]) -> int:
+    return sum(score.errors for score in scores if math.isnan(score.value))
 
 
 def _by_task(scores: Sequence[Score]) -> dict[str, list[Score]]:

@@ -219,6 +219,7 @@ def test_a_seed_whose_episodes_are_all_errors_is_named(logs):
     summary = run(Counter, "logs/*/long/*/policy.py:act", env_args={"length": 99}, episodes=2, out="a")
     assert "All episodes of good/long/seed1/policy.py:act are errors" in " ".join(summary.warnings)
     assert "All episodes of good" in Path("a/tables/results.md").read_text()
+    assert "over 4 of 6 episodes" in Path("a/tables/results.md").read_text()
     by_name = {each["name"]: each for each in summary.benchmark["algorithms"]}
     crashed = by_name.pop(next(name for name in by_name if "good" in name))
     assert (crashed["iqm"], [cell["interval"] for cell in crashed["tasks"].values()]) == (None, [None])
