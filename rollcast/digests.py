@@ -32,6 +32,7 @@ from gymnasium.envs.registration import EnvSpec
 from rollcast.data.arrays import as_array, is_tensor
 from rollcast.options.secrets import is_secret
 from rollcast.standalone.objects import LONGEST_CONTAINER, attributes, is_users_code, variables_of
+from rollcast.usercode import parsing
 
 MOST_FILES, MOST_BYTES, BLOCKS = 10_000, 2**30, 64  # for each named path. Beyond the bytes, its files are sampled
 WEIGHTS_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".onnx", ".zip", ".msgpack")
@@ -75,7 +76,7 @@ def module_files(imports: Iterable[tuple[str, Path]]) -> Iterator[Path]:
 
 
 def _parsed(path: Path) -> ast.AST:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):  # whoever loads it tells the user
+    with contextlib.suppress(OSError, SyntaxError, ValueError), parsing():  # whoever loads it tells the user
         return ast.parse(path.read_bytes())
     return ast.Pass()
 

@@ -1,6 +1,8 @@
 """The user's own code and files: loading them by name, naming them, and sending them to actors."""
 
+import contextlib
 import functools
+import gc
 import hashlib
 import importlib
 import inspect
@@ -239,6 +241,18 @@ def value_key(*values: object) -> str:
     return digest.hexdigest()
 
 
+@contextlib.contextmanager
+def parsing() -> Iterator[None]:
+    """Pauses the garbage collector. In Python 3.11, a parse fails if a finalizer lets another one begin."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _identity(value: object) -> Iterator[bytes]:
     if isinstance(value, functools.partial):
         yield from _identity(value.func)
@@ -248,9 +262,11 @@ def _identity(value: object) -> Iterator[bytes]:
         yield code.co_code + re.sub(r" at 0x\w+|, line \d+", "", repr((code.co_consts, code.co_names))).encode()
     else:
         try:
-            yield inspect.getsource(_definition(value)).encode()
+            with parsing():
+                text = inspect.getsource(_definition(value))
         except (OSError, TypeError):
-            yield _definition(value).__qualname__.encode()
+            text = _definition(value).__qualname__
+        yield text.encode()
         if hasattr(value, "state_dict") and not inspect.isclass(value):
             for tensor in value.state_dict().values():
                 yield tensor.detach().cpu().float().numpy().tobytes() if hasattr(tensor, "detach") else b""
