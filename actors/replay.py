@@ -98,6 +98,10 @@ def _render_as_captured(batch: EnvBatch) -> None:
         batch.render(0, False, {})
 
 
+def _camera_images(camera: Camera, batch: EnvBatch) -> list[Array]:
+    return [camera.lone_image(batch, 0)]
+
+
 def _for_video(spec: GroupSpec, job: ReplayJob) -> ReplayJob:
     """Running statistics change the observations, but not what happens."""
     return replace(job, checks_observations=False, earlier=()) if spec.group.traits.order == "statistics" else job
@@ -123,15 +127,19 @@ class Replayer:
     def render(self, spec: GroupSpec, job: ReplayJob | StatesJob, camera: Camera, part: range = ALL_STEPS) -> Video:
         """Only the frames of the steps in `part`. The whole episode is replayed and checked in any case."""
         job = _for_video(spec, job) if isinstance(job, ReplayJob) else job
+        use = partial(self._render_video, job=job, camera=camera, part=part)
         try:
-            return self._attempt(lambda batch: self._render_video(batch, job, camera, part), spec, render=True)
+            if isinstance(job, StatesJob):  # the probe has compared such frames with those that were played
+                return self._attempt(use, spec, render=True)
+            return self._attempt_drawing(use, spec, job, partial(_camera_images, camera))
         except Exception as error:
             return _no_video(spec, job, error)
 
-    def check(self, spec: GroupSpec, job: ReplayJob) -> Video | None:
-        """Replays the episode without drawing. If it diverges, gives the reason why it will have no video."""
+    def check(self, spec: GroupSpec, job: ReplayJob, camera: Camera) -> Video | None:
+        """Replays the episode without recording it. If it diverges, gives the reason why it will have no video."""
+        job, draw = _for_video(spec, job), partial(_camera_images, camera)
         try:
-            self._attempt(lambda batch: list(self._steps(batch, _for_video(spec, job))), spec, render=True)
+            self._attempt_drawing(lambda batch: list(self._steps(batch, job)), spec, job, draw)
         except Exception as error:
             return _no_video(spec, job, error)
         return None
@@ -142,18 +150,20 @@ class Replayer:
         """`sources` give the images to add to each observation, by name. With a `rule`, each step's success is read."""
 
         def gather(batch: EnvBatch) -> EpisodeArrays:
-            read = partial(_arrays, batch, job, sources, rule)
-            if not sources or sources == batch.group.observe:
-                return read(self._steps(batch, job, renders_observed=not sources))
-            with self._checking_for_traces(batch, job, sources):
-                return self._with_frames(batch, job, read, frame_every=1)
+            return _arrays(batch, job, sources, rule, self._steps(batch, job, renders_observed=not sources))
+
+        def gather_with_pictures(batch: EnvBatch) -> EpisodeArrays:
+            return self._with_frames(batch, job, partial(_arrays, batch, job, sources, rule), frame_every=1)
+
+        def pictures(batch: EnvBatch) -> list[Array]:
+            return [image.copy() for image in Observer(batch, sources, "--picture").images(0).values()]
 
         def gather_as_captured(batch: EnvBatch) -> EpisodeArrays:
             return _arrays(batch, job, sources, rule, self._steps_as_captured(batch, job))
 
-        if self._shows_traces.get(spec.group.number):
-            self.close()
         try:
+            if sources and sources != spec.group.observe:
+                return self._attempt_drawing(gather_with_pictures, spec, job, pictures)
             return self._attempt(gather, spec, render=bool(sources))
         except DivergedError as error:
             if spec.group.capture != "live":
@@ -163,21 +173,26 @@ class Replayer:
             except Exception:
                 raise error from None
 
-    @contextlib.contextmanager
-    def _checking_for_traces(self, batch: EnvBatch, job: ReplayJob, sources: Mapping[str, object]) -> Iterator[None]:
-        """Compares a group's first images before and after its first episode. PushT draws its last action."""
-        group = batch.group
-        if group.number in self._shows_traces or job.seed is None or group.traits.order or group.traits.fresh:
-            yield
-            return
+    def _attempt_drawing(
+        self, use: Callable[[EnvBatch], T], spec: GroupSpec, job: ReplayJob, draw: Callable[[EnvBatch], list[Array]]
+    ) -> T:
+        """In a copy that shows nothing of an earlier episode. PushT draws its last action, even after a reset."""
+        group = spec.group
+        if job.seed is None or group.traits.order or group.traits.fresh:
+            return self._attempt(use, spec, render=True)
 
-        def first_images() -> list[Array]:
+        def first_images(batch: EnvBatch) -> list[Array]:
             next(self._steps(batch, job))
-            return [image.copy() for image in Observer(batch, sources, "--picture").images(0).values()]
+            return draw(batch)
 
-        before = first_images()
-        yield
-        self._shows_traces[group.number] = not all(map(alike, before, first_images()))
+        def use_and_compare(batch: EnvBatch) -> T:
+            before, result = first_images(batch), use(batch)
+            self._shows_traces[group.number] = not all(map(alike, before, first_images(batch)))
+            return result
+
+        if self._shows_traces.get(group.number, True):
+            self.close()
+        return self._attempt(use if group.number in self._shows_traces else use_and_compare, spec, render=True)
 
     def verify(self, spec: GroupSpec, job: ReplayJob, scoring: ScoringConfig) -> Difference | None:
         """An episode that differs is replayed in a new environment too, which shows whether replays repeat at all."""

@@ -43,6 +43,23 @@ def test_a_one_step_episode_has_two_frames():
     assert len(video_frames(summary, summary.videos[0])) == 2
 
 
+class DrawsItsLastAction(Counter):
+    level = 50
+
+    def step(self, action):
+        self.level = 200
+        return super().step(action)
+
+    def render(self):
+        return np.full((32, 32, 3), self.level, np.uint8)
+
+
+def test_no_video_shows_the_episode_before_it():
+    summary = run(DrawsItsLastAction, episodes=5, best=3, env_args={"length": 1})
+    levels = [video_frames(summary, video).mean((1, 2, 3)).tolist() for video in summary.videos]
+    assert levels == [pytest.approx([50, 200], abs=3)] * 3
+
+
 class CountsResets(Unseeded):
     resets = 0
 
