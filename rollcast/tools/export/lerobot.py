@@ -24,7 +24,7 @@ from rollcast.tools.export.formats import column_types, value_columns
 from rollcast.tools.export.interface import Export, ExportFormat
 
 SMALLEST_SIDE = 16  # of what is taken for an image
-LARGEST_SYMBOL = 31  # an array with no higher value is a grid or a mask, whose ids a video would blur
+MOST_IDS = 32  # in a grid or a mask
 LARGEST_STATE_PART = 1024  # a larger array of several dimensions, such as a depth map, is a feature of its own
 LEAST_SAMPLES, MOST_SAMPLES, MOST_SAMPLED_NUMBERS = 100, 100_000, 2**24  # kept for quantiles
 SAMPLED_PIXELS = 16  # along each side of an image
@@ -64,7 +64,7 @@ def features_of(row: Row, arrays: EpisodeArrays, known: Collection[str]) -> dict
     features, state = {}, {}
     for name, column in _parts(arrays.observation_layout, arrays.observations[:-1]).items():
         video = f"observation.images.{name or 'pixels'}"
-        if _is_image(column) and (video in known if known else column.max() > LARGEST_SYMBOL):
+        if _is_image(column) and (video in known if known else not _holds_ids(column)):
             features[video] = Feature(_even_rgb(column), is_video=True)
         elif column.dtype == object and not isinstance(column[0], str):
             raise InputError(f"LeRobot cannot hold the observation's {column[0]!r:.60}. Wrap the environment.")
@@ -101,6 +101,11 @@ def _parts(layout: Layout, batch: Array) -> dict[str, Array]:
 def _is_image(column: Array) -> bool:
     has_channels = column.dtype == np.uint8 and column.ndim == 4 and column.shape[3] in (1, 3)
     return has_channels and min(column.shape[1:3]) >= SMALLEST_SIDE
+
+
+def _holds_ids(images: Array) -> bool:
+    """Whether these are grids or masks, which a video would blur."""
+    return bool(images.max() < MOST_IDS) or (images.shape[3] == 1 and len(np.unique(images)) <= MOST_IDS)
 
 
 def _even_rgb(images: Array) -> Array:

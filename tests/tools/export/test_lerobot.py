@@ -97,6 +97,7 @@ class Grid(gym.Env):
     action_space = gym.spaces.Discrete(2)
     observation_space = gym.spaces.Dict(
         ids=gym.spaces.Box(0, 9, (19, 19, 3), np.uint8),
+        mask=gym.spaces.Box(0, 255, (40, 40, 1), np.uint8),
         state=gym.spaces.Box(0, 1, (40, 40)),
         position=gym.spaces.Box(0, 1, (2,)),
     )
@@ -114,7 +115,8 @@ class Grid(gym.Env):
 
     def observe(self):
         ids = self.np_random.integers(10, size=(19, 19, 3), dtype=np.uint8)
-        return {"ids": ids, "state": np.ones((40, 40), np.float32), "position": np.zeros(2, np.float32)}
+        mask = self.np_random.choice(np.uint8([0, 128, 255]), (40, 40, 1))
+        return {"ids": ids, "mask": mask, "state": np.ones((40, 40), np.float32), "position": np.zeros(2, np.float32)}
 
     def render(self):
         return np.full((16, 16, 3), self.level, np.uint8)
@@ -123,8 +125,9 @@ class Grid(gym.Env):
 def test_a_grid_keeps_its_ids_and_a_large_part_named_state_is_kept():
     stored = rollcast.open(run(Grid, episodes=1, max_steps=3).folder, Grid)
     steps = pd.read_parquet(stored.export("lerobot", workers=0) / "data")
-    ids = [[np.stack(row) for row in grid] for grid in steps["observation.ids"]]
-    assert np.array_equal(ids, stored.episode(0).observations["ids"][:-1])
+    for name in ("ids", "mask"):
+        ids = [[np.stack(row) for row in grid] for grid in steps[f"observation.{name}"]]
+        assert np.array_equal(ids, stored.episode(0).observations[name][:-1])
     assert (len(steps["observation.own_state"][0]), len(steps["observation.state"][0])) == (40, 2)
 
 
