@@ -62,9 +62,20 @@ def _settings_of(env: gymnasium.Env[Any, Any]) -> dict[tuple[int, str], object]:
     return {
         (depth, f"{type(layer).__name__}.{name}"): _comparable(value, env_layers)
         for depth, layer in enumerate(env_layers)
-        for name, value in (vars(layer) | {"__class__": type(layer)}).items()
+        for name, value in (vars(layer) | {"__class__": _class_of(layer)}).items()
         if name not in NO_SETTINGS and not isinstance(layer, Monitor)
     }
+
+
+def _is_local_class(value: object) -> bool:
+    return isinstance(value, type) and "<locals>" in value.__qualname__
+
+
+def _class_of(layer: object) -> object:
+    """A function that builds environments defines its classes anew at each call, so those go by their members."""
+    if not _is_local_class(type(layer)):
+        return type(layer)
+    return {name: member for name, member in vars(type(layer)).items() if name != "_abc_impl"}
 
 
 def _comparable(value: object, env_layers: Sequence[object]) -> bytes | str:
@@ -73,6 +84,8 @@ def _comparable(value: object, env_layers: Sequence[object]) -> bytes | str:
     def stand_in(part: object) -> object:
         if part is None or is_generator(part) or any(part is layer for layer in env_layers):
             return "left out"  # a space's generator is None until it is used
+        if _is_local_class(part):
+            return repr(part)
         return as_array(part) if is_tensor(part) else None  # a tensor's pickle holds its address
 
     pickler = cloudpickle.Pickler(pickled := io.BytesIO())

@@ -98,6 +98,22 @@ def test_levels_that_differ_in_any_attribute_are_refused(layout):
         EvalCallback(DummyVecEnv([lambda level=level: Level(layout(level)) for level in (0, 0, 1)]))
 
 
+def test_wrappers_that_a_factory_defines_are_compared_by_what_they_do():
+    def make(scale):
+        class Scaled(gym.RewardWrapper):
+            def reward(self, reward):
+                return scale * reward
+
+            def close(self):
+                super().close()
+
+        return Scaled(gym.make("CartPole-v1"))
+
+    EvalCallback(DummyVecEnv([lambda: make(2)] * 2))
+    with pytest.raises(rollcast.InputError, match="differ in Scaled"):
+        EvalCallback(DummyVecEnv([lambda: make(2), lambda: make(3)]))
+
+
 @pytest.mark.parametrize("name", ["Hopper-v5", "LunarLander-v3", "FrozenLake-v1", "ale_py:ALE/Pong-v5"])
 def test_equal_simulators_with_seeds_of_their_own_are_taken(name):
     atari = {"wrapper_class": gym.wrappers.AtariPreprocessing, "env_kwargs": {"frameskip": 1}} if "ALE" in name else {}
