@@ -185,10 +185,12 @@ class _Passes:
         context.active[0] = context.first[0] = True
         context.rngs.reseed(0, seed)
         context.start_stream(0)
-        deadline = time.perf_counter() + CALL_SECONDS
+        quickest = np.inf  # call, which a pause of the process does not lengthen
         with variables_set_aside(users_part(self.policy)):
-            while len(chosen) < NOISE_CALLS and time.perf_counter() < deadline:
+            while len(chosen) < NOISE_CALLS and (len(chosen) < LEAST_CALLS or quickest < CALL_SECONDS / NOISE_CALLS):
+                began = time.perf_counter()
                 columns = batch.action_layout.columns(self._first_rows_actions(sample.observation, context)[:1])
+                quickest = min(quickest, time.perf_counter() - began)
                 chosen.append(np.concatenate([column.ravel() for column in columns], dtype=float))
                 context.first[0] = False
         return np.array(chosen)

@@ -186,7 +186,7 @@ def _disambiguated(labels: list[str], trainings: list[Training]) -> list[Trainin
         runs[each.algorithm, each.seed, each.task].append((label, each))
     unclear = set()
     for own in runs.values():
-        if not len(own) > 1:
+        if len(own) == 1:
             continue
         origins = defaultdict[int | None, set[Any]](set)
         for label, each in own:

@@ -3,9 +3,11 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import random
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -390,7 +392,7 @@ def test_the_episodes_copies_do_not_draw_the_same_numbers(make, caplog):
     assert ledger(again) == ledger(summary)
 
 
-def test_noise_that_was_drawn_beforehand_is_played_in_order():
+def test_noise_that_was_drawn_beforehand_is_played_in_order(monkeypatch):
     class Prepared:
         def __init__(self):
             self.noise = iter(np.random.default_rng(0).integers(2, size=900).tolist())
@@ -398,6 +400,9 @@ def test_noise_that_was_drawn_beforehand_is_played_in_order():
         def __call__(self, observation):
             return next(self.noise)
 
+    ticks = itertools.count()  # the probe's clock jumps now and then, as when its process is paused
+    clock = SimpleNamespace(perf_counter=lambda: next(ticks) // 41)
+    monkeypatch.setattr("rollcast.actors.probes.policy.time", clock)
     episodes, rollout = collect(Counter, Prepared(), count=5)
     actions = np.concatenate([episode.actions for episode in episodes]).tolist()
     assert actions == list(Prepared().noise)[: len(actions)] and "the same series" in rollout.summary.warnings[0]
