@@ -20,7 +20,7 @@ OBSERVATIONS = re.compile(rf"(^|/){files.OBSERVATIONS}/[^/]+$")
 def local_folder(folder: str | os.PathLike[str], with_observations: bool = False) -> Path:
     """For what the user gave as a run folder, or as a folder of runs. A URL's copy is brought up to date."""
     if not is_url(folder):
-        path = Path(folder).expanduser()
+        path = Path(os.path.expanduser(folder))
         if os.path.isdir(path / files.PARTS) and files.holds_run(path) and os.access(path, os.W_OK):
             _assemble_with_evaluations(path)  # it was downloaded by another tool
         return path

@@ -36,7 +36,7 @@ def out_path(out: str | os.PathLike[str]) -> Path:
     """What the user gave as --out, for anything but a run."""
     if is_url(out):
         raise InputError(f"This --out takes a path on this machine, and {out} is a URL. Copy it there afterwards.")
-    return Path(out).expanduser()
+    return Path(os.path.expanduser(out))
 
 
 def is_uploaded(folder: Path) -> bool:

@@ -31,8 +31,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from rollcast.data.arrays import as_array, is_tensor
 from rollcast.options.secrets import is_secret
+from rollcast.standalone.loading import parsing
 from rollcast.standalone.objects import LONGEST_CONTAINER, attributes, is_users_code, variables_of
-from rollcast.usercode import parsing
 
 MOST_FILES, MOST_BYTES, BLOCKS = 10_000, 2**30, 64  # for each named path. Beyond the bytes, its files are sampled
 WEIGHTS_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".onnx", ".zip", ".msgpack")
@@ -281,7 +281,7 @@ class Definitions:
                 continue
             if is_member and (isinstance(value, FunctionType) or type(value) in _HOLDERS):
                 own.add(self._text(value))
-            elif variable.name != "defaults" and not is_secret(variable.name, value):
+            elif variable.key not in ("__defaults__", "__kwdefaults__") and not is_secret(variable.name, value):
                 full_name = f"{name}.{variable.name}" if is_member else variable.name
                 self._waiting.append(functools.partial(self._add_value, full_name, value))
 

@@ -1,8 +1,6 @@
 """The user's own code and files: loading them by name, naming them, and sending them to actors."""
 
-import contextlib
 import functools
-import gc
 import hashlib
 import importlib
 import inspect
@@ -25,8 +23,9 @@ import cloudpickle
 from rollcast.errors import InputError, explain, suggest
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
+from rollcast.standalone.instances import is_built_anew, plain_attributes, restore
 from rollcast.standalone.loading import add_to_path as add_to_path
-from rollcast.standalone.loading import defined_in, import_module, states_after_import
+from rollcast.standalone.loading import defined_in, import_module, parsing, states_after_import
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -60,13 +59,22 @@ _mirror: list[Path] = []  # where this node holds the copy of the caller's files
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Cloudpickle's own gives all code the file name "<dynamic-code>"."""
+    """Cloudpickle's own gives all code the file name "<dynamic-code>", and loses what was set in some environments."""
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):
             # The lines go along, since a notebook's cell has no file, and another node lacks a script's.
             return _load_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
+        if is_built_anew(value):
+            return _load_env, (type(value), value.__getstate__(), plain_attributes(value))
         return super().reducer_override(value)
+
+
+def _load_env(kind: type[Any], arguments: object, attributes: dict[str, Any]) -> Any:
+    env = object.__new__(kind)
+    env.__setstate__(arguments)
+    restore(env, attributes)
+    return env
 
 
 def _load_code(data: bytes, lines: list[str]) -> CodeType:
@@ -152,7 +160,7 @@ def names_function(choice: object) -> bool:
 def absolute(reference: str) -> str:
     """The reference in a form that holds in any working folder."""
     where, _, name = reference.rpartition(":")
-    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else reference
+    return f"{Path(os.path.expanduser(where)).resolve()}:{name}" if where.endswith(".py") else reference
 
 
 def load(reference: str) -> Any:
@@ -167,7 +175,7 @@ def load_module(where: str, prefixes: Callable[[], Sequence[str]] = tuple) -> Mo
     """`prefixes` gives the names that may stand in a module's place, for the message about a missing one."""
     try:
         if where.endswith(".py"):
-            return import_module(str(locate(Path(where).expanduser().resolve())))
+            return import_module(str(locate(Path(os.path.expanduser(where)).resolve())))
         add_to_path(Path.cwd())
         return import_module(where)
     except (InputError, UsageError) as error:
@@ -241,18 +249,6 @@ def value_key(*values: object) -> str:
     return digest.hexdigest()
 
 
-@contextlib.contextmanager
-def parsing() -> Iterator[None]:
-    """Pauses the garbage collector. In Python 3.11, a parse fails if a finalizer lets another one begin."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _identity(value: object) -> Iterator[bytes]:
     if isinstance(value, functools.partial):
         yield from _identity(value.func)
@@ -267,8 +263,8 @@ def _identity(value: object) -> Iterator[bytes]:
         except (OSError, TypeError):
             text = _definition(value).__qualname__
         yield text.encode()
-        if hasattr(value, "state_dict") and not inspect.isclass(value):
-            for tensor in value.state_dict().values():
+        if callable(state_dict := getattr(value, "state_dict", None)) and not inspect.isclass(value):
+            for tensor in state_dict().values():
                 yield tensor.detach().cpu().float().numpy().tobytes() if hasattr(tensor, "detach") else b""
 
 

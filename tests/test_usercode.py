@@ -33,3 +33,9 @@ def test_code_has_the_same_checksum_while_finalizers_parse(monkeypatch):
     finally:
         monkeypatch.setattr(ParsesWhenCollected, "goes_on", False)
         gc.collect()
+
+
+def test_an_attribute_named_state_dict_need_not_be_a_method():
+    env = toys.Counter()
+    env.state_dict = {"steps": 0}
+    assert usercode.checksum(env) == usercode.checksum(toys.Counter)

@@ -13,6 +13,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
+from rollcast.standalone.building import installed_version
 from rollcast.standalone.rendering import has_display
 
 # dm_control's render thread deadlocks if the garbage collector frees one context while another is being made.
@@ -63,15 +64,7 @@ def common_versions() -> dict[str, str]:
 
 
 def installed_versions(names: Iterable[str]) -> dict[str, str]:
-    return {name: version for name in names if (version := _installed_version(name))}
-
-
-@functools.cache  # reading them all takes a tenth of a small run's time
-def _installed_version(name: str) -> str | None:
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    return {name: version for name in names if (version := installed_version(name))}
 
 
 def supplying_packages(name: str, maker: object, env: object) -> dict[str, str]:

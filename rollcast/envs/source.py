@@ -1,6 +1,5 @@
 """From whatever the user names as the environment to as many copies of it as are needed."""
 
-import copy
 import dataclasses
 import functools
 import inspect
@@ -34,6 +33,7 @@ from rollcast.errors import InputError, explain
 from rollcast.private.libraries import time_limit_of
 from rollcast.standalone.building import call_maker, turn_rendering_on, with_render_mode
 from rollcast.standalone.errors import UsageError
+from rollcast.standalone.instances import copy_of_env
 from rollcast.standalone.private import id_time_limits, lift_time_limits
 from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
 from rollcast.standalone.signatures import (
@@ -170,7 +170,7 @@ class EnvSource:
         if _is_built(maker):
             if args:
                 raise InputError("env_args cannot change an environment that is already built. Pass a factory.")
-            env = copy.deepcopy(maker)
+            env = copy_of_env(maker)
         elif isinstance(maker, EnvSpec):
             if render and accepts(maker.entry_point, "render_mode"):
                 args["render_mode"] = "rgb_array"

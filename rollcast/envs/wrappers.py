@@ -133,7 +133,10 @@ def atari(env: Env, stack: int = 4, clip_rewards: bool = True, **preprocessing: 
     """The standard preprocessing. Other keywords go to Gymnasium's AtariPreprocessing."""
     game: Any = env.unwrapped
     if not hasattr(game, "ale"):
-        raise InputError("The Atari wrapper is for ALE games, such as ALE/Breakout-v5. Drop it.")
+        raise InputError(
+            "The Atari wrapper is for ALE games, such as ALE/Breakout-v5, in this interpreter. Drop it. With --python, "
+            "apply gymnasium.wrappers.AtariPreprocessing in a function that builds the game."
+        )
     stop_frame_skipping(game)  # the preprocessing skips frames itself, as it must see the last two
     env = gym.wrappers.AtariPreprocessing(env, **preprocessing)
     env.metadata = env.metadata | {"render_fps": 60 / env.frame_skip}

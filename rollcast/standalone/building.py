@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import importlib
 import importlib.metadata
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .errors import UsageError, suggest
 from .global_generators import States
+from .instances import copy_of_env
 from .loading import defined_in, import_module, states_after_import
 from .objects import layers
 from .private import id_time_limits, lift_time_limits
@@ -130,7 +130,7 @@ def _construct(maker: Any, recipe: Recipe) -> Any:
     if isinstance(maker, Registered):
         make, maker = functools.partial(maker.make, maker.env_id), maker.make
         if recipe.max_steps and "max_episode_steps" in parameters(maker):
-            args = {**args, "max_episode_steps": recipe.max_steps}
+            args = {"max_episode_steps": recipe.max_steps, **args}
         if "disable_env_checker" in parameters(maker):
             args = {"disable_env_checker": True, **args}
     elif callable(maker):
@@ -138,7 +138,7 @@ def _construct(maker: Any, recipe: Recipe) -> Any:
     elif args:
         raise UsageError("env_args cannot change an environment that is already built. Name a factory.")
     else:
-        return copy.deepcopy(maker)
+        return copy_of_env(maker)
     args = with_robosuite_defaults(maker, args, recipe.needs_own_cameras, recipe.has_first_rules)
     return call_maker(make, with_render_mode(maker, args, recipe.render))
 
@@ -171,12 +171,12 @@ def call_maker(make: Any, args: dict[str, Any]) -> Any:
 def package_versions(env: object) -> dict[str, str]:
     """The versions of this Python, its NumPy and MuJoCo, and the packages whose classes make up the environment."""
     tops = {kind.__module__.partition(".")[0] for layer in layers(env) for kind in type(layer).__mro__}
-    found = {top: _version(top) for top in sorted({"numpy", "mujoco", *tops} & sys.modules.keys())}
+    found = {top: installed_version(top) for top in sorted({"numpy", "mujoco", *tops} & sys.modules.keys())}
     return {"python": platform.python_version(), **{name: version for name, version in found.items() if version}}
 
 
 @functools.lru_cache(None)
-def _version(package: str) -> str:
+def installed_version(package: str) -> str:
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

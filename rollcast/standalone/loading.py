@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import hashlib
 import importlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -37,7 +40,7 @@ def _run_file(path: Path) -> ModuleType:
         module.__file__ = str(path)
         try:
             with seeded(IMPORT_SEED) as _generator_states[name]:
-                exec(compile(source, path, "exec"), module.__dict__)
+                exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise
@@ -63,3 +66,15 @@ def defined_in(module: ModuleType, where: str, name: str) -> Any:
             raise UsageError(f"{where} defines no {name!r}.{suggest(part, public)}")
         found = getattr(found, part)
     return found
+
+
+@contextlib.contextmanager
+def parsing() -> Iterator[None]:
+    """Pauses the garbage collector. In Python 3.11, a parse fails if a finalizer lets another one begin."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

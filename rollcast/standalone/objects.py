@@ -45,6 +45,8 @@ class Variable(NamedTuple):
 
 def is_users_code(definition: object) -> bool:
     """Whether a function, class or module is no part of Python, Rollcast or an installed package."""
+    if not (isinstance(definition, ModuleType) or hasattr(definition, "__module__")):  # such as SWIG's own types
+        return False
     name = (definition.__name__ if isinstance(definition, ModuleType) else definition.__module__) or ""
     package = name.partition(".")[0]
     standard_modules = getattr(sys, "stdlib_module_names", sys.builtin_module_names)

@@ -72,7 +72,8 @@ class NoSwitch(str):
 
     def __bool__(self) -> bool:
         raise SwitchError(
-            f"The text {str(self)!r} is used as a switch, and any text would be true. Write true or false."
+            f"The text {str(self)!r} is used as a switch, and any text would be true. Write true or false. "
+            "If it is meant as text, give the constructor a parameter for it with the annotation str."
         )
 
 

@@ -42,7 +42,10 @@ def describe_space(space: Any) -> list[Any]:
         return ["Text", {**text, "charset": space.characters} if hasattr(space, "characters") else text]
     shape = getattr(space, "shape", None)
     if shape is None and not hasattr(space, "low"):
-        raise UsageError(f"The environment's space {space!r} is of no known kind. Use one from gymnasium.spaces.")
+        raise UsageError(
+            f"The environment's space {space!r} cannot pass between interpreters. "
+            "Use Box, Discrete, MultiDiscrete, MultiBinary or Text, or a Dict or Tuple of those."
+        )
     shape = np.shape(space.low) if shape is None else tuple(map(int, shape))
     dtype = np.dtype(getattr(space, "dtype", None) or np.float32)
     bounds = {"low": getattr(space, "low", -np.inf), "high": getattr(space, "high", np.inf)}

@@ -140,3 +140,30 @@ def test_where_no_signature_shows_a_switch_text_is_refused_once_it_is_used_as_on
 def test_text_that_is_used_as_text_stays_text_there():
     summary = run(Switched, env_args={"norm": "layer"}, cases=[{"options": {"country": "no"}}], episodes=2)
     assert summary["return"]["mean"] == 2
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_what_was_set_in_a_built_simulator_is_played(workers):
+    env = gym.make("HalfCheetah-v5", max_episode_steps=20)
+    cheetah = env.unwrapped
+    cheetah.model.opt.gravity[2], cheetah.model.opt.timestep = -1, 0.005
+    cheetah.model.dof_damping[:] *= 2
+    cheetah._forward_reward_weight = 3
+    (row,) = rows(run(env, lambda _: np.ones(6, np.float32), episodes=1, workers=workers))
+    env.reset(seed=row["seed"])
+    assert row["return"] == pytest.approx(sum(env.step(np.ones(6, np.float32))[1] for _ in range(20)))
+
+
+def test_a_box2d_environment_that_has_been_played_is_copied():
+    env = gym.make("LunarLander-v3")
+    env.reset(seed=0)
+    env.step(0)
+    assert ledger(run(env, episodes=2)) == ledger(run("LunarLander-v3", episodes=2))
+
+
+def test_a_files_annotations_are_as_it_wrote_them():
+    Path("typed.py").write_text(
+        "import toys\nclass Config:\n    length: int\n"
+        "def make():\n    return toys.Counter(length=Config.__annotations__['length']('4'))"
+    )
+    assert run("typed.py:make", episodes=1).steps == 4

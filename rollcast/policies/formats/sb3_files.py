@@ -3,6 +3,7 @@
 import codecs
 import collections
 import io
+import os
 import pickle
 import re
 import warnings
@@ -101,7 +102,7 @@ def statistics_file(
 
 
 def given_file(statistics: object) -> Path | None:
-    return None if str(statistics).lower() == "none" else Path(str(statistics)).expanduser()
+    return None if str(statistics).lower() == "none" else Path(os.path.expanduser(str(statistics)))
 
 
 def missing_statistics(name: str) -> StatisticsError:
