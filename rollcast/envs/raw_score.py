@@ -1,44 +1,31 @@
 """Records whole games and their raw scores, under wrappers and engines that clip rewards or end at a lost life."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from rollcast.data.arrays import as_array
 from rollcast.data.groups import Group
 from rollcast.errors import InputError
-from rollcast.standalone.any_api import LIFE_WRAPPER, RAW_RETURN, SCORE_MARKERS
+from rollcast.standalone.any_api import LIFE_WRAPPER, RAW_RETURN, SCORE_MARKERS, AddsUpRewards, RewardSum
 from rollcast.standalone.objects import layers
-from rollcast.standalone.private import id_time_limits, lift_time_limits, own_step_limit
+from rollcast.standalone.private import TIME_LIMIT_ATTRIBUTE, id_time_limits, lift_time_limits, own_step_limit
 
 Env = gym.Env[Any, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
-class _RewardSum(gym.Wrapper[Any, Any, Any, Any]):
-    """Adds up the rewards beneath the wrappers that change them."""
-
-    total = 0.0
-    over = False
-
-    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
-        self.total, self.over = 0.0, False
-        return self.env.reset(**keywords)
-
-    def step(self, action: Any) -> Step:
-        result = self.env.step(action)
-        self.total += float(as_array(result[1]).sum(dtype=np.float64))
-        self.over = result[2] or result[3]
-        return result
+class _RewardSum(AddsUpRewards, gym.Wrapper[Any, Any, Any, Any]):
+    """For Gymnasium's own wrappers, which also set attributes through their chain."""
 
 
 class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
     """Plays on to the game's end where a wrapper would stop at a lost life, and reports the raw score."""
 
-    def __init__(self, env: Env, reward_sum: _RewardSum, lives: list[Any]) -> None:
+    def __init__(self, env: Env, reward_sum: AddsUpRewards, lives: list[Any]) -> None:
         super().__init__(env)
         self._reward_sum, self._lives = reward_sum, lives
 
@@ -59,22 +46,17 @@ class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
 SCORE_WRAPPERS = (_RewardSum, _WholeGame)
 
 
-def _wrappers(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-
-
 def with_raw_score(env: Env) -> Env:
     """The environment, playing whole games and reporting their raw score in `info`."""
-    chain = list(_wrappers(env))
+    chain = layers(env)[:-1]
     for wrapper in chain:
         if isinstance(wrapper, gym.wrappers.AtariPreprocessing):
             wrapper.terminal_on_life_loss = False
     marked = [wrapper for wrapper in chain if type(wrapper).__name__.startswith((*SCORE_MARKERS, LIFE_WRAPPER))]
     if not marked:
         return env
-    reward_sum = marked[-1].env = _RewardSum(marked[-1].env)
+    inner = marked[-1].env
+    reward_sum = marked[-1].env = _RewardSum(inner) if isinstance(inner, gym.Env) else RewardSum(inner)
     lives = [wrapper for wrapper in marked if type(wrapper).__name__.startswith(LIFE_WRAPPER)]
     return _WholeGame(env, reward_sum, lives)
 
@@ -118,6 +100,8 @@ def check_engine(env: Any, name: str, group: Group) -> None:
         )
     if envpool_config(engine).get("episodic_life") or ale_args.get("episodic_life"):
         raise InputError(f"With episodic_life, {name} would record every life as a whole game. Drop that argument.")
+    if isinstance(engine, AsyncVectorEnv):
+        _check_other_processes(engine, name, group.max_steps)
     if not group.max_steps:
         return
     if isinstance(engine, SyncVectorEnv):
@@ -128,6 +112,21 @@ def check_engine(env: Any, name: str, group: Group) -> None:
     limit = limit or next((found for each in singles for found in map(own_step_limit, layers(each)) if found), None)
     limit = limit or getattr(getattr(engine, "spec", None), "max_episode_steps", None)
     check_max_steps_holds(name, limit, group.max_steps)
+
+
+def _check_other_processes(engine: AsyncVectorEnv, name: str, max_steps: int | None) -> None:
+    """Their wrappers are out of reach, but for their names."""
+    for chain in set(engine.call("__str__")):
+        wrappers = re.findall(r"<(\w+)(?=.*<)", chain)  # from the outside in
+        marked = [place for place, each in enumerate(wrappers) if each.startswith((*SCORE_MARKERS, LIFE_WRAPPER))]
+        for wrapper in wrappers[: max(marked, default=-1) + 1]:
+            if "Reward" in wrapper or wrapper.startswith(LIFE_WRAPPER):
+                raise InputError(
+                    f"In {name}, {wrapper} hides the raw score inside the processes of an AsyncVectorEnv. Build a "
+                    "SyncVectorEnv, or give the function that builds one environment: the workers are processes too."
+                )
+    if all("<TimeLimit" in chain for chain in engine.call("__str__")):
+        check_max_steps_holds(name, min(engine.get_attr(TIME_LIMIT_ATTRIBUTE)), max_steps)
 
 
 def check_max_steps_holds(name: str, own_limit: object, max_steps: int | None) -> None:

@@ -121,23 +121,31 @@ def _reset_takes(env: Any, keyword: str) -> bool:
     return True
 
 
-class RewardSum:
-    """Stands in for the layer beneath such a wrapper, in any version of Gym, and adds up its rewards."""
+class AddsUpRewards:
+    """For a layer beneath the wrappers that change rewards, in any version of Gym."""
 
-    def __init__(self, env: Any) -> None:
-        self.env, self.total = env, 0.0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.env, name)
+    env: Any
+    total, over, _is_new = 0.0, False, True
 
     def reset(self, **keywords: Any) -> Any:
-        self.total = 0.0
+        self.over, self._is_new = False, True  # the total stays, since a wrapper above may reset within its last step
         return self.env.reset(**keywords)
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.total += float(np.sum(result[1], dtype=np.float64))
+        self.total = (0.0 if self._is_new else self.total) + float(np.asarray(result[1], np.float64).sum())
+        self.over, self._is_new = bool(result[-2] or (len(result) > 4 and result[-3])), False
         return result
+
+
+class RewardSum(AddsUpRewards):
+    """Stands in for the layer that it holds."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
 
 
 def insert_reward_sum(env: Any) -> RewardSum | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .objects import layers
 
+TIME_LIMIT_ATTRIBUTE = "_max_episode_steps"
 PYTHON_RANDOM: Any = getattr(random, "_inst", None)  # the object whose methods are that module's functions
 
 
@@ -44,7 +45,7 @@ def is_space_with_generator(value: object) -> bool:
 
 def own_step_limit(wrapper: object) -> int | None:
     """The limit of a TimeLimit wrapper, and None for any other."""
-    limit: int | None = getattr(wrapper, "__dict__", {}).get("_max_episode_steps")
+    limit: int | None = getattr(wrapper, "__dict__", {}).get(TIME_LIMIT_ATTRIBUTE)
     return limit
 
 

@@ -47,3 +47,51 @@ def test_ales_engine_is_refused_where_it_hides_the_score():
     with pytest.raises(rollcast.InputError, match="reward_clipping=False"):
         run(lambda: gym.make_vec("ALE/Pong-v5", 2), episodes=2, max_steps=5)
     assert run(lambda: gym.make_vec("ALE/Pong-v5", 2, reward_clipping=False), episodes=2, max_steps=5).episodes == 2
+
+
+class Generous(Counter):
+    def reward(self, action):
+        return 5
+
+
+class ResetsItself(gym.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated:
+            info = {"final_observation": observation, "final_info": info}
+            observation, _ = self.env.reset()
+        return observation, reward, terminated, truncated, info
+
+
+class TakesNoOptions(gym.Wrapper):
+    def reset(self, seed=None):
+        return self.env.reset(seed=seed)
+
+
+def clipped():
+    return gym.wrappers.ClipReward(Generous(length=10), -1, 1)
+
+
+def resets_itself():
+    return ResetsItself(gym.wrappers.RecordEpisodeStatistics(Generous(length=10)))
+
+
+def of_an_older_api():
+    return TakesNoOptions(clipped())
+
+
+@pytest.mark.parametrize("make", [resets_itself, of_an_older_api])
+def test_the_raw_score_is_found_under_any_wrapper(make):
+    assert [each[2] for each in ledger(run(make, episodes=3))] == [50] * 3
+
+
+def test_an_engine_in_other_processes_is_refused_where_its_wrappers_would_decide():
+    def engine(make):
+        return lambda: gym.vector.AsyncVectorEnv([make])
+
+    with pytest.raises(rollcast.InputError, match="ClipReward hides the raw score"):
+        run(engine(clipped), episodes=1)
+    with pytest.raises(rollcast.InputError, match="after 200 steps"):
+        run(engine(lambda: gym.make("MountainCar-v0")), episodes=1, max_steps=300)
+    watched = engine(lambda: gym.wrappers.RecordEpisodeStatistics(Generous(length=10)))
+    assert run(watched, episodes=1)["return"]["mean"] == 50
