@@ -54,6 +54,6 @@ def is_label(name: object) -> bool:
 def literal(text: str) -> Any:
     """A number, truth value, list or dict where the text reads as one; otherwise the text."""
     for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)
     return text

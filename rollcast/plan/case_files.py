@@ -1,7 +1,5 @@
 """Reads the entries of a cases file: CSV as spreadsheets and people save it, JSON, JSON Lines or YAML."""
 
-import ast
-import contextlib
 import csv
 import functools
 import io
@@ -15,8 +13,9 @@ from typing import Any
 
 import yaml
 
-from rollcast.data.groups import FIRST_RULES, INDEX
+from rollcast.data.groups import FIRST_RULES, INDEX, PROMPT_KEYS
 from rollcast.errors import InputError
+from rollcast.options.checks import literal
 
 SPELLINGS = {
     "name": ("name", "case"),
@@ -32,12 +31,13 @@ DELIMITERS = ",;\t|"
 TRUTH = {"true": True, "false": False}
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that can decode a file wins. The last is Excel's plain "CSV"
+USUAL_FIELDS = ("policy", "task", *PROMPT_KEYS)  # which mark a table's header, as the known columns do
 LIST_NAMES = ("tasks", "envs", "environments", "scenarios")
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 10 * 2**20, 1_000_000, 100
 TOO_DEEP = f"its values are nested more than {MOST_DEPTH} deep. Flatten them"
 YAML_TAG = "tag:yaml.org,2002:"
 YAML_SCALARS = {
-    "null": "~|null|",
+    "null": "~|null|Null|NULL|",
     "bool": "(?i:true|false)",
     "int": r"[-+]?(0|[1-9]\d*)",
     "float": r"[-+]?(\d*\.\d+|\d+\.|\d+(?=[eE]))([eE][-+]?\d+)?|[-+]?\.inf",
@@ -78,7 +78,8 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
     known, position, _, delimiter = max(candidates, key=lambda each: each[:3], default=(0, 0, 0, ","))
     if not known:
         raise InputError("line 1: no header was found. Begin with a row of column names, such as name,episodes")
-    text = re.sub(r'" +(?=[,;|\r\n])', '"', text)  # a strict reader refuses spaces after a closing quote
+    # A strict reader refuses spaces after a closing quote.
+    text = re.sub(r'((?<![^,;|\t\n]) *"(?:[^"]|"")*+")(?: +(?=[,;|\r\n]))?', r"\1", text)
     (header_line, header), *body = list(_records(text, delimiter, strict=True))[-position:]
     names = [name.lower() for name in header if name]
     if len(set(names)) < len(names):
@@ -107,14 +108,13 @@ def cell_value(text: str, delimiter: str) -> Any:
     if re.fullmatch(r"[+-]?(\d*[.,]\d+|\d+[.,]|\d+(?=[eE]))([eE][+-]?\d+)?", number):
         return float(number.replace(",", "."))
     if text[0] in "[{(":
-        for parse in (json.loads, ast.literal_eval):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(re.sub(rf"""(?<=[\[,:])\s*({INDEX.pattern})(?=\s*[,\]}}])""", r'"\1"', text))
+        value = literal(re.sub(rf"""(?<=[\[,:])\s*({INDEX.pattern})(?=\s*[,\]}}])""", r'"\1"', text))
+        return text if isinstance(value, str) else value
     return TRUTH.get(text.lower(), text)
 
 
 def list_entries(entries: object) -> Iterator[Entry]:
-    """In a mapping, the list is under `cases`. Its other keys are settings for every case, or YAML's anchors."""
+    """In a mapping, the list is under `cases`. Its other keys are settings for every case."""
     beside: dict[str, Any] = {}
     if isinstance(entries, Mapping):
         beside = {key: value for key, value in entries.items() if str(key).lower() != "cases"}
@@ -243,6 +243,27 @@ class _YamlLoader(yaml.SafeLoader):
 
     decimals_as_text = False
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._aliased = list[int]()  # where in the text each value stands that an alias repeats
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias and node:
+            self._aliased.append(node.start_mark.index)
+        return node
+
+    def construct_document(self, node: Any) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            node.value = [(key, value) for key, value in node.value if not self._only_holds_anchors(key, value)]
+        return super().construct_document(node)
+
+    def _only_holds_anchors(self, key: Any, value: Any) -> bool:
+        is_free = str(key.value).lower() != "cases" and not column_of(str(key.value))[0]
+        span = range(value.start_mark.index, value.end_mark.index)
+        return is_free and isinstance(value, yaml.CollectionNode) and any(place in span for place in self._aliased)
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set[Hashable]()
         for key, _ in node.value:
@@ -258,6 +279,10 @@ class _YamlLoader(yaml.SafeLoader):
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if self.decimals_as_text and node.tag == f"{YAML_TAG}float":
             return node.value
+        if isinstance(node, yaml.MappingNode) and len(node.value) == 1:  # as {index} is, without quotes
+            ((key, value),) = node.value
+            if value.tag == f"{YAML_TAG}null" and INDEX.fullmatch(text := f"{{{key.value}}}"):
+                return text
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError, AttributeError, TypeError):
@@ -274,8 +299,6 @@ for _kind, _pattern in YAML_SCALARS.items():
 
 
 def _yaml_entries(text: str, decimals_as_text: bool) -> Iterator[Entry]:
-    # Unquoted, {index} would be a mapping.
-    text = re.sub(rf"(?m)(?:(?<=: )|(?<=- ))({INDEX.pattern})(?=\s*(?:$|[,}}#]))", r'"\1"', text)
     try:
         loader = _YamlLoader(text)
         loader.decimals_as_text = decimals_as_text
@@ -292,7 +315,7 @@ def _yaml_entries(text: str, decimals_as_text: bool) -> Iterator[Entry]:
 
 
 def _table_entries(text: str) -> Iterator[Entry]:
-    delimiter, rows = read_table(text, lambda heading: column_of(heading)[0] is not None or heading.lower() == "policy")
+    delimiter, rows = read_table(text, lambda heading: bool(column_of(heading)[0]) or heading.lower() in USUAL_FIELDS)
     if len(rows) > 1 and any(cell.lower() in ("total", "sum") for cell in list(rows[-1][1].values())[:1]):
         raise InputError(f"line {rows[-1][0]}: this looks like a row of totals. Remove it, or rename the case")
     for line, cells in rows:

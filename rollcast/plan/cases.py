@@ -28,6 +28,7 @@ UNIT_WORDS = (
 )
 UNIT = rf"(?i:(?!n/a$)([(\[].*[)\]]|\w{{0,4}}[/%°^²³·*][^.]{{0,6}}|{UNIT_WORDS}))"
 NO_NAME = r"(?i:[(\[].*[)\]]|-+|units?)"
+NO_MISSPELLINGS = ("speed", "motions")
 LOWEST = {"seed": 0, "max_steps": 1, "episodes": 1}
 
 
@@ -68,13 +69,11 @@ def read_cases(source: Any, rules: int = RULES) -> list[Case]:
     is_file = isinstance(source, str | os.PathLike)
     label, cases = os.fspath(source) if is_file else "cases", dict[str, Case]()
     try:
-        entries = file_entries(Path(source).expanduser(), rules) if is_file else list_entries(source)
-        keys_in_cases = set[Any]()
+        entries = file_entries(Path(os.path.expanduser(source)), rules) if is_file else list_entries(source)
         beside: Mapping[str, Any] = {}
         for where, entry, beside in entries:
             try:
                 case = _case(entry, f"case-{len(cases) + 1}")
-                keys_in_cases.update(entry)
                 if rules != FIRST_RULES:
                     case = replace(_with_shared(case, beside), name=unicodedata.normalize("NFC", case.name))
                 if cases.setdefault(case.name, case) is not case:
@@ -84,7 +83,7 @@ def read_cases(source: Any, rules: int = RULES) -> list[Case]:
             if len(cases) > MOST_CASES:
                 raise InputError(f"there are more than {MOST_CASES:,} cases. Use {{index}} for what varies in one")
         if rules != FIRST_RULES:
-            _check_nothing_is_left_out(beside, keys_in_cases)
+            _check_nothing_is_left_out(beside)
         if is_file and rules != FIRST_RULES and Path(source).suffix.lower() in TABLE_SUFFIXES:
             _check_first_is_no_row_of_units(list(cases.values()))
         if not cases:
@@ -105,24 +104,17 @@ def chosen_cases(cases: list[Case], names: Sequence[str]) -> list[Case]:
     return [case for case in cases if case.name in chosen or not chosen]
 
 
-def _is_setting(key: str, value: object) -> bool:
-    """Any other key beside the list is the file's name, or holds YAML's anchors."""
-    column = column_of(key)[0]
-    return column != "name" and (column is not None or not isinstance(value, dict | list))
-
-
-def _check_nothing_is_left_out(beside: Mapping[str, object], keys_in_cases: set[Any]) -> None:
-    for key, value in ((str(key), value) for key, value in beside.items() if not _is_setting(str(key), value)):
+def _check_nothing_is_left_out(beside: Mapping[str, object]) -> None:
+    for key, value in ((str(key), value) for key, value in beside.items() if not column_of(str(key))[0]):
         if seems_to_hold_cases(key, value):
             raise InputError(f"the key {key!r} seems to hold cases too. Move them under `cases`")
-        settings = {each for each in value if column_of(str(each))[0]} if isinstance(value, dict) else set()
-        if settings - keys_in_cases - {"name"}:
+        if isinstance(value, dict) and any(column_of(str(each))[0] not in (None, "name") for each in value):
             raise InputError(f"no case uses the settings under {key!r}. To give them to all, put them beside `cases`")
 
 
 def _with_shared(case: Case, beside: Mapping[str, object]) -> Case:
     """With the settings that stand beside the list of cases, where it has none of its own."""
-    settings = {key: value for key, value in beside.items() if _is_setting(str(key), value)}
+    settings = {key: value for key, value in beside.items() if column_of(str(key))[0] != "name"}  # the file's own
     if not settings:
         return case
     shared = _case(settings, "")
@@ -161,7 +153,8 @@ def _case(entry: object, default_name: str) -> Case:
                 raise InputError(f'{heading} must be a mapping such as {{"key": 1}}, not {value!r:.60}')
             known[column] = known.get(column, {}) | ({key: value} if key else dict(value))
         elif column is None or key:
-            if near := difflib.get_close_matches(str(heading).lower(), SPELLINGS, n=1, cutoff=0.85):
+            near = difflib.get_close_matches(str(heading).lower(), SPELLINGS, n=1, cutoff=0.85)
+            if near and str(heading).lower() not in NO_MISSPELLINGS:
                 raise InputError(
                     f"{heading!r} is not a known column. Did you mean {near[0]}? "
                     "If it is a field of your own, give it a less similar name"

@@ -90,6 +90,26 @@ def test_a_bad_file_gets_a_message_with_its_line(name, text, message):
         read_cases(name)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "fields"),
+    [
+        ("a.yaml", "- p: [{index}, 2, {index:03}, {index+1}]", {"p": ["{index}", 2, "{index:03}", "{index+1}"]}),
+        ("a.yaml", "- prompt: 'level: {index}, go'", {"prompt": "level: {index}, go"}),
+        ("a.yaml", '- prompt: "level: {index}, go"', {"prompt": "level: {index}, go"}),
+        ("a.yaml", "- prompt: go to - {index}", {"prompt": "go to - {index}"}),
+        ("a.yaml", "- goal: NULL", {"goal": None}),
+        ("a.yaml", "objects: [a, b]\ngoal: {x: 1}\ncases: [{}]", {"objects": ["a", "b"], "goal": {"x": 1}}),
+        ("a.yaml", "shared: {low: &low {x: 1}}\ncases: [{goal: *low}]", {"goal": {"x": 1}}),
+        ("a.csv", "prompt,speed\nopen,3", {"prompt": "open", "speed": 3}),
+        ("a.csv", "prompt,object\nopen,case", {"prompt": "open", "object": "case"}),
+        ("a.csv", 'prompt,size\n"say ""hi"" , then go" ,5" ,', {"prompt": 'say "hi" , then go', "size": '5"'}),
+    ],
+)
+def test_free_fields_are_read_as_written(name, text, fields):
+    Path(name).write_text(text)
+    assert read_cases(name) == [Case("case-1", fields=fields)]
+
+
 def test_values_are_kept_as_typed():
     Path("a.csv").write_text('Name,Options.maxSpeed\n#1 easy,"[{index}, 2]"\n# a remark\n')
     assert read_cases("a.csv") == [Case("#1 easy", options={"maxSpeed": ["{index}", 2]})]
