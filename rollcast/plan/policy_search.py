@@ -147,7 +147,7 @@ def search(policy: Any, settings: Settings) -> list[Found]:
         matches = _matches(os.path.expanduser(policy), settings)
     else:
         root = Path(os.path.abspath(os.path.expanduser(policy)))
-        matches = (Found(str(path), root, {}, str(path)) for path in _policies_in(root, settings))
+        matches = (Found(str(path), root, {}, str(path)) for path in _policies_below(root, settings))
     found = {each.name: each for each in itertools.islice(matches, MOST_POLICIES + 1)}
     if len(found) > MOST_POLICIES:
         raise InputError(f"{policy} holds more than {MOST_POLICIES:,} policies. Choose some with a narrower pattern.")
@@ -155,6 +155,17 @@ def search(policy: Any, settings: Settings) -> list[Found]:
         kinds = "" if settings.policy.loader else f"{', '.join(searched_suffixes())} "
         raise InputError(f"No {kinds}file was found for {policy}. Check the path with `ls`, or add --loader.")
     return sorted(found.values(), key=lambda each: natural_order(Path(each.name)))
+
+
+def has_nested_policies(top: Path, settings: Settings) -> bool:
+    """Whether some are no checkpoints of the folder itself."""
+    return any(path.parent != top or not is_checkpoint(path, settings) for path in _policies_below(top, settings))
+
+
+def _policies_below(top: Path, settings: Settings) -> list[Path]:
+    """Text counts only where there is nothing else. It stops once there are too many."""
+    found = list(itertools.islice(_policies_in(top, settings), MOST_POLICIES + 1))
+    return (len(found) <= MOST_POLICIES and [path for path in found if path.suffix not in TEXTS]) or found
 
 
 def _policies_in(top: Path, settings: Settings) -> Iterator[Path]:

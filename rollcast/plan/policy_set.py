@@ -15,7 +15,15 @@ from rollcast.data.warnings import warn
 from rollcast.errors import InputError, UntrustedError, first_few
 from rollcast.options.settings import Settings
 from rollcast.plan.cases import Tasks, short_env_name
-from rollcast.plan.policy_search import PLACEHOLDERS, CheckpointFolder, Found, absolute_path, is_pattern, search
+from rollcast.plan.policy_search import (
+    PLACEHOLDERS,
+    CheckpointFolder,
+    Found,
+    absolute_path,
+    has_nested_policies,
+    is_pattern,
+    search,
+)
 from rollcast.policies.fetching import fetched, is_stored_policy
 from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.formats.loaders import searched_suffixes
@@ -67,7 +75,10 @@ class PolicySet:
             return
         policy = list(map(fetched, policy)) if isinstance(policy, list | tuple) else fetched(policy)
         settings, path = self._settings, absolute_path(policy)
-        if path and path.is_dir() and (settings.policy.follow or not agent_in(path)):
+        is_folder = path and path.is_dir() and (settings.policy.follow or not agent_in(path))
+        if path and is_folder and not settings.policy.follow and has_nested_policies(path, settings):
+            self._read_list([path])
+        elif path and is_folder:
             self._read_folder(path)
         elif settings.policy.follow:
             raise InputError(
@@ -82,15 +93,11 @@ class PolicySet:
     def _read_folder(self, path: Path) -> None:
         checksums = {label: group.policy_checksum for label, group in self._stored.items()}
         self.name, self.checkpoints = str(path), CheckpointFolder(path, self._settings, checksums)
-        if self.arrivals() or self.checkpoints.expecting or self._settings.policy.follow:
-            return
-        if not any(each.is_dir() and not each.name.startswith(".") for each in path.iterdir()):
+        if not (self.arrivals() or self.checkpoints.expecting or self._settings.policy.follow):
             raise InputError(
                 f"{path} holds no readable {', '.join(searched_suffixes())} file. Use --follow to wait for one, "
                 "or --loader for other files."
             )
-        self.checkpoints = None
-        self._read_list([path])
 
     def arrivals(self) -> dict[str, PolicySource]:
         """Adds and gives the checkpoints that have come into the folder."""
@@ -295,7 +302,7 @@ def _located(policy: str, cases_file: object) -> str:
     if not isinstance(cases_file, str | os.PathLike) or policy == "random":
         return policy
     file = re.sub(r"(?<=\.py):.*", "", policy)
-    folder = Path(cases_file).expanduser().parent
+    folder = Path(os.path.expanduser(cases_file)).parent
     return str(folder / policy) if (folder / file).exists() and not os.path.exists(file) else policy
 
 
