@@ -1,6 +1,7 @@
 """Options and arguments in the form that a run folder holds them."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,7 +13,8 @@ from rollcast.options.settings import Settings
 
 OPAQUE, TYPE = "<object ", "__type__"
 NUMBERS = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")
-BUILT_TYPES: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "dict": dict, "path": Path}
+BUILT_TYPES: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "dict": dict, "path": Path, "float": float}
+MOST_ELEMENTS = 4096  # of an array. A larger one may be weights
 
 
 def as_json(value: object) -> Any:
@@ -23,8 +25,8 @@ def as_json(value: object) -> Any:
         return [as_json(part) for part in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return as_json(value.tolist()) if len(getattr(value, "flat", ())) <= 4096 else f"{OPAQUE}array>"
+    if tolist := getattr(type(value), "tolist", None):
+        return as_json(tolist(value)) if math.prod(getattr(value, "shape", ())) <= MOST_ELEMENTS else f"{OPAQUE}array>"
     try:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError):
@@ -42,10 +44,11 @@ def as_typed_json(value: object) -> Any:
     if isinstance(value, list | tuple):
         parts = list(map(as_typed_json, value))
         return {TYPE: "tuple", "value": parts} if isinstance(value, tuple) else parts
-    plain = as_json(value)
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.name in NUMBERS and not is_nameless(plain):
-        return {TYPE: value.dtype.name, "value": plain}
-    return plain
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.name in NUMBERS and value.size <= MOST_ELEMENTS:
+        return {TYPE: value.dtype.name, "value": as_typed_json(value.tolist())}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {TYPE: "float", "value": repr(value)}
+    return as_json(value)
 
 
 def from_typed_json(value: object) -> Any:
@@ -54,7 +57,7 @@ def from_typed_json(value: object) -> Any:
     if not isinstance(value, dict):
         return value
     if value.get(TYPE) in NUMBERS:
-        return np.array(value["value"], value[TYPE])[()]
+        return np.array(from_typed_json(value["value"]), value[TYPE])[()]
     if kind := BUILT_TYPES.get(str(value.get(TYPE))):
         return kind(from_typed_json(value["value"]))
     return {key: from_typed_json(part) for key, part in value.items()}

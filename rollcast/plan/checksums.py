@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rollcast import usercode
-from rollcast.data.groups import field_name
+from rollcast.data.groups import Case, field_name
 from rollcast.digests import Definitions, module_files, path_checksum, stamp, with_imports
 from rollcast.envs.external.batch import ExternalEnvSource
 from rollcast.envs.wrappers import find_wrapper, is_named_code
@@ -30,8 +30,7 @@ class Checksums:
         self._in_memory = self._read_definitions()
         env_arguments: list[object] = [settings.env.env_args, settings.env.vary, [args for _, args in spec.wrappers]]
         for case in spec.cases:
-            fields = [value for name, value in case.fields.items() if field_name(name) != "policy"]
-            env_arguments += [case.env_args, case.options, fields]
+            env_arguments += [case.env_args, case.options, _free_fields(case)]
         self._add_files("the file", env_arguments)
         self._add_files(f"{WEIGHTS} in", settings.policy.policy_args)
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
@@ -62,13 +61,14 @@ class Checksums:
         for name, args in spec.wrappers:
             is_external = bool(python and is_named_code(name))
             envs += [("wrapper", _file_of(str(name)) if is_external else find_wrapper(name)), *_objects_in(args)]
-        for arguments in (settings.env.env_args, *(case.env_args for case in spec.cases)):
-            envs += _objects_in(arguments)
+        envs += _objects_in(settings.env.env_args)
+        for case in spec.cases:
+            envs += _objects_in(case.env_args) + _objects_in(case.options or {}) + _objects_in(_free_fields(case))
         envs += [(name, _function(source, python)) for name, source in settings.policy.observe.items()]
         sources = (*spec.policies.items(), *spec.agent_policies.items())
         policies = [(f"{label} {_plain_name(source.name)}".strip(), _code_of(source)) for label, source in sources]
         policies.append(("loader", _function(settings.policy.loader, None)))
-        scoring = [(name, _function(getattr(settings.scoring, name), python)) for name in ("success", "rank_by")]
+        scoring = [(name, _function(getattr(settings.scoring, name), None)) for name in ("success", "rank_by")]
         return {"environment": envs, "policy": policies + _objects_in(settings.policy.policy_args), "score": scoring}
 
     def _add_files(self, lead: str, arguments: object) -> None:
@@ -110,6 +110,10 @@ def _function(choice: Any, python: object) -> Any:
     if usercode.names_function(choice) and not (python or choice.startswith("camera:")):
         return usercode.load(choice)
     return choice if callable(choice) else None
+
+
+def _free_fields(case: Case) -> dict[str, object]:
+    return {name: value for name, value in case.fields.items() if field_name(name) != "policy"}
 
 
 def _objects_in(arguments: Mapping[str, object]) -> Named:

@@ -261,3 +261,27 @@ def test_a_change_that_no_checksum_sees_is_found_in_the_last_episode(variable, m
     with pytest.raises(rollcast.InputError, match="episode 2 now differs"):
         play_with(6)
     assert len(rows("a")) == 3 and play_with(6, allow_changes=True).episodes == 6 and play_with(9).episodes == 9
+
+
+def test_a_global_named_defaults_counts():
+    edit("def act(observation):\n    return int(TABLE[0])", "defaults = 0\ndef act(observation):\n    return defaults")
+    play(2)
+    edit("defaults = 0", "defaults = 1")
+    with pytest.raises(rollcast.InputError, match="defaults"):
+        play(4)
+
+
+@pytest.mark.parametrize("column", ["options.map", "map"])
+def test_a_changed_array_in_a_case_is_refused(column):
+    play(2, cases=[{column: np.zeros(5000)}])
+    with pytest.raises(rollcast.InputError, match="map"):
+        play(4, cases=[{column: np.ones(5000)}])
+
+
+def test_a_changed_success_function_is_refused_with_another_interpreter():
+    Path("judge.py").write_text("def judge(episode):\n    return True")
+    options = {"success": "judge.py:judge", "python": sys.executable, "out": "a", "resume": True}
+    run("CartPole-v1", episodes=2, **options)
+    edit("True", "False", "judge.py")
+    with pytest.raises(rollcast.InputError, match="judge"):
+        run("CartPole-v1", episodes=4, **options)
