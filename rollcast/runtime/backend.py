@@ -182,7 +182,7 @@ class ChannelServer:
         """Until the caller hangs up."""
         with self._folder, self._listener:
             connection = self._listener.accept()
-        with connection, contextlib.suppress(EOFError, ConnectionError):
+        with connection, contextlib.suppress(EOFError, OSError):
             waiter = _Waiter(connection)
             while True:
                 request = waiter.receive()

@@ -20,7 +20,6 @@ from rollcast.actors.playback import Difference
 from rollcast.actors.players import Failure, StepPlayer
 from rollcast.actors.replay import Replayer
 from rollcast.actors.sampler import Sampler
-from rollcast.actors.scoring import ScoringConfig
 from rollcast.data.arrays import DEEPEST
 from rollcast.data.groups import generator_state
 from rollcast.data.records import UNKNOWN, Array, Jobs, ReplayJob, Traces
@@ -109,28 +108,6 @@ def _shortened(spec: GroupSpec) -> GroupSpec:
     return spec.with_group(max_steps=min(STEPS, spec.group.max_steps or STEPS), build_seed=0).narrowed(1)
 
 
-def play_trial(spec: GroupSpec, scoring: ScoringConfig) -> ReplayJob | None:
-    """None if it does not come to its end."""
-    with contextlib.closing(open_batch(_shortened(spec))) as batch:
-        actions, steps = batch.action_layout.random(STEPS, 0), np.arange(STEPS)
-        blank = np.zeros((STEPS, 0))  # asks for a fingerprint at each step
-        trace = Traces(steps[:1], np.array([STEPS]), actions, np.zeros(STEPS), blank, None, None, None, steps, blank)
-        job = ReplayJob(0, spec.group.number, 0, 0, trace)
-        result = Replayer(threading.Event()).measure(batch, job, scoring)
-    if not result.has_ended:
-        return None
-    length = len(result.rewards)
-    fingerprints = np.array(list(result.fingerprints.values()))
-    played = replace(trace, actions=actions[:length], rewards=np.array(result.rewards), lengths=np.array([length]))
-    played = replace(played, interim_steps=steps[:length], interim_fingerprints=fingerprints)
-    return replace(job, trace=played, success=result.success, terminated=result.terminated)
-
-
-def replay_trial(spec: GroupSpec, job: ReplayJob, scoring: ScoringConfig) -> Difference | None:
-    with contextlib.closing(Replayer(threading.Event())) as replayer:
-        return replayer.verify(_shortened(spec), job, scoring)
-
-
 class StepResult(NamedTuple):
     """One shard's answer to a step or a reset."""
 
@@ -153,10 +130,25 @@ class VectorActor:
         watchdog.start(self._config.settings.actors.hang_timeout, crash_log)
 
     def play_trial(self, spec: GroupSpec) -> ReplayJob | None:
-        return play_trial(spec, self._config.scoring)
+        """A short episode, for other nodes to replay. None if it does not come to its end."""
+        with contextlib.closing(open_batch(_shortened(spec))) as batch:
+            actions, steps = batch.action_layout.random(STEPS, 0), np.arange(STEPS)
+            blank = np.zeros((STEPS, 0))  # asks for a fingerprint at each step
+            trace = Traces(steps[:1], np.array([STEPS]), actions, np.zeros(STEPS), blank)
+            trace = replace(trace, interim_steps=steps, interim_fingerprints=blank)
+            job = ReplayJob(0, spec.group.number, 0, 0, trace)
+            result = Replayer(threading.Event()).measure(batch, job, self._config.scoring)
+        if not result.has_ended:
+            return None
+        length = len(result.rewards)
+        fingerprints = np.array(list(result.fingerprints.values()))
+        played = replace(trace, actions=actions[:length], rewards=np.array(result.rewards), lengths=np.array([length]))
+        played = replace(played, interim_steps=steps[:length], interim_fingerprints=fingerprints)
+        return replace(job, trace=played, success=result.success, terminated=result.terminated)
 
     def replay_trial(self, spec: GroupSpec, job: ReplayJob) -> Difference | None:
-        return replay_trial(spec, job, self._config.scoring)
+        with contextlib.closing(Replayer(threading.Event())) as replayer:
+            return replayer.verify(_shortened(spec), job, self._config.scoring)
 
     def build(self, spec: GroupSpec, slots: range) -> dict[str, Any]:
         """Builds the environments of these slots of the whole, and gives their metadata."""
@@ -187,7 +179,8 @@ class VectorActor:
         watchdog.idle = True
         watchdog.switch(True)
 
-    def reset(self, starts: Mapping[int, ResetArguments]) -> StepResult:
+    def reset(self, arguments: Portable) -> StepResult:
+        starts: Mapping[int, ResetArguments] = arguments.value
         self._ended = [slot for slot in self._ended if slot not in starts]
         with watchdog.busy():
             for slot, (seed, options) in starts.items():
@@ -259,11 +252,11 @@ class VectorActor:
         except Exception as error:
             raise RunError(f"The call failed, or its result cannot be sent:\n{explain(error)}") from None
 
-    def render(self, args_by_slot: Mapping[int, dict[str, Any]]) -> list[Array | str]:
+    def render(self, args_by_slot: Portable) -> list[Array | str]:
         """For some slots, the image, or the reason why there is none."""
         camera, images = self._config.camera, list[Array | str]()
         camera = replace(camera, options=replace(camera.options, caption=False, video_quality="full"))
-        for slot, args in args_by_slot.items():
+        for slot, args in args_by_slot.value.items():
             try:
                 with watchdog.busy():
                     images.append(camera.frame(self._batch, slot, EpisodeProgress(), **args).copy())

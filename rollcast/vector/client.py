@@ -47,8 +47,8 @@ class VectorShard:
         self.has_unread_answer = False
 
     def send(self, method: Callable[Concatenate[VectorActor, P], object], /, *args: P.args, **_: P.kwargs) -> None:
+        self.has_unread_answer = True  # first, since Ctrl-C can come at any time
         self.channel.send(method.__name__, *args)
-        self.has_unread_answer = True
 
     def own_part(self, by_slot: Mapping[int, T]) -> dict[int, T]:
         """The values for this shard's slots, which its actor counts from 0."""
@@ -127,12 +127,13 @@ class VectorShards(list[VectorShard]):
         return None
 
     def discard_unread_answers(self) -> None:
-        """There are some if Ctrl-C caught an earlier call."""
+        """There are some if Ctrl-C caught an earlier call. It may have cut a message, so the channel is opened anew."""
         for shard in self:
             if shard.has_unread_answer:
                 self.can_step = False
-                with contextlib.suppress(RollcastError, LostError):
-                    shard.channel.receive()
+                shard.channel.close()
+                with contextlib.suppress(LostError):  # the next call finds that too
+                    shard.channel = self.session.thread.block(shard.actor.handle.open_channel())
                 shard.has_unread_answer = False
 
     def receive_or_errors(self, replace_dead: bool = True) -> list[Any]:
@@ -258,7 +259,7 @@ class VectorClient:
             raise InputError("Call reset() for all the environments first.")
         with self._locked():
             for shard in self._shards:
-                shard.send(VectorActor.reset, shard.own_part(starts))
+                shard.send(VectorActor.reset, Portable(shard.own_part(starts)))
             return self._receive_step()
 
     def send_step(self, actions: Array, mode: AutoresetMode) -> None:
@@ -323,7 +324,7 @@ class VectorClient:
         args_by_slot = dict.fromkeys(slots, args)
         with self._locked():
             for shard in self._shards:
-                shard.send(VectorActor.render, shard.own_part(args_by_slot))
+                shard.send(VectorActor.render, Portable(shard.own_part(args_by_slot)))
             return self._shards.by_slot(args_by_slot, self._shards.receive())
 
     def _keep_recording(self) -> None:

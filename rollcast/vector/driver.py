@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,19 +19,6 @@ Record = dict[str, Any]
 Callback = Callable[..., Any]
 
 
-class Batch(Protocol):
-    """Environments that the driver steps together."""
-
-    act_spaces: list[Mapping[str, Any]]
-
-    def reset(self, rows: list[int]) -> list[Record]: ...
-    def step(self, actions: list[Record]) -> list[Record]: ...
-
-
-def as_batch(envs: object) -> Batch:
-    return _VectorBatch(envs) if isinstance(envs, VectorEnv) else _EnvList(envs)
-
-
 class _EnvList:
     """A list of environments. All are called before any is waited for, so those in other processes run in parallel."""
 
@@ -45,7 +32,7 @@ class _EnvList:
                     "environment."
                 )
         self._envs = [env if is_dreamer_env(env) else _SingleEnv(env) for env in envs]
-        self.act_spaces = [env.act_space for env in self._envs]
+        self.act_spaces: list[Mapping[str, Any]] = [env.act_space for env in self._envs]
 
     def reset(self, rows: list[int]) -> list[Record]:
         return list(map(resolved, [self._envs[row].reset() for row in rows]))
@@ -63,7 +50,9 @@ class _DictConverter:
         self.acted = Layout(action_space)
         is_image = self.observed.dtype == np.uint8 and len(self.observed.shape) == 3
         self._keys = [path[1:] or ("image" if is_image else "observation") for path in self.observed.leaves]
-        self.act_space = {path[1:] or "action": leaf for path, (_, leaf) in self.acted.leaves.items()}
+        self.act_space: Mapping[str, Any] = {
+            path[1:] or "action": leaf for path, (_, leaf) in self.acted.leaves.items()
+        }
 
     def observation(self, value: Any, reward: Any = None, terminated: Any = False, truncated: Any = False) -> Record:
         """An observation that has no reward is the first of its episode."""
@@ -100,7 +89,7 @@ class _VectorBatch:
             raise InputError("The Driver resets environments itself. Use another autoreset_mode than same_step.")
         self._envs = envs
         self._converter = _DictConverter(envs.single_observation_space, envs.single_action_space)
-        self.act_spaces: list[Mapping[str, Any]] = [self._converter.act_space] * envs.num_envs
+        self.act_spaces = [self._converter.act_space] * envs.num_envs
 
     def reset(self, rows: list[int]) -> list[Record]:
         mask = np.isin(np.arange(self._envs.num_envs), rows)
@@ -126,7 +115,7 @@ class Driver:
     """
 
     def __init__(self, envs: object, modes: Sequence[object] | None = None, **kwargs: object) -> None:
-        self._batch: Batch = as_batch(envs)
+        self._batch = _VectorBatch(envs) if isinstance(envs, VectorEnv) else _EnvList(envs)
         self._size = len(self._batch.act_spaces)
         if modes is not None and (isinstance(modes, str) or len(modes) != self._size):
             raise InputError(f"modes must be a list with one for each of the {self._size} environments, not {modes!r}.")

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import numbers
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from rollcast.data.records import Array
 from rollcast.errors import InputError
 from rollcast.media.frames import tiled
 from rollcast.media.window import Window
-from rollcast.options.checks import one_of
+from rollcast.options.checks import one_of, whole_number
 from rollcast.options.keywords import VectorOptions
 from rollcast.options.settings import MOST_SLOTS, lists_keywords, options_tagged
 from rollcast.private.libraries import add_info, call_before_threads_end
@@ -48,9 +47,7 @@ def make_vec(
     listed = len(env) if isinstance(env, list | tuple) else None
     if listed and num_envs not in (None, listed):
         raise InputError(f"num_envs is {num_envs}, and the list has {listed} environments. Leave num_envs out.")
-    size = (listed or 1) if num_envs is None else num_envs
-    if not (isinstance(size, numbers.Integral) and 1 <= int(size) <= MOST_SLOTS):
-        raise InputError(f"num_envs must be a whole number from 1 to {MOST_SLOTS:,}, not {size!r}.")
+    size = whole_number("num_envs", (listed or 1) if num_envs is None else num_envs, 1, MOST_SLOTS, has_flag=False)
     if not isinstance(autoreset_mode, str | AutoresetMode) or autoreset_mode not in MODES:
         raise InputError(f"autoreset_mode must be next_step, same_step or disabled, not {autoreset_mode!r}.")
     for name in options.keys() & options_tagged("needs policy"):

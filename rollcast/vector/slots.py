@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rollcast.data.arrays import as_array
 from rollcast.data.layout import ActionLayout, Layout, MisfitError, nest
 from rollcast.data.records import Array
 from rollcast.errors import InputError
@@ -71,8 +72,8 @@ class HostedSlots:
         except MisfitError as error:
             found = str(error).replace("The policy's", "The").removesuffix(" Is it a policy for another environment?")
             raise InputError(found.replace("return ", "give ")) from None
-        if packed.dtype.kind == "f" and getattr(actions, "dtype", None) == np.float64:
-            packed = actions.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
+        if packed.dtype.kind == "f" and (given := as_array(actions)).dtype == np.float64:
+            packed = given.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
         self._client.send_step(packed, mode)
 
     def wait_step(self) -> VectorStep:

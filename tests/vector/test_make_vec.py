@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -240,3 +241,50 @@ def test_environments_that_differ_leave_no_folder():
     with pytest.raises(rollcast.InputError, match="different spaces"):
         rollcast.make_vec(["CartPole-v1", "Pendulum-v1"], workers=0, best=0, out="a")
     assert not Path("a").exists()
+
+
+class InterruptsItsCaller(Counter):
+    def __init__(self, caller):
+        super().__init__(length=2)
+        self.caller = caller
+
+    def step(self, action):
+        if Path("interrupt").exists():
+            os.kill(self.caller, signal.SIGINT)
+            wait_until(lambda: not Path("interrupt").exists())
+        return super().step(action)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_ctrl_c_in_a_step_loses_no_finished_episode_and_a_reset_goes_on(workers):
+    envs = make(InterruptsItsCaller, 1, env_args={"caller": os.getpid()}, workers=workers, out="a")
+    for _ in range(2):
+        assert envs.reset(seed=5)[0][0].tolist() == [0, 5, 0]
+        assert [envs.step(np.array([0]))[0][0, 2] for _ in range(2)] == [1, 2]
+        envs.reset()
+        Path("interrupt").touch()
+        with pytest.raises(KeyboardInterrupt):
+            envs.step(np.array([0]))
+        Path("interrupt").unlink()
+        envs.reset()
+    envs.close()
+    assert [row["length"] for row in rows("a")] == [2, 2]
+
+
+def test_options_may_hold_the_scripts_own_objects():
+    class Starts(Counter):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"start": options["start"]() if options else 0}
+
+    envs = make(Starts, 2, workers=1)
+    assert envs.reset(options={"start": lambda: 7})[1]["start"].tolist() == [7, 7]
+    envs.close()
+
+
+def test_a_list_of_float64_actions_is_not_rounded():
+    ours, theirs = make("Pendulum-v1", 2), gym.make_vec("Pendulum-v1", 2, "sync")
+    for envs in (ours, theirs):
+        envs.reset(seed=0)
+    actions = [np.array([1 / 3]), np.array([-2 / 3])]
+    assert ours.step(actions)[1].tolist() == theirs.step(actions)[1].tolist()
+    ours.close()
