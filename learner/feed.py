@@ -77,6 +77,11 @@ class EpisodeFeed:
         """How many episodes or fragments may have been begun, in all, within the limit on policy lag."""
         return UNLIMITED if self._config.max_lag is None else self._consumed + self._config.max_lag + 1
 
+    @property
+    def given(self) -> int:
+        """How many episodes or fragments the consumer has had, with those that were dropped before them."""
+        return self._consumed + self._in_use
+
     def put(self, item: FeedItem) -> None:
         self._items.append(item)
         if self._config.drop_oldest and len(self._items) > self._bound:

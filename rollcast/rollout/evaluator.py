@@ -121,7 +121,7 @@ class Evaluator:
         self._unread = [each for each in self._unread if not (each.is_read or each.cancelled())]
         if len(waiting := [each for each in self._unread if not each.done()]) >= MOST_WAITING:
             futures.wait(waiting[:1])
-        steps = self._training.stats.steps if isinstance(label, str) else label
+        steps = self._training.training_steps if isinstance(label, str) else label
         values = None if weights.values is None else self._thread.block(self._training.pool.backend.get(weights.values))
         saved = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - its task closes it. /tmp may be memory
         normaliser = weights.normaliser and replace(weights.normaliser, frozen=True)

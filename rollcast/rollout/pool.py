@@ -63,7 +63,7 @@ class ActorPool:
         count = len(self.workers)
         up = sum(worker.is_up for worker in self.workers)
         overdue = self.backend.elastic and time.monotonic() - self._began > PATIENCE_SECONDS
-        self.size = max(1, up, 0 if overdue else min(room, count))
+        self.size = max(1, up, 0 if overdue else min(room, count)) if self.backend.elastic else count
         warning = ""
         if count > room and self.backend.elastic:
             warning = (

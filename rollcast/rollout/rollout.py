@@ -5,7 +5,7 @@ import contextlib
 import functools
 import numbers
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +34,7 @@ from rollcast.rollout.evaluator import Evaluator
 from rollcast.rollout.fragment_work import check_fragments_fit
 from rollcast.rollout.registry import PLAIN_GROUP
 from rollcast.rollout.session import Session
-from rollcast.rollout.stream import ONE_AT_A_TIME, Stream, feed_learner, start_learner
+from rollcast.rollout.stream import ONE_AT_A_TIME, Stream, feed_learner
 from rollcast.runtime.backend import Needs
 from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.usercode import Portable
@@ -161,6 +161,8 @@ class Rollout:
         the lowest numbers that are not yet played.
         """
         count, steps = check_amount(count, steps)
+        if steps and not (self._session.spec.is_plain or self._open_session.curriculum.is_set):
+            raise InputError("steps= is for one policy, in cases that one batch can mix. Give a count of episodes.")
         return self._stream(lambda feed: self._session.runner.play_episodes(count, steps, feed, more=True))
 
     def fragments(self, length: int = 128, batch: int = 32, count: int | None = None) -> Stream[Fragment]:
@@ -195,13 +197,14 @@ class Rollout:
         session.thread.block(session.curriculum.set(cases, weights))
         return Version(session.weights.latest.version)
 
-    def generation(self, individuals: Sequence[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
+    def generation(self, individuals: Iterable[Individual], episodes: int, *, case: str = "") -> Stream[Episode]:
         """Have each individual play the same `episodes` seeds, and give the episodes as they finish.
 
         Another text as `case` chooses other seeds. Each generation has its own rankings and its own folder of videos.
         """
         session, latest = self._open_session, self._session.weights.latest
         episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
+        individuals = list(individuals) if isinstance(individuals, Iterable) else []
         if not (session.spec.is_plain and individuals and all(isinstance(each, Individual) for each in individuals)):
             raise InputError("A generation is a list of rollcast.Individual, in a rollout of one policy with no cases.")
         own = [None if each.weights is None else self._snapshot(each.weights) for each in individuals]
@@ -259,7 +262,7 @@ class Rollout:
         session = self._open_session
         episodes = whole_number("episodes", episodes, 1, MOST_EPISODES)
         if not (isinstance(label, str) and label.strip()):
-            label = session.stats.steps if label is None else _steps_label(label)
+            label = session.runner.training_steps if label is None else _steps_label(label)
         if "" not in session.spec.policies:
             raise InputError("evaluate() is for a rollout of one policy. For several, use rollcast.run.")
         own = [] if cases is None else session.curriculum.read(cases)
@@ -344,13 +347,10 @@ class Rollout:
         needs = Needs(gpus=real_number("gpus", gpus, 0), threads=session.pool.backend.cores)
         if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
-        factory = Portable(functools.partial(learner, *args, **keywords))
-        learner_actor = functools.partial(
-            start_learner, session.pool.backend, factory, session.spec.weight_patterns(), needs
-        )
+        actor_args = Portable(functools.partial(learner, *args, **keywords)), session.spec.weight_patterns()
         with stream.awaited():
             result, weights = await session.thread.wait(
-                feed_learner(learner_actor, stream, session.weights, session.stats)
+                feed_learner(session.pool.backend, actor_args, needs, stream, session.weights, session.stats)
             )
         self._weights = self._weights if weights is None else weights  # for a generation's individuals
         return result

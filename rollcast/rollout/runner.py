@@ -1,7 +1,7 @@
 """Turns what the user asks of an open run into work for the dispatch loop."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rollcast.actors.camera import side_by_side
@@ -58,6 +58,12 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.spec, self.stats = self.preflight.spec, self.ingest.stats
+        self._count_fragment_steps: Callable[[], int] | None = None  # while the latest stream is one of fragments
+
+    @property
+    def training_steps(self) -> int:
+        """Those that the learner has had. Fragments also hold steps of episodes that have not ended."""
+        return self._count_fragment_steps() if self._count_fragment_steps else self.stats.steps
 
     async def play_episodes(
         self, episodes: int | None, steps: int | None, feed: EpisodeFeed | None = None, more: bool = False
@@ -115,6 +121,7 @@ class Runner:
         await self._play(spans, Goal(), None)
 
     async def _play(self, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
+        self._count_fragment_steps = None
         work = EpisodeWork(self.pool, self.ingest, self.weights, feed, spans, goal)
         await self.recorder.call(Recorder.begin_stream, spans)
         await dispatch(work, self.videos, self.auditor, self.nodes)
@@ -124,6 +131,8 @@ class Runner:
     async def play_fragments(self, length: int, batch: int, count: int | None, feed: EpisodeFeed) -> None:
         with self.tasks.foreground():
             await self._train_side_by_side()
+            earlier_steps = self.training_steps
+            self._count_fragment_steps = lambda: earlier_steps + feed.given * length * batch
             self.stats.wanted_steps = count and self.stats.steps + count * length * batch
             series = await self.registry.series(batch, shard_width(self.pool.specs[PLAIN_GROUP].group, batch))
             work = FragmentWork(self.pool, self.ingest, self.weights, feed, series, length, count)

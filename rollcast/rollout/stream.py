@@ -133,19 +133,18 @@ class _AsyncItems(AsyncIterator[T]):
     __del__ = _end  # `break` in an `async for` gives no other sign
 
 
-def start_learner(
-    backend: Backend, factory: Portable, weight_patterns: list[str], needs: Needs
-) -> SupervisedActor[LearnerActor]:
-    return SupervisedActor(backend, LearnerActor, (factory, weight_patterns), needs, GIVING_UP)
-
-
 async def feed_learner(
-    start: Callable[[], SupervisedActor[LearnerActor]], stream: Stream[Any], weights: WeightStore, stats: RunStats
+    backend: Backend,
+    args: tuple[Portable, list[str]],
+    needs: Needs,
+    stream: Stream[Any],
+    weights: WeightStore,
+    stats: RunStats,
 ) -> tuple[Any, Any]:
-    """Gives the learner's result, and its last weights."""
+    """`args` are LearnerActor's. Gives the learner's result, and its last weights."""
     if stream.has_started:
         raise InputError("This stream has been started already. Give the learner a new one.")
-    learner, last_published = start(), None
+    learner, last_published = SupervisedActor(backend, LearnerActor, args, needs, GIVING_UP), None
 
     async def start_if_new() -> None:
         if not learner.is_up:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Protocol
 
 from rollcast import plugins
 from rollcast.analysis.results import Summary
@@ -22,12 +21,6 @@ from rollcast.runtime.tasks import SerialThread
 log = logging.getLogger("rollcast")
 INTERVAL = 15
 PATIENCE_SECONDS = 30  # for one update, once the run has ended
-
-
-class Follower(Protocol):
-    """`notes` is JSON that is kept for it across resumes. Only the last update has the summary."""
-
-    def update(self, folder: Path, notes: dict[str, Any], summary: Summary | None) -> None: ...
 
 
 def follows_folder(name: str) -> bool:

@@ -35,7 +35,7 @@ from rollcast.runtime.backend import (
 )
 from rollcast.runtime.output import ActorLogs, NodeFiles, Output
 from rollcast.runtime.ray_host import CallerContext, Host
-from rollcast.runtime.ray_start import USUAL_PRIORITY, disconnect
+from rollcast.runtime.ray_start import USUAL_PRIORITY, deleted_variables, disconnect
 from rollcast.runtime.tasks import task_group
 
 CONNECT_SECONDS = 2
@@ -259,7 +259,7 @@ class RayBackend(Backend):
         self._last_nodes: list[dict[str, Any]] = []
         self.beside_caller: list[psutil.Process] = []  # the actors that write to the run folder
         self.elastic = not embedded
-        self.caller_context = CallerContext.here()
+        self.caller_context = CallerContext.here(deleted_variables() if embedded else frozenset())
         self._named_files, self._hang_timeout = named_files, hang_timeout
         self._logs = ActorLogs()
         self.output = RayOutput(self._logs, self.caller_context.node)

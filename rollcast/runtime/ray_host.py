@@ -22,6 +22,7 @@ from rollcast.runtime.output import crash_log_file, note_memory_kills, redirect_
 from rollcast.runtime.tasks import THREAD_VARIABLES, ThreadLimit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+ACTORS_OWN = ("RAY_", "CUDA_VISIBLE", process_monitor.ACTOR_VARIABLE)  # how the names of such variables begin
 LINE_BUFFERED = 1  # _IOLBF in stdio.h
 
 
@@ -34,23 +35,23 @@ class CallerContext:
     path: tuple[str, ...]
     variables: dict[str, str]
     log_levels: dict[str, int]  # by logger
+    deleted_variables: frozenset[str]
 
     @classmethod
-    def here(cls) -> "CallerContext":
-        variables = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("RAY_", "CUDA_VISIBLE", process_monitor.ACTOR_VARIABLE))
-        }
+    def here(cls, deleted_variables: frozenset[str]) -> "CallerContext":
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(ACTORS_OWN)}
         loggers = {"": logging.root, **logging.root.manager.loggerDict}
         levels = {
             name: logger.level
             for name, logger in loggers.items()
             if isinstance(logger, logging.Logger) and logger.level and name.partition(".")[0] not in ("ray", "rollcast")
         }
-        return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables, levels)
+        return cls(node_id(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables, levels, deleted_variables)
 
     def enter(self, files: bytes | None) -> None:
+        for name in self.deleted_variables:
+            if not name.startswith(ACTORS_OWN):
+                os.environ.pop(name, None)
         os.environ.update(self.variables)
         if files is None:
             folder, path = Path(self.folder), list(self.path)

@@ -55,6 +55,7 @@ class _Starter:
 
     serial: SerialThread | None = None
     embedded_node: str | None = None
+    variables = frozenset[str]()  # the names of those that the embedded Ray's processes inherit
     links: ClassVar[list[str]] = []  # each alone in a folder
     other_nodes = contextlib.ExitStack()  # of a SLURM job
     connected = False  # by Rollcast, which must then disconnect
@@ -73,6 +74,11 @@ def disconnect() -> Future[None]:
     assert _Starter.serial
     forbid_automatic_start()
     return _Starter.serial.submit(sys.modules["ray"].shutdown)
+
+
+def deleted_variables() -> frozenset[str]:
+    """Those that this program has deleted since it started the embedded Ray, whose actors would still have them."""
+    return _Starter.variables.difference(os.environ)
 
 
 def is_on_this_machine(address: str | None) -> bool:
@@ -96,6 +102,7 @@ def _connect(address: str | None) -> bool:
             elif is_in_job:
                 _start_in_job()
             else:
+                _Starter.variables = frozenset(os.environ)
                 with _environment(_own_variables(loopback=True)):
                     _start_head(available_cores())
                 _Starter.embedded_node = ray.get_runtime_context().get_node_id()

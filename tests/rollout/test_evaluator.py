@@ -175,3 +175,9 @@ def test_evaluations_that_wait_take_no_memory_and_each_has_its_own_weights():
     assert [each.result().mean - futures[0].result().mean for each in futures[:-1]] == pytest.approx(
         [step % 3 / 8 for step in range(29)]
     )
+
+
+def test_the_default_label_counts_the_steps_of_the_fragments_that_were_given():
+    with rollcast.Rollout("Pendulum-v1", workers=0, best=0) as rollout:
+        stages = [rollout.evaluate(1, best=0) for _ in range(2) for _ in rollout.fragments(64, 4, count=2)]
+    assert [stage.label for stage in stages] == [stage.steps for stage in stages] == [256, 512, 768, 1024]

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import subprocess
+import sys
 import threading
 
 import gymnasium as gym
@@ -117,3 +119,28 @@ def test_seeding_by_worker_records_no_seeds_and_captures_live():
     summary = run(Counter, episodes=80, seeding="worker", best=2)
     assert {row["seed"] for row in rows(summary)} == {None}
     assert len({row["return"] for row in rows(summary)}) > 60 and len(summary.videos) == 2
+
+
+def test_a_generation_may_come_from_a_generator():
+    with rollcast.Rollout(Counter, workers=0, best=0) as rollout:
+        individuals = (rollcast.Individual(env_args={"length": length}) for length in (2, 3))
+        assert sorted(episode.length for episode in rollout.generation(individuals, 1)) == [2, 3]
+
+
+def test_steps_are_refused_where_each_policy_has_its_count():
+    rollout = rollcast.Rollout(Counter, [lambda _: 0, lambda _: 1], workers=0, best=0)
+    with rollout, pytest.raises(rollcast.InputError, match="count of episodes"):
+        rollout.episodes(steps=10)
+
+
+@pytest.mark.slow
+def test_the_workers_have_the_callers_variables_as_they_are_now():
+    program = """
+import os, gymnasium as gym, rollcast
+os.environ["LEVEL"] = "5"
+env = lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: float(os.environ.get("LEVEL", 1)))
+for _ in range(2):
+    print(rollcast.run(env, episodes=1, max_steps=1, workers=1, best=0, progress=False)["return"]["mean"])
+    os.environ.pop("LEVEL", None)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["5.0", "1.0"]
