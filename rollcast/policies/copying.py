@@ -4,6 +4,7 @@ import contextlib
 import copy
 import sys
 import time
+from collections import deque
 from collections.abc import Container, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -57,6 +58,7 @@ class Copier:
         held = {id(value): value for _, value in walk(original)}
         self._shared |= {key: stand_in for key, value in held.items() for stand_in in self._stand_in(value)}
         self._large_tensors = [each for each in held.values() if id(each) in self._shared and _may_be_state(each)]
+        self._tables = [each for each in held.values() if id(each) in self._shared and _is_small_table(each)]
         self._share_what_cannot_be_copied(original, set(), is_root=True)
         # deepcopy leaves these pointing at the original: `lambda: self.error`, and `self.queue.append`.
         copied = {key for key, value in held.items() if key not in self._shared and _can_hold_state(value)}
@@ -70,6 +72,7 @@ class Copier:
     def copy(self) -> Any:
         memo = self._shared | {id(function): _with_new_cells(function, kept) for function, kept in self._closures}
         memo |= {id(tensor): copy_on_write(tensor) for tensor in self._large_tensors}
+        memo |= {id(table): _with_own_rows(self._shared[id(table)]) for table in self._tables}
         try:
             for method in self._builtin_methods:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
@@ -137,6 +140,26 @@ def _is_data(container: Any) -> bool:
         return True
     inner = [part for _, part in parts(container) if isinstance(part, CONTAINERS)]
     return sum(len(part) for part in inner if len(part) <= LONGEST_CONTAINER) > MOST_NESTED_ITEMS
+
+
+def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
+    """The containers and arrays in a dict or a list, by key."""
+    items = table.items() if isinstance(table, dict) else enumerate(table) if isinstance(table, list) else ()
+    return ((key, row) for key, row in items if isinstance(row, list | dict | set | deque | np.ndarray))
+
+
+def _is_small_table(value: object) -> bool:
+    """It has too many items for a deep copy at each episode, but it is not large enough to be taken for weights."""
+    if not isinstance(value, CONTAINERS) or (size := sys.getsizeof(value)) > LARGE_BYTES:
+        return False
+    return size + sum(max(sys.getsizeof(row), getattr(row, "nbytes", 0)) for _, row in _rows(value)) <= LARGE_BYTES
+
+
+def _with_own_rows(table: Any) -> Any:
+    own = copy.copy(table)
+    for key, row in _rows(table):
+        own[key] = copy.copy(row)
+    return own
 
 
 def _can_hold_state(value: object) -> bool:

@@ -14,7 +14,6 @@ from rollcast.options.settings import Settings
 from rollcast.policies.fetching import fetched
 from rollcast.policies.formats.loaders import (
     ModelFile,
-    ModelFolder,
     format_of_folder,
     load_torch,
     model_options,
@@ -52,7 +51,7 @@ def agent_in(folder: Path) -> Path | None:
 def find_policy(policy: object, settings: Settings) -> PolicySource:
     if isinstance(policy, PolicySource):
         return policy
-    if isinstance(policy, ModelFile | ModelFolder):
+    if isinstance(policy, ModelFile):
         return policy.source(settings)
     args = Portable(dict(settings.policy.policy_args))
     if isinstance(policy := fetched(policy), os.PathLike):
@@ -105,7 +104,7 @@ def _from_file(path: Path, settings: Settings) -> PolicySource:
     else:
         loaded = plugins.call("policies", format_of_folder(path) or path.suffix[1:], path, path)
     source = find_policy(loaded, replace(settings, policy=replace(settings.policy, loader=None)))
-    if isinstance(loaded, ModelFile | ModelFolder):
+    if isinstance(loaded, ModelFile):
         return source
     files = [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*")))
     checksums = list(map(usercode.checksum, files))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Tuple
 
 from rollcast.data.agents import each_array
 from rollcast.data.arrays import as_array
@@ -26,7 +27,8 @@ from rollcast.standalone.generators import (
     seed_jax_keys,
     set_seed,
 )
-from rollcast.standalone.objects import attributes
+from rollcast.standalone.objects import attributes, is_users_code
+from rollcast.standalone.signatures import parameters
 
 FLAGS_REFUSED = (
     "--deterministic and --stochastic are for model files, and for functions that return a distribution. "
@@ -56,21 +58,12 @@ def problem_calling(function: Any, /, *positional: Any, **keywords: Any) -> str:
 
 def wants_info(function: Any) -> bool:
     """Whether it has a parameter named `info`, other than the observation's, that nothing has filled yet."""
-    if "info" in getattr(function, "keywords", {}):
-        return False
-    try:
-        return "info" in list(inspect.signature(function).parameters)[1:]
-    except (TypeError, ValueError):
-        return False
+    return "info" in list(parameters(function))[1:] and "info" not in getattr(function, "keywords", {})
 
 
 def wants_case(function: Any) -> bool:
     """Whether it needs a parameter named `case`, other than the observation's. One with a default is the user's own."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-    except (TypeError, ValueError):
-        return False
-    return any(each.name == "case" and each.default is each.empty for each in parameters)
+    return any(each.name == "case" and each.default is each.empty for each in list(parameters(function).values())[1:])
 
 
 def words_in(code: CodeType) -> Iterator[str]:
@@ -89,6 +82,11 @@ def owner_of(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
     return function.__self__ if isinstance(function, MethodType) else function
+
+
+def _is_plain_function(value: object) -> bool:
+    """One of the user's, which is not compiled. It may be one episode's choice."""
+    return inspect.isroutine(value) and is_users_code(value) and not hasattr(value, "__wrapped__")
 
 
 class EpisodeFunctions:
@@ -170,7 +168,8 @@ class EpisodeFunctions:
         new = {name: value for name, value in has.items() if had.get(name) is None}
         keys = [name for _, holder, name in jax_keys(used) if holder is owner_of(used)]
         generators = [name for name, value in new.items() if is_generator(value) or name in keys]
-        if kept := {name: value for name, value in new.items() if looks_like_a_model(value) or name in generators}:
+        models = [name for name, value in new.items() if looks_like_a_model(value) and not _is_plain_function(value)]
+        if kept := {name: new[name] for name in (*models, *generators)}:
             template = self._copier.copy()
             for name, value in kept.items():
                 object.__setattr__(owner_of(template), name, value)
@@ -257,7 +256,7 @@ class FunctionPolicy(HoldsRandomness):
     def _as_action(self, output: Any, context: Context, row: int) -> Any:
         """A copy in the space's shape: the function may fill the same array for the next row."""
         layout = self._actions
-        if isinstance(output, tuple) and self._begins_with_the_action(output):
+        if isinstance(output, tuple) and begins_with_the_action(output, layout):
             output = output[0]
         if is_distribution(output):
             if self._deterministic is None and MODE_TAKEN not in self.warnings:
@@ -279,24 +278,24 @@ class FunctionPolicy(HoldsRandomness):
             )
         return array.reshape(layout.shape).copy()
 
-    def _begins_with_the_action(self, output: tuple[Any, ...]) -> bool:
-        """Whether this is (action, other outputs), as from `predict`, and not an action of several numbers."""
-        layout = self._actions
-        if len(output) < 2 or (isinstance(self._padding, tuple) and output[1] is not None):
-            return False
-        if is_distribution(output[0]) or isinstance(output[0], Mapping) or output[1] is None:
-            return True
-        if layout.nested:
-            return False
-        if isinstance(output[1], tuple):
-            raise MisfitError(
-                "The policy returns an action and a recurrent state, and never gets that state back. Give the model "
-                "itself, or an object that keeps the state in an attribute and clears it in reset()."
-            )
-        if not all(map(_is_number, output)):  # unless they are the rows of an action
-            return (len(output), *np.shape(output[0])) != layout.shape
-        # A choice with its log-probability, and no vector that was meant for another environment.
-        return not layout.shape and _is_whole(output[0]) and not _is_whole(output[1])
+
+def begins_with_the_action(output: tuple[Any, ...], layout: ActionLayout) -> bool:
+    """Whether this is (action, other outputs), as from `predict`, and not an action of several numbers."""
+    if len(output) < 2 or (isinstance(layout.space, Tuple) and output[1] is not None):
+        return False
+    if is_distribution(output[0]) or isinstance(output[0], Mapping) or output[1] is None:
+        return True
+    if layout.nested:
+        return False
+    if isinstance(output[1], tuple):
+        raise MisfitError(
+            "The policy returns an action and a recurrent state, and never gets that state back. Give the model "
+            "itself, or an object that keeps the state in an attribute and clears it in reset()."
+        )
+    if not all(map(_is_number, output)):  # unless they are the rows of an action
+        return (len(output), *np.shape(output[0])) != layout.shape
+    # A choice with its log-probability, and no vector that was meant for another environment.
+    return not layout.shape and _is_whole(output[0]) and not _is_whole(output[1])
 
 
 def _is_number(value: Any) -> bool:

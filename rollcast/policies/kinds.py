@@ -15,6 +15,12 @@ def is_batched(policy: object) -> bool:
     return callable(act := getattr(policy, "act", None)) and not problem_calling(act, None, None)
 
 
+def begins_with_settings(kind: type) -> bool:
+    """Whether one of a constructor's first two parameters has a default that no space could stand in for."""
+    first_two = list(inspect.signature(kind).parameters.values())[:2]
+    return any(isinstance(each.default, int | float | str) for each in first_two)
+
+
 def expects_spaces(kind: type) -> bool:
     """False for a class of one observation whose first parameter is a setting with a default, such as a gain."""
     first = next(iter(inspect.signature(kind).parameters.values()), None)

@@ -16,10 +16,10 @@ from rollcast.policies.copying import Copier
 from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy, problem_calling, wants_case, wants_info, words_in
 from rollcast.policies.interface import Policy
 from rollcast.policies.jax_policy import JaxPolicy
-from rollcast.policies.kinds import action_method, expects_spaces, is_batched, users_part
+from rollcast.policies.kinds import action_method, begins_with_settings, expects_spaces, is_batched, users_part
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.objects import walk
-from rollcast.standalone.signatures import with_booleans_read
+from rollcast.standalone.signatures import parameters, with_booleans_read
 from rollcast.standalone.variables import own_copy
 from rollcast.usercode import Portable
 
@@ -87,7 +87,13 @@ class PolicySource:
 
     def _construct(self, kind: type, *spaces: Space[Any]) -> Any:
         args = self._own_arguments(kind, self.args.value)
-        if not problem_calling(kind, **args) and (problem_calling(kind, *spaces, **args) or not expects_spaces(kind)):
+        by_name = dict(zip(("observation_space", "action_space"), spaces, strict=True))
+        named = {name: by_name.get(name) for name in parameters(kind) if name.endswith("_space") and name not in args}
+        if named and named.keys() <= by_name.keys() and not problem_calling(kind, **named, **args):
+            spaces, args = (), named | args
+        elif begins_with_settings(kind) or (
+            not problem_calling(kind, **args) and (problem_calling(kind, *spaces, **args) or not expects_spaces(kind))
+        ):
             spaces = ()
         self._check_call(kind, "Class(observation_space, action_space, **policy_args)", *spaces, **args)
         try:

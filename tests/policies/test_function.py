@@ -555,3 +555,79 @@ def test_a_parameter_named_case_gets_the_episodes_case_here_and_on_a_server():
             assert [set(stored.episode(n).actions.tolist()) for n in range(4)] == [{0}, {0}, {2}, {2}]
     (episode,), _ = collect(Counter, lambda observation, case=1: case, count=1)
     assert set(episode.actions.tolist()) == {1}
+
+
+class OnlyActions:
+    def __init__(self, action_space, gain=1):
+        self.action = action_space.n - gain
+
+    def __call__(self, observation):
+        return self.action
+
+
+class Swapped(OnlyActions):
+    def __init__(self, action_space, observation_space):
+        super().__init__(action_space)
+
+
+class ByKeyword(OnlyActions):
+    def __init__(self, *, observation_space, action_space):
+        super().__init__(action_space)
+
+
+class OnlyObservations(OnlyActions):
+    def __init__(self, observation_space=None, gain=1):
+        self.action = observation_space.shape[0] - gain
+
+
+@pytest.mark.parametrize("policy", [OnlyActions, Swapped, ByKeyword, OnlyObservations])
+def test_a_constructor_gets_the_spaces_that_it_names(policy):
+    assert ledger(run(Counter, policy, episodes=3)) == ledger(run(Counter, lambda _: 2, episodes=3))
+
+
+def test_a_space_does_not_stand_in_for_a_forgotten_argument():
+    class Tuned(OnlyActions):
+        def __init__(self, gain, bias=0.0):
+            self.action = 0
+
+    with pytest.raises(rollcast.InputError, match="missing a required argument: 'gain'"):
+        run(Counter, Tuned, episodes=1)
+
+
+@pytest.mark.parametrize("rows_of_table", [1, 128])
+def test_a_long_list_is_each_episodes_own(rows_of_table):
+    class Visits:
+        def __init__(self):
+            self.table = [[0] * (2**14 // rows_of_table) for _ in range(rows_of_table)]
+
+        def __call__(self, observation):
+            self.table[0][5] += 1
+            return self.table[0][5] % 3
+
+    expected = ledger(run(Counter, lambda observation: (int(observation[2]) + 1) % 3, episodes=30))
+    summary = run(Counter, Visits(), episodes=30)
+    assert ledger(summary) == expected and summary.warnings == []
+
+
+def test_a_function_that_is_chosen_at_the_first_step_is_chosen_in_each_episode():
+    class Chooses:
+        side = None
+
+        def __call__(self, observation):
+            if self.side is None:
+                self.side = (lambda: 1) if observation[1] % 2 else (lambda: 0)
+            return self.side()
+
+    expected = ledger(run(Counter, lambda observation: int(observation[1] % 2), episodes=30))
+    assert ledger(run(Counter, Chooses(), episodes=30)) == expected
+
+
+class ActsOtherwise(TwoWays):
+    def act(self, observation):
+        return 1
+
+
+def test_a_saved_module_whose_act_disagrees_with_forward_is_refused():
+    torch.save(ActsOtherwise(), "model.pt")
+    with pytest.raises(rollcast.InputError, match=r"act\(\) gives other actions.*--loader"):
+        run(Counter, "model.pt", episodes=3, trust_code=True)

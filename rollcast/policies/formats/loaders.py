@@ -84,11 +84,11 @@ def _need(module: str, path: Path) -> None:
 class ModelFile:
     """What a built-in format's `load(path)` gives. It is read once the run's options, such as the device, are known."""
 
-    reader: Callable[[Path, bytes, Settings], PolicySource]
+    reader: Callable[[Path, Settings], PolicySource]
     path: Path
 
     def source(self, settings: Settings) -> PolicySource:
-        return self.reader(self.path, read_bytes(self.path), settings)
+        return self.reader(self.path, settings)
 
 
 @dataclass(frozen=True)
@@ -99,19 +99,8 @@ class FolderFormat:
     reader: Callable[[Path, Settings], PolicySource]
     adapter: Callable[[object, Settings], tuple[str, dict[str, Any]] | None]  # gives a class, and its arguments
 
-    def __call__(self, path: Path) -> "ModelFolder":
-        return ModelFolder(self.reader, path)
-
-
-@dataclass(frozen=True)
-class ModelFolder:
-    """What such a format's `load(path)` gives."""
-
-    source_of: Callable[[Path, Settings], PolicySource]
-    path: Path
-
-    def source(self, settings: Settings) -> PolicySource:
-        return self.source_of(self.path, settings)
+    def __call__(self, path: Path) -> ModelFile:
+        return ModelFile(self.reader, path)
 
 
 def folder_source(folder: Path, code: str, parts: Mapping[str, str], options: dict[str, Any]) -> PolicySource:
@@ -148,14 +137,16 @@ def searched_suffixes() -> list[str]:
     return [f".{name}" for name in plugins.names("policies") if name not in ("pt", "pth", *_folder_formats())]
 
 
-def _checkpoint(path: Path, content: bytes, settings: Settings) -> PolicySource:
+def _checkpoint(path: Path, settings: Settings) -> PolicySource:
+    content = read_bytes(path)
     steps = read_checkpoint(content, path)[0]["steps"]
     options = model_options(settings)
     training = SavedTraining(steps=steps, settings={"algorithm": "rollcast train"})
     return _source(path, [content], "ppo:TrainedPolicy", {"content": content}, options, training=training)
 
 
-def _onnx(path: Path, content: bytes, settings: Settings) -> PolicySource:
+def _onnx(path: Path, settings: Settings) -> PolicySource:
+    content = read_bytes(path)
     options = model_options(settings, "rescale")
     _need("onnxruntime", path)
     data = [(each.name, each.read_bytes()) for each in [path.with_name(f"{path.name}.data")] if each.is_file()]
@@ -170,7 +161,8 @@ def _onnx(path: Path, content: bytes, settings: Settings) -> PolicySource:
     )
 
 
-def _torch(path: Path, content: bytes, settings: Settings) -> PolicySource:
+def _torch(path: Path, settings: Settings) -> PolicySource:
+    content = read_bytes(path)
     options = model_options(settings, "rescale")
     _need("torch", path)
     kind = "export" if path.suffix == ".pt2" and zipfile.is_zipfile(path) else torch_file_kind(path)
@@ -193,9 +185,10 @@ def _source(
     )
 
 
-def _sb3(path: Path, content: bytes, settings: Settings) -> PolicySource:
+def _sb3(path: Path, settings: Settings) -> PolicySource:
     from rollcast.policies.formats.sb3_agent import Library, read_agent
 
+    content = read_bytes(path)
     options = model_options(settings, "statistics")
     agent = read_agent(path, content, settings.policy.policy_args, settings.policy.trust_code)
     _need(agent.policy_class.module.partition(".")[0] if isinstance(agent.policy_class, Library) else "torch", path)

@@ -20,6 +20,7 @@ from rollcast.policies.interface import Context
 from rollcast.policies.sampling import choose, normal, uniform
 from rollcast.policies.weights import load_module
 from rollcast.private.libraries import best_actions
+from rollcast.standalone.signatures import parameters
 
 
 def _real(value: object) -> Any:
@@ -176,6 +177,10 @@ class Sb3Policy:
         self._agent, self._deterministic, self._device = agent, deterministic, device
         self._network = build_network(agent, torch_device(device))
         self._memory: Any = None
+        self._takes_masks = "action_masks" in parameters(self._network.predict)
+        is_librarys = type(self._network).__module__.startswith("stable_baselines3.")  # a subclass may act otherwise
+        is_actor_critic = hasattr(self._network, "mlp_extractor")
+        self._is_plain_discrete = is_librarys and is_actor_critic and isinstance(trained, spaces.Discrete)
 
     def act(self, observations: Any, context: Context) -> Array:
         network, space = self._network, self._agent.action_space
@@ -207,16 +212,12 @@ class Sb3Policy:
                 torch.where(active[:, None], new, old) for new, old in zip(memory, self._memory, strict=True)
             ]
             return actions
-        if self._agent.algorithm == "MaskablePPO":
+        if self._takes_masks:
             size = spaces.flatdim(self._agent.action_space)
             if isinstance(self._agent.action_space, spaces.MultiBinary):  # each bit has a mask for 0 and one for 1
                 size *= 2
             return best_actions(network, inputs, action_masks=_masks(context, size))
-        if (
-            self._deterministic
-            and hasattr(network, "mlp_extractor")
-            and isinstance(network.action_space, spaces.Discrete)
-        ):
+        if self._deterministic and self._is_plain_discrete:
             # Building a distribution only to take its mode would cost more than the network.
             features = network.pi_features_extractor(
                 preprocess_obs(inputs, network.observation_space, network.normalize_images)

@@ -23,6 +23,7 @@ from rollcast.policies.interface import Context
 from rollcast.policies.kinds import METHODS
 from rollcast.policies.sampling import is_distribution, pick, uniform
 from rollcast.policies.weights import load_module
+from rollcast.private.libraries import lacks_forward
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 
@@ -31,7 +32,7 @@ DRAWS = 30  # a method that samples gives the same unlikely action so often once
 OTHER_METHOD = "The module is played through forward(), not {name}(). To play that, give the method: module.{name}."
 OTHER_ACTIONS = (
     "The module's {name}() gives other actions than its forward(). Say which to play: give the method, as "
-    "module.{name}, or for forward() give torch.nn.Sequential(module)."
+    "module.{name}, or for forward() give torch.nn.Sequential(module). For a file, do so in a function for --loader."
 )
 VALUE_OR_ACTION = (
     "The module returns a tensor and then a distribution, and the tensor may be an action or a value. Wrap it in a "
@@ -71,17 +72,18 @@ class TorchPolicy(NetworkPolicy):
         else:
             original = usercode.resolve(module)
             self.module = Copier(original, largest_array=math.inf, share_tensors=False).copy().to(device).eval()
+        if lacks_forward(self.module):
+            raise InputError("The file's module has no forward(). Give --loader a function that returns its method.")
         self.users_code = None if isinstance(module, bytes) and kind == "export" else self.module
         self._float = next((each.dtype for each in self.module.parameters()), self._torch.float32)
         self._copier = Copier(self.module) if self.users_code is not None else None
         self._changes_itself = is_script(self.module)  # its attributes cannot be seen from outside
-        self._gives_distribution = False
         self._place: int | None = None  # of the action among several outputs, once that is known
         super().__init__(observation_space, action_space, deterministic, rescale)
         is_recurrent = self._changes_itself and self._remembers(Layout(observation_space))
         self._copies = EpisodeFunctions(self.module) if is_recurrent else None
         self.warnings += self._copies.warnings if self._copies else []
-        for name in METHODS:
+        for name in ("act", *METHODS):
             if hasattr(self.module, name):
                 self._check_other_method(name, Layout(observation_space))
 
@@ -201,8 +203,8 @@ class TorchPolicy(NetworkPolicy):
         if len(_as_list(returned)) > 1 and self._place is None:
             self._place = self._find_action_place(returned, observations)
         outputs = self._action_output(returned)
-        self._gives_distribution = self.can_sample = is_distribution(outputs)
-        return as_array(pick(outputs, None) if self._gives_distribution else outputs)
+        self.can_sample = is_distribution(outputs)
+        return as_array(pick(outputs, None) if self.can_sample else outputs)
 
     def _remembers(self, layout: Layout) -> bool:
         """Whether its outputs depend on earlier calls. A module may also keep a value only for others to read."""
@@ -231,7 +233,7 @@ class TorchPolicy(NetworkPolicy):
 
     def outputs(self, observations: object, context: Context) -> Array:
         if not self._copies:
-            if not self._gives_distribution:
+            if not self.can_sample:
                 return super().outputs(observations, context)
             return self._as_array(self.forward(observations), context, slice(None))
         by_row = {}

@@ -203,6 +203,8 @@ class RemotePolicy(ServedPolicy):
         array = np.asarray(actions)
         if array.shape == layout.shape:
             return [array]
+        if array.dtype.kind == "f" and not layout.shape and array.shape == (getattr(layout.space, "n", None),):
+            raise MisfitError(f"The server gave a number for each choice of {layout.space}. Return their argmax.")
         if array.size and (array.shape[1:] == layout.shape or array.size == len(array) * np.prod(layout.shape)):
             return list(array.reshape(-1, *layout.shape))
         raise MisfitError(

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import functools
 import hmac
 import logging
 import math
@@ -20,10 +21,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from rollcast.data.arrays import as_array, is_tensor
-from rollcast.data.layout import Spaces, is_misfit, leaves
+from rollcast.data.layout import ActionLayout, Spaces, is_misfit, leaves
 from rollcast.data.transitions import build_space
 from rollcast.errors import InputError, explain
-from rollcast.policies.function import EpisodeFunctions, problem_calling, wants_case
+from rollcast.policies.function import EpisodeFunctions, begins_with_the_action, problem_calling, wants_case
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
 from rollcast.policies.remote.batcher import ActionRequest, Batcher, VariablesByClient
@@ -53,6 +54,19 @@ class _SpacesKey:
         ):
             raise InputError("The spaces are far larger than their description. Start the server with --env.")
         return cls(description, built)
+
+    @functools.cached_property
+    def actions(self) -> ActionLayout:
+        return ActionLayout(self.spaces[1])
+
+
+def _with_tuples(space: object, value: Any) -> Any:
+    """A message holds them as lists."""
+    if isinstance(space, spaces.Tuple) and isinstance(value, list) and len(value) == len(space):
+        return tuple(map(_with_tuples, space.spaces, value))
+    if isinstance(space, spaces.Dict) and isinstance(value, dict):
+        return {key: _with_tuples(space.spaces.get(key), part) for key, part in value.items()}
+    return value
 
 
 class PolicyServer:
@@ -230,9 +244,13 @@ class PolicyServer:
                 self._variables.forget(request.client)
             prompt = {} if request.prompt is None else {"prompt": request.prompt}
             keywords = {"case": {**self._playing[request.client], **prompt}} if self._wants_case else {}
+            key = self._spaces_of.get(request.client)
+            observation = _with_tuples(key.spaces[0], request.observation) if key else request.observation
             with self._variables.of(request.client):
-                output = self._function.call(request.client, seed, request.observation, **keywords)
-            if isinstance(output, tuple) and len(output) == 2 and output[1] is None:  # as from `predict`
+                output = self._function.call(request.client, seed, observation, **keywords)
+            if isinstance(output, tuple) and (
+                begins_with_the_action(output, key.actions) if key else len(output) == 2 and output[1] is None
+            ):
                 output = output[0]
             if isinstance(output, Chunk):
                 chunk = as_array(output.actions) if is_tensor(output.actions) else output.actions

@@ -360,3 +360,23 @@ def test_statistics_under_a_name_of_their_own_are_used_or_asked_for():
         run("Pendulum-v1", "agent.zip")
     Path("stats.pickle").rename("agent_vecnormalize.pkl")
     assert_agrees(model, collect("Pendulum-v1", "agent.zip", count=1, max_steps=20)[0], normaliser.normalize_obs)
+
+
+def test_a_subclass_of_a_maskable_policy_gets_its_masks():
+    class Mine(contrib.ppo_mask.MlpPolicy):
+        pass
+
+    def masked():
+        return ActionMasker(gym.make("Acrobot-v1"), lambda env: np.arange(3) == 1)
+
+    episodes, _ = collect(masked, contrib.MaskablePPO(Mine, masked(), seed=0).policy, count=2, max_steps=50)
+    assert {action for episode in episodes for action in episode.actions.tolist()} == {1}
+
+
+def test_a_policy_classs_own_distribution_is_played():
+    class Contrary(sb3.ppo.MlpPolicy):
+        def get_distribution(self, obs):
+            return self.action_dist.proba_distribution(-super().get_distribution(obs).distribution.logits)
+
+    model = sb3.PPO(Contrary, "CartPole-v1", seed=0)
+    assert_agrees(model, collect("CartPole-v1", model, count=2)[0])

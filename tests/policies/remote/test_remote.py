@@ -371,3 +371,16 @@ def test_a_large_buffer_in_a_served_functions_closure_is_not_shared():
 
     found = run(Counter, policy, episodes=20, envs_per_worker=4, shared_inference=True)
     assert ledger(found) == ledger(run(Counter, by_step, episodes=20))
+
+
+def test_a_served_function_is_called_and_understood_as_a_local_one():
+    Path("cards.py").write_text(
+        "import numpy as np\n"
+        "def play(observation):\n    return int(hash(observation) is not None and observation[0] < 17), -0.69\n"
+        "def scores(observation):\n    return np.eye(2)[0]"
+    )
+    expected = ledger(run("Blackjack-v1", "cards.py:play", episodes=20))
+    with served("cards.py:play") as address:
+        assert ledger(run("Blackjack-v1", address, episodes=20)) == expected
+    with served("cards.py:scores") as address, pytest.raises(rollcast.InputError, match="argmax"):
+        run("Blackjack-v1", address, episodes=2)
