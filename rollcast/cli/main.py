@@ -1,6 +1,7 @@
 """The `rollcast` program: its commands, and how errors become exit statuses."""
 
 import os
+import select
 import sys
 from typing import Any
 
@@ -9,6 +10,15 @@ import click
 from rollcast.cli.playing import doctor, run, serve, train, watch
 from rollcast.cli.stored import best, branch, compare, episodes, export, replay, verify, view
 from rollcast.errors import InputError, RollcastError, bad_paths_as_input_errors
+
+STANDARD_OUTPUT = 1
+
+
+def _output_is_closed() -> bool:
+    """As after `| head`."""
+    poll = select.poll()
+    poll.register(STANDARD_OUTPUT, select.POLLERR)
+    return bool(poll.poll(0))
 
 
 class Program(click.Group):
@@ -25,7 +35,9 @@ class Program(click.Group):
             sys.exit(2 if isinstance(error, InputError) else 1)
         except KeyboardInterrupt:
             sys.exit(130)
-        except BrokenPipeError:  # as after `| head`
+        except BrokenPipeError as error:
+            if not _output_is_closed():  # a simulator's own pipe
+                raise RuntimeError("A pipe to another process broke.") from error
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
