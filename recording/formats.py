@@ -48,6 +48,7 @@ OPTIONAL_COLUMNS = {
     "episodes": REQUEST_COLUMNS | dict.fromkeys(BITS, "INTEGER") | {OBSERVATION_FILE: "TEXT"},
     "traces": dict.fromkeys(OPTIONAL_TRACES, "BLOB"),
 }
+OF_ENVIRONMENTS = ("the environment's ", "the file ")  # how the names of such checksums in run.json begin
 USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe")
 Record = TypeVar("Record", Span, ErrorRow, Traces, Group, EnvTraits)
 

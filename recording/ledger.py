@@ -120,6 +120,12 @@ class Ledger:
         stored = self._db.execute("SELECT number, description FROM groups")
         return {number: group_from_json(json.loads(text)) for number, text in stored}
 
+    def envs_of_cases(self) -> list[str]:
+        """Each once. The run's description names only the first."""
+        query = """SELECT json_extract(description, '$.env') AS env FROM groups
+            WHERE json_extract(description, '$.case') != '' GROUP BY env ORDER BY min(number)"""
+        return [env for (env,) in self._db.execute(query)]
+
     def spans(self) -> list[Span]:
         return [Span(**field_values(Span, row)) for row in self._records("SELECT * FROM spans ORDER BY episode")]
 

@@ -1,6 +1,7 @@
 """Charts as inline SVG. Their colours come from the page's style sheet, so they follow its theme."""
 
 import itertools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -102,6 +103,14 @@ def bands(curves: Mapping[int, Band], x: str, y: str, **options: object) -> Mark
     return _drawn(pygal.XY, series, x, y, classes, show_dots=max(map(len, series)) <= 50, **options)
 
 
+def short_labels(labels: Sequence[str], most: int) -> list[str]:
+    """Where cutting their ends would make some alike, the start that all share goes first."""
+    if len({label[: most - 1] for label in labels}) < len(set(labels)) and max(map(len, labels)) > most:
+        shared = os.path.commonprefix(list(labels))  # noqa: RUF071 - they are no paths
+        labels = [f"…{label.removeprefix(shared)}" if shared else label for label in labels]
+    return [label if len(label) <= most else f"{label[: most - 1]}…" for label in labels]
+
+
 def error_bars(points: Mapping[int, Band], labels: Sequence[str], x: str, y: str, **options: object) -> Markup:
     """Like `bands`, for categories, whose places among the labels are the "steps"."""
     series, classes = [], []
@@ -112,8 +121,8 @@ def error_bars(points: Mapping[int, Band], labels: Sequence[str], x: str, y: str
         classes += [f"{kind} colour-{colour % COLOURS}" for kind in [*["bar"] * len(bars), "centre apart"]]
     values = [value for each in series for _, value in each]
     _widen_if_flat(min(values), max(values), options)
-    shown = list(enumerate(labels))[:: -(-len(labels) // MOST_LABELS)]
-    ticks = [{"value": place, "label": label[:LONGEST_LABEL]} for place, label in shown]
+    shown = list(enumerate(short_labels(labels, LONGEST_LABEL)))[:: -(-len(labels) // MOST_LABELS)]
+    ticks = [{"value": place, "label": label} for place, label in shown]
     return _drawn(pygal.XY, series, x, y, classes, x_labels=ticks, xrange=(-0.5, len(labels) - 0.5), **options)
 
 

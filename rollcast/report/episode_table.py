@@ -18,21 +18,26 @@ from rollcast.recording.ledger import Ledger
 from rollcast.report.groups import display_names
 
 EMBEDDED, EMBEDDED_BYTES, LONGEST_TEXT = 2000, 700_000, 160
+LONGEST_SEARCHED = 2000  # of an episode's recorded values, in a page from disk
 ROWS_AT_ONCE = 25
 VALUE = "value:"  # begins the column of a varied value
-OUTCOMES = {
-    "error": "error IS NOT NULL",
-    "succeeded": "success = 1",
-    "failed": "success = 0",
-    "terminated": "terminated",
-    "truncated": "NOT terminated",
-}
 ORDERS = {name: f'"{name}"' for name in ("episode", "group", "seed", "return", "length", "worker")}
-ORDERS["outcome"] = f"CASE {' '.join(f'WHEN {test} THEN {name!r}' for name, test in OUTCOMES.items())} END"
 NUMBER_TESTS = {"low": "return >= ?", "high": "return <= ?", "group": '"group" = ?', "episode": "episode = ?"}
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 RECORDED_TEXT = """lower(replace(replace(ifnull(info, ''), '": ', '='), '"', ''))"""  # as NAME=VALUE
 ERROR_TEXT = "lower(ifnull(error, ''))"
+
+
+def _outcome_tests(rated: Collection[int]) -> dict[str, str]:
+    """`rated` are the groups that have a success rate. In those, an episode with no signal has failed."""
+    is_rated = f'"group" IN ({", ".join(f"{number:d}" for number in rated)})'
+    return {
+        "error": "error IS NOT NULL",
+        "succeeded": "success = 1",
+        "failed": f"(success = 0 OR (success IS NULL AND error IS NULL AND {is_rated}))",
+        "terminated": "terminated",
+        "truncated": "NOT terminated",
+    }
 
 
 def shortened(text: str, most: int = LONGEST_TEXT) -> str:
@@ -49,9 +54,10 @@ def _varied_cells(group: Group, index: int) -> dict[str, Any]:
     return {"values": shortened(shown_values(values)), "positions": positions, "listed": shortened(listed), **columns}
 
 
-def _cells(row: Row, group: Group, name: str) -> dict[str, Any]:
+def _cells(row: Row, group: Group, name: str, is_rated: bool) -> dict[str, Any]:
     ending = "terminated" if row["terminated"] else "truncated"
-    outcome = "error" if row["error"] else {True: "succeeded", False: "failed", None: ending}[row["success"]]
+    outcomes = {True: "succeeded", False: "failed", None: "failed" if is_rated else ending}
+    details = row["error"].splitlines()[-1] if row["error"] else shown_values(row["info"])
     return {
         **{key: row[key] for key in ("episode", "return", "length", "worker")},
         "seed": None if row["seed"] is None else str(row["seed"]),  # it may have more bits than JavaScript's numbers
@@ -59,43 +65,50 @@ def _cells(row: Row, group: Group, name: str) -> dict[str, Any]:
         "group_number": group.number,
         **({"case": shortened(group.case), "policy": group.policy_label} if group.policy_label else {}),
         **(_varied_cells(group, row["index"]) if group.varied else {}),
-        "outcome": outcome,
+        "outcome": "error" if row["error"] else outcomes[row["success"]],
         "ending": None if row["error"] else ending,
-        "details": shortened(row["error"].splitlines()[-1] if row["error"] else shown_values(row["info"])),
+        "details": shortened(details),
+        **({"all_details": details[:LONGEST_SEARCHED]} if len(details) > LONGEST_TEXT else {}),
     }
 
 
-def table_rows(ledger: Ledger, rows: Iterable[Row], names: Mapping[str, str]) -> list[dict[str, Any]]:
-    return [_cells(row, ledger.group_of(row), names.get(row["group"], row["group"])) for row in rows]
+def table_rows(
+    ledger: Ledger, rows: Iterable[Row], names: Mapping[str, str], rated: Collection[int]
+) -> list[dict[str, Any]]:
+    with_groups = ((row, ledger.group_of(row)) for row in rows)
+    return [_cells(row, group, names.get(group.name, group.name), group.number in rated) for row, group in with_groups]
 
 
-def embedded(ledger: Ledger, with_video: list[int], names: Mapping[str, str]) -> list[dict[str, Any]]:
+def embedded(
+    ledger: Ledger, with_video: list[int], names: Mapping[str, str], rated: Collection[int]
+) -> list[dict[str, Any]]:
     """All rows, or else those with a video, the best, worst, failed and erring ones, and others at even steps."""
     if ledger.count() <= EMBEDDED:
         rows = list(ledger.rows())
     else:
         rows = list(ledger.chosen(with_video))
-        for where, order in (("error IS NULL", "return DESC"), ("error IS NULL", "return"), ("success = 0", "episode")):
+        failed = _outcome_tests(rated)["failed"]
+        for where, order in (("error IS NULL", "return DESC"), ("error IS NULL", "return"), (failed, "episode")):
             rows += ledger.search(where, (), order, EMBEDDED // 8)
         rows += ledger.search("error IS NOT NULL", (), "episode", EMBEDDED // 8)
         rows += ledger.chosen(np.linspace(0, ledger.next_number() - 1, EMBEDDED // 2, dtype=int).tolist())
-    cells = table_rows(ledger, {row["episode"]: row for row in rows}.values(), names)
+    cells = table_rows(ledger, {row["episode"]: row for row in rows}.values(), names, rated)
     texts = map(json.dumps, cells)
     sizes = np.cumsum([len(text) + 5 * sum(map(text.count, "<>&'")) for text in texts])  # the page escapes those
     return cells[: np.searchsorted(sizes, EMBEDDED_BYTES)]
 
 
-def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage]) -> dict[str, Any]:
+def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage], rated: Collection[int]) -> dict[str, Any]:
     """Gives one page of rows, and how many match. `query` is as a browser sent it."""
     groups = ledger.groups().values()
     names = display_names(groups, stages)
+    outcome_tests = _outcome_tests(rated)
     tests, values = ["1"], list[Any]()
     try:
-        order, offset = (
-            _order(ledger, groups, query.get("sort", "episode")),
-            min(max(0, int(query.get("offset", 0))), 2**62),
-        )
-        tests += [OUTCOMES[query["outcome"]]] if query.get("outcome") else []
+        order = _order(ledger, groups, query.get("sort", "episode"), outcome_tests)
+        offset = min(max(0, int(query.get("offset", 0))), 2**62)
+        if query.get("outcome"):
+            tests.append(outcome_tests[query["outcome"]])
         for name, test in NUMBER_TESTS.items():
             if query.get(name):
                 tests.append(test)
@@ -116,7 +129,7 @@ def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage]) ->
         values += own_values
     where = " AND ".join(tests)
     rows = ledger.search(where, values, order, ROWS_AT_ONCE, offset)
-    return {"rows": table_rows(ledger, rows, names), "matches": ledger.count(where, values)}
+    return {"rows": table_rows(ledger, rows, names, rated), "matches": ledger.count(where, values)}
 
 
 def _pattern_for(text: str) -> str:
@@ -185,7 +198,9 @@ def _in_cell(ledger: Ledger, all_groups: Iterable[Group], cell: Mapping[str, Any
     return [group.number for group in groups], indices[chosen].tolist()
 
 
-def _order(ledger: Ledger, groups: Iterable[Group], column: str) -> str:
+def _order(ledger: Ledger, groups: Iterable[Group], column: str, outcome_tests: Mapping[str, str]) -> str:
+    if column == "outcome":
+        return f"CASE {' '.join(f'WHEN {test} THEN {name!r}' for name, test in outcome_tests.items())} END"
     if not column.startswith(VALUE):
         return ORDERS[column]
     variation = next((group.variation for group in groups), Variation({}))

@@ -100,6 +100,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
     stages = by_group.own_stages(folder, may_leave_folder)
     with reading(folder) as ledger:
         sample, groups = ledger.sample(SAMPLE), ledger.groups().values()
+        envs = ledger.envs_of_cases() or [description["env"]]
         if not summary:
             summary, estimated = _estimates_so_far(ledger, description)
         played = [each for each in summary["groups"] if each["episodes"] or each["errors"]]
@@ -109,8 +110,10 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         results = by_group.stage_table(groups, stages, "")
         results = results or by_group.group_table(groups, listed, summary, names)
         videos = video_lists(folder, ledger, listed, results)
-        with_video = {video["episode"]: video["path"] for each in videos for video in each["videos"] if "kind" in video}
-        rows = None if served else table.embedded(ledger, list(with_video), names)
+        on_cards = {video["episode"]: video["path"] for each in videos for video in each["videos"] if "kind" in video}
+        stored_videos = episode_videos(folder)
+        with_video = {each.episode: each.path.as_posix() for each in stored_videos[:MOST_VIDEOS]} | on_cards
+        rows = None if served else table.embedded(ledger, list(with_video), names, _rated_groups(groups, summary))
     training, stage_results = read_progress(folder), None
     summary["evaluations"] = stages or training.stages
     if evaluated := files.holds_run(folder / files.EVALUATION):
@@ -124,6 +127,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         "name": folder.resolve().name,
         "training_run": folder.resolve().parent.name if is_evaluation else None,
         "description": description,
+        "envs": envs,
         "summary": summary,
         "status": status,
         "state": state,
@@ -137,6 +141,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
         "group_column": results and results["column"],
         "weakest_case": by_group.weakest_case(groups, results),
         "video_lists": videos,
+        "has_more_videos": any(each.episode not in on_cards for each in stored_videos),
         "varied": varied_section(summary.get("varied"), variation),
         "varied_keys": list(variation.by_key),
         "branches": branch_cards(folder),
@@ -161,6 +166,21 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
             "with_video": with_video,
         },
     }
+
+
+def find_episodes(folder: Path, query: Mapping[str, str], may_leave_folder: bool) -> dict[str, Any]:
+    """For the table of a page that is served."""
+    summary = Summary(files.read_json(folder / files.SUMMARY))
+    with reading(folder) as ledger:
+        summary = summary or _estimates_so_far(ledger, files.read_description(folder))[0]
+        rated = _rated_groups(ledger.groups().values(), summary)
+        return table.search(ledger, query, by_group.own_stages(folder, may_leave_folder), rated)
+
+
+def _rated_groups(groups: Collection[Group], summary: Summary) -> set[int]:
+    """Those that have a success rate."""
+    rates = {"": summary["success_rate"]} | {each["name"]: each["success_rate"] for each in summary["groups"]}
+    return {group.number for group in groups if rates.get(group.name) is not None}
 
 
 def _estimates_so_far(ledger: Ledger, description: Description) -> tuple[Summary, bool]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,9 +171,8 @@ def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> 
     """The weakest case's row. There is none if all cases score alike, or if their returns are of different tasks."""
     if not table or len({each.case for each in groups}) < 2 or any(each.individual is not None for each in groups):
         return None
-    if len(rows := [row for row in table["rows"] if row["mean"] is not None]) < 2:
+    measure = "success_rate" if any(row["success_rate"] is not None for row in table["rows"]) else "mean"
+    rows = [row for row in table["rows"] if row[measure] is not None]
+    if len({row[measure] for row in rows}) < 2 or (measure == "mean" and len({each.env for each in groups}) > 1):
         return None
-    if rows[0]["success_rate"] is None and len({group.env for group in groups}) > 1:
-        return None
-    measure = "mean" if rows[0]["success_rate"] is None else "success_rate"
-    return dict(rows[0]) if any(row[measure] != rows[0][measure] for row in rows) else None
+    return dict(min(rows, key=itemgetter(measure)))

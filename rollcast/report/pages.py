@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,9 +16,10 @@ from markupsafe import Markup
 
 from rollcast.analysis.counting import over_how_many
 from rollcast.analysis.results import Comparison, Summary
-from rollcast.errors import RollcastError
+from rollcast.errors import RollcastError, first_few
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_evaluations
+from rollcast.recording.ledger import reading
 from rollcast.recording.videos import episode_videos
 from rollcast.report import charts, sentences
 from rollcast.report.episode_table import shortened
@@ -33,6 +34,7 @@ LISTS = {
 }
 HERE = Path(__file__).parent
 SCRIPTS = ("common", "address", "update", "videos", "search", "tables", "player", "page")  # each uses those before
+ENVS_NAMED = 3
 EMBEDDED_VIDEOS, EMBEDDED_BYTES = 6, 3 * 2**20
 
 
@@ -42,7 +44,7 @@ def entries_in(top: Path) -> list[dict[str, Any]]:
     for parent, folders, names in os.walk(top):
         folder = Path(parent)
         marks = {files.DESCRIPTION, files.COMPARISON}.intersection(names)
-        if marks and not any(path.is_symlink() for path in folder.glob("*.json")):
+        if marks and not any(path.is_symlink() for path in (*folder.glob("*.json"), folder / files.LEDGER)):
             entries.append({"path": folder.relative_to(top).as_posix(), **_entry(folder)})
         deep = marks or len(folder.relative_to(top).parts) >= DEEPEST
         folders[:] = [] if deep else [name for name in folders if not name.startswith(".")]
@@ -66,7 +68,11 @@ def _entry(folder: Path) -> dict[str, Any]:
         if stages or (summary and headline(summary)):  # its own estimates pool different policies
             last = (stages or [{}])[-1]
             numbers |= {name: last.get(name) for name in ("mean", "success_rate")}
-        entry = {"env": description["env"], "policy": description["policy"], "started": float(description["started"])}
+        envs = [description["env"]]
+        if description["cases_checksum"]:
+            with reading(folder) as ledger:
+                envs = ledger.envs_of_cases() or envs
+        entry = {"env": _env_names(envs), "policy": description["policy"], "started": float(description["started"])}
         entry |= {name: float(value) for name, value in numbers.items() if value is not None}
         extent = over_how_many((stages or [summary or status])[-1]) if "mean" in entry else ""
         return entry | {"state": state_of(summary, status), "extent": extent}
@@ -136,6 +142,15 @@ def _number(value: float | None, form: str = ",.2f") -> str:
     return "-" if value is None else format(value, form if abs(value) < 1e12 else ".3g")
 
 
+def _last_part(name: object) -> str:
+    """Of absolute paths."""
+    return shortened(re.sub(r"(^|(?<=, ))/[^,]*/", "", str(name)), 80)
+
+
+def _env_names(envs: Iterable[str]) -> str:
+    return first_few(list(map(_last_part, envs)), ENVS_NAMED)
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(HERE / "templates")
@@ -151,7 +166,8 @@ def _templates() -> jinja2.Environment:
         count=lambda value: _number(value, ",.0f"),
         percent=lambda value: _number(value, ".1%"),
         shortened=lambda text, *most: shortened(str(text), *most),
-        last_part=lambda name: shortened(re.sub(r"(^|(?<=, ))/[^,]*/", "", str(name)), 80),  # of absolute paths
+        last_part=_last_part,
+        env_names=_env_names,
         url=lambda path: "./" + quote(str(path), errors="replace"),  # never another site, whatever a folder says
         date=lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
     )

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from rollcast.analysis.failures import MOST_PAIRS_SHOWN, MOST_SHOWN, Factor, Failures, count_by_bin
 from rollcast.data.records import Array
 from rollcast.recording.run_folder import PLOTS
+from rollcast.report.charts import short_labels
 from rollcast.stats.intervals import rate_interval
 
 MOST_POINTS = 4000
@@ -71,5 +72,5 @@ def _histogram(axes: Any, factor: Factor, failed: Array) -> None:
     axes.bar(places, 100 * episodes[places] / episodes.sum(), 0.95, color=GREY)
     axes.bar(places, 100 * rates, 0.5, color=RED, yerr=100 * np.abs([rates - low, high - rates]), ecolor="#495057")
     axes.axhline(100 * failed.mean(), color="#495057", linestyle=":", linewidth=1)
-    axes.set_xticks(range(len(factor.labels)), [label[:20] for label in factor.labels], rotation=40, ha="right", size=7)
+    axes.set_xticks(range(len(factor.labels)), short_labels(factor.labels, 20), rotation=40, ha="right", size=7)
     axes.set(title=factor.name[-50:], ylabel="failed, %", ylim=(0, 102))

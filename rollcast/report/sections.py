@@ -19,6 +19,7 @@ from rollcast.report import charts
 from rollcast.report.headline import MEASURES, decision_sentence, headline, notes
 from rollcast.report.sentences import conditions, varied_sentences
 from rollcast.report.tables import tables
+from rollcast.report.terminal import milestone_table
 
 MOST_CHARTS, MOST_ROWS, MOST_COLUMNS = 24, 200, 30
 MOST_SENTENCES, MOST_VALUE_MAPS = 30, 12
@@ -41,6 +42,8 @@ def verdicts(summary: Summary, names: Mapping[str, str]) -> dict[str, object]:
     found = tables(benchmark) if benchmark else {}
     if agents := summary.get("agents"):
         found["Agents"] = agent_table(agents)
+    if summary.get("milestones") and summary.get("policies"):
+        found["Milestones"] = milestone_table(summary)
     return {
         "headline": [each._replace(note=names.get(each.note, each.note)) for each in headline(summary)],
         "decision": decision and decision_sentence(decision),

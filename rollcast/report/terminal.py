@@ -45,9 +45,9 @@ def _group_lines(groups: Sequence[PolicyResults]) -> Iterator[str]:
         mean = (
             f"{estimate(group['return']['mean'], group['return']['intervals']['mean'])} {over_how_many(group)}".strip()
         )
-        success = estimate(group["success_rate"], group["success_interval"], ".0%")
+        success = estimate(group["success_rate"], group["success_interval"], ".1%")
         if rates := group["success_rates"]:
-            success += " ({end:.0%} at the end, {any:.0%} at any step)".format(**rates)
+            success += " ({end:.1%} at the end, {any:.1%} at any step)".format(**rates)
         table.append((group["name"], f"{group['episodes']:,}", f"{group['errors']:,}", mean, success))
     yield from table_lines(table)
     if len(groups) > MOST_GROUPS:
@@ -72,14 +72,15 @@ def _protocol_lines(summary: Summary) -> Iterator[str]:
         yield from (f"         {printable(deviation)}" for deviation in protocol["deviations"])
 
 
-def _milestone_lines(summary: Summary) -> Iterator[str]:
+def milestone_table(summary: Summary) -> list[list[str]]:
+    """With a row for each policy. It is empty if the run has no milestones."""
     if not summary.milestones:
-        return
+        return []
     table = [["Milestone", *(each["name"] for each in summary.milestones)]]
     whole = [("", summary.milestones)]
     for name, own in [(each["name"], each["milestones"]) for each in summary.policies[:MOST_GROUPS]] or whole:
         table.append([name, *(estimate(each["rate"], each["interval"], ".1%") for each in own)])
-    yield from table_lines(table)
+    return table
 
 
 def closing_lines(summary: Summary) -> Iterator[str]:
@@ -90,7 +91,7 @@ def closing_lines(summary: Summary) -> Iterator[str]:
     yield f"{state}{summary['episodes']:,} {noun}, {summary['steps']:,} steps{pace}"
     yield from list(headline_lines(summary)) or _pooled_lines(summary)
     yield from _protocol_lines(summary)
-    yield from _milestone_lines(summary)
+    yield from table_lines(milestone_table(summary))
     yield from _agent_lines(summary.get("agents", []))
     yield f"Policy   {_policy(summary)}"
     for pattern, name in summary.get("policy_for", {}).items():

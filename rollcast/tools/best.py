@@ -20,6 +20,7 @@ from rollcast.options.keywords import OpeningOptions
 from rollcast.options.stored import as_json
 from rollcast.recording import run_folder as files
 from rollcast.recording.downloads import local_folder
+from rollcast.recording.formats import OF_ENVIRONMENTS
 from rollcast.recording.ledger import reading
 from rollcast.recording.videos import episode_videos, write_video
 from rollcast.runtime.store import with_urls
@@ -47,7 +48,7 @@ def _short(name: str) -> str:
 def _own_code(run: Run, groups: Collection[Group]) -> str | None:
     """A checksum of the user's own code and files in a run's environments, if they have any."""
     checksums = run.description.get("checksums", {})
-    names = sorted((name for name in checksums if name.startswith(("the env", "the file"))), key=_without_folder)
+    names = sorted((name for name in checksums if name.startswith(OF_ENVIRONMENTS)), key=_without_folder)
     # An installed environment or wrapper has checksums too, under its own name.
     wrappers = [name for each in groups for name, _ in each.wrappers]
     installed = [each.env for each in groups if not _is_own(each.env)]

@@ -150,9 +150,4 @@ def as_in_the_run(run: ReplayableRun, policy: PolicySource, settings: Settings) 
         run.trust.check(run.folder, [run.description["env"]])
         if suite := find_suite(run.description["env"]):
             policy = suite.for_servers(policy)
-    return with_agent_policies(policy, settings)
-
-
-def with_agent_policies(source: PolicySource, settings: Settings) -> PolicySource:
-    """The agents that the run's --policy-for named keep their policies."""
-    return replace(source, for_agents=find_agent_policies(settings))
+    return replace(policy, for_agents=find_agent_policies(settings))

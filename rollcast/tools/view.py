@@ -36,8 +36,7 @@ from rollcast.recording.uploads import INTERVAL
 from rollcast.recording.videos import episode_videos
 from rollcast.report import charts
 from rollcast.report.command import flags_for
-from rollcast.report.episode_table import search
-from rollcast.report.groups import own_stages
+from rollcast.report.facts import find_episodes
 from rollcast.report.pages import compared_runs, entries_in, page_of
 from rollcast.runtime.store import is_url
 from rollcast.runtime.tasks import cancel
@@ -270,11 +269,8 @@ class Site:
         return web.Response(body=await self._read(page_of, folder, top), content_type="text/html", charset="utf-8")
 
     async def _episodes(self, request: web.Request) -> web.Response:
-        def find(top: Path, folder: Path) -> dict[str, Any]:
-            with reading(folder) as ledger:
-                return search(ledger, request.query, own_stages(folder, may_leave_folder=folder != top))
-
-        return web.json_response(await self._read(find, *self._folder(request)))
+        top, folder = self._folder(request)
+        return web.json_response(await self._read(find_episodes, folder, request.query, folder != top))
 
     async def _render(self, request: web.Request) -> web.Response:
         """Why an episode has no video is part of the answer: its rewards may still be shown."""
@@ -307,7 +303,6 @@ class Site:
         except UntrustedError:
             problem = UNTRUSTED
         return row, {
-            "return": row["return"],
             "length": row["length"],
             "rewards": job.trace.rewards[:MOST_REWARDS].tolist() if job else [],
             "curves": "".join(charts.reward_curves(job.trace.rewards.astype(np.float64))) if job else "",
@@ -333,7 +328,7 @@ def _has_page(folder: Path) -> bool:
 
 
 def _top(folder: Path) -> Path:
-    top = folder.expanduser().resolve()
+    top = Path(os.path.expanduser(folder)).resolve()
     if files.holds_run(top):
         files.read_description(top)
     elif not (top.is_dir() and (_has_page(top) or entries_in(top) or not any(top.iterdir()))):

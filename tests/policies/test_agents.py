@@ -1,6 +1,7 @@
 import asyncio
 import json
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -170,7 +171,8 @@ def test_rankings_success_and_comparisons_go_by_the_team():
     assert [row["score"] for row in rows(ranked)] == [row["returns"]["judge"] for row in rows(ranked)]
     with pytest.raises(rollcast.InputError, match="Say whose to compare with --team"):
         rollcast.compare(whole.folder, runners.folder, videos=0)
-    comparison = rollcast.compare(whole.folder, ranked.folder, videos=0, team="judge")
+    comparison = rollcast.compare(whole.folder, ranked.folder, videos=0, team="judge", out="teams")
+    assert "the returns are those of judge" in Path("teams/index.html").read_text()
     means = [np.mean([row["returns"]["judge"] for row in rows(each)]) for each in (whole, ranked)]
     assert (comparison.success, comparison.team, list(comparison.means.values())) == (
         None,

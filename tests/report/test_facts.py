@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 from helpers import TOYS, cli, run
-from toys import Counter, Timed
+from toys import Counter, Succeeding, Timed
 
 import rollcast
 from rollcast.report import facts, groups
+from rollcast.report.charts import short_labels
+from rollcast.report.pages import entries_in
 
 
 def test_a_running_page_shows_the_same_generations_as_the_finished_one(monkeypatch):
@@ -83,3 +85,59 @@ def test_each_list_of_videos_is_headed_with_its_own_policy():
     lists = facts.gather(Path(summary.folder), served=False)["video_lists"]
     shown = {each["name"]: rollcast.open(summary.folder).row(each["videos"][0]["episode"])["group"] for each in lists}
     assert shown == {"": "toys.py:always_2"} | {name: name for name in ("toys.py:always_0", "toys.py:always_2")}
+
+
+def test_an_episode_with_no_signal_is_listed_as_failed_where_the_rate_counts_it_so():
+    class SaysOnlyYes(Counter):
+        def info(self):
+            return {"success": True} if self.key % 3 else {}
+
+    run(SaysOnlyYes, episodes=20, out="a")
+    failed = [row["episode"] for row in rollcast.open("a").failures()]
+    assert failed
+    for _ in range(2):
+        served = facts.find_episodes(Path("a"), {"outcome": "failed"}, False)["rows"]
+        embedded = facts.gather(Path("a"), served=False)["data"]["rows"]
+        assert [row["episode"] for row in served] == failed
+        assert [row for row in embedded if row["outcome"] == "failed"] == served
+        Path("a/summary.json").unlink(missing_ok=True)
+
+
+class Crashing(Timed):
+    def step(self, action):
+        if self.bonus == 100 and self.key % 4 == 0:
+            raise ValueError
+        return super().step(action)
+
+
+def test_the_weakest_case_is_the_one_with_the_lowest_figure():
+    cases = [{"name": name, "options": {"bonus": bonus}} for name, bonus in (("errs", 100), ("low", 0), ("high", 9))]
+    assert run(Crashing, cases=cases, episodes=20, max_steps=2, out="a").errors > 1
+    assert facts.gather(Path("a"), served=True)["weakest_case"]["name"] == "low"
+
+
+def test_a_run_of_several_environments_names_them_all():
+    run(["CartPole-v1", "Acrobot-v1"], episodes=2, max_steps=3, out="a")
+    assert "CartPole-v1, Acrobot-v1 · policy" in Path("a/index.html").read_text()
+    assert entries_in(Path())[0]["env"] == "CartPole-v1, Acrobot-v1"
+
+
+def test_each_policys_milestones_are_on_the_page():
+    summary = run(Succeeding, [f"{TOYS}:by_step", "random"], episodes=8, milestones=["is_success"], out="a")
+    table = facts.gather(Path("a"), served=True)["verdicts"]["tables"]["Milestones"]
+    rates = [[each["name"], f"{each['milestones'][0]['rate']:.1%}"] for each in summary.policies]
+    assert [[name, cell.split()[0]] for name, cell in table[1:]] == rates
+
+
+def test_a_video_with_no_card_plays_from_the_table(monkeypatch):
+    monkeypatch.setattr(facts, "MOST_OF_A_KIND", 2)
+    summary = run(Counter, episodes=5, best=3, out="a")
+    found = facts.gather(Path("a"), served=False)
+    assert len(found["video_lists"][0]["videos"]) == 2
+    assert found["has_more_videos"]
+    assert found["data"]["with_video"] == {each["episode"]: each["path"] for each in summary.videos}
+
+
+def test_labels_that_begin_alike_stay_different():
+    assert short_labels(["assets/scene_a.xml", "assets/scene_b.xml"], 12) == ["…a.xml", "…b.xml"]
+    assert short_labels(["a rather long name", "short"], 12) == ["a rather lo…", "short"]

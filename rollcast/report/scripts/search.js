@@ -21,7 +21,7 @@ function textTest(text) {
   const before = /^\d/.test(text) ? "(?<![0-9.])" : "";
   const after = /\d$/.test(text) && !/\.\d+$/.test(text) ? "(?!\\.?[0-9])" : "";
   const pattern = new RegExp(before + text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") + after, "i");
-  const details = row => (row.outcome === "error" && /^\d+$/.test(text) ? "" : row.details);
+  const details = row => (row.outcome === "error" && /^\d+$/.test(text) ? "" : (row.all_details ?? row.details));
   return row => row.seed === text || [row.group, row.listed ?? "", details(row)].some(each => pattern.test(each));
 }
 

@@ -201,11 +201,12 @@ def compare(
     returns, by_success = samples.returns(), goes_by_success(samples)[0]
     shared = samples.counts[0] if samples.is_paired else 0
     pairs = (samples if by_success else samples.finished).counts[0] if shared else 0
-    table = case_table(samples, by_success, has_verdict=not different_success_rules(*sides))
+    has_verdict = not (different_success_rules(*sides) or any(side.has_learned for side in sides))
+    table = case_table(samples, by_success, has_verdict)
     result = Comparison(
         a=str(a),
         b=str(a if b is None else b),
-        env=sides[0].run.description["env"],
+        env=first_few(list(dict.fromkeys(group.env for group in sides[0].groups.values())), NAMED),
         policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
         **({"team": team_of_b} if (team_of_b := sorted({*itertools.chain(*sides[1].teams.values())})) else {}),
         **decide(samples, returns, table),

@@ -138,7 +138,7 @@ class Samples:
 
     def success(self, alpha: float = ALPHA) -> Estimate | None:
         """Errors count as failures. None if no case has a signal."""
-        return self.with_signal.success_of_all(alpha) if self.with_signal.has_both else None
+        return self.with_signal.rates(self.with_signal.values("success"), alpha) if self.with_signal.has_both else None
 
     def milestones(self) -> list[Estimate]:
         """Those that both sides have, each estimated as the success rate is."""
@@ -147,13 +147,10 @@ class Samples:
             if name in self.sides[1].milestones:
                 bits = zip(self.values("milestones"), self.sides, strict=True)
                 a, b = (passed(own, side.milestones[name]) for own, side in bits)
-                found.append({"name": name} | self._rates((a, b), ALPHA))
+                found.append({"name": name} | self.rates((a, b), ALPHA))
         return found
 
-    def success_of_all(self, alpha: float) -> Estimate:
-        return self._rates(self.values("success"), alpha)
-
-    def _rates(self, values: OfEach, alpha: float) -> Estimate:
+    def rates(self, values: OfEach, alpha: float) -> Estimate:
         a, b = values
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())

@@ -23,6 +23,7 @@ from rollcast.errors import InputError, first_few
 from rollcast.options.checks import flag
 from rollcast.options.settings import EnvConfig, PolicyConfig, ScoringOptions, options_tagged
 from rollcast.options.stored import as_json, stored_settings
+from rollcast.recording.formats import OF_ENVIRONMENTS
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.report.episode_table import shortened
 from rollcast.tools.stored import Run
@@ -310,11 +311,19 @@ def describe_differences(a: Side, b: Side) -> list[str]:
     simulators = [side.run.description.get("protocol", {}).get("simulator", []) for side in (a, b)]
     for name, own, others in zip("AB", simulators, simulators[::-1], strict=True):
         found += [f"in {name}, {each[0].lower()}{each[1:-1]}" for each in own if each not in others]
+    if changed := _changed_code(a, b):
+        found.append(f"the environment's code or data differs, in {first_few(changed, CASES_NAMED)}")
     first, second = _run_values(a), _run_values(b)
     versions = [side.run.description["versions"] for side in (a, b)]
     for name in sorted(versions[0].keys() & versions[1].keys()):
         first[f"the version of {name}"], second[f"the version of {name}"] = versions[0][name], versions[1][name]
     return [*found, *_changes(first, second)]
+
+
+def _changed_code(a: Side, b: Side) -> list[str]:
+    first, second = (side.run.description.get("checksums", {}) for side in (a, b))
+    shared = [name for name in first if name.startswith(OF_ENVIRONMENTS) and first[name] and second.get(name)]
+    return [name.removeprefix(OF_ENVIRONMENTS[0]) for name in shared if first[name] != second[name]]
 
 
 def _group_values(group: Group) -> dict[str, Any]:

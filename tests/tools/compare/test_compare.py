@@ -234,9 +234,20 @@ def test_the_episodes_of_a_learning_policy_give_no_verdict():
         def act(self, observations, context):
             return np.full(len(observations), self.action)
 
-    with rollcast.Rollout(REACHING, Learning(), workers=0, best=0, out="b") as rollout:
+    cases = [{"name": "a"}, {"name": "b"}]
+    with rollcast.Rollout(REACHING, Learning(), cases=cases, workers=0, best=0, out="b") as rollout:
         list(rollout.episodes(2))
         rollout.set_weights({"action": 2})
-        list(rollout.episodes(40))
-    found = rollcast.compare(run(REACHING, f"{TOYS}:always_0", episodes=42).folder, "b", videos=0)
+        list(rollout.episodes(80))
+    found = rollcast.compare(run(REACHING, f"{TOYS}:always_0", cases=cases, episodes=82).folder, "b", videos=0)
     assert found.success["low"] > 0 and found.verdict["winner"] is None and "weights of B changed" in found.notes[0]
+    assert [(each["success"]["low"] > 0, each["winner"]) for each in found.cases] == [(True, None)] * 2
+
+
+def test_a_change_in_the_environments_code_is_named():
+    code = "import toys\nclass Task(toys.Counter):\n    def reward(self, action):\n        return {}"
+    for name, reward in (("a", 1), ("b", 1), ("c", 5)):
+        Path(f"{name}.py").write_text(code.format(reward))
+        run(f"{name}.py:Task", episodes=3, out=name)
+    assert rollcast.compare("a", "b", videos=0).differences == []
+    assert rollcast.compare("a", "c", videos=0).differences == ["the environment's code or data differs, in Task"]
