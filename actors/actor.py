@@ -282,7 +282,7 @@ class Actor:
     def check_replay(self, job: ReplayJob, work: int | None) -> Video | None:
         with watchdog.watching():
             self._make_room_for_replay(work)
-            return self._replayer.check(self._spec, job, self._config.camera)
+            return self._replayer.check(self._spec, job)
 
     def _make_room_for_replay(self, work: int | None) -> None:
         """An actor with one slot never holds two environments. The sampler builds its own again when it needs it."""

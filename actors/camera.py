@@ -111,7 +111,7 @@ class Camera:
         options, images = self.options, []
         for source in self.sources:
             source.check_gl(batch.env(slot))
-        with batch.while_rendering(slot, shortcuts=shortcuts) if shortcuts else batch.while_rendering(slot):
+        with batch.while_rendering(slot, shortcuts=shortcuts):
             if adjusts:
                 self._adjust(batch, slot)
             for source in self.sources:

@@ -135,10 +135,12 @@ class VideoHook(Hook):
                 self._end(slot)
 
     def _end(self, slot: int) -> None:
-        self._progress[slot].success = self._scorer.success_of(self._progress[slot].episode)
+        progress = self._progress[slot]
+        progress.success = self._scorer.success_of(progress.episode, progress.total)
         if not self._batch.shows_next_episode(slot):
-            self._capture(slot, self._progress[slot], final=True)
-        began, progress = perf_counter(), self._progress.pop(slot)
+            self._capture(slot, progress, final=True)
+        began = perf_counter()
+        del self._progress[slot]
         if slot in self._captures:
             self._finished_videos[progress.episode] = self._captures.pop(slot).finish(progress.episode, progress.blank)
         if slot in self._states:

@@ -98,10 +98,6 @@ def _render_as_captured(batch: EnvBatch) -> None:
         batch.render(0, False, {})
 
 
-def _camera_images(camera: Camera, batch: EnvBatch) -> list[Array]:
-    return [camera.lone_image(batch, 0)]
-
-
 def _for_video(spec: GroupSpec, job: ReplayJob) -> ReplayJob:
     """Running statistics change the observations, but not what happens."""
     return replace(job, checks_observations=False, earlier=()) if spec.group.traits.order == "statistics" else job
@@ -131,15 +127,14 @@ class Replayer:
         try:
             if isinstance(job, StatesJob):  # the probe has compared such frames with those that were played
                 return self._attempt(use, spec, render=True)
-            return self._attempt_drawing(use, spec, job, partial(_camera_images, camera))
+            return self._attempt_drawing(use, spec, job, lambda batch: [camera.lone_image(batch, 0)])
         except Exception as error:
             return _no_video(spec, job, error)
 
-    def check(self, spec: GroupSpec, job: ReplayJob, camera: Camera) -> Video | None:
-        """Replays the episode without recording it. If it diverges, gives the reason why it will have no video."""
-        job, draw = _for_video(spec, job), partial(_camera_images, camera)
+    def check(self, spec: GroupSpec, job: ReplayJob) -> Video | None:
+        """Replays the episode without drawing. If it diverges, gives the reason why it will have no video."""
         try:
-            self._attempt_drawing(lambda batch: list(self._steps(batch, job)), spec, job, draw)
+            self._attempt(lambda batch: list(self._steps(batch, _for_video(spec, job))), spec, render=True)
         except Exception as error:
             return _no_video(spec, job, error)
         return None

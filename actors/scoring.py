@@ -167,7 +167,10 @@ class EpisodeScorer:
         milestones = self._milestones.bits[slot] if self._milestones else 0
         self._ended[episode] = _Ending(success, flags, milestones, lookup(info, RAW_RETURN), values)
 
-    def success_of(self, episode: int) -> bool | None:
+    def success_of(self, episode: int, total: float | None = None) -> bool | None:
+        """`total` is its return, for a run that has one to reach."""
+        if total is not None and self._config.success_return is not None:
+            return total >= self._config.success_return
         success = self._ended[episode].success if episode in self._ended else UNKNOWN
         return None if success == UNKNOWN else bool(success)
 

@@ -12,6 +12,7 @@ from rollcast.data.layout import PIXEL_NOISE
 from rollcast.data.records import Array
 from rollcast.errors import RunError
 
+BRIGHTEST_UNIT = 2  # floats from 0 to 1 may overshoot, and an image from 0 to 255 that is so dark is black anyway
 CHANNELS = (1, 3, 4)
 
 
@@ -34,7 +35,7 @@ def to_rgb(frame: object, bgr: bool = False, pixel_range: Sequence[float] | None
         )
     image = image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3]
     if pixel_range or image.dtype != np.uint8:
-        unit = image.dtype.kind in "bf" and not pixel_range and np.nan_to_num(image).max() <= 1.001
+        unit = image.dtype.kind in "bf" and not pixel_range and np.nan_to_num(image).max() <= BRIGHTEST_UNIT
         low, high = pixel_range or (0.0, 1.0 if unit else 255.0)
         image = np.clip(np.rint((np.nan_to_num(image) - low) * (255 / (high - low))), 0, 255).astype(np.uint8)
     return np.ascontiguousarray(image[..., ::-1] if bgr else image)

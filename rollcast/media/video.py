@@ -12,7 +12,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -24,15 +24,6 @@ GIF_TICKS, GIF_FASTEST = 100, 50  # a second: the format counts hundredths, and 
 DEFAULT_FPS = 30
 MP4_OPTIONS = {"movflags": "faststart"}
 WIDEST_GRID = 3840
-
-
-class Encoder(Protocol):
-    """Writes frames to one file."""
-
-    def write(self, image: Array) -> None:
-        """Adds a frame, which must have the size of the first."""
-
-    def close(self) -> None: ...
 
 
 def open_video(source: Any, mode: Any, **options: Any) -> Any:
@@ -138,7 +129,8 @@ class Pngs:
         self._archive.close()
 
 
-ENCODERS: dict[str, type[Mp4 | Avi | Gif | Pngs]] = {"mp4": Mp4, "avi": Avi, "gif": Gif, "png": Pngs}
+Encoder = Mp4 | Avi | Gif | Pngs  # each takes frames of one size
+ENCODERS: dict[str, type[Encoder]] = {"mp4": Mp4, "avi": Avi, "gif": Gif, "png": Pngs}
 
 
 class VideoWriter:
@@ -255,12 +247,17 @@ def together(videos: Sequence[bytes], labels: Sequence[str], video_format: str =
         image = resized(image, min(width, WIDEST_GRID // columns))
         return captioned(image, label, bottom=True) if label else image
 
+    def at_the_fastest_rate(images: Iterator[Array], rate: float) -> Iterator[Array]:
+        ratio = max(rates) / rate
+        for place, image in enumerate(images):
+            yield from [image] * (round((place + 1) * ratio) - round(place * ratio))
+
     def grids() -> Iterator[Array]:
         shown, width = dict[int, Array](), 0
-        for images in itertools.zip_longest(*streams):
+        for images in itertools.zip_longest(*map(at_the_fastest_rate, streams, rates)):
             playing = {n: image for n, image in enumerate(images) if image is not None}
             width = width or max(image.shape[1] for image in playing.values())  # a row is compared, at one scale
             shown |= {n: tile(image, labels[n], width if row else image.shape[1]) for n, image in playing.items()}
             yield tiled(list(shown.values()), columns)
 
-    return encode(grids(), rates[0], video_format)
+    return encode(grids(), max(rates), video_format)

@@ -93,6 +93,21 @@ def test_captions_tell_the_case_the_prompt_and_the_outcome(capture, seed, outcom
     assert written[-3:] == [f"kitchen  {outcome}", "put cup 0 in the top drawer of the left", "cabinet"]
 
 
+def test_a_live_caption_tells_whether_the_return_was_reached(monkeypatch):
+    written = []
+    monkeypatch.setattr(cv2, "putText", lambda picture, text, *rest: written.append(text))
+    rendered(
+        Succeeding,
+        env_args={},
+        cases=[{"name": "a", "seed": 3}],
+        success=-1.0,
+        caption=True,
+        capture="live",
+        episodes=1,
+    )
+    assert written[-1] == "a  success"
+
+
 class Attentive:
     """Looks at a column that its own generator chooses, and acts by it."""
 

@@ -60,6 +60,20 @@ def test_no_video_shows_the_episode_before_it():
     assert levels == [pytest.approx([50, 200], abs=3)] * 3
 
 
+class LeavesATrail(Counter):
+    farthest = 0
+
+    def render(self):
+        self.farthest = max(self.farthest, self.t)
+        return np.full((32, 32, 3), 50 + 50 * self.farthest, np.uint8)
+
+
+def test_no_video_shows_the_trail_of_the_one_before_it():
+    summary = run(LeavesATrail, episodes=1000, best=2, env_args={"length": 2})
+    levels = [video_frames(summary, video).mean((1, 2, 3)).tolist() for video in summary.videos]
+    assert levels == [pytest.approx([50, 100, 150], abs=3)] * 2
+
+
 class CountsResets(Unseeded):
     resets = 0
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import frames
 
 from rollcast.media.frames import to_rgb
-from rollcast.media.video import VideoWriter
+from rollcast.media.video import VideoWriter, decode, together
 
 RED = np.full((33, 47, 3), (255, 0, 0), np.uint8)
 
@@ -59,3 +59,23 @@ def test_memory_does_not_grow_with_frames_or_videos(videos, length):
         encode(measured_frames())
     assert peak - before < 30e6  # the raw frames of the long one are 245 MB
     assert process.num_fds() <= files
+
+
+def test_each_tile_of_a_grid_keeps_its_own_pace():
+    def greys(count, rate):
+        return encode((np.full((32, 32, 3), 100 * (place % 2), np.uint8) for place in range(count)), rate)
+
+    rate, _, images = decode(together([greys(2, 5), greys(4, 10)], ["", ""], row=True))
+    assert rate == pytest.approx(10)
+    assert [(round(each[16, 8, 0], -2), round(each[16, -8, 0], -2)) for each in images] == [
+        (0, 0),
+        (0, 100),
+        (100, 0),
+        (100, 100),
+    ]
+
+
+def test_a_float_frame_that_overshoots_is_clipped():
+    frame = np.full((2, 2, 3), 0.6)
+    frame[0, 0] = 1.05
+    assert to_rgb(frame)[..., 0].tolist() == [[255, 153], [153, 153]]
