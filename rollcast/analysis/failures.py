@@ -58,10 +58,10 @@ def _factor(name: str, values: list[Any], bin_count: int = BINS) -> Factor:
     numbers = np.array(values, float) if numeric else None
     counts = Counter(present)
     if numbers is not None and len(counts) > CATEGORIES:
-        edges = np.histogram_bin_edges(present, bin_count)
+        edges = np.histogram_bin_edges(np.array(present, float), bin_count)
         bins = np.where(np.isnan(numbers), ABSENT, np.digitize(numbers, edges[1:-1]))
         shown = edges.round(1 - math.floor(math.log10(edges[1] - edges[0]))) + 0.0  # to a tenth of a bin or so
-        return Factor(name, bins, [f"{low:g} to {high:g}" for low, high in itertools.pairwise(shown)], numbers)
+        return Factor(name, bins, [f"{low:.12g} to {high:.12g}" for low, high in itertools.pairwise(shown)], numbers)
     kept = [value for value, _ in counts.most_common(64 if name == "worker" else CATEGORIES)]
     kept.sort(key=lambda value: (isinstance(value, str), value))
     position = {value: place for place, value in enumerate(kept)}
@@ -94,7 +94,8 @@ class Failures:
         groups = counting.groups
         columns = defaultdict[str, dict[int, Any]](dict)
         counted = np.concatenate([counting.played[:0], *(counting.counted([group]) for group in groups.values())])
-        stride = len(counted) // MOST_EPISODES + 1
+        cells = math.lcm(*(group.variation.cells for group in groups.values()))  # which take turns, episode by episode
+        stride = next(each for each in itertools.count(len(counted) // MOST_EPISODES + 1) if math.gcd(each, cells) == 1)
         counted = counted[(counted["success"] != UNKNOWN) & (counted["episode"] % stride == 0)]
         successes = dict(counted[["episode", "success"]].tolist())
         outcomes = list[int]()
@@ -108,7 +109,6 @@ class Failures:
                 if value is not None and not is_outcome and (name in columns or len(columns) < MOST_VALUES):
                     columns[name][position] = value
         self.failed = np.array([success != 1 for success in outcomes], bool)
-        self.known = bool(outcomes)
         factors = [_factor(name, [column.get(n) for n in range(len(outcomes))]) for name, column in columns.items()]
         factors = [factor for factor in factors if len(factor.labels) > 1 or factor.name == "worker"]
         self.factors = sorted(factors, key=lambda factor: -evidence(factor.bins, self.failed))

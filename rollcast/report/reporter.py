@@ -15,7 +15,7 @@ class Reporter:
         """Gives the files, by their paths in the run folder."""
         with reading(folder) as ledger:
             failures = Failures(ledger, Counting(ledger, read_description(folder)))
-        if not failures.known:
+        if not len(failures.failed):
             return {}
         from rollcast.report.plots import draw_failures  # Matplotlib is slow to import
 

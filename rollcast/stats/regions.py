@@ -115,7 +115,7 @@ class _Search:
         others = _without(bounds, key)
         inside = are_inside(self._positions, others)
         levels, places = np.unique(self._positions[key][inside], return_inverse=True)
-        shortfalls = np.bincount(places, self._shortfalls[inside])
+        shortfalls = np.bincount(places, self._shortfalls[inside]).round(9)  # a level at the threshold falls short by 0
         if not (shortfalls > 0).any() or (shortfalls > 0).all():
             return others
         if key in self._listed:

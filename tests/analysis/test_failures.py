@@ -11,8 +11,11 @@ import pytest
 from cause_toys import Planted, push, wait
 from helpers import ROOT, cli, cli_json, ledger, rows, run
 from scipy import stats
+from toys import Counter
 
 import rollcast
+from rollcast.analysis import failures
+from rollcast.analysis.counting import Counting
 from rollcast.recording.ledger import reading
 from rollcast.report.facts import gather
 from rollcast.report.sentences import varied_sentences
@@ -210,3 +213,19 @@ def test_a_range_for_a_whole_number_is_told_to_be_a_list():
     with pytest.raises(rollcast.InputError, match="If a key needs whole numbers, give a list"):
         run("CartPole-v1", vary={"max_episode_steps": (5, 50)})
     assert [row["length"] for row in rows(run("CartPole-v1", vary={"max_episode_steps": [3, 4]}, episodes=2))] == [3, 4]
+
+
+def test_a_sample_of_a_large_run_has_every_value_of_a_list(monkeypatch):
+    class Fails(Counter):
+        def reset(self, *, seed=None, options=None):
+            self.k = options["k"]
+            return super().reset(seed=seed)
+
+        def info(self):
+            return {"success": not self.k, "k": self.k, "huge": 2**70 + 2**40 * self.key}
+
+    monkeypatch.setattr(failures, "MOST_EPISODES", 50)
+    run(Fails, vary={"options.k": [0, 1]}, record=["k", "huge"], episodes=60, out="a")
+    with reading(Path("a")) as stored:
+        found = failures.Failures(stored, Counting(stored, rollcast.open("a").description))
+    assert (found.failed.mean(), found.factors[0].name) == (0.5, "k")

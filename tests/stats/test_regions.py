@@ -59,3 +59,10 @@ def test_a_listed_value_at_the_threshold_is_not_counted_with_one_that_fails(coun
         found = [each.bounds for each in find_regions(positions, ["mode"], succeeded, np.arange(count) // 2, 0.5)]
         hits += {"mode": {0.25}, "x": near(low=0.7)} in found
     assert hits >= 18
+
+
+def test_rounds_that_are_exactly_at_the_threshold_make_no_region():
+    positions = Variation({"k": list(range(5)), "x": UNIT}).positions(np.arange(160))
+    succeeded = ~((np.arange(160) % 5 == 3) & (positions["x"] > 0.9))
+    regions = list(find_regions(positions, ["k"], succeeded, np.arange(160) // 5, 0.8))
+    assert not any(each.is_clear and "k" not in each.bounds for each in regions)
