@@ -266,7 +266,9 @@ def _notes(result: Branching, by_step: Mapping[int, list[Try]], job: ReplayJob, 
 def _store(run: Run, result: Branching, spec: GroupSpec, by_step: Mapping[int, list[Try]]) -> None:
     """A later call for the same episode and policy replaces the result."""
     policy = files.safe_name(result["policy"].rpartition("/")[2] or result["policy"])
-    folder = f"{files.BRANCHES}/episode-{result['episode']}-{policy}{'-reseeded' if result['reseed_env'] else ''}"
+    stem = f"{files.BRANCHES}/episode-{result['episode']}-{policy}{'-reseeded' if result['reseed_env'] else ''}"
+    owners = ((name, files.read_json(run.folder / name / files.BRANCH).get("policy")) for name in files.numbered(stem))
+    folder = next(name for name, owner in owners if owner in (None, result["policy"]))
     recovery = next((each.replay_job for each in by_step.get(result["last_saved_step"], ()) if each.replay_job), None)
     videos = {}
     try:

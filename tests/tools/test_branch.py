@@ -122,3 +122,12 @@ def test_a_changed_rule_for_success_is_refused_and_a_missing_key_is_named():
         branch(folder, 0, env=lambda **_: cause_toys.Chaotic(goal=2))
     notes = branch(folder, 0, env=cause_toys.Chaotic, success="solved", tries=1).notes
     assert "No try gave --success solved a value, so there are only returns." in notes
+
+
+def test_policies_with_one_file_name_keep_their_own_results():
+    folder, episode = failure_of("random")
+    for name in "ab":
+        Path(name).mkdir()
+        Path(name, "policy.py").write_text(Path(TOYS).read_text())
+    videos = [branch(folder, episode, policy=f"{name}/policy.py:push", tries=2)["video"] for name in "aba"]
+    assert videos[0] == videos[2] != videos[1]
