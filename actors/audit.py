@@ -104,7 +104,7 @@ class _Answers:
         differs = np.zeros(len(own), bool)
         for mine, theirs in zip(layout.columns(own), layout.columns(actions.astype(layout.dtype)), strict=True):
             if mine.dtype.kind == "f":
-                is_off = abs(mine - theirs[: len(mine)]) > ACTION_TOLERANCE * abs(theirs).max() + 1e-6
+                is_off = abs(mine - theirs[: len(mine)]) > ACTION_TOLERANCE * abs(theirs).max(initial=0) + 1e-6
             else:
                 is_off = mine != theirs[: len(mine)]
             differs |= is_off.any(axis=tuple(range(1, is_off.ndim)))

@@ -39,7 +39,7 @@ class Sums:
             infos = batch.infos
             key = None if selector.observed else selector.path
             for slot in slots:
-                sums, value = all_sums[slot], (infos[slot] or {}).get(key)
+                sums, value = all_sums[slot], infos[slot].get(key)
                 if as_number := AS_NUMBER.get(type(value)):
                     sums[name] = sums.get(name, 0) + as_number(value)
                 else:

@@ -1,5 +1,6 @@
 """A replay buffer of bounded size."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from rollcast.errors import InputError
 from rollcast.options.checks import real_number, whole_number
 
 NONE = EPISODES = -1  # for no place; and for the chain of whole episodes, where a slot's has its number
+_whole = functools.partial(whole_number, has_flag=False)
 
 
 @dataclass
@@ -56,9 +58,9 @@ class ReplayBuffer:
     """
 
     def __init__(self, capacity: int, *, samples_per_insert: float = 1.0, min_size: int = 1, seed: int = 0) -> None:
-        self.capacity = whole_number("capacity", capacity, 1, 2**40)
-        self._min_size = whole_number("min_size", min_size, 1, capacity)
-        self._ratio = real_number("samples_per_insert", samples_per_insert, low=0)
+        self.capacity = _whole("capacity", capacity, 1, 2**40)
+        self._min_size = _whole("min_size", min_size, 1, capacity)
+        self._ratio = real_number("samples_per_insert", samples_per_insert, low=0, has_flag=False)
         self._rng = np.random.default_rng(seed)
         self._store: dict[str, Any] = {}
         self._added, self._allowance = 0, 0.0
@@ -72,7 +74,10 @@ class ReplayBuffer:
         return min(self._added, self.capacity)
 
     def add(self, item: Episode | Fragment) -> None:
-        """Store the steps of an episode or a fragment. A fragment's columns go on from those of the last one."""
+        """Store the steps of an episode or a fragment. A fragment's columns go on from those of the last one.
+
+        An extra is zero in the steps that came without it.
+        """
         if not isinstance(item, Episode | Fragment):
             raise InputError(f"Add one episode or fragment at a time, not a {type(item).__name__}.")
         if isinstance(item, Fragment):
@@ -126,9 +131,13 @@ class ReplayBuffer:
         self._store = self._store or each_array(
             lambda array: np.zeros((self.capacity, *array.shape[1:]), array.dtype), steps
         )
+        stored, count = self._store["extras"], len(steps["rewards"])
+        blanks = {name: np.zeros((count, *column.shape[1:]), column.dtype) for name, column in stored.items()}
+        steps = steps | {"extras": blanks | steps["extras"]}
         for name, values in steps["extras"].items():
-            if name in (stored := self._store["extras"]):
-                stored[name] = widened(stored[name], values)
+            if name not in stored:
+                stored[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+            stored[name] = widened(stored[name], values)
         before = self._added
         self._link(counts)
         places = np.arange(max(before, self._added - self.capacity), self._added) % self.capacity
@@ -146,10 +155,10 @@ class ReplayBuffer:
         `extras`. A sequence goes into another episode only after a step that is `terminated` or `truncated`, and
         `first` marks where.
         """
-        span = whole_number("length", length or 1, 1, self.capacity)
+        span = _whole("length", length or 1, 1, self.capacity)
         if self._longest() < span:
             raise InputError(f"The buffer holds {self._longest()} steps in a row, too few to sample {span}. Add more.")
-        size = whole_number("size", size, 1, 2**31)
+        size = _whole("size", size, 1, 2**31)
         places = np.zeros((0, span), np.int64)
         while len(places) < size:  # those that run into the end of what is stored are drawn again
             drawn = [self._rng.integers(self._added - len(self), self._added, size) % self.capacity]
@@ -161,7 +170,7 @@ class ReplayBuffer:
 
     def batches(self, size: int, length: int | None = None) -> Iterator[Sample]:
         """Yield as many samples as `samples_per_insert` now allows, once `min_size` steps are stored."""
-        cost = whole_number("size", size, 1, 2**31) * (length or 1)
+        cost = _whole("size", size, 1, 2**31) * (length or 1)
         while self._allowance >= cost and self._longest() >= (length or 1):
             self._allowance -= cost
             yield self.sample(size, length)

@@ -52,18 +52,24 @@ def stacked(rows: Sequence[Array]) -> Array:
 
 def lookup(tree: Any, path: str) -> Any:
     """The value at a path, or None."""
-    if isinstance(tree, Mapping) and path in tree:  # a flat key may hold slashes itself
+    if isinstance(tree, Mapping) and path in tree:
         return tree[path]
-    for key in filter(None, path.split("/")):
-        if is_tensor(tree):
-            tree = as_array(tree)
-        if isinstance(tree, Mapping):
-            tree = tree.get(key)
-        elif key.isdigit() and _is_sequence(tree) and int(key) < len(tree):
-            tree = tree[int(key)]
-        else:
-            return None
-    return tree
+    if type(tree) is dict and path.isidentifier():  # the usual miss, which must be quick
+        return None
+    keys = [key for key in path.split("/") if key]
+    if not keys:
+        return tree
+    if isinstance(tree, Mapping):
+        for count in range(1, len(keys) + 1):  # a key may hold slashes itself
+            key = "/".join(keys[:count])
+            part = tree.get(int(key)) if key not in tree and key.isdecimal() else tree.get(key)
+            if part is not None and (found := lookup(part, "/".join(keys[count:]))) is not None:
+                return found
+        return None
+    tree = as_array(tree) if is_tensor(tree) else tree
+    if keys[0].isdecimal() and _is_sequence(tree) and int(keys[0]) < len(tree):
+        return lookup(tree[int(keys[0])], "/".join(keys[1:]))
+    return None
 
 
 def _is_sequence(value: object) -> bool:

@@ -404,6 +404,8 @@ class ActionLayout(Layout):
             size = leaf.n if isinstance(leaf, spaces.Discrete) else size
             offset = cast - getattr(leaf, "start", 0)
             _refuse((cast != batch) | (offset < 0) | (offset >= size), batch, active, leaf, MisfitError)
+        elif cast.dtype.kind != "f":  # it would wrap around
+            _refuse(cast != batch, batch, active, leaf, MisfitError)
         return cast
 
 

@@ -50,12 +50,15 @@ def vector_paths(layout: Layout, choice: bool | str | Sequence[str]) -> list[str
         return []
     if choice is True and vectors:
         return vectors
+    if not (choice is True or isinstance(choice, Sequence)):
+        raise InputError(f"observations must be True, False or the paths of some vectors, not {choice!r}.")
     chosen = []
     for asked in ["/"] if choice is True else [choice] if isinstance(choice, str) else choice:
         stem = f"/{asked.strip('/')}".rstrip("/")
         under = [path for path in boxes if f"{path}/".startswith(f"{stem}/")]
         if not under:
-            raise InputError(f"The observation has no Box at {asked!r} to normalise.{suggest(asked, boxes)}")
+            advice = suggest(asked, boxes) or " To scale only the rewards, give observations=False."
+            raise InputError(f"The observation has no Box at {asked!r} to normalise.{advice}")
         if images := [path for path in under if path not in vectors]:
             raise InputError(
                 f"{images[0]} is an image of shape {boxes[images[0]].shape}, and only vectors are normalised. "
@@ -96,6 +99,8 @@ class Normaliser:
         }
 
     def restored(self, arrays: Mapping[str, Any]) -> "Normaliser":
+        if not isinstance(arrays, Mapping):
+            raise InputError(f"statistics must be a dict of arrays, such as np.load(path) gives; not {arrays!r:.60}.")
         mine = self.arrays()
         if {key: np.shape(value) for key, value in arrays.items()} != {key: value.shape for key, value in mine.items()}:
             raise InputError(

@@ -32,6 +32,12 @@ FINAL_OBSERVATION_KEYS = (*FINAL_KEYS, "terminal_observation")
 AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
 
 
+def _as_info(info: object) -> Any:
+    if info is not None and not isinstance(info, Mapping):
+        raise InputError(f"step() gave the info {info!r:.60}. It must be a dict.")
+    return {} if info is None else info
+
+
 class SingleEnvBatch(GymnasiumBatch):
     """Steps its environments one after another, and seeds each in the ways that the group's traits call for."""
 
@@ -91,7 +97,7 @@ class SingleEnvBatch(GymnasiumBatch):
 
     def shows_next_episode(self, slot: int) -> bool:
         counter, calls = self._resets.get(slot, (None, 0))
-        return bool(counter and counter.calls > calls) or not AUTORESET_KEYS.isdisjoint(self.infos[slot] or ())
+        return bool(counter and counter.calls > calls) or not AUTORESET_KEYS.isdisjoint(self.infos[slot])
 
     def step_limit(self) -> int | None:
         env = self.env(0)
@@ -242,7 +248,8 @@ class SingleEnvBatch(GymnasiumBatch):
             if has_streams:
                 generators.switch("env", slot)
             try:
-                observation, reward, terminated, truncated, infos[slot] = envs[slot].step(values[slot])
+                observation, reward, terminated, truncated, info = envs[slot].step(values[slot])
+                infos[slot] = info if type(info) is dict else _as_info(info)
                 if keeps_given:
                     observations[slot], given[slot] = convert(observation) if convert else observation, observation
                 else:

@@ -22,10 +22,10 @@ def whole_number(name: str, value: object, low: int, high: int, has_flag: bool =
     return int(value)
 
 
-def real_number(name: str, value: object, low: float = -math.inf) -> float:
+def real_number(name: str, value: object, low: float = -math.inf, has_flag: bool = True) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value) or float(value) < low:
         bound = f" of at least {low:g}" if math.isfinite(low) else ""
-        raise InputError(f"{flag(name)} must be a finite number{bound}, not {value!r}.")
+        raise InputError(f"{flag(name) if has_flag else name} must be a finite number{bound}, not {value!r}.")
     return float(value)
 
 

@@ -49,6 +49,11 @@ class Inputs:
         shapes = [leaf.shape or () for leaf in self._leaves]
         # The convolutions need 36 pixels each way. Anything smaller is flattened.
         self.image = next((n for n, shape in enumerate(shapes) if len(shape) == 3 and sorted(shape)[1] >= 36), None)
+        self.flattened_images = [
+            leaf
+            for place, (leaf, shape) in enumerate(zip(self._leaves, shapes, strict=True))
+            if place != self.image and leaf.dtype == np.uint8 and len(shape) > 1 and sorted(shape)[-2] >= 36
+        ]
 
     def __call__(self, observations: object) -> tuple[Array, Array | None]:
         parts = self.layout.parts(observations)
@@ -118,6 +123,7 @@ class PpoPolicy:
         choices = outputs + np.exp(self._log_std) * noise
         log_probs = -(0.5 * noise**2 + self._log_std + HALF_LOG_TAU).sum(axis=1)
         actions = choices.reshape(-1, *space.shape).clip(space.low, space.high)
+        actions = actions if np.issubdtype(space.dtype, np.floating) else np.rint(actions)
         return Decision(actions, {"choice": choices, "log_prob": log_probs})
 
 

@@ -320,7 +320,7 @@ class Rollout:
             statistics: Saved `Rollout.statistics` to start from.
             frozen: Do not update the statistics.
         """
-        if real_number("gamma", gamma, 0) > 1:
+        if real_number("gamma", gamma, 0, has_flag=False) > 1:
             raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
         if agents_in(self.observation_space):
             raise InputError("normalize() is for environments with one agent. Normalise in each policy, or a wrapper.")
@@ -344,7 +344,7 @@ class Rollout:
         """
         self._snapshot(None)
         session = self._open_session
-        needs = Needs(gpus=real_number("gpus", gpus, 0), threads=session.pool.backend.cores)
+        needs = Needs(gpus=real_number("gpus", gpus, 0, has_flag=False), threads=session.pool.backend.cores)
         if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
         actor_args = Portable(functools.partial(learner, *args, **keywords)), session.spec.weight_patterns()

@@ -107,7 +107,13 @@ class Training:
         rollout, settings = self.rollout, self.settings
         spaces = (rollout.observation_space, rollout.action_space)
         layout = Layout(rollout.observation_space)
-        if Inputs(spaces[0]).image is None:
+        inputs = Inputs(spaces[0])
+        for image in inputs.flattened_images:
+            log.warning(
+                f"The convolutions take one image with three axes, so {image} goes into the MLP as raw numbers, and "
+                "little may be learned from it. Join or reshape the images with a wrapper, such as ReshapeObservation."
+            )
+        if inputs.image is None:
             torch.set_num_threads(1)  # more only slow a small MLP, and change the last bits of its first weights
             stack.enter_context(threadpoolctl.threadpool_limits(1, "blas"))
         self._ppo = Ppo(*spaces, settings, self._options.get("seed", 0), self._device)

@@ -68,3 +68,15 @@ def test_cameras_may_differ_by_pixel_noise_but_states_may_not():
     batch["/state"][3] = 0.001
     marks = layout.fingerprints(batch)
     assert [layout.alike(marks[0], mark) for mark in marks] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("action", [300, -1])
+def test_an_action_that_would_wrap_around_is_refused(action):
+    with pytest.raises(rollcast.InputError, match="does not fit"):
+        collect(lambda: Echo(spaces.Box(0, 255, (1,), np.uint8)), lambda _: np.array([action]), max_steps=2)
+
+
+def test_an_empty_action_is_played_and_audited():
+    episodes, rollout = collect(lambda: Echo(spaces.Box(-1, 1, (0,))), lambda _: np.zeros(0), count=1, max_steps=2)
+    assert episodes[0].actions.shape == (2, 0)
+    assert rollout.summary.status == "finished"

@@ -73,3 +73,18 @@ def test_an_overflow_is_refused_although_the_first_observations_had_the_declared
 
     with pytest.raises(rollcast.InputError, match="would become inf"):
         run(Widening, episodes=4, env_args={"length": 20})
+
+
+def test_a_step_may_give_none_as_its_info_and_nothing_else_but_a_dict():
+    class Sparse(Counter):
+        odd_info = None
+
+        def info(self):
+            return self.odd_info if self.key % 2 else {"success": True}
+
+    summary = run(Sparse, episodes=10, best=10)
+    assert summary.success_rate == np.mean([row["seed"] % 2 == 0 for row in rows(summary)])
+    assert len(summary.videos) == 10
+    Sparse.odd_info = []
+    with pytest.raises(rollcast.InputError, match="must be a dict"):
+        run(Sparse, episodes=10)

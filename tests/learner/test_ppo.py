@@ -1,5 +1,6 @@
 import numpy as np
 import torch
+from gymnasium import spaces
 from toys import Counter
 
 import rollcast
@@ -32,3 +33,13 @@ def test_a_restored_learner_goes_on_exactly_as_the_first_would():
     for each in (first, second):
         each.update(fragment, 0.5)
     assert all(map(torch.equal, first.network.parameters(), second.network.parameters()))
+
+
+def test_an_integer_box_gets_whole_actions():
+    class Counts(Counter):
+        action_space = spaces.Box(0, 5, (), np.int64)
+
+    with rollcast.Rollout(Counts, TRAINING_POLICY, workers=0, best=0) as rollout:
+        rollout.set_weights(Ppo(Counts.observation_space, Counts.action_space, Hyperparameters(), 0, "cpu").network)
+        (fragment,) = rollout.fragments(16, 4, count=1)
+    assert fragment.actions.tolist() == fragment.extras["choice"][..., 0].clip(0, 5).round().tolist()

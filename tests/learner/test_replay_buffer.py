@@ -65,3 +65,14 @@ def test_the_fragments_of_two_rollouts_are_never_joined():
     sample = buffer.sample(500, 9)
     jumps = (sample.next_observations[:, :-1] != sample.observations[:, 1:]).any(axis=-1)
     assert (jumps == sample.truncated[:, :-1]).all()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_extra_is_zero_in_the_steps_that_came_without_it(order):
+    episodes, _ = collect(Counter, count=2, env_args={"length": 4})
+    episodes[0].extras = {"q": np.full(4, 2.5)}
+    buffer = rollcast.ReplayBuffer(8)
+    for episode in episodes[::order]:
+        buffer.add(episode)
+    batch = buffer.sample(50)
+    assert batch.extras["q"].tolist() == (2.5 * (keys(batch.observations) == episodes[0].seed)).tolist()
