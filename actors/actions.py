@@ -10,7 +10,7 @@ import numpy as np
 from rollcast import usercode
 from rollcast.actors.chunks import AskedPolicy, ChunkPlayer, LocalRequests, checked_extras
 from rollcast.actors.observer import Images, Observer, policy_spaces
-from rollcast.data.groups import fill, prompt_in
+from rollcast.data.groups import FIRST_RULES, Group, fill, prompt_in
 from rollcast.data.layout import MisfitError
 from rollcast.data.records import Array, Job, Requests
 from rollcast.envs.batch import EnvBatch
@@ -104,6 +104,7 @@ class PolicyRunner(ActionSource):
         self._all_false = np.zeros(group.width, bool).data
         context.cases = [{"name": group.case, **group.fields}] * group.width
         context.ask_envs = batch.ask_envs
+        context.given_observations = batch.given_observations if passes_given_forms(group) else ()
         context.global_generators, context.shares_stream = batch.global_generators, traits.policy_shares_stream
         batch.global_generators.search("policy", users_part(policy))
         batch.global_generators.isolate("env", traits.global_generators)
@@ -146,6 +147,8 @@ class PolicyRunner(ActionSource):
                     "Observations cannot be normalised under --observe, or for a served policy. "
                     "Switch normalisation off, and normalise them inside the policy."
                 )
+            if weights.normaliser:
+                self.context.given_observations = ()
             self._policy_with_weights = with_weights(self.policy, self._observed, weights, self._tensor_device)
             if self._player and weights.version != self.weights.version:
                 self._player.discard_plans()
@@ -270,6 +273,11 @@ class PolicyRunner(ActionSource):
                 f"The policy must return the same extras at every step, but {changed} came, went or changed shape."
             )
         return arrays
+
+
+def passes_given_forms(group: Group) -> bool:
+    """Whether a function gets its observations in the environment's own containers and numbers, as in a plain loop."""
+    return not (group.traits.policy_needs_cast or group.traits.agents or group.observe or group.rules == FIRST_RULES)
 
 
 def _overlay_maps(extras: Mapping[str, Array], name: str) -> Array:

@@ -22,6 +22,7 @@ from rollcast.actors.mixing import Shares
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.playback import Difference
 from rollcast.actors.probes.images import try_states
+from rollcast.actors.probes.policy import try_policy
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.start import Start, measure_start
@@ -38,6 +39,7 @@ from rollcast.envs.installed import common_versions, prepare_rendering
 from rollcast.envs.kinds import open_batch
 from rollcast.envs.tensor_envs import lasting_simulator
 from rollcast.errors import InputError, RunError, explain
+from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Policy
 from rollcast.policies.weights import Weights
 from rollcast.runtime.machine import Memory
@@ -325,7 +327,10 @@ class Actor:
         if not self._brancher:
             self._replayer.close()
             batch = open_batch(self._spec)
-            self._brancher = Brancher(batch, self._config, self._policy_for(self._spec, batch))
+            if isinstance(policy := self._policy_for(self._spec, batch), FunctionPolicy):
+                with watchdog.watching():
+                    try_policy(policy, batch, self._config)  # it may be another than the one that the run probed
+            self._brancher = Brancher(batch, self._config, policy)
             self._samplers[0] = self._brancher.sampler
         with watchdog.watching():
             return self._brancher.play(request, self.stopping)
@@ -355,9 +360,9 @@ class Actor:
         with watchdog.watching():
             return self._prober.probe_env(spec, measured, similar)
 
-    def probe_policy(self, spec: GroupSpec) -> PolicyProbeResult:
+    def probe_policy(self, spec: GroupSpec, holds_env: bool) -> PolicyProbeResult:
         with watchdog.watching():
-            return self._prober.probe_policy(spec, lambda batch: self._policy_for(spec, batch))
+            return self._prober.probe_policy(spec, lambda batch: self._policy_for(spec, batch), holds_env)
 
     def end_probe(self) -> None:
         self._prober.close()

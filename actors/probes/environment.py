@@ -5,6 +5,7 @@ The probe keeps one copy alive at a time, except in `try_second_copy`.
 
 import contextlib
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -110,14 +111,15 @@ class HistoryProbe:
         tallies = list[dict[str, int | None]]()
         episodes.close()
         env = self._batch.env(0)
-        at_first = {path: own_copy(getattr(holder, name)) for holder, name, path in own_attributes(env)}
+        attributes = functools.partial(own_attributes, env, with_wrappers=True)
+        at_first = {path: own_copy(getattr(holder, name)) for holder, name, path in attributes()}
         for seed in [*seeds, *seeds]:
-            tallies.append({path: _tally(getattr(holder, name)) for holder, name, path in own_attributes(env)})
+            tallies.append({path: _tally(getattr(holder, name)) for holder, name, path in attributes()})
             episodes.play(seed)
         counters = [path for path, value in at_first.items() if _counts_up([each.get(path) for each in tallies], value)]
         if not counters or episodes.same([episodes.play(seeds[0])], [first]):
             return False
-        for holder, name, path in own_attributes(env):
+        for holder, name, path in attributes():
             if path in counters:
                 object.__setattr__(holder, name, at_first[path])
         return episodes.same([episodes.play(seeds[0])], [first])
@@ -140,6 +142,12 @@ def _rewards_are_far_apart(one: Playback, other: Playback) -> bool:
     if len(one.rewards) != len(other.rewards):
         return True
     return not np.allclose(one.rewards, other.rewards, rtol=0, atol=0.1 * np.abs(one.rewards).max(initial=0))
+
+
+def _share_a_buffer(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
+    """Whether two slots' infos are one dict, or hold one array, which each slot's step would overwrite."""
+    arrays = {id(value) for value in one.values() if isinstance(value, np.ndarray) and value.flags.writeable}
+    return bool(one) and (one is other or not arrays.isdisjoint(map(id, other.values())))
 
 
 class EnvProbe:
@@ -438,6 +446,8 @@ class EnvProbe:
                         together, (alone * 2)[:2]
                     ):
                         return self._explain_difference(pair, alone, may_rebuild)
+                    if not is_one_object and _share_a_buffer(*self.batch.infos):
+                        return SHARED
                     if episodes.step_seconds * episodes.steps > SECONDS:
                         break
         except Exception as error:

@@ -1,38 +1,41 @@
 """Tries a policy before the run: does it fit, does it repeat, and do its slots leave each other alone?"""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Env
+from gymnasium.spaces import MultiDiscrete
 
-from rollcast.actors.actions import PolicyRunner
+from rollcast.actors.actions import PolicyRunner, passes_given_forms
 from rollcast.actors.messages import ActorConfig, Budget
-from rollcast.actors.observer import Observer
+from rollcast.actors.observer import Observer, policy_spaces
 from rollcast.actors.players import Failure
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, Sample
 from rollcast.actors.sampler import Sampler, can_compile
 from rollcast.actors.scoring import ScoringConfig
-from rollcast.data.groups import prompt_in
+from rollcast.data.groups import FIRST_RULES, prompt_in
 from rollcast.data.layout import ContinuousActionError
 from rollcast.data.records import Array, Jobs
 from rollcast.envs.batch import EnvBatch
 from rollcast.errors import InputError
-from rollcast.policies.copying import data_variables, variables_set_aside
+from rollcast.policies.copying import Copier, data_variables, variables_set_aside
 from rollcast.policies.function import FunctionPolicy
-from rollcast.policies.interface import Context, Policy, ServedPolicy, chunks_by_row
+from rollcast.policies.interface import Context, Policy, RowError, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import batched_call_advice, is_function, users_part
 from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.weights import with_tensors
 from rollcast.runtime.watchdog import watchdog
 from rollcast.standalone.generators import find_generators, set_seed
-from rollcast.standalone.objects import Variable
+from rollcast.standalone.objects import Variable, layers, walk
 
 TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
-NEIGHBOURS = 2
+NEIGHBOURS, OTHER_STATES = 2, 12
 NOISE_CALLS, MANY_ROUNDS = 64, 10_001
 
 SHARED_STATE = (
@@ -61,6 +64,12 @@ BATCH_CARRIES = (
     "that state where context.first is true."
 )
 
+READS_A_COPY = (
+    "The policy holds the environment and goes by its state, but each slot plays a copy of its own, so the policy "
+    "would read one that stands still. Have a wrapper put what it needs into info, and give the policy a parameter "
+    "named info."
+)
+
 COMPILED = "The policy is compiled together with the JAX environment."
 STEP_BY_STEP = (
     "The JAX environment is played a step at a time. It is many times faster compiled together with its policy, which "
@@ -73,20 +82,33 @@ SAME_NOISE = (
 )
 
 
+class Trial(NamedTuple):
+    """What a few steps of one episode showed."""
+
+    step_seconds: float
+    failed: bool
+    policy_failed: bool
+    refusal: str  # for a policy that does not fit
+
+
 def probe_policy(
     policy: Policy, build: Callable[[], Policy], batch: EnvBatch, samples: list[Sample], config: ActorConfig
 ) -> PolicyProbeResult:
     """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
     server_metadata = policy.check_ready() if isinstance(policy, ServedPolicy) else None
-    generators = batch.global_generators
-    with variables_set_aside(users_part(policy)), generators.watching():
-        step_seconds = _play_trial(policy, batch, config)
+    trial = try_policy(policy, batch, config)
+    if trial.refusal:
+        raise InputError(trial.refusal)
+    if isinstance(policy, FunctionPolicy) and policy.gives_tuples and batch.group.rules != FIRST_RULES:
+        _try_tuples(policy, batch, config)
     found = PolicyProbeResult()
     if users_part(policy) is not None and samples:
         try:
             found = _compare_passes(_Passes(policy, batch, samples))
             if found.warnings == (BATCH_DIFFERS,) and _new_copies_agree(build, batch, samples):
                 found = replace(found, repeats=True, carries_state=True, warnings=(BATCH_CARRIES,))
+            elif config.settings.env.in_order and found.repeats and _state_outlives_reset(build(), batch, samples):
+                found = replace(found, carries_state=True)
         except Exception as error:  # it may need weights, or refuse observations that its actions did not lead to
             if isinstance(cause := error.__cause__ or error, ContinuousActionError):
                 raise InputError(str(cause)) from None
@@ -101,8 +123,42 @@ def probe_policy(
         server_metadata=server_metadata,
         is_pure=isinstance(policy, JaxPolicy),
         is_row_wise=isinstance(policy, FunctionPolicy | RandomPolicy),
-        step_seconds=step_seconds,
+        needs_cast=batch.group.traits.policy_needs_cast,
+        tuple_actions=batch.group.traits.tuple_actions,
+        step_seconds=trial.step_seconds,
     )
+
+
+def _state_outlives_reset(policy: Policy, batch: EnvBatch, samples: list[Sample]) -> bool:
+    """For a function: whether one copy that goes on acts otherwise than a new copy for each episode."""
+    if not isinstance(policy, FunctionPolicy):
+        return False
+    passes = _Passes(policy, batch, samples, reseeds=True)
+    with batch.global_generators.watching():
+        afresh = passes.actions()
+        policy.carry_state()
+        return not passes.same(passes.actions(rounds=2), afresh)
+
+
+def check_reads_no_copy(policy: Policy, batch: EnvBatch, samples: list[Sample]) -> None:
+    """Raises InputError for a function that goes by the state of an environment which is no longer the played one."""
+    if not (isinstance(policy, FunctionPolicy) and samples):
+        return
+    function = Copier(policy.users_code).copy()
+    if {id(env.unwrapped) for env in _envs_held_by(function)} <= {id(layers(batch.env(0))[-1])}:
+        return
+    with contextlib.suppress(RowError), variables_set_aside(function), batch.global_generators.watching():
+        passes = _Passes(FunctionPolicy(function, *policy_spaces(batch)), batch, samples)
+        outermost, at_first = _envs_held_by(function)[0], passes.actions()
+        for seed in range(OTHER_STATES):
+            outermost.reset(seed=seed)
+            outermost.step(batch.action_layout.split(batch.action_layout.random(1, seed))[0])
+            if not passes.same(passes.actions(), at_first):
+                raise InputError(READS_A_COPY)
+
+
+def _envs_held_by(function: object) -> list[Env[Any, Any]]:
+    return [value for _, value in walk(function, through_code=True) if isinstance(value, Env)]
 
 
 def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: list[Sample]) -> bool:
@@ -116,26 +172,50 @@ def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: lis
     return first.same(one[:shared], other[:shared])
 
 
-def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> float:
-    """Plays a few steps, so that a misfit is bad input and not a run full of errors. Gives the seconds of one."""
-    sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), PolicyRunner(policy, batch, config.settings))
+def try_policy(policy: Policy, batch: EnvBatch, config: ActorConfig) -> Trial:
+    """If a function works only on observations that are cast to their space, that is noted in the batch's traits."""
+    trial, group = _play_trial(policy, batch, config), batch.group
+    if trial.policy_failed and isinstance(policy, FunctionPolicy) and passes_given_forms(group):
+        batch.group = group.with_traits(policy_needs_cast=True)
+        if not (with_cast := _play_trial(policy, batch, config)).policy_failed:
+            return with_cast
+        batch.group = group
+    return trial
+
+
+def _try_tuples(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
+    """`grid[action]` reads otherwise with an array, so the environment gets the policy's tuples, if it takes them."""
+    group = batch.group
+    if isinstance(batch.spaces[1], MultiDiscrete) and batch.given_observations:
+        batch.group = group.with_traits(tuple_actions=True)
+        if _play_trial(policy, batch, config).failed:
+            batch.group = group
+
+
+def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> Trial:
+    """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
     failures = list[Failure]()
-    sampler.on_failure = failures.append
-    sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
-    sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
-    report, _ = sampler.flush()
-    for fault in report.faults:
-        advice = batched_call_advice(policy) if any(each.in_policy for each in failures) else ""
-        if fault.bad_input or advice:
-            raise InputError(f"{fault.text}\n{advice}".rstrip())
-    return report.seconds["environment"] / max(1, report.steps)
+    with variables_set_aside(users_part(policy)), batch.global_generators.watching():
+        runner = PolicyRunner(policy, batch, config.settings)
+        sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), runner)
+        sampler.on_failure = failures.append
+        sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
+        sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
+        report, _ = sampler.flush()
+    policy_failed = any(each.in_policy for each in failures)
+    advice = batched_call_advice(policy) if policy_failed else ""
+    refusals = (f"{fault.text}\n{advice}".rstrip() for fault in report.faults if fault.bad_input or advice)
+    return Trial(
+        report.seconds["environment"] / max(1, report.steps), bool(failures), policy_failed, next(refusals, "")
+    )
 
 
 class _Passes:
     """Shows the policy the same observations in row 0, time after time, with or without other episodes beside them."""
 
-    def __init__(self, policy: Policy, batch: EnvBatch, samples: list[Sample]) -> None:
-        self.policy, self.batch, self._samples = policy, batch, samples
+    def __init__(self, policy: Policy, batch: EnvBatch, samples: list[Sample], reseeds: bool = False) -> None:
+        """With `reseeds`, a function's own generators are seeded at every call too."""
+        self.policy, self.batch, self._samples, self._reseeds = policy, batch, samples, reseeds
         self._observed = batch.observation_layout
         if batch.group.observe:  # every sample gets the same images
             batch.reset(0, 0, 0)
@@ -157,6 +237,7 @@ class _Passes:
         context.global_generators = batch.global_generators
         case = {"name": batch.group.case, "index": 0, **prompt_in(self._samples[0].info), **batch.group.fields}
         context.cases = [case] * self.width
+        context.given_observations = self._given(self.width)
         observations, chosen = self._observed.blank(self.width), list[Array]()
         deadline = time.perf_counter() + CALL_SECONDS
         with variables_set_aside(users_part(self.policy)):
@@ -173,6 +254,9 @@ class _Passes:
         self._calls = len(chosen) // rounds
         return np.concatenate(chosen[-self._calls :])
 
+    def _given(self, rows: int) -> list[object]:
+        return [self._samples[0].given] * rows if passes_given_forms(self.batch.group) else []
+
     def _first_rows_actions(self, observations: Array, context: Context) -> Array:
         layout = self.batch.action_layout
         result = self._called.act(self._observed.tree(observations.copy()), context)
@@ -183,6 +267,7 @@ class _Passes:
         batch, context, sample, chosen = self.batch, Context(1), self._samples[0], list[Array]()
         context.global_generators, context.infos = batch.global_generators, [sample.info]
         context.active[0] = context.first[0] = True
+        context.given_observations = self._given(1)
         context.rngs.reseed(0, seed)
         context.start_stream(0)
         quickest = np.inf  # call, which a pause of the process does not lengthen
@@ -200,9 +285,13 @@ class _Passes:
         sample = self._samples[(starts[row % len(starts)] + call - row) % len(self._samples)]
         observations[row], context.infos[row] = sample.observation[0], sample.info
         context.active[row], context.first[row], context.episodes[row] = True, sample.first, row
+        if context.given_observations:
+            context.given_observations[row] = sample.given
         # Seeded at every call, so that draws for other rows cannot pass for shared state.
         context.rngs.reseed(row, call * self.width + row)
         context.start_stream(row)
+        if self._reseeds and isinstance(self.policy, FunctionPolicy):
+            self.policy.reseed(row, context.rngs.seeds[row])
 
     def same(self, first: Array, second: Array) -> bool:
         if len(first) != len(second):

@@ -14,7 +14,7 @@ from rollcast.actors.messages import ActorConfig
 from rollcast.actors.playback import Playback
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
 from rollcast.actors.probes.images import NOT_REPLAYABLE, probe_observing, probe_rendering, time_frame
-from rollcast.actors.probes.policy import probe_policy
+from rollcast.actors.probes.policy import check_reads_no_copy, probe_policy
 from rollcast.actors.probes.short_episodes import (
     PolicyProbeResult,
     ProbeResult,
@@ -376,7 +376,10 @@ class Prober:
         episodes = ShortEpisodes(self._open(two_slots(spec.with_group(traits=found.traits)), render=True), steps)
         return probe_rendering(found, episodes, self._config, seed, expected)
 
-    def probe_policy(self, spec: GroupSpec, policy_for: Callable[[EnvBatch], Policy]) -> PolicyProbeResult:
+    def probe_policy(
+        self, spec: GroupSpec, policy_for: Callable[[EnvBatch], Policy], holds_env: bool = False
+    ) -> PolicyProbeResult:
+        """`holds_env` says that, in the caller's process, the policy holds the very environment that was given."""
         # Another case gives it a seed of its own. The policy is told the real name, since it may choose by that.
         other_case = {"case": f"trial of {spec.group.case}", "fields": {"name": spec.group.case, **spec.group.fields}}
         trial = spec.with_values_of(0).with_group(first_seed=None, in_order=False, **other_case)
@@ -388,6 +391,8 @@ class Prober:
         loaded = users_part(policy) if spec.policy.is_users_class() else None
         before = built_data(loaded).items()
         found = probe_policy(policy, build, batch, self._samples, self._config)
+        if holds_env and found.repeats:
+            check_reads_no_copy(policy, batch, self._samples)
         if weights := sorted(before & built_data(loaded).items()):
             found = replace(found, built_weights=digest(weights))
         if found.global_generators and not spec.may_reseed:

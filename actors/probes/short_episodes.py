@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast.actors.playback import RESET, Playback, play_actions
 from rollcast.data.groups import EnvTraits
-from rollcast.data.layout import Spaces
+from rollcast.data.layout import Spaces, in_form_of
 from rollcast.data.records import Array
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.group_spec import GroupSpec
@@ -55,6 +55,8 @@ class PolicyProbeResult:
     repeats: bool = True
     is_pure: bool = False  # it is a JAX function
     carries_state: bool = False  # in a plain loop, an episode's actions would depend on the episodes before it
+    needs_cast: bool = False
+    tuple_actions: bool = False
     is_row_wise: bool = False  # it is asked for each row alone, so its actions do not depend on the batch's width
     step_seconds: float = 0.0  # of the environment, in the trial
     built_weights: str = ""
@@ -69,6 +71,7 @@ class Sample(NamedTuple):
     observation: Array  # a batch of one
     info: dict[str, Any]
     first: bool
+    given: object = None  # the observation in the environment's own form
 
 
 class ShortEpisodes:
@@ -137,7 +140,10 @@ class ShortEpisodes:
 
     def _keep_sample(self, slots: Collection[int], first: bool) -> None:
         if 0 in slots and len(self.samples) < MOST_SAMPLES:
-            self.samples.append(Sample(self.batch.observations[:1].copy(), copy.copy(self.batch.infos[0]), first))
+            batch, cast = self.batch, self.batch.observations[:1].copy()
+            (given,) = batch.observation_layout.split(cast)
+            given = in_form_of(batch.given_observations[0], given) if batch.given_observations else given
+            self.samples.append(Sample(cast, copy.copy(batch.infos[0]), first, given))
 
     def same(self, first: Sequence[Playback], second: Sequence[Playback]) -> bool:
         return all(one.repeats(other) for one, other in zip(first, second, strict=True))

@@ -168,6 +168,8 @@ class EnvTraits:
     policy_repeats: bool = True
     policy_is_pure: bool = False  # it is a JAX function
     policy_carries_state: bool = False  # from one episode to the next, so one copy of it plays them all
+    policy_needs_cast: bool = False  # it fails on observations in the form that the environment gives, such as lists
+    tuple_actions: bool = False  # it gives tuples for a MultiDiscrete space, and the environment gets those
     policy_warnings: Sequence[str] = ()
     built_weights: str = ""  # a checksum of the arrays that a policy's class holds once it is built
     server_metadata: dict[str, Any] | None = None  # of a policy behind a ws:// address

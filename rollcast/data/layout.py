@@ -65,6 +65,20 @@ def space_like(space: Space[Any], parts: Iterator[Space[Any]]) -> Space[Any]:
     return next(parts)
 
 
+def in_form_of(given: Any, cast: Any) -> Any:
+    """An observation as the environment gave it, such as a tuple of ints, but with the arrays of its `cast` copy."""
+    if isinstance(given, int | float | str):
+        return given
+    if isinstance(given, np.ndarray | np.generic):
+        return cast
+    if isinstance(cast, dict) and isinstance(given, Mapping):
+        return {key: in_form_of(part, cast[key]) if key in cast else part for key, part in given.items()}
+    if isinstance(cast, tuple) and isinstance(given, tuple | list):
+        parts = list(map(in_form_of, given, cast))
+        return getattr(given, "_make", type(given))(parts)
+    return copy.deepcopy(given)
+
+
 def is_numeric(space: Space[Any]) -> bool:
     return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 

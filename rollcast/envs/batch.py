@@ -66,6 +66,7 @@ class EnvBatch(ABC):
         self.builds, self.build_seconds = 0, 0.0  # the environments built since the last report
         self.reward_sums: dict[int, Array] = {}  # by slot, where rewards are vectors. Its `reset` must remove it
         self.reward_size = 1  # the numbers in a reward, as far as has been seen
+        self.given_observations: list[Any] = []  # by slot, before the cast to the space, in a batch that has them
         self.episodes_begun = 0  # since its environments were built, in a batch that can tell one history from another
         self.warnings: list[str] = []  # for the user, who is shown each once
         self._functions: dict[str, Any] = {}  # the user's functions that have been loaded, by reference

@@ -64,7 +64,7 @@ class SingleEnvBatch(GymnasiumBatch):
         self._rewards = np.zeros(group.width)
         self._reward_items: Any = self._rewards.data  # setting an item of a view takes half as long
         self._steps_to_check = 2  # the first steps show whether observations fit; checking all would be slow
-        self.given_observations: list[Any] = [None] * group.width  # before a cast; for a lone slot, always
+        self.given_observations = [None] * group.width
         self._has_first_rules = group.rules == FIRST_RULES
         self._casts_may_lose = self.observation_layout.has_whole_numbers and not self._has_first_rules
         self._resets: dict[int, tuple[CallCounter, int]] = {}  # by slot: with their count when its episode began
@@ -228,6 +228,8 @@ class SingleEnvBatch(GymnasiumBatch):
         # This is the hot loop, so it works on local variables.
         envs, last_steps, observations, infos = self._stepped_layers, self._last_steps, self.observations, self.infos
         values = self.action_layout.split(actions)
+        if self.group.traits.tuple_actions:
+            values = list(map(tuple, actions.tolist()))
         given = self.given_observations
         now = self._now = self._now + 1
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
@@ -235,7 +237,6 @@ class SingleEnvBatch(GymnasiumBatch):
             convert = self._checked
             self._steps_to_check -= 1
         rewards, ends, slots = self._reward_items, [], self._slots
-        keeps_given = convert or self._casts_may_lose or len(slots) == 1
         if False in (is_active := active.tobytes()):
             slots = list(compress(slots, is_active))
             last_steps[:] = [last + 1 - steps for last, steps in zip(last_steps, is_active, strict=True)]
@@ -250,16 +251,12 @@ class SingleEnvBatch(GymnasiumBatch):
             try:
                 observation, reward, terminated, truncated, info = envs[slot].step(values[slot])
                 infos[slot] = info if type(info) is dict else _as_info(info)
-                if keeps_given:
-                    observations[slot], given[slot] = convert(observation) if convert else observation, observation
-                else:
-                    observations[slot] = observation
+                observations[slot], given[slot] = convert(observation) if convert else observation, observation
                 rewards[slot] = reward if type(reward) is float else self._as_number(slot, reward)
                 if terminated or truncated or last_steps[slot] <= now:
                     ends.append(self._ends[slot][bool(terminated)][bool(truncated) or last_steps[slot] <= now])
                     if getattr(observation, "dtype", None) is not observations.dtype:
                         self._note_types(observation)
-                        given[slot] = observation
                     if infos[slot] and not AUTORESET_KEYS.isdisjoint(infos[slot]):
                         self._take_finals_from_info(slot)
             except Exception as error:

@@ -14,7 +14,7 @@ from gymnasium.spaces import Tuple
 
 from rollcast.data.agents import each_array
 from rollcast.data.arrays import as_array
-from rollcast.data.layout import ActionLayout, Layout, MisfitError
+from rollcast.data.layout import ActionLayout, Layout, MisfitError, in_form_of
 from rollcast.errors import InputError
 from rollcast.policies.copying import Copier, looks_like_a_model
 from rollcast.policies.interface import Chunk, Context, HoldsRandomness, RowError, StateLostError
@@ -191,7 +191,7 @@ class FunctionPolicy(HoldsRandomness):
         self._wants_info = wants_info(function)
         self._wants_case = wants_case(function)
         self.users_code, self.warnings = function, self._functions.warnings
-        self._deterministic, self._gives_chunks = deterministic, False
+        self._deterministic, self._gives_chunks, self.gives_tuples = deterministic, False, False
         self.observation_of: Callable[[Any, int], Any] = Layout(observation_space).row  # from a batch, by row
         self._actions = ActionLayout(action_space)
         self._padding = self._actions.split(self._actions.blank(1))[0]
@@ -202,13 +202,15 @@ class FunctionPolicy(HoldsRandomness):
         call, isolated = self._functions.call, context.global_generators.any_isolated
         takes_ints = type(self._padding) is int and self._deterministic is None
         plain_shape = self._actions.shape if self._deterministic is None and not self._actions.nested else None
-        rows = context.active.nonzero()[0].tolist()
+        rows, given = context.active.nonzero()[0].tolist(), context.given_observations
         answered, context.answered = context.answered, {}
         for row in rows:
             if row in answered:  # a second call would advance its state twice
                 actions[row] = answered[row]
                 continue
             observation = self.observation_of(observations, row)
+            if given and type(given[row]) is not np.ndarray:
+                observation = in_form_of(given[row], observation)
             seed = context.rngs.seeds[row] if first[row] else None
             if isolated:
                 context.switch_stream(row)
@@ -258,6 +260,7 @@ class FunctionPolicy(HoldsRandomness):
         layout = self._actions
         if isinstance(output, tuple) and begins_with_the_action(output, layout):
             output = output[0]
+        self.gives_tuples |= isinstance(output, tuple)
         if is_distribution(output):
             if self._deterministic is None and MODE_TAKEN not in self.warnings:
                 self.warnings.append(MODE_TAKEN)

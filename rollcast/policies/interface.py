@@ -116,6 +116,7 @@ class Context(Opaque):
         # For built-in policies: each row's answer to a method of its environment, or None.
         self.ask_envs: Callable[[str], list[Any]] = lambda method: [None] * rows
         self.global_generators = GlobalGenerators()
+        self.given_observations: Sequence[Any] = ()  # for a function: each row's, before the cast to the space
         self.shares_stream = False  # with the row's environment, which seeds it
         self.unseeded_streams: set[int] = set()  # the rows whose episode has begun, and has not yet been switched to
         self.answered: dict[int, Any] = {}  # a function's actions, from a call that then failed at a later row

@@ -72,7 +72,7 @@ def batched_call_advice(policy: object, only_if_optional: bool = False) -> str:
     second = [*inspect.signature(policy.act).parameters.values(), None, None][1]
     if second is None or second.name.strip("_") in ("context", "ctx", "c", ""):
         return ""
-    if only_if_optional and (second.default is second.empty or second.default is None):
+    if only_if_optional and second.default is second.empty:
         return ""
     then = "It then gets the latest `info`." if second.name == "info" else f"Set `{second.name}` with --policy-arg."
     return (

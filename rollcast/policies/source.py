@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from gymnasium import Space
+from gymnasium import Env, Space
 
 from rollcast import usercode
 from rollcast.data.training import SavedTraining
@@ -26,6 +26,10 @@ from rollcast.usercode import Portable
 
 def is_server_address(policy: str) -> bool:
     return policy.startswith(("ws://", "wss://"))
+
+
+def _envs_in(root: object) -> set[int]:
+    return {id(value) for _, value in walk(root, through_code=True) if isinstance(value, Env)}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ class PolicySource:
     def is_users_class(self) -> bool:
         code = usercode.resolve(self.code)
         return isinstance(code, type) and not code.__module__.startswith("rollcast.")
+
+    def holds(self, env: object) -> bool:
+        """Whether it can reach the same environment object as `env`, which is a factory or an environment."""
+        played = _envs_in(env)
+        return bool(played and played & _envs_in([usercode.resolve(self.code), self.args.value]))
 
     def takes_weights(self) -> bool:
         code = usercode.resolve(self.code)

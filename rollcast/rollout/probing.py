@@ -131,7 +131,9 @@ class ProbeScheduler:
             self._by_policy[key] = PolicyProbeResult()
             with contextlib.suppress(ActorDiedError):
                 if spec.policy:
-                    self._by_policy[key] = await worker.call(Actor.probe_policy, put(self._with_findings(spec)))
+                    self._by_policy[key] = await worker.call(
+                        Actor.probe_policy, put(self._with_findings(spec)), spec.policy.holds(spec.env.load())
+                    )
             if note := self._by_policy[key].note:
                 self._log_once(logging.INFO, note)
             for warning in self._by_policy[key].warnings:
@@ -168,6 +170,7 @@ class ProbeScheduler:
         traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
         traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
         traits = replace(traits, built_weights=policy.built_weights)
+        traits = replace(traits, policy_needs_cast=policy.needs_cast, tuple_actions=policy.tuple_actions)
         traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.scene_key, ""))
         if policy.carries_state:
             traits = replace(traits, policy_carries_state=True, order="policy")

@@ -139,16 +139,20 @@ def _keeps_count(factory: Any) -> bool:
     return stores or not {"pop", "update", "remove"}.isdisjoint(factory.__code__.co_names)
 
 
-def number_holders(env: object) -> dict[str, Any]:
+def number_holders(env: object, with_wrappers: bool) -> dict[str, Any]:
     """By path: those of an environment's layers that are the user's code, and the user's objects that they hold."""
-    own = {str(place): layer for place, layer in enumerate(layers(env)) if is_users_code(type(layer))}
+    wrappers = len(layers(env)) - 1 if with_wrappers else 0
+    own = {str(n): layer for n, layer in enumerate(layers(env)) if n < wrappers or is_users_code(type(layer))}
     held = ((f"{path}/{name}", part) for path, layer in own.items() for name, part in attributes(layer).items())
     return {**{path: part for path, part in held if is_users_code(type(part))}, **own}
 
 
-def own_attributes(env: object) -> Iterator[tuple[Any, str, str]]:
-    """Each of those objects with the name of one of its attributes, and a path for that."""
-    for path, holder in number_holders(env).items():
+def own_attributes(env: object, with_wrappers: bool = False) -> Iterator[tuple[Any, str, str]]:
+    """Each of those objects with the name of one of its attributes, and a path for that.
+
+    `with_wrappers` adds the wrappers of libraries.
+    """
+    for path, holder in number_holders(env, with_wrappers).items():
         yield from ((holder, name, f"{path}/{name}") for name in attributes(holder))
 
 

@@ -185,7 +185,8 @@ def _spec_and_job(run: Run, episode: int, policy: object, settings: Settings) ->
         raise InputError(
             f"{source.name} needs the wrappers {names}, which the episode was played without. Give another --policy."
         )
-    return replace(spec.with_traits(server_metadata=None, policy_shares_stream=False), policy=source), job
+    spec = spec.with_traits(server_metadata=None, policy_shares_stream=False, policy_needs_cast=False)
+    return replace(spec, policy=source), job
 
 
 def _check_replays(actors: StoredActors, job: ReplayJob, checks_success: bool) -> None:

@@ -90,6 +90,7 @@ def _probed(spec: GroupSpec, config: ActorConfig) -> GroupSpec:
         tried = prober.probe_policy(spec, lambda batch: build_policy(source, batch))
     for warning in (*found.traits.env_warnings, *found.notes, *tried.warnings):
         log.warning(warning)
+    spec = spec.with_traits(policy_needs_cast=tried.needs_cast, tuple_actions=tried.tuple_actions)
     return spec.with_traits(width=1) if tried.one_slot else spec
 
 

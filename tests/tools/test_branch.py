@@ -131,3 +131,15 @@ def test_policies_with_one_file_name_keep_their_own_results():
         Path(name, "policy.py").write_text(Path(TOYS).read_text())
     videos = [branch(folder, episode, policy=f"{name}/policy.py:push", tries=2)["video"] for name in "aba"]
     assert videos[0] == videos[2] != videos[1]
+
+
+class Listing(Timed):
+    def observe(self):
+        return super().observe().tolist()
+
+
+def test_another_policy_gets_the_form_of_observations_that_it_needs():
+    folder = run(Listing, episodes=1, max_steps=5).folder
+    for policy in (lambda seen: int(seen.sum()) % 3, lambda seen: seen.index(max(seen))):
+        notes = branch(folder, 0, policy=policy, env=Listing, tries=2)["notes"]
+        assert not any("errors" in note for note in notes)
