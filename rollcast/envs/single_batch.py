@@ -227,10 +227,7 @@ class SingleEnvBatch(GymnasiumBatch):
     def step(self, active: Array, actions: Array) -> tuple[Array, list[EpisodeEnd]]:
         # This is the hot loop, so it works on local variables.
         envs, last_steps, observations, infos = self._stepped_layers, self._last_steps, self.observations, self.infos
-        values = self.action_layout.split(actions)
-        if self.group.traits.tuple_actions:
-            values = list(map(tuple, actions.tolist()))
-        given = self.given_observations
+        values, given = self._action_values(actions), self.given_observations
         now = self._now = self._now + 1
         convert: Any = self.observation_layout.parts if self.observation_layout.nested else None
         if self._steps_to_check:
@@ -264,6 +261,11 @@ class SingleEnvBatch(GymnasiumBatch):
                 rewards[slot] = 0.0
                 self._give_up(slot)
         return self._rewards, self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
+
+    def _action_values(self, actions: Array) -> list[Any]:
+        if self.group.traits.tuple_actions:
+            return list(map(tuple, actions.tolist()))
+        return self.action_layout.split(actions)
 
     def _take_finals_from_info(self, slot: int) -> None:
         """A wrapper has reset the environment within this step, and has put what the step gave into `info`."""

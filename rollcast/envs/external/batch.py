@@ -173,7 +173,7 @@ class ExternalEnvBatch(SingleEnvBatch):
             wrappers = layers(self.envs[slots[0]])[:-1]
             self._steps_together = all(type(wrapper).step in PASS_THROUGH_STEPS for wrapper in wrappers)
         if self._steps_together:
-            values = self.action_layout.split(actions)
+            values = self._action_values(actions)
             send_steps([self.envs[slot].unwrapped for slot in slots], [values[slot] for slot in slots])
         return super().step(active, actions)
 
