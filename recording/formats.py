@@ -9,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, Required, TypedDict, TypeVar
 
+from rollcast.data.entries import Audited, VideosToCome
 from rollcast.data.groups import FIRST_RULES, Case, EnvTraits, Group
 from rollcast.data.records import ROW, ErrorRow, Span, Traces
 from rollcast.options.secrets import without_secrets
@@ -53,6 +54,57 @@ USERS_VALUES = ("env_args", "wrappers", "options", "varied", "fields", "observe"
 Record = TypeVar("Record", Span, ErrorRow, Traces, Group, EnvTraits)
 
 
+class Goal(TypedDict, total=False):
+    """How much a run is to play. `rounds` are the most that --until-decided looks at."""
+
+    episodes: int | None
+    steps: int | None
+    rounds: int
+
+
+class StoredProtocol(TypedDict):
+    """A suite's, with how the run's options and its simulator depart from it."""
+
+    name: str
+    source: str
+    episodes: dict[str, int]  # by case
+    deviations: list[str]
+    simulator: list[str]
+
+
+class WorkerStatus(TypedDict):
+    """One worker's part of status.json."""
+
+    worker: int
+    state: str
+    node: str
+    episodes: int
+    steps: int
+    deaths: int
+
+
+class Status(TypedDict, total=False):
+    """status.json, which a run rewrites each second. It is empty where there is no such file."""
+
+    time: float
+    episodes: int
+    errors: int
+    steps: int
+    wanted_episodes: int | None
+    wanted_steps: int | None
+    steps_per_second: float
+    seconds: float
+    dropped: int
+    time_shares: dict[str, float]
+    hint: str | None
+    mean_return: float | None
+    mean_episodes: int | None
+    success_rate: float | None
+    history: list[tuple[float, int]]  # seconds and steps
+    actors: list[WorkerStatus]
+    videos_to_come: VideosToCome
+
+
 class Description(TypedDict, total=False):
     """run.json. A key may be absent in a folder of an earlier release, or where the run had no use for it."""
 
@@ -69,7 +121,7 @@ class Description(TypedDict, total=False):
     seed: Required[int]
     settings: Required[dict[str, Any]]
     typed_arguments: dict[str, Any]
-    goal: dict[str, Any]
+    goal: Goal
     most_until_decided: int
     started: Required[float]
     changed: float
@@ -80,10 +132,10 @@ class Description(TypedDict, total=False):
     versions: Required[dict[str, str]]
     server_metadata: dict[str, Any]
     absent_groups: list[str]
-    protocol: dict[str, Any]
+    protocol: StoredProtocol
     trains: bool
     warnings: list[str]
-    audit: dict[str, Any]
+    audit: Audited
     refusal: str
 
 

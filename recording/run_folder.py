@@ -11,12 +11,12 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import filelock
 
 from rollcast.errors import InputError, bad_paths_as_input_errors
-from rollcast.recording.formats import FORMAT, Description
+from rollcast.recording.formats import FORMAT, Description, Status
 from rollcast.runtime.store import is_url
 
 DESCRIPTION, LEDGER, MONITOR, SUMMARY, VIDEOS = "run.json", "episodes.sqlite", "monitor.csv", "summary.json", "videos"
@@ -71,6 +71,10 @@ def write_json(path: Path, value: object, durable: bool = True) -> None:
 
 def json_bytes(value: object) -> bytes:
     return json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def read_status(folder: Path) -> Status:
+    return cast(Status, read_json(folder / STATUS))
 
 
 def read_json(path: Path) -> dict[str, Any]:

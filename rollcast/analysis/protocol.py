@@ -3,19 +3,19 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from rollcast.analysis.benchmark import Played, reference_scores
 from rollcast.data.entries import GroupResults, Normalised, Protocol
 from rollcast.errors import InputError, first_few
+from rollcast.recording.formats import StoredProtocol
 from rollcast.stats.intervals import has_too_many_errors, interquartile_mean
 
 NAMED = 5
 
 
-def protocol_of(stored: Mapping[str, Any], groups: Sequence[GroupResults]) -> Protocol:
+def protocol_of(stored: StoredProtocol, groups: Sequence[GroupResults]) -> Protocol:
     """`stored` is from the run's description."""
     deviations = [*_by_episodes(stored["episodes"], groups), *stored["deviations"], *stored["simulator"]]
     return {"name": stored["name"], "source": stored["source"], "deviations": deviations}

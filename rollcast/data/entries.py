@@ -394,10 +394,13 @@ class Audited(TypedDict):
     checked: str
 
 
+Winner = Literal["a", "b"] | None
+
+
 class Verdict(TypedDict):
     """Which side of a comparison is better."""
 
-    winner: Literal["a", "b"] | None
+    winner: Winner
     by: str
 
 
@@ -430,7 +433,7 @@ class CaseChanges(Changes):
 
     case: str
     episodes: dict[str, int]
-    winner: Literal["a", "b"] | None
+    winner: Winner
 
 
 class Pair(TypedDict):

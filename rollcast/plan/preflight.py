@@ -232,16 +232,15 @@ class Preflight:
             default = DEFAULT_MOST_EPISODES if until_decided and not self.suite else self._default_episodes
             self.description["goal"] = {"episodes": episodes or (None if steps else default), "steps": steps}
         goal = self.description["goal"]
+        count = goal["episodes"] or 0
         if self.suite:
-            self.suite.check_episodes(goal["episodes"])
+            self.suite.check_episodes(count)
         if until_decided:
             check_can_decide(self.spec, self.settings, goal["episodes"], self._stored_groups.values())
             # A lower goal must not undo a decision that was made on the episodes that are there.
-            goal["rounds"] = max(
-                self.spec.cases[0].episodes or goal["episodes"], min(stored_rounds, self._next_index())
-            )
-            self.description["most_until_decided"] = goal["episodes"]
-        elif (goal["episodes"] or 0) >= self.description.get("most_until_decided", 0):
+            goal["rounds"] = max(self.spec.cases[0].episodes or count, min(stored_rounds, self._next_index()))
+            self.description["most_until_decided"] = count
+        elif count >= self.description.get("most_until_decided", 0):
             self.description.pop("most_until_decided", None)  # that length was chosen before any result was seen
         return (goal["episodes"], goal["steps"]) if self.spec.is_plain else (None, None)
 

@@ -146,8 +146,8 @@ def check_agents_play_as_before(stored: Description, policies: Iterable[PolicySo
 
 
 def check_audit_is_overruled(stored: Description, settings: Settings) -> None:
-    if (difference := (stored.get("audit") or {}).get("difference")) and not settings.scoring.no_audit:
-        raise InputError(difference)
+    if (audit := stored.get("audit")) and audit["difference"] and not settings.scoring.no_audit:
+        raise InputError(audit["difference"])
 
 
 def changed_look(stored: Description, new: Description) -> list[str]:

@@ -21,6 +21,7 @@ from rollcast.plan.cases import read_cases
 from rollcast.plan.spec import RunSpec
 from rollcast.policies.remote.source import MAPPING_ARGS
 from rollcast.policies.source import PolicySource, is_server_address
+from rollcast.recording.formats import StoredProtocol
 from rollcast.usercode import Portable
 
 # The options that can change a score. The seed is the user's to choose, as in the benchmarks' own loops.
@@ -93,7 +94,7 @@ class Suite:
                 f"them. Play at most so many.{more}"
             )
 
-    def describe(self, settings: Settings, spec: RunSpec) -> dict[str, Any]:
+    def describe(self, settings: Settings, spec: RunSpec) -> StoredProtocol:
         """For the run's description. The summary adds what follows from the episodes."""
         given = settings.keywords()
         own = Settings.from_keywords(self.options({"seed": settings.env.seed})).keywords()

@@ -44,7 +44,7 @@ def shortened(text: str, most: int = LONGEST_TEXT) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def _varied_cells(group: Group, index: int) -> dict[str, Any]:
+def _varied_cells(group: Group, index: int) -> dict[str, object]:
     """With what the page needs in order to find episodes by itself: by a heat map's cell, or by a listed value."""
     variation = group.variation
     positions = {key: float(each[0]) for key, each in variation.positions(np.array([index])).items()}
@@ -54,7 +54,7 @@ def _varied_cells(group: Group, index: int) -> dict[str, Any]:
     return {"values": shortened(shown_values(values)), "positions": positions, "listed": shortened(listed), **columns}
 
 
-def _cells(row: Row, group: Group, name: str, is_rated: bool) -> dict[str, Any]:
+def _cells(row: Row, group: Group, name: str, is_rated: bool) -> dict[str, object]:
     ending = "terminated" if row["terminated"] else "truncated"
     outcomes = {True: "succeeded", False: "failed", None: "failed" if is_rated else ending}
     details = row["error"].splitlines()[-1] if row["error"] else shown_values(row["info"])
@@ -74,14 +74,14 @@ def _cells(row: Row, group: Group, name: str, is_rated: bool) -> dict[str, Any]:
 
 def table_rows(
     ledger: Ledger, rows: Iterable[Row], names: Mapping[str, str], rated: Collection[int]
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     with_groups = ((row, ledger.group_of(row)) for row in rows)
     return [_cells(row, group, names.get(group.name, group.name), group.number in rated) for row, group in with_groups]
 
 
 def embedded(
     ledger: Ledger, with_video: list[int], names: Mapping[str, str], rated: Collection[int]
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     """All rows, or else those with a video, the best, worst, failed and erring ones, and others at even steps."""
     if ledger.count() <= EMBEDDED:
         rows = list(ledger.rows())
@@ -98,12 +98,14 @@ def embedded(
     return cells[: np.searchsorted(sizes, EMBEDDED_BYTES)]
 
 
-def search(ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage], rated: Collection[int]) -> dict[str, Any]:
+def search(
+    ledger: Ledger, query: Mapping[str, str], stages: Sequence[Stage], rated: Collection[int]
+) -> dict[str, object]:
     """Gives one page of rows, and how many match. `query` is as a browser sent it."""
     groups = ledger.groups().values()
     names = display_names(groups, stages)
     outcome_tests = _outcome_tests(rated)
-    tests, values = ["1"], list[Any]()
+    tests, values = ["1"], list[object]()
     try:
         order = _order(ledger, groups, query.get("sort", "episode"), outcome_tests)
         offset = min(max(0, int(query.get("offset", 0))), 2**62)
@@ -139,7 +141,9 @@ def _pattern_for(text: str) -> str:
     return before + re.escape(text) + after
 
 
-def _text_test(ledger: Ledger, groups: Collection[Group], text: str, names: Mapping[str, str]) -> tuple[str, list[Any]]:
+def _text_test(
+    ledger: Ledger, groups: Collection[Group], text: str, names: Mapping[str, str]
+) -> tuple[str, list[object]]:
     """The whole name of a case or a policy finds that alone. Other text is also sought in values and errors."""
     pattern = _pattern_for(text)
     ledger.define("regexp", lambda pattern, text: bool(re.search(pattern, text)))
@@ -149,7 +153,7 @@ def _text_test(ledger: Ledger, groups: Collection[Group], text: str, names: Mapp
     if exact := [number for number, own in known_as.items() if text in own]:
         return f'"group" {IN_LIST}', [json.dumps(exact)]
     tests = [f'"group" {IN_LIST}', f'"index" {IN_LIST}']
-    values: list[Any] = [
+    values: list[object] = [
         json.dumps([number for number, own in known_as.items() if re.search(pattern, own[0])]),
         json.dumps(_with_listed_value(ledger, groups, pattern)),
     ]

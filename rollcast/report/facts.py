@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -19,14 +19,14 @@ from rollcast.data.records import UNLIMITED, Array
 from rollcast.data.variation import Variation
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import read_progress
-from rollcast.recording.formats import Description
+from rollcast.recording.formats import Description, Status
 from rollcast.recording.ledger import Ledger, reading
 from rollcast.recording.videos import episode_videos, montages
 from rollcast.report import charts
 from rollcast.report import episode_table as table
 from rollcast.report import groups as by_group
 from rollcast.report.command import command_for
-from rollcast.report.groups import generation_name
+from rollcast.report.groups import ResultRow, ResultTable, generation_name
 from rollcast.report.sections import failures_section, varied_section, verdicts
 from rollcast.report.sentences import branch_cards, verification_section
 
@@ -35,9 +35,19 @@ SAMPLE = 20_000
 SILENT_SECONDS = 15  # after which a run that wrote no summary is taken to have been killed
 
 
+class VideoList(TypedDict):
+    """The videos of the whole run, or of one case, policy or stage."""
+
+    key: str
+    name: str
+    results: ResultRow | None
+    videos: list[dict[str, Any]]  # episodes' videos, or clips and grids
+    folder: str  # the way from the page to their run folder
+
+
 def video_lists(
-    folder: Path, ledger: Ledger, listed: Sequence[Group], table: Mapping[str, Any] | None, prefix: str = ""
-) -> list[dict[str, Any]]:
+    folder: Path, ledger: Ledger, listed: Sequence[Group], table: ResultTable | None, prefix: str = ""
+) -> list[VideoList]:
     """The whole run's come first, and the others in the order of `listed`. `table` has those groups' results.
 
     `prefix` leads from the page to the folder.
@@ -85,7 +95,7 @@ def _name_of(subfolder: str) -> str:
     return subfolder.removeprefix("checkpoints/").removeprefix("cases/").removeprefix(STAGES)
 
 
-def state_of(summary: Summary, status: dict[str, Any]) -> str:
+def state_of(summary: Summary, status: Status) -> str:
     if summary:
         return str(summary["status"])
     return "running" if time.time() - status.get("time", 0) < SILENT_SECONDS else "unfinished"
@@ -95,7 +105,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
     """`may_leave_folder` lets the evaluations of a training run read that run's folder, which is the one above."""
     description = files.read_description(folder)
     summary = Summary(files.read_json(folder / files.SUMMARY))
-    status = files.read_json(folder / files.STATUS)
+    status = files.read_status(folder)
     state, estimated = state_of(summary, status), False
     stages = by_group.own_stages(folder, may_leave_folder)
     with reading(folder) as ledger:
@@ -168,7 +178,7 @@ def gather(folder: Path, served: bool, may_leave_folder: bool = True) -> dict[st
     }
 
 
-def find_episodes(folder: Path, query: Mapping[str, str], may_leave_folder: bool) -> dict[str, Any]:
+def find_episodes(folder: Path, query: Mapping[str, str], may_leave_folder: bool) -> dict[str, object]:
     """For the table of a page that is served."""
     summary = Summary(files.read_json(folder / files.SUMMARY))
     with reading(folder) as ledger:
@@ -192,7 +202,7 @@ def _estimates_so_far(ledger: Ledger, description: Description) -> tuple[Summary
     return Summary(found | totals._asdict()), is_large
 
 
-def _evaluations(folder: Path, stages: list[Stage]) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+def _evaluations(folder: Path, stages: list[Stage]) -> tuple[ResultTable | None, list[VideoList]]:
     """The table and the videos of a training run's evaluations, which have a run folder of their own."""
     with reading(folder) as ledger:
         groups, prefix = ledger.groups().values(), f"{files.EVALUATION}/"
@@ -200,7 +210,7 @@ def _evaluations(folder: Path, stages: list[Stage]) -> tuple[dict[str, Any] | No
         return results, video_lists(folder, ledger, by_group.listed_groups(groups, {}), results, prefix)
 
 
-def _progress(summary: Summary, status: dict[str, Any], description: Description) -> dict[str, Any]:
+def _progress(summary: Summary, status: Status, description: Description) -> dict[str, object]:
     goal = description.get("goal", {})
     if wanted := status.get("wanted_steps") or goal.get("steps"):
         return {"done": summary["steps"], "wanted": wanted, "unit": "steps"}
@@ -218,10 +228,8 @@ def _generations(groups: Collection[Group], means: Mapping[str, by_group.Means])
     return found
 
 
-def _charts(
-    sample: Array, episodes: int, generations: Mapping[int, list[float]], status: dict[str, Any]
-) -> dict[str, Any]:
-    drawn = {}
+def _charts(sample: Array, episodes: int, generations: Mapping[int, list[float]], status: Status) -> dict[str, object]:
+    drawn = dict[str, object]()
     if len(sample):
         scale = max(1.0, episodes / len(sample))
         counts, edges = charts.bins(sample["return"])

@@ -4,17 +4,45 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from rollcast.analysis.counting import over_how_many
 from rollcast.analysis.results import Summary
-from rollcast.data.entries import Results, Stage
+from rollcast.data.entries import Interval, Results, Stage, StageResults
 from rollcast.data.groups import STAGES, Group
 from rollcast.recording import run_folder as files
 from rollcast.recording.evaluations import listed_stages, read_evaluations
 from rollcast.stats.intervals import has_too_many_errors
 
 MOST_GROUPS = 200
+
+
+class ResultRow(TypedDict):
+    """One row of a table of results."""
+
+    name: str
+    group: int | None  # the number of the group whose episodes it links to
+    episodes: int | None
+    errors: int | None
+    mean: float | None
+    interval: Interval
+    extent: str
+    success_rate: float | None
+    success_interval: Interval
+    success_rates: NotRequired[dict[str, float] | None]
+    folder: NotRequired[str]  # this and the next two are for a stage
+    label: NotRequired[int | str | None]
+    steps: NotRequired[int]
+
+
+class ResultTable(TypedDict):
+    """`column` is the heading over the names, and `order` says how the rows are sorted."""
+
+    title: str
+    column: str
+    order: str
+    rows: list[ResultRow]
+    note: str
 
 
 class Means(NamedTuple):
@@ -100,11 +128,37 @@ def generation_name(subfolder: str) -> str:
     return f"Generation {generation_number(subfolder)}"
 
 
-def _row(name: str, results: Results, **link: object) -> dict[str, Any]:
-    kept = {key: results.get(key) for key in ("episodes", "errors", "success_rate", "success_interval")}
-    returns = {"mean": results["return"]["mean"], "interval": results["return"]["intervals"]["mean"]}
-    more = {"extent": over_how_many(results), "success_rates": results.get("success_rates")}
-    return {"name": name, **kept, **returns, **more, **link}
+def _row(name: str, results: Results, group: int | None = None) -> ResultRow:
+    return ResultRow(
+        name=name,
+        group=group,
+        episodes=results["episodes"],
+        errors=results["errors"],
+        mean=results["return"]["mean"],
+        interval=results["return"]["intervals"]["mean"],
+        extent=over_how_many(results),
+        success_rate=results.get("success_rate"),
+        success_interval=results.get("success_interval"),
+        success_rates=results.get("success_rates"),
+    )
+
+
+def _stage_row(stage: Stage, case: str, results: StageResults, group: int | None, folder: str) -> ResultRow:
+    """A stage of the first release may have only its mean."""
+    return ResultRow(
+        name=", ".join(filter(None, [stage_name(stage), case])),
+        group=group,
+        episodes=results.get("episodes"),
+        errors=results.get("errors"),
+        mean=results["mean"],
+        interval=results.get("interval"),
+        extent=over_how_many(results),
+        success_rate=results.get("success_rate"),
+        success_interval=results.get("success_interval"),
+        folder=folder,
+        label=stage.get("label"),
+        steps=stage["steps"],
+    )
 
 
 def group_table(
@@ -112,7 +166,7 @@ def group_table(
     listed: Sequence[Group],
     summary: Summary,
     names: Mapping[str, str],
-) -> dict[str, Any] | None:
+) -> ResultTable | None:
     by_name = {each["name"]: each for each in summary["groups"]}
     count = sum(bool(group.name) for group in groups)
     rows = [_row(names[each.name], by_name[each.name], group=each.number) for each in listed if each.name in by_name]
@@ -134,7 +188,7 @@ def group_table(
     return {"title": title, "column": column, "order": order, "rows": rows, "note": note}
 
 
-def policy_table(groups: Collection[Group], summary: Summary) -> dict[str, Any] | None:
+def policy_table(groups: Collection[Group], summary: Summary) -> ResultTable | None:
     """Each policy over all its cases, if they all played the same cases of one environment."""
     policies = summary.get("policies") or []
     cases = {each["case"] for each in summary["groups"]}
@@ -147,32 +201,32 @@ def policy_table(groups: Collection[Group], summary: Summary) -> dict[str, Any] 
     return {"title": "Policies", "column": "Policy", "order": "over all cases", "rows": rows, "note": ""}
 
 
-def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str) -> dict[str, Any] | None:
+def stage_table(groups: Collection[Group], stages: Sequence[Stage], folder: str) -> ResultTable | None:
     """`groups` are those of the evaluations' run, and `folder` is the way to it from this page."""
     cases = {group.number: group.case for group in groups}
     numbers = {
         (stage["generation"], cases[number]): number for number, stage in stages_by_group(groups, stages).items()
     }
-    absent = dict.fromkeys(("episodes", "errors", "interval", "success_rate", "success_interval"))
     parts = [(stage, *part) for stage in stages[::-1] for part in (stage.get("cases") or {"": stage}).items()]
     rows = [
-        absent
-        | dict(results)
-        | {"name": ", ".join(filter(None, [stage_name(stage), case])), "extent": over_how_many(results)}
-        | {"group": numbers.get((stage["generation"], case)), "folder": folder}
+        _stage_row(stage, case, results, numbers.get((stage["generation"], case)), folder)
         for stage, case, results in parts[:MOST_GROUPS]
     ]
     note = f"The latest {len(rows)} of {len(parts):,}. summary.json has all." if len(parts) > len(rows) else ""
-    words = {"title": "Evaluations", "column": "Stage", "order": "the latest first", "note": note}
-    return words | {"rows": rows} if rows else None
+    return (
+        ResultTable(title="Evaluations", column="Stage", order="the latest first", rows=rows, note=note)
+        if rows
+        else None
+    )
 
 
-def weakest_case(groups: Collection[Group], table: Mapping[str, Any] | None) -> dict[str, Any] | None:
+def weakest_case(groups: Collection[Group], table: ResultTable | None) -> ResultRow | None:
     """The weakest case's row. There is none if all cases score alike, or if their returns are of different tasks."""
     if not table or len({each.case for each in groups}) < 2 or any(each.individual is not None for each in groups):
         return None
+    measure: Literal["success_rate", "mean"]
     measure = "success_rate" if any(row["success_rate"] is not None for row in table["rows"]) else "mean"
     rows = [row for row in table["rows"] if row[measure] is not None]
     if len({row[measure] for row in rows}) < 2 or (measure == "mean" and len({each.env for each in groups}) > 1):
         return None
-    return dict(min(rows, key=itemgetter(measure)))
+    return min(rows, key=itemgetter(measure))

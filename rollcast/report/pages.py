@@ -58,7 +58,7 @@ def _entry(folder: Path) -> dict[str, Any]:
             names = {"env": result.get("env", ""), "policy": sentences.headline(Comparison(result))}
             return {"state": "comparison", "started": started, **names}
         description = files.read_description(folder)
-        summary, status = Summary(files.read_json(folder / files.SUMMARY)), files.read_json(folder / files.STATUS)
+        summary, status = Summary(files.read_json(folder / files.SUMMARY)), files.read_status(folder)
         numbers = {
             "episodes": (summary or status).get("episodes"),
             "mean": summary["return"]["mean"] if summary else status.get("mean_return"),
@@ -124,7 +124,7 @@ def comparison_facts(folder: Path, result: Comparison, top: Path | None) -> dict
     }
 
 
-def _playable(pair: Mapping[str, Any], stored: Mapping[str, Mapping[int, str]]) -> dict[str, Any]:
+def _playable(pair: Mapping[str, Any], stored: Mapping[str, Mapping[int, str]]) -> dict[str, object]:
     sides = [
         {
             "side": side,
@@ -199,10 +199,10 @@ def page_of(folder: Path, top: Path | None = None) -> bytes:
     return _render("listing.html", in_list=in_list, name=folder.resolve().name, entries=entries_in(folder), data=data)
 
 
-def run_page(folder: Path) -> tuple[bytes, dict[str, Any]]:
+def run_page(folder: Path) -> tuple[bytes, Summary]:
     """A run's page, and the summary that it shows."""
     facts = gather(folder, served=False)
-    return _render("run.html", in_list=False, **facts), dict(facts["summary"])
+    return _render("run.html", in_list=False, **facts), facts["summary"]
 
 
 def write_page(folder: Path) -> None:

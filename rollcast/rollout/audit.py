@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.audit import REPEATING_SECONDS
 from rollcast.actors.camera import replay_lacks_policy_draws
+from rollcast.data.entries import Audited
 from rollcast.data.groups import Group
 from rollcast.data.records import Array, ReplayJob, Rows
 from rollcast.options.settings import Settings
@@ -82,7 +83,7 @@ class Auditor:
     ) -> None:
         self._pool, self._recorder, self._registry, self._weights = pool, recorder, registry, weights
         self._findings, self._stats, self._settings = findings, stats, settings
-        self._report: dict[str, Any] = description.get("audit") or {"episodes": [], "policy": False, "difference": None}
+        self._report = description.get("audit") or Audited(episodes=[], policy=False, difference=None, checked="")
         self._is_training, self._changed = False, description.get("changed", 0)
         self._uses: dict[tuple[int, int], Array] = {}  # by worker and group: the episodes of each slot
         self._candidates: dict[int, dict[int, _Candidate]] = {}  # by worker, then by group
@@ -215,8 +216,8 @@ class Auditor:
         if result.skipped:
             return
         episodes = list(dict.fromkeys([*self._report["episodes"], job.episode]))[:MOST_LISTED]
-        self._report = {"episodes": episodes, "policy": self._report["policy"] or result.asked_policy}
-        self._report["difference"] = result.difference or None
+        asked_policy = self._report["policy"] or result.asked_policy
+        self._report = Audited(episodes=episodes, policy=asked_policy, difference=result.difference or None, checked="")
         if result.difference or work is not None:  # `finish` stores the late one
             await self._store()
         if result.difference:

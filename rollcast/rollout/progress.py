@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollcast.actors.messages import SampleReport
+from rollcast.analysis.results import Summary
 from rollcast.data.records import Rows
+from rollcast.recording.formats import Status, WorkerStatus
 from rollcast.recording.ledger import Totals
 from rollcast.recording.recorder import Recorder
 from rollcast.recording.run_folder import STATUS, json_bytes
@@ -48,7 +50,7 @@ class RunStats:
     episodes: int = 0
     errors: int = 0
     steps: int = 0
-    estimates: dict[str, Any] = field(default_factory=dict)  # the summary so far, as the page last showed it
+    estimates: Summary = field(default_factory=Summary)  # so far, as the page last showed them
     dropped: int = 0
     recorded: set[str] = field(default_factory=set)  # the paths that have had a value
     has_success: bool = False
@@ -107,10 +109,10 @@ class RunStats:
     def add_dropped(self, count: int) -> None:
         self.dropped += count
 
-    def running_estimates(self) -> dict[str, Any]:
+    def running_estimates(self) -> Status:
         """A mean of all that has ended would favour short episodes, so these are the page's."""
-        known = {name: self.estimates.get(name) for name in ("mean_episodes", "success_rate")}
-        return known | {"mean_return": self.estimates.get("return", {}).get("mean")}
+        known, mean = self.estimates, self.estimates.get("return", {}).get("mean")
+        return Status(mean_return=mean, mean_episodes=known.mean_episodes, success_rate=known.success_rate)
 
     @property
     def elapsed(self) -> float:
@@ -121,7 +123,7 @@ class RunStats:
         """From the first step to the latest that was reported."""
         return max(self.last_stepped.values(), default=self.began) - self.began if self.began else 0.0
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> Status:
         seconds = self.last - self.began if self.last and self.began else 0.0
         total = sum(self.seconds.values()) or 1.0
         shares = {activity: self.seconds.get(activity, 0.0) / total for activity in HINTS}
@@ -229,15 +231,14 @@ class StatusFile:
             self._history.append((round(seconds, 3), stats.worker_steps.total()))
         if len(self._history) > MOST_POINTS:
             self._history, self._spacing = self._history[::2], 2 * self._spacing
-        status = {
-            name: getattr(stats, name) for name in ("episodes", "errors", "steps", "wanted_episodes", "wanted_steps")
-        }
+        status = Status(episodes=stats.episodes, errors=stats.errors, steps=stats.steps)
+        status |= {"wanted_episodes": stats.wanted_episodes, "wanted_steps": stats.wanted_steps}
         status |= stats.facts() | stats.running_estimates()
         status |= {"time": time.time(), "history": self._history, "actors": list(map(self._actor, self.workers))}
         status["videos_to_come"] = await self._recorder.call(Recorder.videos_to_come)
         await self._recorder.call(Recorder.store_derived, {STATUS: json_bytes(status)})
 
-    def _actor(self, worker: SupervisedActor[Any]) -> dict[str, Any]:
+    def _actor(self, worker: SupervisedActor[Any]) -> WorkerStatus:
         stats, number = self._stats, worker.number
         state = "playing" if time.monotonic() - stats.last_stepped.get(number, -math.inf) < QUIET_SECONDS else "waiting"
         return {

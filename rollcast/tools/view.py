@@ -16,10 +16,10 @@ import sys
 import tempfile
 import webbrowser
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
@@ -42,6 +42,7 @@ from rollcast.runtime.store import is_url
 from rollcast.runtime.tasks import cancel
 from rollcast.tools.stored import Run
 
+T = TypeVar("T")
 COOKIE = "rollcast-token"
 HEADERS = {
     "X-Content-Type-Options": "nosniff",
@@ -259,7 +260,7 @@ class Site:
                 inside(top, path)
         return top, folder
 
-    async def _read(self, function: Any, *args: Any) -> Any:
+    async def _read(self, function: Callable[..., T], *args: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._readers, function, *args)
 
     async def _page(self, request: web.Request) -> web.Response:

@@ -8,11 +8,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rollcast.analysis.results import Comparison
+from rollcast.data.entries import Change, Changes, ComparedErrors, ErrorEntry, Pair, Winner
 from rollcast.data.records import Array
 from rollcast.errors import InputError, RollcastError, first_few
 from rollcast.media.video import together
@@ -22,7 +22,7 @@ from rollcast.recording import run_folder as files
 from rollcast.report.charts import bins
 from rollcast.report.pages import write_page
 from rollcast.stats.intervals import MOST_ERRORS
-from rollcast.tools.compare.estimates import Estimate, Samples, case_table, winner_of
+from rollcast.tools.compare.estimates import Samples, average_over_cases, case_rows, winner_of
 from rollcast.tools.compare.sides import (
     Side,
     check_same_envs,
@@ -39,7 +39,9 @@ NAMED = 5
 LISTED, MOST_PAIRS = 10, 200
 
 
-def write_comparison(result: Comparison, sides: tuple[Side, Side], videos: int, out: Any) -> None:
+def write_comparison(
+    result: Comparison, sides: tuple[Side, Side], videos: int, out: str | os.PathLike[str] | None
+) -> None:
     try:
         folder = files.new_folder("compare") if out is None else files.out_path(out)
         if folder.exists() and any(folder.iterdir()):
@@ -73,17 +75,18 @@ def write_comparison(result: Comparison, sides: tuple[Side, Side], videos: int, 
     write_page(folder)
 
 
-def _write_video(path: Path, pair: dict[str, Any], sides: tuple[Side, Side]) -> str:
-    clips = [side.run.video_bytes(pair[f"episode_{name}"]) for side, name in zip(sides, "ab", strict=True)]
+def _write_video(path: Path, pair: Pair, sides: tuple[Side, Side]) -> str:
+    clips = [sides[0].run.video_bytes(pair["episode_a"]), sides[1].run.video_bytes(pair["episode_b"])]
     outcomes = {None: "", True: "success, ", False: "failure, "}
-    labels = [f"{name.upper()}: {outcomes[pair[f'success_{name}']]}{pair[f'return_{name}']:.1f}" for name in "ab"]
+    results = ("A", pair["success_a"], pair["return_a"]), ("B", pair["success_b"], pair["return_b"])
+    labels = [f"{name}: {outcomes[success]}{total:.1f}" for name, success, total in results]
     with files.replacing(path) as file:
         file.write(together(clips, labels, row=True))
     return path.name
 
 
-def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[str, Any]:
-    """Gives the "success", "verdict" and "notes" of a comparison, from the returns' estimate and the table by case."""
+def decide(samples: Samples, returns: Change, average: Changes | None) -> dict[str, object]:
+    """Gives the "success", "verdict" and "notes" of a comparison. `average` is that over the cases."""
     by_success, notes = goes_by_success(samples)
     other_rules = different_success_rules(*samples.sides)
     if samples.stopped_early:
@@ -93,7 +96,7 @@ def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[s
     success = samples.success() if by_success else None
     winner = winner_of(success or returns)
     by = "success" if success else "return"
-    if objections := list(filter(None, [other_rules, *_objections(samples, winner, by, table["average"])])):
+    if objections := list(filter(None, [other_rules, *_objections(samples, winner, by, average)])):
         winner = None
     elif success:
         notes += _about_returns(success, returns)
@@ -102,7 +105,7 @@ def decide(samples: Samples, returns: Estimate, table: dict[str, Any]) -> dict[s
     return {"success": success, "verdict": verdict, "different_rules": other_rules or None, "notes": notes}
 
 
-def _objections(samples: Samples, winner: str | None, by: str, average: dict[str, Any] | None) -> Iterator[str]:
+def _objections(samples: Samples, winner: Winner, by: str, average: Changes | None) -> Iterator[str]:
     """The reasons why no side wins, whatever the interval says."""
     for name, side in zip("AB", samples.sides, strict=True):
         if side.has_learned:
@@ -117,7 +120,7 @@ def _objections(samples: Samples, winner: str | None, by: str, average: dict[str
         and average
         and not samples.is_paired
         and not _mix_cases_alike(samples)
-        and (not average[by] or winner_of(average[by]) != winner)
+        and winner_of(average["success"] if by == "success" else average["return"]) != winner
     ):
         yield "The runs play their cases in different proportions, and the average over cases has no such winner."
 
@@ -157,9 +160,10 @@ def goes_by_success(samples: Samples) -> tuple[bool, list[str]]:
     return False, [f"{silent} has no success signal, so the verdict is by return. Run both with the same wrappers."]
 
 
-def _about_returns(success: Estimate, returns: Estimate) -> list[str]:
-    higher = "B" if returns["difference"] > 0 else "A"
-    if success["difference"] * returns["difference"] < 0 and (winner_of(success) or winner_of(returns)):
+def _about_returns(success: Change, returns: Change) -> list[str]:
+    in_returns, in_success = returns["difference"] or 0, success["difference"] or 0
+    higher = "B" if in_returns > 0 else "A"
+    if in_success * in_returns < 0 and (winner_of(success) or winner_of(returns)):
         return [
             f"Returns point the other way: {higher} has the higher mean return, but succeeds less often. "
             "Failures that run longer can collect more reward."
@@ -174,7 +178,7 @@ def compare(
     b: str | os.PathLike[str] | None = None,
     *,
     videos: int = 3,
-    out: object = None,
+    out: str | os.PathLike[str] | None = None,
     env: object = None,
     policy: str | Sequence[str] = (),
     team: str | Sequence[str] = (),
@@ -202,25 +206,26 @@ def compare(
     shared = samples.counts[0] if samples.is_paired else 0
     pairs = (samples if by_success else samples.finished).counts[0] if shared else 0
     has_verdict = not (different_success_rules(*sides) or any(side.has_learned for side in sides))
-    table = case_table(samples, by_success, has_verdict)
+    average = average_over_cases(samples, by_success)
     result = Comparison(
         a=str(a),
         b=str(a if b is None else b),
         env=first_few(list(dict.fromkeys(group.env for group in sides[0].groups.values())), NAMED),
         policies={name: side.policy for name, side in zip("ab", sides, strict=True)},
         **({"team": team_of_b} if (team_of_b := sorted({*itertools.chain(*sides[1].teams.values())})) else {}),
-        **decide(samples, returns, table),
+        **decide(samples, returns, average),
         **({"milestones": milestones} if (milestones := samples.milestones()) else {}),
         differences=differences,
         paired=samples.is_paired,
         pairs=pairs,
         unpaired=sum(len(side.outcomes) for side in sides) - 2 * shared,
         difference={"mean": returns["difference"], "low": returns["low"], "high": returns["high"]},
-        means={name: returns[name] for name in "ab"},
+        means={"a": returns["a"], "b": returns["b"]},
         means_extent=returns.get("extent"),
         errors=_errors(samples),
     )
-    result.update(_changed_pairs(samples.finished, by_success, max(MOST_PAIRS, videos)) | table)
+    result.update(_changed_pairs(samples.finished, by_success, max(MOST_PAIRS, videos)))
+    result.cases, result.average = case_rows(samples, by_success, has_verdict), average
     if out is not None or videos:
         write_comparison(result, sides, videos, out)
     return result
@@ -243,22 +248,21 @@ def _warn(samples: Samples, differences: list[str]) -> None:
         )
 
 
-def _errors(samples: Samples) -> dict[str, Any]:
-    """How many there are in A alone, in B alone and in both, and the first of each side's own."""
+def _errors(samples: Samples) -> ComparedErrors:
     in_both = samples.errors[0] & samples.errors[1] if samples.is_paired else np.False_
-    counts, first = {"both": int(in_both.sum())}, []
-    for name, side, outcomes, is_error in zip("ab", samples.sides, samples.outcomes, samples.errors, strict=True):
-        own = outcomes[is_error & ~in_both]
-        counts[name] = len(own)
+    a, b = (outcomes[is_error & ~in_both] for outcomes, is_error in zip(samples.outcomes, samples.errors, strict=True))
+    first = list[ErrorEntry]()
+    for name, side, own in zip("ab", samples.sides, (a, b), strict=True):
         for episode, case in own[["episode", "case"]][:LISTED].tolist():
             row = side.run.row(episode)
-            first.append(
-                {"side": name, "case": side.texts[case], **{each: row[each] for each in ("episode", "seed", "error")}}
-            )
-    return counts | {"too_many": samples.has_too_many_errors, "first": first}
+            error = ErrorEntry(episode=episode, seed=row["seed"], error=row["error"] or "")
+            first.append({"side": name, "case": side.texts[case], **error})
+    return ComparedErrors(
+        both=int(in_both.sum()), a=len(a), b=len(b), too_many=samples.has_too_many_errors, first=first
+    )
 
 
-def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, Any]:
+def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, object]:
     if not samples.is_paired:
         return {"wins": None, "losses": None, "ties": None, "worst": [], "lost": [], "gained": []}
     before, after = samples.values("return")
@@ -266,7 +270,7 @@ def _changed_pairs(samples: Samples, by_success: bool, most: int) -> dict[str, A
     change, cases = after - before, samples.values("case")[0]
     worse = np.flatnonzero(change < 0)
 
-    def listed(rows: Array) -> list[dict[str, Any]]:
+    def listed(rows: Array) -> list[Pair]:
         return [_pair(samples, row, by_success) for row in rows[:most].tolist()]
 
     return {
@@ -287,17 +291,20 @@ def _across_cases(rows: Array, cases: Array) -> Array:
     return by_case[np.lexsort((by_case, ranks))]
 
 
-def _pair(samples: Samples, row: int, by_success: bool) -> dict[str, Any]:
-    texts = samples.sides[0].texts
-    case, seed, values = samples.outcomes[0][["case", "seed", "values"]][row].item()
-    pair: dict[str, Any] = {"case": texts[case], "seed": seed} | (
-        {"values": json.loads(texts[values])} if values else {}
+def _pair(samples: Samples, row: int, by_success: bool) -> Pair:
+    texts, (a, b) = samples.sides[0].texts, (outcomes[row] for outcomes in samples.outcomes)
+    pair = Pair(
+        case=texts[a["case"]],
+        seed=int(a["seed"]),
+        episode_a=int(a["episode"]),
+        return_a=float(a["return"]),
+        success_a=bool(a["success"]) if by_success else None,
+        episode_b=int(b["episode"]),
+        return_b=float(b["return"]),
+        success_b=bool(b["success"]) if by_success else None,
+        difference=float(b["return"] - a["return"]),
+        video=None,
     )
-    for name, outcomes in zip("ab", samples.outcomes, strict=True):
-        episode, total, success = outcomes[["episode", "return", "success"]][row].item()
-        pair |= {
-            f"episode_{name}": episode,
-            f"return_{name}": total,
-            f"success_{name}": success if by_success else None,
-        }
-    return pair | {"difference": pair["return_b"] - pair["return_a"], "video": None}
+    if a["values"]:
+        pair["values"] = json.loads(texts[a["values"]])
+    return pair

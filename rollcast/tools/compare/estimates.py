@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from rollcast.analysis.counting import has_stopped_early, split_by, where
 from rollcast.analysis.decision import shares_seeds
+from rollcast.data.entries import CaseChanges, Change, Changes, Interval, MilestoneChange, Winner
 from rollcast.data.layout import same_reward
 from rollcast.data.milestones import passed
 from rollcast.data.records import Array
@@ -26,7 +26,7 @@ from rollcast.stats.stopping import Betting, as_rounds, p_value
 from rollcast.tools.compare.sides import Side, keys_of
 
 OfEach = tuple[Array, Array]  # A's, and B's
-Estimate = dict[str, Any]  # "a", "b", "difference", "low" and "high"; for success also "p_value", "gained" and "lost"
+Bounds = Sequence[float] | None  # the lowest and the highest value that is possible
 
 
 @dataclass(frozen=True)
@@ -108,17 +108,19 @@ class Samples:
         (a, b), texts = map(_by_case, self.outcomes), self.sides[0].texts
         return {texts[case]: replace(self, outcomes=(own, b[case])) for case, own in a.items() if case in b}
 
-    def returns(self, alpha: float = ALPHA) -> Estimate:
+    def returns(self, alpha: float = ALPHA) -> Change:
         """Over the episodes that are no errors. "steady" is true where B is ahead or behind by the same in each."""
         if not self.finished.has_both:
-            return dict.fromkeys(("a", "b", "difference", "low", "high")) | {"steady": False}
+            return Change(a=None, b=None, difference=None, low=None, high=None, steady=False)
         estimate = self.finished.returns_of_all(alpha)
         used, played = (sum(each.counts) // (1 + self.is_paired) for each in (self.finished, self))
         if used < played:
             estimate["extent"] = f"over {used:,} of {played:,} {'pairs' if self.is_paired else 'episodes'}"
-        return estimate | {"low": None, "high": None, "steady": False} if self.has_too_many_errors else estimate
+        if self.has_too_many_errors:
+            estimate.update({"low": None, "high": None, "steady": False})
+        return estimate
 
-    def returns_of_all(self, alpha: float) -> Estimate:
+    def returns_of_all(self, alpha: float) -> Change:
         a, b = self.values("return")
         if not self.repeats_seeds:
             interval = mean_interval(b - a, alpha) if self.is_paired else difference_interval(a, b, alpha)
@@ -129,59 +131,62 @@ class Samples:
         if self.stopped_early:
             interval = self._anytime_estimate((a, b), self._return_range((a, b)), alpha)[0]
         low, high = interval if interval and self.has_intervals else (None, None)
-        means = {"a": float(a.mean()), "b": float(b.mean())}
+        mean_a, mean_b = float(a.mean()), float(b.mean())
         # Values with no spread have no interval, but the sign test still holds.
         seeds = min(map(_count_distinct, self.values("seed")))
         is_steady = not interval and self.has_intervals and not self.stopped_early and 2 * 0.5**seeds < alpha
-        is_steady = is_steady and not same_reward(means["a"], means["b"])
-        return means | {"difference": means["b"] - means["a"], "low": low, "high": high, "steady": is_steady}
+        is_steady = is_steady and not same_reward(mean_a, mean_b)
+        return Change(a=mean_a, b=mean_b, difference=mean_b - mean_a, low=low, high=high, steady=is_steady)
 
-    def success(self, alpha: float = ALPHA) -> Estimate | None:
+    def success(self, alpha: float = ALPHA) -> Change | None:
         """Errors count as failures. None if no case has a signal."""
         return self.with_signal.rates(self.with_signal.values("success"), alpha) if self.with_signal.has_both else None
 
-    def milestones(self) -> list[Estimate]:
+    def milestones(self) -> list[MilestoneChange]:
         """Those that both sides have, each estimated as the success rate is."""
-        found = []
+        found = list[MilestoneChange]()
         for name in self.sides[0].milestones:
             if name in self.sides[1].milestones:
                 bits = zip(self.values("milestones"), self.sides, strict=True)
                 a, b = (passed(own, side.milestones[name]) for own, side in bits)
-                found.append({"name": name} | self.rates((a, b), ALPHA))
+                found.append({"name": name, **self.rates((a, b), ALPHA)})
         return found
 
-    def rates(self, values: OfEach, alpha: float) -> Estimate:
+    def rates(self, values: OfEach, alpha: float) -> Change:
         a, b = values
+        gained = lost = None
         if self.is_paired:
             gained, lost = int((b & ~a).sum()), int((a & ~b).sum())
             unit = self._design_effect(b.astype(float) - a, 0)
-            found = intervals.paired(gained / unit, lost / unit, len(a) / unit, alpha)
-            changes = {"gained": gained, "lost": lost, "difference": (gained - lost) / len(a)}
+            _, low, high, p = intervals.paired(gained / unit, lost / unit, len(a) / unit, alpha)
+            difference = (gained - lost) / len(a)
         else:
             counts = []
             for place, own in enumerate(values):
                 unit = self._design_effect(2 * (own - own.mean()), place)
                 counts.append((round(own.sum() / unit), round(len(own) / unit)))
-            found = intervals.unpaired(counts[0], counts[1], alpha)
-            changes = {"difference": float(b.mean() - a.mean())}
-        estimate: Estimate = {"a": float(a.mean()), "b": float(b.mean()), "gained": None, "lost": None}
-        estimate |= dict(zip(("difference", "low", "high", "p_value"), found, strict=True))
+            _, low, high, p = intervals.unpaired(counts[0], counts[1], alpha)
+            difference = float(b.mean() - a.mean())
+        estimate = Change(a=float(a.mean()), b=float(b.mean()), difference=difference, low=low, high=high)
+        estimate.update({"gained": gained, "lost": lost, "p_value": p})
         if self.stopped_early:
             interval, estimate["p_value"] = self._anytime_estimate((a, b), (0, 1), alpha)
             estimate["low"], estimate["high"] = interval or (None, None)
-        return estimate | changes | ({} if self.has_intervals else dict.fromkeys(("low", "high", "p_value")))
+        if not self.has_intervals:
+            estimate.update({"low": None, "high": None, "p_value": None})
+        return estimate
 
     def _design_effect(self, values: Array, place: int) -> float:
         return design_effect(values, _seed_numbers(self.outcomes[place])) if self.repeats_seeds else 1
 
-    def _return_range(self, returns: tuple[Array, Array]) -> Any:
+    def _return_range(self, returns: OfEach) -> Bounds:
         """The bounds that a run was given, if both sides keep to them."""
         bounds = self.sides[0].settings["return_range"] or self.sides[1].settings["return_range"]
         return (
             bounds if bounds and all(bounds[0] <= each.min() and each.max() <= bounds[1] for each in returns) else None
         )
 
-    def _anytime_estimate(self, values: tuple[Array, Array], bounds: Any, alpha: float) -> tuple[Any, float | None]:
+    def _anytime_estimate(self, values: OfEach, bounds: Bounds, alpha: float) -> tuple[Interval, float | None]:
         """The interval of the difference, and for pairs its p-value. Without bounds there is neither."""
         if not bounds:
             return None, None
@@ -197,7 +202,7 @@ class Samples:
             differences, method = tables[1] - tables[0], method.of_differences()
             return method.interval(differences, alpha), p_value(method, differences)
         a, b = (method.interval(table, alpha / 2) for table in tables)
-        return a and b and [b[0] - a[1], b[1] - a[0]], None
+        return [b[0] - a[1], b[1] - a[0]] if a and b else None, None
 
 
 def _partners(a: Array, b: Array) -> OfEach:
@@ -231,49 +236,54 @@ def _by_case(outcomes: Array) -> dict[int, Array]:
     return dict(sorted(parts.items(), key=lambda item: item[1]["episode"][0]))
 
 
-def winner_of(estimate: Estimate) -> str | None:
-    if estimate.get("steady"):
-        return "b" if estimate["difference"] > 0 else "a"
-    if estimate["low"] is None:
+def winner_of(estimate: Change | None) -> Winner:
+    if not estimate or not (difference := estimate["difference"]):
         return None
-    if estimate.get("p_value") is not None:  # it agrees with the interval, and has no rounding error
-        return None if estimate["p_value"] >= ALPHA else "b" if estimate["difference"] > 0 else "a"
-    return "b" if estimate["low"] > 0 else "a" if estimate["high"] < 0 else None
+    leader: Winner = "b" if difference > 0 else "a"
+    if estimate.get("steady"):
+        return leader
+    if (low := estimate["low"]) is None or (high := estimate["high"]) is None:
+        return None
+    if (p := estimate.get("p_value")) is not None:  # it agrees with the interval, and has no rounding error
+        return leader if p < ALPHA else None
+    return "b" if low > 0 else "a" if high < 0 else None
 
 
-def case_table(samples: Samples, by_success: bool, has_verdict: bool) -> dict[str, Any]:
+def case_rows(samples: Samples, by_success: bool, has_verdict: bool) -> list[CaseChanges]:
     """With Bonferroni's correction, so that all the cases' intervals hold together at 95%."""
-    cases = samples.by_case
+    cases, rows = samples.by_case, list[CaseChanges]()
     if len(cases) < 2:
-        return {"cases": [], "average": None}
-    rows, alpha = [], ALPHA / len(cases)
+        return rows
     for case, own in cases.items():
-        returns = own.returns(alpha)
-        success = own.success(alpha) if by_success else None
-        if success and success["p_value"] is not None:
-            success["p_value"] = min(1.0, success["p_value"] * len(cases))
+        returns = own.returns(ALPHA / len(cases))
+        success = own.success(ALPHA / len(cases)) if by_success else None
+        if success and (p := success["p_value"]) is not None:
+            success["p_value"] = min(1.0, p * len(cases))
         counts = dict(zip("ab", own.counts, strict=True))
         winner = winner_of(success or returns) if has_verdict else None
         rows.append({"case": case, "episodes": counts, "success": success, "return": returns, "winner": winner})
-    all_counts = {count for own in cases.values() for count in own.counts}
-    if samples.is_paired and len(all_counts) == 1:  # every case has the same weight already
-        average = {"success": samples.success() if by_success else None, "return": samples.returns()}
-    else:
-        average = {
-            "success": _average([own.success() for own in cases.values()]) if by_success else None,
-            "return": _average([own.returns() for own in cases.values()]),
-        }
-    return {"cases": rows, "average": average}
+    return rows
 
 
-def _average(of_cases: list[Estimate | None]) -> Estimate | None:
+def average_over_cases(samples: Samples, by_success: bool) -> Changes | None:
+    cases = samples.by_case.values()
+    if len(cases) < 2:
+        return None
+    if samples.is_paired and len({count for own in cases for count in own.counts}) == 1:  # they weigh the same already
+        return {"success": samples.success() if by_success else None, "return": samples.returns()}
+    success = _average([own.success() for own in cases]) if by_success else None
+    return {"success": success, "return": _average([own.returns() for own in cases])}
+
+
+def _average(of_cases: list[Change | None]) -> Change | None:
     """Averages independent estimates. Their margins on each side add as squares, as in Zou and Donner's method."""
     if not (estimates := [each for each in of_cases if each and each["difference"] is not None]):
         return None
-    average: Estimate = {name: float(np.mean([each[name] for each in estimates])) for name in ("a", "b", "difference")}
-    if any(each["low"] is None for each in estimates):
-        return average | {"low": None, "high": None}
-    for name, sign in (("low", -1), ("high", 1)):
-        margin = math.hypot(*(each[name] - each["difference"] for each in estimates)) / len(estimates)
-        average[name] = average["difference"] + sign * margin
+    columns = [[each["a"], each["b"], each["difference"], each["low"], each["high"]] for each in estimates]
+    a, b, differences, lows, highs = np.array(columns, float).T
+    difference = float(differences.mean())
+    average = Change(a=float(a.mean()), b=float(b.mean()), difference=difference, low=None, high=None)
+    if not np.isnan(lows).any():
+        average["low"] = difference - math.hypot(*(lows - differences)) / len(estimates)
+        average["high"] = difference + math.hypot(*(highs - differences)) / len(estimates)
     return average

@@ -326,8 +326,11 @@ def _changed_code(a: Side, b: Side) -> list[str]:
     return [name.removeprefix(OF_ENVIRONMENTS[0]) for name in shared if first[name] != second[name]]
 
 
-def _group_values(group: Group) -> dict[str, Any]:
-    values = {"the step limit": group.max_steps, "the list of wrappers": ", ".join(map(_wrapper, group.wrappers))}
+def _group_values(group: Group) -> dict[str, object]:
+    values: dict[str, object] = {
+        "the step limit": group.max_steps,
+        "the list of wrappers": ", ".join(map(_wrapper, group.wrappers)),
+    }
     values["the engine"] = "JAX" if group.traits.is_jax_env else None  # gymnax has Gymnasium's names
     values["the first seed"] = group.first_seed
     values["--vary"] = " ".join(sorted(vary_texts(group.varied)))
@@ -342,7 +345,7 @@ def _wrapper(wrapper: Sequence[Any]) -> str:
     return f"{name.rpartition('/')[2]}({', '.join(f'{key}={value!r}' for key, value in keywords.items())})"
 
 
-def _run_values(side: Side) -> dict[str, Any]:
+def _run_values(side: Side) -> dict[str, object]:
     settings = side.settings
     arguments = {f"the policy argument {name}": value for name, value in settings["policy_args"].items()}
     return (
