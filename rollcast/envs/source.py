@@ -192,6 +192,8 @@ class EnvSource:
         if isinstance(env, VectorEnv) or steps_a_batch(env):
             if group.wrappers:
                 raise InputError("Wrappers apply to single environments. Wrap a vector one inside its factory.")
+            if isinstance(env, gym.wrappers.vector.DictInfoToList):  # each slot's info is read from the dict anyway
+                env = env.env
             if group.rules != FIRST_RULES:
                 check_engine(env, self.name, group)
             return with_raw_scores(env) if isinstance(env, VectorEnv) else lasting_simulator.wrap(env, key)

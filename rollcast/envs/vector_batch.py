@@ -17,6 +17,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from rollcast.data.agents import each_array
 from rollcast.data.groups import FIRST_RULES
+from rollcast.data.layout import MisfitError
 from rollcast.data.records import Array
 from rollcast.envs.batch import EpisodeEnd, possible_ends
 from rollcast.envs.group_spec import GroupSpec
@@ -34,6 +35,10 @@ from rollcast.standalone.states import StateAccess, merged, with_own_state
 NO_FINAL_OBSERVATION = (
     "{env} resets a slot within step(), and puts no final_observation in info. The observation before an episode's "
     "last step stands in for it. Returns are right, but a learner that bootstraps from it is slightly off."
+)
+NO_AUTORESET_MODE = (
+    "{env} gives a reward or an end in the step after an episode's last, so it seems to reset within step(). Say so: "
+    'set metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.SAME_STEP, or else to NEXT_STEP.'
 )
 
 
@@ -77,6 +82,7 @@ class VectorEnvBatch(GymnasiumBatch):
         self._engine: Any = None  # the environment, or an adapter that converts its tensors
         self._mode: AutoresetMode | None = None  # known once an episode has ended
         self._needs_resets = self._resets_in_next_step = False  # as that mode says, but quicker to read
+        self._checks_reset_steps = False  # where that mode is only Gymnasium's default
         self.tensor_device = ""
         self._idle_actions = self.action_layout.blank(self.group.width)
         self._no_rewards = np.zeros(self.group.width)
@@ -149,8 +155,9 @@ class VectorEnvBatch(GymnasiumBatch):
                 if generator not in self.global_generators:
                     set_seed(generator, derived_seed(seed, path))
         self._start_stream(0, seed if is_first else None)
+        options = {} if self.group.options is None else {"options": copy.deepcopy(self.group.options)}
         with warnings.catch_warnings(action="ignore"):
-            result = self._engine.reset(seed=seed if is_first else None, options=copy.deepcopy(self.group.options))
+            result = self._engine.reset(seed=seed if is_first else None, **options)
         if is_first and (device := device_of(result[0])):
             self._engine, self.tensor_device, result = FromTensors(self._engine, device), device, as_arrays(result)
         self._store(*result)
@@ -170,6 +177,8 @@ class VectorEnvBatch(GymnasiumBatch):
         self._mode = autoreset_mode(self.envs[0], info)
         self._needs_resets = self._mode is AutoresetMode.DISABLED
         self._resets_in_next_step = self._mode is AutoresetMode.NEXT_STEP
+        is_known = self.envs[0].metadata.get("autoreset_mode") or hasattr(self.envs[0], "all_env_ids")
+        self._checks_reset_steps = self._resets_in_next_step and not is_known
 
     def _take_finals(self, ended: Collection[int], info: Mapping[str, Any]) -> None:
         """The engine has reset these slots within the step."""
@@ -199,6 +208,8 @@ class VectorEnvBatch(GymnasiumBatch):
             self._store(observations, info)
             terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
             over = dict.fromkeys((terminated | truncated).nonzero()[0].tolist())  # a set that keeps its order
+            if self._checks_reset_steps and any(slot in over or np.any(rewards[slot]) for slot in self._ended):
+                raise MisfitError(NO_AUTORESET_MODE.format(env=self.group.env))
             if over and not self._mode:
                 self._note_autoreset_mode(info)
             if over and not (self._resets_in_next_step or self._needs_resets):

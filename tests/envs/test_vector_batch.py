@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import collect, rows, run, video_frames
+from helpers import collect, ledger, rows, run, video_frames
 from toys import Counter, Succeeding, Timed, by_step, colour_for, length_for
 
 import rollcast
@@ -142,3 +142,31 @@ def test_no_option_changes_which_episodes_an_engine_plays(options):
         rows(run(vector_of(Counter), ByStep, episodes=700, envs_per_worker=4, **each)) for each in ({}, options)
     )
     assert [row["return"] for row in other] == [row["return"] for row in plain]
+
+
+class ResetsAtOnce(gym.vector.VectorEnv):
+    """It does not say so, and takes no options."""
+
+    num_envs, metadata = 2, {}
+    single_observation_space = single_action_space = gym.spaces.Discrete(9)
+
+    def reset(self, seed=None):
+        self.t = 0
+        return np.zeros(2, int), {}
+
+    def step(self, actions):
+        self.t += 1
+        steps = self.t % np.array([4, 7])
+        return steps, np.ones(2), steps == 0, np.zeros(2, bool), {}
+
+
+def test_an_engine_that_does_not_say_that_it_resets_within_a_step_is_refused():
+    with pytest.raises(rollcast.InputError, match="autoreset_mode"):
+        run(ResetsAtOnce, episodes=5)
+
+
+def test_success_is_read_under_a_wrapper_that_lists_the_infos():
+    def make(num_envs):
+        return gym.wrappers.vector.DictInfoToList(vector_of(Reporting)(num_envs))
+
+    assert ledger(run(make, episodes=20)) == ledger(run(vector_of(Reporting), episodes=20))
