@@ -68,10 +68,14 @@ def _records(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[
         raise InputError(f"line {line + 1}: a quote is not closed, or text follows one ({error})") from None
 
 
+def _may_be_title(cells: list[str]) -> bool:
+    return "".join(cells).lower() in USUAL_FIELDS
+
+
 def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tuple[int, dict[str, str]]]]:
     """The delimiter, and each row's line and filled cells. The header is the row that names the most known columns."""
     candidates = [
-        (sum(map(is_known, cells)), -position, len(cells), delimiter)
+        (sum(map(is_known, cells)) / (2 if _may_be_title(cells) else 1), -position, len(cells), delimiter)
         for delimiter in DELIMITERS
         for position, (_, cells) in zip(range(20), _records(text, delimiter), strict=False)
     ]
@@ -79,7 +83,7 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
     if not known:
         raise InputError("line 1: no header was found. Begin with a row of column names, such as name,episodes")
     # A strict reader refuses spaces after a closing quote.
-    text = re.sub(r'((?<![^,;|\t\n]) *"(?:[^"]|"")*+")(?: +(?=[,;|\r\n]))?', r"\1", text)
+    text = re.sub(rf'((?<![^{delimiter}\r\n]) *"(?:[^"]|"")*+")(?: +(?=[{delimiter}\r\n]))?', r"\1", text)
     (header_line, header), *body = list(_records(text, delimiter, strict=True))[-position:]
     names = [name.lower() for name in header if name]
     if len(set(names)) < len(names):
@@ -245,24 +249,25 @@ class _YamlLoader(yaml.SafeLoader):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._aliased = list[int]()  # where in the text each value stands that an alias repeats
+        self._anchored = list[int]()  # where in the text each value with an anchor stands
+        self._has_aliases = False
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        is_alias = self.check_event(yaml.AliasEvent)
-        node = super().compose_node(parent, index)
-        if is_alias and node:
-            self._aliased.append(node.start_mark.index)
-        return node
+        if self.check_event(yaml.AliasEvent):
+            self._has_aliases = True
+        elif (event := self.peek_event()).anchor:  # type: ignore[no-untyped-call]
+            self._anchored.append(event.start_mark.index)
+        return super().compose_node(parent, index)
 
     def construct_document(self, node: Any) -> Any:
-        if isinstance(node, yaml.MappingNode):
+        if isinstance(node, yaml.MappingNode) and self._has_aliases:
             node.value = [(key, value) for key, value in node.value if not self._only_holds_anchors(key, value)]
         return super().construct_document(node)
 
     def _only_holds_anchors(self, key: Any, value: Any) -> bool:
         is_free = str(key.value).lower() != "cases" and not column_of(str(key.value))[0]
         span = range(value.start_mark.index, value.end_mark.index)
-        return is_free and isinstance(value, yaml.CollectionNode) and any(place in span for place in self._aliased)
+        return is_free and isinstance(value, yaml.CollectionNode) and any(place in span for place in self._anchored)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set[Hashable]()
@@ -279,9 +284,11 @@ class _YamlLoader(yaml.SafeLoader):
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if self.decimals_as_text and node.tag == f"{YAML_TAG}float":
             return node.value
-        if isinstance(node, yaml.MappingNode) and len(node.value) == 1:  # as {index} is, without quotes
+        if (
+            isinstance(node, yaml.MappingNode) and node.flow_style and len(node.value) == 1
+        ):  # as {index} is, without quotes
             ((key, value),) = node.value
-            if value.tag == f"{YAML_TAG}null" and INDEX.fullmatch(text := f"{{{key.value}}}"):
+            if value.value == "" and INDEX.fullmatch(text := f"{{{key.value}}}"):
                 return text
         try:
             return super().construct_object(node, deep)

@@ -70,10 +70,12 @@ def read_cases(source: Any, rules: int = RULES) -> list[Case]:
     label, cases = os.fspath(source) if is_file else "cases", dict[str, Case]()
     try:
         entries = file_entries(Path(os.path.expanduser(source)), rules) if is_file else list_entries(source)
+        keys_in_cases = set[object]()
         beside: Mapping[str, Any] = {}
         for where, entry, beside in entries:
             try:
                 case = _case(entry, f"case-{len(cases) + 1}")
+                keys_in_cases.update(entry)
                 if rules != FIRST_RULES:
                     case = replace(_with_shared(case, beside), name=unicodedata.normalize("NFC", case.name))
                 if cases.setdefault(case.name, case) is not case:
@@ -83,7 +85,7 @@ def read_cases(source: Any, rules: int = RULES) -> list[Case]:
             if len(cases) > MOST_CASES:
                 raise InputError(f"there are more than {MOST_CASES:,} cases. Use {{index}} for what varies in one")
         if rules != FIRST_RULES:
-            _check_nothing_is_left_out(beside)
+            _check_nothing_is_left_out(beside, keys_in_cases)
         if is_file and rules != FIRST_RULES and Path(source).suffix.lower() in TABLE_SUFFIXES:
             _check_first_is_no_row_of_units(list(cases.values()))
         if not cases:
@@ -104,11 +106,12 @@ def chosen_cases(cases: list[Case], names: Sequence[str]) -> list[Case]:
     return [case for case in cases if case.name in chosen or not chosen]
 
 
-def _check_nothing_is_left_out(beside: Mapping[str, object]) -> None:
+def _check_nothing_is_left_out(beside: Mapping[str, object], keys_in_cases: set[object]) -> None:
     for key, value in ((str(key), value) for key, value in beside.items() if not column_of(str(key))[0]):
         if seems_to_hold_cases(key, value):
             raise InputError(f"the key {key!r} seems to hold cases too. Move them under `cases`")
-        if isinstance(value, dict) and any(column_of(str(each))[0] not in (None, "name") for each in value):
+        settings = {each for each in value if column_of(str(each))[0]} if isinstance(value, dict) else set()
+        if settings - keys_in_cases - {"name"}:
             raise InputError(f"no case uses the settings under {key!r}. To give them to all, put them beside `cases`")
 
 

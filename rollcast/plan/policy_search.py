@@ -18,7 +18,7 @@ from rollcast.policies.finding import agent_in, find_policy
 from rollcast.policies.formats.loaders import format_of_folder, searched_suffixes, torch_file_kind
 from rollcast.policies.formats.sb3_files import StatisticsError
 from rollcast.policies.source import PolicySource, is_server_address
-from rollcast.recording.run_folder import numbered
+from rollcast.recording.run_folder import holds_run, numbered
 from rollcast.runtime.store import StoreError, is_url, with_urls
 
 SETTLED_SECONDS = 1  # a checkpoint that changed more recently may be half written
@@ -163,9 +163,13 @@ def has_nested_policies(top: Path, settings: Settings) -> bool:
 
 
 def _policies_below(top: Path, settings: Settings) -> list[Path]:
-    """Text counts only where there is nothing else. It stops once there are too many."""
+    """Text counts only where there is nothing else. For a loader, the top folder's own files say which kinds count."""
     found = list(itertools.islice(_policies_in(top, settings), MOST_POLICIES + 1))
-    return (len(found) <= MOST_POLICIES and [path for path in found if path.suffix not in TEXTS]) or found
+    if len(found) > MOST_POLICIES or not settings.policy.loader:
+        return found
+    found = [path for path in found if path.suffix not in TEXTS] or found
+    suffixes = {path.suffix for path in found if path.parent == top}
+    return [path for path in found if path.suffix in suffixes or not suffixes]
 
 
 def _policies_in(top: Path, settings: Settings) -> Iterator[Path]:
@@ -175,6 +179,7 @@ def _policies_in(top: Path, settings: Settings) -> Iterator[Path]:
         is_new = folder.resolve() not in seen
         is_policy = agent_in(folder) is not None
         seen.add(folder.resolve())
+        is_new = is_new and not (settings.policy.loader and folder != top and holds_run(folder))  # as of --out
         folders[:] = sorted(name for name in folders if is_new and not (is_policy or name.startswith(".")))
         if is_new:
             files = (folder / name for name in names)

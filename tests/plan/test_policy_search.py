@@ -34,5 +34,6 @@ def test_a_file_in_the_top_folder_hides_no_policy_below_it(top, expected):
         Path("logs", name).parent.mkdir(parents=True, exist_ok=True)
         Path("logs", name).write_text(name)
     Path("agent.py").write_text("def load(path):\n    return lambda observation: 0")
-    summary = run("CartPole-v1", "logs", loader="agent.py:load", episodes=2)
+    for episodes in (2, 3):
+        summary = run("CartPole-v1", "logs", loader="agent.py:load", episodes=episodes, out="logs/run", resume=True)
     assert {each["name"] for each in summary.policies} == nested | expected
