@@ -277,7 +277,7 @@ class PolicyRunner(ActionSource):
 
 def passes_given_forms(group: Group) -> bool:
     """Whether a function gets its observations in the environment's own containers and numbers, as in a plain loop."""
-    return not (group.traits.policy_needs_cast or group.traits.agents or group.observe or group.rules == FIRST_RULES)
+    return not (group.traits.policy_needs_cast or group.observe or group.rules == FIRST_RULES)
 
 
 def _overlay_maps(extras: Mapping[str, Array], name: str) -> Array:

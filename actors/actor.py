@@ -39,8 +39,8 @@ from rollcast.envs.installed import common_versions, prepare_rendering
 from rollcast.envs.kinds import open_batch
 from rollcast.envs.tensor_envs import lasting_simulator
 from rollcast.errors import InputError, RunError, explain
-from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Policy
+from rollcast.policies.kinds import function_parts
 from rollcast.policies.weights import Weights
 from rollcast.runtime.machine import Memory
 from rollcast.runtime.watchdog import watchdog
@@ -327,7 +327,7 @@ class Actor:
         if not self._brancher:
             self._replayer.close()
             batch = open_batch(self._spec)
-            if isinstance(policy := self._policy_for(self._spec, batch), FunctionPolicy):
+            if function_parts(policy := self._policy_for(self._spec, batch)):
                 with watchdog.watching():
                     try_policy(policy, batch, self._config)  # it may be another than the one that the run probed
             self._brancher = Brancher(batch, self._config, policy)

@@ -217,3 +217,28 @@ def test_a_policy_that_reads_the_state_of_the_environment_that_it_holds_is_refus
             run(env, policy, episodes=2)
     assert_as_in_a_loop(lambda: gym.make("CartPole-v1"), lambda: lambda seen: int(seen[2] > env.unwrapped.tau))
     assert run(env, lambda seen: int(seen[2] > env.unwrapped.tau), episodes=2).episodes == 2
+
+
+def test_slots_do_not_share_a_list_that_is_their_observation():
+    class Refilling(Counter):
+        buffer = [0.0] * 3
+
+        def observe(self):
+            self.buffer[:] = super().observe().tolist()
+            return self.buffer
+
+    assert_as_in_a_loop(Refilling, lambda: lambda seen: int(sum(seen)) % 3)
+
+
+def test_a_constant_in_info_costs_no_slot_and_an_odd_container_is_cast():
+    class Odd(Counter):
+        mask = np.ones(3)
+
+        def observe(self):
+            return memoryview(super().observe())
+
+        def info(self):
+            return {"action_mask": self.mask}
+
+    summary = assert_as_in_a_loop(Odd, lambda: lambda seen: int(seen[2]) % 3)
+    assert len({row["slot"] for row in rows(summary)}) == 16

@@ -5,7 +5,6 @@ The probe keeps one copy alive at a time, except in `try_second_copy`.
 
 import contextlib
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +12,16 @@ import numpy as np
 
 from rollcast.actors.playback import Playback
 from rollcast.actors.probes.short_episodes import STEPS, ShortEpisodes, raise_bad_input, two_slots
+from rollcast.data.arrays import is_tensor
 from rollcast.data.groups import episode_seeds, generator_state, uses_index
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.envs.gymnasium_batch import own_generators, seed_method
 from rollcast.envs.kinds import open_batch
 from rollcast.envs.single_batch import SingleEnvBatch
 from rollcast.errors import InputError, brief
+from rollcast.policies.copying import state_digest
 from rollcast.standalone.generators import NP_RANDOM, get_state, set_state
-from rollcast.standalone.objects import layers
+from rollcast.standalone.objects import layers, walk
 from rollcast.standalone.variables import kept_numbers, own_attributes, own_copy
 
 EPISODES, FEW_EPISODES, SECONDS = 10, 3, 0.5  # for each series. Each episode is played twice
@@ -144,10 +145,13 @@ def _rewards_are_far_apart(one: Playback, other: Playback) -> bool:
     return not np.allclose(one.rewards, other.rewards, rtol=0, atol=0.1 * np.abs(one.rewards).max(initial=0))
 
 
-def _share_a_buffer(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
-    """Whether two slots' infos are one dict, or hold one array, which each slot's step would overwrite."""
-    arrays = {id(value) for value in one.values() if isinstance(value, np.ndarray) and value.flags.writeable}
-    return bool(one) and (one is other or not arrays.isdisjoint(map(id, other.values())))
+def _mutable_parts(batch: SingleEnvBatch, slot: int) -> dict[int, object]:
+    """By id: those of a slot's info and observation that a policy gets with no copy taken at the step."""
+    in_info = (each for _, each in walk(batch.infos[slot]) if isinstance(each, np.ndarray | list | dict))
+    observed = (
+        each for _, each in walk(batch.given_observations[slot]) if isinstance(each, list | dict) or is_tensor(each)
+    )
+    return {id(each): each for each in (*in_info, *observed)}
 
 
 class EnvProbe:
@@ -446,7 +450,7 @@ class EnvProbe:
                         together, (alone * 2)[:2]
                     ):
                         return self._explain_difference(pair, alone, may_rebuild)
-                    if not is_one_object and _share_a_buffer(*self.batch.infos):
+                    if not is_one_object and self._slots_share_a_buffer():
                         return SHARED
                     if episodes.step_seconds * episodes.steps > SECONDS:
                         break
@@ -462,6 +466,18 @@ class EnvProbe:
         if is_one_object and self.traits.replay_problem:
             raise InputError(ONE_OBJECT.format(env=self._spec.group.env))
         return ""
+
+    def _slots_share_a_buffer(self) -> bool:
+        """Whether each slot's step would overwrite what the other's has given, as in a class's own array."""
+        first, second = self.batch.infos
+        if first and first is second:  # a flag in it may change only at the end
+            return True
+        one, other = (_mutable_parts(self.batch, slot) for slot in (0, 1))
+        if not (shared := [one[key] for key in one.keys() & other.keys()]):
+            return False
+        states = [state_digest(shared)]
+        self.episodes.play(self.seeds[-1], lambda: states.append(state_digest(shared)))
+        return any(state != states[0] for state in states)
 
     def _explain_difference(self, pair: dict[int, int], alone: list[Playback], may_rebuild: bool) -> str:
         episodes = self.episodes

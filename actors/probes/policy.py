@@ -18,7 +18,7 @@ from rollcast.actors.probes.short_episodes import PolicyProbeResult, Sample
 from rollcast.actors.sampler import Sampler, can_compile
 from rollcast.actors.scoring import ScoringConfig
 from rollcast.data.groups import FIRST_RULES, prompt_in
-from rollcast.data.layout import ContinuousActionError
+from rollcast.data.layout import ContinuousActionError, leaves
 from rollcast.data.records import Array, Jobs
 from rollcast.envs.batch import EnvBatch
 from rollcast.errors import InputError
@@ -26,10 +26,11 @@ from rollcast.policies.copying import Copier, data_variables, variables_set_asid
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Context, Policy, RowError, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
-from rollcast.policies.kinds import batched_call_advice, is_function, users_part
+from rollcast.policies.kinds import batched_call_advice, function_parts, is_function, users_part
 from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.weights import with_tensors
 from rollcast.runtime.watchdog import watchdog
+from rollcast.standalone.any_api import AnyApiEnv
 from rollcast.standalone.generators import find_generators, set_seed
 from rollcast.standalone.objects import Variable, layers, walk
 
@@ -99,7 +100,7 @@ def probe_policy(
     trial = try_policy(policy, batch, config)
     if trial.refusal:
         raise InputError(trial.refusal)
-    if isinstance(policy, FunctionPolicy) and policy.gives_tuples and batch.group.rules != FIRST_RULES:
+    if any(part.gives_tuples for part in function_parts(policy)) and batch.group.rules != FIRST_RULES:
         _try_tuples(policy, batch, config)
     found = PolicyProbeResult()
     if users_part(policy) is not None and samples:
@@ -151,8 +152,10 @@ def check_reads_no_copy(policy: Policy, batch: EnvBatch, samples: list[Sample]) 
         passes = _Passes(FunctionPolicy(function, *policy_spaces(batch)), batch, samples)
         outermost, at_first = _envs_held_by(function)[0], passes.actions()
         for seed in range(OTHER_STATES):
-            outermost.reset(seed=seed)
-            outermost.step(batch.action_layout.split(batch.action_layout.random(1, seed))[0])
+            with contextlib.suppress(Exception):  # it may have an older API, or need options
+                adapted = AnyApiEnv(outermost)
+                adapted.reset(seed=seed, options=batch.options_for(0))
+                adapted.step(batch.action_layout.split(batch.action_layout.random(1, seed))[0])
             if not passes.same(passes.actions(), at_first):
                 raise InputError(READS_A_COPY)
 
@@ -175,7 +178,7 @@ def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: lis
 def try_policy(policy: Policy, batch: EnvBatch, config: ActorConfig) -> Trial:
     """If a function works only on observations that are cast to their space, that is noted in the batch's traits."""
     trial, group = _play_trial(policy, batch, config), batch.group
-    if trial.policy_failed and isinstance(policy, FunctionPolicy) and passes_given_forms(group):
+    if trial.policy_failed and function_parts(policy) and passes_given_forms(group):
         batch.group = group.with_traits(policy_needs_cast=True)
         if not (with_cast := _play_trial(policy, batch, config)).policy_failed:
             return with_cast
@@ -186,7 +189,8 @@ def try_policy(policy: Policy, batch: EnvBatch, config: ActorConfig) -> Trial:
 def _try_tuples(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
     """`grid[action]` reads otherwise with an array, so the environment gets the policy's tuples, if it takes them."""
     group = batch.group
-    if isinstance(batch.spaces[1], MultiDiscrete) and batch.given_observations:
+    own_spaces = (leaf for keys, leaf in leaves(batch.spaces[1]) if len(keys) == bool(group.traits.agents))
+    if any(isinstance(each, MultiDiscrete) for each in own_spaces) and batch.given_observations:
         batch.group = group.with_traits(tuple_actions=True)
         if _play_trial(policy, batch, config).failed:
             batch.group = group

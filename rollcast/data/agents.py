@@ -16,6 +16,7 @@ from rollcast.errors import InputError, first_few
 
 JOINT_KEYS = frozenset(("observations", "active", "rewards", "terminated", "truncated"))
 RETURNS = "returns"  # in `info`: each agent's return so far
+KEPT_INFOS = "rollcast_kept_infos"  # in a joint `info`: the agents whose entry is from an earlier step
 OTHER_AGENTS = "*"  # stands for the agents that --policy-for does not name
 AGENTS_NAMED = 10
 

@@ -69,14 +69,16 @@ def in_form_of(given: Any, cast: Any) -> Any:
     """An observation as the environment gave it, such as a tuple of ints, but with the arrays of its `cast` copy."""
     if isinstance(given, int | float | str):
         return given
-    if isinstance(given, np.ndarray | np.generic):
-        return cast
     if isinstance(cast, dict) and isinstance(given, Mapping):
         return {key: in_form_of(part, cast[key]) if key in cast else part for key, part in given.items()}
-    if isinstance(cast, tuple) and isinstance(given, tuple | list):
-        parts = list(map(in_form_of, given, cast))
-        return getattr(given, "_make", type(given))(parts)
-    return copy.deepcopy(given)
+    if isinstance(given, tuple | list) and isinstance(cast, tuple | np.ndarray) and np.iterable(cast):
+        parts = given if _holds_only_numbers(given) else list(map(in_form_of, given, cast))
+        return getattr(given, "_make", list if isinstance(given, list) else tuple)(parts)
+    return given.clone() if hasattr(given, "clone") else cast
+
+
+def _holds_only_numbers(values: Iterable[object]) -> bool:
+    return {int, float, bool}.issuperset(map(type, values))
 
 
 def is_numeric(space: Space[Any]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollcast import usercode
-from rollcast.data.agents import RETURNS, agents_matching
+from rollcast.data.agents import KEPT_INFOS, RETURNS, agents_matching
 from rollcast.data.layout import Layout
 from rollcast.envs.other_apis import converted_space
 from rollcast.errors import InputError
@@ -89,10 +89,11 @@ class JointEnv(gym.Env[Any, Any]):
         observation = self._observation(result[0], {}, {}, {})
         if not self._acting:
             raise InputError("After reset(), `agents` is empty. Set it to the agents that act first.")
-        return observation, self._info(result[1], observation)
+        return observation, self._info(result[1], observation, self._acting)
 
     def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        result = self.env.step({agent: action[str(agent)] for agent in self._acting})
+        have_acted = self._acting
+        result = self.env.step({agent: action[str(agent)] for agent in have_acted})
         if len(result) != 5:
             raise InputError("step() must return (observations, rewards, terminations, truncations, infos).")
         observation = self._observation(*result[:4])
@@ -106,7 +107,7 @@ class JointEnv(gym.Env[Any, Any]):
             ends = zip(observation["terminated"], observation["truncated"], strict=True)
             terminated = all(has_terminated for has_terminated, was_cut_off in ends if was_cut_off)
             truncated = any(observation["truncated"])
-        info = self._info(result[4], observation)
+        info = self._info(result[4], observation, have_acted)
         return observation, sum(map(rewards.__getitem__, self._team)), terminated, truncated, info
 
     def _observation(self, observations: Any, rewards: Any, terminations: Any, truncations: Any) -> dict[str, Any]:
@@ -121,7 +122,8 @@ class JointEnv(gym.Env[Any, Any]):
         acting = set(self._acting)
         seen, active, earned, terminated, truncated = {}, [], [], [], []
         for name, agent in self._agents.items():
-            seen[name] = observations.get(agent, self._blanks[name])
+            own = observations.get(agent)
+            seen[name] = self._blanks[name] if own is None and agent not in acting else own
             active.append(agent in acting)
             earned.append(_as_number(rewards.get(agent, 0.0)))
             terminated.append(bool(terminations.get(agent)))
@@ -134,19 +136,25 @@ class JointEnv(gym.Env[Any, Any]):
             "truncated": truncated,
         }
 
-    def _info(self, infos: Mapping[Any, Any], observation: Mapping[str, Any]) -> dict[str, Any]:
+    def _info(
+        self, infos: Mapping[Any, Any] | None, observation: Mapping[str, Any], living: list[Any]
+    ) -> dict[str, Any]:
+        """An agent that has left keeps its last info, for the success at the end. A `living` one has only a new one."""
+        kept = set[str]()
         self._infos = {str(agent): {} for agent in self._acting} | self._infos
-        for key, info in infos.items():
+        for key, info in (dict.fromkeys(living) | dict(infos or {})).items():
             # SuperSuit's black_death keeps an agent that has left, with a blank observation and an empty info.
             seen = observation["observations"].get(str(key))
             has_left = self._infos.get(str(key)) and not info and isinstance(seen, np.ndarray) and not seen.any()
-            if not has_left:
+            if has_left:
+                kept.add(str(key))
+            else:
                 self._infos[str(key)] = {} if info is None else info
         by_key: dict[str, dict[str, Any]] = {}
         for name in self._team:
             for key, value in self._infos.get(name, {}).items():
                 by_key.setdefault(key, {})[name] = value
-        return by_key | self._infos | {RETURNS: dict(self._returns)}
+        return by_key | self._infos | {RETURNS: dict(self._returns)} | ({KEPT_INFOS: kept} if kept else {})
 
     def render(self, **args: Any) -> Any:
         return self.env.render(**args)

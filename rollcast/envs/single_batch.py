@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rollcast.data.arrays import as_array
 from rollcast.data.groups import FIRST_RULES, Group, restored_generator
@@ -30,6 +31,13 @@ SPARES_PER_SLOT = 3
 NUMBERS = (float, int, np.number)
 FINAL_OBSERVATION_KEYS = (*FINAL_KEYS, "terminal_observation")
 AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
+
+
+def _as_tuples(space: object, action: Any) -> Any:
+    """For a MultiDiscrete space, or one for each agent."""
+    if isinstance(space, spaces.Dict):
+        return {agent: _as_tuples(space[agent], own) for agent, own in action.items()}
+    return tuple(action.tolist()) if isinstance(space, spaces.MultiDiscrete) else action
 
 
 def _as_info(info: object) -> Any:
@@ -263,9 +271,8 @@ class SingleEnvBatch(GymnasiumBatch):
         return self._rewards, self._with_lossy_casts_failed(slots, ends) if self._casts_may_lose else ends
 
     def _action_values(self, actions: Array) -> list[Any]:
-        if self.group.traits.tuple_actions:
-            return list(map(tuple, actions.tolist()))
-        return self.action_layout.split(actions)
+        values, space = self.action_layout.split(actions), self.action_layout.space
+        return [_as_tuples(space, value) for value in values] if self.group.traits.tuple_actions else values
 
     def _take_finals_from_info(self, slot: int) -> None:
         """A wrapper has reset the environment within this step, and has put what the step gave into `info`."""

@@ -118,9 +118,11 @@ def named_sources(name: str, value: object) -> dict[str, object]:
 def agent_policies(name: str, value: object) -> dict[str, object]:
     """From a dict, or from texts of the form AGENT=SPEC."""
     given = value if isinstance(value, list | tuple) else [value]
-    pairs = list(value.items()) if isinstance(value, Mapping) else [str(each).partition("=")[::2] for each in given]
+    pairs: list[tuple[str, object]] = [str(each).partition("=")[::2] for each in given]
+    if isinstance(value, Mapping):
+        pairs = [(str(agent), policy) for agent, policy in value.items()]
     for pattern, policy in pairs:
-        if not (isinstance(pattern, str) and pattern) or (isinstance(policy, str) and not policy):
+        if not pattern or (isinstance(policy, str) and not policy):
             raise InputError(f"--policy-for takes AGENT=SPEC, such as 'adversary_*=chase.py:policy'; not {value!r}.")
         if sum(pattern == other for other, _ in pairs) > 1:
             raise InputError(f"--policy-for names {pattern} twice. Give it one policy.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rollcast.data.agents import OTHER_AGENTS, matches
+from rollcast.data.agents import KEPT_INFOS, OTHER_AGENTS, matches
 from rollcast.data.layout import ActionLayout, Layout, MisfitError, nest
 from rollcast.data.records import Array
 from rollcast.errors import InputError
@@ -55,7 +55,16 @@ class _AgentSet:
         self._has_acted[joint.first] = False
         context.active[:] = (active[:, self.places] & joint.active[:, None]).ravel()
         context.first[:] = context.active & ~self._has_acted.ravel()
-        context.infos = [info.get(agent, {}) for info in joint.infos for agent in self.agents]
+        context.infos = [
+            {} if agent in info.get(KEPT_INFOS, ()) else info.get(agent, {})
+            for info in joint.infos
+            for agent in self.agents
+        ]
+        if isinstance(self.policy, FunctionPolicy):
+            given = joint.given_observations
+            context.given_observations = [
+                each and each["observations"][agent] for each in given for agent in self.agents
+            ]
         for row in context.first.nonzero()[0].tolist():
             context.episodes[row], context.cases[row] = joint.episodes[row // count], joint.cases[row // count]
             if row not in context.answered:

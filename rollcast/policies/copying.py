@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
+import pickle
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Container, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from rollcast.data.arrays import is_tensor
 from rollcast.private.libraries import copy_on_write, write_count
 from rollcast.standalone.generators import find_generators, objects_behind_process_generators
+from rollcast.standalone.instances import is_built_anew, plain_attributes, restore
 from rollcast.standalone.objects import (
     CONTAINERS,
     LARGE_BYTES,
@@ -27,6 +29,7 @@ from rollcast.standalone.variables import all_variables
 
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
+WATCHED_COPIES, COPIES_BEFORE_SHARING = 8, 64  # of a table
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
 
 
@@ -58,7 +61,10 @@ class Copier:
         held = {id(value): value for _, value in walk(original)}
         self._shared |= {key: stand_in for key, value in held.items() for stand_in in self._stand_in(value)}
         self._large_tensors = [each for each in held.values() if id(each) in self._shared and _may_be_state(each)]
-        self._tables = [each for each in held.values() if id(each) in self._shared and _is_small_table(each)]
+        self._tables = {
+            key: _Table(self._shared[key]) for key in held.keys() & self._shared if _is_small_table(held[key])
+        }
+        self._built_anew = [each for each in held.values() if is_built_anew(each)]
         self._share_what_cannot_be_copied(original, set(), is_root=True)
         # deepcopy leaves these pointing at the original: `lambda: self.error`, and `self.queue.append`.
         copied = {key for key, value in held.items() if key not in self._shared and _can_hold_state(value)}
@@ -72,13 +78,16 @@ class Copier:
     def copy(self) -> Any:
         memo = self._shared | {id(function): _with_new_cells(function, kept) for function, kept in self._closures}
         memo |= {id(tensor): copy_on_write(tensor) for tensor in self._large_tensors}
-        memo |= {id(table): _with_own_rows(self._shared[id(table)]) for table in self._tables}
+        memo |= {key: table.copy() for key, table in self._tables.items()}
         try:
             for method in self._builtin_methods:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)
             duplicate = copy.deepcopy(self.original, memo)
         except Exception:  # its slots then share it, which the probe will notice if it matters
             return self.original
+        for env in self._built_anew:
+            if memo.get(id(env), env) is not env:
+                restore(memo[id(env)], plain_attributes(env))
         for original, kept in self._closures:
             function = memo[id(original)]
             for place, cell in enumerate(function.__closure__ or ()):
@@ -155,11 +164,33 @@ def _is_small_table(value: object) -> bool:
     return size + sum(max(sys.getsizeof(row), getattr(row, "nbytes", 0)) for _, row in _rows(value)) <= LARGE_BYTES
 
 
-def _with_own_rows(table: Any) -> Any:
-    own = copy.copy(table)
-    for key, row in _rows(table):
-        own[key] = copy.copy(row)
-    return own
+class _Table:
+    """Gives copies with rows of their own. That is slow, so it ends if the first episodes only read theirs."""
+
+    def __init__(self, original: Any) -> None:
+        self._original, self._count = original, 0
+        self._first_copies = list[Any]()
+        self._is_only_read = False
+
+    def copy(self) -> Any:
+        self._count += 1
+        if self._count == COPIES_BEFORE_SHARING:
+            with contextlib.suppress(Exception):  # it lost a key, or cannot be pickled
+                self._is_only_read = {*map(self._content, self._first_copies)} == {self._content(self._original)}
+        if self._is_only_read:
+            return self._original
+        own = copy.copy(self._original)
+        for key, row in _rows(self._original):
+            own[key] = copy.copy(row)
+        if self._count <= WATCHED_COPIES:
+            self._first_copies.append(own)
+        return own
+
+    def _content(self, table: Any) -> bytes:
+        """Without the blank rows that reading a defaultdict adds."""
+        if isinstance(table, defaultdict):
+            table = [(key, row) for key, row in table.items() if key in self._original or np.any(row)]
+        return pickle.dumps(table)
 
 
 def _can_hold_state(value: object) -> bool:

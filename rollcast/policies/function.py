@@ -253,6 +253,7 @@ class FunctionPolicy(HoldsRandomness):
         if not isinstance(output, Chunk):
             return self._as_action(output, context, row)
         self._gives_chunks = True
+        self.gives_tuples |= isinstance(output.actions, list) and any(type(each) is tuple for each in output.actions)
         return Chunk(self._actions.split(self._actions.pack_chunk(output.actions)))
 
     def _as_action(self, output: Any, context: Context, row: int) -> Any:

@@ -98,6 +98,9 @@ class PolicySource:
         args = self._own_arguments(kind, self.args.value)
         by_name = dict(zip(("observation_space", "action_space"), spaces, strict=True))
         named = {name: by_name.get(name) for name in parameters(kind) if name.endswith("_space") and name not in args}
+        passes_on = any(each.kind is each.VAR_POSITIONAL for each in parameters(kind).values())
+        if passes_on and list(named) == ["observation_space"]:  # its *args take the other
+            named = {}
         if named and named.keys() <= by_name.keys() and not problem_calling(kind, **named, **args):
             spaces, args = (), named | args
         elif begins_with_settings(kind) or (

@@ -1,5 +1,6 @@
 """Weights on their way from a learner into a policy."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,7 +62,8 @@ def snapshot(weights: Any) -> Any:
     if hasattr(weights, "state_dict"):
         weights = weights.state_dict()
     if isinstance(weights, Mapping):
-        return {key: snapshot(part) for key, part in weights.items()}
+        parts = {key: snapshot(part) for key, part in weights.items()}
+        return defaultdict(weights.default_factory, parts) if isinstance(weights, defaultdict) else parts
     if isinstance(weights, list | tuple):
         rebuild: Any = getattr(weights, "_make", list if isinstance(weights, list) else tuple)  # keeps a NamedTuple
         return rebuild(map(snapshot, weights))

@@ -18,7 +18,8 @@ _PLAIN = (int, float, str, type(None), np.generic, np.ndarray)
 
 def copy_of_env(env: Any) -> Any:
     duplicate = copy.deepcopy(env)
-    for original, own in zip(layers(env), layers(duplicate)):
+    innermost = [getattr(each, "unwrapped", each) for each in (env, duplicate)]  # PettingZoo's converters hide it
+    for original, own in (*zip(layers(env), layers(duplicate)), innermost):
         if is_built_anew(original):
             restore(own, plain_attributes(original))
     return duplicate
@@ -31,7 +32,9 @@ def is_built_anew(value: object) -> bool:
 def _is_plain(value: object) -> bool:
     if isinstance(value, (list, tuple, dict)):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, _PLAIN)
+    return isinstance(value, _PLAIN) or getattr(type(value), "__module__", "").startswith(
+        ("gym.spaces", "gymnasium.spaces")
+    )
 
 
 def _is_mujoco_model(value: object) -> bool:
@@ -39,7 +42,7 @@ def _is_mujoco_model(value: object) -> bool:
 
 
 def plain_attributes(env: object) -> dict[str, Any]:
-    """Those that hold numbers or text, and MuJoCo's model."""
+    """Those that hold numbers, text or a space, and MuJoCo's model."""
     return {name: value for name, value in vars(env).items() if _is_plain(value) or _is_mujoco_model(value)}
 
 

@@ -79,6 +79,11 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         self.close()
 
     @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """That of each environment."""
+        return self.get_attr("np_random_seed")
+
+    @property
     def folder(self) -> Path:
         """The run folder."""
         assert self._client.session.folder

@@ -7,6 +7,7 @@ import gymnax
 import numpy as np
 import pytest
 from helpers import TOYS, ledger, rows, run
+from mpe2 import simple_spread_v4
 from toys import Counter
 
 import rollcast
@@ -167,3 +168,9 @@ def test_a_files_annotations_are_as_it_wrote_them():
         "def make():\n    return toys.Counter(length=Config.__annotations__['length']('4'))"
     )
     assert run("typed.py:make", episodes=1).steps == 4
+
+
+def test_what_was_set_in_a_built_pettingzoo_environment_is_played():
+    env = simple_spread_v4.parallel_env()
+    env.unwrapped.max_cycles = 5
+    assert run(env, episodes=1).steps == 5

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from agent_toys import Relay, head_for_the_first, plain_episode
+from gymnasium import spaces
 from helpers import ROOT, cli, cli_json, collect, ledger, rows, run, video_frames
 from mpe2 import simple_spread_v4, simple_tag_v4
+from pettingzoo import ParallelEnv
 
 import rollcast
 
@@ -245,3 +247,34 @@ def test_the_success_of_an_agent_that_has_left_outlasts_blank_steps():
 
     found = rows(run(KeepsTheDead, episodes=20))
     assert [row["success"] for row in found] == [row["seed"] % 9973 % 2 == 0 for row in found]
+
+
+class Board(ParallelEnv):
+    """Tuples in and out. `a` bumps at step 1, and `b` leaves after step 2 with no observation."""
+
+    possible_agents, metadata = ["a", "b"], {}
+
+    def observation_space(self, agent):
+        return spaces.Tuple([spaces.Discrete(9)] * 2)
+
+    def action_space(self, agent):
+        return spaces.MultiDiscrete([3, 3])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.t = ["a", "b"], 0
+        return dict.fromkeys(self.agents, (0, seed % 3)), None
+
+    def step(self, actions):
+        self.t += 1
+        rewards = {agent: np.arange(9.0).reshape(3, 3)[action].sum() for agent, action in actions.items()}
+        ends = {agent: self.t == (4 if agent == "a" else 2) for agent in self.agents}
+        seen = {agent: None if ends[agent] else (self.t, 0) for agent in self.agents}
+        self.agents = [agent for agent in self.agents if not ends[agent]]
+        return seen, rewards, ends, dict.fromkeys(ends, False), {"a": {"bumped": True}} if self.t == 1 else {}
+
+
+def test_each_agent_gets_and_gives_what_it_would_in_a_plain_loop():
+    def act(observation, info):
+        return 2 * info.get("bumped", 0), int(str(observation) == "(1, 0)")
+
+    assert [row["returns"] for row in rows(run(Board, act, episodes=3))] == [{"a": 7, "b": 1}] * 3

@@ -20,6 +20,7 @@ from servers import served
 from toys import Counter, by_step
 
 import rollcast
+from rollcast.policies.copying import Copier
 
 
 class Controller:
@@ -580,7 +581,12 @@ class OnlyObservations(OnlyActions):
         self.action = observation_space.shape[0] - gain
 
 
-@pytest.mark.parametrize("policy", [OnlyActions, Swapped, ByKeyword, OnlyObservations])
+class PassesOn(ByKeyword):
+    def __init__(self, observation_space, *args):
+        super().__init__(observation_space=observation_space, action_space=args[0])
+
+
+@pytest.mark.parametrize("policy", [OnlyActions, PassesOn, Swapped, ByKeyword, OnlyObservations])
 def test_a_constructor_gets_the_spaces_that_it_names(policy):
     assert ledger(run(Counter, policy, episodes=3)) == ledger(run(Counter, lambda _: 2, episodes=3))
 
@@ -604,9 +610,23 @@ def test_a_long_list_is_each_episodes_own(rows_of_table):
             self.table[0][5] += 1
             return self.table[0][5] % 3
 
-    expected = ledger(run(Counter, lambda observation: (int(observation[2]) + 1) % 3, episodes=30))
-    summary = run(Counter, Visits(), episodes=30)
+    expected = ledger(run(Counter, lambda observation: (int(observation[2]) + 1) % 3, episodes=100))
+    summary = run(Counter, Visits(), episodes=100)
     assert ledger(summary) == expected and summary.warnings == []
+
+
+def test_a_table_that_is_only_read_is_soon_shared():
+    class Table:
+        def __init__(self):
+            self.values = {state: [0.0, 1.0] for state in range(1001)}
+
+        def __call__(self, observation):
+            return int(self.values[7][1])
+
+    copier = Copier(Table())
+    rows_seen = [copier.copy().values[7] for _ in range(100)]
+    assert rows_seen[0] is not rows_seen[1]
+    assert rows_seen[-1] is rows_seen[-2]
 
 
 def test_a_function_that_is_chosen_at_the_first_step_is_chosen_in_each_episode():

@@ -1,6 +1,7 @@
 """The contract, against plain Gymnasium loops and at every number of workers."""
 
 import asyncio
+import collections
 import itertools
 import subprocess
 import sys
@@ -144,3 +145,16 @@ for _ in range(2):
     os.environ.pop("LEVEL", None)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["5.0", "1.0"]
+
+
+def test_a_table_of_weights_keeps_its_default():
+    class Tabular:
+        def set_weights(self, weights):
+            self.table = weights
+
+        def act(self, observations, context):
+            return [self.table[int(step)] for step in observations[:, 2]]
+
+    with rollcast.Rollout(Counter, Tabular, env_args={"length": 3}, workers=0, best=0) as rollout:
+        rollout.set_weights(collections.defaultdict(lambda: 1, {1: 2}))
+        assert [episode.actions.tolist() for episode in rollout.episodes(1)] == [[1, 2, 1]]
