@@ -1,32 +1,30 @@
-"""Tries a policy before the run: does it fit, does it repeat, and do its slots leave each other alone?"""
+"""Probes a policy before the run: does it repeat, and do its slots and episodes leave each other alone?"""
 
 import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.spaces import MultiDiscrete
 
-from rollcast.actors.actions import PolicyRunner, passes_given_forms
-from rollcast.actors.messages import ActorConfig, Budget
+from rollcast.actors.actions import passes_given_forms
+from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import Observer, policy_spaces
-from rollcast.actors.players import Failure
 from rollcast.actors.probes.short_episodes import PolicyProbeResult, Sample
-from rollcast.actors.sampler import Sampler, can_compile
-from rollcast.actors.scoring import ScoringConfig
-from rollcast.data.groups import FIRST_RULES, prompt_in
-from rollcast.data.layout import ContinuousActionError, leaves
-from rollcast.data.records import Array, Jobs
+from rollcast.actors.probes.trial import try_policy, try_tuples
+from rollcast.actors.sampler import can_compile
+from rollcast.data.groups import prompt_in
+from rollcast.data.layout import ContinuousActionError
+from rollcast.data.records import Array
 from rollcast.envs.batch import EnvBatch
 from rollcast.errors import InputError
 from rollcast.policies.copying import Copier, data_variables, variables_set_aside
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Context, Policy, RowError, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
-from rollcast.policies.kinds import batched_call_advice, function_parts, is_function, users_part
+from rollcast.policies.kinds import batched_call_advice, is_function, users_part
 from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.weights import with_tensors
 from rollcast.runtime.watchdog import watchdog
@@ -34,7 +32,6 @@ from rollcast.standalone.any_api import AnyApiEnv
 from rollcast.standalone.generators import find_generators, set_seed
 from rollcast.standalone.objects import Variable, layers, walk
 
-TRIAL_STEPS, TRIAL_SECONDS = 10, 0.5
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
 NEIGHBOURS, OTHER_STATES = 2, 12
 NOISE_CALLS, MANY_ROUNDS = 64, 10_001
@@ -83,15 +80,6 @@ SAME_NOISE = (
 )
 
 
-class Trial(NamedTuple):
-    """What a few steps of one episode showed."""
-
-    step_seconds: float
-    failed: bool
-    policy_failed: bool
-    refusal: str  # for a policy that does not fit
-
-
 def probe_policy(
     policy: Policy, build: Callable[[], Policy], batch: EnvBatch, samples: list[Sample], config: ActorConfig
 ) -> PolicyProbeResult:
@@ -100,8 +88,7 @@ def probe_policy(
     trial = try_policy(policy, batch, config)
     if trial.refusal:
         raise InputError(trial.refusal)
-    if any(part.gives_tuples for part in function_parts(policy)) and batch.group.rules != FIRST_RULES:
-        _try_tuples(policy, batch, config)
+    try_tuples(policy, batch, config)
     found = PolicyProbeResult()
     if users_part(policy) is not None and samples:
         try:
@@ -173,45 +160,6 @@ def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: lis
         one, other = first.actions(), second.actions()
     shared = min(len(one), len(other))
     return first.same(one[:shared], other[:shared])
-
-
-def try_policy(policy: Policy, batch: EnvBatch, config: ActorConfig) -> Trial:
-    """If a function works only on observations that are cast to their space, that is noted in the batch's traits."""
-    trial, group = _play_trial(policy, batch, config), batch.group
-    if trial.policy_failed and function_parts(policy) and passes_given_forms(group):
-        batch.group = group.with_traits(policy_needs_cast=True)
-        if not (with_cast := _play_trial(policy, batch, config)).policy_failed:
-            return with_cast
-        batch.group = group
-    return trial
-
-
-def _try_tuples(policy: Policy, batch: EnvBatch, config: ActorConfig) -> None:
-    """`grid[action]` reads otherwise with an array, so the environment gets the policy's tuples, if it takes them."""
-    group = batch.group
-    own_spaces = (leaf for keys, leaf in leaves(batch.spaces[1]) if len(keys) == bool(group.traits.agents))
-    if any(isinstance(each, MultiDiscrete) for each in own_spaces) and batch.given_observations:
-        batch.group = group.with_traits(tuple_actions=True)
-        if _play_trial(policy, batch, config).failed:
-            batch.group = group
-
-
-def _play_trial(policy: Policy, batch: EnvBatch, config: ActorConfig) -> Trial:
-    """Plays a few steps, so that a misfit is bad input and not a run full of errors."""
-    failures = list[Failure]()
-    with variables_set_aside(users_part(policy)), batch.global_generators.watching():
-        runner = PolicyRunner(policy, batch, config.settings)
-        sampler = Sampler(batch, replace(config, scoring=ScoringConfig()), runner)
-        sampler.on_failure = failures.append
-        sampler.submit(Jobs(batch.group.number, np.zeros(1, int), np.zeros(1, int)))
-        sampler.sample(Budget(TRIAL_SECONDS, batch_steps=TRIAL_STEPS), watch_generators=False)
-        report, _ = sampler.flush()
-    policy_failed = any(each.in_policy for each in failures)
-    advice = batched_call_advice(policy) if policy_failed else ""
-    refusals = (f"{fault.text}\n{advice}".rstrip() for fault in report.faults if fault.bad_input or advice)
-    return Trial(
-        report.seconds["environment"] / max(1, report.steps), bool(failures), policy_failed, next(refusals, "")
-    )
 
 
 class _Passes:
