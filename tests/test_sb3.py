@@ -46,6 +46,7 @@ def test_the_best_model_is_the_one_that_was_evaluated_with_its_statistics():
     assert len(rollcast.open("run").summary.evaluations) == 5
 
 
+@pytest.mark.slow
 def test_a_callback_on_a_new_best_stops_the_training():
     callback = EvalCallback("CartPole-v1", StopTrainingOnRewardThreshold(1), eval_freq=10, workers=0, best=0)
     assert PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(10**9, callback).num_timesteps < 10**9

@@ -12,6 +12,7 @@ from rollcast.actors import audit
 
 
 @pytest.mark.parametrize("every", [3, 25])  # with 25, no copy of the run gets to the second level
+@pytest.mark.slow
 def test_a_curriculum_stops_the_run_with_no_headline_and_in_order_gives_the_plain_loops_mean(every):
     options = {"episodes": 40, "envs_per_worker": 4, "env_args": {"every": every}}
     with pytest.raises(rollcast.InputError, match=r"(?s)episode \d+ .*at step 319 the reward is .*--in-order"):

@@ -24,6 +24,7 @@ def by_step_in_jax(weights, observation, key):
 counting = rollcast.JaxPolicy(by_step_in_jax)
 
 
+@pytest.mark.slow
 def test_cartpole_equals_a_plain_loop_from_the_same_keys(caplog):
     caplog.set_level(logging.INFO, "rollcast")
     episodes, _ = collect(CARTPOLE, leaning, count=12, envs_per_worker=4)
@@ -155,6 +156,7 @@ def test_verify_finds_the_step_from_the_fingerprints_of_a_block():
     assert [(each["episode"], each["step"]) for each in differing] == [(episode, 2) for episode in expected]
 
 
+@pytest.mark.slow
 def test_parameters_are_arguments_and_can_be_varied():
     varied = run(JaxCounter, counting, episodes=8, vary={"bonus": [0, 2.5]}, envs_per_worker=4)
     assert [row["return"] for row in rows(varied)] == [
@@ -178,6 +180,7 @@ def test_an_action_that_does_not_fit_stops_the_run():
         run(JaxCounter, policy, episodes=20, envs_per_worker=4)
 
 
+@pytest.mark.slow
 def test_an_environment_with_braxs_interface_equals_a_plain_loop():
     episodes, _ = collect(Walk, count=6, max_steps=12, record="far")
     env, step = Walk(), jax.jit(Walk().step)
@@ -228,6 +231,7 @@ def test_a_later_run_plays_what_the_factory_builds_then(monkeypatch):
         assert {row["return"] // row["length"] for row in found} == {bonus}
 
 
+@pytest.mark.slow
 def test_max_steps_raises_an_ids_limit_but_not_one_that_was_given():
     options = {"episodes": 2, "envs_per_worker": 2, "max_steps": 230}
     assert {row["length"] for row in rows(run("gymnax:Pendulum-v1", **options))} == {230}

@@ -287,6 +287,7 @@ def test_real_simulators_match_a_plain_render(name, options, needs):
         assert np.abs(found.astype(np.int16) - expected).mean(axis=(1, 2, 3)).max() < 3
 
 
+@pytest.mark.slow
 def test_state_that_survives_reset_does_not_reach_the_ledger():
     first, second = (run("BipedalWalker-v3", episodes=12, max_steps=60, envs_per_worker=n) for n in (1, 5))
     assert ledger(first) == ledger(second)

@@ -85,6 +85,7 @@ def test_an_engine_is_drawn_from_its_rows_of_state():
         (Tinted, {"vary": {"options.lucky": [False, True]}}, ["live"]),
     ],
 )
+@pytest.mark.slow
 def test_what_a_slot_or_a_case_shows_besides_its_state_is_in_its_video(env, options, methods):
     summary = run(env, episodes=12, every=1, video_format="png", record=["key", "tint"], **options)
     with reading(Path(summary.folder)) as ledger:

@@ -85,6 +85,7 @@ def test_a_key_that_info_never_has_gets_no_rate():
         run(Pick, milestones="reached,,lifted")
 
 
+@pytest.mark.slow
 def test_the_commands_show_them_and_list_the_failures():
     a = run(Pick, episodes=40, milestones=KEYS, out="a")
     run(Pick, episodes=40, milestones=KEYS[::-1], env_args={"most": 1}, out="b")

@@ -137,6 +137,7 @@ def test_a_bad_chunk_costs_only_its_own_episode_and_requests_are_counted(mode):
 @pytest.mark.parametrize(
     "options", [{"max_steps": 100_000}, {"record": "sum:obs:/0"}, {"keep_observations": True}, {"best": 1}]
 )
+@pytest.mark.slow
 def test_no_option_changes_which_episodes_an_engine_plays(options):
     plain, other = (
         rows(run(vector_of(Counter), ByStep, episodes=700, envs_per_worker=4, **each)) for each in ({}, options)

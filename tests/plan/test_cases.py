@@ -218,6 +218,7 @@ def test_the_key_of_the_list_may_have_capitals_and_cases_that_are_no_list_are_re
         read_cases("a.json")
 
 
+@pytest.mark.slow
 def test_a_run_with_cases_extends_and_refuses_other_cases():
     cases = [{"name": "a"}, {"name": "b", "env_args": {"length": 2}}]
     run(Counter, cases=cases, episodes=3, out="a")

@@ -35,6 +35,7 @@ def test_a_model_in_a_store_comes_with_its_statistics_and_resumes_on_another_mac
         run("CartPole-v1", f"{store.url}/models/agnet.zip")
 
 
+@pytest.mark.slow
 def test_a_folder_in_a_store_is_searched_and_followed(store):
     first, second = save_agent("1.zip", 1), save_agent("2.zip", 2)
     store.put("models/1.zip", first)

@@ -57,6 +57,7 @@ def test_resuming_with_ranked_actions_only_keeps_those_of_every_ranked_episode()
 
 
 @pytest.mark.parametrize("video_format", ["mp4", "gif", "avi", "png"])
+@pytest.mark.slow
 def test_resuming_replaces_a_cut_off_video(video_format):
     options = {"episodes": 5, "best": 2, "size": 96, "video_format": video_format, "out": "a"}
     run("CartPole-v1", **options)
@@ -100,6 +101,7 @@ def test_an_emptied_ledger_is_an_error(how):
     assert contents("a") == before
 
 
+@pytest.mark.slow
 def test_a_read_only_run_is_read_and_not_resumed(needs):
     needs("setpriv")
     as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []

@@ -48,6 +48,7 @@ def new_machine(monkeypatch, name):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path(name, "cache").absolute()))
 
 
+@pytest.mark.slow
 def test_the_store_holds_all_that_a_local_folder_does(store, monkeypatch):
     options = {"episodes": 30, "best": 2, "keep_observations": True, "cases": [{"name": "café 1"}, {"name": "b"}]}
     local, stored = run("CartPole-v1", **options, out="local"), run("CartPole-v1", **options, out=f"{store.url}/a/exp")
@@ -74,6 +75,7 @@ def test_a_copy_that_another_tool_made_opens(store):
     assert ledger("exp") == ledger(summary)
 
 
+@pytest.mark.slow
 def test_a_resume_elsewhere_uploads_only_what_is_new_and_drops_displaced_videos(store, monkeypatch):
     options = {"best": 2, "keep_actions": "ranked"}
     run("CartPole-v1", episodes=20, out=f"{store.url}/exp", **options)

@@ -136,6 +136,7 @@ def test_it_fits_a_phone_and_has_a_dark_theme(page, address):
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
 
 
+@pytest.mark.slow
 def test_a_click_renders_an_episode_and_the_curve_follows_the_playhead(page):
     summary = run(f"{TOYS}:Counter", episodes=9, env_args={"length": 19}, out="a")
     before = sorted(Path("a").rglob("*"))
@@ -159,6 +160,7 @@ def test_a_click_renders_an_episode_and_the_curve_follows_the_playhead(page):
     assert sorted(Path("a").rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_run_and_the_list_shows_it(page):
     def play(count):
         for _ in rollout.episodes(count):
@@ -206,6 +208,7 @@ def test_the_shown_command_plays_the_same_episodes(page):
     assert ledger("b") == ledger(summary) and rows("b")[0]["info"] == rows("a")[0]["info"] != {}
 
 
+@pytest.mark.slow
 def test_the_shown_command_names_the_images_that_the_policy_saw(page):
     Path("looker.py").write_text("def act(seen):\n    return int(seen['image'].sum()) % 2")
     summary = run(f"{TOYS}:Counter", "looker.py:act", observe={"image": "render,size=9x7"}, episodes=6, out="a")
@@ -233,6 +236,7 @@ def test_a_huge_run_has_a_small_page_with_its_best_episode(page):
 
 
 @pytest.mark.parametrize("served", [False, True])
+@pytest.mark.slow
 def test_a_click_on_a_heat_maps_cell_lists_its_episodes(page, served):
     vary = {"mass": (2, 10), "surface": ["dry", "icy", "<b>wet</b>"]}
     run(cause_toys.Planted, [cause_toys.wait, cause_toys.push], vary=vary, episodes=72, out="a")

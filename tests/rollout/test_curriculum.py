@@ -84,6 +84,7 @@ def curriculum(workers, env=Level, **options):
     return seen
 
 
+@pytest.mark.slow
 def test_fragments_name_each_steps_case_and_repeat_at_any_number_of_workers():
     seen = curriculum(0)
     assert {name for names, _, _ in seen for step in names for name in step} == REWARDS.keys()

@@ -78,6 +78,7 @@ def test_steps_means_the_shortest_prefix(env):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
 def test_later_calls_go_on_numbering_and_a_break_leaves_a_valid_run(workers):
     async def main():
         async with rollcast.Rollout(Counter, by_step, workers=workers, best=1) as rollout:

@@ -19,6 +19,7 @@ class Tracker:
         self.summary = summary
 
 
+@pytest.mark.slow
 def test_a_sink_receives_each_row_once_and_a_broken_one_costs_nothing(caplog):
     tracker = Tracker()
     summary = run(Succeeding, episodes=300, workers=2, record="height", sinks=[lambda row: 1 / 0, tracker])

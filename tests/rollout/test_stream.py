@@ -244,6 +244,7 @@ def test_generations_share_seeds_and_keep_their_own_videos():
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_individuals_whose_arguments_print_alike_play_in_their_own_environments(workers):
     class Weighed(Counter):
         def __init__(self, body=(0,)):
@@ -293,6 +294,7 @@ def test_the_users_policy_stays_open_from_one_stream_to_the_next():
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_of_two_streams_at_once_one_is_refused_and_the_other_finishes(workers):
     async def main():
         async with rollout_of(workers=workers) as rollout:

@@ -33,6 +33,7 @@ def plain_frames(name, summary, episode=0):
 
 
 @pytest.mark.parametrize("name", list(SIMULATORS)[:2])
+@pytest.mark.slow
 def test_videos_are_cheaper_but_alike_and_full_quality_and_exports_are_the_simulators_own(needs, name):
     needs("gl")
     summary = run(name, env_args=SIMULATORS[name], **VIDEO)

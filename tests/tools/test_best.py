@@ -80,6 +80,7 @@ def test_a_file_in_two_folders_is_one_environment_until_it_is_edited():
     assert folders_by_task("team") == [["team/ann", "team/bob"], ["team/cy"]]
 
 
+@pytest.mark.slow
 def test_videos_are_copied_or_rendered_and_what_cannot_be_is_named(as_another_user):
     Path("pole.py").write_text(ENV.format(1))
     stored = run("CartPole-v1", episodes=20, best=1, size=60, out="team/a")

@@ -62,6 +62,7 @@ def test_a_recurrent_policy_sees_the_prefix_and_chunks_start_at_the_branch(polic
     assert result.last_saved_step == 23 and all(rate == (step <= 23) for step, rate in rates(result).items())
 
 
+@pytest.mark.slow
 def test_a_served_policy_carries_on():
     with served(f"{TOYS}:OwnCoin") as address:
         result = branch(*failure_of("wait"), address, tries=8)

@@ -421,6 +421,7 @@ def test_one_pause_does_not_shorten_the_probes_episodes(monkeypatch):
     assert Path("probed").exists()
 
 
+@pytest.mark.slow
 def test_a_heavy_simulator_gets_few_slots_where_no_episode_changes():
     narrow, asked = run(Heavy, by_step, episodes=6), run(Heavy, by_step, episodes=6, envs_per_worker=3)
     assert [len({row["slot"] for row in rows(each)}) for each in (narrow, asked)] == [2, 3]

@@ -59,6 +59,7 @@ def test_the_cost_of_a_six_value_step_is_recorded(python):
     assert [row["info"] for row in rows(summary)] == [{"cost": 0.5 * sum(range(9))}] * 5
 
 
+@pytest.mark.slow
 def test_each_slot_can_have_its_own_process():
     options = {"python": PYTHON, "envs_per_worker": 3, "episodes": 9, "record": ["pid"], "best": 1}
     summary = run(f"{BARE}:OncePerProcess", homeward, process_per_slot=True, **options)

@@ -107,6 +107,7 @@ def test_each_algorithm_is_detected_and_acts_as_predict(algorithm, env, policy):
     assert run(env, "agent.zip", episodes=2, max_steps=5, deterministic=False).errors == 0
 
 
+@pytest.mark.slow
 def test_dict_observations_and_action_masks():
     env = SimpleMultiObsEnv(random_start=False)
     assert_agrees(trained(sb3.PPO, env, "MultiInputPolicy"), collect(env, "agent.zip", count=2, max_steps=9)[0])

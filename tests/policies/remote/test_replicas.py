@@ -103,6 +103,7 @@ def test_a_replica_that_alone_answers_with_nan_is_set_aside_and_named(action, or
     assert [f"{bad} answered with NaN" in warning for warning in summary.warnings] == [True]
 
 
+@pytest.mark.slow
 def test_such_a_replica_costs_no_episode_when_the_sound_one_hangs():
     mended, requests = threading.Event(), itertools.count()
     with (
@@ -117,6 +118,7 @@ def test_such_a_replica_costs_no_episode_when_the_sound_one_hangs():
     assert {row["error"] for row in rows("a")} == {None}
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_stops_the_run_and_costs_no_episode():
     mended, requests = threading.Event(), itertools.count()
     options = {"episodes": 60, "envs_per_worker": 4, "out": "a", "resume": True}
