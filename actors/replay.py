@@ -185,9 +185,15 @@ class Replayer:
             self._shows_traces[group.number] = not all(map(alike, before, first_images(batch)))
             return result
 
-        if self._shows_traces.get(group.number, True):
+        if group.number not in self._shows_traces:
             self.close()
-        return self._attempt(use if group.number in self._shows_traces else use_and_compare, spec, render=True)
+            try:
+                return self._attempt(use_and_compare, spec, render=True)
+            except DivergedError:  # perhaps from the reset for the first images, so only untouched copies are used
+                self._shows_traces[group.number] = True
+        if self._shows_traces[group.number]:
+            self.close()
+        return self._attempt(use, spec, render=True)
 
     def verify(self, spec: GroupSpec, job: ReplayJob, scoring: ScoringConfig) -> Difference | None:
         """An episode that differs is replayed in a new environment too, which shows whether replays repeat at all."""

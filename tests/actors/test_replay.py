@@ -60,6 +60,28 @@ def test_no_video_shows_the_episode_before_it():
     assert levels == [pytest.approx([50, 200], abs=3)] * 3
 
 
+class SpoiltByDrawing(Counter):
+    """Late in every episode that begins after it has drawn a frame."""
+
+    has_drawn = False
+
+    def reset(self, *, seed=None, options=None):
+        self.is_spoilt = self.has_drawn
+        return super().reset(seed=seed)
+
+    def reward(self, action):
+        return super().reward(action) + (self.is_spoilt and self.t > 400)
+
+    def render(self):
+        self.has_drawn = True
+        return super().render()
+
+
+def test_the_look_for_traces_costs_no_video():
+    summary = run(SpoiltByDrawing, episodes=3, best=2, env_args={"length": 410}, frame_every=100)
+    assert (len(summary.videos), summary.warnings) == (2, [])
+
+
 class LeavesATrail(Counter):
     farthest = 0
 
