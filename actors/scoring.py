@@ -167,11 +167,9 @@ class EpisodeScorer:
         milestones = self._milestones.bits[slot] if self._milestones else 0
         self._ended[episode] = _Ending(success, flags, milestones, lookup(info, RAW_RETURN), values)
 
-    def success_of(self, episode: int, total: float | None = None) -> bool | None:
-        """`total` is its return, for a run that has one to reach."""
-        if total is not None and self._config.success_return is not None:
-            return total >= self._config.success_return
-        success = self._ended[episode].success if episode in self._ended else UNKNOWN
+    def success_of(self, episode: int, total: float = math.nan) -> bool | None:
+        """Of an episode that has just ended. `total` is its return, which counts where the run has one to reach."""
+        success = self._table_of(episode, total, length=0)["success"][0]
         return None if success == UNKNOWN else bool(success)
 
     def _read(self, selectors: list[Selector], slot: int) -> dict[str, Any]:
@@ -191,10 +189,13 @@ class EpisodeScorer:
 
     def preview(self, episode: int, total: float, length: int) -> Array | None:
         """The row of an episode that has just ended, as a table. None where a user's function has yet to score it."""
+        return None if self._config.needs_whole_episodes else self._table_of(episode, total, length)
+
+    def _table_of(self, episode: int, total: float, length: int) -> Array:
         table = blank_table(1)
         table["episode"], table["return"], table["length"] = episode, total, length
         self._complete(table)
-        return None if self._config.needs_whole_episodes else table
+        return table
 
     def _complete(self, table: Array) -> dict[int, dict[str, Any]]:
         config, recorded = self._config, {}

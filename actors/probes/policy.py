@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from gymnasium import Env
 
 from rollcast.actors.actions import passes_given_forms
 from rollcast.actors.messages import ActorConfig
@@ -26,11 +25,12 @@ from rollcast.policies.interface import Context, Policy, RowError, ServedPolicy,
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import batched_call_advice, is_function, users_part
 from rollcast.policies.sampling import RandomPolicy
+from rollcast.policies.source import envs_held_by
 from rollcast.policies.weights import with_tensors
 from rollcast.runtime.watchdog import watchdog
 from rollcast.standalone.any_api import AnyApiEnv
 from rollcast.standalone.generators import find_generators, set_seed
-from rollcast.standalone.objects import Variable, layers, walk
+from rollcast.standalone.objects import Variable, layers
 
 LEAST_CALLS, CALL_SECONDS = 3, 0.25  # for each pass over the samples
 NEIGHBOURS, OTHER_STATES = 2, 12
@@ -133,11 +133,11 @@ def check_reads_no_copy(policy: Policy, batch: EnvBatch, samples: list[Sample]) 
     if not (isinstance(policy, FunctionPolicy) and samples):
         return
     function = Copier(policy.users_code).copy()
-    if {id(env.unwrapped) for env in _envs_held_by(function)} <= {id(layers(batch.env(0))[-1])}:
+    if {id(env.unwrapped) for env in envs_held_by(function)} <= {id(layers(batch.env(0))[-1])}:
         return
     with contextlib.suppress(RowError), variables_set_aside(function), batch.global_generators.watching():
         passes = _Passes(FunctionPolicy(function, *policy_spaces(batch)), batch, samples)
-        outermost, at_first = _envs_held_by(function)[0], passes.actions()
+        outermost, at_first = envs_held_by(function)[0], passes.actions()
         for seed in range(OTHER_STATES):
             with contextlib.suppress(Exception):  # it may have an older API, or need options
                 adapted = AnyApiEnv(outermost)
@@ -145,10 +145,6 @@ def check_reads_no_copy(policy: Policy, batch: EnvBatch, samples: list[Sample]) 
                 adapted.step(batch.action_layout.split(batch.action_layout.random(1, seed))[0])
             if not passes.same(passes.actions(), at_first):
                 raise InputError(READS_A_COPY)
-
-
-def _envs_held_by(function: object) -> list[Env[Any, Any]]:
-    return [value for _, value in walk(function, through_code=True) if isinstance(value, Env)]
 
 
 def _new_copies_agree(build: Callable[[], Policy], batch: EnvBatch, samples: list[Sample]) -> bool:

@@ -139,7 +139,7 @@ class JointEnv(gym.Env[Any, Any]):
     def _info(
         self, infos: Mapping[Any, Any] | None, observation: Mapping[str, Any], living: list[Any]
     ) -> dict[str, Any]:
-        """An agent that has left keeps its last info, for the success at the end. A `living` one has only a new one."""
+        """An agent that has left keeps its last info, for the success at the end. Those in `living` get this step's."""
         kept = set[str]()
         self._infos = {str(agent): {} for agent in self._acting} | self._infos
         for key, info in (dict.fromkeys(living) | dict(infos or {})).items():

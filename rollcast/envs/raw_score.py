@@ -115,8 +115,9 @@ def check_engine(env: Any, name: str, group: Group) -> None:
 
 
 def _check_other_processes(engine: AsyncVectorEnv, name: str, max_steps: int | None) -> None:
-    """Their wrappers are out of reach, but for their names."""
-    for chain in set(engine.call("__str__")):
+    """The environments in those processes cannot be wrapped, so this goes by their wrappers' names."""
+    chains = set(engine.call("__str__"))
+    for chain in chains:
         wrappers = re.findall(r"<(\w+)(?=.*<)", chain)  # from the outside in
         marked = [place for place, each in enumerate(wrappers) if each.startswith((*SCORE_MARKERS, LIFE_WRAPPER))]
         for wrapper in wrappers[: max(marked, default=-1) + 1]:
@@ -125,7 +126,7 @@ def _check_other_processes(engine: AsyncVectorEnv, name: str, max_steps: int | N
                     f"In {name}, {wrapper} hides the raw score inside the processes of an AsyncVectorEnv. Build a "
                     "SyncVectorEnv, or give the function that builds one environment: the workers are processes too."
                 )
-    if all("<TimeLimit" in chain for chain in engine.call("__str__")):
+    if all("<TimeLimit" in chain for chain in chains):
         check_max_steps_holds(name, min(engine.get_attr(TIME_LIMIT_ATTRIBUTE)), max_steps)
 
 

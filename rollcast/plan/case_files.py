@@ -284,9 +284,8 @@ class _YamlLoader(yaml.SafeLoader):
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if self.decimals_as_text and node.tag == f"{YAML_TAG}float":
             return node.value
-        if (
-            isinstance(node, yaml.MappingNode) and node.flow_style and len(node.value) == 1
-        ):  # as {index} is, without quotes
+        # Without quotes, {index} reads as a mapping with one key.
+        if isinstance(node, yaml.MappingNode) and node.flow_style and len(node.value) == 1:
             ((key, value),) = node.value
             if value.value == "" and INDEX.fullmatch(text := f"{{{key.value}}}"):
                 return text

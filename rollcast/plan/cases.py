@@ -28,7 +28,7 @@ UNIT_WORDS = (
 )
 UNIT = rf"(?i:(?!n/a$)([(\[].*[)\]]|\w{{0,4}}[/%°^²³·*][^.]{{0,6}}|{UNIT_WORDS}))"
 NO_NAME = r"(?i:[(\[].*[)\]]|-+|units?)"
-NO_MISSPELLINGS = ("speed", "motions")
+ORDINARY_WORDS = ("speed", "motions")  # they are close to a column's name, but no misspellings of it
 LOWEST = {"seed": 0, "max_steps": 1, "episodes": 1}
 
 
@@ -157,7 +157,7 @@ def _case(entry: object, default_name: str) -> Case:
             known[column] = known.get(column, {}) | ({key: value} if key else dict(value))
         elif column is None or key:
             near = difflib.get_close_matches(str(heading).lower(), SPELLINGS, n=1, cutoff=0.85)
-            if near and str(heading).lower() not in NO_MISSPELLINGS:
+            if near and str(heading).lower() not in ORDINARY_WORDS:
                 raise InputError(
                     f"{heading!r} is not a known column. Did you mean {near[0]}? "
                     "If it is a field of your own, give it a less similar name"

@@ -15,7 +15,7 @@ import numpy as np
 from rollcast.data.arrays import is_tensor
 from rollcast.private.libraries import copy_on_write, write_count
 from rollcast.standalone.generators import find_generators, objects_behind_process_generators
-from rollcast.standalone.instances import is_built_anew, plain_attributes, restore
+from rollcast.standalone.instances import is_built_anew, restore_copies
 from rollcast.standalone.objects import (
     CONTAINERS,
     LARGE_BYTES,
@@ -85,9 +85,7 @@ class Copier:
             duplicate = copy.deepcopy(self.original, memo)
         except Exception:  # its slots then share it, which the probe will notice if it matters
             return self.original
-        for env in self._built_anew:
-            if memo.get(id(env), env) is not env:
-                restore(memo[id(env)], plain_attributes(env))
+        restore_copies(self._built_anew, memo)
         for original, kept in self._closures:
             function = memo[id(original)]
             for place, cell in enumerate(function.__closure__ or ()):

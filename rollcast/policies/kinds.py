@@ -55,16 +55,19 @@ def users_part(policy: object) -> Any:
     return getattr(policy, "users_code", None) if type(policy).__module__.startswith("rollcast.") else policy
 
 
+def _parts(policy: object) -> list[Any]:
+    """The policy itself, or its agents' policies."""
+    return getattr(policy, "policies", [policy]) if users_part(policy) is not policy else [policy]
+
+
 def function_parts(policy: object) -> list[FunctionPolicy]:
-    """The policy itself, or its agents' policies, as far as they are called with one observation at a time."""
-    parts = getattr(policy, "policies", [policy]) if users_part(policy) is not policy else []
-    return [part for part in parts if isinstance(part, FunctionPolicy)]
+    """Those of a policy's parts that are called with one observation at a time."""
+    return [part for part in _parts(policy) if isinstance(part, FunctionPolicy)]
 
 
 def is_function(policy: object) -> bool:
     """Whether the user's code in a policy that was built is called with one observation at a time."""
-    parts = getattr(policy, "policies", [policy]) if users_part(policy) is not policy else [policy]
-    return all(isinstance(part, FunctionPolicy) for part in parts if users_part(part) is not None)
+    return all(isinstance(part, FunctionPolicy) for part in _parts(policy) if users_part(part) is not None)
 
 
 def is_users_batched_code(policy: object) -> bool:

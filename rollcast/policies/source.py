@@ -28,8 +28,9 @@ def is_server_address(policy: str) -> bool:
     return policy.startswith(("ws://", "wss://"))
 
 
-def _envs_in(root: object) -> set[int]:
-    return {id(value) for _, value in walk(root, through_code=True) if isinstance(value, Env)}
+def envs_held_by(root: object) -> list[Env[Any, Any]]:
+    """Those that an object or its code can reach, the nearest first."""
+    return [value for _, value in walk(root, through_code=True) if isinstance(value, Env)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ class PolicySource:
 
     def holds(self, env: object) -> bool:
         """Whether it can reach the same environment object as `env`, which is a factory or an environment."""
-        played = _envs_in(env)
-        return bool(played and played & _envs_in([usercode.resolve(self.code), self.args.value]))
+        played = set(map(id, envs_held_by(env)))
+        own = [usercode.resolve(self.code), self.args.value]
+        return bool(played) and not played.isdisjoint(map(id, envs_held_by(own)))
 
     def takes_weights(self) -> bool:
         code = usercode.resolve(self.code)

@@ -175,7 +175,7 @@ def package_versions(env: object) -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version for name, version in found.items() if version}}
 
 
-@functools.lru_cache(None)
+@functools.lru_cache(None)  # reading them all takes a tenth of a small run's time
 def installed_version(package: str) -> str:
     try:
         return importlib.metadata.version(package)

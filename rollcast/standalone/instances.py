@@ -7,22 +7,26 @@ from __future__ import annotations
 
 import contextlib
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-
-from .objects import layers
 
 _PLAIN = (int, float, str, type(None), np.generic, np.ndarray)
 
 
 def copy_of_env(env: Any) -> Any:
-    duplicate = copy.deepcopy(env)
-    innermost = [getattr(each, "unwrapped", each) for each in (env, duplicate)]  # PettingZoo's converters hide it
-    for original, own in (*zip(layers(env), layers(duplicate)), innermost):
-        if is_built_anew(original):
-            restore(own, plain_attributes(original))
+    memo: dict[int, Any] = {}
+    duplicate = copy.deepcopy(env, memo)
+    restore_copies(filter(is_built_anew, memo.get(id(memo), ())), memo)  # there deepcopy lists all that it has copied
     return duplicate
+
+
+def restore_copies(originals: Iterable[object], memo: dict[int, Any]) -> None:
+    """For environments that a deep copy has built anew. `memo` is that copy's."""
+    for original in originals:
+        if memo.get(id(original), original) is not original:
+            restore(memo[id(original)], plain_attributes(original))
 
 
 def is_built_anew(value: object) -> bool:

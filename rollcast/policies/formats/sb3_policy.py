@@ -178,9 +178,9 @@ class Sb3Policy:
         self._network = build_network(agent, torch_device(device))
         self._memory: Any = None
         self._takes_masks = "action_masks" in parameters(self._network.predict)
-        is_librarys = type(self._network).__module__.startswith("stable_baselines3.")  # a subclass may act otherwise
+        is_built_in = type(self._network).__module__.startswith("stable_baselines3.")  # a subclass may act otherwise
         is_actor_critic = hasattr(self._network, "mlp_extractor")
-        self._is_plain_discrete = is_librarys and is_actor_critic and isinstance(trained, spaces.Discrete)
+        self._is_plain_discrete = is_built_in and is_actor_critic and isinstance(trained, spaces.Discrete)
 
     def act(self, observations: Any, context: Context) -> Array:
         network, space = self._network, self._agent.action_space
