@@ -1,9 +1,11 @@
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 import gymnasium as gym
@@ -243,27 +245,48 @@ def test_environments_that_differ_leave_no_folder():
     assert not Path("a").exists()
 
 
-class InterruptsItsCaller(Counter):
-    def __init__(self, caller):
-        super().__init__(length=2)
-        self.caller = caller
-
+class WaitsForCtrlC(Counter):
     def step(self, action):
-        if Path("interrupt").exists():
-            os.kill(self.caller, signal.SIGINT)
-            wait_until(lambda: not Path("interrupt").exists())
+        wait_until(lambda: not Path("interrupt").exists())
         return super().step(action)
+
+
+@contextlib.contextmanager
+def ctrl_c_while_waiting():
+    """It is pressed until it is noticed: Python misses a signal that comes just as a thread begins to wait."""
+    main, noticed = threading.main_thread().ident, threading.Event()
+
+    def interrupt_once(*_):
+        if not noticed.is_set():
+            noticed.set()
+            raise KeyboardInterrupt
+
+    def press():
+        if not noticed.is_set() and any(
+            frame.f_code.co_name == "receive" for frame, _ in traceback.walk_stack(sys._current_frames()[main])
+        ):
+            signal.pthread_kill(main, signal.SIGINT)
+        return noticed.is_set()
+
+    usual, pressing = signal.signal(signal.SIGINT, interrupt_once), threading.Thread(target=wait_until, args=(press,))
+    pressing.start()
+    try:
+        yield
+    finally:
+        noticed.set()
+        pressing.join()
+        signal.signal(signal.SIGINT, usual)
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_ctrl_c_in_a_step_loses_no_finished_episode_and_a_reset_goes_on(workers):
-    envs = make(InterruptsItsCaller, 1, env_args={"caller": os.getpid()}, workers=workers, out="a")
+    envs = make(WaitsForCtrlC, 1, env_args={"length": 2}, workers=workers, out="a")
     for _ in range(2):
         assert envs.reset(seed=5)[0][0].tolist() == [0, 5, 0]
         assert [envs.step(np.array([0]))[0][0, 2] for _ in range(2)] == [1, 2]
         envs.reset()
         Path("interrupt").touch()
-        with pytest.raises(KeyboardInterrupt):
+        with ctrl_c_while_waiting(), pytest.raises(KeyboardInterrupt):
             envs.step(np.array([0]))
         Path("interrupt").unlink()
         envs.reset()
