@@ -23,7 +23,7 @@ from rollcast.policies.copying import Copier, data_variables, variables_set_asid
 from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Context, Policy, RowError, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
-from rollcast.policies.kinds import batched_call_advice, is_function, users_part
+from rollcast.policies.kinds import is_function, users_part
 from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.source import envs_held_by
 from rollcast.policies.weights import with_tensors
@@ -101,13 +101,13 @@ def probe_policy(
             if isinstance(cause := error.__cause__ or error, ContinuousActionError):
                 raise InputError(str(cause)) from None
     own = policy.warnings if users_part(policy) is not policy and hasattr(policy, "warnings") else []
-    warnings = (*own, batched_call_advice(policy, only_if_optional=True), *found.warnings)
+    warnings = (*own, *found.warnings)
     if batch.group.traits.is_jax_env:
         is_compiled = can_compile(batch, policy, config.settings)
         found = replace(found, note=COMPILED if is_compiled else STEP_BY_STEP)
     return replace(
         found,
-        warnings=tuple(filter(None, warnings)),
+        warnings=warnings,
         server_metadata=server_metadata,
         is_pure=isinstance(policy, JaxPolicy),
         is_row_wise=isinstance(policy, FunctionPolicy | RandomPolicy),

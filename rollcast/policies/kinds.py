@@ -1,18 +1,37 @@
 """Tells a batched policy from a function of one observation."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from rollcast.policies.function import FunctionPolicy, problem_calling
 from rollcast.private.libraries import lacks_forward
+from rollcast.standalone.signatures import parameters
 
 METHODS = ("get_action", "select_action", "predict")  # other libraries' names for `act`
+CONTEXT_NAMES = ("context", "ctx", "c", "")
 
 
 def is_batched(policy: object) -> bool:
-    """Whether it has an `act` that accepts two positional arguments: the observations and the context."""
-    return callable(act := getattr(policy, "act", None)) and not problem_calling(act, None, None)
+    """Whether an object, or a class's instances, have an `act` for two arguments: the observations and the context.
+
+    An optional second parameter with another name, as in `act(state, explore=False)`, is a setting.
+    """
+    act: Any = getattr(policy, "act", None)
+    if inspect.isclass(policy) and inspect.isfunction(inspect.getattr_static(policy, "act", None)):
+        act = functools.partial(act, None)
+    if not callable(act) or problem_calling(act, None, None):
+        return False
+    second = _other_second_parameter(act)
+    return second is None or second.default is second.empty
+
+
+def _other_second_parameter(act: object) -> inspect.Parameter | None:
+    """Unless its name or annotation says that it is the context."""
+    second = [*parameters(act).values(), None, None][1]
+    is_context = second is None or second.name.strip("_") in CONTEXT_NAMES or "Context" in str(second.annotation)
+    return None if is_context else second
 
 
 def begins_with_settings(kind: type) -> bool:
@@ -24,8 +43,7 @@ def begins_with_settings(kind: type) -> bool:
 def expects_spaces(kind: type) -> bool:
     """False for a class of one observation whose first parameter is a setting with a default, such as a gain."""
     first = next(iter(inspect.signature(kind).parameters.values()), None)
-    has_batched_act = callable(act := getattr(kind, "act", None)) and not problem_calling(act, None, None, None)
-    return has_batched_act or first is None or first.default is first.empty or "space" in first.name
+    return is_batched(kind) or first is None or first.default is first.empty or "space" in first.name
 
 
 def has_action_method(policy: object) -> bool:
@@ -74,14 +92,11 @@ def is_users_batched_code(policy: object) -> bool:
     return users_part(policy) is not None and not is_function(policy)
 
 
-def batched_call_advice(policy: object, only_if_optional: bool = False) -> str:
+def batched_call_advice(policy: object) -> str:
     """For an `act` that looks as if it was written for one observation, because of its second parameter."""
     if users_part(policy) is not policy:
         return ""
-    second = [*inspect.signature(policy.act).parameters.values(), None, None][1]
-    if second is None or second.name.strip("_") in ("context", "ctx", "c", ""):
-        return ""
-    if only_if_optional and second.default is second.empty:
+    if (second := _other_second_parameter(policy.act)) is None:
         return ""
     then = "It then gets the latest `info`." if second.name == "info" else f"Set `{second.name}` with --policy-arg."
     return (
