@@ -2,11 +2,11 @@
 
 import contextlib
 import copy
-import pickle
+import itertools
 import sys
 import time
-from collections import defaultdict, deque
-from collections.abc import Container, Iterator
+from collections import deque
+from collections.abc import Callable, Container, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -29,7 +29,6 @@ from rollcast.standalone.variables import all_variables
 
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
-WATCHED_COPIES, COPIES_BEFORE_SHARING = 8, 64  # of a table
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
 
 
@@ -157,38 +156,36 @@ def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
 
 def _is_small_table(value: object) -> bool:
     """It has too many items for a deep copy at each episode, but it is not large enough to be taken for weights."""
-    if not isinstance(value, CONTAINERS) or (size := sys.getsizeof(value)) > LARGE_BYTES:
+    try:
+        sizes = itertools.accumulate(_sizes(value))
+        return isinstance(value, CONTAINERS) and all(size <= LARGE_BYTES for size in sizes)
+    except RecursionError:  # a graph, whose rows lead to each other
         return False
-    return size + sum(max(sys.getsizeof(row), getattr(row, "nbytes", 0)) for _, row in _rows(value)) <= LARGE_BYTES
+
+
+def _sizes(table: object) -> Iterator[int]:
+    yield max(sys.getsizeof(table), getattr(table, "nbytes", 0))
+    for _, row in _rows(table):
+        yield from _sizes(row)
 
 
 class _Table:
-    """Gives copies with rows of their own. That is slow, so it ends if the first episodes only read theirs."""
+    """Gives copies whose containers and arrays are their own, many times sooner than a deep copy does."""
 
     def __init__(self, original: Any) -> None:
-        self._original, self._count = original, 0
-        self._first_copies = list[Any]()
-        self._is_only_read = False
+        self._original = original
+        self._rows = [(key, _copying(row)) for key, row in _rows(original)]
 
     def copy(self) -> Any:
-        self._count += 1
-        if self._count == COPIES_BEFORE_SHARING:
-            with contextlib.suppress(Exception):  # it lost a key, or cannot be pickled
-                self._is_only_read = {*map(self._content, self._first_copies)} == {self._content(self._original)}
-        if self._is_only_read:
-            return self._original
         own = copy.copy(self._original)
-        for key, row in _rows(self._original):
-            own[key] = copy.copy(row)
-        if self._count <= WATCHED_COPIES:
-            self._first_copies.append(own)
+        for key, copy_of_row in self._rows:
+            own[key] = copy_of_row()
         return own
 
-    def _content(self, table: Any) -> bytes:
-        """Without the blank rows that reading a defaultdict adds."""
-        if isinstance(table, defaultdict):
-            table = [(key, row) for key, row in table.items() if key in self._original or np.any(row)]
-        return pickle.dumps(table)
+
+def _copying(row: Any) -> Callable[[], Any]:
+    is_flat = type(row) in (list, dict, set, np.ndarray) and not any(_rows(row))
+    return row.copy if is_flat else _Table(row).copy
 
 
 def _can_hold_state(value: object) -> bool:

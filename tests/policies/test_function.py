@@ -277,14 +277,28 @@ def test_a_mask_is_read_from_the_latest_info(policy, mode):
         assert episode.actions.tolist() == [(key + step) % 3 for step in range(episode.length)]
 
 
-def test_an_act_with_two_arguments_stays_batched_and_its_failure_names_the_fix():
+def test_an_act_that_needs_two_arguments_is_batched_and_its_failure_names_the_fix():
     class Epsilon:
-        def act(self, state, eps=0.0):
+        def act(self, state, eps):
             return int(eps > 0.5)
 
     with pytest.raises(rollcast.InputError, match=r"`eps` got the context.*give the method itself"):
         run("CartPole-v1", Epsilon())
     assert set(collect("CartPole-v1", Epsilon().act, count=1, policy_args={"eps": 1})[0][0].actions) == {1}
+
+
+@pytest.mark.parametrize("is_built", [True, False])
+def test_an_optional_second_parameter_of_act_keeps_its_default(is_built):
+    class Explorer:
+        def __init__(self, table=(0, 1, 2)):
+            self.table = table
+
+        def act(self, state, noise=None):
+            return np.take(self.table, np.int64(state[..., 2]) % 3) * (noise is None)
+
+    summary = run(Counter, Explorer() if is_built else Explorer, episodes=20)
+    assert ledger(summary) == ledger(run(Counter, Explorer().act, episodes=20))
+    assert summary.warnings == []
 
 
 def test_a_dropped_recurrent_state_is_refused():
@@ -479,11 +493,6 @@ class ResetWithArguments(Queue):
         raise AssertionError
 
 
-class Flagged:
-    def act(self, state, explore=False):
-        return np.full(len(state), int(bool(explore)))
-
-
 class TwoWays(torch.nn.Module):
     def forward(self, observations):
         return torch.zeros(len(observations), 3)
@@ -501,8 +510,13 @@ def test_a_module_whose_own_method_gives_other_discrete_actions_is_refused():
         def get_action(self, observation):
             return 0
 
-    with pytest.raises(rollcast.InputError, match=r"get_action\(\) gives other actions"):
-        run(Counter, Disagreeing(), episodes=3)
+    class FromNumPy(TwoWays):
+        def get_action(self, observation):
+            return int(self(torch.from_numpy(observation)[None]).argmax()) + 1, None
+
+    for module in (Disagreeing(), FromNumPy()):
+        with pytest.raises(rollcast.InputError, match=r"get_action\(\) gives other actions"):
+            run(Counter, module, episodes=3)
     assert run(Counter, Agreeing(), episodes=3)["warnings"] == []
 
 
@@ -515,7 +529,6 @@ class ValueFirst(torch.nn.Module):
     ("policy", "text"),
     [
         (ResetWithArguments(), "reset() is not called"),
-        (Flagged(), "`explore` got the context"),
         (TwoWays(), "not get_action()"),
     ],
 )
@@ -615,18 +628,15 @@ def test_a_long_list_is_each_episodes_own(rows_of_table):
     assert ledger(summary) == expected and summary.warnings == []
 
 
-def test_a_table_that_is_only_read_is_soon_shared():
+def test_a_table_that_is_first_written_in_a_late_episode_stays_that_episodes_own():
     class Table:
         def __init__(self):
-            self.values = {state: [0.0, 1.0] for state in range(1001)}
-
-        def __call__(self, observation):
-            return int(self.values[7][1])
+            self.values = {state: [0] for state in range(1001)} | {7: {"visits": [0]}}
 
     copier = Copier(Table())
-    rows_seen = [copier.copy().values[7] for _ in range(100)]
-    assert rows_seen[0] is not rows_seen[1]
-    assert rows_seen[-1] is rows_seen[-2]
+    copies = [copier.copy() for _ in range(100)]
+    copies[-2].values[7]["visits"][0] = copies[-2].values[8][0] = 1
+    assert copies[-1].values == copier.copy().values == Table().values
 
 
 def test_a_function_that_is_chosen_at_the_first_step_is_chosen_in_each_episode():

@@ -89,7 +89,6 @@ class TorchPolicy(NetworkPolicy):
 
     def _check_other_method(self, name: str, layout: Layout) -> None:
         """Refuses a module whose own method for acting, such as `predict`, surely disagrees with `forward`."""
-        assert self._copier
         context, batch = Context(1), noise(layout, np.ones(MEMORY_CALLS))
         context.active[:] = context.first[:] = True
         agreed = 0
@@ -98,7 +97,7 @@ class TorchPolicy(NetworkPolicy):
             try:
                 with self._torch.no_grad(), preserved(process_generators().values()):
                     played = self.act(observations, context).ravel()
-                    calls = (getattr(self._copier.copy(), name)(self._tensors(observations)) for _ in range(DRAWS))
+                    calls = (self._call_other_method(name, observations, layout) for _ in range(DRAWS))
                     own = as_array(next(calls)).ravel()
                     if own.shape == played.shape and np.allclose(own, played, 1e-3, 1e-5):
                         agreed += 1
@@ -110,6 +109,14 @@ class TorchPolicy(NetworkPolicy):
                 raise InputError(OTHER_ACTIONS.format(name=name))
         if agreed < MEMORY_CALLS:
             self.warnings.append(OTHER_METHOD.format(name=name))
+
+    def _call_other_method(self, name: str, observations: object, layout: Layout) -> Any:
+        """It takes a batch of tensors as `forward` does, or an observation as the environment gives it."""
+        try:
+            output = getattr(self._new_module(), name)(self._tensors(observations))
+        except Exception:
+            output = getattr(self._new_module(), name)(layout.row(observations, 0))
+        return output[0] if isinstance(output, tuple) else output
 
     def _action_output(self, outputs: object) -> Any:
         found = _as_list(outputs)[self._place or 0]
