@@ -23,7 +23,7 @@ import cloudpickle
 from rollcast.errors import InputError, explain, suggest
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
-from rollcast.standalone.instances import is_built_anew, plain_attributes, restore
+from rollcast.standalone.instances import is_built_anew, restore, settings_of
 from rollcast.standalone.loading import add_to_path as add_to_path
 from rollcast.standalone.loading import defined_in, import_module, parsing, states_after_import
 
@@ -66,7 +66,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # The lines go along, since a notebook's cell has no file, and another node lacks a script's.
             return _load_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
         if is_built_anew(value):
-            return _load_env, (type(value), value.__getstate__(), plain_attributes(value))
+            return _load_env, (type(value), value.__getstate__(), settings_of(value))
         return super().reducer_override(value)
 
 

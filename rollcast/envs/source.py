@@ -33,7 +33,10 @@ from rollcast.errors import InputError, explain
 from rollcast.private.libraries import time_limit_of
 from rollcast.standalone.building import call_maker, turn_rendering_on, with_render_mode
 from rollcast.standalone.errors import UsageError
-from rollcast.standalone.instances import copy_of_env
+from rollcast.standalone.generators import process_generators
+from rollcast.standalone.global_generators import preserved
+from rollcast.standalone.instances import copy_of_env, is_built_anew
+from rollcast.standalone.objects import walk
 from rollcast.standalone.private import id_time_limits, lift_time_limits
 from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
 from rollcast.standalone.signatures import (
@@ -231,6 +234,14 @@ def _checked(maker: object, name: str) -> Any:
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
     if _is_built(maker) and not (is_dreamer_env(maker) or is_robosuite_env(maker) or has_several_agents(maker)):
         check_is_single_env(maker, name)
+    if _is_built(maker) and any(is_built_anew(part) for _, part in walk(maker)):
+        try:  # here, since an actor would find it out only while it unpickles
+            with preserved(process_generators().values()):
+                copy_of_env(maker)
+        except UsageError as error:
+            raise InputError(str(error)) from None
+        except Exception:  # the first build explains it
+            pass
     return maker
 
 

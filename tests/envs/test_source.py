@@ -174,3 +174,52 @@ def test_what_was_set_in_a_built_pettingzoo_environment_is_played():
     env = simple_spread_v4.parallel_env()
     env.unwrapped.max_cycles = 5
     assert run(env, episodes=1).steps == 5
+
+
+def plain_return(env, seed, action):
+    env.reset(seed=seed)
+    return sum(env.step(action)[1] for _ in range(env.spec.max_episode_steps))
+
+
+def test_what_was_set_in_a_box2d_world_is_played():
+    env, action = gym.make("BipedalWalker-v3", max_episode_steps=20), np.ones(4, np.float32)
+    env.unwrapped.world.gravity = (0, -2)
+    (row,) = rows(run(env, lambda _: action, episodes=1))
+    assert row["return"] == pytest.approx(plain_return(env, row["seed"], action))
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_what_was_set_in_a_simulators_own_objects_is_played(workers):
+    env = simple_spread_v4.parallel_env(max_cycles=8)
+    env.reset(seed=5)
+    env.unwrapped.world.dt, env.unwrapped.world.agents[1].accel = 0.3, 9.0
+    (row,) = rows(run(env, lambda _: 1, episodes=1, workers=workers))
+    env.reset(seed=row["seed"])
+    rewards = [env.step(dict.fromkeys(env.agents, 1))[1] for _ in range(8)]
+    assert row["return"] == pytest.approx(sum(sum(each.values()) for each in rewards))
+
+
+def with_a_patched_method():
+    env = gym.make("HalfCheetah-v5")
+    env.unwrapped.control_cost = lambda action: 0.0
+    return env
+
+
+def with_another_scenario():
+    env = simple_spread_v4.parallel_env()
+
+    class Idle(type(env.unwrapped.scenario)):
+        def reward(self, agent, world):
+            return 0.0
+
+    env.unwrapped.scenario.__class__ = Idle
+    return env
+
+
+@pytest.mark.parametrize(
+    ("make", "name"), [(with_a_patched_method, "control_cost"), (with_another_scenario, "scenario")]
+)
+def test_a_built_simulator_whose_copy_would_lose_a_change_is_refused_and_its_factory_is_played(make, name):
+    with pytest.raises(rollcast.InputError, match=f"{name}`. Give a function that builds"):
+        run(make(), episodes=1, workers=1)
+    assert run(make, episodes=1, max_steps=3).steps == 3
