@@ -197,7 +197,7 @@ class Preflight:
                 f"{folder} holds a stream over cases, which only a Rollout can continue. Choose another --out."
             )
         check_keeps_live_videos(folder, stored, self._stored_groups.values(), settings)
-        check_same_run(stored, new)
+        check_same_run(stored, new, settings)
         check_same_cycles(self.spec.cases, self._stored_groups)
         if settings.videos.wants_videos:
             check_same_look(folder, stored, new)

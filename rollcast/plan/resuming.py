@@ -12,6 +12,7 @@ import numpy as np
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.audit import AuditResult
+from rollcast.data.arrays import is_tensor
 from rollcast.data.groups import FIRST_RULES, Case, EnvTraits, Group
 from rollcast.data.records import ReplayJob
 from rollcast.data.warnings import Warnings, warn
@@ -84,7 +85,7 @@ def _comparable(value: object, has_checksums: bool) -> Any:
     return [_comparable(part, has_checksums) for part in value] if isinstance(value, list) else value
 
 
-def check_same_run(stored: Description, new: Description) -> None:
+def check_same_run(stored: Description, new: Description, given: Settings) -> None:
     """Refuses other options. --allow-changes is not for those."""
     has_checksums = "checksums" in stored
     pairs: dict[str, tuple[object, object]] = {
@@ -103,9 +104,13 @@ def check_same_run(stored: Description, new: Description) -> None:
     free = ("api_key", *(CONNECTION_ARGS if is_server_address(new["policy"]) else ["ignore_metadata"]))
     for settings in (before, now):
         settings["policy_args"] = {key: value for key, value in settings["policy_args"].items() if key not in free}
-    for name, given in (("env_args", "--env-arg"), ("policy_args", "--policy-arg")):
-        check_secrets_are_given({key: value for key, value in before[name].items() if key not in now[name]}, given)
+    for name, flag in (("env_args", "--env-arg"), ("policy_args", "--policy-arg")):
+        check_secrets_are_given({key: value for key, value in before[name].items() if key not in now[name]}, flag)
     if rules_of(stored) == FIRST_RULES:
+        for name in ARGUMENTS:  # it stored a tensor of any size
+            for key, value in given.keywords()[name].items():
+                if is_tensor(value) and before[name].get(key) == value.tolist():
+                    before[name][key] = now[name][key]
         added = now["policy_args"].keys() - before["policy_args"].keys()
         for key in added:
             if now["policy_args"][key] in AS_IT_IS.get(key, ()):
@@ -115,7 +120,7 @@ def check_same_run(stored: Description, new: Description) -> None:
     if before["case"] != now["case"]:  # the names of the cases say more than a checksum does
         del pairs["the cases' checksum"]
     if differences := [
-        f"{what} was {old!r}, and is now {value!r}"
+        f"{what} was {old!r:.500}, and is now {value!r:.500}"
         for what, (old, value) in pairs.items()
         if (old != value if what in exact else _comparable(old, has_checksums) != _comparable(value, has_checksums))
     ]:

@@ -1,9 +1,11 @@
+import json
 import os
 import shutil
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
+import torch
 from helpers import contents, ledger, run
 from servers import openpi_server
 from stable_baselines3 import PPO
@@ -67,3 +69,19 @@ def test_video_options_that_give_no_frames_are_not_stored_by_a_resume():
     with pytest.raises(rollcast.InputError, match="give no frames"):
         run(Counter, episodes=6, best=1, picture="obs:absent", out="a", resume=True)
     assert contents("a") == before
+
+
+def test_a_run_of_the_first_release_resumes_with_the_large_tensor_that_it_stored():
+    def play(table, episodes, **options):
+        policy = lambda observation, table: int(table[0])  # noqa: E731
+        return run(Counter, policy, policy_args={"table": table}, episodes=episodes, out="a", **options)
+
+    play(torch.ones(5000), 3)
+    description = json.loads(Path("a/run.json").read_text())
+    for name in ("typed_arguments", "rules", "checksums"):
+        del description[name]
+    description["settings"]["policy_args"]["table"] = [1.0] * 5000
+    Path("a/run.json").write_text(json.dumps(description))
+    with pytest.raises(rollcast.InputError, match="--policy-arg was"):
+        play(torch.zeros(5000), 6, resume=True)
+    assert play(torch.ones(5000), 6, resume=True).episodes == 6
