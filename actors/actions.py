@@ -32,8 +32,6 @@ from rollcast.standalone.global_generators import seeded
 class ActionSource:
     """Knows which slots have an episode, and what came with their actions. In this base, the caller chooses those."""
 
-    mixes_types = True  # whether actions may be float64 at some steps, whatever their space says
-
     def __init__(self, batch: EnvBatch) -> None:
         self._batch, self.context = batch, Context(batch.group.width)
         # These are memoryviews of the context's arrays, since setting one item of a view takes half as long.
@@ -76,8 +74,6 @@ class ActionSource:
 
 class PolicyRunner(ActionSource):
     """Keeps the policy's `Context` up to date as episodes begin and end. Row r of the policy's batch is slot r."""
-
-    mixes_types = False
 
     def __init__(
         self,

@@ -118,8 +118,8 @@ class Readers:
 class StepPlayer:
     """Fills a block one batch step at a time. A block ends early when an episode fails.
 
-    `play` is a loop over `begin` and `step`. A caller who chooses the actions calls those itself, and then
-    `take_block` at the latest when the block `is_full`.
+    `play` is a loop over `begin` and `step`. A caller who chooses the actions calls `begin` and
+    `step_for_caller`, and then `take_block` at the latest when the block `is_full`.
     """
 
     def __init__(self, batch: EnvBatch, source: ActionSource, jobs: SlotJobs, readers: Readers) -> None:
@@ -143,6 +143,7 @@ class StepPlayer:
         self._kept: dict[str, list[Array]] = defaultdict(list)
         # Appending bytes is quicker than copying arrays.
         self._actions, self._active, self._rewards, self._following = (list[bytes]() for _ in range(4))
+        self._narrow_steps: list[bool] = []  # whether each of a caller's actions had the space's own type
         self._times: list[float] = []
         self._ends: list[int] = []  # of each episode: its last row, its slot, `terminated` and `truncated`
         self._finals = [self._batch.observations[:0]]
@@ -277,6 +278,10 @@ class StepPlayer:
         self._step_seconds += now - began
         return rewards, ends
 
+    def step_for_caller(self, actions: Array, are_wide: bool) -> tuple[Array, list[EpisodeEnd]]:
+        self._narrow_steps.append(not are_wide)
+        return self.step(actions)
+
     def _listed(self, mask: Array) -> list[int]:
         return list(compress(self._slots, mask.tobytes()))
 
@@ -343,12 +348,15 @@ class StepPlayer:
 
     def _action_columns(self) -> dict[str, Array]:
         """The caller of `make_vec` may give float64 at some steps, and a replay needs the type that each step had."""
-        narrow = self._batch.action_layout.blank(len(self._slots))
-        is_narrow = [len(row) == narrow.nbytes for row in self._actions] if self.source.mixes_types else []
+        layout = self._batch.action_layout
+        narrow = layout.blank(len(self._slots))
+        is_narrow = self._narrow_steps
         if all(is_narrow):
             actions = _joined_rows(self._actions, narrow)
         else:
-            rows = map(np.frombuffer, self._actions, [narrow.dtype if each else np.float64 for each in is_narrow])
+            rows = map(
+                np.frombuffer, self._actions, [narrow.dtype if each else layout.wide_dtype for each in is_narrow]
+            )
             actions = stacked([row.reshape(narrow.shape) for row in rows])
         types = {"narrow_steps": np.tile(is_narrow, (len(narrow), 1)).T} if is_narrow else {}
         return {"actions": actions} | types

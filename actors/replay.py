@@ -50,7 +50,7 @@ def _actions(batch: EnvBatch, job: ReplayJob) -> Array:
     actions, layout = job.trace.actions, batch.action_layout
     if actions.shape[1:] != layout.shape:
         raise DivergedError(f"the actions have the shape {actions.shape[1:]}, but the environment takes {layout.shape}")
-    return actions if actions.dtype == np.float64 else actions.astype(layout.dtype)
+    return actions if actions.dtype == layout.wide_dtype else actions.astype(layout.dtype)
 
 
 def _arrays(

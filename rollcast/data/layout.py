@@ -343,6 +343,14 @@ class ActionLayout(Layout):
             )
         return super()._storage(leaf)
 
+    @functools.cached_property
+    def wide_dtype(self) -> np.dtype[Any]:
+        """With float64 for every float, as `make_vec` passes such actions on."""
+        if not self.nested:
+            return np.dtype(np.float64) if self.dtype.kind == "f" else self.dtype
+        pairs = zip(self.leaves, self._leaf_layouts, strict=True)
+        return np.dtype([(path, leaf.wide_dtype, leaf.shape) for path, leaf in pairs], align=True)
+
     def random(self, count: int, seed: int) -> Array:
         """A batch of the space's own samples."""
         space, batch = copy.deepcopy(self.space), self.blank(count)
@@ -350,6 +358,30 @@ class ActionLayout(Layout):
         for row in range(count):
             self.put(batch, row, space.sample())
         return batch
+
+    def pack_unrounded(self, actions: Any, active: Array) -> Array:
+        """Like `pack`, but in `wide_dtype` if any were given as float64: rounding would change the episodes."""
+        packed = self.pack(actions, active)
+        if packed is actions or self.wide_dtype == self.dtype:
+            return packed
+        given = list(map(as_array, self._given_parts(actions)))
+        pairs = zip(given, self.columns(packed), strict=True)
+        if not any(part.dtype == np.float64 and column.dtype.kind == "f" for part, column in pairs):
+            return packed
+        wide = packed.astype(self.wide_dtype)
+        for part, column in zip(given, self.columns(wide), strict=True):
+            if column.dtype.kind == "f":
+                column[:] = part.reshape(column.shape)
+        return wide
+
+    def _given_parts(self, actions: Any) -> Sequence[Any]:
+        """A batch for each leaf, from a batch of the space or from a list of single actions."""
+        try:
+            if self.nested and isinstance(actions, list) and all(isinstance(row, Mapping | tuple) for row in actions):
+                return list(zip(*map(self.parts, actions), strict=True))
+            return self.parts(actions)
+        except (LookupError, TypeError) as error:
+            raise MisfitError(f"The policy's action lacks a part of {self.space} ({error!r}).") from None
 
     def pack(self, actions: Any, active: Array) -> Array:
         """Check a batch of actions and cast it to the space's type. Idle rows may hold anything."""
@@ -361,12 +393,7 @@ class ActionLayout(Layout):
                 return actions
         if not self.nested:
             return self._checked(actions, active)
-        try:
-            by_row = isinstance(actions, list) and all(isinstance(row, Mapping | tuple) for row in actions)
-            parts = list(zip(*map(self.parts, actions), strict=True)) if by_row else self.parts(actions)
-        except (LookupError, TypeError) as error:
-            raise MisfitError(f"The policy's action lacks a part of {self.space} ({error!r}).") from None
-        batch = np.zeros(len(active), self.dtype)
+        batch, parts = np.zeros(len(active), self.dtype), self._given_parts(actions)
         for path, layout, part in zip(self.leaves, self._leaf_layouts, parts, strict=True):
             batch[path] = layout.pack(part, active)
         return batch

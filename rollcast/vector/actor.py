@@ -216,12 +216,13 @@ class VectorActor:
     def _collect(self) -> None:
         self._sampler.collect(self._player.take_block())
 
-    def step(self, action_bytes: bytes, are_float64: bool, resets_in_same_step: bool) -> StepResult:
+    def step(self, action_bytes: bytes, are_wide: bool, resets_in_same_step: bool) -> StepResult:
         """Its arguments are of the plainest types, since the caller waits while they are pickled."""
         batch, layout, finals = self._batch, self._batch.action_layout, {}
-        actions = np.frombuffer(action_bytes, np.float64 if are_float64 else layout.dtype).reshape(-1, *layout.shape)
+        dtype = layout.wide_dtype if are_wide else layout.dtype
+        actions = np.frombuffer(action_bytes, dtype).reshape(-1, *layout.shape)
         with watchdog.busy():
-            rewards, ends = self._player.step(actions)
+            rewards, ends = self._player.step_for_caller(actions, are_wide)
             if self._player.is_full:
                 self._collect()
             for end in ends:

@@ -262,13 +262,13 @@ class VectorClient:
                 shard.send(VectorActor.reset, Portable(shard.own_part(starts)))
             return self._receive_step()
 
-    def send_step(self, actions: Array, mode: AutoresetMode) -> None:
+    def send_step(self, actions: Array, are_wide: bool, mode: AutoresetMode) -> None:
         """The lock is held until `wait_step`."""
         self._acquire()
         try:
             if not self._shards.can_step or any(shard.has_unread_answer for shard in self._shards):
                 raise InputError("Call reset() before step().")
-            flags = actions.dtype == np.float64, mode is AutoresetMode.SAME_STEP
+            flags = are_wide, mode is AutoresetMode.SAME_STEP
             for shard in self._shards:
                 shard.send(VectorActor.step, actions[shard.slots.start : shard.slots.stop].tobytes(), *flags)
             self._is_stepping, self._shards.steps = True, self._shards.steps + 1

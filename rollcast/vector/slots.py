@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rollcast.data.arrays import as_array
 from rollcast.data.layout import ActionLayout, Layout, MisfitError, nest
 from rollcast.data.records import Array
 from rollcast.errors import InputError
@@ -68,13 +67,11 @@ class HostedSlots:
             )
         resetting = self._ended & (mode is AutoresetMode.NEXT_STEP)
         try:
-            packed = self._acted.pack(actions, ~resetting)
+            packed = self._acted.pack_unrounded(actions, ~resetting)
         except MisfitError as error:
             found = str(error).replace("The policy's", "The").removesuffix(" Is it a policy for another environment?")
             raise InputError(found.replace("return ", "give ")) from None
-        if packed.dtype.kind == "f" and (given := as_array(actions)).dtype == np.float64:
-            packed = given.reshape(packed.shape)  # as Gymnasium does: rounding them would change the episodes
-        self._client.send_step(packed, mode)
+        self._client.send_step(packed, packed.dtype != self._acted.dtype, mode)
 
     def wait_step(self) -> VectorStep:
         result = self._client.wait_step()

@@ -239,6 +239,27 @@ def test_episodes_replay_when_float32_and_float64_actions_are_mixed():
     assert stored.episode(0).actions.tolist() == [each[0].tolist() for each in actions[:200]]
 
 
+def pendulum_with_named_actions():
+    env = gym.make("Pendulum-v1", render_mode="rgb_array", max_episode_steps=20)
+    space = gym.spaces.Dict(sign=gym.spaces.Discrete(2), torque=env.action_space)
+    return gym.wrappers.TransformAction(
+        env, lambda action: action["torque"] if action["sign"] else -action["torque"], space
+    )
+
+
+def test_float64_actions_in_a_dict_are_not_rounded_and_replay():
+    rng, theirs = np.random.default_rng(0), SyncVectorEnv([pendulum_with_named_actions] * 2)
+    with make(pendulum_with_named_actions, 2, best=1, frame_every=10) as ours:
+        for envs in (ours, theirs):
+            envs.reset(seed=0)
+        for step in range(45):
+            torque = rng.uniform(-2, 2, (2, 1)).astype(np.float64 if step % 7 else np.float32)
+            actions = {"sign": rng.integers(2, size=2), "torque": torque}
+            assert ours.step(actions)[1].tolist() == theirs.step(actions)[1].tolist()
+    assert len(ours.summary.videos) == 1 and ours.summary.missing_videos == []
+    assert rollcast.open(ours.folder, env=pendulum_with_named_actions).episode(0).actions["torque"].dtype == np.float64
+
+
 def test_environments_that_differ_leave_no_folder():
     with pytest.raises(rollcast.InputError, match="different spaces"):
         rollcast.make_vec(["CartPole-v1", "Pendulum-v1"], workers=0, best=0, out="a")
