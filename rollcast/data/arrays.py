@@ -33,6 +33,8 @@ def widened(column: Array, values: Array) -> Array:
     """The column, or a copy of it in a wider type if the values need one."""
     if column.dtype == values.dtype:
         return column
+    if column.dtype.names:  # `np.result_type` gives a field that holds an array the first type's size
+        return column if np.can_cast(values.dtype, column.dtype) else column.astype(values.dtype)
     mixes_text_and_numbers = (column.dtype.kind in "SU") != (values.dtype.kind in "SU")
     return column.astype(object if mixes_text_and_numbers else np.result_type(column, values), copy=False)
 
