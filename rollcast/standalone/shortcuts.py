@@ -10,12 +10,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from .meshes import upload_coarse_meshes
 from .objects import inner_objects
 from .private import dm_control_contexts, robosuite_model, robosuite_render_context
 from .rendering import viewer_of
 
 SOFTWARE_RENDERERS = (b"llvmpipe", b"softpipe", b"SWR", b"Software")
 SHADOW_FIELDS = ("shadowFBO", "shadowTex", "shadowSize")
+SAMPLED_VERTEX = 97  # every such one shows whether the meshes have changed
 SHADOW_MAP_MODEL = '<mujoco><visual><quality shadowsize="1024"/><global offwidth="1" offheight="1"/></visual></mujoco>'
 
 
@@ -24,10 +26,12 @@ class Shortcuts(NamedTuple):
 
     shadows: bool
     reflections: bool
+    fine_meshes: bool
     multisampling: bool = False
 
 
-SHORTCUTS = (Shortcuts(False, False), Shortcuts(True, False), Shortcuts(True, True))  # the cheapest first
+EFFECTS = ((False, False), (True, False), (True, True))  # shadows and reflections, the cheapest first
+SHORTCUTS = tuple(Shortcuts(*kept, fine_meshes) for kept in EFFECTS for fine_meshes in (False, True))
 
 
 class _Renderer(NamedTuple):
@@ -89,6 +93,8 @@ def taking_shortcuts(env: Any, shortcuts: Shortcuts) -> Iterator[None]:
         cheaper = {"offFBO": context.offFBO_r, "offSamples": 0}
     if shortcuts.shadows and (small := _small_shadow_map(renderer))["shadowSize"] < context.shadowSize:
         cheaper.update(small)
+    if not shortcuts.fine_meshes:
+        cheaper["baseMesh"] = _coarse_meshes(renderer)
     usual = {name: getattr(context, name) for name in cheaper}
     switches = ((model.light_castshadow, shortcuts.shadows), (model.mat_reflectance, shortcuts.reflections))
     switched_off = [(array, array.copy()) for array, is_kept in switches if not is_kept]
@@ -113,6 +119,15 @@ def _set_up(context: Any, fields: dict[str, int], clamps: bool) -> None:
         for name, value in fields.items():
             setattr(context, name, value)
         sys.modules["mujoco"].mjr_setBuffer(context.currentBuffer, context)
+
+
+def _coarse_meshes(renderer: _Renderer) -> int:
+    """They are made again if the task has changed its meshes."""
+    model, context = renderer.model, renderer.context
+    key = context.baseMesh, model.mesh_vert[::SAMPLED_VERTEX].tobytes()
+    if getattr(renderer.owner, "rollcast_meshes", [None])[0] != key:
+        renderer.owner.rollcast_meshes = key, renderer.call(lambda: upload_coarse_meshes(model, context))
+    return int(renderer.owner.rollcast_meshes[1])
 
 
 def _small_shadow_map(renderer: _Renderer) -> dict[str, int]:
