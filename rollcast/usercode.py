@@ -23,7 +23,7 @@ import cloudpickle
 from rollcast.errors import InputError, explain, suggest
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
-from rollcast.standalone.instances import is_built_anew, restore, settings_of
+from rollcast.standalone.instances import EnvSettings, is_built_anew, restore, settings_of
 from rollcast.standalone.loading import add_to_path as add_to_path
 from rollcast.standalone.loading import defined_in, import_module, parsing, states_after_import
 
@@ -70,10 +70,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _load_env(kind: type[Any], arguments: object, attributes: dict[str, Any]) -> Any:
+def _load_env(kind: type[Any], arguments: object, settings: EnvSettings) -> Any:
     env = object.__new__(kind)
     env.__setstate__(arguments)
-    restore(env, attributes)
+    restore(env, settings)
     return env
 
 

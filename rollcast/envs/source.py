@@ -35,7 +35,7 @@ from rollcast.standalone.building import call_maker, turn_rendering_on, with_ren
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
-from rollcast.standalone.instances import copy_of_env, is_built_anew
+from rollcast.standalone.instances import LOST, copy_of_env
 from rollcast.standalone.objects import walk
 from rollcast.standalone.private import id_time_limits, lift_time_limits
 from rollcast.standalone.robosuite_env import RobosuiteEnv, is_robosuite_env, with_robosuite_defaults
@@ -234,15 +234,22 @@ def _checked(maker: object, name: str) -> Any:
         raise InputError(f"{name} is not an environment. Give a Gymnasium id, an Env class or a factory function.")
     if _is_built(maker) and not (is_dreamer_env(maker) or is_robosuite_env(maker) or has_several_agents(maker)):
         check_is_single_env(maker, name)
-    if _is_built(maker) and any(is_built_anew(part) for _, part in walk(maker)):
-        try:  # here, since an actor would find it out only while it unpickles
-            with preserved(process_generators().values()):
-                copy_of_env(maker)
-        except UsageError as error:
-            raise InputError(str(error)) from None
-        except Exception:  # the first build explains it
-            pass
+    if _is_built(maker) and any(isinstance(part, gym.utils.EzPickle) for _, part in walk(maker)):
+        _check_copy(maker)
     return maker
+
+
+def _check_copy(env: Any) -> None:
+    """Here, since an actor would find a loss only while it unpickles."""
+    try:
+        with preserved(process_generators().values()):
+            duplicate = copy_of_env(env)
+    except UsageError as error:
+        raise InputError(str(error)) from None
+    except Exception:  # the first build explains it
+        return
+    if isinstance(space := getattr(env, "action_space", None), gym.Space) and duplicate.action_space != space:
+        raise InputError(LOST.format(name="action_space"))
 
 
 def _as_gymnasium_env(env: object, name: str, old_api: bool = False, has_first_rules: bool = False) -> Any:

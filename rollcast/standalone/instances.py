@@ -7,28 +7,39 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterable
-from types import FunctionType
+import enum
+import functools
+from collections.abc import Container, Iterable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .errors import UsageError
-from .objects import attributes, is_users_code
+from .objects import CONTAINERS, MOST_OBJECTS, is_users_code, parts
 
-_PLAIN = (int, float, str, type(None), np.generic, np.ndarray)
+_ATOMS = (int, float, str, type(None), np.generic, enum.Enum)
 LOST = (
     "The simulator builds itself anew when it is copied for a slot, and would lose what was set as its `{name}`. "
     "Give a function that builds the environment and makes that change."
 )
 
 
-class _Part(NamedTuple):
-    """An object, a function or a container of those that a simulator holds, with what is set in it."""
+class _Attribute:
+    """Stands for an attribute of whichever environment gets the settings. With no name, it stands for that itself."""
 
-    kind: str
-    is_users_function: bool
-    values: dict[Any, Any]
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class EnvSettings(NamedTuple):
+    """All that may have been set in an environment, in a form that can be pickled."""
+
+    values: dict[str, Any]  # numbers, texts, spaces and MuJoCo's model
+    objects: dict[str, Any]  # those that hold nothing of a simulator's but these:
+    attributes: list[_Attribute]
+    gravities: dict[str, tuple[float, ...]]  # of Box2D's worlds
+    functions: dict[str, str]  # the names of the user's own, which hold the environment and cannot be copied
 
 
 def copy_of_env(env: Any) -> Any:
@@ -49,90 +60,108 @@ def is_built_anew(value: object) -> bool:
     return getattr(getattr(type(value), "__setstate__", None), "__qualname__", "") == "EzPickle.__setstate__"
 
 
-def _is_plain(value: object) -> bool:
-    if isinstance(value, (list, tuple, dict)):
-        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
-    return isinstance(value, _PLAIN) or getattr(type(value), "__module__", "").startswith(
-        ("gym.spaces", "gymnasium.spaces")
+def settings_of(env: object) -> EnvSettings:
+    own = vars(env)
+    values = {name: value for name, value in own.items() if _is_plain(value) or _is_a(value, "MjModel")}
+    shared = {name: value for name, value in own.items() if name in values or _is_a(value, "MjData")}
+    stand_ins = {id(value): _Attribute(name) for name, value in shared.items() if not isinstance(value, _ATOMS)}
+    stand_ins[id(env)] = _Attribute("")
+    held = {name: _held_by(value, stand_ins) for name, value in own.items() if name not in shared}
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__} - {"builtins", "gymnasium"}
+    fixed = {name for name in held if not all(_can_be_copied(each, packages) for each in held[name].values())}
+    # What stays as it was built must go on holding the same objects as the environment does.
+    while linked := {name for name in held.keys() - fixed if any(held[name].keys() & held[each] for each in fixed)}:
+        fixed |= linked
+    try:
+        objects = copy.deepcopy({name: own[name] for name in held if name not in fixed}, dict(stand_ins))
+    except RecursionError:  # a large graph, which the constructor builds again
+        objects = {}
+    return EnvSettings(
+        values,
+        objects,
+        list(stand_ins.values()),
+        {name: tuple(value.gravity) for name, value in own.items() if _is_a(value, "b2World")},
+        {name: _name_of(own[name]) for name in fixed if _is_patch(env, name)},
     )
 
 
-def _is_mujoco_model(value: object) -> bool:
-    return type(value).__name__ == "MjModel"
+def restore(env: object, settings: EnvSettings) -> None:
+    """Arrays are written in place, since the simulator may hold them too. Raises UsageError for what would be lost."""
+    own = vars(env)
+    for name, value in settings.values.items():
+        if _is_a(own.get(name), "MjModel") and _is_a(value, "MjModel"):
+            _restore_fields(own[name], value)
+            _restore_fields(own[name].opt, value.opt)
+        elif _is_plain(value) and _may_be_replaced(own.get(name)) and not _write_in_place(own.get(name), value):
+            own[name] = copy.deepcopy(value)
+    memo = {id(each): own.get(each.name) if each.name else env for each in settings.attributes}
+    own.update(copy.deepcopy(settings.objects, memo))
+    for name in settings.gravities.keys() & own:
+        own[name].gravity = settings.gravities[name]
+    for name, function in settings.functions.items():
+        if _name_of(own.get(name)) != function:
+            raise UsageError(LOST.format(name=name))
 
 
-def _is_box2d_world(value: object) -> bool:
-    return type(value).__name__ == "b2World"
-
-
-def _kind(value: Any) -> str:
+def _is_plain(value: object) -> bool:
     if isinstance(value, (list, tuple, dict)):
-        return f"{len(value)} items"
-    definition = getattr(value, "__func__", value)
-    return (definition if isinstance(definition, FunctionType) else type(value)).__qualname__
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    is_space = type(value).__module__.startswith(("gym.spaces", "gymnasium.spaces"))
+    return is_space or isinstance(value, (*_ATOMS, np.ndarray))
 
 
-def _contents(value: Any) -> dict[Any, Any]:
-    if isinstance(value, (list, tuple, dict)):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {key: part for key, part in items if _is_plain(key)}
-    return {"gravity": tuple(value.gravity)} if _is_box2d_world(value) else attributes(value)
+def _is_a(value: object, kind: str) -> bool:
+    return type(value).__name__ == kind
 
 
-def settings_of(env: object) -> dict[str, Any]:
-    """The numbers, texts, spaces and MuJoCo models in an environment, and in the objects of its own package."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__} - {"builtins", "gymnasium"}
-    seen = {id(env)}
-
-    def describe(value: Any) -> Any:
-        if _is_plain(value) or _is_mujoco_model(value):
-            return value
-        definition = getattr(value, "__func__", value if isinstance(value, FunctionType) else type(value))
-        is_users = is_users_code(definition)
-        # Another library's numbers may be handles, such as that of a connection.
-        is_own = is_users or getattr(definition, "__module__", "").partition(".")[0] in packages
-        is_entered = is_own or isinstance(value, (list, tuple, dict)) or _is_box2d_world(value)
-        is_new = id(value) not in seen
-        seen.add(id(value))
-        inside = _contents(value) if is_entered and is_new else {}
-        return _Part(
-            _kind(value), is_users and callable(value), {name: describe(part) for name, part in inside.items()}
-        )
-
-    found = {name: describe(value) for name, value in vars(env).items()}
-    # A method that is replaced in the object, as by a mock or a partial, is the user's doing.
-    patched = (name for name, part in found.items() if isinstance(part, _Part) and _is_method(env, name))
-    return {**found, **{name: found[name]._replace(is_users_function=True) for name in patched}}
+def _held_by(root: object, ends: Container[int]) -> dict[int, Any]:
+    """It and all that it leads to, by id, without numbers and texts."""
+    found: dict[int, Any] = {}
+    waiting = [root]
+    while waiting and len(found) < MOST_OBJECTS:
+        value = waiting.pop()
+        if not (isinstance(value, (*_ATOMS, type)) or id(value) in found or id(value) in ends):
+            found[id(value)] = value
+            waiting += [*(part for _, part in parts(value)), *_captured(value)]
+            waiting += value if isinstance(value, dict) else ()
+    return found
 
 
-def _is_method(holder: object, name: object) -> bool:
-    return isinstance(getattr(type(holder), str(name), None), FunctionType)
+def _captured(value: object) -> list[Any]:
+    cells = value.__closure__ or () if isinstance(value, FunctionType) else ()
+    return [cell.cell_contents for cell in cells if cell != type(cell)()]
 
 
-def restore(holder: Any, values: dict[Any, Any], path: str = "") -> None:
-    """Sets what `settings_of` gave. Arrays are written in place, since the simulator may hold them too."""
-    contents = _contents(holder)
-    for name, value in values.items():
-        own: Any = contents.get(name)
-        if _is_mujoco_model(own) and _is_mujoco_model(value):
-            _restore_fields(own, value)
-            _restore_fields(own.opt, value.opt)
-        elif isinstance(value, _Part):
-            if value.kind == _kind(own):
-                restore(own, value.values, f"{path}{name}.")
-            elif value.is_users_function or not _is_plain(own):  # else `reset` or `render` has made it
-                raise UsageError(LOST.format(name=f"{path}{name}"))
-        elif _is_plain(value) and (_is_plain(own) or type(own) is type(value)) and not _write_in_place(own, value):
-            _set(holder, name, copy.deepcopy(value))
+def _can_be_copied(value: object, packages: Container[str]) -> bool:
+    """Another library's object may hold a handle, and an array may be a view of the simulator's memory."""
+    if isinstance(value, np.ndarray):
+        return value.base is None
+    if isinstance(value, FunctionType):  # a deep copy leaves it as it is
+        return all(isinstance(each, (*_ATOMS, type)) for each in _captured(value))
+    if isinstance(value, BuiltinFunctionType):
+        return isinstance(value.__self__, ModuleType)
+    if isinstance(value, (*CONTAINERS, MethodType, functools.partial, np.ufunc)):
+        return True
+    kind = type(value)
+    is_pure_python = kind.__new__ is object.__new__
+    return is_pure_python and (is_users_code(kind) or kind.__module__.partition(".")[0] in packages)
 
 
-def _set(holder: Any, name: Any, value: object) -> None:
-    if isinstance(holder, (list, dict)):
-        holder[name] = value
-    elif _is_box2d_world(holder):
-        holder.gravity = value
-    elif not isinstance(holder, tuple):
-        object.__setattr__(holder, name, value)
+def _may_be_replaced(value: object) -> bool:
+    """A closed environment has None where a new one has its window."""
+    return _is_plain(value) or isinstance(value, (*CONTAINERS, FunctionType)) or is_users_code(type(value))
+
+
+def _is_patch(env: object, name: str) -> bool:
+    """Whether the attribute is a function from outside the environment's own methods, or stands in a method's place."""
+    value = vars(env)[name]
+    is_own = _name_of(value).startswith(tuple(f"{kind.__qualname__}." for kind in type(env).__mro__))
+    is_method = isinstance(getattr(type(env), name, None), FunctionType)
+    return not is_own and (is_method or (isinstance(value, FunctionType) and is_users_code(value)))
+
+
+def _name_of(value: object) -> str:
+    return getattr(value, "__qualname__", type(value).__qualname__)
 
 
 def _restore_fields(own: Any, original: Any) -> None:

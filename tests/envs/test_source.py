@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import sys
 from pathlib import Path
@@ -155,11 +156,12 @@ def test_what_was_set_in_a_built_simulator_is_played(workers):
     assert row["return"] == pytest.approx(sum(env.step(np.ones(6, np.float32))[1] for _ in range(20)))
 
 
-def test_a_box2d_environment_that_has_been_played_is_copied():
-    env = gym.make("LunarLander-v3")
+@pytest.mark.parametrize("name", ["LunarLander-v3", "ale_py:ALE/Pong-v5"])
+def test_a_simulator_that_has_been_played_is_copied(name):
+    env, options = gym.make(name), {"episodes": 2, "max_steps": 30, "envs_per_worker": 1}
     env.reset(seed=0)
     env.step(0)
-    assert ledger(run(env, episodes=2)) == ledger(run("LunarLander-v3", episodes=2))
+    assert ledger(run(env, **options)) == ledger(run(name, **options))
 
 
 def test_a_files_annotations_are_as_it_wrote_them():
@@ -199,27 +201,57 @@ def test_what_was_set_in_a_simulators_own_objects_is_played(workers):
     assert row["return"] == pytest.approx(sum(sum(each.values()) for each in rewards))
 
 
-def with_a_patched_method():
-    env = gym.make("HalfCheetah-v5")
-    env.unwrapped.control_cost = lambda action: 0.0
-    return env
+def test_a_built_simulator_with_a_wrapped_method_is_refused_and_its_factory_is_played():
+    def make():
+        env = gym.make("HalfCheetah-v5")
+        cost = env.unwrapped.control_cost
+        env.unwrapped.control_cost = lambda action: 2 * cost(action)
+        return env
+
+    with pytest.raises(rollcast.InputError, match=r"control_cost`\. Give a function that builds"):
+        run(make(), episodes=1, workers=1)
+    assert run(make, episodes=1, max_steps=3).steps == 3
 
 
-def with_another_scenario():
-    env = simple_spread_v4.parallel_env()
+@dataclasses.dataclass(frozen=True)
+class Level:
+    bonus: float
 
-    class Idle(type(env.unwrapped.scenario)):
-        def reward(self, agent, world):
-            return 0.0
 
-    env.unwrapped.scenario.__class__ = Idle
-    return env
+LEVELS = [Level(1), Level(2)]
+
+
+class Rebuilt(Counter, gym.utils.EzPickle):
+    def __init__(self):
+        Counter.__init__(self, length=3)
+        gym.utils.EzPickle.__init__(self)
+        self.level, self.extra, self.scale, self.goals = LEVELS[0], None, lambda reward: reward, [Level(0)]
+
+    def reset(self, *, seed=None, options=None):
+        self.goals, self.count_goals = [Level(1)] * 2, lambda: len(self.goals)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        bonus = sum(each.bonus for each in (self.level, self.extra) if each)
+        return observation, self.scale(bonus + self.count_goals()), *rest
 
 
 @pytest.mark.parametrize(
-    ("make", "name"), [(with_a_patched_method, "control_cost"), (with_another_scenario, "scenario")]
+    "change",
+    [
+        {},
+        {"level": LEVELS[1]},
+        {"level": None},
+        {"extra": Level(5)},
+        {"scale": lambda reward: -reward},
+        {"scale": functools.partial(pow, 3)},
+    ],
 )
-def test_a_built_simulator_whose_copy_would_lose_a_change_is_refused_and_its_factory_is_played(make, name):
-    with pytest.raises(rollcast.InputError, match=f"{name}`. Give a function that builds"):
-        run(make(), episodes=1, workers=1)
-    assert run(make, episodes=1, max_steps=3).steps == 3
+def test_the_objects_that_were_set_in_a_used_simulator_are_played_and_stay_as_they_are(change):
+    env = Rebuilt()
+    env.reset(seed=0)
+    vars(env).update(change)
+    expected = sum(env.step(0)[1] for _ in range(3))
+    assert [row["return"] for row in rows(run(env, episodes=2))] == [expected] * 2
+    assert [level.bonus for level in LEVELS] == [1, 2]

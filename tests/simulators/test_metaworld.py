@@ -118,3 +118,9 @@ def test_experts_that_lose_their_success_again_get_their_true_rate_with_no_flag(
             successes.append(info["success"])
         solved.append(any(successes))
     assert summary.success_rate == np.mean(solved) > summary.success_rates["end"]
+
+
+def test_a_built_task_is_refused_since_its_copy_would_have_other_actions():
+    env = gym.make("metaworld:Meta-World/MT1", env_name="push-v3", seed=0)
+    with pytest.raises(rollcast.InputError, match="Give a function that builds the environment"):
+        rollcast.run(env, episodes=1, workers=0)
