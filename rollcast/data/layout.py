@@ -24,6 +24,7 @@ Keys = tuple[Any, ...]
 Spaces = tuple[Space[Any], Space[Any]]  # of observations, and of actions
 FINGERPRINT_SIZE = 32  # larger leaves are kept as this many block means
 LARGE_ROW_BYTES = 4096
+NARROW_FLOATS = (np.float16, np.float32)
 PIXEL_NOISE = 1.0  # in levels of 255, over a block
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-6, 1e-9  # a few last bits of a float32
 
@@ -366,7 +367,7 @@ class ActionLayout(Layout):
             return packed
         given = list(map(as_array, self._given_parts(actions)))
         pairs = zip(given, self.columns(packed), strict=True)
-        if not any(part.dtype == np.float64 and column.dtype.kind == "f" for part, column in pairs):
+        if not any(part.dtype == np.float64 and column.dtype in NARROW_FLOATS for part, column in pairs):
             return packed
         wide = packed.astype(self.wide_dtype)
         for part, column in zip(given, self.columns(wide), strict=True):

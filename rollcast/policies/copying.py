@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-import itertools
+import functools
 import sys
 import time
 from collections import deque
@@ -29,6 +29,7 @@ from rollcast.standalone.variables import all_variables
 
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
+DEEPEST_TABLE = 3  # levels of rows that are copied. Those of a graph lead on for ever
 SLOW_COPY_SECONDS = 0.1  # a library's object that takes longer to copy is taken for a model
 
 
@@ -156,25 +157,17 @@ def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
 
 def _is_small_table(value: object) -> bool:
     """It has too many items for a deep copy at each episode, but it is not large enough to be taken for weights."""
-    try:
-        sizes = itertools.accumulate(_sizes(value))
-        return isinstance(value, CONTAINERS) and all(size <= LARGE_BYTES for size in sizes)
-    except RecursionError:  # a graph, whose rows lead to each other
+    if not isinstance(value, CONTAINERS) or (size := sys.getsizeof(value)) > LARGE_BYTES:
         return False
-
-
-def _sizes(table: object) -> Iterator[int]:
-    yield max(sys.getsizeof(table), getattr(table, "nbytes", 0))
-    for _, row in _rows(table):
-        yield from _sizes(row)
+    return size + sum(max(sys.getsizeof(row), getattr(row, "nbytes", 0)) for _, row in _rows(value)) <= LARGE_BYTES
 
 
 class _Table:
     """Gives copies whose containers and arrays are their own, many times sooner than a deep copy does."""
 
-    def __init__(self, original: Any) -> None:
+    def __init__(self, original: Any, depth: int = 1) -> None:
         self._original = original
-        self._rows = [(key, _copying(row)) for key, row in _rows(original)]
+        self._rows = [(key, _copying(row, depth)) for key, row in _rows(original)]
 
     def copy(self) -> Any:
         own = copy.copy(self._original)
@@ -183,9 +176,11 @@ class _Table:
         return own
 
 
-def _copying(row: Any) -> Callable[[], Any]:
+def _copying(row: Any, depth: int) -> Callable[[], Any]:
+    if depth == DEEPEST_TABLE:
+        return functools.partial(copy.copy, row)
     is_flat = type(row) in (list, dict, set, np.ndarray) and not any(_rows(row))
-    return row.copy if is_flat else _Table(row).copy
+    return row.copy if is_flat else _Table(row, depth + 1).copy
 
 
 def _can_hold_state(value: object) -> bool:

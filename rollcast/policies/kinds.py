@@ -30,8 +30,10 @@ def is_batched(policy: object) -> bool:
 def _other_second_parameter(act: object) -> inspect.Parameter | None:
     """Unless its name or annotation says that it is the context."""
     second = [*parameters(act).values(), None, None][1]
-    is_context = second is None or second.name.strip("_") in CONTEXT_NAMES or "Context" in str(second.annotation)
-    return None if is_context else second
+    if second is None or "Context" in str(second.annotation):
+        return None
+    has_setting = second.default is not second.empty and second.default is not None
+    return None if second.name.strip("_") in CONTEXT_NAMES and not has_setting else second
 
 
 def begins_with_settings(kind: type) -> bool:

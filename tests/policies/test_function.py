@@ -508,7 +508,7 @@ def test_a_module_whose_own_method_gives_other_discrete_actions_is_refused():
 
     class Agreeing(TwoWays):
         def get_action(self, observation):
-            return 0
+            return 7, 0  # a value first
 
     class FromNumPy(TwoWays):
         def get_action(self, observation):
@@ -631,11 +631,11 @@ def test_a_long_list_is_each_episodes_own(rows_of_table):
 def test_a_table_that_is_first_written_in_a_late_episode_stays_that_episodes_own():
     class Table:
         def __init__(self):
-            self.values = {state: [0] for state in range(1001)} | {7: {"visits": [0]}}
+            self.values = {state: {"visits": [0], "values": [0.0] * 9} for state in range(1001)}
 
     copier = Copier(Table())
     copies = [copier.copy() for _ in range(100)]
-    copies[-2].values[7]["visits"][0] = copies[-2].values[8][0] = 1
+    copies[-2].values[7]["visits"][0] = 1
     assert copies[-1].values == copier.copy().values == Table().values
 
 

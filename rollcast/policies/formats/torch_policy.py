@@ -98,11 +98,12 @@ class TorchPolicy(NetworkPolicy):
                 with self._torch.no_grad(), preserved(process_generators().values()):
                     played = self.act(observations, context).ravel()
                     calls = (self._call_other_method(name, observations, layout) for _ in range(DRAWS))
-                    own = as_array(next(calls)).ravel()
-                    if own.shape == played.shape and np.allclose(own, played, 1e-3, 1e-5):
+                    own, *others = next(calls)
+                    fitting = (each for each in (own, *others) if each.shape == played.shape)
+                    if any(np.allclose(each, played, 1e-3, 1e-5) for each in fitting):
                         agreed += 1
                         continue
-                    is_fixed = all(np.array_equal(own, as_array(each).ravel()) for each in calls)
+                    is_fixed = all(np.array_equal(own, each[0]) for each in calls)
             except Exception:  # it is not meant to be called in this way
                 break
             if is_fixed and own.shape == played.shape and (own.dtype.kind == "f") == (played.dtype.kind == "f"):
@@ -110,13 +111,14 @@ class TorchPolicy(NetworkPolicy):
         if agreed < MEMORY_CALLS:
             self.warnings.append(OTHER_METHOD.format(name=name))
 
-    def _call_other_method(self, name: str, observations: object, layout: Layout) -> Any:
-        """It takes a batch of tensors as `forward` does, or an observation as the environment gives it."""
+    def _call_other_method(self, name: str, observations: object, layout: Layout) -> list[Array]:
+        """Gives its numbers. It takes a batch of tensors as `forward` does, or the environment's own observation."""
         try:
             output = getattr(self._new_module(), name)(self._tensors(observations))
         except Exception:
             output = getattr(self._new_module(), name)(layout.row(observations, 0))
-        return output[0] if isinstance(output, tuple) else output
+        arrays = map(as_array, output if isinstance(output, tuple) else [output])
+        return [each.ravel() for each in arrays if each.dtype.kind in "biuf"]
 
     def _action_output(self, outputs: object) -> Any:
         found = _as_list(outputs)[self._place or 0]
