@@ -99,9 +99,9 @@ def _check_thresholds(summary: Summary, thresholds: dict[str, float | None]) -> 
     beaten = {each["name"] for each in decision["policies"] if each["beaten_by"] is not None}
     for results in (each for each in summary["policies"] or [summary] if each.get("name") not in beaten):
         values = {"return": results["return"]["mean"], "success": results["success_rate"]}
-        if decision["outcome"] in ("above", "below"):
-            values[decision["by"]] = decision["policies"][0]["mean"]
         whose = f" of {results['name']}" if "name" in results else ""
+        if decision["outcome"] in ("above", "below"):
+            values[decision["by"]], whose = decision["policies"][0]["mean"], f"{whose} at the decision"
         check_threshold(f"The mean return{whose}", values["return"], thresholds["return"])
         check_threshold(f"The success rate{whose}", values["success"], thresholds["success"])
 

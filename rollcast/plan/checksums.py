@@ -17,6 +17,7 @@ from rollcast.policies.source import PolicySource
 
 Named = list[tuple[str, Any]]
 WEIGHTS = "the policy's weights or data"  # begins the names of those that training changes
+LOG_SUFFIXES = (".log", ".txt", ".csv", ".tsv", ".jsonl", ".out", "")
 Stored = dict[str, str | None]  # by a name for the user. None for what the run itself writes
 
 
@@ -33,7 +34,7 @@ class Checksums:
             env_arguments += [case.env_args, case.options, _free_fields(case)]
         self._add_files("the file", env_arguments)
         self._add_files(f"{WEIGHTS} in", settings.policy.policy_args)
-        self._stamps = {name: stamp(path) for name, path in self._paths.items()}
+        self._stamps = {name: stamp(path) for name, path in self._paths.items() if _may_be_written(name, path)}
         files = {name: checksum for name, path in self._paths.items() if (checksum := path_checksum(path))}
         self.current: Stored = {**self._in_memory, **files} | {name: None for name in stored if not stored[name]}
 
@@ -91,6 +92,11 @@ class Checksums:
         self.drop_written_files()
         now = self._read_definitions() if was_played_here else self._in_memory
         self.current |= {name: None for name, checksum in self._in_memory.items() if now.get(name) != checksum}
+
+
+def _may_be_written(name: str, path: Path) -> bool:
+    """By the run itself. A policy's data that changes meanwhile is a trainer's work."""
+    return not name.startswith(WEIGHTS) or path.is_dir() or path.suffix in LOG_SUFFIXES
 
 
 def _plain_name(name: str) -> str:

@@ -225,6 +225,8 @@ class Preflight:
         if steps and not self.spec.is_plain:
             raise InputError("With cases or checkpoints, give --episodes for each, and not --steps.")
         until_decided = self.settings.verdict.until_decided
+        if "most_until_decided" in self.description and not (until_decided or episodes or steps):
+            raise InputError("This run was played with --until-decided. Give that again, or give --episodes to go on.")
         if episodes and not until_decided:
             self._check_goal_is_not_lowered(episodes)
         stored_rounds = self.description.get("goal", {}).get("rounds", 0)

@@ -26,7 +26,8 @@ from rollcast.plan.preflight import Preflight
 from rollcast.policies.formats.torch_policy import torch_device
 from rollcast.policies.ppo import CHECKPOINT, CHECKPOINT_FORMAT, TRAINING_POLICY, Inputs, read_checkpoint, space_shapes
 from rollcast.policies.weights import snapshot
-from rollcast.recording.run_folder import replacing
+from rollcast.recording.ledger import reading
+from rollcast.recording.run_folder import LEDGER, replacing
 from rollcast.rollout.evaluator import evaluation_options
 from rollcast.rollout.rollout import Rollout
 from rollcast.runtime.machine import available_cores
@@ -35,6 +36,13 @@ from rollcast.runtime.tasks import cancel
 log = logging.getLogger("rollcast")
 CHECKPOINT_SECONDS = 5
 EVALUATED = ("network", "statistics")  # the sections of a checkpoint that an evaluation needs
+
+
+def _has_episodes(folder: Path) -> bool:
+    if not (folder / LEDGER).is_file():
+        return False
+    with reading(folder, untouched=True) as ledger:
+        return bool(ledger.next_number())
 
 
 class Training:
@@ -84,6 +92,8 @@ class Training:
         if self.settings.evaluations and self.rollout.folder:  # checked now, before the training's folder is written
             inherited = Preflight(env, TRAINING_POLICY, keywords).settings  # with those of a stored run
             Preflight(env, TRAINING_POLICY, evaluation_options(inherited, self.rollout.folder, self._evaluation))
+        if options.get("resume") and not self._stored and _has_episodes(path.parent):
+            raise InputError(f"{path} is gone, so the training cannot go on. Put it back, or choose another --out.")
         usercode.require("torch", "rollcast train")
         self._device = torch_device(device)
 

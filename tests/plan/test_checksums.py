@@ -285,3 +285,16 @@ def test_a_changed_success_function_is_refused_with_another_interpreter():
     edit("True", "False", "judge.py")
     with pytest.raises(rollcast.InputError, match="judge"):
         run("CartPole-v1", episodes=4, **options)
+
+
+def test_a_policys_data_that_was_replaced_while_it_played_is_a_change():
+    def policy(observation, path):
+        return 0
+
+    Path("table.json").write_text("[1]")
+    options = {"policy_args": {"path": "table.json"}, "out": "b", "resume": True}
+    with rollcast.Rollout(Counter, policy, workers=0, best=0, **options) as rollout:
+        list(rollout.episodes(2))
+        Path("table.json").write_text("[0, 1]")
+    with pytest.raises(rollcast.InputError, match=r"What has changed: the policy's weights or data in \S*table.json"):
+        run(Counter, policy, episodes=4, **options)

@@ -85,3 +85,11 @@ def test_a_run_of_the_first_release_resumes_with_the_large_tensor_that_it_stored
     with pytest.raises(rollcast.InputError, match="--policy-arg was"):
         play(torch.zeros(5000), 6, resume=True)
     assert play(torch.ones(5000), 6, resume=True).episodes == 6
+
+
+def test_a_decided_run_does_not_go_on_to_its_limit_unasked():
+    decided = run(Counter, "random", success=-100, until_decided=True, min_success=0.5, out="a")
+    with pytest.raises(rollcast.InputError, match="played with --until-decided"):
+        run(Counter, "random", success=-100, out="a", resume=True)
+    more = decided.episodes + 1
+    assert run(Counter, "random", success=-100, episodes=more, out="a", resume=True).episodes == more

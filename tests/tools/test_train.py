@@ -115,3 +115,15 @@ def test_a_resume_plays_the_evaluations_that_were_under_way(monkeypatch):
         train("a")
     assert checkpoint()[0]["evaluations"] == []
     assert train("a") == train("undisturbed") and checkpoint()[0]["under_way"] == []
+
+
+def test_a_training_whose_checkpoint_is_gone_does_not_start_again():
+    def train(steps):
+        options = {"out": "a", "resume": True, "workers": 0}
+        settings = {"evaluations": 0, "length": 64, "envs": 2}
+        asyncio.run(Training("CartPole-v1", steps, settings, "cpu", 0, options).run())
+
+    train(256)
+    Path("a/checkpoint.safetensors").unlink()
+    with pytest.raises(rollcast.InputError, match=r"checkpoint\.safetensors is gone"):
+        train(512)
