@@ -130,6 +130,7 @@ class Comparison(Result):
     team: list[str] | None
     verdict: entries.Verdict
     different_rules: str | None
+    unfinished: str | None
     notes: list[str]
     differences: list[str]
     paired: bool

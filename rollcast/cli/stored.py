@@ -150,8 +150,8 @@ def compare(run_a: str, run_b: str | None, as_json: bool, **options: Any) -> Non
     with output_to_stderr(), logging_to_stderr():
         result = compare.compare(run_a, run_b, **options)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_comparison_lines(result)))
-    if result["different_rules"] and (min_return is not None or min_success is not None):
-        raise InputError(result["different_rules"])
+    if (problem := result["different_rules"] or result["unfinished"]) and {min_return, min_success} != {None}:
+        raise InputError(problem)
     if result["errors"]["too_many"]:
         check_threshold("With so many errors, the difference", None, min_return)
     check_threshold("The difference", result["difference"]["mean"], min_return)

@@ -100,9 +100,24 @@ def decide(samples: Samples, returns: Change, average: Changes | None) -> dict[s
         winner = None
     elif success:
         notes += _about_returns(success, returns)
-    notes += [*objections, *_about_cases(samples, by_success), *_about_milestones(*samples.sides)]
+    unfinished = " ".join(_unfinished(*samples.sides))
+    notes += [*objections, *filter(None, [unfinished]), *_about_changes(*samples.sides)]
+    notes += [*_about_cases(samples, by_success), *_about_milestones(*samples.sides)]
     verdict = {"winner": winner, "by": by}
-    return {"success": success, "verdict": verdict, "different_rules": other_rules or None, "notes": notes}
+    reasons = {"different_rules": other_rules or None, "unfinished": unfinished or None}
+    return {"success": success, "verdict": verdict, "notes": notes, **reasons}
+
+
+def _unfinished(a: Side, b: Side) -> Iterator[str]:
+    for name, side in (("A", a), ("B", b)):
+        if files.read_json(side.run.folder / files.SUMMARY).get("status") != "finished":
+            yield f"{name} is not finished, so only a part of it is compared. Wait for it, or finish it with --resume."
+
+
+def _about_changes(a: Side, b: Side) -> Iterator[str]:
+    for name, side in (("A", a), ("B", b)):
+        if side.run.description.get("changed"):
+            yield f"{name} went on with --allow-changes, so its episodes may be of two kinds. Its summary says why."
 
 
 def _objections(samples: Samples, winner: Winner, by: str, average: Changes | None) -> Iterator[str]:

@@ -251,3 +251,13 @@ def test_a_change_in_the_environments_code_is_named():
         run(f"{name}.py:Task", episodes=3, out=name)
     assert rollcast.compare("a", "b", videos=0).differences == []
     assert rollcast.compare("a", "c", videos=0).differences == ["the environment's code or data differs, in Task"]
+
+
+def test_an_unfinished_run_is_named_and_passes_no_gate():
+    run("CartPole-v1", episodes=20, out="a")
+    with pytest.raises(KeyboardInterrupt), rollcast.Rollout("CartPole-v1", workers=0, best=0, out="b") as rollout:
+        list(rollout.episodes(16))
+        raise KeyboardInterrupt
+    assert any(note.startswith("B is not finished") for note in rollcast.compare("a", "b", videos=0).notes)
+    assert rollcast.compare("a", "a", videos=0).unfinished is None
+    cli("compare", "a", "b", "--videos=0", "--min-difference=-100", status=2)
