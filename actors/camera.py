@@ -27,7 +27,7 @@ CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
 # Of 255, on average, in a video's first frame. That leaves room, up to 4, for later frames and for what encoding loses.
-MOST_LEVELS, MOST_LEVELS_IF_SMALL = 2.5, 1.5
+MOST_LEVELS, MOST_LEVELS_IF_SMALL = 3.0, 1.5
 SMALL_PIXELS = 160**2  # up to here multisampling costs little, and thin parts would vanish without it
 TINY, ENLARGED = 32, 256  # pixels along the longer side
 
@@ -62,9 +62,7 @@ class Camera:
     @classmethod
     def from_options(cls, options: VideoOptions, may_import: bool = True) -> "Camera":
         """`may_import` is false under --python, where the user's functions are loaded in that interpreter."""
-        sources = tuple(
-            ImageSource.parse(each, "--picture", may_import, options.render_args) for each in options.picture
-        )
+        sources = tuple(ImageSource.of_picture(each, options, may_import) for each in options.picture)
         hook = options.adjust_camera and env_function(options.adjust_camera, "--adjust-camera", may_import)
         return cls(options.plain(), sources, hook or None)
 
@@ -108,14 +106,14 @@ class Camera:
         shortcuts: Shortcuts | None,
         adjusts: bool = False,
     ) -> list[Array]:
-        options, images = self.options, []
+        images = []
         for source in self.sources:
             source.check_gl(batch.env(slot))
         with batch.while_rendering(slot, shortcuts=shortcuts):
             if adjusts:
                 self._adjust(batch, slot)
             for source in self.sources:
-                for image in source.read(batch, slot, final, args, options.bgr, options.pixel_range):
+                for image in source.read(batch, slot, final, args):
                     images.append(image.copy() if len(self.sources) > 1 else image)  # buffers may be shared
         return images
 

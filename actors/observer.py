@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from rollcast.errors import InputError, RunError, brief
 from rollcast.media.frames import CHANNELS, in_a_row, padded, resized, to_rgb
 from rollcast.options.checks import literal
 from rollcast.options.image_edits import ImageEdits, read_edits, split_edits
-from rollcast.options.settings import Settings
+from rollcast.options.settings import Settings, VideoOptions
 from rollcast.runtime.watchdog import watchdog
 from rollcast.standalone.errors import UsageError
 from rollcast.standalone.rendering import GL_ADVICE, draw_camera, lacks_gl, uses_mujoco
@@ -52,11 +52,21 @@ class ImageSource:
     value: Any  # arguments, a path, a name or code
     edits: ImageEdits
     flag: str  # for messages
+    bgr: bool = False
+    pixel_range: Sequence[float] | None = None
+
+    @classmethod
+    def of_picture(cls, choice: object, options: VideoOptions, may_import: bool) -> "ImageSource":
+        """With what the options say about the environment's images."""
+        source = cls.parse(choice, "--picture", may_import, options.render_args)
+        return replace(source, bgr=options.bgr, pixel_range=options.pixel_range)
 
     @classmethod
     def parse(
         cls, choice: object, flag: str, may_import: bool, render_args: Mapping[str, object] = {}
     ) -> "ImageSource":
+        if isinstance(choice, ImageSource):
+            return choice
         source, text = split_edits(choice.value if isinstance(choice, Portable) else choice)
         edits = read_edits(text)
         if isinstance(source, str) and source.startswith("{"):
@@ -73,20 +83,12 @@ class ImageSource:
             )
         return cls("function", env_function(source, flag, may_import), edits, flag)
 
-    def read(
-        self,
-        batch: EnvBatch,
-        slot: int,
-        final: bool = False,
-        args: Mapping[str, object] = {},
-        bgr: bool = False,
-        pixel_range: Sequence[float] | None = None,
-    ) -> list[Array]:
+    def read(self, batch: EnvBatch, slot: int, final: bool = False, args: Mapping[str, object] = {}) -> list[Array]:
         """Its RGB images, mostly one. They may share memory with the simulator. Call it inside `while_rendering`."""
         watchdog.beats += 1
         with self._explaining_errors(batch.env(slot)):
             drawn = _listed(self._draw(batch, slot, final, args))
-            return [self._edited(to_rgb(each, bgr, pixel_range)) for each in drawn]
+            return [self._edited(to_rgb(each, self.bgr, self.pixel_range)) for each in drawn]
 
     def check_gl(self, env: object) -> None:
         if self.kind in ("render", "camera") and lacks_gl(env):
@@ -189,6 +191,10 @@ class Observer:
 
     def layout(self) -> Layout:
         """The layout of what `combine` gives. The shapes must be known: from the probe, or from a call of `images`."""
+        own = self._batch.observation_layout.leaves
+        for name, source in self._sources.items():
+            if source.flag == "--picture" and f"/{name}" in own and len(own[f"/{name}"][1].shape or ()) < 2:
+                raise InputError(f"The image would replace the observation's {name!r}. Give --picture NAME=SOURCE.")
         return Layout(space_with_images(self._batch.observation_layout.space, self.shapes))
 
     def images(self, slot: int, final: bool = False) -> Images:

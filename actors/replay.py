@@ -29,6 +29,7 @@ T = TypeVar("T")
 UNREPEATABLE = "Two replays here differ from each other too, so the environment does not repeat from a seed."
 MOST_REPEATED_STEPS = 2_000_000
 BeforeStep = Callable[[int], None]
+LIVE_ADVICE = "This run captured its videos as it played, so it has only those. Leave out the video options for one."
 CALLER_ADVICE = 'A replay does not repeat set_attr, call or options for reset: give make_vec capture="live".'
 
 
@@ -106,7 +107,8 @@ def _for_video(spec: GroupSpec, job: ReplayJob) -> ReplayJob:
 def _no_video(spec: GroupSpec, job: ReplayJob | StatesJob, error: Exception) -> Video:
     if not isinstance(error, DivergedError):
         return Video(job.episode, problem=brief(error), bad_input=isinstance(error, InputError))
-    problem = str(error) if spec.group.seeded else f"{error.finding} {CALLER_ADVICE}"
+    advice = LIVE_ADVICE if spec.group.captures_as_it_plays else "" if spec.group.seeded else CALLER_ADVICE
+    problem = f"{error.finding} {advice}" if advice else str(error)
     return Video(job.episode, problem=problem, diverged=True)
 
 

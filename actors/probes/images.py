@@ -50,7 +50,7 @@ def time_frame(found: ProbeResult, batch: EnvBatch, seed: int, camera: Camera) -
 
 
 def _without_videos(found: ProbeResult, batch: EnvBatch, problem: str) -> ProbeResult:
-    warning = f"There will be no videos of {batch.group.env} (--best 0 asks for none). {problem}"
+    warning = f"There will be no videos of {batch.group.env}. {problem} To ask for none, give --best 0."
     return found.with_traits(render_problem=problem).with_note(warning)
 
 

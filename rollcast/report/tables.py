@@ -154,4 +154,5 @@ def _csv(records: Iterable[dict[str, object]]) -> str:
 
 def as_csv_cell(value: object) -> object:
     """A spreadsheet would run a text that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+    is_formula = isinstance(value, str) and re.match(r"(?!-[\d.]+$)(\s*[=+\-@]|[\t\r])", value)
+    return f"'{value}" if is_formula else value

@@ -91,11 +91,19 @@ class ReplayableRun:
         if replay_job := ledger.replay_job(episode):
             return replay_job
         dropped = self._settings["keep_actions"] == "ranked"
-        why = "--keep-actions ranked dropped its actions" if dropped else "--seeding worker records no seeds"
-        raise InputError(f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos.")
+        why = "--keep-actions ranked dropped its actions"
+        why = why if dropped else "a vector engine, or --seeding worker, records no seeds"
+        raise InputError(
+            f"Episode {episode} cannot be replayed: {why}. Only the ranked episodes have videos. To export every "
+            "episode, run with --keep-observations."
+        )
 
     def camera(self, video_format: str, **changes: object) -> Camera:
-        """A camera with the run's own video options, except for those in `changes`."""
+        options = self.video_options(video_format=video_format, **changes)
+        return Camera.from_options(options, may_import=self.env_config.python is None)
+
+    def video_options(self, **changes: object) -> VideoOptions:
+        """The run's own, except for those in `changes`."""
         stored = {name: self._settings[name] for name in vars(VideoOptions()) if name not in changes}
         for name in (name for name, value in stored.items() if is_nameless(value)):
             raise InputError(
@@ -104,8 +112,7 @@ class ReplayableRun:
             )
         self.trust.check(self.folder, code_in_video_options(stored))
         stored = with_secrets(stored, self.env_args, "--env-arg")
-        options = VideoOptions.from_keywords(stored | changes | {"video_format": video_format})
-        return Camera.from_options(options, may_import=self.env_config.python is None)
+        return VideoOptions.from_keywords(stored | changes)
 
     def write_result(self, name: str, result: Mapping[str, object], videos: Mapping[str, bytes] = {}) -> bool:
         """Adds a result to the folder and to its page. A folder that cannot be written gets only a warning."""
@@ -179,6 +186,8 @@ class ReplayableRun:
         group, folder = self._with_given_arguments(group), None
         if self._env is None and self.trust.holds():
             usercode.add_to_path(Path(folder := self.description["working_folder"]))  # for `module:name`
+        if self._env is None and (file := group.env.rpartition(":")[0]).endswith(".py") and not Path(file).exists():
+            raise InputError(f"There is no file {file}. If the environment has moved, give --env FILE.py:NAME.")
         return GroupSpec(group, find_env(group.env if self._env is None else self._env, self.env_config, folder))
 
 

@@ -17,7 +17,7 @@ from rollcast.analysis.summary import summarise
 from rollcast.data.entries import Row
 from rollcast.data.records import Episode, ReplayJob
 from rollcast.envs.group_spec import GroupSpec
-from rollcast.errors import InputError, bad_paths_as_input_errors
+from rollcast.errors import InputError, RollcastError, bad_paths_as_input_errors
 from rollcast.media.video import converted
 from rollcast.options.declaration import check_keywords
 from rollcast.options.keywords import OpeningOptions, PoolOptions, ReplayOptions
@@ -192,12 +192,19 @@ class Run(ReplayableRun):
             play_again(self, row, policy)
 
     def video_bytes(self, episode: int, video_format: str = "mp4", **video_options: object) -> bytes:
-        # A stored video is used where there is one. After live capture, there is no other source.
-        if not video_options:
-            for place in episode_videos(self.folder):
-                if place.episode == episode:
-                    data = read_video(self.folder / place.path)
-                    return data if FORMATS[place.suffix] == video_format else converted(data, video_format)
+        """A stored video in another format is converted only if there is no replay, since formats lose detail."""
+        stored = next((place for place in episode_videos(self.folder) if place.episode == episode), None)
+        if video_options or not stored:
+            return self._rendered(episode, video_format, video_options)
+        data = read_video(self.folder / stored.path)
+        if FORMATS[stored.suffix] == video_format:
+            return data
+        try:
+            return self._rendered(episode, video_format, {})
+        except RollcastError:
+            return converted(data, video_format)
+
+    def _rendered(self, episode: int, video_format: str, video_options: Mapping[str, object]) -> bytes:
         camera = self.camera(video_format, **video_options)
         spec, replay_job = self._replay_job(episode)
         if replay_job.maps is None and camera.options.overlay:

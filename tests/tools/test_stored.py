@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import gymnasium as gym
+import imageio.v3 as iio
 import pytest
 from helpers import ROOT, cli, frames, ledger, rows, run
 
@@ -194,3 +195,21 @@ def test_a_training_run_of_e544a6b_plays_and_trains_on_after_its_evaluations(lat
     assert run("CartPole-v1", "trained", episodes=10)["return"]["mean"] > 100
     cli("train", "CartPole-v1", "--steps=6144", "--out=trained", "--resume", "--workers=0", "--best=0")
     assert [stage["steps"] for stage in rollcast.open("trained").summary["evaluations"]][:2] == [2048, 4096]
+
+
+def test_a_replay_in_another_format_has_the_simulators_own_pixels_and_speed():
+    (row,) = rows(run("FrozenLake-v1", episodes=1, max_steps=2, best=1, out="mp4"))
+    env = gym.make("FrozenLake-v1", render_mode="rgb_array")
+    env.reset(seed=row["seed"])
+    first = min(rollcast.open("mp4").replay(0, "a.frames").iterdir())
+    assert (iio.imread(first) == env.render()).all()
+    run("FrozenLake-v1", episodes=1, max_steps=2, best=1, video_format="png", out="png")
+    assert iio.immeta(rollcast.open("png").replay(0, "a.mp4"), plugin="pyav")["fps"] == env.metadata["render_fps"]
+
+
+def test_an_environment_whose_file_has_moved_is_asked_for():
+    Path("mine.py").write_text("from toys import Counter")
+    stored = rollcast.open(run("mine.py:Counter", episodes=1).folder)
+    Path("mine.py").rename("moved.py")
+    with pytest.raises(rollcast.InputError, match="has moved, give --env"):
+        stored.episode(0)

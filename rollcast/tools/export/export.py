@@ -53,7 +53,12 @@ def replays(
     run.replay_job(ledger, episodes[0])  # what cannot be replayed at all is refused before Ray starts
     groups = ledger.groups()
     specs = [run.spec(groups[number]) for number in ledger.groups_of(episodes)]
-    with stored_actors(specs, settings, (split_edits(source)[0] for source in (images or {}).values())) as actors:
+    named = [split_edits(source)[0] for source in (images or {}).values()]
+    if images:
+        options = run.video_options(picture="render", adjust_camera=None)
+        if options.bgr or options.pixel_range or options.render_args:
+            images = {name: ImageSource.of_picture(each, options, may_import=False) for name, each in images.items()}
+    with stored_actors(specs, settings, named) as actors:
         # The batches start small, since the observations' size is unknown.
         batches = JobBatches((run.replay_job(ledger, episode) for episode in episodes), steps=1)
         while wave := list(itertools.islice(batches, 2 * actors.size)):
@@ -115,7 +120,8 @@ def read_episodes(
     needs_successes: bool,
 ) -> Generator[tuple[Row, EpisodeArrays], None, None]:
     """In order. Those that do not replay are added to `diverged`; without that list, the first is an error."""
-    kept = {} if images is not None else run.kept_files(ledger, episodes)
+    has_kept_images = images is None or not (images or any(group.observe for group in ledger.groups().values()))
+    kept = run.kept_files(ledger, episodes) if has_kept_images else {}
     if needs_successes:
         for episode in _lacking_successes(run, ledger, kept):
             del kept[episode]

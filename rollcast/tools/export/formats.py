@@ -126,17 +126,29 @@ def _ends(row: Row, name: str) -> Array:
 
 def _values(row: Row) -> dict[str, Any]:
     """The episode's values in types that NumPy and HDF5 can store, each as values/NAME."""
-    values = {
-        f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in value_columns(row).items()
-    }
+    columns = value_columns(row)
+    values = {f"values/{name.removeprefix('values/').replace('/', '.')}": value for name, value in columns.items()}
+    if len(values) < len(columns):
+        raise InputError(f"Two of the values {', '.join(columns)} get one name in this format. Export --to parquet.")
     too_large = {name: str(value) for name, value in values.items() if isinstance(value, int) and abs(value) >= 2**63}
     return {name: value for name, value in values.items() if value is not None} | too_large
+
+
+def _check_plain(arrays: EpisodeArrays, holder: str) -> None:
+    layout = arrays.observation_layout
+    for (_, leaf), column in zip(layout.leaves.values(), layout.columns(arrays.observations), strict=True):
+        if column.dtype == object and not isinstance(column[0], str):
+            raise InputError(
+                f"{holder} cannot hold observations of {leaf}. Read them with rollcast.open(RUN).episode(n), or wrap "
+                "the environment."
+            )
 
 
 def write_npz(export: Export, folder: Path) -> None:
     folder.mkdir()
     for row, arrays in export.arrays:
         facts = ("episode", "seed", "group", "return", "terminated", "truncated", "success")
+        _check_plain(arrays, "An .npz file")
         named = arrays.by_name() | _values(row)
         named.update((name, row.get(name)) for name in facts if row.get(name) is not None)
         np.savez_compressed(folder / f"episode-{row['episode']}.npz", **named)
@@ -164,8 +176,8 @@ def write_minari(export: Export, path: Path) -> None:
                 raise InputError("A Minari data set has one pair of spaces, and this run's differ. Export one --group.")
             observations = each_array(_texts_as_list, arrays.observation_layout.tree(arrays.observations))
             actions = each_array(_texts_as_list, arrays.action_layout.tree(arrays.actions))
-            steps = {"terminations": _ends(row, "terminated"), "truncations": _ends(row, "truncated")}
-            steps["rewards"] = arrays.rewards
+            steps: dict[str, Any] = {"terminations": _ends(row, "terminated"), "truncations": _ends(row, "truncated")}
+            steps |= {"rewards": arrays.rewards, "options": _options(export.ledger.group_of(row), row)}
             buffers.append(buffer(seed=row["seed"], observations=observations, actions=actions, infos={}, **steps))
         if dataset is None:
             about = {"algorithm_name": description["policy"], "description": f"Episodes of {description['env']}"}
@@ -181,6 +193,13 @@ def write_minari(export: Export, path: Path) -> None:
         dataset.storage.update_episode_metadata(
             origins, range(dataset.total_episodes - len(rows), dataset.total_episodes)
         )
+
+
+def _options(group: Group, row: Row) -> dict[str, Any] | None:
+    """Those of the episode's reset, if HDF5 can hold them."""
+    options = group.options_at(row["index"])
+    is_plain = all(isinstance(value, int | float | str) and "/" not in key for key, value in (options or {}).items())
+    return options if options and is_plain and not is_nameless(options) else None
 
 
 def _batched(episodes: Episodes) -> Iterator[list[tuple[Row, EpisodeArrays]]]:
@@ -199,11 +218,13 @@ def _batched(episodes: Episodes) -> Iterator[list[tuple[Row, EpisodeArrays]]]:
 
 def _observation_space(arrays: EpisodeArrays) -> Any:
     """With Text in place of a space of the environment's own that holds text, such as MiniGrid's missions."""
+    _check_plain(arrays, "Minari")
     layout, leaves = arrays.observation_layout, []
+    for keys, _ in (*layout.leaves.values(), *arrays.action_layout.leaves.values()):
+        for key in (key for key in keys if "/" in str(key)):
+            raise InputError(f"Minari cannot read back the key {key!r}. Export --to npz, or rename it with a wrapper.")
     for (_, leaf), column in zip(layout.leaves.values(), layout.columns(arrays.observations), strict=True):
         foreign = column.dtype == object and not isinstance(leaf, gym.spaces.Text)
-        if foreign and not isinstance(column[0], str):
-            raise InputError(f"Minari cannot hold observations of {leaf}. Export --to npz, or wrap the environment.")
         leaves.append(gym.spaces.Text(4096, min_length=0, charset=string.printable) if foreign else leaf)
     return space_like(layout.space, iter(leaves))
 

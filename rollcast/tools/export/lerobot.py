@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollcast import usercode
+from rollcast.data.agents import JOINT_KEYS, agents_in
 from rollcast.data.entries import Row
 from rollcast.data.groups import fill
 from rollcast.data.layout import Layout
@@ -62,10 +63,13 @@ def features_of(row: Row, arrays: EpisodeArrays, known: Collection[str]) -> dict
     `known` are the features of the episodes before this one.
     """
     features, state = {}, {}
+    outcomes = JOINT_KEYS - {"observations"} if agents_in(arrays.observation_layout.space) else ()
     for name, column in _parts(arrays.observation_layout, arrays.observations[:-1]).items():
         video = f"observation.images.{name or 'pixels'}"
         if _is_image(column) and (video in known if known else not _holds_ids(column)):
             features[video] = Feature(_even_rgb(column), is_video=True)
+        elif name in outcomes:  # a policy that is trained on the state must not see them
+            features[f"agents.{name}"] = Feature(column)
         elif column.dtype == object and not isinstance(column[0], str):
             raise InputError(f"LeRobot cannot hold the observation's {column[0]!r:.60}. Wrap the environment.")
         elif column.dtype == object or (column.ndim > 2 and column[0].size > LARGEST_STATE_PART):

@@ -129,3 +129,62 @@ def test_a_groups_exact_name_wins_over_a_prefix():
     summary = run("CartPole-v1", cases=[{"name": "pick"}, {"name": "pick/hard"}], episodes=2)
     lines = rollcast.open(summary.folder).export("csv", group="pick").read_text().splitlines()
     assert len(lines) == 1 + 2 and "hard" not in "".join(lines)
+
+
+class Odd(Counter):
+    """Its observations are a dict with the one key `key`, and it draws in BGR."""
+
+    def __init__(self, render_mode=None, key="a/b"):
+        super().__init__(render_mode)
+        self.name, self.observation_space = key, gym.spaces.Dict({key: Counter.observation_space})
+
+    def observe(self):
+        return {self.name: super().observe()}
+
+    def render(self, blue=1):
+        return np.full((32, 32, 3), [blue, 2, 3], np.uint8)
+
+
+class Growing(Counter):
+    observation_space = gym.spaces.Sequence(gym.spaces.Discrete(2))
+
+    def observe(self):
+        return (1,) * self.t
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "to", "picture", "text"),
+    [
+        (Odd, {}, "minari", None, "cannot read back the key 'a/b'"),
+        (Odd, {"env_args": {"key": "render"}}, "npz", "render", "would replace the observation's 'render'"),
+        (Growing, {}, "npz", None, r"rollcast.open\(RUN\).episode"),
+        (Counter, {"cases": [{"name": "x", "a/b": 1, "a.b": 2}]}, "npz", None, "get one name"),
+    ],
+)
+def test_an_export_that_would_lose_something_is_refused(env, options, to, picture, text):
+    stored = rollcast.open(run(env, episodes=1, **options).folder, env=env)
+    with pytest.raises(rollcast.InputError, match=text):
+        stored.export(to, "out", picture=picture, workers=0)
+    assert not list(Path("out").glob("*"))
+
+
+def test_an_exported_picture_has_the_runs_channels_and_arguments():
+    stored = rollcast.open(run(Odd, episodes=1, bgr=True, render_args={"blue": 9}).folder, env=Odd)
+    exported = np.load(stored.export("npz", picture="render", workers=0) / "episode-0.npz")
+    assert exported["observations/render"][0, 0, 0].tolist() == [3, 2, 9]
+
+
+def test_kept_observations_are_exported_when_no_picture_is_wanted():
+    stored = rollcast.open(run(Unseeded, episodes=2, keep_observations=True).folder)
+    exported = np.load(stored.export("npz", picture="none", workers=0) / "episode-1.npz")
+    assert np.array_equal(exported["observations"], stored.episode(1).observations)
+
+
+def test_minari_starts_an_episode_again_from_its_seed_and_options(monkeypatch):
+    summary = run("CartPole-v1", episodes=1, cases=[{"name": "-0.5", "options": {"low": -0.2, "high": 0.2}}], out="a")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(rollcast.open("a").export("minari", workers=0).parent))
+    dataset = minari.load_dataset("a-v0")
+    (about,) = dataset.storage.get_episode_metadata([0])
+    first, _ = dataset.recover_environment().reset(seed=int(about["seed"]), options=about["options"])
+    assert np.array_equal(first, dataset[0].observations[0])
+    assert pd.read_csv(rollcast.open(summary.folder).export("csv"), dtype=str)["group"].tolist() == ["-0.5"]

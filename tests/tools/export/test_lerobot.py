@@ -135,3 +135,9 @@ def test_no_picture_shows_the_episode_before_it():
     stored = rollcast.open(run(Grid, episodes=3, max_steps=2).folder, Grid)
     videos = sorted(stored.export("lerobot", picture="top=render", workers=0).rglob("*.mp4"))
     assert [frames(video).mean((1, 2, 3)).tolist() for video in videos] == [pytest.approx([50, 200], abs=3)] * 3
+
+
+def test_the_state_of_several_agents_holds_only_what_they_observe():
+    stored = rollcast.open(run("mpe2:simple_tag_v4", episodes=1, max_steps=4).folder)
+    features = json.loads((stored.export("lerobot", workers=0) / "meta/info.json").read_text())["features"]
+    assert (features["observation.state"]["shape"], features["agents.rewards"]["shape"]) == ([62], [4])
