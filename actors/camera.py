@@ -27,7 +27,7 @@ CAPTION_WIDTH = 240  # narrower images are enlarged to hold the text
 CAPTION_COLUMNS, MOST_PROMPT_LINES = 40, 3
 OUTCOMES = {True: "success", False: "failure"}
 # Of 255, on average, in a video's first frame. That leaves room, up to 4, for later frames and for what encoding loses.
-MOST_LEVELS, MOST_LEVELS_IF_SMALL = 3.0, 1.5
+MOST_LEVELS, MOST_LEVELS_IF_SMALL = 2.5, 1.5
 SMALL_PIXELS = 160**2  # up to here multisampling costs little, and thin parts would vanish without it
 TINY, ENLARGED = 32, 256  # pixels along the longer side
 

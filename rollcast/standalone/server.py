@@ -123,7 +123,7 @@ class HostedEnv:
         else:
             set_seed(self._generator(path), seed)
 
-    def begin_frame(self, keeps_draws: bool, shortcuts: Sequence[bool] | None) -> None:
+    def begin_frame(self, keeps_draws: bool, shortcuts: Sequence[Any] | None) -> None:
         """Until `end_frame`, no change to MuJoCo's state lasts, nor one to a generator without `keeps_draws`."""
         self._global_generators.switch("env", self._number)
         rendering.claim_gl_context(self._env)

@@ -26,12 +26,12 @@ class Shortcuts(NamedTuple):
 
     shadows: bool
     reflections: bool
-    fine_meshes: bool
+    mesh_cells: int  # the resolution of coarser meshes, or 0 for the model's own
     multisampling: bool = False
 
 
 EFFECTS = ((False, False), (True, False), (True, True))  # shadows and reflections, the cheapest first
-SHORTCUTS = tuple(Shortcuts(*kept, fine_meshes) for kept in EFFECTS for fine_meshes in (False, True))
+SHORTCUTS = tuple(Shortcuts(*kept, cells) for kept in EFFECTS for cells in (32, 48, 0))
 
 
 class _Renderer(NamedTuple):
@@ -93,8 +93,8 @@ def taking_shortcuts(env: Any, shortcuts: Shortcuts) -> Iterator[None]:
         cheaper = {"offFBO": context.offFBO_r, "offSamples": 0}
     if shortcuts.shadows and (small := _small_shadow_map(renderer))["shadowSize"] < context.shadowSize:
         cheaper.update(small)
-    if not shortcuts.fine_meshes:
-        cheaper["baseMesh"] = _coarse_meshes(renderer)
+    if shortcuts.mesh_cells:
+        cheaper["baseMesh"] = _coarse_meshes(renderer, shortcuts.mesh_cells)
     usual = {name: getattr(context, name) for name in cheaper}
     switches = ((model.light_castshadow, shortcuts.shadows), (model.mat_reflectance, shortcuts.reflections))
     switched_off = [(array, array.copy()) for array, is_kept in switches if not is_kept]
@@ -121,13 +121,14 @@ def _set_up(context: Any, fields: dict[str, int], clamps: bool) -> None:
         sys.modules["mujoco"].mjr_setBuffer(context.currentBuffer, context)
 
 
-def _coarse_meshes(renderer: _Renderer) -> int:
+def _coarse_meshes(renderer: _Renderer, cells: int) -> int:
     """They are made again if the task has changed its meshes."""
     model, context = renderer.model, renderer.context
-    key = context.baseMesh, model.mesh_vert[::SAMPLED_VERTEX].tobytes()
-    if getattr(renderer.owner, "rollcast_meshes", [None])[0] != key:
-        renderer.owner.rollcast_meshes = key, renderer.call(lambda: upload_coarse_meshes(model, context))
-    return int(renderer.owner.rollcast_meshes[1])
+    key = cells, context.baseMesh, model.mesh_vert[::SAMPLED_VERTEX].tobytes()
+    made: dict[object, int] = vars(renderer.owner).setdefault("rollcast_meshes", {})
+    if key not in made:
+        made[key] = renderer.call(lambda: upload_coarse_meshes(model, context, cells))
+    return made[key]
 
 
 def _small_shadow_map(renderer: _Renderer) -> dict[str, int]:

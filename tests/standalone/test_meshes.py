@@ -39,8 +39,8 @@ def frames_of(triangles, folder):
     env.render()
     model = {name: getattr(env.model, name).copy() for name in ("mesh_vert", "mesh_face", "mesh_facenum")}
     frames = []
-    for fine_meshes in (True, False, True):
-        with taking_shortcuts(env, Shortcuts(False, False, fine_meshes)):
+    for cells in (0, 32, 0):
+        with taking_shortcuts(env, Shortcuts(False, False, cells)):
             frames.append(env.render().astype(int))
     assert all(np.array_equal(getattr(env.model, name), values) for name, values in model.items())
     release_gl_context(env)
