@@ -21,9 +21,9 @@ from rollcast.actors.messages import ActorConfig, SampleReport, SampleRequest
 from rollcast.actors.mixing import Shares
 from rollcast.actors.observer import policy_spaces
 from rollcast.actors.playback import Difference
+from rollcast.actors.probes.findings import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.images import try_states
 from rollcast.actors.probes.prober import Prober
-from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.start import Start, measure_start
 from rollcast.actors.probes.trial import try_policy
 from rollcast.actors.replay import DivergedError, Replayer

@@ -38,7 +38,7 @@ LATE_DRAWS_IN_FRAGMENTS = (
     "The episodes that are in play now will not repeat; later ones will."
 )
 LATE_DRAWS_IN_A_BATCH = (
-    "The environment or the policy draws on {names} late in some episodes. If it is the policy, the run "
+    "The environment or the policy draws on {names}, which all slots share. If it is the policy, the run "
     "will not repeat: draw from context.rngs instead."
 )
 

@@ -9,7 +9,8 @@ from rollcast.actors.camera import Camera, EpisodeProgress, VideoCapture, plan_c
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import Images, Observer
 from rollcast.actors.playback import Playback
-from rollcast.actors.probes.short_episodes import STEPS, ProbeResult, ShortEpisodes
+from rollcast.actors.probes.findings import ProbeResult
+from rollcast.actors.probes.short_episodes import STEPS, ShortEpisodes
 from rollcast.actors.replay import MOST_REPEATED_STEPS
 from rollcast.actors.states import StateRecording, load_states, spec_for_replay
 from rollcast.data.groups import StateUse

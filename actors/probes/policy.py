@@ -11,7 +11,8 @@ import numpy as np
 from rollcast.actors.actions import passes_given_forms
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.observer import Observer, policy_spaces
-from rollcast.actors.probes.short_episodes import PolicyProbeResult, Sample
+from rollcast.actors.probes.findings import PolicyProbeResult
+from rollcast.actors.probes.short_episodes import Sample
 from rollcast.actors.probes.trial import try_policy, try_tuples
 from rollcast.actors.sampler import can_compile
 from rollcast.data.groups import prompt_in

@@ -13,16 +13,10 @@ from rollcast.actors.actions import build_policy
 from rollcast.actors.messages import ActorConfig
 from rollcast.actors.playback import Playback
 from rollcast.actors.probes.environment import FEW_EPISODES, REPEATED, UNSEEDED, EnvProbe
+from rollcast.actors.probes.findings import PolicyProbeResult, ProbeResult
 from rollcast.actors.probes.images import NOT_REPLAYABLE, probe_observing, probe_rendering, time_frame
 from rollcast.actors.probes.policy import check_reads_no_copy, probe_policy
-from rollcast.actors.probes.short_episodes import (
-    PolicyProbeResult,
-    ProbeResult,
-    Sample,
-    ShortEpisodes,
-    raise_bad_input,
-    two_slots,
-)
+from rollcast.actors.probes.short_episodes import Sample, ShortEpisodes, raise_bad_input, two_slots
 from rollcast.data.agents import agents_in, agents_matching, matches
 from rollcast.data.arrays import plain_values
 from rollcast.data.groups import EnvTraits, prompt_in

@@ -1,16 +1,14 @@
-"""What the probes are built on: short episodes with fixed random actions, and the records of what those showed."""
+"""What the probes are built on: short episodes with fixed random actions."""
 
 import copy
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollcast.actors.playback import RESET, Playback, play_actions
-from rollcast.data.groups import EnvTraits
-from rollcast.data.layout import Spaces, in_form_of
+from rollcast.data.layout import in_form_of
 from rollcast.data.records import Array
 from rollcast.envs.batch import EnvBatch
 from rollcast.envs.group_spec import GroupSpec
@@ -19,50 +17,6 @@ from rollcast.errors import InputError
 STEPS = 10  # resets reveal more than length does
 MOST_SAMPLES = 100
 Start = int | Callable[[int], None]  # a seed, or a function that resets a slot in another way
-
-
-@dataclass(frozen=True)
-class ProbeResult:
-    """What the probe learnt about a group's environment."""
-
-    traits: EnvTraits
-    spaces: Spaces
-    seeded: bool  # whether each episode will start from its own seed
-    build_seconds: float  # for one copy
-    reason: str = ""  # why episodes can or cannot be replayed
-    notes: tuple[str, ...] = ()  # for the log alone: they concern speed, or the summary has its own words for them
-    versions: dict[str, str] = field(default_factory=dict)  # of the packages that supply the environment
-
-    def with_traits(self, **traits: Any) -> "ProbeResult":
-        return replace(self, traits=replace(self.traits, **traits))
-
-    def with_warning(self, warning: str) -> "ProbeResult":
-        return self.with_traits(env_warnings=(*self.traits.env_warnings, warning))
-
-    def with_note(self, note: str) -> "ProbeResult":
-        return replace(self, notes=(*self.notes, note))
-
-    def without_replay(self, problem: str) -> "ProbeResult":
-        return replace(self.with_traits(replay_problem=problem), reason=problem)
-
-
-@dataclass(frozen=True)
-class PolicyProbeResult:
-    """What a few steps of a policy showed."""
-
-    one_slot: bool = False  # its slots affect each other
-    global_generators: tuple[str, ...] = ()  # those that the policy draws on
-    repeats: bool = True
-    is_pure: bool = False  # it is a JAX function
-    carries_state: bool = False  # in a plain loop, an episode's actions would depend on the episodes before it
-    needs_cast: bool = False
-    tuple_actions: bool = False
-    is_row_wise: bool = False  # it is asked for each row alone, so its actions do not depend on the batch's width
-    step_seconds: float = 0.0  # of the environment, in the trial
-    built_weights: str = ""
-    server_metadata: dict[str, Any] | None = None
-    note: str = ""  # for the user, on whether the policy is compiled with a JAX environment
-    warnings: tuple[str, ...] = ()
 
 
 class Sample(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollcast.actors.actor import Actor
 from rollcast.actors.camera import may_draw_from_states, plan_capture, replay_lacks_policy_draws
-from rollcast.actors.probes.short_episodes import PolicyProbeResult, ProbeResult
+from rollcast.actors.probes.findings import PolicyProbeResult, ProbeResult, with_findings
 from rollcast.analysis.counting import IGNORED_KEY, ORDER_REASONS, vector_reward_warning
 from rollcast.data.groups import EnvTraits, StateUse
 from rollcast.envs.group_spec import GroupSpec
@@ -167,30 +167,17 @@ class ProbeScheduler:
     def _with_findings(self, spec: GroupSpec) -> GroupSpec:
         found = self._by_env[spec.env_key]
         policy = self._by_policy[spec.env_key, spec.group.policy_label]
-        traits = replace(found.traits, policy_generators=policy.global_generators, policy_warnings=policy.warnings)
-        traits = replace(traits, policy_repeats=policy.repeats, policy_is_pure=policy.is_pure)
-        traits = replace(traits, built_weights=policy.built_weights)
-        traits = replace(traits, policy_needs_cast=policy.needs_cast, tuple_actions=policy.tuple_actions)
-        traits = replace(traits, draws_from_states=self._draws_from_states.get(spec.scene_key, ""))
-        if policy.carries_state:
-            traits = replace(traits, policy_carries_state=True, order="policy")
+        group = with_findings(spec.group, found, policy)
+        traits = replace(group.traits, draws_from_states=self._draws_from_states.get(spec.scene_key, ""))
         if policy.server_metadata is not None:  # all groups expect the same, so a change between two probes shows too
             first_seen = self._server_metadata.setdefault(spec.group.policy_label, policy.server_metadata)
             traits = replace(traits, server_metadata=first_seen)
             self._stats.is_served = bool(spec.policy and is_server_address(spec.policy.name))
-        draw_on_the_same = not set(traits.global_generators).isdisjoint(policy.global_generators)
-        if traits.seeds_global_generators and policy.repeats and draw_on_the_same:
-            both = (*traits.global_generators, *policy.global_generators)
-            traits = replace(traits, policy_shares_stream=True, global_generators=both)
         if replay_lacks_policy_draws(traits):
             self._log_once(logging.INFO, SHARED_STREAM)
-        if policy.one_slot or policy.carries_state:
-            if traits.is_vector_env:
-                raise InputError(f"{policy.warnings[-1]} A vector environment cannot do that. Give a single one.")
-            traits = replace(traits, width=1, one_slot=True) if policy.one_slot else traits
         if self._may_narrow and _gains_by_few_slots(found, policy):
             traits = replace(traits, width=min(traits.width, FEW_SLOTS))
-        group = replace(spec.group, traits=traits, seeded=found.seeded, in_order=bool(traits.order))
+        group = replace(group, traits=traits)
         if traits.order not in ("", "asked"):
             self._log_once(logging.INFO, IN_ORDER.format(env=group.env, reason=ORDER_REASONS[traits.order]))
         return replace(

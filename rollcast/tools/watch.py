@@ -10,6 +10,7 @@ import numpy as np
 
 from rollcast.actors.actions import build_policy, close_policy
 from rollcast.actors.messages import ActorConfig, Budget
+from rollcast.actors.probes.findings import with_findings
 from rollcast.actors.probes.prober import Prober
 from rollcast.actors.sampler import Sampler
 from rollcast.data.records import Array, Clip, Jobs
@@ -90,8 +91,7 @@ def _probed(spec: GroupSpec, config: ActorConfig) -> GroupSpec:
         tried = prober.probe_policy(spec, lambda batch: build_policy(source, batch))
     for warning in (*found.traits.env_warnings, *found.notes, *tried.warnings):
         log.warning(warning)
-    spec = spec.with_traits(policy_needs_cast=tried.needs_cast, tuple_actions=tried.tuple_actions)
-    return spec.with_traits(width=1) if tried.one_slot else spec
+    return replace(spec, group=with_findings(spec.group, found, tried))
 
 
 def _play(sampler: Sampler, screen: _Screen, window: Window, episodes: int, pause: float) -> None:

@@ -1,9 +1,10 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
-from helpers import TOYS, cli, command, rows, run
+from helpers import TOYS, cli, cli_json, command, rows, run
 from processes import wait_until
 
 
@@ -58,3 +59,18 @@ while envs.render(mode="window"):
 
 def test_with_no_display_it_says_what_to_do():
     assert "rollcast view" in cli("watch", "CartPole-v1", status=2).stderr
+
+
+def test_it_plays_in_order_where_a_run_does(display):
+    Path("scaled.py").write_text(
+        "import gymnasium as gym\n"
+        "def make(render_mode=None):\n"
+        "    return gym.wrappers.NormalizeObservation(gym.make('Pendulum-v1', 10, render_mode=render_mode))\n"
+        "def push(observation):\n"
+        "    return observation[2:]"
+    )
+    arguments = "scaled.py:make", "--policy=scaled.py:push", "--episodes=4"
+    told = cli("watch", *arguments, "--fps=1000", "--envs=4", env=display[0]).stderr
+    folder = cli_json("run", *arguments, "--best=0", "--workers=0")["folder"]
+    expected = [f"{row['return']:.2f}" for row in rows(folder)]
+    assert re.findall(r"return (\S+)", told) == expected
