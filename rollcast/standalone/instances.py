@@ -9,16 +9,21 @@ import contextlib
 import copy
 import enum
 import functools
+import logging
+import random
 from collections.abc import Container, Iterable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
 from .errors import UsageError
-from .objects import CONTAINERS, MOST_OBJECTS, is_users_code, parts
+from .objects import CONTAINERS, MOST_OBJECTS, attributes, is_users_code, parts
 
-_ATOMS = (int, float, str, type(None), np.generic, enum.Enum)
+_ATOMS = (int, float, str, type(None), np.generic, enum.Enum, PurePath, logging.Logger)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+Place = Tuple[Any, ...]  # the attributes and keys that lead to it from the environment
 LOST = (
     "The simulator builds itself anew when it is copied for a slot, and would lose what was set as its `{name}`. "
     "Give a function that builds the environment and makes that change."
@@ -36,7 +41,7 @@ class EnvSettings(NamedTuple):
     """All that may have been set in an environment, in a form that can be pickled."""
 
     values: dict[str, Any]  # numbers, texts, spaces and MuJoCo's model
-    objects: dict[str, Any]  # those that hold nothing of a simulator's but these:
+    objects: dict[Place, Any]  # those that hold nothing of a simulator's but these:
     attributes: list[_Attribute]
     gravities: dict[str, tuple[float, ...]]  # of Box2D's worlds
     functions: dict[str, str]  # the names of the user's own, which hold the environment and cannot be copied
@@ -64,16 +69,11 @@ def settings_of(env: object) -> EnvSettings:
     own = vars(env)
     values = {name: value for name, value in own.items() if _is_plain(value) or _is_a(value, "MjModel")}
     shared = {name: value for name, value in own.items() if name in values or _is_a(value, "MjData")}
-    stand_ins = {id(value): _Attribute(name) for name, value in shared.items() if not isinstance(value, _ATOMS)}
+    mutable = {name: value for name, value in shared.items() if not isinstance(value, (*_ATOMS, tuple))}
+    stand_ins = {id(value): _Attribute(name) for name, value in mutable.items()}
     stand_ins[id(env)] = _Attribute("")
-    held = {name: _held_by(value, stand_ins) for name, value in own.items() if name not in shared}
-    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__} - {"builtins", "gymnasium"}
-    fixed = {name for name in held if not all(_can_be_copied(each, packages) for each in held[name].values())}
-    # What stays as it was built must go on holding the same objects as the environment does.
-    while linked := {name for name in held.keys() - fixed if any(held[name].keys() & held[each] for each in fixed)}:
-        fixed |= linked
     try:
-        objects = copy.deepcopy({name: own[name] for name in held if name not in fixed}, dict(stand_ins))
+        objects = copy.deepcopy(_copyable_parts(env, stand_ins), dict(stand_ins))
     except RecursionError:  # a large graph, which the constructor builds again
         objects = {}
     return EnvSettings(
@@ -81,7 +81,7 @@ def settings_of(env: object) -> EnvSettings:
         objects,
         list(stand_ins.values()),
         {name: tuple(value.gravity) for name, value in own.items() if _is_a(value, "b2World")},
-        {name: _name_of(own[name]) for name in fixed if _is_patch(env, name)},
+        {name: _name_of(own[name]) for name in own if (name,) not in objects and _is_patch(env, name)},
     )
 
 
@@ -95,7 +95,8 @@ def restore(env: object, settings: EnvSettings) -> None:
         elif _is_plain(value) and _may_be_replaced(own.get(name)) and not _write_in_place(own.get(name), value):
             own[name] = copy.deepcopy(value)
     memo = {id(each): own.get(each.name) if each.name else env for each in settings.attributes}
-    own.update(copy.deepcopy(settings.objects, memo))
+    for place, value in copy.deepcopy(settings.objects, memo).items():
+        _put(env, place, value)
     for name in settings.gravities.keys() & own:
         own[name].gravity = settings.gravities[name]
     for name, function in settings.functions.items():
@@ -103,11 +104,54 @@ def restore(env: object, settings: EnvSettings) -> None:
             raise UsageError(LOST.format(name=name))
 
 
+def _copyable_parts(env: object, shared: Container[int]) -> dict[Place, Any]:
+    """Of a helper that cannot be copied whole, they are those of its attributes that can."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__} - {"builtins", "gymnasium"}
+    found: dict[Place, tuple[Any, dict[int, Any]]] = {}
+    kept: set[int] = set()
+    entered: set[int] = set()
+    waiting: list[tuple[Place, Any]] = [((name,), value) for name, value in vars(env).items() if not _is_plain(value)]
+    for place, value in waiting:
+        held = _held_by(value, shared)
+        if id(value) in shared and len(place) == 1:
+            continue
+        if all(_can_be_copied(each, packages) for each in held.values()):
+            found[place] = value, held
+        elif not _can_be_copied(value, packages) or isinstance(value, MethodType):
+            kept.update(held)  # it stays as it was built, and must go on holding the environment's own objects
+        elif id(value) not in entered:
+            entered.add(id(value))
+            waiting += [((*place, key), part) for key, part in _members(value).items()]
+    return {place: value for place, (value, held) in found.items() if kept.isdisjoint(held)}
+
+
+def _members(holder: object) -> dict[Any, Any]:
+    if isinstance(holder, dict):
+        return {key: part for key, part in holder.items() if isinstance(key, _ATOMS)}
+    return dict(enumerate(holder)) if isinstance(holder, (list, tuple)) else attributes(holder)
+
+
+def _put(env: object, place: Place, value: object) -> None:
+    """Unless its holder is one that only `reset` or `render` makes."""
+    holder: Any = functools.reduce(lambda outer, key: _members(outer).get(key), place[:-1], env)
+    if isinstance(holder, dict) or (isinstance(holder, list) and place[-1] in _members(holder)):
+        holder[place[-1]] = value
+    elif isinstance(place[-1], str) and attributes(holder):
+        object.__setattr__(holder, place[-1], value)
+
+
 def _is_plain(value: object) -> bool:
     if isinstance(value, (list, tuple, dict)):
         return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
-    is_space = type(value).__module__.startswith(("gym.spaces", "gymnasium.spaces"))
-    return is_space or isinstance(value, (*_ATOMS, np.ndarray))
+    return _is_space(value) or isinstance(value, (*_ATOMS, np.ndarray))
+
+
+def _is_space(value: object) -> bool:
+    return _module_of(value).startswith(("gym.spaces", "gymnasium.spaces"))
+
+
+def _module_of(value: object) -> str:
+    return getattr(type(value), "__module__", "")  # SWIG's own types have none
 
 
 def _is_a(value: object, kind: str) -> bool:
@@ -120,7 +164,7 @@ def _held_by(root: object, ends: Container[int]) -> dict[int, Any]:
     waiting = [root]
     while waiting and len(found) < MOST_OBJECTS:
         value = waiting.pop()
-        if not (isinstance(value, (*_ATOMS, type)) or id(value) in found or id(value) in ends):
+        if not (isinstance(value, (*_ATOMS, type)) or _is_space(value) or id(value) in found or id(value) in ends):
             found[id(value)] = value
             waiting += [*(part for _, part in parts(value)), *_captured(value)]
             waiting += value if isinstance(value, dict) else ()
@@ -135,16 +179,17 @@ def _captured(value: object) -> list[Any]:
 def _can_be_copied(value: object, packages: Container[str]) -> bool:
     """Another library's object may hold a handle, and an array may be a view of the simulator's memory."""
     if isinstance(value, np.ndarray):
-        return value.base is None
+        base = value.base
+        return base is None or (isinstance(base, np.ndarray) and base.base is None and base.nbytes == value.nbytes)
     if isinstance(value, FunctionType):  # a deep copy leaves it as it is
         return all(isinstance(each, (*_ATOMS, type)) for each in _captured(value))
     if isinstance(value, BuiltinFunctionType):
         return isinstance(value.__self__, ModuleType)
-    if isinstance(value, (*CONTAINERS, MethodType, functools.partial, np.ufunc)):
+    if isinstance(value, (*CONTAINERS, *_GENERATORS, MethodType, SimpleNamespace, functools.partial, np.ufunc)):
         return True
     kind = type(value)
     is_pure_python = kind.__new__ is object.__new__
-    return is_pure_python and (is_users_code(kind) or kind.__module__.partition(".")[0] in packages)
+    return is_pure_python and (is_users_code(kind) or _module_of(value).partition(".")[0] in packages)
 
 
 def _may_be_replaced(value: object) -> bool:

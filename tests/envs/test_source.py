@@ -7,6 +7,7 @@ import gymnasium as gym
 import gymnax
 import numpy as np
 import pytest
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 from helpers import TOYS, ledger, rows, run
 from mpe2 import simple_spread_v4
 from toys import Counter
@@ -255,3 +256,31 @@ def test_the_objects_that_were_set_in_a_used_simulator_are_played_and_stay_as_th
     expected = sum(env.step(0)[1] for _ in range(3))
     assert [row["return"] for row in rows(run(env, episodes=2))] == [expected] * 2
     assert [level.bonus for level in LEVELS] == [1, 2]
+
+
+class Scorer:
+    """It cannot be copied, since it holds a view of the simulator's memory."""
+
+    def __init__(self, data):
+        self.position, self.settings = data.qpos[:2], {"level": LEVELS[0], "rng": np.random.default_rng(0), "weight": 1}
+
+
+class ScoredHopper(HopperEnv):
+    def __init__(self):
+        super().__init__()
+        gym.utils.EzPickle.__init__(self)
+        self.scorer = Scorer(self.data)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        settings = self.scorer.settings
+        return observation, settings["weight"] * self.scorer.position[1] + settings["level"].bonus, *rest
+
+
+def test_what_was_set_in_a_helper_that_reads_the_simulator_is_played():
+    env, action = ScoredHopper(), np.ones(3, np.float32)
+    env.scorer.settings |= {"level": LEVELS[1], "weight": 3}
+    (row,) = rows(run(env, lambda _: action, episodes=1, max_steps=5))
+    env.reset(seed=row["seed"])
+    assert row["return"] == pytest.approx(sum(env.step(action)[1] for _ in range(5)))
+    assert LEVELS[0].bonus == 1
