@@ -29,8 +29,7 @@ from rollcast.standalone.variables import normalises_observations
 
 SPARES_PER_SLOT = 3
 NUMBERS = (float, int, np.number)
-FINAL_OBSERVATION_KEYS = (*FINAL_KEYS, "terminal_observation")
-AUTORESET_KEYS = frozenset((*FINAL_OBSERVATION_KEYS, "final_info", WAS_RESET))
+AUTORESET_KEYS = frozenset((*FINAL_KEYS, "final_info", WAS_RESET))
 
 
 def _as_tuples(space: object, action: Any) -> Any:
@@ -282,7 +281,7 @@ class SingleEnvBatch(GymnasiumBatch):
         if isinstance(info.get("final_info"), Mapping):
             outer = {key: value for key, value in info.items() if key not in SUCCESS_KEYS}  # they are the reset's
             self.infos[slot] = outer | dict(info["final_info"])
-        for key in FINAL_OBSERVATION_KEYS:
+        for key in FINAL_KEYS:
             if info.get(key) is not None:
                 self.observation_layout.put(self.observations, slot, info[key])
                 self.given_observations[slot] = info[key]

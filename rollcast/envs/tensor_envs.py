@@ -13,7 +13,7 @@ from rollcast.data.arrays import as_array
 from rollcast.errors import InputError
 from rollcast.standalone.building import turn_rendering_on
 
-FINAL_KEYS = ("final_obs", "final_observation")
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 SPACES = ("single_observation_space", "single_action_space")
 
 

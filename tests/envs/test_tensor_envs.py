@@ -17,6 +17,7 @@ class Simulator:
     single_observation_space = gym.spaces.Dict(state=gym.spaces.Box(0, 9999, (2,)))
     single_action_space = gym.spaces.Box(-99, 99, (1,))
     gives_finals = resets_itself = True
+    final_key = "final_observation"
 
     def __init__(self, num_envs):
         self.num_envs, self.action_space = num_envs, batch_space(self.single_action_space, num_envs)
@@ -37,7 +38,7 @@ class Simulator:
         self.state[:, 1] += 1
         done, info = self.state[:, 1] == self.state[:, 0] % 7 + 2, {"success": self.state[:, 0] % 2 == 0}
         if done.any() and self.resets_itself:
-            finals = {"final_observation": {"state": self.state.clone()}, "final_info": info}
+            finals = {self.final_key: {"state": self.state.clone()}, "final_info": info}
             self.restart(done)
             info = {"success": torch.zeros_like(done)}
             info |= finals | {f"_{key}": done for key in finals} if self.gives_finals else {}
@@ -85,8 +86,13 @@ def test_episodes_are_whole_and_a_torch_policy_gets_tensors(env, policy):
     assert len({episode.observations["state"][0, 0] for episode in episodes}) > 35
 
 
-def test_fragments_have_the_true_final_observations():
-    with rollcast.Rollout(LikeManiSkill, Batched, workers=0, best=0, envs_per_worker=4) as rollout:
+class WithTerminalObservation(LikeManiSkill):
+    final_key = "terminal_observation"
+
+
+@pytest.mark.parametrize("env", [LikeManiSkill, WithTerminalObservation])
+def test_fragments_have_the_true_final_observations(env):
+    with rollcast.Rollout(env, Batched, workers=0, best=0, envs_per_worker=4) as rollout:
         (fragment,) = rollout.fragments(30, 4, count=1)
     assert (fragment.next_observations["state"] - fragment.observations["state"] == [0, 1]).all()
     assert fragment.active.all() and fragment.terminated.sum() > 10
