@@ -197,9 +197,10 @@ def write_minari(export: Export, path: Path) -> None:
 
 def _options(group: Group, row: Row) -> dict[str, Any] | None:
     """Those of the episode's reset, if HDF5 can hold them."""
-    options = group.options_at(row["index"])
-    is_plain = all(isinstance(value, int | float | str) and "/" not in key for key, value in (options or {}).items())
-    return options if options and is_plain and not is_nameless(options) else None
+    options = group.options_at(row["index"]) or {}
+    is_plain = all(isinstance(value, int | float | str) and "/" not in key for key, value in options.items())
+    fits = is_plain and all(abs(value) < 2**63 for value in options.values() if isinstance(value, int))
+    return options if options and fits and not is_nameless(options) else None
 
 
 def _batched(episodes: Episodes) -> Iterator[list[tuple[Row, EpisodeArrays]]]:
