@@ -354,10 +354,8 @@ class StepPlayer:
         if all(is_narrow):
             actions = _joined_rows(self._actions, narrow)
         else:
-            rows = map(
-                np.frombuffer, self._actions, [narrow.dtype if each else layout.wide_dtype for each in is_narrow]
-            )
-            actions = stacked([row.reshape(narrow.shape) for row in rows])
+            dtypes = [narrow.dtype if each else layout.wide_dtype for each in is_narrow]
+            actions = stacked([row.reshape(narrow.shape) for row in map(np.frombuffer, self._actions, dtypes)])
         types = {"narrow_steps": np.tile(is_narrow, (len(narrow), 1)).T} if is_narrow else {}
         return {"actions": actions} | types
 

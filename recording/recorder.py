@@ -259,7 +259,7 @@ class Recorder:
         """The latest stage of a training run's evaluations. `facts` are those that the ledger lacks."""
         groups = [self._groups[span.group] for span in spans]
         counting = Counting(self.ledger, self._description, spans[0].episode)
-        results = Estimator.for_run(self.ledger, counting, self._description).results
+        results = Estimator(self.ledger, counting, self._description).results
         videos = episode_videos(self._folder, groups[0].subfolders[0].partition("/cases/")[0])
         outcomes = counting.of(groups)
         finished = outcomes[~is_error(outcomes)]

@@ -149,7 +149,7 @@ def benchmark_notes(table: Table, tasks: list[Task], incomplete: list[str]) -> l
     return _sentences(
         {
             "With one training seed for a task, there is no interval over seeds: {}.": [
-                name for name, count in _fewest_seeds(table).items() if count == 1
+                name for name, row in table.items() if min(map(len, row.values())) == 1
             ],
             "Returns are normalised from this run's lowest score to its highest on {}, so the aggregates only compare "
             "these policies. For fixed ones, give the cases score_low and score_high.": [
@@ -160,10 +160,6 @@ def benchmark_notes(table: Table, tasks: list[Task], incomplete: list[str]) -> l
             "There are no aggregates for algorithms that lack a task: {}.": incomplete,
         }
     )
-
-
-def _fewest_seeds(table: Table) -> dict[str, int]:
-    return {name: min(map(len, row.values())) for name, row in table.items()}
 
 
 def _differing_settings(seeds: list[Score]) -> list[str]:

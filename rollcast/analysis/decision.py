@@ -1,12 +1,11 @@
 """The decision of --until-decided. It follows from the ledger alone, so a resumed run comes to the same one."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from rollcast.analysis.counting import Counting, find_caveats
+from rollcast.analysis.counting import Counting, find_caveats, split_by_policy, unbroken_count
 from rollcast.data.entries import Contender, Decision
 from rollcast.data.groups import Group, uses_index
 from rollcast.data.records import Array
@@ -30,14 +29,6 @@ BY_RETURN = (
 NO_SIGNAL = "No episode had a success signal, so all count as failures. Check --success."
 
 
-class _Rounds(NamedTuple):
-    """One policy's episodes, as (rounds, cases), up to the first round that is not whole."""
-
-    episodes: Array
-    returns: Array  # NaN for an error
-    successes: Array
-
-
 def shares_seeds(groups: Collection[Group]) -> bool:
     """Whether two cases of one policy play the same seeds, so that their episodes may go together."""
     firsts = Counter((group.policy_label, group.first_seed) for group in groups if group.first_seed is not None)
@@ -48,9 +39,7 @@ def decide(ledger: Ledger, description: Description, most_rounds: int | None = N
     """The summary's "decision". With `most_rounds`, it is the decision as it stood after so many."""
     settings = stored_settings(description)
     groups = ledger.groups().values()
-    by_policy = defaultdict(list)
-    for group in sorted(groups, key=lambda group: group.number):
-        by_policy[group.policy_label].append(group)
+    by_policy = split_by_policy(sorted(groups, key=lambda group: group.number))
     most_rounds = most_rounds or description["goal"]["rounds"]
     counting = Counting(ledger, description, below_index=most_rounds)
     has_signal = bool(counting.with_signal)
@@ -64,9 +53,9 @@ def decide(ledger: Ledger, description: Description, most_rounds: int | None = N
     method = Betting(low, high, shares_seeds(groups))
     problem: str | None
     if not bounds:
-        values, problem = [each.returns[:0] for each in played], NEEDS_RANGE
+        values, problem = [each["return"][:0] for each in played], NEEDS_RANGE
     elif find_caveats(ledger, groups, counting).dependent:
-        values, problem = [each.returns[:0] for each in played], COPIES
+        values, problem = [each["return"][:0] for each in played], COPIES
     else:
         values, problem = _usable_values(played, by, bounds)
     if len(values) > 1:
@@ -75,14 +64,14 @@ def decide(ledger: Ledger, description: Description, most_rounds: int | None = N
         progress = settle(values[0], method, most_rounds, settings[f"min_{by}"], settings["interval_width"])
     policies = _describe_policies(list(by_policy), values, progress, method)
     remaining = [place for place in range(len(values)) if place not in progress.defeats]
-    is_held_up = not progress.outcome and any(len(values[place]) < len(played[place].returns) for place in remaining)
+    is_held_up = not progress.outcome and any(len(values[place]) < len(played[place]) for place in remaining)
     notes = {
         NO_SIGNAL: by == "success" and not has_signal,
         BY_RETURN: by == "return" and settings["measure"] == "auto" and not bounds and settings["min_return"] is None,
         BY_INDEX: any(uses_index([group.env_args, group.options, group.fields]) for group in groups),
         VARIED: any(group.varied for group in groups),
         f"Errors count as {'failures' if by == 'success' else 'the lowest return'}.": bool(bounds)
-        and any(np.isnan(each.returns).any() for each in played),
+        and any(np.isnan(each["return"]).any() for each in played),
     }
     return {
         "winner": policies[remaining[0]]["name"] if progress.outcome == "winner" else None,
@@ -97,11 +86,11 @@ def decide(ledger: Ledger, description: Description, most_rounds: int | None = N
     }
 
 
-def _read_rounds(counting: Counting, groups: list[Group]) -> _Rounds:
+def _read_rounds(counting: Counting, groups: list[Group]) -> Array:
+    """One policy's episodes, as (rounds, cases), up to the first round that is not whole."""
     cases = [np.sort(counting.of([group]), order="index") for group in groups]
-    whole = min(int((rows["index"] == np.arange(len(rows))).sum()) for rows in cases)
-    rounds = np.stack([rows[:whole] for rows in cases], axis=1)
-    return _Rounds(rounds["episode"], rounds["return"], rounds["success"])
+    whole = min(unbroken_count(rows["index"], 0) for rows in cases)
+    return np.stack([rows[:whole] for rows in cases], axis=1)
 
 
 def _measure(settings: Mapping[str, object], has_signal: bool, policies: int) -> str:
@@ -113,15 +102,15 @@ def _measure(settings: Mapping[str, object], has_signal: bool, policies: int) ->
     return "success" if has_signal or settings["success"] is not None else "return"
 
 
-def _usable_values(played: list[_Rounds], by: str, bounds: Sequence[float]) -> tuple[list[Array], str | None]:
+def _usable_values(played: list[Array], by: str, bounds: Sequence[float]) -> tuple[list[Array], str | None]:
     """An error counts as the worst value. A policy's rounds end before the first that the method cannot take."""
     if by == "success":
-        return [(each.successes == 1).astype(float) for each in played], None
+        return [(each["success"] == 1).astype(float) for each in played], None
     values, problems = [], []
     for each in played:
-        returns = np.where(np.isnan(each.returns), bounds[0], each.returns)
+        returns = np.where(np.isnan(each["return"]), bounds[0], each["return"])
         for index, case in np.argwhere((returns < bounds[0]) | (returns > bounds[1]))[:1]:
-            problems.append((index, _problem(each.episodes[index, case], returns[index, case])))
+            problems.append((index, _problem(each["episode"][index, case], returns[index, case])))
             returns = returns[:index]
         values.append(returns)
     return values, min(problems)[1] if problems else None

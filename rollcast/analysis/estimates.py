@@ -1,7 +1,6 @@
 """The estimates for a set of episodes: a whole run, a policy, or a group."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,40 +31,23 @@ from rollcast.stats.stopping import Betting, as_rounds
 UNSEEN_MILESTONE = "--milestones found no flag {!r} in any episode's info, so it has no rate. Check its name and type."
 
 
-@dataclass
 class Estimator:
     """Gives each set of a run's episodes the kind of interval that holds for it, or none."""
 
-    counting: Counting
-    warnings: list[str]
-    dependent: set[int] = field(default_factory=set)  # the groups whose episodes are copies of each other
-    anytime_valid: bool = False  # the run's length depends on its results
-    return_range: Sequence[float] | None = None
-    shared_seeds: bool = False
-    cells: int = 1  # of the grid of --vary. So many consecutive episodes share a seed
-    first_seeds: dict[int, int] = field(default_factory=dict)  # by group, where the user gave them
-    milestones: dict[str, bool] = field(default_factory=dict)  # in order, each with whether any episode had its key
-
-    @classmethod
-    def for_run(cls, ledger: Ledger, counting: Counting, description: Description) -> "Estimator":
-        settings = stored_settings(description)
-        groups = counting.groups.values()
+    def __init__(self, ledger: Ledger, counting: Counting, description: Description) -> None:
+        settings, groups = stored_settings(description), counting.groups.values()
+        self.counting = counting
+        # The dependent groups are those whose episodes are copies of each other.
+        self.warnings, self.dependent = find_caveats(ledger, groups, counting)
+        self.anytime_valid = has_stopped_early(description)
+        self.return_range: Sequence[float] | None = settings["return_range"]
+        self.shared_seeds = shares_seeds(groups)
+        self.cells = Variation(settings["vary"]).cells  # so many consecutive episodes share a seed
+        self.first_seeds = {group.number: group.first_seed for group in groups if group.first_seed is not None}
         bits = counting.played["milestones"]
-        warnings, dependent = find_caveats(ledger, groups, counting)
-        milestones = {name: was_seen(bits, place) for place, name in enumerate(settings["milestones"])}
+        self.milestones = {name: was_seen(bits, place) for place, name in enumerate(settings["milestones"])}
         if not is_error(counting.played).all():
-            warnings += [UNSEEN_MILESTONE.format(name) for name, is_seen in milestones.items() if not is_seen]
-        return cls(
-            counting,
-            warnings,
-            dependent,
-            has_stopped_early(description),
-            settings["return_range"],
-            shares_seeds(groups),
-            Variation(settings["vary"]).cells,
-            {group.number: group.first_seed for group in groups if group.first_seed is not None},
-            milestones,
-        )
+            self.warnings += [UNSEEN_MILESTONE.format(name) for name, is_seen in self.milestones.items() if not is_seen]
 
     def results(self, groups: Collection[Group]) -> Results:
         played = self.counting.of(groups)

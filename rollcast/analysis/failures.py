@@ -252,40 +252,35 @@ class _PolicyResults:
         return maps
 
     def regions(self, threshold: float) -> Iterator[Region]:
-        searched = self._outcomes[:MOST_SEARCHED]
-        positions = {key: each[:MOST_SEARCHED] for key, each in self._positions.items()}
-        succeeded = searched["success"] == 1
-        seeds = self._estimator.seed_numbers(searched)
-        left = np.ones(len(self._outcomes), bool)
+        succeeded, seeds = self._outcomes["success"] == 1, self._estimator.seed_numbers(self._outcomes[:MOST_SEARCHED])
         are_copies = any(group.number in self._estimator.dependent for group in self._groups)
-        for region in find_regions(positions, self._variation.lists, succeeded, seeds, threshold):
-            inside = left & are_inside(self._positions, region.bounds)
-            left &= ~inside
+        for bounds, is_clear, inside, elsewhere in self._search(succeeded, seeds, threshold):
             yield {
-                "where": self._where(region.bounds),
+                "where": self._where(bounds),
                 "episodes": int(inside.sum()),
                 "success_rate": self._estimate(inside)["mean"],
-                "success_rate_elsewhere": self._estimate(left)["mean"],
-                "is_clear": region.is_clear and not are_copies,
+                "success_rate_elsewhere": self._estimate(elsewhere)["mean"],
+                "is_clear": is_clear and not are_copies,
             }
 
     def error_regions(self) -> Iterator[ErrorRegion]:
         """Where errors are clearly more frequent than overall."""
-        indices = self._outcomes["index"]
         has_result = ~is_error(self._outcomes)
-        positions = self._positions
         if has_result.all():
             return
-        searched = slice(MOST_SEARCHED)
-        first_positions = {key: each[searched] for key, each in positions.items()}
-        seeds = indices[searched]
-        left, lists = np.ones(len(indices), bool), self._variation.lists
-        for region in find_regions(first_positions, lists, has_result[searched], seeds, float(has_result.mean())):
-            inside = left & are_inside(positions, region.bounds)
-            left &= ~inside
-            if region.is_clear and region.bounds:
+        for bounds, is_clear, inside, _ in self._search(has_result, self._outcomes["index"], float(has_result.mean())):
+            if is_clear and bounds:
                 errors = int((inside & ~has_result).sum())
-                yield {"where": self._where(region.bounds), "episodes": int(inside.sum()), "errors": errors}
+                yield {"where": self._where(bounds), "episodes": int(inside.sum()), "errors": errors}
+
+    def _search(self, is_good: Array, seeds: Array, threshold: float) -> Iterator[tuple[Bounds, bool, Array, Array]]:
+        """Each region comes with its episodes that no earlier one has, and with those that are then left."""
+        searched, left = slice(MOST_SEARCHED), np.ones(len(is_good), bool)
+        positions = {key: each[searched] for key, each in self._positions.items()}
+        for region in find_regions(positions, self._variation.lists, is_good[searched], seeds[searched], threshold):
+            inside = left & are_inside(self._positions, region.bounds)
+            left = left & ~inside
+            yield region.bounds, region.is_clear, inside, left
 
     def _where(self, bounds: Bounds) -> dict[str, Condition]:
         return {key: self._described(key, bounds[key]) for key in self._positions if key in bounds}

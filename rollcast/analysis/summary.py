@@ -107,7 +107,7 @@ def plots(folder: Path) -> list[str]:
 
 def estimates(ledger: Ledger, counting: Counting, description: Description) -> dict[str, object]:
     settings, groups = stored_settings(description), counting.groups.values()
-    estimator = Estimator.for_run(ledger, counting, description)
+    estimator = Estimator(ledger, counting, description)
     named = [group for group in groups if group.name]
     results = estimator.results(groups)
     first = ledger.search("error IS NOT NULL", (), "episode", ERRORS_SHOWN) if results["errors"] else ()

@@ -80,8 +80,8 @@ def check_can_decide(spec: RunSpec, settings: Settings, episodes: int | None, st
         )
     if len(spec.policies) == 1:
         _check_one_policy(settings)
-    else:
-        _check_several_policies(settings)
+    elif settings.verdict.interval_width:
+        raise InputError("--interval-width is for one policy. Several are played until one is better: leave it out.")
     verdict = settings.verdict
     is_by_return = verdict.measure == "return" or (len(spec.policies) == 1 and verdict.min_return is not None)
     if is_by_return and not verdict.return_range:
@@ -105,11 +105,6 @@ def _check_one_policy(settings: Settings) -> None:
         raise InputError(
             "--min-return lies outside --return-range, so there is nothing to decide. Correct one of them."
         )
-
-
-def _check_several_policies(settings: Settings) -> None:
-    if settings.verdict.interval_width:
-        raise InputError("--interval-width is for one policy. Several are played until one is better: leave it out.")
 
 
 class Preflight:

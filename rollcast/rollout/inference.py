@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import logging
 import secrets
-import threading
-from concurrent.futures import Future
 from dataclasses import replace
 
 from rollcast.options.settings import PolicyConfig
@@ -14,6 +12,7 @@ from rollcast.policies.remote.source import remote_source
 from rollcast.policies.source import PolicySource
 from rollcast.runtime.backend import Backend, Needs
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
+from rollcast.runtime.tasks import LoopThread
 from rollcast.usercode import Portable
 
 log = logging.getLogger("rollcast")
@@ -24,32 +23,20 @@ GIVING_UP = "The inference actor keeps dying. Check its memory, or run without -
 class InferenceActor:
     """Runs a policy server on a thread, so that the actor still answers calls."""
 
+    def __init__(self) -> None:
+        self._thread, self._serving = LoopThread(), contextlib.AsyncExitStack()
+
     def start(self, source: PolicySource, rows: int, token: str, host: str, port: int) -> int:
         """Starts listening, and gives the port."""
-        started: Future[int] = Future()
-
-        async def serve() -> None:
-            try:
-                async with PolicyServer(source, None, rows, token, {"policy": source.name}).listening(
-                    host, port
-                ) as bound:
-                    self._stop = asyncio.get_running_loop().create_future()
-                    started.set_result(bound)
-                    await self._stop
-            except Exception as error:
-                started.set_exception(error)
-
-        self._thread = threading.Thread(target=asyncio.run, args=(serve(),), daemon=True)
-        self._thread.start()
-        return started.result()
+        server = PolicyServer(source, None, rows, token, {"policy": source.name})
+        return self._thread.block(self._serving.enter_async_context(server.listening(host, port)))
 
     def ping(self) -> None:
         pass
 
     def close(self) -> None:
-        with contextlib.suppress(AttributeError):  # it never started
-            self._stop.get_loop().call_soon_threadsafe(self._stop.set_result, None)
-            self._thread.join(2)
+        self._thread.block(self._serving.aclose())
+        self._thread.stop()
 
 
 class InferenceClient:

@@ -212,13 +212,10 @@ class Rollout:
         members = [(dict(individual.env_args), each) for individual, each in zip(individuals, weights, strict=True)]
 
         async def play(feed: EpisodeFeed) -> None:
-            stream.generation = session.registry.generations
-            await session.runner.play_generation(
-                session.spec.generation(stream.generation, members, episodes, case), feed
-            )
+            specs = session.spec.generation(session.registry.generations, members, episodes, case)
+            await session.runner.play_generation(specs, feed)
 
-        stream = self._stream(play)
-        return stream
+        return self._stream(play)
 
     @overload
     def evaluate(

@@ -40,7 +40,6 @@ class Stream(Generic[T]):
         self._task: asyncio.Task[None] | None = None
         self._waiters = 0
         self._iterator: AsyncIterator[T] | None = None
-        self.generation: int | None = None  # its number, once a generation has begun
 
     def __aiter__(self) -> AsyncIterator[T]:
         begun, self._iterator = self._iterator, None  # by `anext`, which may have left an item in it

@@ -132,10 +132,6 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
                     yield path
 
     chosen.update(list(other_files(named_folders, lacking := list[Path]())))
-    if lacking:
-        log.warning(
-            f"Not sent to the other nodes, from the folders that you named: {_some(lacking)}. Name each to send it."
-        )
     for count, path in enumerate(other_files(nearby_folders, nearby_lacking := list[Path]())):
         if (size := path.stat().st_size) <= LARGEST_FILE:
             if (room := room - size) < 0 or count > MOST_FILES:
@@ -144,19 +140,16 @@ def choose_files(named: Iterable[Path]) -> list[Path]:
             chosen.add(path)
         else:
             too_large.append(path)
-    if links := [
-        path for path in nearby_lacking if path.is_symlink() and _is_sendable(path.name) and path not in named
-    ]:
-        log.warning(f"Not sent to the other nodes, since they are links: {_some(links)}. Name each to send it.")
-    if too_large:
-        log.warning(
-            f"Not sent to the other nodes, since they are over {LARGEST_FILE >> 20} MB: {_some(too_large)}. "
-            "A file or folder that you name in --env-arg or --policy-arg is sent."
-        )
-    if keys:
-        log.warning(
-            f"Not sent to the other nodes, since they look like keys: {_some(keys)}. A file that you name is sent."
-        )
+    links = [path for path in nearby_lacking if path.is_symlink() and _is_sendable(path.name) and path not in named]
+    left_behind = {
+        "from the folders that you named": lacking,
+        "since they are links": links,
+        f"since they are over {LARGEST_FILE >> 20} MB": too_large,
+        "since they look like keys": list(keys),
+    }
+    for why, paths in left_behind.items():
+        if paths:
+            log.warning(f"Not sent to the other nodes, {why}: {_some(paths)}. Name each in an argument to send it.")
     files = sorted(chosen)
     megabytes = sum(path.stat().st_size for path in files) / 1e6
     log.info(

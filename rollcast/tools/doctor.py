@@ -89,19 +89,14 @@ class Doctor:
 
 def _opencv() -> Check:
     """OpenCV's wheels all write the same `cv2` folder, and a package cannot depend on "any of them"."""
-    wheels = {name: each.version for each in importlib.metadata.distributions() if (name := _opencv_name(each))}
+    wheels = {name: each.version for name in OPENCV_WHEELS for each in importlib.metadata.distributions(name=name)}
     if len(wheels) == 1:
         return Check("OpenCV", next(iter(wheels)))
     pip = f"{shlex.quote(sys.executable)} -m pip"
     if not wheels:
         return Check("OpenCV", f"It is missing: {pip} install opencv-python-headless", False)
-    kept = next(name for name in OPENCV_WHEELS if name in wheels)
+    kept = next(iter(wheels))
     fix = f"{pip} uninstall -y {' '.join(sorted(wheels))} && {pip} install --no-deps {kept}=={wheels[kept]}"
     return Check(
         "OpenCV", f"{' and '.join(sorted(wheels))} overwrite each other. Rollcast works with either. Run: {fix}", False
     )
-
-
-def _opencv_name(package: importlib.metadata.Distribution) -> str | None:
-    name = (package.name or "").lower().replace("_", "-")
-    return name if name in OPENCV_WHEELS else None

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 from rollcast.data.records import Array
 from rollcast.private.libraries import take_reset_arguments
 from rollcast.standalone.any_api import RAW_RETURN
-from rollcast.vector.slots import HostedSlots, call_method, get_attribute, has_attribute, set_attribute
+from rollcast.vector.slots import HostedSlots, call_method, set_attribute
 
 
 class Sb3VecEnv(VecEnv):
@@ -65,10 +65,10 @@ class Sb3VecEnv(VecEnv):
         return None if mode == "human" else image
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._slots.apply(get_attribute, attr_name, indices)
+        return self.env_method("get_wrapper_attr", attr_name, indices=indices)
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._slots.apply(has_attribute, attr_name))
+        return all(self.env_method("has_wrapper_attr", attr_name))
 
     def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
         self._slots.apply(set_attribute, (attr_name, value), indices)

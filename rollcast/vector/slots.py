@@ -16,14 +16,6 @@ from rollcast.vector.client import VectorClient, VectorStep
 Indices = int | Iterable[int] | None
 
 
-def get_attribute(env: Any, name: str) -> Any:
-    return env.get_wrapper_attr(name)
-
-
-def has_attribute(env: Any, name: str) -> bool:
-    return bool(env.has_wrapper_attr(name))
-
-
 def set_attribute(env: Any, setting: tuple[str, Any]) -> None:
     env.set_wrapper_attr(*copy.deepcopy(setting))  # neighbours must not share one value
 

@@ -162,10 +162,9 @@ class FeatureStatistics:
 
 
 def write_lerobot(export: Export, folder: Path) -> None:
-    by_name = {group.name: group for group in export.ledger.groups().values()}
     with contextlib.closing(_Writer(folder)) as writer:
         for row, arrays in export.arrays:
-            group = by_name[row["group"]]
+            group = export.ledger.group_of(row)
             task = fill(group.fields.get("prompt") or group.case or group.env.rpartition(":")[2], row["index"])
             task = row["info"].get("prompt", task) if group.takes_prompt_from_info else task
             writer.add(row, features_of(row, arrays, writer.described), str(task), arrays.frame_rate or DEFAULT_FPS)
