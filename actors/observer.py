@@ -21,7 +21,6 @@ from rollcast.options.checks import literal
 from rollcast.options.image_edits import ImageEdits, read_edits, split_edits
 from rollcast.options.settings import Settings, VideoOptions
 from rollcast.runtime.watchdog import watchdog
-from rollcast.standalone.errors import UsageError
 from rollcast.standalone.rendering import GL_ADVICE, draw_camera, lacks_gl, uses_mujoco
 from rollcast.usercode import Portable
 
@@ -124,7 +123,7 @@ class ImageSource:
             yield
         except NotImplementedError:
             raise RunError("The environment has no render(). Give it one that returns an RGB array.") from None
-        except (UsageError, InputError) as error:
+        except InputError as error:
             raise RunError(str(error)) from None
         except Exception as error:
             if isinstance(error, RunError) and not isinstance(error, ExternalError):

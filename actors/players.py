@@ -38,7 +38,7 @@ def fault_of(episode: int, index: int, error: BaseException, step: int, certain:
         explain(error),
         step,
         certain,
-        bad_input=isinstance(error, InputError | SwitchError) and not isinstance(error, NotFiniteError),
+        bad_input=isinstance(error, InputError) and not isinstance(error, NotFiniteError),
         transient=isinstance(error, StateLostError),
         blameless=isinstance(error, ServerSilentError),
         lost_its_copy=isinstance(error, InterpreterDiedError),

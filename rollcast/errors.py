@@ -6,7 +6,8 @@ import re
 import traceback
 from collections.abc import Iterator, Sequence
 
-from rollcast.standalone.errors import UsageError
+from rollcast.standalone.errors import InputError as InputError
+from rollcast.standalone.errors import RollcastError as RollcastError
 from rollcast.standalone.errors import suggest as suggest
 
 PATH_ADVICE = {
@@ -16,14 +17,6 @@ PATH_ADVICE = {
     errno.ELOOP: "Fix its symbolic links, or choose another path.",
 }
 MIRROR_PREFIX = "rollcast-files-"  # of the folder where another node keeps its copies of the caller's files
-
-
-class RollcastError(Exception):
-    """An error whose message is meant for the user as it stands."""
-
-
-class InputError(RollcastError, ValueError):
-    """Bad input, or a run that is refused because its results would be wrong. Exit status 2."""
 
 
 class UntrustedError(InputError):
@@ -48,7 +41,7 @@ def bad_paths_as_input_errors() -> Iterator[None]:
 
 
 def brief(error: BaseException) -> str:
-    return str(error) if isinstance(error, RollcastError | UsageError) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, RollcastError) else f"{type(error).__name__}: {error}"
 
 
 def explain(error: BaseException) -> str:
@@ -56,7 +49,7 @@ def explain(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("rollcast.", "importlib")):
         frames = frames.tb_next
-    if isinstance(error, RollcastError | UsageError) or frames is None:
+    if isinstance(error, RollcastError) or frames is None:
         return brief(error)
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     return with_users_paths(text)

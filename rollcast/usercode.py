@@ -21,7 +21,6 @@ from typing import Any
 import cloudpickle
 
 from rollcast.errors import InputError, explain, suggest
-from rollcast.standalone.errors import UsageError
 from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
 from rollcast.standalone.instances import EnvSettings, is_built_anew, restore, settings_of
 from rollcast.standalone.loading import add_to_path as add_to_path
@@ -165,10 +164,7 @@ def absolute(reference: str) -> str:
 
 def load(reference: str) -> Any:
     where, _, name = reference.rpartition(":")
-    try:
-        return defined_in(load_module(where), where, name)
-    except UsageError as error:
-        raise InputError(str(error)) from None
+    return defined_in(load_module(where), where, name)
 
 
 def load_module(where: str, prefixes: Callable[[], Sequence[str]] = tuple) -> ModuleType:
@@ -178,8 +174,8 @@ def load_module(where: str, prefixes: Callable[[], Sequence[str]] = tuple) -> Mo
             return import_module(str(locate(Path(os.path.expanduser(where)).resolve())))
         add_to_path(Path.cwd())
         return import_module(where)
-    except (InputError, UsageError) as error:
-        raise InputError(str(error)) from None
+    except InputError:
+        raise
     except ModuleNotFoundError as error:
         if f"{where}.".startswith(f"{error.name}.") and error.name not in EXTRAS:
             advice = f"Install it, or name a file as file.py:name.{suggest(where, prefixes())}"

@@ -14,7 +14,6 @@ from rollcast.data.transitions import build_space
 from rollcast.envs.raw_score import Step
 from rollcast.errors import InputError, suggest
 from rollcast.standalone.any_api import AnyApiEnv
-from rollcast.standalone.errors import UsageError
 from rollcast.standalone.signatures import accepts
 from rollcast.standalone.wire import describe_space, space_holding
 
@@ -103,8 +102,6 @@ def _own_layers(env: object) -> list[Any]:
 class FromOldApi(AnyApiEnv, gym.Env[Any, Any]):
     """The adapter as a gymnasium.Env, with Gymnasium's spaces."""
 
-    input_error = InputError
-
     def __init__(self, env: object) -> None:
         super().__init__(env)
         self.observation_space, self.action_space = (converted_space(getattr(env, name)) for name in SPACES)
@@ -126,10 +123,7 @@ def converted_space(space: object) -> spaces.Space[Any]:
     """Gymnasium's space for one of Gym's, or for a stand-in that has the same attributes."""
     if isinstance(space, spaces.Space):
         return space
-    try:
-        return build_space(describe_space(space))
-    except UsageError as error:
-        raise InputError(str(error)) from None
+    return build_space(describe_space(space))
 
 
 def is_dreamer_env(env: object) -> bool:

@@ -32,7 +32,6 @@ from rollcast.envs.wrappers import find_wrapper, wrap
 from rollcast.errors import InputError, explain
 from rollcast.private.libraries import time_limit_of
 from rollcast.standalone.building import call_maker, turn_rendering_on, with_render_mode
-from rollcast.standalone.errors import UsageError
 from rollcast.standalone.generators import process_generators
 from rollcast.standalone.global_generators import preserved
 from rollcast.standalone.instances import LOST, copy_of_env
@@ -145,8 +144,6 @@ class EnvSource:
             return self._make(args, group, render, group.width, seed)
         except InputError:
             raise
-        except UsageError as error:
-            raise InputError(str(error)) from None
         except (ModuleNotFoundError, gym.error.DependencyNotInstalled) as error:
             raise not_installed(error, self.name) from None
         except TypeError as error:
@@ -244,8 +241,8 @@ def _check_copy(env: Any) -> None:
     try:
         with preserved(process_generators().values()):
             duplicate = copy_of_env(env)
-    except UsageError as error:
-        raise InputError(str(error)) from None
+    except InputError:
+        raise
     except Exception:  # the first build explains it
         return
     if isinstance(space := getattr(env, "action_space", None), gym.Space) and duplicate.action_space != space:

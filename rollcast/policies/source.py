@@ -17,7 +17,6 @@ from rollcast.policies.function import FLAGS_REFUSED, FunctionPolicy, problem_ca
 from rollcast.policies.interface import Policy
 from rollcast.policies.jax_policy import JaxPolicy
 from rollcast.policies.kinds import action_method, begins_with_settings, expects_spaces, is_batched, users_part
-from rollcast.standalone.errors import UsageError
 from rollcast.standalone.objects import walk
 from rollcast.standalone.signatures import parameters, with_booleans_read
 from rollcast.standalone.variables import own_copy
@@ -132,7 +131,7 @@ class PolicySource:
             own = Copier(own, largest_array=math.inf, share_tensors=False).copy()
         try:
             return with_booleans_read(code, own) if self.reads_booleans else own
-        except UsageError as error:
+        except InputError as error:
             raise InputError(f"For the policy {self.name}: {error}") from None
 
     def reads_field(self, name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import UsageError
+from .errors import InputError
 from .objects import layers
 from .signatures import accepts, parameters, render_keywords
 
@@ -22,8 +22,6 @@ LIFE_WRAPPER = "EpisodicLife"
 
 class AnyApiEnv:
     """Converts whatever differs, call by call. Other attributes are read from the environment itself."""
-
-    input_error: type[Exception] = UsageError
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -49,7 +47,7 @@ class AnyApiEnv:
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if options and not self._takes_options:
-            raise self.input_error(
+            raise InputError(
                 f"The environment's reset() takes no options, so it cannot get {options}. "
                 "Add `options=None` to its parameters, or give the values as env_args."
             )
@@ -84,7 +82,7 @@ class AnyApiEnv:
             info = {"cost": cost, **info, TOTAL_COST: self._total_cost}
             return observation, reward, terminated, truncated, info
         if len(result) != 5:
-            raise self.input_error(
+            raise InputError(
                 f"step() gave {len(result)} values. Wrap the environment so that it gives five: "
                 "(observation, reward, terminated, truncated, info)."
             )
@@ -153,7 +151,7 @@ def insert_reward_sum(env: Any) -> RewardSum | None:
     wrappers = layers(env)[:-1]
     for wrapper in wrappers:
         if type(wrapper).__name__.startswith(LIFE_WRAPPER) or vars(wrapper).get("terminal_on_life_loss"):
-            raise UsageError(
+            raise InputError(
                 "The environment ends an episode at each lost life, so returns would not be whole-game scores. "
                 "Remove its EpisodicLife wrapper, or switch off terminal_on_life_loss."
             )

@@ -11,7 +11,7 @@ import platform
 import sys
 from typing import Any, NamedTuple
 
-from .errors import UsageError, suggest
+from .errors import InputError, suggest
 from .global_generators import States
 from .instances import copy_of_env
 from .loading import defined_in, import_module, states_after_import
@@ -71,9 +71,9 @@ def find_maker(name: str) -> Any:
         known += ids
     if module:
         public = [other for other in dir(module) if not other.startswith("_")]
-        raise UsageError(f"{where} neither defines nor registers {env_id!r}.{suggest(env_id, [*public, *known])}")
+        raise InputError(f"{where} neither defines nor registers {env_id!r}.{suggest(env_id, [*public, *known])}")
     lacking = "" if installed else " That interpreter has neither Gymnasium nor Gym."
-    raise UsageError(
+    raise InputError(
         f"There is no environment {name!r} in {sys.executable}.{lacking}{suggest(name, known)} "
         "For one that a package registers, write package:Id; for your own, file.py:name."
     )
@@ -110,15 +110,15 @@ def build(maker: object, wrappers: list[Any], recipe: Recipe) -> Any:
         env = wrapper(env)
     lift_time_limits(own_limits)  # the worker counts the steps, outside all wrappers
     if not (hasattr(env, "step") and hasattr(env, "reset")):
-        raise UsageError(
+        raise InputError(
             f"{recipe.name} gave a {type(env).__name__}, with no reset() and step(). Return an environment."
         )
     if hasattr(env, "single_action_space") or hasattr(type(env), "step_async"):
-        raise UsageError(f"{recipe.name} steps several environments. With --python, give one: Rollcast builds copies.")
+        raise InputError(f"{recipe.name} steps several environments. With --python, give one: Rollcast builds copies.")
     env = RobosuiteEnv(env, recipe.has_first_rules) if is_robosuite_env(env) else env
     for space in ("observation_space", "action_space"):
         if getattr(env, space, None) is None:
-            raise UsageError(
+            raise InputError(
                 f"{recipe.name} has no {space}. Set it in the constructor: to a space of Gymnasium or Gym, or to any "
                 "object with `low` and `high`, or with `n`."
             )
@@ -136,7 +136,7 @@ def _construct(maker: Any, recipe: Recipe) -> Any:
     elif callable(maker):
         make = maker
     elif args:
-        raise UsageError("env_args cannot change an environment that is already built. Name a factory.")
+        raise InputError("env_args cannot change an environment that is already built. Name a factory.")
     else:
         return copy_of_env(maker)
     args = with_robosuite_defaults(maker, args, recipe.needs_own_cameras, recipe.has_first_rules)

@@ -6,11 +6,15 @@ import difflib
 from collections.abc import Iterable
 
 
-class UsageError(Exception):
-    """The user's input cannot work. It is shown without a traceback."""
+class RollcastError(Exception):
+    """An error whose message is meant for the user as it stands."""
 
 
-class SwitchError(UsageError):
+class InputError(RollcastError, ValueError):
+    """Bad input, or a run that is refused because its results would be wrong. Exit status 2."""
+
+
+class SwitchError(InputError):
     """The user's code has taken a text such as "no" for true."""
 
 

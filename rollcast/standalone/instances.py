@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Tuple
 
 import numpy as np
 
-from .errors import UsageError
+from .errors import InputError
 from .objects import CONTAINERS, MOST_OBJECTS, attributes, is_users_code, parts
 
 _ATOMS = (int, float, str, type(None), np.generic, enum.Enum, PurePath, logging.Logger)
@@ -86,7 +86,7 @@ def settings_of(env: object) -> EnvSettings:
 
 
 def restore(env: object, settings: EnvSettings) -> None:
-    """Arrays are written in place, since the simulator may hold them too. Raises UsageError for what would be lost."""
+    """Arrays are written in place, since the simulator may hold them too. Raises InputError for what would be lost."""
     own = vars(env)
     for name, value in settings.values.items():
         if _is_a(own.get(name), "MjModel") and _is_a(value, "MjModel"):
@@ -101,7 +101,7 @@ def restore(env: object, settings: EnvSettings) -> None:
         own[name].gravity = settings.gravities[name]
     for name, function in settings.functions.items():
         if _name_of(own.get(name)) != function:
-            raise UsageError(LOST.format(name=name))
+            raise InputError(LOST.format(name=name))
 
 
 def _copyable_parts(env: object, shared: Container[int]) -> dict[Place, Any]:

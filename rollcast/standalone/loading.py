@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .errors import UsageError, suggest
+from .errors import InputError, suggest
 from .global_generators import IMPORT_SEED, States, seeded
 
 _generator_states: dict[str, States] = {}  # by module: what its import left in the generators that it seeded or used
@@ -30,7 +30,7 @@ def import_module(where: str) -> ModuleType:
 
 def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise UsageError(f"There is no file {path}.{suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
+        raise InputError(f"There is no file {path}.{suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
     source = path.read_bytes()
     # The name follows the content, so an edited file takes effect and no real module is shadowed.
     name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
@@ -63,7 +63,7 @@ def defined_in(module: ModuleType, where: str, name: str) -> Any:
     for part in name.split("."):
         if not hasattr(found, part):
             public = [other for other in dir(found) if not other.startswith("_")]
-            raise UsageError(f"{where} defines no {name!r}.{suggest(part, public)}")
+            raise InputError(f"{where} defines no {name!r}.{suggest(part, public)}")
         found = getattr(found, part)
     return found
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import UsageError
+from .errors import InputError
 from .objects import layers
 from .private import aim_camera_anew, ale_frame_skip, make_viewer
 from .signatures import render_keywords
@@ -153,7 +153,7 @@ def render_frame(env: Any, args: Mapping[str, Any]) -> Any:
 def camera_number(name: str, known: Sequence[str]) -> int:
     numbers = {"free": -1, **{key: number for number, each in enumerate(known) for key in (str(number), each)}}
     if name not in numbers:
-        raise UsageError(f"The model has no camera {name!r}. It has: {', '.join(filter(None, numbers))}.")
+        raise InputError(f"The model has no camera {name!r}. It has: {', '.join(filter(None, numbers))}.")
     return numbers[name]
 
 
@@ -165,7 +165,7 @@ def draw_camera(env: Any, name: str, size: Sequence[int] | None = None) -> Any:
     env = getattr(env, "unwrapped", None)
     renderer = getattr(env, "mujoco_renderer", None)
     if not (renderer or hasattr(env, "physics")):
-        raise UsageError(
+        raise InputError(
             "camera:NAME is for MuJoCo, dm_control and robosuite. For others, give render()'s arguments or a function."
         )
     model = renderer.model if renderer else env.physics.model.ptr

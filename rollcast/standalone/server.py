@@ -12,7 +12,7 @@ from typing import Any
 
 from . import building, rendering, wire
 from .any_api import RAW_RETURN, AnyApiEnv, insert_reward_sum
-from .errors import UsageError
+from .errors import InputError
 from .generators import NP_RANDOM, Generator, get_state, instance_generators, seed_np_random, set_seed, set_state
 from .global_generators import GlobalGenerators, preserved, seeded
 from .objects import is_users_code, layers
@@ -163,7 +163,7 @@ class HostedEnv:
 
     def _check_gl(self) -> None:
         if rendering.lacks_gl(self._env):
-            raise UsageError(rendering.GL_ADVICE)
+            raise InputError(rendering.GL_ADVICE)
 
     def render(self, args: dict[str, Any]) -> Any:
         self._check_gl()
@@ -248,7 +248,7 @@ def _describe(error: Exception) -> dict[str, str]:
     skipped_packages = (__name__.partition(".")[0], "importlib")
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(skipped_packages):
         frames = frames.tb_next
-    is_usage = isinstance(error, UsageError)
+    is_usage = isinstance(error, InputError)
     brief = str(error) if is_usage else f"{type(error).__name__}: {error}"
     text = brief
     if frames and not is_usage:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from .errors import SwitchError, UsageError
+from .errors import InputError, SwitchError
 
 
 def parameters(function: Any) -> Mapping[str, inspect.Parameter]:
@@ -108,7 +108,7 @@ def with_booleans_read_by_default(defaults: Mapping[str, object], args: Mapping[
             continue
         read[name] = _truth(texts[name])
         if read[name] is None:
-            raise UsageError(
+            raise InputError(
                 f"The argument {name} is a switch, and {texts[name]!r} cannot be read. Write true or false."
             )
     return read

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from . import wire
-from .errors import UsageError
+from .errors import InputError
 from .objects import inner_objects, is_users_code
 from .private import robosuite_data, robosuite_model
 
@@ -53,7 +53,7 @@ class MujocoState:
         places = self._of_data + self._of_model if has_model else self._of_data
         start = 0
         if len(state) != sum(map(len, places)):
-            raise UsageError("The episode had another MuJoCo model than a new environment has.")
+            raise InputError("The episode had another MuJoCo model than a new environment has.")
         for place in places:
             place[:] = state[start : start + len(place)]
             start += len(place)

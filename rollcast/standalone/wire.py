@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import UsageError
+from .errors import InputError
 
 LONGEST_TEXT = 2**16
 TAG = "$"  # marks a JSON object that stands for something else
@@ -42,7 +42,7 @@ def describe_space(space: Any) -> list[Any]:
         return ["Text", {**text, "charset": space.characters} if hasattr(space, "characters") else text]
     shape = getattr(space, "shape", None)
     if shape is None and not hasattr(space, "low"):
-        raise UsageError(
+        raise InputError(
             f"The environment's space {space!r} cannot pass between interpreters. "
             "Use Box, Discrete, MultiDiscrete, MultiBinary or Text, or a Dict or Tuple of those."
         )
@@ -101,7 +101,7 @@ class Encoder:
                 return self.encode(simpler, lenient, parents)
         if lenient:
             return None
-        raise UsageError(
+        raise InputError(
             f"A {kind.__name__} cannot pass between Rollcast and the interpreter of --python. "
             "Use numbers, text, arrays, lists, tuples and dicts."
         )

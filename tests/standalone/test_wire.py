@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rollcast.standalone import wire
-from rollcast.standalone.errors import UsageError
+from rollcast.standalone.errors import InputError
 
 
 def sent(value, lenient=False):
@@ -43,7 +43,7 @@ def test_objects_are_refused_except_in_an_info():
     info = {"handle": object(), "kept": 1}
     info["itself"] = info
     assert sent(info, lenient=True) == {"handle": None, "kept": 1, "itself": None}
-    with pytest.raises(UsageError, match="cannot pass"):
+    with pytest.raises(InputError, match="cannot pass"):
         sent(info)
     with pytest.raises(ValueError, match="not accepted"):
         near, far = socket.socketpair()

@@ -23,7 +23,6 @@ from rollcast.envs.raw_score import Step
 from rollcast.errors import InputError, RunError, with_users_paths
 from rollcast.standalone import wire
 from rollcast.standalone.building import Recipe
-from rollcast.standalone.errors import UsageError
 from rollcast.standalone.objects import Opaque
 from rollcast.standalone.rendering import HasCameras
 from rollcast.standalone.shortcuts import Shortcuts
@@ -50,7 +49,7 @@ def result_of(reply: dict[str, Any]) -> Any:
     if "result" in reply:
         return reply["result"]
     error = reply["error"]
-    if error["kind"] == UsageError.__name__:
+    if error["kind"] == InputError.__name__:
         raise InputError(error["text"])
     raise ExternalError(**error)
 
@@ -130,10 +129,7 @@ class InterpreterProcess:
 
     def send(self, *message: object) -> None:
         encoder = wire.Encoder()
-        try:
-            encoded = encoder.encode(list(message))
-        except UsageError as error:
-            raise InputError(str(error)) from None
+        encoded = encoder.encode(list(message))
         self._guarded(encoder.send, self._connection, encoded)
 
     def receive(self) -> Any:
