@@ -76,7 +76,7 @@ class _Answers:
         # Only a batch or a cast can change a last bit, and so tip a choice.
         self.may_tie = not is_function(self.policy)
         if is_function(self.policy):  # as the run does once it has seen a draw
-            batch.global_generators.isolate("policy", [name for name, _ in batch.global_generators.all()])
+            batch.global_generators.isolate_all("policy")
         if as_given and isinstance(self.policy, FunctionPolicy) and isinstance(batch, SingleEnvBatch):
             self._cast_observation, self.policy.observation_of = self.policy.observation_of, self._as_given
 

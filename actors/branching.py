@@ -99,8 +99,7 @@ class Brancher:
     def __init__(self, batch: EnvBatch, config: ActorConfig, policy: Policy) -> None:
         self._source = StoredThenPolicy(policy, batch, config.settings, config.scoring.needs_whole_episodes)
         self.sampler = Sampler(batch, config, self._source)
-        for side in ("env", "policy"):  # no probe has seen which of them this policy draws on
-            batch.global_generators.isolate(side, [name for name, _ in batch.global_generators.all()])
+        batch.global_generators.isolate_all("env", "policy")  # no probe has seen which this policy draws on
         if isinstance(policy, ServedPolicy) and batch.group.traits.server_metadata is None:
             policy.check_ready()
 

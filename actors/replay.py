@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -88,13 +88,12 @@ def _with_a_frame(
 
 def isolated(use: Callable[[EnvBatch], T], batch: EnvBatch) -> T:
     """Calls `use` with every global generator seeded for the episode, and restores them afterwards."""
-    generators = batch.global_generators
-    generators.isolate("env", [name for name, _ in generators.all()])
-    with generators.watching():
+    batch.global_generators.isolate_all("env")
+    with batch.global_generators.watching():
         return use(batch)
 
 
-def _render_as_captured(batch: EnvBatch) -> None:
+def _render_as_captured(batch: EnvBatch, step: int) -> None:
     with batch.while_rendering(0):
         batch.render(0, False, {})
 
@@ -156,7 +155,8 @@ class Replayer:
             return [image.copy() for image in Observer(batch, sources, "--picture").images(0).values()]
 
         def gather_as_captured(batch: EnvBatch) -> EpisodeArrays:
-            return _arrays(batch, job, sources, rule, self._steps_as_captured(batch, job))
+            steps = self._steps(batch, job, before_step=partial(_render_as_captured, batch))
+            return _arrays(batch, job, sources, rule, steps)
 
         try:
             if sources and sources != spec.group.observe:
@@ -201,9 +201,10 @@ class Replayer:
         """An episode that differs is replayed in a new environment too, which shows whether replays repeat at all."""
 
         def replay(as_captured: bool = False) -> Playback:
-            return self._attempt(
-                lambda batch: self._play_to_the_end(batch, job, scoring, as_captured), spec, as_captured
-            )
+            def play(batch: EnvBatch) -> Playback:
+                return self.measure(batch, job, scoring, partial(_render_as_captured, batch) if as_captured else None)
+
+            return self._attempt(play, spec, render=as_captured)
 
         if not find_difference(job, first := replay()):
             return None
@@ -226,8 +227,10 @@ class Replayer:
         every_step: bool = False,
     ) -> Playback:
         """Replays an episode to its end in the caller's own batch. With `caller_observes`, that renders --observe."""
-        how = {"renders_observed": not caller_observes, "before_step": before_step}
-        return isolated(lambda batch: self._play_to_the_end(batch, job, scoring, False, every_step, **how), batch)
+        playback = Playback.stored(job, batch.observation_layout).partner(every_step)
+        return isolated(
+            lambda batch: self._play_to_the_end(batch, job, scoring, playback, not caller_observes, before_step), batch
+        )
 
     def catch_up(self, batch: EnvBatch, earlier: Earlier) -> None:
         """Brings the one copy of a run in order to where it was after these episodes. Raises DivergedError."""
@@ -251,27 +254,22 @@ class Replayer:
         batch: EnvBatch,
         job: ReplayJob,
         scoring: ScoringConfig,
-        as_captured: bool = False,
-        every_step: bool = False,
-        **how: Any,
+        playback: Playback,
+        renders_observed: bool,
+        before_step: BeforeStep | None,
     ) -> Playback:
         """An environment that cannot be built is bad input. One that fails in `reset` has changed."""
-        playback = Playback.stored(job, batch.observation_layout).partner(every_step)
         scorer = EpisodeScorer(ScoringConfig(success_rule=scoring.success_rule), batch)
         try:
-            steps = self._play(batch, job, playback, **how)
+            steps = self._play(batch, job, playback, renders_observed, before_step)
         except InputError:
             raise
         except Exception as error:
             return replace(playback, error=RunError(error.what) if isinstance(error, DivergedError) else error)
-        if as_captured:
-            _render_as_captured(batch)
         for _ in steps:
             if playback.error:
                 return playback
             scorer.after_step([0])
-            if as_captured:
-                _render_as_captured(batch)
         if scoring.success_rule.keys:  # success is read only where `info` decides it
             scorer.end([0], [job.episode])
             playback.success = scorer.success_of(job.episode)
@@ -279,11 +277,6 @@ class Replayer:
 
     def package_versions(self, spec: GroupSpec) -> dict[str, str]:
         return self._attempt(lambda batch: batch.package_versions(), spec, render=False)
-
-    def _steps_as_captured(self, batch: EnvBatch, job: ReplayJob) -> Iterator[int]:
-        for step in self._steps(batch, job):
-            yield step
-            _render_as_captured(batch)
 
     def _attempt(self, use: Callable[[EnvBatch], T], spec: GroupSpec, render: bool) -> T:
         spec, key = spec_for_replay(spec), (spec.group.number, render)
@@ -347,10 +340,12 @@ class Replayer:
                 for _ in range(step + 1):
                     next(steps)
 
-    def _steps(self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True) -> Iterator[int]:
+    def _steps(
+        self, batch: EnvBatch, job: ReplayJob, renders_observed: bool = True, before_step: BeforeStep | None = None
+    ) -> Iterator[int]:
         """Pauses after the reset and after each step. Without `renders_observed`, the caller renders --observe."""
         expected = Playback.stored(job, batch.observation_layout)
-        steps = self._play(batch, job, found := expected.partner(), renders_observed)
+        steps = self._play(batch, job, found := expected.partner(), renders_observed, before_step)
         yield 0
         for step, _ in enumerate(steps, 1):
             if not found.keeps_to(expected) and (difference := find_difference(job, found)):

@@ -85,8 +85,7 @@ class GymnasiumBatch(EnvBatch):
         self.global_generators.isolate("env", self.group.traits.global_generators)
         self.variables = _variables_at_first(self.source)
         if self.group.in_order:  # an episode cannot start again there, so no draw may come as a surprise
-            for side in ("env", "policy"):
-                self.global_generators.isolate(side, [name for name, _ in self.global_generators.all()])
+            self.global_generators.isolate_all("env", "policy")
         self._has_been_reset = [False] * self.group.width
         self._own_generators: dict[int, list[Generator]] = {}  # by slot
         self.set_spaces(spec.spaces or _spaces_of(self.env(0)))

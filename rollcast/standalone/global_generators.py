@@ -74,6 +74,10 @@ class GlobalGenerators(Opaque):
             self._names[side].update(names)
             self.refresh()
 
+    def isolate_all(self, *sides: Side) -> None:
+        for side in sides:
+            self.isolate(side, [name for name, _ in self.all()])
+
     def refresh(self) -> None:
         """Call it after anything that may have imported PyTorch."""
         for_envs, for_policy = self._names["env"], self._names["policy"]

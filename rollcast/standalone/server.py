@@ -41,7 +41,7 @@ class HostedEnv:
         seed = secrets.randbits(32) if recipe.seed is None else recipe.seed
         with global_generators.unchanged(), seeded(seed, preset) as changed:
             env = building.build(maker, wrappers, recipe)
-        global_generators.isolate("env", [name for name, _ in global_generators.all()])
+        global_generators.isolate_all("env")
         self._env, self._constructor_draws, self._wrappers_applied = AnyApiEnv(env), bool(changed), len(wrappers)
         self._reward_sum = insert_reward_sum(env)
         self._resets = rendering.CallCounter(layers(env)[-1], "reset") if recipe.render else None

@@ -73,9 +73,7 @@ def watch(env: object, policy: object, envs: int, episodes: int | None, options:
         stack.callback(close_policy, built)
         screen = _Screen(settings.frames.frame_every)
         sampler = Sampler(batch, config, built, frame_sink=screen)
-        names = [name for name, _ in batch.global_generators.all()]
-        batch.global_generators.isolate("env", names)
-        batch.global_generators.isolate("policy", names)
+        batch.global_generators.isolate_all("env", "policy")
         _play(sampler, screen, window, episodes or MOST_EPISODES, 1 / config.camera.rate(batch, 0))
 
 
