@@ -166,7 +166,7 @@ class Preflight:
             )
         check_secrets_are_given(settings.policy.policy_args, "--policy-arg")
         check_secrets_are_given(self.spec.arguments(), "--env-arg")
-        sent = {name: os.environ.get(name) for name in settings.actors.send_env}
+        sent = {"secret": [os.environ.get(name, "") for name in settings.actors.send_env]}  # whatever their names
         self.warnings.scrubber = scrubber = Scrubber([self.spec.arguments(), sent])
         self.actor_config = ActorConfig.from_settings(settings)
         self.description = describe(self.spec.describe(), settings, self.spec.wrappers, scrubber)

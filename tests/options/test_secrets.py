@@ -86,3 +86,10 @@ def test_a_password_in_a_servers_address_is_not_stored():
     with openpi_server(lambda request: {"actions": 0}) as url:
         summary = run("CartPole-v1", url.replace("//", "//me:MADE-UP@") + "/?token=MADE-UP", episodes=2, out="a")
     assert summary.episodes == 2 and holders("a") == []
+
+
+def test_a_variable_that_is_sent_is_a_secret_whatever_its_name(monkeypatch):
+    monkeypatch.setenv("LICENCE", "MADE-UP-1")
+    Path("code.py").write_text("import os\n" + CODE + "\nlicensed = lambda: Task(os.environ['LICENCE'])")
+    run("code.py:licensed", send_env=["LICENCE"], episodes=30, out="a")
+    assert holders("a") == [] and any("<hidden> has expired" in (row["error"] or "") for row in rows("a"))
