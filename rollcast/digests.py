@@ -116,11 +116,16 @@ def path_checksum(path: Path, most_bytes: int = MOST_BYTES) -> str:
     """Empty if it holds no byte, like a file that is only a signal."""
     if path.suffix == ".py":
         return digest(ast.dump(_parsed(path)))
-    files, found = _files_in(path), []
-    for file in files:
+    sizes, found = {}, []
+    for file in _files_in(path):
         with contextlib.suppress(OSError):
-            if size := file.stat().st_size:
-                found.append((file.relative_to(path).as_posix(), size, _sampled(file, size, most_bytes // len(files))))
+            sizes[file] = file.stat().st_size
+    total = sum(sizes.values())
+    for file, size in sizes.items():
+        with contextlib.suppress(OSError):
+            if size:
+                share = max(most_bytes // len(sizes), most_bytes * size // total)  # small files are read whole
+                found.append((file.relative_to(path).as_posix(), size, _sampled(file, size, share)))
     return digest(*found) if found else ""
 
 

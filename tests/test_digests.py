@@ -1,6 +1,6 @@
 import pytest
 
-from rollcast.digests import Definitions
+from rollcast.digests import Definitions, path_checksum
 
 HEAD = "import argparse, collections, dataclasses, functools, logging, os, time, gymnasium as gym, numpy as np, torch\n"
 # Each defines `act`, with a place for a value.
@@ -44,3 +44,13 @@ def test_what_the_code_can_read_counts(code):
 def test_what_changes_no_episode_does_not_count(code, monkeypatch):
     monkeypatch.setenv("UNRELATED", "")
     assert checksums(code, 1) == checksums(code, 2)
+
+
+def test_a_large_file_among_many_small_ones_is_read_whole(tmp_path):
+    for number in range(100):
+        (tmp_path / f"{number}.txt").write_text("x")
+    checksums = set()
+    for place in range(5000, 5010):
+        (tmp_path / "table.bin").write_bytes(bytes(place) + b"x" + bytes(10_000 - place))
+        checksums.add(path_checksum(tmp_path, most_bytes=20_000))
+    assert len(checksums) == 10
