@@ -43,7 +43,7 @@ FIRST_RULES, RULES = 1, 2
 
 
 def uses_index(value: object) -> bool:
-    if isinstance(value, Mapping | list):
+    if isinstance(value, Mapping | list | tuple):
         return any(map(uses_index, value.values() if isinstance(value, Mapping) else value))
     return isinstance(value, str) and INDEX.search(value) is not None
 
@@ -60,6 +60,8 @@ def fill(value: Any, index: int) -> Any:
         return {key: fill(part, index) for key, part in value.items()}
     if isinstance(value, list):
         return [fill(part, index) for part in value]
+    if isinstance(value, tuple):
+        return tuple(fill(part, index) for part in value)
     if (whole := INDEX.fullmatch(value)) and not whole[2]:
         return number(whole)
     return INDEX.sub(lambda match: format(number(match), match[2] or ""), value)

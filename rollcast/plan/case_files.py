@@ -90,6 +90,8 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
         raise InputError(f"line {header_line}: a column is named twice. Keep one")
     rows = []
     for line, cells in body:
+        if cells[0].startswith("# "):  # a remark that holds the delimiter, or a row that is switched off
+            continue
         if any(cell and not name for name, cell in zip([*header, *[""] * len(cells)], cells, strict=False)):
             raise InputError(f"line {line}: a value has no column. Put quotes around values that hold {delimiter!r}")
         if cells != header:

@@ -182,7 +182,8 @@ class PolicySet:
                 "environments and the policies' paths."
             )
         warn(f"Skipped, since their paths name no task of this run ({known}): {first_few(others, SKIPPED_NAMED)}.")
-        return {label: task for label, task in tasks.items() if label not in set(others)}
+        skipped = set(others)
+        return {label: task for label, task in tasks.items() if label not in skipped}
 
     def _add(
         self,
@@ -247,10 +248,10 @@ def has_policy_column(cases: Sequence[Case]) -> bool:
 
 
 def read_policy_column(
-    policies: PolicySet, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str]
+    policies: PolicySet, settings: Settings, cases: Sequence[Case], env_names: Mapping[str, str], chosen: Sequence[Case]
 ) -> None:
-    """Fills the set."""
-    sources = _load(cases, settings)
+    """Fills the set with the `chosen` cases. Their tasks' names, and so their seeds, are as among all `cases`."""
+    sources = _load(chosen, settings)
     by_label = labelled(list({source.name: source for source in sources.values()}.values()))
     labels = {source.name: label for label, source in by_label.items()}
     tasks = _task_names(cases, env_names)
@@ -258,6 +259,8 @@ def read_policy_column(
     above = Path(os.path.commonpath(folders) if folders else "/").parent
     group_names = set()
     for number, case in enumerate(cases, 1):
+        if case.name not in sources:
+            continue
         source, task = sources[case.name], tasks[case.name]
         label, is_unnamed = labels[source.name], case.name == f"case-{number}"
         # Unnamed cases of one task share their seeds, so that their policies can be compared.

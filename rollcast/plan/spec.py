@@ -91,15 +91,14 @@ class RunSpec:
         if caller_acts:
             policies.name = CALLER
             policies.assignments[""] = lone_assignments(self.cases)
-        elif not ((policy is None or policy is NO_POLICY) and has_policy_column(self.cases)):
+        elif settings.policy.follow or not ((policy is None or policy is NO_POLICY) and has_policy_column(self.cases)):
             policies.read(policy)
         elif stored and stored["policy"] == "random":
             warn(FREE_FIELD.format(why="this run began without using it"))
             policies.read(policy)
-        elif settings.policy.follow:
-            policies.read(policy)
         else:
-            read_policy_column(policies, settings, self.cases, env_names)
+            env_names |= {case.name: self._env_of(case).name for case in self._all_cases if case.name not in env_names}
+            read_policy_column(policies, settings, self._all_cases, env_names, self.cases)
         self.policies, self.checkpoints = policies.sources, policies.checkpoints
         if settings.policy.shared_inference and "" not in self.policies:
             raise InputError("--shared-inference serves one policy. Evaluate checkpoints without it.")
@@ -145,7 +144,7 @@ class RunSpec:
         source, names = self._settings.env.cases, self._settings.env.case
         stored_cases = [] if source is None else stored_cases
         with contextlib.suppress(InputError) if stored_cases else contextlib.nullcontext():
-            self._set_cases([Case()] if source is None else chosen_cases(read_cases(source, self._rules), names))
+            self._set_cases([Case()] if source is None else read_cases(source, self._rules), names if source else ())
             if not stored_cases or self._cases_checksum() == self._stored_cases:
                 return
         if not self._settings.output.allow_changes:
@@ -154,9 +153,9 @@ class RunSpec:
         self._set_cases(stored_cases)
         self._keeps_stored_cases = True
 
-    def _set_cases(self, cases: list[Case]) -> None:
-        self.cases = cases
-        self._envs = {case.name: self.env if case.env is None else self._env_of(case) for case in cases}
+    def _set_cases(self, cases: list[Case], names: Sequence[str] = ()) -> None:
+        self._all_cases, self.cases = cases, chosen_cases(cases, names)
+        self._envs = {case.name: self._env_of(case) for case in self.cases}
 
     def _cases_checksum(self) -> str:
         if self._keeps_stored_cases:
@@ -178,7 +177,7 @@ class RunSpec:
 
     def _env_of(self, case: Case) -> EnvSource:
         try:
-            return find_env(case.env, self._settings.env)
+            return self.env if case.env is None else find_env(case.env, self._settings.env)
         except InputError as error:
             raise InputError(f"In the case {case.name!r}: {error}") from None
 

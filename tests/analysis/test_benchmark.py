@@ -234,3 +234,10 @@ def test_a_cases_file_needs_only_the_policy_column_and_its_seed_is_explained(log
     Path("cases.csv").write_text(f"policy,algorithm,seed\n{lines}")
     run("tasks.py:long", None, cases="cases.csv", episodes=1)
     assert "name it training_seed" in caplog.text
+
+
+def test_one_row_of_a_policy_column_plays_the_seeds_that_it_has_among_all():
+    cases = [{"policy": f"{TOYS}:always_{action}", "max_steps": limit} for action in (0, 1) for limit in (3, 4)]
+    whole = rows(run("toys:Counter", None, cases=cases, episodes=2))
+    alone = rows(run("toys:Counter", None, cases=cases, episodes=2, case=["case-4"]))
+    assert [row["seed"] for row in alone] == [row["seed"] for row in whole[-2:]]

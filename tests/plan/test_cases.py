@@ -6,7 +6,7 @@ from helpers import collect, frames, ledger, rows, run
 from toys import Counter
 
 import rollcast
-from rollcast.data.groups import Case
+from rollcast.data.groups import Case, fill
 from rollcast.plan.cases import read_cases
 
 EXPECTED = [
@@ -116,7 +116,7 @@ def test_free_fields_are_read_as_written(name, text, fields):
 
 
 def test_values_are_kept_as_typed():
-    Path("a.csv").write_text('Name,Options.maxSpeed\n#1 easy,"[{index}, 2]"\n# a remark\n')
+    Path("a.csv").write_text('Name,Options.maxSpeed\n#1 easy,"[{index}, 2]"\n# a remark\n# hard,3\n# one, two, three\n')
     assert read_cases("a.csv") == [Case("#1 easy", options={"maxSpeed": ["{index}", 2]})]
     Path("a.yaml").write_text("- {name: no, seed: 010}")
     assert read_cases("a.yaml") == [Case("no", seed=10)]
@@ -289,3 +289,7 @@ def test_settings_beside_the_list_apply_to_every_case():
         Case("a", env_args={"wind": 1, "mass": 2}, max_steps=9, **shared),
         Case("b", env_args={"wind": 5, "mass": 2}, max_steps=3, **shared),
     ]
+
+
+def test_the_index_is_filled_in_inside_a_tuple():
+    assert fill({"start": ("{index+1}", ["{index}"], 2)}, 4) == {"start": (5, [4], 2)}
