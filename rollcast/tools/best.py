@@ -28,6 +28,7 @@ from rollcast.tools.stored import Run
 
 log = logging.getLogger("rollcast")
 MOST_TOP = 1000
+ADDED_COLUMNS = ("run", "task", "env", "case", "rank")
 # Wrappers that change what the policy sees, and neither rewards nor ends.
 OF_OBSERVATIONS = re.compile(r"StackFrames|FlattenPaths|\w+Observation")
 
@@ -54,7 +55,7 @@ def _own_code(run: Run, groups: Collection[Group]) -> str | None:
     installed = [each.env for each in groups if not _is_own(each.env)]
     if not any(map(_is_own, wrappers)):
         installed.append("wrapper")
-    if all(any(word in name for word in installed) for name in names):
+    if all(name.startswith(OF_ENVIRONMENTS[0]) and any(word in name for word in installed) for name in names):
         return None
     return usercode.value_key(*(checksums[name] or "" for name in names))[:8]
 
@@ -122,7 +123,7 @@ class Runs:
 
     def __init__(self, folders: list[Path], opening: Mapping[str, Any]) -> None:
         self.skipped: dict[str, str] = {}
-        self._runs: dict[Run, dict[int, Task]] = {}  # with the task of each group
+        self._runs: dict[Run, dict[Task, list[Group]]] = {}
         played: dict[float, tuple[int, Run]] = {}  # by start, which a run's copies share
         for folder in folders:
             try:
@@ -132,14 +133,16 @@ class Runs:
                 with reading(folder) as ledger:
                     groups, count = ledger.groups(), ledger.next_number()
                 code, started = _own_code(run, groups.values()), float(run.description["started"])
-                tasks = {number: task_of(run, group, code) for number, group in groups.items()}
+                tasks = defaultdict[Task, list[Group]](list)
+                for group in groups.values():
+                    tasks[task_of(run, group, code)].append(group)
             except Exception as error:  # a folder may hold anything
                 self._skip(folder, error)
                 continue
             if count > played.get(started, (-1,))[0]:
                 self._runs.pop(played.get(started, (0, run))[1], None)
                 self._runs[run], played[started] = tasks, (count, run)
-        self._names = task_names(list(dict.fromkeys(task for own in self._runs.values() for task in own.values())))
+        self._names = task_names(list(dict.fromkeys(task for own in self._runs.values() for task in own)))
 
     def _skip(self, folder: Path, error: Exception) -> None:
         self.skipped[with_urls(folder)] = reason = with_urls(brief(error))
@@ -161,12 +164,11 @@ class Runs:
         for run, tasks in self._runs.items():
             try:
                 with reading(run.folder) as ledger:
-                    groups = ledger.groups()
-                    for task, numbers in _groups_by_task(tasks).items():
+                    for task, groups in tasks.items():
+                        numbers = [group.number for group in groups]
                         where = 'return IS NOT NULL AND "group" IN (SELECT value FROM json_each(?))'
                         for row in ledger.search(where, [json.dumps(numbers)], "return DESC, episode", top):
-                            group = next(each for each in groups.values() if each.name == row["group"])
-                            by_task[task].append((run, row, group.policy or run.description["policy"]))
+                            by_task[task].append((run, row, ledger.group_of(row).policy or run.description["policy"]))
             except RollcastError as error:
                 self._skip(run.folder, error)
         found: list[BestEpisode] = []
@@ -182,13 +184,13 @@ class Runs:
 
     def table(self) -> Any:
         """Every episode, as a pandas DataFrame. It has the columns of `Run.table`, and `run`, `task`, `env`, `case`
-        and `rank`, which is the episode's place in its task, as `best` gives it.
+        and `rank`, which is the episode's place in its task, as `best` gives it. A case's value with one of those
+        names is under `values/NAME`.
         """
         pandas, parts = usercode.require("pandas", "table()"), []
         for run, tasks in self._runs.items():
-            with reading(run.folder) as ledger:
-                by_name = {group.name: tasks[number] for number, group in ledger.groups().items() if number in tasks}
-            part = run.table().reset_index()
+            by_name = {group.name: task for task, groups in tasks.items() for group in groups}
+            part = run.table().reset_index().rename(columns={name: f"values/{name}" for name in ADDED_COLUMNS})
             part = part[part["group"].isin(by_name)]
             for place, column in enumerate(("task", "env", "case")):
                 texts = {name: (self._names[task], task.env, task.case)[place] for name, task in by_name.items()}
@@ -229,13 +231,6 @@ class Runs:
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error}. Choose another --out.") from None
         return episodes
-
-
-def _groups_by_task(tasks: Mapping[int, Task]) -> dict[Task, list[int]]:
-    numbers = defaultdict(list)
-    for number, task in tasks.items():
-        numbers[task].append(number)
-    return numbers
 
 
 def _video(run: Run, episode: int) -> tuple[str, bytes]:

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import gymnasium.envs.mujoco
 import numpy as np
 import pytest
 from agent_toys import Relay
@@ -136,3 +137,18 @@ def test_one_id_with_other_constants_is_another_task_and_a_damaged_description_s
     runs = rollcast.open_all("team")
     assert len(by_task(runs.best())) == 2
     assert list(runs.skipped) == ["team/damaged"]
+
+
+def test_a_value_that_is_named_as_a_column_of_the_table_keeps_its_own():
+    run(Counter, episodes=1, cases=[{"name": "a", "task": 3, "rank": 7}], out="team/a")
+    (row,) = rollcast.open_all("team").table().to_dict("records")
+    assert (row["values/task"], row["values/rank"], row["rank"], row["case"]) == (3, 7, 1, "a")
+
+
+def test_an_edited_file_whose_path_holds_the_environments_id_sets_a_task_apart():
+    model = Path(gymnasium.envs.mujoco.__file__).with_name("assets") / "inverted_pendulum.xml"
+    path = Path("InvertedPendulum-v5.xml").absolute()
+    for gravity in ("-9.81", "-1"):
+        path.write_text(model.read_text().replace("-9.81", gravity))
+        run("InvertedPendulum-v5", episodes=1, env_args={"xml_file": str(path)}, out=f"team/{gravity}")
+    assert folders_by_task("team") == [["team/-1"], ["team/-9.81"]]

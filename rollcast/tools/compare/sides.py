@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rollcast.analysis.counting import Counting, find_caveats, is_error, success_when
+from rollcast.analysis.counting import Counting, find_caveats, is_error, split_by_policy, success_when
 from rollcast.data.agents import agents_matching, returns_in
 from rollcast.data.groups import Group
 from rollcast.data.milestones import PASSED, was_seen
@@ -130,10 +130,8 @@ def read_sides(runs: Sequence[Run], names: Sequence[str], team: Sequence[str] = 
 
 
 def _groups_by_policy(run: Run) -> dict[str, list[Group]]:
-    found = defaultdict(list)
     with reading(run.folder) as ledger:
-        for group in ledger.groups().values():
-            found[group.policy_label if group.individual is None else group.name].append(group)
+        found = split_by_policy(ledger.groups().values())
         if len(found) > 1 and "" in found and not ledger.count('"group" = ?', [found[""][0].number]):
             del found[""]  # the run played only stages or generations
     return found or {"": []}

@@ -261,3 +261,12 @@ def test_an_unfinished_run_is_named_and_passes_no_gate():
     assert any(note.startswith("B is not finished") for note in rollcast.compare("a", "b", videos=0).notes)
     assert rollcast.compare("a", "a", videos=0).unfinished is None
     cli("compare", "a", "b", "--videos=0", "--min-difference=-100", status=2)
+
+
+def test_the_cases_of_a_stage_are_no_policies():
+    cases = [{"name": "easy"}, {"name": "hard", "max_steps": 2}]
+    with rollcast.Rollout(Counter, workers=0, best=0, out="a") as rollout:
+        for label in ("early", "late"):
+            rollout.evaluate(3, cases=cases, label=label)
+    found = rollcast.compare("a/evaluation", videos=0)
+    assert (found.pairs, found.ties, len(found.cases)) == (6, 6, 2)
