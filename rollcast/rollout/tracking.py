@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import logging
 import time
 from collections.abc import Iterable
@@ -46,16 +45,17 @@ class Tracking:
         self._folder, self._recorder, self._thread = folder, recorder, SerialThread(f"rollcast-{self._name}")
         self._file = f"{files.TRACKERS}/{files.safe_name(self._name)}.json"
         self._notes = files.read_json(folder / self._file)
-        self._notes_to_store = copy.deepcopy(self._notes)  # as of the end of an update
+        self._notes_to_store = files.json_bytes(self._notes)  # as of the end of an update
 
     def _begin_update(self, summary: Summary | None) -> Future[str]:
         def update() -> str:
             try:
-                self._follower.update(self._folder, self._notes, summary)
+                try:
+                    self._follower.update(self._folder, self._notes, summary)
+                finally:
+                    self._notes_to_store = files.json_bytes(self._notes)
             except Exception as error:
                 return brief(error).splitlines()[0][:300]
-            finally:
-                self._notes_to_store = copy.deepcopy(self._notes)
             return ""
 
         assert self._thread
@@ -66,7 +66,7 @@ class Tracking:
         """What went wrong, if anything."""
         while not update.done():  # noqa: ASYNC110 - the thread may outlast this loop, so it must not call into it
             await asyncio.sleep(0.05)
-        await self._recorder.call(Recorder.store_derived, {self._file: files.json_bytes(self._notes_to_store)})
+        await self._recorder.call(Recorder.store_derived, {self._file: self._notes_to_store})
         return update.result()
 
     async def keep_current(self) -> None:

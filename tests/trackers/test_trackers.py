@@ -151,3 +151,14 @@ def test_the_built_in_training_is_tracked(mlflow):
     summary = cli_json("train", "CartPole-v1", *flags)
     (tracked,) = mlflow.search_runs(experiment_names=["lab"], output_format="list")
     assert tracked.data.metrics["eval/mean_reward"] == summary["evaluations"][-1]["mean"]
+
+
+def test_notes_that_cannot_be_stored_do_not_fail_the_run(monkeypatch):
+    class Careless:
+        def update(self, folder, notes, summary):
+            notes["seen"] = {1}
+
+    load = tracking.plugins.load
+    monkeypatch.setattr(tracking.plugins, "load", lambda *args: Careless if args[1] == "mlflow" else load(*args))
+    summary = run("CartPole-v1", episodes=3, track=["mlflow"])
+    assert summary.episodes == 3 and "not JSON serializable" in summary.warnings[-1]
