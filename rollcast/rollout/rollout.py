@@ -112,13 +112,17 @@ class Rollout:
 
     async def __aenter__(self) -> Self:
         self._check_first_entry()
-        await self._session.__aenter__()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(sigterm_as_ctrl_c())
+            await self._session.__aenter__()
+            self._exit_stack = stack.pop_all()
         self._is_open = self._is_async = True
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._is_open = False
-        await self._session.__aexit__(kind, error, traceback)
+        with self._exit_stack:
+            await self._session.__aexit__(kind, error, traceback)
 
     @property
     def observation_space(self) -> Space[Any]:

@@ -27,6 +27,7 @@ from rollcast.rollout.registry import PLAIN_GROUP
 from rollcast.rollout.session import Session
 from rollcast.runtime.backend import Channel, LostError
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
+from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.usercode import Portable
 from rollcast.vector.actor import PackedInfos, ResetArguments, StepResult, VectorActor, unpack_infos
 
@@ -205,6 +206,7 @@ class VectorClient:
         self._recording_failure: Exception | None = None  # the caller's next call raises it
         self._is_stepping, self._process = False, os.getpid()
         with contextlib.ExitStack() as stack:
+            stack.enter_context(sigterm_as_ctrl_c())
             thread = stack.enter_context(self.session).thread
             stack.callback(lambda: thread.block(self._stop_actors()))
             thread.block(self._start_actors())
@@ -364,3 +366,5 @@ class VectorClient:
                     self.wait_step()
             self._recording.join()
             self._record_reports(last=True)
+            if self._recording_failure:  # no call is left to raise it, and the videos are still to come
+                self.session.preflight.warnings.add(str(self._recording_failure))

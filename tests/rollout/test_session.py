@@ -5,6 +5,7 @@ import functools
 import json
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -144,3 +145,33 @@ def test_a_resume_that_is_refused_leaves_the_folder_as_it_was():
     with pytest.raises(rollcast.InputError, match="--envs-per-worker was 2"):
         run(Counter, episodes=9, envs_per_worker=3, out="a", resume=True)
     assert before == {name: Path("a", name).read_bytes() for name in before}
+
+
+ENDLESS = {
+    "asyncio": """
+async def main():
+    async with rollcast.Rollout("CartPole-v1", workers=0, best=0, out="a") as rollout:
+        async for _ in rollout.episodes():
+            pass
+asyncio.run(main())""",
+    "make_vec": """
+envs = rollcast.make_vec("CartPole-v1", 2, workers=0, best=0, out="a")
+envs.reset()
+child = multiprocessing.get_context("fork").Process(target=signal.raise_signal, args=[signal.SIGTERM])
+child.start()
+child.join()
+assert child.exitcode == -signal.SIGTERM
+while True:
+    envs.step([0, 0])""",
+}
+
+
+@pytest.mark.parametrize("way", ENDLESS)
+def test_a_terminated_program_writes_its_summary(way):
+    code = f"import asyncio, multiprocessing, signal, rollcast{ENDLESS[way]}"
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        try:
+            wait_until(lambda: recorded("a") > 10)
+        finally:
+            process.terminate()
+    assert json.loads(Path("a/summary.json").read_text())["episodes"] == len(rows("a"))

@@ -332,3 +332,15 @@ def test_a_list_of_float64_actions_is_not_rounded():
     actions = [np.array([1 / 3]), np.array([-2 / 3])]
     assert ours.step(actions)[1].tolist() == theirs.step(actions)[1].tolist()
     ours.close()
+
+
+def test_an_actor_that_dies_just_before_the_close_is_named_in_the_summary():
+    def telling(render_mode=None):
+        env = Counter(render_mode)
+        env.process = os.getpid()
+        return env
+
+    with make(telling, 1, workers=1) as envs:
+        envs.reset()
+        os.kill(envs.get_attr("process")[0], signal.SIGKILL)
+    assert any("were lost" in each for each in envs.summary.warnings)
