@@ -276,7 +276,7 @@ class EpisodeWork(Work):
             log.warning(
                 f"Worker {worker.number} {death.in_brief}. It is replaced, and its episodes are handed out again."
             )
-        blame = BLAME_WITH_TRACEBACK if death.crash_log else BLAME_WITHOUT_TRACEBACK
+        blame = BLAME_WITH_TRACEBACK if death.has_traceback else BLAME_WITHOUT_TRACEBACK
         if request is None or death.crash_log is None:  # it died in a replay, or with its node
             blame = 0
         group = scheduler.group_of(worker.number)

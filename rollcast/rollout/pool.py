@@ -130,7 +130,7 @@ class ActorPool:
             except ActorDiedError as death:
                 worker.deaths_in_a_row = 0  # the item takes the blame: all of it if there is a traceback
                 if death.crash_log is not None:
-                    deaths[position] += DEATHS_PER_ITEM if death.crash_log else 1
+                    deaths[position] += DEATHS_PER_ITEM if death.has_traceback else 1
                 if deaths[position] >= DEATHS_PER_ITEM:
                     results[position] = death
                 else:

@@ -23,6 +23,11 @@ class ActorDiedError(Exception):
         self.crash_log = crash_log  # its traceback; "" if it left none; None if its whole node was lost
 
     @property
+    def has_traceback(self) -> bool:
+        """Without one, its work may be blameless: any process can have used up the memory."""
+        return bool(self.crash_log) and self.crash_log != OUT_OF_MEMORY
+
+    @property
     def in_brief(self) -> str:
         return "ran out of memory" if self.crash_log == OUT_OF_MEMORY else "died"
 
