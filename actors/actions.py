@@ -153,8 +153,9 @@ class PolicyRunner(ActionSource):
     def begin(self, jobs: Mapping[int, Job]) -> None:
         context = self.context
         first, active, episodes, seeds = self._first, self.active, self.episodes, context.rngs.seeds
-        for slot, (episode, _, seed) in jobs.items():
+        for slot, (episode, index, seed) in jobs.items():
             first[slot] = active[slot] = True
+            context.cases[slot] = {"name": "", "index": index}
             episodes[slot], seeds[slot] = episode, seed
         context.rngs.forget(jobs)
         if context.answered:

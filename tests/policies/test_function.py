@@ -21,6 +21,8 @@ from toys import Counter, by_step
 
 import rollcast
 from rollcast.policies.copying import Copier
+from rollcast.policies.function import FunctionPolicy
+from rollcast.policies.remote.batcher import ActionRequest, Batcher
 
 
 class Controller:
@@ -661,3 +663,51 @@ def test_a_saved_module_whose_act_disagrees_with_forward_is_refused():
     torch.save(ActsOtherwise(), "model.pt")
     with pytest.raises(rollcast.InputError, match=r"act\(\) gives other actions.*--loader"):
         run(Counter, "model.pt", episodes=3, trust_code=True)
+
+
+SHARING = """
+import numpy as np
+
+class InClass:
+    steps = [0]
+
+    def reset(self):
+        self.steps[0] = -1
+
+    def __call__(self, observation):
+        self.steps[0] += 1
+        return self.steps[0] % 3
+
+STEPS = np.zeros(1, int)
+
+class InGlobal:
+    def act(self, observations, context):
+        STEPS[0] = 0 if context.first.any() else STEPS[0] + 1
+        return np.full(len(observations), STEPS[0] % 3)
+"""
+
+
+@pytest.mark.parametrize("name", ["InClass", "InGlobal"])
+def test_a_served_class_has_its_own_variables_for_each_client(name):
+    Path("sharing.py").write_text(SHARING)
+    summary = run(Counter, f"sharing.py:{name}", episodes=40, shared_inference=True)
+    assert ledger(summary) == ledger(run(Counter, by_step, episodes=40))
+
+
+def test_a_servers_first_clients_keep_their_seeds():
+    class Drawing:
+        def __init__(self):
+            self.rng = np.random.default_rng()
+
+        def __call__(self, observation):
+            return self.rng.integers(10**9)
+
+    space = gym.spaces.Discrete(10**9)
+    batcher = Batcher(lambda *spaces: FunctionPolicy(Drawing(), *spaces), space, space, 4)
+    first, again = (batcher.answer([ActionRequest(seed, 0, {"seed": seed}) for seed in (5, 6)]) for _ in range(2))
+    assert first == again and first[5] != first[6]
+
+
+def test_the_case_has_an_index_in_a_run_without_cases():
+    episodes, _ = collect(Counter, lambda observation, case: case["index"] % 3, count=6)
+    assert {each.number: set(each.actions.tolist()) for each in episodes} == {n: {n % 3} for n in range(6)}

@@ -21,6 +21,7 @@ from rollcast.data.arrays import as_array
 from rollcast.data.layout import ActionLayout, Layout
 from rollcast.policies.copying import LARGEST_VARIABLE, Copier, data_variables, looks_like_a_model, state_digest
 from rollcast.policies.interface import Chunk, Context, Decision, Policy, chunks_by_row
+from rollcast.policies.kinds import users_part
 from rollcast.private.libraries import write_count
 from rollcast.standalone.generators import is_generator
 from rollcast.standalone.objects import LARGE_BYTES, Variable, walk
@@ -41,7 +42,7 @@ class VariablesByClient:
             if not (looks_like_a_model(variable.get()) or is_generator(variable.get()))
         ]
         self._calls_to_watch = WATCHED_CALLS
-        self._changing: list[tuple[Variable, Copier]] = []  # each with the value that an episode starts from
+        self.changing: list[tuple[Variable, Copier]] = []  # each with the value that an episode starts from
         self._values: dict[Hashable, dict[int, Any]] = {}  # by client, then by place in that list
 
     def forget(self, client: Hashable) -> None:
@@ -51,14 +52,14 @@ class VariablesByClient:
     @contextlib.contextmanager
     def of(self, client: Hashable) -> Iterator[None]:
         values = self._values.setdefault(client, {})
-        for place, (variable, first) in enumerate(self._changing):
+        for place, (variable, first) in enumerate(self.changing):
             variable.set(values[place] if place in values else first.copy())
         before = [self._digest(variable.get()) for variable, _ in self._watched]
         try:
             yield
         finally:
             self._note_changes(before)
-            values |= {place: variable.get() for place, (variable, _) in enumerate(self._changing)}
+            values |= {place: variable.get() for place, (variable, _) in enumerate(self.changing)}
 
     def _digest(self, value: object) -> list[Any]:
         is_thorough = self._calls_to_watch > WATCHED_CALLS - THOROUGH_CALLS
@@ -71,7 +72,7 @@ class VariablesByClient:
             if any(map(looks_like_a_model, now.values() if isinstance(now, dict) else [now])):
                 continue  # a call has loaded it, and all clients share it
             if self._digest(now) != digest:
-                self._changing.append((variable, _copier(first)))
+                self.changing.append((variable, _copier(first)))
             elif self._calls_to_watch > 0:
                 self._watched.append((variable, first))
         self._calls_to_watch -= 1
@@ -122,6 +123,7 @@ class Batcher:
         self._observed = Layout(observation_space)
         self._acted = ActionLayout(action_space)
         self._policy, self._rows = build(observation_space, action_space), rows
+        self._variables = VariablesByClient(users_part(self._policy))  # each batch is a client there
         self._batches: list[_Batch] = []
         self._client_rows: dict[Hashable, tuple[_Batch, int]] = {}
         sizes = {name: _pickled(value) for name, value in _attributes(self._policy).items()}
@@ -137,7 +139,8 @@ class Batcher:
         attributes = _attributes(batch.policy).items()
         small = _pickled([(name, id(value) if name in self._model else value) for name, value in attributes])
         large = [value for name, value in attributes if name in self._model and self._calls_to_digest > 0]
-        return small and (small, list(map(write_count, batch.tensors)), state_digest(large))
+        writes = list(map(write_count, batch.tensors))
+        return small and (small, writes, state_digest(large), len(self._variables.changing))
 
     def _new_batch(self) -> _Batch:
         """With a copy of the policy as it was built."""
@@ -146,12 +149,15 @@ class Batcher:
 
     def _separate(self) -> None:
         """Give each client a batch of its own. No state is lost, as there was none until now."""
+        for batch in self._batches:
+            self._variables.forget(batch)
         self._watching, self._rows, self._batches = False, 1, []
         for client, (old, row) in self._client_rows.items():
             new = self._new_batch()
             new.observations[0] = old.observations[row]
             for name in ("first", "episodes", "cases", "rngs"):
                 getattr(new.context, name)[0] = getattr(old.context, name)[row]
+            new.context.rngs.seeds[0] = old.context.rngs.seeds[row]
             self._client_rows[client] = new, new.free.pop()
 
     def leave(self, client: Hashable) -> None:
@@ -177,7 +183,8 @@ class Batcher:
             saved = self._saved_attributes(batch.policy) if len(clients) > 1 and not self._watching else None
             failed = False
             try:
-                found: dict[int, Any] = self._act(batch, list(clients))
+                with self._variables.of(batch):
+                    found: dict[int, Any] = self._act(batch, list(clients))
             except Exception as error:
                 found, failed = dict.fromkeys(clients, error), True
             wrote_to_array = failed and self._shares_arrays and "read-only" in str(next(iter(found.values())))
@@ -222,6 +229,8 @@ class Batcher:
         batch, row = self._client_rows[request.client]
         self._observed.put_checked(batch.observations, row, request.observation)
         if start is not None:
+            if self._rows == 1:
+                self._variables.forget(batch)
             context = batch.context
             episode, case = start.get("episode", -1), start.get("case", {})
             context.first[row], context.episodes[row], context.cases[row] = True, episode, case
