@@ -62,7 +62,7 @@ def _info_of(info: Mapping[str, Any], slot: int, width: int) -> dict[str, Any]:
     """An entry that has no value for each slot is the same for all."""
     values: dict[str, Any] = {}
     for key, value in info.items():
-        if key.startswith("_") or key == "final_observation" or (f"_{key}" in info and not info[f"_{key}"][slot]):
+        if str(key).startswith("_") or key == "final_observation" or (f"_{key}" in info and not info[f"_{key}"][slot]):
             continue
         is_batched = (isinstance(value, list | tuple) or np.ndim(value) > 0) and len(value) == width
         values[key] = (

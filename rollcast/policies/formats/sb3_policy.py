@@ -106,6 +106,11 @@ class _Input:
         else:
             self.fits = type(given) is type(trained) and spaces.flatdim(given or trained) == spaces.flatdim(trained)
             self.fits = self.fits and np.array_equal(getattr(given, "start", 0), getattr(trained, "start", 0))
+        if self.fits and scale and spaces.flatdim(trained) / np.size(scale[0]) not in (1, self._depth):
+            raise InputError(
+                f"The statistics are for observations of shape {np.shape(scale[0])}, and the agent observes "
+                f"{trained.shape}. Give its own with --policy-arg statistics=FILE."
+            )
 
     def __call__(self, values: Array, context: Context) -> Array:
         if self.scale and not self._scales_stack:

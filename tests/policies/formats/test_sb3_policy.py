@@ -359,6 +359,9 @@ def test_statistics_under_a_name_of_their_own_are_used_or_asked_for():
     normaliser.save("stats.pickle")
     with pytest.raises(rollcast.InputError, match=r"stats\.pickle.*statistics=FILE"):
         run("Pendulum-v1", "agent.zip")
+    VecNormalize(make_vec_env("Acrobot-v1")).save("other.pkl")
+    with pytest.raises(rollcast.InputError, match=r"statistics are for observations of shape \(6,\)"):
+        run("Pendulum-v1", "agent.zip", policy_args={"statistics": "other.pkl"})
     Path("stats.pickle").rename("agent_vecnormalize.pkl")
     assert_agrees(model, collect("Pendulum-v1", "agent.zip", count=1, max_steps=20)[0], normaliser.normalize_obs)
 
