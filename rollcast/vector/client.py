@@ -144,7 +144,8 @@ class VectorShards(list[VectorShard]):
             try:
                 answers.append(shard.channel.receive())
             except LostError:
-                answers.append(self._replace(shard) if replace_dead else RunError("A worker died."))
+                lost = RunError("A worker died, and the episodes that it had not yet reported were lost.")
+                answers.append(self._replace(shard) if replace_dead else lost)
             except RollcastError as error:
                 answers.append(error)
             shard.has_unread_answer = False
