@@ -69,7 +69,7 @@ class Trust:
             )
 
 
-def paths_in(arguments: Any) -> Iterator[str]:
+def paths_in(arguments: object) -> Iterator[str]:
     """The texts that may name a file, a module or an address."""
     if isinstance(arguments, Path) or (isinstance(arguments, str) and re.search(r"[/\\.:]", arguments)):
         yield str(arguments)

@@ -319,7 +319,7 @@ class Definitions:
             return _OF_ONE_PROCESS.sub("", repr(value))
         return hex(value) if type(value) is int else repr(value)
 
-    def _read(self, value: Any, only_data: bool, depth: int) -> str:
+    def _read(self, value: object, only_data: bool, depth: int) -> str:
         if isinstance(value, type | ModuleType):
             return value.__name__ if isinstance(value, type) and not only_data else ""
         if is_tensor(value) or hasattr(type(value), "__array__"):

@@ -303,7 +303,7 @@ def resolve(code: str | Portable) -> Any:
     return code.value if isinstance(code, Portable) else load(code)
 
 
-def function(choice: Any, flag: str, argument: str) -> str | Portable:
+def function(choice: object, flag: str, argument: str) -> str | Portable:
     """An option's function, given itself or by name, in a form that can be sent to actors."""
     if callable(choice):
         return Portable(choice)

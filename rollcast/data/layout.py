@@ -66,7 +66,7 @@ def space_like(space: Space[Any], parts: Iterator[Space[Any]]) -> Space[Any]:
     return next(parts)
 
 
-def in_form_of(given: Any, cast: Any) -> Any:
+def in_form_of(given: object, cast: object) -> Any:
     """An observation as the environment gave it, such as a tuple of ints, but with the arrays of its `cast` copy."""
     if isinstance(given, int | float | str):
         return given
@@ -360,7 +360,7 @@ class ActionLayout(Layout):
             self.put(batch, row, space.sample())
         return batch
 
-    def pack_unrounded(self, actions: Any, active: Array) -> Array:
+    def pack_unrounded(self, actions: object, active: Array) -> Array:
         """Like `pack`, but in `wide_dtype` if any were given as float64: rounding would change the episodes."""
         packed = self.pack(actions, active)
         if packed is actions or self.wide_dtype == self.dtype:
@@ -375,7 +375,7 @@ class ActionLayout(Layout):
                 column[:] = part.reshape(column.shape)
         return wide
 
-    def _given_parts(self, actions: Any) -> Sequence[Any]:
+    def _given_parts(self, actions: object) -> Sequence[Any]:
         """A batch for each leaf, from a batch of the space or from a list of single actions."""
         try:
             if self.nested and isinstance(actions, list) and all(isinstance(row, Mapping | tuple) for row in actions):
@@ -384,7 +384,7 @@ class ActionLayout(Layout):
         except (LookupError, TypeError) as error:
             raise MisfitError(f"The policy's action lacks a part of {self.space} ({error!r}).") from None
 
-    def pack(self, actions: Any, active: Array) -> Array:
+    def pack(self, actions: object, active: Array) -> Array:
         """Check a batch of actions and cast it to the space's type. Idle rows may hold anything."""
         if type(actions) is np.ndarray and actions.dtype == self.dtype and actions.shape == active.shape + self.shape:
             # The common cases, at a fraction of the cost. A sum of squares is finite only if all its terms are.

@@ -132,7 +132,7 @@ class Normaliser:
     def scales(self) -> Scales:
         return {path: (each.mean, each.deviation) if each.count else None for path, each in self.moments.items()}
 
-    def observations(self, layout: Layout, tree: Any) -> Any:
+    def observations(self, layout: Layout, tree: object) -> Any:
         return scaled(layout, tree, self.scales())
 
     def rewards(self, rewards: Array) -> Array:

@@ -120,7 +120,7 @@ class EnvBatch(ABC):
 
     # The rest is optional.
 
-    def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
+    def render(self, slot: int, final: bool, args: Mapping[str, object]) -> Any:
         """An image of the slot's state. `final` says that its episode has just ended; `args` are the user's."""
         return None
 

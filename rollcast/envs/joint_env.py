@@ -91,7 +91,7 @@ class JointEnv(gym.Env[Any, Any]):
             raise InputError("After reset(), `agents` is empty. Set it to the agents that act first.")
         return observation, self._info(result[1], observation, self._acting)
 
-    def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Mapping[str, object]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         have_acted = self._acting
         result = self.env.step({agent: action[str(agent)] for agent in have_acted})
         if len(result) != 5:
@@ -156,7 +156,7 @@ class JointEnv(gym.Env[Any, Any]):
                 by_key.setdefault(key, {})[name] = value
         return by_key | self._infos | {RETURNS: dict(self._returns)} | ({KEPT_INFOS: kept} if kept else {})
 
-    def render(self, **args: Any) -> Any:
+    def render(self, **args: object) -> Any:
         return self.env.render(**args)
 
     def close(self) -> None:

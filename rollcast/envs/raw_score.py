@@ -34,7 +34,7 @@ class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
             wrapper.was_real_done = True  # or a game cut short would carry on into this episode
         return self.env.reset(**keywords)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated and self._lives and not (truncated or self._reward_sum.over):
             observation, _ = self.env.reset()  # such wrappers go on to the next life
@@ -73,7 +73,7 @@ class RawScores(VectorWrapper):
         self._totals[(options or {}).get("reset_mask", slice(None))] = 0
         return self.env.reset(seed=seed, options=options)
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: object) -> Any:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         raw = info[self._reward_key] if self._reward_key else rewards
         self._totals += np.reshape(raw, (len(self._totals), -1)).sum(axis=1)

@@ -316,7 +316,7 @@ class SingleEnvBatch(GymnasiumBatch):
             self._close_spares()
             self.renders, self._outdated = True, set(filter(self.is_built, range(len(self.envs))))
 
-    def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
+    def render(self, slot: int, final: bool, args: Mapping[str, object]) -> Any:
         env = self.env(slot)
         drawn = render_frame(env, args)
         if isinstance(drawn, list) and str(env.render_mode).endswith("_list"):  # all frames since the last call

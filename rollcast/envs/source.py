@@ -236,7 +236,7 @@ def _checked(maker: object, name: str) -> Any:
     return maker
 
 
-def _check_copy(env: Any) -> None:
+def _check_copy(env: object) -> None:
     """Here, since an actor would find a loss only while it unpickles."""
     try:
         with preserved(process_generators().values()):

@@ -17,14 +17,14 @@ FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 SPACES = ("single_observation_space", "single_action_space")
 
 
-def device_of(observations: Any) -> str:
+def device_of(observations: object) -> str:
     """Where the first PyTorch tensor in them lies, or nothing if there is none."""
     devices: list[str] = []
     each_array(lambda part: devices.append(str(part.device)) if hasattr(part, "detach") else None, observations)
     return devices[0] if devices else ""
 
 
-def as_arrays(tree: Any) -> Any:
+def as_arrays(tree: object) -> Any:
     """Copies each tensor into an array, since such simulators write each step into the same tensors."""
     return each_array(lambda part: as_array(part).copy() if hasattr(part, "detach") else part, tree)
 
@@ -38,14 +38,14 @@ class FromTensors:
         self._env = env
         self._as_tensor = lambda array: torch.as_tensor(array, device=device)
 
-    def reset(self, **keywords: Any) -> Any:
+    def reset(self, **keywords: object) -> Any:
         return as_arrays(self._env.reset(**keywords))
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: object) -> Any:
         observations, rewards, *ends, info = as_arrays(self._env.step(each_array(self._as_tensor, actions)))
         return observations, rewards, *map(np.ravel, ends), info
 
-    def render(self, **args: Any) -> Any:
+    def render(self, **args: object) -> Any:
         frames = as_arrays(self._env.render(**args))
         if getattr(frames, "ndim", None) == 3 and frames.shape[-1] in (3, 4):
             raise InputError(
@@ -54,11 +54,11 @@ class FromTensors:
         return frames
 
 
-def _attribute(env: Any, name: str) -> Any:
+def _attribute(env: object, name: str) -> Any:
     return getattr(env, name, getattr(getattr(env, "unwrapped", env), name, None))
 
 
-def steps_a_batch(env: Any) -> bool:
+def steps_a_batch(env: object) -> bool:
     """Whether this is a vector environment in all but its class."""
     if isinstance(env, VectorEnv) or any(_attribute(env, name) is None for name in ("num_envs", *SPACES)):
         return False
@@ -79,17 +79,17 @@ class AsVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         return self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: object) -> Any:
         return self.env.step(actions)
 
-    def render(self, **args: Any) -> Any:
+    def render(self, **args: object) -> Any:
         return self.env.render(**args)
 
-    def close_extras(self, **keywords: Any) -> None:
+    def close_extras(self, **keywords: object) -> None:
         (self._close or self.env.close)()
 
 
-def is_isaac_lab(env: Any) -> bool:
+def is_isaac_lab(env: object) -> bool:
     """For one that is no VectorEnv."""
     return bool(_attribute(env, "is_vector_env"))
 
@@ -129,7 +129,7 @@ class LastingSimulator:
             turn_rendering_on(self._env)
         return self._lent()
 
-    def wrap(self, env: Any, key: object) -> AsVectorEnv:
+    def wrap(self, env: object, key: object) -> AsVectorEnv:
         if not (self._actors and self._env is None and is_isaac_lab(env)):
             return AsVectorEnv(env)
         self._env, self._key = env, key

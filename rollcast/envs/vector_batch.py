@@ -173,14 +173,14 @@ class VectorEnvBatch(GymnasiumBatch):
             self.policy_infos = [(self.policy_infos if reset else before)[slot] for slot, reset in enumerate(mask)]
             self._at_start, self._ended = self._ended, ()
 
-    def _note_autoreset_mode(self, info: Mapping[str, Any]) -> None:
+    def _note_autoreset_mode(self, info: Mapping[str, object]) -> None:
         self._mode = autoreset_mode(self.envs[0], info)
         self._needs_resets = self._mode is AutoresetMode.DISABLED
         self._resets_in_next_step = self._mode is AutoresetMode.NEXT_STEP
         is_known = self.envs[0].metadata.get("autoreset_mode") or hasattr(self.envs[0], "all_env_ids")
         self._checks_reset_steps = self._resets_in_next_step and not is_known
 
-    def _take_finals(self, ended: Collection[int], info: Mapping[str, Any]) -> None:
+    def _take_finals(self, ended: Collection[int], info: Mapping[str, object]) -> None:
         """The engine has reset these slots within the step."""
         finals = [self._final_observation(slot, info) for slot in ended]
         self.observations[:], self._at_start = self._latest, ended
@@ -247,7 +247,7 @@ class VectorEnvBatch(GymnasiumBatch):
     def has_final_state(self, slot: int) -> bool:
         return not (self._mode is AutoresetMode.SAME_STEP and slot in self._ended)
 
-    def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
+    def render(self, slot: int, final: bool, args: Mapping[str, object]) -> Any:
         if hasattr(env := self.env(0), "all_env_ids"):
             return env.render(env_ids=[slot], **args)[0]
         # A slot may be reset before its final state can be rendered. Its last frame then stands in.
@@ -255,7 +255,7 @@ class VectorEnvBatch(GymnasiumBatch):
             self._last_frames[slot] = self._draw(slot, args)
         return self._last_frames[slot]
 
-    def _draw(self, slot: int, args: Mapping[str, Any]) -> Any:
+    def _draw(self, slot: int, args: Mapping[str, object]) -> Any:
         if (own := self.own_env(slot)) is not self.env(0):
             return render_frame(own, args)
         if self._frames_are_stale:
@@ -275,7 +275,7 @@ class VectorEnvBatch(GymnasiumBatch):
             self._state = as_arrays(with_own_state(self.env(0)).get_state())
         return self._state
 
-    def set_row(self, slot: int, row: Any) -> None:
+    def set_row(self, slot: int, row: object) -> None:
         def with_row(rows: Array, value: Array) -> Array:
             (rows := np.array(rows))[slot] = value
             return rows

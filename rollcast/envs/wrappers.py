@@ -83,7 +83,7 @@ class StackFrames(Wrapper, gym.utils.RecordConstructorArgs):
         observation, info = self.env.reset(**keywords)
         return self._observe(observation), info
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._observe(observation), reward, terminated, truncated, info
 
@@ -101,7 +101,7 @@ class FlattenPaths(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstr
         leaves = [leaf for _, leaf in self._layout.leaves.values()]
         self.observation_space = spaces.Dict(list(zip(self._paths, leaves, strict=True)))
 
-    def observation(self, observation: Any) -> Mapping[str, Any]:
+    def observation(self, observation: object) -> Mapping[str, Any]:
         return dict(zip(self._paths, self._layout.parts(observation), strict=True))
 
 
@@ -120,7 +120,7 @@ class _PressFire(Wrapper, gym.utils.RecordConstructorArgs):
         self._lives = info["lives"]
         return observation, first | info
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if info["lives"] < self._lives and not (terminated or truncated):
             observation, more, terminated, truncated, info = self.env.step(self._fire)

@@ -261,7 +261,7 @@ class _YamlLoader(yaml.SafeLoader):
             self._anchored.append(event.start_mark.index)
         return super().compose_node(parent, index)
 
-    def construct_document(self, node: Any) -> Any:
+    def construct_document(self, node: object) -> Any:
         if isinstance(node, yaml.MappingNode) and self._has_aliases:
             node.value = [(key, value) for key, value in node.value if not self._only_holds_anchors(key, value)]
         return super().construct_document(node)

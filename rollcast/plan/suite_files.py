@@ -104,7 +104,7 @@ def _read_servers(path: Path, servers: Any) -> dict[str, dict[str, Any]]:
     return {kind: {key: _found(path, value) for key, value in args.items()} for kind, args in servers.items()}
 
 
-def _beside(path: Path, entry: Any) -> Any:
+def _beside(path: Path, entry: object) -> Any:
     if not isinstance(entry, dict):
         return entry
     return {key: _found(path, value) if column_of(str(key))[0] == "env" else value for key, value in entry.items()}

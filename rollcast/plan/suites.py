@@ -187,7 +187,7 @@ def _clearly_differ(images: Array, others: Array) -> bool:
     return bool(np.abs(images - others).sum() > CLEAR_LEVELS * np.count_nonzero(images + others))
 
 
-def _with_seed(value: Any, seed: object) -> Any:
+def _with_seed(value: object, seed: object) -> Any:
     if isinstance(value, str | dict) and value in SEED:
         return seed
     if isinstance(value, dict):

@@ -149,7 +149,7 @@ def _is_data(container: Any) -> bool:
     return sum(len(part) for part in inner if len(part) <= LONGEST_CONTAINER) > MOST_NESTED_ITEMS
 
 
-def _rows(table: Any) -> Iterator[tuple[Any, Any]]:
+def _rows(table: object) -> Iterator[tuple[Any, Any]]:
     """The containers and arrays in a dict or a list, by key."""
     items = table.items() if isinstance(table, dict) else enumerate(table) if isinstance(table, list) else ()
     return ((key, row) for key, row in items if isinstance(row, list | dict | set | deque | np.ndarray))

@@ -56,12 +56,12 @@ def problem_calling(function: Any, /, *positional: Any, **keywords: Any) -> str:
     return ""
 
 
-def wants_info(function: Any) -> bool:
+def wants_info(function: object) -> bool:
     """Whether it has a parameter named `info`, other than the observation's, that nothing has filled yet."""
     return "info" in list(parameters(function))[1:] and "info" not in getattr(function, "keywords", {})
 
 
-def wants_case(function: Any) -> bool:
+def wants_case(function: object) -> bool:
     """Whether it needs a parameter named `case`, other than the observation's. One with a default is the user's own."""
     return any(each.name == "case" and each.default is each.empty for each in list(parameters(function).values())[1:])
 
@@ -77,7 +77,7 @@ def words_in(code: CodeType) -> Iterator[str]:
             yield from (part for part in parts if isinstance(part, str))
 
 
-def owner_of(function: Any) -> Any:
+def owner_of(function: object) -> Any:
     """The object whose state a call can change."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -108,7 +108,7 @@ class EpisodeFunctions:
         self._shared_generators = {id(each): each for _, each in find_generators(template)}
         self._has_jax_keys = any(jax_keys(template))
 
-    def call(self, slot: Hashable, seed: int | None, /, *args: Any, **keywords: Any) -> Any:
+    def call(self, slot: Hashable, seed: int | None, /, *args: object, **keywords: object) -> Any:
         """Calls the slot's copy. A `seed` begins an episode, with a new copy."""
         try:
             if seed is not None:
@@ -196,7 +196,7 @@ class FunctionPolicy(HoldsRandomness):
         self._actions = ActionLayout(action_space)
         self._padding = self._actions.split(self._actions.blank(1))[0]
 
-    def act(self, observations: Any, context: Context) -> Any:
+    def act(self, observations: object, context: Context) -> Any:
         actions = [self._padding] * len(context.active)
         first = context.first.tolist()
         call, isolated = self._functions.call, context.global_generators.any_isolated
@@ -243,7 +243,7 @@ class FunctionPolicy(HoldsRandomness):
     def reseed(self, row: int, seed: int) -> None:
         self._functions.reseed(row, seed)
 
-    def _as_reply(self, output: Any, context: Context, row: int) -> Any:
+    def _as_reply(self, output: object, context: Context, row: int) -> Any:
         """An action, or a Chunk of them."""
         shape: tuple[int, ...] = getattr(output, "shape", ())
         if len(shape) > 1 and shape[0] > 1 and shape[1:] == self._actions.shape:
@@ -256,7 +256,7 @@ class FunctionPolicy(HoldsRandomness):
         self.gives_tuples |= isinstance(output.actions, list) and any(type(each) is tuple for each in output.actions)
         return Chunk(self._actions.split(self._actions.pack_chunk(output.actions)))
 
-    def _as_action(self, output: Any, context: Context, row: int) -> Any:
+    def _as_action(self, output: object, context: Context, row: int) -> Any:
         """A copy in the space's shape: the function may fill the same array for the next row."""
         layout = self._actions
         if isinstance(output, tuple) and begins_with_the_action(output, layout):
@@ -302,9 +302,9 @@ def begins_with_the_action(output: tuple[Any, ...], layout: ActionLayout) -> boo
     return not layout.shape and _is_whole(output[0]) and not _is_whole(output[1])
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float) or getattr(value, "shape", None) == ()
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: object) -> bool:
     return as_array(value).dtype.kind in "biu"

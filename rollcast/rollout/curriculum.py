@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def case_names(given: object) -> list[str]:
     return list(map(str, cast("Iterable[str]", given))) if is_listed else []
 
 
-def read_shares(weights: Any, names: Sequence[str]) -> list[float]:
+def read_shares(weights: object, names: Sequence[str]) -> list[float]:
     """The running sums of the weights, as shares."""
     if isinstance(weights, Mapping):
         if weights.keys() != set(names):

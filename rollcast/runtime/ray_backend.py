@@ -202,7 +202,7 @@ class RayHandle(Handle):
             caller_context = replace(caller_context, variables=self._backend.sent_variables)
         return self._actor.build.remote(caller_context, threads, self._pickled_factory, files)
 
-    def call(self, method: str, *args: Any, returns: int = 1) -> list[Ref]:
+    def call(self, method: str, *args: object, returns: int = 1) -> list[Ref]:
         if self._backend.is_lost:
             raise RunError(HEAD_LOST)
         if returns not in self._methods:

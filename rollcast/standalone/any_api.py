@@ -61,7 +61,7 @@ class AnyApiEnv:
         result = self.env.reset(**keywords)
         return result if self._has_info(result) else (result, {})
 
-    def _has_info(self, result: Any) -> bool:
+    def _has_info(self, result: object) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         # An observation of Tuple(anything, Dict) looks the same.
@@ -69,7 +69,7 @@ class AnyApiEnv:
         last = getattr(parts[1], "spaces", parts[1]) if isinstance(parts, (list, tuple)) and len(parts) == 2 else None
         return not (isinstance(last, Mapping) and last.keys() == result[1].keys())
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
         if len(result) == 4:
             observation, reward, done, info = result
@@ -95,7 +95,7 @@ class AnyApiEnv:
             info or {},
         )
 
-    def render(self, **keywords: Any) -> Any:
+    def render(self, **keywords: object) -> Any:
         if not hasattr(self.env, "render"):
             raise NotImplementedError
         return self.env.render(**{**render_keywords(self.env), **keywords})
@@ -105,13 +105,13 @@ class AnyApiEnv:
             self.env.close()
 
 
-def is_at_horizon(simulation: Any) -> bool:
+def is_at_horizon(simulation: object) -> bool:
     """For robosuite's environments, which raise at any further step. In LIBERO's, `done` means only success."""
     own = getattr(simulation, "__dict__", {})
     return own.get("ignore_done") is False and bool(own.get("timestep", 0) >= own.get("horizon", np.inf))
 
 
-def _reset_takes(env: Any, keyword: str) -> bool:
+def _reset_takes(env: object, keyword: str) -> bool:
     """Gym's wrappers take any keyword, and pass it on to an environment that may not."""
     for layer in layers(env):
         if keyword in parameters(layer.reset) or not accepts(layer.reset, keyword):
@@ -125,11 +125,11 @@ class AddsUpRewards:
     env: Any
     total, over, _is_new = 0.0, False, True
 
-    def reset(self, **keywords: Any) -> Any:
+    def reset(self, **keywords: object) -> Any:
         self.over, self._is_new = False, True  # the total stays, since a wrapper above may reset within its last step
         return self.env.reset(**keywords)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Any:
         result = self.env.step(action)
         self.total = (0.0 if self._is_new else self.total) + float(np.asarray(result[1], np.float64).sum())
         self.over, self._is_new = bool(result[-2] or (len(result) > 4 and result[-3])), False
@@ -146,7 +146,7 @@ class RewardSum(AddsUpRewards):
         return getattr(self.env, name)
 
 
-def insert_reward_sum(env: Any) -> RewardSum | None:
+def insert_reward_sum(env: object) -> RewardSum | None:
     """None where no wrapper changes the score."""
     wrappers = layers(env)[:-1]
     for wrapper in wrappers:

@@ -60,7 +60,7 @@ class GlobalGenerators(Opaque):
     def isolated(self, side: Side) -> list[tuple[str, Generator]]:
         return [(name, generator) for name, generator, is_own in self._switched[side] if is_own]
 
-    def search(self, side: Side, code: Any) -> None:
+    def search(self, side: Side, code: object) -> None:
         """Adds the generators that an environment's factory, or after that a policy, can reach."""
         for path, generator in find_generators(code, through_code=True):
             if generator not in self:

@@ -47,7 +47,7 @@ class EnvSettings(NamedTuple):
     functions: dict[str, str]  # the names of the user's own, which hold the environment and cannot be copied
 
 
-def copy_of_env(env: Any) -> Any:
+def copy_of_env(env: object) -> Any:
     memo: dict[int, Any] = {}
     duplicate = copy.deepcopy(env, memo)
     restore_copies(filter(is_built_anew, memo.get(id(memo), ())), memo)  # there deepcopy lists all that it has copied
@@ -209,7 +209,7 @@ def _name_of(value: object) -> str:
     return getattr(value, "__qualname__", type(value).__qualname__)
 
 
-def _restore_fields(own: Any, original: Any) -> None:
+def _restore_fields(own: object, original: object) -> None:
     for name in dir(original):
         value = getattr(original, name)
         if isinstance(value, (int, float)) and value != getattr(own, name):

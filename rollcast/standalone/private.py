@@ -74,11 +74,11 @@ def robosuite_observation(env: Any) -> Any:
     return env._get_observations(force_update=True) if hasattr(env, "_get_observations") else env.reset()
 
 
-def robosuite_success(env: Any) -> bool | None:
+def robosuite_success(env: object) -> bool | None:
     return bool(env._check_success()) if hasattr(env, "_check_success") else None
 
 
-def robosuite_render_context(env: Any) -> Any:
+def robosuite_render_context(env: object) -> Any:
     return getattr(getattr(env, "sim", None), "_render_context_offscreen", None)
 
 
@@ -92,6 +92,6 @@ def robosuite_model(holder: Any) -> Any:
     return holder.model._model
 
 
-def dm_control_contexts(env: Any) -> Any:
+def dm_control_contexts(env: object) -> Any:
     """None if it has drawn nothing. Reading its public `contexts` would make them."""
     return getattr(getattr(env, "physics", None), "_contexts", None)

@@ -21,18 +21,18 @@ from .wire import space_holding
 DEFAULT_SIZE = (256, 256)  # robosuite's own, for a camera
 
 
-def _simulation_in(env: Any) -> Any:
+def _simulation_in(env: object) -> Any:
     """The innermost layer with robosuite's `action_spec`, or None. dm_control's is a method."""
     found = [layer for layer in layers(env) if isinstance(getattr(layer, "action_spec", None), (list, tuple))]
     return found[-1] if found else None
 
 
-def is_robosuite_env(env: Any) -> bool:
+def is_robosuite_env(env: object) -> bool:
     return getattr(env, "observation_space", None) is None and _simulation_in(env) is not None
 
 
 def with_robosuite_defaults(
-    maker: Any, args: Mapping[str, Any], needs_own_cameras: bool, has_first_rules: bool = False
+    maker: object, args: Mapping[str, object], needs_own_cameras: bool, has_first_rules: bool = False
 ) -> dict[str, Any]:
     """robosuite's classes and its `make` render at every step unless told otherwise. So do their subclasses."""
     packages = [
@@ -79,7 +79,7 @@ class _SceneSnapshot:
             state.load(now)
 
 
-def _with_info(result: Any) -> tuple[Any, dict[str, Any]]:
+def _with_info(result: object) -> tuple[Any, dict[str, Any]]:
     """Gives a reset's observation and info, whether or not it returned an info."""
     return result if isinstance(result, tuple) else (result, {})
 
@@ -110,7 +110,7 @@ class RobosuiteEnv(HasCameras):
             context.gl_ctx.make_current()
         return context
 
-    def reset(self, *, seed: int | None = None, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, **keywords: object) -> tuple[Any, dict[str, Any]]:
         """`keywords` may hold options, for a wrapper that takes them."""
         if seed is not None and is_generator(generator := getattr(self._simulation, "rng", None)):
             set_seed(generator, seed)  # in place, since its samplers hold it too. Before 1.5 it used np.random
@@ -123,7 +123,7 @@ class RobosuiteEnv(HasCameras):
             self._snapshot.note_observation()
         return _with_info(result)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._claim_context()
         observation, reward, done, info = self.env.step(action)
         if self._snapshot:

@@ -82,7 +82,7 @@ class HostedEnv:
     def start_stream(self, seed: int) -> None:
         self._global_generators.start_stream("env", self._number, seed)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._global_generators.switch("env", self._number)
         resets = self._resets and self._resets.calls
         observation, reward, terminated, truncated, info = self._env.step(action)
@@ -226,7 +226,7 @@ class Server:
         observation, info = self._envs[number].reset(seed, options)
         return [self._encoder.encode(observation), self._encoder.encode(info, lenient=True)]
 
-    def step(self, numbers: Sequence[int], actions: Sequence[Any]) -> Any:
+    def step(self, numbers: Sequence[int], actions: Sequence[object]) -> Any:
         return [self._reply(self._step_one, number, action) for number, action in zip(numbers, actions)]
 
     def _step_one(self, number: int, action: object) -> Any:

@@ -43,7 +43,7 @@ class _Renderer(NamedTuple):
     call: Callable[[Callable[[], Any]], Any]  # calls a function while that context is current
 
 
-def _renderer_of(env: Any) -> _Renderer | None:
+def _renderer_of(env: object) -> _Renderer | None:
     """None until the first frame has been drawn."""
     if viewer := viewer_of(env):
         return _Renderer(viewer.model, viewer.con, viewer, _after(viewer.make_context_current))
@@ -72,7 +72,7 @@ def _on_its_thread(gl_context: Any) -> Callable[[Callable[[], Any]], Any]:
     return call
 
 
-def draws_in_software(env: Any) -> bool:
+def draws_in_software(env: object) -> bool:
     """Whether this is a MuJoCo environment that has drawn a frame on the CPU."""
     if not ("mujoco" in sys.modules and (renderer := _renderer_of(env))):
         return False
@@ -83,7 +83,7 @@ def draws_in_software(env: Any) -> bool:
 
 
 @contextlib.contextmanager
-def taking_shortcuts(env: Any, shortcuts: Shortcuts) -> Iterator[None]:
+def taking_shortcuts(env: object, shortcuts: Shortcuts) -> Iterator[None]:
     if not (renderer := _renderer_of(env)):
         yield
         return

@@ -92,7 +92,7 @@ class Task:
         for _ in range(2):  # building the model and its renderer each run the solver, whose next run starts from there
             scene.sim.forward()
 
-    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[dict[str, Any], float, bool, dict[str, Any]]:
         observation, reward, is_done, info = self.env.step(action)
         return seen_by_the_robot(observation), reward, is_done, info
 

@@ -28,6 +28,6 @@ class Task(gymnasium.Wrapper):
         simulator.set_task(self._goals[(options or {}).get("goal", 0)])
         return simulator.reset()
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Any:
         observation, reward, _, truncated, info = self.env.step(action)
         return observation, reward, info["success"] == 1, truncated, info

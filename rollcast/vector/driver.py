@@ -54,7 +54,9 @@ class _DictConverter:
             path[1:] or "action": leaf for path, (_, leaf) in self.acted.leaves.items()
         }
 
-    def observation(self, value: Any, reward: Any = None, terminated: Any = False, truncated: Any = False) -> Record:
+    def observation(
+        self, value: object, reward: object = None, terminated: object = False, truncated: object = False
+    ) -> Record:
         """An observation that has no reward is the first of its episode."""
         flags = {"is_first": reward is None, "is_last": terminated or truncated, "is_terminal": terminated}
         own = dict(zip(self._keys, self.observed.parts(value), strict=True))

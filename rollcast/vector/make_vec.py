@@ -118,7 +118,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         result = self._slots.wait_step()
         return self._slots.tree(result.observations), *result[1:4], self._batched(result)
 
-    def step(self, actions: Any) -> Step:
+    def step(self, actions: object) -> Step:
         """Take one step in each environment."""
         self.step_async(actions)
         return self.step_wait()
@@ -159,7 +159,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
             raise InputError(f"set_attr got {len(values)} values for {self.num_envs} environments. Give one for each.")
         self._client.apply(set_attribute, {row: (name, value) for row, value in enumerate(values)})
 
-    def render(self, indices: Indices = None, mode: Literal["list", "tiled", "window"] = "list", **args: Any) -> Any:
+    def render(self, indices: Indices = None, mode: Literal["list", "tiled", "window"] = "list", **args: object) -> Any:
         """Images of all or some environments, or None if they cannot. Other keywords go to their `render`."""
         if mode not in ("list", "tiled", "window"):
             raise InputError(f"render() takes the mode list, tiled or window, not {mode!r}.")
@@ -182,7 +182,7 @@ class HostedVectorEnv(VectorEnv[Any, Any, Any]):
         self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
         return Sb3VecEnv(self, self._slots)
 
-    def close_extras(self, **keywords: Any) -> None:
+    def close_extras(self, **keywords: object) -> None:
         _OPEN.discard(self)
         if self._window:
             self._window.close()

@@ -51,7 +51,7 @@ class HostedSlots:
         self._ended[list(starts)] = False
         return result
 
-    def send_step(self, actions: Any, mode: AutoresetMode) -> None:
+    def send_step(self, actions: object, mode: AutoresetMode) -> None:
         if mode is AutoresetMode.DISABLED and self._ended.any():
             raise InputError(
                 f"Environments {np.flatnonzero(self._ended).tolist()} have ended, and autoreset is disabled. "

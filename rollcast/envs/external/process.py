@@ -235,7 +235,7 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         observation, info = self.process.call("reset", self.number, seed, options)
         return observation, info
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         if self.step_reply is None:
             send_steps([self], [action])
         reply, self.step_reply = self.step_reply, None
@@ -244,7 +244,7 @@ class ExternalEnv(gym.Env[Any, Any], HasCameras, Opaque):
         assert reply is not None
         return tuple(result_of(reply))
 
-    def render(self, **args: Any) -> Any:
+    def render(self, **args: object) -> Any:
         try:
             return self.call("render", args)
         except ExternalError as error:

@@ -107,7 +107,7 @@ class JaxEnvBatch(EnvBatch):
         ends = [EpisodeEnd(slot, bool(terminated[slot]), bool(truncated[slot])) for slot in ended]
         return np.array(outcome.rewards, np.float64)[:width], ends
 
-    def render(self, slot: int, final: bool, args: Mapping[str, Any]) -> Any:
+    def render(self, slot: int, final: bool, args: Mapping[str, object]) -> Any:
         state, observation = self._map(functools.partial(_row, slot), (self.slots.states, self.slots.observations))
         params = self._map(functools.partial(_row, slot) if self.has_params_by_episode else np.asarray, self.params)
         return self._env.render(state, observation, params, args)

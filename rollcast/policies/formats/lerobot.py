@@ -117,7 +117,7 @@ class LeRobotPolicy:
         for each in (self._policy, *self._steps):
             each.reset()
 
-    def __call__(self, observation: Any, case: Mapping[str, Any]) -> Any:
+    def __call__(self, observation: object, case: Mapping[str, object]) -> Any:
         if not isinstance(observation, Mapping):
             raise InputError(
                 "A LeRobot policy takes a dict, with keys such as pixels and agent_pos. Wrap the environment."

@@ -78,7 +78,7 @@ class VariablesByClient:
         self._calls_to_watch -= 1
 
 
-def _copier(value: Any) -> Copier:
+def _copier(value: object) -> Copier:
     return Copier(value, LARGEST_VARIABLE)
 
 

@@ -56,7 +56,7 @@ class Wanted(NamedTuple):
     params: Mapping[str, Any]
 
 
-def wanted_by(hello: Any) -> Wanted:
+def wanted_by(hello: object) -> Wanted:
     spec, params = (
         hello.get(key) or {} if isinstance(hello, Mapping) else {} for key in ("observation_spec", "observation_params")
     )

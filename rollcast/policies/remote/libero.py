@@ -21,7 +21,9 @@ def openpi(observation: Mapping[str, Any], case: Mapping[str, Any]) -> dict[str,
     }
 
 
-def vla_eval(observation: Mapping[str, Any], case: Mapping[str, Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
+def vla_eval(
+    observation: Mapping[str, object], case: Mapping[str, object], metadata: Mapping[str, object]
+) -> dict[str, Any]:
     """Its servers take images by position, so the wrist's goes only to one that asks for it."""
     wanted = wanted_by(metadata)
     if wanted.params.get("absolute_action"):

@@ -60,7 +60,7 @@ class _SpacesKey:
         return ActionLayout(self.spaces[1])
 
 
-def _with_tuples(space: object, value: Any) -> Any:
+def _with_tuples(space: object, value: object) -> Any:
     """A message holds them as lists."""
     if isinstance(space, spaces.Tuple) and isinstance(value, list) and len(value) == len(space):
         return tuple(map(_with_tuples, space.spaces, value))
