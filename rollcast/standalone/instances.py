@@ -11,7 +11,7 @@ import enum
 import functools
 import logging
 import random
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, Tuple
@@ -23,6 +23,7 @@ from .objects import CONTAINERS, MOST_OBJECTS, attributes, is_users_code, parts
 
 _ATOMS = (int, float, str, type(None), np.generic, enum.Enum, PurePath, logging.Logger)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_BOX2D_FIELDS = {"b2World": ("gravity",), "b2FixtureDef": ("friction", "density", "restitution", "isSensor")}
 Place = Tuple[Any, ...]  # the attributes and keys that lead to it from the environment
 LOST = (
     "The simulator builds itself anew when it is copied for a slot, and would lose what was set as its `{name}`. "
@@ -43,7 +44,7 @@ class EnvSettings(NamedTuple):
     values: dict[str, Any]  # numbers, texts, spaces and MuJoCo's model
     objects: dict[Place, Any]  # those that hold nothing of a simulator's but these:
     attributes: list[_Attribute]
-    gravities: dict[str, tuple[float, ...]]  # of Box2D's worlds
+    box2d: dict[tuple[str, str], Any]  # by attribute and field
     functions: dict[str, str]  # the names of the user's own, which hold the environment and cannot be copied
 
 
@@ -80,7 +81,7 @@ def settings_of(env: object) -> EnvSettings:
         values,
         objects,
         list(stand_ins.values()),
-        {name: tuple(value.gravity) for name, value in own.items() if _is_a(value, "b2World")},
+        dict(_box2d_settings(own)),
         {name: _name_of(own[name]) for name in own if (name,) not in objects and _is_patch(env, name)},
     )
 
@@ -97,11 +98,19 @@ def restore(env: object, settings: EnvSettings) -> None:
     memo = {id(each): own.get(each.name) if each.name else env for each in settings.attributes}
     for place, value in copy.deepcopy(settings.objects, memo).items():
         _put(env, place, value)
-    for name in settings.gravities.keys() & own:
-        own[name].gravity = settings.gravities[name]
+    for (name, field), value in settings.box2d.items():
+        if hasattr(own.get(name), field):
+            setattr(own[name], field, value)
     for name, function in settings.functions.items():
         if _name_of(own.get(name)) != function:
             raise InputError(LOST.format(name=name))
+
+
+def _box2d_settings(own: dict[str, object]) -> Iterator[tuple[tuple[str, str], object]]:
+    for name, holder in own.items():
+        for field in _BOX2D_FIELDS.get(type(holder).__name__, ()):
+            value = getattr(holder, field)
+            yield (name, field), tuple(value) if _is_a(value, "b2Vec2") else value
 
 
 def _copyable_parts(env: object, shared: Container[int]) -> dict[Place, Any]:

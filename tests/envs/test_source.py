@@ -184,9 +184,10 @@ def plain_return(env, seed, action):
     return sum(env.step(action)[1] for _ in range(env.spec.max_episode_steps))
 
 
-def test_what_was_set_in_a_box2d_world_is_played():
-    env, action = gym.make("BipedalWalker-v3", max_episode_steps=20), np.ones(4, np.float32)
-    env.unwrapped.world.gravity = (0, -2)
+@pytest.mark.parametrize(("holder", "field", "value"), [("world", "gravity", (0, -2)), ("fd_edge", "friction", 0.0)])
+def test_what_was_set_in_a_box2d_world_is_played(holder, field, value):
+    env, action = gym.make("BipedalWalker-v3", max_episode_steps=40), np.ones(4, np.float32)
+    setattr(getattr(env.unwrapped, holder), field, value)
     (row,) = rows(run(env, lambda _: action, episodes=1))
     assert row["return"] == pytest.approx(plain_return(env, row["seed"], action))
 
