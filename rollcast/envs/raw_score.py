@@ -1,8 +1,9 @@
 """Records whole games and their raw scores, under wrappers and engines that clip rewards or end at a lost life."""
 
+import copy
 import re
 from collections.abc import Mapping
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,7 @@ from rollcast.standalone.any_api import LIFE_WRAPPER, RAW_RETURN, SCORE_MARKERS,
 from rollcast.standalone.objects import layers
 from rollcast.standalone.private import TIME_LIMIT_ATTRIBUTE, id_time_limits, lift_time_limits, own_step_limit
 
+ENDED_AT_LIVES = "rollcast_ended_at_lives"
 Env = gym.Env[Any, Any]
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -22,23 +24,32 @@ class _RewardSum(AddsUpRewards, gym.Wrapper[Any, Any, Any, Any]):
     """For Gymnasium's own wrappers, which also set attributes through their chain."""
 
 
+class LostLife(NamedTuple):
+    """What the wrappers gave between two lives, and a whole game leaves out."""
+
+    final_observation: Any
+    reset_info: dict[str, Any]
+
+
 class _WholeGame(gym.Wrapper[Any, Any, Any, Any]):
     """Plays on to the game's end where a wrapper would stop at a lost life, and reports the raw score."""
 
     def __init__(self, env: Env, reward_sum: AddsUpRewards, lives: list[Any]) -> None:
         super().__init__(env)
-        self._reward_sum, self._lives = reward_sum, lives
+        self._reward_sum, self.lives = reward_sum, lives
+        self.lost_life: LostLife | None = None  # for `make_vec` to take
 
     def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
-        for wrapper in self._lives:
+        for wrapper in self.lives:
             wrapper.was_real_done = True  # or a game cut short would carry on into this episode
         return self.env.reset(**keywords)
 
     def step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated and self._lives and not (truncated or self._reward_sum.over):
-            observation, _ = self.env.reset()  # such wrappers go on to the next life
-            terminated = False
+        if terminated and self.lives and not (truncated or self._reward_sum.over):
+            final_observation, terminated = copy.deepcopy(observation), False
+            observation, reset_info = self.env.reset()  # such wrappers go on to the next life
+            self.lost_life = LostLife(final_observation, reset_info)
         info = {RAW_RETURN: self._reward_sum.total, **info}  # a score from further inside takes precedence
         return observation, reward, terminated, truncated, info
 
@@ -51,6 +62,7 @@ def with_raw_score(env: Env) -> Env:
     chain = layers(env)[:-1]
     for wrapper in chain:
         if isinstance(wrapper, gym.wrappers.AtariPreprocessing):
+            vars(wrapper).setdefault(ENDED_AT_LIVES, wrapper.terminal_on_life_loss)
             wrapper.terminal_on_life_loss = False
     marked = [wrapper for wrapper in chain if type(wrapper).__name__.startswith((*SCORE_MARKERS, LIFE_WRAPPER))]
     if not marked:
@@ -59,6 +71,16 @@ def with_raw_score(env: Env) -> Env:
     reward_sum = marked[-1].env = _RewardSum(inner) if isinstance(inner, gym.Env) else RewardSum(inner)
     lives = [wrapper for wrapper in marked if type(wrapper).__name__.startswith(LIFE_WRAPPER)]
     return _WholeGame(env, reward_sum, lives)
+
+
+def game_with_lives(env: object) -> _WholeGame | None:
+    """The layer that has each `lost_life`, for a caller who must be told of them."""
+    if any(getattr(each, "__dict__", {}).get(ENDED_AT_LIVES) for each in layers(env)):
+        raise InputError(
+            "With terminal_on_life_loss, no game would be played to its end and get its score. Leave that out, and use "
+            "Stable-Baselines3's EpisodicLifeEnv, which ends an episode at each lost life but goes on with the game."
+        )
+    return next((each for each in layers(env) if isinstance(each, _WholeGame) and each.lives), None)
 
 
 class RawScores(VectorWrapper):

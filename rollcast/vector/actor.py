@@ -27,6 +27,7 @@ from rollcast.envs.batch import EpisodeEnd
 from rollcast.envs.group_spec import GroupSpec
 from rollcast.envs.installed import prepare_rendering
 from rollcast.envs.kinds import open_batch
+from rollcast.envs.raw_score import LostLife, game_with_lives
 from rollcast.envs.single_batch import SingleEnvBatch
 from rollcast.errors import InputError, RunError, explain
 from rollcast.runtime.watchdog import watchdog
@@ -161,6 +162,7 @@ class VectorActor:
                     f"Environments {slots.start} and {slot_in_whole} have different spaces. "
                     "Give all environments the same observation space and action space."
                 )
+        self._slots_with_lives = [slot for slot in range(len(slots)) if game_with_lives(batch.env(slot))]
         batch.global_generators.seed_anew()  # all actors have imported the same file, which may have seeded them
         return dict(batch.env(0).metadata)
 
@@ -176,6 +178,7 @@ class VectorActor:
         self._sampler.submit(series)
         self._sampler.capture_as(plan)
         self._ended: list[int] = []  # the slots that the next step resets
+        self._between_lives: dict[int, LostLife] = {}  # the slots whose reset the caller has yet to see
         watchdog.idle = True
         watchdog.switch(True)
 
@@ -184,12 +187,18 @@ class VectorActor:
         self._ended = [slot for slot in self._ended if slot not in starts]
         with watchdog.busy():
             for slot, (seed, options) in starts.items():
-                self._begin(slot, seed, options)
+                if (life := self._between_lives.pop(slot, None)) and seed is None and not options:
+                    self._batch.infos[slot] = life.reset_info
+                else:
+                    self._begin(slot, seed, options)
         infos: list[Any] = [info if slot in starts else {} for slot, info in enumerate(self._batch.infos)]
         return StepResult(self._observations(), [0.0] * len(infos), [], pack_infos(infos), {})
 
     def _observations(self) -> Array | bytes:
         observations = self._batch.observations
+        for slot, life in self._between_lives.items():
+            observations = observations.copy()
+            self._batch.observation_layout.put(observations, slot, life.final_observation)
         return observations.copy() if observations.dtype.hasobject else observations.tobytes()
 
     def _begin(self, slot: int, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
@@ -222,6 +231,8 @@ class VectorActor:
         dtype = layout.wide_dtype if are_wide else layout.dtype
         actions = np.frombuffer(action_bytes, dtype).reshape(-1, *layout.shape)
         with watchdog.busy():
+            if self._slots_with_lives:
+                self._player.source.waiting = list(self._between_lives)
             rewards, ends = self._player.step_for_caller(actions, are_wide)
             if self._player.is_full:
                 self._collect()
@@ -234,9 +245,31 @@ class VectorActor:
                 for slot in due:
                     (final,) = batch.observation_layout.split(batch.observations[slot : slot + 1])
                     finals[slot] = final, pickled(dict(batch.infos[slot]))
+            if self._slots_with_lives:
+                ends = ends + self._end_lives({end.slot for end in ends}, finals if resets_in_same_step else None)
             for slot in due:
                 self._begin(slot)
         return StepResult(self._observations(), rewards.tolist(), ends, pack_infos(batch.infos), finals)
+
+    def _end_lives(self, ended: set[int], finals: dict[int, tuple[Any, bytes]] | None) -> list[EpisodeEnd]:
+        """A lost life is an end for the caller, while the recorded game goes on. There are `finals` in same-step mode."""
+        batch, layout, ends = self._batch, self._batch.observation_layout, []
+        for slot in list(self._between_lives):
+            batch.infos[slot] = self._between_lives.pop(slot).reset_info
+        for slot in self._slots_with_lives:
+            game = game_with_lives(batch.env(slot))
+            assert game
+            life, game.lost_life = game.lost_life, None
+            if not life or slot in ended:
+                continue
+            ends.append(EpisodeEnd(slot, True, False))
+            if finals is None:
+                self._between_lives[slot] = life
+            else:
+                layout.put(final := layout.blank(1), 0, life.final_observation)
+                finals[slot] = layout.split(final)[0], pickled(batch.infos[slot] | {RAW_RETURN: None})
+                batch.infos[slot] = life.reset_info
+        return ends
 
     def _failure(self, slot: int, method: str, error: Exception) -> RunError:
         return RunError(f"Environment {self._first_slot + slot} failed in {method}():\n{explain(error)}")

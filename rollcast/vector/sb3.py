@@ -45,11 +45,11 @@ class Sb3VecEnv(VecEnv):
         self._returns += rewards
         self._lengths += 1
         for row, (final, info) in finals.items():
-            score = info.get(RAW_RETURN, self._returns[row])
+            self.reset_infos[row], infos[row] = infos[row], info | {"terminal_observation": final}
+            if (score := info.get(RAW_RETURN, self._returns[row])) is None:  # only a life has ended
+                continue
             seconds = round(time.time() - self._began, 6)
-            info.setdefault("episode", {"r": round(float(score), 6), "l": int(self._lengths[row]), "t": seconds})
-            self.reset_infos[row] = infos[row]
-            infos[row] = info | {"terminal_observation": final}
+            infos[row].setdefault("episode", {"r": round(float(score), 6), "l": int(self._lengths[row]), "t": seconds})
             self._returns[row] = self._lengths[row] = 0
         for info, cut_short in zip(infos, (truncated & ~terminated).tolist(), strict=True):
             info.pop(RAW_RETURN, None)

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 from helpers import frames, rows, video_frames
 from processes import wait_until
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 from toys import Counter, Unseeded, colour_for
 
 import rollcast
@@ -344,3 +346,30 @@ def test_an_actor_that_dies_just_before_the_close_is_named_in_the_summary():
         envs.reset()
         os.kill(envs.get_attr("process")[0], signal.SIGKILL)
     assert any("were lost" in each for each in envs.summary.warnings)
+
+
+def breakout():
+    return AtariWrapper(gym.make("ale_py:BreakoutNoFrameskip-v4"), screen_size=42)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_lost_life_is_an_end_for_the_caller_and_the_ledger_has_whole_games(mode):
+    with make(breakout, 2, autoreset_mode=mode) as envs:
+        lives = same_steps(envs, SyncVectorEnv([breakout] * 2, autoreset_mode=mode), 130)
+    for slot, own in enumerate(lives):
+        games = [sum(length for _, length in own[first : first + 5]) for first in range(0, len(own) - 4, 5)]
+        assert [row["length"] for row in rows(envs.folder) if row["slot"] == slot] == games != []
+
+
+def test_stable_baselines_gets_an_episodes_score_only_after_the_last_life():
+    with make(breakout, 1) as envs:
+        vector = envs.as_sb3()
+        vector.reset()
+        steps = (vector.step(np.zeros(1, int)) for _ in itertools.count())
+        ends = itertools.islice((infos[0] for _, _, dones, infos in steps if dones[0]), 5)
+        assert ["episode" in info for info in ends] == [False] * 4 + [True]
+
+
+def test_an_end_of_the_game_at_its_first_lost_life_is_refused():
+    with pytest.raises(rollcast.InputError, match="EpisodicLifeEnv"):
+        make("ALE/Breakout-v5", 1, wrappers=["Atari(terminal_on_life_loss=True)"])
