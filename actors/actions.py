@@ -18,10 +18,9 @@ from rollcast.errors import InputError
 from rollcast.media.frames import levels
 from rollcast.options.settings import Settings
 from rollcast.policies.agents import AgentsPolicy
-from rollcast.policies.function import FunctionPolicy
 from rollcast.policies.interface import Chunk, Context, Decision, HoldsRandomness, Policy, ServedPolicy
 from rollcast.policies.jax_policy import from_jitted, random_jax_policy
-from rollcast.policies.kinds import users_part
+from rollcast.policies.kinds import copied_parts, users_part
 from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.source import PolicySource
 from rollcast.policies.weights import Weights, with_tensors, with_weights
@@ -302,12 +301,14 @@ def build_policy(source: PolicySource, batch: EnvBatch) -> Policy:
             stack.enter_context(generators.unchanged())
             stack.enter_context(seeded(batch.group.build_seed or 0, usercode.generator_states(source.code)))
         if batch.group.traits.agents:
-            return AgentsPolicy(source, *batch.spaces)
-        if batch.group.traits.is_jax_env and (compilable := _as_jax_policy(source, batch)):
+            policy: Policy = AgentsPolicy(source, *batch.spaces)
+        elif batch.group.traits.is_jax_env and (compilable := _as_jax_policy(source, batch)):
             return compilable
-        policy = source.build(*policy_spaces(batch))
-    if isinstance(policy, FunctionPolicy) and batch.group.in_order and batch.group.traits.policy_carries_state:
-        policy.carry_state()
+        else:
+            policy = source.build(*policy_spaces(batch))
+    if batch.group.in_order and batch.group.traits.policy_carries_state:
+        for part in copied_parts(policy):
+            part.carry_state()
     if isinstance(policy, ServedPolicy):
         policy.first_images = list(batch.group.observe)
     return policy

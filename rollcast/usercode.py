@@ -25,6 +25,8 @@ from rollcast.standalone.global_generators import IMPORT_SEED, States, seeded
 from rollcast.standalone.instances import EnvSettings, is_built_anew, restore, settings_of
 from rollcast.standalone.loading import add_to_path as add_to_path
 from rollcast.standalone.loading import defined_in, import_module, parsing, states_after_import
+from rollcast.standalone.objects import walk
+from rollcast.standalone.views import View, linked_views
 
 EXTRAS = {  # the extra that brings each optional module
     "Box2D": "box2d",
@@ -60,10 +62,16 @@ _mirror: list[Path] = []  # where this node holds the copy of the caller's files
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Cloudpickle's own gives all code the file name "<dynamic-code>", and loses what was set in some environments."""
 
+    def dump(self, value: object) -> None:
+        self._views = linked_views(part for _, part in walk(value, through_code=True))
+        super().dump(value)
+
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):
             # The lines go along, since a notebook's cell has no file, and another node lacks a script's.
             return _load_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
+        if id(value) in self._views:
+            return View.array, (self._views[id(value)],)
         if is_built_anew(value):
             return _load_env, (type(value), value.__getstate__(), settings_of(value))
         return super().reducer_override(value)

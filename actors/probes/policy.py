@@ -22,9 +22,9 @@ from rollcast.envs.batch import EnvBatch
 from rollcast.errors import InputError
 from rollcast.policies.copying import Copier, data_variables, variables_set_aside
 from rollcast.policies.function import FunctionPolicy
-from rollcast.policies.interface import Context, Policy, RowError, ServedPolicy, chunks_by_row
+from rollcast.policies.interface import Context, HoldsRandomness, Policy, RowError, ServedPolicy, chunks_by_row
 from rollcast.policies.jax_policy import JaxPolicy
-from rollcast.policies.kinds import is_function, users_part
+from rollcast.policies.kinds import copied_parts, is_function, users_part
 from rollcast.policies.sampling import RandomPolicy
 from rollcast.policies.source import envs_held_by
 from rollcast.policies.weights import with_tensors
@@ -69,6 +69,11 @@ READS_A_COPY = (
     "named info."
 )
 
+STACK_SKIPS = (
+    "The agent was trained on a stack of consecutive frames, but under --latency it is not asked at every step. Have "
+    "the environment stack them, with --wrapper \"StackFrames(size=N, axis=-1, join=True, padding='zero')\"."
+)
+
 COMPILED = "The policy is compiled together with the JAX environment."
 STEP_BY_STEP = (
     "The JAX environment is played a step at a time. It is many times faster compiled together with its policy, which "
@@ -86,6 +91,8 @@ def probe_policy(
 ) -> PolicyProbeResult:
     """Raises InputError for a policy that does not fit. `samples` are from the environment's own probe."""
     server_metadata = policy.check_ready() if isinstance(policy, ServedPolicy) else None
+    if config.settings.policy.latency > 1 and getattr(policy, "stacks_frames", False):
+        raise InputError(STACK_SKIPS)
     trial = try_policy(policy, batch, config)
     if trial.refusal:
         raise InputError(trial.refusal)
@@ -119,13 +126,14 @@ def probe_policy(
 
 
 def _state_outlives_reset(policy: Policy, batch: EnvBatch, samples: list[Sample]) -> bool:
-    """For a function: whether one copy that goes on acts otherwise than a new copy for each episode."""
-    if not isinstance(policy, FunctionPolicy):
+    """Whether one copy of the user's object that goes on acts otherwise than a new copy for each episode."""
+    if not (parts := copied_parts(policy)):
         return False
     passes = _Passes(policy, batch, samples, reseeds=True)
     with batch.global_generators.watching():
         afresh = passes.actions()
-        policy.carry_state()
+        for part in parts:
+            part.carry_state()
         return not passes.same(passes.actions(rounds=2), afresh)
 
 
@@ -239,7 +247,7 @@ class _Passes:
         # Seeded at every call, so that draws for other rows cannot pass for shared state.
         context.rngs.reseed(row, call * self.width + row)
         context.start_stream(row)
-        if self._reseeds and isinstance(self.policy, FunctionPolicy):
+        if self._reseeds and isinstance(self.policy, HoldsRandomness):
             self.policy.reseed(row, context.rngs.seeds[row])
 
     def same(self, first: Array, second: Array) -> bool:

@@ -26,6 +26,7 @@ from rollcast.standalone.objects import (
     walk,
 )
 from rollcast.standalone.variables import all_variables
+from rollcast.standalone.views import copy_views, linked_views
 
 LARGEST_VARIABLE = 2**26  # bytes. A probe does not copy a larger global array, such as a data set
 MOST_NESTED_ITEMS = 10_000  # a container with more in its own containers is data, such as a Q-table
@@ -59,6 +60,9 @@ class Copier:
         self._largest_array, self._share_tensors = largest_array, share_tensors
         self._shared: dict[int, Any] = {id(each): each for each in objects_behind_process_generators()}
         held = {id(value): value for _, value in walk(original)}
+        self._views = linked_views(held.values())
+        for view in self._views.values():
+            held[id(view.base)] = view.base  # so that the views of a large array are shared as it is
         self._shared |= {key: stand_in for key, value in held.items() for stand_in in self._stand_in(value)}
         self._large_tensors = [each for each in held.values() if id(each) in self._shared and _may_be_state(each)]
         self._tables = {
@@ -72,6 +76,8 @@ class Copier:
         methods = [each for each in held.values() if isinstance(each, BuiltinMethodType)]
         self._builtin_methods = [each for each in methods if id(each.__self__) in copied]
 
+        self.shares_weights = any(key in self._shared and not isinstance(held[key], ModuleType) for key in held)
+
     def share(self, value: object) -> None:
         self._shared[id(value)] = value
 
@@ -79,6 +85,7 @@ class Copier:
         memo = self._shared | {id(function): _with_new_cells(function, kept) for function, kept in self._closures}
         memo |= {id(tensor): copy_on_write(tensor) for tensor in self._large_tensors}
         memo |= {key: table.copy() for key, table in self._tables.items()}
+        copy_views(self._views, memo)
         try:
             for method in self._builtin_methods:
                 memo[id(method)] = getattr(copy.deepcopy(method.__self__, memo), method.__name__)

@@ -17,7 +17,7 @@ from rollcast.data.arrays import as_array
 from rollcast.data.layout import ActionLayout, Layout, MisfitError, in_form_of
 from rollcast.errors import InputError
 from rollcast.policies.copying import Copier, looks_like_a_model
-from rollcast.policies.interface import Chunk, Context, HoldsRandomness, RowError, StateLostError
+from rollcast.policies.interface import Chunk, Context, CopiedForEpisodes, HoldsRandomness, RowError, StateLostError
 from rollcast.policies.sampling import is_distribution, pick
 from rollcast.standalone.generators import (
     derived_seed,
@@ -27,7 +27,7 @@ from rollcast.standalone.generators import (
     seed_jax_keys,
     set_seed,
 )
-from rollcast.standalone.objects import attributes, is_users_code
+from rollcast.standalone.objects import attributes
 from rollcast.standalone.signatures import parameters
 
 FLAGS_REFUSED = (
@@ -84,9 +84,9 @@ def owner_of(function: object) -> Any:
     return function.__self__ if isinstance(function, MethodType) else function
 
 
-def _is_plain_function(value: object) -> bool:
-    """One of the user's, which is not compiled. It may be one episode's choice."""
-    return inspect.isroutine(value) and is_users_code(value) and not hasattr(value, "__wrapped__")
+def _is_model(value: object) -> bool:
+    """It has weights, or is compiled. Any other callable, such as a spline, may be one episode's plan."""
+    return looks_like_a_model(value) and (hasattr(value, "__wrapped__") or Copier([value]).shares_weights)
 
 
 class EpisodeFunctions:
@@ -168,7 +168,7 @@ class EpisodeFunctions:
         new = {name: value for name, value in has.items() if had.get(name) is None}
         keys = [name for _, holder, name in jax_keys(used) if holder is owner_of(used)]
         generators = [name for name, value in new.items() if is_generator(value) or name in keys]
-        models = [name for name, value in new.items() if looks_like_a_model(value) and not _is_plain_function(value)]
+        models = [name for name, value in new.items() if _is_model(value)]
         if kept := {name: new[name] for name in (*models, *generators)}:
             template = self._copier.copy()
             for name, value in kept.items():
@@ -177,7 +177,7 @@ class EpisodeFunctions:
         return bool(generators)
 
 
-class FunctionPolicy(HoldsRandomness):
+class FunctionPolicy(HoldsRandomness, CopiedForEpisodes):
     """Calls `function(observation)` for each active row, with `info` and `case` if it has such parameters."""
 
     def __init__(
@@ -233,7 +233,6 @@ class FunctionPolicy(HoldsRandomness):
         return actions
 
     def carry_state(self) -> None:
-        """From now on, one copy plays episode after episode, as in a plain loop."""
         self._functions.carries_state = True
 
     def _keywords(self, context: Context, row: int) -> dict[str, Any]:

@@ -148,6 +148,14 @@ class HoldsRandomness(ABC):
         """The row's episode goes on with new randomness."""
 
 
+class CopiedForEpisodes(ABC):
+    """A built-in policy that gives each episode its own copy of the user's object."""
+
+    @abstractmethod
+    def carry_state(self) -> None:
+        """From now on, one copy plays episode after episode, as in a plain loop."""
+
+
 class ServedPolicy(ABC):
     """A policy behind a server, whose model could be changed at any time."""
 

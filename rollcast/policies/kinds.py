@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollcast.policies.function import FunctionPolicy, problem_calling
+from rollcast.policies.interface import CopiedForEpisodes
 from rollcast.private.libraries import lacks_forward
 from rollcast.standalone.signatures import parameters
 
@@ -83,6 +84,10 @@ def _parts(policy: object) -> list[Any]:
 def function_parts(policy: object) -> list[FunctionPolicy]:
     """Those of a policy's parts that are called with one observation at a time."""
     return [part for part in _parts(policy) if isinstance(part, FunctionPolicy)]
+
+
+def copied_parts(policy: object) -> list[CopiedForEpisodes]:
+    return [part for part in _parts(policy) if isinstance(part, CopiedForEpisodes)]
 
 
 def is_function(policy: object) -> bool:

@@ -19,7 +19,8 @@ from typing import Any, NamedTuple, Tuple
 import numpy as np
 
 from .errors import InputError
-from .objects import CONTAINERS, MOST_OBJECTS, attributes, is_users_code, parts
+from .objects import CONTAINERS, MOST_OBJECTS, attributes, is_users_code, parts, walk
+from .views import copy_views, linked_views
 
 _ATOMS = (int, float, str, type(None), np.generic, enum.Enum, PurePath, logging.Logger)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -50,6 +51,7 @@ class EnvSettings(NamedTuple):
 
 def copy_of_env(env: object) -> Any:
     memo: dict[int, Any] = {}
+    copy_views(linked_views(value for _, value in walk(env)), memo)
     duplicate = copy.deepcopy(env, memo)
     restore_copies(filter(is_built_anew, memo.get(id(memo), ())), memo)  # there deepcopy lists all that it has copied
     return duplicate

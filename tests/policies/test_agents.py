@@ -278,3 +278,18 @@ def test_each_agent_gets_and_gives_what_it_would_in_a_plain_loop():
         return 2 * info.get("bumped", 0), int(str(observation) == "(1, 0)")
 
     assert [row["returns"] for row in rows(run(Board, act, episodes=3))] == [{"a": 7, "b": 1}] * 3
+
+
+def test_an_agents_policy_keeps_its_state_in_order():
+    class Alternating:
+        episodes = 0
+
+        def reset(self):
+            self.episodes += 1
+
+        def __call__(self, observation):
+            return np.full(2, self.episodes % 2, np.float32)
+
+    summary = run(Relay, by_time, episodes=4, policy_for={"judge": Alternating()}, in_order=True)
+    judged = [run(Relay, by_time, episodes=4, policy_for={"judge": lambda _, n=n: np.full(2, n)}) for n in (1, 0)]
+    assert ledger(summary) == [ledger(judged[episode % 2])[episode] for episode in range(4)]

@@ -19,7 +19,7 @@ from rollcast.policies.copying import Copier, is_script, state_digest
 from rollcast.policies.formats.loaders import TorchFile
 from rollcast.policies.formats.networks import NetworkPolicy, names_a_value, noise
 from rollcast.policies.function import EpisodeFunctions
-from rollcast.policies.interface import Context
+from rollcast.policies.interface import Context, CopiedForEpisodes
 from rollcast.policies.kinds import METHODS
 from rollcast.policies.sampling import is_distribution, pick, uniform
 from rollcast.policies.weights import load_module
@@ -52,7 +52,7 @@ def torch_device(device: str) -> str:
     return device
 
 
-class TorchPolicy(NetworkPolicy):
+class TorchPolicy(NetworkPolicy, CopiedForEpisodes):
     """A module that remembers earlier calls in its attributes is called row by row, with a copy for each episode."""
 
     def __init__(
@@ -189,6 +189,10 @@ class TorchPolicy(NetworkPolicy):
                 f"The file holds no PyTorch module that can be loaded here ({brief(error)}). "
                 "Load it in a Python file, beside its class, and give --policy file.py:name."
             ) from None
+
+    def carry_state(self) -> None:
+        if self._copies:
+            self._copies.carries_state = True
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         load_module(self.module, weights)  # in place, so the episodes' copies get them too
