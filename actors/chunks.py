@@ -10,7 +10,8 @@ import numpy as np
 
 from rollcast.actors.observer import Images, Observer
 from rollcast.data.arrays import as_array, widened
-from rollcast.data.layout import ActionLayout, Layout, MisfitError
+from rollcast.data.groups import FIRST_RULES
+from rollcast.data.layout import ActionLayout, Layout, MisfitError, in_form_of, in_key_order_of
 from rollcast.data.records import Array, Requests
 from rollcast.envs.batch import EnvBatch
 from rollcast.errors import RunError
@@ -170,7 +171,11 @@ class ChunkPlayer:
 
     def _ask(self, slot: int, plan: ActionPlan) -> None:
         images = self._for_slot(slot, self._images_of, slot)
-        self._policy.ask(slot, self._observer.combine(self._batch.observations[slot : slot + 1], images), self._context)
+        batch = self._batch
+        observation = self._observer.combine(batch.observations[slot : slot + 1], images)
+        if batch.given_observations and batch.group.rules != FIRST_RULES:
+            observation = in_key_order_of(batch.given_observations[slot], observation)
+        self._policy.ask(slot, observation, self._context)
         plan.note_request()
 
     def _take_answers(self, wait: bool) -> None:
@@ -202,10 +207,11 @@ class LocalRequests:
     def __init__(self, call: Callable[[Any], Any], observed: Layout, acted: ActionLayout, context: Context) -> None:
         """`call` gives the policy a batch of observations, with that context."""
         self._call, self._observed, self._acted, self._context = call, observed, acted, context
-        self._requests: dict[int, tuple[Any, Any]] = {}  # by row: an observation and its info
+        self._requests: dict[int, tuple[Any, Any, Any]] = {}  # by row: an observation, its given form, its info
 
     def ask(self, row: int, observation: object, context: Context) -> None:
-        self._requests[row] = observation, copy.copy(context.infos[row])
+        given = in_form_of(context.given_observations[row], observation) if context.given_observations else observation
+        self._requests[row] = observation, given, copy.copy(context.infos[row])
 
     def cancel(self, row: int, is_over: bool = True) -> None:
         self._requests.pop(row, None)
@@ -214,19 +220,19 @@ class LocalRequests:
         if not wait:
             return []
         context, width = self._context, len(self._context.active)
-        playing, latest_infos = context.active, context.infos
+        latest = context.active, context.infos, context.given_observations
         observations = self._observed.blank(width)
-        infos = list[Any]([{}] * width)
-        for row, (observation, info) in self._requests.items():
-            infos[row] = info
+        infos, forms = list[Any]([{}] * width), list[Any]([None] * width)
+        for row, (observation, given, info) in self._requests.items():
+            infos[row], forms[row] = info, given
             self._observed.put(observations, row, observation)
         context.active = np.isin(np.arange(width), list(self._requests))
-        context.infos = infos
+        context.infos, context.given_observations = infos, forms
         try:
             began = perf_counter()
             answers = self.read(self._call(self._observed.tree(observations)), perf_counter() - began)
         finally:
-            context.active, context.infos = playing, latest_infos
+            context.active, context.infos, context.given_observations = latest
         self._requests.clear()
         return answers
 

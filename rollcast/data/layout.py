@@ -78,6 +78,13 @@ def in_form_of(given: object, cast: object) -> Any:
     return given.clone() if hasattr(given, "clone") else cast
 
 
+def in_key_order_of(given: object, cast: Any) -> Any:
+    """The observation `cast`, with its dicts in the order of those that were `given`, and then any further keys."""
+    if not (isinstance(cast, dict) and isinstance(given, Mapping)):
+        return cast
+    return {key: in_key_order_of(given.get(key), cast[key]) for key in {**given, **cast} if key in cast}
+
+
 def _holds_only_numbers(values: Iterable[object]) -> bool:
     return {int, float, bool}.issuperset(map(type, values))
 

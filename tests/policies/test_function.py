@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import random
+import runpy
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -711,3 +712,136 @@ def test_a_servers_first_clients_keep_their_seeds():
 def test_the_case_has_an_index_in_a_run_without_cases():
     episodes, _ = collect(Counter, lambda observation, case: case["index"] % 3, count=6)
     assert {each.number: set(each.actions.tolist()) for each in episodes} == {n: {n % 3} for n in range(6)}
+
+
+def test_a_plan_from_the_first_call_is_not_kept_for_other_episodes():
+    class Planning:
+        plan = None
+
+        def __call__(self, observation):
+            self.plan = np.polynomial.Polynomial([observation[1] % 3]) if self.plan is None else self.plan
+            return int(self.plan(0))
+
+    episodes, _ = collect(Counter, Planning())
+    assert all(set(each.actions) == {each.observations[0, 1] % 3} for each in episodes)
+
+
+class Unsorted(Counter):
+    """Its dicts are in another order than its space's, and hold plain numbers."""
+
+    observation_space = gym.spaces.Dict({"time": gym.spaces.Discrete(99), "constant": gym.spaces.Discrete(2)})
+
+    def observe(self):
+        return {"time": self.t, "constant": 0}
+
+
+UNSORTED = """
+def first(observation):
+    return int(next(iter(observation.values()))) % 3
+
+class First:
+    def __call__(self, observation):
+        return first(observation)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("first", {"observe": {"image": "render"}}),
+        ("first", {"shared_inference": True}),
+        ("First", {"shared_inference": True}),
+    ],
+)
+def test_keys_keep_the_environments_order(name, options):
+    Path("unsorted.py").write_text(UNSORTED)
+    assert ledger(run(Unsorted, f"unsorted.py:{name}", episodes=6, **options)) == ledger(
+        run(Counter, by_step, episodes=6)
+    )
+
+
+def test_a_delayed_reply_answers_the_earlier_plain_number():
+    late = run(Unsorted, lambda observation: observation["time"] % 3, episodes=6, latency=2)
+    assert ledger(late) == ledger(run(Counter, by_step, episodes=6, latency=2))
+
+
+SERVED = """
+import sys
+import numpy as np
+import torch
+
+STATE = {"steps": 0, "rng": np.random.default_rng(0)}
+MODEL = SCALE = None
+LATE = [0]
+
+class Noisy:
+    def __call__(self, observation):
+        STATE["steps"] += 1
+        return STATE["rng"].integers(3)
+
+class Loading:
+    def __call__(self, observation):
+        global MODEL, SCALE
+        if MODEL is None:
+            MODEL, SCALE = np.vectorize(int), np.ones(1)
+        return int(MODEL(observation[2] * SCALE[0])) % 3
+
+class Leaving:
+    def __call__(self, observation):
+        sys.exit(3)
+
+class Late:
+    def __call__(self, observation):
+        LATE[0] = int(observation[1]) or LATE[0]
+        return LATE[0]
+
+def likely(observation):
+    return torch.distributions.Categorical(logits=torch.eye(3)[int(observation[2]) % 3])
+"""
+
+
+def served_class(name):
+    Path("served.py").write_text(SERVED)
+    policy = runpy.run_path("served.py")[name]()
+    batcher = Batcher(
+        lambda *spaces: FunctionPolicy(policy, *spaces), Counter.observation_space, Counter.action_space, 4
+    )
+    return lambda client, value=0, start=None: batcher.answer([ActionRequest(client, [0, value, 0], start)])[client]
+
+
+def test_a_served_class_draws_new_numbers_for_each_episode():
+    ask = served_class("Noisy")
+    assert len({ask("a", start={})["actions"] for _ in range(30)}) == 3
+
+
+def test_a_variable_that_changes_late_is_kept_apart_too():
+    ask = served_class("Late")
+    assert {ask("a")["actions"] for _ in range(250)} == {0}
+    assert [ask("a", 2)["actions"], ask("b")["actions"], ask("a")["actions"]] == [2, 0, 2]
+
+
+def test_a_served_policy_that_exits_fails_only_its_request():
+    assert "SystemExit(3)" in str(served_class("Leaving")("a"))
+
+
+@pytest.mark.parametrize("name", ["Loading", "likely"])
+def test_a_served_policy_may_load_at_its_first_call_or_give_a_distribution(name):
+    Path("served.py").write_text(SERVED)
+    summary = run(Counter, f"served.py:{name}", episodes=40, shared_inference=True)
+    assert ledger(summary) == ledger(run(Counter, by_step, episodes=40))
+
+
+class CountsCalls(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, observations):
+        self.calls += 1
+        return torch.eye(3)[[(self.calls - 1) % 3] * len(observations)]
+
+
+def test_a_module_keeps_its_state_in_order():
+    summary = run(Counter, CountsCalls(), episodes=4, env_args={"length": 4}, in_order=True)
+    actions = [(row["return"] - 4 * (row["seed"] % 1009) / 1009) * 8 for row in rows(summary)]
+    assert actions == pytest.approx((np.arange(16) % 3).reshape(4, 4).sum(axis=1))

@@ -18,23 +18,27 @@ import numpy as np
 from gymnasium import Space
 
 from rollcast.data.arrays import as_array
-from rollcast.data.layout import ActionLayout, Layout
+from rollcast.data.layout import ActionLayout, Layout, in_key_order_of
+from rollcast.errors import RunError
 from rollcast.policies.copying import LARGEST_VARIABLE, Copier, data_variables, looks_like_a_model, state_digest
-from rollcast.policies.interface import Chunk, Context, Decision, Policy, chunks_by_row
+from rollcast.policies.interface import Chunk, Context, Decision, Policy, RowError, chunks_by_row
 from rollcast.policies.kinds import users_part
 from rollcast.private.libraries import write_count
-from rollcast.standalone.generators import is_generator
+from rollcast.standalone.generators import find_generators, is_generator
 from rollcast.standalone.objects import LARGE_BYTES, Variable, walk
 
 WATCHED_CALLS, THOROUGH_CALLS = 200, 20  # in the latter, all that large arrays hold is looked at
+FEW_VALUES = 20  # a variable with no more is watched at every call
 MODEL_BYTES = 2**18  # a larger attribute is not pickled at each call. Writes to its arrays and tensors still show
 DIGESTED_CALLS = 20  # in which all that such attributes hold is looked at
 
 
 class VariablesByClient:
-    """Watches the first calls. A variable that one of them changes is from then on swapped in for each client."""
+    """Watches the calls. A variable that one of them changes is from then on swapped in for each client."""
 
-    def __init__(self, function: object) -> None:
+    def __init__(self, function: object, shares_what_loads: bool = False) -> None:
+        """With `shares_what_loads`, what is filled in along with a model stays shared, unless it changes again."""
+        self._shares_what_loads = shares_what_loads
         variables = data_variables(function) if function else []
         self._watched = [
             (variable, _copier(variable.get()).copy())
@@ -67,19 +71,33 @@ class VariablesByClient:
 
     def _note_changes(self, before: list[Any]) -> None:
         watched, self._watched = self._watched, []
+        has_loaded = any(first is None and _holds_model(variable.get()) for variable, first in watched)
         for (variable, first), digest in zip(watched, before, strict=True):
-            now = variable.get()
-            if any(map(looks_like_a_model, now.values() if isinstance(now, dict) else [now])):
+            if _holds_model(variable.get()):
                 continue  # a call has loaded it, and all clients share it
-            if self._digest(now) != digest:
+            came_with_model = self._shares_what_loads and has_loaded and first is None
+            if self._digest(variable.get()) != digest and not came_with_model:
                 self.changing.append((variable, _copier(first)))
-            elif self._calls_to_watch > 0:
+            elif self._calls_to_watch > 0 or len(digest) <= FEW_VALUES:
                 self._watched.append((variable, first))
         self._calls_to_watch -= 1
 
 
 def _copier(value: object) -> Copier:
-    return Copier(value, LARGEST_VARIABLE)
+    copier = Copier(value, LARGEST_VARIABLE)
+    for _, generator in find_generators(value):
+        copier.share(generator)  # a copy would give each episode the same numbers
+    return copier
+
+
+def _holds_model(value: object) -> bool:
+    return any(map(looks_like_a_model, value.values() if isinstance(value, dict) else [value]))
+
+
+def for_the_client(error: BaseException) -> Exception:
+    """What a policy has raised, in a form that its client is told of."""
+    cause = (error.__cause__ or error) if isinstance(error, RowError) else error
+    return cause if isinstance(cause, Exception) else RunError(f"The policy raised {cause!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +117,7 @@ class _Batch:
         self.policy = policy
         self.observations = layout.blank(rows)
         self.context = Context(rows)
+        self.context.given_observations = self.given = list[Any]([None] * rows)
         self.free = list(reversed(range(rows)))
         self.tensors = [value for _, value in walk(policy) if hasattr(type(value), "is_inference")]
 
@@ -123,7 +142,7 @@ class Batcher:
         self._observed = Layout(observation_space)
         self._acted = ActionLayout(action_space)
         self._policy, self._rows = build(observation_space, action_space), rows
-        self._variables = VariablesByClient(users_part(self._policy))  # each batch is a client there
+        self._variables = VariablesByClient(users_part(self._policy), shares_what_loads=True)  # by batch
         self._batches: list[_Batch] = []
         self._client_rows: dict[Hashable, tuple[_Batch, int]] = {}
         sizes = {name: _pickled(value) for name, value in _attributes(self._policy).items()}
@@ -154,7 +173,7 @@ class Batcher:
         self._watching, self._rows, self._batches = False, 1, []
         for client, (old, row) in self._client_rows.items():
             new = self._new_batch()
-            new.observations[0] = old.observations[row]
+            new.observations[0], new.given[0] = old.observations[row], old.given[row]
             for name in ("first", "episodes", "cases", "rngs"):
                 getattr(new.context, name)[0] = getattr(old.context, name)[row]
             new.context.rngs.seeds[0] = old.context.rngs.seeds[row]
@@ -185,8 +204,8 @@ class Batcher:
             try:
                 with self._variables.of(batch):
                     found: dict[int, Any] = self._act(batch, list(clients))
-            except Exception as error:
-                found, failed = dict.fromkeys(clients, error), True
+            except (Exception, SystemExit) as error:
+                found, failed = dict.fromkeys(clients, for_the_client(error)), True
             wrote_to_array = failed and self._shares_arrays and "read-only" in str(next(iter(found.values())))
             has_changed = self._watching and (before is None or before != self._state(batch))
             self._calls_to_digest -= 1
@@ -228,6 +247,9 @@ class Batcher:
             start = start or {}
         batch, row = self._client_rows[request.client]
         self._observed.put_checked(batch.observations, row, request.observation)
+        if self._observed.nested:
+            cast = self._observed.row(self._observed.tree(batch.observations[row : row + 1]), 0)
+            batch.given[row] = in_key_order_of(request.observation, cast)
         if start is not None:
             if self._rows == 1:
                 self._variables.forget(batch)

@@ -27,7 +27,8 @@ from rollcast.errors import InputError, explain
 from rollcast.policies.function import EpisodeFunctions, begins_with_the_action, problem_calling, wants_case
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
-from rollcast.policies.remote.batcher import ActionRequest, Batcher, VariablesByClient
+from rollcast.policies.remote.batcher import ActionRequest, Batcher, VariablesByClient, for_the_client
+from rollcast.policies.sampling import is_distribution, pick
 from rollcast.policies.source import PolicySource
 
 MOST_SPACES, SMALL_SPACE = 8, 2**20  # the latter in elements
@@ -252,6 +253,7 @@ class PolicyServer:
                 begins_with_the_action(output, key.actions) if key else len(output) == 2 and output[1] is None
             ):
                 output = output[0]
+            output = pick(output, None) if is_distribution(output) else output
             if isinstance(output, Chunk):
                 chunk = as_array(output.actions) if is_tensor(output.actions) else output.actions
                 actions = (
@@ -261,5 +263,5 @@ class PolicyServer:
                 )
                 return {"actions": copy.deepcopy(actions), "is_chunk": True}
             return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output)}
-        except Exception as error:
-            return error
+        except (Exception, SystemExit) as error:
+            return for_the_client(error)
