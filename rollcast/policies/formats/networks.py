@@ -68,6 +68,11 @@ class NetworkPolicy(ABC):
             ) from None
         size = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
         self._scores = outputs.dtype.kind == "f" and outputs.shape[1:] == (size,)
+        if self._scores and self._is_softmax_over_rows(layout):
+            raise InputError(
+                "The network takes its softmax over the first axis, which here is the batch. Take it over the last, "
+                "with dim=-1, or call the network from a function of one observation."
+            )
         if not (deterministic or self._scores or self.can_sample):
             raise InputError(
                 "This network gives actions, not logits, so there is nothing to sample from. Drop --stochastic."
@@ -119,6 +124,12 @@ class NetworkPolicy(ABC):
     def _sums_to_one(self, layout: Layout, blank_outputs: Array) -> bool:
         rows = [*blank_outputs, *self._outputs_for_noise(layout, np.array([0.1, 0.3, 1, 3]))]
         return all(row.min() >= 0 and abs(row.sum() - 1) < 0.01 for row in rows)
+
+    def _is_softmax_over_rows(self, layout: Layout) -> bool:
+        """With two sizes of batch, since n equal probabilities also sum to one over n rows."""
+        batches = [self._outputs_for_noise(layout, np.ones(rows)) for rows in (3, 4)]
+        probabilities = [each if each.min(initial=0) >= 0 else np.exp(each.clip(max=0)) for each in batches]
+        return all(each.size and np.allclose(each.sum(axis=0), 1, 1e-4) for each in probabilities)
 
     def _refuse_if_squashed(self, layout: Layout) -> None:
         space: Any = self._space

@@ -85,7 +85,7 @@ class _Input:
         self, given: Space[Any] | None, trained: Space[Any], scale: tuple[Array, Array] | None, clip: float
     ) -> None:
         self.scale, self._clip = scale, clip
-        self._transposed, self._axis, self._depth = False, -1, 1
+        self._transposed, self._axis, self.depth = False, -1, 1
         self._stack = np.empty(0)
         # VecNormalize lay outside VecFrameStack, so its statistics are for the whole stack.
         self._scales_stack = bool(scale and given and np.size(scale[0]) > np.prod(given.shape or ()))
@@ -95,18 +95,18 @@ class _Input:
             self._transposed = image and shape != wanted and shape[:2] == wanted[1:]
             shape = (shape[2], *shape[:2]) if self._transposed else shape
             self._axis = -3 if image else -1
-            self._depth = max(1, wanted[self._axis] // shape[self._axis])
+            self.depth = max(1, wanted[self._axis] // shape[self._axis])
             stacked = list(shape)
-            stacked[self._axis] *= self._depth
+            stacked[self._axis] *= self.depth
             self.fits = tuple(stacked) == wanted
             # Stacking repeats the bounds, which tells it from another environment of twice the size.
-            if self.fits and self._depth > 1 and not image:
-                bounds = np.repeat(given.high, self._depth, axis=-1), np.tile(given.high, self._depth)
+            if self.fits and self.depth > 1 and not image:
+                bounds = np.repeat(given.high, self.depth, axis=-1), np.tile(given.high, self.depth)
                 self.fits = any(np.allclose(each, trained.high) for each in bounds)
         else:
             self.fits = type(given) is type(trained) and spaces.flatdim(given or trained) == spaces.flatdim(trained)
             self.fits = self.fits and np.array_equal(getattr(given, "start", 0), getattr(trained, "start", 0))
-        if self.fits and scale and spaces.flatdim(trained) / np.size(scale[0]) not in (1, self._depth):
+        if self.fits and scale and spaces.flatdim(trained) / np.size(scale[0]) not in (1, self.depth):
             raise InputError(
                 f"The statistics are for observations of shape {np.shape(scale[0])}, and the agent observes "
                 f"{trained.shape}. Give its own with --policy-arg statistics=FILE."
@@ -117,10 +117,10 @@ class _Input:
             values = self._normalised(values)
         if self._transposed:
             values = values.transpose(0, 3, 1, 2)
-        if self._depth == 1:
+        if self.depth == 1:
             return values
         if len(self._stack) != len(values):
-            self._stack = np.zeros_like(np.concatenate([values] * self._depth, self._axis))
+            self._stack = np.zeros_like(np.concatenate([values] * self.depth, self._axis))
         self._stack[context.first] = 0
         kept = np.split(self._stack, [values.shape[self._axis]], self._axis)[1]
         self._stack[context.active] = np.concatenate([kept, values], self._axis)[context.active]
@@ -181,6 +181,7 @@ class Sb3Policy:
             )
         self._agent, self._deterministic, self._device = agent, deterministic, device
         self._network = build_network(agent, torch_device(device))
+        self.stacks_frames = any(each.depth > 1 for each in self._inputs.values())
         self._memory: Any = None
         self._takes_masks = "action_masks" in parameters(self._network.predict)
         is_built_in = type(self._network).__module__.startswith("stable_baselines3.")  # a subclass may act otherwise

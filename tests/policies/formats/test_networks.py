@@ -222,3 +222,11 @@ def test_a_sigmoid_that_fits_the_bounds_is_not_taken_for_a_tanh():
     module = torch.nn.Sequential(torch.nn.Linear(3, 1), torch.nn.Sigmoid())
     (episode,), _ = collect(env, module, 1, max_steps=5)
     assert episode.actions == pytest.approx(module(torch.tensor(episode.observations[:-1])).detach().numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("softmax", [torch.nn.Softmax, torch.nn.LogSoftmax])
+def test_a_softmax_over_the_batch_is_refused(softmax):
+    with pytest.raises(rollcast.InputError, match="dim=-1"):
+        run("CartPole-v1", network(4, 2).append(softmax(dim=0)), episodes=2)
+    plain = run("CartPole-v1", network(4, 2), episodes=2)
+    assert ledger(run("CartPole-v1", network(4, 2).append(softmax(dim=-1)), episodes=2)) == ledger(plain)

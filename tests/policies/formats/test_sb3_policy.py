@@ -384,3 +384,13 @@ def test_a_policy_classs_own_distribution_is_played():
 
     model = sb3.PPO(Contrary, "CartPole-v1", seed=0)
     assert_agrees(model, collect("CartPole-v1", model, count=2)[0])
+
+
+def test_a_stack_that_latency_would_thin_out_is_refused_with_a_way_forward():
+    trained(sb3.PPO, VecFrameStack(make_vec_env("Pendulum-v1"), 2))
+    play = functools.partial(run, "Pendulum-v1", "agent.zip", episodes=2, max_steps=10)
+    stacking = ["StackFrames(size=2, axis=-1, join=True, padding='zero')"]
+    with pytest.raises(rollcast.InputError, match="StackFrames"):
+        play(latency=2)
+    assert ledger(play(latency=1, wrappers=stacking)) == ledger(play(latency=1))
+    assert play(latency=2, wrappers=stacking).episodes == 2
