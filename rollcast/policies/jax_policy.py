@@ -14,6 +14,7 @@ from rollcast.data.layout import ActionLayout, Layout, leaves, nest
 from rollcast.errors import InputError
 from rollcast.policies.function import problem_calling
 from rollcast.policies.interface import Context, Decision
+from rollcast.standalone.generators import is_jax_key
 
 
 class JaxPolicy:
@@ -35,7 +36,9 @@ class JaxPolicy:
     def set_weights(self, weights: object) -> None:
         import jax
 
-        self.weights = jax.tree.map(lambda array: jax.numpy.asarray(np.asarray(array)), weights)
+        self.weights = jax.tree.map(
+            lambda leaf: leaf if is_jax_key(leaf) else jax.numpy.asarray(np.asarray(leaf)), weights
+        )
 
     def act(self, observations: object, context: Context) -> Any:
         if len(self._steps) != len(context.first):
@@ -67,7 +70,8 @@ class JaxPolicy:
 def weights_digest(weights: object) -> str:
     import jax
 
-    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(weights))).hexdigest()
+    arrays = (jax.random.key_data(leaf) if is_jax_key(leaf) else leaf for leaf in jax.tree.leaves(weights))
+    return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
 
 def random_jax_policy(space: Space[Any]) -> JaxPolicy:

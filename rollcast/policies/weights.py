@@ -1,5 +1,6 @@
 """Weights on their way from a learner into a policy."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from rollcast.data.normaliser import Normaliser
 from rollcast.errors import InputError, RunError, explain
 from rollcast.policies.interface import Context, Policy
 from rollcast.policies.kinds import users_part
+from rollcast.standalone.generators import is_jax_key
 
 
 class _TensorObservations:
@@ -61,6 +63,9 @@ def snapshot(weights: Any) -> Any:
     """A copy as nested NumPy arrays, from NumPy, PyTorch or JAX on any device."""
     if hasattr(weights, "state_dict"):
         weights = weights.state_dict()
+    jax = sys.modules.get("jax")
+    if jax and not isinstance(weights, dict | list | tuple | None) and not jax.tree_util.all_leaves([weights]):
+        return jax.tree.map(snapshot, weights)  # such as Flax's, which keeps its class
     if isinstance(weights, Mapping):
         parts = {key: snapshot(part) for key, part in weights.items()}
         return defaultdict(weights.default_factory, parts) if isinstance(weights, defaultdict) else parts
@@ -70,9 +75,9 @@ def snapshot(weights: Any) -> Any:
     if hasattr(weights, "detach"):
         weights = weights.detach().cpu()
         return (weights.float() if "bfloat" in str(weights.dtype) else weights).numpy().copy()
-    if hasattr(weights, "__array__"):
+    if hasattr(weights, "__array__") and not is_jax_key(weights):
         return np.array(weights)
-    if weights is None or isinstance(weights, int | float | str):
+    if weights is None or isinstance(weights, int | float | str) or is_jax_key(weights):
         return weights
     raise InputError(f"Weights must be arrays, or dicts, lists and tuples of them, not a {type(weights).__name__}.")
 

@@ -237,3 +237,19 @@ def test_max_steps_raises_an_ids_limit_but_not_one_that_was_given():
     assert {row["length"] for row in rows(run("gymnax:Pendulum-v1", **options))} == {230}
     varied = run("gymnax:Pendulum-v1", vary={"max_steps_in_episode": [3, 300]}, **options)
     assert {row["values"]["max_steps_in_episode"]: row["length"] for row in rows(varied)} == {3: 3, 300: 230}
+
+
+def test_weights_may_be_any_tree_with_random_keys_in_it():
+    from flax import nnx
+
+    def with_bias(action):
+        layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+        layer.bias[...] = jnp.array([action], float)
+        return nnx.split(nnx.Sequential(layer, nnx.Dropout(0.5, deterministic=True, rngs=nnx.Rngs(0))))
+
+    graph, state = with_bias(1)
+    policy = rollcast.JaxPolicy(lambda state, *_: nnx.merge(graph, state)(jnp.zeros(1))[0].astype(int), state)
+    with rollcast.Rollout("toys:Counter", policy, workers=0, best=0, max_lag=0) as rollout:
+        assert {action for each in rollout.episodes(2) for action in each.actions} == {1}
+        rollout.set_weights(with_bias(2)[1])
+        assert {action for each in rollout.episodes(2) for action in each.actions} == {2}
