@@ -235,23 +235,27 @@ class LoopThread:
         self._thread.join(5)
 
 
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt
+
+
+def _swap_sigterm_handler(old: object, new: Any) -> None:
+    with contextlib.suppress(ValueError):  # only the main thread can set a handler
+        if signal.getsignal(signal.SIGTERM) is old:
+            signal.signal(signal.SIGTERM, new)
+
+
+# A forked child, such as a data loader's, ends as usual.
+os.register_at_fork(after_in_child=lambda: _swap_sigterm_handler(_interrupt, signal.SIG_DFL))
+
+
 @contextlib.contextmanager
 def sigterm_as_ctrl_c() -> Iterator[None]:
     """So that a run which is terminated still writes its summary. A handler of the user's is left alone."""
-    process = os.getpid()
-
-    def interrupt(number: int, frame: object) -> None:
-        if os.getpid() != process:  # a forked child, such as a data loader's, ends as usual
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        raise KeyboardInterrupt
-
-    with contextlib.suppress(ValueError):  # only the main thread can set a handler
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, interrupt)
+    is_outermost = signal.getsignal(signal.SIGTERM) is not _interrupt
+    _swap_sigterm_handler(signal.SIG_DFL, _interrupt)
     try:
         yield
     finally:
-        with contextlib.suppress(ValueError):
-            if signal.getsignal(signal.SIGTERM) is interrupt:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if is_outermost:
+            _swap_sigterm_handler(_interrupt, signal.SIG_DFL)

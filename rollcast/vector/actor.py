@@ -252,7 +252,7 @@ class VectorActor:
         return StepResult(self._observations(), rewards.tolist(), ends, pack_infos(batch.infos), finals)
 
     def _end_lives(self, ended: set[int], finals: dict[int, tuple[Any, bytes]] | None) -> list[EpisodeEnd]:
-        """A lost life is an end for the caller, while the recorded game goes on. There are `finals` in same-step mode."""
+        """A lost life is an end for the caller, while the recorded game goes on. `finals` is for same-step mode."""
         batch, layout, ends = self._batch, self._batch.observation_layout, []
         for slot in list(self._between_lives):
             batch.infos[slot] = self._between_lives.pop(slot).reset_info

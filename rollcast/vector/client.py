@@ -27,7 +27,6 @@ from rollcast.rollout.registry import PLAIN_GROUP
 from rollcast.rollout.session import Session
 from rollcast.runtime.backend import Channel, LostError
 from rollcast.runtime.supervisor import ActorDiedError, SupervisedActor
-from rollcast.runtime.tasks import sigterm_as_ctrl_c
 from rollcast.usercode import Portable
 from rollcast.vector.actor import PackedInfos, ResetArguments, StepResult, VectorActor, unpack_infos
 
@@ -207,7 +206,6 @@ class VectorClient:
         self._recording_failure: Exception | None = None  # the caller's next call raises it
         self._is_stepping, self._process = False, os.getpid()
         with contextlib.ExitStack() as stack:
-            stack.enter_context(sigterm_as_ctrl_c())
             thread = stack.enter_context(self.session).thread
             stack.callback(lambda: thread.block(self._stop_actors()))
             thread.block(self._start_actors())

@@ -147,29 +147,24 @@ def test_a_resume_that_is_refused_leaves_the_folder_as_it_was():
     assert before == {name: Path("a", name).read_bytes() for name in before}
 
 
-ENDLESS = {
-    "asyncio": """
+ENDLESS = """
+import asyncio, multiprocessing, signal, rollcast
+
 async def main():
     async with rollcast.Rollout("CartPole-v1", workers=0, best=0, out="a") as rollout:
+        child = multiprocessing.get_context("fork").Process(target=signal.raise_signal, args=[signal.SIGTERM])
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGTERM
         async for _ in rollout.episodes():
             pass
-asyncio.run(main())""",
-    "make_vec": """
-envs = rollcast.make_vec("CartPole-v1", 2, workers=0, best=0, out="a")
-envs.reset()
-child = multiprocessing.get_context("fork").Process(target=signal.raise_signal, args=[signal.SIGTERM])
-child.start()
-child.join()
-assert child.exitcode == -signal.SIGTERM
-while True:
-    envs.step([0, 0])""",
-}
+
+asyncio.run(main())
+"""
 
 
-@pytest.mark.parametrize("way", ENDLESS)
-def test_a_terminated_program_writes_its_summary(way):
-    code = f"import asyncio, multiprocessing, signal, rollcast{ENDLESS[way]}"
-    with subprocess.Popen([sys.executable, "-c", code]) as process:
+def test_a_terminated_program_writes_its_summary():
+    with subprocess.Popen([sys.executable, "-c", ENDLESS]) as process:
         try:
             wait_until(lambda: recorded("a") > 10)
         finally:

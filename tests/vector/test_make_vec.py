@@ -355,7 +355,7 @@ def breakout():
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_lost_life_is_an_end_for_the_caller_and_the_ledger_has_whole_games(mode):
     with make(breakout, 2, autoreset_mode=mode) as envs:
-        lives = same_steps(envs, SyncVectorEnv([breakout] * 2, autoreset_mode=mode), 130)
+        lives = same_steps(envs, SyncVectorEnv([breakout] * 2, autoreset_mode=mode), 400)
     for slot, own in enumerate(lives):
         games = [sum(length for _, length in own[first : first + 5]) for first in range(0, len(own) - 4, 5)]
         assert [row["length"] for row in rows(envs.folder) if row["slot"] == slot] == games != []
