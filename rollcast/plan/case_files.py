@@ -90,8 +90,8 @@ def read_table(text: str, is_known: Callable[[str], bool]) -> tuple[str, list[tu
         raise InputError(f"line {header_line}: a column is named twice. Keep one")
     rows = []
     for line, cells in body:
-        if cells[0].startswith("# "):  # a remark that holds the delimiter, or a row that is switched off
-            continue
+        if cells[0].startswith("# ") and f'"{cells[0]}' not in text:
+            raise InputError(f"line {line}: it may be a remark or a case. Delete it, or put its first cell in quotes")
         if any(cell and not name for name, cell in zip([*header, *[""] * len(cells)], cells, strict=False)):
             raise InputError(f"line {line}: a value has no column. Put quotes around values that hold {delimiter!r}")
         if cells != header:

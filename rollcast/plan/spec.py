@@ -97,7 +97,7 @@ class RunSpec:
             warn(FREE_FIELD.format(why="this run began without using it"))
             policies.read(policy)
         else:
-            env_names |= {case.name: self._env_of(case).name for case in self._all_cases if case.name not in env_names}
+            env_names = {case.name: self._env_name(case) for case in self._all_cases}
             read_policy_column(policies, settings, self._all_cases, env_names, self.cases)
         self.policies, self.checkpoints = policies.sources, policies.checkpoints
         if settings.policy.shared_inference and "" not in self.policies:
@@ -154,13 +154,15 @@ class RunSpec:
         self._keeps_stored_cases = True
 
     def _set_cases(self, cases: list[Case], names: Sequence[str] = ()) -> None:
-        self._all_cases, self.cases = cases, chosen_cases(cases, names)
+        self.cases = chosen_cases(cases, names)
+        # In a table of policies, a row's seeds depend on the rows that --case leaves out.
+        self._all_cases = cases if has_policy_column(self.cases) and self._rules != FIRST_RULES else self.cases
         self._envs = {case.name: self._env_of(case) for case in self.cases}
 
     def _cases_checksum(self) -> str:
         if self._keeps_stored_cases:
             return str(self._stored_cases)
-        cases = [vars(case) | {"env": self._envs[case.name].name, "episodes": None} for case in self.cases]
+        cases = [vars(case) | {"env": self._env_name(case), "episodes": None} for case in self._all_cases]
         with_secrets, text = (json.dumps(as_json(each), sort_keys=True) for each in (cases, without_secrets(cases)))
         # It leaves out the working folder, which may move. An earlier release took that in, and the secrets too.
         texts = [text.replace(json.dumps(f"{folder}/")[:-1], '"') for folder in (os.getcwd(), self._stored_folder)]
@@ -174,6 +176,13 @@ class RunSpec:
         """All that the user's code is given."""
         cases = [(case.env_args, case.options, case.fields) for case in self.cases]
         return [*(self._settings.keywords()[name] for name in ARGUMENTS), self.wrappers, cases]
+
+    def _env_name(self, case: Case) -> str:
+        """That of a case which is not played need not be installed."""
+        try:
+            return (self._envs.get(case.name) or self._env_of(case)).name
+        except InputError:
+            return str(case.env)
 
     def _env_of(self, case: Case) -> EnvSource:
         try:

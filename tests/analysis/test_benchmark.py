@@ -241,3 +241,12 @@ def test_one_row_of_a_policy_column_plays_the_seeds_that_it_has_among_all():
     whole = rows(run("toys:Counter", None, cases=cases, episodes=2))
     alone = rows(run("toys:Counter", None, cases=cases, episodes=2, case=["case-4"]))
     assert [row["seed"] for row in alone] == [row["seed"] for row in whole[-2:]]
+
+
+def test_a_row_that_is_left_out_need_not_be_installed_but_must_not_change():
+    cases = [{"policy": f"{TOYS}:always_0", "max_steps": limit} for limit in (3, 4)]
+    cases.append({"policy": f"{TOYS}:always_0", "env": "absent:Env"})
+    assert run("toys:Counter", None, cases=cases, episodes=2, case=["case-1"], out="a").episodes == 2
+    cases[1] = cases[2] | {"max_steps": 4}
+    with pytest.raises(rollcast.InputError, match="cases"):
+        run("toys:Counter", None, cases=cases, episodes=4, case=["case-1"], out="a", resume=True)

@@ -116,7 +116,7 @@ def test_free_fields_are_read_as_written(name, text, fields):
 
 
 def test_values_are_kept_as_typed():
-    Path("a.csv").write_text('Name,Options.maxSpeed\n#1 easy,"[{index}, 2]"\n# a remark\n# hard,3\n# one, two, three\n')
+    Path("a.csv").write_text('Name,Options.maxSpeed\n#1 easy,"[{index}, 2]"\n# a remark\n')
     assert read_cases("a.csv") == [Case("#1 easy", options={"maxSpeed": ["{index}", 2]})]
     Path("a.yaml").write_text("- {name: no, seed: 010}")
     assert read_cases("a.yaml") == [Case("no", seed=10)]
@@ -293,3 +293,11 @@ def test_settings_beside_the_list_apply_to_every_case():
 
 def test_the_index_is_filled_in_inside_a_tuple():
     assert fill({"start": ("{index+1}", ["{index}"], 2)}, 4) == {"start": (5, [4], 2)}
+
+
+def test_a_row_that_may_be_switched_off_is_refused_unless_it_is_quoted():
+    Path("a.csv").write_text("name,episodes\neasy,2\n# hard,3\n")
+    with pytest.raises(rollcast.InputError, match="line 3: it may be a remark"):
+        read_cases("a.csv")
+    Path("a.csv").write_text('name,episodes\neasy,2\n"# hard",3\n')
+    assert [case.name for case in read_cases("a.csv")] == ["easy", "# hard"]
