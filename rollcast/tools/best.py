@@ -18,6 +18,7 @@ from rollcast.errors import InputError, RollcastError, brief
 from rollcast.options.checks import is_label, whole_number
 from rollcast.options.keywords import OpeningOptions
 from rollcast.options.stored import as_json
+from rollcast.plan.cases import short_env_name
 from rollcast.recording import run_folder as files
 from rollcast.recording.downloads import local_folder
 from rollcast.recording.formats import OF_ENVIRONMENTS
@@ -98,7 +99,8 @@ def task_of(run: Run, group: Group, code: str | None) -> Task:
     texts = [
         (name, json.dumps(as_json(each), sort_keys=True)) for name, each in (*group.env_args.items(), *given.items())
     ]
-    return Task(_short(group.env), group.case, tuple(sorted(texts)))
+    case = "" if group.case in (group.env, short_env_name(group.env)) else group.case  # as with several ENV
+    return Task(_short(group.env), case, tuple(sorted(texts)))
 
 
 def task_names(tasks: list[Task]) -> dict[Task, str]:

@@ -152,3 +152,9 @@ def test_an_edited_file_whose_path_holds_the_environments_id_sets_a_task_apart()
         path.write_text(model.read_text().replace("-9.81", gravity))
         run("InvertedPendulum-v5", episodes=1, env_args={"xml_file": str(path)}, out=f"team/{gravity}")
     assert folders_by_task("team") == [["team/-1"], ["team/-9.81"]]
+
+
+def test_an_environment_that_was_one_of_several_is_the_same_task():
+    run("CartPole-v1", episodes=5, out="team/a")
+    run(["CartPole-v1", "Acrobot-v1"], episodes=5, seed=1, out="team/b")
+    assert folders_by_task("team") == [["team/a", "team/b"], ["team/b"]]
