@@ -189,7 +189,7 @@ class Sampler:
         arrays: Transitions | FragmentPart | None = None
         batch, videos, normaliser, moments = self.batch, self._videos, self._weights.normaliser, {}
         if self._fragments:
-            arrays = part = self._fragments.flush(self.jobs.mixer)
+            arrays = part = replace(self._fragments.flush(self.jobs.mixer), normaliser=normaliser)
             moments = self._fragments.measure(part, normaliser) if normaliser else {}
         elif self.output == "episodes" and transitions:
             arrays = transitions

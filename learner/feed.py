@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from rollcast.data.layout import nest
 from rollcast.data.normaliser import Normaliser
 from rollcast.data.records import UNLIMITED, Episode
 from rollcast.data.transitions import Fragment, join
@@ -39,11 +42,22 @@ class FeedItem:
     def _normalised(self, item: Episode | Fragment) -> Episode | Fragment:
         assert self.normaliser
         layout = self.contents[0].observation_layout
-        item.observations = self.normaliser.observations(layout, item.observations)
         item.rewards = self.normaliser.rewards(item.rewards)
         if isinstance(item, Fragment):
-            item.next_observations = self.normaliser.observations(layout, item.next_observations)
+            item.observations, item.next_observations = map(self._as_seen, (item.observations, item.next_observations))
+        else:
+            item.observations = self.normaliser.observations(layout, item.observations)
         return item
+
+    def _as_seen(self, tree: object) -> Any:
+        """By the statistics that each part was played with, which under policy lag are older than the latest."""
+        layout, pieces, stop = self.contents[0].observation_layout, [], 0
+        assert self.normaliser
+        for part in self.contents:
+            columns = slice(stop, stop := stop + part.observations.shape[1])
+            own = nest(layout.space, (leaf[:, columns] for leaf in layout.parts(tree)))
+            pieces.append(layout.parts((part.normaliser or self.normaliser).observations(layout, own)))
+        return nest(layout.space, (np.concatenate(leaves, 1) for leaves in zip(*pieces, strict=True)))
 
 
 class EpisodeFeed:

@@ -19,7 +19,7 @@ from rollcast.analysis.estimates import Estimator
 from rollcast.analysis.results import Evaluation, Summary
 from rollcast.analysis.summary import scores_of, summarise
 from rollcast.data.entries import Decision, Stage, VideosToCome
-from rollcast.data.records import ErrorRow, Rows, Span, Video, blank_table, join_tables
+from rollcast.data.records import UNKNOWN, ErrorRow, Rows, Span, Video, blank_table, join_tables
 from rollcast.errors import RunError, brief
 from rollcast.options.settings import Settings
 from rollcast.options.stored import stored_settings
@@ -271,6 +271,7 @@ class Recorder:
             videos=[f"{files.EVALUATION}/{place.path.as_posix()}" for place in videos],
             returns=finished["return"].tolist(),
             lengths=finished["length"].tolist(),
+            successes=(finished["success"][finished["success"] != UNKNOWN] == 1).tolist(),
         )
 
     @writes

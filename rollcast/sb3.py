@@ -152,6 +152,7 @@ class EvalCallback(EventCallback):
         self.evaluations_timesteps = list[int]()
         self.evaluations_results = list[list[float]]()
         self.evaluations_length: list[list[int]] = []
+        self.evaluations_successes: list[list[bool]] = []
         self._place: dict[str, Any] = {"out": out}
         self._pending: deque[tuple[Future[Evaluation], Path]] = deque()  # each with the folder of its model
         self._closing = contextlib.ExitStack()
@@ -227,13 +228,17 @@ class EvalCallback(EventCallback):
         self.evaluations_timesteps.append(result.steps)
         self.evaluations_results.append(result.returns)
         self.evaluations_length.append(result.lengths)
+        if len(result.successes) == len(result.returns):
+            self.evaluations_successes.append(result.successes)
         if self.log_path is not None:
+            successes: Any = {"successes": self.evaluations_successes} if self.evaluations_successes else {}
             Path(self.log_path).mkdir(parents=True, exist_ok=True)
             np.savez(
                 Path(self.log_path, "evaluations"),
                 timesteps=self.evaluations_timesteps,
                 results=self.evaluations_results,
                 ep_lengths=self.evaluations_length,
+                **successes,
             )
 
     def _on_training_end(self) -> None:

@@ -11,6 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import ConvertCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from toys import Succeeding
 
 import rollcast
 from rollcast.sb3 import EvalCallback
@@ -136,3 +137,9 @@ def test_environments_that_differ_are_refused_and_a_restarted_script_resumes():
         PPO("MlpPolicy", "CartPole-v1", **SMALL).learn(256, callback)
         assert callback.evaluations_results == [[4, 4]]
     assert len(rollcast.open("a").summary.evaluations) == 2
+
+
+def test_the_log_has_the_successes():
+    callback = EvalCallback(Succeeding, eval_freq=256, log_path="logs", out="run", workers=0, best=0)
+    PPO("MlpPolicy", Succeeding(), **SMALL).learn(256, callback)
+    assert np.load("logs/evaluations.npz")["successes"].tolist() == [[row["success"] for row in rows("run/evaluation")]]

@@ -89,6 +89,9 @@ class Summary(Result):
         return returns
 
 
+BY_EPISODE = ("returns", "lengths", "successes")  # an Evaluation's keys that no summary keeps
+
+
 class Evaluation(Result):
     """One stage of `Rollout.evaluate`. `generation` is its number among the stages, and `videos` are paths.
 
@@ -106,6 +109,7 @@ class Evaluation(Result):
     success_interval: Interval
     returns: list[float]
     lengths: list[int]
+    successes: list[bool]
     videos: list[str]
     cases: dict[str, entries.StageResults] | None
     has_own_cases: bool | None

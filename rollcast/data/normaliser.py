@@ -102,6 +102,8 @@ class Normaliser:
         if not isinstance(arrays, Mapping):
             raise InputError(f"statistics must be a dict of arrays, such as np.load(path) gives; not {arrays!r:.60}.")
         mine = self.arrays()
+        if RETURNS not in self.moments:  # an evaluation needs no scale for its rewards
+            arrays = {key: value for key, value in arrays.items() if not key.startswith(f"{RETURNS}:")}
         if {key: np.shape(value) for key, value in arrays.items()} != {key: value.shape for key, value in mine.items()}:
             raise InputError(
                 f"These statistics are for {sorted(arrays)}, and do not fit {sorted(mine)}. "

@@ -135,6 +135,7 @@ class FragmentPart:
     finals: Array  # the final observations of the steps that end an episode, in order
     columns: dict[str, Array]
     extras: dict[str, Array]
+    normaliser: Normaliser | None = None  # by which the policy saw them
 
     def next_observations(self) -> Array:
         following = self.observations[1:].copy()

@@ -319,7 +319,7 @@ class Rollout:
             rewards: Divide rewards by the standard deviation of the discounted return.
             gamma: The discount for that return.
             statistics: Saved `Rollout.statistics` to start from.
-            frozen: Do not update the statistics.
+            frozen: Do not update the statistics. Without `statistics`, the current ones stay.
         """
         if real_number("gamma", gamma, 0, has_flag=False) > 1:
             raise InputError(f"gamma must be from 0 to 1, not {gamma}.")
@@ -327,6 +327,8 @@ class Rollout:
             raise InputError("normalize() is for environments with one agent. Normalise in each policy, or a wrapper.")
         layout, store = Layout(self.observation_space), self._session.weights
         normaliser = Normaliser.blank(layout, vector_paths(layout, observations), rewards, gamma, frozen)
+        if frozen and statistics is None:
+            statistics = self.statistics or None
         store.normaliser = normaliser if statistics is None else normaliser.restored(statistics)
         store.publish(store.latest.values, store.latest.version)
 
@@ -336,7 +338,7 @@ class Rollout:
         normaliser = self._session.weights.latest.normaliser
         return normaliser.arrays() if normaliser else {}
 
-    async def feed_learner(
+    def feed_learner(
         self, stream: Stream[Any], learner: Callable[..., object], *args: object, gpus: float = 0, **keywords: object
     ) -> Any:
         """Build `learner(*args, **keywords)` in an actor of its own, and call its `learn(item)` for the whole stream.
@@ -349,9 +351,13 @@ class Rollout:
         if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
         actor_args = Portable(functools.partial(learner, *args, **keywords)), session.spec.weight_patterns()
-        with stream.awaited():
-            result, weights = await session.thread.wait(
-                feed_learner(session.pool.backend, actor_args, needs, stream, session.weights, session.stats)
-            )
-        self._weights = self._weights if weights is None else weights  # for a generation's individuals
-        return result
+
+        async def feed() -> Any:
+            with stream.awaited():
+                result, weights = await feed_learner(
+                    session.pool.backend, actor_args, needs, stream, session.weights, session.stats
+                )
+            self._weights = self._weights if weights is None else weights  # for a generation's individuals
+            return result
+
+        return (session.thread.wait if self._is_async else session.thread.block)(feed())

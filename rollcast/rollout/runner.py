@@ -58,12 +58,12 @@ class Runner:
 
     def __post_init__(self) -> None:
         self.spec, self.stats = self.preflight.spec, self.ingest.stats
-        self._count_fragment_steps: Callable[[], int] | None = None  # while the latest stream is one of fragments
+        self._count_steps: Callable[[], int] = lambda: self.stats.steps  # as the latest stream needs
 
     @property
     def training_steps(self) -> int:
         """Those that the learner has had. Fragments also hold steps of episodes that have not ended."""
-        return self._count_fragment_steps() if self._count_fragment_steps else self.stats.steps
+        return self._count_steps()
 
     async def play_episodes(
         self, episodes: int | None, steps: int | None, feed: EpisodeFeed | None = None, more: bool = False
@@ -121,7 +121,8 @@ class Runner:
         await self._play(spans, Goal(), None)
 
     async def _play(self, spans: list[Span], goal: Goal, feed: EpisodeFeed | None) -> None:
-        self._count_fragment_steps = None
+        unrecorded = self.training_steps - self.stats.steps
+        self._count_steps = lambda: unrecorded + self.stats.steps
         work = EpisodeWork(self.pool, self.ingest, self.weights, feed, spans, goal)
         await self.recorder.call(Recorder.begin_stream, spans)
         await dispatch(work, self.videos, self.auditor, self.nodes)
@@ -132,7 +133,7 @@ class Runner:
         with self.tasks.foreground():
             await self._train_side_by_side()
             earlier_steps = self.training_steps
-            self._count_fragment_steps = lambda: earlier_steps + feed.given * length * batch
+            self._count_steps = lambda: earlier_steps + feed.given * length * batch
             self.stats.wanted_steps = count and self.stats.steps + count * length * batch
             series = await self.registry.series(batch, shard_width(self.pool.specs[PLAIN_GROUP].group, batch))
             work = FragmentWork(self.pool, self.ingest, self.weights, feed, series, length, count)

@@ -14,7 +14,7 @@ import safetensors.numpy
 import threadpoolctl
 
 from rollcast import usercode
-from rollcast.analysis.results import Evaluation
+from rollcast.analysis.results import BY_EPISODE, Evaluation
 from rollcast.data.layout import Layout
 from rollcast.data.normaliser import vector_paths
 from rollcast.errors import InputError, RunError
@@ -192,7 +192,7 @@ class Training:
         """The training goes on meanwhile."""
         stage = await evaluation
         del self._under_way[stage.steps]
-        self.evaluations.append({name: value for name, value in stage.items() if name not in ("returns", "lengths")})
+        self.evaluations.append({name: value for name, value in stage.items() if name not in BY_EPISODE})
         if stage.episodes:
             log.info(f"After {stage.steps:,} steps: mean return {stage.mean:,.2f} on {stage.episodes} fixed episodes")
 

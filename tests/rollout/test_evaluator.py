@@ -181,3 +181,21 @@ def test_the_default_label_counts_the_steps_of_the_fragments_that_were_given():
     with rollcast.Rollout("Pendulum-v1", workers=0, best=0) as rollout:
         stages = [rollout.evaluate(1, best=0) for _ in range(2) for _ in rollout.fragments(64, 4, count=2)]
     assert [stage.label for stage in stages] == [stage.steps for stage in stages] == [256, 512, 768, 1024]
+
+
+def test_an_evaluation_is_varied_as_the_training_is():
+    with rollcast.Rollout(Counter, workers=0, best=0, vary={"length": [2, 3]}) as rollout:
+        assert set(rollout.evaluate(20).lengths) == {2, 3}
+
+
+def test_an_evaluation_has_each_episodes_success():
+    with rollcast.Rollout("toys:Succeeding", workers=0, best=0, out="a") as rollout:
+        assert rollout.evaluate(8).successes == [row["success"] for row in rows("a/evaluation")]
+
+
+def test_the_steps_of_evaluations_never_fall():
+    with rollcast.Rollout(Counter, workers=0, best=0, env_args={"length": 50}, envs_per_worker=4) as rollout:
+        list(rollout.fragments(40, 4, 1))
+        assert rollout.evaluate(1).steps == 160
+        list(rollout.episodes(1))
+        assert rollout.evaluate(1).steps == 210

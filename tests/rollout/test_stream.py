@@ -353,3 +353,45 @@ def test_calls_fill_the_gaps_that_earlier_streams_left_and_play_nothing_twice():
             seen += [episode.number for episode in rollout.episodes(10)]
     numbers = [row["episode"] for row in rows(rollout.folder)]
     assert len(set(seen)) == 303 and numbers == list(range(len(numbers)))
+
+
+def test_each_loop_over_fragments_begins_new_episodes():
+    with rollout_of(env_args={"length": 50}) as rollout:
+        first, second = (each for _ in range(2) for each in rollout.fragments(4, 2, 1))
+    assert {*first.observations[0, :, 1]}.isdisjoint(second.observations[0, :, 1])
+
+
+def test_freezing_keeps_the_statistics_and_an_evaluation_takes_them():
+    with rollout_of() as rollout:
+        rollout.normalize(rewards=True)
+        list(rollout.fragments(8, 2, 3))
+        learnt = rollout.statistics
+        rollout.normalize(rewards=True, frozen=True)
+        list(rollout.fragments(8, 2, 1))
+        np.testing.assert_equal(rollout.statistics, learnt)
+    with rollout_of() as rollout:
+        rollout.normalize(statistics=learnt, frozen=True)
+        np.testing.assert_equal(rollout.statistics, {key: learnt[key] for key in learnt if "return" not in key})
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_lagging_fragment_has_the_observations_that_the_policy_saw(workers):
+    with rollout_of(workers=workers, max_lag=2) as rollout:
+        rollout.normalize()
+        for fragment in rollout.fragments(8, 4, 10):
+            assert fragment.observations == pytest.approx(fragment.extras["seen"])
+            rollout.set_weights({"action": [0]})
+
+
+def test_a_learner_is_fed_without_asyncio():
+    class Learner:
+        count = 0
+
+        def learn(self, fragment):
+            self.count += 1
+
+        def result(self):
+            return self.count
+
+    with rollout_of() as rollout:
+        assert rollout.feed_learner(rollout.fragments(4, 2, 3), Learner) == 3
