@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -101,21 +102,22 @@ def test_the_server_guards_itself():
 
 @pytest.mark.parametrize(("stateful", "sizes"), [(False, [3]), (True, [3, 1, 1, 1])])
 def test_clients_share_a_batch_unless_state_could_mix(stateful, sizes):
-    seen = []
+    seen = Mock()  # a list would be the policy's state
 
     class Policy:
         def __init__(self, *spaces):
             self.model, self.calls = np.ones(100_000), 0
 
         def act(self, observations, context):
-            seen.append((int(context.active.sum()), id(self.model)))
+            seen(int(context.active.sum()), id(self.model))
             self.calls += stateful
             return observations[:, 2].astype(int)
 
     batcher = Batcher(Policy, Counter.observation_space, Counter.action_space, rows=8)
     answers = batcher.answer([ActionRequest(n, np.array([0, 0, n]), None) for n in range(3)])
     assert [answers[n]["actions"] for n in range(3)] == [0, 1, 2]
-    assert [size for size, _ in seen] == sizes and len({model for _, model in seen}) == 1
+    calls = [each.args for each in seen.call_args_list]
+    assert [size for size, _ in calls] == sizes and len({model for _, model in calls}) == 1
 
 
 def test_state_that_appears_only_late_is_kept_apart_and_prompts_arrive():
