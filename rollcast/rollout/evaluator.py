@@ -34,7 +34,7 @@ from rollcast.rollout.session import Session
 from rollcast.runtime.tasks import LoopThread, cancel
 
 POLICY_OPTIONS = ("policy_args", "policy_for", "deterministic", "trust_code", "loader")
-NOT_INHERITED = {"seed", "cases", "case", "seeding", "follow", "shared_inference", "inference_gpus"}
+NOT_INHERITED = {"seed", "cases", "case", "vary", "seeding", "follow", "shared_inference", "inference_gpus"}
 INHERITED = (
     *(each.name for kind in (EnvConfig, PolicyConfig, ScoringOptions) for each in kind.options),
     *("address", "send_env", "allow_changes", "gpus_per_worker", "resources", "hang_timeout"),
@@ -51,10 +51,6 @@ def evaluation_options(settings: Settings, folder: Path, own: Mapping[str, Any])
     options = {name: keywords[name] for name in INHERITED if name not in NOT_INHERITED} | vars(settings.frames)
     options |= {"seed": (settings.env.seed + UNSEEN) % 2**63, "best": 1, "cpus_per_worker": 0}
     options |= {"workers": 0 if settings.actors.workers == 0 else 1, "envs_per_worker": settings.actors.envs_per_worker}
-    options["vary"] = {name: each for name, each in options["vary"].items() if name not in (own.get("env_args") or ())}
-    is_resumed = settings.output.resume and files.holds_run(folder / files.EVALUATION)
-    if is_resumed and not files.read_description(folder / files.EVALUATION)["settings"].get("vary"):
-        options["vary"] = {}  # as in a folder of the first release
     added = {name: {**options[name], **own[name]} for name in ARGUMENTS if isinstance(own.get(name), Mapping)}
     return options | {"out": folder / files.EVALUATION, "resume": settings.output.resume} | dict(own) | added
 

@@ -328,7 +328,7 @@ class Rollout:
         layout, store = Layout(self.observation_space), self._session.weights
         normaliser = Normaliser.blank(layout, vector_paths(layout, observations), rewards, gamma, frozen)
         if frozen and statistics is None:
-            statistics = self.statistics or None
+            statistics = {key: self.statistics.get(key, blank) for key, blank in normaliser.arrays().items()}
         store.normaliser = normaliser if statistics is None else normaliser.restored(statistics)
         store.publish(store.latest.values, store.latest.version)
 
@@ -338,7 +338,7 @@ class Rollout:
         normaliser = self._session.weights.latest.normaliser
         return normaliser.arrays() if normaliser else {}
 
-    def feed_learner(
+    async def feed_learner(
         self, stream: Stream[Any], learner: Callable[..., object], *args: object, gpus: float = 0, **keywords: object
     ) -> Any:
         """Build `learner(*args, **keywords)` in an actor of its own, and call its `learn(item)` for the whole stream.
@@ -351,13 +351,9 @@ class Rollout:
         if gpus and not session.pool.backend.has_gpu():
             raise InputError("The learner asks for a GPU, and Ray has none here. Leave out gpus.")
         actor_args = Portable(functools.partial(learner, *args, **keywords)), session.spec.weight_patterns()
-
-        async def feed() -> Any:
-            with stream.awaited():
-                result, weights = await feed_learner(
-                    session.pool.backend, actor_args, needs, stream, session.weights, session.stats
-                )
-            self._weights = self._weights if weights is None else weights  # for a generation's individuals
-            return result
-
-        return (session.thread.wait if self._is_async else session.thread.block)(feed())
+        with stream.awaited():
+            result, weights = await session.thread.wait(
+                feed_learner(session.pool.backend, actor_args, needs, stream, session.weights, session.stats)
+            )
+        self._weights = self._weights if weights is None else weights  # for a generation's individuals
+        return result

@@ -183,9 +183,9 @@ def test_the_default_label_counts_the_steps_of_the_fragments_that_were_given():
     assert [stage.label for stage in stages] == [stage.steps for stage in stages] == [256, 512, 768, 1024]
 
 
-def test_an_evaluation_is_varied_as_the_training_is():
+def test_an_evaluation_is_varied_apart_from_the_training():
     with rollcast.Rollout(Counter, workers=0, best=0, vary={"length": [2, 3]}) as rollout:
-        assert set(rollout.evaluate(20).lengths) == {2, 3}
+        assert set(rollout.evaluate(20, vary={"length": [4, 5]}).lengths) == {4, 5}
 
 
 def test_an_evaluation_has_each_episodes_success():

@@ -372,6 +372,8 @@ def test_freezing_keeps_the_statistics_and_an_evaluation_takes_them():
     with rollout_of() as rollout:
         rollout.normalize(statistics=learnt, frozen=True)
         np.testing.assert_equal(rollout.statistics, {key: learnt[key] for key in learnt if "return" not in key})
+        rollout.normalize(rewards=True, frozen=True)
+        assert rollout.statistics.keys() == learnt.keys()
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
@@ -383,7 +385,7 @@ def test_a_lagging_fragment_has_the_observations_that_the_policy_saw(workers):
             rollout.set_weights({"action": [0]})
 
 
-def test_a_learner_is_fed_without_asyncio():
+def test_a_learner_is_fed_from_plain_code():
     class Learner:
         count = 0
 
@@ -394,4 +396,4 @@ def test_a_learner_is_fed_without_asyncio():
             return self.count
 
     with rollout_of() as rollout:
-        assert rollout.feed_learner(rollout.fragments(4, 2, 3), Learner) == 3
+        assert asyncio.run(rollout.feed_learner(rollout.fragments(4, 2, 3), Learner)) == 3
