@@ -111,7 +111,8 @@ def variables_of(code: object) -> Iterator[Variable]:
         return
     for name, value in vars(code).items():
         if not name.startswith("__") or isinstance(value, FunctionType):
-            yield Variable(name, code, name)
+            runs_code = hasattr(type(value), "__get__") and is_users_code(type(value))
+            yield Variable(name, {name: value} if runs_code else code, name)
     if isinstance(code, type):
         return
     yield from (Variable("defaults", code, key) for key in ("__defaults__", "__kwdefaults__"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from typing import Any, Iterable, NamedTuple
+from typing import Any, Iterable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -33,17 +33,37 @@ def linked_views(values: Iterable[object]) -> dict[int, View]:
             if base.flags.forc and not base.dtype.hasobject:
                 bases[id(base)] = base
                 by_base[id(base)].append(value)
+    return {key: view for each in bases for key, view in _views_of(bases[each], by_base[each])}
+
+
+def _views_of(base: Any, arrays: list[Any]) -> Iterator[tuple[int, View]]:
+    if not any(each is base for each in arrays):  # it may be a whole data set, so only the bytes in use are taken
+        if not (arrays := _overlapping(arrays)):
+            return
+        starts, stops = np.array(list(map(_bounds, arrays))).T - base.ctypes.data
+        base = base.ravel("K").view(np.uint8)[starts.min() : stops.max()]
+    for each in arrays:
+        if each is not base:
+            yield id(each), View(base, each.shape, each.dtype, each.ctypes.data - base.ctypes.data, each.strides)
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    """The addresses of its lowest byte, and of the one after its highest."""
+    reaches = (np.array(array.shape, int) - 1) * np.array(array.strides, int)
+    start = array.ctypes.data + int(reaches.clip(max=0).sum())
+    return start, start + int(abs(reaches).sum()) + array.itemsize
+
+
+def _overlapping(arrays: list[Any]) -> list[Any]:
     found = {}
-    for key, arrays in by_base.items():
-        arrays.sort(key=lambda each: each.ctypes.data)
-        if any(map(np.may_share_memory, arrays, arrays[1:])):
-            base = bases[key]
-            for each in arrays:
-                if each is not base:
-                    found[id(each)] = View(
-                        base, each.shape, each.dtype, each.ctypes.data - base.ctypes.data, each.strides
-                    )
-    return found
+    arrays = sorted(arrays, key=_bounds)
+    for place, first in enumerate(arrays):
+        for second in arrays[place + 1 :]:
+            if not np.may_share_memory(first, second):  # by their bounds, so no later one does
+                break
+            if np.shares_memory(first, second):
+                found.update({id(first): first, id(second): second})
+    return list(found.values())
 
 
 def copy_views(views: dict[int, View], memo: dict[int, Any]) -> None:

@@ -14,7 +14,7 @@ from rollcast.usercode import dumps_with_sources
 COPIES = {
     "policy": lambda value: Copier(value).copy(),
     "environment": copy_of_env,
-    "worker": lambda value: pickle.loads(pickle.loads(pickle.dumps(dumps_with_sources(value)))),
+    "worker": lambda value: pickle.loads(dumps_with_sources(value)),
 }
 
 
@@ -29,9 +29,29 @@ def test_views_stay_linked_and_leave_the_original_alone(way, order):
     assert base.max() == 11
 
 
-def test_parts_that_do_not_overlap_are_sent_without_their_base():
-    data = np.zeros(10**6)
-    assert len(dumps_with_sources([data[:5], data[-5:]])) < 1000
+@pytest.mark.parametrize("way", COPIES)
+def test_views_stay_linked_without_their_base(way):
+    data = np.arange(100)
+    first, second = COPIES[way](COPIES[way]([data[10:14], data[15:11:-1]]))
+    first += 100
+    assert (first.tolist(), second.tolist(), data.max()) == ([110, 111, 112, 113], [15, 14, 113, 112], 99)
+
+
+def test_only_the_memory_that_is_shared_is_sent():
+    data = np.zeros((10**5, 2))
+    assert len(dumps_with_sources([data[::1000, 0], data[::1000, 1]])) < 3000
+    assert len(dumps_with_sources([data[:5], data[2:7], data[-5:]])) < 3000
+
+
+def test_a_class_is_sent_without_running_its_descriptors():
+    class Setting:
+        def __get__(self, instance, owner):
+            return instance.value
+
+    class Holder:
+        value, setting = 3, Setting()
+
+    assert pickle.loads(dumps_with_sources(Holder))().setting == 3
 
 
 class Viewing:
