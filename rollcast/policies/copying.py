@@ -14,7 +14,8 @@ import numpy as np
 
 from rollcast.data.arrays import is_tensor
 from rollcast.private.libraries import copy_on_write, write_count
-from rollcast.standalone.generators import find_generators, objects_behind_process_generators
+from rollcast.standalone.generators import find_generators, objects_behind_process_generators, process_generators
+from rollcast.standalone.global_generators import preserved
 from rollcast.standalone.instances import is_built_anew, restore_copies
 from rollcast.standalone.objects import (
     CONTAINERS,
@@ -75,8 +76,7 @@ class Copier:
         self._closures = [(each, kept) for each in held.values() if (kept := _captured(each, copied))]
         methods = [each for each in held.values() if isinstance(each, BuiltinMethodType)]
         self._builtin_methods = [each for each in methods if id(each.__self__) in copied]
-
-        self.shares_weights = any(key in self._shared and not isinstance(held[key], ModuleType) for key in held)
+        self.weights = [each for key, each in held.items() if key in self._shared and not isinstance(each, ModuleType)]
 
     def share(self, value: object) -> None:
         self._shared[id(value)] = value
@@ -232,7 +232,11 @@ def _is_resource(value: object) -> bool:
 
 def looks_like_a_model(value: object) -> bool:
     """For what a policy loads at its first call. Such a thing is kept, and not loaded again for each episode."""
-    return callable(value) or any(hasattr(type(value), method) for method in ("predict", "run", "infer"))
+    return callable(value) or has_model_method(value)
+
+
+def has_model_method(value: object) -> bool:
+    return any(hasattr(type(value), method) for method in ("predict", "run", "infer"))
 
 
 def data_variables(policy: object) -> list[Variable]:
@@ -260,6 +264,13 @@ def variables_set_aside(policy: object) -> Iterator[None]:
             now = variable.get()
             if now is not value and not (value is None and looks_like_a_model(now)):
                 variable.set(value)
+
+
+@contextlib.contextmanager
+def rehearsal(policy: object) -> Iterator[None]:
+    """Inside, a call of the policy may fail, and changes neither its variables nor the global generators."""
+    with variables_set_aside(policy), preserved(process_generators().values()), contextlib.suppress(Exception):
+        yield
 
 
 def _is_code(value: object) -> bool:

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from types import CodeType, MethodType
 from typing import Any
 
@@ -16,7 +16,7 @@ from rollcast.data.agents import each_array
 from rollcast.data.arrays import as_array
 from rollcast.data.layout import ActionLayout, Layout, MisfitError, in_form_of
 from rollcast.errors import InputError
-from rollcast.policies.copying import Copier, looks_like_a_model
+from rollcast.policies.copying import Copier, has_model_method, rehearsal
 from rollcast.policies.interface import Chunk, Context, CopiedForEpisodes, HoldsRandomness, RowError, StateLostError
 from rollcast.policies.sampling import is_distribution, pick
 from rollcast.standalone.generators import (
@@ -27,7 +27,7 @@ from rollcast.standalone.generators import (
     seed_jax_keys,
     set_seed,
 )
-from rollcast.standalone.objects import attributes
+from rollcast.standalone.objects import attributes, is_users_code, walk
 from rollcast.standalone.signatures import parameters
 
 FLAGS_REFUSED = (
@@ -84,9 +84,13 @@ def owner_of(function: object) -> Any:
     return function.__self__ if isinstance(function, MethodType) else function
 
 
-def _is_model(value: object) -> bool:
-    """It has weights, or is compiled. Any other callable, such as a spline, may be one episode's plan."""
-    return looks_like_a_model(value) and (hasattr(value, "__wrapped__") or Copier([value]).shares_weights)
+def _is_model(value: object, known: Container[int]) -> bool:
+    """It is compiled, or has weights beyond the `known` objects. Any other callable may be one episode's plan."""
+    if has_model_method(value) or hasattr(value, "__wrapped__"):
+        return True
+    if not callable(value) or (inspect.isroutine(value) and is_users_code(value)):
+        return False
+    return any(id(each) not in known for each in Copier([value]).weights)
 
 
 class EpisodeFunctions:
@@ -125,7 +129,7 @@ class EpisodeFunctions:
             return self.call(slot, seed, *args, **keywords)
         if not self._was_called:
             self._was_called = True
-            if self._keep_what_the_first_call_made(self._copies[slot]):
+            if self._keep_what_the_first_call_made(self._copies[slot], args, keywords):
                 return self.call(slot, seed, *args, **keywords)  # now with those generators seeded
         return output
 
@@ -162,19 +166,34 @@ class EpisodeFunctions:
         if slot in self._copies:
             self._seed_generators(self._copies[slot], seed, search=True)
 
-    def _keep_what_the_first_call_made(self, used: Callable[..., Any]) -> bool:
+    def _keep_what_the_first_call_made(self, used: Callable[..., Any], args: Any, keywords: Any) -> bool:
         """Later copies start with the models and generators that this one made. Says whether it made a generator."""
         had, has = (attributes(owner_of(each)) for each in (self._copier.original, used))
-        new = {name: value for name, value in has.items() if had.get(name) is None}
+        new = {name: value for name, value in has.items() if had.get(name) is None and value is not None}
+        known = {id(part) for _, part in walk([has[name] for name in has.keys() - new.keys()])} if new else ()
         keys = [name for _, holder, name in jax_keys(used) if holder is owner_of(used)]
         generators = [name for name, value in new.items() if is_generator(value) or name in keys]
-        models = [name for name, value in new.items() if _is_model(value)]
-        if kept := {name: new[name] for name in (*models, *generators)}:
-            template = self._copier.copy()
-            for name, value in kept.items():
-                object.__setattr__(owner_of(template), name, value)
-            self._copy_from(template)
+        kept = [name for name, value in new.items() if _is_model(value, known)]
+        if kept:  # so is what was loaded along with them, such as their statistics
+            others = [name for name in new if name not in (*kept, *generators)]
+            kept += [name for name in others if not self._fills_again(name, new, args, keywords)]
+        if kept or generators:
+            self._copy_from(self._copy_with({name: new[name] for name in (*kept, *generators)}))
         return bool(generators)
+
+    def _copy_with(self, values: Mapping[str, object]) -> Any:
+        template = self._copier.copy()
+        for name, value in values.items():
+            object.__setattr__(owner_of(template), name, value)
+        return template
+
+    def _fills_again(self, name: str, filled: Mapping[str, object], args: Any, keywords: Any) -> bool:
+        """Whether a call sets this attribute, where all the others are filled already."""
+        trial = EpisodeFunctions(self._copy_with({other: filled[other] for other in filled if other != name}))
+        trial._was_called = True
+        with rehearsal(self._copier.original):
+            trial.call(0, 0, *args, **keywords)
+        return any(attributes(owner_of(each)).get(name) is not None for each in trial._copies.values())
 
 
 class FunctionPolicy(HoldsRandomness, CopiedForEpisodes):

@@ -9,6 +9,7 @@ import runpy
 import threading
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium as gym
 import jax
@@ -771,7 +772,7 @@ import numpy as np
 import torch
 
 STATE = {"steps": 0, "rng": np.random.default_rng(0)}
-MODEL = SCALE = None
+MODEL = SCALE = STEPS = None
 LATE = [0]
 
 class Noisy:
@@ -779,12 +780,16 @@ class Noisy:
         STATE["steps"] += 1
         return STATE["rng"].integers(3)
 
+def loading(observation):
+    global MODEL, SCALE, STEPS
+    if MODEL is None:
+        MODEL, SCALE = np.vectorize(int), np.ones(1)
+    STEPS = 0 if STEPS is None else STEPS + 1
+    return int(MODEL(STEPS * SCALE[0])) % 3
+
 class Loading:
     def __call__(self, observation):
-        global MODEL, SCALE
-        if MODEL is None:
-            MODEL, SCALE = np.vectorize(int), np.ones(1)
-        return int(MODEL(observation[2] * SCALE[0])) % 3
+        return loading(observation)
 
 class Leaving:
     def __call__(self, observation):
@@ -824,7 +829,7 @@ def test_a_served_policy_that_exits_fails_only_its_request():
     assert "SystemExit(3)" in str(served_class("Leaving")("a"))
 
 
-@pytest.mark.parametrize("name", ["Loading", "likely"])
+@pytest.mark.parametrize("name", ["Loading", "loading", "likely"])
 def test_a_served_policy_may_load_at_its_first_call_or_give_a_distribution(name):
     Path("served.py").write_text(SERVED)
     summary = run(Counter, f"served.py:{name}", episodes=40, shared_inference=True)
@@ -845,3 +850,47 @@ def test_a_module_keeps_its_state_in_order():
     summary = run(Counter, CountsCalls(), episodes=4, env_args={"length": 4}, in_order=True)
     actions = [(row["return"] - 4 * (row["seed"] % 1009) / 1009) * 8 for row in rows(summary)]
     assert actions == pytest.approx((np.arange(16) % 3).reshape(4, 4).sum(axis=1))
+
+
+def test_state_that_is_filled_along_with_a_served_model_is_kept_apart():
+    ask = served_class("Loading")
+    assert [ask(client)["actions"] for client in "abaab"] == [0, 0, 1, 2, 1]
+
+
+def test_what_is_loaded_along_with_a_model_is_kept_and_an_episodes_state_is_not():
+    loads = Mock()
+
+    class Lazy:
+        model = scale = steps = None
+
+        def __call__(self, observation):
+            if self.model is None:
+                self.model, self.scale = torch.nn.Linear(1, 1), 1
+                loads()
+            self.steps = 0 if self.steps is None else self.steps + 1
+            return self.steps * self.scale % 3
+
+    assert ledger(run(Counter, Lazy(), episodes=200)) == ledger(run(Counter, by_step, episodes=200))
+    assert 0 < loads.call_count < 10
+
+
+@pytest.mark.parametrize("kind", ["method", "partial"])
+def test_a_choice_that_holds_the_policys_weights_is_no_model(kind):
+    class Choosing:
+        def __init__(self):
+            self.network, self.choice = torch.nn.Linear(1, 1), None
+
+        def even(self):
+            return 0
+
+        def odd(self):
+            return 1
+
+        def __call__(self, observation):
+            if self.choice is None:
+                method = self.odd if observation[1] % 2 else self.even
+                self.choice = method if kind == "method" else functools.partial(method)
+            return self.choice()
+
+    episodes, _ = collect(Counter, Choosing())
+    assert all(set(each.actions) == {each.observations[0, 1] % 2} for each in episodes)

@@ -8,6 +8,7 @@ thrown away, and from then on each client has a copy of the attributes, around o
 
 import contextlib
 import copy
+import functools
 import math
 import pickle
 from collections.abc import Callable, Hashable, Iterator
@@ -20,7 +21,14 @@ from gymnasium import Space
 from rollcast.data.arrays import as_array
 from rollcast.data.layout import ActionLayout, Layout, in_key_order_of
 from rollcast.errors import RunError
-from rollcast.policies.copying import LARGEST_VARIABLE, Copier, data_variables, looks_like_a_model, state_digest
+from rollcast.policies.copying import (
+    LARGEST_VARIABLE,
+    Copier,
+    data_variables,
+    looks_like_a_model,
+    rehearsal,
+    state_digest,
+)
 from rollcast.policies.interface import Chunk, Context, Decision, Policy, RowError, chunks_by_row
 from rollcast.policies.kinds import users_part
 from rollcast.private.libraries import write_count
@@ -36,9 +44,8 @@ DIGESTED_CALLS = 20  # in which all that such attributes hold is looked at
 class VariablesByClient:
     """Watches the calls. A variable that one of them changes is from then on swapped in for each client."""
 
-    def __init__(self, function: object, shares_what_loads: bool = False) -> None:
-        """With `shares_what_loads`, what is filled in along with a model stays shared, unless it changes again."""
-        self._shares_what_loads = shares_what_loads
+    def __init__(self, function: object) -> None:
+        self._function = function
         variables = data_variables(function) if function else []
         self._watched = [
             (variable, _copier(variable.get()).copy())
@@ -54,7 +61,8 @@ class VariablesByClient:
         self._values.pop(client, None)
 
     @contextlib.contextmanager
-    def of(self, client: Hashable) -> Iterator[None]:
+    def of(self, client: Hashable, call_again: Callable[[], object]) -> Iterator[None]:
+        """For one call. `call_again` makes it anew, on a copy of the policy as it was built."""
         values = self._values.setdefault(client, {})
         for place, (variable, first) in enumerate(self.changing):
             variable.set(values[place] if place in values else first.copy())
@@ -62,25 +70,35 @@ class VariablesByClient:
         try:
             yield
         finally:
-            self._note_changes(before)
+            self._note_changes(before, call_again)
             values |= {place: variable.get() for place, (variable, _) in enumerate(self.changing)}
 
     def _digest(self, value: object) -> list[Any]:
         is_thorough = self._calls_to_watch > WATCHED_CALLS - THOROUGH_CALLS
         return state_digest([value], LARGEST_VARIABLE if is_thorough else LARGE_BYTES)
 
-    def _note_changes(self, before: list[Any]) -> None:
+    def _note_changes(self, before: list[Any], call_again: Callable[[], object]) -> None:
         watched, self._watched = self._watched, []
         has_loaded = any(first is None and _holds_model(variable.get()) for variable, first in watched)
         for (variable, first), digest in zip(watched, before, strict=True):
             if _holds_model(variable.get()):
                 continue  # a call has loaded it, and all clients share it
-            came_with_model = self._shares_what_loads and has_loaded and first is None
-            if self._digest(variable.get()) != digest and not came_with_model:
+            if self._digest(variable.get()) != digest:
+                if has_loaded and not self._changes_again(variable, first, call_again):
+                    continue  # it was loaded along with the model
                 self.changing.append((variable, _copier(first)))
             elif self._calls_to_watch > 0 or len(digest) <= FEW_VALUES:
                 self._watched.append((variable, first))
         self._calls_to_watch -= 1
+
+    def _changes_again(self, variable: Variable, first: object, call: Callable[[], object]) -> bool:
+        with rehearsal(self._function):
+            variable.set(_copier(first).copy())
+            before = self._digest(variable.get())
+            with contextlib.suppress(Exception):
+                call()
+            return self._digest(variable.get()) != before
+        return True
 
 
 def _copier(value: object) -> Copier:
@@ -142,7 +160,7 @@ class Batcher:
         self._observed = Layout(observation_space)
         self._acted = ActionLayout(action_space)
         self._policy, self._rows = build(observation_space, action_space), rows
-        self._variables = VariablesByClient(users_part(self._policy), shares_what_loads=True)  # by batch
+        self._variables = VariablesByClient(users_part(self._policy))  # each batch is a client there
         self._batches: list[_Batch] = []
         self._client_rows: dict[Hashable, tuple[_Batch, int]] = {}
         sizes = {name: _pickled(value) for name, value in _attributes(self._policy).items()}
@@ -202,7 +220,7 @@ class Batcher:
             saved = self._saved_attributes(batch.policy) if len(clients) > 1 and not self._watching else None
             failed = False
             try:
-                with self._variables.of(batch):
+                with self._variables.of(batch, functools.partial(self._act_anew, batch, list(clients))):
                     found: dict[int, Any] = self._act(batch, list(clients))
             except (Exception, SystemExit) as error:
                 found, failed = dict.fromkeys(clients, for_the_client(error)), True
@@ -259,6 +277,12 @@ class Batcher:
             context.rngs.reseed(row, int(start.get("seed", np.random.default_rng().integers(2**32))))
         if request.prompt is not None:
             batch.context.cases[row] = {**batch.context.cases[row], "prompt": request.prompt}
+
+    def _act_anew(self, batch: _Batch, rows: list[int]) -> None:
+        new = _Batch(self._copier.copy(), self._observed, len(batch.given))
+        new.observations[:], new.given[:], new.context.cases[:] = batch.observations, batch.given, batch.context.cases
+        new.context.first[:] = True
+        self._act(new, rows)
 
     def _act(self, batch: _Batch, rows: list[int]) -> dict[int, dict[str, Any]]:
         context = batch.context

@@ -247,7 +247,8 @@ class PolicyServer:
             keywords = {"case": {**self._playing[request.client], **prompt}} if self._wants_case else {}
             key = self._spaces_of.get(request.client)
             observation = _with_tuples(key.spaces[0], request.observation) if key else request.observation
-            with self._variables.of(request.client):
+            call_again = functools.partial(self._function.call, None, 0, observation, **keywords)  # for no client
+            with self._variables.of(request.client, call_again):
                 output = self._function.call(request.client, seed, observation, **keywords)
             if isinstance(output, tuple) and (
                 begins_with_the_action(output, key.actions) if key else len(output) == 2 and output[1] is None
