@@ -95,6 +95,11 @@ class FragmentWork(Work):
     def is_done(self) -> bool:
         return self._delivered >= self._count
 
+    @property
+    def stop(self) -> int:
+        """The number after the highest episode that a slot has begun."""
+        return max(int(each.series.episodes.max()) - each.series.stride for each in self._shards) + 1
+
     def next_request(self, worker: int, is_busy: bool) -> SampleRequest | None:
         own = [each for each in self._shards if each.worker == worker]
         fair_share = -(-len(self._shards) // self.pool.size)

@@ -35,7 +35,7 @@ class EpisodeNumbers:
         self._stop = 0  # the number after the last span
         for span in sorted(stored, key=lambda span: span.episode):
             self._add(span)
-        self._series_stop = 0  # an earlier series began the episodes below this, whether or not they ended
+        self.series_stop = 0  # an earlier series began the episodes below this, whether or not they ended
         self._groups: set[int] = set()  # those that this process has been asked to play
         self._recorded_before = 0  # every episode of the whole run with a lower number is in the ledger
 
@@ -87,10 +87,9 @@ class EpisodeNumbers:
     def series(self, slots: int, batch_width: int, next_number: int) -> Jobs:
         """An endless series of the plain group's unplayed episodes for each slot, for fragments and `make_vec`."""
         tail = self._tail()
-        unplayed = tail.part(max(tail.episode, next_number, self._series_stop), tail.stop)
+        unplayed = tail.part(max(tail.episode, next_number, self.series_stop), tail.stop)
         first = -(-unplayed.index // batch_width) * batch_width  # so that an episode's slot is its index modulo that
         indices = first + np.arange(slots)
-        self._series_stop = first + slots + tail.episode - tail.index
         return Jobs(PLAIN_GROUP, indices + tail.episode - tail.index, indices, stride=slots)
 
 

@@ -138,7 +138,10 @@ class Runner:
             series = await self.registry.series(batch, shard_width(self.pool.specs[PLAIN_GROUP].group, batch))
             work = FragmentWork(self.pool, self.ingest, self.weights, feed, series, length, count)
             await self.recorder.call(Recorder.begin_stream, [])
-            await dispatch(work, self.videos, self.auditor, self.nodes)
+            try:
+                await dispatch(work, self.videos, self.auditor, self.nodes)
+            finally:
+                self.registry.numbers.series_stop = work.stop
 
     async def play_generation(self, specs: list[GroupSpec], feed: EpisodeFeed | None) -> list[Span]:
         """Adds the individuals' groups, plays all their episodes, and renders their videos. Gives those episodes."""

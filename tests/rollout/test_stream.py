@@ -355,10 +355,11 @@ def test_calls_fill_the_gaps_that_earlier_streams_left_and_play_nothing_twice():
     assert len(set(seen)) == 303 and numbers == list(range(len(numbers)))
 
 
-def test_each_loop_over_fragments_begins_new_episodes():
-    with rollout_of(env_args={"length": 50}) as rollout:
-        first, second = (each for _ in range(2) for each in rollout.fragments(4, 2, 1))
-    assert {*first.observations[0, :, 1]}.isdisjoint(second.observations[0, :, 1])
+@pytest.mark.parametrize(("length", "count"), [(4, 1), (15, 1), (15, None)])
+def test_each_loop_over_fragments_begins_new_episodes(length, count):
+    with rollout_of(env_args={"length": 10}) as rollout:
+        first, second = (next(iter(rollout.fragments(length, 2, count))) for _ in range(2))
+    assert {*first.observations[..., 1].flat}.isdisjoint(second.observations[..., 1].flat)
 
 
 def test_freezing_keeps_the_statistics_and_an_evaluation_takes_them():
