@@ -7,9 +7,9 @@ import itertools
 import random
 import runpy
 import threading
+import uuid
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import gymnasium as gym
 import jax
@@ -858,20 +858,18 @@ def test_state_that_is_filled_along_with_a_served_model_is_kept_apart():
 
 
 def test_what_is_loaded_along_with_a_model_is_kept_and_an_episodes_state_is_not():
-    loads = Mock()
-
     class Lazy:
         model = scale = steps = None
 
         def __call__(self, observation):
             if self.model is None:
                 self.model, self.scale = torch.nn.Linear(1, 1), 1
-                loads()
+                Path(f"load-{uuid.uuid4()}").touch()
             self.steps = 0 if self.steps is None else self.steps + 1
             return self.steps * self.scale % 3
 
     assert ledger(run(Counter, Lazy(), episodes=200)) == ledger(run(Counter, by_step, episodes=200))
-    assert 0 < loads.call_count < 10
+    assert 0 < len(list(Path().glob("load-*"))) < 10
 
 
 @pytest.mark.parametrize("kind", ["method", "partial"])
