@@ -145,7 +145,10 @@ class EpisodeFunctions:
         self.forget(slot)
         if self._shares_arrays:
             self._with_shared_arrays.add(slot)
-        function = self._copies[slot] = self._copier.original if self._is_plain else self._copier.copy()
+        self._copies[slot] = self._copier.original if self._is_plain else self._copier.copy()
+        self._prepare(self._copies[slot], seed)
+
+    def _prepare(self, function: Callable[..., Any], seed: int) -> None:
         owner = owner_of(function)
         if hasattr(owner, "load_state_dict") and hasattr(owner, "eval"):
             owner.eval()
@@ -189,11 +192,12 @@ class EpisodeFunctions:
 
     def _fills_again(self, name: str, filled: Mapping[str, object], args: Any, keywords: Any) -> bool:
         """Whether a call sets this attribute, where all the others are filled already."""
-        trial = EpisodeFunctions(self._copy_with({other: filled[other] for other in filled if other != name}))
-        trial._was_called = True
+        template = self._copy_with({other: filled[other] for other in filled if other != name})
+        trial = Copier(template, largest_array=math.inf).copy()
         with rehearsal(self._copier.original):
-            trial.call(0, 0, *args, **keywords)
-        return any(attributes(owner_of(each)).get(name) is not None for each in trial._copies.values())
+            self._prepare(trial, 0)
+            trial(*args, **keywords)
+        return attributes(owner_of(trial)).get(name) is not None
 
 
 class FunctionPolicy(HoldsRandomness, CopiedForEpisodes):
