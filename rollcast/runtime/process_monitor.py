@@ -78,6 +78,7 @@ def _remove_files(name: str, ray_process: psutil.Process | None) -> None:
     deadline = time.monotonic() + FETCHING_SECONDS
     while output.output_file(name).exists() and time.monotonic() < deadline and _is_running(ray_process):
         time.sleep(POLL_SECONDS)
+        shipping.remove_unused()  # a killed actor holds its lock until the last of its threads has ended
     output.remove_files(name)
 
 

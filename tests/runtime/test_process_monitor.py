@@ -4,8 +4,10 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from processes import has_ended, wait_until
 from toys import Counter
 
 import rollcast
+from rollcast.runtime import output, process_monitor, shipping
 
 CASES = [{"seed": 1000}]
 
@@ -63,3 +66,19 @@ def test_a_vector_environment_raises_for_a_lost_actor_and_works_after_a_reset(nu
             envs.step([0])
         envs.reset(seed=1030)
         assert envs.step([0])[0][0, 2] == 1
+
+
+def test_sent_files_are_removed_once_a_dying_actor_lets_go_of_them(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    Path("model.txt").touch()
+    mirror = shipping.unpack(shipping.pack([Path("model.txt").absolute()]))
+    output.output_file("actor").touch()
+
+    def end_last_thread(seconds):
+        assert mirror.exists()
+        shipping._held.pop().close()
+        output.output_file("actor").unlink()
+
+    monkeypatch.setattr(process_monitor, "time", SimpleNamespace(sleep=end_last_thread, monotonic=lambda: 0))
+    process_monitor._remove_files("actor", psutil.Process())
+    assert not mirror.exists()
