@@ -50,7 +50,7 @@ class FeedItem:
         return item
 
     def _as_seen(self, tree: object) -> Any:
-        """By the statistics that each part was played with, which under policy lag are older than the latest."""
+        """Normalises each part with the statistics that its policy had. Under policy lag, those are not the latest."""
         layout, pieces, stop = self.contents[0].observation_layout, [], 0
         assert self.normaliser
         for part in self.contents:

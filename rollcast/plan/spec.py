@@ -178,7 +178,7 @@ class RunSpec:
         return [*(self._settings.keywords()[name] for name in ARGUMENTS), self.wrappers, cases]
 
     def _env_name(self, case: Case) -> str:
-        """That of a case which is not played need not be installed."""
+        """A case that is not played may name an environment that is not installed."""
         try:
             return (self._envs.get(case.name) or self._env_of(case)).name
         except InputError:

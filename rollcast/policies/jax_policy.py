@@ -14,7 +14,7 @@ from rollcast.data.layout import ActionLayout, Layout, leaves, nest
 from rollcast.errors import InputError
 from rollcast.policies.function import problem_calling
 from rollcast.policies.interface import Context, Decision
-from rollcast.standalone.generators import is_jax_key
+from rollcast.standalone.generators import is_typed_jax_key
 
 
 class JaxPolicy:
@@ -37,7 +37,7 @@ class JaxPolicy:
         import jax
 
         self.weights = jax.tree.map(
-            lambda leaf: leaf if is_jax_key(leaf) else jax.numpy.asarray(np.asarray(leaf)), weights
+            lambda leaf: leaf if is_typed_jax_key(leaf) else jax.numpy.asarray(np.asarray(leaf)), weights
         )
 
     def act(self, observations: object, context: Context) -> Any:
@@ -70,7 +70,7 @@ class JaxPolicy:
 def weights_digest(weights: object) -> str:
     import jax
 
-    arrays = (jax.random.key_data(leaf) if is_jax_key(leaf) else leaf for leaf in jax.tree.leaves(weights))
+    arrays = (jax.random.key_data(leaf) if is_typed_jax_key(leaf) else leaf for leaf in jax.tree.leaves(weights))
     return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
 

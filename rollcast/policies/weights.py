@@ -14,7 +14,7 @@ from rollcast.data.normaliser import Normaliser
 from rollcast.errors import InputError, RunError, explain
 from rollcast.policies.interface import Context, Policy
 from rollcast.policies.kinds import users_part
-from rollcast.standalone.generators import is_jax_key
+from rollcast.standalone.generators import is_typed_jax_key
 
 
 class _TensorObservations:
@@ -75,9 +75,9 @@ def snapshot(weights: Any) -> Any:
     if hasattr(weights, "detach"):
         weights = weights.detach().cpu()
         return (weights.float() if "bfloat" in str(weights.dtype) else weights).numpy().copy()
-    if hasattr(weights, "__array__") and not is_jax_key(weights):
+    if hasattr(weights, "__array__") and not is_typed_jax_key(weights):
         return np.array(weights)
-    if weights is None or isinstance(weights, int | float | str) or is_jax_key(weights):
+    if weights is None or isinstance(weights, int | float | str) or is_typed_jax_key(weights):
         return weights
     raise InputError(f"Weights must be arrays, or dicts, lists and tuples of them, not a {type(weights).__name__}.")
 

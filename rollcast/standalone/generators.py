@@ -149,8 +149,8 @@ def derived_seed(seed: int, name: str) -> int:
     return int(np.random.SeedSequence([seed, zlib.crc32(name.encode(errors="replace"))]).generate_state(1)[0])
 
 
-def is_jax_key(value: object) -> bool:
-    """One of the typed kind, which NumPy cannot hold."""
+def is_typed_jax_key(value: object) -> bool:
+    """Whether it is a key from `jax.random.key`, which NumPy cannot hold."""
     return str(getattr(value, "dtype", "")).startswith("key<")
 
 
@@ -162,7 +162,7 @@ def jax_keys(root: object) -> Iterator[tuple[str, Any, str]]:
     for path, holder in walk(root):
         for name, value in attributes(holder).items():
             is_array = isinstance(value, jax.Array)
-            if is_array and (is_jax_key(value) or (value.shape, value.dtype) == ((2,), np.uint32)):
+            if is_array and (is_typed_jax_key(value) or (value.shape, value.dtype) == ((2,), np.uint32)):
                 yield f"{path}/{name}", holder, name
 
 

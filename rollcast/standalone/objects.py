@@ -111,6 +111,7 @@ def variables_of(code: object) -> Iterator[Variable]:
         return
     for name, value in vars(code).items():
         if not name.startswith("__") or isinstance(value, FunctionType):
+            # To read a user's descriptor from its class would run its code.
             runs_code = hasattr(type(value), "__get__") and is_users_code(type(value))
             yield Variable(name, {name: value} if runs_code else code, name)
     if isinstance(code, type):

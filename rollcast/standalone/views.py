@@ -1,4 +1,4 @@
-"""NumPy arrays that share their memory, as `self.position = self.state[:2]` does. A copy or a pickle parts them."""
+"""NumPy arrays that share their memory, as `self.position = self.state[:2]` does. Plain copying unlinks them."""
 
 from __future__ import annotations
 

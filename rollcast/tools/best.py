@@ -99,7 +99,8 @@ def task_of(run: Run, group: Group, code: str | None) -> Task:
     texts = [
         (name, json.dumps(as_json(each), sort_keys=True)) for name, each in (*group.env_args.items(), *given.items())
     ]
-    case = "" if group.case in (group.env, short_env_name(group.env)) else group.case  # as with several ENV
+    # A run of several environments names each case after its environment.
+    case = "" if group.case in (group.env, short_env_name(group.env)) else group.case
     return Task(_short(group.env), case, tuple(sorted(texts)))
 
 

@@ -36,7 +36,7 @@ from rollcast.standalone.generators import find_generators, is_generator
 from rollcast.standalone.objects import LARGE_BYTES, Variable, walk
 
 WATCHED_CALLS, THOROUGH_CALLS = 200, 20  # in the latter, all that large arrays hold is looked at
-FEW_VALUES = 20  # a variable with no more is watched at every call
+FEW_VALUES = 20  # a variable that holds at most this many is watched at every call
 MODEL_BYTES = 2**18  # a larger attribute is not pickled at each call. Writes to its arrays and tensors still show
 DIGESTED_CALLS = 20  # in which all that such attributes hold is looked at
 
@@ -92,6 +92,7 @@ class VariablesByClient:
         self._calls_to_watch -= 1
 
     def _changes_again(self, variable: Variable, first: object, call: Callable[[], object]) -> bool:
+        """Whether a call changes the variable from its `first` value, now that the model is loaded."""
         with rehearsal(self._function):
             variable.set(_copier(first).copy())
             before = self._digest(variable.get())
@@ -112,7 +113,7 @@ def _holds_model(value: object) -> bool:
     return any(map(looks_like_a_model, value.values() if isinstance(value, dict) else [value]))
 
 
-def for_the_client(error: BaseException) -> Exception:
+def error_for_client(error: BaseException) -> Exception:
     """What a policy has raised, in a form that its client is told of."""
     cause = (error.__cause__ or error) if isinstance(error, RowError) else error
     return cause if isinstance(cause, Exception) else RunError(f"The policy raised {cause!r}.")
@@ -223,7 +224,7 @@ class Batcher:
                 with self._variables.of(batch, functools.partial(self._act_anew, batch, list(clients))):
                     found: dict[int, Any] = self._act(batch, list(clients))
             except (Exception, SystemExit) as error:
-                found, failed = dict.fromkeys(clients, for_the_client(error)), True
+                found, failed = dict.fromkeys(clients, error_for_client(error)), True
             wrote_to_array = failed and self._shares_arrays and "read-only" in str(next(iter(found.values())))
             has_changed = self._watching and (before is None or before != self._state(batch))
             self._calls_to_digest -= 1

@@ -27,7 +27,7 @@ from rollcast.errors import InputError, explain
 from rollcast.policies.function import EpisodeFunctions, begins_with_the_action, problem_calling, wants_case
 from rollcast.policies.interface import Chunk
 from rollcast.policies.remote import protocol
-from rollcast.policies.remote.batcher import ActionRequest, Batcher, VariablesByClient, for_the_client
+from rollcast.policies.remote.batcher import ActionRequest, Batcher, VariablesByClient, error_for_client
 from rollcast.policies.sampling import is_distribution, pick
 from rollcast.policies.source import PolicySource
 
@@ -265,4 +265,4 @@ class PolicyServer:
                 return {"actions": copy.deepcopy(actions), "is_chunk": True}
             return {"actions": copy.deepcopy(as_array(output) if is_tensor(output) else output)}
         except (Exception, SystemExit) as error:
-            return for_the_client(error)
+            return error_for_client(error)
